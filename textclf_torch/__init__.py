@@ -1,0 +1,1 @@
+"""Fast linear text classification in PyTorch, with honest uncertainty."""
