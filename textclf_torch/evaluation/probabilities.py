@@ -1,0 +1,126 @@
+"""Scores of probabilities: log loss, calibration, and the areas under the curves."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from textclf_torch.errors import InputError
+from textclf_torch.evaluation.ranking import BinnedRankings, ExactRankings
+
+CALIBRATION_BINS = 10
+
+
+class CalibrationBin(NamedTuple):
+    probability: float
+    frequency: float
+    size: int
+
+
+@dataclass(frozen=True)
+class ProbabilityScores:
+    """An area is None where it is undefined: with no positive row, or no negative one.
+
+    `pr_auc` (average precision) and `roc_auc` are the positive class's in a binary task, and
+    otherwise the mean over labels. The micro areas and the curve pool all labels.
+    """
+
+    log_loss: float
+    calibration_error: float
+    pr_auc: float | None
+    roc_auc: float | None
+    micro_pr_auc: float | None
+    micro_roc_auc: float | None
+    label_pr_auc: list[float | None]
+    label_roc_auc: list[float | None]
+    pr_curve: list[tuple[float, float]]
+    calibration: list[CalibrationBin]
+    binned: bool
+
+
+class ProbabilityTally:
+    """Sums over batches. `positive` is the positive column of a binary task, or None."""
+
+    def __init__(self, n_columns: int, positive: int | None, binned: bool) -> None:
+        self.n_columns = n_columns
+        self._positive = positive
+        self._rankings = BinnedRankings(n_columns) if binned else ExactRankings()
+        self._loss = 0.0
+        self._terms = 0
+        self._n_labels = n_columns
+        self._rows = 0
+        self._calibration = np.zeros((3, CALIBRATION_BINS))
+
+    def add(self, gold: np.ndarray, probabilities: np.ndarray, n_labels: int) -> None:
+        scores = self._padded(probabilities, len(gold), n_labels)
+        epsilon = float(np.finfo(scores.dtype).eps)
+        if gold.ndim == 2:
+            truth = gold.astype(bool, copy=False)
+            # Labels first met now were rightly given probability 0 in every earlier row.
+            self._calibration[2, 0] += self._rows * (n_labels - self._n_labels)
+            likelihood = np.where(truth, scores, 1 - scores)
+            self._calibrate(scores.ravel(), truth.ravel())
+            self._terms = (self._rows + len(gold)) * n_labels
+        else:
+            truth = gold[:, None] == np.arange(n_labels)
+            likelihood = scores[truth]
+            column = scores.argmax(axis=1) if self._positive is None else self._positive
+            self._calibrate(scores[np.arange(len(gold)), column], gold == column)
+            self._terms += len(gold)
+        self._loss -= float(np.log(likelihood.clip(epsilon, 1 - epsilon)).sum(dtype=np.float64))
+        self._rankings.add(truth, scores)
+        self._rows += len(gold)
+        self._n_labels = n_labels
+
+    def result(self) -> ProbabilityScores:
+        labels = [self._rankings.ranking(label) for label in range(self._n_labels)]
+        pooled = self._rankings.ranking(None)
+        pr = [one.average_precision() if one.defined else None for one in labels]
+        roc = [one.roc_auc() if one.defined else None for one in labels]
+        shown = pooled if self._positive is None else labels[self._positive]
+        stated, happened, sizes = self._calibration
+        return ProbabilityScores(
+            log_loss=self._loss / self._terms,
+            calibration_error=float(np.abs(stated - happened).sum() / sizes.sum()),
+            pr_auc=self._headline(pr),
+            roc_auc=self._headline(roc),
+            micro_pr_auc=pooled.average_precision() if pooled.defined else None,
+            micro_roc_auc=pooled.roc_auc() if pooled.defined else None,
+            label_pr_auc=pr,
+            label_roc_auc=roc,
+            pr_curve=shown.curve() if shown.defined else [],
+            calibration=[
+                CalibrationBin(total / size, events / size, int(size))
+                for total, events, size in self._calibration.T.tolist()
+                if size
+            ],
+            binned=isinstance(self._rankings, BinnedRankings),
+        )
+
+    def _headline(self, areas: list[float | None]) -> float | None:
+        if self._positive is not None:
+            return areas[self._positive]
+        defined = [area for area in areas if area is not None]
+        return sum(defined) / len(defined) if defined else None
+
+    def _calibrate(self, stated: np.ndarray, happened: np.ndarray) -> None:
+        bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], stated)
+        for row, weights in zip(self._calibration, (stated, happened, None), strict=True):
+            row += np.bincount(bins, weights, minlength=CALIBRATION_BINS)
+
+    def _padded(self, probabilities: np.ndarray, n_rows: int, n_labels: int) -> np.ndarray:
+        """Check the probabilities, and give the labels unseen in training a column of zeros."""
+        if probabilities.shape != (n_rows, self.n_columns) or self.n_columns > n_labels:
+            raise InputError(
+                f"The probabilities have shape {probabilities.shape}. Give {n_rows:,} rows, "
+                "with a column for each label that the model knows."
+            )
+        if not (probabilities.min() >= 0 and probabilities.max() <= 1 + 1e-5):
+            raise InputError(
+                "The probabilities must lie between 0 and 1, with no NaN. "
+                "Pass the output of predict_proba, not raw scores."
+            )
+        single = probabilities.dtype == np.float32
+        scores = np.zeros((n_rows, n_labels), dtype=np.float32 if single else np.float64)
+        np.minimum(probabilities, 1, out=scores[:, : self.n_columns])
+        return scores

@@ -1,0 +1,89 @@
+"""Precision-recall curves and the areas under them and under ROC curves."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_CURVE_POINTS = 200
+_LOGIT_RANGE = 20.0
+
+
+class Ranking(NamedTuple):
+    """For each distinct score that a positive has, from the highest down, three counts."""
+
+    positives: np.ndarray
+    negatives_above: np.ndarray
+    negatives_tied: np.ndarray
+    n_negatives: int
+
+    @property
+    def defined(self) -> bool:
+        return len(self.positives) > 0 and self.n_negatives > 0
+
+    def precision(self) -> np.ndarray:
+        found = np.cumsum(self.positives)
+        return found / (found + self.negatives_above + self.negatives_tied)
+
+    def average_precision(self) -> float:
+        """Return the sum over thresholds of precision times the gain in recall."""
+        return float(np.average(self.precision(), weights=self.positives))
+
+    def roc_auc(self) -> float:
+        """Return the chance that a positive outscores a negative, a tie counting half."""
+        lost = np.average(self.negatives_above + self.negatives_tied / 2, weights=self.positives)
+        return float(1 - lost / self.n_negatives)
+
+    def curve(self) -> list[tuple[float, float]]:
+        """Return (recall, precision) points, thinned to evenly spaced recalls."""
+        recall = np.cumsum(self.positives) / self.positives.sum()
+        kept = np.unique(np.searchsorted(recall, np.linspace(0, 1, _CURVE_POINTS)))
+        return list(zip(recall[kept].tolist(), self.precision()[kept].tolist(), strict=True))
+
+
+def _rank(truth: np.ndarray, scores: np.ndarray) -> Ranking:
+    levels, positives = np.unique(scores[truth], return_counts=True)
+    negatives = np.sort(scores[~truth])
+    below = np.searchsorted(negatives, levels[::-1], side="left")
+    up_to = np.searchsorted(negatives, levels[::-1], side="right")
+    return Ranking(positives[::-1], len(negatives) - up_to, up_to - below, len(negatives))
+
+
+class ExactRankings:
+    """Holds one batch, the whole test set: truth and scores, both (n, n_labels)."""
+
+    def add(self, truth: np.ndarray, scores: np.ndarray) -> None:
+        self._truth, self._scores = truth, scores
+
+    def ranking(self, label: int | None) -> Ranking:
+        """Return one label's ranking, or with None that of all labels pooled."""
+        columns = slice(None) if label is None else label
+        return _rank(self._truth[:, columns], self._scores[:, columns])
+
+
+class BinnedRankings:
+    """Counts scores in bins of equal width in log-odds, so scores in one bin count as tied."""
+
+    def __init__(self, n_labels: int) -> None:
+        self._bins = int(np.clip(2**22 // n_labels, 512, 16_384))
+        self._counts = np.zeros((0, 2, self._bins), dtype=np.int64)
+        self._rows = 0
+
+    def add(self, truth: np.ndarray, scores: np.ndarray) -> None:
+        known, n_labels = len(self._counts), truth.shape[1]
+        if n_labels > known:
+            self._counts = np.pad(self._counts, ((0, n_labels - known), (0, 0), (0, 0)))
+            # A label first met now was absent from every earlier row, with probability 0.
+            self._counts[known:, 0, -1] = self._rows
+        with np.errstate(divide="ignore"):
+            log_odds = np.log(scores) - np.log1p(-scores)
+        position = (_LOGIT_RANGE - log_odds) * (self._bins / (2 * _LOGIT_RANGE))
+        bins = np.clip(position, 0, self._bins - 1).astype(np.int64)
+        bins += (2 * np.arange(n_labels) + truth) * self._bins
+        np.add.at(self._counts.reshape(-1), bins.ravel(), 1)
+        self._rows += len(truth)
+
+    def ranking(self, label: int | None) -> Ranking:
+        negatives, positives = self._counts.sum(axis=0) if label is None else self._counts[label]
+        kept = positives > 0
+        above = np.cumsum(negatives) - negatives
+        return Ranking(positives[kept], above[kept], negatives[kept], int(negatives.sum()))

@@ -1,0 +1,49 @@
+"""P-values of paired tests, and their correction for several comparisons."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+
+class McNemar(NamedTuple):
+    exact_p: float
+    chi2: float
+    chi2_p: float
+
+
+def mcnemar(only_a: int, only_b: int) -> McNemar:
+    """Test the counts of rows that only one system gets right, with no continuity correction."""
+    from scipy.special import betainc
+
+    if only_a == only_b:
+        return McNemar(1.0, 0.0, 1.0)
+    fewer, more = sorted((only_a, only_b))
+    # P(X <= fewer) for X ~ Binomial(fewer + more, 1/2), as an incomplete beta function.
+    tail = float(betainc(more, fewer + 1, 0.5))
+    chi2 = (more - fewer) ** 2 / (more + fewer)
+    return McNemar(min(1.0, 2 * tail), chi2, math.erfc(math.sqrt(chi2 / 2)))
+
+
+def bootstrap_p(differences: np.ndarray, differing_rows: int) -> float:
+    """Return twice the share of resampled differences on the rarer side of zero.
+
+    With d rows on which the systems differ, no exact paired test gets below 2 / 2^d. A bootstrap
+    of very few such rows would, so that is the floor.
+    """
+    rounding = 1e-12
+    rarer = min((differences <= rounding).sum(), (differences >= -rounding).sum())
+    p = 2 * (int(rarer) + 1) / (len(differences) + 1)
+    return min(1.0, max(p, 2.0 ** (1 - differing_rows)))
+
+
+def adjust(p_values: Sequence[float], correction: str) -> list[float]:
+    """Return p-values adjusted by "holm", "bonferroni" or "none"."""
+    p = np.array(p_values, dtype=np.float64)
+    if correction == "bonferroni":
+        p *= len(p)
+    elif correction == "holm":
+        order = np.argsort(p)
+        p[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(p, 1).tolist()

@@ -1,0 +1,109 @@
+"""Short summaries for the terminal."""
+
+from textclf_torch.evaluation.comparison import METRICS, Comparison
+from textclf_torch.evaluation.results import Evaluation
+from textclf_torch.evaluation.wording import (
+    display_width,
+    interval_text,
+    printable,
+    score_title,
+    shorten,
+)
+
+_ALL_LABELS_UP_TO = 25
+_LARGEST_LABELS = 10
+_NAME_COLUMNS = 40
+
+
+def aligned(rows: list[list[str]]) -> list[str]:
+    """Return a table's lines: the first column to the left, the others to the right."""
+    rows = [[shorten(row[0], _NAME_COLUMNS), *row[1:]] for row in rows]
+    widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        gaps = [
+            " " * (width - display_width(cell)) for cell, width in zip(row, widths, strict=True)
+        ]
+        cells = [gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True)]
+        lines.append("  ".join(["", row[0] + gaps[0], *cells]).rstrip())
+    return lines
+
+
+def evaluation_summary(evaluation: Evaluation) -> str:
+    heading = f"Test set: {evaluation.rows:,} rows, {len(evaluation.per_class):,} labels"
+    if evaluation.positive is not None:
+        heading += f', positive class "{shorten(evaluation.positive, _NAME_COLUMNS)}"'
+    baseline = shorten(evaluation.baseline.label, _NAME_COLUMNS)
+    lines = [heading, "", *_score_table(evaluation), "", *_class_table(evaluation), ""]
+    lines += _probability_line(evaluation)
+    lines.append(f'The baseline always answers "{baseline}". {evaluation.macro_statement}')
+    return "\n".join(lines + evaluation.notes)
+
+
+def comparison_summary(comparison: Comparison) -> str:
+    lines = []
+    level = f"{100 * comparison.bootstrap.confidence:g}%"
+    for systems in comparison.test_sets:
+        number = systems[0].test_set
+        table = [["", *map(score_title, METRICS)]]
+        for one in systems:
+            cells = (f"{one.scores[m]:.3f} {interval_text(one.intervals.get(m))}" for m in METRICS)
+            table.append([one.name, *(cell.rstrip() for cell in cells)])
+        lines += [f"Test set {number}: {systems[0].rows:,} rows", "", *aligned(table), ""]
+        for pair in comparison.pairs:
+            if pair.test_set == number:
+                interval = pair.interval and f", {level} interval {interval_text(pair.interval)}"
+                lines += [
+                    printable(pair.verdict),
+                    printable(f"  {pair.a} minus {pair.b}: {pair.difference:+.3f}{interval or ''}"),
+                ]
+        lines.append("")
+    return "\n".join(lines + [printable(note) for note in comparison.notes]).rstrip()
+
+
+def _score_table(evaluation: Evaluation) -> list[str]:
+    keys = ["accuracy", "macro_f1", "macro_precision", "macro_recall"]
+    if evaluation.beta != 1:
+        keys.append("macro_fbeta")
+    if evaluation.multilabel:
+        keys[:1] = ["micro_f1", "micro_precision", "micro_recall"]
+        keys.append("accuracy")
+    level = f"{100 * evaluation.bootstrap.confidence:g}% interval" if evaluation.intervals else ""
+    baseline = evaluation.baseline._asdict()
+    table = [["", "score", level, "baseline"]]
+    for key in keys:
+        exact = key == "accuracy" and evaluation.multilabel
+        table.append(
+            [
+                "exact match" if exact else score_title(key, evaluation.beta),
+                f"{evaluation.scores[key]:.3f}",
+                interval_text(evaluation.intervals.get(key)),
+                f"{baseline[key]:.3f}" if key in baseline else "",
+            ]
+        )
+    return aligned(table)
+
+
+def _class_table(evaluation: Evaluation) -> list[str]:
+    shown = covered = evaluation.covered
+    if len(covered) > _ALL_LABELS_UP_TO:
+        shown = sorted(covered, key=lambda one: -one.support)[:_LARGEST_LABELS]
+    table = [["label", "precision", "recall", "F1", "rows"]]
+    for one in shown:
+        scores = (f"{value:.3f}" for value in (one.precision, one.recall, one.f1))
+        table.append([one.name, *scores, f"{one.support:,}"])
+    hidden = len(covered) - len(shown)
+    return aligned(table) + ([f"  ... and {hidden:,} smaller labels"] if hidden else [])
+
+
+def _probability_line(evaluation: Evaluation) -> list[str]:
+    found = evaluation.probabilities
+    if found is None:
+        return []
+    scores = {
+        "PR area": found.pr_auc,
+        "ROC area": found.roc_auc,
+        "log loss": found.log_loss,
+        "calibration error": found.calibration_error,
+    }
+    return [", ".join(f"{name} {value:.3f}" for name, value in scores.items() if value is not None)]
