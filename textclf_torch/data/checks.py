@@ -1,0 +1,63 @@
+"""Checks on labels and texts, before any training."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from itertools import chain
+
+from textclf_torch.data import limits
+from textclf_torch.data.columns import fold, listing, shorten, warn
+from textclf_torch.data.corpus import Corpus
+from textclf_torch.errors import InputError
+
+# Labels look like ids or texts when they number this share of at least this many rows.
+_UNIQUE_SHARE = 0.8
+_UNIQUE_MIN_ROWS = 20
+
+
+def check_training_labels(corpus: Corpus) -> None:
+    """Refuse labels that nothing can be learnt from, and warn of near-duplicates."""
+    labels = chain.from_iterable(corpus.labels) if corpus.multilabel else corpus.labels
+    check_label_counts(Counter(map(str, labels)), len(corpus), multilabel=corpus.multilabel)
+
+
+def check_label_counts(counts: Mapping[str, int], n_rows: int, *, multilabel: bool) -> None:
+    """Do `check_training_labels` from the rows that each label has, as a stream knows them."""
+    if not counts:
+        raise InputError("No training row has a label. Check data.label=.")
+    examples = listing([f'"{shorten(label)}"' for label, _ in zip(counts, range(3), strict=False)])
+    if len(counts) == 1 and (not multilabel or sum(counts.values()) == n_rows):
+        raise InputError(
+            f"The training data has only one class, {examples}. A classifier needs at least two: "
+            "add rows of another, or check data.label=."
+        )
+    if n_rows >= _UNIQUE_MIN_ROWS and len(counts) >= _UNIQUE_SHARE * sum(counts.values()) > 1:
+        raise InputError(
+            f"The labels are nearly all unique: {len(counts):,} in {n_rows:,} rows, such as "
+            f"{examples}. Check that data.label= names the classes, not ids or texts. If a cell "
+            "holds several labels, set data.label_separator=."
+        )
+    if len(counts) > limits.MAX_LABELS:
+        raise InputError(
+            f"The training data has {len(counts):,} labels, past the limit of "
+            f"{limits.MAX_LABELS:,}. Merge or remove rare labels, or check data.label=."
+        )
+    _warn_of_near_duplicates(counts)
+
+
+def _warn_of_near_duplicates(counts: Mapping[str, int]) -> None:
+    spellings = defaultdict(list)
+    for label, count in counts.items():
+        key = re.sub(r"(?<=\d)\.0+$|[.。]$", "", fold(label))
+        spellings[key].append(f'"{shorten(label)}" ({count:,})')
+    if groups := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
+        warn(
+            "Some labels differ only by case, spacing, or a final period or .0, and are kept as "
+            f"separate classes: {listing(groups, 5)}. If they mean the same, spell them alike."
+        )
+
+
+def count_overlap(train: Corpus, test: Corpus) -> int:
+    """Return the number of test rows whose text is also a training text. Blank ones aside."""
+    seen = set(map(str.strip, train.texts)) - {""}
+    return sum(text.strip() in seen for text in test.texts)

@@ -1,0 +1,101 @@
+"""The contract of every format's reader: asked for columns by name, it yields chunks of them."""
+
+import unicodedata
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from textclf_torch.errors import DataWarning, InputError
+
+T = TypeVar("T")
+
+# Requested name -> its cells, as the format types them. All lists have one length.
+Chunk = dict[str, list[Any]]
+
+CHUNK_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns to read. `keep_blank` keeps rows in which every cell is empty."""
+
+    text: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    # Further required columns, each with the setting that named it, if one did.
+    other: dict[str, str | None] = field(default_factory=dict)
+    optional: tuple[str, ...] = ()
+    keep_blank: bool = False
+    chunk_rows: int = CHUNK_ROWS
+
+    @property
+    def required(self) -> dict[str, str | None]:
+        """Each required column, with the setting that named it."""
+        text = dict.fromkeys(self.text, "data.text")
+        return {**text, **dict.fromkeys(self.labels, "data.label"), **self.other}
+
+    def is_header(self, names: Iterable[Any]) -> bool:
+        return set(map(fold, self.required)) <= set(map(fold, names))
+
+    def locate(self, path: Path, names: Sequence[str], hint: str = "") -> dict[str, int]:
+        """Return the position of each requested column. Optional ones may be left out."""
+        positions = {}
+        for wanted in (*self.required, *self.optional):
+            matches = [i for i, name in enumerate(names) if name == wanted]
+            matches = matches or [i for i, name in enumerate(names) if fold(name) == fold(wanted)]
+            if len(matches) > 1:
+                raise InputError(f'{path} has {len(matches)} columns named "{wanted}". Rename one.')
+            if matches:
+                positions[wanted] = matches[0]
+            elif wanted in self.required:
+                raise self.missing(path, wanted, names, hint)
+        return positions
+
+    def missing(self, path: Path, wanted: str, names: Sequence[str], hint: str = "") -> InputError:
+        found = [shorten(name.strip()) for name in names if name.strip()]
+        setting = self.required[wanted]
+        fix = f"Name the right one with {setting}=NAME." if setting else "Add or rename one."
+        return InputError(f'{path} has no column "{wanted}" (found: {listing(found)}). {fix}{hint}')
+
+    def from_unnamed(self, path: Path, available: Chunk) -> Chunk:
+        """Serve a format with no header, where "text" and "label" go by any requested name."""
+        chunk = {name: available[name] for name in self.other if name in available}
+        for role, names in (("text", self.text), ("label", self.labels)):
+            if len(names) == 1 and role in available:
+                chunk[names[0]] = available[role]
+        for name in self.required:
+            if name not in chunk:
+                raise self.missing(path, name, list(available))
+        return chunk
+
+
+def fold(name: Any) -> str:
+    """Return a column name without the case, spacing and accent encoding it was typed with."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).lstrip("\ufeff").casefold().split())
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+def shorten(text: str) -> str:
+    """Return a cell on one short line, for a message."""
+    line = "".join(c if c.isprintable() else " " for c in text[:41])
+    return line if len(line) <= 40 else line[:37] + "..."
+
+
+def listing(names: Sequence[str], most: int = 30) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return (", ".join(names[:most]) or "none") + more
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=2)

@@ -1,0 +1,163 @@
+"""CSV, TSV and their kin."""
+
+import csv
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from textclf_torch.data import limits
+from textclf_torch.data.columns import CHUNK_ROWS, Chunk, Request, shorten, warn
+from textclf_torch.data.options import ReadOptions
+from textclf_torch.data.sources import open_text
+from textclf_torch.data.spreadsheet import unescape_cell
+from textclf_torch.data.table import Row, find_header, read_table
+from textclf_torch.errors import InputError
+
+# Ties go to the first: the rarer a character is in prose, the less likely it fits by chance.
+DELIMITERS = "\t;|,"
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    quoted: bool = True
+    padded: bool = False
+
+
+def read_delimited(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
+    dialect = _choose_dialect(path, options, request)
+    rows = chain.from_iterable(_row_batches(path, options, dialect))
+    for chunk in read_table(path, rows, options, request, dialect.delimiter):
+        yield {
+            name: [unescape_cell(cell) if cell[:1] == "'" else cell for cell in cells]
+            for name, cells in chunk.items()
+        }
+
+
+def starts_with_header(line: str, request: Request) -> bool:
+    """Tell whether a line names several columns, among them the requested ones."""
+    rows = (_split([line], delimiter)[0] for delimiter in DELIMITERS)
+    return any(len(row) > 1 and request.is_header(row) for row in rows)
+
+
+def _split(lines: Iterable[str], delimiter: str) -> list[Row]:
+    """Parse the start of a file, forgiving bad quotes."""
+    clipped = (line[:1_000_000] for line in lines)
+    csv.field_size_limit(limits.MAX_HEADER_ROW * 1_000_000)
+    return list(csv.reader(clipped, delimiter=delimiter, skipinitialspace=delimiter != " "))
+
+
+def _choose_dialect(path: Path, options: ReadOptions, request: Request) -> Dialect:
+    with open_text(path, options.encoding) as stream:
+        lines = [line for line in islice(stream, limits.MAX_HEADER_ROW) if line.strip()]
+    delimiter = options.separator or _choose_delimiter(lines, options, request)
+    if delimiter is None:
+        delimiter = "\t" if ".tsv" in path.name.lower() else ","
+    cells = next((line.split(delimiter) for line in lines if delimiter in line), [])
+    padded = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+    dialect = Dialect(delimiter, options.quoting != "none", padded)
+    # Many TSV files have no quoting, and only the whole file shows whether this one does.
+    if options.quoting == "auto" and delimiter == "\t" and not _parses(path, options, dialect):
+        warn(
+            f"{path} has quotes that do not pair up, so quotes are read as plain text and each "
+            "line is one row. Set data.quoting=none to confirm this, or data.quoting=csv."
+        )
+        return dialect._replace(quoted=False)
+    return dialect
+
+
+def _choose_delimiter(lines: list[str], options: ReadOptions, request: Request) -> str | None:
+    """Return the delimiter that reveals the header, or None if the table has one column."""
+
+    def fit(delimiter: str) -> tuple[float, ...]:
+        rows = _split(lines, delimiter)
+        if not options.columns and (index := find_header(rows, request)) is not None:
+            return (2, len(rows[index]) - 1, 0)
+        width, count = Counter(map(len, rows)).most_common(1)[0]
+        expected = len(options.columns or ())
+        if width < max(expected, 2):
+            return (0, 0, 0)
+        return (1, count / len(rows), width == expected)
+
+    if not lines or len(options.columns or ()) == 1:
+        return None
+    best = max(DELIMITERS, key=fit)
+    return best if fit(best)[1] else None
+
+
+def _reader(lines: Iterable[str], dialect: Dialect) -> "csv._reader":  # type: ignore[name-defined]
+    csv.field_size_limit(limits.MAX_TEXT_CHARACTERS)
+    return csv.reader(
+        lines,
+        delimiter=dialect.delimiter,
+        quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
+        skipinitialspace=dialect.padded,
+        strict=True,
+    )
+
+
+def _parses(path: Path, options: ReadOptions, dialect: Dialect) -> bool:
+    with open_text(path, options.encoding) as stream:
+        try:
+            deque(_reader(stream, dialect), maxlen=0)
+        except csv.Error:
+            return False
+    return True
+
+
+def _row_batches(path: Path, options: ReadOptions, dialect: Dialect) -> Iterator[list[Row]]:
+    watch_for_merges = options.quoting == "auto"
+    with open_text(path, options.encoding) as stream:
+        reader = _reader(stream, dialect)
+        while True:
+            lines_before, rows = reader.line_num, list[Row]()
+            try:
+                rows.extend(islice(reader, CHUNK_ROWS))
+            except csv.Error as error:
+                spans = (len(f"<{''.join(row)}>".splitlines()) for row in rows)
+                raise _malformed(path, lines_before + sum(spans) + 1, error) from None
+            if not rows:
+                return
+            if watch_for_merges and reader.line_num - lines_before > len(rows):
+                watch_for_merges = not _warn_of_merged_rows(path, rows, dialect.delimiter)
+            yield rows
+
+
+def _malformed(path: Path, line: int, error: csv.Error) -> InputError:
+    if "field limit" in str(error):
+        return InputError(
+            f"{path}, line {line:,}: a cell is longer than the limit of "
+            f"{limits.MAX_TEXT_CHARACTERS:,} characters. Shorten it or, if a stray quote opens "
+            "it, set data.quoting=none."
+        )
+    return InputError(
+        f"{path}, line {line:,}: a cell opens with a quote, but does not end with one. Quote the "
+        'whole cell and double the quotes inside it (""), or set data.quoting=none if quotes in '
+        "this file are plain text."
+    )
+
+
+def _warn_of_merged_rows(path: Path, rows: list[Row], delimiter: str) -> bool:
+    """Warn if a quoted cell holds what look like rows, as two stray quotes would make it.
+
+    A line looks like a row if it starts or ends with another row's first or last cell.
+    """
+    starts = {row[0] for row in rows if len(row) > 1} - {""}
+    ends = {row[-1] for row in rows if len(row) > 1} - {""}
+    for cell in chain.from_iterable(rows):
+        if delimiter not in cell or ("\n" not in cell and "\r" not in cell):
+            continue
+        lines = [line.split(delimiter) for line in cell.splitlines()]
+        if (
+            any(len(line) > 1 and line[0] in starts for line in lines[1:])
+            or any(len(line) > 1 and line[-1] in ends for line in lines[:-1])
+            or (delimiter == "\t" and all(len(line) > 1 for line in lines[1:-1] or [[]]))
+        ):
+            warn(
+                f'{path}: the quoted cell "{shorten(cell)}" runs over {len(lines)} lines that look '
+                "like rows of their own, and is read as one text. Set data.quoting=none if quotes "
+                "in this file are plain text, or data.quoting=csv if the cell is right."
+            )
+            return True
+    return False

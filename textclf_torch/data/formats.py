@@ -1,0 +1,66 @@
+"""Which reader a path needs. A new format adds its module, and its names here and in FORMATS."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from textclf_torch.data.columns import Chunk, Request
+from textclf_torch.data.delimited import read_delimited, starts_with_header
+from textclf_torch.data.folders import read_folder
+from textclf_torch.data.json_records import read_json
+from textclf_torch.data.lines import LABEL_PREFIX, read_fasttext, read_lines
+from textclf_torch.data.options import ReadOptions
+from textclf_torch.data.parquet import read_parquet
+from textclf_torch.data.sources import STDIN, open_text
+from textclf_torch.data.workbook import read_workbook
+from textclf_torch.errors import InputError
+
+Reader = Callable[[Path, ReadOptions, Request], Iterator[Chunk]]
+
+# By data.format, or by suffix.
+READERS: dict[str, Reader] = {
+    "csv": read_delimited,
+    "tsv": read_delimited,
+    "json": read_json,
+    "jsonl": read_json,
+    "ndjson": read_json,
+    "parquet": read_parquet,
+    "pq": read_parquet,
+    "xlsx": read_workbook,
+    "xlsm": read_workbook,
+    "fasttext": read_fasttext,
+    "lines": read_lines,
+}
+_UNSUPPORTED = {"xls", "xlsb", "ods", "numbers", "zip", "tar", "tgz", "bz2", "xz", "zst", "7z"}
+
+
+def choose_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
+    if path.is_dir():
+        return read_folder
+    if not path.is_file() or path == STDIN:
+        # Other readers look at a file's start before they read it, which a pipe does not allow.
+        if request.labels or options.format not in ("auto", "lines"):
+            raise InputError(
+                f"{path} is a pipe, which is read only as unlabelled lines of text. "
+                "Save the data to a file, and give its path."
+            )
+        return read_lines
+    if options.format != "auto":
+        return READERS[options.format]
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix[1:]
+    if suffix in _UNSUPPORTED:
+        raise InputError(
+            f"{path}: .{suffix} files cannot be read. Unpack it, or save it as CSV, xlsx, "
+            "JSON Lines or Parquet."
+        )
+    return READERS.get(suffix) or _reader_by_content(path, options, request)
+
+
+def _reader_by_content(path: Path, options: ReadOptions, request: Request) -> Reader:
+    with open_text(path, options.encoding) as stream:
+        first = next((line for line in stream if not line.isspace()), "")
+    if any(word.startswith(LABEL_PREFIX) for word in first.split()):
+        return read_fasttext
+    if first.startswith('{"') and first.rstrip().endswith("}"):
+        return read_json
+    needs_columns = len(request.required) > 1 or options.columns or options.delimiter
+    return read_delimited if needs_columns or starts_with_header(first, request) else read_lines

@@ -1,0 +1,27 @@
+"""Parquet."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from textclf_torch.data.columns import Chunk, Request
+from textclf_torch.data.options import ReadOptions
+from textclf_torch.data.sources import unreadable
+
+
+def read_parquet(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        # Buffered reads keep a huge row group from being loaded whole.
+        with (
+            path.open("rb") as stream,
+            pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False) as file,
+        ):
+            names = file.schema_arrow.names
+            stored = {name: names[i] for name, i in request.locate(path, names).items()}
+            columns = list(set(stored.values()))
+            for batch in file.iter_batches(request.chunk_rows, columns=columns, use_threads=False):
+                yield {name: batch.column(column).to_pylist() for name, column in stored.items()}
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        raise unreadable(path, error, "Parquet") from None

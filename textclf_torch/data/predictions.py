@@ -1,0 +1,76 @@
+"""Predictions files: a run's predictions.csv, or any system's `label,predicted` table."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from textclf_torch.data import cells
+from textclf_torch.data.columns import Chunk, Request, count_of, warn
+from textclf_torch.data.corpus import Labels, text_hash
+from textclf_torch.data.options import ReadOptions
+from textclf_torch.data.reading import naming, read_chunks
+from textclf_torch.data.sources import PathLike, find_files
+from textclf_torch.data.spreadsheet import open_csv
+from textclf_torch.errors import InputError
+
+HEADER = ("row", "text_hash", "label", "predicted", "confidence")
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """True and predicted labels. `text_hashes` is None if the file has no hashes and no texts."""
+
+    labels: Labels
+    predicted: Labels
+    text_hashes: list[str] | None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def multilabel(self) -> bool:
+        return isinstance(self.labels[0], list)
+
+
+def write_predictions(path: PathLike, rows: Iterable[tuple[str, Any, Any, Any]]) -> None:
+    """Write (text, label, predicted, confidence) rows as they come, numbered from 0."""
+    with open_csv(path, HEADER) as writer:
+        writer.write_rows(
+            (number, text_hash(text), *rest) for number, (text, *rest) in enumerate(rows)
+        )
+
+
+def read_predictions(path: PathLike, options: ReadOptions | None = None) -> Predictions:
+    """Read every row, in order. An empty prediction stays, as an answer that is wrong."""
+    options = replace(options or ReadOptions(), label="label")
+    request = Request(other={"label": None, "predicted": None}, optional=("text_hash", "text"))
+    table: Chunk = {}
+    files = find_files(path)
+    for file, chunk in read_chunks(files, options, request):
+        with naming(file):
+            for name, column in _with_hashes(chunk).items():
+                table.setdefault(name, []).extend(column)
+    if not table:
+        raise InputError(f"{path} has no rows. It needs a label and a prediction for each text.")
+    hashes = table.get("text_hash", [])
+    columns = table["label"], table["predicted"]
+    multilabel = True if options.asks_for_multilabel else options.multilabel
+    if multilabel is None:
+        multilabel = any(map(cells.all_lists, columns))
+    with naming(files[0]):
+        labels, predicted = (
+            cells.label_lists(c, options.label_separator) if multilabel else cells.single_labels(c)
+            for c in columns
+        )
+    if unlabelled := sum(label == "" for label in labels):
+        warn(f"{path} has {count_of(unlabelled, 'row')} with no true label.")
+    return Predictions(labels, predicted, hashes if len(hashes) == len(labels) else None)
+
+
+def _with_hashes(chunk: Chunk) -> Chunk:
+    columns = {name: chunk[name] for name in ("label", "predicted")}
+    if "text_hash" in chunk:
+        columns["text_hash"] = [cell.strip() for cell in cells.as_strings(chunk["text_hash"])]
+    elif "text" in chunk:
+        columns["text_hash"] = list(map(text_hash, cells.texts_of(chunk, ["text"])))
+    return columns

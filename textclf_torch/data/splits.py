@@ -1,0 +1,99 @@
+"""Seeded splits that look only at labels.
+
+`labels` is a label for each row, a list of labels for each row, or a 0/1 matrix (dense or sparse).
+A multilabel row is stratified by its rarest label.
+"""
+
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from textclf_torch.errors import InputError
+
+Indices = NDArray[np.int64]
+
+
+class Split(NamedTuple):
+    """Row indices, each part in rising order."""
+
+    train: Indices
+    held: Indices
+
+
+def holdout(labels: Any, fraction: float, seed: int) -> Split:
+    """Hold out `fraction` of each class, and always leave a class one row to train on."""
+    if not 0 < fraction < 1:
+        raise InputError(f"The share of rows to hold out must be between 0 and 1, not {fraction}.")
+    strata, rng = _strata(labels), _generator(seed)
+    sizes = np.bincount(strata)
+    quotas = _quotas(sizes, fraction, rng)
+    if not quotas.any():
+        raise InputError("No row can be held out, since no class has two. Add more rows.")
+    order = _shuffle_within(strata, rng)
+    ranks = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    held = ranks < np.repeat(quotas, sizes)
+    return Split(np.sort(order[~held]), np.sort(order[held]))
+
+
+def folds(labels: Any, n_folds: int, seed: int, stratified: bool = True) -> list[Split]:
+    """Hold each row out once. Folds differ by at most one row, overall and in each stratum."""
+    strata = _strata(labels)
+    if not 2 <= n_folds <= len(strata):
+        raise InputError(
+            f"Cannot make {n_folds} folds of {len(strata):,} rows. "
+            "Set cv.folds= to at least 2, and at most the number of rows."
+        )
+    order = _shuffle_within(strata if stratified else np.zeros_like(strata), _generator(seed))
+    fold = np.empty_like(order)
+    fold[order] = np.arange(len(order)) % n_folds
+    return [Split(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_folds)]
+
+
+def _generator(seed: int) -> np.random.Generator:
+    if seed < 0:
+        raise InputError(f"A seed must be 0 or more, not {seed}.")
+    return np.random.default_rng(seed)
+
+
+def _shuffle_within(strata: Indices, rng: np.random.Generator) -> Indices:
+    shuffled = rng.permutation(len(strata))
+    return shuffled[np.argsort(strata[shuffled], kind="stable")]
+
+
+def _quotas(sizes: Indices, fraction: float, rng: np.random.Generator) -> Indices:
+    """Share the held-out rows among strata by largest remainder, with ties drawn at random."""
+    exact = sizes * fraction
+    quotas = np.minimum(exact.astype(np.int64), sizes - 1)
+    spare = max(1, round(float(exact.sum()))) - int(quotas.sum())
+    order = np.lexsort((rng.random(len(sizes)), quotas - exact))
+    quotas[order[(quotas < sizes - 1)[order]][:spare]] += 1
+    return quotas
+
+
+def _strata(labels: Any) -> Indices:
+    """Number strata by first appearance, so that how labels are coded does not move a split."""
+    if getattr(labels, "ndim", 1) == 2:
+        matrix = labels if hasattr(labels, "tocsr") else np.asarray(labels)
+        rows, columns = matrix.nonzero()
+        return _number(_rarest(rows, columns, matrix.shape[0]).tolist())
+    values = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+    if not values or not isinstance(values[0], list | tuple | set | frozenset | np.ndarray):
+        return _number(values)
+    rows = np.repeat(np.arange(len(values)), [len(row) for row in values])
+    columns = np.unique(list(chain.from_iterable(values)), return_inverse=True)[1]
+    return _number(_rarest(rows, columns, len(values)).tolist())
+
+
+def _number(values: list[Any]) -> Indices:
+    codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
+    return np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
+
+
+def _rarest(rows: Indices, columns: Indices, n_rows: int) -> Indices:
+    """Return the frequency rank of each row's rarest label. Rows with none share a last rank."""
+    ranks = np.argsort(np.argsort(np.bincount(columns), kind="stable"))
+    rarest = np.full(n_rows, len(ranks))
+    np.minimum.at(rarest, rows, ranks[columns])
+    return rarest

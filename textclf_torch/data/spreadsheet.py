@@ -1,0 +1,76 @@
+"""CSV output in which no cell runs as a formula when a spreadsheet opens it."""
+
+import csv
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from textclf_torch.errors import InputError
+
+# Apostrophes that were already there count too, or escaping could not be undone.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NUMBER = re.compile(r"[+-]([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+
+
+def escape_cell(cell: str) -> str:
+    """Put an apostrophe before a cell that a spreadsheet would take for a formula."""
+    return "'" + cell if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def unescape_cell(cell: str) -> str:
+    """Undo `escape_cell`, and leave alone any cell that it could not have changed."""
+    return cell[1:] if cell[:1] == "'" and escape_cell(cell[1:]) == cell else cell
+
+
+class CsvWriter:
+    """Writes a header, then rows as they come. A list becomes JSON, and None an empty cell."""
+
+    def __init__(self, stream: TextIO, header: Sequence[str]) -> None:
+        self._stream = stream
+        # The csv module quotes a carriage return only if its own line end holds one.
+        self._writer = csv.writer(self, lineterminator="\r\n")
+        self.write_rows([header])
+
+    def write(self, line: str) -> None:
+        """Take one finished line from the csv module."""
+        self._stream.write(line[:-2] + "\n")
+
+    def write_rows(self, rows: Iterable[Iterable[Any]]) -> None:
+        self._writer.writerows(map(_format, row) for row in rows)
+        self._stream.flush()
+
+
+def _format(value: Any) -> str:
+    if isinstance(value, str):
+        return escape_cell(value)
+    if isinstance(value, list | tuple):
+        return json.dumps(value, ensure_ascii=False, default=lambda scalar: scalar.item())
+    return "" if value is None else escape_cell(str(value))
+
+
+@contextmanager
+def open_csv(path: str | os.PathLike[str] | None, header: Sequence[str]) -> Iterator[CsvWriter]:
+    """Write UTF-8 CSV to standard output (None), or to a file that appears only once complete."""
+    if path is None:
+        yield CsvWriter(sys.stdout, header)
+        return
+    target = Path(os.path.expanduser(path))
+    # A device, a pipe or a link must be written to, not replaced.
+    in_place = target.is_symlink() or (target.exists() and not target.is_file())
+    partial = target if in_place else target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("w", encoding="utf-8", errors="replace", newline="") as stream:
+            yield CsvWriter(stream, header)
+        if not in_place:
+            partial.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror}. Choose another path.") from None
+    finally:
+        if not in_place and partial.exists():
+            partial.unlink()

@@ -1,0 +1,104 @@
+"""Rows of cells to named columns: what delimited files and workbooks share."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+from textclf_torch.data.columns import Chunk, Request, batched, count_of, fold, shorten, warn
+from textclf_torch.data.limits import MAX_HEADER_ROW
+from textclf_torch.data.options import ReadOptions
+from textclf_torch.errors import InputError
+
+Row = list[str]
+
+_NO_HEADER_HINT = (
+    " If that is a title, remove it. If the file has no header row, name its columns in order, "
+    "as in data.columns=[label,text]."
+)
+
+
+def find_header(head: Sequence[Row], request: Request) -> int | None:
+    """Return the index of the row that names the requested columns, below any title."""
+    widest = 0
+    for index, row in enumerate(head):
+        # One name alone could be a value in a table whose real header lacks it.
+        if request.is_header(row) and (len(request.required) > 1 or _filled(row) > widest):
+            return index
+        widest = max(widest, _filled(row))
+    return None
+
+
+def read_table(
+    path: Path, rows: Iterator[Row], options: ReadOptions, request: Request, delimiter: str = ""
+) -> Iterator[Chunk]:
+    """Yield the requested columns, and report text that lies to the right of the named ones."""
+    head = list(islice(rows, MAX_HEADER_ROW))
+    names, start = _column_names(path, head, options, request)
+    positions = request.locate(path, names, "" if options.columns else _NO_HEADER_HINT)
+    width = max(i for i, name in enumerate(names) if name.strip()) + 1
+    body: Iterator[Row] = chain(head[start:], rows)
+    if len(names) == 1 and delimiter:
+        body = _single_column(body, delimiter)
+    spilled, first_spilled = 0, 0
+    for batch in batched(body, request.chunk_rows):
+        if set(map(len, batch)) != {width}:
+            spills = [i for i, row in enumerate(batch) if "".join(row[width:]).strip()]
+            if spills and not spilled:
+                first_spilled = start + spills[0] + 1
+            spilled += len(spills)
+            start += len(batch)
+            batch = [row + [""] * (width - len(row)) for row in batch if row]
+        else:
+            start += len(batch)
+        if not request.keep_blank:
+            batch = [row for row in batch if row[0].strip() or _filled(row)]
+        yield {name: [row[i] for row in batch] for name, i in positions.items()}
+    if spilled:
+        warn(
+            f"{path}: text spills into unnamed columns in {count_of(spilled, 'row')} (first: row "
+            f"{first_spilled:,}), and that part is not read. Put quotes round a cell that holds "
+            "the delimiter, or name the columns."
+        )
+
+
+def _filled(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _column_names(
+    path: Path, head: list[Row], options: ReadOptions, request: Request
+) -> tuple[Row, int]:
+    """Return the names, and the index of the first row of data."""
+    filled = [index for index, row in enumerate(head) if _filled(row)]
+    if not filled:
+        raise InputError(f"{path} is empty. It needs a header row, then one row for each text.")
+    first = head[filled[0]]
+    if options.columns:
+        names = [str(name) for name in options.columns]
+        if max(map(len, head)) < len(names):
+            raise InputError(
+                f"data.columns names {len(names)} columns, but {path} has {max(map(len, head))}. "
+                "Correct the list, or set data.delimiter=."
+            )
+        repeats_names = list(map(fold, first[: len(names)])) == list(map(fold, names))
+        return names, filled[0] + 1 if repeats_names else 0
+    index = find_header(head, request)
+    if index is None:
+        # For the message, list the columns of a header rather than a one-cell title.
+        return next((head[i] for i in filled[:5] if _filled(head[i]) > 1), first), 0
+    if index > filled[0] and not first[0].startswith("sep="):
+        title = shorten(" ".join(first).strip())
+        warn(f'{path}: skipped "{title}" and all else above the header in row {index + 1}.')
+    return head[index], index + 1
+
+
+def _single_column(rows: Iterator[Row], delimiter: str) -> Iterator[Row]:
+    """With one column, a delimiter is text, and a blank line before the end is an empty cell."""
+    blank_lines = 0
+    for row in rows:
+        if not row:
+            blank_lines += 1
+            continue
+        yield from ([""] for _ in range(blank_lines))
+        blank_lines = 0
+        yield [delimiter.join(row)]
