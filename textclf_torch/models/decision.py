@@ -1,0 +1,52 @@
+"""How scores become probabilities, and probabilities become labels."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+Link = Literal["binary", "softmax", "ovr", "multilabel"]
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """With z = score / temperature, the links are:
+
+    binary      one score; (1 - sigmoid(z), sigmoid(z))
+    softmax     softmax(z)
+    ovr         sigmoid(z), scaled to sum to one
+    multilabel  sigmoid(z) for each label
+
+    A multilabel model gives every label that reaches its entry in `thresholds`. Another model
+    gives the likeliest class or, if it has its one threshold, gives `positive` exactly when that
+    class reaches it.
+    """
+
+    link: Link
+    temperature: float = 1.0
+    thresholds: np.ndarray | None = None
+    positive: int | None = None
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Return (n, classes) probabilities."""
+        z = scores.astype(np.float64) / self.temperature
+        if self.link == "multilabel":
+            return expit(z)
+        if self.link == "binary":
+            return expit(z * (-1.0, 1.0))
+        if self.link == "ovr":
+            z = log_expit(z)
+        odds = np.exp(z - z.max(1, keepdims=True))
+        return odds / odds.sum(1, keepdims=True)
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return class indices, (n,), or for a multilabel model a (n, k) bool matrix."""
+        if self.link == "multilabel":
+            return probabilities >= (0.5 if self.thresholds is None else self.thresholds)
+        if self.thresholds is None:
+            return probabilities.argmax(1)
+        forced = probabilities.copy()
+        reached = probabilities[:, self.positive] >= self.thresholds[0]
+        forced[:, self.positive] = np.where(reached, 2, -1)
+        return forced.argmax(1)

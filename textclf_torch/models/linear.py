@@ -1,0 +1,77 @@
+"""The one model: `nn.Linear` over sparse features."""
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor, nn
+
+from textclf_torch.errors import InputError
+from textclf_torch.sparse import SparseRows, product
+
+MAX_WEIGHTS = 1_000_000_000
+# Below this many multiplications, calling into PyTorch costs more than the product does.
+_SMALL_PRODUCT = 100_000
+
+
+def check_size(n_features: int, n_outputs: int) -> None:
+    if n_features * n_outputs > MAX_WEIGHTS:
+        raise InputError(
+            f"{n_features:,} features x {n_outputs:,} labels is past the limit of "
+            f"{MAX_WEIGHTS:,} weights. Try features.min_df=2 or "
+            f"features.max_features={MAX_WEIGHTS // n_outputs // 4}."
+        )
+
+
+class SparseLinear(nn.Linear):
+    """An `nn.Linear` that also takes sparse input, and starts at zero.
+
+    `weight` is (labels, features) as usual, but lies transposed in memory, so that a term's
+    weights are adjacent. While NBSVM trains, `scale` (features, labels) multiplies the weights.
+    """
+
+    def __init__(self, in_features: int, out_features: int, device: torch.device) -> None:
+        check_size(in_features, out_features)
+        super().__init__(in_features, out_features, device="meta")
+        shape = in_features, out_features
+        self.weight = nn.Parameter(torch.zeros(shape, dtype=torch.float32, device=device).t())
+        self.bias = nn.Parameter(torch.zeros(out_features, dtype=torch.float32, device=device))
+        self.scale: Tensor | None = None
+
+    def reset_parameters(self) -> None:
+        """Every objective here is convex, so there is no symmetry for noise to break."""
+        nn.init.zeros_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    @classmethod
+    def from_arrays(
+        cls, weight: np.ndarray, bias: np.ndarray, device: torch.device
+    ) -> "SparseLinear":
+        """Build from weights of shape (labels, features) and a bias of shape (labels,)."""
+        linear = cls(weight.shape[1], weight.shape[0], device)
+        linear.load_state_dict({"weight": torch.from_numpy(weight), "bias": torch.from_numpy(bias)})
+        return linear
+
+    @property
+    def table(self) -> Tensor:
+        """The weights as a contiguous (features, labels) view, outside autograd."""
+        return self.weight.detach().t()
+
+    def forward(self, input: Tensor | SparseRows) -> Tensor:
+        table = self.weight.t() if self.scale is None else self.weight.t() * self.scale
+        if isinstance(input, Tensor):
+            if input.layout == torch.strided:
+                return input @ table + self.bias
+            input = SparseRows.from_tensor(input)
+        return product(input, table) + self.bias
+
+    def fold_scale(self) -> None:
+        if self.scale is not None:
+            self.table.mul_(self.scale)
+            self.scale = None
+
+    def scores(self, matrix: sp.csr_matrix) -> np.ndarray:
+        """Return X W + b on the host, (rows, labels)."""
+        table, bias = self.table, self.bias.detach()
+        if table.is_cpu and matrix.nnz * self.out_features < _SMALL_PRODUCT:
+            return matrix @ table.numpy() + bias.numpy()
+        return (SparseRows.from_scipy(matrix, table.device) @ table).add_(bias).cpu().numpy()

@@ -1,0 +1,78 @@
+"""Naive Bayes in closed form, as the weights and bias of a linear model."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from textclf_torch.errors import InputError
+
+# These variants see whether a term is present, not how often.
+PRESENCE_VARIANTS = ("binarized", "bernoulli")
+
+
+class Tally(NamedTuple):
+    """Weighted sums over rows: of each term (k, d) and of rows (k,), with and without a label."""
+
+    terms: np.ndarray
+    other_terms: np.ndarray
+    rows: np.ndarray
+    other_rows: np.ndarray
+
+
+def presence(matrix: sp.csr_matrix) -> sp.csr_matrix:
+    present = (matrix.data > 0).astype(np.float32)
+    return sp.csr_matrix((present, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def tally(matrix: sp.csr_matrix, members: np.ndarray, weights: np.ndarray) -> Tally:
+    """Count terms by label. `members` is (n, k) bool; `weights` is (n, 1) or (n, k)."""
+    if matrix.nnz and matrix.data.min() < 0:
+        raise InputError(
+            "Naive Bayes and NBSVM need features that are never negative. "
+            "Remove features.reduce, or try model=logistic."
+        )
+    inside = members * weights
+    terms = (sp.csr_matrix(inside.T, dtype=np.float32) @ matrix).toarray()
+    totals = weights.T.astype(np.float32) @ matrix
+    rows = inside.sum(0)
+    return Tally(terms, np.maximum(totals - terms, 0), rows, weights.sum(0) - rows)
+
+
+def log_likelihoods(terms: np.ndarray, alpha: float) -> np.ndarray:
+    """Return ln P(term | class) = ln((count + alpha) / (total + alpha d)), (k, d)."""
+    smoothed = terms + np.float32(alpha)
+    smoothed /= smoothed.sum(1, keepdims=True, dtype=np.float64).astype(np.float32)
+    return np.log(smoothed, out=smoothed)
+
+
+def log_count_ratios(counts: Tally, alpha: float) -> np.ndarray:
+    """Return ln P(term | label) - ln P(term | not label), (k, d): NBSVM's feature scales."""
+    return log_likelihoods(counts.terms, alpha) - log_likelihoods(counts.other_terms, alpha)
+
+
+def naive_bayes(
+    counts: Tally, variant: str, alpha: float, *, one_vs_rest: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return (k, d) weights and (k,) biases.
+
+    Scores are joint log-likelihoods or, one versus the rest, each label's log-odds.
+    """
+    weight, bias = _joint(counts, variant, alpha)
+    if not one_vs_rest:
+        return weight, bias
+    rest = Tally(counts.other_terms, counts.terms, counts.other_rows, counts.rows)
+    rest_weight, rest_bias = _joint(rest, variant, alpha)
+    return weight - rest_weight, bias - rest_bias
+
+
+def _joint(counts: Tally, variant: str, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+    if variant == "complement":
+        return -log_likelihoods(counts.other_terms, alpha), np.zeros(len(counts.rows))
+    # The floor keeps the prior of a label with no rows finite.
+    prior = np.log(np.maximum(counts.rows / (counts.rows + counts.other_rows), 1e-30))
+    if variant != "bernoulli":
+        return log_likelihoods(counts.terms, alpha), prior
+    chance = (counts.terms.astype(np.float64) + alpha) / (counts.rows[:, None] + 2 * alpha)
+    absent = np.log1p(-chance)
+    return np.log(chance) - absent, prior + absent.sum(1)

@@ -1,0 +1,1 @@
+"""What every optimizer minimises: a weighted mean loss, plus a penalty."""

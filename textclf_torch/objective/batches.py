@@ -1,0 +1,70 @@
+"""Where an objective's rows come from."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from textclf_torch.ranks import ALONE, Ranks
+from textclf_torch.sparse import SparseRows
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows, their targets as the loss takes them, and their weights s_i / S, (n, 1) or (n, k)."""
+
+    features: SparseRows
+    targets: Tensor
+    weights: Tensor
+
+    def shuffled(self, random: np.random.Generator) -> "Batch":
+        order = random.permutation(len(self.features))
+        rows = torch.from_numpy(order).to(self.weights.device)
+        return Batch(self.features.take(order), self.targets[rows], self.weights[rows])
+
+    def split(self, n_parts: int) -> Iterator["Batch"]:
+        """Yield parts whose sizes differ by one at most."""
+        edges = np.arange(n_parts + 1) * len(self.features) // n_parts
+        for start, stop in pairwise(edges.tolist()):
+            features = self.features.slice(start, stop)
+            yield Batch(features, self.targets[start:stop], self.weights[start:stop])
+
+
+class BatchSource(ABC):
+    """This process's share of the training rows. `n_rows` counts those of all ranks."""
+
+    n_rows: int
+    ranks: Ranks
+
+    @abstractmethod
+    def chunks(self) -> Iterator[Batch]:
+        """Yield every row once, in pieces as large as memory allows."""
+
+    @abstractmethod
+    def minibatches(self, n_steps: int, random: np.random.Generator) -> Iterator[Batch]:
+        """Yield every row once, shuffled, in exactly `n_steps` batches, so ranks keep in step."""
+
+    def steps_per_epoch(self, batch_size: int) -> int:
+        return math.ceil(self.n_rows / batch_size)
+
+
+@dataclass
+class MemorySource(BatchSource):
+    batch: Batch
+    n_rows: int
+    ranks: Ranks = ALONE
+
+    def chunks(self) -> Iterator[Batch]:
+        yield self.batch
+
+    def minibatches(self, n_steps: int, random: np.random.Generator) -> Iterator[Batch]:
+        return self.batch.shuffled(random).split(n_steps)
+
+    def take_columns(self, columns: np.ndarray) -> "MemorySource":
+        features = self.batch.features.take_columns(columns)
+        return replace(self, batch=replace(self.batch, features=features))

@@ -1,0 +1,85 @@
+"""Losses of (n, k) scores. Values come from PyTorch; derivatives serve the full-batch solvers."""
+
+from abc import ABC, abstractmethod
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+class Loss(ABC):
+    # The largest second derivative that the loss has in any one score.
+    max_curvature: float
+
+    @abstractmethod
+    def values(self, scores: Tensor, targets: Tensor) -> Tensor:
+        """Return the loss of each row, (n, 1), or of each row and label, (n, k)."""
+
+    @abstractmethod
+    def slopes(self, scores: Tensor, targets: Tensor) -> Tensor:
+        """Return d loss / d score, (n, k)."""
+
+    @abstractmethod
+    def curvatures(self, scores: Tensor, targets: Tensor) -> Tensor:
+        """Return d2 loss / d score2, (n, k)."""
+
+    @abstractmethod
+    def best_bias(self, shares: Tensor) -> Tensor:
+        """Return the best constant scores, given each label's share of the rows, (k,)."""
+
+
+class CrossEntropy(Loss):
+    """Targets are class indices, (n,)."""
+
+    max_curvature = 0.25
+
+    def values(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return F.cross_entropy(scores, targets, reduction="none")[:, None]
+
+    def slopes(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return scores.softmax(1).scatter_add_(1, targets[:, None], -torch.ones_like(scores[:, :1]))
+
+    def curvatures(self, scores: Tensor, targets: Tensor) -> Tensor:
+        probabilities = scores.softmax(1)
+        return probabilities * (1 - probabilities)
+
+    def best_bias(self, shares: Tensor) -> Tensor:
+        return shares.log() - shares.log().mean()
+
+
+class BinaryCrossEntropy(Loss):
+    """Targets are 0 or 1, (n, k)."""
+
+    max_curvature = 0.25
+
+    def values(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(scores, targets, reduction="none")
+
+    def slopes(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return scores.sigmoid().sub_(targets)
+
+    def curvatures(self, scores: Tensor, targets: Tensor) -> Tensor:
+        probabilities = scores.sigmoid()
+        return probabilities * (1 - probabilities)
+
+    def best_bias(self, shares: Tensor) -> Tensor:
+        return shares.logit()
+
+
+class SquaredHinge(Loss):
+    """max(0, 1 - y score)^2 with y = 2 target - 1. Targets are 0 or 1, (n, k)."""
+
+    max_curvature = 2.0
+
+    def values(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return F.relu(1 - (2 * targets - 1) * scores).square()
+
+    def slopes(self, scores: Tensor, targets: Tensor) -> Tensor:
+        signs = 2 * targets - 1
+        return -2 * signs * F.relu(1 - signs * scores)
+
+    def curvatures(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return 2 * ((2 * targets - 1) * scores <= 1).to(scores.dtype)
+
+    def best_bias(self, shares: Tensor) -> Tensor:
+        return 2 * shares - 1

@@ -1,0 +1,64 @@
+"""What the trainer asks of an optimizer."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from textclf_torch.models.linear import SparseLinear
+from textclf_torch.objective.objective import Objective
+
+
+class Step(NamedTuple):
+    """One epoch or iteration. Optimizers that pass over rows report the loss met on the way."""
+
+    loss: float
+    learning_rate: float
+    converged: bool
+    # None where the optimizer never forms the gradient.
+    gradient_norm: float | None = None
+
+
+class Optimizer(ABC):
+    """Minimises an objective, starting from the model's weights.
+
+    All that changes between steps lives in the model and in `state`, so the two are a checkpoint.
+    """
+
+    name: str
+    # How many steps to allow when the user sets no number of epochs.
+    max_steps = 1000
+
+    def __init__(self, model: SparseLinear, objective: Objective) -> None:
+        self.model = model
+        self.objective = objective
+        self.state: dict[str, Tensor] = {}
+
+    @abstractmethod
+    def advance(self, step: int) -> Step:
+        """Run epoch or iteration number `step`, counted from 0."""
+
+    def update_model(self) -> None:  # noqa: B027
+        """Write the current weights to the model, where the optimizer works on its own copy."""
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return dict(self.state)
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        self.state = {name: tensor.to(self.model.bias.device) for name, tensor in state.items()}
+
+
+def pack(model: SparseLinear) -> Tensor:
+    """Return theta: a copy of the (features, labels) weights with the bias as a last row."""
+    return torch.cat([model.table, model.bias.detach()[None]])
+
+
+def unpack(theta: Tensor, model: SparseLinear) -> None:
+    model.table.copy_(theta[:-1])
+    model.bias.detach().copy_(theta[-1])
+
+
+def is_small(gain: float, value: float, tolerance: float) -> bool:
+    """Whether a gain is negligible. The floor ends a fit whose objective falls towards zero."""
+    return gain <= tolerance * max(value, 1e-3)

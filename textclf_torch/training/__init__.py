@@ -1,0 +1,1 @@
+"""The trainer, and what it reports to and saves."""

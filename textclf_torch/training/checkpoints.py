@@ -1,0 +1,123 @@
+"""Checkpoints: one safetensors file, replaced atomically, from which a fit goes on exactly."""
+
+import json
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from textclf_torch.atomic import replacing
+from textclf_torch.errors import InputError
+from textclf_torch.optimizers.base import Optimizer, pack, unpack
+from textclf_torch.training.progress import Progress
+
+FORMAT_VERSION = 1
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the fit after a checkpoint was saved."""
+
+
+@dataclass
+class Checkpoints:
+    """Saves to `path` every `seconds` and when interrupted; starts from `resume` if given.
+
+    `fingerprint` stands for the data and the settings; resuming with another is refused.
+    """
+
+    path: Path | None
+    seconds: float = 60.0
+    resume: Path | None = None
+    fingerprint: str = ""
+
+    def __post_init__(self) -> None:
+        self._saved_at = time.monotonic()
+        self._interrupted = False
+
+    @contextmanager
+    def catching_interrupts(self) -> Iterator[None]:
+        """Put off a first Ctrl-C to the end of the step, where the state is whole."""
+        if self.path is None or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        previous = signal.getsignal(signal.SIGINT)
+        first = 0.0
+
+        def note(*_: object) -> None:
+            nonlocal first
+            first = first or time.monotonic()
+            self._interrupted = True
+            # torchrun passes on the Ctrl-C that its workers have had already; that is no second.
+            if time.monotonic() - first > 1:
+                raise KeyboardInterrupt
+
+        signal.signal(signal.SIGINT, note)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+    def after_step(self, optimizer: Optimizer, progress: Progress) -> None:
+        if self.path is None:
+            return
+        ranks = optimizer.objective.source.ranks
+        interrupted = any(ranks.gather(self._interrupted))
+        if ranks.rank == 0 and (interrupted or time.monotonic() - self._saved_at >= self.seconds):
+            self._save(self.path, optimizer, progress)
+            self._saved_at = time.monotonic()
+        if interrupted:
+            # No rank may exit, and bring the job down, before the file is written.
+            ranks.gather(None)
+            raise Interrupted(f"Stopped after step {progress.steps}, and saved {self.path}.")
+
+    def _save(self, path: Path, optimizer: Optimizer, progress: Progress) -> None:
+        optimizer.update_model()
+        tensors = {f"optimizer.{name}": part for name, part in optimizer.state_dict().items()}
+        tensors["theta"] = pack(optimizer.model)
+        if progress.best_weights is not None:
+            tensors["best_weights"] = progress.best_weights
+        header = {
+            "format_version": FORMAT_VERSION,
+            "fit": self._identity(optimizer),
+            "progress": vars(progress) | {"best_weights": None},
+        }
+        with replacing(path) as draft:
+            on_host = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+            save_file(on_host, draft, {"textclf_torch": json.dumps(header)})
+
+    def restore(self, optimizer: Optimizer) -> Progress | None:
+        if self.resume is None:
+            return None
+        try:
+            with safe_open(self.resume, "pt") as file:
+                header = json.loads(file.metadata()["textclf_torch"])
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{self.resume} is not a readable checkpoint: {error}") from None
+        if header["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self.resume} was saved by a newer textclf_torch. Upgrade it.")
+        if header["fit"] != self._identity(optimizer):
+            raise InputError(
+                f"{self.resume} was saved with other data, settings or number of processes. "
+                "Resume with those of the first run, or remove trainer.resume."
+            )
+        unpack(tensors.pop("theta"), optimizer.model)
+        progress = Progress(**header["progress"])
+        progress.best_weights = tensors.pop("best_weights", None)
+        for curve in progress.curves.values():
+            curve[:] = [(step, value) for step, value in curve]
+        optimizer.load_state_dict(
+            {name.removeprefix("optimizer."): tensor for name, tensor in tensors.items()}
+        )
+        return progress
+
+    def _identity(self, optimizer: Optimizer) -> list[str | int]:
+        source = optimizer.objective.source
+        shape = optimizer.model.weight.shape
+        return [self.fingerprint, optimizer.name, source.n_rows, source.ranks.size, *shape]

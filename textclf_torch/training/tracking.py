@@ -1,0 +1,62 @@
+"""Where a run's curves go."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from torch import Tensor
+
+_HISTOGRAM_WEIGHTS = 200_000
+
+
+class Tracker(Protocol):
+    def scalars(self, step: int, values: Mapping[str, float]) -> None: ...
+
+    def weights(self, step: int, weights: Tensor) -> None: ...
+
+
+class TensorBoardTracker:
+    """Writes one TensorBoard run. Use it as a context manager."""
+
+    def __init__(self, folder: Path) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        self.writer = SummaryWriter(str(folder))
+        self._weights_step = -1
+
+    def __enter__(self) -> "TensorBoardTracker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.writer.close()
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            self.writer.add_scalar(name, value, step)
+
+    def weights(self, step: int, weights: Tensor) -> None:
+        """Log the share of zero weights, and a histogram of a random sample."""
+        if step == self._weights_step:
+            return
+        self._weights_step = step
+        flat = weights.reshape(-1)
+        self.writer.add_scalar("train/sparsity", 1 - int(flat.count_nonzero()) / len(flat), step)
+        if len(flat) > _HISTOGRAM_WEIGHTS:
+            flat = flat[np.random.default_rng(0).integers(len(flat), size=_HISTOGRAM_WEIGHTS)]
+        self.writer.add_histogram("weights", flat.cpu().numpy(), step)
+
+    def image(self, name: str, pixels: np.ndarray) -> None:
+        """Log a (height, width, 3) picture."""
+        self.writer.add_image(name, pixels, 0, dataformats="HWC")
+
+    def hyperparameters(self, settings: Mapping[str, object], scores: Mapping[str, float]) -> None:
+        """Add this run's row to the HParams tab. Runs line up if they give the same keys."""
+        from torch.utils.tensorboard.summary import hparams
+
+        # A column must have one type in all runs, and a setting may be a number or null.
+        _, start, end = hparams({key: str(value) for key, value in settings.items()}, dict(scores))
+        # With no experiment summary, TensorBoard gathers the columns and values of all runs.
+        for summary in start, end:
+            self.writer._get_file_writer().add_summary(summary)
+        self.scalars(0, scores)
