@@ -1,0 +1,105 @@
+"""Blocks of columns side by side: words, then characters, then patterns."""
+
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from textclf_torch.features.buckets import Buckets
+from textclf_torch.features.characters import CharacterBlock
+from textclf_torch.features.lexicon import encode
+from textclf_torch.features.parallel import map_threads, text_chunks
+from textclf_torch.features.patterns import PatternBlock, named_patterns
+from textclf_torch.features.phrases import Phrases
+from textclf_torch.features.rows import Rows, Tally, stack
+from textclf_torch.features.settings import Settings
+from textclf_torch.features.tokenizer import Tokenizer
+from textclf_torch.features.words import WordBlock, fixed_words
+
+Block = WordBlock | CharacterBlock | PatternBlock
+
+
+class Terms:
+    """What the columns mean. Block i has the columns from `edges[i]` to `edges[i + 1]`."""
+
+    def __init__(self, tokenizer: Tokenizer, blocks: list[Block]) -> None:
+        self.tokenizer = tokenizer
+        self.blocks = blocks
+        self.edges = np.array([0, *accumulate(len(block.terms) for block in blocks)])
+
+    def __len__(self) -> int:
+        return int(self.edges[-1])
+
+    def per_column(self, values: Any) -> np.ndarray:
+        """Repeat one value a block over that block's columns."""
+        return np.repeat(values, np.diff(self.edges))
+
+    def count(self, texts: list[str]) -> tuple[Rows, np.ndarray]:
+        """Return the counts of the known terms, and the lengths, shape (n_texts, n_blocks)."""
+        return self._join([[block.count(texts) for block in self.blocks]])
+
+    def learn(self, texts: list[str]) -> tuple["Terms", Rows, np.ndarray]:
+        """Return all the terms of these texts, with what `count` would give for them."""
+        chunks = text_chunks(texts)
+        blocks, tallies = zip(*(_learn(block, chunks) for block in self.blocks), strict=True)
+        terms = Terms(self.tokenizer, list(blocks))
+        return terms, *terms._join(list(zip(*tallies, strict=True)))
+
+    def subset(self, keep: np.ndarray) -> "Terms":
+        """Return the terms where the mask is true, in the same order."""
+        blocks = []
+        for block, mask in zip(self.blocks, np.split(keep, self.edges[1:-1]), strict=True):
+            terms: Any = block.terms if mask.all() else block.terms.subset(np.flatnonzero(mask))
+            blocks.append(replace(block, terms=terms))
+        return Terms(self.tokenizer, blocks)
+
+    def locate(self, other: "Terms") -> np.ndarray:
+        """Return the column here of each of the other's columns, or -1."""
+        parts = []
+        for block, theirs, first in zip(self.blocks, other.blocks, self.edges, strict=False):
+            terms: Any = theirs.terms
+            found = block.terms.locate(terms)
+            parts.append(np.where(found < 0, found, found + np.int32(first)))
+        return np.concatenate(parts)
+
+    def names(self, columns: np.ndarray) -> np.ndarray:
+        names = np.empty(len(columns), object)
+        for block, first, last in zip(self.blocks, self.edges, self.edges[1:], strict=False):
+            own = np.flatnonzero((first <= columns) & (columns < last))
+            names[own] = [block.prefix + name for name in block.terms.names(columns[own] - first)]
+        return names
+
+    def spans(self, text: str) -> np.ndarray:
+        """Return (column, start, end) for each known term in the text, shape (n, 3)."""
+        blocks = zip(self.blocks, self.edges, strict=False)
+        return np.vstack([block.spans(text) + np.array([first, 0, 0]) for block, first in blocks])
+
+    def _join(self, chunks: list[Any]) -> tuple[Rows, np.ndarray]:
+        rows = stack([[tally.rows for tally in chunk] for chunk in chunks], self.edges)
+        return rows, np.concatenate(
+            [np.array([t.lengths for t in chunk]).T for chunk in chunks]
+        ).copy()
+
+
+def _learn(block: Block, chunks: list[list[str]]) -> tuple[Block, list[Tally]]:
+    if isinstance(block, PatternBlock) or block.fixed or isinstance(block.terms, Buckets):
+        return block, map_threads(block.count, chunks)
+    return block.learn(chunks)
+
+
+def initial_terms(settings: Settings, stop_words: list[str]) -> Terms:
+    """Return the blocks before any text is read: hashed, fixed, or still empty."""
+    tokenizer = Tokenizer(settings, stop_words)
+    buckets = Buckets(settings.n_buckets) if settings.n_buckets else None
+    blocks: list[Block] = []
+    if settings.vocabulary:
+        blocks.append(fixed_words(tokenizer, settings.vocabulary))
+    elif settings.word_ngrams:
+        empty = Phrases(encode([]), np.empty((0, settings.word_ngrams[1]), np.int32))
+        blocks.append(WordBlock(tokenizer, settings.word_ngrams, buckets or empty))
+    if settings.char_ngrams:
+        blocks.append(CharacterBlock(tokenizer, settings.char_ngrams, buckets or encode([])))
+    if settings.patterns:
+        blocks.append(named_patterns(settings.patterns))
+    return Terms(tokenizer, blocks)

@@ -1,0 +1,260 @@
+"""Exact sets of strings, kept as UTF-8 bytes so that no Python string is made for a term.
+
+A string of up to seven bytes is its own 64-bit key. A longer one has a hash for a key, and its
+bytes are compared, so two strings never share an id.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from textclf_torch.features.parallel import kernel
+
+# Kernels read eight bytes at a time, so every buffer ends with this many spare ones.
+PADDING = 8
+_SPARE = bytes(PADDING)
+
+
+class Strings(NamedTuple):
+    """String i is `data[starts[i]:ends[i]]`."""
+
+    data: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Strings":
+        return Strings(self.data, self.starts[rows], self.ends[rows])
+
+    def to_bytes(self) -> list[bytes]:
+        view = self.data.data
+        edges = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
+        return [view[start:end].tobytes() for start, end in edges]
+
+    def decode(self) -> list[str]:
+        return [string.decode("utf-8", "surrogatepass") for string in self.to_bytes()]
+
+
+def encode(strings: Iterable[str]) -> "Lexicon":
+    """Return the strings end to end, in the given order."""
+    parts = [string.encode("utf-8", "surrogatepass") for string in strings]
+    offsets = np.add.accumulate([0, *map(len, parts)])
+    return Lexicon(np.frombuffer(bytearray().join([*parts, _SPARE]), np.uint8), offsets)
+
+
+class Lexicon:
+    """Numbered strings: string i is `data[offsets[i]:offsets[i + 1]]`."""
+
+    def __init__(self, data: np.ndarray, offsets: np.ndarray) -> None:
+        self.data = data
+        self.offsets = offsets
+        self.strings = Strings(data, offsets[:-1], offsets[1:])
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lexicon, (self.data, self.offsets)
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return _build_table(*self.strings)
+
+    def find(self, strings: Strings) -> np.ndarray:
+        """Return each string's number, or -1 for one that is not here."""
+        ids = np.empty(len(strings.starts), np.int32)
+        _probe(*strings, self._table, *self.strings, ids, -1)
+        return ids
+
+    def locate(self, other: Self) -> np.ndarray:
+        return self.find(other.strings)
+
+    def subset(self, columns: np.ndarray) -> "Lexicon":
+        return pack(self.strings.take(columns))
+
+    def names(self, columns: np.ndarray) -> list[str]:
+        return self.strings.take(columns).decode()
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"utf8": self.data[:-PADDING], "offsets": self.offsets}
+
+
+def pack(strings: Strings, margin: int = 0) -> Lexicon:
+    """Copy the strings end to end, with `margin` spaces on both sides of each."""
+    return Lexicon(*_pack(*strings, margin))
+
+
+def distinct(strings: Strings) -> tuple[Strings, np.ndarray]:
+    """Return the distinct strings in order of appearance, and each string's number among them."""
+    data, starts, ends = strings
+    ids = np.empty(len(starts), np.int32)
+    firsts, lasts = np.empty_like(starts), np.empty_like(ends)
+    done = count = 0
+    while done < len(starts):
+        table = _build_table(data, firsts[:count], lasts[:count])
+        step, count = _probe(
+            data, starts[done:], ends[done:], table, data, firsts, lasts, ids[done:], count
+        )
+        done += step
+    return Strings(data, firsts[:count], lasts[:count]), ids
+
+
+def merge(parts: Sequence[Lexicon]) -> tuple[Lexicon, list[np.ndarray]]:
+    """Return the union in code point order, and for each part its strings' numbers in the union."""
+    data = np.concatenate([part.data[:-PADDING] for part in parts] + [np.zeros(PADDING, np.uint8)])
+    offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]))
+    union, ids = distinct(Lexicon(data, offsets).strings)
+    order = _sorted_order(union)
+    rank = np.empty(len(order), np.int32)
+    rank[order] = np.arange(len(order))
+    cuts = np.cumsum([len(part) for part in parts[:-1]], dtype=np.int64)
+    return pack(union.take(order)), np.split(rank[ids], cuts)
+
+
+def _sorted_order(strings: Strings) -> np.ndarray:
+    """Sort by the first eight bytes as one number, and leave only the ties to Python."""
+    words = np.ndarray(len(strings.data) - 7, ">u8", strings.data.data, strides=(1,))
+    excess = (8 * np.maximum(8 - (strings.ends - strings.starts), 0)).astype(np.uint64)
+    heads = words[strings.starts] >> excess << excess
+    order = np.argsort(heads)
+    same = np.diff(heads[order]) == 0
+    tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+    whole = strings.take(order[tied]).to_bytes()
+    order[tied] = order[tied][sorted(range(len(whole)), key=whole.__getitem__)]
+    return order
+
+
+@intrinsic
+def _load(_context: Any, array: Any, _position: Any) -> Any:
+    """Read the eight bytes at any position as one little-endian int64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        pointer = context.get_value_type(types.int64).as_pointer()
+        return builder.load(builder.bitcast(builder.gep(start, [arguments[1]]), pointer), align=1)
+
+    return types.int64(array, types.int64), generate
+
+
+@kernel
+def _mix(value: int) -> np.int64:
+    product = np.uint64(value) * np.uint64(0x9E3779B97F4A7C15)
+    return np.int64(product ^ (product >> np.uint64(32)))
+
+
+@kernel
+def _key(data: np.ndarray, start: int, end: int) -> int:
+    """Saved hashed models depend on this function and on `_mix`: they must never change."""
+    size = end - start
+    if size < 8:
+        return (_load(data, start) & ((1 << 8 * size) - 1)) | (size << 56)
+    key = size
+    while start < end - 8:
+        key = _mix(key ^ _load(data, start))
+        start += 8
+    return _mix(key ^ _load(data, end - 8)) | (-1 << 63)
+
+
+@kernel
+def string_hashes(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Return a well-mixed 64-bit hash of each string, the same in every process."""
+    hashes = np.empty(len(starts), np.int64)
+    for i in range(len(starts)):
+        hashes[i] = _mix(_mix(_key(data, starts[i], ends[i])))
+    return hashes.view(np.uint64)
+
+
+@kernel
+def _home(key: int, mask: int) -> int:
+    return (_mix(key ^ (key >> 29)) >> 24) & mask
+
+
+@kernel
+def _equal(data: np.ndarray, start: int, end: int, other: np.ndarray, at: int, stop: int) -> bool:
+    """Compare two strings of eight bytes or more."""
+    if end - start != stop - at:
+        return False
+    difference = _load(data, end - 8) ^ _load(other, stop - 8)
+    while start < end - 8:
+        difference |= _load(data, start) ^ _load(other, at)
+        start += 8
+        at += 8
+    return difference == 0
+
+
+@kernel
+def _build_table(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Return an open-addressed table of (key, id), at most a third full. Id -1 is a free slot."""
+    size = 256
+    while size < 3 * len(starts):
+        size *= 2
+    table = np.empty((size, 2), np.int64)
+    table[:, 1] = -1
+    for i in range(len(starts)):
+        key = _key(data, starts[i], ends[i])
+        slot = _home(key, size - 1)
+        while table[slot, 1] >= 0:
+            slot = (slot + 1) & (size - 1)
+        table[slot, 0] = key
+        table[slot, 1] = i
+    return table
+
+
+@kernel
+def _probe(
+    data: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    table: np.ndarray,
+    known: np.ndarray,
+    known_starts: np.ndarray,
+    known_ends: np.ndarray,
+    ids: np.ndarray,
+    count: int,
+) -> tuple[int, int]:
+    """Write each string's id. Return how many were done, and how many strings are now known.
+
+    With `count` = -1, an unknown string gets id -1. Otherwise `known` is `data`, an unknown string
+    gets the next id from `count` on, and the loop stops early when the table is half full.
+    """
+    mask = len(table) - 1
+    for i in range(len(starts)):
+        start, end = starts[i], ends[i]
+        key = _key(data, start, end)
+        slot = _home(key, mask)
+        found = table[slot, 1]
+        while found >= 0:
+            if table[slot, 0] == key and (
+                key >= 0 or _equal(data, start, end, known, known_starts[found], known_ends[found])
+            ):
+                break
+            slot = (slot + 1) & mask
+            found = table[slot, 1]
+        if found < 0 <= count:
+            if 2 * count > mask:
+                return i, count
+            found = table[slot, 1] = count
+            table[slot, 0] = key
+            known_starts[count], known_ends[count] = start, end
+            count += 1
+        ids[i] = found
+    return len(starts), count
+
+
+@kernel
+def _pack(
+    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, margin: int
+) -> tuple[np.ndarray, np.ndarray]:
+    offsets = np.empty(len(starts) + 1, np.int64)
+    offsets[0] = 0
+    for i in range(len(starts)):
+        offsets[i + 1] = offsets[i] + ends[i] - starts[i] + 2 * margin
+    packed = np.empty(offsets[-1] + PADDING, np.uint8)
+    packed[:] = ord(" ")
+    for i in range(len(starts)):
+        for j in range(ends[i] - starts[i]):
+            packed[offsets[i] + margin + j] = data[starts[i] + j]
+    return packed, offsets

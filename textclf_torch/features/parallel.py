@@ -1,0 +1,59 @@
+"""Compiled kernels that release the GIL, and the plain threads that run them.
+
+Numba's own thread pool is not used: it can clash with torch's OpenMP, and does not survive a fork.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+
+Result = TypeVar("Result")
+
+# In characters or non-zeros. Less is not worth a thread; more no longer fits the cache.
+SMALLEST_SHARE = 1 << 16
+LARGEST_SHARE = 1 << 20
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first call, and keep the machine code on disk where a folder is writable."""
+    try:
+        return numba.njit(function, nogil=True, cache=True)
+    except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
+        return numba.njit(function, nogil=True)
+
+
+def thread_count() -> int:
+    """Return OMP_NUM_THREADS if it is set, else the number of cores this process may use."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if asked.isdecimal() and int(asked) > 0:
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_threads(function: Callable[..., Result], *columns: Sequence[Any]) -> list[Result]:
+    """Return `list(map(function, *columns))`, computed on every core."""
+    if len(columns[0]) <= 1 or (threads := thread_count()) == 1:
+        return list(map(function, *columns))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, *columns))
+
+
+def shares(sizes: np.ndarray, largest: int = LARGEST_SHARE) -> list[slice]:
+    """Cut rows of the given sizes into one or more runs of about equal work."""
+    ends = np.cumsum(sizes)
+    total = int(ends[-1]) if len(ends) else 0
+    step = min(max(total // thread_count() + 1, SMALLEST_SHARE), largest)
+    cuts = sorted({0, *np.searchsorted(ends, np.arange(step, total, step)).tolist()})
+    return [slice(start, stop) for start, stop in pairwise([*cuts, len(sizes)])]
+
+
+def text_chunks(texts: list[str]) -> list[list[str]]:
+    """Cut texts into one or more runs, each a job for one thread."""
+    if len(texts) <= 1:
+        return [texts]
+    return [texts[rows] for rows in shares(np.fromiter(map(len, texts), np.int64, len(texts)))]

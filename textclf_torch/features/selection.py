@@ -1,0 +1,100 @@
+"""Decide which terms to keep: by frequency, and by what they say about the labels."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_matrix, issparse
+
+from textclf_torch.errors import InputError
+from textclf_torch.features.settings import Settings
+
+DEFAULT_SELECT_K = 10_000
+
+
+def within_frequency_limits(df: np.ndarray, n_documents: int, settings: Settings) -> np.ndarray:
+    """Return a mask. A whole-number limit is a number of texts, and a float a share of them."""
+    low, high = (
+        limit if isinstance(limit, int) else limit * n_documents
+        for limit in (settings.min_df, settings.max_df)
+    )
+    return (df >= max(low, 1)) & (df <= high)
+
+
+def best(scores: np.ndarray, candidates: np.ndarray, k: int) -> np.ndarray:
+    """Return a mask of the k candidates that score highest. Of equal ones, the first are kept."""
+    if np.count_nonzero(candidates) <= k:
+        return candidates
+    cut = np.sort(scores[candidates])[-k]
+    keep = candidates & (scores > cut)
+    keep[np.flatnonzero(candidates & (scores == cut))[: k - np.count_nonzero(keep)]] = True
+    return keep
+
+
+def label_scores(matrix: csr_matrix, y: Any, method: str) -> np.ndarray:
+    """Return how much each column says about the labels, shape (n_terms,)."""
+    if y is None:
+        raise InputError(f"features.select={method} needs labels. Call fit(texts, labels).")
+    members, multilabel = _members(y)
+    if members.shape[1] != matrix.shape[0]:
+        raise InputError(
+            f"There are {matrix.shape[0]:,} texts but {members.shape[1]:,} labels. "
+            "Give one label a text."
+        )
+    if method == "chi2":
+        return _chi_squared(matrix, members)
+    return _mutual_information(matrix, members, multilabel)
+
+
+def _members(y: Any) -> tuple[csr_matrix, bool]:
+    """Return which rows have each label, shape (n_labels, n_rows), and whether y is multilabel."""
+    if not issparse(y):
+        y = y if hasattr(y, "shape") else np.array(list(y), object)
+        if y.ndim == 1 or y.shape[1] == 1:
+            return _members_of_list(np.ravel(y).tolist())
+        if not np.isin(np.asarray(y), (0, 1)).all():
+            return _members_of_list(np.asarray(y).tolist())
+        y = np.asarray(y, np.float32)
+    return csr_matrix(y.T != 0, dtype=np.float64), True
+
+
+def _members_of_list(y: list[Any]) -> tuple[csr_matrix, bool]:
+    multilabel = any(isinstance(cell, list | tuple | set | np.ndarray) for cell in y)
+    numbers: dict[Any, int] = {}
+    labels, rows = [], []
+    for row, cell in enumerate(y):
+        for label in dict.fromkeys(cell) if multilabel else [cell]:
+            labels.append(numbers.setdefault(label, len(numbers)))
+            rows.append(row)
+    return csr_matrix((np.ones(len(rows)), (labels, rows)), (len(numbers), len(y))), multilabel
+
+
+def _chi_squared(matrix: csr_matrix, members: csr_matrix) -> np.ndarray:
+    """Return the sum over labels of (O - E)^2 / E, expanded so that O stays sparse."""
+    values = matrix.astype(np.float64)
+    observed = members @ values
+    priors = np.diff(members.indptr) / matrix.shape[0]
+    totals = values.T @ np.ones(matrix.shape[0])
+    inverse = np.divide(1, priors, out=np.zeros_like(priors), where=priors > 0)
+    squares = observed.power(2).T @ inverse / np.where(totals > 0, totals, 1)
+    return squares - 2 * (observed.T @ np.ones(len(priors))) + totals * priors.sum()
+
+
+def _mutual_information(matrix: csr_matrix, members: csr_matrix, multilabel: bool) -> np.ndarray:
+    """Return I(term is present; label) in nats. With several labels a row, their sum."""
+    n = matrix.shape[0]
+    present = csr_matrix((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
+    joint = (members @ present).astype(np.int64)
+    df = np.bincount(matrix.indices, minlength=matrix.shape[1])
+    x_log_x = np.arange(n + 1) * np.log(np.maximum(np.arange(n + 1), 1))
+    term_entropy = x_log_x[n] - x_log_x[df] - x_log_x[n - df]
+
+    def spread(with_term: np.ndarray, size: int) -> np.ndarray:
+        return x_log_x[size] - x_log_x[with_term] - x_log_x[size - with_term]
+
+    scores = np.zeros(len(df)) if multilabel else term_entropy.copy()
+    for label, size in enumerate(np.diff(members.indptr)):
+        inside = joint[label].toarray().ravel()
+        scores -= spread(inside, size)
+        if multilabel:
+            scores += term_entropy - spread(df - inside, n - size)
+    return scores / n

@@ -1,0 +1,133 @@
+"""Counts to weights in one pass: drop and renumber columns, scale, and normalise each block."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from textclf_torch.features.counts import Counts
+from textclf_torch.features.parallel import kernel, map_threads, shares
+from textclf_torch.features.rows import Rows, allocate
+from textclf_torch.features.settings import Settings
+
+_SUBLINEAR = 1 + np.log(np.maximum(np.arange(256), 1))
+
+
+class Scheme(NamedTuple):
+    binary: bool
+    sublinear: bool
+    per_length: bool
+    unit_norm: bool
+
+
+def scheme_of(settings: Settings) -> Scheme:
+    tfidf = settings.weighting == "tfidf"
+    return Scheme(
+        binary=settings.weighting == "binary",
+        sublinear=tfidf and settings.sublinear_tf,
+        per_length=tfidf and settings.idf == "textbook",
+        unit_norm=tfidf and settings.norm == "l2",
+    )
+
+
+def inverse_frequencies(df: np.ndarray, n_documents: int, settings: Settings) -> np.ndarray:
+    """Return 1 + ln((1 + N) / (1 + df)), the textbook's ln(N / df), or ones, shape (n_terms,)."""
+    if settings.weighting != "tfidf" or settings.idf is None:
+        return np.ones(len(df), np.float32)
+    if settings.idf == "smooth":
+        return (1 + np.log((1 + n_documents) / (1 + df))).astype(np.float32)
+    return np.log(n_documents / np.where(df > 0, df, n_documents)).astype(np.float32)
+
+
+def weigh_rows(
+    rows: Rows, lengths: np.ndarray, edges: np.ndarray, idf: np.ndarray, scheme: Scheme
+) -> Rows:
+    """Weigh counts that are already in the fitted columns. Overwrites `rows`."""
+    indptr = np.zeros(len(rows.indptr), np.int64)
+    extents = rows.indptr[:-1], rows.indptr[1:]
+    _weigh(*rows[:2], *extents, lengths, edges, None, idf, *scheme, *rows[:2], indptr)
+    return Rows(rows.data[: indptr[-1]], rows.indices[: indptr[-1]], indptr)
+
+
+def weigh_counts(
+    counts: Counts, columns: np.ndarray, idf: np.ndarray, scheme: Scheme
+) -> csr_matrix:
+    """Weigh raw counts, where raw column j becomes `columns[j]`, or is dropped if that is -1."""
+    scales = np.append(idf, np.float32(0))[columns]
+    data, indices = counts.source.data, counts.source.indices
+    starts, ends = counts.extents()
+    parts = shares(ends - starts)
+    sizes = ends - starts
+    if not scales.all():
+        kept = scales != 0
+        sizes = np.concatenate(
+            map_threads(lambda p: _sizes(indices, starts[p], ends[p], kept), parts)
+        )
+    out = allocate(sizes)
+
+    def fill(part: slice) -> None:
+        source = data, indices, starts[part], ends[part], counts.lengths[part], counts.terms.edges
+        indptr = out.indptr[part.start : part.stop + 1].copy()
+        _weigh(*source, columns, scales, *scheme, out.data, out.indices, indptr)
+
+    map_threads(fill, parts)
+    return out.to_csr(len(idf))
+
+
+@kernel
+def _sizes(
+    indices: np.ndarray, starts: np.ndarray, ends: np.ndarray, kept: np.ndarray
+) -> np.ndarray:
+    sizes = np.empty(len(starts), np.int64)
+    for row in range(len(starts)):
+        size = 0
+        for i in range(np.uint64(starts[row]), np.uint64(ends[row])):
+            size += kept[np.uint64(indices[i])]
+        sizes[row] = size
+    return sizes
+
+
+@kernel
+def _weigh(
+    data: np.ndarray,
+    indices: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    lengths: np.ndarray,
+    edges: np.ndarray,
+    columns: np.ndarray | None,
+    scales: np.ndarray,
+    binary: bool,
+    sublinear: bool,
+    per_length: bool,
+    unit_norm: bool,
+    out_data: np.ndarray,
+    out_indices: np.ndarray,
+    out_indptr: np.ndarray,
+) -> None:
+    """Write the rows from `out_indptr[0]` on, leaving out the columns whose scale is zero."""
+    one = np.uint64(1)
+    count = np.uint64(out_indptr[0])
+    for row in range(len(starts)):
+        i, end = np.uint64(starts[row]), np.uint64(ends[row])
+        for block in range(len(edges) - 1):
+            first, squares, edge = count, 0.0, edges[block + 1]
+            while i < end and indices[i] < edge:
+                column, value = np.uint64(indices[i]), np.float64(data[i])
+                i += one
+                if scales[column] == 0:
+                    continue
+                if binary:
+                    value = np.float64(1)
+                elif sublinear:
+                    value = _SUBLINEAR[int(value)] if 0 <= value < 256 else 1 + np.log(value)
+                value *= scales[column]
+                squares += value * value
+                out_data[count] = value
+                out_indices[count] = column if columns is None else columns[column]
+                count += one
+            if count > first and (unit_norm or per_length):
+                factor = 1 / (np.sqrt(squares) if unit_norm else max(lengths[row, block], 1))
+                for j in range(first, count):
+                    out_data[j] *= factor
+        out_indptr[row + 1] = count
