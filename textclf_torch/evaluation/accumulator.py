@@ -90,19 +90,21 @@ class Accumulator:
             raise InputError("There are no test rows to evaluate. Give at least one labelled row.")
         counts = as_counts(self._cells.totals())
         probabilities = self._tally.result() if self._tally else None
+        scores = {key: float(value) for key, value in overall_scores(counts, self._beta).items()}
+        intervals = self._intervals()
         return Evaluation(
             rows=int(counts.rows),
             multilabel=self._multilabel,
             positive=None if self._positive is None else self.names[self._positive],
             beta=self._beta,
             bootstrap=self._bootstrap,
-            scores={key: float(v) for key, v in overall_scores(counts, self._beta).items()},
-            intervals=self._intervals(),
+            scores=scores,
+            intervals=intervals,
             baseline=self._baseline(counts),
             per_class=self._per_class(counts, probabilities),
             confusion=self._mixed_up + sparse.diags_array(counts.hits, dtype=np.int64),
             probabilities=probabilities,
-            notes=self._notes(counts),
+            notes=self._notes(counts) + _bias_note(scores, intervals),
         )
 
     def _start(self, multilabel: bool, probabilities: np.ndarray | None) -> None:
@@ -192,6 +194,19 @@ class Accumulator:
         if self._tally and self._binned:
             notes.append("Curves and areas are approximate: they come from binned probabilities.")
         return notes
+
+
+def _bias_note(scores: dict[str, float], intervals: dict[str, Interval]) -> list[str]:
+    if all(
+        low - 1e-9 <= scores[key] <= high + 1e-9
+        for key, (low, high) in intervals.items()
+        if key.startswith("macro")
+    ):
+        return []
+    return [
+        "A macro score lies outside its interval, since resamples leave rare labels out. "
+        "Rely on the micro scores' intervals."
+    ]
 
 
 class _WholeTestSet(Accumulator):

@@ -191,7 +191,7 @@ class _Group:
             return Difference(value, None, None)
         values = (self._resampled[a] - self._resampled[b])[METRICS.index(metric)]
         interval = self._bootstrap.interval(values)
-        return Difference(value, interval, bootstrap_p(values, differing_rows))
+        return Difference(value, interval, bootstrap_p(value, values, differing_rows))
 
     def _pair(self, a: int, b: int, metric: str) -> Pair:
         right_a, right_b = (self._outcomes[one][:, [1]].toarray().ravel() for one in (a, b))
@@ -259,7 +259,7 @@ def _judged(pair: Pair, comparison: Comparison) -> Pair:
     if not pair.differing_rows:
         verdict = f"{pair.a} and {pair.b} make identical predictions ({evidence})."
         return replace(pair, verdict=verdict)
-    if p >= comparison.alpha or pair.difference == 0:
+    if p >= comparison.alpha:
         verdict = (
             f"No clear difference between {pair.a} and {pair.b}: {title} {pair.score_a:.3f} "
             f"against {pair.score_b:.3f} could be chance ({evidence})."

@@ -26,15 +26,15 @@ def mcnemar(only_a: int, only_b: int) -> McNemar:
     return McNemar(min(1.0, 2 * tail), chi2, math.erfc(math.sqrt(chi2 / 2)))
 
 
-def bootstrap_p(differences: np.ndarray, differing_rows: int) -> float:
-    """Return twice the share of resampled differences on the rarer side of zero.
+def bootstrap_p(observed: float, differences: np.ndarray, differing_rows: int) -> float:
+    """Return twice the share of resampled differences that lack the observed one's sign.
 
     With d rows on which the systems differ, no exact paired test gets below 2 / 2^d. A bootstrap
     of very few such rows would, so that is the floor.
     """
     rounding = 1e-12
-    rarer = min((differences <= rounding).sum(), (differences >= -rounding).sum())
-    p = 2 * (int(rarer) + 1) / (len(differences) + 1)
+    against = np.count_nonzero(np.sign(observed) * differences <= rounding)
+    p = 2 * (int(against) + 1) / (len(differences) + 1)
     return min(1.0, max(p, 2.0 ** (1 - differing_rows)))
 
 

@@ -1,0 +1,36 @@
+"""What a run's report shows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from textclf_torch.evaluation import Evaluation
+
+
+class Mistake(NamedTuple):
+    """A wrong prediction. A span is (start, end, contribution) in `text`, and spans may overlap.
+
+    A positive contribution speaks for the prediction, a negative one against it.
+    """
+
+    text: str
+    label: str | Sequence[str]
+    predicted: str | Sequence[str]
+    confidence: float
+    spans: Sequence[tuple[int, int, float]] = ()
+
+
+@dataclass(frozen=True)
+class RunReport:
+    """A section left empty is left out. `folds` and `search` are rows of column -> value."""
+
+    title: str = "Text classifier"
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    evaluation: Evaluation | None = None
+    train_counts: Mapping[str, int] = field(default_factory=dict)
+    curves: Mapping[str, Sequence[tuple[float, float]]] = field(default_factory=dict)
+    folds: Sequence[Mapping[str, Any]] = ()
+    top_terms: Mapping[str, Sequence[tuple[str, float]]] = field(default_factory=dict)
+    mistakes: Sequence[Mistake] = ()
+    notes: Sequence[str] = ()
+    search: Sequence[Mapping[str, Any]] = ()
