@@ -39,7 +39,7 @@ def group_by_test_set(systems: Sequence[System]) -> list[list[Member]]:
         if system.text_hashes is not None:
             rows = list(zip(system.text_hashes, labels, strict=True))
             member = Member(system, sorted(range(len(rows)), key=rows.__getitem__))
-            key = tuple(rows[index] for index in member.order)
+            key: tuple[Any, ...] = tuple(rows[index] for index in member.order)
             by_labels.setdefault(labels, {}).setdefault(key, member)
         elif matches := by_labels.get(labels):
             if len(matches) > 1:

@@ -1,0 +1,166 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn.metrics import f1_score
+from statsmodels.stats.contingency_tables import mcnemar as reference_mcnemar
+from statsmodels.stats.multitest import multipletests
+
+from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.evaluation import System, compare, comparison_summary
+from textclf_torch.evaluation.significance import adjust, mcnemar
+
+
+def systems(skills, n_rows=500, seed=0):
+    """Systems on one three-class test set. Each knows a share of the answers, and guesses."""
+    random = np.random.default_rng(seed)
+    gold = random.integers(3, size=n_rows)
+    hashes = [f"{seed}-{row}" for row in range(n_rows)]
+    return [
+        System(
+            name,
+            gold.tolist(),
+            np.where(random.random(n_rows) < skill, gold, random.integers(3, size=n_rows)).tolist(),
+            hashes,
+        )
+        for name, skill in skills.items()
+    ]
+
+
+def unhashed(system):
+    return System(system.name, system.gold_labels, system.predicted_labels)
+
+
+@given(st.integers(0, 2000), st.integers(1, 2000))
+def test_mcnemar_equals_statsmodels(only_a, only_b):
+    table = [[5, only_a], [only_b, 5]]
+    chi2 = reference_mcnemar(table, exact=False, correction=False)
+    expected = (reference_mcnemar(table, exact=True).pvalue, chi2.statistic, chi2.pvalue)
+    assert mcnemar(only_a, only_b) == pytest.approx(expected, rel=1e-8, abs=1e-250)
+
+
+@pytest.mark.parametrize("correction", ["holm", "bonferroni"])
+def test_corrections_equal_statsmodels(correction):
+    p_values = [0.04, 0.001, 0.0, 0.011, 0.01, 0.01, 0.6, 1.0]
+    expected = multipletests(p_values, method=correction)[1]
+    assert adjust(p_values, correction) == pytest.approx(expected)
+
+
+def test_pairs_stay_within_test_sets_and_are_corrected_across_them():
+    first = systems({"a": 0.7, "b": 0.6, "c": 0.4})
+    second = systems({"d": 0.5, "e": 0.7}, seed=1)
+    comparison = compare([first[0], *second, *first[1:]], resamples=100)
+    pairs = json.loads(json.dumps(comparison.to_dict(), allow_nan=False))["pairs"]
+    assert [pair["a"] + pair["b"] for pair in pairs] == ["ab", "ac", "bc", "de"]
+    right = [np.equal(one.gold_labels, one.predicted_labels) for one in second]
+    table = stats.contingency.crosstab(*right).count
+    assert pairs[3]["mcnemar_p"] == pytest.approx(reference_mcnemar(table).pvalue)
+    expected = multipletests([pair["mcnemar_p"] for pair in pairs], method="holm")[1]
+    assert [pair["mcnemar_p_adjusted"] for pair in pairs] == pytest.approx(expected)
+    assert pairs[3]["verdict"].startswith("e is better than d")
+    assert "McNemar's exact test" in pairs[3]["verdict"] and "Holm" in pairs[3]["verdict"]
+    assert pairs[3]["verdict"] in comparison_summary(comparison)
+
+
+def test_paired_bootstrap_agrees_with_scipy():
+    a, b = systems({"a": 0.65, "b": 0.6})
+    gold, first, second = map(np.array, (a.gold_labels, a.predicted_labels, b.predicted_labels))
+
+    def macro_f1(truth, guess):
+        matrix = np.bincount(3 * truth + guess, minlength=9).reshape(3, 3)
+        return np.mean(2 * matrix.diagonal() / (matrix + matrix.T).sum(axis=0))
+
+    expected = stats.bootstrap(
+        (gold, first, second),
+        lambda truth, one, other: macro_f1(truth, one) - macro_f1(truth, other),
+        paired=True,
+        method="percentile",
+        rng=np.random.default_rng(1),
+    )
+    [pair] = compare([a, b], metric="macro_f1").pairs
+    assert pair.score_a == pytest.approx(f1_score(gold, first, average="macro"))
+    assert pair.interval == pytest.approx(tuple(expected.confidence_interval), abs=0.003)
+    below = np.mean(expected.bootstrap_distribution <= 0)
+    assert pair.bootstrap_p == pytest.approx(2 * min(below, 1 - below), abs=0.03)
+    assert "paired bootstrap" in pair.verdict
+
+
+def test_equal_systems_are_called_different_about_5_percent_of_the_time():
+    p_values = []
+    for seed in range(500):
+        equals = systems({"a": 0.6, "b": 0.6}, n_rows=1000, seed=seed)
+        [pair] = compare(equals, metric="macro_f1", resamples=500, seed=seed).pairs
+        p_values.append([pair.mcnemar_p, pair.mcnemar_chi2_p, pair.bootstrap_p])
+    # Two standard errors of 500 trials are 0.02.
+    assert np.mean(np.less(p_values, 0.05), axis=0) == pytest.approx([0.05] * 3, abs=0.02)
+
+
+def test_identical_predictions_give_p_1_even_with_the_rows_reordered():
+    [a] = systems({"a": 0.6})
+    b = System("b", a.gold_labels[::-1], a.predicted_labels[::-1], a.text_hashes[::-1])
+    c = System("c", b.gold_labels, b.predicted_labels)
+    for pair in compare([c, a, b], metric="macro_f1", resamples=200).pairs:
+        assert (pair.mcnemar_p, pair.mcnemar_chi2_p, pair.bootstrap_p) == (1, 1, 1)
+        assert pair.interval == (0, 0)
+        assert "identical predictions" in pair.verdict
+
+
+def test_four_differing_rows_are_never_significant():
+    gold = ["x", "y"] * 50
+    pair = [System("a", gold, gold), System("b", gold, ["y", "x", "y", "x", *gold[4:]])]
+    assert compare(pair, metric="macro_f1").pairs[0].bootstrap_p == 2 / 2**4
+
+
+def test_multilabel_rows_are_right_only_on_an_exact_match():
+    gold = [["x", "y"], ["x"], []]
+    a, b = System("a", gold, [["y", "x"], ["x"], []]), System("b", gold, [["x"], ["x"], ["y"]])
+    [pair] = compare([a, b], resamples=0).pairs
+    assert (pair.both_right, pair.only_a_right, pair.only_b_right) == (1, 2, 0)
+    assert pair.differences["micro_f1"].value == pytest.approx(1 - 2 / 3)
+
+
+def test_different_rows_are_never_paired():
+    a, b = systems({"a": 0.6, "b": 0.6})
+    gold, predicted = b.gold_labels, b.predicted_labels
+    other_texts = System("b", gold, predicted, [f"other{row}" for row in range(500)])
+    for other, message in [
+        (other_texts, "different texts"),
+        (System("b", predicted, predicted, b.text_hashes), "different true labels"),
+        (System("b", gold[1:], predicted[1:]), "500 rows and b has 499"),
+        (System("b", [7, *gold[1:]], predicted), "first in row 1"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            compare([a, other])
+    with pytest.raises(InputError, match="fit the different test sets"):
+        compare([a, other_texts, System("c", gold, predicted)])
+
+
+def test_a_system_without_a_partner_is_reported():
+    a, b = systems({"a": 0.6, "b": 0.6})
+    with pytest.warns(DataWarning, match="c was left out"):
+        comparison = compare([a, unhashed(b), *systems({"c": 0.6}, seed=1)], resamples=0)
+    assert comparison.unpaired == ["c"]
+    assert "b has no text hashes" in comparison_summary(comparison)
+
+
+def test_predictions_in_another_spelling_are_noticed():
+    gold = ["neg", "pos"]
+    with pytest.warns(DataWarning, match="same names"):
+        compare([System("a", gold, gold), System("b", gold, [0, 1])], resamples=0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"metric": "f1"}, "macro_f1"),
+        ({"correction": "fdr"}, "holm"),
+        ({"alpha": 5}, "such as 0.05"),
+        ({"metric": "micro_f1", "resamples": 0}, "bootstrap.resamples"),
+    ],
+)
+def test_bad_settings_name_the_fix(settings, message):
+    with pytest.raises(InputError, match=message):
+        compare(systems({"a": 0.6, "b": 0.6}), **settings)

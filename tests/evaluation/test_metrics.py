@@ -1,0 +1,139 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
+from sklearn.calibration import calibration_curve
+
+from textclf_torch.errors import InputError
+from textclf_torch.evaluation import encode, evaluate, evaluation_summary, quick_scores
+
+TASKS = [(2, False), (7, False), (6, True)]
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+@pytest.mark.parametrize(("n_labels", "multilabel"), TASKS)
+def test_counted_scores_equal_sklearn(predictions, n_labels, multilabel):
+    gold, predicted, names, _ = predictions(400, n_labels, multilabel)
+    found = evaluate(gold, predicted, names, beta=0.5, resamples=0).to_dict()
+    assert found["accuracy"] == pytest.approx(metrics.accuracy_score(gold, predicted))
+    for average in ("micro", "macro", None):
+        expected = metrics.precision_recall_fscore_support(
+            gold, predicted, beta=0.5, average=average
+        )[:3]
+        expected += (metrics.f1_score(gold, predicted, average=average),)
+        for key, value in zip(("precision", "recall", "fbeta", "f1"), expected, strict=True):
+            each = [one[key] for one in found["per_class"].values()]
+            assert (found[f"{average}_{key}"] if average else each) == pytest.approx(value)
+    matrix = metrics.multilabel_confusion_matrix if multilabel else metrics.confusion_matrix
+    assert found["confusion_matrix"] == matrix(gold, predicted).tolist()
+    quick = quick_scores(gold, predicted, n_labels)
+    assert quick == pytest.approx({key: found[key] for key in ("accuracy", "micro_f1", "macro_f1")})
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1, max_size=12))
+def test_macro_average_skips_absent_labels_as_sklearn_does(rows):
+    gold, predicted = np.array(rows).T
+    found = evaluate(gold, predicted, list("abcdef"), np.eye(6)[predicted], resamples=5).to_dict()
+    assert found["macro_f1"] == pytest.approx(metrics.f1_score(gold, predicted, average="macro"))
+    assert found["macro_labels"] == ["abcdef"[label] for label in np.unique(rows)]
+    assert json.loads(json.dumps(found, allow_nan=False)) == found
+
+
+@pytest.mark.parametrize(("n_labels", "multilabel"), TASKS[1:])
+def test_areas_and_log_loss_equal_sklearn(predictions, n_labels, multilabel):
+    gold, predicted, names, scores = predictions(400, n_labels, multilabel)
+    found = evaluate(gold, predicted, names, scores, resamples=0).to_dict()
+    truth = gold if multilabel else np.eye(n_labels)[gold]
+    for prefix, average in (("", "macro"), ("micro_", "micro")):
+        pr = metrics.average_precision_score(truth, scores, average=average)
+        roc = metrics.roc_auc_score(truth, scores, average=average)
+        assert (found[f"{prefix}pr_auc"], found[f"{prefix}roc_auc"]) == pytest.approx((pr, roc))
+    loss = metrics.log_loss(*((gold.ravel(), scores.ravel()) if multilabel else (gold, scores)))
+    assert found["log_loss"] == pytest.approx(loss)
+
+
+@pytest.mark.parametrize(("positive", "column"), [(None, 1), ("label0", 0)])
+def test_binary_curves_are_those_of_the_positive_class(predictions, positive, column):
+    gold, predicted, names, scores = predictions(400, 2)
+    result = evaluate(gold, predicted, names, scores, positive=positive, resamples=0)
+    truth, stated, found = gold == column, scores[:, column], result.probabilities
+    assert result.positive == names[column]
+    assert found.pr_auc == pytest.approx(metrics.average_precision_score(truth, stated))
+    assert found.roc_auc == pytest.approx(metrics.roc_auc_score(truth, stated))
+    precision, recall, _ = metrics.precision_recall_curve(truth, stated)
+    assert set(found.pr_curve) <= set(zip(recall, precision, strict=True))
+    frequency, probability = calibration_curve(truth, stated, n_bins=10)
+    np.testing.assert_allclose(np.array(found.calibration)[:, :2], np.c_[probability, frequency])
+
+
+def test_calibration_error_weighs_each_bin_by_its_rows():
+    scores = np.array([[0.95, 0.05, 0]] * 3 + [[0.2, 0.55, 0.25]])
+    result = evaluate([0, 0, 2, 1], scores.argmax(axis=1), list("abc"), scores, resamples=0)
+    assert result.probabilities.calibration_error == pytest.approx(
+        0.75 * (0.95 - 2 / 3) + 0.25 * (1 - 0.55)
+    )
+
+
+@pytest.mark.parametrize(("n_labels", "multilabel"), TASKS)
+def test_baseline_scores_a_constant_answer(predictions, n_labels, multilabel):
+    gold, predicted, names, _ = predictions(400, n_labels, multilabel)
+    constant = np.zeros_like(gold)
+    if multilabel:
+        constant[:, 0] = True
+    baseline = evaluate(gold, predicted, names, resamples=0).baseline
+    assert baseline.label == "label0"
+    assert baseline.accuracy == pytest.approx(metrics.accuracy_score(gold, constant))
+    assert baseline.macro_f1 == pytest.approx(metrics.f1_score(gold, constant, average="macro"))
+
+
+def test_unseen_label_is_appended_and_counts_as_wrong():
+    encoded = encode(["spam", "ham", "eggs"], ["spam", "ham", "ham"], ["ham", "spam"])
+    result = evaluate(*encoded, np.array([[0.1, 0.9], [0.8, 0.2], [0.6, 0.4]]))
+    assert result.names == ["ham", "spam", "eggs"]
+    assert result.positive == "spam"
+    assert result.scores["accuracy"] == pytest.approx(2 / 3)
+    assert "not seen in training: 1" in evaluation_summary(result)
+
+
+def test_multilabel_confusions_pair_a_missed_label_with_a_wrong_one():
+    encoded = encode([["a", "b"], [], ["c", "c"]], [["a", "c"], ["b"], "c"])
+    assert encoded.gold.tolist() == [[1, 1, 0], [0, 0, 0], [0, 0, 1]]
+    assert evaluate(*encoded).most_confused(5) == [("b", "c", 1)]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"gold": [], "predicted": []}, "no test rows"),
+        ({"predicted": [0]}, "one prediction for each"),
+        ({"predicted": [0, 2]}, "indices below 2"),
+        ({"probabilities": [[np.nan, 1], [0, 1]]}, "between 0 and 1"),
+        ({"probabilities": [[0.5, 0.5]]}, "Give 2 rows"),
+        ({"positive": "c"}, "not a label"),
+        ({"confidence": 95}, "such as 0.95"),
+        ({"resamples": -1}, "bootstrap.resamples"),
+        ({"beta": 0}, "evaluation.beta"),
+    ],
+)
+def test_bad_input_is_refused_by_name(change, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(**{"gold": [0, 1], "predicted": [1, 1], "names": ["a", "b"]} | change)
+
+
+def test_summary_aligns_chinese_and_spells_out_control_characters():
+    labels = ["好评", "\x1b[2J\n", "x" * 200]
+    summary = evaluation_summary(evaluate(*encode(labels, labels)))
+    table = summary.split("\n\n")[2].splitlines()
+    # In GBK a Chinese character takes two bytes, as it takes two columns.
+    assert len(table) == 4
+    assert len({len(line.encode("gbk")) for line in table}) == 1
+    assert "\x1b" not in summary
+    assert max(map(len, table)) < 80
+
+
+def test_summary_stays_short_with_736_labels(predictions):
+    result = evaluate(*predictions(300, 736, multilabel=True), resamples=20)
+    assert len(evaluation_summary(result).splitlines()) < 35
