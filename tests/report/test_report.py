@@ -74,7 +74,7 @@ def test_in_a_browser_users_text_stays_text_and_nothing_is_fetched(tmp_path):
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
     ("n_labels", "multilabel", "caption"),
-    [(2, False, "All labels"), (77, False, "All labels"), (736, True, "20 most confused of")],
+    [(2, False, "All labels"), (77, False, "All 77 labels"), (736, True, "20 most confused of")],
 )
 def test_report_and_image_stay_small_with_many_labels(tmp_path, n_labels, multilabel, caption):
     names = [MATHS, *(f"标签{index}" for index in range(1, n_labels))]

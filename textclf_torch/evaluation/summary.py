@@ -55,7 +55,7 @@ def comparison_summary(comparison: Comparison) -> str:
                 interval = pair.interval and f", {level} interval {interval_text(pair.interval)}"
                 lines += [
                     printable(pair.verdict),
-                    printable(f"  {pair.a} minus {pair.b}: {pair.difference:+.3f}{interval or ''}"),
+                    printable(f"  {pair.a} minus {pair.b}: {pair.difference:+.4f}{interval or ''}"),
                 ]
         lines.append("")
     return "\n".join(lines + [printable(note) for note in comparison.notes]).rstrip()

@@ -6,6 +6,7 @@ import numpy as np
 
 from textclf_torch.evaluation import Evaluation
 
+READABLE_LABELS = 30
 _EXCERPT_LABELS = 20
 
 
@@ -17,7 +18,7 @@ class Heatmap(NamedTuple):
     caption: str
 
 
-def heatmap(evaluation: Evaluation, max_labels: int) -> Heatmap:
+def heatmap(evaluation: Evaluation, max_labels: int = READABLE_LABELS) -> Heatmap:
     """Return the whole matrix or, past `max_labels`, that of the labels confused most."""
     support = np.array([one.support for one in evaluation.per_class])
     predicted = np.array([one.predicted for one in evaluation.per_class])

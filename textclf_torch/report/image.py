@@ -6,7 +6,6 @@ from textclf_torch.evaluation import Evaluation
 from textclf_torch.evaluation.wording import shorten
 from textclf_torch.report.heatmap import heatmap
 
-_MAX_LABELS = 30
 _NAME_COLUMNS = 26
 _DPI = 100
 
@@ -19,7 +18,7 @@ def confusion_image(evaluation: Evaluation) -> np.ndarray:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
-    shown = heatmap(evaluation, _MAX_LABELS)
+    shown = heatmap(evaluation)
     names = drawable_names(shown.names, shown.labels)
     size = max(len(names), 1)
     # In inches, worked out here because a layout engine would draw everything twice.

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 from textclf_torch.evaluation import METRICS, Comparison, wording
 from textclf_torch.report import charts
-from textclf_torch.report.heatmap import heatmap
+from textclf_torch.report.heatmap import READABLE_LABELS, heatmap
 from textclf_torch.report.highlight import highlight
 from textclf_torch.report.records import Mistake, RunReport
 
-_HEATMAP_LABELS = 80
-_MULTILABEL_HEATMAP_LABELS = 30
+_OVERVIEW_LABELS = 100
 
 
 class ClassSize(NamedTuple):
@@ -25,7 +24,8 @@ class ClassSize(NamedTuple):
 
 def write_run_report(path: str | PathLike[str], report: RunReport) -> None:
     evaluation = report.evaluation
-    limit = _MULTILABEL_HEATMAP_LABELS if evaluation and evaluation.multilabel else _HEATMAP_LABELS
+    n_labels = len(evaluation.covered) if evaluation else 0
+    overview = READABLE_LABELS < n_labels <= _OVERVIEW_LABELS
     curves = {name: charts.learning_curve(points) for name, points in report.curves.items()}
     mistakes = [Mistake(*mistake) for mistake in report.mistakes]
     _write(
@@ -35,7 +35,8 @@ def write_run_report(path: str | PathLike[str], report: RunReport) -> None:
         report=report,
         evaluation=evaluation,
         notes=[*report.notes, *(evaluation.notes if evaluation else ())],
-        heatmap=evaluation and heatmap(evaluation, limit),
+        heatmap=evaluation and heatmap(evaluation),
+        overview=evaluation and overview and heatmap(evaluation, n_labels),
         sizes=_class_sizes(report),
         curves={name: line for name, line in curves.items() if line},
         folds=_fold_rows(report.folds),
