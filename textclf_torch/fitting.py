@@ -13,6 +13,7 @@ from textclf_torch.labels import LabelSet, indicator
 from textclf_torch.models import naive_bayes as bayes
 from textclf_torch.models.decision import Decision
 from textclf_torch.models.linear import SparseLinear, check_size
+from textclf_torch.models.thresholds import HeldOut
 from textclf_torch.objective.batches import Batch, BatchSource, MemorySource
 from textclf_torch.objective.losses import BinaryCrossEntropy, CrossEntropy, Loss, SquaredHinge
 from textclf_torch.objective.objective import Objective
@@ -39,6 +40,9 @@ class Fitted(NamedTuple):
     linear: SparseLinear
     decision: Decision
     result: FitResult
+
+    def held_out(self, rows: Rows) -> HeldOut:
+        return HeldOut(self.decision.probabilities(self.linear.scores(rows.matrix)), rows.targets)
 
 
 @dataclass(frozen=True)

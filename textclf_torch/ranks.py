@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -26,6 +28,11 @@ class Ranks:
         if self.size > 1:
             dist.all_reduce(tensor)
         return tensor
+
+    def sum_array(self, array: np.ndarray) -> np.ndarray:
+        # NCCL reduces only what is on a GPU.
+        device = "cuda" if self.size > 1 and dist.get_backend() == "nccl" else "cpu"
+        return self.sum(torch.from_numpy(array).to(device)).cpu().numpy()
 
     def gather(self, value: T) -> list[T]:
         """Return every rank's value, in rank order."""

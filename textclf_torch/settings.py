@@ -33,6 +33,7 @@ GROUPS = {
 
 DEFAULT_C = {"logistic": 10.0, "ovr": 10.0, "svm": 1.0, "nbsvm": 1.0}
 DEFAULT_WEIGHT_DECAY = 1e-5
+DEFAULT_BUCKETS = 2**20
 
 _POSITIVE = ("C", "strength", "alpha", "lr", "tolerance", "time_budget")
 _FRACTIONS = ("l1_ratio", "momentum", "threshold", "target_precision", "target_recall")
@@ -105,6 +106,31 @@ class Settings:
             raise InputError(
                 "model.class_weight and model.resample both correct imbalance. Keep one."
             )
+
+    def check_features(self, weighting: str, reduce: str | None) -> None:
+        """Refuse features that the model cannot use."""
+        if reduce and self.model in ("naive_bayes", "nbsvm", "auto"):
+            raise InputError(
+                f"model={self.model} counts terms, and features.reduce={reduce} leaves none. "
+                "Remove features.reduce, or try model=logistic."
+            )
+        if self.variant in ("binarized", "bernoulli") and weighting == "tfidf":
+            raise InputError(
+                f"model.variant={self.variant} sees only whether a term is present, so TF-IDF "
+                "would be ignored. Use features=binary."
+            )
+
+    def check_streamable(self) -> None:
+        """Refuse what needs all the rows in one process's memory."""
+        for name, refused in (
+            ("model", self.model in ("naive_bayes", "nbsvm", "auto")),
+            ("resample", self.resample is not None),
+        ):
+            if refused:
+                raise InputError(
+                    f"{self._show(name)} needs all rows in memory, in one process. Streaming and "
+                    "several processes work with model=logistic, ovr or svm, and class weights."
+                )
 
     def _unused(self) -> list[tuple[tuple[str, ...], str]]:
         minibatch = self.optimizer in ("sgd", "adam")

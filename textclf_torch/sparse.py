@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
+from numba import njit
 from torch import Tensor
 
 _NUMPY_INDEX = {torch.int32: np.int32, torch.int64: np.int64}
@@ -82,9 +83,21 @@ class SparseRows:
                 check_invariants=False,
             )
 
+    def add_transposed_product(self, total: Tensor, dense: Tensor) -> Tensor:
+        """Add X.T @ dense to a contiguous (columns, k) tensor, and return that."""
+        if "T" in self.__dict__ or self.device.type != "cpu":
+            return total.add_(self.T @ dense)
+        parts = self.offsets, self.columns, self.values, dense.detach().contiguous(), total
+        _scatter(*(part.numpy() for part in parts))
+        return total
+
+    def transposed_product(self, dense: Tensor) -> Tensor:
+        """Return X.T @ dense, (columns, k)."""
+        return self.add_transposed_product(dense.new_zeros(self.n_columns, dense.shape[1]), dense)
+
     @cached_property
     def T(self) -> "SparseRows":
-        """The transpose, made once: with it a gradient is as cheap as a product."""
+        """The transpose. Once it is made, a gradient is as cheap as a product."""
         if self.device.type == "cpu":
             return SparseRows.from_scipy(self.to_scipy().tocsc().T, self.device)
         return self.transposed_by_sorting()
@@ -98,12 +111,15 @@ class SparseRows:
         return SparseRows(offsets, rows[order].to(columns.dtype), self.values[order], len(self))
 
     def squared(self) -> "SparseRows":
-        return replace(self, values=self.values.square())
+        squared = replace(self, values=self.values.square())
+        if "T" in self.__dict__:
+            squared.__dict__["T"] = replace(self.T, values=self.T.values.square())
+        return squared
 
     @cached_property
     def squared_norms(self) -> Tensor:
         """|x_i|^2 per row, (rows, 1)."""
-        return self.squared() @ self.values.new_ones(self.n_columns, 1)
+        return replace(self, values=self.values.square()) @ self.values.new_ones(self.n_columns, 1)
 
     @cached_property
     def _bounds(self) -> np.ndarray:
@@ -148,6 +164,22 @@ class SparseRows:
         return used.long(), compact
 
 
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _scatter(
+    offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, dense: np.ndarray, out: np.ndarray
+) -> None:
+    """out += X.T @ dense, for a matrix that is used too few times to repay transposing."""
+    for row in range(len(dense)):
+        source = dense[row]
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            value, column = values[entry], np.uint64(columns[entry])
+            if len(source) == 1:
+                out[column, 0] += value * source[0]
+            else:
+                for label in range(len(source)):
+                    out[column, label] += value * source[label]
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: SparseRows, dense: Tensor) -> Tensor:
@@ -156,7 +188,7 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        return None, ctx.rows.T @ gradient
+        return None, ctx.rows.transposed_product(gradient)
 
 
 def product(rows: SparseRows, dense: Tensor) -> Tensor:

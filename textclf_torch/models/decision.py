@@ -1,12 +1,13 @@
 """How scores become probabilities, and probabilities become labels."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from scipy.special import expit, log_expit
 
 Link = Literal["binary", "softmax", "ovr", "multilabel"]
+LINKS = get_args(Link)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,83 @@
-"""Thresholds chosen from the probabilities of held-out rows."""
+"""Thresholds: given, or chosen from the probabilities of held-out rows."""
 
 import warnings
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
-from textclf_torch.errors import DataWarning
+from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.labels import LabelSet, indicator
+from textclf_torch.models.decision import Decision
+from textclf_torch.settings import Settings
 
 _GRID = np.linspace(-8, 4, 241)
 # A label with this many held-out examples trusts its own threshold and the shared one equally.
 _TRUST = 10
+
+
+class HeldOut(NamedTuple):
+    """(n, labels) probabilities from a model that did not train on these rows, and targets."""
+
+    probabilities: np.ndarray
+    targets: np.ndarray
+
+
+class Thresholding:
+    """What the `decision.*` settings ask for, checked against the labels before any fit."""
+
+    def __init__(self, settings: Settings, labels: LabelSet) -> None:
+        self.settings, self.labels = settings, labels
+        self.has_target = (settings.target_precision, settings.target_recall) != (None, None)
+        self.asked = self.has_target or settings.threshold is not None
+        self.positive = 1 if len(labels) == 2 and not labels.multilabel else None
+        if settings.positive is not None:
+            if len(labels) != 2 and not self.asked:
+                raise InputError("decision.positive needs a threshold or a target. Give one.")
+            self.positive = labels.index(settings.positive, "decision.positive")
+        elif self.asked and self.positive is None and not labels.multilabel:
+            raise InputError(
+                f"With {len(labels)} classes, a threshold or a target needs its class. "
+                f"Add it, as in decision.positive={labels.names[0]}."
+            )
+        self.tunes_f1 = labels.multilabel and not (self.asked and self.positive is None)
+        if settings.metric != Settings.metric and settings.model != "auto" and not self.tunes_f1:
+            raise InputError("model.metric needs model=auto, or multilabel thresholds to tune.")
+        self.needs_held_out = self.has_target or self.tunes_f1
+
+    def apply(self, decision: Decision, held_out: HeldOut | None) -> Decision:
+        """Add the thresholds. With no held-out rows, those left to tune are 0.5."""
+        if not self.labels.multilabel:
+            if self.positive is None or not self.asked:
+                return replace(decision, positive=self.positive)
+            thresholds = np.array([self._asked_for(self.positive, held_out)])
+            return replace(decision, thresholds=thresholds, positive=self.positive)
+        thresholds = np.full(len(self.labels), 0.5)
+        if self.tunes_f1 and held_out:
+            thresholds = thresholds_for_f1(*held_out, self.settings.metric)
+        if self.asked:
+            for label in range(len(self.labels)) if self.positive is None else [self.positive]:
+                thresholds[label] = self._asked_for(label, held_out)
+        return replace(decision, thresholds=thresholds)
+
+    def _asked_for(self, label: int, held_out: HeldOut | None) -> float:
+        settings = self.settings
+        if settings.threshold is not None:
+            return float(settings.threshold)
+        assert held_out is not None
+        gold = indicator(held_out.targets, len(self.labels))[:, label]
+        if not gold.any():
+            raise InputError(
+                f'No validation row has the label "{self.labels.names[label]}", '
+                "so no threshold can be tuned for it."
+            )
+        return threshold_for_target(
+            held_out.probabilities[:, label],
+            gold,
+            precision=settings.target_precision,
+            recall=settings.target_recall,
+        )
 
 
 def threshold_for_target(

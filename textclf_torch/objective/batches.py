@@ -49,6 +49,9 @@ class BatchSource(ABC):
     def minibatches(self, n_steps: int, random: np.random.Generator) -> Iterator[Batch]:
         """Yield every row once, shuffled, in exactly `n_steps` batches, so ranks keep in step."""
 
+    def expect_many_gradients(self) -> None:  # noqa: B027
+        """Prepare, if that pays, for many gradients over all rows."""
+
     def steps_per_epoch(self, batch_size: int) -> int:
         return math.ceil(self.n_rows / batch_size)
 
@@ -64,6 +67,9 @@ class MemorySource(BatchSource):
 
     def minibatches(self, n_steps: int, random: np.random.Generator) -> Iterator[Batch]:
         return self.batch.shuffled(random).split(n_steps)
+
+    def expect_many_gradients(self) -> None:
+        _ = self.batch.features.T
 
     def take_columns(self, columns: np.ndarray) -> "MemorySource":
         features = self.batch.features.take_columns(columns)

@@ -48,7 +48,7 @@ class Objective:
             scores = (batch.features @ table).add_(theta[-1])
             total += self.batch_loss(scores, batch)
             slopes = self.loss.slopes(scores, batch.targets).mul_(batch.weights)
-            gradient[:-1] += batch.features.T @ slopes
+            batch.features.add_transposed_product(gradient[:-1], slopes)
             if self.bias:
                 gradient[-1] += slopes.sum(0)
         self.source.ranks.sum(gradient)
@@ -76,7 +76,7 @@ class Objective:
             # A row that is fitted well has no curvature now, but a long step would find some.
             floor = 1e-3 * self.loss.max_curvature
             rows = self.loss.curvatures(scores, batch.targets).clamp_(min=floor).mul_(batch.weights)
-            diagonal[:-1] += batch.features.T.squared() @ rows
+            batch.features.squared().add_transposed_product(diagonal[:-1], rows)
             diagonal[-1] += rows.sum(0)
         self.source.ranks.sum(diagonal)
         if self.scale is not None:

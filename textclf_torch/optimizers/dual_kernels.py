@@ -50,9 +50,7 @@ def _log1p(x: np.float32) -> np.float32:
 
 
 @inline
-def _solve_sigmoid(
-    z: Array, y: Array, c: Array, q: Array, a: Array, new: Array, u: Array
-) -> tuple:
+def _solve_sigmoid(z: Array, y: Array, c: Array, q: Array, a: Array, new: Array, u: Array) -> tuple:
     loss = gap = f32(0)
     for j in range(len(z)):
         loss += c[j] * (max(z[j], f32(0)) - y[j] * z[j] + _log1p(exp_negative(-abs(z[j]))))

@@ -41,7 +41,7 @@ class Lazy(Scheduled):
             total += objective.batch_loss(scores, batch)
             slopes = objective.loss.slopes(scores, batch.targets)
             slopes *= batch.weights * self.n_updates
-            gradient = rows.T @ slopes
+            gradient = rows.transposed_product(slopes)
             if scale is not None:
                 gradient *= scale
             weights.sub_(self._move(gradient, terms), alpha=self.lr * factor)

@@ -20,6 +20,7 @@ class LBFGS(Optimizer):
     def __init__(self, model: SparseLinear, objective: Objective, tolerance: float) -> None:
         super().__init__(model, objective)
         self.tolerance = tolerance
+        objective.source.expect_many_gradients()
         self.history = max(2, min(_HISTORY, _HISTORY_NUMBERS // (2 * model.weight.numel())))
 
     def advance(self, step: int) -> Step:

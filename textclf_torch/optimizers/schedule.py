@@ -69,7 +69,9 @@ class Scheduled(Optimizer):
         """
         mean_norm, steepest = self._feature_sizes()
         if self.adam:
-            lr = self.settings.lr or 0.1 / math.sqrt(mean_norm * 4 * self.objective.loss.max_curvature)
+            lr = self.settings.lr or 0.1 / math.sqrt(
+                mean_norm * 4 * self.objective.loss.max_curvature
+            )
             return lr, min(lr, 0.1)
         batch_size = self.objective.source.n_rows / self.n_updates
         widening = (1 + self.momentum) / (1 - self.momentum)
@@ -90,7 +92,7 @@ class Scheduled(Optimizer):
         sizes = vector if scale is None else scale.square().mean(1, keepdim=True).sqrt()
         for _ in range(5):
             vector = vector / vector.norm().clamp(min=1e-20)
-            vector = sizes * (rows.T @ (weights * (rows @ (sizes * vector))))
+            vector = sizes * rows.transposed_product(weights * (rows @ (sizes * vector)))
         mean_norm = (weights * (rows.squared() @ sizes.square())).sum()
         found = source.ranks.sum(torch.stack([mean_norm, vector.norm()])).tolist()
         return found[0] or 1.0, found[1]

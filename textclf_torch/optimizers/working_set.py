@@ -21,6 +21,7 @@ class WorkingSet(Optimizer):
     def __init__(self, model: SparseLinear, objective: Objective, tolerance: float) -> None:
         super().__init__(model, objective)
         self.tolerance = tolerance
+        objective.source.expect_many_gradients()
 
     def advance(self, step: int) -> Step:
         objective = self.objective

@@ -89,7 +89,10 @@ class Checkpoints:
         }
         with replacing(path) as draft:
             on_host = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-            save_file(on_host, draft, {"textclf_torch": json.dumps(header)})
+            try:
+                save_file(on_host, draft, {"textclf_torch": json.dumps(header)})
+            except SafetensorError as error:
+                raise OSError(f"Could not write {path}: {error}") from None
 
     def restore(self, optimizer: Optimizer) -> Progress | None:
         if self.resume is None:

@@ -1,0 +1,120 @@
+"""Fitting from batches of text: for corpora larger than memory, and for one rank's share."""
+
+import math
+import pickle
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from textclf_torch.data import check_label_counts
+from textclf_torch.errors import InputError
+from textclf_torch.features import TextVectorizer
+from textclf_torch.fitting import Fitted, Oversight, Rows, Task
+from textclf_torch.labels import LabelSet
+from textclf_torch.models.linear import SparseLinear
+from textclf_torch.objective.batches import Batch, BatchSource, MemorySource
+from textclf_torch.objective.disk import DiskSource
+from textclf_torch.ranks import Ranks
+from textclf_torch.settings import Settings
+
+# A bucket on disk holds about this many numbers: non-zeros, and scores of its rows.
+_BUCKET_NUMBERS = 4_000_000
+
+
+class Shard:
+    """This rank's rows as hashed counts, and what all ranks know of labels and frequencies."""
+
+    def __init__(self, vectorizer: TextVectorizer, scratch: Path | None) -> None:
+        if not vectorizer.n_buckets or vectorizer.select or vectorizer.reduce:
+            raise InputError(
+                "Streaming and several processes need features=hashed, with no selection or "
+                "reduction."
+            )
+        self.vectorizer, self.scratch, self.ranks = vectorizer, scratch, Ranks.world()
+        self._resources = ExitStack()
+        self._kept: list[tuple[sp.csr_matrix, list[Any]]] = []
+        self._n_batches = self._own_rows = self._nonzeros = 0
+
+    def __enter__(self) -> Self:
+        if self.scratch is not None:
+            # A file with no name is gone with the process, however that ends.
+            self._spill = self._resources.enter_context(tempfile.TemporaryFile(dir=self.scratch))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def read(self, batches: Iterable[tuple[Any, Any]]) -> None:
+        """Count every text once, then fit the IDF and the labels over all ranks."""
+        frequencies = self.vectorizer.count([""]).document_frequencies() * 0
+        seen: Counter[Any] = Counter()
+        multilabel = False
+        for texts, labels in batches:
+            counts = self.vectorizer.count(texts)
+            labels = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+            if len(labels) != len(counts):
+                raise InputError(f"A batch has {len(counts)} texts but {len(labels)} labels.")
+            if not labels:
+                continue
+            multilabel = isinstance(labels[0], list | tuple | set)
+            seen.update((label for row in labels for label in set(row)) if multilabel else labels)
+            frequencies += counts.document_frequencies()
+            self._keep(counts.matrix, labels)
+
+        self.n_rows = sum(self.ranks.gather(self._own_rows))
+        seen = sum(self.ranks.gather(seen), Counter())
+        multilabel = any(self.ranks.gather(multilabel))
+        self.labels = LabelSet.from_values(seen, "lists" if multilabel else "single")
+        self.support = np.array([seen[label] for label in self.labels.classes.tolist()])
+        check_label_counts({str(k): n for k, n in seen.items()}, self.n_rows, multilabel=multilabel)
+        self.vectorizer.fit_document_frequencies(self.ranks.sum_array(frequencies), self.n_rows)
+
+    def fit(self, settings: Settings, oversight: Oversight) -> Fitted:
+        task = Task(settings, self.labels)
+        if settings.lazy and self.ranks.size > 1:
+            raise InputError("optimizer.lazy=true works in one process only. Remove it.")
+        linear = SparseLinear(self.vectorizer.n_features_, task.n_outputs, task.device)
+        weights = task.class_weights(self.support.astype(np.float64), float(self.n_rows))
+
+        def batch(matrix: sp.csr_matrix, targets: np.ndarray) -> Batch:
+            return task.batch(Rows(matrix, targets, np.ones(len(targets))), weights)
+
+        source: BatchSource
+        if self.scratch is None:
+            matrices, targets = zip(*self._weighted(), strict=True)
+            whole = batch(sp.vstack(matrices, format="csr"), np.concatenate(targets))
+            del matrices
+            source = MemorySource(whole, self.n_rows, self.ranks)
+        else:
+            numbers = self._nonzeros + 4 * self._own_rows * task.n_outputs
+            file = self._resources.enter_context(tempfile.TemporaryFile(dir=self.scratch))
+            source = DiskSource(file, batch, self.n_rows, self.ranks)
+            n_buckets = max(1, math.ceil(numbers / _BUCKET_NUMBERS))
+            source.write(self._weighted(), n_buckets, settings.seed)
+            self._spill.close()
+        return task.train(linear, source, weights, self.support, oversight)
+
+    def _keep(self, matrix: sp.csr_matrix, labels: list[Any]) -> None:
+        self._n_batches += 1
+        self._own_rows += len(labels)
+        self._nonzeros += matrix.nnz
+        if self.scratch is None:
+            self._kept.append((matrix, labels))
+        else:
+            # Only this process can reach the file, so what it unpickles is what it wrote.
+            pickle.dump((matrix, labels), self._spill, pickle.HIGHEST_PROTOCOL)
+
+    def _weighted(self) -> Iterator[tuple[sp.csr_matrix, np.ndarray]]:
+        """Yield the kept counts as features and targets, after a batch with no rows."""
+        yield sp.csr_matrix((0, self.vectorizer.n_features_), dtype="f"), self.labels.encode([])
+        if self.scratch is not None:
+            self._spill.seek(0)
+        for _ in range(self._n_batches):
+            counts, labels = self._kept.pop(0) if self.scratch is None else pickle.load(self._spill)
+            yield self.vectorizer.transform_counts(counts), self.labels.encode(labels)
