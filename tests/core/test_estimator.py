@@ -1,0 +1,161 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import f1_score, precision_score, recall_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+
+from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer
+from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.explanation import Explainer
+from textclf_torch.models.thresholds import threshold_for_target
+
+
+def test_works_with_sklearns_tools(corpus):
+    texts, labels = corpus(lean=0.6)
+    search = GridSearchCV(TextClassifier(), {"features__min_df": [1, 2], "C": [1, 10]}, cv=2)
+    assert search.fit(texts, labels).best_score_ > 0.85
+    assert search.best_estimator_.vectorizer_.min_df == search.best_params_["features__min_df"]
+    pipeline = make_pipeline(TextVectorizer(), LinearClassifier())
+    np.testing.assert_array_equal(
+        cross_val_score(pipeline, texts, labels, cv=2),
+        cross_val_score(TextClassifier(), texts, labels, cv=2),
+    )
+    model = TextClassifier(features=TextVectorizer(min_df=2), class_weight={"food": 2})
+    copy = pickle.loads(pickle.dumps(clone(model).fit(texts, labels)))
+    np.testing.assert_array_equal(
+        copy.predict_proba(texts), model.fit(texts, labels).predict_proba(texts)
+    )
+    assert not hasattr(model.features, "fitted_")
+
+
+@pytest.mark.parametrize("classes", [("007", "NA"), (3, 10), (False, True), (0.5, 2.0)])
+@pytest.mark.parametrize("container", [list, np.array, pd.Series])
+def test_labels_come_back_in_the_type_they_were_given(classes, container):
+    model = TextClassifier().fit(container(["good", "bad"] * 2), container(list(classes) * 2))
+    predicted = model.predict(container(["good", "bad"])).tolist()
+    assert [(value, type(value)) for value in predicted] == [(c, type(c)) for c in classes]
+
+
+def test_multilabel_lists_and_matrices_give_the_same_model():
+    texts = ["red ball", "red", "ball", "nothing"] * 10
+    lists = [["colour", "toy"], ["colour"], ["toy"], []] * 10
+    matrix = np.array([[1, 1], [1, 0], [0, 1], [0, 0]] * 10)
+    assert TextClassifier().fit(texts, lists).predict(texts) == lists
+    assert TextClassifier().fit(texts, lists).score(texts, lists) == 1
+    np.testing.assert_array_equal(TextClassifier().fit(texts, matrix).predict(texts), matrix)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_a_ready_matrix_may_be_sparse_dense_or_a_tensor(problem):
+    X, y = problem()
+    tensor = torch.from_numpy(X.toarray())
+    expected = LinearClassifier().fit(X, y).predict_proba(X)
+    for given in X.tocsc(), X.toarray(), pd.DataFrame(X.toarray()), tensor, tensor.to_sparse_csr():
+        found = LinearClassifier().fit(given, y).predict_proba(given)
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("model", ["logistic", "ovr", "svm", "nbsvm", "naive_bayes", "auto"])
+@pytest.mark.parametrize("topics", [("a", "b"), ("a", "b", "c")])
+def test_probabilities_are_valid_and_agree_with_predictions(corpus, model, topics):
+    texts, labels = corpus(topics=topics, lean=0.6)
+    fitted = TextClassifier(model=model).fit(texts[:200], labels[:200])
+    probabilities = fitted.predict_proba([*texts[200:], "", "unknown"])
+    assert probabilities.min() >= 0 and np.allclose(probabilities.sum(1), 1)
+    assert (fitted.classes_[probabilities[:100].argmax(1)] == fitted.predict(texts[200:])).all()
+    assert fitted.score(texts[200:], labels[200:]) > 0.85
+    assert fitted.predict_proba([]).shape == (0, len(topics))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    ("target", "score"), [("target_precision", precision_score), ("target_recall", recall_score)]
+)
+def test_a_tuned_threshold_reaches_its_target_on_new_rows(problem, n_classes, target, score):
+    X, y = problem(n_classes, n_rows=6000)
+    model = LinearClassifier(positive=0, **{target: 0.95}).fit(X[:3000], y[:3000])
+    assert score(y[3000:] == 0, model.predict(X[3000:]) == 0) == pytest.approx(0.95, abs=0.025)
+
+
+def test_thresholds_for_targets_on_a_worked_example():
+    scores, gold = np.array([0.9, 0.8, 0.7, 0.7, 0.2]), np.array([1, 1, 1, 0, 0], bool)
+    assert threshold_for_target(scores, gold, precision=0.9, recall=None) == 0.8
+    assert threshold_for_target(scores, gold, precision=0.5, recall=None) == 0.7
+    assert threshold_for_target(scores, gold, precision=None, recall=0.6) == 0.8
+    with pytest.warns(DataWarning, match="0.400"):
+        threshold_for_target(scores, ~gold, precision=0.9, recall=None)
+
+
+def test_tuned_multilabel_thresholds_beat_one_half(problem):
+    X, y = problem(6, n_rows=1500, multilabel=True)
+    tuned, fixed = (
+        f1_score(y[500:], model.fit(X[:500], y[:500]).predict(X[500:]), average="macro")
+        for model in (LinearClassifier(C=0.2), LinearClassifier(C=0.2, threshold=0.5))
+    )
+    assert tuned > fixed + 0.2
+
+
+@pytest.mark.parametrize(
+    "features",
+    [{}, {"select": "chi2", "select_k": 20}, {"reduce": "lsa", "n_components": 5}],
+    ids=str,
+)
+@pytest.mark.parametrize("topics", [("food", "sport"), ("food", "sport", "travel")])
+def test_contributions_and_bias_add_up_to_the_score(corpus, features, topics):
+    texts, labels = corpus(topics=topics, lean=0.6)
+    model = TextClassifier(features=TextVectorizer(**features)).fit(texts, labels)
+    found = Explainer(model).explain(texts[0], topics[-1])
+    score = np.ravel(model.decision_function(texts[:1]))[-1]
+    assert found.bias + sum(share for _, share in found.terms) == pytest.approx(score, abs=1e-4)
+    assert found.bias + sum(share for *_, share in found.spans) == pytest.approx(score, abs=1e-4)
+    assert all(terms[0][0].startswith(name) for name, terms in Explainer(model).top_terms().items())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"C": 1, "strength": 0.1}, "same thing"),
+        ({"C": 0}, "above 0"),
+        ({"C": float("nan")}, "above 0"),
+        ({"model": "tree"}, "one of logistic"),
+        ({"lr": 0.1}, "no effect with optimizer=auto"),
+        ({"model": "naive_bayes", "penalty": "l1"}, "no effect"),
+        ({"l1_ratio": 0.2}, "no effect with penalty=l2"),
+        ({"class_weight": {"nope": 2}}, "not a label"),
+        ({"threshold": 0.9}, "decision.positive=food"),
+        ({"patience": 2}, "validation"),
+        ({"model": "naive_bayes", "features": TextVectorizer(reduce="lsa", n_components=2)}, "lsa"),
+    ],
+)
+def test_bad_settings_are_refused_by_name(corpus, options, message):
+    with pytest.raises(InputError, match=message):
+        TextClassifier(**options).fit(*corpus(30))
+
+
+@pytest.mark.parametrize(
+    ("texts", "labels", "message"),
+    [
+        ("one text", ["a", "b"], "list"),
+        (["x", "y"], "ab", "list of labels"),
+        (["x", "y"], ["a", "a"], "only one class"),
+        (["x", "y", "z"], ["a", "b"], "3 rows but 2 labels"),
+        (["x", "y", "z"], ["a", "b", None], "missing"),
+        (["x", "y", "z"], [1.0, 2.0, float("nan")], "missing"),
+        (["x", "y"], ["a", 1], "mixed"),
+        (["x", "y"], [["a"], "b"], "some do not"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(texts, labels, message):
+    with pytest.raises(InputError, match=message):
+        TextClassifier().fit(texts, labels)
+
+
+def test_predicting_before_fitting_is_refused():
+    with pytest.raises(NotFittedError):
+        TextClassifier().predict(["text"])

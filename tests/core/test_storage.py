@@ -1,0 +1,92 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, load, storage
+from textclf_torch.errors import InputError
+
+
+@pytest.fixture
+def saved(corpus, tmp_path):
+    model = TextClassifier().fit(*corpus())
+    model.save(tmp_path / "model")
+    return model, tmp_path / "model"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": "ovr", "positive": "food", "threshold": 0.7},
+        {"model": "naive_bayes", "variant": "bernoulli"},
+        {"model": "nbsvm", "features": TextVectorizer(n_buckets=256, char_ngrams=(2, 3))},
+        {"features": TextVectorizer(reduce="pca", n_components=4)},
+        {"model": "auto"},
+    ],
+    ids=str,
+)
+def test_a_reloaded_model_predicts_the_same(corpus, tmp_path, options):
+    texts, labels = corpus()
+    model = TextClassifier(**options).fit(texts, labels)
+    model.save(tmp_path)
+    np.testing.assert_array_equal(load(tmp_path).predict_proba(texts), model.predict_proba(texts))
+    np.testing.assert_array_equal(load(tmp_path).predict(texts), model.predict(texts))
+
+
+def test_numeric_labels_class_weights_and_thresholds_survive(problem, tmp_path):
+    X, y = problem(multilabel=True)
+    model = LinearClassifier(class_weight={1: 3}, C=np.float64(2)).fit(X, y)
+    model.save(tmp_path)
+    assert load(tmp_path).get_params() == model.get_params()
+    np.testing.assert_array_equal(load(tmp_path).predict(X), model.predict(X))
+
+
+def test_the_weights_load_into_a_plain_linear(saved):
+    model, folder = saved
+    plain = torch.nn.Linear(model.vectorizer_.n_features_, 3)
+    plain.load_state_dict(load_file(folder / "weights.safetensors"))
+    dense = torch.from_numpy(model.vectorizer_.transform(["food1 sport2"]).toarray())
+    expected = model.decision_function(["food1 sport2"])
+    np.testing.assert_allclose(plain(dense).detach(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["model.json", "weights.safetensors", "features.safetensors"])
+@pytest.mark.parametrize("damage", ["missing", "cut", "changed"])
+def test_a_damaged_folder_is_refused(saved, name, damage):
+    file = saved[1] / name
+    content = file.read_bytes()
+    file.write_bytes(content[:-40] if damage == "cut" else content[:-1] + bytes([content[-1] ^ 1]))
+    if damage == "missing":
+        file.unlink()
+    with pytest.raises(InputError, match=r"damaged|no model"):
+        load(saved[1])
+
+
+def test_a_newer_format_is_refused(saved):
+    (saved[1] / "model.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match="Upgrade"):
+        load(saved[1])
+
+
+def test_a_failed_save_leaves_the_earlier_model_whole(saved, corpus, monkeypatch):
+    model, folder = saved
+
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(storage, "save_file", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        TextClassifier(C=0.1).fit(*corpus()).save(folder)
+    np.testing.assert_array_equal(load(folder).coef_, model.coef_)
+    assert [path.name for path in folder.parent.iterdir()] == ["model"]
+
+
+def test_saving_replaces_a_model_but_never_other_files(saved, corpus):
+    model, folder = saved
+    model.set_params(C=0.1).fit(*corpus()).save(folder)
+    assert load(folder).C == 0.1
+    (folder / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="another folder"):
+        model.save(folder)
