@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from itertools import chain
+from itertools import chain, islice, product
 
 from textclf_torch.data import limits
 from textclf_torch.data.columns import fold, listing, shorten, warn
@@ -25,7 +25,7 @@ def check_label_counts(counts: Mapping[str, int], n_rows: int, *, multilabel: bo
     """Do `check_training_labels` from the rows that each label has, as a stream knows them."""
     if not counts:
         raise InputError("No training row has a label. Check data.label=.")
-    examples = listing([f'"{shorten(label)}"' for label, _ in zip(counts, range(3), strict=False)])
+    examples = listing([f'"{shorten(label)}"' for label in islice(counts, 3)])
     if len(counts) == 1 and (not multilabel or sum(counts.values()) == n_rows):
         raise InputError(
             f"The training data has only one class, {examples}. A classifier needs at least two: "
@@ -43,6 +43,17 @@ def check_label_counts(counts: Mapping[str, int], n_rows: int, *, multilabel: bo
             f"{limits.MAX_LABELS:,}. Merge or remove rare labels, or check data.label=."
         )
     _warn_of_near_duplicates(counts)
+    _warn_of_joined_labels(counts)
+
+
+def _warn_of_joined_labels(counts: Mapping[str, int]) -> None:
+    for label, separator in product(counts, ",;|"):
+        if separator in label and all(part.strip() in counts for part in label.split(separator)):
+            warn(
+                f'The label "{shorten(label)}" is read as one class, though each of its parts is a '
+                f"label too. For several labels in a cell, set data.label_separator='{separator}'."
+            )
+            return
 
 
 def _warn_of_near_duplicates(counts: Mapping[str, int]) -> None:

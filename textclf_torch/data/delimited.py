@@ -1,6 +1,7 @@
 """CSV, TSV and their kin."""
 
 import csv
+import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -54,9 +55,7 @@ def _choose_dialect(path: Path, options: ReadOptions, request: Request) -> Diale
     delimiter = options.separator or _choose_delimiter(lines, options, request)
     if delimiter is None:
         delimiter = "\t" if ".tsv" in path.name.lower() else ","
-    cells = next((line.split(delimiter) for line in lines if delimiter in line), [])
-    padded = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
-    dialect = Dialect(delimiter, options.quoting != "none", padded)
+    dialect = Dialect(delimiter, options.quoting != "none", _is_padded(lines, delimiter, request))
     # Many TSV files have no quoting, and only the whole file shows whether this one does.
     if options.quoting == "auto" and delimiter == "\t" and not _parses(path, options, dialect):
         warn(
@@ -65,6 +64,13 @@ def _choose_dialect(path: Path, options: ReadOptions, request: Request) -> Diale
         )
         return dialect._replace(quoted=False)
     return dialect
+
+
+def _is_padded(lines: list[str], delimiter: str, request: Request) -> bool:
+    """Tell whether the header, or else the first line, has a space after each delimiter."""
+    headers = (line for line in lines if request.is_header(_split([line], delimiter)[0]))
+    cells = next(chain(headers, lines), "").split(delimiter)
+    return len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
 
 
 def _choose_delimiter(lines: list[str], options: ReadOptions, request: Request) -> str | None:
@@ -115,7 +121,7 @@ def _row_batches(path: Path, options: ReadOptions, dialect: Dialect) -> Iterator
             try:
                 rows.extend(islice(reader, CHUNK_ROWS))
             except csv.Error as error:
-                spans = (len(f"<{''.join(row)}>".splitlines()) for row in rows)
+                spans = (1 + len(re.findall("\r\n?|\n", " ".join(row))) for row in rows)
                 raise _malformed(path, lines_before + sum(spans) + 1, error) from None
             if not rows:
                 return

@@ -1,12 +1,14 @@
 """Which reader a path needs. A new format adds its module, and its names here and in FORMATS."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 
 from textclf_torch.data.columns import Chunk, Request
 from textclf_torch.data.delimited import read_delimited, starts_with_header
 from textclf_torch.data.folders import read_folder
 from textclf_torch.data.json_records import read_json
+from textclf_torch.data.limits import MAX_HEADER_ROW
 from textclf_torch.data.lines import LABEL_PREFIX, read_fasttext, read_lines
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.parquet import read_parquet
@@ -57,8 +59,10 @@ def choose_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
 
 def _reader_by_content(path: Path, options: ReadOptions, request: Request) -> Reader:
     with open_text(path, options.encoding) as stream:
-        first = next((line for line in stream if not line.isspace()), "")
-    if any(word.startswith(LABEL_PREFIX) for word in first.split()):
+        lines = [line for line in islice(stream, MAX_HEADER_ROW) if not line.isspace()] or [""]
+    first = lines[0]
+    words = first.split() + [line.lstrip() for line in lines]
+    if any(word.startswith(LABEL_PREFIX) for word in words):
         return read_fasttext
     if first.startswith('{"') and first.rstrip().endswith("}"):
         return read_json

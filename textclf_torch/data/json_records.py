@@ -40,7 +40,7 @@ def _records(path: Path, options: ReadOptions, request: Request) -> Iterator[Rec
     if not first:
         raise InputError(f"{path} is empty. {_SHAPE}")
     with open_text(path, options.encoding) as stream:
-        if first.startswith("{") and second.startswith("{") and not first.endswith("["):
+        if first.startswith("{") and first.endswith("}") and second.startswith("{"):
             for number, line in enumerate(stream, 1):
                 if not line.isspace():
                     yield _parse(path, line, number)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from textclf_torch.data.columns import Chunk, Request
 from textclf_torch.data.options import ReadOptions
@@ -22,6 +23,11 @@ def read_parquet(path: Path, options: ReadOptions, request: Request) -> Iterator
             stored = {name: names[i] for name, i in request.locate(path, names).items()}
             columns = list(set(stored.values()))
             for batch in file.iter_batches(request.chunk_rows, columns=columns, use_threads=False):
-                yield {name: batch.column(column).to_pylist() for name, column in stored.items()}
+                yield {name: _cells(batch.column(column)) for name, column in stored.items()}
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise unreadable(path, error, "Parquet") from None
+
+
+def _cells(column: Any) -> list[Any]:
+    # Some writers store strings without marking them as such.
+    return (column.cast("string") if column.type == "binary" else column).to_pylist()

@@ -56,8 +56,8 @@ def read_table(
     if spilled:
         warn(
             f"{path}: text spills into unnamed columns in {count_of(spilled, 'row')} (first: row "
-            f"{first_spilled:,}), and that part is not read. Put quotes round a cell that holds "
-            "the delimiter, or name the columns."
+            f"{first_spilled:,}). That part is not read, and cells before it may have shifted. "
+            "Put quotes round a cell that holds the delimiter, or name the columns."
         )
 
 

@@ -17,7 +17,7 @@ from textclf_torch.data.table import Row, find_header, read_table
 from textclf_torch.errors import InputError
 
 # XML parsers raise subclasses of SyntaxError, and a zip that is no workbook raises KeyError.
-_DAMAGE = (OSError, EOFError, KeyError, SyntaxError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (OSError, EOFError, KeyError, ValueError, SyntaxError, zipfile.BadZipFile, zlib.error)
 
 
 def read_workbook(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
@@ -30,6 +30,8 @@ def read_workbook(path: Path, options: ReadOptions, request: Request) -> Iterato
         ):
             sheet = _choose_sheet(path, book.worksheets, options, request)
             yield from read_table(path, _rows(sheet), options, request)
+    except InputError:
+        raise
     except _DAMAGE as error:
         raise unreadable(path, error, "an xlsx workbook") from None
 

@@ -1,0 +1,47 @@
+import pytest
+
+from textclf_torch.data import Corpus, check_training_labels, count_overlap, limits, text_hash
+from textclf_torch.errors import DataWarning, InputError
+
+
+def check(labels):
+    check_training_labels(Corpus(["text"] * len(labels), labels))
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["a", "a"], 'only one class, "a"'),
+        ([["a"], ["a"]], "only one class"),
+        ([[], []], "No training row has a label"),
+        ([*map(str, range(40)), "0", "1"], "nearly all unique: 40 in 42"),
+        ([*map(str, range(51))] * 3, "past the limit of 50"),
+    ],
+)
+def test_unlearnable_labels_are_refused(labels, message, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LABELS", 50)
+    with pytest.raises(InputError, match=message):
+        check(labels)
+
+
+@pytest.mark.parametrize("other", ["Spam", "spam.", "ｓｐａｍ"])
+def test_near_duplicate_labels_are_named(other):
+    check(["spam", "spam", "ham", "1", "10", "Health, beauty"])
+    with pytest.warns(DataWarning, match=rf'"spam" \(2\) and "{other}" \(1\)'):
+        check(["spam", "spam", "ham", other])
+
+
+def test_joined_labels_suggest_the_separator():
+    with pytest.warns(DataWarning, match="data.label_separator=';'"):
+        check(["a", "b", "a; b"])
+
+
+def test_overlap_counts_test_rows_but_not_blank_ones():
+    train, test = Corpus(["a", "b", ""], [*"xyx"]), Corpus(["a", "a ", "c", ""], [*"xyxy"])
+    assert count_overlap(train, test) == 2
+
+
+def test_text_hash_is_64_bit_blake2b():
+    # printf abc | b2sum -l 64
+    assert text_hash("abc") == text_hash(" abc\n") == "d8bb14d833d59559"
+    assert text_hash("\ud83d") != text_hash("\ud83e")
