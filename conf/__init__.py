@@ -1,0 +1,1 @@
+"""The Hydra configs of the commands. Installed as `textclf_torch.conf`."""

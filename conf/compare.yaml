@@ -1,0 +1,11 @@
+defaults:
+  - shared/bootstrap@bootstrap
+  - _self_
+
+runs: null  # run folders, sweep folders, globs, or files with label and predicted columns
+metric: accuracy  # or macro_f1, micro_f1, which the paired bootstrap tests
+correction: holm  # or bonferroni, none; across all pairs
+alpha: 0.05  # the significance level
+data:
+  label_separator: null  # in a file with several labels in a cell
+  encoding: utf-8

@@ -1,0 +1,16 @@
+# @package _global_
+# Model B of the case study: 20,000 words and bigrams, and an L1 penalty.
+defaults:
+  - override /data: newsgroups
+  - override /features: tfidf
+  - override /penalty: l1
+
+features:
+  tokenizer: sklearn
+  stop_words: english
+  sublinear_tf: false
+  word_ngrams: [1, 2]
+  max_features: 20000
+  min_df: 2
+penalty:
+  C: 0.5

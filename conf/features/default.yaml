@@ -1,0 +1,20 @@
+weighting: null  # tfidf, counts or binary; null is tfidf, or counts for Naive Bayes
+word_ngrams: [1, 2]  # shortest and longest; null for none
+char_ngrams: null  # such as [2,5]
+tokenizer: unicode  # or sklearn
+token_pattern: null  # a regular expression for tokens
+lowercase: true
+vocabulary: null  # a fixed list of terms
+stop_words: null  # english, or a list
+min_df: 1  # a number of texts, or a fraction
+max_df: 1.0
+max_features: null  # keep the most frequent terms
+sublinear_tf: true
+idf: smooth  # or textbook, null
+norm: l2  # or null
+patterns: null  # named regular expressions, as in features.patterns.url=https?://
+n_buckets: null  # hash terms into this many columns
+select: null  # chi2 or mutual_info
+select_k: null
+reduce: null  # lsa or pca
+n_components: null

@@ -1,0 +1,5 @@
+defaults:
+  - default
+  - _self_
+
+n_buckets: 1048576

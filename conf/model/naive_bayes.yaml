@@ -1,0 +1,5 @@
+defaults:
+  - logistic
+  - _self_
+
+name: naive_bayes

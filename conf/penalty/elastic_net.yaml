@@ -1,0 +1,5 @@
+defaults:
+  - l2
+  - _self_
+
+name: elastic_net

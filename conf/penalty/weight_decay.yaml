@@ -1,0 +1,5 @@
+defaults:
+  - l2
+  - _self_
+
+name: weight_decay

@@ -1,0 +1,13 @@
+defaults:
+  - shared/reading@data
+  - _self_
+
+model: null  # a run's folder, or its model/
+input: null  # a file, a folder or a glob; - reads lines from standard input
+output: null  # a CSV file; null is standard output
+id_column: null  # a column of the input to copy to the output
+top_k: null  # add the k likeliest labels and their probabilities
+probabilities: false  # add every label's probability
+min_confidence: null  # leave `predicted` empty below this confidence
+trainer:
+  device: auto  # cpu, cuda or cuda:N

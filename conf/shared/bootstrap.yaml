@@ -1,0 +1,3 @@
+resamples: 10000  # 0 gives no bootstrap intervals
+confidence: 0.95
+seed: 0

@@ -1,0 +1,106 @@
+"""Values as people type them, put into Hydra's override grammar. The one place that quotes.
+
+Unquoted, the grammar refuses `données.csv`, `a(1).csv` and `great!`, and reads `007` as 7.
+"""
+
+import os
+import re
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from textclf_torch.errors import InputError
+
+_PATHS = {
+    *("input", "output", "runs", "trainer.resume", "hydra.run.dir", "hydra.sweep.dir"),
+    *(f"data.{name}" for name in ("train", "validation", "test", "archive", "scratch")),
+}
+_LISTS = {"runs", "data.text", "data.label", "data.columns"}
+_LISTS |= {"features.vocabulary", "features.stop_words"}
+_MAPPINGS = {"model.class_weight", "features.patterns"}
+# A comma in one of these is never a sweep's.
+_WHOLE = {"text", "data.label_separator", "data.delimiter", "features.token_pattern"}
+_NAMES = {"label", "against", "id_column", "data.sheet", "data.encoding", "decision.positive"}
+
+_QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+
+
+def for_hydra(argument: str, *, sweeping: bool = False) -> str:
+    """Return an override whose value reaches the config just as it was typed."""
+    name, equals, value = argument.partition("=")
+    key = name.lstrip("+~")
+    if not equals and not name.startswith("~"):
+        raise InputError(
+            f'"{argument}" is not of the form key=value. If it is part of a value with spaces, '
+            "put the whole key=value in quotes. --help lists the keys."
+        )
+    if key.rpartition(".")[0] in _MAPPINGS:
+        name = f"++{key}"
+    path = key in _PATHS
+    textual = path or key in _LISTS | _MAPPINGS | _WHOLE | _NAMES
+    whole = key in _WHOLE or key.startswith("features.patterns.")
+    if not equals or not (textual or whole):
+        return name + equals + value
+    whole = whole or not sweeping or (path and os.path.exists(os.path.expanduser(value)))
+    choices = [value] if whole or key.startswith("hydra.") else split(value)
+    return f"{name}={','.join(_value(key, choice, path) for choice in choices)}"
+
+
+def as_typed(override: str) -> str:
+    """Return an override without the quotes that `for_hydra` would add again."""
+    name, equals, value = override.partition("=")
+    plain = name + equals + _QUOTED.sub(lambda found: unquoted(found[0]), value)
+    return plain if for_hydra(plain) == override else override
+
+
+def as_mapping(key: str, value: str) -> dict[str, str]:
+    """Read `{name:value,...}`. Hydra's own grammar has no way to quote a name."""
+    pairs = {}
+    for item in split(value[1:-1]):
+        # A pattern may hold colons, and so may a label; a weight and a pattern's name do not.
+        name, colon, rest = item.partition(":") if "pattern" in key else item.rpartition(":")
+        if not colon or not value.endswith("}"):
+            raise InputError(f"{key}={value} is not of the form {{name:value,name:value}}.")
+        pairs[unquoted(name.strip())] = unquoted(rest.strip())
+    return pairs
+
+
+def split(value: str) -> list[str]:
+    """Split at the commas that are outside quotes and brackets."""
+    items, depth = [""], 0
+    for piece in re.findall(rf"(?:^|(?<=[,:\[{{ ]))(?:{_QUOTED.pattern})|.", value, re.DOTALL):
+        depth += (piece in ("[", "{")) - (piece in ("]", "}"))
+        if piece == "," and depth <= 0:
+            items.append("")
+        else:
+            items[-1] += piece
+    return [item.strip() for item in items]
+
+
+def literal(text: str) -> str:
+    """Escape `${`, which OmegaConf would take for an interpolation."""
+    return re.sub(r"(\\*)\$\{", lambda found: found[1] * 2 + r"\${", text)
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _value(key: str, value: str, path: bool) -> str:
+    if value == "null" and key != "text":
+        return value
+    if key in _LISTS and value.startswith("[") and value.endswith("]"):
+        return f"[{','.join(_text(item, path) for item in split(value[1:-1]) if item)}]"
+    return _text(value, path)
+
+
+def _text(value: str, path: bool) -> str:
+    text = unquoted(value)
+    # A path may be built from others, as in hydra.run.dir=outputs/${model.name}.
+    return quoted(text if path else literal(text))
+
+
+def unquoted(value: str) -> str:
+    """Take off the quotes of someone who knows Hydra's grammar."""
+    if not _QUOTED.fullmatch(value):
+        return value
+    return value[1:-1].replace(f"\\{value[0]}", value[0])

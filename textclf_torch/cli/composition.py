@@ -1,0 +1,178 @@
+"""Composing a command's config with Hydra.
+
+`hydra.main` is not used: it makes the run folder before a used one can be refused, in every rank
+of a job, and it prints tracebacks for typing mistakes.
+"""
+
+import argparse
+import difflib
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, cast
+
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from textclf_torch.cli.arguments import as_typed, for_hydra, literal, quoted, unquoted
+from textclf_torch.cli.help import CONF, settings_of
+from textclf_torch.errors import InputError
+
+Config = dict[str, Any]
+
+_HYDRA = ["hydra/output=textclf", "hydra/job_logging=none", "hydra/hydra_logging=none"]
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A resolved config as plain values, its run folder, and the keys that the user typed."""
+
+    config: Config
+    folder: Path
+    typed: frozenset[str] = frozenset()
+    experiment: str | None = None
+
+    @classmethod
+    def of(cls, config: DictConfig, hydra: Any, folder: str) -> "Invocation":
+        overrides = OmegaConf.to_container(hydra.overrides, resolve=False)
+        typed = {_key(one) for part in cast(Config, overrides).values() for one in part}
+        with _translated("train"):
+            values = cast(Config, OmegaConf.to_container(config, resolve=True))
+        experiment = hydra.runtime.choices.get("experiment")
+        return cls(values, Path(folder).expanduser(), frozenset(typed), experiment)
+
+
+class Composer:
+    """Hydra, set up for one command line. Use it as a context manager."""
+
+    def __init__(self, command: str, flags: argparse.Namespace) -> None:
+        self.command, self.flags, self.name = command, flags, flags.config_name
+        self.sweeping = flags.multirun or "hydra.mode=MULTIRUN" in flags.overrides
+        self.overrides = [*_HYDRA]
+        folders = [_folder(one) for one in (flags.config_path, flags.config_dir) if one]
+        self._primary, *others = [*folders, CONF] if flags.config_path else [CONF, *folders]
+        if others:
+            places = ",".join(quoted(f"file://{folder}") for folder in others)
+            self.overrides.append(f"hydra.searchpath=[{places}]")
+        self._saved_model: Config = {}
+        for argument in flags.overrides:
+            if command != "train" and argument.startswith("model="):
+                # Hydra would look for the folder among the options of train's group `model`.
+                self._saved_model = {"model": unquoted(argument.removeprefix("model="))}
+            else:
+                self.overrides.append(for_hydra(argument, sweeping=self.sweeping))
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._stack.enter_context(initialize_config_dir(str(self._primary), self.command, "1.3"))
+        self._hydra: Any = GlobalHydra.instance().hydra
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def invocation(self) -> Invocation:
+        with _translated(self.command):
+            config = compose(self.name, self.overrides, return_hydra_config=True)
+            HydraConfig.instance().set_config(config)
+            task = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+            invocation = Invocation.of(task, config.hydra, config.hydra.run.dir)
+        invocation.config.update(self._saved_model)
+        return invocation
+
+    def sweep_folder(self) -> Path:
+        from hydra.types import RunMode
+
+        with _translated(self.command):
+            config = self._hydra.compose_config(self.name, self.overrides, RunMode.MULTIRUN)
+            return Path(config.hydra.sweep.dir).expanduser()
+
+    def sweep(self, job: Callable[[DictConfig], None], folder: Path) -> None:
+        """Have Hydra's sweeper and launcher call `job` on each config."""
+        place = f"hydra.sweep.dir={quoted(literal(str(folder.resolve())))}"
+        with _translated(self.command):
+            self._hydra.multirun(self.name, job, [*self.overrides, place, "hydra.mode=MULTIRUN"])
+
+    def show(self) -> None:
+        flags = self.flags
+        with _translated(self.command):
+            if flags.cfg:
+                self._hydra.show_cfg(
+                    self.name, self.overrides, flags.cfg, flags.package, flags.resolve
+                )
+            else:
+                self._hydra.show_info(flags.info, self.name, self.overrides)
+
+
+def default_config(command: str) -> Config:
+    """Return a command's config with no overrides. Needs an open `Composer`."""
+    return cast(Config, OmegaConf.to_container(compose(command), resolve=True))
+
+
+def config_to_yaml(config: Config) -> str:
+    """Return YAML that OmegaConf reads back to the same values."""
+
+    def escaped(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: escaped(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [escaped(item) for item in value]
+        return literal(value) if isinstance(value, str) else value
+
+    return OmegaConf.to_yaml(escaped(config))
+
+
+def read_config(file: Path) -> Config:
+    with _translated("train"):
+        return cast(Config, OmegaConf.to_container(OmegaConf.load(file), resolve=True))
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def _folder(name: str) -> Path:
+    folder = Path(name).expanduser().resolve()
+    if not folder.is_dir():
+        raise InputError(f"{name} is not a folder. Give the folder that holds the config file.")
+    return folder
+
+
+@contextmanager
+def _translated(command: str) -> Iterator[None]:
+    """Turn Hydra's errors into ours."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise InputError(_explain(error, command)) from None
+
+
+def _explain(error: Exception, command: str) -> str:
+    message = str(error).partition("\nConfig search path")[0].partition("\nSearch path")[0].strip()
+    if isinstance(error, OverrideParseException):
+        return f"Cannot read {as_typed(error.override)}. Check its spelling, brackets and commas."
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, option = str(error.missing_cfg_file).rpartition("/")
+        extra = ". joblib and submitit need: pip install 'textclf_torch[launchers]'"
+        return (
+            f"There is no {group}={option}. Choose among: {', '.join(error.options)}"
+            f"{extra if group == 'hydra/launcher' else ''}."
+        )
+    if found := re.match(r"Could not override '(.+?)'", message):
+        keys = [setting.key for setting in settings_of(command)]
+        last = found[1].rpartition(".")[2].lower()
+        near = [key for key in keys if key.rpartition(".")[2].lower() == last]
+        near = near or difflib.get_close_matches(found[1], keys, 1)
+        hint = f"Did you mean {' or '.join(near)}?" if near else "--help lists them all."
+        return f"{command} has no setting {found[1]}. {hint}"
+    if found := re.match(r"Ambiguous value for argument '(.+)'", message):
+        return f"{found[1]} has several values. Add -m for a sweep, or write a list as [a,b]."
+    cause = str(error.__cause__ or "").partition("\n")[0]
+    return " ".join(f"{message.partition('    full_key')[0]} {cause}".split())

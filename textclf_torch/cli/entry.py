@@ -1,0 +1,72 @@
+"""From a command line to an exit status."""
+
+import argparse
+import io
+import os
+import sys
+from importlib import import_module
+
+from textclf_torch.cli.help import help_text
+from textclf_torch.cli.messages import EXPECTED, collecting_warnings, describe, say
+from textclf_torch.errors import InputError
+
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+def run_command(command: str, usage: str, arguments: list[str] | None = None) -> int:
+    """Run a command. A user's mistake ends in a short message and a non-zero status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        flags = _parser(command).parse_intermixed_args(arguments)
+        if flags.help:
+            print(help_text(command, usage))
+        else:
+            with collecting_warnings():
+                _dispatch(command, flags)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except KeyboardInterrupt as interrupt:
+        say(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]))
+        return _INTERRUPTED
+    except EXPECTED as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        say(f"Error: {describe(error)}")
+        return 1
+    return 0
+
+
+def _dispatch(command: str, flags: argparse.Namespace) -> None:
+    from textclf_torch.cli.composition import Composer
+
+    with Composer(command, flags) as composer:
+        if flags.cfg or flags.info:
+            composer.show()
+        elif composer.sweeping:
+            if command != "train":
+                raise InputError(f"Only train can sweep. Run {command} once for each value.")
+            import_module("textclf_torch.cli.sweep").run(composer)
+        else:
+            import_module(f"textclf_torch.cli.{command}").run(composer.invocation())
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    """Return a parser of Hydra's flags, which mean here what they mean there."""
+    name = f"python -m textclf_torch.{command}"
+    parser = argparse.ArgumentParser(name, "%(prog)s [key=value ...] [--help]", add_help=False)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--help", "-h", action="store_true")
+    parser.add_argument("--multirun", "-m", action="store_true")
+    parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
+    parser.add_argument("--resolve", action="store_true")
+    parser.add_argument("--package", "-p")
+    topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
+    parser.add_argument("--info", "-i", nargs="?", const="all", choices=topics)
+    parser.add_argument("--config-path", "-cp")
+    parser.add_argument("--config-dir", "-cd")
+    parser.add_argument("--config-name", "-cn", default=command)
+    return parser

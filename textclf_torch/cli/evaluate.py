@@ -1,0 +1,52 @@
+"""The evaluate command: a saved model on labelled rows."""
+
+import time
+from collections.abc import Iterable
+
+from textclf_torch.cli import sections
+from textclf_torch.cli.composition import Invocation, config_to_yaml
+from textclf_torch.cli.dataset import like_training
+from textclf_torch.cli.folder import claiming
+from textclf_torch.cli.messages import collecting_warnings
+from textclf_torch.cli.sections import Data, Scoring, required
+from textclf_torch.data import Corpus, ReadOptions, load_newsgroups, read_corpus
+
+_SECTIONS = ("model", "data", "trainer", "bootstrap", "evaluation", "report")
+_FOR_TRAINING = ("train", "validation", "test_size", "validation_size", "split_seed", "scratch")
+
+
+def run(invocation: Invocation) -> None:
+    config, folder = invocation.config, invocation.folder
+    sections.refuse_unknown(config, _SECTIONS)
+    source = str(required(config.get("model"), "model", "DIR"))
+    options = sections.read_options(config, Data)
+    data = sections.record(Data, config["data"], "data.")
+    data.refuse(_FOR_TRAINING, "in evaluate, which reads data.test")
+    if data.name == "files":
+        required(data.test, "data.test", "FILE")
+    device = sections.section_record(sections.Device, config, "trainer").device
+    config = config | {"model": sections.absolute(source), "data": config["data"] | data.located()}
+    scoring = Scoring.of(config)
+
+    with claiming(folder, config_to_yaml(config)), collecting_warnings() as notes:
+        from textclf_torch.cli.answers import load_text_model
+        from textclf_torch.cli.results import Trained, conclude, tracking
+
+        model = load_text_model(source, device)
+        started = time.perf_counter()
+        test = _test_rows(data, like_training(options, model.labels_.multilabel))
+        seconds = {"read": time.perf_counter() - started, "features": 0.0, "fit": 0.0}
+        with tracking(folder, scoring) as tracker:
+            loaded = Trained(model, test, seconds, data.streaming)
+            outcome = conclude(loaded, config, folder, scoring, notes, tracker)
+    print(outcome.summary())
+
+
+def _test_rows(data: Data, options: ReadOptions) -> Iterable[Corpus]:
+    from textclf_torch.cli.stream import file_batches
+
+    if data.test is None:
+        return load_newsgroups(data.archive, data.strip)[1:]
+    if data.streaming:
+        return file_batches(data.test, options)
+    return [read_corpus(data.test, options, training=False)]

@@ -1,0 +1,70 @@
+"""The run folder: claimed by one run, and left clean by a run that fails."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from textclf_torch.atomic import replacing
+from textclf_torch.errors import DivergenceError, InputError
+
+CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.json", "predictions.csv"
+MODEL, REPORT, TENSORBOARD = "model", "report.html", "tensorboard"
+CHECKPOINT, COMPARISON = "checkpoint.safetensors", "comparison.json"
+SUMMARY, SWEEP_CONFIG = "summary.csv", "multirun.yaml"
+_OURS = (CONFIG, METRICS, PREDICTIONS, MODEL, REPORT, TENSORBOARD, CHECKPOINT, COMPARISON)
+_OURS_IN_SWEEP = (SUMMARY, SWEEP_CONFIG)
+
+
+def refuse_used(folder: Path, key: str = "hydra.run.dir") -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Choose a folder with {key}=.")
+    if found := [
+        name for name in (*_OURS, *_OURS_IN_SWEEP, "model.json") if (folder / name).exists()
+    ]:
+        hint = f" To go on with it, use trainer.resume={folder}." if CHECKPOINT in found else ""
+        raise InputError(
+            f"{folder} already holds a run ({found[0]}). Choose another folder with {key}=.{hint}"
+        )
+
+
+@contextmanager
+def claiming(
+    folder: Path, content: str, *, marker: str = CONFIG, key: str = "hydra.run.dir"
+) -> Iterator[None]:
+    """Take a folder by writing its config. A failure with nothing to keep gives it back."""
+    refuse_used(folder, key)
+    existed = folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        # Of two runs that start together, only one can create the file.
+        (folder / marker).touch(exist_ok=False)
+    except FileExistsError:
+        raise InputError(f"Another run has just taken {folder}. Change {key}=.") from None
+    try:
+        (folder / marker).write_text(content, encoding="utf-8")
+        yield
+    except BaseException as error:
+        kept = (
+            (MODEL, SUMMARY) if isinstance(error, DivergenceError) else (MODEL, SUMMARY, CHECKPOINT)
+        )
+        if not any((folder / name).exists() for name in kept):
+            _give_back(folder, existed)
+        raise
+
+
+def write_json(path: Path, content: Any) -> None:
+    text = json.dumps(content, indent=1, ensure_ascii=False, default=lambda value: value.tolist())
+    with replacing(path) as draft:
+        draft.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+
+
+def _give_back(folder: Path, existed: bool) -> None:
+    with suppress(OSError):
+        shutil.rmtree(folder / TENSORBOARD, ignore_errors=True)
+        for name in (*_OURS, *_OURS_IN_SWEEP):
+            (folder / name).unlink(missing_ok=True)
+        if not existed:
+            folder.rmdir()

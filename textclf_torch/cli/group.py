@@ -1,0 +1,50 @@
+"""Joining the other processes of a torchrun job."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from textclf_torch.cli.plan import under_torchrun
+from textclf_torch.device import resolve_device
+from textclf_torch.errors import InputError
+from textclf_torch.ranks import ALONE, Ranks
+
+
+@contextmanager
+def process_group(device: str, timeout_seconds: float) -> Iterator[Ranks]:
+    """Yield this process's place. On CUDA, its local rank's GPU becomes the current one."""
+    if not under_torchrun():
+        yield ALONE
+        return
+    if missing := [
+        name for name in ("RANK", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ
+    ]:
+        raise InputError(f"WORLD_SIZE is set, but not {missing[0]}. Use torchrun, or unset it.")
+    on_gpu = resolve_device(device).type == "cuda"
+    if on_gpu:
+        local_rank = int(os.environ.get("LOCAL_RANK", "0"))
+        if local_rank >= torch.cuda.device_count():
+            raise InputError(
+                f"This machine has {torch.cuda.device_count()} GPUs, fewer than it has ranks. "
+                "Lower --nproc_per_node, or set trainer.device=cpu."
+            )
+        torch.cuda.set_device(local_rank)
+    try:
+        timeout = timedelta(seconds=timeout_seconds)
+        dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timeout)
+        yield Ranks.world()
+    except RuntimeError as error:
+        # Gloo reports a lost peer as a plain RuntimeError.
+        if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
+            raise
+        raise ConnectionError(
+            f"Rank {os.environ['RANK']} stops: another rank has died, or did not answer within "
+            f"trainer.timeout_seconds={timeout_seconds:g}. Its own output has the cause."
+        ) from None
+    finally:
+        if dist.is_initialized():
+            dist.destroy_process_group()

@@ -1,0 +1,66 @@
+"""`--help`: a command's examples, then its settings as the comments in conf/ explain them."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# Inside the package once installed from a wheel; beside it in a checkout.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+_GROUP = re.compile(r"  - (\w+): (\w+)")
+_SHARED = re.compile(r"  - ([\w/]+)@(\w+)")
+_SETTING = re.compile(r"( *)(\w+):(?: (.+?))?(?:  # (.+))?")
+_COLUMN = 34
+
+
+class Setting(NamedTuple):
+    key: str
+    default: str
+    meaning: str
+
+
+def help_text(command: str, usage: str) -> str:
+    listed = settings_of(command)
+    prefixes = {key.partition(".")[0] for key, _, _ in listed if "." in key}
+    sections: dict[str, list[str]] = {"": []}
+    for key, default, meaning in listed:
+        head, start = key.partition(".")[0], f"  {key}={default} ".ljust(_COLUMN)
+        lines = textwrap.wrap(meaning, 100, initial_indent=start, subsequent_indent=" " * _COLUMN)
+        sections.setdefault(head if head in prefixes else "", []).extend(lines or [start.rstrip()])
+    return "\n\n".join(
+        [
+            usage.strip(),
+            "Settings, with their defaults. Give any of them as key=value.",
+            *("\n".join(lines) for lines in sections.values() if lines),
+            "Add --cfg job to see the config that a command line gives, without running it.",
+        ]
+    )
+
+
+def settings_of(command: str) -> list[Setting]:
+    return list(_read(CONF / f"{command}.yaml", ""))
+
+
+def _read(file: Path, prefix: str) -> Iterator[Setting]:
+    section = ""
+    for line in file.read_text(encoding="utf-8").splitlines():
+        if found := _GROUP.fullmatch(line):
+            group, default = found.groups()
+            options = sorted(option.stem for option in (CONF / group).glob("*.yaml"))
+            others = ", ".join(option for option in options if option != default)
+            yield Setting(group, default, others and f"or {others}")
+            if default != "null":
+                yield from _read(CONF / group / f"{default}.yaml", f"{group}.")
+        elif found := _SHARED.fullmatch(line):
+            package = "" if found[2] == "_global_" else f"{found[2]}."
+            yield from _read(file.parent / f"{found[1]}.yaml", package)
+        elif found := _SETTING.fullmatch(line):
+            indent, name, value, meaning = found.groups()
+            if value is None:
+                section = f"{name}."
+            elif name != "name":
+                key = prefix + (section if indent else "") + name
+                yield Setting(key, value.replace(", ", ","), meaning or "")

@@ -1,0 +1,19 @@
+"""Test whether one system is really better than another on the same test rows.
+
+python -m textclf_torch.compare 'runs=[DIR,DIR]'
+... 'runs=[DIR,other_system.csv]'    any file with label and predicted columns
+... metric=macro_f1                  by a paired bootstrap, in place of McNemar's test
+... hydra.run.dir=DIR                choose the folder for comparison.json and the report
+"""
+
+import sys
+
+from textclf_torch.cli import run_command
+
+
+def main(arguments: list[str] | None = None) -> int:
+    return run_command("compare", __doc__, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

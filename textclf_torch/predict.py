@@ -1,0 +1,19 @@
+"""Label texts with a saved model. Writes CSV, with one row for each input row.
+
+python -m textclf_torch.predict model=DIR input=new.csv output=labelled.csv
+... data.text=body id_column=ticket     another text column; carry an id along
+... top_k=3 min_confidence=0.8          runners-up; abstain when unsure
+echo "where is my parcel?" | python -m textclf_torch.predict model=DIR input=-
+"""
+
+import sys
+
+from textclf_torch.cli import run_command
+
+
+def main(arguments: list[str] | None = None) -> int:
+    return run_command("predict", __doc__, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

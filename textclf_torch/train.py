@@ -1,0 +1,28 @@
+"""Train a text classifier, test it, and write the model, its scores and a report to a folder.
+
+    python -m textclf_torch.train                          the bundled sample
+    python -m textclf_torch.train data.train=reviews.csv   columns text and label; 20% held out
+    ... data.text=body data.label=stars data.test=new.csv  other columns; a test file
+    ... model=auto                                         the most accurate model, with no tuning
+    ... penalty=l1 penalty.C=0.5 optimizer=adam cv.folds=5
+    ... decision.positive=spam decision.target_precision=0.99
+    ... -m penalty.C=0.1,1,10 optimizer=sgd,adam           a sweep, ranked on validation rows
+    ... 'data.train=parts/*.csv' data.streaming=true       a corpus larger than memory
+    ... trainer.resume=DIR                                 go on with an interrupted run
+    ... --config-path DIR --config-name config             repeat a run
+    ... hydra.run.dir=DIR                                  choose the folder
+
+Then use the model with textclf_torch.predict, .evaluate, .compare and .explain.
+"""
+
+import sys
+
+from textclf_torch.cli import run_command
+
+
+def main(arguments: list[str] | None = None) -> int:
+    return run_command("train", __doc__, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
