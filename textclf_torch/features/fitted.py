@@ -103,6 +103,8 @@ def _require_terms(keep: np.ndarray, n_documents: int, pruned: bool = True) -> N
     raise InputError(f"The {n_documents:,} training texts give an empty vocabulary: {cause}.")
 
 
-def _weigh_kept(counts: Counts, keep: np.ndarray, idf: np.ndarray, settings: Settings) -> Any:
-    columns = np.cumsum(keep, dtype=np.int32) * keep - np.int32(1)
+def _weigh_kept(
+    counts: Counts, keep: np.ndarray, idf: np.ndarray, settings: Settings
+) -> csr_matrix:
+    columns = None if keep.all() else np.cumsum(keep, dtype=np.int32) * keep - np.int32(1)
     return weigh_counts(counts, columns, idf[keep], scheme_of(settings))

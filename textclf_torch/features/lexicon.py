@@ -9,9 +9,8 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
+from textclf_torch.features.intrinsics import AHEAD, load, prefetch
 from textclf_torch.features.parallel import kernel
 
 # Kernels read eight bytes at a time, so every buffer ends with this many spare ones.
@@ -61,12 +60,12 @@ class Lexicon:
 
     @cached_property
     def _table(self) -> np.ndarray:
-        return _build_table(*self.strings)
+        return _build_table(_keys(*self.strings), 2 * len(self))
 
     def find(self, strings: Strings) -> np.ndarray:
         """Return each string's number, or -1 for one that is not here."""
         ids = np.empty(len(strings.starts), np.int32)
-        _probe(*strings, self._table, *self.strings, ids, -1)
+        _probe(_keys(*strings), *strings, self._table, *self.strings, ids, -1)
         return ids
 
     def locate(self, other: Self) -> np.ndarray:
@@ -90,14 +89,14 @@ def pack(strings: Strings, margin: int = 0) -> Lexicon:
 def distinct(strings: Strings) -> tuple[Strings, np.ndarray]:
     """Return the distinct strings in order of appearance, and each string's number among them."""
     data, starts, ends = strings
-    ids = np.empty(len(starts), np.int32)
+    keys, ids = _keys(*strings), np.empty(len(starts), np.int32)
     firsts, lasts = np.empty_like(starts), np.empty_like(ends)
     done = count = 0
     while done < len(starts):
-        table = _build_table(data, firsts[:count], lasts[:count])
-        step, count = _probe(
-            data, starts[done:], ends[done:], table, data, firsts, lasts, ids[done:], count
-        )
+        room = min(8 * count, 2 * (count + len(starts) - done)) or len(starts) // 4
+        table = _build_table(_keys(data, firsts[:count], lasts[:count]), room)
+        rest = keys[done:], data, starts[done:], ends[done:]
+        step, count = _probe(*rest, table, data, firsts, lasts, ids[done:], count)
         done += step
     return Strings(data, firsts[:count], lasts[:count]), ids
 
@@ -127,18 +126,6 @@ def _sorted_order(strings: Strings) -> np.ndarray:
     return order
 
 
-@intrinsic
-def _load(_context: Any, array: Any, _position: Any) -> Any:
-    """Read the eight bytes at any position as one little-endian int64."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        pointer = context.get_value_type(types.int64).as_pointer()
-        return builder.load(builder.bitcast(builder.gep(start, [arguments[1]]), pointer), align=1)
-
-    return types.int64(array, types.int64), generate
-
-
 @kernel
 def _mix(value: int) -> np.int64:
     product = np.uint64(value) * np.uint64(0x9E3779B97F4A7C15)
@@ -146,24 +133,26 @@ def _mix(value: int) -> np.int64:
 
 
 @kernel
-def _key(data: np.ndarray, start: int, end: int) -> int:
+def _keys(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Saved hashed models depend on this function and on `_mix`: they must never change."""
-    size = end - start
-    if size < 8:
-        return (_load(data, start) & ((1 << 8 * size) - 1)) | (size << 56)
-    key = size
-    while start < end - 8:
-        key = _mix(key ^ _load(data, start))
-        start += 8
-    return _mix(key ^ _load(data, end - 8)) | (-1 << 63)
+    keys = np.empty(len(starts), np.int64)
+    for i in range(len(starts)):
+        key = size = ends[i] - starts[i]
+        if size < 8:
+            keys[i] = (load(data, starts[i]) & ((1 << 8 * size) - 1)) | (size << 56)
+            continue
+        for position in range(starts[i], ends[i] - 8, 8):
+            key = _mix(key ^ load(data, position))
+        keys[i] = _mix(key ^ load(data, ends[i] - 8)) | (-1 << 63)
+    return keys
 
 
 @kernel
 def string_hashes(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Return a well-mixed 64-bit hash of each string, the same in every process."""
-    hashes = np.empty(len(starts), np.int64)
-    for i in range(len(starts)):
-        hashes[i] = _mix(_mix(_key(data, starts[i], ends[i])))
+    hashes = _keys(data, starts, ends)
+    for i in range(len(hashes)):
+        hashes[i] = _mix(_mix(hashes[i]))
     return hashes.view(np.uint64)
 
 
@@ -177,34 +166,34 @@ def _equal(data: np.ndarray, start: int, end: int, other: np.ndarray, at: int, s
     """Compare two strings of eight bytes or more."""
     if end - start != stop - at:
         return False
-    difference = _load(data, end - 8) ^ _load(other, stop - 8)
+    difference = load(data, end - 8) ^ load(other, stop - 8)
     while start < end - 8:
-        difference |= _load(data, start) ^ _load(other, at)
+        difference |= load(data, start) ^ load(other, at)
         start += 8
         at += 8
     return difference == 0
 
 
 @kernel
-def _build_table(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Return an open-addressed table of (key, id), at most a third full. Id -1 is a free slot."""
+def _build_table(keys: np.ndarray, room: int) -> np.ndarray:
+    """Return an open-addressed table of (key, id) with over `room` slots. Id -1 is a free one."""
     size = 256
-    while size < 3 * len(starts):
+    while size <= room:
         size *= 2
     table = np.empty((size, 2), np.int64)
-    table[:, 1] = -1
-    for i in range(len(starts)):
-        key = _key(data, starts[i], ends[i])
-        slot = _home(key, size - 1)
+    table.reshape(-1)[:] = -1
+    for i in range(len(keys)):
+        prefetch(table, 2 * _home(keys[min(i + AHEAD, len(keys) - 1)], size - 1))
+        slot = _home(keys[i], size - 1)
         while table[slot, 1] >= 0:
             slot = (slot + 1) & (size - 1)
-        table[slot, 0] = key
-        table[slot, 1] = i
+        table[slot, 0], table[slot, 1] = keys[i], i
     return table
 
 
 @kernel
 def _probe(
+    keys: np.ndarray,
     data: np.ndarray,
     starts: np.ndarray,
     ends: np.ndarray,
@@ -222,8 +211,8 @@ def _probe(
     """
     mask = len(table) - 1
     for i in range(len(starts)):
-        start, end = starts[i], ends[i]
-        key = _key(data, start, end)
+        prefetch(table, 2 * _home(keys[min(i + AHEAD, len(keys) - 1)], mask))
+        key, start, end = keys[i], starts[i], ends[i]
         slot = _home(key, mask)
         found = table[slot, 1]
         while found >= 0:
@@ -255,6 +244,8 @@ def _pack(
     packed = np.empty(offsets[-1] + PADDING, np.uint8)
     packed[:] = ord(" ")
     for i in range(len(starts)):
-        for j in range(ends[i] - starts[i]):
-            packed[offsets[i] + margin + j] = data[starts[i] + j]
+        prefetch(data, starts[min(i + AHEAD, len(starts) - 1)])
+        source, target = np.uint64(starts[i]), np.uint64(offsets[i] + margin)
+        for j in range(np.uint64(ends[i] - starts[i])):
+            packed[target + j] = data[source + j]
     return packed, offsets

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from textclf_torch.features.intrinsics import AHEAD, prefetch
 from textclf_torch.features.lexicon import Lexicon
 from textclf_torch.features.parallel import kernel, map_threads
 from textclf_torch.features.scanner import Tokens
@@ -125,11 +126,16 @@ def _insert_extensions(grams: np.ndarray, keys: np.ndarray, length: int) -> np.n
 
 
 @kernel
-def _slot(pairs: np.ndarray, prefix: int, token: int) -> int:
-    """Return the slot that holds the pair, or else the free one where it belongs."""
+def _home(prefix: int, token: int, n_slots: int) -> int:
     key = np.uint64(prefix) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(token)
     mixed = (key * np.uint64(0xD6E8FEB86659FD93)) >> np.uint64(32)
-    slot = np.int64((mixed * np.uint64(len(pairs))) >> np.uint64(32))
+    return int(np.int64((mixed * np.uint64(n_slots)) >> np.uint64(32)))
+
+
+@kernel
+def _slot(pairs: np.ndarray, prefix: int, token: int) -> int:
+    """Return the slot that holds the pair, or else the free one where it belongs."""
+    slot = _home(prefix, token, len(pairs))
     while pairs[slot, 0] >= 0 and (pairs[slot, 0] != prefix or pairs[slot, 1] != token):
         slot = slot + 1 if slot + 1 < len(pairs) else 0
     return slot
@@ -152,6 +158,8 @@ def _build_index(grams: np.ndarray, n_tokens: int) -> tuple[np.ndarray, np.ndarr
     singles[:] = -1
     pairs.reshape(-1)[:] = -1
     for term in range(len(grams)):
+        later = min(term + AHEAD, len(grams) - 1)
+        prefetch(pairs, 3 * _home(grams[later, 0], grams[later, 1 % grams.shape[1]], len(pairs)))
         prefix = np.int64(grams[term, 0])
         for n in range(1, grams.shape[1]):
             if grams[term, n] < 0:
@@ -172,17 +180,20 @@ def _walk(
 ) -> np.ndarray:
     terms = np.empty((len(ids), longest), np.int32)
     terms.reshape(-1)[:] = -1
-    for text in range(len(bounds) - 1):
-        end = bounds[text + 1]
-        for i in range(bounds[text], end):
-            prefix = np.int64(ids[i])
-            if prefix < 0:
-                continue
-            terms[i, 0] = singles[prefix]
-            for n in range(1, min(longest, end - i)):
-                slot = _slot(pairs, prefix, ids[i + n])
+    prefixes = np.empty(len(ids), np.int64)
+    for i in range(len(ids)):
+        prefixes[i] = ids[i]
+        if ids[i] >= 0:
+            terms[i, 0] = singles[ids[i]]
+    # One length at a time, so that the slots to come are known early enough to prefetch.
+    for n in range(1, longest):
+        for text in range(len(bounds) - 1):
+            for i in range(bounds[text], bounds[text + 1] - n):
+                later = min(i + AHEAD, len(ids) - 1 - n)
+                prefetch(pairs, 3 * _home(prefixes[later], ids[later + n], len(pairs)))
+                slot = _slot(pairs, prefixes[i], ids[i + n])
                 terms[i, n] = pairs[slot, 2]
-                prefix = len(singles) + slot
+                prefixes[i] = len(singles) + slot
     return terms
 
 
@@ -192,6 +203,9 @@ def _locate(
 ) -> np.ndarray:
     terms = np.empty(len(grams), np.int32)
     for row in range(len(grams)):
+        later = min(row + AHEAD, len(grams) - 1)
+        second = ids[grams[later, 1 % grams.shape[1]]]
+        prefetch(pairs, 3 * _home(ids[grams[later, 0]], second, len(pairs)))
         prefix = np.int64(ids[grams[row, 0]])
         terms[row] = singles[prefix] if prefix >= 0 else -1
         for n in range(1, grams.shape[1]):

@@ -1,6 +1,6 @@
 """Turn each text's list of columns into a sparse row of counts, and rows into one matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -49,7 +49,7 @@ def allocate(sizes: np.ndarray) -> Rows:
     return Rows(np.empty(indptr[-1], np.float32), np.empty(indptr[-1], np.int32), indptr)
 
 
-def stack(chunks: Sequence[Sequence[Rows]], first_columns: Sequence[int]) -> Rows:
+def stack(chunks: Sequence[Sequence[Rows]], first_columns: Iterable[int]) -> Rows:
     """Join a grid: chunks of texts from top to bottom, each with its blocks from left to right."""
     if len(chunks) == 1 == len(chunks[0]):
         return chunks[0][0]
@@ -76,11 +76,13 @@ def _place(
     out_indices: np.ndarray,
 ) -> None:
     for row in range(len(cursors)):
-        source, target = np.uint64(indptr[row]), np.uint64(cursors[row])
-        for i in range(np.uint64(indptr[row + 1] - indptr[row])):
-            out_data[target + i] = data[source + i]
-            out_indices[target + i] = indices[source + i] + first_column
-        cursors[row] += indptr[row + 1] - indptr[row]
+        start, end = indptr[row], indptr[row + 1]
+        values, columns = data[start:end], indices[start:end]
+        to_values, to_columns = out_data[cursors[row] :], out_indices[cursors[row] :]
+        for i in range(end - start):
+            to_values[i] = values[i]
+            to_columns[i] = columns[i] + first_column
+        cursors[row] += end - start
 
 
 @kernel
@@ -100,8 +102,8 @@ def _radix_pass(source: np.ndarray, target: np.ndarray, shift: int, places: np.n
     for i in range(len(source)):
         places[np.uint64((source[i] >> shift) & mask)] += 1
     total = 0
-    for digit in range(len(places)):
-        total, places[digit] = total + places[digit], total
+    for place in range(len(places)):
+        total, places[place] = total + places[place], total
     for i in range(len(source)):
         digit = np.uint64((source[i] >> shift) & mask)
         target[places[digit]] = source[i]

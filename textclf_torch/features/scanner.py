@@ -106,13 +106,13 @@ def _scan(
     for text in range(len(offsets) - 1):
         position, end, state = offsets[text], offsets[text + 1], OUTSIDE
         while position < end:
-            point, size = np.int64(data[np.uint64(position)]), 1
+            point, size = data[np.uint64(position)], 1
             if point >= 0x80:
                 size = 2 + (point >= 0xE0) + (point >= 0xF0)
-                point &= 0x7F >> size
+                point = np.int64(point) & (0x7F >> size)
                 for i in range(1, size):
                     point = (point << 6) | (data[position + i] & 0x3F)
-            move = np.int64(moves[np.uint64(state + classes[np.uint64(point)])])
+            move = moves[np.uint64(state + classes[np.uint64(point)])]
             starts[np.uint64(count)], ends[np.uint64(count)] = start, position
             count += move >> 7
             start = position if move & OPEN else start

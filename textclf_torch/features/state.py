@@ -102,7 +102,7 @@ def _lexicon(arrays: Arrays, block: str) -> Lexicon:
 
 
 def _array(arrays: Arrays, name: str, dtype: type, ndim: int) -> np.ndarray:
-    array = np.require(arrays[name], requirements="CAW")
+    array = np.require(arrays[name], requirements=["C", "A", "W"])
     _require(array.dtype == dtype and array.ndim == ndim, f"the type or shape of {name}")
     _require(array.dtype.kind != "f" or np.isfinite(array).all(), name)
     return array

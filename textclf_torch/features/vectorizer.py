@@ -1,5 +1,6 @@
 """`TextVectorizer`: texts in, a sparse matrix out. docs/features.md describes each setting."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Self
@@ -89,16 +90,14 @@ class TextVectorizer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
 
     def to_tensor(self, texts: Any, device: Any = None) -> "torch.Tensor":
         """Return `transform(texts)` as a torch CSR tensor, on the CPU unless a device is given."""
-        import warnings
-
         import torch
 
         matrix = self.transform(texts)
-        arrays = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+        indptr, indices, data = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
             return torch.sparse_csr_tensor(
-                *arrays, size=matrix.shape, device=device or "cpu", check_invariants=False
+                indptr, indices, data, matrix.shape, device=device or "cpu", check_invariants=False
             )
 
     @property

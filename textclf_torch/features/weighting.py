@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from textclf_torch.features.counts import Counts
+from textclf_torch.features.intrinsics import AHEAD, prefetch
 from textclf_torch.features.parallel import kernel, map_threads, shares
 from textclf_torch.features.rows import Rows, allocate
 from textclf_torch.features.settings import Settings
@@ -50,10 +51,10 @@ def weigh_rows(
 
 
 def weigh_counts(
-    counts: Counts, columns: np.ndarray, idf: np.ndarray, scheme: Scheme
+    counts: Counts, columns: np.ndarray | None, idf: np.ndarray, scheme: Scheme
 ) -> csr_matrix:
-    """Weigh raw counts, where raw column j becomes `columns[j]`, or is dropped if that is -1."""
-    scales = np.append(idf, np.float32(0))[columns]
+    """Weigh raw counts. Column j becomes `columns[j]`, where -1 drops it; None keeps them all."""
+    scales = idf if columns is None else np.append(idf, np.float32(0))[columns]
     data, indices = counts.source.data, counts.source.indices
     starts, ends = counts.extents()
     parts = shares(ends - starts)
@@ -106,13 +107,17 @@ def _weigh(
     out_indptr: np.ndarray,
 ) -> None:
     """Write the rows from `out_indptr[0]` on, leaving out the columns whose scale is zero."""
-    one = np.uint64(1)
+    one, ahead, last = np.uint64(1), np.uint64(2 * AHEAD), np.uint64(len(indices) - 1)
     count = np.uint64(out_indptr[0])
     for row in range(len(starts)):
         i, end = np.uint64(starts[row]), np.uint64(ends[row])
         for block in range(len(edges) - 1):
             first, squares, edge = count, 0.0, edges[block + 1]
             while i < end and indices[i] < edge:
+                later = indices[min(i + ahead, last)]
+                prefetch(scales, later)
+                if columns is not None:
+                    prefetch(columns, later)
                 column, value = np.uint64(indices[i]), np.float64(data[i])
                 i += one
                 if scales[column] == 0:

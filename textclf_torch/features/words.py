@@ -35,6 +35,8 @@ class WordBlock:
         tokens, renumberings = merge(lexicons)
         ids = map_threads(lambda new, old: new.take(old, out=old), renumberings, local_ids)
         terms = learn_phrases(tokens, ids, list(bounds), self.ngrams)
+        if len(terms.tokens) < len(tokens):  # Some occur only in texts too short for an n-gram.
+            ids = map_threads(terms.tokens.locate(tokens).take, ids)
         block = replace(self, terms=terms)
         _ = terms.index  # Built once, before the threads ask for it.
         return block, map_threads(lambda i, b: block._tally(terms.walk(i, b), b), ids, bounds)

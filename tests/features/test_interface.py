@@ -1,0 +1,170 @@
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+import textclf_torch
+from textclf_torch.errors import InputError
+from textclf_torch.features import (
+    MAX_DOCUMENT_CHARACTERS,
+    TextVectorizer,
+    as_texts,
+    check_settings,
+)
+
+PACKAGE = Path(textclf_torch.__file__).parent
+
+
+def run_python(code, folder, **environment):
+    command = [sys.executable, "-B", "-c", code]
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def test_containers_and_missing_values_give_the_same_texts():
+    cells = ["a", None, float("nan"), pd.NA, np.str_("b"), 7]
+    for texts in (cells, tuple(cells), iter(cells), np.array(cells, object), pd.Series(cells)):
+        assert as_texts(texts) == ["a", "", "", "", "b", "7"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        ("one text", "single string"),
+        (None, "NoneType"),
+        ({"a": "b"}, "dict"),
+        (pd.DataFrame({"text": ["a"]}), "one column"),
+        (["a", b"b"], "index 1.*Decode"),
+        ([["a", "b"]], "one string a row"),
+        (["a", "b" * (MAX_DOCUMENT_CHARACTERS + 1)], "index 1.*limit"),
+        ([], "no texts"),
+        (["", " \n"], "empty vocabulary"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_wrong_texts_are_refused_with_the_cause(texts, message):
+    with pytest.raises(InputError, match=message):
+        TextVectorizer().fit(texts)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"ngrams": (1, 2)}, "no setting features.ngrams"),
+        ({"weighting": "bm25"}, "one of tfidf"),
+        ({"word_ngrams": (2, 1)}, "shortest,longest"),
+        ({"char_ngrams": 3}, "shortest,longest"),
+        ({"word_ngrams": None}, "no features"),
+        ({"min_df": 1.5}, "fraction"),
+        ({"min_df": 5, "max_df": 2}, "above"),
+        ({"max_features": 0}, "whole number"),
+        ({"stop_words": "german"}, "english or a list"),
+        ({"stop_words": [False]}, "Quote it"),
+        ({"token_pattern": "("}, "valid regular expression"),
+        ({"token_pattern": "(a)(b)"}, "one group"),
+        ({"patterns": ["!"]}, "mapping"),
+        ({"select_k": 5}, "without features.select"),
+        ({"vocabulary": ["a"], "n_buckets": 8}, "no vocabulary"),
+        ({"vocabulary": ["a"], "min_df": 2}, "no effect"),
+        ({"weighting": "counts", "idf": "textbook"}, "no effect"),
+    ],
+)
+def test_wrong_settings_are_refused_with_the_cause(settings, message):
+    with pytest.raises(InputError, match=message):
+        check_settings(**settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "labels", "message"),
+    [
+        ({"min_df": 3}, None, "empty vocabulary.*min_df"),
+        ({"select": "chi2"}, None, "needs labels"),
+        ({"select": "chi2"}, [0], "2 texts but 1 labels"),
+        ({"reduce": "pca", "n_components": 9}, None, "at most 1 components"),
+        ({"vocabulary": ["Spam", "spam"]}, None, "twice"),
+        ({"vocabulary": ["a"], "tokenizer": "sklearn"}, None, "0 tokens"),
+    ],
+)
+def test_settings_that_do_not_suit_the_data_are_refused(settings, labels, message):
+    with pytest.raises(InputError, match=message):
+        TextVectorizer(**settings).fit(["a b", "b c"], labels)
+
+
+def test_the_arguments_are_the_settings():
+    assert TextVectorizer().get_params() == asdict(check_settings())
+
+
+def test_transform_before_fit_is_refused():
+    with pytest.raises(NotFittedError):
+        TextVectorizer().transform(["a"])
+
+
+def test_a_grid_search_over_a_pipeline_finds_the_setting_that_matters(labelled):
+    pipeline = make_pipeline(TextVectorizer(), RidgeClassifier())
+    grid = {"textvectorizer__stop_words": [["red", "green", "blue"], None]}
+    search = GridSearchCV(pipeline, grid, cv=2).fit(pd.Series(labelled[0]), labelled[1])
+    assert search.best_params_ == {"textvectorizer__stop_words": None}
+
+
+def test_output_is_float32_csr_with_int32_indices_for_any_number_of_rows(labelled, options):
+    vectorizer = TextVectorizer(**options).fit(*labelled)
+    for texts in ([], [""], labelled[0]):
+        matrix = vectorizer.transform(texts)
+        assert matrix.shape == (len(texts), vectorizer.n_features_)
+        assert (matrix.format, matrix.dtype) == ("csr", np.float32)
+        assert matrix.indices.dtype == matrix.indptr.dtype == np.int32
+
+
+def test_the_tensor_equals_the_matrix(texts):
+    vectorizer = TextVectorizer().fit(texts)
+    with torch.device("meta"):
+        tensor = vectorizer.to_tensor(texts)
+    assert tensor.layout == torch.sparse_csr
+    np.testing.assert_array_equal(tensor.to_dense(), vectorizer.transform(texts).toarray())
+
+
+def test_term_weights_give_the_same_scores(labelled, options):
+    vectorizer = TextVectorizer(**options)
+    matrix = vectorizer.fit_transform(*labelled)
+    random = np.random.default_rng(0)
+    weight, bias = random.normal(size=(3, matrix.shape[1])), random.normal(size=3)
+    term_weight, term_bias = vectorizer.term_weights(weight, bias)
+    scores = vectorizer.term_matrix(labelled[0]) @ term_weight.T + term_bias
+    np.testing.assert_allclose(scores, matrix @ weight.T + bias, atol=1e-5)
+
+
+def test_checking_settings_imports_nothing_heavy():
+    code = (
+        "import sys; from textclf_torch.features import check_settings; check_settings(min_df=2);"
+        "print(sorted({'numpy', 'numba', 'sklearn', 'torch'} & set(sys.modules)))"
+    )
+    assert run_python(code, PACKAGE.parent) == "[]"
+
+
+def test_counting_works_where_no_cache_can_be_written(tmp_path):
+    # Files stand where the cache folders would go: unlike permissions, that stops root too.
+    copy = tmp_path / "textclf_torch"
+    shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    blocked = copy / "features" / "__pycache__"
+    blocked.touch()
+    code = (
+        "from textclf_torch.features import TextVectorizer, rows;"
+        "counts = TextVectorizer(n_buckets=8).count(['a b c']);"
+        "print(counts.matrix.sum(), rows._count.stats.cache_path)"
+    )
+    folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
+    assert run_python(code, tmp_path, **folders) == "5.0 None"
