@@ -9,7 +9,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -109,6 +109,15 @@ class Composer:
                 )
             else:
                 self._hydra.show_info(flags.info, self.name, self.overrides)
+
+
+def compose_invocation(command: str, overrides: list[str], folder: Path) -> Invocation:
+    """Return what a command line would give, for a script that runs several commands."""
+    flags = argparse.Namespace(
+        overrides=overrides, config_name=command, config_path=None, config_dir=None, multirun=False
+    )
+    with Composer(command, flags) as composer:
+        return replace(composer.invocation(), folder=folder)
 
 
 def default_config(command: str) -> Config:

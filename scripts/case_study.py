@@ -1,0 +1,86 @@
+"""The 20 Newsgroups case study: model A (L2, words) against model B (L1, words and bigrams).
+
+    python scripts/case_study.py 20news-bydate.tar.gz OUTPUT_FOLDER
+
+Prints the class counts, the two models' table and their comparison. OUTPUT_FOLDER gets a run
+folder for each model, whose report has its confusion matrix, and report.html, which plots the
+two models' intervals and that of their difference.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from textclf_torch.cli import compare
+from textclf_torch.cli.arguments import literal
+from textclf_torch.cli.composition import compose_invocation
+from textclf_torch.cli.dataset import Dataset, Workspace
+from textclf_torch.cli.folder import refuse_used
+from textclf_torch.cli.messages import EXPECTED, describe
+from textclf_torch.cli.plan import make_plan
+from textclf_torch.cli.train import train
+from textclf_torch.evaluation.summary import aligned
+from textclf_torch.evaluation.wording import score_title
+
+SCORES = ("accuracy", "macro_precision", "macro_recall", "macro_f1", "macro_fbeta")
+
+
+def class_counts(dataset: Dataset) -> list[list[str]]:
+    parts = [part.labels for part in (dataset.train, dataset.test) if part]
+    names = sorted(map(str, set(parts[0])))
+    rows = [[name, *(f"{labels.count(name):,}" for labels in parts)] for name in names]
+    return [["class", "train", "test"], *rows]
+
+
+def column(metrics: dict) -> dict[str, str]:
+    test, cells = metrics["test"], {}
+    for key in SCORES:
+        low, high = test["intervals"][key]
+        cells[score_title(key, test["beta"])] = f"{test[key]:.3f} [{low:.3f}, {high:.3f}]"
+    return cells | {
+        "features": f"{metrics['data']['features']:,}",
+        "non-zero weights": f"{metrics['fit']['nonzero_weights']:,}",
+        "objective": f"{metrics['fit']['objective']:.5f}",
+    }
+
+
+def case_study(archive: str, folder: Path) -> None:
+    refuse_used(folder, "OUTPUT_FOLDER")
+    plans = [
+        make_plan(
+            compose_invocation(
+                "train",
+                [
+                    f"experiment=newsgroups_{name.lower()}",
+                    f"data.archive={literal(archive)}",
+                    "report.tensorboard=false",
+                ],
+                folder / name,
+            )
+        )
+        for name in "AB"
+    ]
+    workspace = Workspace()
+    a, b = (column(train(plan, workspace).metrics) for plan in plans)
+    counts = class_counts(workspace.dataset(plans[0].data, plans[0].reading))
+    table = [["", "model A", "model B"], *([name, a[name], b[name]] for name in a)]
+    print(*aligned(counts), "", *aligned(table), "", sep="\n")
+    comparison = compose_invocation("compare", [], folder)
+    comparison.config["runs"] = [str(plan.folder) for plan in plans]
+    compare.run(comparison)
+    print(*(f"Model {plan.folder.name}: {plan.folder / 'report.html'}" for plan in plans), sep="\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("archive", help="a copy of 20news-bydate.tar.gz")
+    parser.add_argument("output", type=Path, help="a folder that holds no earlier run")
+    arguments = parser.parse_args()
+    try:
+        case_study(arguments.archive, arguments.output.expanduser())
+    except EXPECTED as error:
+        sys.exit(f"Error: {describe(error)}")
