@@ -1,6 +1,8 @@
 weighting: null  # tfidf, counts or binary; null is tfidf, or counts for Naive Bayes
 word_ngrams: [1, 2]  # shortest and longest; null for none
 char_ngrams: null  # such as [2,5]
+word_pairs: null  # pair the words that are at most this many places apart
+first_words: null  # count this many opening words again, as terms of their own
 tokenizer: unicode  # or sklearn
 token_pattern: null  # a regular expression for tokens
 lowercase: true

@@ -27,6 +27,8 @@ def texts(labelled):
     params=[
         {},
         {"word_ngrams": (2, 3), "char_ngrams": (2, 4), "patterns": {"shout": "!", "comma": ","}},
+        {"word_pairs": 3, "first_words": 2, "min_df": 2},
+        {"word_pairs": 1, "first_words": 5, "stop_words": "english"},
         {"min_df": 2, "max_df": 0.5, "max_features": 400, "stop_words": "english"},
         {"idf": "textbook", "norm": None, "min_df": 3},
         {"weighting": "binary", "vocabulary": ["red", "the card", "unseen"]},

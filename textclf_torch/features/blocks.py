@@ -1,4 +1,4 @@
-"""Blocks of columns side by side: words, then characters, then patterns."""
+"""Blocks of columns side by side: words, characters, word pairs, first words, patterns."""
 
 from dataclasses import replace
 from itertools import accumulate
@@ -9,15 +9,16 @@ import numpy as np
 from textclf_torch.features.buckets import Buckets
 from textclf_torch.features.characters import CharacterBlock
 from textclf_torch.features.lexicon import encode
+from textclf_torch.features.pairs import PairBlock
 from textclf_torch.features.parallel import map_threads, text_chunks
 from textclf_torch.features.patterns import PatternBlock, named_patterns
 from textclf_torch.features.phrases import Phrases
 from textclf_torch.features.rows import Rows, Tally, stack
 from textclf_torch.features.settings import Settings
-from textclf_torch.features.tokenizer import Tokenizer
-from textclf_torch.features.words import WordBlock, fixed_words
+from textclf_torch.features.tokenizer import OpeningTokenizer, Tokenizer
+from textclf_torch.features.words import FirstWordBlock, WordBlock, fixed_words
 
-Block = WordBlock | CharacterBlock | PatternBlock
+Block = WordBlock | CharacterBlock | PairBlock | PatternBlock
 
 
 class Terms:
@@ -96,10 +97,19 @@ def initial_terms(settings: Settings, stop_words: list[str]) -> Terms:
     if settings.vocabulary:
         blocks.append(fixed_words(tokenizer, settings.vocabulary))
     elif settings.word_ngrams:
-        empty = Phrases(encode([]), np.empty((0, settings.word_ngrams[1]), np.int32))
+        empty = _no_phrases(settings.word_ngrams[1])
         blocks.append(WordBlock(tokenizer, settings.word_ngrams, buckets or empty))
     if settings.char_ngrams:
         blocks.append(CharacterBlock(tokenizer, settings.char_ngrams, buckets or encode([])))
+    if settings.word_pairs:
+        blocks.append(PairBlock(tokenizer, settings.word_pairs, _no_phrases(2)))
+    if settings.first_words:
+        opening = OpeningTokenizer(settings, stop_words)
+        blocks.append(FirstWordBlock(opening, (1, 1), _no_phrases(1)))
     if settings.patterns:
         blocks.append(named_patterns(settings.patterns))
     return Terms(tokenizer, blocks)
+
+
+def _no_phrases(longest: int) -> Phrases:
+    return Phrases(encode([]), np.empty((0, longest), np.int32))

@@ -1,6 +1,8 @@
 """Raw counts, kept so that folds and searches need not read the texts again."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -44,6 +46,17 @@ class Counts:
     def take(self, rows: Any) -> "Counts":
         """Return the given rows: indices (which may repeat), a mask or a slice."""
         return replace(self, rows=self.rows[rows], lengths=np.ascontiguousarray(self.lengths[rows]))
+
+    def without(self, names: Collection[str]) -> "Counts":
+        """Return what counting would have given with `word_pairs` or `first_words` unset."""
+        kept = np.array([name not in names for name in self.block_names])
+        if kept.all():
+            return self
+        terms = Terms(self.terms.tokenizer, list(compress(self.terms.blocks, kept)))
+        matrix = self.matrix[:, np.flatnonzero(self.terms.per_column(kept))]
+        lengths = np.ascontiguousarray(self.lengths[:, kept])
+        settings = self.settings | dict.fromkeys(names)
+        return Counts(matrix, np.arange(len(self)), lengths, terms, settings)
 
     def extents(self) -> tuple[np.ndarray, np.ndarray]:
         """Return where each row starts and ends in the arrays of `source`."""

@@ -10,6 +10,7 @@ from textclf_torch.errors import InputError
 
 MAX_NGRAM = 10
 MAX_BUCKETS = 2**26
+MAX_PAIR_WINDOW = 20
 
 _CHOICES = {
     "weighting": ("tfidf", "counts", "binary"),
@@ -26,12 +27,14 @@ _NEEDS = {
     "token_pattern": "word_ngrams",
     "vocabulary": "word_ngrams",
     "stop_words": "word_ngrams",
+    "word_pairs": "word_ngrams",
+    "first_words": "word_ngrams",
     "select_k": "select",
     "n_components": "reduce",
 }
 _COUNTING = (
     "word_ngrams char_ngrams tokenizer token_pattern lowercase vocabulary stop_words patterns "
-    "n_buckets"
+    "n_buckets word_pairs first_words"
 )
 
 
@@ -42,6 +45,8 @@ class Settings:
     weighting: str = "tfidf"
     word_ngrams: tuple[int, int] | None = (1, 2)
     char_ngrams: tuple[int, int] | None = None
+    word_pairs: int | None = None
+    first_words: int | None = None
     tokenizer: str = "unicode"
     token_pattern: str | None = None
     lowercase: bool = True
@@ -102,7 +107,8 @@ def _check(name: str, value: Any) -> Any:
         return _token_pattern(value)
     if name == "patterns":
         return _patterns(value)
-    return _integer(name, value, 1, MAX_BUCKETS if name == "n_buckets" else 2**31 - 1)
+    highest = {"n_buckets": MAX_BUCKETS, "word_pairs": MAX_PAIR_WINDOW}.get(name, 2**31 - 1)
+    return _integer(name, value, 1, highest)
 
 
 def _is_integer(value: Any) -> bool:
@@ -174,6 +180,12 @@ def _check_together(settings: Settings) -> None:
         )
     if settings.vocabulary and settings.n_buckets:
         raise InputError("Hashed features have no vocabulary. Drop vocabulary or n_buckets.")
+    for name in ("word_pairs", "first_words"):
+        if getattr(settings, name) and (settings.n_buckets or settings.vocabulary):
+            raise InputError(
+                f"features.{name} learns its own terms, so it cannot be hashed or go with a fixed "
+                "vocabulary. Drop one."
+            )
     if settings.idf == "textbook" and settings.weighting != "tfidf":
         raise InputError("features.idf=textbook has no effect unless the weighting is tfidf.")
     if type(settings.min_df) is type(settings.max_df) and settings.min_df > settings.max_df:

@@ -83,10 +83,11 @@ def _terms(block: Block, arrays: Arrays) -> Any:
         _require(set(strings.strings.decode()) <= set(block.patterns), "the pattern names")
     if not isinstance(block.terms, Phrases):
         return strings
-    grams = _array(arrays, "words.grams", np.int32, 2)
-    _require(grams.shape[1] == block.terms.grams.shape[1], "words.grams")
+    name = f"{block.name}.grams"
+    grams = _array(arrays, name, np.int32, 2)
+    _require(grams.shape[1] == block.terms.grams.shape[1], name)
     in_range = grams.min(initial=0) >= -1 and grams.max(initial=-1) < len(strings)
-    _require(in_range and grams[:, 0].min(initial=0) >= 0, "words.grams")
+    _require(in_range and grams[:, 0].min(initial=0) >= 0, name)
     return Phrases(strings, grams)
 
 

@@ -83,6 +83,21 @@ class Tokenizer:
         return not second or len(first) + len(second) != len(both)
 
 
+class OpeningTokenizer(Tokenizer):
+    """Keeps only the first `first_words` tokens of each text."""
+
+    def __init__(self, settings: Settings, stop_words: list[str]) -> None:
+        super().__init__(settings, stop_words)
+        self.limit = settings.first_words or 0
+
+    def tokens(self, texts: list[str]) -> Tokens:
+        strings, bounds = super().tokens(texts)
+        sizes = np.minimum(np.diff(bounds), self.limit)
+        kept = np.concatenate([[0], sizes.cumsum()])
+        places = np.arange(kept[-1]) + np.repeat(bounds[:-1] - kept[:-1], sizes)
+        return Tokens(strings.take(places), kept)
+
+
 def _compatible(text: str) -> str:
     # A soft hyphen and the selector that colours an emoji change only how the text is drawn.
     return unicodedata.normalize("NFKC", text.replace("\xad", "").replace("\ufe0f", ""))

@@ -1,4 +1,4 @@
-"""The block of word n-grams."""
+"""The blocks of word n-grams and of first words."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -31,10 +31,8 @@ class WordBlock:
 
     def learn(self, chunks: list[list[str]]) -> tuple[Self, list[Tally]]:
         """Return the block with every n-gram of these texts for its terms, and their counts."""
-        lexicons, local_ids, bounds = zip(*map_threads(self._read, chunks), strict=True)
-        tokens, renumberings = merge(lexicons)
-        ids = map_threads(lambda new, old: new.take(old, out=old), renumberings, local_ids)
-        terms = learn_phrases(tokens, ids, list(bounds), self.ngrams)
+        tokens, ids, bounds = number_tokens(self.tokenizer, chunks)
+        terms = learn_phrases(tokens, ids, bounds, self.ngrams)
         if len(terms.tokens) < len(tokens):  # Some occur only in texts too short for an n-gram.
             ids = map_threads(terms.tokens.locate(tokens).take, ids)
         block = replace(self, terms=terms)
@@ -50,14 +48,32 @@ class WordBlock:
         edges = starts[tokens.strings.starts[first]], ends[tokens.strings.ends[first + extra] - 1]
         return np.column_stack([columns[first, extra], *edges])
 
-    def _read(self, texts: list[str]) -> tuple[Lexicon, np.ndarray, np.ndarray]:
-        tokens = self.tokenizer.tokens(texts)
-        words, ids = distinct(tokens.strings)
-        return pack(words), ids, tokens.bounds
-
     def _tally(self, columns: np.ndarray, bounds: np.ndarray) -> Tally:
         rows = count_columns(columns.ravel(), bounds * columns.shape[1], len(self.terms))
         return Tally(rows, _ngram_totals(bounds, *self.ngrams))
+
+
+class FirstWordBlock(WordBlock):
+    """Single words, from a tokenizer that stops after the first few of each text."""
+
+    name: ClassVar[str] = "first_words"
+    prefix: ClassVar[str] = "first:"
+
+
+def number_tokens(
+    tokenizer: Tokenizer, chunks: list[list[str]]
+) -> tuple[Lexicon, list[np.ndarray], list[np.ndarray]]:
+    """Return the distinct tokens in order, and each chunk's token numbers and text bounds."""
+
+    def read(texts: list[str]) -> tuple[Lexicon, np.ndarray, np.ndarray]:
+        tokens = tokenizer.tokens(texts)
+        words, ids = distinct(tokens.strings)
+        return pack(words), ids, tokens.bounds
+
+    lexicons, local_ids, bounds = zip(*map_threads(read, chunks), strict=True)
+    tokens, renumberings = merge(lexicons)
+    ids = map_threads(lambda new, old: new.take(old, out=old), renumberings, local_ids)
+    return tokens, ids, list(bounds)
 
 
 @kernel
