@@ -1,18 +1,23 @@
 """Writing a file or a folder so that it appears whole or not at all."""
 
+import ctypes
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+_SUFFIX = ".partial"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to make a file or folder at. On success it takes the place of `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
+    scratch = Path(tempfile.mkdtemp(_SUFFIX, f".{path.name}.", path.parent))
     draft, earlier = scratch / "draft", scratch / "earlier"
     try:
         yield draft
@@ -20,6 +25,8 @@ def replacing(path: Path) -> Iterator[Path]:
             with file.open("r+b") as handle:
                 os.fsync(handle.fileno())
         if draft.is_dir() and path.is_dir():
+            if _exchange(draft, path):
+                return
             # A folder cannot be renamed over another. A kill just here leaves both in `scratch`.
             path.rename(earlier)
         draft.replace(path)
@@ -27,3 +34,16 @@ def replacing(path: Path) -> Iterator[Path]:
         if earlier.exists() and not path.exists():
             earlier.rename(path)
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def discard_drafts(folder: Path) -> None:
+    """Remove what killed writers left in a folder that nothing else is writing to."""
+    for scratch in folder.glob(f".*{_SUFFIX}"):
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step, which only Linux can do, and not on every file system."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    places = _AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second)
+    return rename is not None and rename(*places, _RENAME_EXCHANGE) == 0

@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from textclf_torch.atomic import discard_drafts
 from textclf_torch.cli.dataset import Dataset, Workspace
 from textclf_torch.cli.folder import CHECKPOINT
 from textclf_torch.cli.group import process_group
@@ -19,6 +20,7 @@ from textclf_torch.cli.results import Trained
 from textclf_torch.cli.stream import Stream
 from textclf_torch.cross_validation import cross_validate
 from textclf_torch.device import resolve_device
+from textclf_torch.errors import InputError
 from textclf_torch.estimator import TextClassifier
 from textclf_torch.features import TextVectorizer
 from textclf_torch.training.checkpoints import Checkpoints
@@ -78,6 +80,8 @@ def fit_stream(plan: Plan, notes: list[str], tracker: Tracker | None) -> Trained
     reading = 0.0
 
     with process_group(plan.settings.device, plan.process.timeout_seconds) as ranks:
+        if len(set(ranks.gather(_fingerprint(plan, [])))) > 1:
+            raise InputError("The ranks have different settings. Give all the same overrides.")
         stream = Stream(plan.data, plan.reading, ranks)
 
         def batches() -> Iterator[tuple[list[str], Any]]:
@@ -127,6 +131,8 @@ def _estimator(plan: Plan) -> TextClassifier:
 
 def _checkpoints(plan: Plan) -> Checkpoints:
     seconds, resume = plan.process.checkpoint_seconds, plan.process.resume
+    if resume is not None:
+        discard_drafts(plan.folder)
     return Checkpoints(
         None if seconds is None else plan.folder / CHECKPOINT,
         seconds or 0.0,

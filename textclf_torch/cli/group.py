@@ -1,6 +1,7 @@
 """Joining the other processes of a torchrun job."""
 
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -33,18 +34,33 @@ def process_group(device: str, timeout_seconds: float) -> Iterator[Ranks]:
                 "Lower --nproc_per_node, or set trainer.device=cpu."
             )
         torch.cuda.set_device(local_rank)
+    on_termination = signal.getsignal(signal.SIGTERM)
     try:
         timeout = timedelta(seconds=timeout_seconds)
         dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timeout)
-        yield Ranks.world()
-    except RuntimeError as error:
-        # Gloo reports a lost peer as a plain RuntimeError.
-        if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
+        # When a rank fails, torchrun terminates the others. They still have a folder to tidy.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        ranks = Ranks.world()
+        # Every rank repeats the solver's sums, whose rounding depends on the number of threads.
+        torch.set_num_threads(min(ranks.gather(torch.get_num_threads())))
+        yield ranks
+    except BaseException as error:
+        # This rank is on its way out, and should live to say why.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        # NCCL would wait here for ranks that are not coming.
+        if dist.is_initialized() and not on_gpu:
+            dist.destroy_process_group()
+        if not _lost_a_peer(error):
             raise
         raise ConnectionError(
             f"Rank {os.environ['RANK']} stops: another rank has died, or did not answer within "
             f"trainer.timeout_seconds={timeout_seconds:g}. Its own output has the cause."
         ) from None
-    finally:
-        if dist.is_initialized():
-            dist.destroy_process_group()
+    dist.destroy_process_group()
+    signal.signal(signal.SIGTERM, on_termination)
+
+
+def _lost_a_peer(error: BaseException) -> bool:
+    # Gloo reports it as a plain RuntimeError.
+    from_gloo = isinstance(error, RuntimeError) and "gloo" in str(error).lower()
+    return from_gloo or isinstance(error, dist.DistError)

@@ -38,7 +38,16 @@ class Stream:
         if data.name == "newsgroups":
             self._newsgroups = reading.load_newsgroups(data.archive, data.strip)
         self._files = reading.find_files(data.train or reading.SAMPLE_PATH)
+        self._sizes = [file.stat().st_size if file.is_file() else 0 for file in self._files]
+        if any(sizes != self._sizes for sizes in ranks.gather(self._sizes)):
+            raise InputError(
+                f"data.train={data.train} does not name the same files on every machine. "
+                "Give each machine all the files; it reads only its share."
+            )
         self._whole_files = len(self._files) >= ranks.size
+        if len(self._files) > 1 and options.multilabel is None:
+            # One shard may happen to have a single label in every row.
+            self.options = like_training(options, any(ranks.gather(self._shows_multilabel())))
 
     def training_batches(self) -> Iterator[Corpus]:
         """Yield this rank's training rows. Afterwards `validation` and `checksum` are set."""
@@ -92,7 +101,7 @@ class Stream:
         """Deal out whole files, the largest first, each to the rank that has least so far."""
         if not self._whole_files:
             return range(len(self._files))
-        sizes = [file.stat().st_size + 1 for file in self._files]
+        sizes = [size + 1 for size in self._sizes]
         loads, own = [0] * self.ranks.size, []
         for number in sorted(range(len(sizes)), key=lambda number: -sizes[number]):
             rank = loads.index(min(loads))
@@ -100,13 +109,17 @@ class Stream:
             own += [number] * (rank == self.ranks.rank)
         return sorted(own)
 
-    def _batches(self, number: int) -> Iterator[Corpus]:
+    def _shows_multilabel(self) -> bool:
+        firsts = (next(self._batches(number, 1), None) for number in self._own_files())
+        return any(first and first.multilabel for first in firsts)
+
+    def _batches(self, number: int, size: int) -> Iterator[Corpus]:
         if self._newsgroups:
             yield self._newsgroups[0]
             return
         file = self._files[number]
         try:
-            yield from file_batches(file, self.options, training=True)
+            yield from reading.iter_corpus(file, self.options, training=True, batch_size=size)
         except InputError as error:
             # Tools that write shards often leave some of them empty.
             if len(self._files) == 1 or not str(error).startswith(f"{file} is empty"):
@@ -121,7 +134,7 @@ class Stream:
     def _drawn(self, number: int) -> Iterator[tuple[Corpus, np.ndarray]]:
         random = np.random.default_rng([self.data.split_seed, number])
         test, validation, start = self.data.held_out_share, self.data.validation_size, 0
-        for batch in self._batches(number):
+        for batch in self._batches(number, BATCH_ROWS):
             if self._is_stratified:
                 yield batch, self._stratified_draws[number][start : start + len(batch)]
             else:
@@ -133,7 +146,7 @@ class Stream:
     @cached_property
     def _stratified_draws(self) -> list[np.ndarray]:
         own = {
-            number: [label for batch in self._batches(number) for label in batch.labels]
+            number: [label for batch in self._batches(number, BATCH_ROWS) for label in batch.labels]
             for number in self._own_files()
             if self._whole_files or self.ranks.rank == 0
         }
@@ -152,10 +165,8 @@ class Stream:
         return float(np.partition(draws, MAX_VALIDATION_ROWS - 1)[MAX_VALIDATION_ROWS - 1])
 
 
-def file_batches(
-    path: str | Path, options: ReadOptions, *, training: bool = False
-) -> Iterator[Corpus]:
-    return reading.iter_corpus(path, options, training=training, batch_size=BATCH_ROWS)
+def file_batches(path: str | Path, options: ReadOptions) -> Iterator[Corpus]:
+    return reading.iter_corpus(path, options, training=False, batch_size=BATCH_ROWS)
 
 
 def joined(parts: Iterable[Corpus]) -> Corpus:

@@ -1,9 +1,9 @@
 """Rows on disk, dealt at random into buckets that each fit in memory.
 
-Every bucket is a fair sample of all rows, so input sorted by label trains as well as any other.
+Rows are shuffled a deal at a time, and each deal is cut into slices that go to the buckets in turn.
+So a bucket draws on all parts of the input, and rows sorted by label train as well as any others.
 """
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import IO
@@ -17,6 +17,8 @@ from textclf_torch.ranks import Ranks
 _Piece = tuple[sp.csr_matrix, np.ndarray]
 # Pieces are gathered to this many non-zeros before they are dealt, so that reads are long.
 _DEAL_NONZEROS = 4_000_000
+# With a slice of every deal in every bucket, their number would grow as the square of the corpus.
+_MAX_SLICES = 256
 
 
 class DiskSource(BatchSource):
@@ -32,28 +34,29 @@ class DiskSource(BatchSource):
     def write(self, pieces: Iterable[_Piece], n_buckets: int, seed: int) -> None:
         """Deal (matrix, targets) pieces, of which there is at least one, into the buckets."""
         random = np.random.default_rng([seed, self.ranks.rank])
-        deals = []
+        deals, n_slices = [], min(n_buckets, _MAX_SLICES)
         for matrix, targets in _gathered(pieces):
             order = random.permutation(len(targets))
             matrix, targets = matrix[order], targets[order]
             lengths = np.diff(matrix.indptr).astype(np.int32)
-            edges = np.arange(n_buckets + 1) * len(targets) // n_buckets
-            deal = np.empty((n_buckets, 3), np.int64)
-            for bucket, (start, stop) in zip(
-                random.permutation(n_buckets), pairwise(edges), strict=True
+            edges = np.arange(n_slices + 1) * len(targets) // n_slices
+            deal = np.empty((n_slices, 3), np.int64)
+            for place, (start, stop) in zip(
+                random.permutation(n_slices), pairwise(edges), strict=True
             ):
                 first, last = matrix.indptr[[start, stop]]
-                deal[bucket] = self.file.tell(), stop - start, last - first
+                deal[place] = self.file.tell(), stop - start, last - first
                 columns = matrix.indices[first:last].astype(np.int32, copy=False)
                 for array in lengths[start:stop], targets[start:stop], columns:
                     self.file.write(array.data)
                 self.file.write(matrix.data[first:last].data)
             deals.append(deal)
         self.file.flush()
-        # For each bucket and each deal: where its rows lie in the file, and their sizes.
-        self._index = np.stack(deals, axis=1)
+        # For each slice of each bucket: its place in the file, its rows and its non-zeros.
+        slices = np.concatenate(deals)
+        self._index = [slices[bucket::n_buckets] for bucket in range(min(n_buckets, len(slices)))]
         self._n_features, self._no_targets = matrix.shape[1], targets[:0].copy()
-        self._most_buckets = max(self.ranks.gather(n_buckets))
+        self._most_buckets = max(self.ranks.gather(len(self._index)))
 
     def chunks(self) -> Iterator[Batch]:
         return map(self._read, range(len(self._index)))
@@ -74,7 +77,7 @@ class DiskSource(BatchSource):
         columns, values = np.empty(n_values, np.int32), np.empty(n_values, np.float32)
         row = entry = 0
         for position, rows, entries in self._index[bucket].tolist():
-            self.file.seek(position, os.SEEK_SET)
+            self.file.seek(position)
             by_row = offsets[1:][row : row + rows], targets[row : row + rows]
             for array in *by_row, columns[entry : entry + entries], values[entry : entry + entries]:
                 self.file.readinto(array.reshape(-1).data)  # type: ignore[attr-defined]

@@ -1,6 +1,7 @@
 """Checkpoints: one safetensors file, replaced atomically, from which a fit goes on exactly."""
 
 import json
+import os
 import signal
 import threading
 import time
@@ -38,36 +39,41 @@ class Checkpoints:
 
     def __post_init__(self) -> None:
         self._saved_at = time.monotonic()
-        self._interrupted = False
+        self._interrupted_at = 0.0
 
     @contextmanager
     def catching_interrupts(self) -> Iterator[None]:
-        """Put off a first Ctrl-C to the end of the step, where the state is whole."""
+        """Put off a first Ctrl-C or SIGTERM to the end of the step, where the state is whole."""
         if self.path is None or threading.current_thread() is not threading.main_thread():
             yield
             return
-        previous = signal.getsignal(signal.SIGINT)
-        first = 0.0
-
-        def note(*_: object) -> None:
-            nonlocal first
-            first = first or time.monotonic()
-            self._interrupted = True
-            # torchrun passes on the Ctrl-C that its workers have had already; that is no second.
-            if time.monotonic() - first > 1:
-                raise KeyboardInterrupt
-
-        signal.signal(signal.SIGINT, note)
+        self._interrupted_at = 0.0
+        caught = [signal.SIGINT]
+        # A launcher such as submitit has its own use for SIGTERM.
+        if signal.getsignal(signal.SIGTERM) in (signal.SIG_DFL, signal.default_int_handler):
+            caught.append(signal.SIGTERM)
+        previous = {number: signal.signal(number, self._note_signal) for number in caught}
         try:
             yield
         finally:
-            signal.signal(signal.SIGINT, previous)
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _note_signal(self, number: int, _frame: object) -> None:
+        if not self._interrupted_at:
+            self._interrupted_at = time.monotonic()
+            if number == signal.SIGINT:
+                # Not print: the signal may have come in the middle of a write to the same stream.
+                os.write(2, b"\nStopping after this step. Press Ctrl-C again to stop at once.\n")
+        # A launcher may pass on a signal that its workers have had already; that is no second.
+        elif number == signal.SIGINT and time.monotonic() - self._interrupted_at > 1:
+            raise KeyboardInterrupt
 
     def after_step(self, optimizer: Optimizer, progress: Progress) -> None:
         if self.path is None:
             return
         ranks = optimizer.objective.source.ranks
-        interrupted = any(ranks.gather(self._interrupted))
+        interrupted = any(ranks.gather(self._interrupted_at))
         if ranks.rank == 0 and (interrupted or time.monotonic() - self._saved_at >= self.seconds):
             self._save(self.path, optimizer, progress)
             self._saved_at = time.monotonic()
@@ -100,18 +106,24 @@ class Checkpoints:
         try:
             with safe_open(self.resume, "pt") as file:
                 header = json.loads(file.metadata()["textclf_torch"])
+                version, fit = header["format_version"], header.get("fit")
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{self.resume} is not a readable checkpoint: {error}") from None
-        if header["format_version"] > FORMAT_VERSION:
+        if version > FORMAT_VERSION:
             raise InputError(f"{self.resume} was saved by a newer textclf_torch. Upgrade it.")
-        if header["fit"] != self._identity(optimizer):
+        if fit != self._identity(optimizer):
             raise InputError(
                 f"{self.resume} was saved with other data, settings or number of processes. "
                 "Resume with those of the first run, or remove trainer.resume."
             )
         unpack(tensors.pop("theta"), optimizer.model)
         progress = Progress(**header["progress"])
+        if len(set(optimizer.objective.source.ranks.gather(progress.steps))) > 1:
+            raise InputError(
+                f"The machines' copies of {self.resume} are from different steps. "
+                "Copy that of rank 0 to the others."
+            )
         progress.best_weights = tensors.pop("best_weights", None)
         for curve in progress.curves.values():
             curve[:] = [(step, value) for step, value in curve]

@@ -127,7 +127,8 @@ class Trainer:
         scalars["train/learning_rate"] = step.learning_rate
         if step.gradient_norm is not None:
             scalars["train/gradient_norm"] = step.gradient_norm
-        elif inspect:
+        elif inspect and optimizer.objective.source.ranks.size == 1:
+            # A gradient takes every rank, and only one of them has a tracker.
             gradient = optimizer.objective.at(pack(model)).gradient
             scalars["train/gradient_norm"] = float(gradient.norm())
         self.tracker.scalars(number, scalars)
