@@ -52,7 +52,7 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         oversight = Oversight(None, tracker, checkpoints, self.verbose)
 
         if self.model == "auto":
-            fitted, held_out = self._search(data, labels, targets, weights, oversight, started)
+            fitted, held_out = self._search(data, labels, targets, weights, started)
             featured = started
         else:
             matrix = self._fit_features(data, targets)
@@ -136,7 +136,6 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         labels: LabelSet,
         targets: np.ndarray,
         weights: np.ndarray,
-        oversight: Oversight,
         started: float,
     ) -> tuple[Fitted, HeldOut | None]:
         raise InputError("model=auto chooses features from text. Use TextClassifier.")
@@ -185,10 +184,6 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
     def _require_fitted(self) -> None:
         if not hasattr(self, "linear_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-
-
-def _held_out(fitted: Fitted, rows: Rows) -> HeldOut:
-    return HeldOut(fitted.decision.probabilities(fitted.linear.scores(rows.matrix)), rows.targets)
 
 
 def _require_same_length(n_rows: int, n_labels: int) -> None:

@@ -13,6 +13,7 @@ from sklearn.base import clone
 from sklearn.utils import check_array
 
 from textclf_torch import storage
+from textclf_torch.auto import Search, features_for, without_unused
 from textclf_torch.classifier import Classifier
 from textclf_torch.device import resolve_device
 from textclf_torch.errors import InputError
@@ -83,8 +84,6 @@ class TextClassifier(Classifier):
         """Count terms once. `fit` and `predict` take any rows of the result in place of texts."""
         texts = as_texts(texts)
         if self.model == "auto" and self.features is None:
-            from textclf_torch.auto import features_for
-
             return features_for(texts).count(texts)
         return self._vectorizer().count(texts)
 
@@ -163,7 +162,9 @@ class TextClassifier(Classifier):
 
     def _features(self, X: Any) -> sp.csr_matrix:
         if isinstance(X, Counts):
-            return self.vectorizer_.transform_counts(X)
+            searched = self.model == "auto" and self.features is None
+            counts = without_unused(X, self.vectorizer_) if searched else X
+            return self.vectorizer_.transform_counts(counts)
         return self.vectorizer_.transform(X)
 
     def _search(
@@ -172,13 +173,10 @@ class TextClassifier(Classifier):
         labels: LabelSet,
         targets: np.ndarray,
         weights: np.ndarray,
-        oversight: Oversight,
         started: float,
     ) -> tuple[Fitted, HeldOut | None]:
-        from textclf_torch.auto import Search
-
         given = None if self.features is None else self._vectorizer()
-        found = Search(self, given, data, labels, targets, weights, oversight, started).run()
+        found = Search(self, labels, targets, weights, started).run(data, given)
         self.vectorizer_, self.search_ = found.vectorizer, found.report
         return found.fitted, found.held_out
 

@@ -1,5 +1,7 @@
 """From settings, a matrix and targets to a fitted `nn.Linear`: the one route to a fit."""
 
+import copy
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -103,25 +105,42 @@ class Task:
         oversight: Oversight,
     ) -> Fitted:
         """Minimise the objective over a source's rows, from the best model with no features."""
-        settings = self.settings
-        if settings.bias:
+        return next(self.train_path(linear, source, weights, support, oversight, [self.settings]))
+
+    def train_path(
+        self,
+        linear: SparseLinear,
+        source: BatchSource,
+        weights: ClassWeights,
+        support: np.ndarray,
+        oversight: Oversight,
+        path: Sequence[Settings],
+    ) -> Iterator[Fitted]:
+        """Train at each of some ever weaker penalties, every fit going on from the one before."""
+        if self.settings.bias:
             shares = (weights.inside * support / weights.total)[-self.n_outputs :]
             bias = self.loss.best_bias(torch.from_numpy(shares.clip(1e-6, 1 - 1e-6)))
             linear.bias.detach().copy_(bias)
-        penalty = Penalty.from_settings(settings, weights.total)
-        objective = Objective(self.loss, penalty, source, settings.bias, linear.scale)
         validate = None if oversight.validation is None else self._validator(oversight.validation)
         trainer = Trainer(
-            settings.epochs,
+            self.settings.epochs,
             validate,
-            settings.patience if validate else None,
+            self.settings.patience if validate else None,
             oversight.tracker,
             oversight.checkpoints,
             oversight.verbose,
         )
-        result = trainer.fit(build_optimizer(settings, linear, objective))
-        linear.fold_scale()
-        return Fitted(linear, self.decision, result)
+        optimizer = None
+        for settings in path:
+            penalty = Penalty.from_settings(settings, weights.total)
+            objective = Objective(self.loss, penalty, source, settings.bias, linear.scale)
+            earlier, optimizer = optimizer, build_optimizer(settings, linear, objective)
+            if earlier is not None:
+                optimizer.continue_from(earlier)
+            result = trainer.fit(optimizer)
+            finished = linear if settings is path[-1] else copy.deepcopy(linear)
+            finished.fold_scale()
+            yield Fitted(finished, self.decision, result)
 
     def _validator(self, rows: Rows) -> Validator:
         k = len(self.labels)
@@ -145,6 +164,14 @@ class Task:
 
 def fit_rows(settings: Settings, labels: LabelSet, rows: Rows, oversight: Oversight) -> Fitted:
     """Fit any model but `auto` to rows in memory."""
+    return next(fit_path([settings], labels, rows, oversight))
+
+
+def fit_path(
+    path: Sequence[Settings], labels: LabelSet, rows: Rows, oversight: Oversight
+) -> Iterator[Fitted]:
+    """Fit settings that differ only in a rising `C` or, for Naive Bayes, in `alpha`."""
+    settings = path[0]
     task = Task(settings, labels)
     check_size(rows.matrix.shape[1], task.n_outputs)
     if settings.resample:
@@ -153,7 +180,7 @@ def fit_rows(settings: Settings, labels: LabelSet, rows: Rows, oversight: Oversi
     support = label_support(rows.targets, rows.sample_weight, len(labels))
     weights = task.class_weights(support, float(rows.sample_weight.sum()))
     if settings.model == "naive_bayes":
-        return _fit_naive_bayes(task, rows, weights)
+        return _fit_naive_bayes(task, rows, weights, [one.alpha for one in path])
 
     linear = SparseLinear(rows.matrix.shape[1], task.n_outputs, task.device)
     if settings.model == "nbsvm":
@@ -162,15 +189,18 @@ def fit_rows(settings: Settings, labels: LabelSet, rows: Rows, oversight: Oversi
         ratios = bayes.log_count_ratios(counts, settings.alpha)
         linear.scale = torch.from_numpy(np.ascontiguousarray(ratios.T)).to(task.device)
     source = MemorySource(task.batch(rows, weights), len(rows.targets))
-    return task.train(linear, source, weights, support, oversight)
+    return task.train_path(linear, source, weights, support, oversight, path)
 
 
-def _fit_naive_bayes(task: Task, rows: Rows, weights: ClassWeights) -> Fitted:
-    settings = task.settings
+def _fit_naive_bayes(
+    task: Task, rows: Rows, weights: ClassWeights, alphas: list[float]
+) -> Iterator[Fitted]:
     row_weights = weights.rows(rows.targets, rows.sample_weight)
     counts = bayes.tally(rows.matrix, task.members(rows.targets), row_weights)
-    weight, bias = bayes.naive_bayes(
-        counts, settings.variant, settings.alpha, one_vs_rest=task.one_vs_rest or task.binary
-    )
-    result = FitResult("Naive Bayes", None, True, 0, "closed form", int(np.count_nonzero(weight)))
-    return Fitted(SparseLinear.from_arrays(weight, bias, task.device), task.decision, result)
+    for alpha in alphas:
+        weight, bias = bayes.naive_bayes(
+            counts, task.settings.variant, alpha, one_vs_rest=task.one_vs_rest or task.binary
+        )
+        nonzero = int(np.count_nonzero(weight))
+        result = FitResult("Naive Bayes", None, True, 0, "closed form", nonzero)
+        yield Fitted(SparseLinear.from_arrays(weight, bias, task.device), task.decision, result)

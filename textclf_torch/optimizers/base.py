@@ -42,6 +42,9 @@ class Optimizer(ABC):
     def update_model(self) -> None:  # noqa: B027
         """Write the current weights to the model, where the optimizer works on its own copy."""
 
+    def continue_from(self, earlier: "Optimizer") -> None:  # noqa: B027
+        """Take over what helps from a fit of the same model and rows under a stronger penalty."""
+
     def state_dict(self) -> dict[str, Tensor]:
         return dict(self.state)
 

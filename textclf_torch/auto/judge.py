@@ -1,0 +1,90 @@
+"""What out-of-fold scores say: the blend that they call for, and how good it would be."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from textclf_torch.auto.blend import Blend, BlendProblem
+from textclf_torch.auto.trials import OutOfFold, Trials
+from textclf_torch.evaluation import quick_scores
+from textclf_torch.fitting import Task
+from textclf_torch.models.decision import Decision
+from textclf_torch.models.thresholds import HeldOut, thresholds_for_f1
+from textclf_torch.objective.weights import label_support
+
+# How much of the class sizes' effect on the biases to take away, when macro-F1 is the aim.
+_EVENINGS = (0.0, 0.25, 0.5, 0.75, 1.0)
+
+
+class Judge:
+    def __init__(self, trials: Trials, found: OutOfFold) -> None:
+        self.settings, self.labels, self.found = trials.settings, trials.labels, found
+        task, n_labels = Task(self.settings, self.labels), len(self.labels)
+        self.decision = task.decision
+        self.targets = trials.targets[found.rows]
+        self.gold = task.members(self.targets)
+        support = label_support(trials.targets, trials.weights, n_labels)
+        self.log_sizes = np.log1p(support) - np.log1p(support).mean()
+        if task.binary:
+            self.log_sizes = np.diff(self.log_sizes)
+        by_class = task.class_weights(support, float(trials.weights.sum()))
+        self.weights = by_class.rows(self.targets, trials.weights[found.rows])
+        if not self.labels.multilabel:
+            # A class's only row was scored by members that had never seen the class.
+            self.weights[np.bincount(trials.targets)[self.targets] == 1] = 0
+
+    def alone(self, member: int) -> dict[str, float]:
+        """Return the scores of one member, once calibrated."""
+        scores = self.found.scores[member : member + 1]
+        problem = self._problem(scores)
+        z = problem.solve(self.weights).apply(scores)
+        everything = np.ones(len(z), bool)
+        decided = self._decide(z, everything)
+        return {"log_loss": float(problem.losses(z).mean()), **self._scores(decided, everything)}
+
+    def blend(self) -> tuple[Blend, HeldOut, dict[str, float]]:
+        """Return the blend, its probabilities, and its scores.
+
+        For the scores, each fold gets a blend and thresholds fitted on the other folds.
+        """
+        scores, folds = self.found.scores, self.found.folds
+        problem, everything = self._problem(scores), np.ones(len(folds), bool)
+        blend = self._aimed(problem.solve(self.weights), everything)
+        held_out = HeldOut(self.decision.probabilities(blend.apply(scores)), self.targets)
+        # A time budget may have left one fold, whose halves then stand in.
+        folds = folds if folds.any() else np.arange(len(folds)) % 2
+        decided, losses = np.empty_like(self.targets), np.empty(len(folds))
+        for fold in np.unique(folds):
+            others = folds != fold
+            z = self._aimed(problem.solve(self.weights * others[:, None]), others).apply(scores)
+            decided[~others] = self._decide(z, others)[~others]
+            losses[~others] = problem.losses(z)[~others]
+        summary = {"log_loss": float(losses.mean()), **self._scores(decided, everything)}
+        return blend, held_out, summary
+
+    def _problem(self, scores: np.ndarray) -> BlendProblem:
+        return BlendProblem(scores, self.gold, softmax=self.decision.link == "softmax")
+
+    def _aimed(self, blend: Blend, rows: np.ndarray) -> Blend:
+        """Lift the small classes as far as it raises macro-F1, if that is the metric."""
+        if self.labels.multilabel or self.settings.metric != "macro_f1" or not rows.any():
+            return blend
+        z = blend.apply(self.found.scores)
+
+        def macro_f1(share: float) -> float:
+            return self._scores(self._decide(z - share * self.log_sizes, rows), rows)["macro_f1"]
+
+        return blend._replace(bias=blend.bias - max(_EVENINGS, key=macro_f1) * self.log_sizes)
+
+    def _decide(self, z: np.ndarray, tuning: np.ndarray) -> np.ndarray:
+        decision: Decision = self.decision
+        probabilities = decision.probabilities(z)
+        if self.labels.multilabel:
+            tuned = thresholds_for_f1(
+                probabilities[tuning], self.gold[tuning], self.settings.metric
+            )
+            decision = replace(decision, thresholds=tuned)
+        return decision.decide(probabilities)
+
+    def _scores(self, decided: np.ndarray, rows: np.ndarray) -> dict[str, float]:
+        return quick_scores(self.targets[rows], decided[rows], len(self.labels))
