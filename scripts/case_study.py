@@ -14,11 +14,10 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from textclf_torch.cli import compare
-from textclf_torch.cli.arguments import literal
 from textclf_torch.cli.composition import compose_invocation
 from textclf_torch.cli.dataset import Dataset, Workspace
 from textclf_torch.cli.folder import refuse_used
-from textclf_torch.cli.messages import EXPECTED, describe
+from textclf_torch.cli.messages import EXPECTED, collecting_warnings, describe, warn
 from textclf_torch.cli.plan import make_plan
 from textclf_torch.cli.train import train
 from textclf_torch.evaluation.summary import aligned
@@ -46,7 +45,7 @@ def column(metrics: dict) -> dict[str, str]:
     }
 
 
-def case_study(archive: str, folder: Path) -> None:
+def case_study(archive: str, folder: Path, workspace: Workspace) -> None:
     refuse_used(folder, "OUTPUT_FOLDER")
     plans = [
         make_plan(
@@ -54,7 +53,7 @@ def case_study(archive: str, folder: Path) -> None:
                 "train",
                 [
                     f"experiment=newsgroups_{name.lower()}",
-                    f"data.archive={literal(archive)}",
+                    f"data.archive={archive}",
                     "report.tensorboard=false",
                 ],
                 folder / name,
@@ -62,9 +61,12 @@ def case_study(archive: str, folder: Path) -> None:
         )
         for name in "AB"
     ]
-    workspace = Workspace()
-    a, b = (column(train(plan, workspace).metrics) for plan in plans)
-    counts = class_counts(workspace.dataset(plans[0].data, plans[0].reading))
+    with collecting_warnings():
+        counts = class_counts(workspace.dataset(plans[0].data, plans[0].reading))
+        results = [train(plan, workspace, show_warnings=False).metrics for plan in plans]
+        for note in (note for metrics in results for note in metrics["warnings"]):
+            warn(note)
+    a, b = map(column, results)
     table = [["", "model A", "model B"], *([name, a[name], b[name]] for name in a)]
     print(*aligned(counts), "", *aligned(table), "", sep="\n")
     comparison = compose_invocation("compare", [], folder)
@@ -81,6 +83,6 @@ if __name__ == "__main__":
     parser.add_argument("output", type=Path, help="a folder that holds no earlier run")
     arguments = parser.parse_args()
     try:
-        case_study(arguments.archive, arguments.output.expanduser())
+        case_study(arguments.archive, arguments.output.expanduser(), Workspace())
     except EXPECTED as error:
         sys.exit(f"Error: {describe(error)}")

@@ -31,18 +31,28 @@ def for_hydra(argument: str, *, sweeping: bool = False) -> str:
     if not equals and not name.startswith("~"):
         raise InputError(
             f'"{argument}" is not of the form key=value. If it is part of a value with spaces, '
-            "put the whole key=value in quotes. --help lists the keys."
+            "put the whole key=value in quotes. --help lists the keys, and has examples."
         )
     if key.rpartition(".")[0] in _MAPPINGS:
         name = f"++{key}"
-    path = key in _PATHS
+    if path := key in _PATHS:
+        require_path(key, value if equals else key)
+    if key == "runs" and not value.startswith("[") and len(split(value)) > 1 and not _exists(value):
+        value = f"[{value}]"
     textual = path or key in _LISTS | _MAPPINGS | _WHOLE | _NAMES
     whole = key in _WHOLE or key.startswith("features.patterns.")
     if not equals or not (textual or whole):
         return name + equals + value
-    whole = whole or not sweeping or (path and os.path.exists(os.path.expanduser(value)))
+    whole = whole or not sweeping or (path and _exists(value))
     choices = [value] if whole or key.startswith("hydra.") else split(value)
     return f"{name}={','.join(_value(key, choice, path) for choice in choices)}"
+
+
+def require_path(key: str, value: str) -> str:
+    """Refuse an empty path, such as an unset shell variable leaves: it would mean this folder."""
+    if not unquoted(value):
+        raise InputError(f"{key}= is empty. Give a path, or leave the setting out.")
+    return unquoted(value)
 
 
 def as_typed(override: str) -> str:
@@ -96,7 +106,11 @@ def _value(key: str, value: str, path: bool) -> str:
 def _text(value: str, path: bool) -> str:
     text = unquoted(value)
     # A path may be built from others, as in hydra.run.dir=outputs/${model.name}.
-    return quoted(text if path else literal(text))
+    return quoted(text if path and not _exists(text) else literal(text))
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(os.path.expanduser(path))
 
 
 def unquoted(value: str) -> str:

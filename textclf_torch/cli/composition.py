@@ -21,13 +21,24 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from textclf_torch.cli.arguments import as_typed, for_hydra, literal, quoted, unquoted
-from textclf_torch.cli.help import CONF, settings_of
+from textclf_torch.cli.arguments import as_typed, for_hydra, literal, quoted, require_path
+from textclf_torch.cli.help import CONF, options_of, settings_of
 from textclf_torch.errors import InputError
 
 Config = dict[str, Any]
 
 _HYDRA = ["hydra/output=textclf", "hydra/job_logging=none", "hydra/hydra_logging=none"]
+_HYDRA += ["hydra.output_subdir=null"]
+# What a command calls a setting that the user knows by another command's name.
+_ELSEWHERE = {
+    ("predict", "text"): "input=FILE, or input=- to read standard input",
+    ("predict", "data.test"): "input",
+    ("evaluate", "input"): "data.test",
+    ("train", "input"): "data.train",
+    ("train", "output"): "hydra.run.dir",
+    ("evaluate", "output"): "hydra.run.dir",
+    ("compare", "output"): "hydra.run.dir",
+}
 
 
 @dataclass(frozen=True)
@@ -53,11 +64,13 @@ class Composer:
     """Hydra, set up for one command line. Use it as a context manager."""
 
     def __init__(self, command: str, flags: argparse.Namespace) -> None:
-        self.command, self.flags, self.name = command, flags, flags.config_name
+        self.command, self.flags, self.name = command, flags, flags.config_name or command
         self.sweeping = flags.multirun or "hydra.mode=MULTIRUN" in flags.overrides
         self.overrides = [*_HYDRA]
         folders = [_folder(one) for one in (flags.config_path, flags.config_dir) if one]
         self._primary, *others = [*folders, CONF] if flags.config_path else [CONF, *folders]
+        if not flags.config_name and (self._primary / "config.yaml").is_file():
+            self.name = "config"
         if others:
             places = ",".join(quoted(f"file://{folder}") for folder in others)
             self.overrides.append(f"hydra.searchpath=[{places}]")
@@ -65,8 +78,9 @@ class Composer:
         for argument in flags.overrides:
             if command != "train" and argument.startswith("model="):
                 # Hydra would look for the folder among the options of train's group `model`.
-                self._saved_model = {"model": unquoted(argument.removeprefix("model="))}
-            else:
+                self._saved_model = {"model": require_path("model", argument[len("model=") :])}
+            elif argument != "experiment=null":
+                _refuse_null_group(argument)
                 self.overrides.append(for_hydra(argument, sweeping=self.sweeping))
         self._stack = ExitStack()
 
@@ -147,6 +161,13 @@ def _key(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def _refuse_null_group(argument: str) -> None:
+    """Hydra would fail on these with an error of Python's own."""
+    group, _, value = argument.partition("=")
+    if "null" in value.lower().split(",") and (options := options_of(group)):
+        raise InputError(f"There is no {group}=null. Choose among: {', '.join(options)}.")
+
+
 def _folder(name: str) -> Path:
     folder = Path(name).expanduser().resolve()
     if not folder.is_dir():
@@ -169,16 +190,18 @@ def _explain(error: Exception, command: str) -> str:
         return f"Cannot read {as_typed(error.override)}. Check its spelling, brackets and commas."
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
-        extra = ". joblib and submitit need: pip install 'textclf_torch[launchers]'"
-        return (
-            f"There is no {group}={option}. Choose among: {', '.join(error.options)}"
-            f"{extra if group == 'hydra/launcher' else ''}."
-        )
+        hint = {
+            "hydra/launcher": " joblib and submitit need: pip install 'textclf_torch[launchers]'",
+            "data": f" For a file, use data.{'train' if command == 'train' else 'test'}=FILE.",
+        }.get(group, "")
+        return f"There is no {group}={option}. Choose among: {', '.join(error.options)}.{hint}"
     if found := re.match(r"Could not override '(.+?)'", message):
         keys = [setting.key for setting in settings_of(command)]
         last = found[1].rpartition(".")[2].lower()
         near = [key for key in keys if key.rpartition(".")[2].lower() == last]
         near = near or difflib.get_close_matches(found[1], keys, 1)
+        if other := _ELSEWHERE.get((command, found[1])):
+            near = [other]
         hint = f"Did you mean {' or '.join(near)}?" if near else "--help lists them all."
         return f"{command} has no setting {found[1]}. {hint}"
     if found := re.match(r"Ambiguous value for argument '(.+)'", message):

@@ -5,12 +5,14 @@ import zlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from textclf_torch import data as reading
 from textclf_torch.cli.messages import collecting_warnings, warn
 from textclf_torch.cli.sections import Data
 from textclf_torch.data import Corpus, ReadOptions
+from textclf_torch.data.columns import listing, shorten
 from textclf_torch.errors import InputError
 from textclf_torch.features import check_settings
 
@@ -119,6 +121,11 @@ def _read(data: Data, options: ReadOptions) -> tuple[Corpus, Corpus | None, Corp
     return train, read_held_out(data.validation, options, train.multilabel), test
 
 
+def _label_names(corpus: Corpus) -> set[str]:
+    labels: Any = corpus.labels
+    return set(chain.from_iterable(labels) if corpus.multilabel else labels)
+
+
 def _split(
     data: Data, train: Corpus, validation: Corpus | None, test: Corpus | None, started: float
 ) -> Dataset:
@@ -129,6 +136,11 @@ def _split(
     if data.validation_size:
         split = reading.holdout(train.labels, data.validation_size, data.split_seed)
         train, validation = map(train.take, split)
+    if validation is not None and (unseen := _label_names(validation) - _label_names(train)):
+        warn(
+            "The validation rows have labels that are not in the training rows "
+            f"({listing(sorted(map(shorten, unseen)), 5)}). They count as wrong."
+        )
     overlap = None if test is None else reading.count_overlap(train, test)
     if test is not None and overlap:
         warn(

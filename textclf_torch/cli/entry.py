@@ -18,7 +18,12 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        flags = _parser(command).parse_intermixed_args(arguments)
+        flags, unknown = _parser(command).parse_known_intermixed_args(arguments)
+        if unknown:
+            raise InputError(
+                f"There is no option {unknown[0].partition('=')[0]}. Settings are given as "
+                "key=value, with no dashes. --help lists them."
+            )
         if flags.help:
             print(help_text(command, usage))
         else:
@@ -68,5 +73,5 @@ def _parser(command: str) -> argparse.ArgumentParser:
     parser.add_argument("--info", "-i", nargs="?", const="all", choices=topics)
     parser.add_argument("--config-path", "-cp")
     parser.add_argument("--config-dir", "-cd")
-    parser.add_argument("--config-name", "-cn", default=command)
+    parser.add_argument("--config-name", "-cn")
     return parser

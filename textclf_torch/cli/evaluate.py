@@ -6,22 +6,22 @@ from collections.abc import Iterable
 from textclf_torch.cli import sections
 from textclf_torch.cli.composition import Invocation, config_to_yaml
 from textclf_torch.cli.dataset import like_training
-from textclf_torch.cli.folder import claiming
+from textclf_torch.cli.folder import claiming, require_model
+from textclf_torch.cli.help import FOR_TRAINING
 from textclf_torch.cli.messages import collecting_warnings
 from textclf_torch.cli.sections import Data, Scoring, required
 from textclf_torch.data import Corpus, ReadOptions, load_newsgroups, read_corpus
 
 _SECTIONS = ("model", "data", "trainer", "bootstrap", "evaluation", "report")
-_FOR_TRAINING = ("train", "validation", "test_size", "validation_size", "split_seed", "scratch")
 
 
 def run(invocation: Invocation) -> None:
     config, folder = invocation.config, invocation.folder
     sections.refuse_unknown(config, _SECTIONS)
-    source = str(required(config.get("model"), "model", "DIR"))
+    source = require_model(str(required(config.get("model"), "model", "DIR")))
     options = sections.read_options(config, Data)
     data = sections.record(Data, config["data"], "data.")
-    data.refuse(_FOR_TRAINING, "in evaluate, which reads data.test")
+    data.refuse(FOR_TRAINING, "in evaluate", "Name the labelled texts with data.test=.")
     if data.name == "files":
         required(data.test, "data.test", "FILE")
     device = sections.section_record(sections.Device, config, "trainer").device

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from textclf_torch.cli import sections
 from textclf_torch.cli.composition import Invocation
+from textclf_torch.cli.folder import require_model
 from textclf_torch.cli.messages import warn
 from textclf_torch.errors import InputError
 
@@ -32,7 +33,7 @@ class Request:
 def run(invocation: Invocation) -> None:
     sections.refuse_unknown(invocation.config, sections.names_of(Request))
     request = sections.record(Request, invocation.config)
-    folder = sections.required(request.model, "model", "DIR")
+    folder = require_model(sections.required(request.model, "model", "DIR"))
 
     from textclf_torch.cli.answers import load_text_model
 

@@ -14,15 +14,26 @@ CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.json", "predictions.csv"
 MODEL, REPORT, TENSORBOARD = "model", "report.html", "tensorboard"
 CHECKPOINT, COMPARISON = "checkpoint.safetensors", "comparison.json"
 SUMMARY, SWEEP_CONFIG = "summary.csv", "multirun.yaml"
+_DESCRIPTION = "model.json"
 _OURS = (CONFIG, METRICS, PREDICTIONS, MODEL, REPORT, TENSORBOARD, CHECKPOINT, COMPARISON)
 _OURS_IN_SWEEP = (SUMMARY, SWEEP_CONFIG)
+
+
+def require_model(name: str) -> str:
+    """Refuse a folder with no model before PyTorch is imported to load one."""
+    folder = Path(name).expanduser()
+    if any((place / _DESCRIPTION).is_file() for place in (folder, folder / MODEL)):
+        return name
+    if (folder / SUMMARY).is_file():
+        raise InputError(f"{name} holds a sweep. Give a job's folder: {SUMMARY} ranks them.")
+    raise InputError(f"There is no model in {name}. Give the folder of a train run, or its model/.")
 
 
 def refuse_used(folder: Path, key: str = "hydra.run.dir") -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Choose a folder with {key}=.")
     if found := [
-        name for name in (*_OURS, *_OURS_IN_SWEEP, "model.json") if (folder / name).exists()
+        name for name in (*_OURS, *_OURS_IN_SWEEP, _DESCRIPTION) if (folder / name).exists()
     ]:
         hint = f" To go on with it, use trainer.resume={folder}." if CHECKPOINT in found else ""
         raise InputError(

@@ -10,6 +10,9 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package once installed from a wheel; beside it in a checkout.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
+# The settings under `data` that evaluate shares a file with, and refuses.
+FOR_TRAINING = ("train", "validation", "test_size", "validation_size", "split_seed", "scratch")
+
 _GROUP = re.compile(r"  - (\w+): (\w+)")
 _SHARED = re.compile(r"  - ([\w/]+)@(\w+)")
 _SETTING = re.compile(r"( *)(\w+):(?: (.+?))?(?:  # (.+))?")
@@ -41,7 +44,12 @@ def help_text(command: str, usage: str) -> str:
 
 
 def settings_of(command: str) -> list[Setting]:
-    return list(_read(CONF / f"{command}.yaml", ""))
+    hidden = [f"data.{name}" for name in FOR_TRAINING if command != "train"]
+    return [one for one in _read(CONF / f"{command}.yaml", "") if one.key not in hidden]
+
+
+def options_of(group: str) -> list[str]:
+    return sorted(option.stem for option in CONF.glob("*/*.yaml") if option.parent.name == group)
 
 
 def _read(file: Path, prefix: str) -> Iterator[Setting]:
@@ -49,9 +57,8 @@ def _read(file: Path, prefix: str) -> Iterator[Setting]:
     for line in file.read_text(encoding="utf-8").splitlines():
         if found := _GROUP.fullmatch(line):
             group, default = found.groups()
-            options = sorted(option.stem for option in (CONF / group).glob("*.yaml"))
-            others = ", ".join(option for option in options if option != default)
-            yield Setting(group, default, others and f"or {others}")
+            if others := [option for option in options_of(group) if option != default]:
+                yield Setting(group, default, f"or {', '.join(others)}")
             if default != "null":
                 yield from _read(CONF / group / f"{default}.yaml", f"{group}.")
         elif found := _SHARED.fullmatch(line):

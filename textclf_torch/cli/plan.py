@@ -126,7 +126,8 @@ def _check_sources(data: Data, reading: ReadOptions) -> None:
     if data.train is not None:
         return
     if data.name == "files":
-        data.refuse(("test", "validation"), "without data.train")
+        fix = "Name the training file too or, to test a saved model, use textclf_torch.evaluate."
+        data.refuse(("test", "validation"), "without data.train", fix)
     for name, value in vars(reading).items():
         if value != getattr(ReadOptions, name) and data.validation is None:
             raise InputError(f"data.{name} has no effect without data.train. Name your file.")

@@ -13,6 +13,7 @@ import numpy as np
 
 from textclf_torch.cli import sections
 from textclf_torch.cli.composition import Invocation
+from textclf_torch.cli.folder import METRICS, PREDICTIONS, require_model
 from textclf_torch.cli.messages import say, warn
 from textclf_torch.cli.sections import require, required
 from textclf_torch.data import ReadOptions, TextBatch, find_files, iter_texts, open_csv
@@ -45,7 +46,7 @@ def run(invocation: Invocation) -> None:
     sections.refuse_unknown(config, [*sections.names_of(Request), "data", "trainer"])
     request, options = sections.record(Request, config), sections.read_options(config)
     device = sections.section_record(sections.Device, config, "trainer").device
-    folder = required(request.model, "model", "DIR")
+    folder = require_model(required(request.model, "model", "DIR"))
     source = required(request.input, "input", "FILE (or input=- for standard input)")
     output = None if request.output == "-" else request.output
     _refuse_overwriting(find_files(source), output)
@@ -79,6 +80,8 @@ def _refuse_overwriting(inputs: list[Path], output: str | None) -> None:
         raise InputError(f"output={output} is a folder. Give a file, such as predictions.csv.")
     if target.is_file() and any(file.exists() and file.samefile(target) for file in inputs):
         raise InputError(f"output={output} would overwrite the input. Choose another file.")
+    if target.name == PREDICTIONS and (target.parent / METRICS).exists():
+        raise InputError(f"output={output} is a run's own test results. Choose another file.")
     if target.suffix.lower() in (".xlsx", ".parquet", ".json", ".jsonl", ".tsv", ".gz"):
         raise InputError(f"predict writes CSV, so output={output} should end in .csv.")
 

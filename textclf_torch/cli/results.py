@@ -1,5 +1,6 @@
 """What train and evaluate leave behind: metrics.json, the report, TensorBoard and a summary."""
 
+import re
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -14,6 +15,7 @@ from textclf_torch.cli.sections import Scoring
 from textclf_torch.cli.testing import Tester
 from textclf_torch.cross_validation import CrossValidation
 from textclf_torch.data import Corpus
+from textclf_torch.data.columns import count_of
 from textclf_torch.estimator import TextClassifier
 from textclf_torch.evaluation import METRICS, Evaluation, encode, evaluation_summary, quick_scores
 from textclf_torch.evaluation.wording import printable, score_title
@@ -149,7 +151,7 @@ def _facts(metrics: dict[str, Any], config: Config) -> dict[str, str]:
     }
     if data["train_rows"]:
         seconds = metrics["seconds"]["features"] + metrics["seconds"]["fit"]
-        steps = f", {fit['steps']:,} steps" if fit["steps"] else ""
+        steps = f", {count_of(fit['steps'], 'step')}" if fit["steps"] else ""
         value = "" if fit["objective"] is None else f", objective {fit['objective']:.5f}"
         facts["Fit"] = f"{fit['solver']}{steps}{value}, {seconds:.1f} s; {fit['stop_reason']}"
     else:
@@ -181,8 +183,11 @@ def _source(config: Config) -> str:
     data = config["data"]
     if data.get("name") == "newsgroups":
         return "20 Newsgroups"
-    path = data.get("train") or data.get("test")
-    return Path(path).name if path else "the bundled sample"
+    if not (name := data.get("train") or data.get("test")):
+        return "the bundled sample"
+    path = Path(name)
+    # A name such as train.csv does not say which data set this is.
+    return f"{path.parent.name}/{path.name}" if re.match(r"train|test", path.name) else path.name
 
 
 def _hyperparameters(config: Config) -> dict[str, Any]:

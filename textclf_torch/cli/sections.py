@@ -104,10 +104,10 @@ class Data:
         if not self.streaming:
             self.refuse(("scratch",), "without data.streaming=true")
 
-    def refuse(self, names: Iterable[str], reason: str) -> None:
+    def refuse(self, names: Iterable[str], reason: str, fix: str = "Remove it.") -> None:
         for name in names:
             if (value := getattr(self, name)) != getattr(Data, name):
-                raise InputError(f"data.{name}={value} has no effect {reason}. Remove it.")
+                raise InputError(f"data.{name}={value} has no effect {reason}. {fix}")
 
     @property
     def held_out_share(self) -> float:

@@ -16,6 +16,7 @@ from textclf_torch.cli import folder as names
 from textclf_torch.cli.arguments import as_typed
 from textclf_torch.cli.composition import Composer, Invocation
 from textclf_torch.cli.dataset import Workspace
+from textclf_torch.cli.help import FOR_TRAINING
 from textclf_torch.cli.messages import EXPECTED, describe, say
 from textclf_torch.cli.plan import Plan, make_plan, under_torchrun
 from textclf_torch.cli.train import train
@@ -24,6 +25,9 @@ from textclf_torch.errors import InputError
 
 # A file for each job, so that the ranking needs nothing from a launcher that may have failed.
 _RECORDS = ".jobs"
+_MOVING_ROWS = {"data", "cv.folds", "cv.stratified"} | {
+    f"data.{name}" for name in ("label", *FOR_TRAINING) if name != "scratch"
+}
 
 
 @dataclass
@@ -51,7 +55,8 @@ class Job:
 def run(composer: Composer) -> None:
     if under_torchrun():
         raise InputError("A sweep cannot run under torchrun. Use hydra/launcher=joblib or slurm.")
-    if any(override.startswith("hydra.run.dir=") for override in composer.overrides):
+    keys = {override.partition("=")[0] for override in composer.overrides}
+    if "hydra.run.dir" in keys and "hydra.sweep.dir" not in keys:
         raise InputError("hydra.run.dir has no effect in a sweep. Use hydra.sweep.dir.")
     folder = composer.sweep_folder()
     with names.claiming(folder, "", marker=names.SWEEP_CONFIG, key="hydra.sweep.dir"):
@@ -119,7 +124,7 @@ def _conclude(folder: Path) -> list[Job]:
         keys = dict.fromkeys(key for job in jobs for key in job.settings)
         swept = [key for key in keys if len({job.settings.get(key) for job in jobs}) > 1]
         _write_summary(folder / names.SUMMARY, jobs, swept)
-        _tell_of_trouble(jobs)
+        _tell_of_trouble(jobs, swept)
         print(_table(jobs, swept) + f"\n\nSummary: {folder / names.SUMMARY}")
     shutil.rmtree(folder / _RECORDS, ignore_errors=True)
     return jobs
@@ -140,7 +145,9 @@ def _write_summary(path: Path, jobs: list[Job], swept: list[str]) -> None:
         )
 
 
-def _tell_of_trouble(jobs: list[Job]) -> None:
+def _tell_of_trouble(jobs: list[Job], swept: list[str]) -> None:
+    if moving := [key for key in swept if key in _MOVING_ROWS]:
+        say(f"Warning: {moving[0]} changes the held-out rows, so the ranks are not like for like.")
     finished = [job for job in jobs if not job.error]
     for note in dict.fromkeys(note for job in finished for note in job.notes):
         numbers = sorted(job.number for job in finished if note in job.notes)
@@ -163,5 +170,6 @@ def _table(jobs: list[Job], swept: list[str]) -> str:
     lines = aligned(rows)
     if not (best := jobs[0]).error:
         lines += ["", f"Best: job {best.number}, in {best.folder}"]
-        lines += [f"Its overrides: {shlex.join(best.overrides)}"]
+        overrides = (one for one in best.overrides if not one.startswith("sweep."))
+        lines += [f"Its overrides: {shlex.join(overrides) or '(none)'}"]
     return "\n".join(lines)

@@ -14,15 +14,20 @@ from textclf_torch.cli.sections import Scoring
 from textclf_torch.data import Corpus, write_predictions
 from textclf_torch.estimator import TextClassifier
 from textclf_torch.evaluation import Accumulator, Evaluation, encode, evaluate
-from textclf_torch.evaluation.wording import shorten
+from textclf_torch.evaluation.wording import unseen_note
 from textclf_torch.explanation import Explainer
 from textclf_torch.features import Counts
 from textclf_torch.report import Mistake
 
 
 class _Wrong(NamedTuple):
-    """`culprit` is the label that the model was most wrong about, with `confidence`."""
+    """`culprit` is the label that the model was most wrong about, with `confidence`.
 
+    It is one that was wrongly `given`, if there is any: among many labels, a model is near
+    certain of every rare one that it misses.
+    """
+
+    given: bool
     confidence: float
     text: str
     label: Any
@@ -61,24 +66,20 @@ class Tester:
                 *encode(gold, predicted, self.names), probabilities, **self._options
             )
         if unseen := evaluation.per_class[len(self.names) :]:
-            examples = ", ".join(f'"{shorten(one.name, 40)}"' for one in unseen[:5])
-            warn(
-                f"The test rows have labels that were not seen in training ({examples}"
-                f"{', ...' if unseen[5:] else ''}). They count as wrong, "
-                f"{sum(one.support for one in unseen):,} in all."
-            )
+            warn(unseen_note([one.name for one in unseen]))
         return evaluation
 
     def mistakes(self, explainer: Explainer) -> list[Mistake]:
         """Return the most confident mistakes, with the words that decided them."""
         found = []
-        for confidence, text, label, predicted, culprit in self._worst:
+        for given, confidence, text, label, predicted, culprit in self._worst:
             against = label if label in self.names else None
             spans = explainer.explain(text, culprit, against).spans
-            if isinstance(label, list) and culprit in label:
+            if not given:
                 # The label was missed, so the words that spoke for it spoke against the mistake.
                 spans = [(start, end, -share) for start, end, share in spans]
-            found.append(Mistake(text, label, predicted, confidence, spans))
+            about = culprit if isinstance(label, list) else None
+            found.append(Mistake(text, label, predicted, confidence, spans, about))
         return found
 
     def _rows(self, batches: Iterable[Corpus]) -> Iterator[tuple[str, Any, Any, float]]:
@@ -106,20 +107,24 @@ class Tester:
         gold = encode(batch.labels, answers.predicted, self.names).gold
         decided, probabilities = answers.decided, answers.probabilities
         if decided.ndim == 1:
-            culprits, sureness = decided, np.where(gold != decided, answers.confidence, -1)
+            culprits, given = decided, gold != decided
+            sureness = np.where(given, answers.confidence, -1)
         else:
             wrong = gold[:, : len(self.names)] != decided
+            given = (wrong & decided).any(1)
+            wrong &= decided | ~given[:, None]
             by_label = np.where(wrong, np.where(decided, probabilities, 1 - probabilities), -1)
             culprits, sureness = by_label.argmax(1), by_label.max(1)
         candidates = [
             _Wrong(
+                bool(given[row]),
                 float(sureness[row]),
                 batch.texts[row],
                 batch.labels[row],
                 answers.predicted[row],
                 self.names[culprits[row]],
             )
-            for row in np.argsort(-sureness, kind="stable")[: self._n_mistakes]
+            for row in np.lexsort((-sureness, ~given))[: self._n_mistakes]
             if sureness[row] >= 0
         ]
-        self._worst = heapq.nlargest(self._n_mistakes, self._worst + candidates, lambda w: w[0])
+        self._worst = heapq.nlargest(self._n_mistakes, self._worst + candidates, lambda w: w[:2])

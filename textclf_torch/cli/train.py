@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 
 def run(invocation: Invocation) -> None:
+    # A script may always name both folders.
+    unused = invocation.typed & {"sweep.metric", "hydra.sweep.dir"}
+    if unused - ({"hydra.sweep.dir"} if "hydra.run.dir" in invocation.typed else set()):
+        raise InputError(f"{max(unused)} has no effect without a sweep. Add -m, or remove it.")
     plan = make_plan(_with_resumed_config(invocation))
     if os.environ.get("RANK", "0") != "0" and under_torchrun():
         with collecting_warnings(shown=False) as notes:

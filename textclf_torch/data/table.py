@@ -34,7 +34,8 @@ def read_table(
     """Yield the requested columns, and report text that lies to the right of the named ones."""
     head = list(islice(rows, MAX_HEADER_ROW))
     names, start = _column_names(path, head, options, request)
-    positions = request.locate(path, names, "" if options.columns else _NO_HEADER_HINT)
+    named = options.columns or {"text", "label", *map(fold, request.required)} & {*map(fold, names)}
+    positions = request.locate(path, names, "" if named else _NO_HEADER_HINT)
     width = max(i for i, name in enumerate(names) if name.strip()) + 1
     body: Iterator[Row] = chain(head[start:], rows)
     if len(names) == 1 and delimiter:

@@ -13,6 +13,7 @@ from textclf_torch.evaluation.intervals import CONFIDENCE, RESAMPLES, Bootstrap,
 from textclf_torch.evaluation.probabilities import ProbabilityScores, ProbabilityTally
 from textclf_torch.evaluation.results import Baseline, ClassScores, Evaluation
 from textclf_torch.evaluation.scores import Counts, label_scores, overall_scores
+from textclf_torch.evaluation.wording import unseen_note
 
 BETA = 2.0
 _FEW_ROWS = 10
@@ -178,11 +179,8 @@ class Accumulator:
 
     def _notes(self, counts: Counts) -> list[str]:
         notes = []
-        if unseen := np.count_nonzero(counts.support[self._known :]):
-            notes.append(
-                f"Test labels not seen in training: {unseen:,}. They count as wrong, "
-                "with probability 0."
-            )
+        if unseen := np.flatnonzero(counts.support[self._known :]).tolist():
+            notes.append(unseen_note([self.names[self._known + index] for index in unseen]))
         rare = np.count_nonzero((counts.support > 0) & (counts.support < _FEW_ROWS))
         if self._bootstrap.resamples and rare:
             notes.append(

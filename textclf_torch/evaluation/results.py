@@ -92,7 +92,7 @@ class Evaluation:
     def macro_statement(self) -> str:
         covered, total = len(self.covered), len(self.per_class)
         if covered == total:
-            return f"Macro averages cover all {total:,} labels."
+            return f"Macro averages cover {'both' if total == 2 else f'all {total:,}'} labels."
         return (
             f"Macro averages cover the {covered:,} of {total:,} labels "
             "that occur in the test labels or the predictions."

@@ -93,7 +93,7 @@ def _class_table(evaluation: Evaluation) -> list[str]:
         scores = (f"{value:.3f}" for value in (one.precision, one.recall, one.f1))
         table.append([one.name, *scores, f"{one.support:,}"])
     hidden = len(covered) - len(shown)
-    return aligned(table) + ([f"  ... and {hidden:,} smaller labels"] if hidden else [])
+    return aligned(table) + ([f"  ... and {hidden:,} more labels"] if hidden else [])
 
 
 def _probability_line(evaluation: Evaluation) -> list[str]:

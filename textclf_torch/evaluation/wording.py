@@ -53,3 +53,11 @@ def shorten(text: str, columns: int) -> str:
     while display_width(head + tail) > columns - 3:
         head, tail = head[:-1], tail[1:]
     return f"{head}...{tail}"
+
+
+def unseen_note(names: list[str]) -> str:
+    examples = ", ".join(f'"{shorten(name, 40)}"' for name in names[:5])
+    return (
+        f"Test labels not seen in training: {len(names):,} ({examples}"
+        f"{', ...' if names[5:] else ''}). They count as wrong, with probability 0."
+    )

@@ -28,16 +28,21 @@ def write_run_report(path: str | PathLike[str], report: RunReport) -> None:
     overview = READABLE_LABELS < n_labels <= _OVERVIEW_LABELS
     curves = {name: charts.learning_curve(points) for name, points in report.curves.items()}
     mistakes = [Mistake(*mistake) for mistake in report.mistakes]
+    sizes, top_terms = _class_sizes(report), report.top_terms
+    if len(top_terms) > READABLE_LABELS:
+        largest = {size.name: top_terms[size.name] for size in sizes if size.name in top_terms}
+        top_terms = {**largest, **top_terms}
     _write(
         path,
         "run.html",
         title=report.title,
         report=report,
         evaluation=evaluation,
-        notes=[*report.notes, *(evaluation.notes if evaluation else ())],
+        notes=list(dict.fromkeys([*report.notes, *(evaluation.notes if evaluation else ())])),
         heatmap=evaluation and heatmap(evaluation),
         overview=evaluation and overview and heatmap(evaluation, n_labels),
-        sizes=_class_sizes(report),
+        sizes=sizes,
+        top_terms=top_terms,
         curves={name: line for name, line in curves.items() if line},
         folds=_fold_rows(report.folds),
         mistakes=[(one, highlight(one.text, one.spans)) for one in mistakes],

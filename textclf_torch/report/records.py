@@ -10,7 +10,8 @@ from textclf_torch.evaluation import Evaluation
 class Mistake(NamedTuple):
     """A wrong prediction. A span is (start, end, contribution) in `text`, and spans may overlap.
 
-    A positive contribution speaks for the prediction, a negative one against it.
+    A positive contribution speaks for the prediction, a negative one against it. With several
+    labels in a row, the confidence and the spans are `about` one of them.
     """
 
     text: str
@@ -18,6 +19,7 @@ class Mistake(NamedTuple):
     predicted: str | Sequence[str]
     confidence: float
     spans: Sequence[tuple[int, int, float]] = ()
+    about: str | None = None
 
 
 @dataclass(frozen=True)

@@ -5,4 +5,3 @@ run:
 sweep:
   dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}_sweep
   subdir: ${hydra.job.num}
-output_subdir: null
