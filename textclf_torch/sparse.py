@@ -2,15 +2,16 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
-from numba import njit
 from torch import Tensor
+
+from textclf_torch.parallel import kernel
 
 _NUMPY_INDEX = {torch.int32: np.int32, torch.int64: np.int64}
 
@@ -164,7 +165,7 @@ class SparseRows:
         return used.long(), compact
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@partial(kernel, fastmath={"contract"})
 def _scatter(
     offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, dense: np.ndarray, out: np.ndarray
 ) -> None:

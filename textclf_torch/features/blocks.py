@@ -10,13 +10,13 @@ from textclf_torch.features.buckets import Buckets
 from textclf_torch.features.characters import CharacterBlock
 from textclf_torch.features.lexicon import encode
 from textclf_torch.features.pairs import PairBlock
-from textclf_torch.features.parallel import map_threads, text_chunks
 from textclf_torch.features.patterns import PatternBlock, named_patterns
 from textclf_torch.features.phrases import Phrases
 from textclf_torch.features.rows import Rows, Tally, stack
 from textclf_torch.features.settings import Settings
 from textclf_torch.features.tokenizer import OpeningTokenizer, Tokenizer
 from textclf_torch.features.words import FirstWordBlock, WordBlock, fixed_words
+from textclf_torch.parallel import map_threads, text_chunks
 
 Block = WordBlock | CharacterBlock | PairBlock | PatternBlock
 

@@ -5,8 +5,8 @@ from typing import Self
 import numpy as np
 
 from textclf_torch.features.lexicon import Strings, string_hashes
-from textclf_torch.features.parallel import kernel
 from textclf_torch.features.scanner import Tokens
+from textclf_torch.parallel import kernel
 
 
 class Buckets:

@@ -11,10 +11,10 @@ import numpy as np
 
 from textclf_torch.features.buckets import Buckets
 from textclf_torch.features.lexicon import Lexicon, Strings, distinct, merge, pack
-from textclf_torch.features.parallel import kernel, map_threads
 from textclf_torch.features.rows import Tally, count_columns
 from textclf_torch.features.scanner import scan
 from textclf_torch.features.tokenizer import Tokenizer
+from textclf_torch.parallel import kernel, map_threads
 
 
 class _Layout(NamedTuple):

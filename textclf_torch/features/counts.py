@@ -10,8 +10,8 @@ from scipy.sparse import csr_matrix
 
 from textclf_torch.errors import InputError
 from textclf_torch.features.blocks import Terms
-from textclf_torch.features.parallel import kernel, map_threads, shares
 from textclf_torch.features.rows import MAX_NONZEROS
+from textclf_torch.parallel import kernel, map_threads, shares
 
 
 @dataclass(frozen=True, eq=False)

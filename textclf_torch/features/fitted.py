@@ -9,7 +9,6 @@ from textclf_torch.errors import InputError
 from textclf_torch.features import selection
 from textclf_torch.features.blocks import Terms
 from textclf_torch.features.counts import Counts
-from textclf_torch.features.parallel import map_threads, text_chunks
 from textclf_torch.features.reduction import Reduction, fit_reduction
 from textclf_torch.features.rows import Rows, stack
 from textclf_torch.features.settings import Settings
@@ -19,6 +18,7 @@ from textclf_torch.features.weighting import (
     weigh_counts,
     weigh_rows,
 )
+from textclf_torch.parallel import map_threads, text_chunks
 
 
 class Fitted(NamedTuple):

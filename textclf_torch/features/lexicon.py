@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from textclf_torch.features.intrinsics import AHEAD, load, prefetch
-from textclf_torch.features.parallel import kernel
+from textclf_torch.intrinsics import AHEAD, load, prefetch
+from textclf_torch.parallel import kernel
 
 # Kernels read eight bytes at a time, so every buffer ends with this many spare ones.
 PADDING = 8

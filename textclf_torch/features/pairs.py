@@ -5,11 +5,11 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from textclf_torch.features.parallel import kernel, map_threads
 from textclf_torch.features.phrases import Phrases, learn_phrases
 from textclf_torch.features.rows import Tally, count_columns
 from textclf_torch.features.tokenizer import Tokenizer
 from textclf_torch.features.words import number_tokens
+from textclf_torch.parallel import kernel, map_threads
 
 
 @dataclass(frozen=True)

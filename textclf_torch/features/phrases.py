@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from textclf_torch.features.intrinsics import AHEAD, prefetch
 from textclf_torch.features.lexicon import Lexicon
-from textclf_torch.features.parallel import kernel, map_threads
 from textclf_torch.features.scanner import Tokens
+from textclf_torch.intrinsics import AHEAD, prefetch
+from textclf_torch.parallel import kernel, map_threads
 
 
 class Phrases:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from textclf_torch.errors import InputError
-from textclf_torch.features.parallel import kernel, map_threads
+from textclf_torch.parallel import kernel, map_threads
 
 MAX_NONZEROS = 2**31 - 1
 

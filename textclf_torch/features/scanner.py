@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textclf_torch.features.lexicon import Lexicon, Strings
-from textclf_torch.features.parallel import kernel
+from textclf_torch.parallel import kernel
 
 SPACE, LETTER, MARK, JOINER, SINGLE, EMOJI, FLAG = range(7)
 # A state is the offset of its row in the table of moves. A move is a state plus these two flags.

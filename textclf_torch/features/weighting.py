@@ -6,10 +6,10 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from textclf_torch.features.counts import Counts
-from textclf_torch.features.intrinsics import AHEAD, prefetch
-from textclf_torch.features.parallel import kernel, map_threads, shares
 from textclf_torch.features.rows import Rows, allocate
 from textclf_torch.features.settings import Settings
+from textclf_torch.intrinsics import AHEAD, prefetch
+from textclf_torch.parallel import kernel, map_threads, shares
 
 _SUBLINEAR = 1 + np.log(np.maximum(np.arange(256), 1))
 

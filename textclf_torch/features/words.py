@@ -8,11 +8,11 @@ import numpy as np
 from textclf_torch.errors import InputError
 from textclf_torch.features.buckets import Buckets
 from textclf_torch.features.lexicon import Lexicon, distinct, merge, pack
-from textclf_torch.features.parallel import kernel, map_threads
 from textclf_torch.features.phrases import Phrases, learn_phrases
 from textclf_torch.features.rows import Tally, count_columns
 from textclf_torch.features.settings import MAX_NGRAM
 from textclf_torch.features.tokenizer import Tokenizer
+from textclf_torch.parallel import kernel, map_threads
 
 
 @dataclass(frozen=True)

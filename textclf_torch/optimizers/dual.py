@@ -1,8 +1,8 @@
 """Dual coordinate ascent: the fastest solver for an L2 penalty on one machine's CPU.
 
 An epoch costs one product and one gradient, with no pass over the weights, and few are needed.
-Labels with losses of their own go in groups of 16, a group to a thread, so the result does not
-depend on the number of threads.
+Labels with losses of their own go in groups of up to 16, a group to a thread, so the result does
+not depend on the number of threads. Under the hinge, support.py does more work between epochs.
 
 The bias is not penalised, which asks that each label's duals sum to zero. The method of
 multipliers enforces that: within an epoch the bias is one more feature, and after it the bias
@@ -10,7 +10,6 @@ moves by what is left of the sum.
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -23,7 +22,9 @@ from textclf_torch.objective.losses import BinaryCrossEntropy, CrossEntropy, Squ
 from textclf_torch.objective.objective import Objective
 from textclf_torch.optimizers.base import Optimizer, Step, is_small
 from textclf_torch.optimizers.dual_kernels import HINGE, SIGMOID, SOFTMAX, run_epoch
-from textclf_torch.optimizers.lanes import LANES
+from textclf_torch.optimizers.lanes import LANES, Problem, aligned_zeros
+from textclf_torch.optimizers.support import refine
+from textclf_torch.parallel import map_threads
 
 KINDS = {SquaredHinge: HINGE, BinaryCrossEntropy: SIGMOID, CrossEntropy: SOFTMAX}
 # The bias's squared size as a feature, beside the mean row's.
@@ -43,70 +44,69 @@ class DualAscent(Optimizer):
         self.tolerance, self.seed = tolerance, seed
         self.kind = KINDS[type(objective.loss)]
         batch, k = objective.source.batch, model.out_features
-        self.features = features = batch.features
+        features = batch.features
         coupled = self.kind == SOFTMAX
         self.width = 1 if k == 1 else LANES * math.ceil(k / LANES) if coupled else LANES
+        n_groups = math.ceil(k / self.width)
+        self.labels = [range(k * i // n_groups, k * (i + 1) // n_groups) for i in range(n_groups)]
 
-        targets = F.one_hot(batch.targets, k).float() if coupled else batch.targets
-        self.targets = self._grouped(targets)
-        self.costs = self._grouped((batch.weights / objective.penalty.l2).expand(-1, k))
+        targets = self._grouped(F.one_hot(batch.targets, k) if coupled else batch.targets)
+        costs = self._grouped((batch.weights / objective.penalty.l2).expand(-1, k))
         if objective.scale is None:
-            self.factors = self._grouped(targets[:0])
-            norms = features.squared_norms
+            factors, norms = targets[:, :0], features.squared_norms
         else:
-            self.factors = self._grouped(objective.scale.square())
-            norms = features.squared() @ objective.scale.square()
-        self.norms = self._grouped(norms.expand(-1, k))
-        self.bias_norm = _BIAS_SHARE * (float(norms.mean()) or 1.0) * objective.bias
-        n_groups = len(self.targets)
+            squares = objective.scale.square()
+            factors, norms = self._grouped(squares), features.squared() @ squares
+        bias_norm = _BIAS_SHARE * (float(norms.mean()) or 1.0) * objective.bias
+        rows = features.offsets.numpy(), features.columns.numpy(), features.values.numpy()
+        facts = (
+            part.numpy() for part in (targets, costs, self._grouped(norms.expand(-1, k)), factors)
+        )
+        self.problems = [Problem(*rows, *group, bias_norm) for group in zip(*facts, strict=True)]
         self.state = {
-            "table": targets.new_zeros(n_groups, model.in_features, self.width),
+            "table": torch.from_numpy(aligned_zeros(n_groups, model.in_features, self.width)),
             "bias": self._grouped(model.bias.detach()[None], -1e3 * coupled)[:, 0],
-            "duals": torch.zeros_like(self.targets),
-            "solved": _CERTAIN * (2 * self.targets - 1),
+            "duals": torch.from_numpy(aligned_zeros(*targets.shape)),
+            "solved": _CERTAIN * (2 * targets - 1),
             "values": targets.new_zeros(n_groups, dtype=torch.float64),
             "done": targets.new_zeros(n_groups, dtype=torch.bool),
         }
 
     def advance(self, step: int) -> Step:
-        order = np.random.default_rng([self.seed, step]).permutation(len(self.features))
         groups = np.flatnonzero(~self.state["done"].numpy()).tolist()
-        if len(groups) == 1:
-            self._run_group(groups[0], order)
-        else:
-            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-                list(pool.map(lambda group: self._run_group(group, order), groups))
+        map_threads(lambda group: self._advance_group(group, step), groups)
         return Step(float(self.state["values"].sum()), 1.0, bool(self.state["done"].all()))
 
-    def _run_group(self, group: int, order: np.ndarray) -> None:
-        state = {name: tensor.numpy() for name, tensor in self.state.items()}
-        rows = self.features.offsets, self.features.columns, self.features.values
-        fixed = self.targets[group], self.costs[group], self.norms[group], self.factors[group]
-        value, gap = run_epoch(
-            self.kind,
-            order,
-            *(tensor.numpy() for tensor in (*rows, *fixed)),
-            self.bias_norm,
-            *(state[name][group] for name in ("table", "bias", "duals", "solved")),
-        )
-        excess = np.einsum("ij,ij->j", self.costs[group].numpy(), state["duals"][group])
-        state["bias"][group] += self.bias_norm * excess
-        gap += self.bias_norm * float(excess @ excess)
-        l2 = self.objective.penalty.l2
-        state["values"][group] = l2 * value
-        state["done"][group] = is_small(l2 * gap, l2 * value, self.tolerance)
+    def _advance_group(self, group: int, step: int) -> None:
+        random, l2 = np.random.default_rng([self.seed, step]), self.objective.penalty.l2
+        problem, names = self.problems[group], ("table", "bias", "duals", "solved")
+        table, bias, duals, solved = (self.state[name][group].numpy() for name in names)
+        order, room = random.permutation(len(duals)), aligned_zeros(4, self.width)
+        value, gap = run_epoch(self.kind, order, problem, table, bias, duals, solved, room)
+        excess = np.einsum("ij,ij->j", problem.costs, duals)
+        bias += problem.bias_norm * excess
+        gap += problem.bias_norm * float(excess @ excess)
+        done = is_small(l2 * gap, l2 * value, self.tolerance)
+        self.state["values"][group], self.state["done"][group] = l2 * value, done
+        # After the first epoch, most rows that have a dual are about to lose it.
+        if self.kind == HINGE and step > 0 and not done:
+            n_labels = len(self.labels[group])
+            goal = self.tolerance * value / (2 * n_labels)
+            refine(int(random.integers(2**32)), goal, problem, table, bias, duals, n_labels)
 
     def update_model(self) -> None:
-        table, k = self.model.table, self.model.out_features
-        for group, start in enumerate(range(0, k, self.width)):
-            table[:, start : start + self.width] = self.state["table"][group, :, : k - start]
+        table, bias = self.model.table, self.model.bias.detach()
+        for group, labels in enumerate(self.labels):
+            table[:, labels.start : labels.stop] = self.state["table"][group, :, : len(labels)]
+            bias[labels.start : labels.stop] = self.state["bias"][group, : len(labels)]
         if self.objective.scale is not None:
             table.div_(self.objective.scale).nan_to_num_(0, 0, 0)
-        self.model.bias.detach().copy_(self.state["bias"].flatten()[:k])
 
     def _grouped(self, columns: Tensor, fill: float = 0.0) -> Tensor:
         """Lay (n, k) out as (groups, n, width)."""
-        n, k = columns.shape
-        n_groups = math.ceil(k / self.width)
-        padded = F.pad(columns, (0, n_groups * self.width - k), value=fill)
-        return padded.view(n, n_groups, self.width).transpose(0, 1).contiguous()
+        grouped = torch.from_numpy(aligned_zeros(len(self.labels), len(columns), self.width))
+        for group, labels in zip(grouped, self.labels, strict=True):
+            group[:, : len(labels)] = columns[:, labels.start : labels.stop]
+            if fill:
+                group[:, len(labels) :] = fill
+        return grouped

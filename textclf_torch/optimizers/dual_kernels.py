@@ -8,14 +8,19 @@ share of the duality gap, both as they were before the visit. Lanes past the las
 
 import numpy as np
 
+from textclf_torch.intrinsics import prefetch
 from textclf_torch.optimizers.lanes import (
+    LANES,
+    Problem,
     add_outer_product,
     add_row_product,
     exp_negative,
     f32,
     inline,
     kernel,
+    prefetch_row,
 )
+from textclf_torch.optimizers.support import hinge_step
 
 HINGE, SIGMOID, SOFTMAX = range(3)
 _NEWTON_STEPS = 30
@@ -27,11 +32,10 @@ def _solve_hinge(z: Array, y: Array, c: Array, q: Array, a: Array, new: Array) -
     loss = gap = f32(0)
     for j in range(len(z)):
         sign = f32(2) * y[j] - f32(1)
-        margin, old = f32(1) - sign * z[j], sign * a[j]
-        new[j] = sign * max(f32(0), old + (margin - f32(0.5) * old) / (q[j] + f32(0.5)))
-        short = max(margin, f32(0))
-        loss += c[j] * short * short
-        gap += c[j] * ((short - f32(0.5) * old) * (short - f32(0.5) * old) + old * (short - margin))
+        best, its_loss, its_gap = hinge_step(f32(1) - sign * z[j], sign * a[j], q[j])
+        new[j] = sign * best
+        loss += c[j] * its_loss
+        gap += c[j] * its_gap
     return loss, gap
 
 
@@ -138,29 +142,27 @@ def _solve_softmax(
 def run_epoch(
     kind: int,
     order: Array,
-    offsets: Array,
-    columns: Array,
-    values: Array,
-    targets: Array,
-    costs: Array,
-    norms: Array,
-    factors: Array,
-    bias_norm: float,
+    problem: Problem,
     table: Array,
     bias: Array,
     duals: Array,
     solved: Array,
+    room: Array,
 ) -> tuple[float, float]:
     """Visit the rows in `order`; return the objective and the duality gap met on the way.
 
-    `targets`, `costs` (c), `norms` (|x|^2), `duals` (a) and `solved` (u) are (n, width). The bias
-    is a feature of squared size `bias_norm`.
+    `duals` (a) and `solved` (u) are (n, width). `room`, (4, width), is room to work in.
     """
+    offsets, columns, values, targets, costs, norms, factors, bias_norm = problem
     width = len(bias)
-    z, q = np.empty(width, np.float32), np.empty(width, np.float32)
-    new, change = np.empty(width, np.float32), np.empty(width, np.float32)
+    z, q, new, change = room[0], room[1], room[2], room[3]
     total_value = total_gap = 0.0
-    for i in order:
+    for place, i in enumerate(order):
+        later = order[min(place + 2, len(order) - 1)]
+        prefetch_row(offsets, columns, values, later)
+        for at in range(later * width, (later + 1) * width, LANES):
+            for array in targets, costs, norms, duals, solved:
+                prefetch(array, at)
         y, c, a = targets[i], costs[i], duals[i]
         row_columns, row_values = (
             columns[offsets[i] : offsets[i + 1]],

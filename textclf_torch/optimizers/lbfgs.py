@@ -1,4 +1,4 @@
-"""L-BFGS scaled by the Hessian's diagonal. With an L1 term it is OWL-QN, which gives exact zeros."""
+"""L-BFGS scaled by the Hessian's diagonal. With an L1 term it is OWL-QN, and gives exact zeros."""
 
 import torch
 from torch import Tensor

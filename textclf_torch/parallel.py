@@ -19,12 +19,15 @@ SMALLEST_SHARE = 1 << 16
 LARGEST_SHARE = 1 << 20
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first call, and keep the machine code on disk where a folder is writable."""
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile on first call, and keep the machine code on disk where a folder is writable.
+
+    Numba compiles again only when the kernel's own file changes, not one that it calls into.
+    """
     try:
-        return numba.njit(function, nogil=True, cache=True)
+        return numba.njit(function, nogil=True, cache=True, **options)
     except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
-        return numba.njit(function, nogil=True)
+        return numba.njit(function, nogil=True, **options)
 
 
 def thread_count() -> int:
