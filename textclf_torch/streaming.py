@@ -1,7 +1,6 @@
 """Fitting from batches of text: for corpora larger than memory, and for one rank's share."""
 
 import errno
-import math
 import pickle
 import tempfile
 from collections import Counter
@@ -20,12 +19,10 @@ from textclf_torch.fitting import Fitted, Oversight, Rows, Task
 from textclf_torch.labels import LabelSet
 from textclf_torch.models.linear import MAX_WEIGHTS, SparseLinear
 from textclf_torch.objective.batches import Batch, BatchSource, MemorySource
-from textclf_torch.objective.disk import DiskSource
+from textclf_torch.objective.disk import ShuffledSource, SortedSource
 from textclf_torch.ranks import Ranks
 from textclf_torch.settings import Settings
 
-# A bucket on disk holds about this many numbers: non-zeros, and scores of its rows.
-_BUCKET_NUMBERS = 4_000_000
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -114,10 +111,13 @@ class Shard:
             del matrices
             source = MemorySource(whole, self.n_rows, self.ranks)
         else:
-            numbers = self._nonzeros + 4 * self._own_rows * task.n_outputs
-            source = DiskSource(self._scratch_file(), batch, self.n_rows, self.ranks)
-            n_buckets = max(1, math.ceil(numbers / _BUCKET_NUMBERS))
-            source.write(self._weighted(), n_buckets, settings.seed)
+            on_disk = self._scratch_file(), batch, self.n_rows, task.n_outputs, self.ranks
+            if settings.optimizer in ("sgd", "adam") or task.device.type != "cpu":
+                source = ShuffledSource(*on_disk)
+                source.write(self._weighted(), self._own_rows, self._nonzeros, settings.seed)
+            else:
+                source = SortedSource(*on_disk)
+                source.write(self._weighted())
         return task.train(linear, source, weights, self.support, oversight)
 
     def _scratch_file(self) -> IO[bytes]:

@@ -1,9 +1,14 @@
 import numpy as np
 import pytest
+import scipy.sparse as sp
+import torch
 
-from textclf_torch import TextClassifier, TextVectorizer, streaming
+from textclf_torch import TextClassifier, TextVectorizer
+from textclf_torch.data import limits
 from textclf_torch.errors import InputError
 from textclf_torch.objective import disk
+from textclf_torch.objective.entries import SortedEntries
+from textclf_torch.ranks import ALONE
 
 HASHED = TextVectorizer(n_buckets=2048)
 
@@ -28,8 +33,7 @@ def sorted_batches(texts, labels):
 def test_a_stream_sorted_by_label_reaches_the_in_memory_objective(
     corpus, tmp_path, monkeypatch, on_disk, options, tolerance
 ):
-    monkeypatch.setattr(streaming, "_BUCKET_NUMBERS", 3000)
-    monkeypatch.setattr(disk, "_DEAL_NONZEROS", 2000)
+    monkeypatch.setattr(disk, "_CHUNK_NUMBERS", 4000)
     texts, labels = corpus(400)
     whole = TextClassifier(features=HASHED, **options).fit(texts, labels)
     model = TextClassifier(features=HASHED, **options)
@@ -52,3 +56,56 @@ def test_a_multilabel_stream_equals_the_in_memory_fit(corpus, tmp_path):
 def test_what_cannot_stream_is_refused_before_reading(options):
     with pytest.raises(InputError, match="Streaming"):
         TextClassifier(**options).fit_stream(1 / 0 for _ in "x")
+
+
+def test_a_column_of_ids_is_refused_before_the_end_of_the_stream(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LABELS", 100)
+    batches = ((["a"] * 30, range(start, start + 30)) for start in range(0, 3000, 30))
+    with pytest.raises(InputError, match="nearly all unique"):
+        TextClassifier(features=HASHED).fit_stream(batches)
+    assert next(batches)[1].start == 120
+
+
+@pytest.mark.parametrize(
+    ("second", "cause"), [([["x"], ["y"]], "lists of labels"), (np.eye(2), "not a table")]
+)
+def test_labels_of_mixed_forms_are_refused(second, cause):
+    batches = [(["a", "b"], ["x", "y"]), (["a", "b"], second)]
+    with pytest.raises(InputError, match=cause):
+        TextClassifier(features=HASHED).fit_stream(batches)
+
+
+@pytest.mark.parametrize(("n_rows", "k"), [(300, 1), (300, 3), (300, 16), (300, 35), (70_000, 3)])
+def test_sorted_entries_multiply_as_scipy_does(n_rows, k):
+    random = np.random.default_rng(0)
+    # From columns that every row has to columns that none has.
+    present = random.random((n_rows, 20)) < np.linspace(1, 0, 20) ** 4
+    X = sp.csr_matrix(present * random.random(present.shape), dtype=np.float32)
+    weights, slopes = (random.random((n, k), np.float32) for n in (20, n_rows))
+    entries = SortedEntries.from_scipy(X)
+    np.testing.assert_allclose(entries @ torch.from_numpy(weights), X @ weights, rtol=1e-5)
+    total = entries.squared().add_transposed_product(torch.ones(20, k), torch.from_numpy(slopes))
+    np.testing.assert_allclose(total, 1 + X.power(2).T @ slopes.astype(float), rtol=1e-4)
+
+
+def test_a_common_terms_rows_are_not_lost_beside_a_large_total():
+    entries = SortedEntries.from_scipy(sp.csr_matrix(np.ones((10_000, 1))))
+    total = entries.add_transposed_product(torch.ones(1, 1), torch.full((10_000, 1), 1e-8))
+    assert float(total) == pytest.approx(1.0001, abs=1e-6)
+
+
+@pytest.mark.parametrize("max_slices", [256, 10])
+def test_every_bucket_mixes_rows_from_all_parts_of_the_input(tmp_path, monkeypatch, max_slices):
+    monkeypatch.setattr(disk, "_CHUNK_NUMBERS", 1000)
+    monkeypatch.setattr(disk, "_MAX_SLICES", max_slices)
+    numbers = np.arange(1, 4001)
+    pieces = [(sp.csr_matrix(part[:, None], dtype="f"), part) for part in np.split(numbers, 40)]
+    with (tmp_path / "rows").open("w+b") as file:
+        source = disk.ShuffledSource(file, lambda *bucket: bucket, 4000, 1, ALONE)
+        source.write(pieces, 4000, 4000, seed=0)
+        buckets = list(source.chunks())
+    assert len(buckets) == 21
+    np.testing.assert_array_equal(np.sort(np.concatenate([rows for _, rows in buckets])), numbers)
+    for matrix, rows in buckets:
+        np.testing.assert_array_equal(matrix.data, rows)
+        assert np.histogram(rows, 4, (1, 4001))[0].min() >= len(rows) / 8

@@ -1,41 +1,91 @@
-"""Rows on disk, dealt at random into buckets that each fit in memory.
-
-Rows are shuffled a deal at a time, and each deal is cut into slices that go to the buckets in turn.
-So a bucket draws on all parts of the input, and rows sorted by label train as well as any others.
-"""
+"""Rows on disk, in pieces that each fit in memory: shuffled, or laid out for full passes."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import pairwise
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 import scipy.sparse as sp
 
 from textclf_torch.objective.batches import Batch, BatchSource
+from textclf_torch.objective.entries import SortedEntries
 from textclf_torch.ranks import Ranks
+from textclf_torch.sparse import SparseRows
 
 _Piece = tuple[sp.csr_matrix, np.ndarray]
-# Pieces are gathered to this many non-zeros before they are dealt, so that reads are long.
-_DEAL_NONZEROS = 4_000_000
-# With a slice of every deal in every bucket, their number would grow as the square of the corpus.
+# What is in memory at one time holds about this many numbers: non-zeros, and scores of its rows.
+_CHUNK_NUMBERS = 4_000_000
+# With a slice of every chunk in every bucket, their number would grow as the square of the corpus.
 _MAX_SLICES = 256
 
 
-class DiskSource(BatchSource):
+class _OnDisk(BatchSource):
     def __init__(
         self,
         file: IO[bytes],
         to_batch: Callable[[sp.csr_matrix, np.ndarray], Batch],
         n_rows: int,
+        n_outputs: int,
         ranks: Ranks,
     ) -> None:
         self.file, self.to_batch, self.n_rows, self.ranks = file, to_batch, n_rows, ranks
+        # A loss and its slopes take several arrays the size of the scores.
+        self._row_numbers = 4 * n_outputs
 
-    def write(self, pieces: Iterable[_Piece], n_buckets: int, seed: int) -> None:
-        """Deal (matrix, targets) pieces, of which there is at least one, into the buckets."""
+    def _gathered(self, pieces: Iterable[_Piece]) -> Iterator[_Piece]:
+        """Join (matrix, targets) pieces, of which there is at least one, into chunks."""
+        waiting: list[_Piece] = []
+        numbers = 0
+        for matrix, targets in pieces:
+            more = matrix.nnz + self._row_numbers * len(targets)
+            if numbers and numbers + more > _CHUNK_NUMBERS:
+                yield _joined(waiting)
+                waiting, numbers = [], 0
+            waiting.append((matrix, targets))
+            numbers += more
+        yield _joined(waiting)
+
+
+class SortedSource(_OnDisk):
+    """For the full-batch solvers on the CPU, to which the order of the rows is nothing."""
+
+    def write(self, pieces: Iterable[_Piece]) -> None:
+        self._starts, self._layouts = [], []
+        for matrix, targets in self._gathered(pieces):
+            entries = SortedEntries.from_scipy(matrix)
+            self._starts.append(self.file.tell())
+            arrays = entries.rows, entries.columns, entries.values, targets
+            self._layouts.append([(array.shape, array.dtype) for array in arrays])
+            for array in arrays:
+                self.file.write(array.data)
+        self.file.flush()
+
+    def chunks(self) -> Iterator[Batch]:
+        for start, layout in zip(self._starts, self._layouts, strict=True):
+            self.file.seek(start)
+            rows, columns, values, targets = arrays = [np.empty(*array) for array in layout]
+            _fill(self.file, arrays)
+            batch = self.to_batch(sp.csr_matrix((len(targets), 1), dtype=np.float32), targets)
+            entries = SortedEntries(rows, columns, values, len(targets))
+            yield replace(batch, features=cast(SparseRows, entries))
+
+    def minibatches(self, n_steps: int, random: np.random.Generator) -> Iterator[Batch]:
+        raise TypeError("Entries in column order make no minibatches. Use a ShuffledSource.")
+
+
+class ShuffledSource(_OnDisk):
+    """Rows are shuffled a chunk at a time, and the chunk's slices are dealt to buckets in turn.
+
+    So a bucket draws on all parts of the input, and rows sorted by label train as well as any.
+    """
+
+    def write(self, pieces: Iterable[_Piece], n_rows: int, n_nonzeros: int, seed: int) -> None:
+        """Deal out the pieces, which have these totals."""
+        n_buckets = 1 + (n_nonzeros + self._row_numbers * n_rows) // _CHUNK_NUMBERS
         random = np.random.default_rng([seed, self.ranks.rank])
         deals, n_slices = [], min(n_buckets, _MAX_SLICES)
-        for matrix, targets in _gathered(pieces):
+        for matrix, targets in self._gathered(pieces):
             order = random.permutation(len(targets))
             matrix, targets = matrix[order], targets[order]
             lengths = np.diff(matrix.indptr).astype(np.int32)
@@ -79,21 +129,16 @@ class DiskSource(BatchSource):
         for position, rows, entries in self._index[bucket].tolist():
             self.file.seek(position)
             by_row = offsets[1:][row : row + rows], targets[row : row + rows]
-            for array in *by_row, columns[entry : entry + entries], values[entry : entry + entries]:
-                self.file.readinto(array.reshape(-1).data)  # type: ignore[attr-defined]
+            by_entry = columns[entry : entry + entries], values[entry : entry + entries]
+            _fill(self.file, [*by_row, *by_entry])
             row, entry = row + rows, entry + entries
         arrays = values, columns, offsets.cumsum(dtype=np.int32)
         return self.to_batch(sp.csr_matrix(arrays, shape=(n_rows, self._n_features)), targets)
 
 
-def _gathered(pieces: Iterable[_Piece]) -> Iterator[_Piece]:
-    waiting: list[_Piece] = []
-    for piece in pieces:
-        if sum(matrix.nnz + targets.size for matrix, targets in waiting) >= _DEAL_NONZEROS:
-            yield _joined(waiting)
-            waiting = []
-        waiting.append(piece)
-    yield _joined(waiting)
+def _fill(file: IO[bytes], arrays: list[np.ndarray]) -> None:
+    for array in arrays:
+        file.readinto(array.reshape(-1).data)  # type: ignore[attr-defined]
 
 
 def _joined(pieces: list[_Piece]) -> _Piece:
