@@ -72,6 +72,13 @@ class DualAscent(Optimizer):
             "done": targets.new_zeros(n_groups, dtype=torch.bool),
         }
 
+    def continue_from(self, earlier: Optimizer) -> None:
+        """Keep the weights: as the costs rise, the duals shrink in proportion."""
+        if isinstance(earlier, DualAscent) and self.kind == HINGE:
+            ratio = self.objective.penalty.l2 / earlier.objective.penalty.l2
+            self.state |= {name: earlier.state[name] for name in ("table", "bias", "duals")}
+            self.state["duals"] *= ratio
+
     def advance(self, step: int) -> Step:
         groups = np.flatnonzero(~self.state["done"].numpy()).tolist()
         map_threads(lambda group: self._advance_group(group, step), groups)
