@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from textclf_torch.models.linear import SparseLinear
+from textclf_torch.objective.losses import CrossEntropy
 from textclf_torch.objective.objective import Objective, Point
 from textclf_torch.optimizers.base import Optimizer, Step, is_small, pack, unpack
 
@@ -26,7 +27,7 @@ class LBFGS(Optimizer):
     def advance(self, step: int) -> Step:
         state, objective = self.state, self.objective
         if not state:
-            state["theta"] = pack(self.model)
+            state["theta"] = self._centred(pack(self.model))
             self._record(objective.at(state["theta"]))
         theta, gradient = state["theta"], state["gradient"]
         if step & (step - 1) == 0:
@@ -89,7 +90,18 @@ class LBFGS(Optimizer):
             direction /= _dot(pairs[0][1], pairs[0][1] * scaling).clamp_(min=1e-6)
         for (move, change), share in zip(reversed(pairs), reversed(shares), strict=True):
             direction.addcmul_(move, share - _dot(change, direction))
-        return direction
+        return self._centred(direction)
+
+    def _centred(self, theta: Tensor) -> Tensor:
+        """Softmax ignores the mean of a term's weights, so without L1 the best mean is zero.
+
+        The diagonal scaling would stray from that, into a valley that takes many steps to leave.
+        """
+        objective = self.objective
+        free = objective.scale is None and not objective.penalty.l1
+        if free and isinstance(objective.loss, CrossEntropy):
+            theta -= theta.mean(1, keepdim=True)
+        return theta
 
     def _search(
         self, theta: Tensor, value: float, steepest: Tensor, direction: Tensor
