@@ -1,0 +1,67 @@
+"""Time textclf_torch beside scikit-learn, LIBLINEAR and fastText, and print a Markdown table.
+
+    pip install -e '.[bench]'
+    python scripts/benchmark.py DATA_FOLDER [NAME ...] [--device cuda]
+
+docs/performance.md describes the data folder and the method.
+"""
+
+import argparse
+import sys
+import warnings
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from speed import counting, devices, pipelines, processes, solvers
+from speed.bench import HEADER, Bench
+
+from textclf_torch.cli.messages import EXPECTED, describe
+
+PARTS = {
+    "words": counting.words,
+    "bigrams": counting.bigrams,
+    "characters": counting.characters,
+    "softmax": solvers.softmax,
+    "l1": solvers.l1,
+    "ovr": solvers.one_vs_rest,
+    "binary": solvers.binary,
+    "minibatch": solvers.minibatch,
+    "fasttext": pipelines.fasttext,
+    "one_text": pipelines.one_text,
+    "bootstrap": pipelines.bootstrap,
+    "case_study": processes.case_study,
+    "memory": processes.memory,
+    "growth": processes.growth,
+    "start": processes.start,
+    "compile": processes.compilation,
+    "device": devices.device,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path, help="holds newsgroups/, imdb/, banking77/, reuters/")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--device", default="cpu", help="where our models train: cpu or cuda[:N]")
+    arguments = parser.parse_intermixed_args()
+    if unknown := [name for name in arguments.names if name not in PARTS]:
+        parser.error(f"there is no part named {unknown[0]}. Choose from {', '.join(PARTS)}.")
+    if not arguments.data.is_dir():
+        parser.error(f"{arguments.data} is not a folder. docs/performance.md says what it holds.")
+    # Both sides are stopped early on purpose, and then judged by objective or accuracy.
+    warnings.filterwarnings("ignore", ".*converge")
+    bench = Bench(arguments.data, arguments.device)
+    print(bench.describe(), HEADER, sep="\n\n")
+    for name in arguments.names or PARTS:
+        for row in PARTS[name](bench):
+            print(row, flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except EXPECTED as error:
+        sys.exit(f"Error: {describe(error)}")

@@ -1,0 +1,1 @@
+"""The parts of scripts/benchmark.py. Each takes a `Bench` and yields rows of the table."""

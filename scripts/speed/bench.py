@@ -1,0 +1,91 @@
+"""What every part of the benchmark uses: the data sets, the device and the table's rows."""
+
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from textclf_torch.data import Corpus, ReadOptions, load_newsgroups, read_corpus
+from textclf_torch.device import resolve_device
+from textclf_torch.parallel import thread_count
+
+_PACKAGES = "torch", "numba", "scikit-learn", "liblinear-official", "fasttext-numpy2"
+HEADER = "| work | ours | peer | ratio | target | notes |\n" + "| --- " * 6 + "|"
+
+
+class Sets(NamedTuple):
+    train: Corpus
+    test: Corpus
+
+
+class Bench:
+    def __init__(self, folder: Path, device: str) -> None:
+        self.folder, self.device = folder.resolve(), str(resolve_device(device))
+        self.archive = self.folder / "newsgroups" / "20news-bydate.tar.gz"
+
+    def describe(self) -> str:
+        card = f", {torch.cuda.get_device_name(self.device)}" if self.device != "cpu" else ""
+        packages = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
+        machine = f"{platform.system()} {platform.machine()}, {thread_count()} threads{card}"
+        return f"{machine}; Python {platform.python_version()}, {packages}."
+
+    @cached_property
+    def newsgroups(self) -> Sets:
+        return Sets(*load_newsgroups(self.archive))
+
+    @cached_property
+    def imdb(self) -> Sets:
+        return self._read("imdb", "parquet", "label")
+
+    @cached_property
+    def banking77(self) -> Sets:
+        return self._read("banking77", "csv", "category")
+
+    @cached_property
+    def reuters(self) -> Sets:
+        return self._read("reuters", "jsonl.gz", "labels")
+
+    def _read(self, name: str, suffix: str, label: str) -> Sets:
+        paths = (self.folder / name / f"{part}.{suffix}" for part in Sets._fields)
+        return Sets(
+            *(read_corpus(path, ReadOptions(label=label), training=False) for path in paths)
+        )
+
+
+@dataclass(frozen=True)
+class Row:
+    """Two costs, in seconds or megabytes. `target` is the least ratio, peer over ours, we want."""
+
+    work: str
+    ours: float
+    peer_name: str
+    peer: float
+    target: float | None
+    notes: str = ""
+    unit: str = "s"
+
+    def __str__(self) -> str:
+        ratio, target = self.peer / self.ours, ""
+        if self.target is not None:
+            target = f"{self.target:g}x" + (", **missed**" if ratio < self.target else "")
+        peer = f"{self.peer_name}: {amount(self.peer, self.unit)}"
+        ratio_text = f"{ratio:.1f}x" if ratio < 100 else f"{ratio:.0f}x"
+        return line(self.work, amount(self.ours, self.unit), peer, ratio_text, target, self.notes)
+
+
+Rows = Iterator[Row | str]
+
+
+def line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def amount(value: float, unit: str = "s") -> str:
+    if unit == "s" and value < 0.1:
+        value, unit = 1000 * value, "ms"
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"

@@ -1,0 +1,85 @@
+"""Raw text to a model, to labels and to intervals."""
+
+import random
+import re
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from fasttext import train_supervised
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, precision_recall_fscore_support
+from sklearn.pipeline import make_pipeline
+
+from speed.bench import Bench, Row, Rows
+from speed.timing import median, warm_median
+from textclf_torch import TextClassifier
+from textclf_torch.evaluation import evaluate
+from textclf_torch.evaluation.intervals import RESAMPLES
+from textclf_torch.labels import LabelSet
+from textclf_torch.parallel import thread_count
+
+# The vector size of fastText's paper, several times quicker than its default of 100.
+_FASTTEXT = {"epoch": 25, "wordNgrams": 2, "dim": 10, "lr": 0.5, "verbose": 0}
+_CALLS = 200
+
+
+def fasttext(bench: Bench) -> Rows:
+    """fastText's texts are lowercased, tokenized, shuffled and written outside its time."""
+    train, test = bench.imdb
+    model = TextClassifier(device=bench.device)
+    ours = warm_median(partial(model.fit, train.texts, train.labels))
+    pairs = zip(train.labels, train.texts, strict=True)
+    lines = [f"__label__{label} {_spaced(text)}\n" for label, text in pairs]
+    random.Random(0).shuffle(lines)
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "train.txt")
+        path.write_text("".join(lines), "utf-8")
+        peer = median(partial(train_supervised, str(path), thread=thread_count(), **_FASTTEXT))
+
+    our_labels = warm_median(partial(model.predict, test.texts))
+    their_labels = median(partial(peer.result.predict, [_spaced(text) for text in test.texts]))
+    predicted = [labels[0].removeprefix("__label__") for labels in their_labels.result[0]]
+    found, theirs = (accuracy_score(test.labels, side) for side in (our_labels.result, predicted))
+    assert found >= theirs
+    notes = f"accuracy {found:.3f} against {theirs:.3f}"
+    yield Row("raw text to model, IMDB", ours.seconds, "fastText", peer.seconds, 8, notes)
+    work = f"predicting {len(test):,} raw IMDB texts"
+    yield Row(work, our_labels.seconds, "fastText", their_labels.seconds, 1.5)
+
+
+def _spaced(text: str) -> str:
+    return " ".join(re.findall(r"\w+|\S", text.lower()))
+
+
+def one_text(bench: Bench) -> Rows:
+    train, test = bench.banking77
+    pipeline = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LogisticRegression(solver="sag"))
+    models = TextClassifier(device=bench.device), pipeline
+    ours, peer = (
+        warm_median(lambda model=model: [model.predict([text]) for text in test.texts[:_CALLS]])
+        for model in (model.fit(train.texts, train.labels) for model in models)
+    )
+    work = "predicting one short text, Banking77"
+    yield Row(work, ours.seconds / _CALLS, "scikit-learn pipeline", peer.seconds / _CALLS, 3)
+
+
+def bootstrap(bench: Bench) -> Rows:
+    train, test = bench.newsgroups
+    labels = LabelSet.of(train.labels)
+    model = TextClassifier(device=bench.device).fit(train.texts, train.labels)
+    gold, predicted = labels.encode(test.labels), labels.encode(model.predict(test.texts))
+
+    def loop() -> None:
+        for rows in np.random.default_rng(0).integers(len(gold), size=(_CALLS, len(gold))):
+            pair = gold[rows], predicted[rows]
+            accuracy_score(*pair)
+            for beta in 1, 2:
+                precision_recall_fscore_support(*pair, beta=beta, average="macro")
+
+    ours = warm_median(partial(evaluate, gold, predicted, labels.names)).seconds / RESAMPLES
+    work = f"a bootstrap resample of {len(gold):,} rows"
+    notes = "accuracy, and macro precision, recall, F1 and F2; ours adds each label's F scores"
+    yield Row(work, ours, "scikit-learn's metrics", median(loop).seconds / _CALLS, 100, notes)
