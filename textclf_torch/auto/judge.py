@@ -62,6 +62,12 @@ class Judge:
         summary = {"log_loss": float(losses.mean()), **self._scores(decided, everything)}
         return blend, held_out, summary
 
+    def shares(self, blend: Blend) -> list[float]:
+        """Return each member's part in the spread of the blend's scores."""
+        axis = 2 if self.decision.link == "softmax" else 1
+        sizes = blend.weights * self.found.scores.std(axis).mean(1)
+        return (sizes / (sizes.sum() or 1)).tolist()
+
     def _problem(self, scores: np.ndarray) -> BlendProblem:
         return BlendProblem(scores, self.gold, softmax=self.decision.link == "softmax")
 

@@ -55,9 +55,13 @@ PROBE = Member("svm", C=0.5)
 # The most useful first, since a time budget cuts from the end.
 MEMBERS = (
     Member("svm", C=0.5),
-    Member("complement", alpha=0.05),
-    Member("complement", alpha=0.3),
+    Member("multinomial", alpha=0.003),
+    Member("complement", alpha=0.03),
+    Member("nbsvm", C=0.1, alpha=1.0),
     Member("nbsvm", C=0.5, alpha=1.0),
+    Member("svm", C=0.02, balanced=True),
+    Member("nbsvm", C=0.2, alpha=0.1),
+    Member("nbsvm", C=0.3, alpha=0.5, without=("characters",)),
     Member("svm", C=0.5, without=("characters",)),
 )
 

@@ -71,10 +71,9 @@ class Search:
         )
         judge = Judge(self.trials, found)
         blend, held_out, scores = judge.blend()
-        sizes = blend.weights * found.scores.std((1, 2))
+        shares = judge.shares(blend)
         for number, member in enumerate(found.members):
-            share = float(sizes[number] / (sizes.sum() or 1))
-            self._note("blend", member, counts, judge.alone(number) | {"share": share})
+            self._note("blend", member, counts, judge.alone(number) | {"share": shares[number]})
         matrix = self.trials.matrix(features, counts, np.arange(len(counts)))
         linear = self._refit(found.members, blend, matrix)
 
