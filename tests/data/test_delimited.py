@@ -130,7 +130,7 @@ def test_spilled_text_is_counted(save, rows_of):
         ("text,label,label\nx,a,b\n", {}, '2 columns named "label"'),
         ('text,label\n"a\nb",x\n"open,y\nmore,z\n', {}, r"line 4.*data\.quoting=none"),
         ("a,b\n", {"columns": ["id", "text", "label"]}, "names 3 columns"),
-        ("text,label\nx,\n", {}, "only 1 row with no label"),
+        ("text,label\nx,\n", {}, "no usable row: 1 row with no label"),
         (CLEAN, {"label": "Text"}, "both name"),
         (CLEAN, {"encoding": "utf-9"}, "not a text encoding"),
         (CLEAN, {"quoting": "maybe"}, "auto, csv, none"),

@@ -107,6 +107,16 @@ def test_workbook_sheet_is_found_by_its_columns_or_its_name(tmp_path, rows_of, t
         rows_of(path, sheet="Other")
 
 
+def test_parquet_with_no_suffix_and_with_strings_as_bytes(tmp_path, rows_of):
+    texts, labels = pa.array(["café".encode()], pa.large_binary()), pa.array([b"a"])
+    pq.write_table(pa.table({"text": texts, "label": labels.dictionary_encode()}), tmp_path / "0")
+    assert rows_of(tmp_path / "0") == [("café", "a")]
+
+
+def test_a_line_of_spaces_is_a_blank_line(save, texts_of):
+    assert texts_of(save("id,text\n1,a\n  \n2,\n")) == ["a", ""]
+
+
 def test_fasttext_labels_may_stand_anywhere(save, rows_of, texts_of):
     path = save("__label__a one x__label__y\n\ntwo __label__b\r\n", "a.train")
     assert rows_of(path) == [("one x__label__y", "a"), ("two", "b")]
@@ -155,6 +165,8 @@ def test_folder_a_class(save, tmp_path, rows_of):
         (["a.csv"], "no folders"),
         (["train/a/1", "test/a/1"], "not classes"),
         (["2024/a.csv"], "is a table"),
+        (["_SUCCESS", "part-0.parquet"], r"\*\.parquet"),
+        (["a/1.txt", "b/2.DOCX"], "2.DOCX is not plain text"),
     ],
 )
 def test_folders_that_are_not_classes_are_refused(names, message, save, tmp_path, rows_of):

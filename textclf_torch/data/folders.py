@@ -10,6 +10,7 @@ from textclf_torch.data.sources import open_text, unreadable
 from textclf_torch.errors import InputError
 
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
+_DOCUMENT_SUFFIXES = {".pdf", ".doc", ".docx", ".odt", ".pptx", ".png", ".jpg", ".jpeg", ".zip"}
 _TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}
 
 
@@ -46,9 +47,10 @@ def _classes(path: Path) -> list[Path]:
     entries = _entries(path)
     classes = [entry for entry in entries if entry.is_dir()]
     if not classes:
+        suffix = next((e.suffix for e in entries if e.suffix.lower() in _TABLE_SUFFIXES), ".csv")
         raise InputError(
             f"{path} has no folders in it. Give a folder that holds one folder for each class, "
-            f"one file, or a pattern such as {path / '*.csv'}."
+            f"one file, or a pattern such as {path / f'*{suffix}'}."
         )
     if {"train", "test"} <= {folder.name.lower() for folder in classes}:
         raise InputError(
@@ -71,5 +73,7 @@ def _read(root: Path, file: Path, encoding: str) -> str:
             f"Each file in the folder {root} is read as one text, but {file.name} is a table. "
             f"To read tables, give a pattern such as {file.parent}/*{suffixes.pop()}*."
         )
+    if file.suffix.lower() in _DOCUMENT_SUFFIXES:
+        raise InputError(f"{file} is not plain text. Save its text as a .txt file, or move it.")
     with open_text(file, encoding) as stream:
         return stream.read(limits.MAX_TEXT_CHARACTERS + 1)

@@ -32,6 +32,8 @@ READERS: dict[str, Reader] = {
     "fasttext": read_fasttext,
     "lines": read_lines,
 }
+# Parquet's mark, then the first byte of a page header.
+_PARQUET_START = "PAR1\x15"
 _UNSUPPORTED = {"xls", "xlsb", "ods", "numbers", "zip", "tar", "tgz", "bz2", "xz", "zst", "7z"}
 
 
@@ -58,6 +60,9 @@ def choose_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
 
 
 def _reader_by_content(path: Path, options: ReadOptions, request: Request) -> Reader:
+    with open_text(path, "latin-1") as stream:
+        if stream.read(5) == _PARQUET_START:
+            return read_parquet
     with open_text(path, options.encoding) as stream:
         lines = [line for line in islice(stream, MAX_HEADER_ROW) if not line.isspace()] or [""]
     first = lines[0]

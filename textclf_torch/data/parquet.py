@@ -30,4 +30,6 @@ def read_parquet(path: Path, options: ReadOptions, request: Request) -> Iterator
 
 def _cells(column: Any) -> list[Any]:
     # Some writers store strings without marking them as such.
-    return (column.cast("string") if column.type == "binary" else column).to_pylist()
+    kind = column.type.value_type if hasattr(column, "dictionary") else column.type
+    binary = str(kind) in ("binary", "large_binary")
+    return (column.cast("large_string") if binary else column).to_pylist()

@@ -114,7 +114,7 @@ def _usable_rows(path: PathLike, options: ReadOptions, training: bool) -> Iterat
     if not kept and not dropped:
         raise InputError(f"{path} is empty: it has no rows of data. Add one for each text.")
     if not kept:
-        raise InputError(f"{path} has only {dropped}. Check data.text= and data.label=.")
+        raise InputError(f"{path} has no usable row: {dropped}. Check data.text= and data.label=.")
     if dropped:
         warn(f"{path}: skipped {dropped}, and kept {kept:,}.")
 

@@ -48,6 +48,8 @@ def read_table(
                 first_spilled = start + spills[0] + 1
             spilled += len(spills)
             start += len(batch)
+            if delimiter and width > 1:
+                batch = [row for row in batch if len(row) > 1 or _filled(row)]
             batch = [row + [""] * (width - len(row)) for row in batch if row]
         else:
             start += len(batch)
