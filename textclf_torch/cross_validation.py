@@ -57,7 +57,7 @@ def cross_validate(
     if len(counts) != len(targets):
         raise InputError(f"Give a label for each of the {len(counts):,} texts.")
     splits = folds(targets, n_folds, seed, stratified)
-    scores = []
+    scores: list[dict[str, float]] = []
     for train, held in tqdm(splits, "folds", leave=False, disable=None if model.verbose else True):
         try:
             member = clone(model).fit(

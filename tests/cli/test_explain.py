@@ -15,6 +15,7 @@ TEXT = "Refund, please! I paid ${12} for a parcel that's still not here (order 0
         "features.select=mutual_info features.select_k=300 features.reduce=pca",
         "features=hashed features.n_buckets=512 features.char_ngrams=[2,3] model=nbsvm",
         "model=naive_bayes model.variant=bernoulli",
+        "model=auto",
     ],
 )
 def test_contributions_and_bias_add_up_to_the_models_score(run, train, overrides):

@@ -47,7 +47,7 @@ class Tester:
         self.model, self.names = model, model.labels_.names
         self._counts = counts
         positive = model.decision_.positive if model.decision_.link == "binary" else None
-        self._options = scoring.options | {
+        self._options: dict[str, Any] = scoring.options | {
             "positive": None if positive is None else self.names[positive]
         }
         self._accumulator = Accumulator(self.names, **self._options) if streaming else None

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
+from functools import cache
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
@@ -120,6 +121,13 @@ def _cell(value: Any) -> str:
 
 
 def _write(path: str | PathLike[str], template: str, **context: Any) -> None:
+    page = _environment().get_template(template).render(context)
+    Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+@cache
+def _environment() -> Any:
+    """Return the templates, which a sweep's jobs then compile only once."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -139,5 +147,4 @@ def _write(path: str | PathLike[str], template: str, **context: Any) -> None:
         columns=wording.display_width,
     )
     environment.globals.update(UNIT=charts.UNIT, Line=charts.Line, axis=charts.axis)
-    page = environment.get_template(template).render(context)
-    Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
+    return environment
