@@ -9,5 +9,7 @@ id_column: null  # a column of the input to copy to the output
 top_k: null  # add the k likeliest labels and their probabilities
 probabilities: false  # add every label's probability
 min_confidence: null  # leave `predicted` empty below this confidence
+data:
+  streaming: true  # always: rows are read, labelled and written a batch at a time
 trainer:
   device: auto  # cpu, cuda or cuda:N

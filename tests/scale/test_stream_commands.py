@@ -35,7 +35,7 @@ def test_streaming_train_evaluate_and_predict_equal_those_in_memory(
     assert predict.main([model, f"input={whole}"]) == 0
     at_once = capsys.readouterr().out
     monkeypatch.setattr(answers, "_MAX_ROWS", 70)
-    assert predict.main([model, f"input={glob}"]) == 0
+    assert predict.main([model, f"input={glob}", STREAM]) == 0
     assert capsys.readouterr().out == at_once
     assert len(at_once.splitlines()) == 601
 

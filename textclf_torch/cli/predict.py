@@ -44,6 +44,8 @@ class Request:
 def run(invocation: Invocation) -> None:
     config = invocation.config
     sections.refuse_unknown(config, [*sections.names_of(Request), "data", "trainer"])
+    streaming = sections.section(config, "data").pop("streaming", True)
+    require(streaming is True, "data.streaming", streaming, "true, since predict always streams")
     request, options = sections.record(Request, config), sections.read_options(config)
     device = sections.section_record(sections.Device, config, "trainer").device
     folder = require_model(required(request.model, "model", "DIR"))
