@@ -57,7 +57,7 @@ class BlendProblem:
         lowest = np.repeat([0, -np.inf], [m, len(self._theta) - m])
         # Few rows can hide a real signal, and a blend of nothing would ignore the text. So the
         # first member keeps a weight as large as chance alone could take away.
-        lowest[0] = min(0.5, 3 / np.sqrt(max(1, np.count_nonzero(row_weights[:, 0]))))
+        lowest[0] = min(0.5, 3 / max(1, int(np.count_nonzero(row_weights[:, 0]))) ** 0.5)
         theta = np.maximum(self._theta, lowest)
         value, z = self._value(theta, weights)
         for _ in range(_STEPS):

@@ -8,7 +8,6 @@ from textclf_torch.auto.blend import Blend, BlendProblem
 from textclf_torch.auto.trials import OutOfFold, Trials
 from textclf_torch.evaluation import quick_scores
 from textclf_torch.fitting import Task
-from textclf_torch.models.decision import Decision
 from textclf_torch.models.thresholds import HeldOut, thresholds_for_f1
 from textclf_torch.objective.weights import label_support
 
@@ -83,7 +82,7 @@ class Judge:
         return blend._replace(bias=blend.bias - max(_EVENINGS, key=macro_f1) * self.log_sizes)
 
     def _decide(self, z: np.ndarray, tuning: np.ndarray) -> np.ndarray:
-        decision: Decision = self.decision
+        decision = self.decision
         probabilities = decision.probabilities(z)
         if self.labels.multilabel:
             tuned = thresholds_for_f1(

@@ -85,7 +85,8 @@ class Trials:
         splits = self.splits[: -(-enough_rows // len(self.splits[0].held))]
         # A fit on all rows, in units of one fold's.
         refit = len(self.targets) / len(splits[0].train)
-        members, parts = list(members), []
+        members = list(members)
+        parts: list[np.ndarray] = []
         hidden = None if self.settings.verbose else True
         with tqdm(desc=title, total=len(splits) * len(members), leave=False, disable=hidden) as bar:
             for train, held in splits:

@@ -1,0 +1,223 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import minimize
+from scipy.special import expit, log_softmax
+from sklearn.metrics import f1_score
+
+from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, load
+from textclf_torch.auto import blend, features_for, members, search
+from textclf_torch.auto.trials import Trials
+from textclf_torch.cross_validation import cross_validate
+from textclf_torch.errors import ConvergenceWarning, InputError
+from textclf_torch.explanation import Explainer
+from textclf_torch.fitting import Oversight, Rows, fit_path, fit_rows
+from textclf_torch.labels import LabelSet
+from textclf_torch.settings import Settings
+
+
+def auto(**options):
+    return TextClassifier(model="auto", **options)
+
+
+@pytest.fixture(scope="module")
+def fitted(corpus):
+    return auto().fit(*corpus(600))
+
+
+@pytest.mark.parametrize("softmax", [True, False])
+def test_blend_reaches_the_optimum_that_scipy_finds(softmax):
+    random = np.random.default_rng(0)
+    truth = random.normal(0, 2, (3000, 4))
+    noisy = (
+        truth + (random.gumbel if softmax else random.logistic)(size=truth.shape) + [0, 1, 0, -1]
+    )
+    gold = noisy == noisy.max(1, keepdims=True) if softmax else noisy > 0
+    # A good member, a worse one on another scale, and one that is wrong on purpose.
+    scores = np.stack([truth, 30 * truth + 9, -truth]) + random.normal(size=(3, 3000, 4)) * [
+        [[1]],
+        [[60]],
+        [[1]],
+    ]
+
+    def loss(theta):
+        z = np.tensordot(theta[:3], scores, 1) + theta[3:]
+        logs = log_softmax(z, 1)[gold] if softmax else np.log(expit(np.where(gold, z, -z)))
+        return -logs.sum() / len(z)
+
+    best = minimize(loss, np.zeros(7), bounds=[(0, None)] * 3 + [(None, None)] * 4)
+    problem = blend.BlendProblem(scores.astype(np.float32), gold, softmax=softmax)
+    found = problem.solve(np.ones((3000, 1)))
+    assert loss(np.concatenate(found)) == pytest.approx(best.fun, rel=1e-3)
+    assert found.weights[2] == 0
+
+
+@pytest.mark.parametrize("model", ["svm", "nbsvm", "logistic"])
+def test_a_warm_started_path_ends_where_separate_fits_do(problem, model):
+    X, y = problem()
+    rows, labels = Rows(X.astype(np.float32), y, np.ones(len(y))), LabelSet.of(y)
+    path = [Settings(model=model, C=C, tolerance=1e-7) for C in (0.1, 0.3, 1.0)]
+    for settings, warm in zip(path, list(fit_path(path, labels, rows, Oversight())), strict=True):
+        cold = fit_rows(settings, labels, rows, Oversight())
+        np.testing.assert_allclose(warm.linear.scores(X), cold.linear.scores(X), atol=0.02)
+
+
+@pytest.mark.parametrize("topics", [("a", "b"), ("a", "b", "c")])
+def test_one_layer_equals_the_sum_of_the_members(corpus, topics):
+    texts, y = corpus(200, topics)
+    settings, labels = Settings(model="auto"), LabelSet.of(y)
+    arguments = settings, labels, labels.encode(y), np.ones(200)
+    features = features_for(texts)
+    counts = features.count(texts)
+    matrix = Trials(*arguments).matrix(features, counts, np.arange(200))
+    chosen = list(members.MEMBERS)
+    mixture = blend.Blend(np.linspace(0.1, 1, len(chosen)), np.arange(1 if len(topics) == 2 else 3))
+    fits = members.fit_members(chosen, settings, labels, matrix.rows, matrix.blocks)
+    expected = mixture.apply(np.stack([one.scores(matrix.transform(counts)) for one in fits]))
+    linear = search.Search(*arguments, 0.0)._refit(chosen, mixture, matrix)
+    if len(topics) > 2:
+        expected -= expected.mean(1, keepdims=True)
+    scores = linear.scores(matrix.vectorizer.transform(texts))
+    np.testing.assert_allclose(scores, expected, atol=1e-3)
+
+
+def test_it_is_one_linear_layer_that_explains_saves_and_repeats(corpus, fitted, tmp_path):
+    texts = corpus(50, seed=1)[0]
+    scores = fitted.decision_function(texts)
+    assert isinstance(fitted.linear_, torch.nn.Linear)
+    assert Explainer(fitted).explain(texts[0], "food").score == pytest.approx(
+        scores[0, 0], abs=1e-4
+    )
+    fitted.save(tmp_path / "model")
+    np.testing.assert_array_equal(load(tmp_path / "model").decision_function(texts), scores)
+    np.testing.assert_array_equal(auto().fit(*corpus(600)).decision_function(texts), scores)
+
+
+def test_its_report_and_its_confidence_foretell_new_rows(corpus, fitted):
+    texts, labels = corpus(3000, seed=1)
+    accuracy = fitted.score(texts, labels)
+    assert accuracy > TextClassifier().fit(*corpus(600)).score(texts, labels)
+    assert fitted.search_["cv"]["accuracy"] == pytest.approx(accuracy, abs=0.05)
+    assert fitted.predict_proba(texts).max(1).mean() == pytest.approx(accuracy, abs=0.04)
+    shares = [row["share"] for row in fitted.search_["tried"] if row["stage"] == "blend"]
+    assert len(shares) == len(members.MEMBERS) and sum(shares) == pytest.approx(1)
+
+
+def test_shuffled_labels_report_chance(corpus):
+    texts, labels = corpus(900)
+    model = auto().fit(texts, np.random.default_rng(0).permutation(labels))
+    assert model.search_["cv"]["accuracy"] == pytest.approx(1 / 3, abs=0.05)
+    assert model.predict_proba(corpus(300, seed=1)[0]).max(1).mean() < 0.42
+
+
+def test_it_finds_the_block_that_a_task_needs():
+    random = np.random.default_rng(0)
+    words = np.array(["who", "where", "is", "the", "man", "town", "old", "new", "big", "far"])
+    rows = [random.permutation(words).tolist() for _ in range(600)]
+    labels = ["who" in row[:4] for row in rows]
+    model = auto().fit([" ".join(row) for row in rows], labels)
+    assert model.vectorizer_.first_words == 4
+    assert model.search_["cv"]["accuracy"] > 0.98
+
+
+def test_features_follow_the_script_and_the_length():
+    assert features_for(["房间很干净，服务很好"] * 3).char_ngrams == (1, 3)
+    assert features_for(["das Zimmer war sauber"] * 3).char_ngrams == (2, 5)
+    assert features_for(["das Zimmer war sauber " * 50] * 3).char_ngrams == (3, 5)
+
+
+def test_given_features_are_kept(corpus):
+    features = TextVectorizer(word_ngrams=None, char_ngrams=(3, 4), max_features=50)
+    model = auto(features=features).fit(*corpus())
+    assert model.coef_.shape == (3, 50)
+    assert {row["features"] for row in model.search_["tried"]} == {"characters"}
+
+
+@pytest.mark.parametrize("n_rows", [2, 6, 20])
+def test_few_rows_and_classes_smaller_than_the_folds(n_rows):
+    kinds = [("lost card", "card"), ("late parcel", "parcel"), ("wrong password", "login")]
+    rows = [kinds[2], *itertools.islice(itertools.cycle(kinds[:2]), n_rows - 1)]
+    texts = [f"{text} number {i}" for i, (text, _) in enumerate(rows)]
+    model = auto().fit(texts, [label for _, label in rows])
+    assert model.predict(["my card is lost"])[0] == "card"
+    np.testing.assert_allclose(model.predict_proba(texts).sum(1), 1)
+
+
+def test_multilabel_thresholds_hold_up_on_a_rare_label(corpus):
+    def rows(seed):
+        texts, labels = corpus(400, lean=0.7, seed=seed)
+        rare = [i % 80 == 0 for i in range(400)]
+        return (
+            [text + " zebra crossing" * on for text, on in zip(texts, rare, strict=True)],
+            [[label] + ["rare"] * on for label, on in zip(labels, rare, strict=True)],
+        )
+
+    model = auto().fit(*rows(0))
+    texts, labels = rows(1)
+    gold, predicted = map(model.labels_.encode, (labels, model.predict(texts)))
+    assert f1_score(gold, predicted, average=None).min() > 0.85
+
+
+def test_aiming_at_macro_f1_lifts_the_small_class(corpus):
+    def rows(seed):
+        texts, labels = corpus(3000, ("big", "small"), 0.25, seed)
+        kept = [i for i, label in enumerate(labels) if label == "big" or i % 10 == 0]
+        return [texts[i] for i in kept], [labels[i] for i in kept]
+
+    texts, labels = rows(1)
+    plain, aimed = (auto(metric=m).fit(*rows(0)).predict(texts) for m in ("accuracy", "macro_f1"))
+    assert f1_score(labels, aimed, average="macro") > f1_score(labels, plain, average="macro")
+
+
+def test_class_weights_move_the_decisions(corpus, fitted):
+    texts = corpus(300, seed=1)[0]
+    weighted = auto(class_weight={"food": 10}).fit(*corpus(600))
+    assert sum(weighted.predict(texts) == "food") > sum(fitted.predict(texts) == "food") + 20
+
+
+@pytest.mark.parametrize("budget", [25, 200])
+def test_a_budget_cuts_the_search_to_fit(corpus, monkeypatch, budget):
+    """On a clock where each member's fit takes one second, and nothing else takes any."""
+    clock = [0.0]
+
+    def ticking(*arguments):
+        for one in fit_path(*arguments):
+            clock[0] += 1
+            yield one
+
+    monkeypatch.setattr(members, "fit_path", ticking)
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+    model = auto(time_budget=budget).fit(*corpus())
+    assert clock[0] <= budget
+    assert ("cut" in model.result_.stop_reason) == (budget == 25)
+
+
+def test_a_budget_that_cannot_be_met_gives_a_model_and_a_warning(corpus):
+    with pytest.warns(ConvergenceWarning, match="past model.time_budget"):
+        model = auto(time_budget=1e-6).fit(*corpus(lean=0.7))
+    assert len(model.search_["tried"]) == 1
+    assert model.score(*corpus(lean=0.7, seed=1)) > 0.9
+
+
+def test_it_can_be_cross_validated(corpus):
+    assert cross_validate(auto(), *corpus(90, lean=0.8), 2).mean("accuracy") > 0.9
+
+
+def test_no_tensor_is_made_without_its_device(corpus):
+    expected = auto(device="cpu").fit(*corpus(60)).coef_
+    with torch.device("meta"):
+        np.testing.assert_array_equal(auto(device="cpu").fit(*corpus(60)).coef_, expected)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_cuda_agrees_with_the_cpu(corpus):
+    texts = corpus(seed=1)[0]
+    cpu, gpu = (auto(device=name).fit(*corpus(600)).predict(texts) for name in ("cpu", "cuda"))
+    assert (cpu == gpu).mean() > 0.9
+
+
+def test_a_matrix_is_refused(problem):
+    with pytest.raises(InputError, match="Use TextClassifier"):
+        LinearClassifier(model="auto").fit(*problem())
