@@ -17,6 +17,7 @@ from textclf_torch.errors import InputError
 from textclf_torch.fitting import Fitted, Oversight, Rows, fit_rows
 from textclf_torch.labels import LabelSet
 from textclf_torch.models.thresholds import HeldOut, Thresholding
+from textclf_torch.objective.losses import trained_model
 from textclf_torch.objective.weights import as_sample_weight
 from textclf_torch.settings import Settings
 from textclf_torch.training.checkpoints import Checkpoints
@@ -68,6 +69,10 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         self._adopt(labels, fitted._replace(decision=thresholding.apply(fitted.decision, held_out)))
         self.seconds_ = {"features": featured - started, "fit": time.perf_counter() - featured}
         return self
+
+    def check(self) -> None:
+        trained_model(self.model)
+        super().check()
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return scores: (n,) for the second class of a binary task, else (n, labels)."""

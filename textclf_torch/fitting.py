@@ -17,7 +17,7 @@ from textclf_torch.models.decision import Decision
 from textclf_torch.models.linear import SparseLinear, check_size
 from textclf_torch.models.thresholds import HeldOut
 from textclf_torch.objective.batches import Batch, BatchSource, MemorySource
-from textclf_torch.objective.losses import BinaryCrossEntropy, CrossEntropy, Loss, SquaredHinge
+from textclf_torch.objective.losses import CrossEntropy, trained_model
 from textclf_torch.objective.objective import Objective
 from textclf_torch.objective.penalty import Penalty
 from textclf_torch.objective.weights import ClassWeights, label_support, resampling_counts
@@ -65,17 +65,16 @@ class Task:
         self.device = resolve_device(str(settings.device))
         self.binary = len(labels) == 2 and not labels.multilabel
         self.n_outputs = 1 if self.binary else len(labels)
-        margins = settings.model in ("svm", "nbsvm")
-        separate = labels.multilabel or margins or settings.model == "ovr"
+        model = trained_model(settings.model)
+        separate = labels.multilabel or not model.softmax
         self.one_vs_rest = separate and not self.binary
-        self.loss: Loss = CrossEntropy()
-        if separate or self.binary:
-            self.loss = SquaredHinge() if margins else BinaryCrossEntropy()
-        temperature = _MARGIN_TEMPERATURE if margins else 1.0
+        self.loss = model.loss if separate or self.binary else CrossEntropy()
+        temperature = _MARGIN_TEMPERATURE if model.margins else 1.0
         if labels.multilabel or self.binary:
             self.decision = Decision("binary" if self.binary else "multilabel", temperature)
         else:
-            self.decision = Decision("ovr" if settings.model == "ovr" else "softmax", temperature)
+            joint = model.softmax or model.margins
+            self.decision = Decision("softmax" if joint else "ovr", temperature)
 
     def class_weights(self, support: np.ndarray, total: float) -> ClassWeights:
         setting = self.settings.class_weight

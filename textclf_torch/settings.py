@@ -12,8 +12,8 @@ from typing import Any
 
 from textclf_torch.errors import InputError
 
+# The models are listed beside their losses, in objective/losses.py.
 CHOICES: dict[str, tuple[str | None, ...]] = {
-    "model": ("logistic", "ovr", "svm", "naive_bayes", "nbsvm", "auto"),
     "variant": ("multinomial", "binarized", "bernoulli", "complement"),
     "resample": (None, "over", "under"),
     "metric": ("accuracy", "macro_f1"),
@@ -31,7 +31,6 @@ GROUPS = {
     "decision": ("positive", "threshold", "target_precision", "target_recall"),
 }
 
-DEFAULT_C = {"logistic": 10.0, "ovr": 10.0, "svm": 1.0, "nbsvm": 1.0}
 DEFAULT_WEIGHT_DECAY = 1e-5
 DEFAULT_BUCKETS = 2**20
 

@@ -1,4 +1,4 @@
-"""Which reader a path needs. A new format adds its module, and its names here and in FORMATS."""
+"""Which reader a path needs. A new format is a function, and a line in `READERS`."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -38,6 +38,8 @@ _UNSUPPORTED = {"xls", "xlsb", "ods", "numbers", "zip", "tar", "tgz", "bz2", "xz
 
 
 def choose_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
+    if options.format not in (names := ("auto", *READERS)):
+        raise InputError(f"data.format={options.format} is not one of: {', '.join(names)}.")
     if path.is_dir():
         return read_folder
     if not path.is_file() or path == STDIN:

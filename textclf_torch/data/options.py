@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from textclf_torch.errors import InputError
 
-FORMATS = ("auto", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "fasttext", "lines")
 QUOTING = ("auto", "csv", "none")
 
 
@@ -26,9 +25,8 @@ class ReadOptions:
     sheet: str | None = None
 
     def __post_init__(self) -> None:
-        for name, choices in (("format", FORMATS), ("quoting", QUOTING)):
-            if (value := getattr(self, name)) not in choices:
-                raise InputError(f"data.{name}={value} is not one of: {', '.join(choices)}.")
+        if self.quoting not in QUOTING:
+            raise InputError(f"data.quoting={self.quoting} is not one of: {', '.join(QUOTING)}.")
         for name in ("text", "label", "columns", "label_separator"):
             if getattr(self, name) in ("", [], ()):
                 raise InputError(f"data.{name} is empty. Give it a value, or leave it out.")

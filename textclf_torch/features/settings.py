@@ -13,7 +13,6 @@ MAX_BUCKETS = 2**26
 MAX_PAIR_WINDOW = 20
 
 _CHOICES = {
-    "weighting": ("tfidf", "counts", "binary"),
     "tokenizer": ("unicode", "sklearn"),
     "lowercase": (True, False),
     "sublinear_tf": (True, False),
@@ -93,6 +92,8 @@ def _check(name: str, value: Any) -> Any:
             spelled = ("null" if choice is None else str(choice) for choice in choices)
             _refuse(name, value, f"one of {', '.join(spelled)}")
         return choices[choices.index(value)]
+    if name == "weighting":
+        return str(value)  # weighting.py knows the names.
     if name in ("min_df", "max_df"):
         return _frequency(name, value)
     if name == "seed":

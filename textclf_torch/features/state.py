@@ -18,6 +18,7 @@ from textclf_torch.features.patterns import PatternBlock
 from textclf_torch.features.phrases import Phrases
 from textclf_torch.features.reduction import Reduction
 from textclf_torch.features.settings import check_settings
+from textclf_torch.features.weighting import scheme_of
 
 FORMAT = 1
 Arrays = Mapping[str, np.ndarray]
@@ -54,6 +55,7 @@ def restore(description: Any, arrays: Arrays) -> Fitted:
 
 def _restore(description: Mapping[str, Any], arrays: Arrays) -> Fitted:
     settings = check_settings(**description["settings"])
+    scheme_of(settings)
     stop_words = description["stop_words"]
     _require(type(stop_words) is list and set(map(type, stop_words)) <= {str}, "the stop words")
     initial = initial_terms(settings, stop_words)

@@ -18,6 +18,7 @@ from textclf_torch.features.fitted import Fitted, fit_counts, fit_frequencies
 from textclf_torch.features.settings import Settings, check_settings
 from textclf_torch.features.texts import as_texts
 from textclf_torch.features.tokenizer import listed_stop_words
+from textclf_torch.features.weighting import scheme_of
 
 if TYPE_CHECKING:
     import torch
@@ -200,7 +201,9 @@ class TextVectorizer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
         return tags
 
     def _settings(self) -> Settings:
-        return check_settings(**self.get_params(deep=False))
+        settings = check_settings(**self.get_params(deep=False))
+        scheme_of(settings)
+        return settings
 
     def _hashed_settings(self) -> Settings:
         settings = self._settings()

@@ -1,10 +1,12 @@
 """Counts to weights in one pass: drop and renumber columns, scale, and normalise each block."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from textclf_torch.errors import InputError
 from textclf_torch.features.counts import Counts
 from textclf_torch.features.rows import Rows, allocate
 from textclf_torch.features.settings import Settings
@@ -15,20 +17,30 @@ _SUBLINEAR = 1 + np.log(np.maximum(np.arange(256), 1))
 
 
 class Scheme(NamedTuple):
-    binary: bool
-    sublinear: bool
-    per_length: bool
-    unit_norm: bool
+    binary: bool = False
+    sublinear: bool = False
+    per_length: bool = False
+    unit_norm: bool = False
+
+
+def _tfidf(settings: Settings) -> Scheme:
+    return Scheme(False, settings.sublinear_tf, settings.idf == "textbook", settings.norm == "l2")
+
+
+# By `features.weighting`.
+SCHEMES: dict[str, Callable[[Settings], Scheme]] = {
+    "tfidf": _tfidf,
+    "counts": lambda _: Scheme(),
+    "binary": lambda _: Scheme(binary=True),
+}
 
 
 def scheme_of(settings: Settings) -> Scheme:
-    tfidf = settings.weighting == "tfidf"
-    return Scheme(
-        binary=settings.weighting == "binary",
-        sublinear=tfidf and settings.sublinear_tf,
-        per_length=tfidf and settings.idf == "textbook",
-        unit_norm=tfidf and settings.norm == "l2",
-    )
+    if settings.weighting not in SCHEMES:
+        raise InputError(
+            f"features.weighting must be one of {', '.join(SCHEMES)}, not {settings.weighting!r}."
+        )
+    return SCHEMES[settings.weighting](settings)
 
 
 def inverse_frequencies(df: np.ndarray, n_documents: int, settings: Settings) -> np.ndarray:

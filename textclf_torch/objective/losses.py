@@ -1,10 +1,13 @@
 """Losses of (n, k) scores. Values come from PyTorch; derivatives serve the full-batch solvers."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from textclf_torch.errors import InputError
 
 
 class Loss(ABC):
@@ -18,6 +21,9 @@ class Loss(ABC):
     @abstractmethod
     def slopes(self, scores: Tensor, targets: Tensor) -> Tensor:
         """Return d loss / d score, (n, k)."""
+
+    def values_and_slopes(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return self.values(scores, targets), self.slopes(scores, targets)
 
     @abstractmethod
     def curvatures(self, scores: Tensor, targets: Tensor) -> Tensor:
@@ -37,7 +43,12 @@ class CrossEntropy(Loss):
         return F.cross_entropy(scores, targets, reduction="none")[:, None]
 
     def slopes(self, scores: Tensor, targets: Tensor) -> Tensor:
-        return scores.softmax(1).scatter_add_(1, targets[:, None], -torch.ones_like(scores[:, :1]))
+        return self.values_and_slopes(scores, targets)[1]
+
+    def values_and_slopes(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        logs, gold = scores.log_softmax(1), targets[:, None]
+        values = -logs.gather(1, gold)
+        return values, logs.exp_().scatter_add_(1, gold, -torch.ones_like(values))
 
     def curvatures(self, scores: Tensor, targets: Tensor) -> Tensor:
         probabilities = scores.softmax(1)
@@ -83,3 +94,33 @@ class SquaredHinge(Loss):
 
     def best_bias(self, shares: Tensor) -> Tensor:
         return 2 * shares - 1
+
+
+class TrainedModel(NamedTuple):
+    """`loss` judges one label at a time. With `softmax`, classes that exclude each other share one.
+
+    A model with `margins` has scores that are not log-odds.
+    """
+
+    loss: Loss
+    default_C: float
+    softmax: bool = False
+    margins: bool = False
+
+
+# By `model=`. The two models that minimise no objective of their own are in `UNTRAINED`.
+TRAINED = {
+    "logistic": TrainedModel(BinaryCrossEntropy(), 10.0, softmax=True),
+    "ovr": TrainedModel(BinaryCrossEntropy(), 10.0),
+    "svm": TrainedModel(SquaredHinge(), 1.0, margins=True),
+    "nbsvm": TrainedModel(SquaredHinge(), 1.0, margins=True),
+}
+UNTRAINED = ("naive_bayes", "auto")
+
+
+def trained_model(name: str) -> TrainedModel:
+    """Return a model's entry. The untrained ones turn scores into labels as `logistic` does."""
+    if name not in (*TRAINED, *UNTRAINED):
+        names = ", ".join([*TRAINED, *UNTRAINED])
+        raise InputError(f"model={name} is not valid: it must be one of {names}.")
+    return TRAINED.get(name, TRAINED["logistic"])

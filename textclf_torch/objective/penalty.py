@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from textclf_torch.settings import DEFAULT_C, DEFAULT_WEIGHT_DECAY, Settings
+from textclf_torch.objective.losses import TRAINED
+from textclf_torch.settings import DEFAULT_WEIGHT_DECAY, Settings
+
+_CACHED = 2**18
 
 
 @dataclass(frozen=True)
@@ -23,16 +26,18 @@ class Penalty:
         elif settings.penalty == "weight_decay":
             strength = DEFAULT_WEIGHT_DECAY
         else:
-            strength = 1 / ((settings.C or DEFAULT_C[settings.model]) * total_weight)
+            strength = 1 / ((settings.C or TRAINED[settings.model].default_C) * total_weight)
         ratio = {"l1": 1.0, "elastic_net": settings.l1_ratio}.get(settings.penalty, 0.0)
         return cls(float(strength * ratio), float(strength * (1 - ratio)))
 
     def value(self, weights: Tensor) -> Tensor:
         total = weights.new_zeros((), dtype=torch.float64)
-        if self.l1:
-            total += self.l1 * weights.abs().sum().double()
-        if self.l2:
-            total += self.l2 / 2 * weights.square().sum().double()
+        # On the CPU, a temporary that fits the cache is several times quicker than a whole one.
+        for part in weights.reshape(-1).split(_CACHED) if weights.is_cpu else [weights]:
+            if self.l1:
+                total += self.l1 * part.abs().sum().double()
+            if self.l2:
+                total += self.l2 / 2 * part.square().sum().double()
         return total
 
     def steepest(self, weights: Tensor, gradient: Tensor) -> Tensor:
