@@ -139,6 +139,7 @@ def imdb(work: Path, options: argparse.Namespace) -> Iterator[Target]:
 
 def ranks(work: Path, options: argparse.Namespace) -> Iterator[Target]:
     arguments = generated(work, int(RANKS_DOCUMENTS * options.scale))
+    arguments += [f"features.n_buckets={options.buckets}"] if options.buckets else []
     layouts = {"one rank": (1, 1), "two ranks": (2, 1), "two nodes": (1, 2)}
     one, two, nodes = (
         measure(name, work, *torchrun(*layout, arguments), threads=1)
@@ -171,6 +172,7 @@ def main() -> int:
     )
     parser.add_argument("parts", nargs="*", help="all unless some are named")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the corpora's sizes")
+    parser.add_argument("--buckets", type=int, help="features.n_buckets, in the part ranks")
     parser.add_argument("--scratch", type=Path, help="a folder on disk for the corpora and counts")
     parser.add_argument(
         "--data",
