@@ -1,13 +1,17 @@
-"""Two machine instructions that numba has no name for. Only kernels can call them."""
+"""Machine instructions that numba has no name for. Only kernels can call them."""
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.extending import intrinsic
 
 # How many items ahead a loop asks for memory: about one cache miss's worth of work.
 AHEAD = 16
+# The floats in a cache line.
+LANES = 16
+_FULL = (0,) * LANES
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, target: Any) -> Any:
@@ -39,5 +43,44 @@ def _prefetch(_context: Any, array: Any, _position: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
+def _multiply_add(
+    _typing: Any, out: Any, _at: Any, _factor: Any, source: Any, _origin: Any, lanes: Any
+) -> tuple[Any, Any]:
+    """out.flat[at:][:n] += factor * source.flat[origin:][:n], as one vector of n = len(lanes)."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector, index = ir.VectorType(ir.FloatType(), len(lanes)), ir.IntType(32)
+
+        def pointer(which: int) -> Any:
+            array = context.make_array(signature.args[which])(context, builder, arguments[which])
+            first = builder.gep(array.data, [arguments[which + 1]])
+            return builder.bitcast(first, vector.as_pointer())
+
+        factors = builder.insert_element(vector(None), arguments[2], index(0))
+        factors = builder.shuffle_vector(factors, factors, ir.VectorType(index, len(lanes))(None))
+        term = builder.fmul(factors, builder.load(pointer(3), align=4))
+        builder.store(builder.fadd(builder.load(pointer(0), align=4), term), pointer(0), align=4)
+
+    return types.void(out, types.int64, types.float32, source, types.int64, lanes), generate
+
+
+_add_vector: Any = intrinsic(_multiply_add)
 load: Any = intrinsic(_load)
 prefetch: Any = intrinsic(_prefetch)
+
+
+def row_tail(width: int) -> tuple[int, ...]:
+    """Return `add_row`'s last argument. A tuple's length is part of the type that is compiled."""
+    return (0,) * ((width - 1) % LANES + 1)
+
+
+@njit(forceinline=True, _nrt=False)
+def add_row(
+    out: np.ndarray, to: int, factor: float, source: np.ndarray, origin: int, tail: tuple[int, ...]
+) -> None:
+    """out[to] += factor * source[origin], for contiguous float32 arrays."""
+    width = out.shape[1]
+    whole = width - len(tail)
+    for lane in range(0, whole, LANES):
+        _add_vector(out, to * width + lane, factor, source, origin * width + lane, _FULL)
+    _add_vector(out, to * width + whole, factor, source, origin * width + whole, tail)

@@ -11,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from textclf_torch.intrinsics import AHEAD, add_row, prefetch, row_tail
+from textclf_torch.memory import zeros
 from textclf_torch.parallel import kernel
 
 _NUMPY_INDEX = {torch.int32: np.int32, torch.int64: np.int64}
@@ -89,12 +91,13 @@ class SparseRows:
         if "T" in self.__dict__ or self.device.type != "cpu":
             return total.add_(self.T @ dense)
         parts = self.offsets, self.columns, self.values, dense.detach().contiguous(), total
-        _scatter(*(part.numpy() for part in parts))
+        _scatter(*(part.numpy() for part in parts), row_tail(dense.shape[1]))
         return total
 
     def transposed_product(self, dense: Tensor) -> Tensor:
         """Return X.T @ dense, (columns, k)."""
-        return self.add_transposed_product(dense.new_zeros(self.n_columns, dense.shape[1]), dense)
+        total = zeros(self.n_columns, dense.shape[1], device=self.device)
+        return self.add_transposed_product(total, dense)
 
     @cached_property
     def T(self) -> "SparseRows":
@@ -120,6 +123,8 @@ class SparseRows:
     @cached_property
     def squared_norms(self) -> Tensor:
         """|x_i|^2 per row, (rows, 1)."""
+        if self.device.type == "cpu":
+            return torch.from_numpy(_squared_norms(self.offsets.numpy(), self.values.numpy()))
         return replace(self, values=self.values.square()) @ self.values.new_ones(self.n_columns, 1)
 
     @cached_property
@@ -160,25 +165,56 @@ class SparseRows:
 
     def compacted(self) -> tuple[Tensor, "SparseRows"]:
         """Return the columns in use, and the matrix over just those."""
-        used, columns = torch.unique(self.columns, return_inverse=True)
+        if self.device.type == "cpu":
+            used, columns = map(torch.from_numpy, _renumber(self.columns.numpy(), self.n_columns))
+        else:
+            used, columns = torch.unique(self.columns, return_inverse=True)
         compact = replace(self, columns=columns.to(self.offsets.dtype), n_columns=len(used))
         return used.long(), compact
 
 
-@partial(kernel, fastmath={"contract"})
+@kernel
 def _scatter(
-    offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, dense: np.ndarray, out: np.ndarray
+    offsets: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    dense: np.ndarray,
+    out: np.ndarray,
+    tail: tuple[int, ...],
 ) -> None:
     """out += X.T @ dense, for a matrix that is used too few times to repay transposing."""
+    width, last = out.shape[1], np.uint64(len(columns) - 1)
     for row in range(len(dense)):
-        source = dense[row]
         for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-            value, column = values[entry], np.uint64(columns[entry])
-            if len(source) == 1:
-                out[column, 0] += value * source[0]
-            else:
-                for label in range(len(source)):
-                    out[column, label] += value * source[label]
+            later = columns[min(entry + np.uint64(AHEAD), last)] * width
+            prefetch(out, later)
+            prefetch(out, later + width - 1)
+            add_row(out, columns[entry], values[entry], dense, row, tail)
+
+
+@partial(kernel, fastmath={"reassoc", "contract"})
+def _squared_norms(offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
+    norms = np.empty((len(offsets) - 1, 1), np.float32)
+    for row in range(len(norms)):
+        norm = np.float32(0)
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            norm += values[entry] * values[entry]
+        norms[row, 0] = norm
+    return norms
+
+
+@kernel
+def _renumber(columns: np.ndarray, n_columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct columns as they first appear, and each entry's place among them."""
+    # `places` is never cleared, which would cost its length: a place counts if `used` agrees.
+    places = np.empty(n_columns, np.uint32)
+    used, renumbered, count = np.empty_like(columns), np.empty_like(columns), 0
+    for entry, column in enumerate(columns):
+        if places[column] >= count or used[places[column]] != column:
+            places[column], used[count] = count, column
+            count += 1
+        renumbered[entry] = places[column]
+    return used[:count], renumbered
 
 
 class _Product(torch.autograd.Function):

@@ -140,6 +140,27 @@ def test_dual_ascent_holds_up_on_rare_classes_empty_rows_and_extreme_penalties(p
     assert dual.objective == pytest.approx(best.objective, rel=1e-4)
 
 
+@pytest.mark.parametrize("model", ["ovr", "svm", "nbsvm"])
+def test_dual_ascent_gives_the_same_weights_on_any_number_of_threads(problem, model, monkeypatch):
+    X, y = problem(40, n_rows=600)
+    weights = []
+    for threads in "1", "3":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        weights.append(LinearClassifier(model=model).fit(X, y).coef_)
+    np.testing.assert_array_equal(*weights)
+
+
+@pytest.mark.parametrize("model", ["logistic", "nbsvm"])
+@pytest.mark.filterwarnings("ignore::textclf_torch.errors.ConvergenceWarning")
+def test_without_a_penalty_lazy_sgd_takes_the_steps_of_torch_optim(problem, model):
+    X, y = problem()
+    options = {"model": model, "optimizer": "sgd", "penalty": "none", "epochs": 3, "batch_size": 32}
+    lazy = LinearClassifier(lazy=True, **options).fit(X, y)
+    dense = LinearClassifier(momentum=0, **options).fit(X, y)
+    np.testing.assert_allclose(lazy.coef_, dense.coef_, atol=1e-5)
+    np.testing.assert_allclose(lazy.intercept_, dense.intercept_, atol=1e-5)
+
+
 def test_large_dense_features_converge(problem):
     X, y = problem()
     X = 100 * X.toarray() + 20

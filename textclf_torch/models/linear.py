@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from textclf_torch.errors import InputError
+from textclf_torch.memory import zeros
 from textclf_torch.sparse import SparseRows, product
 
 MAX_WEIGHTS = 1_000_000_000
@@ -32,8 +33,7 @@ class SparseLinear(nn.Linear):
     def __init__(self, in_features: int, out_features: int, device: torch.device) -> None:
         check_size(in_features, out_features)
         super().__init__(in_features, out_features, device="meta")
-        shape = in_features, out_features
-        self.weight = nn.Parameter(torch.zeros(shape, dtype=torch.float32, device=device).t())
+        self.weight = nn.Parameter(zeros(in_features, out_features, device=device).t())
         self.bias = nn.Parameter(torch.zeros(out_features, dtype=torch.float32, device=device))
         self.scale: Tensor | None = None
 
@@ -71,7 +71,7 @@ class SparseLinear(nn.Linear):
 
     def scores(self, matrix: sp.csr_matrix) -> np.ndarray:
         """Return X W + b on the host, (rows, labels)."""
-        table, bias = self.table, self.bias.detach()
-        if table.is_cpu and matrix.nnz * self.out_features < _SMALL_PRODUCT:
-            return matrix @ table.numpy() + bias.numpy()
-        return (SparseRows.from_scipy(matrix, table.device) @ table).add_(bias).cpu().numpy()
+        weight, bias = self.weight.detach(), self.bias.detach()
+        if weight.is_cpu and matrix.nnz * self.out_features < _SMALL_PRODUCT:
+            return matrix @ weight.numpy().T + bias.numpy()
+        return (SparseRows.from_scipy(matrix, weight.device) @ weight.t()).add_(bias).cpu().numpy()

@@ -5,17 +5,14 @@ entry. In column order the weights go by once, and only the scores, which are fe
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic
 from torch import Tensor
 
-_LANES = 16
-_FULL = (0,) * _LANES
+from textclf_torch.intrinsics import add_row, row_tail
+from textclf_torch.parallel import kernel
+
 _LONG_RUN = 32
 
 
@@ -50,65 +47,32 @@ class SortedEntries:
         return replace(self, values=np.square(self.values))
 
     def _add(self, out: Tensor, to: np.ndarray, dense: Tensor, origins: np.ndarray) -> Tensor:
-        # A tuple's length is part of its type, so the kernel is compiled for this vector width.
-        rest = (0,) * ((dense.shape[1] - 1) % _LANES + 1)
         source = dense.detach().contiguous().numpy()
-        _accumulate(out.numpy(), to, self.values, source, origins, rest)
+        _accumulate(out.numpy(), to, self.values, source, origins, row_tail(dense.shape[1]))
         return out
 
 
-def _multiply_add(
-    _typing: Any, out: Any, _at: Any, _factor: Any, source: Any, _origin: Any, lanes: Any
-) -> tuple[Any, Any]:
-    """out.flat[at:][:n] += factor * source.flat[origin:][:n], as one vector of n = len(lanes)."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector, index = ir.VectorType(ir.FloatType(), len(lanes)), ir.IntType(32)
-
-        def pointer(which: int) -> Any:
-            array = context.make_array(signature.args[which])(context, builder, arguments[which])
-            first = builder.gep(array.data, [arguments[which + 1]])
-            return builder.bitcast(first, vector.as_pointer())
-
-        factors = builder.insert_element(vector(None), arguments[2], index(0))
-        factors = builder.shuffle_vector(factors, factors, ir.VectorType(index, len(lanes))(None))
-        term = builder.fmul(factors, builder.load(pointer(3), align=4))
-        builder.store(builder.fadd(builder.load(pointer(0), align=4), term), pointer(0), align=4)
-
-    return types.void(out, types.int64, types.float32, source, types.int64, lanes), generate
-
-
-_add_vector: Any = intrinsic(_multiply_add)
-
-
-@njit(cache=True, nogil=True)
+@kernel
 def _accumulate(
     out: np.ndarray,
     to: np.ndarray,
     values: np.ndarray,
     source: np.ndarray,
     origins: np.ndarray,
-    rest: tuple[int, ...],
+    tail: tuple[int, ...],
 ) -> None:
     """out[to[e]] += values[e] * source[origins[e]] for every entry e."""
-    k, n, one = out.shape[1], np.uint64(len(values)), np.uint64(1)
-    whole = k - len(rest)
-
-    def add(target: np.ndarray, at: int, factor: np.float32, other: np.ndarray, start: int) -> None:
-        for lane in range(0, whole, _LANES):
-            _add_vector(target, at + lane, factor, other, start + lane, _FULL)
-        _add_vector(target, at + whole, factor, other, start + whole, rest)
-
-    run, entry = np.zeros(k, np.float32), np.uint64(0)
+    n, one = np.uint64(len(values)), np.uint64(1)
+    run, entry = np.zeros((1, out.shape[1]), np.float32), np.uint64(0)
     while entry < n:
         place, ahead = to[entry], entry + np.uint64(_LONG_RUN)
         if ahead >= n or to[ahead] != place:
-            add(out, place * k, values[entry], source, origins[entry] * k)
+            add_row(out, place, values[entry], source, origins[entry], tail)
             entry += one
             continue
         # A common term is summed apart: float32 would round each row away beside a large total.
         while entry < n and to[entry] == place:
-            add(run, 0, values[entry], source, origins[entry] * k)
+            add_row(run, 0, values[entry], source, origins[entry], tail)
             entry += one
-        add(out, place * k, np.float32(1), run, 0)
+        add_row(out, place, np.float32(1), run, 0, tail)
         run[:] = 0

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from textclf_torch.memory import zeros
 from textclf_torch.objective.batches import Batch, BatchSource
 from textclf_torch.objective.losses import Loss
 from textclf_torch.objective.penalty import Penalty
@@ -33,6 +34,11 @@ class Objective:
     def batch_loss(self, scores: Tensor, batch: Batch) -> Tensor:
         return (self.loss.values(scores, batch.targets) * batch.weights).sum(dtype=torch.float64)
 
+    def loss_and_slopes(self, scores: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return `batch_loss` and its gradient in the scores."""
+        values, slopes = self.loss.values_and_slopes(scores, batch.targets)
+        return (values * batch.weights).sum(dtype=torch.float64), slopes.mul_(batch.weights)
+
     def value(self, weights: Tensor, bias: Tensor) -> float:
         table = self._scaled(weights)
         total = weights.new_zeros((), dtype=torch.float64)
@@ -43,11 +49,11 @@ class Objective:
     def at(self, theta: Tensor) -> Point:
         table = self._scaled(theta[:-1])
         total = theta.new_zeros((), dtype=torch.float64)
-        gradient = torch.zeros_like(theta)
+        gradient = zeros(*theta.shape, device=theta.device)
         for batch in self.source.chunks():
             scores = (batch.features @ table).add_(theta[-1])
-            total += self.batch_loss(scores, batch)
-            slopes = self.loss.slopes(scores, batch.targets).mul_(batch.weights)
+            loss, slopes = self.loss_and_slopes(scores, batch)
+            total += loss
             batch.features.add_transposed_product(gradient[:-1], slopes)
             if self.bias:
                 gradient[-1] += slopes.sum(0)
@@ -70,7 +76,7 @@ class Objective:
     def curvature(self, theta: Tensor) -> Tensor:
         """Return the Hessian's diagonal, shaped like theta and kept above zero."""
         table = self._scaled(theta[:-1])
-        diagonal = torch.zeros_like(theta)
+        diagonal = zeros(*theta.shape, device=theta.device)
         for batch in self.source.chunks():
             scores = (batch.features @ table).add_(theta[-1])
             # A row that is fitted well has no curvature now, but a long step would find some.

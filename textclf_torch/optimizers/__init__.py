@@ -4,7 +4,7 @@ from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.batches import MemorySource
 from textclf_torch.objective.objective import Objective
 from textclf_torch.optimizers.base import Optimizer
-from textclf_torch.optimizers.dual import KINDS, DualAscent
+from textclf_torch.optimizers.dual import LOSSES, DualAscent
 from textclf_torch.optimizers.lazy import Lazy
 from textclf_torch.optimizers.lbfgs import LBFGS
 from textclf_torch.optimizers.minibatch import Minibatch
@@ -29,7 +29,7 @@ def build_optimizer(settings: Settings, model: SparseLinear, objective: Objectiv
 
 def _suits_dual(objective: Objective, source: MemorySource) -> bool:
     batch, l2 = source.batch, objective.penalty.l2
-    if not (l2 and type(objective.loss) in KINDS and source.ranks.size == 1):
+    if not (l2 and type(objective.loss) in LOSSES and source.ranks.size == 1):
         return False
     if not batch.weights.is_cpu:
         return False

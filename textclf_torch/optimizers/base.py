@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from textclf_torch.memory import zeros
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.objective import Objective
 
@@ -54,7 +55,8 @@ class Optimizer(ABC):
 
 def pack(model: SparseLinear) -> Tensor:
     """Return theta: a copy of the (features, labels) weights with the bias as a last row."""
-    return torch.cat([model.table, model.bias.detach()[None]])
+    theta = zeros(model.in_features + 1, model.out_features, device=model.bias.device)
+    return torch.cat([model.table, model.bias.detach()[None]], out=theta)
 
 
 def unpack(theta: Tensor, model: SparseLinear) -> None:

@@ -16,17 +16,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from textclf_torch.intrinsics import LANES
+from textclf_torch.memory import aligned_zeros
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.batches import MemorySource
 from textclf_torch.objective.losses import BinaryCrossEntropy, CrossEntropy, SquaredHinge
 from textclf_torch.objective.objective import Objective
 from textclf_torch.optimizers.base import Optimizer, Step, is_small
-from textclf_torch.optimizers.dual_kernels import HINGE, SIGMOID, SOFTMAX, run_epoch
-from textclf_torch.optimizers.lanes import LANES, Problem, aligned_zeros
+from textclf_torch.optimizers.dual_kernels import separate_epoch, softmax_epoch
+from textclf_torch.optimizers.lanes import Array, Problem
 from textclf_torch.optimizers.support import refine
 from textclf_torch.parallel import map_threads
 
-KINDS = {SquaredHinge: HINGE, BinaryCrossEntropy: SIGMOID, CrossEntropy: SOFTMAX}
+LOSSES = SquaredHinge, BinaryCrossEntropy, CrossEntropy
 # The bias's squared size as a feature, beside the mean row's.
 _BIAS_SHARE = 0.05
 # A score that makes a class certain, or impossible, in float32.
@@ -42,39 +44,40 @@ class DualAscent(Optimizer):
         super().__init__(model, objective)
         assert isinstance(objective.source, MemorySource)
         self.tolerance, self.seed = tolerance, seed
-        self.kind = KINDS[type(objective.loss)]
+        self.hinge = isinstance(objective.loss, SquaredHinge)
         batch, k = objective.source.batch, model.out_features
         features = batch.features
-        coupled = self.kind == SOFTMAX
+        self.coupled = coupled = isinstance(objective.loss, CrossEntropy)
         self.width = 1 if k == 1 else LANES * math.ceil(k / LANES) if coupled else LANES
         n_groups = math.ceil(k / self.width)
         self.labels = [range(k * i // n_groups, k * (i + 1) // n_groups) for i in range(n_groups)]
 
         targets = self._grouped(F.one_hot(batch.targets, k) if coupled else batch.targets)
-        costs = self._grouped((batch.weights / objective.penalty.l2).expand(-1, k))
         if objective.scale is None:
             factors, norms = targets[:, :0], features.squared_norms
         else:
             squares = objective.scale.square()
             factors, norms = self._grouped(squares), features.squared() @ squares
-        bias_norm = _BIAS_SHARE * (float(norms.mean()) or 1.0) * objective.bias
-        rows = features.offsets.numpy(), features.columns.numpy(), features.values.numpy()
-        facts = (
-            part.numpy() for part in (targets, costs, self._grouped(norms.expand(-1, k)), factors)
+        bias_norm = np.float32(_BIAS_SHARE * (float(norms.mean()) or 1.0) * objective.bias)
+        costs, norms = (
+            part[None, :, 0] if coupled else self._grouped(part.expand(-1, k))
+            for part in (batch.weights / objective.penalty.l2, norms)
         )
+        rows = features.offsets.numpy(), features.columns.numpy(), features.values.numpy()
+        facts = (part.numpy() for part in (targets, costs, norms, factors))
         self.problems = [Problem(*rows, *group, bias_norm) for group in zip(*facts, strict=True)]
         self.state = {
             "table": torch.from_numpy(aligned_zeros(n_groups, model.in_features, self.width)),
             "bias": self._grouped(model.bias.detach()[None], -1e3 * coupled)[:, 0],
             "duals": torch.from_numpy(aligned_zeros(*targets.shape)),
-            "solved": _CERTAIN * (2 * targets - 1),
+            "solved": (targets[:, :0] if self.hinge else targets).mul(2 * _CERTAIN).sub_(_CERTAIN),
             "values": targets.new_zeros(n_groups, dtype=torch.float64),
             "done": targets.new_zeros(n_groups, dtype=torch.bool),
         }
 
     def continue_from(self, earlier: Optimizer) -> None:
         """Keep the weights: as the costs rise, the duals shrink in proportion."""
-        if isinstance(earlier, DualAscent) and self.kind == HINGE:
+        if isinstance(earlier, DualAscent) and self.hinge:
             ratio = self.objective.penalty.l2 / earlier.objective.penalty.l2
             self.state |= {name: earlier.state[name] for name in ("table", "bias", "duals")}
             self.state["duals"] *= ratio
@@ -88,15 +91,15 @@ class DualAscent(Optimizer):
         random, l2 = np.random.default_rng([self.seed, step]), self.objective.penalty.l2
         problem, names = self.problems[group], ("table", "bias", "duals", "solved")
         table, bias, duals, solved = (self.state[name][group].numpy() for name in names)
-        order, room = random.permutation(len(duals)), aligned_zeros(4, self.width)
-        value, gap = run_epoch(self.kind, order, problem, table, bias, duals, solved, room)
-        excess = np.einsum("ij,ij->j", problem.costs, duals)
+        epoch = _coupled_epoch if self.coupled else _separate_epoch
+        value, gap = epoch(random.permutation(len(duals)), problem, table, bias, duals, solved)
+        excess = np.einsum("ij,ij->j", problem.costs.reshape(len(duals), -1), duals)
         bias += problem.bias_norm * excess
-        gap += problem.bias_norm * float(excess @ excess)
+        gap += float(problem.bias_norm * (excess @ excess))
         done = is_small(l2 * gap, l2 * value, self.tolerance)
         self.state["values"][group], self.state["done"][group] = l2 * value, done
         # After the first epoch, most rows that have a dual are about to lose it.
-        if self.kind == HINGE and step > 0 and not done:
+        if self.hinge and step > 0 and not done:
             n_labels = len(self.labels[group])
             goal = self.tolerance * value / (2 * n_labels)
             refine(int(random.integers(2**32)), goal, problem, table, bias, duals, n_labels)
@@ -117,3 +120,25 @@ class DualAscent(Optimizer):
             if fill:
                 group[:, len(labels) :] = fill
         return grouped
+
+
+def _separate_epoch(
+    order: Array, problem: Problem, table: Array, bias: Array, duals: Array, solved: Array
+) -> tuple[float, float]:
+    """Run the kernel, which takes a single label's arrays flat."""
+    arrays = [*problem[:-1], table, bias[None], duals, solved]
+    if len(bias) == 1:
+        arrays = [array.ravel() for array in arrays]
+    return separate_epoch(order, Problem._make([*arrays[:-4], problem.bias_norm]), *arrays[-4:])
+
+
+def _coupled_epoch(
+    order: Array, problem: Problem, table: Array, bias: Array, duals: Array, solved: Array
+) -> tuple[float, float]:
+    """Run the kernel, which takes each row's labels cut into vectors."""
+    n, n_parts = len(duals), len(bias) // LANES
+    targets, duals, solved = (
+        a.reshape(n, n_parts, LANES) for a in (problem.targets, duals, solved)
+    )
+    problem, room = problem._replace(targets=targets), aligned_zeros(3, n_parts, LANES)
+    return softmax_epoch(order, problem, table, bias[None], duals, solved, room)

@@ -6,14 +6,18 @@ or at the end of the epoch. There is no momentum, which would move every row at 
 Adam keeps one second moment a term, the largest of its labels', updated when the term occurs.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from textclf_torch.intrinsics import AHEAD, add_row, prefetch, row_tail
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.objective import Objective
-from textclf_torch.objective.penalty import soft_threshold
+from textclf_torch.objective.penalty import Penalty, soft_threshold
 from textclf_torch.optimizers.base import Step
+from textclf_torch.optimizers.lanes import Array, kernel
 from textclf_torch.optimizers.schedule import Scheduled
+from textclf_torch.optimizers.vectors import exp_negative
 from textclf_torch.settings import Settings
 
 _BETA2, _EPSILON = 0.999, 1e-8
@@ -29,30 +33,33 @@ class Lazy(Scheduled):
     def advance(self, step: int) -> Step:
         objective, table, bias = self.objective, self.model.table, self.model.bias.detach()
         total = table.new_zeros((), dtype=torch.float64)
-        paid_until = table.new_zeros(len(table), 1, dtype=torch.float64)
+        paid_until = table.new_zeros(len(table), dtype=torch.float64)
         last = table.new_full((1,), len(table), dtype=torch.int64)
+        # SGD's step is linear in the entries, so on the CPU each goes straight to its weights.
+        direct = table.is_cpu and not self.adam and objective.scale is None
         clock = 0.0
         for batch, factor in self.updates(step):
-            terms, rows = batch.features.compacted()
-            weights = table.index_select(0, terms)
-            weights = self._penalised(weights, clock - paid_until[terms], terms)
+            rows, rate = batch.features, self.lr * factor
+            terms, rows = (rows.columns, rows) if direct else rows.compacted()
+            self._catch_up(terms, paid_until, clock)
+            weights = table if direct else table.index_select(0, terms)
             scale = None if objective.scale is None else objective.scale[terms]
             scores = (rows @ (weights if scale is None else weights * scale)).add_(bias)
-            total += objective.batch_loss(scores, batch)
-            slopes = objective.loss.slopes(scores, batch.targets)
-            slopes *= batch.weights * self.n_updates
-            gradient = rows.transposed_product(slopes)
-            if scale is not None:
-                gradient *= scale
-            weights.sub_(self._move(gradient, terms), alpha=self.lr * factor)
+            loss, slopes = objective.loss_and_slopes(scores, batch)
+            slopes *= self.n_updates
+            if direct:
+                rows.add_transposed_product(table, slopes * -rate)
+            else:
+                gradient = rows.transposed_product(slopes)
+                move = self._move(gradient if scale is None else gradient * scale, terms)
+                table.index_copy_(0, terms, weights.sub_(move, alpha=rate))
             if objective.bias:
                 move = self._move(slopes.sum(0, keepdim=True), last)
                 bias.sub_(move[0], alpha=self.bias_lr * factor)
-            table.index_copy_(0, terms, weights)
-            paid_until.index_fill_(0, terms, clock)
-            clock += self.lr * factor
-        table.copy_(self._penalised(table, clock - paid_until, slice(-1)))
-        return self.finish(step, total, gradient.norm(), factor)
+            total += loss
+            clock += rate
+        self._catch_up(torch.arange(len(table), device=table.device), paid_until, clock)
+        return self.finish(step, total, None, factor)
 
     def _move(self, gradient: Tensor, terms: Tensor) -> Tensor:
         if not self.adam:
@@ -66,11 +73,57 @@ class Lazy(Scheduled):
     def _denominator(self, moments: Tensor) -> Tensor:
         return (moments[:, :1] / moments[:, 1:].clamp(min=1)).sqrt_().add_(_EPSILON)
 
-    def _penalised(self, weights: Tensor, owed: Tensor, terms: Tensor | slice) -> Tensor:
-        """Apply the penalty of steps whose learning rates sum to `owed`, (terms, 1)."""
-        penalty, owed = self.objective.penalty, owed.float()
+    def _catch_up(self, terms: Tensor, paid_until: Tensor, clock: float) -> None:
+        """Make the terms pay the penalty of the steps since their last visit."""
+        table, penalty = self.model.table, self.objective.penalty
+        rates = table.new_ones(0)
         if self.adam:
-            owed /= self._denominator(self.state["moments"][terms])
-        if penalty.l1:
-            weights = soft_threshold(weights, owed * penalty.l1)
-        return weights.mul_(torch.exp(-penalty.l2 * owed)) if penalty.l2 else weights
+            rates = self._denominator(self.state["moments"][terms])[:, 0].reciprocal_()
+        pay = pay_compiled if table.is_cpu else pay_with_tensors
+        pay(table, terms, rates, paid_until, clock, penalty)
+
+
+def pay_with_tensors(
+    table: Tensor, terms: Tensor, rates: Tensor, paid_until: Tensor, clock: float, penalty: Penalty
+) -> None:
+    """Penalise rows for the time up to `clock`, times `rates` unless that is empty."""
+    owed = (clock - paid_until[terms]).float()
+    owed = (owed * rates if len(rates) else owed)[:, None]
+    weights = soft_threshold(table[terms], owed * penalty.l1)
+    table.index_copy_(0, terms, weights.mul_(torch.exp(-penalty.l2 * owed)))
+    paid_until.index_fill_(0, terms, clock)
+
+
+def pay_compiled(
+    table: Tensor, terms: Tensor, rates: Tensor, paid_until: Tensor, clock: float, penalty: Penalty
+) -> None:
+    """`pay_with_tensors` in one pass on the CPU. A term may repeat."""
+    arrays = (tensor.numpy() for tensor in (table, terms, rates, paid_until))
+    _pay(*arrays, clock, penalty.l1, penalty.l2, row_tail(table.shape[1]))
+
+
+@kernel
+def _pay(
+    table: Array,
+    terms: Array,
+    rates: Array,
+    paid_until: Array,
+    clock: float,
+    l1: float,
+    l2: float,
+    tail: tuple[int, ...],
+) -> None:
+    width = table.shape[1]
+    for place, term in enumerate(terms):
+        later = terms[min(place + AHEAD, len(terms) - 1)]
+        prefetch(paid_until, later)
+        prefetch(table, later * width)
+        prefetch(table, later * width + width - 1)
+        owed = (clock - paid_until[term]) * (rates[place] if len(rates) else 1)
+        if owed == 0:
+            continue
+        paid_until[term], amount = clock, np.float32(owed * l1)
+        if l1:
+            for label in range(width):
+                table[term, label] -= min(max(table[term, label], -amount), amount)
+        add_row(table, term, exp_negative(-owed * l2) - np.float32(1), table, term, tail)

@@ -43,7 +43,9 @@ class Scheduled(Optimizer):
         for index, batch in enumerate(source.minibatches(self.n_updates, random)):
             yield batch, schedule((epoch + index / self.n_updates) / self.max_steps)
 
-    def finish(self, epoch: int, loss: torch.Tensor, norm: torch.Tensor, factor: float) -> Step:
+    def finish(
+        self, epoch: int, loss: torch.Tensor, norm: torch.Tensor | None, factor: float
+    ) -> Step:
         """Sum up an epoch. After the last, ask what a Newton step on each weight would gain."""
         objective = self.objective
         value = float(objective.source.ranks.sum(loss) + objective.penalty.value(self.model.table))
@@ -53,13 +55,15 @@ class Scheduled(Optimizer):
             point = objective.at(theta)
             curvature = objective.curvature(theta)
             steepest = objective.steepest(theta, point.gradient)
-            move = steepest / curvature
             if objective.penalty.l1:
                 # A weight that L1 pulls to zero stops there.
+                move = steepest / curvature
                 move = torch.where(move * theta > theta.square(), theta, move)
-            gain = float((move * (steepest - curvature * move / 2)).sum())
+                gain = float((move * (steepest - curvature * move / 2)).sum())
+            else:
+                gain = float(steepest.square_().div_(curvature).sum()) / 2
             converged = is_small(gain, max(point.value, 0.1), _TOLERANCE)
-        return Step(value, self.lr * factor, converged, float(norm))
+        return Step(value, self.lr * factor, converged, None if norm is None else float(norm))
 
     def _learning_rates(self) -> tuple[float, float]:
         """Return rates for the weights and the bias that suit the size of the features.

@@ -1,0 +1,59 @@
+"""The compiled building blocks against NumPy and against their twins in tensor operations."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+from numba import njit
+
+from textclf_torch.device import CPU
+from textclf_torch.memory import aligned_zeros
+from textclf_torch.objective.penalty import Penalty
+from textclf_torch.optimizers.lazy import pay_compiled, pay_with_tensors
+from textclf_torch.optimizers.vectors import exp_negative, if_positive, largest, load, store, total
+from textclf_torch.sparse import SparseRows
+
+
+@njit
+def formula(x, out, folds):
+    for i in range(len(x)):
+        value = load(x, i)
+        store(out, i, if_positive(value, 1 / (2 + value), 3 * exp_negative(0 - abs(value))))
+        folds[i] = total(min(value, 1.0)), largest(value)
+
+
+@pytest.mark.parametrize("shape", [(320,), (20, 16)])
+def test_one_formula_serves_numbers_and_vectors(shape):
+    x = np.random.default_rng(0).uniform(-39, 10, shape).astype(np.float32)
+    out, folds, rows = np.empty_like(x), np.empty((len(x), 2)), x.reshape(len(x), -1)
+    formula(x, out, folds)
+    np.testing.assert_allclose(out, np.where(x > 0, 1 / (2 + x), 3 * np.exp(x)), rtol=3e-6)
+    np.testing.assert_allclose(folds, np.c_[rows.clip(max=1).sum(1), rows.max(1)], rtol=1e-6)
+
+
+@pytest.mark.parametrize("n_labels", [1, 20, 36])
+def test_scattered_gradient_and_norms_equal_scipy(n_labels):
+    matrix = sp.random(40, 25, 0.1, "csr", dtype=np.float32, random_state=0)
+    rows, slopes = SparseRows.from_scipy(matrix, CPU), torch.randn(40, n_labels)
+    np.testing.assert_allclose(
+        rows.transposed_product(slopes), matrix.T @ slopes.numpy(), atol=1e-6
+    )
+    np.testing.assert_allclose(rows.squared_norms, matrix.power(2).sum(1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("penalty", [Penalty(), Penalty(l2=0.3), Penalty(0.2, 0.1)])
+@pytest.mark.parametrize("rates", [[], [0.5, 2.0, 1.0, 0.5]])
+def test_the_compiled_catch_up_equals_the_one_a_gpu_runs(penalty, rates):
+    table, terms = torch.randn(9, 20), torch.tensor([7, 0, 3, 7])
+    states = [(table.clone(), torch.linspace(0, 2, 9, dtype=torch.float64)) for _ in range(2)]
+    for pay, (weights, paid_until) in zip((pay_compiled, pay_with_tensors), states, strict=True):
+        pay(weights, terms, torch.tensor(rates), paid_until, 2.0, penalty)
+    torch.testing.assert_close(*states)
+    changed = (states[0][0] != table).any(1).nonzero().ravel().tolist()
+    assert changed == ([] if penalty == Penalty() else [0, 3, 7])
+
+
+@pytest.mark.parametrize("size", [1, 1000, 2_000_000])
+def test_zeros_start_on_a_cache_line(size):
+    array = aligned_zeros(size, 3)
+    assert array.ctypes.data % 64 == 0 and array.shape == (size, 3) and not array.any()

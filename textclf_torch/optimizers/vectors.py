@@ -1,0 +1,137 @@
+"""Sixteen float32 numbers as one value in registers, which numba has no type for. For kernels.
+
+A vector takes + - * / and `abs`, `min` and `max`, where a number stands for sixteen of itself. The
+functions here take numbers as well as vectors, so one formula serves one label or sixteen.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, overload, register_model
+
+from textclf_torch.intrinsics import LANES
+
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
+_FLAGS = ["contract", "nnan", "nsz"]
+
+
+class _Vector(types.Type):
+    pass
+
+
+_VECTOR = _Vector("vector")
+register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    item = _FLOAT if signature.args[0].ndim == 1 else _FLOATS
+    return builder.gep(builder.bitcast(data, item.as_pointer()), [arguments[1]])
+
+
+def _item(array: Any) -> Any:
+    return types.float32 if array.ndim == 1 else _VECTOR
+
+
+def _load(_typing: Any, array: Any, _position: Any) -> Any:
+    """Return an item of a flat array, or of a contiguous 2-D one the vector of that number."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=4)
+
+    return _item(array)(array, types.int64), generate
+
+
+def _store(_typing: Any, array: Any, _position: Any, _value: Any) -> Any:
+    """Write where `load` reads."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+
+    return types.void(array, types.int64, _item(array)), generate
+
+
+load: Any = intrinsic(_load)
+store: Any = intrinsic(_store)
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    if value.type == _FLOATS:
+        return value
+    first = builder.insert_element(_FLOATS(None), value, _INT(0))
+    return builder.shuffle_vector(first, first, _INTS(None))
+
+
+def _instruction(build: Callable[..., Any], *kinds: Any, folds: bool = False) -> Any:
+    """Return the signature and the code generator for `build(builder, *operands)`.
+
+    The operands are all vectors if any is, and else all float32.
+    """
+    wide = _VECTOR in kinds
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return build(builder, *(_spread(builder, value) if wide else value for value in arguments))
+
+    operands = (kind if kind == _VECTOR else types.float32 for kind in kinds)
+    return (_VECTOR if wide and not folds else types.float32)(*operands), generate
+
+
+def _overload(function: Any, build: Callable[..., Any]) -> None:
+    """Teach one of Python's functions of two operands to take vectors."""
+    both: Any = intrinsic(lambda _, left, right: _instruction(build, left, right))
+    overload(function)(lambda x, y: (lambda x, y: both(x, y)) if _VECTOR in (x, y) else None)
+
+
+def _arithmetic(name: str, builder: Any, left: Any, right: Any) -> Any:
+    return getattr(builder, name)(left, right, flags=_FLAGS)
+
+
+def _pick(order: str, builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(order, left, right), left, right)
+
+
+def _if_positive(builder: Any, x: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", x, x.type(0.0)), then, otherwise)
+
+
+def _fold(combine: Callable[..., Any], builder: Any, x: Any) -> Any:
+    if x.type == _FLOAT:
+        return x
+    for size in 8, 4, 2, 1:
+        places = (ir.VectorType(_INT, size)(list(range(at, at + size))) for at in (0, size))
+        x = combine(builder, *(builder.shuffle_vector(x, x, half) for half in places))
+    return builder.extract_element(x, _INT(0))
+
+
+def _exp_negative(builder: Any, x: Any) -> Any:
+    """e^x for x <= 0, never below e^-40: 2^n e^r with a whole n, and Taylor's series for e^r."""
+    add, times = (partial(_arithmetic, name, builder) for name in ("fadd", "fmul"))
+    floats, ints = x.type, _INT if x.type == _FLOAT else _INTS
+    x = _pick(">", builder, x, floats(-40.0))
+    whole = builder.fptosi(add(times(x, floats(1 / math.log(2))), floats(-0.5)), ints)
+    rest = add(x, times(builder.sitofp(whole, floats), floats(-math.log(2))))
+    series = floats(1 / math.factorial(6))
+    for power in reversed(range(6)):
+        series = add(times(series, rest), floats(1 / math.factorial(power)))
+    exponent = builder.shl(builder.add(whole, ints(127)), ints(23))
+    return times(series, builder.bitcast(exponent, floats))
+
+
+for _name, _code in ("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv"):
+    _overload(getattr(operator, _name), partial(_arithmetic, _code))
+    _overload(getattr(operator, f"i{_name}"), partial(_arithmetic, _code))
+_overload(max, partial(_pick, ">"))
+_overload(min, partial(_pick, "<"))
+overload(abs)(lambda x: (lambda x: max(x, 0 - x)) if x == _VECTOR else None)
+
+_sum, _maximum = partial(_fold, partial(_arithmetic, "fadd")), partial(_fold, partial(_pick, ">"))
+total: Any = intrinsic(lambda _, x: _instruction(_sum, x, folds=True))
+largest: Any = intrinsic(lambda _, x: _instruction(_maximum, x, folds=True))
+exp_negative: Any = intrinsic(lambda _, x: _instruction(_exp_negative, x))
+if_positive: Any = intrinsic(lambda _, x, then, other: _instruction(_if_positive, x, then, other))
