@@ -65,7 +65,6 @@ def test_wrong_texts_are_refused_with_the_cause(texts, message):
     ("settings", "message"),
     [
         ({"ngrams": (1, 2)}, "no setting features.ngrams"),
-        ({"weighting": "bm25"}, "one of tfidf"),
         ({"word_ngrams": (2, 1)}, "shortest,longest"),
         ({"char_ngrams": 3}, "shortest,longest"),
         ({"word_ngrams": None}, "no features"),
@@ -91,6 +90,7 @@ def test_wrong_settings_are_refused_with_the_cause(settings, message):
 @pytest.mark.parametrize(
     ("settings", "labels", "message"),
     [
+        ({"weighting": "bm25"}, None, "one of tfidf"),
         ({"min_df": 3}, None, "empty vocabulary.*min_df"),
         ({"select": "chi2"}, None, "needs labels"),
         ({"select": "chi2"}, [0], "2 texts but 1 labels"),

@@ -10,6 +10,7 @@ from textclf_torch import features
 from textclf_torch.cli import sections
 from textclf_torch.cli.arguments import as_mapping
 from textclf_torch.cli.composition import Config, Invocation
+from textclf_torch.cli.help import options_of
 from textclf_torch.cli.sections import Data, Scoring, refuse_unknown, require, section
 from textclf_torch.data import ReadOptions
 from textclf_torch.errors import InputError
@@ -147,8 +148,14 @@ def _settings(config: Config) -> Settings:
         if "name" in config[group]:
             values[group] = config[group]["name"]
     settings = Settings(**values)
+    _require_option("model", settings.model, options_of("model"))
     settings.check()
     return settings
+
+
+def _require_option(key: str, value: Any, options: list[str]) -> None:
+    """Check a name against conf/, which is quicker than importing the module that defines it."""
+    require(value in options, key, value, f"one of {', '.join(options)}")
 
 
 def _number(value: Any) -> Any:
@@ -171,6 +178,8 @@ def _features(config: Config, settings: Settings, sharded: bool) -> features.Set
         given["weighting"] = "counts" if settings.model == "naive_bayes" else "tfidf"
         if sharded and given.get("n_buckets") is None and given.get("vocabulary") is None:
             given["n_buckets"] = DEFAULT_BUCKETS
+    weightings = [name for name in options_of("features") if name not in ("default", "hashed")]
+    _require_option("features.weighting", given["weighting"], weightings)
     chosen = features.check_settings(**given, seed=settings.seed)
     settings.check_features(chosen.weighting, chosen.reduce)
     if sharded and (not chosen.n_buckets or chosen.select or chosen.reduce):
