@@ -110,8 +110,8 @@ class TrainedModel(NamedTuple):
 
 # By `model=`. The two models that minimise no objective of their own are in `UNTRAINED`.
 TRAINED = {
-    "logistic": TrainedModel(BinaryCrossEntropy(), 10.0, softmax=True),
-    "ovr": TrainedModel(BinaryCrossEntropy(), 10.0),
+    "logistic": TrainedModel(BinaryCrossEntropy(), 30.0, softmax=True),
+    "ovr": TrainedModel(BinaryCrossEntropy(), 30.0),
     "svm": TrainedModel(SquaredHinge(), 1.0, margins=True),
     "nbsvm": TrainedModel(SquaredHinge(), 1.0, margins=True),
 }
