@@ -14,7 +14,7 @@ from textclf_torch import train
 
 
 def test_ctrl_c_under_torchrun_leaves_a_checkpoint_that_resumes_exactly(shards, tmp_path):
-    arguments = [*shards, "optimizer=sgd", "trainer.epochs=200"]
+    arguments = [*shards, "optimizer=sgd", "trainer.epochs=80"]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
