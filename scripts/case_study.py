@@ -16,6 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from textclf_torch.cli import compare
 from textclf_torch.cli.composition import compose_invocation
 from textclf_torch.cli.dataset import Dataset, Workspace
+from textclf_torch.cli.entry import collect_garbage_less_often
 from textclf_torch.cli.folder import refuse_used
 from textclf_torch.cli.messages import EXPECTED, collecting_warnings, describe, warn
 from textclf_torch.cli.plan import make_plan
@@ -82,6 +83,7 @@ if __name__ == "__main__":
     parser.add_argument("archive", help="a copy of 20news-bydate.tar.gz")
     parser.add_argument("output", type=Path, help="a folder that holds no earlier run")
     arguments = parser.parse_args()
+    collect_garbage_less_often()
     try:
         case_study(arguments.archive, arguments.output.expanduser(), Workspace())
     except EXPECTED as error:

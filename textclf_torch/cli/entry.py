@@ -1,6 +1,8 @@
 """From a command line to an exit status."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -45,7 +47,14 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
     return 0
 
 
+def collect_garbage_less_often() -> None:
+    """Spare the passes over all that torch and scikit-learn import, which take over a second."""
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
+
+
 def _dispatch(command: str, flags: argparse.Namespace) -> None:
+    collect_garbage_less_often()
     from textclf_torch.cli.composition import Composer
 
     with Composer(command, flags) as composer:
