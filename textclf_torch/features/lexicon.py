@@ -174,14 +174,15 @@ def _equal(data: np.ndarray, start: int, end: int, other: np.ndarray, at: int, s
     return difference == 0
 
 
-@kernel
 def _build_table(keys: np.ndarray, room: int) -> np.ndarray:
     """Return an open-addressed table of (key, id) with over `room` slots. Id -1 is a free one."""
-    size = 256
-    while size <= room:
-        size *= 2
-    table = np.empty((size, 2), np.int64)
-    table.reshape(-1)[:] = -1
+    # Made by NumPy, which asks for huge pages as numba does not.
+    return _fill_table(keys, np.full((max(256, 1 << room.bit_length()), 2), -1, np.int64))
+
+
+@kernel
+def _fill_table(keys: np.ndarray, table: np.ndarray) -> np.ndarray:
+    size = len(table)
     for i in range(len(keys)):
         prefetch(table, 2 * _home(keys[min(i + AHEAD, len(keys) - 1)], size - 1))
         slot = _home(keys[i], size - 1)

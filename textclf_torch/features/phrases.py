@@ -26,7 +26,15 @@ class Phrases:
 
     @cached_property
     def index(self) -> tuple[np.ndarray, np.ndarray]:
-        return _build_index(self.grams, len(self.tokens))
+        """Each single token's term, and a half-empty table of (prefix, token, term).
+
+        A prefix of one token is that token's number. A longer one is n_tokens plus its own slot.
+        """
+        # Made by NumPy, which asks for huge pages as numba does not.
+        singles = np.full(len(self.tokens), -1, np.int32)
+        pairs = np.full((2 * _count_pairs(self.grams) + 1, 3), -1, np.int32)
+        _fill_index(self.grams, singles, pairs)
+        return singles, pairs
 
     def find_ngrams(self, tokens: Tokens, _ngrams: tuple[int, int]) -> np.ndarray:
         return self.walk(self.tokens.find(tokens.strings), tokens.bounds)
@@ -142,21 +150,19 @@ def _slot(pairs: np.ndarray, prefix: int, token: int) -> int:
 
 
 @kernel
-def _build_index(grams: np.ndarray, n_tokens: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return each single token's term, and a half-empty table of (prefix, token, term).
-
-    A prefix of one token is that token's number. A longer one is n_tokens plus its own slot.
-    """
+def _count_pairs(grams: np.ndarray) -> int:
     n_pairs = 0
     for term in range(len(grams)):
         shared = term > 0 and grams[term, 0] == grams[term - 1, 0]
         for n in range(1, grams.shape[1]):
             shared = shared and grams[term, n] == grams[term - 1, n]
             n_pairs += grams[term, n] >= 0 and not shared
-    singles = np.empty(n_tokens, np.int32)
-    pairs = np.empty((2 * n_pairs + 1, 3), np.int32)
-    singles[:] = -1
-    pairs.reshape(-1)[:] = -1
+    return n_pairs
+
+
+@kernel
+def _fill_index(grams: np.ndarray, singles: np.ndarray, pairs: np.ndarray) -> None:
+    n_tokens = len(singles)
     for term in range(len(grams)):
         later = min(term + AHEAD, len(grams) - 1)
         prefetch(pairs, 3 * _home(grams[later, 0], grams[later, 1 % grams.shape[1]], len(pairs)))
@@ -171,7 +177,6 @@ def _build_index(grams: np.ndarray, n_tokens: int) -> tuple[np.ndarray, np.ndarr
             singles[prefix] = term
         else:
             pairs[prefix - n_tokens, 2] = term
-    return singles, pairs
 
 
 @kernel
