@@ -74,7 +74,7 @@ def row_tail(width: int) -> tuple[int, ...]:
     return (0,) * ((width - 1) % LANES + 1)
 
 
-@njit(forceinline=True, _nrt=False)
+@njit(forceinline=True, _nrt=False)  # type: ignore[call-overload]
 def add_row(
     out: np.ndarray, to: int, factor: float, source: np.ndarray, origin: int, tail: tuple[int, ...]
 ) -> None:

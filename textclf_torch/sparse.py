@@ -36,7 +36,8 @@ class SparseRows:
         """Wrap a CSR matrix; on the CPU a float32 one is shared, not copied."""
         arrays = matrix.indptr, matrix.indices, matrix.data.astype(np.float32, copy=False)
         offsets, columns, values = (
-            torch.from_numpy(np.require(array, requirements="CW")).to(device) for array in arrays
+            torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
+            for array in arrays
         )
         return cls(offsets, columns, values, matrix.shape[1], matrix.indptr)
 

@@ -5,6 +5,7 @@ import re
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from fasttext import train_supervised
@@ -57,10 +58,14 @@ def _spaced(text: str) -> str:
 def one_text(bench: Bench) -> Rows:
     train, test = bench.banking77
     pipeline = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LogisticRegression(solver="sag"))
-    models = TextClassifier(device=bench.device), pipeline
+
+    def predict_each(model: Any) -> None:
+        for text in test.texts[:_CALLS]:
+            model.predict([text])
+
     ours, peer = (
-        warm_median(lambda model=model: [model.predict([text]) for text in test.texts[:_CALLS]])
-        for model in (model.fit(train.texts, train.labels) for model in models)
+        warm_median(partial(predict_each, model.fit(train.texts, train.labels)))
+        for model in (TextClassifier(device=bench.device), pipeline)
     )
     work = "predicting one short text, Banking77"
     yield Row(work, ours.seconds / _CALLS, "scikit-learn pipeline", peer.seconds / _CALLS, 3)

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
-from string import ascii_lowercase
 from tempfile import TemporaryDirectory, mkdtemp
 
 from speed.bench import Bench, Row, Rows, amount, line
@@ -15,6 +14,8 @@ from textclf_torch.data import Corpus
 
 _SCRIPTS = Path(__file__).resolve().parents[1]
 _GROWTH, _GROWTH_LIMIT = 10, 12
+_LETTERS = "abcdefghijklmnopqrstuvwxyz"
+_COSTS = {"time": "s", "memory": "MB"}
 
 
 def case_study(bench: Bench) -> Rows:
@@ -36,17 +37,18 @@ def memory(bench: Bench) -> Rows:
 
 
 def growth(bench: Bench) -> Rows:
-    """Each copy of IMDB has its own alphabet, so the vocabulary grows as fast as it can."""
-    small, texts = bench.imdb.train, []
-    for shift in range(_GROWTH):
-        cipher = str.maketrans(ascii_lowercase, ascii_lowercase[shift:] + ascii_lowercase[:shift])
-        texts += [text.lower().translate(cipher) for text in small.texts]
-    before, after = (_footprint("ours", c) for c in (small, Corpus(texts, small.labels * _GROWTH)))
-    for what, unit, base, grown in zip(("time", "memory"), ("s", "MB"), before, after, strict=True):
-        target = f"at most {_GROWTH_LIMIT}x" + ", **missed**" * (grown > _GROWTH_LIMIT * base)
-        costs = amount(grown, unit), f"at its own size: {amount(base, unit)}"
-        work = f"{what} at {_GROWTH} times IMDB, text to model"
-        yield line(work, *costs, f"{grown / base:.1f}x", target, "")
+    """Real text lies between plain copies and copies that each have an alphabet of their own."""
+    small = bench.imdb.train
+    before = _footprint("ours", small)
+    for terms, shifts in ("same terms", [0] * _GROWTH), ("all terms new", range(_GROWTH)):
+        ciphers = [str.maketrans(_LETTERS, _LETTERS[n:] + _LETTERS[:n]) for n in shifts]
+        texts = [text.lower().translate(cipher) for cipher in ciphers for text in small.texts]
+        after = _footprint("ours", Corpus(texts, small.labels * _GROWTH))
+        for (what, unit), base, grown in zip(_COSTS.items(), before, after, strict=True):
+            target = f"at most {_GROWTH_LIMIT}x" + ", **missed**" * (grown > _GROWTH_LIMIT * base)
+            costs = amount(grown, unit), f"ours on IMDB: {amount(base, unit)}"
+            work = f"{what} on {_GROWTH} copies of IMDB, {terms}"
+            yield line(work, *costs, f"{grown / base:.1f}x", target, "")
 
 
 def start(bench: Bench) -> Rows:

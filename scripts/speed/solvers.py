@@ -53,8 +53,10 @@ def binary(bench: Bench) -> Rows:
 
 def minibatch(bench: Bench) -> Rows:
     for size, ngrams in (5000, (1, 1)), (500_000, (1, 2)):
-        options = {"stop_words": "english", "word_ngrams": ngrams, "max_features": size}
-        yield _to_accuracy(bench, TextVectorizer(tokenizer="sklearn", **options))
+        features = TextVectorizer(
+            tokenizer="sklearn", stop_words="english", word_ngrams=ngrams, max_features=size
+        )
+        yield from _to_accuracy(bench, features)
 
 
 def _problem(sets: Sets, vectorizer: Any, model: str, C: float, penalty: str = "l2") -> Problem:
@@ -94,14 +96,14 @@ def _to_objective(
     return Row(f"{work}, to 0.1%", ours.seconds, name, peer.seconds, target, notes)
 
 
-def _to_accuracy(bench: Bench, vectorizer: TextVectorizer) -> Row:
+def _to_accuracy(bench: Bench, vectorizer: TextVectorizer) -> Rows:
     """Both sides minimise the same one-vs-rest logistic objective, at `SGDClassifier`'s penalty."""
     train, test = bench.newsgroups
     matrix, held_out = vectorizer.fit_transform(train.texts), vectorizer.transform(test.texts)
     labels, strength = np.array(train.labels), SGDClassifier().alpha
 
-    def lazy(optimizer: str, epochs: int) -> LinearClassifier:
-        options: dict[str, Any] = {"optimizer": optimizer, "epochs": epochs, "strength": strength}
+    def lazy(epochs: int) -> LinearClassifier:
+        options: dict[str, Any] = {"optimizer": "sgd", "epochs": epochs, "strength": strength}
         model = LinearClassifier(model="ovr", lazy=True, device=bench.device, **options)
         return model.fit(matrix, labels)
 
@@ -112,12 +114,15 @@ def _to_accuracy(bench: Bench, vectorizer: TextVectorizer) -> Row:
     def reached(model: Any) -> bool:
         return model.score(held_out, test.labels) >= goal - 0.002
 
-    goal = sgd(-1, 1000).score(held_out, test.labels)
-    optimizers = {name: partial(lazy, name) for name in ("sgd", "adam")}
-    for fit in optimizers.values():
-        fit(1)
-    ours = fastest(optimizers, _EPOCHS, reached)
-    peer = fastest({"all threads": partial(sgd, -1), "1 thread": partial(sgd, 1)}, _EPOCHS, reached)
-    work = f"lazy {ours.name}, 20 Newsgroups, {matrix.shape[1]:,} features"
-    notes = f"accuracy {goal:.3f}; {ours.effort} and {peer.effort} epochs"
-    return Row(work, ours.seconds, f"`SGDClassifier` ({peer.name})", peer.seconds, 1, notes)
+    peers = {"all threads": partial(sgd, -1), "1 thread": partial(sgd, 1)}
+    whole = median(partial(sgd, -1, 1000))
+    goal = whole.result.score(held_out, test.labels)
+    lazy(1)
+    ours, peer = (fastest(side, _EPOCHS, reached) for side in ({"ours": lazy}, peers))
+    work = f"lazy SGD, 20 Newsgroups, {matrix.shape[1]:,} features"
+    for how, name, epochs, seconds in (
+        ("peer's own stopping rule", "all threads", whole.result.n_iter_, whole.seconds),
+        ("fewest epochs", peer.name, peer.effort, peer.seconds),
+    ):
+        notes = f"accuracy {goal:.3f}; epochs: {ours.effort} and {epochs}"
+        yield Row(f"{work}, {how}", ours.seconds, f"`SGDClassifier` ({name})", seconds, 1, notes)

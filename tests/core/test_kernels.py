@@ -5,12 +5,14 @@ import pytest
 import scipy.sparse as sp
 import torch
 from numba import njit
+from numba.core.caching import _CacheLocator
 
 from textclf_torch.device import CPU
 from textclf_torch.memory import aligned_zeros
 from textclf_torch.objective.penalty import Penalty
 from textclf_torch.optimizers.lazy import pay_compiled, pay_with_tensors
 from textclf_torch.optimizers.vectors import exp_negative, if_positive, largest, load, store, total
+from textclf_torch.parallel import kernel
 from textclf_torch.sparse import SparseRows
 
 
@@ -57,3 +59,13 @@ def test_the_compiled_catch_up_equals_the_one_a_gpu_runs(penalty, rates):
 def test_zeros_start_on_a_cache_line(size):
     array = aligned_zeros(size, 3)
     assert array.ctypes.data % 64 == 0 and array.shape == (size, 3) and not array.any()
+
+
+def test_a_kernel_runs_where_no_folder_can_be_written(monkeypatch):
+    def refuse(self):
+        raise PermissionError
+
+    monkeypatch.setattr(_CacheLocator, "ensure_cache_path", refuse)
+    with pytest.raises(RuntimeError, match="cannot cache"):
+        njit(cache=True)(lambda x: 2 * x)
+    assert kernel(lambda x: 2 * x)(21) == 42

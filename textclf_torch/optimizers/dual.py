@@ -65,7 +65,9 @@ class DualAscent(Optimizer):
         )
         rows = features.offsets.numpy(), features.columns.numpy(), features.values.numpy()
         facts = (part.numpy() for part in (targets, costs, norms, factors))
-        self.problems = [Problem(*rows, *group, bias_norm) for group in zip(*facts, strict=True)]
+        self.problems = [
+            Problem._make([*rows, *group, bias_norm]) for group in zip(*facts, strict=True)
+        ]
         self.state = {
             "table": torch.from_numpy(aligned_zeros(n_groups, model.in_features, self.width)),
             "bias": self._grouped(model.bias.detach()[None], -1e3 * coupled)[:, 0],

@@ -20,7 +20,7 @@ _FAST = {"contract", "reassoc", "nsz", "arcp", "nnan", "ninf"}
 # Counting references to a row's slices costs more than a short row does. So these kernels go
 # without numba's runtime, and cannot allocate.
 kernel = partial(parallel.kernel, fastmath=_FAST, error_model="numpy", _nrt=False)
-inline = njit(fastmath=_FAST, error_model="numpy", _nrt=False, forceinline=True)
+inline = njit(fastmath=_FAST, error_model="numpy", _nrt=False, forceinline=True)  # type: ignore[call-overload]
 
 Array = np.ndarray
 

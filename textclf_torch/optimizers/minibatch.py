@@ -14,7 +14,7 @@ from textclf_torch.settings import Settings
 class Minibatch(Scheduled):
     def __init__(self, model: SparseLinear, objective: Objective, settings: Settings) -> None:
         super().__init__(model, objective, settings)
-        groups = [
+        groups: list[dict] = [
             {"params": [model.weight], "weight_decay": objective.penalty.l2},
             {"params": [model.bias]},
         ]

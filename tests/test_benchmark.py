@@ -1,0 +1,47 @@
+"""The benchmark's judges: they decide what it reports, so they are held to references."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from textclf_torch import LinearClassifier
+
+
+@pytest.fixture
+def speed(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "scripts")
+    return lambda name: importlib.import_module(f"speed.{name}")
+
+
+def test_each_side_gets_its_least_effort_and_its_quickest_contender(speed, monkeypatch):
+    timing = speed("timing")
+    # A contender returns its seconds and its quality, so that no clock is involved.
+    monkeypatch.setattr(timing, "once", lambda work: timing.Timing(*work()))
+    contenders = {
+        "slow": lambda effort: (3 * effort, effort),
+        "quick": lambda effort: (effort, effort),
+        "never": lambda effort: (effort / 10, 0),
+    }
+    assert timing.fastest(contenders, [1, 2, 4], lambda quality: quality >= 2) == ("quick", 2, 2)
+
+
+def test_a_row_marks_a_missed_target(speed):
+    row = speed("bench").Row
+    assert str(row("fit", 0.05, "peer", 0.2, 5)) == (
+        "| fit | 50 ms | peer: 0.2 s | 4.0x | 5x, **missed** |  |"
+    )
+    assert "missed" not in str(row("fit", 0.05, "peer", 0.3, 5))
+
+
+@pytest.mark.parametrize("model", ["logistic", "ovr", "svm"])
+def test_peers_solve_the_problem_that_we_solve(speed, model):
+    pytest.importorskip("liblinear", reason="needs the bench extra")
+    X, y = sp.random(90, 30, 0.2, "csr", random_state=0), np.arange(90) % 3
+    problem = speed("problems").Problem(X, y, model, 2)
+    ours = LinearClassifier(model=model, C=2, bias=model == "logistic").fit(X, y).result_.objective
+    peers = problem.sklearn(["lbfgs"]) if model == "logistic" else problem.liblinear()
+    for fit in peers.values():
+        assert problem.objective(fit(1e-5)) == pytest.approx(ours, rel=1e-4)
