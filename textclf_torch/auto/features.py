@@ -16,7 +16,7 @@ _LONG_TOKENS = 60
 # Scripts without spaces have a token for each character; those with spaces, one for every 4 or 5.
 _UNSPACED_CHARACTERS = 2
 # Past this many characters in all, character n-grams and pairs would take several gigabytes.
-_LARGE_CORPUS = 60_000_000
+_LARGE_CORPUS = 40_000_000
 # From this many rows on, terms of a single text cost time and bring nothing.
 _MANY_ROWS = 2000
 _MAX_WEIGHTS = 40_000_000

@@ -1,6 +1,8 @@
 """The search: choose the blocks, score the members, blend them, and fit again on all rows."""
 
+import ctypes
 import math
+import platform
 import time
 import warnings
 from dataclasses import replace
@@ -28,6 +30,8 @@ from textclf_torch.training.trainer import FitResult
 _ROWS_FOR_BLOCKS, _ROWS_FOR_BLEND = 6000, 50_000
 # The shares of a time budget by which the blocks are chosen, and the members fitted.
 _BLOCKS_SHARE, _MEMBERS_SHARE = 0.35, 0.9
+# Fitted on all rows, members spread their scores about 4% wider than the folds calibrated for.
+_REFIT_SCALE = 0.96
 
 
 class Found(NamedTuple):
@@ -57,6 +61,9 @@ class Search:
 
     def run(self, counts: Counts, features: TextVectorizer | None) -> Found:
         """Search with the user's features as they are, or else among the blocks of `counts`."""
+        if platform.libc_ver()[0] == "glibc":
+            # It holds on to counting's many small arrays, a quarter of the peak on a large corpus.
+            ctypes.CDLL(None).malloc_trim(0)
         if features is None:
             counts = counts.without(self._unhelpful_blocks(counts))
             features = self._features(counts)
@@ -75,6 +82,8 @@ class Search:
         for number, member in enumerate(found.members):
             self._note("blend", member, counts, judge.alone(number) | {"share": shares[number]})
         matrix = self.trials.matrix(features, counts, np.arange(len(counts)))
+        if not self.task.labels.multilabel:
+            blend = Blend(*(part * _REFIT_SCALE for part in blend))
         linear = self._refit(found.members, blend, matrix)
 
         used = np.count_nonzero(blend.weights)

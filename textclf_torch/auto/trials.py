@@ -20,6 +20,7 @@ from textclf_torch.settings import Settings
 
 # Below this many rows a third is too much to hold out, and more folds cost little.
 _FEW_ROWS = 3000
+_PIECE = 1 << 20
 
 
 class OutOfFold(NamedTuple):
@@ -113,5 +114,7 @@ class Trials:
 
 def _scaled(matrix: sp.csr_matrix, factors: np.ndarray) -> sp.csr_matrix:
     if (factors != 1).any():
-        matrix.data *= factors[matrix.indices]
+        # In pieces, so that the factors are never spread over a copy of the whole matrix.
+        for start in range(0, matrix.nnz, _PIECE):
+            matrix.data[start : start + _PIECE] *= factors[matrix.indices[start : start + _PIECE]]
     return matrix

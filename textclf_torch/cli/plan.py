@@ -1,8 +1,9 @@
 """train's config as a checked plan. Nothing is read or fitted until all of it holds."""
 
 import copy
+import json
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -223,6 +224,15 @@ def _needs_validation(data: Data, settings: Settings, sharded: bool, ranked: boo
 
 
 def identity(plan: Plan) -> str:
-    """Return the settings that a resumed fit must share with the first."""
-    settings = asdict(plan.settings) | {"device": None}
-    return repr((settings, plan.features, plan.sharded, plan.data.streaming))
+    """Return the settings that a resumed fit must share with the first.
+
+    Defaults are left out, so that a setting added later does not lock out older checkpoints.
+    """
+    changed = [
+        sorted((name, value) for name, value in vars(one).items() if value != getattr(kind, name))
+        for kind, one in (
+            (Settings, replace(plan.settings, device=Settings.device)),
+            (features.Settings, plan.features or features.Settings()),
+        )
+    ]
+    return json.dumps([changed, plan.sharded, plan.data.streaming], sort_keys=True)

@@ -1,0 +1,98 @@
+"""What a release has must stay. interface.json may gain entries, and never loses or changes one."""
+
+import inspect
+import json
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from textclf_torch import compare, predict, train
+from textclf_torch.cli.help import CONF, settings_of
+from textclf_torch.data import SAMPLE_PATH
+
+PINNED = json.loads(Path(__file__).with_name("interface.json").read_text("utf-8"))
+
+
+def arguments(function):
+    """Return those that may go by position, in order, and then the rest, as `name=default`."""
+    found = {"positional": [], "keyword": []}
+    for one in inspect.signature(function).parameters.values():
+        default = "" if one.default is one.empty else f"={one.default!r}"
+        found["keyword" if one.kind is one.KEYWORD_ONLY else "positional"].append(
+            one.name + default
+        )
+    return found
+
+
+def resolve(name):
+    module, _, attributes = name.partition(":")
+    found = import_module(module)
+    for attribute in attributes.split("."):
+        found = getattr(found, attribute)
+    return found
+
+
+def config_keys(command):
+    return [f"{setting.key}={setting.default}" for setting in settings_of(command)]
+
+
+def config_options():
+    return sorted(
+        path.relative_to(CONF).with_suffix("").as_posix() for path in CONF.rglob("*.yaml")
+    )
+
+
+def keys(value, prefix=""):
+    for key, item in value.items():
+        yield prefix + key
+        item = item[0] if item and isinstance(item, list) else item
+        if isinstance(item, dict):
+            yield from keys(item, f"{prefix}{key}.")
+
+
+def outputs(folder):
+    """Return the files of a sweep, a comparison and a prediction, with their keys or columns."""
+    sweep = ["-m", "model=logistic,auto", "cv.folds=2", "data.validation_size=0.1"]
+    assert train.main([*sweep, "bootstrap.resamples=20", f"hydra.sweep.dir={folder}/sweep"]) == 0
+    assert compare.main([f"runs={folder}/sweep", f"hydra.run.dir={folder}/compared"]) == 0
+    request = [f"model={folder}/sweep/0", f"input={SAMPLE_PATH}", "top_k=1", "probabilities=true"]
+    assert predict.main([*request, f"output={folder}/labels.csv"]) == 0
+    found = {}
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        if path.suffix == ".json":
+            found[name] = list(keys(json.loads(path.read_text("utf-8"))))
+        elif path.suffix == ".csv":
+            found[name] = path.read_text("utf-8").splitlines()[0].split(",")
+        elif "tfevents" not in name:
+            found[name] = []
+    return found
+
+
+@pytest.mark.parametrize("name", PINNED["python"])
+def test_python_names_and_arguments_remain(name):
+    pinned, found = PINNED["python"][name], resolve(name)
+    if pinned is None:
+        assert found is not None
+        return
+    now = arguments(found)
+    assert now["positional"][: len(pinned["positional"])] == pinned["positional"]
+    assert set(pinned["keyword"]) <= {*now["keyword"], *now["positional"]}
+    added = {*now["keyword"], *now["positional"]} - {*pinned["keyword"], *pinned["positional"]}
+    assert all("=" in argument for argument in added)
+
+
+@pytest.mark.parametrize("command", PINNED["config"])
+def test_config_keys_and_defaults_remain(command):
+    assert set(PINNED["config"][command]) <= set(config_keys(command))
+
+
+def test_config_options_remain():
+    assert set(PINNED["options"]) <= set(config_options())
+
+
+def test_output_files_keep_their_keys_and_columns(tmp_path):
+    found = outputs(tmp_path)
+    for name, pinned in PINNED["outputs"].items():
+        assert set(pinned) <= set(found[name]), name
