@@ -4,7 +4,7 @@
 
 growth   memory and time of a streaming run on 500,000 and 5,000,000 generated documents
 imdb     a stream's accuracy beside that of a run in memory with the same features
-ranks    one rank of one thread, two such ranks, and the two as nodes, on 3,000,000 documents
+ranks    one rank of one thread, two such ranks, and the two as nodes, on 5,000,000 documents
 scoring  memory of evaluate and predict on 200,000 and 2,000,000 documents
 
 At full size it needs 5 GB of disk in --scratch. The status is 1 if a target is missed.
@@ -26,8 +26,8 @@ from zipf_corpus import write_corpus
 
 ROOT = Path(__file__).resolve().parents[1]
 GROWTH_DOCUMENTS, SCORING_DOCUMENTS = (500_000, 5_000_000), (200_000, 2_000_000)
-RANKS_DOCUMENTS, TEST_DOCUMENTS = 3_000_000, 20_000
-TRAIN = ["-m", "textclf_torch.train", "trainer.device=cpu"]
+RANKS_DOCUMENTS, TEST_DOCUMENTS = 5_000_000, 20_000
+TRAIN = ["-m", "textclf_torch.train", "trainer.device=cpu", "penalty.C=10"]
 STREAM, SMALL = "data.streaming=true", "features.n_buckets=1024"
 
 

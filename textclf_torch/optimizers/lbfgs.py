@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from textclf_torch.memory import zeros
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.losses import CrossEntropy
 from textclf_torch.objective.objective import Objective, Point
@@ -75,22 +76,34 @@ class LBFGS(Optimizer):
                     self.state[f"{name}{age}"] = tensor
 
     def _direction(self, steepest: Tensor) -> Tensor:
-        """The two-loop recursion, over the weights that L1 leaves free to move."""
-        pairs = [(self.state[f"move{age}"], self.state[f"change{age}"]) for age in self._pairs()]
-        scaling = self.state["inverse_curvature"]
+        """The two-loop recursion, over the weights that L1 leaves free to move.
+
+        Each rank works out the direction for its own share of the terms.
+        """
+        ranks, n_terms = self.objective.source.ranks, len(steepest)
+        own = slice(n_terms * ranks.rank // ranks.size, n_terms * (ranks.rank + 1) // ranks.size)
+        state = {name: tensor[own] for name, tensor in self.state.items()}
+
+        def dot(left: Tensor, right: Tensor) -> Tensor:
+            return ranks.sum(_dot(left, right))
+
+        pairs = [(state[f"move{age}"], state[f"change{age}"]) for age in self._pairs()]
+        scaling = state["inverse_curvature"]
         if self.objective.penalty.l1:
-            scaling = scaling * ((self.state["theta"] != 0) | (steepest != 0))
-        direction = -steepest
+            scaling = scaling * ((state["theta"] != 0) | (steepest[own] != 0))
+        whole = zeros(*steepest.shape, device=steepest.device)
+        direction = torch.neg(steepest[own], out=whole[own])
         shares = []
         for move, change in pairs:
-            shares.append(_dot(move, direction))
+            shares.append(dot(move, direction))
             direction.addcmul_(change, shares[-1], value=-1)
         direction *= scaling
         if pairs:
-            direction /= _dot(pairs[0][1], pairs[0][1] * scaling).clamp_(min=1e-6)
+            direction /= dot(pairs[0][1], pairs[0][1] * scaling).clamp_(min=1e-6)
         for (move, change), share in zip(reversed(pairs), reversed(shares), strict=True):
-            direction.addcmul_(move, share - _dot(change, direction))
-        return self._centred(direction)
+            direction.addcmul_(move, share - dot(change, direction))
+        self._centred(direction)
+        return ranks.sum(whole)
 
     def _centred(self, theta: Tensor) -> Tensor:
         """Softmax ignores the mean of a term's weights, so without L1 the best mean is zero.
