@@ -85,9 +85,7 @@ class Judge:
         decision = self.decision
         probabilities = decision.probabilities(z)
         if self.labels.multilabel:
-            tuned = thresholds_for_f1(
-                probabilities[tuning], self.gold[tuning], self.settings.metric
-            )
+            tuned = thresholds_for_f1(probabilities[tuning], self.gold[tuning], self.settings)
             decision = replace(decision, thresholds=tuned)
         return decision.decide(probabilities)
 

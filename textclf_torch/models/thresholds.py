@@ -55,7 +55,7 @@ class Thresholding:
             return replace(decision, thresholds=thresholds, positive=self.positive)
         thresholds = np.full(len(self.labels), 0.5)
         if self.tunes_f1 and held_out:
-            thresholds = thresholds_for_f1(*held_out, self.settings.metric)
+            thresholds = thresholds_for_f1(*held_out, self.settings)
         if self.asked:
             for label in range(len(self.labels)) if self.positive is None else [self.positive]:
                 thresholds[label] = self._asked_for(label, held_out)
@@ -108,12 +108,17 @@ def threshold_for_target(
     return float(ranked[ends[np.argmax(np.where(reaching, hits, -1))]])
 
 
-def thresholds_for_f1(probabilities: np.ndarray, gold: np.ndarray, metric: str) -> np.ndarray:
+def thresholds_for_f1(
+    probabilities: np.ndarray, gold: np.ndarray, settings: Settings
+) -> np.ndarray:
     """Return a threshold per label, (k,), from (n, k) probabilities and gold labels.
 
     Each label's best threshold for its own F1 is drawn towards one shared threshold, the more
     the rarer the label. The shared one is best for macro-F1 if that is the metric, and otherwise
     for the mean of micro- and macro-F1.
+
+    Rare labels' held-out scores call for too high a threshold: lowering the shared one trades a
+    little micro-F1 for more macro-F1 on new rows. `auto` goes half as far as an aim of macro-F1.
     """
     n_labels, n_bins = gold.shape[1], len(_GRID) + 1
     bins = np.searchsorted(_GRID, logit(probabilities), side="right") + np.arange(n_labels) * n_bins
@@ -125,7 +130,9 @@ def thresholds_for_f1(probabilities: np.ndarray, gold: np.ndarray, metric: str) 
     hits, given, support = reaching(bins[gold]), reaching(bins.ravel()), gold.sum(0)[:, None]
     f1 = 2 * hits / np.maximum(given + support, 1)
     micro = 2 * hits.sum(0) / np.maximum(given.sum(0) + support.sum(), 1)
-    shared = _peak((f1.mean(0) + (metric != "macro_f1") * micro)[None])
+    for_macro = settings.metric == "macro_f1"
+    shared = _peak((f1.mean(0) + (not for_macro) * micro)[None])
+    shared -= 1.0 if for_macro else 0.5 if settings.model == "auto" else 0.0
     trust = support[:, 0] / (support[:, 0] + _TRUST) * f1.any(1)
     return expit(trust * _peak(f1) + (1 - trust) * shared)
 
