@@ -8,4 +8,4 @@ correction: holm  # or bonferroni, none; across all pairs
 alpha: 0.05  # the significance level
 data:
   label_separator: null  # in a file with several labels in a cell
-  encoding: utf-8
+  encoding: utf-8  # of other systems' files

@@ -1,9 +1,11 @@
 """Score a saved model on labelled texts, and write the scores and a report to a new folder.
 
-python -m textclf_torch.evaluate model=DIR data.test=new.csv
-... data.text=body data.label=stars              other columns
-... 'data.test=parts/*.csv' data.streaming=true  a test set larger than memory
-... hydra.run.dir=DIR                            choose the folder
+    python -m textclf_torch.evaluate model=DIR data.test=new.csv
+    ... data.text=body data.label=stars              other columns
+    ... 'data.test=parts/*.csv' data.streaming=true  a test set larger than memory
+    ... hydra.run.dir=DIR                            choose the folder
+
+Use texts that the model was not trained on, or the scores will be too high.
 """
 
 import sys

@@ -1,8 +1,10 @@
 """Show what a saved model has learnt, or why it gives a text its label.
 
-python -m textclf_torch.explain model=DIR                  each label's strongest terms
-python -m textclf_torch.explain model=DIR 'text=my card was charged twice'
-... label=billing against=shipping                         why one label and not another
+    python -m textclf_torch.explain model=DIR                  each label's strongest terms
+    python -m textclf_torch.explain model=DIR 'text=my card was charged twice'
+    ... label=billing against=shipping                         why one label and not another
+
+A text's terms and the bias add up to its score exactly.
 """
 
 import sys

@@ -1,9 +1,12 @@
 """Label texts with a saved model. Writes CSV, with one row for each input row.
 
-python -m textclf_torch.predict model=DIR input=new.csv output=labelled.csv
-... data.text=body id_column=ticket     another text column; carry an id along
-... top_k=3 min_confidence=0.8          runners-up; abstain when unsure
-echo "where is my parcel?" | python -m textclf_torch.predict model=DIR input=-
+    python -m textclf_torch.predict model=DIR input=new.csv output=labelled.csv
+    ... data.text=body id_column=ticket     another text column; carry an id along
+    ... id_column=text                      keep each text beside its label
+    ... top_k=3 min_confidence=0.8          runners-up; abstain when unsure
+    echo "where is my parcel?" | python -m textclf_torch.predict model=DIR input=-
+
+The run's report shows the coverage and accuracy that each min_confidence gives.
 """
 
 import sys

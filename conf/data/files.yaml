@@ -1,10 +1,10 @@
 name: files
 train: null  # a file, a folder of classes or a glob; null is the bundled sample
-validation: null
-test: null
+validation: null  # labelled rows for early stopping, thresholds and sweeps
+test: null  # the labelled rows to score: a file, a folder of classes or a glob
 test_size: 0.2  # held out when there is no data.test; 0 trains on every row
 validation_size: null  # the share of training rows to hold out for validation
-split_seed: 0
+split_seed: 0  # moves the held-out rows and the folds
 streaming: false  # keep memory flat, whatever the corpus's size
 scratch: null  # where streaming keeps its counts; null is the run folder
 archive: null  # data=newsgroups: a local 20news-bydate.tar.gz

@@ -8,15 +8,15 @@ token_pattern: null  # a regular expression for tokens
 lowercase: true
 vocabulary: null  # a fixed list of terms
 stop_words: null  # english, or a list
-min_df: 1  # a number of texts, or a fraction
-max_df: 1.0
+min_df: 1  # drop terms in fewer texts than this: a number, or a fraction
+max_df: 1.0  # drop terms in more texts than this, likewise
 max_features: null  # keep the most frequent terms
-sublinear_tf: true
+sublinear_tf: true  # 1 + ln(count) in place of the count
 idf: smooth  # or textbook, null
 norm: l2  # or null
 patterns: null  # named regular expressions, as in features.patterns.url=https?://
 n_buckets: null  # hash terms into this many columns
 select: null  # chi2 or mutual_info
-select_k: null
+select_k: null  # the terms that features.select keeps
 reduce: null  # lsa or pca
-n_components: null
+n_components: null  # the columns that features.reduce makes

@@ -7,7 +7,7 @@ import pytest
 from textclf_torch import TextClassifier, TextVectorizer
 from textclf_torch.cli.composition import compose_invocation
 from textclf_torch.cli.help import CONF, settings_of
-from textclf_torch.cli.plan import Folds, Process, Ranking
+from textclf_torch.cli.plan import Folds, Process, Sweep
 from textclf_torch.cli.sections import Data, Report
 from textclf_torch.data import ReadOptions
 from textclf_torch.evaluation import Accumulator, compare
@@ -35,7 +35,7 @@ def test_conf_defaults_equal_pythons(plan_of):
     assert asdict(plan.settings) | {"features": None} == estimator
     assert asdict(plan.features) == TextVectorizer().get_params()
     assert (plan.data, plan.reading, plan.cv) == (Data(), ReadOptions(), Folds())
-    assert (plan.process, plan.ranking, plan.scoring.report) == (Process(), Ranking(), Report())
+    assert (plan.process, plan.sweep, plan.scoring.report) == (Process(), Sweep(), Report())
     assert plan.scoring.options | {"positive": None} == Accumulator.__init__.__kwdefaults__
     config = config_of("compare")
     for name, default in compare.__kwdefaults__.items():
@@ -88,7 +88,11 @@ def test_help_and_docs_name_every_setting(run, command):
     listed = set(re.findall(r"^  ([\w.]+)=", run(command, "--help").out, re.MULTILINE))
     keys = set(leaves(config_of(command)))
     refused = {"train", "validation", "test_size", "validation_size", "split_seed", "scratch"}
-    assert keys - listed == {f"data.{name}" for name in refused if command == "evaluate"}
+    hidden = {
+        "evaluate": refused,
+        "predict": {"label", "label_separator", "multilabel", "streaming"},
+    }
+    assert keys - listed == {f"data.{name}" for name in hidden.get(command, ())}
     pages = ("commands", "configuration", "data", "features")
     docs = "".join((CONF.parent / "docs" / f"{page}.md").read_text("utf-8") for page in pages)
     assert [

@@ -61,3 +61,8 @@ def test_each_predicted_label_of_a_multilabel_text_is_explained(run, tagged):
 
 def test_an_unknown_label_is_refused_with_the_known_ones(run, trained):
     assert "billing" in run("explain", f"model={trained.folder}", "label=bills", status=1).err
+
+
+def test_a_tag_is_shown_with_the_threshold_that_it_had_to_reach(run, tagged):
+    out = run("explain", f"model={tagged.folder}", "text=charged twice", "label=billing").out
+    assert f"threshold {tagged.metrics['thresholds']['billing']:.3f})" in out

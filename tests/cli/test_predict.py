@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import sys
 import threading
@@ -8,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from textclf_torch import load
-from textclf_torch.data import CsvWriter, ReadOptions, iter_texts
+from textclf_torch.data import ReadOptions, iter_texts
+from textclf_torch.data.spreadsheet import CsvWriter
 
 TEXTS = ["Where is my parcel?", "", "zzzz qqqq", 'I was charged\ntwice, "again"', "NA"]
 
@@ -127,3 +129,29 @@ def test_a_damaged_model_is_refused(run, trained, files):
     Path("cut/weights.safetensors").write_bytes(b"\0" * 9)
     result = run("predict", "model=cut", f"input={files}/test.csv", status=1)
     assert "damaged" in result.err and result.out == ""
+
+
+def test_the_runs_coverage_table_is_what_predict_then_does(run, trained, files, sample):
+    level = next(one for one in trained.metrics["test"]["coverage"] if one["min_confidence"] == 0.6)
+    result = run(
+        "predict", f"model={trained.folder}", f"input={files}/test.csv", "min_confidence=0.6"
+    )
+    pairs = zip(result.rows, sample[220:], strict=True)
+    right = [row["predicted"] == label for row, (_, label) in pairs if row["predicted"]]
+    assert (len(right), sum(right) / len(right)) == (level["rows"], level["accuracy"])
+    assert f"Abstained on {80 - len(right)} of 80 rows" in result.err
+    assert re.search(rf"0.6 +{level['coverage']:.3f} +{level['accuracy']:.3f}", trained.out)
+    assert f"<td>{level['coverage']:.3f}</td>" in trained.read("report.html").split("Abstaining")[1]
+
+
+def test_a_failed_read_recalls_the_options_of_training(run, train, sample, write_csv):
+    write_csv("odd.csv", sample, ("the body", "team"))
+    folder = train("data.train=odd.csv", "data.text=the body", "data.label=team").folder
+    error = run("predict", f"model={folder}/model", "input=odd.csv", status=1).err
+    assert error.endswith("trained with: 'data.text=the body'\n")
+    for streaming in "true", "false":
+        options = "data.test=odd.csv", "data.text=the body", f"data.streaming={streaming}"
+        error = run("evaluate", f"model={folder}", *options, status=1).err
+        assert error.endswith("trained with: data.label=team\n")
+    shutil.copytree(folder / "model", "moved")
+    assert "trained with" not in run("predict", "model=moved", "input=odd.csv", status=1).err

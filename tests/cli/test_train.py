@@ -166,3 +166,14 @@ def test_users_text_stays_text_in_the_report_and_tensorboard(run, sample, write_
     page = result.read("report.html")
     assert "<script" not in page
     assert all(html.escape(name) in page and name in result.out for name in names.values())
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_a_target_is_shown_beside_its_labels_test_scores(train, files, multilabel):
+    source = (f"data.train={files}/tags.csv", "data.label_separator=|") if multilabel else ()
+    result = train(*source, "decision.positive=billing", "decision.target_precision=0.9")
+    scores = result.metrics["test"]["per_class"]["billing"]
+    low, high = scores["intervals"]["precision"]
+    threshold = result.metrics["thresholds"]["billing"]
+    assert f'"billing" from a probability of {threshold:.4g}, aiming at precision 0.9' in result.out
+    assert f"precision {scores['precision']:.3f} [{low:.3f}, {high:.3f}]" in result.out

@@ -124,7 +124,7 @@ def test_spilled_text_is_counted(save, rows_of):
     [
         ("", {}, "is empty"),
         ("text,label\n", {}, "no rows"),
-        ("body;stars\nx;1\n", {}, r'no column "text" \(found: body, stars\).*data\.text='),
+        ("body;stars\nx;1\n", {}, r'"text" or "label" \(found: body, stars\).*data\.text='),
         ("Export\ntext,stars\nx,1\n", {}, r"found: text, stars\).*data\.label="),
         ("ham,hello\n", {}, r"data\.columns="),
         ("text,label,label\nx,a,b\n", {}, '2 columns named "label"'),

@@ -7,14 +7,13 @@ from hypothesis import strategies as st
 
 from textclf_torch.data import (
     ReadOptions,
-    escape_cell,
     iter_texts,
     open_csv,
     read_predictions,
     text_hash,
-    unescape_cell,
     write_predictions,
 )
+from textclf_torch.data.spreadsheet import escape_cell, unescape_cell
 from textclf_torch.errors import InputError
 
 cell = st.text("'=+-@\t\r\n\",; 1.ea", max_size=6)

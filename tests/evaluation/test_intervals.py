@@ -82,6 +82,7 @@ def test_batches_equal_the_whole_even_when_a_label_appears_late(predictions, mul
     whole = evaluate(gold, predicted, names, scores, resamples=200).to_dict()
     for key in ("labels", "macro_f1", "intervals", "confusion_matrix", "majority_baseline"):
         assert found[key] == whole[key]
+    assert found["coverage"] == whole["coverage"] != []
     for key in ("log_loss", "calibration_error"):
         assert found[key] == pytest.approx(whole[key])
     for key in ("pr_auc", "roc_auc", "micro_pr_auc", "micro_roc_auc"):

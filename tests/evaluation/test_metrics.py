@@ -137,3 +137,28 @@ def test_summary_aligns_chinese_and_spells_out_control_characters():
 def test_summary_stays_short_with_736_labels(predictions):
     result = evaluate(*predictions(300, 736, multilabel=True), resamples=20)
     assert len(evaluation_summary(result).splitlines()) < 35
+
+
+@pytest.mark.parametrize(("n_labels", "multilabel"), TASKS)
+def test_coverage_counts_the_rows_that_reach_each_confidence(predictions, n_labels, multilabel):
+    gold, predicted, names, scores = predictions(400, n_labels, multilabel)
+    rows = [
+        (min(np.atleast_1d(row[guess]), default=1 - row.max()), np.array_equal(truth, guess))
+        for truth, guess, row in zip(gold, predicted, scores, strict=True)
+    ]
+    found = evaluate(gold, predicted, names, scores, resamples=0).to_dict()
+    assert found["coverage"][0]["accuracy"] == found["accuracy"]
+    for level in found["coverage"]:
+        kept = [right for confidence, right in rows if confidence >= level["min_confidence"]]
+        assert (level["rows"], level["coverage"]) == (len(kept), len(kept) / 400)
+        assert level["accuracy"] == (np.mean(kept) if kept else None)
+
+
+def test_a_perfect_tiny_test_set_is_not_passed_off_as_certain():
+    summary = evaluation_summary(evaluate(*encode(["a"], ["a"], ["a", "b"])))
+    assert "1 row," in summary and "Wilson's is [0.207, 1.000]" in summary
+
+
+def test_among_labels_of_one_size_the_summary_shows_the_weakest():
+    gold = [f"label{number:02}" for number in range(30)]
+    assert "label29" in evaluation_summary(evaluate(*encode(gold, [*gold[:29], gold[0]])))

@@ -7,17 +7,14 @@ import numpy as np
 
 from textclf_torch.errors import InputError
 from textclf_torch.estimator import TextClassifier, load
+from textclf_torch.evaluation.coverage import confidence_of
 from textclf_torch.features import Counts
 
 _MAX_ROWS, _MAX_SCORES = 8192, 4_000_000
 
 
 class Answers(NamedTuple):
-    """`decided` is as `Decision.decide` gives it, and `predicted` the same by name.
-
-    Confidence is the probability of the predicted label. With several labels it is the lowest of
-    theirs, and with none it is one less the highest probability.
-    """
+    """`decided` is as `Decision.decide` gives it, and `predicted` the same by name."""
 
     probabilities: np.ndarray
     decided: np.ndarray
@@ -38,6 +35,16 @@ def batch_rows(model: TextClassifier) -> int:
     return max(1, min(_MAX_ROWS, _MAX_SCORES // len(model.labels_)))
 
 
+def thresholds_of(model: TextClassifier) -> dict[str, float]:
+    """Return the probability from which each label is given, for the labels that have one."""
+    thresholds, positive = model.decision_.thresholds, model.decision_.positive
+    if thresholds is None:
+        return {}
+    labels = model.labels_.names
+    labels = labels if model.labels_.multilabel or positive is None else [labels[positive]]
+    return dict(zip(labels, thresholds.tolist(), strict=True))
+
+
 def answer(model: TextClassifier, texts: list[str], counts: Counts | None = None) -> Answers:
     vectorizer = model.vectorizer_
     matrix = vectorizer.transform(texts) if counts is None else vectorizer.transform_counts(counts)
@@ -47,9 +54,7 @@ def answer(model: TextClassifier, texts: list[str], counts: Counts | None = None
     names = np.array(model.labels_.names, dtype=object)
     if decided.ndim == 1:
         predicted = names[decided].tolist()
-        confidence = probabilities[np.arange(len(texts)), decided]
     else:
         predicted = [names[row].tolist() for row in decided]
-        lowest = np.where(decided, probabilities, 1).min(1)
-        confidence = np.where(decided.any(1), lowest, 1 - probabilities.max(1))
+    confidence = confidence_of(decided, probabilities)
     return Answers(probabilities, decided, predicted, confidence, np.diff(terms.indptr) > 0)

@@ -12,6 +12,7 @@ from textclf_torch.cli.composition import Invocation, config_to_yaml
 from textclf_torch.data import ReadOptions, find_files, read_predictions
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import System, compare, comparison_summary
+from textclf_torch.evaluation.intervals import Bootstrap
 from textclf_torch.report import write_comparison_report
 
 
@@ -26,7 +27,7 @@ def run(invocation: Invocation) -> None:
     config, folder = invocation.config, invocation.folder
     sections.refuse_unknown(config, [*sections.names_of(Test), "runs", "bootstrap", "data"])
     test = sections.record(Test, config)
-    bootstrap = sections.section_record(sections.Bootstrap, config, "bootstrap")
+    bootstrap = sections.section_record(Bootstrap, config, "bootstrap")
     options = sections.read_options(config)
     runs = sections.required(config.get("runs"), "runs", "[DIR,DIR]")
     runs = [str(one) for one in runs] if isinstance(runs, list) else [str(runs)]

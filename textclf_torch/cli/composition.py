@@ -29,15 +29,22 @@ Config = dict[str, Any]
 
 _HYDRA = ["hydra/output=textclf", "hydra/job_logging=none", "hydra/hydra_logging=none"]
 _HYDRA += ["hydra.output_subdir=null"]
-# What a command calls a setting that the user knows by another command's name.
+# Advice on a setting that the user knows from another command.
 _ELSEWHERE = {
-    ("predict", "text"): "input=FILE, or input=- to read standard input",
-    ("predict", "data.test"): "input",
-    ("evaluate", "input"): "data.test",
-    ("train", "input"): "data.train",
-    ("train", "output"): "hydra.run.dir",
-    ("evaluate", "output"): "hydra.run.dir",
-    ("compare", "output"): "hydra.run.dir",
+    ("predict", "text"): "Use input=FILE, input=- for standard input, or explain for one text.",
+    ("predict", "data.test"): "Did you mean input?",
+    ("evaluate", "input"): "Did you mean data.test?",
+    ("train", "input"): "Did you mean data.train?",
+    **{
+        (name, "output"): "Did you mean hydra.run.dir?" for name in ("train", "evaluate", "compare")
+    },
+    **{
+        (
+            name,
+            "min_confidence",
+        ): "It is predict's. A run's report shows what each value would give."
+        for name in ("train", "evaluate")
+    },
 }
 
 
@@ -200,10 +207,8 @@ def _explain(error: Exception, command: str) -> str:
         last = found[1].rpartition(".")[2].lower()
         near = [key for key in keys if key.rpartition(".")[2].lower() == last]
         near = near or difflib.get_close_matches(found[1], keys, 1)
-        if other := _ELSEWHERE.get((command, found[1])):
-            near = [other]
         hint = f"Did you mean {' or '.join(near)}?" if near else "--help lists them all."
-        return f"{command} has no setting {found[1]}. {hint}"
+        return f"{command} has no setting {found[1]}. {_ELSEWHERE.get((command, found[1]), hint)}"
     if found := re.match(r"Ambiguous value for argument '(.+)'", message):
         return f"{found[1]} has several values. Add -m for a sweep, or write a list as [a,b]."
     cause = str(error.__cause__ or "").partition("\n")[0]

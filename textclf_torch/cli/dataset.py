@@ -9,12 +9,12 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from textclf_torch import data as reading
-from textclf_torch.cli.messages import collecting_warnings, warn
+from textclf_torch.cli.messages import collecting_warnings
 from textclf_torch.cli.sections import Data
 from textclf_torch.data import Corpus, ReadOptions
-from textclf_torch.data.columns import listing, shorten
 from textclf_torch.errors import InputError
 from textclf_torch.features import check_settings
+from textclf_torch.phrasing import listing, shorten, warn
 
 if TYPE_CHECKING:
     from textclf_torch.estimator import TextClassifier

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from itertools import chain
 
 from textclf_torch.cli import sections
 from textclf_torch.cli.composition import Invocation, config_to_yaml
@@ -9,6 +10,7 @@ from textclf_torch.cli.dataset import like_training
 from textclf_torch.cli.folder import claiming, require_model
 from textclf_torch.cli.help import FOR_TRAINING
 from textclf_torch.cli.messages import collecting_warnings
+from textclf_torch.cli.reminder import reminding_of_training
 from textclf_torch.cli.sections import Data, Scoring, required
 from textclf_torch.data import Corpus, ReadOptions, load_newsgroups, read_corpus
 
@@ -34,7 +36,8 @@ def run(invocation: Invocation) -> None:
 
         model = load_text_model(source, device)
         started = time.perf_counter()
-        test = _test_rows(data, like_training(options, model.labels_.multilabel))
+        with reminding_of_training(source, options):
+            test = _test_rows(data, like_training(options, model.labels_.multilabel))
         seconds = {"read": time.perf_counter() - started, "features": 0.0, "fit": 0.0}
         with tracking(folder, scoring) as tracker:
             loaded = Trained(model, test, seconds, data.streaming)
@@ -48,5 +51,7 @@ def _test_rows(data: Data, options: ReadOptions) -> Iterable[Corpus]:
     if data.test is None:
         return load_newsgroups(data.archive, data.strip)[1:]
     if data.streaming:
-        return file_batches(data.test, options)
+        batches = file_batches(data.test, options)
+        # The first is read now, so that a mistake in the options shows here.
+        return chain([next(batches)], batches)
     return [read_corpus(data.test, options, training=False)]

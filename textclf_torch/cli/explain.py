@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from textclf_torch.cli import sections
 from textclf_torch.cli.composition import Invocation
 from textclf_torch.cli.folder import require_model
-from textclf_torch.cli.messages import warn
 from textclf_torch.errors import InputError
+from textclf_torch.phrasing import printable, warn
 
 if TYPE_CHECKING:
     from textclf_torch.estimator import TextClassifier
@@ -44,7 +44,6 @@ def run(invocation: Invocation) -> None:
 
 
 def _top_terms(model: "TextClassifier", request: Request) -> str:
-    from textclf_torch.evaluation.wording import printable
     from textclf_torch.explanation import Explainer
 
     top = Explainer(model).top_terms(request.top_k)
@@ -58,8 +57,7 @@ def _top_terms(model: "TextClassifier", request: Request) -> str:
 
 
 def _one_text(model: "TextClassifier", request: Request) -> str:
-    from textclf_torch.cli.answers import answer
-    from textclf_torch.evaluation.wording import printable
+    from textclf_torch.cli.answers import answer, thresholds_of
     from textclf_torch.explanation import Explainer
 
     text, explainer = request.text or "", Explainer(model)
@@ -75,10 +73,12 @@ def _one_text(model: "TextClassifier", request: Request) -> str:
     if request.json:
         parts = [vars(one) | {"probability": probabilities[one.label]} for one in explained]
         return json.dumps({"predicted": predicted, "explanations": parts}, ensure_ascii=False)
+    limits = thresholds_of(model)
     blocks = [printable(f"Predicted: {', '.join(given) or '(no label)'}")]
     for one in explained:
         against = "" if request.against is None else f", against {request.against}"
-        heading = f"{one.label} (probability {probabilities[one.label]:.3f}){against}"
+        needed = f", threshold {limits[one.label]:.3f}" if one.label in limits else ""
+        heading = f"{one.label} (probability {probabilities[one.label]:.3f}{needed}){against}"
         blocks.append(f"{printable(heading)}\n{_table(_sum(one, request.top_k))}")
     return "\n\n".join(blocks)
 
@@ -92,6 +92,5 @@ def _sum(explanation: "Explanation", n_terms: int) -> list[tuple[str, float]]:
 
 
 def _table(rows: list[tuple[str, float]]) -> str:
-    from textclf_torch.evaluation.wording import printable
 
     return "\n".join(f"  {value:+9.4f}  {printable(term)}" for term, value in rows)

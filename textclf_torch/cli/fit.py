@@ -14,7 +14,6 @@ from textclf_torch.atomic import discard_drafts
 from textclf_torch.cli.dataset import Dataset, Workspace
 from textclf_torch.cli.folder import CHECKPOINT
 from textclf_torch.cli.group import process_group
-from textclf_torch.cli.messages import warn
 from textclf_torch.cli.plan import Plan, identity
 from textclf_torch.cli.results import Trained
 from textclf_torch.cli.stream import Stream
@@ -23,6 +22,7 @@ from textclf_torch.device import resolve_device
 from textclf_torch.errors import InputError
 from textclf_torch.estimator import TextClassifier
 from textclf_torch.features import TextVectorizer
+from textclf_torch.phrasing import warn
 from textclf_torch.training.checkpoints import Checkpoints
 from textclf_torch.training.tracking import Tracker
 

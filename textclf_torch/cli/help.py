@@ -12,6 +12,8 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 
 # The settings under `data` that evaluate shares a file with, and refuses.
 FOR_TRAINING = ("train", "validation", "test_size", "validation_size", "split_seed", "scratch")
+# Those that predict accepts and has no use for, so that one set of options serves every command.
+IDLE_IN_PREDICT = ("label", "label_separator", "multilabel", "streaming")
 
 _GROUP = re.compile(r"  - (\w+): (\w+)")
 _SHARED = re.compile(r"  - ([\w/]+)@(\w+)")
@@ -26,7 +28,8 @@ class Setting(NamedTuple):
 
 
 def help_text(command: str, usage: str) -> str:
-    listed = settings_of(command)
+    idle = [f"data.{name}" for name in IDLE_IN_PREDICT if command == "predict"]
+    listed = [one for one in settings_of(command) if one.key not in idle]
     prefixes = {key.partition(".")[0] for key, _, _ in listed if "." in key}
     sections: dict[str, list[str]] = {"": []}
     for key, default, meaning in listed:

@@ -45,7 +45,3 @@ def collecting_warnings(*, shown: bool = True) -> Iterator[list[str]]:
             warnings.simplefilter("always", category)
         warnings.showwarning = keep
         yield notes
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=2)

@@ -15,6 +15,7 @@ from textclf_torch.cli.help import options_of
 from textclf_torch.cli.sections import Data, Scoring, refuse_unknown, require, section
 from textclf_torch.data import ReadOptions
 from textclf_torch.errors import InputError
+from textclf_torch.evaluation import METRICS
 from textclf_torch.settings import DEFAULT_BUCKETS, GROUPS, Settings
 
 VALIDATION_SIZE = 0.1
@@ -49,12 +50,12 @@ class Process:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class Sweep:
     metric: str | None = None
 
     def __post_init__(self) -> None:
-        known = self.metric in (None, "accuracy", "macro_f1", "micro_f1")
-        require(known, "sweep.metric", self.metric, "accuracy, macro_f1 or micro_f1")
+        known = self.metric in (None, *METRICS)
+        require(known, "sweep.metric", self.metric, f"one of {', '.join(METRICS)}")
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Plan:
     features: features.Settings | None
     cv: Folds
     process: Process
-    ranking: Ranking
+    sweep: Sweep
     scoring: Scoring
     notes: list[str]
 
@@ -106,11 +107,9 @@ def make_plan(invocation: Invocation, *, in_sweep: bool = False) -> Plan:
     config["data"] |= {"validation_size": data.validation_size, **data.located()}
     process = sections.record(Process, config["trainer"], "trainer.")
     config["trainer"]["resume"] = None
-    ranking, scoring = sections.section_record(Ranking, config, "sweep"), Scoring.of(config)
+    sweep, scoring = sections.section_record(Sweep, config, "sweep"), Scoring.of(config)
     folder = invocation.folder
-    return Plan(
-        config, folder, data, reading, settings, chosen, cv, process, ranking, scoring, notes
-    )
+    return Plan(config, folder, data, reading, settings, chosen, cv, process, sweep, scoring, notes)
 
 
 def _yield_to_overrides(config: Config, typed: frozenset[str]) -> None:

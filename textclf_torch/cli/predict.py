@@ -14,10 +14,13 @@ import numpy as np
 from textclf_torch.cli import sections
 from textclf_torch.cli.composition import Invocation
 from textclf_torch.cli.folder import METRICS, PREDICTIONS, require_model
-from textclf_torch.cli.messages import say, warn
+from textclf_torch.cli.help import IDLE_IN_PREDICT
+from textclf_torch.cli.messages import say
+from textclf_torch.cli.reminder import reminding_of_training
 from textclf_torch.cli.sections import require, required
 from textclf_torch.data import ReadOptions, TextBatch, find_files, iter_texts, open_csv
 from textclf_torch.errors import InputError
+from textclf_torch.phrasing import count_of, warn
 
 if TYPE_CHECKING:
     from textclf_torch.cli.answers import Answers
@@ -40,6 +43,9 @@ class Request:
         fraction = 0 <= (self.min_confidence or 0) <= 1
         require(fraction, "min_confidence", self.min_confidence, "from 0 to 1")
 
+    def is_sure(self, answers: "Answers") -> np.ndarray:
+        return answers.confidence >= (self.min_confidence or 0)
+
 
 def run(invocation: Invocation) -> None:
     config = invocation.config
@@ -59,21 +65,28 @@ def run(invocation: Invocation) -> None:
     names = model.labels_.names
     batches = _batches(source, options, request.id_column, batch_rows(model))
     # A file that cannot be read should fail before a header is written.
-    first = list(islice(batches, 1))
-    n_rows = n_unknown = 0
+    with reminding_of_training(folder, options, IDLE_IN_PREDICT):
+        first = list(islice(batches, 1))
+    n_rows = n_unknown = n_unsure = 0
     with open_csv(output, _header(request, names)) as writer:
         for batch in chain(first, batches):
             answers = answer(model, batch.texts)
             writer.write_rows(zip(*_columns(request, names, batch, answers), strict=True))
             n_rows += len(batch.texts)
             n_unknown += int((~answers.has_known_feature).sum())
+            n_unsure += int((~request.is_sure(answers)).sum())
     if n_unknown:
         warn(
             f"{n_unknown:,} of {n_rows:,} texts have no feature that the model knows, so their "
             "label rests on the bias alone. The column no_known_feature marks them."
         )
+    if n_unsure:
+        say(
+            f"Abstained on {n_unsure:,} of {count_of(n_rows, 'row')} ({n_unsure / n_rows:.1%}), "
+            f"below min_confidence={request.min_confidence:g}"
+        )
     if output is not None:
-        say(f"Wrote {n_rows:,} rows to {output}")
+        say(f"Wrote {count_of(n_rows, 'row')} to {output}")
 
 
 def _refuse_overwriting(inputs: list[Path], output: str | None) -> None:
@@ -122,7 +135,7 @@ def _columns(
 ) -> Iterator[list[Any]]:
     if request.id_column is not None:
         yield batch.ids or []
-    sure = (answers.confidence >= (request.min_confidence or 0)).tolist()
+    sure = request.is_sure(answers).tolist()
     yield [label if given else None for label, given in zip(answers.predicted, sure, strict=True)]
     yield answers.confidence.round(_DIGITS).tolist()
     yield np.where(answers.has_known_feature, "false", "true").tolist()

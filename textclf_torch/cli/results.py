@@ -4,23 +4,24 @@ import re
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from textclf_torch.atomic import replacing
 from textclf_torch.cli import folder as names
+from textclf_torch.cli.answers import thresholds_of
 from textclf_torch.cli.composition import Config
 from textclf_torch.cli.sections import Scoring
 from textclf_torch.cli.testing import Tester
 from textclf_torch.cross_validation import CrossValidation
 from textclf_torch.data import Corpus
-from textclf_torch.data.columns import count_of
 from textclf_torch.estimator import TextClassifier
 from textclf_torch.evaluation import METRICS, Evaluation, encode, evaluation_summary, quick_scores
-from textclf_torch.evaluation.wording import printable, score_title
+from textclf_torch.evaluation.wording import interval_text, score_title
 from textclf_torch.explanation import Explainer
 from textclf_torch.features import Counts
+from textclf_torch.phrasing import count_of, printable
 from textclf_torch.report import RunReport, confusion_image, write_run_report
 from textclf_torch.training.tracking import TensorBoardTracker
 
@@ -54,7 +55,8 @@ class Outcome:
     def summary(self) -> str:
         lines = [printable(f"{name + ':':<18}{value}") for name, value in self.facts.items()]
         if self.evaluation:
-            lines += ["", evaluation_summary(self.evaluation)]
+            notes = [one for one in self.evaluation.notes if one not in self.metrics["warnings"]]
+            lines += ["", evaluation_summary(replace(self.evaluation, notes=notes))]
         place = [f"Run folder: {self.folder}", f"Report:     {self.folder / names.REPORT}"]
         return "\n".join([*lines, "", *place])
 
@@ -81,7 +83,7 @@ def conclude(
     metrics = _metrics(trained, evaluation)
     metrics |= {"seconds": trained.seconds | {"evaluate": time.perf_counter() - started}}
     metrics |= {"warnings": notes}
-    facts, explainer = _facts(metrics, config), Explainer(model)
+    facts, explainer = _facts(metrics, config) | _decision(model, evaluation), Explainer(model)
     report = RunReport(
         title=f"{'Training' if trained.train_rows else 'Evaluation'} on {_source(config)}",
         facts=facts,
@@ -122,10 +124,8 @@ def _metrics(trained: Trained, evaluation: Evaluation | None) -> dict[str, Any]:
             "processes": trained.processes,
         },
     }
-    if (thresholds := model.decision_.thresholds) is not None:
-        labels, positive = model.labels_.names, model.decision_.positive
-        labels = labels if model.labels_.multilabel or positive is None else [labels[positive]]
-        metrics["thresholds"] = dict(zip(labels, thresholds.tolist(), strict=True))
+    if thresholds := thresholds_of(model):
+        metrics["thresholds"] = thresholds
     if hasattr(model, "search_"):
         metrics["search"] = model.search_
     if trained.cv:
@@ -146,8 +146,9 @@ def _facts(metrics: dict[str, Any], config: Config) -> dict[str, str]:
     ]
     facts = {
         "Rows": ", ".join(rows),
-        "Model": f"{fit['model']}, {len(data['labels']):,} labels, {data['features']:,} features, "
-        f"{fit['nonzero_weights']:,} non-zero weights",
+        "Model": f"{fit['model']}, {count_of(len(data['labels']), 'label')}, "
+        f"{count_of(data['features'], 'feature')}, "
+        f"{count_of(fit['nonzero_weights'], 'non-zero weight')}",
     }
     if data["train_rows"]:
         seconds = metrics["seconds"]["features"] + metrics["seconds"]["fit"]
@@ -156,16 +157,36 @@ def _facts(metrics: dict[str, Any], config: Config) -> dict[str, str]:
         facts["Fit"] = f"{fit['solver']}{steps}{value}, {seconds:.1f} s; {fit['stop_reason']}"
     else:
         facts["Loaded from"] = config["model"]
-    if len(metrics.get("thresholds", ())) == 1:
-        ((label, threshold),) = metrics["thresholds"].items()
-        facts["Decision"] = f'"{label}" from a probability of {threshold:.4g}'
     if search := metrics.get("search"):
-        facts["Search"] = f"{len(search['tried'])} candidates; chose {search['chosen']}"
+        facts["Search"] = f"{count_of(len(search['tried']), 'candidate')}; chose {search['chosen']}"
         facts["Out of fold"] = _scores(search["cv"], data["multilabel"])
     if cv := metrics.get("cv"):
         facts["Cross-validation"] = f"{_scores(cv, data['multilabel'])} ({len(cv['folds'])} folds)"
     if "validation" in metrics:
         facts["Validation"] = _scores(metrics["validation"], data["multilabel"])
+    return facts
+
+
+def _decision(model: TextClassifier, evaluation: Evaluation | None) -> dict[str, str]:
+    """Say what the thresholds are and, if they are for one label, how that label fared."""
+    thresholds = thresholds_of(model)
+    if not thresholds:
+        return {}
+    targets = {"precision": model.target_precision, "recall": model.target_recall}
+    aim = "".join(f", aiming at {key} {goal:g}" for key, goal in targets.items() if goal)
+    if len(thresholds) > 1 and model.positive is None:
+        ends = dict.fromkeys(f"{pick(thresholds.values()):.3g}" for pick in (min, max))
+        return {"Decision": f"each label from a probability of {' to '.join(ends)}{aim}"}
+    label = next(iter(thresholds))
+    if len(thresholds) > 1:
+        label = model.labels_.names[model.labels_.index(model.positive, "decision.positive")]
+    facts = {"Decision": f'"{label}" from a probability of {thresholds[label]:.4g}{aim}'}
+    if evaluation:
+        scores = evaluation.per_class[evaluation.names.index(label)]
+        facts["Its test scores"] = ", ".join(
+            f"{key} {getattr(scores, key):.3f} {interval_text(scores.intervals[key])}"
+            for key in targets
+        )
     return facts
 
 

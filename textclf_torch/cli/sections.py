@@ -126,13 +126,6 @@ class Data:
 
 
 @dataclass(frozen=True)
-class Bootstrap:
-    resamples: int
-    confidence: float
-    seed: int
-
-
-@dataclass(frozen=True)
 class Beta:
     beta: float
 
@@ -167,11 +160,12 @@ class Scoring:
 
     @classmethod
     def of(cls, config: Config) -> "Scoring":
+        from textclf_torch.evaluation import Accumulator
+        from textclf_torch.evaluation.intervals import Bootstrap
+
         report = section_record(Report, config, "report")
         options = vars(section_record(Bootstrap, config, "bootstrap"))
         options = options | vars(section_record(Beta, config, "evaluation"))
-        from textclf_torch.evaluation import Accumulator
-
         # It checks its arguments, which would otherwise be refused only after the fit.
         Accumulator(["any"], **options)
         return cls(options, report)

@@ -22,6 +22,8 @@ from textclf_torch.cli.plan import Plan, make_plan, under_torchrun
 from textclf_torch.cli.train import train
 from textclf_torch.data import open_csv
 from textclf_torch.errors import InputError
+from textclf_torch.evaluation import METRICS
+from textclf_torch.evaluation.summary import aligned
 
 # A file for each job, so that the ranking needs nothing from a launcher that may have failed.
 _RECORDS = ".jobs"
@@ -102,10 +104,8 @@ def _run_job(sweep: Path, config: DictConfig) -> None:
 
 
 def _enter_scores(job: Job, plan: Plan, metrics: dict[str, Any]) -> None:
-    from textclf_torch.evaluation import METRICS
-
-    metric = plan.ranking.metric or plan.settings.metric
-    if plan.ranking.metric is None and metric == "accuracy" and metrics["data"]["multilabel"]:
+    metric = plan.sweep.metric or plan.settings.metric
+    if plan.sweep.metric is None and metric == "accuracy" and metrics["data"]["multilabel"]:
         metric = "micro_f1"
     parts = [part for part in ("cv", "validation", "test") if part in metrics]
     job.scores = {f"{part}_{key}": metrics[part][key] for part in parts for key in METRICS}
@@ -158,8 +158,6 @@ def _tell_of_trouble(jobs: list[Job], swept: list[str]) -> None:
 
 
 def _table(jobs: list[Job], swept: list[str]) -> str:
-    from textclf_torch.evaluation.summary import aligned
-
     measures = dict.fromkeys(job.ranked_by for job in jobs if job.ranked_by)
     title = " / ".join(measure.replace("_", " ", 1) for measure in measures) or "score"
     rows = [["rank", "job", *swept, title]]

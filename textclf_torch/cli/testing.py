@@ -9,7 +9,6 @@ import numpy as np
 
 from textclf_torch.cli.answers import Answers, answer, batch_rows
 from textclf_torch.cli.dataset import require_task
-from textclf_torch.cli.messages import warn
 from textclf_torch.cli.sections import Scoring
 from textclf_torch.data import Corpus, write_predictions
 from textclf_torch.estimator import TextClassifier
@@ -17,6 +16,7 @@ from textclf_torch.evaluation import Accumulator, Evaluation, encode, evaluate
 from textclf_torch.evaluation.wording import unseen_note
 from textclf_torch.explanation import Explainer
 from textclf_torch.features import Counts
+from textclf_torch.phrasing import warn
 from textclf_torch.report import Mistake
 
 

@@ -8,12 +8,11 @@ from textclf_torch.data.predictions import Predictions, read_predictions, write_
 from textclf_torch.data.reading import iter_corpus, iter_texts, read_corpus
 from textclf_torch.data.sources import SAMPLE_PATH, find_files
 from textclf_torch.data.splits import Split, folds, holdout
-from textclf_torch.data.spreadsheet import CsvWriter, escape_cell, open_csv, unescape_cell
+from textclf_torch.data.spreadsheet import open_csv
 
 __all__ = [
     "SAMPLE_PATH",
     "Corpus",
-    "CsvWriter",
     "Predictions",
     "ReadOptions",
     "Split",
@@ -21,7 +20,6 @@ __all__ = [
     "check_label_counts",
     "check_training_labels",
     "count_overlap",
-    "escape_cell",
     "find_files",
     "folds",
     "holdout",
@@ -32,6 +30,5 @@ __all__ = [
     "read_corpus",
     "read_predictions",
     "text_hash",
-    "unescape_cell",
     "write_predictions",
 ]

@@ -10,7 +10,8 @@ from functools import lru_cache
 from typing import Any
 
 from textclf_torch.data import limits
-from textclf_torch.data.columns import Chunk, shorten
+from textclf_torch.data.columns import Chunk
+from textclf_torch.phrasing import shorten
 
 _FLAGS = {
     **dict.fromkeys(("1", "1.0", "true", "yes"), True),

@@ -1,14 +1,14 @@
 """The contract of every format's reader: asked for columns by name, it yields chunks of them."""
 
 import unicodedata
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.errors import InputError
+from textclf_torch.phrasing import listing, shorten
 
 T = TypeVar("T")
 
@@ -49,15 +49,8 @@ class Request:
                 raise InputError(f'{path} has {len(matches)} columns named "{wanted}". Rename one.')
             if matches:
                 positions[wanted] = matches[0]
-            elif wanted in self.required:
-                raise self.missing(path, wanted, names, hint)
+        self._require(path, positions, names, hint)
         return positions
-
-    def missing(self, path: Path, wanted: str, names: Sequence[str], hint: str = "") -> InputError:
-        found = [shorten(name.strip()) for name in names if name.strip()]
-        setting = self.required[wanted]
-        fix = f"Name the right one with {setting}=NAME." if setting else "Add or rename one."
-        return InputError(f'{path} has no column "{wanted}" (found: {listing(found)}). {fix}{hint}')
 
     def from_unnamed(self, path: Path, available: Chunk) -> Chunk:
         """Serve a format with no header, where "text" and "label" go by any requested name."""
@@ -65,10 +58,22 @@ class Request:
         for role, names in (("text", self.text), ("label", self.labels)):
             if len(names) == 1 and role in available:
                 chunk[names[0]] = available[role]
-        for name in self.required:
-            if name not in chunk:
-                raise self.missing(path, name, list(available))
+        self._require(path, chunk, list(available))
         return chunk
+
+    def _require(
+        self, path: Path, located: Container[str], names: Sequence[str], hint: str = ""
+    ) -> None:
+        """Name every missing column at once, so that one correction is enough."""
+        missing = {name: key for name, key in self.required.items() if name not in located}
+        if not missing:
+            return
+        wanted = " or ".join(f'"{name}"' for name in missing)
+        found = listing([shorten(name.strip()) for name in names if name.strip()])
+        keys = " ".join(f"{key}=NAME" for key in dict.fromkeys(missing.values()) if key)
+        ones = "one" if len(missing) == 1 else "ones"
+        fix = f"Name the right {ones} with {keys}." if keys else f"Add or rename the right {ones}."
+        raise InputError(f"{path} has no column {wanted} (found: {found}). {fix}{hint}")
 
 
 def fold(name: Any) -> str:
@@ -80,22 +85,3 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
-
-
-def shorten(text: str) -> str:
-    """Return a cell on one short line, for a message."""
-    line = "".join(c if c.isprintable() else " " for c in text[:41])
-    return line if len(line) <= 40 else line[:37] + "..."
-
-
-def listing(names: Sequence[str], most: int = 30) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return (", ".join(names[:most]) or "none") + more
-
-
-def count_of(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=2)

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from textclf_torch.data import limits
-from textclf_torch.data.columns import CHUNK_ROWS, Chunk, Request, shorten, warn
+from textclf_torch.data.columns import CHUNK_ROWS, Chunk, Request
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import open_text
 from textclf_torch.data.spreadsheet import unescape_cell
 from textclf_torch.data.table import Row, find_header, read_table
 from textclf_torch.errors import InputError
+from textclf_torch.phrasing import shorten, warn
 
 # Ties go to the first: the rarer a character is in prose, the less likely it fits by chance.
 DELIMITERS = "\t;|,"

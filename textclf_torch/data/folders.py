@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from textclf_torch.data import limits
-from textclf_torch.data.columns import Chunk, Request, batched, count_of, listing, warn
+from textclf_torch.data.columns import Chunk, Request, batched
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import open_text, unreadable
 from textclf_torch.errors import InputError
+from textclf_torch.phrasing import count_of, listing, warn
 
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
 _DOCUMENT_SUFFIXES = {".pdf", ".doc", ".docx", ".odt", ".pptx", ".png", ".jpg", ".jpeg", ".zip"}

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from textclf_torch.data import cells
-from textclf_torch.data.columns import Chunk, Request, count_of, warn
+from textclf_torch.data.columns import Chunk, Request
 from textclf_torch.data.corpus import Labels, text_hash
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.reading import naming, read_chunks
 from textclf_torch.data.sources import PathLike, find_files
 from textclf_torch.data.spreadsheet import open_csv
 from textclf_torch.errors import InputError
+from textclf_torch.phrasing import count_of, warn
 
 HEADER = ("row", "text_hash", "label", "predicted", "confidence")
 
@@ -23,13 +24,6 @@ class Predictions:
     labels: Labels
     predicted: Labels
     text_hashes: list[str] | None
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    @property
-    def multilabel(self) -> bool:
-        return isinstance(self.labels[0], list)
 
 
 def write_predictions(path: PathLike, rows: Iterable[tuple[str, Any, Any, Any]]) -> None:

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch.data import cells
-from textclf_torch.data.columns import CHUNK_ROWS, Chunk, Request, count_of, fold, shorten, warn
+from textclf_torch.data.columns import CHUNK_ROWS, Chunk, Request, fold
 from textclf_torch.data.corpus import Corpus, Labels, TextBatch
 from textclf_torch.data.formats import choose_reader
 from textclf_torch.data.lines import has_several_labels, read_fasttext
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import STDIN, PathLike, find_files
 from textclf_torch.errors import InputError
+from textclf_torch.phrasing import count_of, shorten, warn
 
 # Texts, and beside them their labels or ids.
 _Pair = tuple[list[str], list[Any]]

@@ -6,10 +6,11 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TextIO
 
+from textclf_torch.atomic import replacing
 from textclf_torch.errors import InputError
 
 # Apostrophes that were already there count too, or escaping could not be undone.
@@ -62,15 +63,11 @@ def open_csv(path: str | os.PathLike[str] | None, header: Sequence[str]) -> Iter
     target = Path(os.path.expanduser(path))
     # A device, a pipe or a link must be written to, not replaced.
     in_place = target.is_symlink() or (target.exists() and not target.is_file())
-    partial = target if in_place else target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("w", encoding="utf-8", errors="replace", newline="") as stream:
+        with (
+            nullcontext(target) if in_place else replacing(target) as draft,
+            draft.open("w", encoding="utf-8", errors="replace", newline="") as stream,
+        ):
             yield CsvWriter(stream, header)
-        if not in_place:
-            partial.replace(target)
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror}. Choose another path.") from None
-    finally:
-        if not in_place and partial.exists():
-            partial.unlink()

@@ -4,15 +4,16 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from textclf_torch.data.columns import Chunk, Request, batched, count_of, fold, shorten, warn
+from textclf_torch.data.columns import Chunk, Request, batched, fold
 from textclf_torch.data.limits import MAX_HEADER_ROW
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.errors import InputError
+from textclf_torch.phrasing import count_of, shorten, warn
 
 Row = list[str]
 
 _NO_HEADER_HINT = (
-    " If that is a title, remove it. If the file has no header row, name its columns in order, "
+    " If that row is a title, remove it; if it is data, name the columns in order, "
     "as in data.columns=[label,text]."
 )
 

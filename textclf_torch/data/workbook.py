@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch.data.cells import as_text
-from textclf_torch.data.columns import Chunk, Request, fold, listing, warn
+from textclf_torch.data.columns import Chunk, Request, fold
 from textclf_torch.data.limits import MAX_HEADER_ROW
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import unreadable
 from textclf_torch.data.table import Row, find_header, read_table
 from textclf_torch.errors import InputError
+from textclf_torch.phrasing import listing, warn
 
 # XML parsers raise subclasses of SyntaxError, and a zip that is no workbook raises KeyError.
 _DAMAGE = (OSError, EOFError, KeyError, ValueError, SyntaxError, zipfile.BadZipFile, zlib.error)

@@ -13,7 +13,7 @@ from textclf_torch.evaluation.intervals import CONFIDENCE, RESAMPLES, Bootstrap,
 from textclf_torch.evaluation.probabilities import ProbabilityScores, ProbabilityTally
 from textclf_torch.evaluation.results import Baseline, ClassScores, Evaluation
 from textclf_torch.evaluation.scores import Counts, label_scores, overall_scores
-from textclf_torch.evaluation.wording import unseen_note
+from textclf_torch.evaluation.wording import interval_text, unseen_note
 
 BETA = 2.0
 _FEW_ROWS = 10
@@ -73,7 +73,7 @@ class Accumulator:
                 "with probabilities or without."
             )
         if self._tally is not None:
-            self._tally.add(gold, np.asarray(probabilities), len(self.names))
+            self._tally.add(gold, predicted, np.asarray(probabilities), len(self.names))
         self._count(gold, predicted)
 
     def update_labels(
@@ -90,7 +90,7 @@ class Accumulator:
         if self._multilabel is None:
             raise InputError("There are no test rows to evaluate. Give at least one labelled row.")
         counts = as_counts(self._cells.totals())
-        probabilities = self._tally.result() if self._tally else None
+        probabilities = self._tally.result(self._bootstrap.confidence) if self._tally else None
         scores = {key: float(value) for key, value in overall_scores(counts, self._beta).items()}
         intervals = self._intervals()
         return Evaluation(
@@ -186,6 +186,12 @@ class Accumulator:
             notes.append(
                 f"Labels with fewer than {_FEW_ROWS} test rows: {rare:,}. Their F intervals, "
                 "and those of the macro averages, are rough."
+            )
+        if self._bootstrap.resamples and counts.correct in (0, counts.rows):
+            interval = wilson(int(counts.correct), int(counts.rows), self._bootstrap.confidence)
+            notes.append(
+                f"{'Every' if counts.correct else 'No'} test row is right, so the bootstrap "
+                f"interval of accuracy has no width. Wilson's is {interval_text(interval)}."
             )
         if self._bootstrap.resamples and self._cells.grouped:
             notes.append(f"The bootstrap resampled {GROUPS:,} random groups of rows.")

@@ -1,6 +1,6 @@
 """Is one system really better than another? Paired tests, corrected across all pairs."""
 
-import warnings
+import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import combinations
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.errors import InputError
 from textclf_torch.evaluation.cells import Cells, as_counts, indicators, outcomes
 from textclf_torch.evaluation.encoding import encode, is_several, label_set
 from textclf_torch.evaluation.grouping import Member, System, group_by_test_set, mismatch
@@ -17,6 +17,7 @@ from textclf_torch.evaluation.intervals import CONFIDENCE, RESAMPLES, Bootstrap,
 from textclf_torch.evaluation.scores import overall_scores
 from textclf_torch.evaluation.significance import adjust, bootstrap_p, mcnemar
 from textclf_torch.evaluation.wording import p_text, score_title
+from textclf_torch.phrasing import warn
 
 METRICS = ("accuracy", "macro_f1", "micro_f1")
 CORRECTIONS = ("holm", "bonferroni", "none")
@@ -93,7 +94,7 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the content of comparison.json."""
-        return _plain(asdict(self))
+        return dict(json.loads(json.dumps(asdict(self))))
 
 
 def compare(
@@ -123,7 +124,7 @@ def compare(
     notes = [f"{name} was left out: no other system has its test rows." for name in unpaired]
     notes += [note for system in systems if (note := _foreign_labels(system))]
     for note in notes:
-        warnings.warn(note, DataWarning, stacklevel=2)
+        warn(note)
     notes += [
         f"{system.name} has no text hashes, so its rows were matched by order and true labels."
         for system in systems
@@ -301,10 +302,3 @@ def _check_settings(metric: str, correction: str, alpha: float, resamples: int) 
             f"A difference in {metric} is tested by the bootstrap. "
             "Set bootstrap.resamples above 0, or use metric=accuracy."
         )
-
-
-def _plain(value: Any) -> Any:
-    """Turn intervals into the lists that JSON gives back."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.encoding import label_set
+from textclf_torch.phrasing import count_of
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,10 @@ def group_by_test_set(systems: Sequence[System]) -> list[list[Member]]:
 def mismatch(a: System, b: System) -> str:
     """Say why two systems of different groups cannot be paired."""
     if len(a.gold_labels) != len(b.gold_labels):
-        return f"{a.name} has {len(a.gold_labels):,} rows and {b.name} has {len(b.gold_labels):,}"
+        return (
+            f"{a.name} has {count_of(len(a.gold_labels), 'row')} "
+            f"and {b.name} has {len(b.gold_labels):,}"
+        )
     if a.text_hashes is None or b.text_hashes is None:
         pairs = zip(map(label_set, a.gold_labels), map(label_set, b.gold_labels), strict=True)
         row = next(row for row, (one, other) in enumerate(pairs, start=1) if one != other)

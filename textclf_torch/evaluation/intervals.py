@@ -42,7 +42,11 @@ class Bootstrap:
                 f"not {self.confidence}."
             )
         if self.seed < 0:
-            raise InputError(f"seed must be 0 or more, not {self.seed}.")
+            raise InputError(f"bootstrap.seed must be 0 or more, not {self.seed}.")
+
+    @property
+    def level(self) -> str:
+        return f"{100 * self.confidence:g}%"
 
     def totals(self, cells: Cells) -> Iterator[np.ndarray]:
         """Yield the summed outcomes of the resamples, a chunk (n_resamples, width) at a time."""

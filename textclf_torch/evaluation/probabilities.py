@@ -1,4 +1,4 @@
-"""Scores of probabilities: log loss, calibration, and the areas under the curves."""
+"""Scores of probabilities: log loss, calibration, coverage, and the areas under the curves."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from textclf_torch.errors import InputError
+from textclf_torch.evaluation.coverage import Coverage, CoverageTally
 from textclf_torch.evaluation.ranking import BinnedRankings, ExactRankings
 
 CALIBRATION_BINS = 10
@@ -35,6 +36,7 @@ class ProbabilityScores:
     label_roc_auc: list[float | None]
     pr_curve: list[tuple[float, float]]
     calibration: list[CalibrationBin]
+    coverage: list[Coverage]
     binned: bool
 
 
@@ -42,7 +44,7 @@ class ProbabilityTally:
     """Sums over batches. `positive` is the positive column of a binary task, or None."""
 
     def __init__(self, n_columns: int, positive: int | None, binned: bool) -> None:
-        self.n_columns = n_columns
+        self._n_columns = n_columns
         self._positive = positive
         self._rankings = BinnedRankings(n_columns) if binned else ExactRankings()
         self._loss = 0.0
@@ -50,8 +52,11 @@ class ProbabilityTally:
         self._n_labels = n_columns
         self._rows = 0
         self._calibration = np.zeros((3, CALIBRATION_BINS))
+        self._coverage = CoverageTally()
 
-    def add(self, gold: np.ndarray, probabilities: np.ndarray, n_labels: int) -> None:
+    def add(
+        self, gold: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray, n_labels: int
+    ) -> None:
         scores = self._padded(probabilities, len(gold), n_labels)
         epsilon = float(np.finfo(scores.dtype).eps)
         if gold.ndim == 2:
@@ -69,10 +74,11 @@ class ProbabilityTally:
             self._terms += len(gold)
         self._loss -= float(np.log(likelihood.clip(epsilon, 1 - epsilon)).sum(dtype=np.float64))
         self._rankings.add(truth, scores)
+        self._coverage.add(gold, predicted, scores)
         self._rows += len(gold)
         self._n_labels = n_labels
 
-    def result(self) -> ProbabilityScores:
+    def result(self, confidence: float) -> ProbabilityScores:
         labels = [self._rankings.ranking(label) for label in range(self._n_labels)]
         pooled = self._rankings.ranking(None)
         pr = [one.average_precision() if one.defined else None for one in labels]
@@ -94,6 +100,7 @@ class ProbabilityTally:
                 for total, events, size in self._calibration.T.tolist()
                 if size
             ],
+            coverage=self._coverage.result(confidence),
             binned=isinstance(self._rankings, BinnedRankings),
         )
 
@@ -110,7 +117,7 @@ class ProbabilityTally:
 
     def _padded(self, probabilities: np.ndarray, n_rows: int, n_labels: int) -> np.ndarray:
         """Check the probabilities, and give the labels unseen in training a column of zeros."""
-        if probabilities.shape != (n_rows, self.n_columns) or self.n_columns > n_labels:
+        if probabilities.shape != (n_rows, self._n_columns) or self._n_columns > n_labels:
             raise InputError(
                 f"The probabilities have shape {probabilities.shape}. Give {n_rows:,} rows, "
                 "with a column for each label that the model knows."
@@ -122,5 +129,5 @@ class ProbabilityTally:
             )
         single = probabilities.dtype == np.float32
         scores = np.zeros((n_rows, n_labels), dtype=np.float32 if single else np.float64)
-        np.minimum(probabilities, 1, out=scores[:, : self.n_columns])
+        np.minimum(probabilities, 1, out=scores[:, : self._n_columns])
         return scores

@@ -1,11 +1,13 @@
 """What an evaluation finds."""
 
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from textclf_torch.evaluation.coverage import Coverage
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
 from textclf_torch.evaluation.probabilities import ProbabilityScores
 
@@ -98,6 +100,12 @@ class Evaluation:
             "that occur in the test labels or the predictions."
         )
 
+    @property
+    def abstentions(self) -> list[Coverage]:
+        """The levels of coverage worth showing: each answers some rows, and fewer than the last."""
+        levels = self.probabilities.coverage if self.probabilities else []
+        return [one for last, one in pairwise(levels) if 0 < one.rows < last.rows]
+
     def most_confused(self, limit: int) -> list[Confusion]:
         cells, names = self.confusion.tocoo(), self.names
         wrong = np.flatnonzero((cells.row != cells.col) & (cells.data > 0))
@@ -112,11 +120,15 @@ class Evaluation:
         return {
             "rows": self.rows,
             "task": self.task,
-            "positive_class": self.positive,
+            "positive": self.positive,
             **self.scores,
             "beta": self.beta,
             **{key: getattr(self.probabilities, key, None) for key in _PROBABILITY_KEYS},
             "areas_binned": bool(self.probabilities and self.probabilities.binned),
+            "coverage": [
+                one._asdict() | {"interval": list(one.interval)}
+                for one in (self.probabilities.coverage if self.probabilities else ())
+            ],
             "majority_baseline": self.baseline._asdict(),
             "intervals": _as_lists(self.intervals),
             "bootstrap": asdict(self.bootstrap),

@@ -2,22 +2,16 @@
 
 from textclf_torch.evaluation.comparison import METRICS, Comparison
 from textclf_torch.evaluation.results import Evaluation
-from textclf_torch.evaluation.wording import (
-    display_width,
-    interval_text,
-    printable,
-    score_title,
-    shorten,
-)
+from textclf_torch.evaluation.wording import interval_text, score_title
+from textclf_torch.phrasing import count_of, display_width, printable, shorten
 
 _ALL_LABELS_UP_TO = 25
 _LARGEST_LABELS = 10
-_NAME_COLUMNS = 40
 
 
 def aligned(rows: list[list[str]]) -> list[str]:
     """Return a table's lines: the first column to the left, the others to the right."""
-    rows = [[shorten(row[0], _NAME_COLUMNS), *row[1:]] for row in rows]
+    rows = [[shorten(row[0]), *row[1:]] for row in rows]
     widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:
@@ -30,26 +24,31 @@ def aligned(rows: list[list[str]]) -> list[str]:
 
 
 def evaluation_summary(evaluation: Evaluation) -> str:
-    heading = f"Test set: {evaluation.rows:,} rows, {len(evaluation.per_class):,} labels"
+    heading = f"Test set: {count_of(evaluation.rows, 'row')}, "
+    heading += count_of(len(evaluation.per_class), "label")
     if evaluation.positive is not None:
-        heading += f', positive class "{shorten(evaluation.positive, _NAME_COLUMNS)}"'
-    baseline = shorten(evaluation.baseline.label, _NAME_COLUMNS)
+        heading += f', positive class "{shorten(evaluation.positive)}"'
+    baseline = shorten(evaluation.baseline.label)
     lines = [heading, "", *_score_table(evaluation), "", *_class_table(evaluation), ""]
-    lines += _probability_line(evaluation)
+    lines += _coverage_table(evaluation) + _probability_line(evaluation)
     lines.append(f'The baseline always answers "{baseline}". {evaluation.macro_statement}')
     return "\n".join(lines + evaluation.notes)
 
 
 def comparison_summary(comparison: Comparison) -> str:
     lines = []
-    level = f"{100 * comparison.bootstrap.confidence:g}%"
+    level = comparison.bootstrap.level
     for systems in comparison.test_sets:
         number = systems[0].test_set
-        table = [["", *map(score_title, METRICS)]]
+        # With one label a row, micro F1 only repeats accuracy.
+        distinct = systems[0].multilabel or comparison.metric == "micro_f1"
+        shown = [metric for metric in METRICS if distinct or metric != "micro_f1"]
+        table = [["", *map(score_title, shown)]]
         for one in systems:
-            cells = (f"{one.scores[m]:.3f} {interval_text(one.intervals.get(m))}" for m in METRICS)
+            cells = (f"{one.scores[m]:.3f} {interval_text(one.intervals.get(m))}" for m in shown)
             table.append([one.name, *(cell.rstrip() for cell in cells)])
-        lines += [f"Test set {number}: {systems[0].rows:,} rows", "", *aligned(table), ""]
+        title = f"Test set {number}" if len(comparison.test_sets) > 1 else "Test set"
+        lines += [f"{title}: {count_of(systems[0].rows, 'row')}", "", *aligned(table), ""]
         for pair in comparison.pairs:
             if pair.test_set == number:
                 interval = pair.interval and f", {level} interval {interval_text(pair.interval)}"
@@ -68,7 +67,7 @@ def _score_table(evaluation: Evaluation) -> list[str]:
     if evaluation.multilabel:
         keys[:1] = ["micro_f1", "micro_precision", "micro_recall"]
         keys.append("accuracy")
-    level = f"{100 * evaluation.bootstrap.confidence:g}% interval" if evaluation.intervals else ""
+    level = f"{evaluation.bootstrap.level} interval" if evaluation.intervals else ""
     baseline = evaluation.baseline._asdict()
     table = [["", "score", level, "baseline"]]
     for key in keys:
@@ -87,13 +86,24 @@ def _score_table(evaluation: Evaluation) -> list[str]:
 def _class_table(evaluation: Evaluation) -> list[str]:
     shown = covered = evaluation.covered
     if len(covered) > _ALL_LABELS_UP_TO:
-        shown = sorted(covered, key=lambda one: -one.support)[:_LARGEST_LABELS]
+        shown = sorted(covered, key=lambda one: (-one.support, one.f1))[:_LARGEST_LABELS]
     table = [["label", "precision", "recall", "F1", "rows"]]
     for one in shown:
         scores = (f"{value:.3f}" for value in (one.precision, one.recall, one.f1))
         table.append([one.name, *scores, f"{one.support:,}"])
-    hidden = len(covered) - len(shown)
-    return aligned(table) + ([f"  ... and {hidden:,} more labels"] if hidden else [])
+    cut = f"  The largest {len(shown)} of {len(covered):,} labels; among equals, the weakest."
+    return aligned(table) + ([cut] if len(shown) < len(covered) else [])
+
+
+def _coverage_table(evaluation: Evaluation) -> list[str]:
+    # A whole set of labels is seldom right, so the table would say little about a tagger.
+    if evaluation.multilabel or not evaluation.abstentions:
+        return []
+    table = [["min_confidence", "coverage", "accuracy", f"{evaluation.bootstrap.level} interval"]]
+    for one in evaluation.abstentions:
+        scores = f"{one.coverage:.3f}", f"{one.accuracy:.3f}"
+        table.append([f"{one.min_confidence:g}", *scores, interval_text(one.interval)])
+    return ["If predict abstains when unsure:", "", *aligned(table), ""]
 
 
 def _probability_line(evaluation: Evaluation) -> list[str]:

@@ -1,10 +1,7 @@
-"""How scores, p-values and labels are written, in the terminal and in reports alike."""
-
-import unicodedata
+"""How scores and p-values are written, in the terminal and in reports alike."""
 
 from textclf_torch.evaluation.intervals import Interval
-
-_DIRECTION_OVERRIDES = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+from textclf_torch.phrasing import listing, shorten
 
 
 def score_title(key: str, beta: float = 1.0) -> str:
@@ -25,39 +22,9 @@ def p_text(p: float, at_most: bool = False) -> str:
     return f"p {number}" if number.startswith("<") else f"p {'<=' if at_most else '='} {number}"
 
 
-def printable(text: str) -> str:
-    """Spell out the characters that would move the cursor, recolour or reorder a line."""
-    return "".join(
-        ascii(char)[1:-1]
-        if unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") or char in _DIRECTION_OVERRIDES
-        else char
-        for char in text
-    )
-
-
-def display_width(text: str) -> int:
-    """Count terminal columns: two for a Chinese character, none for a combining mark."""
-    return sum(
-        1 + (unicodedata.east_asian_width(char) in "WF")
-        for char in text
-        if unicodedata.category(char) not in ("Mn", "Me", "Cf")
-    )
-
-
-def shorten(text: str, columns: int) -> str:
-    """Return printable text that fits. The middle goes, since names often differ at the end."""
-    text = printable(text)
-    if display_width(text) <= columns:
-        return text
-    head, tail = text[: columns // 2 - 1], text[len(text) - (columns - 3) // 2 :]
-    while display_width(head + tail) > columns - 3:
-        head, tail = head[:-1], tail[1:]
-    return f"{head}...{tail}"
-
-
 def unseen_note(names: list[str]) -> str:
-    examples = ", ".join(f'"{shorten(name, 40)}"' for name in names[:5])
+    examples = listing([f'"{shorten(name)}"' for name in names], 5)
     return (
-        f"Test labels not seen in training: {len(names):,} ({examples}"
-        f"{', ...' if names[5:] else ''}). They count as wrong, with probability 0."
+        f"Test labels not seen in training: {len(names):,} ({examples}). "
+        "They count as wrong, with probability 0."
     )

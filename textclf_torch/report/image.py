@@ -3,7 +3,7 @@
 import numpy as np
 
 from textclf_torch.evaluation import Evaluation
-from textclf_torch.evaluation.wording import shorten
+from textclf_torch.phrasing import shorten
 from textclf_torch.report.heatmap import heatmap
 
 _NAME_COLUMNS = 26

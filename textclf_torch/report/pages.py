@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from textclf_torch.evaluation import METRICS, Comparison, wording
+from textclf_torch.phrasing import count_of, display_width, printable, shorten
 from textclf_torch.report import charts
 from textclf_torch.report.heatmap import READABLE_LABELS, heatmap
 from textclf_torch.report.highlight import highlight
-from textclf_torch.report.records import Mistake, RunReport
+from textclf_torch.report.records import RunReport
 
 _OVERVIEW_LABELS = 100
 
@@ -28,7 +29,6 @@ def write_run_report(path: str | PathLike[str], report: RunReport) -> None:
     n_labels = len(evaluation.covered) if evaluation else 0
     overview = READABLE_LABELS < n_labels <= _OVERVIEW_LABELS
     curves = {name: charts.learning_curve(points) for name, points in report.curves.items()}
-    mistakes = [Mistake(*mistake) for mistake in report.mistakes]
     sizes, top_terms = _class_sizes(report), report.top_terms
     if len(top_terms) > READABLE_LABELS:
         largest = {size.name: top_terms[size.name] for size in sizes if size.name in top_terms}
@@ -46,7 +46,7 @@ def write_run_report(path: str | PathLike[str], report: RunReport) -> None:
         top_terms=top_terms,
         curves={name: line for name, line in curves.items() if line},
         folds=_fold_rows(report.folds),
-        mistakes=[(one, highlight(one.text, one.spans)) for one in mistakes],
+        mistakes=[(one, highlight(one.text, one.spans)) for one in report.mistakes],
     )
 
 
@@ -117,7 +117,7 @@ def _cell(value: Any) -> str:
         return ", ".join(f"{key}: {_cell(item)}" for key, item in value.items())
     if isinstance(value, list | tuple):
         return ", ".join(map(_cell, value)) or "(none)"
-    return wording.printable(str(value))
+    return printable(str(value))
 
 
 def _write(path: str | PathLike[str], template: str, **context: Any) -> None:
@@ -143,8 +143,9 @@ def _environment() -> Any:
         score_title=wording.score_title,
         interval=wording.interval_text,
         p=wording.p_number,
-        shorten=wording.shorten,
-        columns=wording.display_width,
+        shorten=shorten,
+        columns=display_width,
+        count_of=count_of,
     )
     environment.globals.update(UNIT=charts.UNIT, Line=charts.Line, axis=charts.axis)
     return environment
