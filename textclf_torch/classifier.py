@@ -2,6 +2,8 @@
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,8 +16,8 @@ from sklearn.exceptions import NotFittedError
 from textclf_torch import storage
 from textclf_torch.data import folds
 from textclf_torch.errors import InputError
-from textclf_torch.fitting import Fitted, Oversight, Rows, fit_rows
-from textclf_torch.labels import LabelSet
+from textclf_torch.fitting import Fitted, Oversight, Rows, fit_rows, in_fold
+from textclf_torch.labels import LabelSet, label_rows
 from textclf_torch.models.thresholds import HeldOut, Thresholding
 from textclf_torch.objective.losses import trained_model
 from textclf_torch.objective.weights import as_sample_weight
@@ -42,32 +44,13 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         """Fit to labels, lists of labels, or a 0/1 matrix.
 
         `validation` is (X, y). It is scored at every step, decides early stopping, and serves
-        for tuning thresholds in place of cross-validation on the training rows.
+        for tuning thresholds in place of cross-validation on the training rows. A row of weight 0
+        is left out. A fit that fails leaves the earlier one as it was.
         """
-        labels = LabelSet.of(y)
-        thresholding = self._check_fit(labels, validation)
-        started = time.perf_counter()
-        data, targets = self._prepare(X), labels.encode(y)
-        _require_same_length(self._length(data), len(targets))
-        weights = as_sample_weight(sample_weight, len(targets))
-        oversight = Oversight(None, tracker, checkpoints, self.verbose)
-
-        if self.model == "auto":
-            fitted, held_out = self._search(data, labels, targets, weights, started)
-            featured = started
-        else:
-            matrix = self._fit_features(data, targets)
-            oversight = replace(oversight, validation=self._validation_rows(validation, labels))
-            featured = time.perf_counter()
-            fitted = fit_rows(self, labels, Rows(matrix, targets, weights), oversight)
-            del matrix
-            held_out = None
-        if thresholding.needs_held_out:
-            rows = oversight.validation or self._validation_rows(validation, labels)
-            held_out = fitted.held_out(rows) if rows else held_out
-            held_out = held_out or self._out_of_fold(data, labels, targets, weights)
-        self._adopt(labels, fitted._replace(decision=thresholding.apply(fitted.decision, held_out)))
-        self.seconds_ = {"features": featured - started, "fit": time.perf_counter() - featured}
+        with self._fitting():
+            self._fit(
+                X, y, sample_weight, validation, Oversight(None, tracker, checkpoints, self.verbose)
+            )
         return self
 
     def check(self) -> None:
@@ -91,11 +74,16 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return accuracy; for a multilabel task, the share of rows with every label right."""
-        predicted = self.predict(X)
-        if self.labels_.form == "lists":
-            right = [set(given) == set(gold) for given, gold in zip(predicted, y, strict=True)]
-            return float(np.average(right, weights=sample_weight))
-        return float(super().score(X, y, sample_weight))
+        probabilities, gold = self.predict_proba(X), label_rows(y)
+        _require_same_length(len(probabilities), len(gold))
+        targets = self.labels_.encode(gold)
+        right = self.decision_.decide(probabilities) == targets
+        if self.labels_.multilabel:
+            right = right.all(1)
+        if self.labels_.form == "lists" and isinstance(gold, list):
+            # A label that training never saw has no column, and counts as missed.
+            right &= targets.sum(1) == [len(set(row)) for row in gold]
+        return float(np.average(right, weights=as_sample_weight(sample_weight, len(right))))
 
     def save(self, folder: str | Path) -> None:
         """Write the model to a folder, whole or not at all. `textclf_torch.load` reads it."""
@@ -135,6 +123,67 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
     @abstractmethod
     def _features(self, X: Any) -> sp.csr_matrix: ...
 
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """Start with nothing of an earlier fit, and bring that back if this one fails."""
+        state = self.__dict__
+
+        def forget() -> dict[str, Any]:
+            return {name: state.pop(name) for name in list(state) if name.endswith("_")}
+
+        earlier = forget()
+        try:
+            yield
+        except BaseException:
+            forget()
+            state.update(earlier)
+            raise
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, validation: Any, oversight: Oversight
+    ) -> None:
+        y = label_rows(y)
+        labels = LabelSet.of(y)
+        thresholding = self._check_fit(labels, validation)
+        validation = self._encoded(validation, labels)
+        started = time.perf_counter()
+        data, targets, weights = self._weighted(self._prepare(X), labels.encode(y), sample_weight)
+
+        if self.model == "auto":
+            fitted, held_out = self._search(data, labels, targets, weights, started)
+            featured, rows = started, None
+            if thresholding.needs_held_out:
+                rows = self._validation_rows(validation, fitted.linear.in_features)
+        else:
+            matrix = self._fit_features(data, targets)
+            rows = self._validation_rows(validation, matrix.shape[1])
+            oversight, featured = replace(oversight, validation=rows), time.perf_counter()
+            fitted = fit_rows(self, labels, Rows(matrix, targets, weights), oversight)
+            del matrix
+            held_out = None
+        if thresholding.needs_held_out:
+            held_out = fitted.held_out(rows) if rows else held_out
+            held_out = held_out or self._out_of_fold(data, labels, targets, weights)
+        self._adopt(labels, fitted._replace(decision=thresholding.apply(fitted.decision, held_out)))
+        self.seconds_ = {"features": featured - started, "fit": time.perf_counter() - featured}
+
+    def _weighted(
+        self, data: Any, targets: np.ndarray, sample_weight: Any
+    ) -> tuple[Any, np.ndarray, np.ndarray]:
+        """Drop the rows of weight 0, which would still shape the features, folds and thresholds."""
+        _require_same_length(self._length(data), len(targets))
+        weights = as_sample_weight(sample_weight, len(targets))
+        if not weights.all():
+            kept = np.flatnonzero(weights)
+            data, targets, weights = self._take(data, kept), targets[kept], weights[kept]
+            if targets.ndim == 1 and (targets == targets[0]).all():
+                raise InputError(
+                    "sample_weight leaves only one class. A classifier needs two or more."
+                )
+        if len(targets) < 2:
+            raise InputError("There is only one row to train on. A classifier needs two or more.")
+        return data, targets, weights
+
     def _search(
         self,
         data: Any,
@@ -151,10 +200,23 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
             raise InputError("trainer.patience needs validation rows to judge by. Give some.")
         return Thresholding(self, labels)
 
-    def _validation_rows(self, validation: Any, labels: LabelSet) -> Rows | None:
+    def _encoded(self, validation: Any, labels: LabelSet) -> tuple[Any, np.ndarray] | None:
+        """Return (X, targets), so that a fault in the labels shows before the work starts."""
         if validation is None:
             return None
-        matrix, targets = self._features(validation[0]), labels.encode(validation[1])
+        X, y = validation_pair(validation)
+        if len(y):
+            targets = labels.encode(y)
+            if (targets if labels.multilabel else targets >= 0).any():
+                return X, targets
+        raise InputError("No validation row has a label of the training rows. Give some that do.")
+
+    def _validation_rows(
+        self, validation: tuple[Any, np.ndarray] | None, n_features: int
+    ) -> Rows | None:
+        if validation is None:
+            return None
+        matrix, targets = self._matrix(validation[0], n_features), validation[1]
         _require_same_length(matrix.shape[0], len(targets))
         return Rows(matrix, targets, np.ones(len(targets)))
 
@@ -166,7 +228,8 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         # A threshold needs the scores to a digit or two.
         member.tolerance = max(self.tolerance, 1e-3)
         for train, held in folds(targets, min(_THRESHOLD_FOLDS, len(targets)), self.seed):
-            matrix = member._fit_features(self._take(data, train), targets[train])
+            with in_fold("a fold that tunes the thresholds"):
+                matrix = member._fit_features(self._take(data, train), targets[train])
             rows = Rows(matrix, targets[train], weights[train])
             member._adopt(labels, fit_rows(member, labels, rows, Oversight(verbose=self.verbose)))
             probabilities[held] = member.predict_proba(self._take(data, held))
@@ -178,17 +241,28 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
 
     def _scores(self, X: Any) -> np.ndarray:
         self._require_fitted()
+        return self.linear_.scores(self._matrix(X, self.linear_.in_features))
+
+    def _matrix(self, X: Any, n_features: int) -> sp.csr_matrix:
         matrix = self._features(X)
-        if matrix.shape[1] != self.linear_.in_features:
+        if matrix.shape[1] != n_features:
             raise InputError(
-                f"X has {matrix.shape[1]} features, but the model was fitted on "
-                f"{self.linear_.in_features}."
+                f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{n_features} features as input, as in the training rows."
             )
-        return self.linear_.scores(matrix)
+        return matrix
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "linear_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+
+def validation_pair(validation: Any) -> tuple[Any, Any]:
+    """Return (X, y), with any generator read into a list."""
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise InputError("validation must be a pair: (texts or a matrix, labels).")
+    X, y = validation
+    return list(X) if isinstance(X, Iterator) else X, label_rows(y)
 
 
 def _require_same_length(n_rows: int, n_labels: int) -> None:

@@ -7,12 +7,14 @@ from typing import Any
 from sklearn.base import clone
 from tqdm import tqdm
 
+from textclf_torch.classifier import validation_pair
 from textclf_torch.data import folds
 from textclf_torch.errors import InputError
 from textclf_torch.estimator import TextClassifier
 from textclf_torch.evaluation import METRICS, quick_scores
 from textclf_torch.features import Counts
-from textclf_torch.labels import LabelSet
+from textclf_torch.fitting import in_fold
+from textclf_torch.labels import LabelSet, label_rows
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ def cross_validate(
     and reduction see only a fold's training rows. Every fit gets `validation`, to stop early by.
     """
     counts = texts if isinstance(texts, Counts) else model.count(texts)
+    labels = label_rows(labels)
+    validation = None if validation is None else validation_pair(validation)
     label_set = LabelSet.of(labels)
     targets = label_set.encode(labels)
     if len(counts) != len(targets):
@@ -59,12 +63,10 @@ def cross_validate(
     splits = folds(targets, n_folds, seed, stratified)
     scores: list[dict[str, float]] = []
     for train, held in tqdm(splits, "folds", leave=False, disable=None if model.verbose else True):
-        try:
+        with in_fold(f"cross-validation fold {len(scores) + 1}"):
             member = clone(model).fit(
                 counts.take(train), label_set.decode(targets[train]), validation=validation
             )
-        except InputError as error:
-            raise type(error)(f"In cross-validation fold {len(scores) + 1}: {error}") from None
         predicted = label_set.encode(member.predict(counts.take(held)))
         scores.append({"rows": len(held), **quick_scores(targets[held], predicted, len(label_set))})
     return CrossValidation(scores)

@@ -22,7 +22,7 @@ from textclf_torch.fitting import Fitted, Oversight
 from textclf_torch.labels import LabelSet
 from textclf_torch.models.naive_bayes import PRESENCE_VARIANTS, presence
 from textclf_torch.models.thresholds import HeldOut
-from textclf_torch.settings import DEFAULT_BUCKETS
+from textclf_torch.settings import DEFAULT_BUCKETS, Settings
 from textclf_torch.sparse import SparseRows
 from textclf_torch.streaming import Shard
 from textclf_torch.training.checkpoints import Checkpoints
@@ -47,14 +47,15 @@ class LinearClassifier(Classifier):
 
     def _features(self, X: Any) -> sp.csr_matrix:
         if isinstance(X, torch.Tensor):
-            X = SparseRows.from_tensor(X.detach().float()).to_scipy()
+            X = X.detach().float().cpu()
+            X = X.numpy() if X.layout == torch.strided else SparseRows.from_tensor(X).to_scipy()
         elif sp.issparse(X) and X.format == "csr" and X.dtype != np.float32:
             # SciPy's own conversion sorts the columns first, which nothing here needs.
             X = sp.csr_matrix((X.data.astype(np.float32), X.indices, X.indptr), shape=X.shape)
         try:
             matrix = sp.csr_matrix(check_array(X, accept_sparse="csr", dtype=np.float32))
             matrix.check_format()
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             raise InputError(
                 f"X must be a matrix of finite numbers; for text, use TextClassifier. {error}"
             ) from None
@@ -107,18 +108,19 @@ class TextClassifier(Classifier):
         self.check_streamable()
         started = time.perf_counter()
         hashed = TextVectorizer(n_buckets=DEFAULT_BUCKETS)
-        vectorizer = hashed if self.features is None else clone(self.features)
-        with Shard(vectorizer, scratch) as shard:
+        vectorizer = hashed if self.features is None else self._vectorizer()
+        with self._fitting(), Shard(vectorizer, scratch) as shard:
             shard.read(batches)
             labels = shard.labels
             thresholding = self._check_fit(labels, validation)
             if thresholding.has_target and validation is None:
                 raise InputError("A target precision or recall on a stream needs validation rows.")
             self.vectorizer_, self.support_, self.n_rows_ = vectorizer, shard.support, shard.n_rows
-            rows = self._validation_rows(validation, labels)
+            rows = self._validation_rows(self._encoded(validation, labels), vectorizer.n_features_)
             featured = time.perf_counter()
             fitted = shard.fit(self, Oversight(rows, tracker, checkpoints, self.verbose))
-        decision = thresholding.apply(fitted.decision, fitted.held_out(rows) if rows else None)
+            held_out = fitted.held_out(rows) if rows else None
+            decision = thresholding.apply(fitted.decision, held_out)
         self._adopt(labels, fitted._replace(decision=decision))
         self.seconds_ = {"features": featured - started, "fit": time.perf_counter() - featured}
         return self
@@ -192,6 +194,7 @@ def _default_features(model: str) -> dict[str, Any]:
 
 def load(folder: str | Path, device: str = "cpu") -> Any:
     """Return the `TextClassifier` or `LinearClassifier` in a model's folder, or in a run's."""
+    Settings(device=device).check()
     saved = storage.load(Path(folder), resolve_device(device))
     model: Classifier
     if saved.vectorizer is None:

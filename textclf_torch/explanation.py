@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
+from textclf_torch.errors import InputError
 from textclf_torch.estimator import TextClassifier
 
 
@@ -26,6 +28,9 @@ class Explainer:
     """Weights by term, through any selection and reduction, for each of a model's labels."""
 
     def __init__(self, model: TextClassifier) -> None:
+        if not isinstance(model, TextClassifier):
+            raise InputError("Only a TextClassifier has terms to explain by. Read coef_ instead.")
+        check_is_fitted(model)
         self.vectorizer, self.labels = model.vectorizer_, model.labels_
         weight, bias = self.vectorizer.term_weights(model.coef_, model.intercept_)
         if model.decision_.link == "binary":

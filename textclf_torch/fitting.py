@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import scipy.sparse as sp
 import torch
 
 from textclf_torch.device import resolve_device
+from textclf_torch.errors import InputError
 from textclf_torch.evaluation import quick_scores
 from textclf_torch.labels import LabelSet, indicator
 from textclf_torch.models import naive_bayes as bayes
@@ -159,6 +161,15 @@ class Task:
             return {"loss": float(loss), **quick_scores(gold, predicted, k + (gold.ndim == 1))}
 
         return validate
+
+
+@contextmanager
+def in_fold(fold: str) -> Iterator[None]:
+    """Name the fold in a refusal, whose figures are not those of all the user's rows."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"In {fold}: {error}") from None
 
 
 def fit_rows(settings: Settings, labels: LabelSet, rows: Rows, oversight: Oversight) -> Fitted:

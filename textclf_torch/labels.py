@@ -3,9 +3,10 @@
 Targets are class indices, (n,) int64, or for a multilabel task a (n, k) bool matrix.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +15,7 @@ import scipy.sparse as sp
 from textclf_torch.errors import InputError
 
 Form = Literal["single", "lists", "matrix"]
-_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+_COLLECTIONS = (list, tuple, set, frozenset)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +27,9 @@ class LabelSet:
 
     @classmethod
     def of(cls, labels: Any) -> "LabelSet":
-        rows = _rows(labels)
-        if isinstance(rows, np.ndarray):
-            return cls(np.arange(rows.shape[1]), "matrix")
+        rows = label_rows(labels)
+        if _is_table(rows):
+            return cls(np.arange(len(rows[0])), "matrix")
         if any(isinstance(row, _COLLECTIONS) for row in rows[:1]):
             return cls.from_values((label for row in rows for label in _listed(row)), "lists")
         return cls.from_values(rows, "single")
@@ -48,9 +49,13 @@ class LabelSet:
         if len(ordered) < (2 if form == "single" else 1):
             found = f"only one class, {ordered[0]!r}" if ordered else "no labels"
             raise InputError(f"The training rows have {found}. A classifier needs two or more.")
-        if isinstance(ordered[0], str):
-            return cls(np.array([str(value) for value in ordered], dtype=object), form)
-        return cls(np.array(ordered), form)
+        if isinstance(ordered[0], _COLLECTIONS):
+            raise InputError(f"A label must be text or a number, not {ordered[0]!r}.")
+        return cls.from_classes([_plain(value) for value in ordered], form)
+
+    @classmethod
+    def from_classes(cls, classes: list[Any], form: Form) -> "LabelSet":
+        return cls(np.array(classes, object if isinstance(classes[0], str) else None), form)
 
     def __len__(self) -> int:
         return len(self.classes)
@@ -69,7 +74,7 @@ class LabelSet:
 
     def index(self, label: Any, setting: str) -> int:
         """Return the position of a label that `setting` names; 1 and "1" are the same."""
-        if label in self._positions:
+        if isinstance(label, Hashable) and label in self._positions:
             return self._positions[label]
         if str(label) in self.names:
             return self.names.index(str(label))
@@ -78,11 +83,19 @@ class LabelSet:
 
     def encode(self, labels: Any) -> np.ndarray:
         """Return targets. An unknown class is -1, and an unknown label in a list is left out."""
-        rows = _rows(labels)
-        if isinstance(rows, np.ndarray):
-            return rows
+        rows = label_rows(labels)
+        if isinstance(rows, np.ndarray) or self.form == "matrix":
+            if not (self.multilabel and _is_table(rows) and len(rows[0]) == len(self)):
+                raise self._other_form()
+            return np.asarray(rows, dtype=bool)
         if not self.multilabel:
-            return np.array([self._positions.get(row, -1) for row in rows], dtype=np.int64)
+            try:
+                indices = np.array([self._positions.get(row, -1) for row in rows], dtype=np.int64)
+            except TypeError:
+                raise self._other_form() from None
+            if rows and isinstance(rows[0], str) != isinstance(self.classes[0], str):
+                raise self._other_form()
+            return indices
         targets = np.zeros((len(rows), len(self)), dtype=bool)
         for position, row in enumerate(rows):
             known = [self._positions[label] for label in _listed(row) if label in self._positions]
@@ -96,26 +109,70 @@ class LabelSet:
             return targets.astype(np.int64)
         return [self.classes[row].tolist() for row in targets]
 
+    def _other_form(self) -> InputError:
+        example = self.classes[:1].tolist()[0]
+        expected = {
+            "single": f"one label a row, such as {example!r}",
+            "lists": f"a list of labels a row, such as {[example]!r}",
+            "matrix": f"a 0/1 table with {len(self)} columns",
+        }
+        return InputError(f"Give the labels as in training: {expected[self.form]}.")
+
 
 def indicator(targets: np.ndarray, n_labels: int) -> np.ndarray:
     """Return targets as a (n, k) bool matrix, whichever shape they have."""
     return targets if targets.ndim == 2 else targets[:, None] == np.arange(n_labels)
 
 
-def _rows(labels: Any) -> list[Any] | np.ndarray:
-    """Return a bool matrix for a table of zeros and ones, else a list with an item per row."""
-    if labels is None or isinstance(labels, str | bytes):
-        raise InputError("Give a list of labels, one for each row.")
+def label_rows(labels: Any) -> list[Any] | np.ndarray:
+    """Return a bool matrix for a table of zeros and ones, else a list with an item per row.
+
+    The result can be read many times, which a generator cannot.
+    """
     if sp.issparse(labels):
         labels = labels.toarray()
+    elif hasattr(labels, "cpu"):
+        labels = labels.detach().cpu().numpy()
+    elif hasattr(labels, "__array__") and not isinstance(labels, Iterable):
+        labels = np.asarray(labels)
+    ordered = isinstance(labels, Iterable) and not isinstance(labels, str | bytes | Set | Mapping)
+    if not ordered or getattr(labels, "ndim", 1) not in (1, 2):
+        raise InputError("Give a list of labels, one for each row.")
     if getattr(labels, "ndim", 1) == 2:
         table = np.asarray(labels)
         if table.shape[1] == 1:
-            return table[:, 0].tolist()
-        if not np.isin(table, (0, 1)).all():
+            return label_rows(table[:, 0])
+        if not table.size or not (table.dtype == bool or _only_bits(table)):
             raise InputError("A table of labels must hold only 0 and 1, with a column per label.")
-        return table.astype(bool)
-    return labels.tolist() if hasattr(labels, "tolist") else list(labels)
+        return table.astype(bool, copy=False)
+    rows = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+    if any(hasattr(kind, "tolist") for kind in set(map(type, rows))):
+        return [_plain(row) for row in rows]
+    return rows
+
+
+def _plain(value: Any) -> Any:
+    """Return NumPy's and torch's scalars and arrays as Python's. Equal tensors hash apart."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _only_bits(table: np.ndarray) -> bool:
+    try:
+        return bool(np.isin(table, (0, 1)).all())
+    except TypeError:  # pandas' NA is neither equal nor unequal.
+        return False
+
+
+def _is_table(rows: list[Any] | np.ndarray) -> bool:
+    """Whether the rows are a 0/1 matrix. As lists of labels, nested lists of bits make no sense."""
+    if isinstance(rows, np.ndarray):
+        return True
+    return bool(rows) and all(
+        isinstance(row, list | tuple)
+        and len(row) == len(rows[0]) > 1
+        and all(isinstance(cell, Real) and cell in (0, 1) for cell in row)
+        for row in rows
+    )
 
 
 def _listed(row: Any) -> Any:

@@ -176,7 +176,7 @@ class Settings:
             "class_weight",
             all(_is_number(weight) and weight > 0 for weight in weights.values())
             if isinstance(weights, Mapping)
-            else weights in (None, "balanced"),
+            else weights is None or (isinstance(weights, str) and weights == "balanced"),
             "balanced, or weights above 0 by label, such as {spam:5}",
         )
 

@@ -105,7 +105,7 @@ def _restore(folder: Path, description: dict[str, Any], device: torch.device) ->
     arrays = read(WEIGHTS)
     linear = SparseLinear.from_arrays(arrays["weight"], arrays["bias"], device)
     classes, form = description["labels"]["classes"], description["labels"]["form"]
-    labels = LabelSet(np.array(classes, object if isinstance(classes[0], str) else None), form)
+    labels = LabelSet.from_classes(classes, form)
     thresholds = description["decision"]["thresholds"]
     thresholds = None if thresholds is None else np.array(thresholds, dtype=np.float64)
     decision = Decision(**description["decision"] | {"thresholds": thresholds})

@@ -171,6 +171,23 @@ def test_aiming_at_macro_f1_lifts_the_small_class(corpus):
     assert f1_score(labels, aimed, average="macro") > f1_score(labels, plain, average="macro")
 
 
+@pytest.mark.parametrize("rows", [[["a"], []], [["a"], ["b"]], [["all", "a"], ["all"]]], ids=str)
+def test_one_or_two_labels_and_a_label_on_every_row(rows):
+    texts = ["lost card", "late parcel"]
+    model = auto(class_weight="balanced").fit(texts * 5, rows * 5)
+    assert model.score(texts, rows) == 1
+
+
+def test_a_fold_with_no_terms_is_named():
+    with pytest.raises(InputError, match=r"In a fold of model=auto: .* empty vocabulary"):
+        auto().fit(["good", ""], ["a", "b"])
+
+
+def test_only_the_ratios_of_sample_weights_count(corpus, fitted):
+    scaled = auto().fit(*corpus(600), sample_weight=np.full(600, 2.0**-10))
+    np.testing.assert_array_equal(scaled.coef_, fitted.coef_)
+
+
 def test_class_weights_move_the_decisions(corpus, fitted):
     texts = corpus(300, seed=1)[0]
     weighted = auto(class_weight={"food": 10}).fit(*corpus(600))

@@ -1,3 +1,4 @@
+import enum
 import pickle
 
 import numpy as np
@@ -11,9 +12,15 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer
+from textclf_torch.cross_validation import cross_validate
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.explanation import Explainer
 from textclf_torch.models.thresholds import threshold_for_target
+
+TEXTS = ["red ball", "red", "ball", "nothing"] * 10
+LISTS = [["colour", "toy"], ["colour"], ["toy"], []] * 10
+MATRIX = np.array([[1, 1], [1, 0], [0, 1], [0, 0]] * 10)
+CLASSES = MATRIX[:, 0].tolist()
 
 
 def test_works_with_sklearns_tools(corpus):
@@ -42,13 +49,100 @@ def test_labels_come_back_in_the_type_they_were_given(classes, container):
     assert [(value, type(value)) for value in predicted] == [(c, type(c)) for c in classes]
 
 
-def test_multilabel_lists_and_matrices_give_the_same_model():
-    texts = ["red ball", "red", "ball", "nothing"] * 10
-    lists = [["colour", "toy"], ["colour"], ["toy"], []] * 10
-    matrix = np.array([[1, 1], [1, 0], [0, 1], [0, 0]] * 10)
-    assert TextClassifier().fit(texts, lists).predict(texts) == lists
-    assert TextClassifier().fit(texts, lists).score(texts, lists) == 1
-    np.testing.assert_array_equal(TextClassifier().fit(texts, matrix).predict(texts), matrix)
+def test_labels_may_be_enums_categories_or_scalar_tensors():
+    answer = enum.Enum("Answer", {"NO": "no", "YES": "yes"}, type=str)
+    members = [answer.YES if label else answer.NO for label in CLASSES]
+    for given in members, pd.Categorical(CLASSES), list(torch.tensor(CLASSES)):
+        model = TextClassifier().fit(TEXTS, given)
+        assert len(model.classes_) == 2 and model.predict(TEXTS).tolist() == list(given)
+
+
+def test_multilabel_rows_may_be_lists_sets_or_arrays():
+    for kind in list, set, np.array:
+        given = [kind(row) for row in LISTS]
+        model = TextClassifier().fit(TEXTS, given)
+        assert model.predict(TEXTS) == LISTS and model.score(TEXTS, given) == 1
+    assert model.score(["red", "red"], [["colour"], ["colour", "new"]]) == 0.5
+
+
+@pytest.mark.parametrize("kind", [np.array, np.ndarray.tolist, list, pd.DataFrame, torch.tensor])
+def test_a_table_of_bits_is_a_matrix_in_any_container(kind):
+    model = TextClassifier().fit(TEXTS, kind(MATRIX), validation=(TEXTS, kind(MATRIX)))
+    np.testing.assert_array_equal(model.predict(TEXTS), MATRIX)
+    assert model.score(TEXTS, kind(MATRIX)) == 1
+
+
+def test_generators_serve_as_lists_do():
+    def pair():
+        return iter(TEXTS), iter(LISTS)
+
+    assert TextClassifier().fit(*pair(), validation=pair()).score(*pair()) == 1
+    assert cross_validate(TextClassifier(), *pair(), 2, validation=pair()).mean("accuracy") == 1
+
+
+def test_a_refit_keeps_nothing_of_the_earlier_fit():
+    model = TextClassifier().fit_stream([(TEXTS, CLASSES)])
+    model.set_params(model="auto").fit(TEXTS, CLASSES)
+    model.set_params(model="svm").fit(TEXTS, CLASSES)
+    assert vars(model).keys() == vars(TextClassifier().fit(TEXTS, CLASSES)).keys()
+
+
+def test_a_failed_refit_leaves_the_earlier_fit_whole():
+    model = TextClassifier().fit(TEXTS, CLASSES)
+    other, uneven = (["x", "y"], [0, 1]), (["x"], [0, 1])
+    with pytest.raises(InputError):
+        model.fit(*other, validation=uneven)
+    with pytest.raises(InputError):
+        model.fit_stream([other], uneven)
+    assert model.predict(TEXTS).tolist() == CLASSES
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"features": TextVectorizer(select="chi2", select_k=20)},
+        {"positive": "food", "target_recall": 0.9},
+        {"resample": "under"},
+        {"model": "auto"},
+    ],
+    ids=str,
+)
+def test_a_row_of_weight_zero_changes_nothing(corpus, options):
+    texts, labels = corpus(90)
+    plain = TextClassifier(**options).fit(texts[:60], labels[:60])
+    weighted = TextClassifier(**options).fit(texts, labels, [1] * 60 + [0] * 30)
+    np.testing.assert_allclose(weighted.predict_proba(texts), plain.predict_proba(texts), atol=1e-4)
+    np.testing.assert_array_equal(weighted.predict(texts), plain.predict(texts))
+
+
+def test_weights_that_leave_one_class_are_refused():
+    with pytest.raises(InputError, match="leaves only one class"):
+        TextClassifier().fit(TEXTS, CLASSES, sample_weight=CLASSES)
+
+
+@pytest.mark.parametrize(
+    ("labels", "validation", "message"),
+    [
+        (CLASSES, TEXTS, "a pair"),
+        (CLASSES, ([], []), "No validation row"),
+        (CLASSES, (["red"], [7]), "No validation row"),
+        (CLASSES, (["red"], ["1"]), "one label a row, such as 0"),
+        (CLASSES, (TEXTS, LISTS), "one label a row"),
+        (CLASSES, (TEXTS, MATRIX), "one label a row"),
+        (MATRIX, (TEXTS, LISTS), "2 columns"),
+        (MATRIX, (TEXTS, np.c_[MATRIX, MATRIX]), "2 columns"),
+        (LISTS, (["red"], [["new"]]), "No validation row"),
+    ],
+)
+def test_validation_rows_that_could_judge_nothing_are_refused(labels, validation, message):
+    with pytest.raises(InputError, match=message):
+        TextClassifier().fit(TEXTS, labels, validation=validation)
+
+
+def test_a_validation_matrix_must_have_the_training_columns(problem):
+    X, y = problem()
+    with pytest.raises(InputError, match="X has 30 features"):
+        LinearClassifier().fit(X, y, validation=(X[:, :30], y))
 
 
 @pytest.mark.filterwarnings("ignore:Sparse CSR")
@@ -128,6 +222,8 @@ def test_contributions_and_bias_add_up_to_the_score(corpus, features, topics):
         ({"model": "naive_bayes", "penalty": "l1"}, "no effect"),
         ({"l1_ratio": 0.2}, "no effect with penalty=l2"),
         ({"class_weight": {"nope": 2}}, "not a label"),
+        ({"class_weight": np.array([1, 2, 3])}, "weights above 0 by label"),
+        ({"positive": ["food"], "threshold": 0.9}, "not a label"),
         ({"threshold": 0.9}, "decision.positive=food"),
         ({"patience": 2}, "validation"),
         ({"model": "naive_bayes", "features": TextVectorizer(reduce="lsa", n_components=2)}, "lsa"),
@@ -143,6 +239,12 @@ def test_bad_settings_are_refused_by_name(corpus, options, message):
     [
         ("one text", ["a", "b"], "list"),
         (["x", "y"], "ab", "list of labels"),
+        (["x", "y"], {"a", "b"}, "list of labels"),
+        (["x", "y"], 1, "list of labels"),
+        (["x"], [["a"]], "only one row"),
+        (["x", ""], [["a"], ["b"]], "In a fold that tunes the thresholds"),
+        (["x", "y"], [[("a", 1)], [("b", 2)]], "text or a number"),
+        (["x", "y"], pd.DataFrame([[1, None], [0, 1]], dtype="Int64"), "only 0 and 1"),
         (["x", "y"], ["a", "a"], "only one class"),
         (["x", "y", "z"], ["a", "b"], "3 rows but 2 labels"),
         (["x", "y", "z"], ["a", "b", None], "missing"),
@@ -159,3 +261,5 @@ def test_bad_input_is_refused_with_its_cause(texts, labels, message):
 def test_predicting_before_fitting_is_refused():
     with pytest.raises(NotFittedError):
         TextClassifier().predict(["text"])
+    with pytest.raises(NotFittedError):
+        Explainer(TextClassifier())

@@ -46,3 +46,11 @@ def test_negative_features_are_refused(problem):
     X, y = problem()
     with pytest.raises(InputError, match="never negative"):
         LinearClassifier(model="naive_bayes").fit(-X, y)
+
+
+def test_bernoulli_survives_a_term_in_every_row_with_hardly_any_smoothing(problem):
+    X, y = problem()
+    X, weights = np.c_[X.toarray(), np.ones(300)], np.random.default_rng(0).random(300)
+    ours = LinearClassifier(model="naive_bayes", variant="bernoulli", alpha=1e-10)
+    expected = BernoulliNB(alpha=1e-10).fit(X, y, weights).predict_proba(X)
+    np.testing.assert_allclose(ours.fit(X, y, weights).predict_proba(X), expected, atol=1e-3)

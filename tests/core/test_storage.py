@@ -90,3 +90,8 @@ def test_saving_replaces_a_model_but_never_other_files(saved, corpus):
     (folder / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="another folder"):
         model.save(folder)
+
+
+def test_an_unknown_device_is_refused(saved):
+    with pytest.raises(InputError, match="auto, cpu, cuda or cuda:N"):
+        load(saved[1], device="gpu")

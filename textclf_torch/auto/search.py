@@ -56,7 +56,8 @@ class Search:
     ) -> None:
         self.settings, self.started = settings, started
         self.task = Task(settings, labels)
-        self.trials = Trials(settings, labels, targets, weights)
+        # The members' penalties are set for rows of weight 1, so only the ratios may count.
+        self.trials = Trials(settings, labels, targets, weights / weights.mean())
         self.tried: list[dict[str, Any]] = []
 
     def run(self, counts: Counts, features: TextVectorizer | None) -> Found:

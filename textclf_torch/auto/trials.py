@@ -14,7 +14,7 @@ from textclf_torch.auto.features import OPTIONAL_BLOCKS, OPTIONAL_LENGTH
 from textclf_torch.auto.members import Member, fit_members
 from textclf_torch.data import folds
 from textclf_torch.features import Counts, TextVectorizer
-from textclf_torch.fitting import Rows
+from textclf_torch.fitting import Rows, in_fold
 from textclf_torch.labels import LabelSet
 from textclf_torch.settings import Settings
 
@@ -92,7 +92,8 @@ class Trials:
         with tqdm(desc=title, total=len(splits) * len(members), leave=False, disable=hidden) as bar:
             for train, held in splits:
                 started = time.perf_counter()
-                matrix = self.matrix(features, counts, train)
+                with in_fold("a fold of model=auto"):
+                    matrix = self.matrix(features, counts, train)
                 unseen, scores = matrix.transform(counts.take(held)), []
                 fits = fit_members(members, self.settings, self.labels, matrix.rows, matrix.blocks)
                 for trained in fits:

@@ -28,15 +28,13 @@ def presence(matrix: sp.csr_matrix) -> sp.csr_matrix:
 def tally(matrix: sp.csr_matrix, members: np.ndarray, weights: np.ndarray) -> Tally:
     """Count terms by label. `members` is (n, k) bool; `weights` is (n, 1) or (n, k)."""
     if matrix.nnz and matrix.data.min() < 0:
-        raise InputError(
-            "Naive Bayes and NBSVM need features that are never negative. "
-            "Remove features.reduce, or try model=logistic."
-        )
+        raise InputError("Naive Bayes needs features that are never negative. Try model=logistic.")
     inside = members * weights
     terms = (sp.csr_matrix(inside.T, dtype=np.float32) @ matrix).toarray()
     totals = weights.T.astype(np.float32) @ matrix
     rows = inside.sum(0)
-    return Tally(terms, np.maximum(totals - terms, 0), rows, weights.sum(0) - rows)
+    other_rows = np.maximum(weights.sum(0) - rows, 0)
+    return Tally(terms, np.maximum(totals - terms, 0), rows, other_rows)
 
 
 def log_likelihoods(terms: np.ndarray, alpha: float) -> np.ndarray:
@@ -73,6 +71,7 @@ def _joint(counts: Tally, variant: str, alpha: float) -> tuple[np.ndarray, np.nd
     prior = np.log(np.maximum(counts.rows / (counts.rows + counts.other_rows), 1e-30))
     if variant != "bernoulli":
         return log_likelihoods(counts.terms, alpha), prior
-    chance = (counts.terms.astype(np.float64) + alpha) / (counts.rows[:, None] + 2 * alpha)
-    absent = np.log1p(-chance)
-    return np.log(chance) - absent, prior + absent.sum(1)
+    rows, present = counts.rows[:, None], counts.terms.astype(np.float64)
+    # Rounding can count a term in more rows than there are, which a small alpha would not cover.
+    absent = np.log(np.maximum(rows - present, 0) + alpha)
+    return np.log(present + alpha) - absent, prior + (absent - np.log(rows + 2 * alpha)).sum(1)
