@@ -77,7 +77,7 @@ class SparseRows:
     @cached_property
     def _tensor(self) -> Tensor:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+            warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
             return torch.sparse_csr_tensor(
                 self.offsets,
                 self.columns,

@@ -100,7 +100,7 @@ class TextVectorizer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
         matrix = self.transform(texts)
         indptr, indices, data = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+            warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
             return torch.sparse_csr_tensor(
                 indptr, indices, data, matrix.shape, device=device or "cpu", check_invariants=False
             )
