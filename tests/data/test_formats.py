@@ -81,7 +81,7 @@ def test_json_keys_may_vary_in_case(save, rows_of):
         ("a.json", '["a", "b"]', "not a JSON object"),
         ("a.json", '[{"body": "a", "label": 1}]', "found: body, label"),
         ("a.json", '[{"text": {"en": "a"}, "label": 1}]', "where one text or value belongs"),
-        ("a.csv.gz", gzip.compress(b"text,label\n" * 99)[:-9], "Cannot read"),
+        ("a.csv.gz", gzip.compress(b"text,label\n" * 99, mtime=0)[:-9], "Cannot read"),
         ("a.xls", "", "save it as CSV"),
     ],
 )
