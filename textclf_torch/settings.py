@@ -16,7 +16,7 @@ from textclf_torch.errors import InputError
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "variant": ("multinomial", "binarized", "bernoulli", "complement"),
     "resample": (None, "over", "under"),
-    "metric": ("accuracy", "macro_f1"),
+    "metric": ("accuracy", "micro_f1", "macro_f1"),
     "penalty": ("l2", "weight_decay", "l1", "elastic_net", "none"),
     "optimizer": ("auto", "lbfgs", "sgd", "adam"),
     "schedule": ("linear", "cosine", "constant"),

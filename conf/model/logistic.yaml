@@ -4,5 +4,5 @@ resample: null  # over or under
 bias: true  # fit an intercept
 variant: multinomial  # of naive_bayes; or binarized, bernoulli, complement
 alpha: 1.0  # the smoothing of naive_bayes and nbsvm
-metric: accuracy  # or macro_f1: what auto and multilabel thresholds aim at
+metric: accuracy  # or micro_f1, macro_f1: what auto and multilabel thresholds aim at
 time_budget: null  # seconds, for auto

@@ -115,7 +115,7 @@ def thresholds_for_f1(
 
     Each label's best threshold for its own F1 is drawn towards one shared threshold, the more
     the rarer the label. The shared one is best for macro-F1 if that is the metric, and otherwise
-    for the mean of micro- and macro-F1.
+    for the mean of micro- and macro-F1. With micro-F1 as the metric, all labels share one.
 
     Rare labels' held-out scores call for too high a threshold: lowering the shared one trades a
     little micro-F1 for more macro-F1 on new rows. `auto` goes half as far as an aim of macro-F1.
@@ -130,6 +130,8 @@ def thresholds_for_f1(
     hits, given, support = reaching(bins[gold]), reaching(bins.ravel()), gold.sum(0)[:, None]
     f1 = 2 * hits / np.maximum(given + support, 1)
     micro = 2 * hits.sum(0) / np.maximum(given.sum(0) + support.sum(), 1)
+    if settings.metric == "micro_f1":
+        return expit(_peak(micro[None])).repeat(n_labels)
     for_macro = settings.metric == "macro_f1"
     shared = _peak((f1.mean(0) + (not for_macro) * micro)[None])
     shared -= 1.0 if for_macro else 0.5 if settings.model == "auto" else 0.0
