@@ -22,6 +22,7 @@ from textclf_torch.fitting import Fitted, Oversight
 from textclf_torch.labels import LabelSet
 from textclf_torch.models.naive_bayes import PRESENCE_VARIANTS, presence
 from textclf_torch.models.thresholds import HeldOut
+from textclf_torch.phrasing import warn
 from textclf_torch.settings import DEFAULT_BUCKETS, Settings
 from textclf_torch.sparse import SparseRows
 from textclf_torch.streaming import Shard
@@ -148,7 +149,12 @@ class TextClassifier(Classifier):
         return vectorizer
 
     def _prepare(self, X: Any) -> Counts:
-        return X if isinstance(X, Counts) else self.count(X)
+        if isinstance(X, Counts):
+            return X
+        texts = as_texts(X)
+        if 2 * (n_empty := texts.count("")) > len(texts):
+            warn(f"{n_empty:,} of the {len(texts):,} texts are empty or missing. Check the column.")
+        return self.count(texts)
 
     def _length(self, data: Counts) -> int:
         return len(data)
@@ -196,13 +202,14 @@ def load(folder: str | Path, device: str = "cpu") -> Any:
     """Return the `TextClassifier` or `LinearClassifier` in a model's folder, or in a run's."""
     Settings(device=device).check()
     saved = storage.load(Path(folder), resolve_device(device))
+    settings = saved.settings | {"verbose": False}
     model: Classifier
     if saved.vectorizer is None:
-        model = LinearClassifier(**saved.settings)
+        model = LinearClassifier(**settings)
     else:
-        given = saved.settings["model"] != "auto"
+        given = settings["model"] != "auto"
         features = clone(saved.vectorizer) if given else None
-        model = TextClassifier(**saved.settings, features=features)
+        model = TextClassifier(**settings, features=features)
         model.vectorizer_ = saved.vectorizer
     model._adopt(saved.labels, saved.fitted)
     return model

@@ -195,6 +195,21 @@ def test_tuned_multilabel_thresholds_beat_one_half(problem):
     assert tuned > fixed + 0.2
 
 
+def test_aiming_at_micro_f1_finds_the_best_shared_threshold(problem):
+    X, y = problem(6, n_rows=1500, multilabel=True)
+    model = LinearClassifier(C=0.2, metric="micro_f1")
+    model.fit(X[:500], y[:500], validation=(X[500:], y[500:]))
+    probabilities = model.predict_proba(X[500:])
+    best = max(f1_score(y[500:], probabilities > t / 50, average="micro") for t in range(1, 50))
+    assert len(set(model.decision_.thresholds)) == 1
+    assert f1_score(y[500:], model.predict(X[500:]), average="micro") > best - 0.02
+
+
+def test_mostly_missing_texts_get_a_warning():
+    with pytest.warns(DataWarning, match="36 of the 40 texts are empty or missing"):
+        TextClassifier().fit(pd.Series(TEXTS[:4] + [None] * 36), CLASSES)
+
+
 @pytest.mark.parametrize(
     "features",
     [{}, {"select": "chi2", "select_k": 20}, {"reduce": "lsa", "n_components": 5}],

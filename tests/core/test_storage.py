@@ -35,6 +35,11 @@ def test_a_reloaded_model_predicts_the_same(corpus, tmp_path, options):
     np.testing.assert_array_equal(load(tmp_path).predict(texts), model.predict(texts))
 
 
+def test_a_loaded_model_is_quiet(problem, tmp_path):
+    LinearClassifier(verbose=True).fit(*problem()).save(tmp_path)
+    assert not load(tmp_path).verbose
+
+
 def test_numeric_labels_class_weights_and_thresholds_survive(problem, tmp_path):
     X, y = problem(multilabel=True)
     model = LinearClassifier(class_weight={1: 3}, C=np.float64(2)).fit(X, y)

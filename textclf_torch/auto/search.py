@@ -23,6 +23,7 @@ from textclf_torch.fitting import Fitted, Task
 from textclf_torch.labels import LabelSet
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.models.thresholds import HeldOut
+from textclf_torch.phrasing import count_of
 from textclf_torch.settings import Settings
 from textclf_torch.training.trainer import FitResult
 
@@ -87,10 +88,10 @@ class Search:
             blend = Blend(*(part * _REFIT_SCALE for part in blend))
         linear = self._refit(found.members, blend, matrix)
 
-        used = np.count_nonzero(blend.weights)
-        chosen = f"a blend of {used} on {', '.join(counts.block_names)}"
+        used = int(np.count_nonzero(blend.weights))
+        chosen = f"{count_of(used, 'model')} on {', '.join(counts.block_names)}"
         whole = len(found.members) == len(members)
-        reason = "tried every member" if whole else "the time budget cut the search short"
+        reason = "the search ran to its end" if whole else "the time budget cut the search short"
         result = FitResult("blend", None, True, 0, reason, int(linear.table.count_nonzero()))
         self._warn_if_late()
         report = {"tried": self.tried, "chosen": chosen, "cv": scores | {"rows": len(found.rows)}}
