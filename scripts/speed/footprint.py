@@ -10,19 +10,21 @@ import time
 from pathlib import Path
 from typing import Any
 
+_C = 10
+
 
 def make_model(side: str) -> Any:
     if side == "ours":
         from textclf_torch import TextClassifier, TextVectorizer
 
-        return TextClassifier(features=TextVectorizer(tokenizer="sklearn"), device="cpu")
+        return TextClassifier(features=TextVectorizer(tokenizer="sklearn"), C=_C, device="cpu")
     import numpy as np
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
 
     features = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, dtype=np.float32)
-    return make_pipeline(features, LogisticRegression(C=10, solver="liblinear", dual=True))
+    return make_pipeline(features, LogisticRegression(C=_C, solver="liblinear", dual=True))
 
 
 def megabytes(field: str) -> float:
