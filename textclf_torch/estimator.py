@@ -202,7 +202,7 @@ def load(folder: str | Path, device: str = "cpu") -> Any:
     """Return the `TextClassifier` or `LinearClassifier` in a model's folder, or in a run's."""
     Settings(device=device).check()
     saved = storage.load(Path(folder), resolve_device(device))
-    settings = saved.settings | {"verbose": False}
+    settings: dict[str, Any] = saved.settings | {"verbose": False}
     model: Classifier
     if saved.vectorizer is None:
         model = LinearClassifier(**settings)
