@@ -9,6 +9,7 @@ from sklearn.metrics import f1_score
 
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, load
 from textclf_torch.auto import blend, features_for, members, search
+from textclf_torch.auto.judge import Judge
 from textclf_torch.auto.trials import Trials
 from textclf_torch.cross_validation import cross_validate
 from textclf_torch.errors import ConvergenceWarning, InputError
@@ -209,6 +210,26 @@ def test_a_budget_cuts_the_search_to_fit(corpus, monkeypatch, budget):
     model = auto(time_budget=budget).fit(*corpus())
     assert clock[0] <= budget
     assert ("cut" in model.result_.stop_reason) == (budget == 25)
+
+
+@pytest.mark.parametrize("budget", [8, 20, 35, 200])
+def test_a_budget_counts_the_judging_of_scores(corpus, monkeypatch, budget):
+    """On a clock where a member takes one second a fold to judge, and the blend three."""
+    clock = [0.0]
+
+    def ticking(method, seconds):
+        def timed(self, *arguments):
+            clock[0] += seconds * len(set(self.found.folds))
+            return method(self, *arguments)
+
+        return timed
+
+    monkeypatch.setattr(Judge, "alone", ticking(Judge.alone, 1))
+    monkeypatch.setattr(Judge, "blend", ticking(Judge.blend, 3))
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+    model = auto(time_budget=budget).fit(*corpus())
+    assert clock[0] <= budget
+    assert ("cut" in model.result_.stop_reason) == (budget < 200)
 
 
 def test_a_budget_that_cannot_be_met_gives_a_model_and_a_warning(corpus):

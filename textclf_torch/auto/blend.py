@@ -63,9 +63,8 @@ class BlendProblem:
         for _ in range(_STEPS):
             gradient, hessian = self._derivatives(z, weights)
             gradient += self.ridge @ theta
-            root = cholesky(hessian + self.ridge + np.diag(1e-4 * hessian.diagonal() + 1e-6))
-            goal = -solve_triangular(root, gradient, trans="T")
-            step = lsq_linear(root, goal, (lowest - theta, np.inf), method="bvls").x
+            hessian += self.ridge + np.diag(1e-4 * hessian.diagonal() + 1e-6)
+            step = _newton_step(gradient, hessian, (lowest - theta)[:m])
             gain = -gradient @ step
             for _ in range(_STEPS):
                 trial, z = self._value(theta + step, weights)
@@ -111,3 +110,18 @@ class BlendProblem:
         blocks = [[among_members, across], [across.T, among_biases]]
         hessian = np.block([[block.double().numpy() for block in row] for row in blocks])
         return gradient.double().numpy(), hessian
+
+
+def _newton_step(gradient: np.ndarray, hessian: np.ndarray, lowest: np.ndarray) -> np.ndarray:
+    """Minimise the quadratic, where the first unknowns may not step below `lowest`.
+
+    The others, one a label, are eliminated first, which leaves a small bounded problem.
+    """
+    m = len(lowest)
+    across = hessian[:m, m:]
+    solved = np.linalg.solve(hessian[m:, m:], np.column_stack([across.T, gradient[m:]]))
+    coupling, free = solved[:, :m], solved[:, m]
+    root = cholesky(hessian[:m, :m] - across @ coupling)
+    goal = solve_triangular(root, across @ free - gradient[:m], trans="T")
+    bounded = lsq_linear(root, goal, (lowest, np.inf), method="bvls").x
+    return np.concatenate([bounded, -free - coupling @ bounded])

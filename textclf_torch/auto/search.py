@@ -16,7 +16,7 @@ from textclf_torch.auto.blend import Blend
 from textclf_torch.auto.features import OPTIONAL_BLOCKS, pruning_for
 from textclf_torch.auto.judge import Judge
 from textclf_torch.auto.members import MEMBERS, PROBE, Member, fit_members, usable
-from textclf_torch.auto.trials import Matrix, Trials
+from textclf_torch.auto.trials import Matrix, OutOfFold, Trials
 from textclf_torch.errors import ConvergenceWarning
 from textclf_torch.features import Counts, TextVectorizer
 from textclf_torch.fitting import Fitted, Task
@@ -77,6 +77,7 @@ class Search:
             counts,
             enough_rows=_ROWS_FOR_BLEND,
             deadline=self._deadline(_MEMBERS_SHARE),
+            judging_seconds=self._judging_seconds,
         )
         judge = Judge(self.trials, found)
         blend, held_out, scores = judge.blend()
@@ -110,8 +111,16 @@ class Search:
         ]
         features = self._features(counts)
         found = self.trials.run(
-            "features", probes, features, counts, enough_rows=_ROWS_FOR_BLOCKS, deadline=deadline
+            "features",
+            probes,
+            features,
+            counts,
+            enough_rows=_ROWS_FOR_BLOCKS,
+            deadline=deadline,
+            judging_seconds=self._judging_seconds,
         )
+        if len(found.members) == 1:
+            return optional
         judge = Judge(self.trials, found)
         for number, probe in enumerate(found.members):
             self._note("features", probe, counts, judge.alone(number))
@@ -154,6 +163,14 @@ class Search:
 
     def _deadline(self, share: float) -> float:
         return self.started + share * (self.settings.time_budget or math.inf)
+
+    def _judging_seconds(self, found: OutOfFold) -> float:
+        """Time the judging of a member, which with hundreds of labels takes longer than its fit."""
+        if not self.settings.time_budget:
+            return 0.0
+        started = time.perf_counter()
+        Judge(self.trials, found).alone(0)
+        return time.perf_counter() - started
 
     def _warn_if_late(self) -> None:
         if time.perf_counter() > self._deadline(1.1):

@@ -1,7 +1,7 @@
 """Members' scores on rows that they did not train on, gathered fold by fold within a deadline."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ from textclf_torch.settings import Settings
 # Below this many rows a third is too much to hold out, and more folds cost little.
 _FEW_ROWS = 3000
 _PIECE = 1 << 20
+# Judging the blend takes about as long as judging this many members.
+_BLEND_COST = 3
 
 
 class OutOfFold(NamedTuple):
@@ -77,16 +79,18 @@ class Trials:
         *,
         enough_rows: int,
         deadline: float,
+        judging_seconds: Callable[[OutOfFold], float],
     ) -> OutOfFold:
         """Score the members on folds until there are `enough_rows`.
 
-        To meet `deadline` with time left for a fit on all rows, members are dropped from the end
-        of the list, and then folds. The first member always gets one fold.
+        To meet `deadline` with time left to judge the scores and to fit on all rows, members are
+        dropped from the end of the list, and then folds. The first member always gets one fold,
+        and `judging_seconds` of those scores is the price of judging any member on any fold.
         """
         splits = self.splits[: -(-enough_rows // len(self.splits[0].held))]
         # A fit on all rows, in units of one fold's.
         refit = len(self.targets) / len(splits[0].train)
-        members = list(members)
+        members, judging = list(members), 0.0
         parts: list[np.ndarray] = []
         hidden = None if self.settings.verbose else True
         with tqdm(desc=title, total=len(splits) * len(members), leave=False, disable=hidden) as bar:
@@ -95,18 +99,28 @@ class Trials:
                 with in_fold("a fold of model=auto"):
                     matrix = self.matrix(features, counts, train)
                 unseen, scores = matrix.transform(counts.take(held)), []
+                preparing = time.perf_counter() - started
                 fits = fit_members(members, self.settings, self.labels, matrix.rows, matrix.blocks)
                 for trained in fits:
                     scores.append(trained.scores(unseen))
                     bar.update()
-                    with_next = (time.perf_counter() - started) * (1 + 1 / len(scores))
-                    if not parts and started + with_next * (len(splits) + refit) > deadline:
+                    if parts:
+                        continue
+                    if len(scores) == 1:
+                        first = OutOfFold(members[:1], np.stack(scores), held, np.zeros_like(held))
+                        judging = judging_seconds(first)
+                        started += judging
+                    spent = time.perf_counter() - started
+                    with_next = spent + (spent - preparing) / len(scores)
+                    to_judge = judging * len(splits) * (len(scores) + 1 + _BLEND_COST)
+                    if started + with_next * (len(splits) + refit) + to_judge > deadline:
                         break
                 del matrix, unseen, fits, trained
                 members = members[: len(scores)]
                 bar.total = len(splits) * len(members)
                 parts.append(np.stack(scores))
-                if started + (time.perf_counter() - started) * (2 + refit) > deadline:
+                to_judge = judging * (len(parts) + 1) * (len(members) + _BLEND_COST)
+                if started + (time.perf_counter() - started) * (2 + refit) + to_judge > deadline:
                     break
         rows = [split.held for split in splits[: len(parts)]]
         numbers = np.repeat(np.arange(len(rows)), [len(part) for part in rows])
