@@ -46,6 +46,17 @@ def test_value_gradient_and_curvature_match_finite_differences(problem, model):
         assert curvature[index] == pytest.approx((up + down - 2 * middle) / 1e-8, rel=0.02)
 
 
+@pytest.mark.parametrize("model", ["logistic", "ovr", "svm"])
+def test_autograd_sees_the_same_loss_as_the_solvers(problem, model):
+    X, y = problem(n_rows=60, n_features=8)
+    task = Task(Settings(model=model, device="cpu"), LabelSet.of(y))
+    batch = task.batch(Rows(X, y, np.ones(60)), task.class_weights(np.ones(3), 60.0))
+    scores = torch.randn(60, 3, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    values = task.loss.values(scores, batch.targets)
+    found = values.detach(), *torch.autograd.grad(values.sum(), scores)
+    torch.testing.assert_close(found, task.loss.values_and_slopes(scores.detach(), batch.targets))
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize(
     ("options", "tolerance"),
