@@ -29,7 +29,7 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
         if flags.help:
             print(help_text(command, usage))
         else:
-            with collecting_warnings():
+            with collecting_warnings(command):
                 _dispatch(command, flags)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -42,7 +42,7 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
     except EXPECTED as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
-        say(f"Error: {describe(error)}")
+        say(f"Error: {describe(error, command)}")
         return 1
     return 0
 
