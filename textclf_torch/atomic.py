@@ -1,12 +1,13 @@
 """Writing a file or a folder so that it appears whole or not at all."""
 
 import ctypes
+import errno
 import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _SUFFIX = ".partial"
@@ -15,7 +16,13 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to make a file or folder at. On success it takes the place of `path`."""
+    """Yield a path to make a file or folder at. On success it takes the place of `path`.
+
+    A symbolic link stays, and its target is replaced. What is replaced passes on its permissions.
+    """
+    path = path.resolve()
+    if path.exists() and not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(_SUFFIX, f".{path.name}.", path.parent))
     draft, earlier = scratch / "draft", scratch / "earlier"
@@ -24,6 +31,10 @@ def replacing(path: Path) -> Iterator[Path]:
         for file in draft.iterdir() if draft.is_dir() else [draft]:
             with file.open("r+b") as handle:
                 os.fsync(handle.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+            with suppress(PermissionError, AttributeError):  # Only root may, and not on Windows.
+                os.chown(draft, path.stat().st_uid, path.stat().st_gid)
         if draft.is_dir() and path.is_dir():
             if _exchange(draft, path):
                 return

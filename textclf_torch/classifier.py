@@ -233,7 +233,7 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
             rows = Rows(matrix, targets[train], weights[train])
             member._adopt(labels, fit_rows(member, labels, rows, Oversight(verbose=self.verbose)))
             probabilities[held] = member.predict_proba(self._take(data, held))
-        return HeldOut(probabilities, targets)
+        return HeldOut(probabilities, targets, weights)
 
     def _adopt(self, labels: LabelSet, fitted: Fitted) -> None:
         self.labels_, self.classes_ = labels, labels.classes

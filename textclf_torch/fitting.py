@@ -46,7 +46,8 @@ class Fitted(NamedTuple):
     result: FitResult
 
     def held_out(self, rows: Rows) -> HeldOut:
-        return HeldOut(self.decision.probabilities(self.linear.scores(rows.matrix)), rows.targets)
+        scores = self.linear.scores(rows.matrix)
+        return HeldOut(self.decision.probabilities(scores), rows.targets, rows.sample_weight)
 
 
 @dataclass(frozen=True)

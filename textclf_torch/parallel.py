@@ -4,9 +4,14 @@ Numba's own thread pool is not used: it can clash with torch's OpenMP, and does 
 """
 
 import os
+import re
+import sys
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -20,14 +25,29 @@ LARGEST_SHARE = 1 << 20
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile on first call, and keep the machine code on disk where a folder is writable.
-
-    Numba compiles again only when the kernel's own file changes, not one that it calls into.
-    """
+    """Compile on first call, and keep the machine code on disk where a folder is writable."""
     try:
-        return numba.njit(function, nogil=True, cache=True, **options)
+        compiled = numba.njit(function, nogil=True, cache=True, **options)
     except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
         return numba.njit(function, nogil=True, **options)
+    if not numba.config.DISABLE_JIT:
+        # Numba watches only the kernel's own file, though it inlines code and constants of others.
+        index = compiled._cache._cache_file
+        index._source_stamp = (index._source_stamp, _imports_checksum(function.__module__))
+    return compiled
+
+
+@cache
+def _imports_checksum(module: str) -> int:
+    """Return a checksum of a module's source, and of all that it imports from its package."""
+    source = Path(str(sys.modules[module].__file__)).read_bytes()
+    package = module.partition(".")[0]
+    checksum = zlib.crc32(source)
+    for parent, names in re.findall(rf"^from ({package}\S*) import (.+)", source.decode(), re.M):
+        for name in (parent, *(f"{parent}.{child}" for child in names.split(", "))):
+            if name in sys.modules and not hasattr(sys.modules[name], "__path__"):
+                checksum = zlib.crc32(_imports_checksum(name).to_bytes(4), checksum)
+    return checksum
 
 
 def thread_count() -> int:

@@ -6,6 +6,7 @@ first_words: null  # count this many opening words again, as terms of their own
 tokenizer: unicode  # or sklearn
 token_pattern: null  # a regular expression for tokens
 lowercase: true
+straight_quotes: true  # read curly quotes and apostrophes as straight ones
 vocabulary: null  # a fixed list of terms
 stop_words: null  # english, or a list
 min_df: 1  # drop terms in fewer texts than this: a number, or a fraction

@@ -155,3 +155,33 @@ def test_a_failed_read_recalls_the_options_of_training(run, train, sample, write
         assert error.endswith("trained with: data.label=team\n")
     shutil.copytree(folder / "model", "moved")
     assert "trained with" not in run("predict", "model=moved", "input=odd.csv", status=1).err
+
+
+def test_output_never_replaces_the_file_behind_standard_input(predict, monkeypatch):
+    Path("lines.txt").write_text("Where is my parcel?\n")
+    with open("lines.txt") as stdin:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        assert "overwrite the input" in predict("input=-", "output=lines.txt", status=1).err
+    assert Path("lines.txt").read_text() == "Where is my parcel?\n"
+
+
+@pytest.mark.parametrize(
+    "name", ["model/weights.safetensors", "model/new.csv", "config.yaml", "report.html"]
+)
+@pytest.mark.parametrize("linked", [False, True])
+def test_output_never_lands_on_a_model_or_a_runs_files(predict, trained, name, linked):
+    Path("link.csv").symlink_to(trained.folder / name)
+    output = "link.csv" if linked else trained.folder / name
+    assert "Choose another file" in predict(f"output={output}", status=1).err
+
+
+def test_output_keeps_a_link_and_its_targets_permissions(predict):
+    Path("target.csv").write_text("earlier")
+    Path("target.csv").chmod(0o600)
+    Path("link.csv").symlink_to("target.csv")
+    predict("output=link.csv")
+    assert Path("link.csv").is_symlink() and Path("target.csv").read_text() == predict().out
+    assert Path("target.csv").stat().st_mode & 0o777 == 0o600
+    Path("new.csv").write_bytes(b"text\n" + b"fine\n" * 20_000 + b"caf\xe9\n")
+    predict("output=link.csv", status=1)
+    assert len(Path("target.csv").read_text().splitlines()) == 6

@@ -259,3 +259,12 @@ def test_cuda_agrees_with_the_cpu(corpus):
 def test_a_matrix_is_refused(problem):
     with pytest.raises(InputError, match="Use TextClassifier"):
         LinearClassifier(model="auto").fit(*problem())
+
+
+@pytest.mark.parametrize("shares", [(0.8, 0.2), (0.5, 0.5), (0.6, 0.3, 0.1)], ids=str)
+@pytest.mark.parametrize("kind", ["same", "unique"])
+def test_rows_with_no_signal_give_the_class_shares(shares, kind):
+    labels = np.repeat(np.arange(len(shares)), np.multiply(shares, 300).astype(int))
+    texts = ["the same text" if kind == "same" else chr(0x4E00 + row) for row in range(300)]
+    probabilities = auto().fit(texts, labels).predict_proba([texts[0], texts[-1], "new"])
+    np.testing.assert_allclose(probabilities, [shares] * 3, atol=0.06)

@@ -179,11 +179,11 @@ def test_a_tuned_threshold_reaches_its_target_on_new_rows(problem, n_classes, ta
 
 def test_thresholds_for_targets_on_a_worked_example():
     scores, gold = np.array([0.9, 0.8, 0.7, 0.7, 0.2]), np.array([1, 1, 1, 0, 0], bool)
-    assert threshold_for_target(scores, gold, precision=0.9, recall=None) == 0.8
-    assert threshold_for_target(scores, gold, precision=0.5, recall=None) == 0.7
-    assert threshold_for_target(scores, gold, precision=None, recall=0.6) == 0.8
+    assert threshold_for_target(scores, gold, np.ones(5), precision=0.9, recall=None) == 0.8
+    assert threshold_for_target(scores, gold, np.ones(5), precision=0.5, recall=None) == 0.7
+    assert threshold_for_target(scores, gold, np.ones(5), precision=None, recall=0.6) == 0.8
     with pytest.warns(DataWarning, match="0.400"):
-        threshold_for_target(scores, ~gold, precision=0.9, recall=None)
+        threshold_for_target(scores, ~gold, np.ones(5), precision=0.9, recall=None)
 
 
 def test_tuned_multilabel_thresholds_beat_one_half(problem):

@@ -1,5 +1,9 @@
 """The compiled building blocks against NumPy and against their twins in tensor operations."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -69,3 +73,25 @@ def test_a_kernel_runs_where_no_folder_can_be_written(monkeypatch):
     with pytest.raises(RuntimeError, match="cannot cache"):
         njit(cache=True)(lambda x: 2 * x)
     assert kernel(lambda x: 2 * x)(21) == 42
+
+
+def test_a_kernel_is_compiled_again_when_a_file_that_it_calls_into_changes(tmp_path):
+    package = tmp_path / "pack"
+    package.mkdir()
+    head = f"from {kernel.__module__} import kernel\n"
+    (package / "__init__.py").touch()
+    (package / "middle.py").write_text(
+        f"{head}from pack.inner import STEP\n@kernel\ndef step(x):\n    return x + STEP\n"
+    )
+    (package / "outer.py").write_text(
+        f"{head}from pack.middle import step\n@kernel\ndef f(x):\n    return step(x)\n"
+    )
+    probe = "from pack.outer import f; print(f(0), len(f.stats.cache_hits))"
+    root = str(Path(__file__).parents[2])
+
+    def run(step):
+        (package / "inner.py").write_text(f"STEP = {step}\n")
+        command, environment = [sys.executable, "-B", "-c", probe], {"PYTHONPATH": root}
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
+
+    assert [run(1), run(1), run(2)] == [["1", "0"], ["1", "1"], ["2", "0"]]

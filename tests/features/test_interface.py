@@ -168,3 +168,18 @@ def test_counting_works_where_no_cache_can_be_written(tmp_path):
     )
     folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
     assert run_python(code, tmp_path, **folders) == "5.0 None"
+
+
+@pytest.mark.parametrize("features", [{}, {"char_ngrams": (2, 4)}, {"n_buckets": 512}], ids=str)
+def test_curly_quotes_give_the_terms_of_straight_ones(features):
+    straight, curly = "I can't say \"l'été\"", "I can’t say “lʼété”"
+    vectorizer = TextVectorizer(**features).fit([straight])
+    assert (vectorizer.transform([curly]) != vectorizer.transform([straight])).nnz == 0
+    assert vectorizer.term_spans(curly) == vectorizer.term_spans(straight)
+
+
+def test_features_of_format_1_keep_curly_quotes_apart():
+    description, arrays = TextVectorizer(straight_quotes=False).fit(["can’t", "can't"]).state()
+    del description["settings"]["straight_quotes"]
+    vectorizer = TextVectorizer.from_state(description | {"format": 1}, arrays)
+    assert "’" in vectorizer.term_names(vectorizer.transform(["can’t"]).indices)

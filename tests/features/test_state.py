@@ -38,7 +38,7 @@ def test_format_one_as_documented_loads():
 
 def test_a_newer_format_asks_for_an_upgrade():
     with pytest.raises(InputError, match="Upgrade"):
-        TextVectorizer.from_state({"format": 2}, {})
+        TextVectorizer.from_state({"format": 99}, {})
 
 
 @pytest.mark.parametrize("description", [None, {}, {"format": 1, "settings": {"min_df": "x"}}])

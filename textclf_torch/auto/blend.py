@@ -18,6 +18,8 @@ from torch import Tensor
 # how far the biases lie from their mean.
 _WEIGHT_RIDGE, _BIAS_RIDGE = 0.3, 1.0
 _STEPS = 30
+# Scores are margins or log-odds. A spread below this is noise, and is not scaled up any further.
+_LEAST_SPREAD = 0.1
 
 
 class Blend(NamedTuple):
@@ -38,7 +40,7 @@ class BlendProblem:
         # Under a softmax a row's level means nothing; otherwise the biases take up the level.
         centres = values.mean(2 if softmax else (1, 2), keepdim=True)
         values = values - centres
-        spreads = values.flatten(1).square().mean(1).sqrt_().clamp_(min=1e-3)
+        spreads = values.flatten(1).square().mean(1).sqrt_().clamp_(min=_LEAST_SPREAD)
         self.scores = values.div_(spreads[:, None, None])
         self.spreads = spreads.numpy()
         self.centres = np.zeros(len(scores)) if softmax else centres.flatten().numpy()
@@ -58,6 +60,7 @@ class BlendProblem:
         # Few rows can hide a real signal, and a blend of nothing would ignore the text. So the
         # first member keeps a weight as large as chance alone could take away.
         lowest[0] = min(0.5, 3 / max(1, int(np.count_nonzero(row_weights[:, 0]))) ** 0.5)
+        lowest[0] *= min(1, self.spreads[0])
         theta = np.maximum(self._theta, lowest)
         value, z = self._value(theta, weights)
         for _ in range(_STEPS):

@@ -27,7 +27,8 @@ class Judge:
         if task.binary:
             self.log_sizes = np.diff(self.log_sizes)
         by_class = task.class_weights(support, float(trials.weights.sum()))
-        self.weights = by_class.rows(self.targets, trials.weights[found.rows])
+        self.sample_weight = trials.weights[found.rows]
+        self.weights = by_class.rows(self.targets, self.sample_weight)
         if not self.labels.multilabel:
             # A class's only row was scored by members that had never seen the class.
             self.weights[np.bincount(trials.targets)[self.targets] == 1] = 0
@@ -39,7 +40,7 @@ class Judge:
         z = problem.solve(self.weights).apply(scores)
         everything = np.ones(len(z), bool)
         decided = self._decide(z, everything)
-        return {"log_loss": float(problem.losses(z).mean()), **self._scores(decided, everything)}
+        return {"log_loss": self._mean(problem.losses(z)), **self._scores(decided, everything)}
 
     def blend(self) -> tuple[Blend, HeldOut, dict[str, float]]:
         """Return the blend, its probabilities, and its scores.
@@ -49,7 +50,8 @@ class Judge:
         scores, folds = self.found.scores, self.found.folds
         problem, everything = self._problem(scores), np.ones(len(folds), bool)
         blend = self._aimed(problem.solve(self.weights), everything)
-        held_out = HeldOut(self.decision.probabilities(blend.apply(scores)), self.targets)
+        probabilities = self.decision.probabilities(blend.apply(scores))
+        held_out = HeldOut(probabilities, self.targets, self.sample_weight)
         # A time budget may have left one fold, whose halves then stand in.
         folds = folds if folds.any() else np.arange(len(folds)) % 2
         decided, losses = np.empty_like(self.targets), np.empty(len(folds))
@@ -58,7 +60,7 @@ class Judge:
             z = self._aimed(problem.solve(self.weights * others[:, None]), others).apply(scores)
             decided[~others] = self._decide(z, others)[~others]
             losses[~others] = problem.losses(z)[~others]
-        summary = {"log_loss": float(losses.mean()), **self._scores(decided, everything)}
+        summary = {"log_loss": self._mean(losses), **self._scores(decided, everything)}
         return blend, held_out, summary
 
     def shares(self, blend: Blend) -> list[float]:
@@ -68,7 +70,13 @@ class Judge:
         return (sizes / (sizes.sum() or 1)).tolist()
 
     def _problem(self, scores: np.ndarray) -> BlendProblem:
-        return BlendProblem(scores, self.gold, softmax=self.decision.link == "softmax")
+        problem = BlendProblem(scores, self.gold, softmax=self.decision.link == "softmax")
+        folds = [self.found.folds == fold for fold in np.unique(self.found.folds)]
+        for member in range(1, len(scores)):
+            # One that scores all of a fold's rows alike would serve as a bias, which a refit moves.
+            if all(np.ptp(scores[member, rows], axis=0).max() < 1e-3 for rows in folds):
+                problem.scores[member] = 0
+        return problem
 
     def _aimed(self, blend: Blend, rows: np.ndarray) -> Blend:
         """Lift the small classes as far as it raises macro-F1, if that is the metric."""
@@ -85,9 +93,14 @@ class Judge:
         decision = self.decision
         probabilities = decision.probabilities(z)
         if self.labels.multilabel:
-            tuned = thresholds_for_f1(probabilities[tuning], self.gold[tuning], self.settings)
+            tuned = thresholds_for_f1(
+                probabilities[tuning], self.gold[tuning], self.sample_weight[tuning], self.settings
+            )
             decision = replace(decision, thresholds=tuned)
         return decision.decide(probabilities)
+
+    def _mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=self.sample_weight))
 
     def _scores(self, decided: np.ndarray, rows: np.ndarray) -> dict[str, float]:
         return quick_scores(self.targets[rows], decided[rows], len(self.labels))

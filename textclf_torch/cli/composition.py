@@ -29,6 +29,13 @@ Config = dict[str, Any]
 
 _HYDRA = ["hydra/output=textclf", "hydra/job_logging=none", "hydra/hydra_logging=none"]
 _HYDRA += ["hydra.output_subdir=null"]
+# Other libraries' names for our settings.
+_SYNONYMS = {
+    **dict.fromkeys(("max_iter", "max_epochs", "num_epochs", "epoch"), "epochs"),
+    **dict.fromkeys(("ngram_range", "ngrams", "wordngrams"), "word_ngrams"),
+    **{"learning_rate": "lr", "tol": "tolerance", "random_state": "seed", "n_splits": "folds"},
+    **{"fit_intercept": "bias", "early_stopping": "patience", "sep": "delimiter"},
+}
 # Advice on a setting that the user knows from another command.
 _ELSEWHERE = {
     ("predict", "text"): "Use input=FILE, input=- for standard input, or explain for one text.",
@@ -203,13 +210,24 @@ def _explain(error: Exception, command: str) -> str:
         }.get(group, "")
         return f"There is no {group}={option}. Choose among: {', '.join(error.options)}.{hint}"
     if found := re.match(r"Could not override '(.+?)'", message):
-        keys = [setting.key for setting in settings_of(command)]
-        last = found[1].rpartition(".")[2].lower()
-        near = [key for key in keys if key.rpartition(".")[2].lower() == last]
-        near = near or difflib.get_close_matches(found[1], keys, 1)
-        hint = f"Did you mean {' or '.join(near)}?" if near else "--help lists them all."
+        hint = _nearest(found[1], [setting.key for setting in settings_of(command)])
         return f"{command} has no setting {found[1]}. {_ELSEWHERE.get((command, found[1]), hint)}"
     if found := re.match(r"Ambiguous value for argument '(.+)'", message):
         return f"{found[1]} has several values. Add -m for a sweep, or write a list as [a,b]."
     cause = str(error.__cause__ or "").partition("\n")[0]
     return " ".join(f"{message.partition('    full_key')[0]} {cause}".split())
+
+
+def _nearest(key: str, keys: list[str]) -> str:
+    """Suggest a setting of the same name, an option of a group, or else a close spelling."""
+    name = key.rpartition(".")[2].lower().replace("-", "_")
+    name = _SYNONYMS.get(name, name)
+    known: dict[str, list[str]] = {}
+    for one in keys:
+        known.setdefault(one.rpartition(".")[2].lower(), []).append(one)
+    for group in keys:
+        for option in options_of(group):
+            known.setdefault(option, [f"{group}={option}"])
+    # Only the last parts are compared: a shared group would make any two keys look alike.
+    close = difflib.get_close_matches(name, known, 1, cutoff=0.75)
+    return f"Did you mean {' or '.join(known[close[0]])}?" if close else "--help lists them all."

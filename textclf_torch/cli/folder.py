@@ -29,6 +29,16 @@ def require_model(name: str) -> str:
     raise InputError(f"There is no model in {name}. Give the folder of a train run, or its model/.")
 
 
+def is_run_output(path: Path) -> bool:
+    """Tell whether a path, or what it links to, lies in a model's folder or is a run's own file."""
+    path = path.resolve()
+    finished = any((path.parent / name).exists() for name in (METRICS, COMPARISON, SWEEP_CONFIG))
+    in_run = path.name in (*_OURS, *_OURS_IN_SWEEP) and (finished or path.name == CHECKPOINT)
+    return in_run or all(
+        (path.parent / name).exists() for name in (_DESCRIPTION, "weights.safetensors")
+    )
+
+
 def refuse_used(folder: Path, key: str = "hydra.run.dir") -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Choose a folder with {key}=.")

@@ -225,13 +225,13 @@ def _needs_validation(data: Data, settings: Settings, sharded: bool, ranked: boo
 def identity(plan: Plan) -> str:
     """Return the settings that a resumed fit must share with the first.
 
-    Defaults are left out, so that a setting added later does not lock out older checkpoints.
+    Format 1's defaults are left out, so that a later setting does not lock out its checkpoints.
     """
     changed = [
-        sorted((name, value) for name, value in vars(one).items() if value != getattr(kind, name))
-        for kind, one in (
-            (Settings, replace(plan.settings, device=Settings.device)),
-            (features.Settings, plan.features or features.Settings()),
+        sorted((name, value) for name, value in vars(one).items() if value != getattr(first, name))
+        for first, one in (
+            (Settings(), replace(plan.settings, device=Settings.device)),
+            (features.Settings(straight_quotes=False), plan.features or features.Settings()),
         )
     ]
     return json.dumps([changed, plan.sharded, plan.data.streaming], sort_keys=True)

@@ -4,6 +4,7 @@ import os
 import select
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 
 from textclf_torch.cli import sections
 from textclf_torch.cli.composition import Invocation
-from textclf_torch.cli.folder import METRICS, PREDICTIONS, require_model
+from textclf_torch.cli.folder import is_run_output, require_model
 from textclf_torch.cli.help import IDLE_IN_PREDICT
 from textclf_torch.cli.messages import say
 from textclf_torch.cli.reminder import reminding_of_training
@@ -93,10 +94,17 @@ def _refuse_overwriting(inputs: list[Path], output: str | None) -> None:
     target = Path(output or "").expanduser()
     if output is not None and target.is_dir():
         raise InputError(f"output={output} is a folder. Give a file, such as predictions.csv.")
-    if target.is_file() and any(file.exists() and file.samefile(target) for file in inputs):
-        raise InputError(f"output={output} would overwrite the input. Choose another file.")
-    if target.name == PREDICTIONS and (target.parent / METRICS).exists():
-        raise InputError(f"output={output} is a run's own test results. Choose another file.")
+    if target.is_file():
+        found = [file.stat() for file in inputs if file.exists()]
+        if Path("-") in inputs:
+            with suppress(OSError):  # A test or a notebook may have a stream with no descriptor.
+                found.append(os.fstat(sys.stdin.fileno()))
+        if any(os.path.samestat(one, target.stat()) for one in found):
+            raise InputError(f"output={output} would overwrite the input. Choose another file.")
+    if output is not None and is_run_output(target):
+        raise InputError(
+            f"output={output} is part of a model, or a run's own test results. Choose another file."
+        )
     if target.suffix.lower() in (".xlsx", ".parquet", ".json", ".jsonl", ".tsv", ".gz"):
         raise InputError(f"predict writes CSV, so output={output} should end in .csv.")
 

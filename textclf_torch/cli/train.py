@@ -88,6 +88,8 @@ def _with_resumed_config(invocation: Invocation) -> Invocation:
             "stopped before its first checkpoint, train again in a new folder."
         )
     config, defaults = read_config(folder / names.CONFIG), default_config("train")
+    # A run from before this setting must go on with the terms that it started with.
+    section(config, "features").setdefault("straight_quotes", False)
     for name, given in invocation.config.items():
         if isinstance(given, dict):
             usual = defaults.get(name, {})

@@ -61,8 +61,9 @@ def open_csv(path: str | os.PathLike[str] | None, header: Sequence[str]) -> Iter
         yield CsvWriter(sys.stdout, header)
         return
     target = Path(os.path.expanduser(path))
-    # A device, a pipe or a link must be written to, not replaced.
-    in_place = target.is_symlink() or (target.exists() and not target.is_file())
+    # A device, a pipe or an open descriptor such as /dev/stdout is written to, not replaced.
+    descriptor = target.is_symlink() and target.parts[1:2] in (("dev",), ("proc",))
+    in_place = descriptor or (target.exists() and not target.is_file())
     try:
         with (
             nullcontext(target) if in_place else replacing(target) as draft,

@@ -15,6 +15,7 @@ MAX_PAIR_WINDOW = 20
 _CHOICES = {
     "tokenizer": ("unicode", "sklearn"),
     "lowercase": (True, False),
+    "straight_quotes": (True, False),
     "sublinear_tf": (True, False),
     "idf": ("smooth", "textbook", None),
     "norm": ("l2", None),
@@ -33,7 +34,7 @@ _NEEDS = {
 }
 _COUNTING = (
     "word_ngrams char_ngrams tokenizer token_pattern lowercase vocabulary stop_words patterns "
-    "n_buckets word_pairs first_words"
+    "n_buckets word_pairs first_words straight_quotes"
 )
 
 
@@ -49,6 +50,7 @@ class Settings:
     tokenizer: str = "unicode"
     token_pattern: str | None = None
     lowercase: bool = True
+    straight_quotes: bool = True
     vocabulary: list[str] | None = None
     stop_words: str | list[str] | None = None
     min_df: int | float = 1

@@ -20,7 +20,7 @@ from textclf_torch.features.reduction import Reduction
 from textclf_torch.features.settings import check_settings
 from textclf_torch.features.weighting import scheme_of
 
-FORMAT = 1
+FORMAT = 2
 Arrays = Mapping[str, np.ndarray]
 
 
@@ -44,7 +44,7 @@ def restore(description: Any, arrays: Arrays) -> Fitted:
             "Upgrade textclf_torch."
         )
     try:
-        _require(version == FORMAT, "the format number")
+        _require(version in (1, FORMAT), "the format number")
         return _restore(description, arrays)
     except (KeyError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
@@ -54,7 +54,9 @@ def restore(description: Any, arrays: Arrays) -> Fitted:
 
 
 def _restore(description: Mapping[str, Any], arrays: Arrays) -> Fitted:
-    settings = check_settings(**description["settings"])
+    # Format 1 kept curly quotes apart from straight ones, and its vocabularies depend on that.
+    earlier = {"straight_quotes": False} if description["format"] == 1 else {}
+    settings = check_settings(**earlier | description["settings"])
     scheme_of(settings)
     stop_words = description["stop_words"]
     _require(type(stop_words) is list and set(map(type, stop_words)) <= {str}, "the stop words")

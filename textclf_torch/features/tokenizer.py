@@ -12,18 +12,28 @@ from textclf_torch.features.lexicon import Lexicon, Strings, encode
 from textclf_torch.features.scanner import Tokens, scan
 from textclf_torch.features.settings import Settings
 
+# What keyboards, phones and word processors put in place of ' and ".
+_CURLY = {
+    **dict.fromkeys("\u2018\u2019\u201a\u201b\u02bc\u00b4\u2032", "'"),
+    **dict.fromkeys("\u201c\u201d\u201e\u201f", '"'),
+}
+
 
 class Tokenizer:
     def __init__(self, settings: Settings, stop_words: list[str]) -> None:
         self.name = settings.tokenizer
         self.lowercase = settings.lowercase
+        # A soft hyphen and the selector that colours an emoji change only how the text is drawn.
+        self.replacements = {"\xad": "", "\ufe0f": ""} | (
+            _CURLY if settings.straight_quotes else {}
+        )
         self.pattern = re.compile(settings.token_pattern) if settings.token_pattern else None
         self.stop_words = stop_words
         self._stop = encode(sorted(set(self.normalise(stop_words)))) if stop_words else None
 
     def normalise(self, texts: list[str]) -> list[str]:
         if self.name == "unicode":
-            texts = [text if text.isascii() else _compatible(text) for text in texts]
+            texts = [text if text.isascii() else self._compatible(text) for text in texts]
         return [text.lower() for text in texts] if self.lowercase else texts
 
     def encode(self, texts: list[str]) -> Lexicon:
@@ -46,6 +56,11 @@ class Tokenizer:
                 DataWarning,
                 stacklevel=2,
             )
+
+    def _compatible(self, text: str) -> str:
+        for old, new in self.replacements.items():
+            text = text.replace(old, new)
+        return unicodedata.normalize("NFKC", text)
 
     def _all_tokens(self, texts: list[str]) -> Tokens:
         if self.pattern is None:
@@ -96,11 +111,6 @@ class OpeningTokenizer(Tokenizer):
         kept = np.concatenate([[0], sizes.cumsum()])
         places = np.arange(kept[-1]) + np.repeat(bounds[:-1] - kept[:-1], sizes)
         return Tokens(strings.take(places), kept)
-
-
-def _compatible(text: str) -> str:
-    # A soft hyphen and the selector that colours an emoji change only how the text is drawn.
-    return unicodedata.normalize("NFKC", text.replace("\xad", "").replace("\ufe0f", ""))
 
 
 def listed_stop_words(settings: Settings) -> list[str]:

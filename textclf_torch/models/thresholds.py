@@ -18,10 +18,11 @@ _TRUST = 10
 
 
 class HeldOut(NamedTuple):
-    """(n, labels) probabilities from a model that did not train on these rows, and targets."""
+    """(n, labels) probabilities from a model that never saw the rows; targets; weights."""
 
     probabilities: np.ndarray
     targets: np.ndarray
+    weights: np.ndarray
 
 
 class Thresholding:
@@ -75,27 +76,33 @@ class Thresholding:
         return threshold_for_target(
             held_out.probabilities[:, label],
             gold,
+            held_out.weights,
             precision=settings.target_precision,
             recall=settings.target_recall,
         )
 
 
 def threshold_for_target(
-    probabilities: np.ndarray, gold: np.ndarray, *, precision: float | None, recall: float | None
+    probabilities: np.ndarray,
+    gold: np.ndarray,
+    weights: np.ndarray,
+    *,
+    precision: float | None,
+    recall: float | None,
 ) -> float:
     """Return the lowest threshold that reaches `precision`, or the highest that reaches `recall`.
 
-    Both arrays are (n,), for one label.
+    The arrays are (n,), for one label.
     """
     order = np.argsort(-probabilities, kind="stable")
     ranked = probabilities[order]
     # A threshold cannot part equal probabilities.
     ends = np.flatnonzero(np.append(ranked[1:] != ranked[:-1], True))
-    hits = gold[order].cumsum()[ends]
+    hits = (gold * weights)[order].cumsum()[ends]
     if recall is not None:
         return float(ranked[ends[np.argmax(hits >= recall * hits[-1])]])
     assert precision is not None
-    precisions = hits / (ends + 1)
+    precisions = hits / weights[order].cumsum()[ends]
     if precisions.max() < precision:
         warnings.warn(
             f"No threshold reaches decision.target_precision={precision} on held-out rows; "
@@ -109,7 +116,7 @@ def threshold_for_target(
 
 
 def thresholds_for_f1(
-    probabilities: np.ndarray, gold: np.ndarray, settings: Settings
+    probabilities: np.ndarray, gold: np.ndarray, weights: np.ndarray, settings: Settings
 ) -> np.ndarray:
     """Return a threshold per label, (k,), from (n, k) probabilities and gold labels.
 
@@ -123,19 +130,22 @@ def thresholds_for_f1(
     n_labels, n_bins = gold.shape[1], len(_GRID) + 1
     bins = np.searchsorted(_GRID, logit(probabilities), side="right") + np.arange(n_labels) * n_bins
 
-    def reaching(cells: np.ndarray) -> np.ndarray:
-        histogram = np.bincount(cells, minlength=n_labels * n_bins).reshape(n_labels, n_bins)
+    def reaching(cells: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+        histogram = np.bincount(cells, amounts, n_labels * n_bins).reshape(n_labels, n_bins)
         return histogram[:, ::-1].cumsum(1)[:, ::-1][:, 1:]
 
-    hits, given, support = reaching(bins[gold]), reaching(bins.ravel()), gold.sum(0)[:, None]
-    f1 = 2 * hits / np.maximum(given + support, 1)
-    micro = 2 * hits.sum(0) / np.maximum(given.sum(0) + support.sum(), 1)
+    hits = reaching(bins[gold], weights[gold.nonzero()[0]])
+    given, support = reaching(bins.ravel(), weights.repeat(n_labels)), (weights @ gold)[:, None]
+    f1 = 2 * hits / np.maximum(given + support, 1e-300)
+    micro = 2 * hits.sum(0) / np.maximum(given.sum(0) + support.sum(), 1e-300)
     if settings.metric == "micro_f1":
         return expit(_peak(micro[None])).repeat(n_labels)
     for_macro = settings.metric == "macro_f1"
     shared = _peak((f1.mean(0) + (not for_macro) * micro)[None])
     shared -= 1.0 if for_macro else 0.5 if settings.model == "auto" else 0.0
-    trust = support[:, 0] / (support[:, 0] + _TRUST) * f1.any(1)
+    # A heavy row is still one example.
+    examples = gold.sum(0)
+    trust = examples / (examples + _TRUST) * f1.any(1)
     return expit(trust * _peak(f1) + (1 - trust) * shared)
 
 
