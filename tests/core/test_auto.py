@@ -49,7 +49,7 @@ def test_blend_reaches_the_optimum_that_scipy_finds(softmax):
         return -logs.sum() / len(z)
 
     best = minimize(loss, np.zeros(7), bounds=[(0, None)] * 3 + [(None, None)] * 4)
-    problem = blend.BlendProblem(scores.astype(np.float32), gold, softmax=softmax)
+    problem = blend.BlendProblem(scores.astype(np.float32), gold, np.zeros(3000), softmax=softmax)
     found = problem.solve(np.ones((3000, 1)))
     assert loss(np.concatenate(found)) == pytest.approx(best.fun, rel=1e-3)
     assert found.weights[2] == 0

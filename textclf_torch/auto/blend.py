@@ -31,9 +31,9 @@ class Blend(NamedTuple):
 
 
 class BlendProblem:
-    """`gold` is a (rows, outputs) bool matrix."""
+    """`gold` is a (rows, outputs) bool matrix, and `folds` has each row's fold."""
 
-    def __init__(self, scores: np.ndarray, gold: np.ndarray, *, softmax: bool) -> None:
+    def __init__(self, scores: np.ndarray, gold: np.ndarray, folds: np.ndarray, *, softmax: bool) -> None:
         self.softmax = softmax
         self.gold = torch.from_numpy(gold).float()
         values = torch.from_numpy(scores)
@@ -43,8 +43,13 @@ class BlendProblem:
         spreads = values.flatten(1).square().mean(1).sqrt_().clamp_(min=_LEAST_SPREAD)
         self.scores = values.div_(spreads[:, None, None])
         self.spreads = spreads.numpy()
-        self.centres = np.zeros(len(scores)) if softmax else centres.flatten().numpy()
         m, _, k = scores.shape
+        self.centres = np.zeros((m, k)) + (0 if softmax else centres[:, 0].numpy())
+        for member, own in enumerate(self.scores.numpy()):
+            # A member that scores all of a fold's rows alike must not stand in for the biases.
+            if all(np.ptp(own[folds == fold], axis=0).max() < 1e-3 for fold in np.unique(folds)):
+                self.centres[member] += own.mean(0) * self.spreads[member]
+                own[:] = 0
         self.ridge = np.diag(np.repeat([_WEIGHT_RIDGE, _BIAS_RIDGE], [m, k]))
         self.ridge[m:, m:] -= 0.99 * _BIAS_RIDGE / k if softmax or k == 1 else _BIAS_RIDGE / k
         self._theta = np.zeros(m + k)

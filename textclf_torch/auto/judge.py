@@ -70,13 +70,8 @@ class Judge:
         return (sizes / (sizes.sum() or 1)).tolist()
 
     def _problem(self, scores: np.ndarray) -> BlendProblem:
-        problem = BlendProblem(scores, self.gold, softmax=self.decision.link == "softmax")
-        folds = [self.found.folds == fold for fold in np.unique(self.found.folds)]
-        for member in range(1, len(scores)):
-            # One that scores all of a fold's rows alike would serve as a bias, which a refit moves.
-            if all(np.ptp(scores[member, rows], axis=0).max() < 1e-3 for rows in folds):
-                problem.scores[member] = 0
-        return problem
+        softmax = self.decision.link == "softmax"
+        return BlendProblem(scores, self.gold, self.found.folds, softmax=softmax)
 
     def _aimed(self, blend: Blend, rows: np.ndarray) -> Blend:
         """Lift the small classes as far as it raises macro-F1, if that is the metric."""
