@@ -3,7 +3,7 @@ defaults:
   - _self_
 
 runs: null  # run folders, sweep folders, globs, or files with label and predicted columns
-metric: accuracy  # or macro_f1, micro_f1, which the paired bootstrap tests
+metric: accuracy  # or macro_f1, micro_f1, which a paired permutation test decides
 correction: holm  # or bonferroni, none; across all pairs
 alpha: 0.05  # the significance level
 data:

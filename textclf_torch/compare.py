@@ -2,7 +2,7 @@
 
     python -m textclf_torch.compare 'runs=[DIR,DIR]'
     ... 'runs=[DIR,other_system.csv]'    any file with label and predicted columns
-    ... metric=macro_f1                  by a paired bootstrap, in place of McNemar's test
+    ... metric=macro_f1                  by a paired permutation test, in place of McNemar's
     ... hydra.run.dir=DIR                choose the folder for comparison.json and the report
 
 Runs on one file with the same data.test_size and data.split_seed have the same test rows.

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -85,7 +86,6 @@ def test_paired_bootstrap_agrees_with_scipy():
     assert pair.interval == pytest.approx(tuple(expected.confidence_interval), abs=0.003)
     below = np.mean(expected.bootstrap_distribution <= 0)
     assert pair.bootstrap_p == pytest.approx(2 * min(below, 1 - below), abs=0.03)
-    assert "paired bootstrap" in pair.verdict
 
 
 def test_equal_systems_are_called_different_about_5_percent_of_the_time():
@@ -125,17 +125,68 @@ def test_multilabel_rows_are_right_only_on_an_exact_match():
 def test_different_rows_are_never_paired():
     a, b = systems({"a": 0.6, "b": 0.6})
     gold, predicted = b.gold_labels, b.predicted_labels
-    other_texts = System("b", gold, predicted, [f"other{row}" for row in range(500)])
     for other, message in [
-        (other_texts, "different texts"),
+        (System("b", gold[::-1], predicted, [f"b{row}" for row in range(500)]), "different texts"),
         (System("b", predicted, predicted, b.text_hashes), "different true labels"),
         (System("b", gold[1:], predicted[1:]), "500 rows and b has 499"),
         (System("b", [7, *gold[1:]], predicted), "first in row 1"),
     ]:
         with pytest.raises(InputError, match=message):
             compare([a, other])
+
+
+def with_other_texts(system, name):
+    hashes = [f"{name}{one}"[::-1] for one in system.text_hashes]
+    return System(name, system.gold_labels, system.predicted_labels, hashes)
+
+
+def backwards(system, name):
+    columns = system.gold_labels, system.predicted_labels, system.text_hashes
+    return System(name, *(column[::-1] for column in columns))
+
+
+@pytest.mark.parametrize("n_rows", [40, 500])
+def test_runs_on_other_text_columns_are_paired_with_a_note(n_rows):
+    a, b = systems({"a": 0.7, "b": 0.6}, n_rows)
+    titles = with_other_texts(b, "titles")
+    with pytest.warns(DataWarning, match="titles and a have different texts"):
+        found = compare([a, backwards(titles, "c"), titles, unhashed(b)], resamples=0)
+    [expected] = compare([a, b], resamples=0).pairs
+    counts = [(pair.only_a_right, pair.only_b_right) for pair in found.pairs]
+    assert counts == [(expected.only_a_right, expected.only_b_right)] * 3 + [(0, 0)] * 3
+    assert "different texts" in comparison_summary(found)
+
+
+@pytest.mark.parametrize(
+    "gold",
+    [
+        ["neg"] * 500 + ["pos"] * 500,
+        np.repeat(np.arange(77)[::-1], np.random.default_rng(0).integers(1, 40, 77)).tolist(),
+        list(range(300)),
+        list(range(77)) * 10,
+        list("aabbbc") * 100,
+        (["a"] * 70 + ["b"] * 50 + ["c"] * 9) * 2,
+        list("abbab"),
+    ],
+    ids=["sorted", "blocks", "one each", "in turn", "pattern", "two sorted files", "short"],
+)
+def test_labels_in_a_regular_order_do_not_vouch_for_different_texts(gold):
+    a = System("a", gold, gold, [str(row) for row in range(len(gold))])
+    with pytest.raises(InputError, match=r"different texts.*too regular"):
+        compare([a, with_other_texts(a, "b")])
     with pytest.raises(InputError, match="fit the different test sets"):
-        compare([a, other_texts, System("c", gold, predicted)])
+        compare([a, with_other_texts(a, "b"), System("c", gold, gold)])
+
+
+def test_series_are_read_by_position_whatever_their_index():
+    plain = systems({"a": 0.7, "b": 0.6})
+    index = np.random.default_rng(0).permutation(500) + 7
+    series = [
+        System(name, *(pd.Series(column, index) for column in columns))
+        for name, *columns in (vars(one).values() for one in plain)
+    ]
+    expected = compare(plain, resamples=50).to_dict()
+    assert compare(pd.Series(series, [5, 3]), resamples=50).to_dict() == expected
 
 
 def test_a_system_without_a_partner_is_reported():

@@ -33,6 +33,28 @@ def test_counted_scores_equal_sklearn(predictions, n_labels, multilabel):
     assert quick == pytest.approx({key: found[key] for key in ("accuracy", "micro_f1", "macro_f1")})
 
 
+@pytest.mark.parametrize(("n_labels", "multilabel"), TASKS)
+def test_weighted_quick_scores_equal_sklearn(predictions, n_labels, multilabel):
+    gold, predicted, _, _ = predictions(400, n_labels, multilabel)
+    weights = np.random.default_rng(0).exponential(size=400)
+    expected = {"accuracy": metrics.accuracy_score(gold, predicted, sample_weight=weights)} | {
+        f"{average}_f1": metrics.f1_score(gold, predicted, average=average, sample_weight=weights)
+        for average in ("micro", "macro")
+    }
+    assert quick_scores(gold, predicted, n_labels, weights) == pytest.approx(expected)
+
+
+def test_weight_zero_equals_a_dropped_row_and_two_a_duplicated_one():
+    weighted = quick_scores([0, 1, 1, 2], [0, 0, 1, 2], 3, sample_weight=[2, 1, 1, 0])
+    assert weighted == pytest.approx(quick_scores([0, 0, 1, 1], [0, 0, 0, 1], 3))
+
+
+@pytest.mark.parametrize("weights", [[1], [1, -1], [1, np.nan], [1, np.inf]])
+def test_bad_weights_are_refused(weights):
+    with pytest.raises(InputError, match="sample_weight"):
+        quick_scores([0, 1], [0, 1], 2, weights)
+
+
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1, max_size=12))
 def test_macro_average_skips_absent_labels_as_sklearn_does(rows):
     gold, predicted = np.array(rows).T

@@ -1,6 +1,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from textclf_torch.evaluation import System, compare, encode, evaluate
@@ -106,6 +107,14 @@ def test_only_the_sections_given_appear_and_folds_get_mean_and_spread(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert page.count("<h2>") == 2 and "flat" in page and "diverged" not in page
     assert "mean</td><td>0.700" in page and "standard deviation</td><td>0.200" in page
+
+
+def test_series_stand_in_for_mappings(tmp_path):
+    counts = pd.Series([7, 7, 3, 7]).value_counts()
+    report = RunReport(facts=pd.Series({"Owner": "support"}), train_counts=counts)
+    write_run_report(tmp_path / "report.html", report)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<dd>support</dd>" in page and "train rows" in page
 
 
 def test_overlapping_spans_add_up():

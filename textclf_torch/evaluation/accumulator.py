@@ -8,11 +8,12 @@ from scipy import sparse
 
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.cells import GROUPS, Cells, as_counts, indicators, outcomes
-from textclf_torch.evaluation.encoding import check_arrays, encode
+from textclf_torch.evaluation.columns import ColumnCheck, InferredNames, in_order
+from textclf_torch.evaluation.encoding import encode, spellings
 from textclf_torch.evaluation.intervals import CONFIDENCE, RESAMPLES, Bootstrap, Interval, wilson
 from textclf_torch.evaluation.probabilities import ProbabilityScores, ProbabilityTally
 from textclf_torch.evaluation.results import Baseline, ClassScores, Evaluation
-from textclf_torch.evaluation.scores import Counts, label_scores, overall_scores
+from textclf_torch.evaluation.scores import Counts, check_arrays, label_scores, overall_scores
 from textclf_torch.evaluation.wording import interval_text, unseen_note
 
 BETA = 2.0
@@ -37,17 +38,19 @@ class Accumulator:
         confidence: float = CONFIDENCE,
         seed: int = 0,
     ) -> None:
-        self.names = [str(name) for name in names]
+        self.names = [spellings(name)[0] for name in names]
+        self._columns = ColumnCheck(self.names) if isinstance(names, InferredNames) else None
         if not self.names or len(set(self.names)) < len(self.names):
             raise InputError("There must be at least one label name, and each only once.")
-        if positive is not None and str(positive) not in self.names:
+        named = [self.names.index(name) for name in spellings(positive) if name in self.names]
+        if positive is not None and not named:
             raise InputError(
                 f'The positive class "{positive}" is not a label. '
                 f"Choose among: {', '.join(self.names[:10])}."
             )
         if not 0 < beta < 1e6:
             raise InputError(f"evaluation.beta must be a positive number, such as 2, not {beta}.")
-        self._positive = None if positive is None else self.names.index(str(positive))
+        self._positive = None if positive is None else named[0]
         self._beta = float(beta)
         self._bootstrap = Bootstrap(resamples, confidence, seed)
         self._cells = Cells(seed)
@@ -73,7 +76,10 @@ class Accumulator:
                 "with probabilities or without."
             )
         if self._tally is not None:
-            self._tally.add(gold, predicted, np.asarray(probabilities), len(self.names))
+            probabilities = np.asarray(in_order(probabilities, self.names))
+            if self._columns and probabilities.ndim == 2 and len(probabilities) == len(gold):
+                self._columns.add(predicted, probabilities)
+            self._tally.add(gold, predicted, probabilities, len(self.names))
         self._count(gold, predicted)
 
     def update_labels(
@@ -178,7 +184,7 @@ class Accumulator:
         ]
 
     def _notes(self, counts: Counts) -> list[str]:
-        notes = []
+        notes = self._columns.notes() if self._columns and self._tally else []
         if unseen := np.flatnonzero(counts.support[self._known :]).tolist():
             notes.append(unseen_note([self.names[self._known + index] for index in unseen]))
         rare = np.count_nonzero((counts.support > 0) & (counts.support < _FEW_ROWS))

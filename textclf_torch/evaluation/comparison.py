@@ -10,10 +10,17 @@ import numpy as np
 from scipy import sparse
 
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation.cells import Cells, as_counts, indicators, outcomes
-from textclf_torch.evaluation.encoding import encode, is_several, label_set
-from textclf_torch.evaluation.grouping import Member, System, group_by_test_set, mismatch
+from textclf_torch.evaluation.cells import Cells, as_counts, outcomes
+from textclf_torch.evaluation.grouping import (
+    EncodedSystem,
+    Member,
+    System,
+    encode_systems,
+    group_by_test_set,
+    mismatch,
+)
 from textclf_torch.evaluation.intervals import CONFIDENCE, RESAMPLES, Bootstrap, Interval
+from textclf_torch.evaluation.permutation import permutation_p
 from textclf_torch.evaluation.scores import overall_scores
 from textclf_torch.evaluation.significance import adjust, bootstrap_p, mcnemar
 from textclf_torch.evaluation.wording import p_text, score_title
@@ -64,10 +71,12 @@ class Pair:
     mcnemar_chi2: float
     mcnemar_chi2_p: float
     bootstrap_p: float | None
+    permutation_p: float
     # The rest depends on all the pairs.
     mcnemar_p_adjusted: float = 1.0
     mcnemar_chi2_p_adjusted: float = 1.0
     bootstrap_p_adjusted: float | None = None
+    permutation_p_adjusted: float = 1.0
     significant: bool = False
     better: str | None = None
     verdict: str = ""
@@ -109,35 +118,36 @@ def compare(
 ) -> Comparison:
     """Test every pair of systems that share a test set.
 
-    The verdict rests on McNemar's exact test for accuracy, and on the paired bootstrap for F1.
+    The verdict rests on McNemar's exact test for accuracy, and a permutation test for F1.
     """
     bootstrap = Bootstrap(resamples, confidence, seed)
     _check_settings(metric, correction, alpha, resamples)
-    groups = group_by_test_set(systems)
+    encoded, names = encode_systems(list(systems))
+    groups, notes = group_by_test_set(encoded)
     paired = [group for group in groups if len(group) > 1]
     if not paired:
         raise InputError(
-            f"No two systems were tested on the same rows: {mismatch(systems[0], systems[1])}. "
+            f"No two systems were tested on the same rows: {mismatch(*encoded[:2])}. "
             "Evaluate them on one test file, or train with the same data and data.split_seed."
         )
     unpaired = [group[0].system.name for group in groups if len(group) == 1]
-    notes = [f"{name} was left out: no other system has its test rows." for name in unpaired]
-    notes += [note for system in systems if (note := _foreign_labels(system))]
+    notes += [f"{name} was left out: no other system has its test rows." for name in unpaired]
+    notes += [note for system in encoded if (note := _foreign_labels(system, names))]
     for note in notes:
         warn(note)
     notes += [
         f"{system.name} has no text hashes, so its rows were matched by order and true labels."
-        for system in systems
-        if system.text_hashes is None and system.name not in unpaired
+        for system in encoded
+        if system.hashes is None and system.name not in unpaired
     ]
     tested = [_Group(group, number, bootstrap) for number, group in enumerate(paired, start=1)]
     pairs = [pair for group in tested for pair in group.pairs(metric)]
     tests = 1 if correction == "none" else len(pairs)
-    if metric != "accuracy" and 2 * tests / (resamples + 1) >= alpha:
+    if metric != "accuracy" and tests / (resamples + 1) >= alpha:
         notes.append("With so few resamples no p-value can pass alpha. Raise bootstrap.resamples.")
     comparison = Comparison(
         metric=metric,
-        test="McNemar's exact test" if metric == "accuracy" else "paired bootstrap",
+        test="McNemar's exact test" if metric == "accuracy" else "paired permutation test",
         correction=correction,
         alpha=alpha,
         bootstrap=bootstrap,
@@ -166,7 +176,7 @@ class _Group:
                 name=member.system.name,
                 test_set=number,
                 rows=rows,
-                multilabel=is_several(member.system.gold_labels[0]),
+                multilabel=member.system.multilabel,
                 scores=dict(zip(METRICS, observed[index].tolist(), strict=True)),
                 intervals={}
                 if self._resampled is None
@@ -220,27 +230,37 @@ class _Group:
             mcnemar_chi2=test.chi2,
             mcnemar_chi2_p=test.chi2_p,
             bootstrap_p=differences[metric].p,
+            # For accuracy, the exact permutation test is McNemar's.
+            permutation_p=test.exact_p
+            if metric == "accuracy"
+            else permutation_p(
+                self._outcomes[a],
+                self._outcomes[b],
+                metric,
+                self._bootstrap.resamples,
+                self._bootstrap.seed,
+            ),
         )
 
 
 def _outcomes(members: list[Member]) -> list[sparse.csr_array]:
     """Return each system's outcomes, with the same rows and labels in the same places."""
-    columns = [
-        column for system, _ in members for column in (system.gold_labels, system.predicted_labels)
-    ]
-    names = sorted({label for column in columns for row in column for label in label_set(row)})
-    found = []
-    for system, order in members:
-        gold, predicted, _ = encode(system.gold_labels, system.predicted_labels, names)
-        found.append(outcomes(*(indicators(one[order], len(names)) for one in (gold, predicted))))
-    return found
+    sides = [side for system, _ in members for side in (system.gold, system.predicted)]
+    used = np.array(sorted({label for side in sides for row in side for label in row}))
+
+    def indicators(rows: Sequence[Sequence[int]]) -> sparse.csr_array:
+        columns = np.searchsorted(used, [label for row in rows for label in row])
+        starts = np.cumsum([0, *map(len, rows)])
+        return sparse.csr_array((np.ones_like(columns), columns, starts), (len(rows), len(used)))
+
+    return [outcomes(indicators(s.gold), indicators(s.predicted))[order] for s, order in members]
 
 
 def _adjusted(pairs: list[Pair], correction: str) -> list[Pair]:
     """Correct each kind of p-value across all the pairs of all the test sets."""
     columns: dict[str, Any] = {
         f"{name}_adjusted": adjust([getattr(pair, name) for pair in pairs], correction)
-        for name in ("mcnemar_p", "mcnemar_chi2_p", "bootstrap_p")
+        for name in ("mcnemar_p", "mcnemar_chi2_p", "bootstrap_p", "permutation_p")
         if getattr(pairs[0], name) is not None
     }
     return [
@@ -250,9 +270,8 @@ def _adjusted(pairs: list[Pair], correction: str) -> list[Pair]:
 
 
 def _judged(pair: Pair, comparison: Comparison) -> Pair:
-    by_bootstrap = comparison.metric != "accuracy"
-    p = (pair.bootstrap_p_adjusted or 1.0) if by_bootstrap else pair.mcnemar_p_adjusted
-    at_floor = by_bootstrap and pair.bootstrap_p == 2 / (comparison.bootstrap.resamples + 1)
+    p, floor = pair.permutation_p_adjusted, 1 / (comparison.bootstrap.resamples + 1)
+    at_floor = comparison.metric != "accuracy" and pair.permutation_p == floor
     evidence = f"{comparison.test}, {p_text(p, at_most=at_floor)}"
     if comparison.correction != "none" and len(comparison.pairs) > 1:
         evidence += f" after {comparison.correction.title()} correction"
@@ -274,11 +293,10 @@ def _judged(pair: Pair, comparison: Comparison) -> Pair:
     return replace(pair, significant=True, better=better, verdict=verdict)
 
 
-def _foreign_labels(system: System) -> str | None:
+def _foreign_labels(system: EncodedSystem, names: list[str]) -> str | None:
     """Notice predictions written in another spelling, such as 0 and 1 for "neg" and "pos"."""
     gold, predicted = (
-        {label for row in column for label in label_set(row)}
-        for column in (system.gold_labels, system.predicted_labels)
+        {names[label] for row in side for label in row} for side in (system.gold, system.predicted)
     )
     if not gold or not predicted or gold & predicted:
         return None
@@ -299,6 +317,6 @@ def _check_settings(metric: str, correction: str, alpha: float, resamples: int) 
         raise InputError(f"alpha must be a fraction between 0 and 1, such as 0.05, not {alpha}.")
     if metric != "accuracy" and not resamples:
         raise InputError(
-            f"A difference in {metric} is tested by the bootstrap. "
+            f"A difference in {metric} is tested by resampling. "
             "Set bootstrap.resamples above 0, or use metric=accuracy."
         )

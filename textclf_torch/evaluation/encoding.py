@@ -1,13 +1,18 @@
-"""Labels as the arrays that the scores take."""
+"""Convert labels to the arrays that the scores take."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from textclf_torch.errors import InputError
+from textclf_torch.evaluation.columns import InferredNames, column_names, in_order
+from textclf_torch.labels import label_rows
 
-_SEVERAL = (list, tuple, set, frozenset, np.ndarray)
+_COLLECTIONS = (list, tuple, set, frozenset)
 
 
 class Encoded(NamedTuple):
@@ -18,60 +23,113 @@ class Encoded(NamedTuple):
     names: list[str]
 
 
-def label_set(row: Any) -> tuple[str, ...]:
-    """Return a row's one or several labels, sorted and without repeats."""
-    return tuple(sorted({str(label) for label in row})) if is_several(row) else (str(row),)
+class LabelRows(NamedTuple):
+    """Each row's labels, whichever form they came in. `columns` are those of a 0/1 matrix."""
 
-
-def is_several(row: Any) -> bool:
-    return isinstance(row, _SEVERAL)
+    gold: list[Any]
+    predicted: list[Any]
+    multilabel: bool
+    columns: Sequence[Any]
 
 
 def encode(
     gold_labels: Iterable[Any], predicted_labels: Iterable[Any], names: Iterable[Any] | None = None
 ) -> Encoded:
     """Number the labels. Those missing from `names` are appended to it in sorted order."""
-    gold = list(gold_labels)
-    predicted = list(predicted_labels)
-    if len(gold) != len(predicted):
-        raise InputError(
-            f"There are {len(gold):,} labels but {len(predicted):,} predictions. "
-            "Give one prediction for each test row."
-        )
-    rows = gold + predicted
-    multilabel = any(map(is_several, rows))
-    sets = [label_set(row) for row in rows]
-    known = [] if names is None else [str(name) for name in names]
-    known += sorted({label for row in sets for label in row}.difference(known))
-    index = {name: position for position, name in enumerate(known)}
-    codes = np.array([index[label] for row in sets for label in row], dtype=np.int64)
-    if multilabel:
-        matrix = np.zeros((len(rows), len(known)), dtype=bool)
-        matrix[np.repeat(np.arange(len(rows)), [len(row) for row in sets]), codes] = True
+    known = [] if names is None else [str(_plain(name)) for name in names]
+    rows = read_labels(gold_labels, predicted_labels, known)
+    index, known = number_labels([rows], known)
+    both = rows.gold + rows.predicted
+    codes = np.array([index[label] for row in both for label in row], dtype=np.int64)
+    if rows.multilabel:
+        matrix = np.zeros((len(both), len(known)), dtype=bool)
+        matrix[np.repeat(np.arange(len(both)), [len(row) for row in both]), codes] = True
         codes = matrix
-    return Encoded(codes[: len(gold)], codes[len(gold) :], known)
+    inferred = (names is None and not rows.columns) or isinstance(names, InferredNames)
+    gold, predicted = np.split(codes, 2)
+    return Encoded(gold, predicted, InferredNames(known) if inferred else known)
 
 
-def check_arrays(gold: np.ndarray, predicted: np.ndarray, n_labels: int) -> None:
-    """Refuse arrays that are not what `encode` returns for this many labels."""
-    if gold.shape != predicted.shape:
+def read_labels(gold_labels: Any, predicted_labels: Any, names: Sequence[str] = ()) -> LabelRows:
+    """Decide the labels' form: one a row, lists of them, or a 0/1 matrix."""
+    order = names or column_names(gold_labels)
+    sides = [_rows(in_order(labels, order)) for labels in (gold_labels, predicted_labels)]
+    if len(sides[0]) != len(sides[1]):
         raise InputError(
-            f"The labels have shape {gold.shape} but the predictions {predicted.shape}. "
+            f"There are {len(sides[0]):,} labels but {len(sides[1]):,} predictions. "
             "Give one prediction for each test row."
         )
-    if gold.ndim == 1:
-        valid = all(
-            codes.dtype.kind in "iu" and codes.min() >= 0 and codes.max() < n_labels
-            for codes in (gold, predicted)
-            if codes.size
-        )
-    else:
-        valid = gold.shape[1:] == (n_labels,) and all(
-            matrix.dtype == bool or ((matrix == 0) | (matrix == 1)).all()
-            for matrix in (gold, predicted)
-        )
-    if not valid:
-        raise InputError(
-            f"Labels and predictions must be indices below {n_labels}, or 0/1 matrices with "
-            f"{n_labels} columns. encode() makes them from label names."
-        )
+    widths = {_matrix_width(side) for side in sides}
+    # As in training, nested lists of bits are a matrix, unless something else says otherwise.
+    if len(widths) == 1 and 0 not in widths and (not names or len(names) in widths):
+        sides = [np.asarray(side) for side in sides]
+    widths = {side.shape[1] for side in sides if isinstance(side, np.ndarray)}
+    columns = (names or range(max(widths))) if widths else ()
+    if widths - {len(columns)}:
+        raise InputError(f"A 0/1 matrix of labels must have {len(columns):,} columns, one a label.")
+    multilabel = bool(widths) or any(isinstance(row, _COLLECTIONS) for row in chain(*sides))
+    gold, predicted = (
+        [[columns[label] for label in row.nonzero()[0].tolist()] for row in side]
+        if isinstance(side, np.ndarray)
+        else [row if isinstance(row, _COLLECTIONS) else (row,) for row in side]
+        for side in sides
+    )
+    return LabelRows(gold, predicted, multilabel, columns)
+
+
+def number_labels(
+    tables: Sequence[LabelRows], known: Sequence[str] = ()
+) -> tuple[dict[Any, int], list[str]]:
+    """Return each label's index, and the names: `known`, then the rest in the order of `classes_`.
+
+    Predictions have the type of the model's classes, so they decide whether 10 sorts before 2.
+    """
+    gold = dict.fromkeys(x for one in tables for row in (one.columns, *one.gold) for x in row)
+    predicted = dict.fromkeys(x for one in tables for row in one.predicted for x in row)
+    taken, name_of = set(known), {}
+    # Text first, since a number can take the name of a text but not the reverse.
+    for label in sorted(gold | predicted, key=lambda label: not isinstance(label, str)):
+        options = spellings(label)
+        name_of[label] = next((name for name in options if name in taken), options[0])
+        taken.add(name_of[label])
+    numeric = any(isinstance(_plain(label), Real) for label in predicted or gold)
+    names = [*known, *sorted(taken.difference(known), key=_by_value if numeric else None)]
+    positions = {name: position for position, name in enumerate(names)}
+    return {label: positions[name] for label, name in name_of.items()}, names
+
+
+def spellings(label: Any) -> list[str]:
+    """Return the names that a label answers to, its own first: 1, 1.0 and True are one class."""
+    label = _plain(label)
+    whole = isinstance(label, Real) and label % 1 == 0
+    equal = [kind(label) for kind in (int, float, bool) if whole and kind(label) == label]
+    return [str(one) for one in (label, *equal)]
+
+
+def _by_value(name: str) -> tuple[float, str]:
+    try:
+        value = float({"False": "0", "True": "1"}.get(name, name))
+    except ValueError:
+        value = math.nan
+    return math.inf if math.isnan(value) else value, name
+
+
+def _plain(label: Any) -> Any:
+    return label.item() if hasattr(label, "item") else label
+
+
+def _rows(labels: Any) -> list[Any] | np.ndarray:
+    if isinstance(labels, np.ndarray) and labels.ndim == 2 and labels.shape[1] > 1:
+        return labels.astype(bool) if np.isin(labels, (0, 1)).all() else labels.tolist()
+    return label_rows(labels)
+
+
+def _matrix_width(rows: list[Any] | np.ndarray) -> int:
+    """Return the number of columns if the rows could be those of a 0/1 matrix, and else 0."""
+    if isinstance(rows, np.ndarray):
+        return rows.shape[1]
+    bits = len(rows) > 0 and all(
+        isinstance(row, list | tuple) and len(row) == len(rows[0]) > 1 and set(row) <= {0, 1}
+        for row in rows
+    )
+    return len(rows[0]) if bits else 0

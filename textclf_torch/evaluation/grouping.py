@@ -1,13 +1,19 @@
 """Find the systems that were tested on the same rows, and line those rows up."""
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation.encoding import label_set
+from textclf_torch.evaluation.encoding import number_labels, read_labels
 from textclf_torch.phrasing import count_of
+
+Rows = tuple[tuple[int, ...], ...]
+_MIN_ORDER_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -20,72 +26,134 @@ class System:
     text_hashes: Sequence[str] | None = None
 
 
+class EncodedSystem(NamedTuple):
+    """A system whose rows are sorted tuples of label indices, which all systems share."""
+
+    name: str
+    gold: Rows
+    predicted: Rows
+    hashes: list[str] | None
+    multilabel: bool
+
+
 class Member(NamedTuple):
     """A system, and the order that puts its rows in line with the rest of its group."""
 
-    system: System
-    order: list[int]
+    system: EncodedSystem
+    order: np.ndarray
 
 
-def group_by_test_set(systems: Sequence[System]) -> list[list[Member]]:
-    """Group systems whose rows have the same text hashes and labels, in any order.
-
-    A system without hashes joins those whose labels it has in the very same order.
-    """
-    _check(systems)
-    groups: dict[tuple[Any, ...], list[Member]] = {}
-    by_labels: dict[tuple[Any, ...], dict[tuple[Any, ...], Member]] = {}
-    for system in sorted(systems, key=lambda system: system.text_hashes is None):
-        labels = tuple(map(label_set, system.gold_labels))
-        if system.text_hashes is not None:
-            rows = list(zip(system.text_hashes, labels, strict=True))
-            member = Member(system, sorted(range(len(rows)), key=rows.__getitem__))
-            key: tuple[Any, ...] = tuple(rows[index] for index in member.order)
-            by_labels.setdefault(labels, {}).setdefault(key, member)
-        elif matches := by_labels.get(labels):
-            if len(matches) > 1:
-                names = " and ".join(match.system.name for match in matches.values())
-                raise InputError(
-                    f"{system.name} has no text_hash column, and its labels fit the different "
-                    f"test sets of {names}. Compare it with one of them at a time."
-                )
-            [(key, match)] = matches.items()
-            member = Member(system, match.order)
-        else:
-            key, member = labels, Member(system, list(range(len(labels))))
-        groups.setdefault(key, []).append(member)
-    given = {system.name: position for position, system in enumerate(systems)}
-    ordered = [sorted(group, key=lambda one: given[one.system.name]) for group in groups.values()]
-    return sorted(ordered, key=lambda group: given[group[0].system.name])
-
-
-def mismatch(a: System, b: System) -> str:
-    """Say why two systems of different groups cannot be paired."""
-    if len(a.gold_labels) != len(b.gold_labels):
-        return (
-            f"{a.name} has {count_of(len(a.gold_labels), 'row')} "
-            f"and {b.name} has {len(b.gold_labels):,}"
-        )
-    if a.text_hashes is None or b.text_hashes is None:
-        pairs = zip(map(label_set, a.gold_labels), map(label_set, b.gold_labels), strict=True)
-        row = next(row for row, (one, other) in enumerate(pairs, start=1) if one != other)
-        return f"the true labels of {a.name} and {b.name} differ, first in row {row:,}"
-    if Counter(a.text_hashes) == Counter(b.text_hashes):
-        return f"{a.name} and {b.name} have the same texts but different true labels"
-    return f"{a.name} and {b.name} were tested on different texts"
-
-
-def _check(systems: Sequence[System]) -> None:
+def encode_systems(systems: Sequence[System]) -> tuple[list[EncodedSystem], list[str]]:
+    """Check the systems, and return them with the names of their labels."""
     if len(systems) < 2:
         raise InputError("A comparison needs at least two runs or predictions files.")
     name, times = Counter(system.name for system in systems).most_common(1)[0]
     if times > 1:
         raise InputError(f"{name} is listed {times} times. List each system once.")
+    tables = []
     for system in systems:
-        columns = (system.gold_labels, system.predicted_labels, system.text_hashes)
-        lengths = {len(column) for column in columns if column is not None}
-        if len(lengths) > 1 or 0 in lengths:
-            raise InputError(
-                f"{system.name} must have at least one test row, and a label and a prediction "
-                "for each."
+        try:
+            tables.append(read_labels(system.gold_labels, system.predicted_labels))
+        except InputError as error:
+            raise InputError(f"{system.name}: {error}") from None
+    index, names = number_labels(tables)
+    encoded = []
+    for system, table in zip(systems, tables, strict=True):
+        gold, predicted = (
+            tuple(tuple(sorted({index[label] for label in row})) for row in rows)
+            for rows in (table.gold, table.predicted)
+        )
+        hashes = None if system.text_hashes is None else list(map(str, system.text_hashes))
+        if not gold or (hashes is not None and len(hashes) != len(gold)):
+            raise InputError(f"{system.name} needs one or more rows, and a text hash each or none.")
+        encoded.append(EncodedSystem(system.name, gold, predicted, hashes, table.multilabel))
+    return encoded, names
+
+
+def group_by_test_set(systems: Sequence[EncodedSystem]) -> tuple[list[list[Member]], list[str]]:
+    """Return the groups, and a note for each match made in spite of different texts.
+
+    Systems match if their rows have the same text hashes and labels, in any order. They also match
+    if their labels come in the same order, and either one has no hashes or the order is irregular.
+    """
+    by_rows: dict[Any, list[Member]] = {}
+    for system in sorted(systems, key=lambda system: system.hashes is None):
+        rows = list(zip(system.hashes or range(len(system.gold)), system.gold, strict=True))
+        order = sorted(range(len(rows)), key=rows.__getitem__)
+        key = tuple(rows[index] for index in order)
+        by_rows.setdefault(key, []).append(Member(system, np.array(order)))
+    groups: list[list[Member]] = []
+    notes = []
+    for members in by_rows.values():
+        matches = [found for group in groups if (found := _match(members, group))]
+        if not matches:
+            groups.append(members)
+            continue
+        group, own, other = matches[0]
+        if own.system.hashes is not None:
+            notes.append(
+                f"{own.system.name} and {other.system.name} have different texts but the same true "
+                "labels in the same order, so they were paired as other columns of the same rows."
             )
+        elif len(matches) > 1:
+            names = " and ".join(match.system.name for *_, match in matches)
+            raise InputError(
+                f"{own.system.name} has no text_hash column, and its labels fit the different "
+                f"test sets of {names}. Compare it with one of them at a time."
+            )
+        places = np.argsort(own.order)[other.order]
+        group += [Member(system, order[places]) for system, order in members]
+    given = {system.name: position for position, system in enumerate(systems)}
+    ordered = [sorted(group, key=lambda one: given[one.system.name]) for group in groups]
+    return sorted(ordered, key=lambda group: given[group[0].system.name]), notes
+
+
+def mismatch(a: EncodedSystem, b: EncodedSystem) -> str:
+    """Say why two systems of different groups cannot be paired."""
+    if len(a.gold) != len(b.gold):
+        return f"{a.name} has {count_of(len(a.gold), 'row')} and {b.name} has {len(b.gold):,}"
+    if a.hashes is None or b.hashes is None:
+        row = next(row for row, labels in enumerate(a.gold) if labels != b.gold[row])
+        return f"the true labels of {a.name} and {b.name} differ, first in row {row + 1:,}"
+    if Counter(a.hashes) == Counter(b.hashes):
+        return f"{a.name} and {b.name} have the same texts but different true labels"
+    reason = f"{a.name} and {b.name} were tested on different texts"
+    if a.gold == b.gold:
+        reason += (
+            ", and their labels' order is too regular or too short to show that the rows are the "
+            "same (if they are, leave out the text hashes of one)"
+        )
+    return reason
+
+
+def _match(
+    members: list[Member], group: list[Member]
+) -> tuple[list[Member], Member, Member] | None:
+    """Return the group, and one of each side, if their labels show that the rows are the same."""
+    for own in members:
+        for other in group:
+            if own.system.gold == other.system.gold:
+                trusted = own.system.hashes is None or _is_irregular(own.system.gold)
+                return (group, own, other) if trusted else None
+    return None
+
+
+def _is_irregular(labels: Rows) -> bool:
+    """Whether other rows are unlikely to have this order of labels.
+
+    Labels that are sorted or follow a pattern compress well. An irregular order takes more bytes
+    than the sorted one: by a minimum, and by half of what a shuffle adds.
+    """
+    shuffled = [labels[row] for row in np.random.default_rng(0).permutation(len(labels))]
+    least, actual, most = map(_compressed_size, (sorted(labels), labels, shuffled))
+    return actual - least >= max(_MIN_ORDER_BYTES, (most - least) / 2)
+
+
+def _compressed_size(labels: Sequence[tuple[int, ...]]) -> int:
+    # Distances to the label's last row, so that counting through the labels is a pattern too.
+    last: dict[tuple[int, ...], int] = {}
+    distances = []
+    for row, label in enumerate(labels):
+        distances.append(row - last.get(label, row))
+        last[label] = row
+    return len(zlib.compress(np.array(distances, dtype=np.uint32).tobytes()))

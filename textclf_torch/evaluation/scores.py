@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from textclf_torch.evaluation.encoding import check_arrays
+from textclf_torch.errors import InputError
 
 
 class Counts(NamedTuple):
@@ -56,16 +57,50 @@ def overall_scores(counts: Counts, beta: float = 1.0) -> dict[str, np.ndarray]:
     return scores
 
 
-def quick_scores(gold: np.ndarray, predicted: np.ndarray, n_labels: int) -> dict[str, float]:
-    """Return accuracy, micro_f1 and macro_f1, cheaply enough for every epoch and fold."""
+def quick_scores(
+    gold: np.ndarray, predicted: np.ndarray, n_labels: int, sample_weight: ArrayLike | None = None
+) -> dict[str, float]:
+    """Return accuracy, micro_f1 and macro_f1, cheaply enough for every epoch and fold.
+
+    A row of weight 2 counts as two rows, and one of weight 0 as none.
+    """
     gold, predicted = np.asarray(gold), np.asarray(predicted)
     check_arrays(gold, predicted, n_labels)
+    weights = np.ones(len(gold)) if sample_weight is None else np.asarray(sample_weight, float)
+    if weights.shape != (len(gold),) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise InputError(f"`sample_weight` must be {len(gold):,} finite numbers, none negative.")
     if gold.ndim == 1:
         right = gold == predicted
-        columns = [np.bincount(v, minlength=n_labels) for v in (gold[right], predicted, gold)]
+        parts = (gold, weights * right), (predicted, weights), (gold, weights)
+        columns = [np.bincount(labels, each, n_labels) for labels, each in parts]
     else:
         right = (gold == predicted).all(axis=1)
-        both = np.logical_and(gold, predicted)
-        columns = [np.count_nonzero(v, axis=0) for v in (both, predicted, gold)]
-    scores = overall_scores(Counts(np.array(len(gold)), right.sum(), *columns))
+        cells = (np.flatnonzero(v) for v in (np.logical_and(gold, predicted), predicted, gold))
+        columns = [np.bincount(v % n_labels, weights[v // n_labels], n_labels) for v in cells]
+    scores = overall_scores(Counts(np.asarray(weights.sum()), weights[right].sum(), *columns))
     return {name: float(scores[name]) for name in ("accuracy", "micro_f1", "macro_f1")}
+
+
+def check_arrays(gold: np.ndarray, predicted: np.ndarray, n_labels: int) -> None:
+    """Refuse arrays that are not what `encode` returns for this many labels."""
+    if gold.shape != predicted.shape:
+        raise InputError(
+            f"The labels have shape {gold.shape} but the predictions {predicted.shape}. "
+            "Give one prediction for each test row."
+        )
+    if gold.ndim == 1:
+        valid = all(
+            codes.dtype.kind in "iu" and codes.min() >= 0 and codes.max() < n_labels
+            for codes in (gold, predicted)
+            if codes.size
+        )
+    else:
+        valid = gold.shape[1:] == (n_labels,) and all(
+            matrix.dtype == bool or ((matrix == 0) | (matrix == 1)).all()
+            for matrix in (gold, predicted)
+        )
+    if not valid:
+        raise InputError(
+            f"Labels and predictions must be indices below {n_labels}, or 0/1 matrices with "
+            f"{n_labels} columns. encode() makes them from label names."
+        )
