@@ -3,6 +3,7 @@
 Targets are class indices, (n,) int64, or for a multilabel task a (n, k) bool matrix.
 """
 
+import warnings
 from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,10 +13,13 @@ from typing import Any, Literal
 import numpy as np
 import scipy.sparse as sp
 
-from textclf_torch.errors import InputError
+from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.label_cells import CellError, Chosen, Unquoted, are_vectors, unpack
 
 Form = Literal["single", "lists", "matrix"]
 _COLLECTIONS = (list, tuple, set, frozenset)
+# More distinct fractions than this are a quantity, not classes.
+_MAX_FRACTIONS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +34,10 @@ class LabelSet:
         rows = label_rows(labels)
         if _is_table(rows):
             return cls(np.arange(len(rows[0])), "matrix")
+        if all(isinstance(row, Chosen) and len(row) == 1 for row in rows):
+            return cls.from_values((row[0] for row in rows), "single")
         if any(isinstance(row, _COLLECTIONS) for row in rows[:1]):
+            _refuse_vectors(rows, "Give each the same length, and only the numbers 0 and 1.")
             return cls.from_values((label for row in rows for label in _listed(row)), "lists")
         return cls.from_values(rows, "single")
 
@@ -51,7 +58,9 @@ class LabelSet:
             raise InputError(f"The training rows have {found}. A classifier needs two or more.")
         if isinstance(ordered[0], _COLLECTIONS):
             raise InputError(f"A label must be text or a number, not {ordered[0]!r}.")
-        return cls.from_classes([_plain(value) for value in ordered], form)
+        classes = [_plain(value) for value in ordered]
+        _check_classes(classes)
+        return cls.from_classes(classes, form)
 
     @classmethod
     def from_classes(cls, classes: list[Any], form: Form) -> "LabelSet":
@@ -89,6 +98,8 @@ class LabelSet:
                 raise self._other_form()
             return np.asarray(rows, dtype=bool)
         if not self.multilabel:
+            if rows and isinstance(rows[0], Chosen):
+                rows = [row[0] if len(row) == 1 else row for row in rows]
             try:
                 indices = np.array([self._positions.get(row, -1) for row in rows], dtype=np.int64)
             except TypeError:
@@ -96,6 +107,8 @@ class LabelSet:
             if rows and isinstance(rows[0], str) != isinstance(self.classes[0], str):
                 raise self._other_form()
             return indices
+        if _is_table(rows):
+            _refuse_vectors(rows, "This model takes a list of labels a row, as does any stream.")
         targets = np.zeros((len(rows), len(self)), dtype=bool)
         for position, row in enumerate(rows):
             known = [self._positions[label] for label in _listed(row) if label in self._positions]
@@ -146,9 +159,51 @@ def label_rows(labels: Any) -> list[Any] | np.ndarray:
             raise InputError("A table of labels must hold only 0 and 1, with a column per label.")
         return table.astype(bool, copy=False)
     rows = labels.tolist() if hasattr(labels, "tolist") else list(labels)
-    if any(hasattr(kind, "tolist") for kind in set(map(type, rows))):
-        return [_plain(row) for row in rows]
+    kinds = set(map(type, rows))
+    if any(hasattr(kind, "tolist") for kind in kinds):
+        rows = [_plain(row) for row in rows]
+    if any(issubclass(kind, Mapping) for kind in kinds):
+        return [_chosen(row) for row in rows]
     return rows
+
+
+def _chosen(row: Any) -> Any:
+    """Read a row among mappings, where Label Studio gives a sole choice bare."""
+    if isinstance(row, Mapping):
+        return unpack(row)
+    return row if isinstance(row, _COLLECTIONS) else Chosen([row])
+
+
+def _refuse_vectors(rows: Any, fix: str) -> None:
+    if are_vectors([_listed(row) for row in rows]):
+        raise InputError(f"The rows repeat values, like 0/1 vectors and unlike labels. {fix}")
+
+
+def _check_classes(classes: list[Any]) -> None:
+    fractions = [value for value in classes if isinstance(value, float) and not value.is_integer()]
+    if len(fractions) > _MAX_FRACTIONS:
+        raise InputError(
+            f"The labels look continuous: {len(fractions):,} distinct fractions, such as "
+            f"{fractions[0]}. Turn them into classes or, if they are names, give them as text."
+        )
+    if fractions:
+        doubt = f"Fractions such as {fractions[0]} are taken as class names, with no order or size."
+    elif spelled := next(filter(_spells_list, classes), None):
+        doubt = (
+            f"Text such as {spelled!r:.60} is taken as the name of one class. If it stands for "
+            "several labels, give lists, as read_corpus does with `multilabel=True`."
+        )
+    else:
+        return
+    warnings.warn(doubt, DataWarning, stacklevel=2)
+
+
+def _spells_list(value: Any) -> bool:
+    try:
+        items = unpack(value)
+    except CellError:
+        return True
+    return items is not None and (len(items) != 1 or not isinstance(items, Unquoted))
 
 
 def _plain(value: Any) -> Any:

@@ -32,7 +32,7 @@ def test_near_duplicate_labels_are_named(other):
 
 
 def test_joined_labels_suggest_the_separator():
-    with pytest.warns(DataWarning, match="data.label_separator=';'"):
+    with pytest.warns(DataWarning, match='label_separator=";"'):
         check(["a", "b", "a; b"])
 
 

@@ -77,7 +77,7 @@ def test_text_past_the_limit_is_refused(name, content, save, rows_of, monkeypatc
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_other_encodings_need_the_option(encoding, save, rows_of):
     path = save(CLEAN.encode(encoding))
-    with pytest.raises(InputError, match=r"rows\.csv is not utf-8.*data\.encoding="):
+    with pytest.raises(InputError, match=r"rows\.csv is not utf-8.*`encoding="):
         rows_of(path)
     assert rows_of(path, encoding=encoding) == ROWS
 
@@ -93,7 +93,7 @@ def test_columns_name_a_file_with_or_without_a_header(delimiter, header, save, r
 def test_stray_quotes_in_a_tsv_are_text(save, rows_of):
     path = save('ham\t"Hi" he said, and left\nspam\t"Win, now\nham\tok, bye\n', "messages")
     expected = [('"Hi" he said, and left', "ham"), ('"Win, now', "spam"), ("ok, bye", "ham")]
-    with pytest.warns(DataWarning, match="data.quoting=none"):
+    with pytest.warns(DataWarning, match="quoting=.none"):
         assert rows_of(path, columns=["label", "text"]) == expected
     assert rows_of(path, columns=["label", "text"], quoting="none") == expected
 
@@ -108,7 +108,7 @@ def test_stray_quotes_in_a_tsv_are_text(save, rows_of):
 )
 def test_rows_between_two_stray_quotes_do_not_merge_in_silence(content, save, rows_of):
     path = save(content)
-    with pytest.warns(DataWarning, match="look like rows.*data.quoting=none"):
+    with pytest.warns(DataWarning, match="look like rows.*quoting=.none"):
         rows_of(path)
     assert len(rows_of(path, quoting="none")) == content.count("\n") - 1
     assert len(rows_of(path, quoting="csv")) == 2
@@ -124,11 +124,11 @@ def test_spilled_text_is_counted(save, rows_of):
     [
         ("", {}, "is empty"),
         ("text,label\n", {}, "no rows"),
-        ("body;stars\nx;1\n", {}, r'"text" or "label" \(found: body, stars\).*data\.text='),
-        ("Export\ntext,stars\nx,1\n", {}, r"found: text, stars\).*data\.label="),
-        ("ham,hello\n", {}, r"data\.columns="),
+        ("body;stars\nx;1\n", {}, r'"text" or "label" \(found: body, stars\).*`text='),
+        ("Export\ntext,stars\nx,1\n", {}, r"found: text, stars\).*`label="),
+        ("ham,hello\n", {}, r"`columns="),
         ("text,label,label\nx,a,b\n", {}, '2 columns named "label"'),
-        ('text,label\n"a\nb",x\n"open,y\nmore,z\n', {}, r"line 4.*data\.quoting=none"),
+        ('text,label\n"a\nb",x\n"open,y\nmore,z\n', {}, r"line 4.*quoting=.none"),
         ("a,b\n", {"columns": ["id", "text", "label"]}, "names 3 columns"),
         ("text,label\nx,\n", {}, "no usable row: 1 row with no label"),
         (CLEAN, {"label": "Text"}, "both name"),

@@ -65,7 +65,7 @@ def test_parquet_lists_categories_and_unmarked_strings(tmp_path, rows_of):
     kinds = pa.array(["x", "y"]).dictionary_encode()
     table = pa.table({"Text": ["é".encode(), b"b"], "label": [[1, 2], []], "kind": kinds})
     pq.write_table(table, tmp_path / "a.parquet")
-    assert rows_of(tmp_path / "a.parquet") == [("é", ["1", "2"]), ("b", [])]
+    assert rows_of(tmp_path / "a.parquet", skip_unlabelled=False) == [("é", ["1", "2"]), ("b", [])]
     assert rows_of(tmp_path / "a.parquet", label="kind") == [("é", "x"), ("b", "y")]
 
 
@@ -99,7 +99,7 @@ def test_workbook_sheet_is_found_by_its_columns_or_its_name(tmp_path, rows_of, t
             sheet.append(row)
         sheet["A30"].number_format = "0.0"
     book.save(path)
-    with pytest.warns(DataWarning, match='only "Old" is read.*data.sheet='):
+    with pytest.warns(DataWarning, match='only "Old" is read.*`sheet='):
         assert rows_of(path) == [("a\nb", "2024-01-02"), ("c", "x")]
     assert rows_of(path, sheet="new") == [("a\nb", "2.5"), ("c", "x")]
     assert texts_of(path, sheet="New") == ["a\nb", "", "c"]
@@ -125,7 +125,8 @@ def test_fasttext_labels_may_stand_anywhere(save, rows_of, texts_of):
 
 def test_one_late_fasttext_row_makes_every_shard_multilabel(save, rows_of):
     save("no label\n" + "__label__a one\n" * 3000, "part-1.txt")
-    rows = rows_of(save("__label__a __label__b two\n", "part-2.txt").with_name("part-*.txt"))
+    shards = save("__label__a __label__b two\n", "part-2.txt").with_name("part-*.txt")
+    rows = rows_of(shards, skip_unlabelled=False)
     assert rows[:2] + rows[-1:] == [("no label", []), ("one", ["a"]), ("two", ["a", "b"])]
 
 
@@ -139,12 +140,13 @@ def test_one_late_fasttext_row_makes_every_shard_multilabel(save, rows_of):
     ],
 )
 def test_every_multilabel_form_gives_the_same_rows(name, content, options, save, rows_of):
-    assert rows_of(save(content, name), **options) == [("x", ["a", "b"]), ("y", []), ("z", ["b"])]
+    rows = rows_of(save(content, name), skip_unlabelled=False, **options)
+    assert rows == [("x", ["a", "b"]), ("y", []), ("z", ["b"])]
 
 
 def test_written_out_lists_are_ambiguous(save, rows_of):
     path = save('text,label\nx,"[0, 10]"\n')
-    with pytest.warns(DataWarning, match="data.multilabel=false"):
+    with pytest.warns(DataWarning, match="multilabel=False"):
         assert rows_of(path) == [("x", ["0", "10"])]
     assert rows_of(path, multilabel=False) == [("x", "[0, 10]")]
 

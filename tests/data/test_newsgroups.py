@@ -63,7 +63,7 @@ def test_offline_error_names_the_archive_setting(monkeypatch):
         raise URLError("no route")
 
     monkeypatch.setattr("sklearn.datasets.fetch_20newsgroups", offline)
-    with pytest.raises(InputError, match=r"data\.archive="):
+    with pytest.raises(InputError, match=r"`archive="):
         load_newsgroups()
 
 
@@ -71,5 +71,5 @@ def test_offline_error_names_the_archive_setting(monkeypatch):
 def test_cut_archive_is_refused(share, small_archive):
     content = small_archive.read_bytes()
     small_archive.write_bytes(content[: int(share * len(content))])
-    with pytest.raises(InputError, match=r"data\.archive"):
+    with pytest.raises(InputError, match=r"`archive"):
         load_newsgroups(small_archive)

@@ -131,7 +131,7 @@ def test_public_sets_have_their_published_sizes(
 
 def test_sms_spam_in_both_forms(shared_data, rows_of):
     folder = shared_data / "sms_spam"
-    with pytest.warns(DataWarning, match="data.quoting"):
+    with pytest.warns(DataWarning, match="`quoting"):
         assert len(rows_of(folder / "SMSSpamCollection", columns=["label", "text"])) == 5_574
     with pytest.warns(DataWarning, match="unnamed columns in 50 rows"):
         rows = rows_of(folder / "spam.csv", text="v2", label="v1", encoding="latin-1")

@@ -64,5 +64,5 @@ def test_impossible_splits_are_refused():
         holdout(["a", "b"], 0.5, 0)
     with pytest.raises(InputError, match="between 0 and 1"):
         holdout(["a", "a"], 20, 0)
-    with pytest.raises(InputError, match=r"cv\.folds"):
+    with pytest.raises(InputError, match=r"n_folds"):
         folds(["a", "b"], 3, 0)

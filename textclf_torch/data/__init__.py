@@ -1,7 +1,7 @@
 """Files to corpora: readers, splits, checks and spreadsheet-safe output."""
 
 from textclf_torch.data.checks import check_label_counts, check_training_labels, count_overlap
-from textclf_torch.data.corpus import Corpus, TextBatch, text_hash
+from textclf_torch.data.corpus import Corpus, LabelForm, TextBatch, text_hash
 from textclf_torch.data.newsgroups import load_newsgroups
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.predictions import Predictions, read_predictions, write_predictions
@@ -13,6 +13,7 @@ from textclf_torch.data.spreadsheet import open_csv
 __all__ = [
     "SAMPLE_PATH",
     "Corpus",
+    "LabelForm",
     "Predictions",
     "ReadOptions",
     "Split",

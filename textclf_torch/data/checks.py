@@ -14,6 +14,9 @@ from textclf_torch.phrasing import listing, shorten, warn
 # Labels look like ids or texts when they number this share of at least this many rows.
 _UNIQUE_SHARE = 0.8
 _UNIQUE_MIN_ROWS = 20
+_NO_CLASS = {"unsup", "unsupervised", "unlabeled", "unlabelled", "unannotated", "#n/a"}
+_NUMBER = re.compile(r"-?\d*[.,]?\d+(e-\d+)?")
+_FRACTION = re.compile(r"[.,]\d*[1-9]|e-")
 
 
 def check_training_labels(corpus: Corpus) -> None:
@@ -25,34 +28,45 @@ def check_training_labels(corpus: Corpus) -> None:
 def check_label_counts(counts: Mapping[str, int], n_rows: int, *, multilabel: bool) -> None:
     """Do `check_training_labels` from the rows that each label has, as a stream knows them."""
     if not counts:
-        raise InputError("No training row has a label. Check data.label=.")
+        raise InputError("No training row has a label. Check `label=`.")
     examples = listing([f'"{shorten(label)}"' for label in islice(counts, 3)])
     if len(counts) == 1 and (not multilabel or sum(counts.values()) == n_rows):
         raise InputError(
             f"The training data has only one class, {examples}. A classifier needs at least two: "
-            "add rows of another, or check data.label=."
+            "add rows of another, or check `label=`."
         )
     if n_rows >= _UNIQUE_MIN_ROWS and len(counts) >= _UNIQUE_SHARE * sum(counts.values()) > 1:
         raise InputError(
             f"The labels are nearly all unique: {len(counts):,} in {n_rows:,} rows, such as "
-            f"{examples}. Check that data.label= names the classes, not ids or texts. If a cell "
-            "holds several labels, set data.label_separator=."
+            f"{examples}. Check that `label=` names the classes, not ids or texts. If a cell "
+            "holds several labels, set `label_separator=`."
         )
     if len(counts) > limits.MAX_LABELS:
         raise InputError(
             f"The training data has {len(counts):,} labels, past the limit of "
-            f"{limits.MAX_LABELS:,}. Merge or remove rare labels, or check data.label=."
+            f"{limits.MAX_LABELS:,}. Merge or remove rare labels, or check `label=`."
         )
     _warn_of_near_duplicates(counts)
     _warn_of_joined_labels(counts)
+    for label in counts:
+        if fold(label) in _NO_CLASS:
+            warn(
+                f'"{label}" is read as a class, though its name suggests rows with no label. '
+                f'To leave them out, set `exclude_labels=["{label}"]`.'
+            )
+    if all(map(_NUMBER.fullmatch, counts)) and (share := next(filter(_FRACTION.search, counts), 0)):
+        warn(
+            f"Fractions such as {share} are taken as class names, with no order or size. If they "
+            "are scores or shares of votes, turn them into classes first."
+        )
 
 
 def _warn_of_joined_labels(counts: Mapping[str, int]) -> None:
-    for label, separator in product(counts, ",;|"):
+    for label, separator in product(counts, ",;|#/+ "):
         if separator in label and all(part.strip() in counts for part in label.split(separator)):
             warn(
                 f'The label "{shorten(label)}" is read as one class, though each of its parts is a '
-                f"label too. For several labels in a cell, set data.label_separator='{separator}'."
+                f'label too. For several labels in a cell, set `label_separator="{separator}"`.'
             )
             return
 

@@ -27,14 +27,16 @@ class Request:
     # Further required columns, each with the setting that named it, if one did.
     other: dict[str, str | None] = field(default_factory=dict)
     optional: tuple[str, ...] = ()
+    # The classes of the model that the labels will be compared with, if there is one.
+    classes: tuple[str, ...] = ()
     keep_blank: bool = False
     chunk_rows: int = CHUNK_ROWS
 
     @property
     def required(self) -> dict[str, str | None]:
         """Each required column, with the setting that named it."""
-        text = dict.fromkeys(self.text, "data.text")
-        return {**text, **dict.fromkeys(self.labels, "data.label"), **self.other}
+        text = dict.fromkeys(self.text, "text")
+        return {**text, **dict.fromkeys(self.labels, "label"), **self.other}
 
     def is_header(self, names: Iterable[Any]) -> bool:
         return set(map(fold, self.required)) <= set(map(fold, names))
@@ -70,7 +72,7 @@ class Request:
             return
         wanted = " or ".join(f'"{name}"' for name in missing)
         found = listing([shorten(name.strip()) for name in names if name.strip()])
-        keys = " ".join(f"{key}=NAME" for key in dict.fromkeys(missing.values()) if key)
+        keys = " ".join(f"`{key}=NAME`" for key in dict.fromkeys(missing.values()) if key)
         ones = "one" if len(missing) == 1 else "ones"
         fix = f"Name the right {ones} with {keys}." if keys else f"Add or rename the right {ones}."
         raise InputError(f"{path} has no column {wanted} (found: {found}). {fix}{hint}")

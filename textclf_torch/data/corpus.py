@@ -2,18 +2,46 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 Labels = list[str] | list[list[str]]
 
 
+class LabelForm(NamedTuple):
+    """How a file gives its labels.
+
+    `width` is the length of its 0/1 vectors: 0 if it has none, None if that is not known. A saved
+    model does not know it, and gives its `classes` to settle what a test file leaves in doubt.
+    """
+
+    multilabel: bool
+    width: int | None = None
+    classes: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Corpus:
-    """One label for each text or, in a multilabel corpus, one list of labels."""
+    """Texts with their labels.
+
+    Parameters
+    ----------
+    texts
+        One text for each row.
+    labels
+        One label for each row or, in a multilabel corpus, one list of labels.
+    form
+        How the file gave the labels. Pass it to `read_corpus` as `like`, for a test file.
+
+    Examples
+    --------
+    >>> Corpus(["late again", "wrong fee"], [["delivery"], []]).multilabel
+    True
+    """
 
     texts: list[str]
     labels: Labels
+    form: LabelForm | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if len(self.texts) != len(self.labels):
@@ -27,10 +55,21 @@ class Corpus:
         return bool(self.labels) and isinstance(self.labels[0], list)
 
     def take(self, indices: Iterable[int]) -> "Corpus":
-        """Return the rows at `indices`, in that order."""
+        """Return some of the rows.
+
+        Parameters
+        ----------
+        indices
+            Their positions, from 0, in the order wanted.
+
+        Examples
+        --------
+        >>> Corpus(["late", "fee"], ["delivery", "billing"]).take([1])
+        Corpus(texts=['fee'], labels=['billing'])
+        """
         rows = list(indices)
         labels: list[Any] = [self.labels[row] for row in rows]
-        return Corpus([self.texts[row] for row in rows], labels)
+        return Corpus([self.texts[row] for row in rows], labels, form=self.form)
 
 
 class TextBatch(NamedTuple):

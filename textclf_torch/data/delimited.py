@@ -11,7 +11,7 @@ from typing import NamedTuple
 from textclf_torch.data import limits
 from textclf_torch.data.columns import CHUNK_ROWS, Chunk, Request
 from textclf_torch.data.options import ReadOptions
-from textclf_torch.data.sources import open_text
+from textclf_torch.data.sources import open_text, without_marks
 from textclf_torch.data.spreadsheet import unescape_cell
 from textclf_torch.data.table import Row, find_header, read_table
 from textclf_torch.errors import InputError
@@ -25,43 +25,47 @@ class Dialect(NamedTuple):
     delimiter: str
     quoted: bool = True
     padded: bool = False
+    quote: str = '"'
 
 
 def read_delimited(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
     dialect = _choose_dialect(path, options, request)
     rows = chain.from_iterable(_row_batches(path, options, dialect))
     for chunk in read_table(path, rows, options, request, dialect.delimiter):
-        yield {
-            name: [unescape_cell(cell) if cell[:1] == "'" else cell for cell in cells]
-            for name, cells in chunk.items()
-        }
+        yield {name: _unescaped(cells) for name, cells in chunk.items()}
 
 
-def starts_with_header(line: str, request: Request) -> bool:
-    """Tell whether a line names several columns, among them the requested ones."""
+def _unescaped(cells: list[str]) -> list[str]:
+    return [unescape_cell(cell) if "'" in cell and cell[0] == "'" else cell for cell in cells]
+
+
+def starts_with_header(line: str, request: Request, least: int = 2) -> bool:
+    """Tell whether a line names `least` columns or more, among them the requested ones."""
     rows = (_split([line], delimiter)[0] for delimiter in DELIMITERS)
-    return any(len(row) > 1 and request.is_header(row) for row in rows)
+    return any(len(row) >= least and request.is_header(row) for row in rows)
 
 
-def _split(lines: Iterable[str], delimiter: str) -> list[Row]:
+def _split(lines: Iterable[str], delimiter: str, quote: str = '"') -> list[Row]:
     """Parse the start of a file, forgiving bad quotes."""
     clipped = (line[:1_000_000] for line in lines)
+    padded = delimiter != " "
     csv.field_size_limit(limits.MAX_HEADER_ROW * 1_000_000)
-    return list(csv.reader(clipped, delimiter=delimiter, skipinitialspace=delimiter != " "))
+    return list(csv.reader(clipped, delimiter=delimiter, quotechar=quote, skipinitialspace=padded))
 
 
 def _choose_dialect(path: Path, options: ReadOptions, request: Request) -> Dialect:
-    with open_text(path, options.encoding) as stream:
+    with open_text(path, options) as stream:
         lines = [line for line in islice(stream, limits.MAX_HEADER_ROW) if line.strip()]
     delimiter = options.separator or _choose_delimiter(lines, options, request)
     if delimiter is None:
         delimiter = "\t" if ".tsv" in path.name.lower() else ","
-    dialect = Dialect(delimiter, options.quoting != "none", _is_padded(lines, delimiter, request))
+    padded = _is_padded(lines, delimiter, request)
+    dialect = Dialect(delimiter, options.quoting != "none", padded, options.quote)
     # Many TSV files have no quoting, and only the whole file shows whether this one does.
     if options.quoting == "auto" and delimiter == "\t" and not _parses(path, options, dialect):
         warn(
             f"{path} has quotes that do not pair up, so quotes are read as plain text and each "
-            "line is one row. Set data.quoting=none to confirm this, or data.quoting=csv."
+            'line is one row. Set `quoting="none"` to confirm this, or `quoting="csv"`.'
         )
         return dialect._replace(quoted=False)
     return dialect
@@ -78,7 +82,7 @@ def _choose_delimiter(lines: list[str], options: ReadOptions, request: Request) 
     """Return the delimiter that reveals the header, or None if the table has one column."""
 
     def fit(delimiter: str) -> tuple[float, ...]:
-        rows = _split(lines, delimiter)
+        rows = _split(lines, delimiter, options.quote)
         if not options.columns and (index := find_header(rows, request)) is not None:
             return (2, len(rows[index]) - 1, 0)
         width, count = Counter(map(len, rows)).most_common(1)[0]
@@ -96,8 +100,9 @@ def _choose_delimiter(lines: list[str], options: ReadOptions, request: Request) 
 def _reader(lines: Iterable[str], dialect: Dialect) -> "csv._reader":  # type: ignore[name-defined]
     csv.field_size_limit(limits.MAX_TEXT_CHARACTERS)
     return csv.reader(
-        lines,
+        without_marks(lines),
         delimiter=dialect.delimiter,
+        quotechar=dialect.quote,
         quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
         skipinitialspace=dialect.padded,
         strict=True,
@@ -105,7 +110,7 @@ def _reader(lines: Iterable[str], dialect: Dialect) -> "csv._reader":  # type: i
 
 
 def _parses(path: Path, options: ReadOptions, dialect: Dialect) -> bool:
-    with open_text(path, options.encoding) as stream:
+    with open_text(path, options) as stream:
         try:
             deque(_reader(stream, dialect), maxlen=0)
         except csv.Error:
@@ -115,7 +120,7 @@ def _parses(path: Path, options: ReadOptions, dialect: Dialect) -> bool:
 
 def _row_batches(path: Path, options: ReadOptions, dialect: Dialect) -> Iterator[list[Row]]:
     watch_for_merges = options.quoting == "auto"
-    with open_text(path, options.encoding) as stream:
+    with open_text(path, options) as stream:
         reader = _reader(stream, dialect)
         while True:
             lines_before, rows = reader.line_num, list[Row]()
@@ -136,11 +141,11 @@ def _malformed(path: Path, line: int, error: csv.Error) -> InputError:
         return InputError(
             f"{path}, line {line:,}: a cell is longer than the limit of "
             f"{limits.MAX_TEXT_CHARACTERS:,} characters. Shorten it or, if a stray quote opens "
-            "it, set data.quoting=none."
+            'it, set `quoting="none"`.'
         )
     return InputError(
         f"{path}, line {line:,}: a cell opens with a quote, but does not end with one. Quote the "
-        'whole cell and double the quotes inside it (""), or set data.quoting=none if quotes in '
+        'whole cell and double the quotes inside it (""), or set `quoting="none"` if quotes in '
         "this file are plain text."
     )
 
@@ -163,8 +168,8 @@ def _warn_of_merged_rows(path: Path, rows: list[Row], delimiter: str) -> bool:
         ):
             warn(
                 f'{path}: the quoted cell "{shorten(cell)}" runs over {len(lines)} lines that look '
-                "like rows of their own, and is read as one text. Set data.quoting=none if quotes "
-                "in this file are plain text, or data.quoting=csv if the cell is right."
+                'like rows of their own, and is read as one text. Set `quoting="none"` if quotes '
+                'in this file are plain text, or `quoting="csv"` if the cell is right.'
             )
             return True
     return False

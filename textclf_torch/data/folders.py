@@ -1,27 +1,35 @@
-"""A folder for each class, and a file for each text."""
+"""A folder for each class with a file for each text, or a file for each class with a line each."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from textclf_torch.data import limits
 from textclf_torch.data.columns import Chunk, Request, batched
+from textclf_torch.data.lines import LABEL_PREFIX
 from textclf_torch.data.options import ReadOptions
-from textclf_torch.data.sources import open_text, unreadable
+from textclf_torch.data.sources import open_lines, open_text, unreadable
 from textclf_torch.errors import InputError
 from textclf_torch.phrasing import count_of, listing, warn
 
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
 _DOCUMENT_SUFFIXES = {".pdf", ".doc", ".docx", ".odt", ".pptx", ".png", ".jpg", ".jpeg", ".zip"}
 _TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}
+_NOTES = {"readme", "license", "licence"}
+_SPLITS = {"train", "test", "dev", "val", "valid", "validation"}
 
 
 def read_folder(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
     """Yield the columns text, label (the first folder below `path`) and file."""
-    entries = _classes(path) if request.labels else _entries(path)
+    entries = _entries(path)
+    if request.labels and not any(entry.is_dir() for entry in entries):
+        yield from _read_class_files(path, entries, options, request)
+        return
+    entries = _classes(path, entries) if request.labels else entries
     for files in batched(_walk(entries), request.chunk_rows):
         names = [file.relative_to(path) for file in files]
         available = {
-            "text": [_read(path, file, options.encoding) for file in files],
+            "text": [_read(path, file, options) for file in files],
             "label": [name.parts[0] for name in names],
             "file": [name.as_posix() for name in names],
         }
@@ -44,19 +52,45 @@ def _walk(entries: list[Path]) -> Iterator[Path]:
             yield entry
 
 
-def _classes(path: Path) -> list[Path]:
-    entries = _entries(path)
-    classes = [entry for entry in entries if entry.is_dir()]
-    if not classes:
-        suffix = next((e.suffix for e in entries if e.suffix.lower() in _TABLE_SUFFIXES), ".csv")
+def _read_class_files(
+    path: Path, entries: list[Path], options: ReadOptions, request: Request
+) -> Iterator[Chunk]:
+    """The class is the file's stem or, as in reviews.pos and reviews.neg, its suffix."""
+    names = {e: Path(e.name.removesuffix(".gz")) for e in entries if e.stem.lower() not in _NOTES}
+    suffixes = {name.suffix.lower() for name in names.values()}
+    tables = suffixes & (_TABLE_SUFFIXES | {".json", ".ndjson", ".pq", ".xlsm"})
+    if tables or len(names) < 2 or suffixes & _DOCUMENT_SUFFIXES:
         raise InputError(
-            f"{path} has no folders in it. Give a folder that holds one folder for each class, "
-            f"one file, or a pattern such as {path / f'*{suffix}'}."
+            f"{path} has no folders in it. Give a folder that holds a folder or a text file for "
+            f"each class, one file, or a pattern such as {path}/*{min(tables, default='.csv')}."
         )
+    by_suffix = len({name.stem for name in names.values()}) == 1
+    labels = {file: name.suffix[1:] if by_suffix else name.stem for file, name in names.items()}
+    if notes := [entry.name for entry in entries if entry not in names]:
+        warn(f"{path}: skipped {listing(notes)}. Each other file is read as a class.")
+    splits = _SPLITS.intersection(re.split(r"[\W_]", " ".join(labels.values()).lower()))
+    for file, label in labels.items():
+        with open_lines(file, options, alone=False) as stream:
+            filled = (line.rstrip("\r\n") for line in stream if line.strip())
+            texts: list[str] = []
+            for texts in batched(filled, request.chunk_rows):
+                if len(splits) > 1 or LABEL_PREFIX in texts[0]:
+                    raise InputError(
+                        f"The files in {path} look like parts of a data set, not classes. "
+                        f"Name the ones to read, such as {file}."
+                    )
+                available = {"text": texts, "label": [label] * len(texts)}
+                yield request.from_unnamed(path, available | {"file": [file.name] * len(texts)})
+        if not texts:
+            warn(f"{file} is empty, so its class has no rows.")
+
+
+def _classes(path: Path, entries: list[Path]) -> list[Path]:
+    classes = [entry for entry in entries if entry.is_dir()]
     if {"train", "test"} <= {folder.name.lower() for folder in classes}:
         raise InputError(
             f"{path} holds train and test folders, which are not classes. "
-            f"Try data.train={path / 'train'} data.test={path / 'test'}."
+            f"Train on {path / 'train'}, and test on {path / 'test'}."
         )
     if loose := [entry.name for entry in entries if not entry.is_dir()]:
         warn(
@@ -68,7 +102,7 @@ def _classes(path: Path) -> list[Path]:
     return classes
 
 
-def _read(root: Path, file: Path, encoding: str) -> str:
+def _read(root: Path, file: Path, options: ReadOptions) -> str:
     if suffixes := _TABLE_SUFFIXES.intersection(map(str.lower, file.suffixes[-2:])):
         raise InputError(
             f"Each file in the folder {root} is read as one text, but {file.name} is a table. "
@@ -76,5 +110,5 @@ def _read(root: Path, file: Path, encoding: str) -> str:
         )
     if file.suffix.lower() in _DOCUMENT_SUFFIXES:
         raise InputError(f"{file} is not plain text. Save its text as a .txt file, or move it.")
-    with open_text(file, encoding) as stream:
+    with open_text(file, options, alone=False) as stream:
         return stream.read(limits.MAX_TEXT_CHARACTERS + 1)

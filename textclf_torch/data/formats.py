@@ -18,7 +18,7 @@ from textclf_torch.errors import InputError
 
 Reader = Callable[[Path, ReadOptions, Request], Iterator[Chunk]]
 
-# By data.format, or by suffix.
+# By `format`, or by suffix.
 READERS: dict[str, Reader] = {
     "csv": read_delimited,
     "tsv": read_delimited,
@@ -39,7 +39,7 @@ _UNSUPPORTED = {"xls", "xlsb", "ods", "numbers", "zip", "tar", "tgz", "bz2", "xz
 
 def choose_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
     if options.format not in (names := ("auto", *READERS)):
-        raise InputError(f"data.format={options.format} is not one of: {', '.join(names)}.")
+        raise InputError(f"`format={options.format!r}` is not one of: {', '.join(names)}.")
     if path.is_dir():
         return read_folder
     if not path.is_file() or path == STDIN:
@@ -52,8 +52,7 @@ def choose_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
         return read_lines
     if options.format != "auto":
         return READERS[options.format]
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix[1:]
-    if suffix in _UNSUPPORTED:
+    if (suffix := _suffix(path)) in _UNSUPPORTED:
         raise InputError(
             f"{path}: .{suffix} files cannot be read. Unpack it, or save it as CSV, xlsx, "
             "JSON Lines or Parquet."
@@ -61,12 +60,24 @@ def choose_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
     return READERS.get(suffix) or _reader_by_content(path, options, request)
 
 
+def choose_label_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
+    """A file of labels alone is a table if it has a header, and else has a label on each line."""
+    if (reader := READERS.get(_suffix(path), read_delimited)) is not read_delimited:
+        return reader
+    with open_text(path, options) as stream:
+        return reader if starts_with_header(stream.readline(), request, 1) else read_lines
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix[1:]
+
+
 def _reader_by_content(path: Path, options: ReadOptions, request: Request) -> Reader:
-    with open_text(path, "latin-1") as stream:
+    with open_text(path, ReadOptions(encoding="latin-1")) as stream:
         if stream.read(5) == _PARQUET_START:
             return read_parquet
-    with open_text(path, options.encoding) as stream:
-        lines = [line for line in islice(stream, MAX_HEADER_ROW) if not line.isspace()] or [""]
+    with open_text(path, options) as stream:
+        lines = [line for line in islice(stream, MAX_HEADER_ROW) if line.strip()] or [""]
     first = lines[0]
     words = first.split() + [line.lstrip() for line in lines]
     if any(word.startswith(LABEL_PREFIX) for word in words):

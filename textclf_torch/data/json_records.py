@@ -6,11 +6,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from textclf_torch.data import limits
+from textclf_torch.data import label_studio, limits
 from textclf_torch.data.columns import Chunk, Request, batched, fold
 from textclf_torch.data.options import ReadOptions
-from textclf_torch.data.sources import open_text
+from textclf_torch.data.sources import open_lines, open_text
 from textclf_torch.errors import InputError
+from textclf_torch.phrasing import count_of, listing, shorten
 
 Record = dict[str, Any]
 
@@ -19,9 +20,11 @@ _SHAPE = 'Each row must be an object, such as {"text": "...", "label": "..."}.'
 
 def read_json(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
     names: list[str] = []
-    for records in batched(_records(path, options, request), request.chunk_rows):
+    for records in batched(_named(path, options, request), request.chunk_rows):
         if set(map(type, records)) != {dict}:
             raise InputError(f"{path} has a row that is not a JSON object. {_SHAPE}")
+        if label_studio.is_task(records[0]) and not request.is_header(records[0]):
+            records = list(label_studio.flatten(path, records, request))
         if not names:
             keys = {fold(key): key for key in dict.fromkeys(chain.from_iterable(records))}
             names = list(request.locate(path, list(keys.values())))
@@ -32,26 +35,46 @@ def _find(record: Record, name: str) -> Any:
     return next((value for key, value in record.items() if fold(key) == fold(name)), None)
 
 
-def _records(path: Path, options: ReadOptions, request: Request) -> Iterator[Record]:
+def _named(path: Path, options: ReadOptions, request: Request) -> Iterator[Any]:
+    """Yield the rows. Lists take their names from `columns`, or from a header before them."""
+    names = list(map(str, options.columns or ()))
+    for row in _rows(path, options, request):
+        if not isinstance(row, list):
+            yield row
+        elif not names and request.is_header(row):
+            names = list(map(str, row))
+        elif len(row) != len(names):
+            raise InputError(
+                f"{path} has a row that is a list of {count_of(len(row), 'cell')}, "
+                f'{shorten(str(row))}. Name each in order, as in `columns=["text", "label"]`.'
+            )
+        elif row != names:
+            yield dict(zip(names, row, strict=True))
+
+
+def _rows(path: Path, options: ReadOptions, request: Request) -> Iterator[Any]:
     """Go by the content, since either layout is often saved under the other's suffix."""
-    with open_text(path, options.encoding) as stream:
-        filled = (line.strip() for line in stream if not line.isspace())
+    with open_lines(path, options) as lines:
+        filled = filter(None, map(str.strip, lines))
         first, second = next(filled, ""), next(filled, "")
     if not first:
         raise InputError(f"{path} is empty. {_SHAPE}")
-    with open_text(path, options.encoding) as stream:
-        if first.startswith("{") and first.endswith("}") and second.startswith("{"):
-            for number, line in enumerate(stream, 1):
-                if not line.isspace():
-                    yield _parse(path, line, number)
-            return
+    if first[0] + first[-1] + second[:1] in ("{}{", "[]["):
+        with open_lines(path, options) as lines:
+            for number, line in enumerate(lines, 1):
+                if line.strip():
+                    row = _parse(path, line, number)
+                    # Lists of objects on their own lines are documents joined end to end.
+                    yield from row if _is_table(row, dict) else [row]
+        return
+    with open_text(path, options) as stream:
         document = stream.read(limits.MAX_JSON_CHARACTERS + 1)
     if len(document) > limits.MAX_JSON_CHARACTERS:
         raise InputError(
             f"{path} is past the limit of {limits.MAX_JSON_CHARACTERS:,} characters for one JSON "
             "document. Save it as JSON Lines, which has no limit."
         )
-    yield from _document_records(path, _parse(path, document), request)
+    yield from _document_rows(path, _parse(path, document), options, request)
 
 
 def _parse(path: Path, text: str, line: int | None = None) -> Any:
@@ -64,16 +87,41 @@ def _parse(path: Path, text: str, line: int | None = None) -> Any:
         ) from None
 
 
-def _document_records(path: Path, document: Any, request: Request) -> list[Record]:
-    """Accept a list of rows, an object that wraps one, an object of columns, or a single row."""
+def _is_table(value: Any, row: Any = dict | list) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], row)
+
+
+def _is_column(part: Any, document: Record) -> bool:
+    """Tell lists of labels beside other columns of their length from rows that are lists."""
+    lengths = [len(value) for value in document.values() if isinstance(value, list)]
+    return _is_table(part, list) and lengths.count(len(part)) > 1
+
+
+def _document_rows(path: Path, document: Any, options: ReadOptions, request: Request) -> list[Any]:
+    """Accept a list of rows, an object of such lists, an object of columns, or a single row."""
     if isinstance(document, list):
         return document
     if not isinstance(document, dict):
         raise InputError(f"{path} holds no rows. {_SHAPE}")
+    if label_studio.is_task(document):
+        return [document]
+    if not request.is_header(document):
+        if isinstance(document.get("columns"), list) and _is_table(document.get("data"), list):
+            return [document["columns"], *document["data"]]  # pandas' orient="split"
+        parts = {
+            key: part
+            for key, part in document.items()
+            if _is_table(part) or (isinstance(part, dict) and request.is_header(part))
+        }
+        named = [key for key in parts if options.sheet is None or fold(key) == fold(options.sheet)]
+        if len(named) == 1 and (options.sheet or not _is_column(parts[named[0]], document)):
+            return _document_rows(path, parts[named[0]], options, request)
+        if len(parts) > 1 or (parts and options.sheet):
+            raise InputError(
+                f"{path} has rows under the keys {listing(list(map(shorten, parts)))}. "
+                "Choose one with `sheet=NAME`."
+            )
     values = list(document.values())
-    tables = [v for v in values if isinstance(v, list) and v and isinstance(v[0], dict)]
-    if len(tables) == 1 and not request.is_header(document):
-        return tables[0]
     if not values or not all(isinstance(value, list | dict) for value in values):
         return [document]
     columns = {

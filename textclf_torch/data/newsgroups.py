@@ -25,9 +25,18 @@ class _Post(NamedTuple):
 
 
 def load_newsgroups(archive: PathLike | None = None, strip: bool = True) -> tuple[Corpus, Corpus]:
-    """Return (train, test), by group and file name, from `archive` or scikit-learn's download.
+    """Return 20 Newsgroups as (train, test), ordered by group and file name.
 
-    `strip` removes headers, footers and quotes as scikit-learn does. Posts left empty are kept.
+    Parameters
+    ----------
+    archive
+        A local 20news-bydate.tar.gz, in place of scikit-learn's download.
+    strip
+        Remove headers, footers and quotes as scikit-learn does. Posts left empty are kept.
+
+    Examples
+    --------
+    >>> train, test = load_newsgroups("20news-bydate.tar.gz")  # doctest: +SKIP
     """
     posts = sorted(_download() if archive is None else _unpack(Path(os.path.expanduser(archive))))
 
@@ -36,7 +45,7 @@ def load_newsgroups(archive: PathLike | None = None, strip: bool = True) -> tupl
         if not chosen:
             raise InputError(
                 f"{archive} has no posts under 20news-bydate-{subset}/. "
-                "Set data.archive= to a copy of 20news-bydate.tar.gz."
+                "Set `archive=` to a copy of 20news-bydate.tar.gz."
             )
         texts = [strip_post(post.text) if strip else post.text for post in chosen]
         return Corpus(texts, [post.group for post in chosen])
@@ -60,7 +69,7 @@ def strip_post(post: str) -> str:
 
 def _unpack(archive: Path) -> Iterator[_Post]:
     if not archive.is_file():
-        raise InputError(f"data.archive={archive} is not a file. Give 20news-bydate.tar.gz.")
+        raise InputError(f"`archive={str(archive)!r}` is not a file. Give 20news-bydate.tar.gz.")
     try:
         # Members are read in the order they are stored, so the archive is inflated once.
         with tarfile.open(archive) as tar:
@@ -72,10 +81,10 @@ def _unpack(archive: Path) -> Iterator[_Post]:
                     yield _Post(_FOLDERS[folder], group, name, text)
     except tarfile.TarError:
         raise InputError(
-            f"data.archive={archive} is not a whole tar archive. Give 20news-bydate.tar.gz."
+            f"`archive={str(archive)!r}` is not a whole tar archive. Give 20news-bydate.tar.gz."
         ) from None
     except (OSError, EOFError, zlib.error) as error:
-        raise unreadable(archive, error, "data.archive") from None
+        raise unreadable(archive, error, "`archive`") from None
 
 
 def _download() -> Iterator[_Post]:
@@ -87,7 +96,7 @@ def _download() -> Iterator[_Post]:
         except (OSError, http.client.HTTPException) as error:
             raise InputError(
                 f"Could not download 20 Newsgroups ({error}). To work offline, get "
-                "20news-bydate.tar.gz and set data.archive= to its path."
+                "20news-bydate.tar.gz and set `archive=` to its path."
             ) from None
         for file, target, text in zip(bunch.filenames, bunch.target, bunch.data, strict=True):
             yield _Post(subset, bunch.target_names[target], PurePath(file).name, text)

@@ -1,4 +1,4 @@
-"""How to read a file: the `data.*` settings."""
+"""How to read a file."""
 
 import io
 from collections.abc import Sequence
@@ -6,12 +6,55 @@ from dataclasses import dataclass
 
 from textclf_torch.errors import InputError
 
-QUOTING = ("auto", "csv", "none")
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "quoting": ("auto", "csv", "none"),
+    "encoding_errors": ("strict", "replace", "backslashreplace", "ignore"),
+    **dict.fromkeys(("multilabel", "label_vectors", "skip_unlabelled"), (True, False, None)),
+}
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Each field is the `data.*` setting of the same name. None means "as the file shows"."""
+    """How to read a file. In a command, each argument is the `data.*` setting of its name.
+
+    Parameters
+    ----------
+    text
+        The column of texts. Several are joined by line breaks.
+    label
+        The column of labels, or several columns of 0 and 1.
+    columns
+        Names, in order, for a table with no header or for JSON rows that are lists.
+    label_separator
+        Splits a cell into several labels.
+    multilabel
+        Whether a row has a list of labels. None is as the file shows.
+    encoding
+        Any Python codec. It is never guessed.
+    format
+        "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "fasttext" or "lines".
+    delimiter
+        One character, or "tab". None is as the file shows.
+    quoting
+        "csv", or "none" if quotes are plain text.
+    sheet
+        A workbook's sheet, or the key of a JSON object of splits.
+    quote
+        The character that encloses a CSV cell.
+    encoding_errors
+        For bytes outside the encoding: "strict", "replace", "backslashreplace" or "ignore".
+    label_vectors
+        Whether `[0, 1]` is a 0/1 vector or a list of label ids. None is as the file shows.
+    skip_unlabelled
+        Whether to skip rows with an empty list of labels. None keeps them, with a warning.
+    exclude_labels
+        Labels to leave out, with the rows that have no other.
+
+    Examples
+    --------
+    >>> ReadOptions(text=["title", "body"], label_separator="|").text_columns
+    ('title', 'body')
+    """
 
     text: str | Sequence[str] = "text"
     label: str | Sequence[str] = "label"
@@ -23,27 +66,37 @@ class ReadOptions:
     delimiter: str | None = None
     quoting: str = "auto"
     sheet: str | None = None
+    quote: str = '"'
+    encoding_errors: str = "strict"
+    label_vectors: bool | None = None
+    skip_unlabelled: bool | None = None
+    exclude_labels: str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        if self.quoting not in QUOTING:
-            raise InputError(f"data.quoting={self.quoting} is not one of: {', '.join(QUOTING)}.")
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                known = ", ".join(str(one).lower() for one in choices if one is not None)
+                raise InputError(f"`{name}={value!r}` is not one of: {known}.")
         for name in ("text", "label", "columns", "label_separator"):
             if getattr(self, name) in ("", [], ()):
-                raise InputError(f"data.{name} is empty. Give it a value, or leave it out.")
+                raise InputError(f"`{name}` is empty. Give it a value, or leave it out.")
         if isinstance(self.columns, str):
-            raise InputError("data.columns takes a list, such as data.columns=[label,text].")
-        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise InputError("data.delimiter takes one character, or the word tab.")
+            raise InputError('`columns` takes a list, such as `columns=["label", "text"]`.')
+        if not isinstance(self.quote, str) or len(self.quote) != 1 or self.quote in " \r\n\t;|,":
+            raise InputError('`quote` takes one character. For none, set `quoting="none"`.')
+        separator = self.separator
+        if separator is not None and (len(separator) != 1 or separator in f'{self.quote}"\r\n'):
+            raise InputError("`delimiter` takes one character, or the word tab.")
         if self.multilabel is False and self.asks_for_multilabel:
             raise InputError(
-                "data.multilabel=false conflicts with data.label_separator and with a list of "
-                "columns in data.label. Remove one of them."
+                "`multilabel=False` conflicts with `label_separator` and with a list of "
+                "columns in `label`. Remove one of them."
             )
         try:
             io.TextIOWrapper(io.BytesIO(), encoding=self.encoding)
         except (LookupError, TypeError):
             raise InputError(
-                f"data.encoding={self.encoding} is not a text encoding. "
+                f"`encoding={self.encoding!r}` is not a text encoding. "
                 "Common ones are utf-8, cp1252, latin-1, utf-16 and gb18030."
             ) from None
 
@@ -54,6 +107,10 @@ class ReadOptions:
     @property
     def label_columns(self) -> tuple[str, ...]:
         return _names(self.label)
+
+    @property
+    def excluded(self) -> tuple[str, ...]:
+        return () if self.exclude_labels is None else _names(self.exclude_labels)
 
     @property
     def separator(self) -> str | None:

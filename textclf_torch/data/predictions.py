@@ -7,6 +7,7 @@ from typing import Any
 from textclf_torch.data import cells
 from textclf_torch.data.columns import Chunk, Request
 from textclf_torch.data.corpus import Labels, text_hash
+from textclf_torch.data.label_forms import find_form, read_cells
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.reading import naming, read_chunks
 from textclf_torch.data.sources import PathLike, find_files
@@ -48,14 +49,9 @@ def read_predictions(path: PathLike, options: ReadOptions | None = None) -> Pred
         raise InputError(f"{path} has no rows. It needs a label and a prediction for each text.")
     hashes = table.get("text_hash", [])
     columns = table["label"], table["predicted"]
-    multilabel = True if options.asks_for_multilabel else options.multilabel
-    if multilabel is None:
-        multilabel = any(map(cells.all_lists, columns))
     with naming(files[0]):
-        labels, predicted = (
-            cells.label_lists(c, options.label_separator) if multilabel else cells.single_labels(c)
-            for c in columns
-        )
+        form = find_form(files[0], [*columns[0], *columns[1]], options, confirm_lists=False)
+        labels, predicted = (read_cells(column, options, form) for column in columns)
     if unlabelled := sum(label == "" for label in labels):
         warn(f"{path} has {count_of(unlabelled, 'row')} with no true label.")
     return Predictions(labels, predicted, hashes if len(hashes) == len(labels) else None)

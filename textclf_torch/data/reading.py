@@ -2,60 +2,136 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import compress
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from textclf_torch.data import cells
 from textclf_torch.data.columns import CHUNK_ROWS, Chunk, Request, fold
-from textclf_torch.data.corpus import Corpus, Labels, TextBatch
+from textclf_torch.data.corpus import Corpus, LabelForm, TextBatch
 from textclf_torch.data.formats import choose_reader
+from textclf_torch.data.label_forms import SeveralLabelsError, find_form, labels_of
 from textclf_torch.data.lines import has_several_labels, read_fasttext
 from textclf_torch.data.options import ReadOptions
-from textclf_torch.data.sources import STDIN, PathLike, find_files
+from textclf_torch.data.parallel_files import find_label_files, read_parallel
+from textclf_torch.data.selection import Selection
+from textclf_torch.data.sources import STDIN, Paths, find_files, name_of
 from textclf_torch.errors import InputError
-from textclf_torch.phrasing import count_of, shorten, warn
+from textclf_torch.label_cells import CellError
 
 # Texts, and beside them their labels or ids.
 _Pair = tuple[list[str], list[Any]]
 
 
-def read_corpus(path: PathLike, options: ReadOptions, *, training: bool) -> Corpus:
-    """Read a file, a folder of classes or a glob of shards.
+def read_corpus(
+    path: Paths,
+    options: ReadOptions,
+    *,
+    training: bool,
+    labels: Paths | None = None,
+    like: LabelForm | None = None,
+) -> Corpus:
+    """Read labelled texts into memory. Rows that are skipped are counted in a warning.
 
-    Rows with no label are dropped and reported, unless the corpus is multilabel. So are rows
-    with no text, but only for `training`.
+    Parameters
+    ----------
+    path
+        A file, a folder of classes, a glob of shards, or a list of these.
+    options
+        How to read it.
+    training
+        Skip rows with no text, and warn of labels that cannot be learnt.
+    labels
+        A file with a label on each line, for each file of texts in `path`.
+    like
+        The training corpus's `form`, so that a test file's labels are read in the same way.
+
+    Examples
+    --------
+    >>> from textclf_torch.data import SAMPLE_PATH
+    >>> len(read_corpus(SAMPLE_PATH, ReadOptions(), training=True))
+    300
     """
     texts: list[str] = []
-    labels: list[Any] = []
-    for more_texts, more_labels in _usable_rows(path, options, training):
-        texts += more_texts
-        labels += more_labels
-    return Corpus(texts, labels)
+    found: list[Any] = []
+    try:
+        for rows in _usable_rows(path, options, training, labels, like):
+            texts += rows.texts
+            found += rows.labels
+    except SeveralLabelsError:
+        if like is not None or options.multilabel is not None:
+            raise
+        # The first rows had one label each. Unlike a stream, this can start again.
+        options = replace(options, multilabel=True)
+        return read_corpus(path, options, training=training, labels=labels)
+    return Corpus(texts, found, form=rows.form)
 
 
 def iter_corpus(
-    path: PathLike, options: ReadOptions, *, training: bool, batch_size: int
+    path: Paths,
+    options: ReadOptions,
+    *,
+    training: bool,
+    batch_size: int,
+    labels: Paths | None = None,
+    like: LabelForm | None = None,
 ) -> Iterator[Corpus]:
-    """Yield the rows of `read_corpus`, `batch_size` at a time."""
-    for texts, labels in _rebatch(_usable_rows(path, options, training), batch_size):
-        yield Corpus(texts, labels)
+    """Yield the rows of `read_corpus` in batches, without holding the whole file.
+
+    Parameters
+    ----------
+    path, options, training, labels, like
+        As for `read_corpus`.
+    batch_size
+        The rows in each batch but the last.
+
+    Examples
+    --------
+    >>> from textclf_torch.data import SAMPLE_PATH
+    >>> list(map(len, iter_corpus(SAMPLE_PATH, ReadOptions(), training=True, batch_size=200)))
+    [200, 100]
+    """
+    parts = _usable_rows(path, options, training, labels, like)
+    first = next(parts)
+    pairs = ((rows.texts, rows.labels) for rows in chain([first], parts))
+    for texts, found in _rebatch(pairs, batch_size):
+        yield Corpus(texts, found, form=first.form)
 
 
 def iter_texts(
-    path: PathLike, options: ReadOptions, *, id_column: str | None = None, batch_size: int
+    path: Paths, options: ReadOptions, *, id_column: str | None = None, batch_size: int
 ) -> Iterator[TextBatch]:
-    """Yield one text for each input row, empty ones too. The path "-" is standard input."""
+    """Yield batches of texts to classify: one for each input row, empty ones too.
+
+    Parameters
+    ----------
+    path
+        A file, a folder, a glob, a list of these, or "-" for lines of standard input.
+    options
+        How to read it.
+    id_column
+        A column to return beside the texts, as `ids`.
+    batch_size
+        The rows in each batch but the last.
+
+    Examples
+    --------
+    >>> from textclf_torch.data import SAMPLE_PATH
+    >>> [len(batch.texts) for batch in iter_texts(SAMPLE_PATH, ReadOptions(), batch_size=200)]
+    [200, 100]
+    """
+    files = find_files(path)
     request = Request(
         options.text_columns,
         other={} if id_column is None else {str(id_column): "id_column"},
         keep_blank=True,
         # A pipe must not wait for more lines than a batch needs.
-        chunk_rows=max(batch_size, 1) if Path(path) == STDIN else CHUNK_ROWS,
+        chunk_rows=max(batch_size, 1) if STDIN in files else CHUNK_ROWS,
     )
 
     def pairs() -> Iterator[_Pair]:
-        for file, chunk in read_chunks(find_files(path), options, request):
+        for file, chunk in read_chunks(files, options, request):
             with naming(file):
                 texts = cells.texts_of(chunk, request.text)
                 yield texts, [] if id_column is None else cells.as_strings(chunk[str(id_column)])
@@ -65,12 +141,16 @@ def iter_texts(
 
 
 def read_chunks(
-    files: list[Path], options: ReadOptions, request: Request
+    files: list[Path], options: ReadOptions, request: Request, labels: Paths | None = None
 ) -> Iterator[tuple[Path, Chunk]]:
-    for file in files:
-        for chunk in choose_reader(file, options, request)(file, options, request):
-            if any(chunk.values()):
-                yield file, chunk
+    """Yield each chunk that has rows, after the file that a complaint about it should name."""
+    label_files = files if labels is None else find_label_files(labels, files)
+    for file, label_file in zip(files, label_files, strict=True):
+        if labels is None:
+            chunks = choose_reader(file, options, request)(file, options, request)
+        else:
+            chunks = read_parallel(file, label_file, options, request)
+        yield from ((label_file, chunk) for chunk in chunks if any(chunk.values()))
 
 
 @contextmanager
@@ -78,8 +158,8 @@ def naming(file: Path) -> Iterator[None]:
     """Put the file's name on the complaint about a cell."""
     try:
         yield
-    except cells.CellError as error:
-        raise InputError(f"{file}: {error}") from None
+    except CellError as error:
+        raise type(error)(f"{file}: {error}") from None
 
 
 def _rebatch(pairs: Iterator[_Pair], size: int) -> Iterator[_Pair]:
@@ -98,66 +178,27 @@ def _rebatch(pairs: Iterator[_Pair], size: int) -> Iterator[_Pair]:
         yield texts, others
 
 
-def _usable_rows(path: PathLike, options: ReadOptions, training: bool) -> Iterator[_Pair]:
-    kept = no_text = no_label = 0
-    for texts, labels in _labelled_rows(path, options):
-        if training and not all(map(str.strip, texts)):
-            no_text += len(texts)
-            texts, labels = _select(texts, labels, [bool(text.strip()) for text in texts])
-            no_text -= len(texts)
-        if unlabelled := labels.count(""):
-            no_label += unlabelled
-            texts, labels = _select(texts, labels, [label != "" for label in labels])
-        kept += len(texts)
-        yield texts, labels
-    counts = {"text": no_text, "label": no_label}
-    dropped = " and ".join(f"{count_of(n, 'row')} with no {k}" for k, n in counts.items() if n)
-    if not kept and not dropped:
-        raise InputError(f"{path} is empty: it has no rows of data. Add one for each text.")
-    if not kept:
-        raise InputError(f"{path} has no usable row: {dropped}. Check data.text= and data.label=.")
-    if dropped:
-        warn(f"{path}: skipped {dropped}, and kept {kept:,}.")
-
-
-def _select(texts: list[str], labels: list[Any], keep: list[bool]) -> _Pair:
-    return list(compress(texts, keep)), list(compress(labels, keep))
-
-
-def _labelled_rows(path: PathLike, options: ReadOptions) -> Iterator[_Pair]:
-    request = Request(options.text_columns, options.label_columns)
+def _usable_rows(
+    path: Paths, options: ReadOptions, training: bool, labels: Paths | None, like: LabelForm | None
+) -> Iterator[Corpus]:
+    """Yield at least one batch, or raise. The first decides the form of the labels for all."""
+    classes = like.classes if like else ()
+    request = Request(options.text_columns, options.label_columns, classes=classes)
     if shared := set(map(fold, request.text)) & set(map(fold, request.labels)):
-        raise InputError(f'data.text and data.label both name "{shared.pop()}". Change one.')
-    files = find_files(path)
-    multilabel = True if options.asks_for_multilabel else options.multilabel
-    for file, chunk in read_chunks(files, options, request):
-        if multilabel is None:
-            multilabel = _shows_multilabel(files, options, request, chunk[request.labels[0]])
+        raise InputError(f'`text` and `label` both name "{shared.pop()}". Change one.')
+    files, selection, form = find_files(path), Selection(options, training), None
+    for file, chunk in read_chunks(files, options, request, labels):
         with naming(file):
-            yield cells.texts_of(chunk, request.text), _labels(chunk, options, multilabel)
+            if form is None:
+                form = find_form(file, chunk[request.labels[0]], options, like)
+                if not (form.multilabel or like or labels) and options.multilabel is None:
+                    form = form._replace(multilabel=_fasttext_has_lists(files, options, request))
+            texts = cells.texts_of(chunk, request.text)
+            rows = Corpus(texts, labels_of(chunk, options, form), form=form)
+        yield selection.keep(rows)
+    selection.report(name_of(path))
 
 
-def _shows_multilabel(
-    files: list[Path], options: ReadOptions, request: Request, first_cells: list[Any]
-) -> bool:
-    """Decide once, so that every batch of a stream has labels of one kind."""
-    if any(isinstance(cell, list) for cell in first_cells):
-        return True
-    if cells.all_lists(first_cells):
-        example = shorten(next(filter(None, first_cells)))
-        warn(
-            f"{files[0]}: cells such as {example} are read as lists of labels. Set "
-            "data.multilabel=true to confirm this, or data.multilabel=false if each is one label."
-        )
-        return True
+def _fasttext_has_lists(files: list[Path], options: ReadOptions, request: Request) -> bool:
     fasttext = (file for file in files if choose_reader(file, options, request) is read_fasttext)
     return any(has_several_labels(file, options) for file in fasttext)
-
-
-def _labels(chunk: Chunk, options: ReadOptions, multilabel: bool) -> Labels:
-    columns = options.label_columns
-    if len(columns) > 1:
-        return cells.flagged_labels(chunk, columns)
-    if multilabel:
-        return cells.label_lists(chunk[columns[0]], options.label_separator)
-    return cells.single_labels(chunk[columns[0]])

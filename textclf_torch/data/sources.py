@@ -7,21 +7,32 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain, repeat
 from pathlib import Path
 from typing import TextIO
 
+from textclf_torch.data.options import ReadOptions
 from textclf_torch.errors import InputError
+from textclf_torch.phrasing import listing
 
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
 
+#: A CSV of 300 support messages in six classes, model-written and model-labelled.
 SAMPLE_PATH = Path(__file__).parent / "sample" / "support_messages.csv"
 STDIN = Path("-")
 
 
-def find_files(path: PathLike) -> list[Path]:
-    """Return the file or folder at `path` or, failing that, a glob's matches in name order."""
+def name_of(path: Paths) -> str:
+    return str(path) if isinstance(path, str | os.PathLike) else listing(list(map(str, path)), 3)
+
+
+def find_files(path: Paths) -> list[Path]:
+    """Return the file or folder at each path or, failing that, a glob's matches in name order."""
+    if not isinstance(path, str | os.PathLike):
+        return [file for one in path or [""] for file in find_files(one)]
     name = os.path.expanduser(path)
     if not name:
         raise InputError("A path is empty. Give a file, a folder or a pattern such as part-*.csv.")
@@ -38,29 +49,74 @@ def find_files(path: PathLike) -> list[Path]:
 
 
 @contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    """Open a file, a .gz file or standard input, with line ends as they are and no BOM."""
-    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+def open_text(
+    path: Path, options: ReadOptions, *, newline: str = "", alone: bool = True
+) -> Iterator[TextIO]:
+    """Open a file, a .gz file or standard input, with line ends as they are and no BOM.
+
+    A file that is not `alone` is one of a folder, for which another encoding is bad advice.
+    """
     try:
-        if path == STDIN:
-            wrapper = io.TextIOWrapper(sys.stdin.buffer, encoding=codec, newline="")
-            try:
-                yield wrapper
-            finally:
-                wrapper.detach()
-        else:
-            opener = gzip.open if path.suffix.lower() == ".gz" else open
-            with opener(path, "rt", encoding=codec, newline="") as stream:
-                yield stream
+        with _decoded(path, options.encoding, options.encoding_errors, newline) as stream:
+            yield stream
     except UnicodeError as error:
-        name = "Standard input" if path == STDIN else path
+        name, encoding = "Standard input" if path == STDIN else path, options.encoding
+        fix = f"Save this file as {encoding}, since `encoding` applies to every file in the folder."
+        if alone:
+            fix = (
+                f"Save it as {encoding} or, if all the files given share another encoding, name it "
+                "with `encoding=`, such as cp1252 (Excel on Windows), latin-1, utf-16 or gb18030."
+            )
         raise InputError(
-            f"{name} is not {encoding} text ({getattr(error, 'reason', error)}). Name its "
-            "encoding with data.encoding=, such as cp1252 (Excel on Windows), latin-1, utf-16 or "
-            "gb18030, or save it as UTF-8."
+            f"{name} is not {encoding} text ({_bad_line(path, encoding)}"
+            f"{getattr(error, 'reason', error)}). {fix} To read stray bytes as a placeholder, set "
+            '`encoding_errors="replace"`.'
         ) from None
     except (OSError, EOFError, zlib.error) as error:
         raise unreadable(path, error) from None
+
+
+@contextmanager
+def _decoded(path: Path, encoding: str, errors: str, newline: str = "") -> Iterator[TextIO]:
+    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    if path == STDIN:
+        wrapper = io.TextIOWrapper(sys.stdin.buffer, codec, errors, newline)
+        try:
+            yield wrapper
+        finally:
+            wrapper.detach()
+    else:
+        opener = gzip.open if path.suffix.lower() == ".gz" else open
+        with opener(path, "rt", encoding=codec, errors=errors, newline=newline) as stream:
+            yield stream
+
+
+def _bad_line(path: Path, encoding: str) -> str:
+    """Name the first line that two ways of mending it disagree on. A pipe cannot be reread."""
+    if path != STDIN and path.is_file():
+        with (
+            suppress(UnicodeError, OSError, EOFError, zlib.error),
+            _decoded(path, encoding, "replace") as replaced,
+            _decoded(path, encoding, "backslashreplace") as escaped,
+        ):
+            for number, (one, other) in enumerate(zip(replaced, escaped, strict=False), 1):
+                if one != other:
+                    return f"line {number:,}: "
+    return ""
+
+
+@contextmanager
+def open_lines(path: Path, options: ReadOptions, *, alone: bool = True) -> Iterator[Iterator[str]]:
+    """Yield a file's lines. A lone carriage return ends one only in a file with no line feed."""
+    with open_text(path, options, newline="\n", alone=alone) as stream:
+        first = stream.readline()
+        head = [first] if first.endswith("\n") else io.StringIO(first, newline="")
+        yield without_marks(chain(head, stream))
+
+
+def without_marks(lines: Iterable[str]) -> Iterator[str]:
+    """Drop the byte-order marks that files joined end to end have at the start of a line."""
+    return map(str.removeprefix, lines, repeat("\ufeff"))
 
 
 def unreadable(path: Path, error: Exception, kind: str = "") -> InputError:

@@ -23,7 +23,23 @@ class Split(NamedTuple):
 
 
 def holdout(labels: Any, fraction: float, seed: int) -> Split:
-    """Hold out `fraction` of each class, and always leave a class one row to train on."""
+    """Hold out a share of each class, and always leave a class one row to train on.
+
+    Parameters
+    ----------
+    labels
+        A label or a list of labels for each row, or a 0/1 matrix.
+    fraction
+        The share of rows to hold out, between 0 and 1.
+    seed
+        Chooses the rows.
+
+    Examples
+    --------
+    >>> split = holdout(["a", "b"] * 5, 0.2, seed=0)
+    >>> len(split.train), len(split.held)
+    (8, 2)
+    """
     if not 0 < fraction < 1:
         raise InputError(f"The share of rows to hold out must be between 0 and 1, not {fraction}.")
     strata, rng = _strata(labels), _generator(seed)
@@ -38,12 +54,29 @@ def holdout(labels: Any, fraction: float, seed: int) -> Split:
 
 
 def folds(labels: Any, n_folds: int, seed: int, stratified: bool = True) -> list[Split]:
-    """Hold each row out once. Folds differ by at most one row, overall and in each stratum."""
+    """Return splits that hold each row out once, and differ in size by at most one row.
+
+    Parameters
+    ----------
+    labels
+        A label or a list of labels for each row, or a 0/1 matrix.
+    n_folds
+        The number of splits, from 2 to the number of rows.
+    seed
+        Chooses each row's fold.
+    stratified
+        Spread each class evenly over the folds.
+
+    Examples
+    --------
+    >>> [len(split.held) for split in folds(["a", "b"] * 5, 3, seed=0)]
+    [4, 3, 3]
+    """
     strata = _strata(labels)
     if not 2 <= n_folds <= len(strata):
         raise InputError(
             f"Cannot make {n_folds} folds of {len(strata):,} rows. "
-            "Set cv.folds= to at least 2, and at most the number of rows."
+            "Set `n_folds=` to at least 2, and at most the number of rows."
         )
     order = _shuffle_within(strata if stratified else np.zeros_like(strata), _generator(seed))
     fold = np.empty_like(order)

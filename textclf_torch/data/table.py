@@ -14,7 +14,7 @@ Row = list[str]
 
 _NO_HEADER_HINT = (
     " If that row is a title, remove it; if it is data, name the columns in order, "
-    "as in data.columns=[label,text]."
+    'as in `columns=["label", "text"]`.'
 )
 
 
@@ -41,7 +41,10 @@ def read_table(
     body: Iterator[Row] = chain(head[start:], rows)
     if len(names) == 1 and delimiter:
         body = _single_column(body, delimiter)
-    spilled, first_spilled = 0, 0
+    spilled, first_spilled, repeats = 0, 0, 0
+    watched = [*positions][-1]
+    cases = (str, str.lower, str.upper, str.title) if _filled(names) > 1 else ()
+    spellings = {case(name.strip()) for name in names for case in cases} - {""}
     for batch in batched(body, request.chunk_rows):
         if set(map(len, batch)) != {width}:
             spills = [i for i, row in enumerate(batch) if "".join(row[width:]).strip()]
@@ -56,13 +59,34 @@ def read_table(
             start += len(batch)
         if not request.keep_blank:
             batch = [row for row in batch if row[0].strip() or _filled(row)]
-        yield {name: [row[i] for row in batch] for name, i in positions.items()}
+        chunk = {name: [row[i] for row in batch] for name, i in positions.items()}
+        # One look at the labels spares most batches a search of every row.
+        if not spellings.isdisjoint(map(str.strip, set(chunk[watched]))):
+            rest = [row for row in batch if not _is_header_again(path, row, names, positions)]
+            repeats += len(batch) - len(rest)
+            chunk = {name: [row[i] for row in rest] for name, i in positions.items()}
+        yield chunk
     if spilled:
         warn(
             f"{path}: text spills into unnamed columns in {count_of(spilled, 'row')} (first: row "
             f"{first_spilled:,}). That part is not read, and cells before it may have shifted. "
-            "Put quotes round a cell that holds the delimiter, or name the columns."
+            "Put quotes round a cell that holds the delimiter, name the columns, or give the "
+            "file's quote character with `quote=`."
         )
+    if repeats:
+        warn(f"{path}: skipped {count_of(repeats, 'repeat')} of the header, as in joined exports.")
+
+
+def _is_header_again(path: Path, row: Row, names: Row, positions: dict[str, int]) -> bool:
+    cells = set(map(fold, row))
+    if not cells >= set(map(fold, positions if len(positions) > 1 else names)) - {""}:
+        return False
+    if any(fold(row[i]) != fold(name) for name, i in positions.items()):
+        raise InputError(
+            f'{path} has a second header, "{shorten(",".join(row))}", with other columns. '
+            "Keep the exports in separate files, and give them as a list."
+        )
+    return True
 
 
 def _filled(row: Row) -> int:
@@ -81,8 +105,8 @@ def _column_names(
         names = [str(name) for name in options.columns]
         if max(map(len, head)) < len(names):
             raise InputError(
-                f"data.columns names {len(names)} columns, but {path} has {max(map(len, head))}. "
-                "Correct the list, or set data.delimiter=."
+                f"`columns` names {len(names)} columns, but {path} has {max(map(len, head))}. "
+                "Correct the list, or set `delimiter=`."
             )
         repeats_names = list(map(fold, first[: len(names)])) == list(map(fold, names))
         return names, filled[0] + 1 if repeats_names else 0

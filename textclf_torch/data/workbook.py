@@ -1,10 +1,6 @@
 """Excel workbooks."""
 
-import zipfile
-import zlib
 from collections.abc import Iterator
-from contextlib import closing
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,60 +13,54 @@ from textclf_torch.data.table import Row, find_header, read_table
 from textclf_torch.errors import InputError
 from textclf_torch.phrasing import listing, warn
 
-# XML parsers raise subclasses of SyntaxError, and a zip that is no workbook raises KeyError.
-_DAMAGE = (OSError, EOFError, KeyError, ValueError, SyntaxError, zipfile.BadZipFile, zlib.error)
-
 
 def read_workbook(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
-    from openpyxl import load_workbook
+    from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with (
-            path.open("rb") as stream,
-            closing(load_workbook(stream, read_only=True, data_only=True)) as book,
-        ):
-            sheet = _choose_sheet(path, book.worksheets, options, request)
-            yield from read_table(path, _rows(sheet), options, request)
-    except InputError:
-        raise
-    except _DAMAGE as error:
+        with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
+            rows = _rows(_choose_sheet(path, book, options, request))
+    except (CalamineError, OSError) as error:
         raise unreadable(path, error, "an xlsx workbook") from None
+    yield from read_table(path, iter(rows), options, request)
 
 
-def _choose_sheet(path: Path, sheets: list[Any], options: ReadOptions, request: Request) -> Any:
-    """Return the named sheet, or else the first that has the requested columns."""
-    titles = listing([sheet.title for sheet in sheets])
-    if options.sheet is not None:
-        for sheet in sheets:
-            if fold(sheet.title) == fold(options.sheet):
-                return sheet
-        raise InputError(
-            f'{path} has no sheet "{options.sheet}" (found: {titles}). Correct data.sheet=.'
-        )
-    heads = {sheet: list(islice(_rows(sheet), MAX_HEADER_ROW)) for sheet in sheets}
-    filled = [sheet for sheet in sheets if heads[sheet]] or sheets
-    fitting = [s for s in filled if options.columns or find_header(heads[s], request) is not None]
-    chosen = (fitting or filled)[0]
-    if len(fitting or filled) > 1:
+def _choose_sheet(path: Path, book: Any, options: ReadOptions, request: Request) -> Any:
+    """Return the named sheet, or else the first visible one that has the requested columns."""
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+
+    listed = [one for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
+    if options.sheet is None:
+        names = [one.name for one in listed if one.visible == SheetVisibleEnum.Visible]
+    else:
+        names = [one.name for one in listed if fold(one.name) == fold(options.sheet)][:1]
+    if not names:
+        wanted = "visible sheet" if options.sheet is None else f'sheet "{options.sheet}"'
+        found = listing([one.name for one in listed])
+        raise InputError(f"{path} has no {wanted} (found: {found}). Choose one with `sheet=NAME`.")
+    sheets = list(map(book.get_sheet_by_name, names))
+    filled = [sheet for sheet in sheets if sheet.height] or sheets[:1]
+    fitting = [
+        sheet
+        for sheet in filled
+        if options.columns or find_header(_rows(sheet, MAX_HEADER_ROW), request) is not None
+    ]
+    chosen, *others = fitting or filled
+    if others:
         warn(
-            f'{path} has several sheets ({titles}), and only "{chosen.title}" is read. '
-            "Choose one with data.sheet=NAME."
+            f'{path} has several sheets ({listing(names)}), and only "{chosen.name}" is read. '
+            "Choose one with `sheet=NAME`."
         )
     return chosen
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
-    """Yield rows as text, less the empty ones that formatting leaves below the table."""
-    from openpyxl.utils.escape import unescape
-
-    # Some programs record a wrong size, which would cut the table short.
-    sheet.reset_dimensions()
-    empty_rows = 0
-    for values in sheet.iter_rows(values_only=True):
-        row = [unescape(as_text(value)) for value in values]
-        if any(row):
-            yield from ([""] for _ in range(empty_rows))
-            empty_rows = 0
-            yield row
-        else:
-            empty_rows += 1
+def _rows(sheet: Any, most: int | None = None) -> list[Row]:
+    """Return rows as text. An error cell is empty, and a merged cell fills each of its rows."""
+    rows = [list(map(as_text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=most)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            if left < len(row) and any(row):
+                row[left] = rows[top][left]
+    while rows and not any(rows[-1]):
+        rows.pop()
+    return rows

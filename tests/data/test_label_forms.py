@@ -1,0 +1,240 @@
+import csv
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from textclf_torch.data import ReadOptions, check_training_labels, iter_corpus, read_corpus
+from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.labels import LabelSet
+
+QUIET = pytest.mark.filterwarnings("ignore::textclf_torch.errors.DataWarning")
+NAMES = ["billing", "credit card", "it's late", "délai", "中文", "x" * 60]
+IDS = [str(position) for position in range(len(NAMES))]
+
+
+def vector(row, kind=int):
+    return [kind(position in row) for position in range(len(NAMES))]
+
+
+def named(row):
+    return [NAMES[position] for position in row]
+
+
+# Each form's cell for a row of positions, and the names that they are read as.
+FORMS = {
+    "names": (named, NAMES),
+    "ids": (list, IDS),
+    "vectors": (vector, IDS),
+    "float vectors": (lambda row: vector(row, float), IDS),
+    "bool vectors": (lambda row: vector(row, bool), IDS),
+    "cats": (lambda row: dict(zip(NAMES, vector(row, float), strict=True)), NAMES),
+    "choices": (lambda row: {"choices": named(row)}, NAMES),
+    "printed names": (lambda row: str(np.array(named(row))), NAMES),
+    "printed ids": (lambda row: str(np.array(row, float)), IDS),
+    "printed vectors": (lambda row: np.array2string(np.array(vector(row, float)), 9), IDS),
+    "printed bools": (lambda row: str(np.array(vector(row, bool))), IDS),
+    "array reprs": (lambda row: repr(np.array(named(row), object)), NAMES),
+    "numpy scalars": (lambda row: str(list(np.array(row))), IDS),
+    "tuples": (lambda row: str(tuple(named(row))), NAMES),
+    "brackets": (lambda row: f"[{', '.join(named(row))}]", NAMES),
+    "label studio": (
+        lambda row: named(row)[0] if len(row) == 1 else json.dumps({"choices": named(row)}),
+        NAMES,
+    ),
+}
+FORMATS = {
+    "a.csv": lambda frame, path: frame.to_csv(path, index=False),
+    "a.tsv.gz": lambda frame, path: frame.to_csv(path, sep="\t", quoting=csv.QUOTE_ALL),
+    "a.jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "columns.json": lambda frame, path: frame.to_json(path),
+    "split.json": lambda frame, path: frame.to_json(path, orient="split"),
+    "a.parquet": lambda frame, path: frame.to_parquet(path),
+    "a.xlsx": lambda frame, path: frame.to_excel(path, index=False),
+}
+texts = st.text(' ,;\t\n"ab1é中', min_size=1, max_size=9).filter(str.strip)
+positions = st.sets(st.sampled_from(range(len(NAMES)))).map(sorted)
+
+
+@QUIET
+@pytest.mark.parametrize("form", FORMS)
+@settings(max_examples=6, derandomize=True, deadline=None)
+@given(rows=st.lists(st.tuples(texts, positions), min_size=1, max_size=6))
+def test_random_rows_read_back_equal_in_every_format(form, rows, tmp_path_factory, rows_of):
+    cell, names = FORMS[form]
+    rows = [*rows, ("several", [1, 2, 5])]
+    frame = pd.DataFrame([(text, cell(row)) for text, row in rows], columns=["text", "label"])
+    for name, write in FORMATS.items():
+        write(frame, path := tmp_path_factory.getbasetemp() / name)
+        assert rows_of(path) == [(text, [names[i] for i in row]) for text, row in rows], name
+
+
+@pytest.fixture
+def column(save):
+    def column(cells, name="rows.jsonl"):
+        return save("".join(json.dumps({"text": "t", "label": c}) + "\n" for c in cells), name)
+
+    return column
+
+
+def labels_in(path, like=None, **options):
+    return read_corpus(path, ReadOptions(**options), training=True, like=like).labels
+
+
+def test_two_bits_are_ambiguous_until_a_setting_or_the_training_file_decides(column):
+    path, as_ids, as_vectors = column([[0, 1], [1, 0]]), [["0", "1"], ["1", "0"]], [["1"], ["0"]]
+    with pytest.warns(DataWarning, match="label_vectors=False"):
+        assert labels_in(path) == as_vectors
+    assert labels_in(path, label_vectors=False) == as_ids
+    assert labels_in(path, label_vectors=True) == as_vectors
+    for cells, expected in ([[0], [0, 1]], as_ids), ([[1, 1], [0, 0]], as_vectors):
+        train = read_corpus(column(cells, "train.jsonl"), ReadOptions(), training=True)
+        assert labels_in(path, train.form) == expected
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [([[0], [1, 2]], [[0, 1, 0]]), ([[0, 1, 1], [1, 0, 0]], [[0, 1]])],
+)
+def test_a_test_file_in_another_form_is_refused(train, test, column):
+    form = read_corpus(column(train), ReadOptions(), training=True).form
+    with pytest.raises(InputError, match="label_vectors"):
+        labels_in(column(test), form)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([[0, 1, 0], [1, 0]], "label_vectors"),
+        ([[1, -1, -1], [-1, 1, -1]], "label_vectors"),
+        (["[0 0 0 ... 0 1 0]"], "cut short"),
+        ([{"a": 0.7, "b": 0.3}], "0 or 1"),
+        ([{"name": "a"}], "0 or 1"),
+    ],
+)
+def test_cells_that_fit_no_form_are_refused(cells, message, column):
+    with pytest.raises(InputError, match=message):
+        labels_in(column(cells))
+
+
+def test_one_choice_a_row_is_a_class(column):
+    assert labels_in(column([{"a": 1, "b": 0}, '{"a": false, "b": true}'])) == ["a", "b"]
+    assert labels_in(column(["a", {"choices": ["b"]}, "[c]", -1])) == ["a", "b", "[c]", "-1"]
+    assert labels_in(column([[0, 1, 0], [1, 0, 0]]), multilabel=False) == ["1", "0"]
+
+
+def test_several_labels_first_seen_late(column):
+    path = column(["a"] * 3000 + ['{"choices": ["a", "b"]}'])
+    assert labels_in(path)[-2:] == [["a"], ["a", "b"]]
+    with pytest.raises(InputError, match="multilabel=True"):
+        list(iter_corpus(path, ReadOptions(), training=True, batch_size=9))
+
+
+def test_empty_lists_are_counted_and_can_be_skipped(column):
+    path = column([["a"], [], None, ["b"]])
+    with pytest.warns(DataWarning, match="2 of 4 rows.*skip_unlabelled=True"):
+        assert labels_in(path) == labels_in(path, skip_unlabelled=False) == [["a"], [], [], ["b"]]
+    with pytest.warns(DataWarning, match="skipped 2 rows with no label"):
+        assert labels_in(path, skip_unlabelled=True) == [["a"], ["b"]]
+
+
+def test_excluded_labels(column):
+    with pytest.warns(DataWarning, match="skipped 1 row with an excluded label"):
+        assert labels_in(column(["a", "unsup"]), exclude_labels="unsup") == ["a"]
+        assert labels_in(column([["a", "x"], ["x"]]), exclude_labels=["x"]) == [["a"]]
+    with pytest.warns(DataWarning, match='no row has "unsp"'):
+        labels_in(column(["a", "unsup"]), exclude_labels="unsp")
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["pos", "neg", "unsup"], r'exclude_labels=\["unsup"\]'),
+        ([0, 0.5, 1], "Fractions.*class names"),
+        (["a", "b", "a#b"], 'label_separator="#"'),
+    ],
+)
+def test_doubtful_classes_are_warned_of(cells, message, column):
+    with pytest.warns(DataWarning, match=message):
+        check_training_labels(read_corpus(column(cells), ReadOptions(), training=True))
+
+
+def test_columns_of_flags(save):
+    with pytest.warns(DataWarning, match="skipped 1 row with no label"):
+        path = save("text,a,b\nx,1,0\ny,-1,-1.0\nz,0,1\n")
+        assert labels_in(path, label=["a", "b"]) == [["a"], ["b"]]
+    with pytest.raises(InputError, match='holds "-1"'):
+        labels_in(save("text,a,b\nx,1,-1\n"), label=["a", "b"])
+    with pytest.warns(DataWarning, match='no row has "zero".*every row has "one"'):
+        labels_in(save("text,a,zero,one\nx,1,0,1\ny,0,0,1\n"), label=["a", "zero", "one"])
+
+
+def test_class_label_names_come_from_the_metadata(tmp_path):
+    feature, path = {"_type": "ClassLabel", "names": ["neg", "pos"]}, tmp_path / "a.parquet"
+    features = {"label": feature, "tags": {"_type": "List", "feature": feature}}
+    table = pa.table({"text": [*"xyz"], "label": [1, -1, 0], "tags": [[0, 1], [1], [0]]})
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(table.replace_schema_metadata(metadata), path)
+    assert labels_in(path, label="tags") == [["neg", "pos"], ["pos"], ["neg"]]
+    with pytest.warns(DataWarning, match="skipped 1 row with no label"):
+        assert labels_in(path) == ["pos", "neg"]
+        numbered = read_corpus(path, ReadOptions(), training=True).form._replace(classes=("0", "1"))
+        assert labels_in(path, numbered) == ["1", "0"]
+
+
+def test_label_studio_tasks(save, rows_of, texts_of):
+    def answer(*choices, **more):
+        return {"result": [{"from_name": "topic", "value": {"choices": choices}}], **more}
+
+    answers = [[answer("a"), answer("a")], [answer("a", was_cancelled=True), answer("b")], []]
+    tasks = [{"data": {"text": f"t{i}"}, "annotations": a} for i, a in enumerate(answers)]
+    path = save(json.dumps(tasks), "a.json")
+    with pytest.warns(DataWarning, match="1 row with no label"):
+        assert rows_of(path) == rows_of(path, label="topic") == [("t0", "a"), ("t1", "b")]
+    assert texts_of(path) == ["t0", "t1", "t2"]
+    tasks[2]["annotations"] = [answer("a"), answer("b")]
+    with pytest.warns(DataWarning, match="disagree on 1 task"):
+        assert rows_of(save(json.dumps(tasks), "a.json"))[2:] == [("t2", "a"), ("t2", "b")]
+
+
+@pytest.mark.parametrize("container", [list, np.array, lambda row: np.array(row, object)])
+@pytest.mark.parametrize("form", ["names", "ids", "vectors", "bool vectors", "cats", "choices"])
+def test_python_labels_equal_a_files(form, container):
+    cell, names = FORMS[form]
+    rows = [[0, 1, 2], [3], [], [4, 5]]
+    cells = pd.Series([container(c) if isinstance(c, list) else c for c in map(cell, rows)])
+    labels = LabelSet.of(cells)
+    for part in slice(None), slice(1, 2):
+        found = [{labels.names[i] for i in np.flatnonzero(r)} for r in labels.encode(cells[part])]
+        assert found == [{names[i] for i in row} for row in rows[part]]
+
+
+def test_python_mappings_with_one_choice_are_classes():
+    cells = [{"a": 0, "b": 1}, {"choices": ["a"]}, "b"]
+    labels = LabelSet.of(cells)
+    assert labels.decode(labels.encode(cells)).tolist() == ["b", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    "cells", [["['a' 'b']", "['a']"], ["[0, 1]", "[1, 1]"], ["a", '{"choices": ["a", "b"]}']]
+)
+def test_python_text_that_spells_lists_is_warned_of(cells):
+    with pytest.warns(DataWarning, match="read_corpus"):
+        assert LabelSet.of(cells).names == sorted(cells)
+
+
+def test_python_labels_that_are_no_classes():
+    with pytest.raises(InputError, match="continuous"):
+        LabelSet.of(np.random.default_rng(0).random(300))
+    with pytest.warns(DataWarning, match="Fractions"):
+        LabelSet.of([0.5, 1.0])
+    for rows in [[0, 1, 0], [1, 0]], [[1, -1, -1], [-1, 1, -1]]:
+        with pytest.raises(InputError, match="0/1 vectors"):
+            LabelSet.of(rows)
+    with pytest.raises(InputError, match="0/1 vectors"):
+        LabelSet.of([[0], [1, 2]]).encode([[0, 1, 0]])

@@ -1,0 +1,170 @@
+"""The form that a file's labels take, decided once, and its label cells read in that form."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from textclf_torch.data.cells import as_label, as_strings, as_text
+from textclf_torch.data.columns import Chunk
+from textclf_torch.data.corpus import LabelForm
+from textclf_torch.data.options import ReadOptions
+from textclf_torch.label_cells import CellError, Chosen, Unquoted, are_vectors, bits, unpack
+from textclf_torch.phrasing import shorten, warn
+
+_UNSCORED = -1
+_FLAGS = {
+    **dict.fromkeys(("1", "1.0", "true", "yes"), 1),
+    **dict.fromkeys(("0", "0.0", "false", "no", ""), 0),
+    **dict.fromkeys(("-1", "-1.0"), _UNSCORED),
+}
+
+
+class SeveralLabelsError(CellError):
+    """A row has several labels, where rows were taken to have one."""
+
+
+def find_form(
+    file: Path,
+    cells: list[Any],
+    options: ReadOptions,
+    like: LabelForm | None = None,
+    *,
+    confirm_lists: bool = True,
+) -> LabelForm:
+    """Return the form of `cells`. The options decide first, then `like`, then the cells."""
+    multilabel = True if options.asks_for_multilabel else options.multilabel
+    if like is not None and multilabel is None:
+        multilabel = like.multilabel
+    if len(options.label_columns) > 1:
+        return LabelForm(True, 0)
+    if like is not None and like.width is not None:
+        return like._replace(multilabel=bool(multilabel))
+    cells = list(dict.fromkeys(cells)) if set(map(type, cells)) == {str} else cells
+    cells = [cell for cell in cells if cell == cell and cell is not None and str(cell).strip()]
+    rows = [_items(cell, options.label_separator) for cell in cells]
+    lists = [row for row in rows if row and not isinstance(row, Chosen)]
+    vectors = options.label_vectors
+    if vectors is None:
+        vectors = None not in rows and are_vectors(lists)
+    # Vectors of two cannot have given a model any other class.
+    if vectors is None and (like is None or set(like.classes) <= {"0", "1"}):
+        vectors = True
+        warn(
+            f"{file}: cells such as {shorten(str(cells[0]))} are read as 0/1 vectors. Set "
+            "`label_vectors=True` to confirm this, or `label_vectors=False` if they list label ids."
+        )
+    width = max(map(len, lists), default=1) if vectors else 0
+    if multilabel is None:
+        multilabel = bool(width) or _shows_lists(file, cells, rows, confirm_lists)
+    return LabelForm(multilabel, width)
+
+
+def _shows_lists(file: Path, cells: list[Any], rows: list[Any], confirm: bool) -> bool:
+    if any(isinstance(cell, list) for cell in cells):
+        return True
+    if any(isinstance(row, Chosen) for row in rows):
+        return any(len(row) != 1 and str(cell) != "{}" for cell, row in _unpacked(cells, rows))
+    mixed = None in rows
+    for cell, row in _unpacked(cells, rows):
+        # Brackets round one word, or round a few of the labels, may be part of a name.
+        word = len(row) == 1 and not str(row[0]).isdigit()
+        if not isinstance(row, Unquoted) or not (word or mixed):
+            if confirm:
+                warn(
+                    f"{file}: cells such as {shorten(cell)} are read as lists of labels. Set "
+                    "`multilabel=True` to confirm this, or `multilabel=False` if each is one label."
+                )
+            return True
+    return False
+
+
+def _unpacked(cells: list[Any], rows: list[Any]) -> list[tuple[Any, list[Any]]]:
+    return [(cell, row) for cell, row in zip(cells, rows, strict=True) if row is not None]
+
+
+def _items(cell: Any, separator: str | None) -> list[Any] | None:
+    items = unpack(cell, separator)
+    return as_text(cell).split(separator) if items is None and separator else items
+
+
+def labels_of(chunk: Chunk, options: ReadOptions, form: LabelForm) -> list[Any]:
+    """Return a label or a list of labels for each row, or "" for a row that was not labelled."""
+    if len(options.label_columns) > 1:
+        return _flagged(chunk, options.label_columns)
+    return read_cells(chunk[options.label_columns[0]], options, form)
+
+
+def read_cells(cells: list[Any], options: ReadOptions, form: LabelForm) -> list[Any]:
+    kinds = set(map(type, cells))
+    if not kinds & {list, dict} and kinds not in ({str}, {int}):
+        cells = as_strings(cells)
+    if form.multilabel:
+        how = form.width, options.label_separator, options.label_vectors
+        return [list((_cached if isinstance(c, str) else _labels)(c, *how)) for c in cells]
+    if kinds & {list, dict}:
+        return [_one_label(cell, options, form) for cell in cells]
+    # Each distinct label is cleaned once, and its rows share one string.
+    cleaned = {cell: _one_label(cell, options, form) for cell in set(cells)}
+    return list(map(cleaned.__getitem__, cells))
+
+
+def _one_label(cell: Any, options: ReadOptions, form: LabelForm) -> str:
+    if isinstance(cell, str) and not form.width:
+        items, insisted = unpack(cell), options.multilabel is False
+        if items is None or isinstance(items, Unquoted) or (insisted and type(items) is list):
+            return as_label(cell)
+    labels = _labels(cell, form.width, None, options.label_vectors)
+    if len(labels) > 1:
+        raise SeveralLabelsError(
+            f"A row has several labels, {shorten(str(cell))}, where one was expected. For lists "
+            "of labels, set `multilabel=True` in training and in testing."
+        )
+    return labels[0] if labels else ""
+
+
+def _labels(cell: Any, width: int | None, separator: str | None, vectors: bool | None) -> list[str]:
+    items = _items(cell, separator)
+    items = [cell] if items is None else items
+    if width and any(map(as_label, items)):
+        if (flags := bits(items)) is None or len(flags) != width:
+            raise CellError(
+                f"The labels are read as vectors of {width} zeros and ones, which "
+                f"{shorten(str(cell))} is not. If cells list label ids, set `label_vectors=False`."
+            )
+        return [str(position) for position, flag in enumerate(flags) if flag]
+    labels = list(dict.fromkeys(filter(None, map(as_label, items))))
+    if len(labels) < len(items) and vectors is None and bits(items):
+        raise CellError(
+            f"{shorten(str(cell))} looks like a 0/1 vector, but the labels are read as lists. Give "
+            "all rows in one form, or set `label_vectors=False` if it lists label ids."
+        )
+    return labels
+
+
+_cached = lru_cache(maxsize=4096)(_labels)
+
+
+def _flagged(chunk: Chunk, columns: Sequence[str]) -> list[Any]:
+    """Return the names of each row's 0/1 columns that are set. -1 in all marks an unscored row."""
+    names, table = list(dict.fromkeys(columns)), []
+    for name in names:
+        cells = as_strings(chunk[name])
+        flags = {cell: _FLAGS.get(cell.strip().lower()) for cell in dict.fromkeys(cells)}
+        if bad := [cell for cell, flag in flags.items() if flag is None]:
+            raise CellError(
+                f'The column "{name}" holds "{shorten(bad[0])}". A list in `label` names '
+                "columns of 0 and 1; for a column of class names, give it alone."
+            )
+        table.append([flags[cell] for cell in cells])
+    labels, rows = list(map(as_label, names)), list(zip(*table, strict=True))
+    for row in set(rows):
+        if _UNSCORED in row and len(set(row)) > 1:
+            raise CellError(
+                f'The column "{names[row.index(_UNSCORED)]}" holds "-1" in a row that is scored in '
+                "other columns. Write 0 for no, or -1 in every label column to skip the row."
+            )
+    return [
+        "" if _UNSCORED in row else [name for name, flag in zip(labels, row, strict=True) if flag]
+        for row in rows
+    ]

@@ -1,0 +1,98 @@
+"""Which labelled rows are kept, and the account of those that are not."""
+
+from collections import Counter
+from itertools import chain
+from typing import Any
+
+from textclf_torch.data.cells import as_label
+from textclf_torch.data.corpus import Corpus
+from textclf_torch.data.options import ReadOptions
+from textclf_torch.errors import InputError
+from textclf_torch.phrasing import count_of, listing, shorten, warn
+
+
+class NoRowsError(InputError):
+    """The input has no row to use."""
+
+
+class Selection:
+    """Filters one reading's batches, then reports on all of them."""
+
+    def __init__(self, options: ReadOptions, training: bool) -> None:
+        self.options, self.training = options, training
+        self.excluded = set(map(as_label, options.excluded))
+        self.unmatched = set(self.excluded)
+        self.kept = self.empty = 0
+        self.skipped: Counter[str] = Counter()
+        # Rows for each label, if the labels are 0/1 columns or vectors.
+        self.flags: dict[str, int] = {}
+
+    def keep(self, rows: Corpus) -> Corpus:
+        if self.training and not all(map(str.strip, rows.texts)):
+            rows = self._skip(rows, "no text", [not text.strip() for text in rows.texts])
+        unlabelled: list[Any] = ["", []] if self.options.skip_unlabelled else [""]
+        if any(nothing in rows.labels for nothing in unlabelled):
+            rows = self._skip(rows, "no label", [label in unlabelled for label in rows.labels])
+        if self.excluded:
+            rows = self._exclude(rows)
+        if rows.multilabel:
+            self._count(rows)
+        self.kept += len(rows)
+        return rows
+
+    def _skip(self, rows: Corpus, reason: str, skipped: list[bool]) -> Corpus:
+        self.skipped[reason] += sum(skipped)
+        return rows.take(row for row, skip in enumerate(skipped) if not skip)
+
+    def _exclude(self, rows: Corpus) -> Corpus:
+        sets = [set(row) if isinstance(row, list) else {row} for row in rows.labels]
+        self.unmatched.difference_update(*sets)
+        rows = self._skip(rows, "an excluded label", [set() < s <= self.excluded for s in sets])
+        if not rows.multilabel:
+            return rows
+        labels = [[label for label in row if label not in self.excluded] for row in rows.labels]
+        return Corpus(rows.texts, labels, form=rows.form)
+
+    def _count(self, rows: Corpus) -> None:
+        columns, width = self.options.label_columns, rows.form and rows.form.width
+        if names := columns if len(columns) > 1 else range(width or 0):
+            counts = Counter(chain.from_iterable(rows.labels))
+            for name in dict.fromkeys(map(as_label, names)):
+                if name not in self.excluded:
+                    self.flags[name] = self.flags.get(name, 0) + counts[name]
+        else:
+            self.empty += sum(not row for row in rows.labels)
+
+    def report(self, name: str) -> None:
+        reasons = sorted((+self.skipped).items(), reverse=True)
+        skipped = " and ".join(f"{count_of(n, 'row')} with {reason}" for reason, n in reasons)
+        if not self.kept and not skipped:
+            raise NoRowsError(f"{name} is empty: it has no rows of data. Add one for each text.")
+        if not self.kept:
+            raise NoRowsError(f"{name} has no usable row: {skipped}. Check `text=` and `label=`.")
+        if skipped:
+            warn(f"{name}: skipped {skipped}, and kept {self.kept:,}.")
+        if self.empty and self.options.skip_unlabelled is None:
+            warn(
+                f"{name}: {self.empty:,} of {self.kept:,} rows have no label, and are kept as "
+                "examples of none. Set `skip_unlabelled=True` if they are just not labelled yet, "
+                "or `skip_unlabelled=False` to confirm this."
+            )
+        if not self.training:
+            return
+        if self.unmatched:
+            warn(f"{name}: no row has {_quoted(sorted(self.unmatched))}. Check `exclude_labels`.")
+        constant = [
+            f"{rows} has {_quoted(labels)}"
+            for rows, count in (("no row", 0), ("every row", self.kept))
+            if (labels := [label for label, n in self.flags.items() if n == count])
+        ]
+        if constant:
+            warn(
+                f"{name}: {', and '.join(constant)}. A label needs rows with it and rows without "
+                "it to be learnt. Add some, or leave it out with `exclude_labels=`."
+            )
+
+
+def _quoted(labels: list[str]) -> str:
+    return listing([f'"{shorten(label)}"' for label in labels], 10)

@@ -1,0 +1,111 @@
+"""The labels that one cell holds, whether it comes from a file or from Python."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from textclf_torch.errors import InputError
+
+_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_STRINGS = re.compile(rf"\s*(?:(?:{_STRING})[\s,]*)+")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?(e[+-]\d+)?|True|False|\.\.\.")
+_NUMPY_ARRAY = re.compile(r"(?:array|tensor)\((\[.*\])(?:,[^\[\]]*)?\)", re.DOTALL)
+_NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_STRING}|[^()]*)\)|np\.(True|False)_")
+_BITS = {0: 0, 1: 1, "0": 0, "1": 1, "0.0": 0, "1.0": 1, "False": 0, "True": 1}
+
+
+class CellError(InputError):
+    """A cell that cannot be used. Whoever knows the file adds its name."""
+
+
+class Chosen(list[Any]):
+    """The labels that a mapping chooses. With one in every row, they are ordinary classes."""
+
+
+class Unquoted(list[Any]):
+    """The items of text such as `[a, b]` or `[0, 10]`, which could also be one class's name."""
+
+
+def unpack(cell: Any, separator: str | None = None) -> list[Any] | None:
+    """Return the items of a list or a mapping, or of text that spells one out. Else None."""
+    if isinstance(cell, str):
+        return _parse(cell.strip(), separator or ",")
+    if isinstance(cell, Mapping):
+        return _chosen(cell)
+    return cell if isinstance(cell, list) else None
+
+
+def _chosen(cell: Mapping[Any, Any]) -> Chosen:
+    """Read Label Studio's `{"choices": ["a"]}`, or spaCy's `{"a": 1, "b": 0}`."""
+    if (choices := cell.get("choices")) is not None and not isinstance(choices, int | float):
+        return Chosen([choices] if isinstance(choices, str) else choices)
+    given = {name: value for name, value in cell.items() if value is not None}
+    if (flags := bits(given.values())) is None:
+        raise CellError(
+            f'The cell {cell!s:.60} is neither {{"choices": [...]}} nor 0 or 1 for each label. '
+            "Turn scores into 0 and 1, or check `label=`."
+        )
+    return Chosen(name for name, flag in zip(given, flags, strict=True) if flag)
+
+
+def _parse(text: str, separator: str) -> list[Any] | None:
+    if not text.endswith(("]", "}", ")")):
+        return None
+    text = array[1] if (array := _NUMPY_ARRAY.fullmatch(text)) else text
+    text = _NUMPY_SCALAR.sub(r"\1\2", text)
+    brackets, inner = text[0] + text[-1], text[1:-1]
+    if brackets not in ("[]", "{}", "()"):
+        return None
+    if _STRINGS.fullmatch(inner):
+        # NumPy prints no commas, and Python would join such strings into one.
+        return _literal(f"[{','.join(re.findall(_STRING, inner))}]")  # type: ignore[no-any-return]
+    value = _literal(text)
+    if isinstance(value, dict):
+        return _chosen(value)
+    if brackets != "[]":
+        return Unquoted() if value == () else None
+    words = inner.replace(",", " ").split()
+    if all(map(_NUMBER.fullmatch, words)):
+        if "..." in words:
+            raise CellError(f"The array {text:.60} was cut short in printing. Save it as a list.")
+        return Unquoted(value or [re.sub(r"\.0*(e\+00)?$", "", word) for word in words])
+    if isinstance(value, list):
+        return value
+    if re.search(r"""['"] +\.\.\.\s""", inner):
+        raise CellError(f"The array {text:.60} was cut short in printing. Save it as a list.")
+    return None if "[" in inner or "]" in inner else Unquoted(inner.split(separator))
+
+
+def _literal(text: str) -> Any:
+    failures = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
+    with suppress(*failures):
+        return json.loads(text)
+    with suppress(*failures), warnings.catch_warnings(action="ignore"):
+        return ast.literal_eval(text)
+    return None
+
+
+def bits(items: Iterable[Any]) -> list[int] | None:
+    """Return the items as 0 and 1, or None if one is anything else."""
+    try:
+        return [_BITS[item.strip() if isinstance(item, str) else item] for item in items]
+    except (KeyError, TypeError):
+        return None
+
+
+def are_vectors(rows: Sequence[Sequence[Any]]) -> bool | None:
+    """Tell vectors from lists of labels, which have no repeats. None if they could be either."""
+    rows = [row for row in rows if len(row)]
+    flags = [row for row in map(bits, rows) if row is not None]
+    widths = set(map(len, rows))
+    if len(flags) == len(rows):
+        if any(len(set(row)) < len(row) for row in flags):
+            return True
+        return None if widths == {2} else False
+    # Vectors of other values, such as -1 and 1, must not pass for labels either.
+    numeric = len(widths) == 1 and all(_NUMBER.fullmatch(str(x)) for row in rows for x in row)
+    return numeric and 2 * sum(len(set(row)) < len(row) for row in rows) > len(rows)
