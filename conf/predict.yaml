@@ -3,7 +3,7 @@ defaults:
   - _self_
 
 model: null  # a run's folder, or its model/
-input: null  # a file, a folder or a glob; - reads lines from standard input
+input: null  # a file, a folder, a glob or a list; - reads lines from standard input
 output: null  # a CSV file; null is standard output
 id_column: null  # a column of the input to copy to the output
 top_k: null  # add the k likeliest labels and their probabilities

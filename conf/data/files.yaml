@@ -1,7 +1,10 @@
 name: files
-train: null  # a file, a folder of classes or a glob; null is the bundled sample
+train: null  # a file, a folder of classes, a glob or a list; null is the bundled sample
 validation: null  # labelled rows for early stopping, thresholds and sweeps
-test: null  # the labelled rows to score: a file, a folder of classes or a glob
+test: null  # the labelled rows to score: a file, a folder of classes, a glob or a list
+train_labels: null  # a file with a label on each line, if data.train has only texts
+validation_labels: null  # likewise for data.validation
+test_labels: null  # a file with a label on each line, if data.test has only texts
 test_size: 0.2  # held out when there is no data.test; 0 trains on every row
 validation_size: null  # the share of training rows to hold out for validation
 split_seed: 0  # moves the held-out rows and the folds

@@ -10,15 +10,15 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from textclf_torch.errors import InputError
 
-_PATHS = {
-    *("input", "output", "runs", "trainer.resume", "hydra.run.dir", "hydra.sweep.dir"),
-    *(f"data.{name}" for name in ("train", "validation", "test", "archive", "scratch")),
-}
-_LISTS = {"runs", "data.text", "data.label", "data.columns"}
+_PARTS = ("train", "validation", "test")
+_FILES = {"input", "runs", *(f"data.{part}{end}" for part in _PARTS for end in ("", "_labels"))}
+_PATHS = {*_FILES, "output", "trainer.resume", "hydra.run.dir", "hydra.sweep.dir"}
+_PATHS |= {"data.archive", "data.scratch"}
+_LISTS = {*_FILES, "data.text", "data.label", "data.columns", "data.exclude_labels"}
 _LISTS |= {"features.vocabulary", "features.stop_words"}
 _MAPPINGS = {"model.class_weight", "features.patterns"}
 # A comma in one of these is never a sweep's.
-_WHOLE = {"text", "data.label_separator", "data.delimiter", "features.token_pattern"}
+_WHOLE = {"text", "data.label_separator", "data.delimiter", "data.quote", "features.token_pattern"}
 _NAMES = {"label", "against", "id_column", "data.sheet", "data.encoding", "decision.positive"}
 
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
@@ -98,7 +98,7 @@ def quoted(text: str) -> str:
 def _value(key: str, value: str, path: bool) -> str:
     if value == "null" and key != "text":
         return value
-    if key in _LISTS and value.startswith("[") and value.endswith("]"):
+    if key in _LISTS and value[:1] + value[-1:] == "[]" and not (path and _exists(value)):
         return f"[{','.join(_text(item, path) for item in split(value[1:-1]) if item)}]"
     return _text(value, path)
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from textclf_torch import data as reading
 from textclf_torch.cli.messages import collecting_warnings
 from textclf_torch.cli.sections import Data
-from textclf_torch.data import Corpus, ReadOptions
+from textclf_torch.data import Corpus, LabelForm, ReadOptions
+from textclf_torch.data.sources import Paths, name_of
 from textclf_torch.errors import InputError
 from textclf_torch.features import check_settings
 from textclf_torch.phrasing import listing, shorten, warn
@@ -86,13 +87,6 @@ def checksum(corpus: Corpus, start: int = 0) -> int:
     return zlib.crc32(ascii(corpus.labels).encode(), start)
 
 
-def like_training(options: ReadOptions, multilabel: bool) -> ReadOptions:
-    """Return options for test rows, which may show less than the training rows of their task."""
-    return (
-        replace(options, multilabel=True) if multilabel and options.multilabel is None else options
-    )
-
-
 def require_task(corpus: Corpus, multilabel: bool, name: str) -> Corpus:
     if corpus.multilabel != multilabel:
         has, wanted = ("one label", "lists of labels")[:: 1 if multilabel else -1]
@@ -103,11 +97,13 @@ def require_task(corpus: Corpus, multilabel: bool, name: str) -> Corpus:
     return corpus
 
 
-def read_held_out(path: str | None, options: ReadOptions, multilabel: bool) -> Corpus | None:
+def read_held_out(
+    path: Paths | None, labels: Paths | None, options: ReadOptions, like: LabelForm | None
+) -> Corpus | None:
     if path is None:
         return None
-    corpus = reading.read_corpus(path, like_training(options, multilabel), training=False)
-    return require_task(corpus, multilabel, path)
+    corpus = reading.read_corpus(path, options, training=False, labels=labels, like=like)
+    return require_task(corpus, like is not None and like.multilabel, name_of(path))
 
 
 def _read(data: Data, options: ReadOptions) -> tuple[Corpus, Corpus | None, Corpus | None]:
@@ -115,10 +111,11 @@ def _read(data: Data, options: ReadOptions) -> tuple[Corpus, Corpus | None, Corp
     if data.name == "newsgroups":
         train, test = reading.load_newsgroups(data.archive, data.strip)
     else:
-        train = reading.read_corpus(data.train or reading.SAMPLE_PATH, options, training=True)
+        path = data.train or reading.SAMPLE_PATH
+        train = reading.read_corpus(path, options, training=True, labels=data.train_labels)
         reading.check_training_labels(train)
-        test = read_held_out(data.test, options, train.multilabel)
-    return train, read_held_out(data.validation, options, train.multilabel), test
+        test = read_held_out(data.test, data.test_labels, options, train.form)
+    return train, read_held_out(data.validation, data.validation_labels, options, train.form), test
 
 
 def _label_names(corpus: Corpus) -> set[str]:

@@ -6,13 +6,12 @@ from itertools import chain
 
 from textclf_torch.cli import sections
 from textclf_torch.cli.composition import Invocation, config_to_yaml
-from textclf_torch.cli.dataset import like_training
 from textclf_torch.cli.folder import claiming, require_model
 from textclf_torch.cli.help import FOR_TRAINING
 from textclf_torch.cli.messages import collecting_warnings
 from textclf_torch.cli.reminder import reminding_of_training
 from textclf_torch.cli.sections import Data, Scoring, required
-from textclf_torch.data import Corpus, ReadOptions, load_newsgroups, read_corpus
+from textclf_torch.data import Corpus, LabelForm, ReadOptions, load_newsgroups, read_corpus
 
 _SECTIONS = ("model", "data", "trainer", "bootstrap", "evaluation", "report")
 
@@ -36,8 +35,9 @@ def run(invocation: Invocation) -> None:
 
         model = load_text_model(source, device)
         started = time.perf_counter()
+        like = LabelForm(model.labels_.multilabel, classes=tuple(model.labels_.names))
         with reminding_of_training(source, options):
-            test = _test_rows(data, like_training(options, model.labels_.multilabel))
+            test = _test_rows(data, options, like)
         seconds = {"read": time.perf_counter() - started, "features": 0.0, "fit": 0.0}
         with tracking(folder, scoring) as tracker:
             loaded = Trained(model, test, seconds, data.streaming)
@@ -45,13 +45,13 @@ def run(invocation: Invocation) -> None:
     print(outcome.summary())
 
 
-def _test_rows(data: Data, options: ReadOptions) -> Iterable[Corpus]:
+def _test_rows(data: Data, options: ReadOptions, like: LabelForm) -> Iterable[Corpus]:
     from textclf_torch.cli.stream import file_batches
 
     if data.test is None:
         return load_newsgroups(data.archive, data.strip)[1:]
     if data.streaming:
-        batches = file_batches(data.test, options)
+        batches = file_batches(data, options, like)
         # The first is read now, so that a mistake in the options shows here.
         return chain([next(batches)], batches)
-    return [read_corpus(data.test, options, training=False)]
+    return [read_corpus(data.test, options, training=False, labels=data.test_labels, like=like)]

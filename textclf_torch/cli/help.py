@@ -11,9 +11,15 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 # The settings under `data` that evaluate shares a file with, and refuses.
-FOR_TRAINING = ("train", "validation", "test_size", "validation_size", "split_seed", "scratch")
+FOR_TRAINING = (
+    *("train", "train_labels", "validation", "validation_labels"),
+    *("test_size", "validation_size", "split_seed", "scratch"),
+)
 # Those that predict accepts and has no use for, so that one set of options serves every command.
-IDLE_IN_PREDICT = ("label", "label_separator", "multilabel", "streaming")
+IDLE_IN_PREDICT = (
+    *("label", "label_separator", "multilabel", "label_vectors"),
+    *("skip_unlabelled", "exclude_labels", "streaming"),
+)
 
 _GROUP = re.compile(r"  - (\w+): (\w+)")
 _SHARED = re.compile(r"  - ([\w/]+)@(\w+)")

@@ -32,7 +32,7 @@ _DIGITS = 6
 @dataclass(frozen=True)
 class Request:
     model: str | None = None
-    input: str | None = None
+    input: str | list[str] | None = None
     output: str | None = None
     id_column: str | None = None
     top_k: int | None = None
@@ -110,7 +110,7 @@ def _refuse_overwriting(inputs: list[Path], output: str | None) -> None:
 
 
 def _batches(
-    source: str, options: ReadOptions, id_column: str | None, size: int
+    source: str | list[str], options: ReadOptions, id_column: str | None, size: int
 ) -> Iterator[TextBatch]:
     """Yield full batches or, from standard input, whatever has come when no more is waiting."""
     if source != "-":

@@ -206,9 +206,10 @@ def _source(config: Config) -> str:
         return "20 Newsgroups"
     if not (name := data.get("train") or data.get("test")):
         return "the bundled sample"
-    path = Path(name)
+    path = Path(name[0] if isinstance(name, list) else name)
     # A name such as train.csv does not say which data set this is.
-    return f"{path.parent.name}/{path.name}" if re.match(r"train|test", path.name) else path.name
+    short = f"{path.parent.name}/{path.name}" if re.match(r"train|test", path.name) else path.name
+    return f"{short} and {len(name) - 1} more" if isinstance(name, list) and name[1:] else short
 
 
 def _hyperparameters(config: Config) -> dict[str, Any]:

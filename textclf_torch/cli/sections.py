@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, fields
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 from textclf_torch.cli.composition import Config
 from textclf_torch.data import ReadOptions, find_files
@@ -12,7 +12,8 @@ from textclf_torch.errors import InputError
 T = TypeVar("T")
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
-_SOURCES = ("train", "validation", "test", "archive")
+_PARTS = ("train", "validation", "test")
+_SOURCES = (*_PARTS, *(f"{part}_labels" for part in _PARTS), "archive")
 
 
 def require(holds: bool, key: str, value: Any, expected: str) -> None:
@@ -42,7 +43,7 @@ def record(kind: type[T], values: Config, prefix: str = "") -> T:
                 raise InputError(f"The config lacks {key}. Start from a run's config.yaml.")
             continue
         value = given[field.name] = values[field.name]
-        types = get_args(field.type) or (field.type,)
+        types = [get_origin(one) or one for one in get_args(field.type) or (field.type,)]
         fits = type(value) in types or (type(value) is int and float in types)
         require(fits, key, "null" if value is None else value, _KINDS[types[0]])
     return kind(**given)
@@ -62,12 +63,15 @@ def read_options(config: Config, *others: type) -> ReadOptions:
     """Return how to read files. `others` are the records that the rest of `data` may fill."""
     values = section(config, "data")
     refuse_unknown(values, names_of(ReadOptions, *others), "data.")
-    multilabel = values.get("multilabel")
-    require(multilabel in (None, True, False), "data.multilabel", multilabel, "true or false")
+    for name in "multilabel", "label_vectors", "skip_unlabelled":
+        value = values.get(name)
+        require(value in (None, True, False), f"data.{name}", value, "true or false")
     return ReadOptions(**{name: values[name] for name in names_of(ReadOptions) if name in values})
 
 
-def absolute(path: str) -> str:
+def absolute(path: str | list[str]) -> Any:
+    if isinstance(path, list):
+        return list(map(absolute, path))
     return path if path == "-" else os.path.abspath(os.path.expanduser(path))
 
 
@@ -76,9 +80,12 @@ class Data:
     """Where the rows come from, and how they are split."""
 
     name: str = "files"
-    train: str | None = None
-    validation: str | None = None
-    test: str | None = None
+    train: str | list[str] | None = None
+    validation: str | list[str] | None = None
+    test: str | list[str] | None = None
+    train_labels: str | list[str] | None = None
+    validation_labels: str | list[str] | None = None
+    test_labels: str | list[str] | None = None
     test_size: float = 0.2
     validation_size: float | None = None
     split_seed: int = 0
@@ -97,6 +104,9 @@ class Data:
             self.refuse(("train", "test", "test_size"), "with data=newsgroups")
         else:
             self.refuse(("archive", "strip"), "without data=newsgroups")
+        for part in _PARTS:
+            if getattr(self, part) is None:
+                self.refuse((f"{part}_labels",), f"without data.{part}")
         if self.test is not None:
             self.refuse(("test_size",), "beside data.test")
         if self.validation is not None:

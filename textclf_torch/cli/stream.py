@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from textclf_torch import data as reading
-from textclf_torch.cli.dataset import checksum, like_training, read_held_out
+from textclf_torch.cli.dataset import checksum, read_held_out
 from textclf_torch.cli.sections import Data
-from textclf_torch.data import Corpus, ReadOptions
+from textclf_torch.data import Corpus, LabelForm, ReadOptions
+from textclf_torch.data.parallel_files import find_label_files
+from textclf_torch.data.selection import NoRowsError
 from textclf_torch.errors import InputError
+from textclf_torch.phrasing import warn
 from textclf_torch.ranks import Ranks
 
 BATCH_ROWS = 8192
@@ -38,6 +40,7 @@ class Stream:
         if data.name == "newsgroups":
             self._newsgroups = reading.load_newsgroups(data.archive, data.strip)
         self._files = reading.find_files(data.train or reading.SAMPLE_PATH)
+        self._labels = data.train_labels and find_label_files(data.train_labels, self._files)
         self._sizes = [file.stat().st_size if file.is_file() else 0 for file in self._files]
         if any(sizes != self._sizes for sizes in ranks.gather(self._sizes)):
             raise InputError(
@@ -45,17 +48,18 @@ class Stream:
                 "Give each machine all the files; it reads only its share."
             )
         self._whole_files = len(self._files) >= ranks.size
-        if len(self._files) > 1 and options.multilabel is None:
+        self._form: LabelForm | None = None
+        if len(self._files) > 1:
             # One shard may happen to have a single label in every row.
-            self.options = like_training(options, any(ranks.gather(self._shows_multilabel())))
+            forms = [form for own in ranks.gather(self._own_forms()) for form in own]
+            self._form = max(forms, default=None)
 
     def training_batches(self) -> Iterator[Corpus]:
         """Yield this rank's training rows. Afterwards `validation` and `checksum` are set."""
         held, draws = Corpus([], []), np.empty(0)
-        multilabel = False
         for batch, drawn in self._own_rows():
             self.checksum = checksum(batch, self.checksum)
-            multilabel |= batch.multilabel
+            self._form = batch.form
             yield _where(batch, drawn >= _TRAIN)
             chosen = (drawn >= 0) & (drawn < _TRAIN)
             held, draws = joined([held, _where(batch, chosen)]), np.append(draws, drawn[chosen])
@@ -65,8 +69,8 @@ class Stream:
                 held, draws = _where(held, kept), draws[kept]
         kept = draws <= self._highest_kept(np.concatenate(self.ranks.gather(draws)))
         yield _where(held, ~kept)
-        multilabel = any(self.ranks.gather(multilabel))
-        self.validation = read_held_out(self.data.validation, self.options, multilabel)
+        files = self.data.validation, self.data.validation_labels
+        self.validation = read_held_out(*files, self.options, self._form)
         if self.data.validation_size:
             self.validation = joined(self.ranks.gather(_where(held, kept)))
             if not self.validation:
@@ -79,7 +83,7 @@ class Stream:
         if self._newsgroups:
             yield self._newsgroups[1]
         elif self.data.test is not None:
-            yield from file_batches(self.data.test, like_training(self.options, multilabel))
+            yield from file_batches(self.data, self.options, self._form or LabelForm(multilabel))
         else:
             for number in range(len(self._files)):
                 for batch, drawn in self._drawn(number):
@@ -109,21 +113,25 @@ class Stream:
             own += [number] * (rank == self.ranks.rank)
         return sorted(own)
 
-    def _shows_multilabel(self) -> bool:
+    def _own_forms(self) -> list[LabelForm]:
         firsts = (next(self._batches(number, 1), None) for number in self._own_files())
-        return any(first and first.multilabel for first in firsts)
+        return [first.form for first in firsts if first and first.form]
 
     def _batches(self, number: int, size: int) -> Iterator[Corpus]:
         if self._newsgroups:
             yield self._newsgroups[0]
             return
-        file = self._files[number]
+        file, labels = self._files[number], self._labels[number] if self._labels else None
         try:
-            yield from reading.iter_corpus(file, self.options, training=True, batch_size=size)
-        except InputError as error:
-            # Tools that write shards often leave some of them empty.
-            if len(self._files) == 1 or not str(error).startswith(f"{file} is empty"):
+            yield from reading.iter_corpus(
+                file, self.options, training=True, batch_size=size, labels=labels, like=self._form
+            )
+        except NoRowsError as error:
+            if len(self._files) == 1:
                 raise
+            # Tools that write shards often leave some of them empty.
+            if not str(error).startswith(f"{file} is empty"):
+                warn(str(error))
 
     @property
     def _is_stratified(self) -> bool:
@@ -165,8 +173,12 @@ class Stream:
         return float(np.partition(draws, MAX_VALIDATION_ROWS - 1)[MAX_VALIDATION_ROWS - 1])
 
 
-def file_batches(path: str | Path, options: ReadOptions) -> Iterator[Corpus]:
-    return reading.iter_corpus(path, options, training=False, batch_size=BATCH_ROWS)
+def file_batches(data: Data, options: ReadOptions, like: LabelForm) -> Iterator[Corpus]:
+    """Yield the rows of `data.test`."""
+    path, labels = data.test or "", data.test_labels
+    return reading.iter_corpus(
+        path, options, training=False, batch_size=BATCH_ROWS, labels=labels, like=like
+    )
 
 
 def joined(parts: Iterable[Corpus]) -> Corpus:
