@@ -21,8 +21,8 @@ from textclf_torch.cli.folder import refuse_used
 from textclf_torch.cli.messages import EXPECTED, collecting_warnings, describe
 from textclf_torch.cli.plan import make_plan
 from textclf_torch.cli.train import train
+from textclf_torch.evaluation.formatting import score_title
 from textclf_torch.evaluation.summary import aligned
-from textclf_torch.evaluation.wording import score_title
 from textclf_torch.phrasing import warn
 
 SCORES = ("accuracy", "macro_precision", "macro_recall", "macro_f1", "macro_fbeta")

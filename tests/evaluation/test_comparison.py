@@ -209,7 +209,7 @@ def test_predictions_in_another_spelling_are_noticed():
         ({"metric": "f1"}, "macro_f1"),
         ({"correction": "fdr"}, "holm"),
         ({"alpha": 5}, "such as 0.05"),
-        ({"metric": "micro_f1", "resamples": 0}, "bootstrap.resamples"),
+        ({"metric": "micro_f1", "resamples": 0}, "`resamples` above 0"),
     ],
 )
 def test_bad_settings_name_the_fix(settings, message):

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
 
-from textclf_torch.evaluation import Accumulator, cells, evaluate
+from textclf_torch.evaluation import Accumulator, evaluate, outcomes
 
 
 def plain_scores(truth, guess):
@@ -18,10 +18,10 @@ def plain_scores(truth, guess):
 
 
 @pytest.mark.parametrize(
-    ("n_labels", "multilabel", "max_cells"), [(4, False, 10**6), (8, True, 10**6), (8, True, 50)]
+    ("n_labels", "multilabel", "max_distinct"), [(4, False, 10**6), (8, True, 10**6), (8, True, 50)]
 )
-def test_intervals_agree_with_scipy(predictions, monkeypatch, n_labels, multilabel, max_cells):
-    monkeypatch.setattr(cells, "MAX_CELLS", max_cells)
+def test_intervals_agree_with_scipy(predictions, monkeypatch, n_labels, multilabel, max_distinct):
+    monkeypatch.setattr(outcomes, "MAX_DISTINCT", max_distinct)
     gold, predicted, names, _ = predictions(600, n_labels, multilabel)
     result = evaluate(gold, predicted, names, confidence=0.9)
     truth, guess = (v if multilabel else np.eye(n_labels, dtype=bool)[v] for v in (gold, predicted))
@@ -36,7 +36,7 @@ def test_intervals_agree_with_scipy(predictions, monkeypatch, n_labels, multilab
     found = [result.intervals[key] for key in ("accuracy", "macro_f1", "macro_recall", "micro_f1")]
     found.append(result.per_class[0].intervals["f1"])
     np.testing.assert_allclose(found, np.transpose(expected), atol=0.0035)
-    assert any("random groups" in note for note in result.notes) == (max_cells == 50)
+    assert any("random groups" in note for note in result.notes) == (max_distinct == 50)
 
 
 def test_intervals_cover_the_truth_93_to_97_percent_of_the_time():
@@ -91,7 +91,7 @@ def test_batches_equal_the_whole_even_when_a_label_appears_late(predictions, mul
 
 
 def test_memory_stops_growing_and_totals_stay_exact(predictions, monkeypatch):
-    monkeypatch.setattr(cells, "MAX_CELLS", 1000)
+    monkeypatch.setattr(outcomes, "MAX_DISTINCT", 1000)
     gold, predicted, names, _ = predictions(200_000, 10, multilabel=True)
     gold[:4000], predicted[:4000] = False, False
     accumulator, sizes = Accumulator(names, resamples=0), []

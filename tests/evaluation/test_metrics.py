@@ -136,8 +136,8 @@ def test_multilabel_confusions_pair_a_missed_label_with_a_wrong_one():
         ({"probabilities": [[0.5, 0.5]]}, "Give 2 rows"),
         ({"positive": "c"}, "not a label"),
         ({"confidence": 95}, "such as 0.95"),
-        ({"resamples": -1}, "bootstrap.resamples"),
-        ({"beta": 0}, "evaluation.beta"),
+        ({"resamples": -1}, "`resamples`"),
+        ({"beta": 0}, "`beta`"),
     ],
 )
 def test_bad_input_is_refused_by_name(change, message):

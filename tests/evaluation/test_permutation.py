@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import f1_score
 
-from textclf_torch.evaluation import System, cells, compare
+from textclf_torch.evaluation import System, compare, outcomes
 
 
 def pair_of(gold, a, b, metric="macro_f1", **settings):
@@ -36,9 +36,9 @@ def test_few_differing_rows_are_enumerated_exactly(average):
     assert pair_of(gold, a, b, f"{average}_f1").permutation_p == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("n_labels", "max_cells"), [(3, 10**6), (15, 10**6), (15, 20)])
-def test_sampled_permutations_agree_with_scipy(monkeypatch, n_labels, max_cells):
-    monkeypatch.setattr(cells, "MAX_CELLS", max_cells)
+@pytest.mark.parametrize(("n_labels", "max_distinct"), [(3, 10**6), (15, 10**6), (15, 20)])
+def test_sampled_permutations_agree_with_scipy(monkeypatch, n_labels, max_distinct):
+    monkeypatch.setattr(outcomes, "MAX_DISTINCT", max_distinct)
     random = np.random.default_rng(1)
     gold = random.integers(n_labels, size=400)
     a, b = (guesses(random, gold, n_labels, skill) for skill in (0.62, 0.6))

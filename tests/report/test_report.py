@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import ImageFont
 
 from textclf_torch.evaluation import System, compare, encode, evaluate
 from textclf_torch.report import (
@@ -129,4 +130,12 @@ def test_a_long_text_is_cut_around_its_evidence():
 
 
 def test_labels_without_glyphs_become_numbers():
-    assert drawable_names(["café", "好评", "a\nb"], [0, 5, 6]) == ["café", "#5", r"a\nb"]
+    font = ImageFont.load_default(13)
+    assert drawable_names(["a b", "好评", "a\nb"], [0, 5, 6], font) == ["a b", "#5", r"a\nb"]
+
+
+def test_the_image_has_true_labels_in_rows():
+    image = confusion_image(evaluate([0, 1], [1, 1], ["a", "b"], resamples=0)).astype(int)
+    rows, columns = np.nonzero(image[..., 2] - image[..., 0] > 100)
+    assert np.ptp(rows) == pytest.approx(2 * np.ptp(columns), rel=0.05)
+    assert columns.min() > image.shape[1] / 2

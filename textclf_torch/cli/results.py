@@ -18,7 +18,7 @@ from textclf_torch.cross_validation import CrossValidation
 from textclf_torch.data import Corpus
 from textclf_torch.estimator import TextClassifier
 from textclf_torch.evaluation import METRICS, Evaluation, encode, evaluation_summary, quick_scores
-from textclf_torch.evaluation.wording import interval_text, score_title
+from textclf_torch.evaluation.formatting import interval_text, score_title
 from textclf_torch.explanation import Explainer
 from textclf_torch.features import Counts
 from textclf_torch.phrasing import count_of, printable

@@ -13,7 +13,7 @@ from textclf_torch.cli.sections import Scoring
 from textclf_torch.data import Corpus, write_predictions
 from textclf_torch.estimator import TextClassifier
 from textclf_torch.evaluation import Accumulator, Evaluation, encode, evaluate
-from textclf_torch.evaluation.wording import unseen_note
+from textclf_torch.evaluation.formatting import unseen_note
 from textclf_torch.explanation import Explainer
 from textclf_torch.features import Counts
 from textclf_torch.phrasing import warn

@@ -1,4 +1,4 @@
-"""What abstaining buys: how many rows reach each confidence, and how many of those are right."""
+"""Count the rows that reach each confidence, and those among them that are right."""
 
 from typing import NamedTuple
 
@@ -30,27 +30,16 @@ def confidence_of(predicted: np.ndarray, probabilities: np.ndarray) -> np.ndarra
     return np.where(predicted.any(1), lowest, 1 - probabilities.max(1))
 
 
-class CoverageTally:
-    def __init__(self) -> None:
-        self._answered, self._right = np.zeros((2, len(MIN_CONFIDENCES)), dtype=np.int64)
+def coverage_counts(gold: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return, for each of MIN_CONFIDENCES, the rows that reach it and the right ones among them."""
+    answered = confidence_of(predicted, scores)[:, None] >= MIN_CONFIDENCES
+    right = (gold == predicted).reshape(len(gold), -1).all(1)
+    return np.c_[answered.sum(0), answered[right].sum(0)]
 
-    def add(self, gold: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray) -> None:
-        answered = confidence_of(predicted, probabilities)[:, None] >= MIN_CONFIDENCES
-        right = (gold == predicted).reshape(len(gold), -1).all(1)
-        self._answered += answered.sum(0)
-        self._right += answered[right].sum(0)
 
-    def result(self, confidence: float) -> list[Coverage]:
-        answered = self._answered.tolist()
-        return [
-            Coverage(
-                least,
-                rows,
-                rows / answered[0],
-                right / rows if rows else None,
-                wilson(right, rows, confidence),
-            )
-            for least, rows, right in zip(
-                MIN_CONFIDENCES, answered, self._right.tolist(), strict=True
-            )
-        ]
+def coverage_levels(counts: np.ndarray, confidence: float) -> list[Coverage]:
+    total = int(counts[0, 0])
+    return [
+        Coverage(least, n, n / total, right / n if n else None, wilson(right, n, confidence))
+        for least, (n, right) in zip(MIN_CONFIDENCES, counts.tolist(), strict=True)
+    ]

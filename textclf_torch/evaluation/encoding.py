@@ -35,8 +35,21 @@ class LabelRows(NamedTuple):
 def encode(
     gold_labels: Iterable[Any], predicted_labels: Iterable[Any], names: Iterable[Any] | None = None
 ) -> Encoded:
-    """Number the labels. Those missing from `names` are appended to it in sorted order."""
-    known = [] if names is None else [str(_plain(name)) for name in names]
+    """Convert labels to the arrays and names that `evaluate` takes.
+
+    Parameters
+    ----------
+    gold_labels, predicted_labels
+        A label a row, a list of labels a row, or a 0/1 matrix. Rows are matched by position.
+    names
+        The model's `classes_`. Labels that are not among them follow, sorted as `classes_` is.
+
+    Examples
+    --------
+    >>> encode([10, 2], [10, 10]).names
+    ['2', '10']
+    """
+    known = [] if names is None else [spellings(name)[0] for name in names]
     rows = read_labels(gold_labels, predicted_labels, known)
     index, known = number_labels([rows], known)
     both = rows.gold + rows.predicted
@@ -55,10 +68,8 @@ def read_labels(gold_labels: Any, predicted_labels: Any, names: Sequence[str] = 
     order = names or column_names(gold_labels)
     sides = [_rows(in_order(labels, order)) for labels in (gold_labels, predicted_labels)]
     if len(sides[0]) != len(sides[1]):
-        raise InputError(
-            f"There are {len(sides[0]):,} labels but {len(sides[1]):,} predictions. "
-            "Give one prediction for each test row."
-        )
+        found = f"There are {len(sides[0]):,} labels but {len(sides[1]):,} predictions."
+        raise InputError(f"{found} Give one prediction for each test row.")
     widths = {_matrix_width(side) for side in sides}
     # As in training, nested lists of bits are a matrix, unless something else says otherwise.
     if len(widths) == 1 and 0 not in widths and (not names or len(names) in widths):

@@ -4,13 +4,16 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.encoding import number_labels, read_labels
-from textclf_torch.phrasing import count_of
+from textclf_torch.evaluation.outcomes import outcomes
+from textclf_torch.phrasing import count_of, warn
 
 Rows = tuple[tuple[int, ...], ...]
 _MIN_ORDER_BYTES = 8
@@ -18,7 +21,19 @@ _MIN_ORDER_BYTES = 8
 
 @dataclass(frozen=True)
 class System:
-    """One system's predictions: a label, or a list of labels, for each test row."""
+    """One system's predictions on a test set, for `compare`.
+
+    Parameters
+    ----------
+    name, gold_labels, predicted_labels
+        The name to show, and the true and predicted labels as `encode` takes them.
+    text_hashes
+        An identifier of each row, by which to line up systems whose rows come in another order.
+
+    Examples
+    --------
+    >>> system = System("rules", ["spam", "ham"], ["spam", "spam"])
+    """
 
     name: str
     gold_labels: Sequence[Any]
@@ -43,8 +58,45 @@ class Member(NamedTuple):
     order: np.ndarray
 
 
-def encode_systems(systems: Sequence[System]) -> tuple[list[EncodedSystem], list[str]]:
-    """Check the systems, and return them with the names of their labels."""
+def pair_up(systems: Sequence[System]) -> tuple[list[list[Member]], list[str], list[str]]:
+    """Return the groups that share a test set, the names of the systems left over, and notes."""
+    encoded, names = _encode(systems)
+    groups, notes = _group(encoded)
+    if len(groups) == len(systems):
+        raise InputError(
+            f"No two systems were tested on the same rows: {_mismatch(*encoded[:2])}. "
+            "Evaluate them on one test file, or train them on the same split of the same data."
+        )
+    unpaired = [group[0].system.name for group in groups if len(group) == 1]
+    notes += [f"{name} was left out: no other system has its test rows." for name in unpaired]
+    for one in encoded:
+        gold, predicted = (set(chain(*side)) for side in (one.gold, one.predicted))
+        if gold and predicted and not gold & predicted:
+            notes.append(
+                f'No prediction of {one.name} is a test label ("{names[min(predicted)]}" against '
+                f'"{names[min(gold)]}"), so all are wrong. Write both columns with the same names.'
+            )
+    for note in notes:
+        warn(note)
+    unhashed = [one.name for one in encoded if one.hashes is None and one.name not in unpaired]
+    notes += [f"{name} has no text hashes, so its rows were matched by order." for name in unhashed]
+    return [group for group in groups if len(group) > 1], unpaired, notes
+
+
+def aligned_outcomes(members: list[Member]) -> list[sparse.csr_array]:
+    """Return each system's outcomes, with the same rows and labels in the same places."""
+    used = sorted(
+        {label for one, _ in members for row in one.gold + one.predicted for label in row}
+    )
+
+    def indicators(rows: Rows) -> sparse.csr_array:
+        columns, starts = np.searchsorted(used, list(chain(*rows))), np.cumsum([0, *map(len, rows)])
+        return sparse.csr_array((np.ones_like(columns), columns, starts), (len(rows), len(used)))
+
+    return [outcomes(indicators(s.gold), indicators(s.predicted))[order] for s, order in members]
+
+
+def _encode(systems: Sequence[System]) -> tuple[list[EncodedSystem], list[str]]:
     if len(systems) < 2:
         raise InputError("A comparison needs at least two runs or predictions files.")
     name, times = Counter(system.name for system in systems).most_common(1)[0]
@@ -70,7 +122,7 @@ def encode_systems(systems: Sequence[System]) -> tuple[list[EncodedSystem], list
     return encoded, names
 
 
-def group_by_test_set(systems: Sequence[EncodedSystem]) -> tuple[list[list[Member]], list[str]]:
+def _group(systems: Sequence[EncodedSystem]) -> tuple[list[list[Member]], list[str]]:
     """Return the groups, and a note for each match made in spite of different texts.
 
     Systems match if their rows have the same text hashes and labels, in any order. They also match
@@ -108,7 +160,7 @@ def group_by_test_set(systems: Sequence[EncodedSystem]) -> tuple[list[list[Membe
     return sorted(ordered, key=lambda group: given[group[0].system.name]), notes
 
 
-def mismatch(a: EncodedSystem, b: EncodedSystem) -> str:
+def _mismatch(a: EncodedSystem, b: EncodedSystem) -> str:
     """Say why two systems of different groups cannot be paired."""
     if len(a.gold) != len(b.gold):
         return f"{a.name} has {count_of(len(a.gold), 'row')} and {b.name} has {len(b.gold):,}"
@@ -117,24 +169,17 @@ def mismatch(a: EncodedSystem, b: EncodedSystem) -> str:
         return f"the true labels of {a.name} and {b.name} differ, first in row {row + 1:,}"
     if Counter(a.hashes) == Counter(b.hashes):
         return f"{a.name} and {b.name} have the same texts but different true labels"
-    reason = f"{a.name} and {b.name} were tested on different texts"
-    if a.gold == b.gold:
-        reason += (
-            ", and their labels' order is too regular or too short to show that the rows are the "
-            "same (if they are, leave out the text hashes of one)"
-        )
-    return reason
+    regular = ", and their labels' order is too regular or short to show that the rows are the same"
+    advice = f"{regular} (if they are, leave out one's text hashes)" if a.gold == b.gold else ""
+    return f"{a.name} and {b.name} were tested on different texts{advice}"
 
 
-def _match(
-    members: list[Member], group: list[Member]
-) -> tuple[list[Member], Member, Member] | None:
+def _match(members: list[Member], group: list[Member]) -> tuple[Any, Member, Member] | None:
     """Return the group, and one of each side, if their labels show that the rows are the same."""
-    for own in members:
-        for other in group:
-            if own.system.gold == other.system.gold:
-                trusted = own.system.hashes is None or _is_irregular(own.system.gold)
-                return (group, own, other) if trusted else None
+    for own, other in product(members, group):
+        if own.system.gold == other.system.gold:
+            trusted = own.system.hashes is None or _is_irregular(own.system.gold)
+            return (group, own, other) if trusted else None
     return None
 
 

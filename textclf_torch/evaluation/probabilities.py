@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation.coverage import Coverage, CoverageTally
+from textclf_torch.evaluation.coverage import Coverage, coverage_counts, coverage_levels
 from textclf_torch.evaluation.ranking import BinnedRankings, ExactRankings
 
 CALIBRATION_BINS = 10
@@ -40,19 +40,15 @@ class ProbabilityScores:
     binned: bool
 
 
-class ProbabilityTally:
+class ProbabilityTotals:
     """Sums over batches. `positive` is the positive column of a binary task, or None."""
 
     def __init__(self, n_columns: int, positive: int | None, binned: bool) -> None:
-        self._n_columns = n_columns
-        self._positive = positive
+        self._n_columns = self._n_labels = n_columns
+        self._positive, self._rows, self._loss_terms, self._loss = positive, 0, 0, 0.0
         self._rankings = BinnedRankings(n_columns) if binned else ExactRankings()
-        self._loss = 0.0
-        self._terms = 0
-        self._n_labels = n_columns
-        self._rows = 0
         self._calibration = np.zeros((3, CALIBRATION_BINS))
-        self._coverage = CoverageTally()
+        self._coverage = np.array(0)
 
     def add(
         self, gold: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray, n_labels: int
@@ -65,16 +61,16 @@ class ProbabilityTally:
             self._calibration[2, 0] += self._rows * (n_labels - self._n_labels)
             likelihood = np.where(truth, scores, 1 - scores)
             self._calibrate(scores.ravel(), truth.ravel())
-            self._terms = (self._rows + len(gold)) * n_labels
+            self._loss_terms = (self._rows + len(gold)) * n_labels
         else:
             truth = gold[:, None] == np.arange(n_labels)
             likelihood = scores[truth]
             column = scores.argmax(axis=1) if self._positive is None else self._positive
             self._calibrate(scores[np.arange(len(gold)), column], gold == column)
-            self._terms += len(gold)
+            self._loss_terms += len(gold)
         self._loss -= float(np.log(likelihood.clip(epsilon, 1 - epsilon)).sum(dtype=np.float64))
         self._rankings.add(truth, scores)
-        self._coverage.add(gold, predicted, scores)
+        self._coverage = self._coverage + coverage_counts(gold, predicted, scores)
         self._rows += len(gold)
         self._n_labels = n_labels
 
@@ -84,27 +80,23 @@ class ProbabilityTally:
         pr = [one.average_precision() if one.defined else None for one in labels]
         roc = [one.roc_auc() if one.defined else None for one in labels]
         shown = pooled if self._positive is None else labels[self._positive]
-        stated, happened, sizes = self._calibration
+        (stated, happened, sizes), bins = self._calibration, self._calibration.T.tolist()
         return ProbabilityScores(
-            log_loss=self._loss / self._terms,
+            log_loss=self._loss / self._loss_terms,
             calibration_error=float(np.abs(stated - happened).sum() / sizes.sum()),
-            pr_auc=self._headline(pr),
-            roc_auc=self._headline(roc),
+            pr_auc=self._overall_area(pr),
+            roc_auc=self._overall_area(roc),
             micro_pr_auc=pooled.average_precision() if pooled.defined else None,
             micro_roc_auc=pooled.roc_auc() if pooled.defined else None,
             label_pr_auc=pr,
             label_roc_auc=roc,
             pr_curve=shown.curve() if shown.defined else [],
-            calibration=[
-                CalibrationBin(total / size, events / size, int(size))
-                for total, events, size in self._calibration.T.tolist()
-                if size
-            ],
-            coverage=self._coverage.result(confidence),
+            calibration=[CalibrationBin(p / n, events / n, int(n)) for p, events, n in bins if n],
+            coverage=coverage_levels(self._coverage, confidence),
             binned=isinstance(self._rankings, BinnedRankings),
         )
 
-    def _headline(self, areas: list[float | None]) -> float | None:
+    def _overall_area(self, areas: list[float | None]) -> float | None:
         if self._positive is not None:
             return areas[self._positive]
         defined = [area for area in areas if area is not None]
@@ -119,14 +111,11 @@ class ProbabilityTally:
         """Check the probabilities, and give the labels unseen in training a column of zeros."""
         if probabilities.shape != (n_rows, self._n_columns) or self._n_columns > n_labels:
             raise InputError(
-                f"The probabilities have shape {probabilities.shape}. Give {n_rows:,} rows, "
-                "with a column for each label that the model knows."
+                f"`probabilities` has shape {probabilities.shape}. Give {n_rows:,} rows, with a "
+                "column for each class of the model, and list those first in `names`."
             )
         if not (probabilities.min() >= 0 and probabilities.max() <= 1 + 1e-5):
-            raise InputError(
-                "The probabilities must lie between 0 and 1, with no NaN. "
-                "Pass the output of predict_proba, not raw scores."
-            )
+            raise InputError("`probabilities` must lie between 0 and 1, as predict_proba's do.")
         single = probabilities.dtype == np.float32
         scores = np.zeros((n_rows, n_labels), dtype=np.float32 if single else np.float64)
         np.minimum(probabilities, 1, out=scores[:, : self._n_columns])

@@ -1,5 +1,6 @@
-"""What an evaluation finds."""
+"""The results of `evaluate` and `compare`."""
 
+import json
 from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -7,19 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from textclf_torch._core.tables import Table
 from textclf_torch.evaluation.coverage import Coverage
+from textclf_torch.evaluation.formatting import interval_text, score_title
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
 from textclf_torch.evaluation.probabilities import ProbabilityScores
+from textclf_torch.evaluation.scores import METRICS
 
 _MAX_DENSE_LABELS = 1_000
-_PROBABILITY_KEYS = (
-    "pr_auc",
-    "roc_auc",
-    "micro_pr_auc",
-    "micro_roc_auc",
-    "log_loss",
-    "calibration_error",
-)
+_AREAS = ("pr_auc", "roc_auc", "micro_pr_auc", "micro_roc_auc")
 
 
 @dataclass(frozen=True)
@@ -55,8 +52,8 @@ class Confusion(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluation:
-    """The scores on one test set. For multilabel, accuracy is the share of exact matches.
+class Evaluation(Table):
+    """The scores on one test set. As a table, it has a row for each label.
 
     `confusion[i, j]` counts the rows where label i was missed and label j wrongly predicted, and
     its diagonal the hits. With one label a row, that is the usual confusion matrix.
@@ -102,7 +99,7 @@ class Evaluation:
 
     @property
     def abstentions(self) -> list[Coverage]:
-        """The levels of coverage worth showing: each answers some rows, and fewer than the last."""
+        """The levels of coverage that answer some rows, and fewer than the level before."""
         levels = self.probabilities.coverage if self.probabilities else []
         return [one for last, one in pairwise(levels) if 0 < one.rows < last.rows]
 
@@ -117,46 +114,130 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the "test" object of metrics.json. What is undefined is None, never NaN."""
-        return {
+        keys, found = (*_AREAS, "log_loss", "calibration_error"), self.probabilities
+        content = {
             "rows": self.rows,
             "task": self.task,
             "positive": self.positive,
             **self.scores,
             "beta": self.beta,
-            **{key: getattr(self.probabilities, key, None) for key in _PROBABILITY_KEYS},
-            "areas_binned": bool(self.probabilities and self.probabilities.binned),
-            "coverage": [
-                one._asdict() | {"interval": list(one.interval)}
-                for one in (self.probabilities.coverage if self.probabilities else ())
-            ],
+            **{key: getattr(found, key, None) for key in keys},
+            "areas_binned": bool(found and found.binned),
+            "coverage": [one._asdict() for one in found.coverage] if found else [],
             "majority_baseline": self.baseline._asdict(),
-            "intervals": _as_lists(self.intervals),
+            "intervals": self.intervals,
             "bootstrap": asdict(self.bootstrap),
             "notes": [self.macro_statement, *self.notes],
             "labels": self.names,
             "macro_labels": [one.name for one in self.covered],
-            "per_class": {
-                one.name: {key: value for key, value in vars(one).items() if key != "name"}
-                | {"intervals": _as_lists(one.intervals)}
-                for one in self.per_class
-            },
+            "per_class": {one.pop("name"): one for one in map(dict, map(vars, self.per_class))},
             "most_confused": [pair._asdict() for pair in self.most_confused(20)],
-            "confusion_matrix": self._confusion_matrix(),
         }
+        return dict(json.loads(json.dumps(content)), confusion_matrix=self._confusion_matrix())
+
+    def records(self) -> list[dict[str, Any]]:
+        """Return each label's counts and scores, and intervals as `f1_low`, `f1_high` and so on."""
+        return [_record(one, one.intervals) for one in self.per_class]
+
+    def _footnotes(self) -> list[str]:
+        ends = {key: interval_text(self.intervals.get(key)) for key in METRICS}
+        lines = [f"{score_title(key)} {self.scores[key]:.3f} {ends[key]}" for key in METRICS]
+        return [*lines, self.macro_statement, *self.notes]
 
     def _confusion_matrix(self) -> list[Any] | None:
         """Return scikit-learn's layout: gold by predicted, or [[tn, fp], [fn, tp]] per label."""
         if self.multilabel:
-            return [
-                [
-                    [self.rows - one.predicted - one.support + one.hits, one.predicted - one.hits],
-                    [one.support - one.hits, one.hits],
-                ]
-                for one in self.per_class
-            ]
+            rows = [(c.predicted - c.hits, c.support - c.hits, c.hits) for c in self.per_class]
+            return [[[self.rows - fp - fn - tp, fp], [fn, tp]] for fp, fn, tp in rows]
         small = len(self.per_class) <= _MAX_DENSE_LABELS
         return self.confusion.toarray().tolist() if small else None
 
 
-def _as_lists(intervals: dict[str, Interval]) -> dict[str, list[float]]:
-    return {name: list(interval) for name, interval in intervals.items()}
+@dataclass(frozen=True)
+class SystemScores:
+    name: str
+    test_set: int
+    rows: int
+    multilabel: bool
+    scores: dict[str, float]
+    intervals: dict[str, Interval]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A score of a minus that of b, with its paired bootstrap interval and p-value."""
+
+    value: float
+    interval: Interval | None
+    p: float | None
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two systems on one test set. `difference` and the bootstrap are of the chosen metric."""
+
+    a: str
+    b: str
+    test_set: int
+    rows: int
+    both_right: int
+    only_a_right: int
+    only_b_right: int
+    both_wrong: int
+    differing_rows: int
+    score_a: float
+    score_b: float
+    difference: float
+    interval: Interval | None
+    differences: dict[str, Difference]
+    mcnemar_p: float
+    mcnemar_chi2: float
+    mcnemar_chi2_p: float
+    bootstrap_p: float | None
+    permutation_p: float
+    mcnemar_p_adjusted: float = 1.0
+    mcnemar_chi2_p_adjusted: float = 1.0
+    bootstrap_p_adjusted: float | None = None
+    permutation_p_adjusted: float = 1.0
+    significant: bool = False
+    better: str | None = None
+    verdict: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison(Table):
+    """The tests of all pairs. As a table, it has a row for each pair."""
+
+    metric: str
+    test: str
+    correction: str
+    alpha: float
+    bootstrap: Bootstrap
+    systems: list[SystemScores]
+    pairs: list[Pair]
+    unpaired: list[str]
+    notes: list[str]
+
+    @property
+    def test_sets(self) -> list[list[SystemScores]]:
+        """The systems of each test set, best first."""
+        ranked = sorted(self.systems, key=lambda one: -one.scores[self.metric])
+        numbers = sorted({one.test_set for one in ranked})
+        return [[one for one in ranked if one.test_set == number] for number in numbers]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the content of comparison.json."""
+        return dict(json.loads(json.dumps(asdict(self))))
+
+    def records(self) -> list[dict[str, Any]]:
+        """Return each pair's counts and tests, with `difference_low` and `difference_high`."""
+        return [_record(pair, {"difference": pair.interval}) for pair in self.pairs]
+
+    def _footnotes(self) -> list[str]:
+        return self.notes
+
+
+def _record(row: Any, intervals: dict[str, Any]) -> dict[str, Any]:
+    nested = ("interval", "intervals", "differences")
+    ends = {f"{k}_{e}": getattr(v, e) for k, v in intervals.items() if v for e in Interval._fields}
+    return {key: value for key, value in vars(row).items() if key not in nested} | ends

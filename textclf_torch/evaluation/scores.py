@@ -1,15 +1,16 @@
 """Accuracy, precision, recall and F scores from counts."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from textclf_torch.errors import InputError
 
+METRICS = ("accuracy", "macro_f1", "micro_f1")
+
 
 class Counts(NamedTuple):
-    """What the scores depend on. Leading axes, if any, run over resamples."""
+    """The counts behind every score. Leading axes, if any, run over resamples."""
 
     rows: np.ndarray  # (...)
     correct: np.ndarray  # (...), rows that are entirely right
@@ -42,28 +43,20 @@ def label_scores(
 
 
 def overall_scores(counts: Counts, beta: float = 1.0) -> dict[str, np.ndarray]:
-    """Return accuracy and the macro and micro averages.
-
-    A macro average covers the labels that occur in the gold labels or the predictions.
-    """
+    """Return accuracy and the averages. Macro ones cover the labels that are true or predicted."""
     per_label = (counts.hits, counts.predicted, counts.support)
     covered = np.count_nonzero(counts.predicted + counts.support, axis=-1)
     hits, predicted, support = (column.sum(axis=-1) for column in per_label)
-    scores = {"accuracy": ratio(counts.correct, counts.rows)}
-    for name, values in label_scores(*per_label, beta).items():
-        scores[f"macro_{name}"] = ratio(values.sum(axis=-1), covered)
-    for name, values in label_scores(hits, predicted, support, beta).items():
-        scores[f"micro_{name}"] = values
-    return scores
+    each, pooled = label_scores(*per_label, beta), label_scores(hits, predicted, support, beta)
+    macro = {f"macro_{name}": ratio(values.sum(axis=-1), covered) for name, values in each.items()}
+    micro = {f"micro_{name}": values for name, values in pooled.items()}
+    return {"accuracy": ratio(counts.correct, counts.rows)} | macro | micro
 
 
 def quick_scores(
-    gold: np.ndarray, predicted: np.ndarray, n_labels: int, sample_weight: ArrayLike | None = None
+    gold: np.ndarray, predicted: np.ndarray, n_labels: int, sample_weight: Any = None
 ) -> dict[str, float]:
-    """Return accuracy, micro_f1 and macro_f1, cheaply enough for every epoch and fold.
-
-    A row of weight 2 counts as two rows, and one of weight 0 as none.
-    """
+    """Return accuracy, micro_f1 and macro_f1 with no intervals. Weight 2 counts a row twice."""
     gold, predicted = np.asarray(gold), np.asarray(predicted)
     check_arrays(gold, predicted, n_labels)
     weights = np.ones(len(gold)) if sample_weight is None else np.asarray(sample_weight, float)
@@ -84,22 +77,15 @@ def quick_scores(
 def check_arrays(gold: np.ndarray, predicted: np.ndarray, n_labels: int) -> None:
     """Refuse arrays that are not what `encode` returns for this many labels."""
     if gold.shape != predicted.shape:
-        raise InputError(
-            f"The labels have shape {gold.shape} but the predictions {predicted.shape}. "
-            "Give one prediction for each test row."
-        )
+        shapes = f"The labels have shape {gold.shape} but the predictions {predicted.shape}."
+        raise InputError(f"{shapes} Give one prediction for each test row.")
+    both = gold, predicted
     if gold.ndim == 1:
-        valid = all(
-            codes.dtype.kind in "iu" and codes.min() >= 0 and codes.max() < n_labels
-            for codes in (gold, predicted)
-            if codes.size
-        )
+        valid = all(v.dtype.kind in "iu" and ((v >= 0) & (v < n_labels)).all() for v in both)
     else:
-        valid = gold.shape[1:] == (n_labels,) and all(
-            matrix.dtype == bool or ((matrix == 0) | (matrix == 1)).all()
-            for matrix in (gold, predicted)
-        )
-    if not valid:
+        bits = all(v.dtype == bool or ((v == 0) | (v == 1)).all() for v in both)
+        valid = bits and gold.shape[1:] == (n_labels,)
+    if gold.size and not valid:
         raise InputError(
             f"Labels and predictions must be indices below {n_labels}, or 0/1 matrices with "
             f"{n_labels} columns. encode() makes them from label names."

@@ -1,10 +1,12 @@
-"""P-values of paired tests, and their correction for several comparisons."""
+"""McNemar's test, and the correction of p-values for several comparisons."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+CORRECTIONS = ("holm", "bonferroni", "none")
 
 
 class McNemar(NamedTuple):
@@ -24,18 +26,6 @@ def mcnemar(only_a: int, only_b: int) -> McNemar:
     tail = float(betainc(more, fewer + 1, 0.5))
     chi2 = (more - fewer) ** 2 / (more + fewer)
     return McNemar(min(1.0, 2 * tail), chi2, math.erfc(math.sqrt(chi2 / 2)))
-
-
-def bootstrap_p(observed: float, differences: np.ndarray, differing_rows: int) -> float:
-    """Return twice the share of resampled differences that lack the observed one's sign.
-
-    With d rows on which the systems differ, no exact paired test gets below 2 / 2^d. A bootstrap
-    of very few such rows would, so that is the floor.
-    """
-    rounding = 1e-12
-    against = np.count_nonzero(np.sign(observed) * differences <= rounding)
-    p = 2 * (int(against) + 1) / (len(differences) + 1)
-    return min(1.0, max(p, 2.0 ** (1 - differing_rows)))
 
 
 def adjust(p_values: Sequence[float], correction: str) -> list[float]:

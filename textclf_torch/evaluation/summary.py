@@ -1,8 +1,8 @@
 """Short summaries for the terminal."""
 
-from textclf_torch.evaluation.comparison import METRICS, Comparison
-from textclf_torch.evaluation.results import Evaluation
-from textclf_torch.evaluation.wording import interval_text, score_title
+from textclf_torch.evaluation.formatting import interval_text, score_title
+from textclf_torch.evaluation.results import Comparison, Evaluation
+from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.phrasing import count_of, display_width, printable, shorten
 
 _ALL_LABELS_UP_TO = 25
@@ -15,15 +15,26 @@ def aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:
-        gaps = [
-            " " * (width - display_width(cell)) for cell, width in zip(row, widths, strict=True)
-        ]
+        gaps = [" " * (width - display_width(x)) for x, width in zip(row, widths, strict=True)]
         cells = [gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True)]
         lines.append("  ".join(["", row[0] + gaps[0], *cells]).rstrip())
     return lines
 
 
 def evaluation_summary(evaluation: Evaluation) -> str:
+    """Return the scores, their intervals and the notes as plain text.
+
+    Parameters
+    ----------
+    evaluation
+        The result of `evaluate`.
+
+    Examples
+    --------
+    >>> from textclf_torch.evaluation import evaluate
+    >>> evaluation_summary(evaluate([0, 1], [0, 0], ["ham", "spam"])).splitlines()[0]
+    'Test set: 2 rows, 2 labels, positive class "spam"'
+    """
     heading = f"Test set: {count_of(evaluation.rows, 'row')}, "
     heading += count_of(len(evaluation.per_class), "label")
     if evaluation.positive is not None:
@@ -36,8 +47,19 @@ def evaluation_summary(evaluation: Evaluation) -> str:
 
 
 def comparison_summary(comparison: Comparison) -> str:
-    lines = []
-    level = comparison.bootstrap.level
+    """Return each system's scores and each pair's verdict as plain text.
+
+    Parameters
+    ----------
+    comparison
+        The result of `compare`.
+
+    Examples
+    --------
+    >>> from textclf_torch.evaluation import System, compare
+    >>> text = comparison_summary(compare([System(name, [0, 1], [0, 0]) for name in "ab"]))
+    """
+    lines, level = [], comparison.bootstrap.level
     for systems in comparison.test_sets:
         number = systems[0].test_set
         # With one label a row, micro F1 only repeats accuracy.
@@ -49,13 +71,10 @@ def comparison_summary(comparison: Comparison) -> str:
             table.append([one.name, *(cell.rstrip() for cell in cells)])
         title = f"Test set {number}" if len(comparison.test_sets) > 1 else "Test set"
         lines += [f"{title}: {count_of(systems[0].rows, 'row')}", "", *aligned(table), ""]
-        for pair in comparison.pairs:
-            if pair.test_set == number:
-                interval = pair.interval and f", {level} interval {interval_text(pair.interval)}"
-                lines += [
-                    printable(pair.verdict),
-                    printable(f"  {pair.a} minus {pair.b}: {pair.difference:+.4f}{interval or ''}"),
-                ]
+        for pair in (pair for pair in comparison.pairs if pair.test_set == number):
+            interval = f", {level} interval {interval_text(pair.interval)}" if pair.interval else ""
+            difference = f"  {pair.a} minus {pair.b}: {pair.difference:+.4f}{interval}"
+            lines += [printable(pair.verdict), printable(difference)]
         lines.append("")
     return "\n".join(lines + [printable(note) for note in comparison.notes]).rstrip()
 
@@ -72,14 +91,9 @@ def _score_table(evaluation: Evaluation) -> list[str]:
     table = [["", "score", level, "baseline"]]
     for key in keys:
         exact = key == "accuracy" and evaluation.multilabel
-        table.append(
-            [
-                "exact match" if exact else score_title(key, evaluation.beta),
-                f"{evaluation.scores[key]:.3f}",
-                interval_text(evaluation.intervals.get(key)),
-                f"{baseline[key]:.3f}" if key in baseline else "",
-            ]
-        )
+        title = "exact match" if exact else score_title(key, evaluation.beta)
+        score = f"{evaluation.scores[key]:.3f}", interval_text(evaluation.intervals.get(key))
+        table.append([title, *score, f"{baseline[key]:.3f}" if key in baseline else ""])
     return aligned(table)
 
 
@@ -107,13 +121,8 @@ def _coverage_table(evaluation: Evaluation) -> list[str]:
 
 
 def _probability_line(evaluation: Evaluation) -> list[str]:
-    found = evaluation.probabilities
-    if found is None:
+    titles = "PR area", "ROC area", "log loss", "calibration error"
+    if (found := evaluation.probabilities) is None:
         return []
-    scores = {
-        "PR area": found.pr_auc,
-        "ROC area": found.roc_auc,
-        "log loss": found.log_loss,
-        "calibration error": found.calibration_error,
-    }
-    return [", ".join(f"{name} {value:.3f}" for name, value in scores.items() if value is not None)]
+    values = found.pr_auc, found.roc_auc, found.log_loss, found.calibration_error
+    return [", ".join(f"{t} {v:.3f}" for t, v in zip(titles, values, strict=True) if v is not None)]

@@ -1,4 +1,4 @@
-"""The part of a confusion matrix that can be read at a glance."""
+"""Select the part of a confusion matrix that is small enough to draw."""
 
 from typing import NamedTuple
 
@@ -21,8 +21,7 @@ class Heatmap(NamedTuple):
 def heatmap(evaluation: Evaluation, max_labels: int = READABLE_LABELS) -> Heatmap:
     """Return the whole matrix or, past `max_labels`, that of the labels confused most."""
     support = np.array([one.support for one in evaluation.per_class])
-    predicted = np.array([one.predicted for one in evaluation.per_class])
-    labels = np.flatnonzero(support + predicted)
+    labels = np.flatnonzero(support + [one.predicted for one in evaluation.per_class])
     caption = "All labels"
     if len(labels) > max_labels:
         matrix = evaluation.confusion

@@ -1,4 +1,7 @@
-"""The confusion matrix as pixels, for TensorBoard."""
+"""Draw the confusion matrix as pixels, for TensorBoard."""
+
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -6,56 +9,46 @@ from textclf_torch.evaluation import Evaluation
 from textclf_torch.phrasing import shorten
 from textclf_torch.report.heatmap import heatmap
 
-_NAME_COLUMNS = 26
-_DPI = 100
+_PALE, _DARK = np.array([247, 251, 255]), np.array([8, 64, 140])
 
 
 def confusion_image(evaluation: Evaluation) -> np.ndarray:
-    """Return an image of shape (height, width, 3), uint8.
-
-    A label that the font cannot draw is shown as its position in the list of labels: #0, #1, ...
-    """
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from matplotlib.figure import Figure
+    """Return an image of shape (height, width, 3), uint8."""
+    from PIL import Image, ImageDraw, ImageFont
 
     shown = heatmap(evaluation)
-    names = drawable_names(shown.names, shown.labels)
-    size = max(len(names), 1)
-    # In inches, worked out here because a layout engine would draw everything twice.
-    grid, edge = max(3.2, 0.32 * size), 0.5
-    margin = 0.55 + 0.08 * max(map(len, names), default=0)
-    side = margin + grid + edge
-    figure = Figure(figsize=(side, side), dpi=_DPI)
-    canvas = FigureCanvasAgg(figure)
-    axes = figure.add_axes((margin / side, margin / side, grid / side, grid / side))
-    if names:
-        axes.imshow(np.sqrt(shown.shares), cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
-    axes.set_xticks(range(len(names)), names, rotation=90, fontsize=9, parse_math=False)
-    axes.set_yticks(range(len(names)), names, fontsize=9, parse_math=False)
-    axes.set_xlabel("predicted instead" if evaluation.multilabel else "predicted")
-    axes.set_ylabel("true label")
-    axes.set_title(shown.caption, fontsize=10)
-    # Text is slow to draw, and the faintest cells say little.
-    for row, column in np.argwhere(shown.shares > (0.02 if size > 10 else 0)):
-        axes.text(
-            column,
-            row,
-            str(shown.counts[row, column]),
-            ha="center",
-            va="center",
-            fontsize=7 if size > 6 else 11,
-            color="white" if shown.shares[row, column] > 0.35 else "black",
-        )
-    canvas.draw()
-    return np.asarray(canvas.buffer_rgba())[..., :3].copy()
+    font: Any = ImageFont.load_default(13)
+    if not "".join(shown.names).isascii():
+        with suppress(OSError):  # Pillow's own font has little beyond ASCII.
+            font = ImageFont.truetype("DejaVuSans.ttf", 13)
+    names = drawable_names(shown.names, shown.labels, font)
+    cell = max(32, 320 // max(len(names), 1))
+    margin, grid = 40 + int(max(map(font.getlength, names), default=0)), cell * len(names)
+    image = Image.new("RGB", (margin + grid + 40,) * 2, "white")
+    # Pillow writes only level text, so the image lies on its side for the upright text.
+    draw = ImageDraw.Draw(image)
+    for column, name in enumerate(names):
+        draw.text((margin - 6, margin + (column + 0.5) * cell), name, "black", font, "rm")
+    draw.text((margin + grid / 2, 14), "true label", "gray", font, "mm")
+    image = image.transpose(Image.Transpose.ROTATE_90)
+    draw, middle = ImageDraw.Draw(image), margin + grid / 2
+    draw.text((middle, 20), shown.caption, "black", font, "mm")
+    title = "predicted instead" if evaluation.multilabel else "predicted"
+    draw.text((middle, image.height - 14), title, "gray", font, "mm")
+    for row, name in enumerate(names):
+        draw.text((margin - 6, 40 + (row + 0.5) * cell), name, "black", font, "rm")
+    for (row, column), share in np.ndenumerate(shown.shares.clip(max=1)):
+        x, y, colour = margin + column * cell, 40 + row * cell, _PALE + share**0.5 * (_DARK - _PALE)
+        draw.rectangle((x, y, x + cell - 2, y + cell - 2), tuple(colour.astype(int).tolist()))
+        if count := shown.counts[row, column]:
+            ink = "white" if share > 0.35 else "black"
+            text = str(count) if count < 10 ** (cell // 8) else f"{count // 1000}k"
+            draw.text((x + cell / 2, y + cell / 2), text, ink, font, "mm")
+    return np.array(image)
 
 
-def drawable_names(names: list[str], positions: list[int]) -> list[str]:
-    from matplotlib.font_manager import FontProperties, findfont, get_font
-
-    glyphs = get_font(findfont(FontProperties())).get_charmap()
-    short = (shorten(name, _NAME_COLUMNS) for name in names)
-    return [
-        name if all(ord(char) in glyphs for char in name) else f"#{position}"
-        for name, position in zip(short, positions, strict=True)
-    ]
+def drawable_names(names: list[str], positions: list[int], font: Any) -> list[str]:
+    """Shorten the names. One that the font cannot draw becomes its position: #0, #1, ..."""
+    short, missing = [shorten(name, 26) for name in names], bytes(font.getmask("\U0010ffff"))
+    lacking = {c for c in set("".join(short)) if c > "~" and bytes(font.getmask(c)) == missing}
+    return [f"#{i}" if lacking & set(s) else s for s, i in zip(short, positions, strict=True)]

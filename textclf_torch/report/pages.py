@@ -2,13 +2,14 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from textclf_torch.evaluation import METRICS, Comparison, wording
+from textclf_torch.evaluation import METRICS, Comparison, formatting
 from textclf_torch.phrasing import count_of, display_width, printable, shorten
 from textclf_torch.report import charts
 from textclf_torch.report.heatmap import READABLE_LABELS, heatmap
@@ -18,24 +19,30 @@ from textclf_torch.report.records import RunReport
 _OVERVIEW_LABELS = 100
 
 
-class ClassSize(NamedTuple):
-    name: str
-    train: int
-    test: int
-
-
 def write_run_report(path: str | PathLike[str], report: RunReport) -> None:
+    """Write a run's report: one HTML file that opens offline.
+
+    Parameters
+    ----------
+    path, report
+        The file to write, and its content.
+
+    Examples
+    --------
+    >>> import os
+    >>> write_run_report(os.devnull, RunReport(title="Spam filter"))
+    """
     evaluation = report.evaluation
     n_labels = len(evaluation.covered) if evaluation else 0
     overview = READABLE_LABELS < n_labels <= _OVERVIEW_LABELS
     curves = {name: charts.learning_curve(points) for name, points in report.curves.items()}
     sizes, top_terms = _class_sizes(report), report.top_terms
     if len(top_terms) > READABLE_LABELS:
-        largest = {size.name: top_terms[size.name] for size in sizes if size.name in top_terms}
+        largest = {one["name"]: top_terms[one["name"]] for one in sizes if one["name"] in top_terms}
         top_terms = {**largest, **top_terms}
     _write(
         path,
-        "run.html",
+        "run",
         title=report.title,
         report=report,
         evaluation=evaluation,
@@ -51,33 +58,36 @@ def write_run_report(path: str | PathLike[str], report: RunReport) -> None:
 
 
 def write_comparison_report(path: str | PathLike[str], comparison: Comparison) -> None:
-    metric = comparison.metric
-    test_sets = []
+    """Write a comparison's report: one HTML file that opens offline.
+
+    Parameters
+    ----------
+    path, comparison
+        The file to write, and the result of `compare`.
+
+    Examples
+    --------
+    >>> import os
+    >>> from textclf_torch.evaluation import System, compare
+    >>> write_comparison_report(os.devnull, compare([System(name, [1], [1]) for name in "ab"]))
+    """
+    metric, test_sets = comparison.metric, []
     for systems in comparison.test_sets:
         pairs = [pair for pair in comparison.pairs if pair.test_set == systems[0].test_set]
-        scores = [
-            v for one in systems for v in (one.scores[metric], *one.intervals.get(metric, ()))
-        ]
+        scores = [v for s in systems for v in (s.scores[metric], *s.intervals.get(metric, ()))]
         gaps = [v for pair in pairs for v in (pair.difference, *(pair.interval or ()))]
         test_sets.append((systems, charts.axis(scores), pairs, charts.axis([-1e-3, 1e-3, *gaps])))
-    _write(
-        path,
-        "comparison.html",
-        title=f"Comparison of {len(comparison.systems)} systems",
-        comparison=comparison,
-        test_sets=test_sets,
-        metrics=METRICS,
-        notes=comparison.notes,
-    )
+    title, notes = f"Comparison of {len(comparison.systems)} systems", comparison.notes
+    _write(path, "comparison", title=title, comparison=comparison, test_sets=test_sets, notes=notes)
 
 
-def _class_sizes(report: RunReport) -> list[ClassSize]:
+def _class_sizes(report: RunReport) -> list[dict[str, Any]]:
     """Return each label's training and test rows, the largest first."""
     train = {str(name): int(count) for name, count in report.train_counts.items()}
     classes = report.evaluation.per_class if report.evaluation else []
     test = {one.name: one.support for one in classes}
-    sizes = [ClassSize(name, train.get(name, 0), test.get(name, 0)) for name in train | test]
-    return sorted(sizes, key=lambda size: (-size.train, -size.test))
+    names = sorted(train | test, key=lambda name: (-train.get(name, 0), -test.get(name, 0)))
+    return [{"name": one, "train": train.get(one, 0), "test": test.get(one, 0)} for one in names]
 
 
 def _fold_rows(folds: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
@@ -85,18 +95,11 @@ def _fold_rows(folds: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     rows = [{"fold": number, **fold} for number, fold in enumerate(folds, start=1)]
     if len(rows) < 2:
         return rows
-    scores = {
-        key: [float(row[key]) for row in rows]
-        for key in rows[0]
-        if all(_is_fractional(row.get(key)) for row in rows)
-    }
-    return rows + [
-        {"fold": name, **{key: summarise(values) for key, values in scores.items()}}
-        for name, summarise in (
-            ("mean", statistics.fmean),
-            ("standard deviation", statistics.stdev),
-        )
-    ]
+    keys = [key for key in rows[0] if all(_is_fractional(row.get(key)) for row in rows)]
+    scores = {key: [float(row[key]) for row in rows] for key in keys}
+    for name, summarise in ("mean", statistics.fmean), ("standard deviation", statistics.stdev):
+        rows.append({"fold": name, **{key: summarise(scores[key]) for key in keys}})
+    return rows
 
 
 def _is_fractional(value: Any) -> bool:
@@ -105,8 +108,8 @@ def _is_fractional(value: Any) -> bool:
 
 def _cell(value: Any) -> str:
     """Write any value of a fact or a table."""
-    if value is None:
-        return ""
+    if value is None or (isinstance(value, str) and value.isprintable()):
+        return value or ""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, Integral):
@@ -121,17 +124,24 @@ def _cell(value: Any) -> str:
 
 
 def _write(path: str | PathLike[str], template: str, **context: Any) -> None:
-    page = _environment().get_template(template).render(context)
+    page = _environment().get_template(f"{template}.html").render(context)
     Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
 @cache
 def _environment() -> Any:
-    """Return the templates, which a sweep's jobs then compile only once."""
+    """Return the templates. Compiling them takes longer than filling them, so it is cached."""
     import jinja2
 
+    class Cache(jinja2.FileSystemBytecodeCache):
+        def dump_bytecode(self, bucket: Any) -> None:
+            with suppress(OSError):  # As with Python's own cache, the folder may be read-only.
+                super().dump_bytecode(bucket)
+
+    folder = Path(__file__).parent
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=jinja2.FileSystemLoader(folder / "templates"),
+        bytecode_cache=Cache(str(folder / "__pycache__"), f"%s.jinja-{jinja2.__version__}"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -140,12 +150,14 @@ def _environment() -> Any:
     environment.filters.update(
         cell=_cell,
         score=lambda value: "–" if value is None else f"{value:.3f}",
-        score_title=wording.score_title,
-        interval=wording.interval_text,
-        p=wording.p_number,
+        score_title=formatting.score_title,
+        interval=formatting.interval_text,
+        p=formatting.p_number,
         shorten=shorten,
         columns=display_width,
         count_of=count_of,
     )
-    environment.globals.update(UNIT=charts.UNIT, Line=charts.Line, axis=charts.axis)
+    environment.globals.update(
+        UNIT=charts.UNIT, Line=charts.Line, axis=charts.axis, metrics=METRICS
+    )
     return environment

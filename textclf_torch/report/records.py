@@ -1,4 +1,4 @@
-"""What a run's report shows."""
+"""The content of a run's report."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +24,25 @@ class Mistake(NamedTuple):
 
 @dataclass(frozen=True)
 class RunReport:
-    """A section left empty is left out. `folds` and `search` are rows of column -> value."""
+    """The content of `write_run_report`'s page. An empty section is left out.
+
+    Parameters
+    ----------
+    title, facts, notes
+        The heading, the named values under it, and warnings.
+    evaluation, mistakes
+        The result of `evaluate`, and wrong predictions to show.
+    train_counts, top_terms
+        By label: its number of training rows, and its (term, weight) pairs.
+    curves
+        By name: a learning curve's (step, value) points.
+    folds, search
+        A row of named values for each cross-validation fold, and for each candidate tried.
+
+    Examples
+    --------
+    >>> report = RunReport(title="Spam filter", train_counts={"ham": 90, "spam": 10})
+    """
 
     title: str = "Text classifier"
     facts: Mapping[str, Any] = field(default_factory=dict)

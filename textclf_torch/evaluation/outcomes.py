@@ -12,15 +12,14 @@ from scipy import sparse
 
 from textclf_torch.evaluation.scores import Counts
 
-MAX_CELLS = 20_000
+MAX_DISTINCT = 20_000
 GROUPS = 2_048
 
 
 def indicators(labels: np.ndarray, n_labels: int) -> sparse.csr_array:
     """Return indices (n,) or a 0/1 matrix as a sparse (n, n_labels) matrix."""
     rows, columns = np.nonzero(labels) if labels.ndim == 2 else (np.arange(len(labels)), labels)
-    ones = np.ones(len(rows), dtype=np.int64)
-    return sparse.csr_array((ones, (rows, columns)), shape=(len(labels), n_labels))
+    return sparse.csr_array((np.ones_like(rows), (rows, columns)), (len(labels), n_labels))
 
 
 def outcomes(gold: sparse.csr_array, predicted: sparse.csr_array) -> sparse.csr_array:
@@ -34,65 +33,61 @@ def outcomes(gold: sparse.csr_array, predicted: sparse.csr_array) -> sparse.csr_
         rows.append(row)
         columns.append(3 * label + offset)
     where = np.concatenate(rows), np.concatenate(columns)
-    ones = np.ones(len(where[0]), dtype=np.int64)
-    return sparse.csr_array((ones, where), shape=(n_rows, 2 + 3 * n_labels))
+    return sparse.csr_array((np.ones_like(where[0]), where), shape=(n_rows, 2 + 3 * n_labels))
+
+
+def differing_rows(a: sparse.csr_array, b: sparse.csr_array) -> np.ndarray:
+    return np.flatnonzero(np.diff((a != b).indptr))
 
 
 def as_counts(totals: np.ndarray) -> Counts:
     """Name the columns of summed outcomes, shape (..., 2 + 3 * n_labels)."""
-    return Counts(
-        totals[..., 0], totals[..., 1], totals[..., 2::3], totals[..., 3::3], totals[..., 4::3]
-    )
+    return Counts(totals[..., 0], totals[..., 1], *(totals[..., first::3] for first in (2, 3, 4)))
 
 
-class Cells:
+class OutcomeCounts:
     """The distinct outcomes and how many rows have each.
 
-    Past MAX_CELLS, rows are dealt at random into GROUPS groups and only each group's sum is kept.
+    Past MAX_DISTINCT, rows go at random into GROUPS groups, and only each group's sum is kept.
     The totals stay exact, and the groups are independent, so they can be resampled as rows are.
     """
 
     def __init__(self, seed: int) -> None:
         self._distinct: Counter[bytes] = Counter()
-        self._groups: sparse.csr_array | None = None
+        self.groups: sparse.csr_array | None = None
         self._width = 0
         self._random = np.random.default_rng([seed, 1])
 
-    @property
-    def grouped(self) -> bool:
-        return self._groups is not None
-
-    def add(self, rows: sparse.csr_array, repeats: np.ndarray) -> None:
+    def add(self, rows: sparse.csr_array, repeats: np.ndarray) -> "OutcomeCounts":
         """Count each outcome in `rows` as many times as `repeats` says."""
         self._width = rows.shape[1]
-        if self.grouped:
-            self._deal(rows, repeats)
-            return
+        if self.groups is not None:
+            self._add_to_groups(rows, repeats)
+            return self
         columns = rows.sorted_indices().indices.astype(np.int32).tobytes()
         spans = pairwise(rows.indptr.tolist())
         for (start, end), count in zip(spans, repeats.tolist(), strict=True):
             self._distinct[columns[4 * start : 4 * end]] += count
-        if len(self._distinct) > MAX_CELLS:
-            self._deal(*self.table())
+        if len(self._distinct) > MAX_DISTINCT:
+            self._add_to_groups(*self.table())
             self._distinct.clear()
+        return self
 
     def table(self) -> tuple[sparse.csr_array, np.ndarray]:
-        """Return the cells (n_cells, width) and their sizes, in an order that ignores the rows'."""
-        if self._groups is not None:
-            return self._groups, np.ones(GROUPS, dtype=np.int64)
+        """Return the outcomes (n, width) and their row counts, sorted whatever the rows' order."""
+        if self.groups is not None:
+            return self.groups, np.ones(GROUPS, dtype=np.int64)
         keys = sorted(self._distinct)
         columns = np.frombuffer(b"".join(keys), dtype=np.int32).astype(np.int64)
         starts = np.cumsum([0, *(len(key) // 4 for key in keys)])
-        cells = sparse.csr_array(
-            (np.ones_like(columns), columns, starts), shape=(len(keys), self._width)
-        )
-        return cells, np.array([self._distinct[key] for key in keys])
+        table = sparse.csr_array((np.ones_like(columns), columns, starts), (len(keys), self._width))
+        return table, np.array([self._distinct[key] for key in keys])
 
     def totals(self) -> np.ndarray:
-        cells, sizes = self.table()
-        return cells.T @ sizes
+        table, sizes = self.table()
+        return table.T @ sizes
 
-    def _deal(self, rows: sparse.csr_array, repeats: np.ndarray) -> None:
+    def _add_to_groups(self, rows: sparse.csr_array, repeats: np.ndarray) -> None:
         # An outcome with more rows than there are groups is dealt in one draw, not row by row.
         common = repeats > GROUPS
         singles = np.repeat(np.flatnonzero(~common), repeats[~common])
@@ -100,7 +95,7 @@ class Cells:
         dealt = sparse.csr_array((np.ones_like(singles), where), shape=(GROUPS, len(repeats)))
         shares = self._random.multinomial(repeats[common], np.full(GROUPS, 1 / GROUPS))
         sums = dealt @ rows + sparse.csr_array(shares.T) @ rows[common]
-        if self._groups is not None:
-            self._groups.resize(sums.shape)
-            sums = sums + self._groups
-        self._groups = sums
+        if self.groups is not None:
+            self.groups.resize(sums.shape)
+            sums = sums + self.groups
+        self.groups = sums

@@ -1,4 +1,4 @@
-"""How scores and p-values are written, in the terminal and in reports alike."""
+"""Format scores, p-values and notes, for the terminal and for reports."""
 
 from textclf_torch.evaluation.intervals import Interval
 from textclf_torch.phrasing import listing, shorten

@@ -1,0 +1,106 @@
+"""The percentile bootstrap and the paired permutation test, both over distinct outcomes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from textclf_torch.evaluation.intervals import Bootstrap, Interval
+from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, differing_rows
+from textclf_torch.evaluation.scores import Counts, f_score, overall_scores
+
+_CHUNK_NUMBERS = 2**18
+_ROUNDING = 1e-12
+
+
+def bootstrap_totals(counted: OutcomeCounts, bootstrap: Bootstrap) -> Iterator[np.ndarray]:
+    """Yield the summed outcomes of the resamples, a chunk (n_resamples, width) at a time."""
+    table, sizes = counted.table()
+    by_column = table.T.tocsr().astype(np.float64)
+    if table.nnz > 0.1 * table.shape[0] * table.shape[1]:
+        by_column = by_column.toarray()
+    random = np.random.default_rng(bootstrap.seed)
+    for chunk in _chunks(bootstrap.resamples, table):
+        draws = _multinomial(sizes, len(chunk), random)
+        yield (by_column @ np.ascontiguousarray(draws.T, dtype=np.float64)).T
+
+
+def percentile_interval(values: np.ndarray, confidence: float) -> Interval:
+    tail = (1 - confidence) / 2
+    return Interval(*np.quantile(values, [tail, 1 - tail]).tolist())
+
+
+def label_f_intervals(
+    counts: Counts, beta: float, bootstrap: Bootstrap
+) -> list[dict[str, Interval]]:
+    """Return each label's intervals of F1 and F-beta, by resampling its 2 x 2 table alone."""
+    if not bootstrap.resamples:
+        return [{} for _ in counts.hits]
+    random = np.random.default_rng([bootstrap.seed, 2])
+    errors = counts.predicted - counts.hits, counts.support - counts.hits
+    tables, which = np.unique(np.c_[counts.hits, *errors], axis=0, return_inverse=True)
+    found = []
+    for table in tables:
+        shares = np.append(table, counts.rows - table.sum()) / counts.rows
+        hits, extra, missed, _ = random.multinomial(counts.rows, shares, bootstrap.resamples).T
+        scores = (f_score(hits, hits + extra, hits + missed, weight) for weight in (1.0, beta))
+        f1, fbeta = (percentile_interval(one, bootstrap.confidence) for one in scores)
+        found.append({"f1": f1, "fbeta": fbeta})
+    return [found[index] for index in which.ravel()]
+
+
+def bootstrap_p(observed: float, differences: np.ndarray, n_differing: int) -> float:
+    """Return twice the share of resampled differences that lack the observed one's sign.
+
+    The floor is 2 / 2^n_differing, the least that an exact paired test gives.
+    """
+    against = int(np.count_nonzero(np.sign(observed) * differences <= _ROUNDING))
+    return min(1.0, max(2 * (against + 1) / (len(differences) + 1), 2.0 ** (1 - n_differing)))
+
+
+def permutation_p(a: sparse.csr_array, b: sparse.csr_array, metric: str, draws: Bootstrap) -> float:
+    """Return the share of row swaps between outcomes `a` and `b` that leave as large a gap.
+
+    With d differing rows and 2^d <= resamples, every swap is tried. Otherwise that many are drawn,
+    and the observed one counts as one more.
+    """
+    if not len(differing := differing_rows(a, b)):
+        return 1.0
+    totals, exact = (a.sum(axis=0), b.sum(axis=0)), 2 ** len(differing) <= draws.resamples
+    table, sizes = sparse.hstack([a, b], format="csr")[differing], np.ones_like(differing)
+    if not exact:
+        table, sizes = OutcomeCounts(draws.seed).add(table, sizes).table()
+    change = (table[:, a.shape[1] :] - table[:, : a.shape[1]]).astype(np.float64)
+
+    def distance(moved: np.ndarray) -> np.ndarray:
+        one, other = (overall_scores(as_counts(t)) for t in (totals[0] + moved, totals[1] - moved))
+        return np.abs(one[metric] - other[metric])
+
+    observed, extreme = distance(np.zeros(a.shape[1])) - _ROUNDING, 0
+    random, repeated = np.random.default_rng([draws.seed, 3]), sizes > 1
+    for chunk in _chunks(2 ** len(sizes) if exact else draws.resamples, change):
+        if exact:
+            swaps = chunk[:, None] >> np.arange(len(sizes)) & 1
+        else:
+            # How many of each outcome's rows are swapped. A coin is faster than a binomial draw.
+            swaps = random.integers(2, size=(len(chunk), len(sizes)), dtype=bool).astype(float)
+            swaps[:, repeated] = random.binomial(sizes[repeated], 0.5, (len(chunk), repeated.sum()))
+        extreme += int(np.count_nonzero(distance(swaps @ change) >= observed))
+    return extreme / 2 ** len(sizes) if exact else (extreme + 1) / (draws.resamples + 1)
+
+
+def _chunks(n_draws: int, table: sparse.csr_array) -> list[np.ndarray]:
+    size = max(16, _CHUNK_NUMBERS // max(table.shape))
+    return [np.arange(start, min(start + size, n_draws)) for start in range(0, n_draws, size)]
+
+
+def _multinomial(sizes: np.ndarray, n_draws: int, random: np.random.Generator) -> np.ndarray:
+    """Return how many rows of each outcome a resample takes, shape (n_draws, len(sizes))."""
+    n_rows = int(sizes.sum())
+    if n_rows > 10 * len(sizes) or len(sizes) < 200:
+        return random.multinomial(n_rows, sizes / n_rows, n_draws)
+    # The same distribution. Picking a row costs about a tenth of an outcome's binomial draw.
+    outcome_of_row = np.repeat(np.arange(len(sizes)), sizes)
+    blocks = (min(16, n_draws - start) for start in range(0, n_draws, 16))  # These fit the cache.
+    picks = (outcome_of_row.take(random.integers(n_rows, size=(n, n_rows))) for n in blocks)
+    return np.array([np.bincount(row, minlength=len(sizes)) for block in picks for row in block])
