@@ -102,6 +102,9 @@ def are_vectors(rows: Sequence[Sequence[Any]]) -> bool | None:
     rows = [row for row in rows if len(row)]
     flags = [row for row in map(bits, rows) if row is not None]
     widths = set(map(len, rows))
+    # A few damaged vectors do not make the rest lists.
+    if 2 * len(flags) > len(rows) and any(len(row) > 2 for row in flags):
+        return True
     if len(flags) == len(rows):
         if any(len(set(row)) < len(row) for row in flags):
             return True

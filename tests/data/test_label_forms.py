@@ -112,6 +112,8 @@ def test_a_test_file_in_another_form_is_refused(train, test, column):
     [
         ([[0, 1, 0], [1, 0]], "label_vectors"),
         ([[1, -1, -1], [-1, 1, -1]], "label_vectors"),
+        ([[0, None, 1], [0, 0, 1], [1, 0, 0]], r"\[0, None, 1\] is not"),
+        (["[0, 1, 0]", "[1, 0, 0]", "N/A"], "N/A is not"),
         (["[0 0 0 ... 0 1 0]"], "cut short"),
         ([{"a": 0.7, "b": 0.3}], "0 or 1"),
         ([{"name": "a"}], "0 or 1"),

@@ -46,7 +46,9 @@ def find_form(
     lists = [row for row in rows if row and not isinstance(row, Chosen)]
     vectors = options.label_vectors
     if vectors is None:
-        vectors = None not in rows and are_vectors(lists)
+        vectors = are_vectors(lists)
+        if None in rows:
+            vectors = bool(vectors) and 2 * len(lists) > len(rows)
     # Vectors of two cannot have given a model any other class.
     if vectors is None and (like is None or set(like.classes) <= {"0", "1"}):
         vectors = True
