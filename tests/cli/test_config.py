@@ -92,8 +92,8 @@ def test_help_and_docs_name_every_setting(run, command):
         "evaluate": refused,
         "predict": {"label", "label_separator", "multilabel", "streaming"},
     }
-    hidden["predict"] += ("label_vectors", "skip_unlabelled", "exclude_labels")
-    hidden["evaluate"] += ("train_labels", "validation_labels")
+    hidden["predict"] |= {"label_vectors", "skip_unlabelled", "exclude_labels"}
+    hidden["evaluate"] |= {"train_labels", "validation_labels"}
     assert keys - listed == {f"data.{name}" for name in hidden.get(command, ())}
     pages = ("commands", "configuration", "data", "features")
     docs = "".join((CONF.parent / "docs" / f"{page}.md").read_text("utf-8") for page in pages)
