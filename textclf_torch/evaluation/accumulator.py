@@ -1,7 +1,6 @@
 """Compute an Evaluation from predictions, all at once or a batch at a time."""
 
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -121,11 +120,8 @@ class Accumulator:
         counts, level = as_counts(self._outcomes.totals()), self._bootstrap.confidence
         areas = self._totals.result(level) if self._totals else None
         scores = {key: float(value) for key, value in overall_scores(counts, self._beta).items()}
-        # The two bootstraps have their own random streams, and NumPy draws without the GIL.
-        with ThreadPoolExecutor(1) as pool:
-            per_class = pool.submit(self._per_class, counts, areas)
-            resampled = resampling.bootstrap_totals(self._outcomes, self._bootstrap)
-            chunks = [overall_scores(as_counts(totals), self._beta) for totals in resampled]
+        resampled = resampling.bootstrap_totals(self._outcomes, self._bootstrap)
+        chunks = [overall_scores(as_counts(totals), self._beta) for totals in resampled]
         values = {key: np.concatenate([one[key] for one in chunks]) for key in scores if chunks}
         intervals = {key: resampling.percentile_interval(values[key], level) for key in values}
         outside = [
@@ -140,7 +136,7 @@ class Accumulator:
             scores=scores,
             intervals=intervals,
             baseline=self._baseline(counts),
-            per_class=per_class.result(),
+            per_class=self._per_class(counts, areas),
             confusion=self._confusions + sparse.diags_array(counts.hits, dtype=np.int64),
             probabilities=areas,
             notes=self._notes(counts, biased=any(key.startswith("macro") for key in outside)),

@@ -136,6 +136,7 @@ def _environment() -> Any:
     class Cache(jinja2.FileSystemBytecodeCache):
         def dump_bytecode(self, bucket: Any) -> None:
             with suppress(OSError):  # As with Python's own cache, the folder may be read-only.
+                Path(self.directory).mkdir(exist_ok=True)
                 super().dump_bytecode(bucket)
 
     folder = Path(__file__).parent
