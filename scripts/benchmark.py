@@ -13,10 +13,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from speed import counting, devices, pipelines, processes, solvers
+from speed import commands, counting, devices, pipelines, processes, solvers
 from speed.bench import HEADER, Bench
 
-from textclf_torch.cli.messages import EXPECTED, describe
+from textclf_torch.runs.messages import EXPECTED, describe
 
 PARTS = {
     "words": counting.words,
@@ -30,6 +30,7 @@ PARTS = {
     "fasttext": pipelines.fasttext,
     "one_text": pipelines.one_text,
     "bootstrap": pipelines.bootstrap,
+    "commands": commands.commands,
     "case_study": processes.case_study,
     "memory": processes.memory,
     "growth": processes.growth,

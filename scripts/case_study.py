@@ -9,29 +9,31 @@ two models' intervals and that of their difference.
 
 import argparse
 import sys
+from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from textclf_torch.cli import compare
-from textclf_torch.cli.composition import compose_invocation
-from textclf_torch.cli.dataset import Dataset, Workspace
+from textclf_torch._core.formatting import warn
+from textclf_torch.cli.composition import invocation_of
 from textclf_torch.cli.entry import collect_garbage_less_often
-from textclf_torch.cli.folder import refuse_used
-from textclf_torch.cli.messages import EXPECTED, collecting_warnings, describe
-from textclf_torch.cli.plan import make_plan
-from textclf_torch.cli.train import train
+from textclf_torch.cli.messages import speaking_as
+from textclf_torch.evaluation import comparison_summary
 from textclf_torch.evaluation.formatting import score_title
 from textclf_torch.evaluation.summary import aligned
-from textclf_torch.phrasing import warn
+from textclf_torch.runs import compare
+from textclf_torch.runs.dataset import Dataset, Workspace
+from textclf_torch.runs.folder import refuse_used
+from textclf_torch.runs.messages import EXPECTED, describe
+from textclf_torch.runs.plan import make_plan
+from textclf_torch.runs.training import carry_out
 
 SCORES = ("accuracy", "macro_precision", "macro_recall", "macro_f1", "macro_fbeta")
 
 
 def class_counts(dataset: Dataset) -> list[list[str]]:
-    parts = [part.labels for part in (dataset.train, dataset.test) if part]
-    names = sorted(map(str, set(parts[0])))
-    rows = [[name, *(f"{labels.count(name):,}" for labels in parts)] for name in names]
+    parts = [Counter(map(str, part.labels)) for part in (dataset.train, dataset.test) if part]
+    rows = [[name, *(f"{counts[name]:,}" for counts in parts)] for name in sorted(parts[0])]
     return [["class", "train", "test"], *rows]
 
 
@@ -48,32 +50,25 @@ def column(metrics: dict) -> dict[str, str]:
 
 
 def case_study(archive: str, folder: Path, workspace: Workspace) -> None:
-    refuse_used(folder, "OUTPUT_FOLDER")
+    refuse_used(folder)
+    shared = [f"data.archive={archive}", "report.tensorboard=false"]
     plans = [
         make_plan(
-            compose_invocation(
-                "train",
-                [
-                    f"experiment=newsgroups_{name.lower()}",
-                    f"data.archive={archive}",
-                    "report.tensorboard=false",
-                ],
-                folder / name,
-            )
+            invocation_of("train", [f"experiment=newsgroups_{name.lower()}", *shared]).settings(),
+            folder / name,
         )
         for name in "AB"
     ]
-    with collecting_warnings():
+    with speaking_as("train"):
         counts = class_counts(workspace.dataset(plans[0].data, plans[0].reading))
-        results = [train(plan, workspace, show_warnings=False).metrics for plan in plans]
+        results = [carry_out(plan, workspace, show_warnings=False).metrics for plan in plans]
         for note in (note for metrics in results for note in metrics["warnings"]):
             warn(note)
     a, b = map(column, results)
     table = [["", "model A", "model B"], *([name, a[name], b[name]] for name in a)]
     print(*aligned(counts), "", *aligned(table), "", sep="\n")
-    comparison = compose_invocation("compare", [], folder)
-    comparison.config["runs"] = [str(plan.folder) for plan in plans]
-    compare.run(comparison)
+    comparison = compare([plan.folder for plan in plans], folder)
+    print(f"{comparison_summary(comparison)}\n\nReport: {folder / 'report.html'}")
     print(*(f"Model {plan.folder.name}: {plan.folder / 'report.html'}" for plan in plans), sep="\n")
 
 

@@ -28,17 +28,13 @@ def test_each_side_gets_its_least_effort_and_its_quickest_contender(speed, monke
     assert timing.fastest(contenders, [1, 2, 4], lambda quality: quality >= 2) == ("quick", 2, 2)
 
 
-def test_a_row_marks_a_missed_target(speed):
-    row = speed("bench").Row
-    assert str(row("fit", 0.05, "peer", 0.2, 5)) == (
-        "| fit | 50 ms | peer: 0.2 s | 4.0x | 5x, **missed** |  |"
-    )
-    assert "missed" not in str(row("fit", 0.05, "peer", 0.3, 5))
+def test_a_row_gives_the_peers_cost_over_ours(speed):
+    row = speed("bench").Row("fit", 0.05, "peer", 0.2)
+    assert str(row) == "| fit | 50 ms | peer: 0.2 s | 4.0x |  |"
 
 
 @pytest.mark.parametrize("model", ["logistic", "ovr", "svm"])
 def test_peers_solve_the_problem_that_we_solve(speed, model):
-    pytest.importorskip("liblinear", reason="needs the bench extra")
     X, y = sp.random(90, 30, 0.2, "csr", random_state=0), np.arange(90) % 3
     problem = speed("problems").Problem(X, y, model, 2)
     ours = LinearClassifier(model=model, C=2, bias=model == "logistic").fit(X, y).result_.objective

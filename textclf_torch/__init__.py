@@ -1,18 +1,22 @@
 """Fast linear text classification in PyTorch, with honest uncertainty."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from textclf_torch._core.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from textclf_torch.estimator import LinearClassifier, TextClassifier, load
-    from textclf_torch.features import TextVectorizer
+    from textclf_torch.estimators.loading import load
+    from textclf_torch.estimators.matrix import LinearClassifier
+    from textclf_torch.estimators.text import TextClassifier
+    from textclf_torch.estimators.vectorizer import TextVectorizer
 
 __all__ = ["LinearClassifier", "TextClassifier", "TextVectorizer", "load"]
-
-
-def __getattr__(name: str) -> Any:
-    # On first use, so that a command's --help need not wait for PyTorch.
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "features" if name == "TextVectorizer" else "estimator"
-    return getattr(import_module(f"{__name__}.{module}"), name)
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "LinearClassifier": "estimators.matrix",
+        "TextClassifier": "estimators.text",
+        "TextVectorizer": "estimators.vectorizer",
+        "load": "estimators.loading",
+    },
+)

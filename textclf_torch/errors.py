@@ -9,6 +9,10 @@ class DivergenceError(InputError):
     """Training left the range of useful numbers, so there is no model."""
 
 
+class OutOfMemoryError(MemoryError):
+    """Memory ran out. The message names what was too large, and a setting that helps."""
+
+
 class DataWarning(UserWarning):
     """Something in the data that the user should know about, though the run can go on."""
 

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import torch
 
+from textclf_torch._core.device import resolve_device
+from textclf_torch._kernels.threads import thread_count
 from textclf_torch.data import Corpus, ReadOptions, load_newsgroups, read_corpus
-from textclf_torch.device import resolve_device
-from textclf_torch.parallel import thread_count
 
 _PACKAGES = "torch", "numba", "scikit-learn", "liblinear-official", "fasttext-numpy2"
-HEADER = "| work | ours | peer | ratio | target | notes |\n" + "| --- " * 6 + "|"
+HEADER = "| work | ours | peer | ratio | notes |\n" + "| --- " * 5 + "|"
 
 
 class Sets(NamedTuple):
@@ -59,23 +59,20 @@ class Bench:
 
 @dataclass(frozen=True)
 class Row:
-    """Two costs, in seconds or megabytes. `target` is the least ratio, peer over ours, we want."""
+    """Two costs, in seconds or megabytes. The ratio is the peer's over ours."""
 
     work: str
     ours: float
     peer_name: str
     peer: float
-    target: float | None
     notes: str = ""
     unit: str = "s"
 
     def __str__(self) -> str:
-        ratio, target = self.peer / self.ours, ""
-        if self.target is not None:
-            target = f"{self.target:g}x" + (", **missed**" if ratio < self.target else "")
+        ratio = self.peer / self.ours
         peer = f"{self.peer_name}: {amount(self.peer, self.unit)}"
-        ratio_text = f"{ratio:.1f}x" if ratio < 100 else f"{ratio:.0f}x"
-        return line(self.work, amount(self.ours, self.unit), peer, ratio_text, target, self.notes)
+        ratio_text = f"{ratio:.{2 if ratio < 2 else 1 if ratio < 100 else 0}f}x"
+        return line(self.work, amount(self.ours, self.unit), peer, ratio_text, self.notes)
 
 
 Rows = Iterator[Row | str]

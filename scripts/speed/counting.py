@@ -12,22 +12,20 @@ from textclf_torch import TextVectorizer
 
 
 def words(bench: Bench) -> Rows:
-    return _race(bench, "words", 6, {"word_ngrams": (1, 1)}, {})
+    return _race(bench, "words", {"word_ngrams": (1, 1)}, {})
 
 
 def bigrams(bench: Bench) -> Rows:
-    return _race(bench, "words and bigrams", 15, {"word_ngrams": (1, 2)}, {"ngram_range": (1, 2)})
+    return _race(bench, "words and bigrams", {"word_ngrams": (1, 2)}, {"ngram_range": (1, 2)})
 
 
 def characters(bench: Bench) -> Rows:
     ours = {"word_ngrams": None, "char_ngrams": (2, 5)}
     theirs = {"analyzer": "char_wb", "ngram_range": (2, 5)}
-    return _race(bench, "character 2-5-grams", 15, ours, theirs)
+    return _race(bench, "character 2-5-grams", ours, theirs)
 
 
-def _race(
-    bench: Bench, terms: str, target: float, options: dict[str, Any], theirs: dict[str, Any]
-) -> Rows:
+def _race(bench: Bench, terms: str, options: dict[str, Any], theirs: dict[str, Any]) -> Rows:
     vectorizer = TextVectorizer(tokenizer="sklearn", sublinear_tf=False, **options)
     for name, sets in ("20 Newsgroups", bench.newsgroups), ("IMDB", bench.imdb):
         texts = sets.train.texts
@@ -37,4 +35,4 @@ def _race(
         probe = np.random.default_rng(0).normal(size=ours.result.shape[1])
         np.testing.assert_allclose(ours.result @ probe, peer.result @ probe, atol=1e-4)
         work, notes = f"TF-IDF of {terms}, {name}", f"{ours.result.shape[1]:,} terms"
-        yield Row(work, ours.seconds, "`TfidfVectorizer`", peer.seconds, target, notes)
+        yield Row(work, ours.seconds, "`TfidfVectorizer`", peer.seconds, notes)

@@ -12,8 +12,8 @@ from zipf_corpus import write_corpus
 from speed.bench import Bench, Row, Rows, amount, line
 from speed.timing import warm_median
 from textclf_torch import LinearClassifier, TextVectorizer
+from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch.data import ReadOptions, read_corpus
-from textclf_torch.sparse import SparseRows
 
 _DOCUMENTS, _LABELS, _COPIED_FLOATS = 1_000_000, 16, 2**27
 
@@ -35,13 +35,13 @@ def device(bench: Bench) -> Rows:
         moved = 8 * matrix.nnz + 4 * _LABELS * sum(matrix.shape)
         notes = f"{moved / seconds / bandwidth:.0%} of a copy's {bandwidth / 1e9:.0f} GB/s"
         work = f"the product {name} on {place}, {matrix.nnz:,} non-zeros, {_LABELS} labels"
-        yield line(work, amount(seconds), "", "", "", notes)
+        yield line(work, amount(seconds), "", "", notes)
     if place.type == "cuda":
         gpu, cpu = (
             _seconds(partial(LinearClassifier(device=name).fit, matrix, corpus.labels), place)
             for name in (bench.device, "cpu")
         )
-        yield Row(f"L2 softmax on {place}, {_DOCUMENTS:,} documents", gpu, "our CPU fit", cpu, 10)
+        yield Row(f"L2 softmax on {place}, {_DOCUMENTS:,} documents", gpu, "our CPU fit", cpu)
 
 
 def _seconds(work: Callable[[], Any], place: torch.device) -> float:

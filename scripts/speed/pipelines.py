@@ -17,10 +17,10 @@ from sklearn.pipeline import make_pipeline
 from speed.bench import Bench, Row, Rows
 from speed.timing import median, warm_median
 from textclf_torch import TextClassifier
+from textclf_torch._core.labels import LabelSet
+from textclf_torch._kernels.threads import thread_count
 from textclf_torch.evaluation import evaluate
 from textclf_torch.evaluation.intervals import RESAMPLES
-from textclf_torch.labels import LabelSet
-from textclf_torch.parallel import thread_count
 
 # The vector size of fastText's paper, several times quicker than its default of 100.
 _FASTTEXT = {"epoch": 25, "wordNgrams": 2, "dim": 10, "lr": 0.5, "verbose": 0}
@@ -46,9 +46,9 @@ def fasttext(bench: Bench) -> Rows:
     found, theirs = (accuracy_score(test.labels, side) for side in (our_labels.result, predicted))
     assert found >= theirs
     notes = f"accuracy {found:.3f} against {theirs:.3f}"
-    yield Row("raw text to model, IMDB", ours.seconds, "fastText", peer.seconds, 8, notes)
+    yield Row("raw text to model, IMDB", ours.seconds, "fastText", peer.seconds, notes)
     work = f"predicting {len(test):,} raw IMDB texts"
-    yield Row(work, our_labels.seconds, "fastText", their_labels.seconds, 1.5)
+    yield Row(work, our_labels.seconds, "fastText", their_labels.seconds)
 
 
 def _spaced(text: str) -> str:
@@ -68,7 +68,7 @@ def one_text(bench: Bench) -> Rows:
         for model in (TextClassifier(device=bench.device), pipeline)
     )
     work = "predicting one short text, Banking77"
-    yield Row(work, ours.seconds / _CALLS, "scikit-learn pipeline", peer.seconds / _CALLS, 3)
+    yield Row(work, ours.seconds / _CALLS, "scikit-learn pipeline", peer.seconds / _CALLS)
 
 
 def bootstrap(bench: Bench) -> Rows:
@@ -87,4 +87,4 @@ def bootstrap(bench: Bench) -> Rows:
     ours = warm_median(partial(evaluate, gold, predicted, labels.names)).seconds / RESAMPLES
     work = f"a bootstrap resample of {len(gold):,} rows"
     notes = "accuracy, and macro precision, recall, F1 and F2; ours adds each label's F scores"
-    yield Row(work, ours, "scikit-learn's metrics", median(loop).seconds / _CALLS, 100, notes)
+    yield Row(work, ours, "scikit-learn's metrics", median(loop).seconds / _CALLS, notes)

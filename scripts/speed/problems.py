@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import ThreadpoolController
 
 from textclf_torch import LinearClassifier
-from textclf_torch.parallel import thread_count
+from textclf_torch._kernels.threads import thread_count
 
 # Weights, (labels, features), and biases.
 Model = tuple[np.ndarray, np.ndarray]

@@ -13,7 +13,7 @@ from speed.timing import median, once, warm_median
 from textclf_torch.data import Corpus
 
 _SCRIPTS = Path(__file__).resolve().parents[1]
-_GROWTH, _GROWTH_LIMIT = 10, 12
+_GROWTH = 10
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
 _COSTS = {"time": "s", "memory": "MB"}
 
@@ -27,13 +27,13 @@ def case_study(bench: Bench) -> Rows:
         ours = warm_median(partial(run, "case_study.py"))
         peer = median(partial(run, "speed/sklearn_case_study.py"))
     work, notes = "the case study, whole process", "10,000 resamples against the peer's 1,000"
-    yield Row(work, ours.seconds, "scikit-learn", peer.seconds, 6, notes)
+    yield Row(work, ours.seconds, "scikit-learn", peer.seconds, notes)
 
 
 def memory(bench: Bench) -> Rows:
     ours, peer = (_footprint(side, bench.imdb.train)[1] for side in ("ours", "sklearn"))
     work = "peak memory above imports, IMDB bigrams, text to model"
-    yield Row(work, ours, "scikit-learn", peer, 1, unit="MB")
+    yield Row(work, ours, "scikit-learn", peer, unit="MB")
 
 
 def growth(bench: Bench) -> Rows:
@@ -45,16 +45,15 @@ def growth(bench: Bench) -> Rows:
         texts = [text.lower().translate(cipher) for cipher in ciphers for text in small.texts]
         after = _footprint("ours", Corpus(texts, small.labels * _GROWTH))
         for (what, unit), base, grown in zip(_COSTS.items(), before, after, strict=True):
-            target = f"at most {_GROWTH_LIMIT}x" + ", **missed**" * (grown > _GROWTH_LIMIT * base)
             costs = amount(grown, unit), f"ours on IMDB: {amount(base, unit)}"
             work = f"{what} on {_GROWTH} copies of IMDB, {terms}"
-            yield line(work, *costs, f"{grown / base:.1f}x", target, "")
+            yield line(work, *costs, f"{grown / base:.1f}x", "")
 
 
 def start(bench: Bench) -> Rows:
     for work, argument, status in ("`train --help`", "--help", 0), ("a config error", "seed=x", 1):
         seconds = median(partial(_python, "-m", "textclf_torch.train", argument, status=status))[0]
-        yield line(work, amount(seconds), "", "", "under 1 s" + ", **missed**" * (seconds >= 1), "")
+        yield line(work, amount(seconds), "", "", "")
 
 
 def compilation(bench: Bench) -> Rows:
@@ -66,7 +65,7 @@ def compilation(bench: Bench) -> Rows:
 
         first, later = once(run).seconds, median(run).seconds
     notes = f"the sample's first run takes {amount(first)}, and later ones {amount(later)}"
-    yield line("compiling, once after installing", amount(first - later), "", "", "", notes)
+    yield line("compiling, once after installing", amount(first - later), "", "", notes)
 
 
 def _footprint(side: str, corpus: Corpus) -> list[float]:

@@ -11,7 +11,7 @@ from speed.bench import Bench, Row, Rows, Sets
 from speed.problems import Problem, Solvers
 from speed.timing import fastest, median, warm_median
 from textclf_torch import LinearClassifier, TextVectorizer
-from textclf_torch.labels import LabelSet
+from textclf_torch._core.labels import LabelSet
 
 _MODEL_A = {"stop_words": "english", "max_features": 5000}
 _MODEL_B = {"stop_words": "english", "max_features": 20_000, "ngram_range": (1, 2), "min_df": 2}
@@ -22,20 +22,18 @@ _SKLEARN_TOLERANCE = 1e-4
 
 def softmax(bench: Bench) -> Rows:
     a = _problem(bench.newsgroups, TfidfVectorizer(**_MODEL_A), "logistic", 1)
-    yield _at_defaults(bench, "L2 softmax, model A", a, "lbfgs", 10)
+    yield _at_defaults(bench, "L2 softmax, model A", a, "lbfgs")
     banking = _problem(bench.banking77, TfidfVectorizer(ngram_range=(1, 2)), "logistic", 10)
     for name, problem in ("model A", a), ("Banking77", banking):
         peers = problem.sklearn(["sag", "saga", "newton-cg", "lbfgs"])
-        yield _to_objective(
-            bench, f"L2 softmax, {name}", problem, "`LogisticRegression`", peers, 15
-        )
+        yield _to_objective(bench, f"L2 softmax, {name}", problem, "`LogisticRegression`", peers)
 
 
 def l1(bench: Bench) -> Rows:
     b = _problem(bench.newsgroups, TfidfVectorizer(**_MODEL_B), "logistic", 0.5, "l1")
     work = "L1 softmax, model B"
-    yield _at_defaults(bench, work, b, "saga", 100)
-    yield _to_objective(bench, work, b, "`LogisticRegression`", b.sklearn(["saga"]), 150)
+    yield _at_defaults(bench, work, b, "saga")
+    yield _to_objective(bench, work, b, "`LogisticRegression`", b.sklearn(["saga"]))
 
 
 def one_vs_rest(bench: Bench) -> Rows:
@@ -44,11 +42,11 @@ def one_vs_rest(bench: Bench) -> Rows:
         ("Banking77", bench.banking77, (1, 2)),
         ("Reuters", bench.reuters, (1, 1)),
     ):
-        yield from _liblinear(bench, f"one-vs-rest {{}}, {name}", sets, 5, word_ngrams=ngrams)
+        yield from _liblinear(bench, f"one-vs-rest {{}}, {name}", sets, word_ngrams=ngrams)
 
 
 def binary(bench: Bench) -> Rows:
-    return _liblinear(bench, "binary {}, IMDB bigrams", bench.imdb, 1, min_df=2)
+    return _liblinear(bench, "binary {}, IMDB bigrams", bench.imdb, min_df=2)
 
 
 def minibatch(bench: Bench) -> Rows:
@@ -65,14 +63,14 @@ def _problem(sets: Sets, vectorizer: Any, model: str, C: float, penalty: str = "
     return Problem(vectorizer.fit_transform(texts), targets, model, C, penalty)
 
 
-def _liblinear(bench: Bench, work: str, sets: Sets, target: float, **features: Any) -> Rows:
+def _liblinear(bench: Bench, work: str, sets: Sets, **features: Any) -> Rows:
     for loss, model, C in ("logistic", "ovr", 10), ("SVM", "svm", 1):
         problem = _problem(sets, TextVectorizer(tokenizer="sklearn", **features), model, C)
         peers = problem.liblinear()
-        yield _to_objective(bench, work.format(loss), problem, "LIBLINEAR", peers, target)
+        yield _to_objective(bench, work.format(loss), problem, "LIBLINEAR", peers)
 
 
-def _at_defaults(bench: Bench, work: str, problem: Problem, solver: str, target: float) -> Row:
+def _at_defaults(bench: Bench, work: str, problem: Problem, solver: str) -> Row:
     ours = warm_median(partial(problem.ours, bench.device))
     peers = problem.sklearn([solver]).items()
     runs = {name: median(partial(fit, _SKLEARN_TOLERANCE)) for name, fit in peers}
@@ -80,12 +78,10 @@ def _at_defaults(bench: Bench, work: str, problem: Problem, solver: str, target:
     found, theirs = (problem.objective(run.result) for run in (ours, runs[name]))
     assert found <= theirs * (1 + 1e-4)
     peer, notes = f"`LogisticRegression` ({name})", f"objective {found:.6f} against {theirs:.6f}"
-    return Row(f"{work}, default tolerances", ours.seconds, peer, runs[name].seconds, target, notes)
+    return Row(f"{work}, default tolerances", ours.seconds, peer, runs[name].seconds, notes)
 
 
-def _to_objective(
-    bench: Bench, work: str, problem: Problem, library: str, peers: Solvers, target: float
-) -> Row:
+def _to_objective(bench: Bench, work: str, problem: Problem, library: str, peers: Solvers) -> Row:
     goal = 1.001 * problem.objective(problem.ours(bench.device, 1e-6))
     ours, peer = (
         fastest(side, _TOLERANCES, lambda model: problem.objective(model) <= goal)
@@ -93,7 +89,7 @@ def _to_objective(
     )
     notes = f"tolerances {ours.effort:.1g} and {peer.effort:.1g}"
     name = f"{library} ({peer.name})"
-    return Row(f"{work}, to 0.1%", ours.seconds, name, peer.seconds, target, notes)
+    return Row(f"{work}, to 0.1%", ours.seconds, name, peer.seconds, notes)
 
 
 def _to_accuracy(bench: Bench, vectorizer: TextVectorizer) -> Rows:
@@ -125,4 +121,4 @@ def _to_accuracy(bench: Bench, vectorizer: TextVectorizer) -> Rows:
         ("fewest epochs", peer.name, peer.effort, peer.seconds),
     ):
         notes = f"accuracy {goal:.3f}; epochs: {ours.effort} and {epochs}"
-        yield Row(f"{work}, {how}", ours.seconds, f"`SGDClassifier` ({name})", seconds, 1, notes)
+        yield Row(f"{work}, {how}", ours.seconds, f"`SGDClassifier` ({name})", seconds, notes)

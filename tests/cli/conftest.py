@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import pytest
 
-from textclf_torch.cli.composition import compose_invocation
-from textclf_torch.cli.plan import make_plan
+from textclf_torch.cli.composition import invocation_of
 from textclf_torch.data import SAMPLE_PATH
+from textclf_torch.runs.plan import make_plan
 
 QUICK = ("report.tensorboard=false", "bootstrap.resamples=50")
 
@@ -75,7 +75,10 @@ def train(run, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def plan_of():
-    return lambda *overrides: make_plan(compose_invocation("train", list(overrides), Path("run")))
+    def plan_of(*overrides):
+        return make_plan(invocation_of("train", list(overrides)).settings(), Path("run"))
+
+    return plan_of
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from textclf_torch.cli.dataset import Workspace
-from textclf_torch.cli.train import train
+from textclf_torch.runs.dataset import Workspace
+from textclf_torch.runs.training import carry_out
 
 SCORES = ("accuracy", "macro_precision", "macro_recall", "macro_f1", "macro_fbeta")
 PUBLISHED = {"a": (0.648, 0.650, 0.635, 0.636, 0.634), "b": (0.557, 0.619, 0.546, 0.567, 0.550)}
@@ -47,7 +47,7 @@ def test_the_script_gives_the_table_and_a_beats_b(archive, workspace, capsys):
 def test_minibatch_optimizers_reach_it_untuned(plan_of, archive, workspace, name, optimizer):
     overrides = f"experiment=newsgroups_{name}", f"optimizer={optimizer}", f"data.archive={archive}"
     plan = plan_of(*overrides, "report.tensorboard=false", "bootstrap.resamples=0")
-    metrics = train(plan, workspace).metrics
+    metrics = carry_out(plan, workspace).metrics
     assert metrics["test"]["accuracy"] == pytest.approx(PUBLISHED[name][0], abs=0.01)
     assert metrics["fit"]["objective"] == pytest.approx(OBJECTIVE[name], rel=0.01)
     assert name == "a" or metrics["fit"]["nonzero_weights"] <= 0.01 * 20 * 20_000

@@ -1,16 +1,15 @@
 import re
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 from textclf_torch import TextClassifier, TextVectorizer
-from textclf_torch.cli.composition import compose_invocation
+from textclf_torch.cli.composition import invocation_of
 from textclf_torch.cli.help import CONF, settings_of
-from textclf_torch.cli.plan import Folds, Process, Sweep
-from textclf_torch.cli.sections import Data, Report
 from textclf_torch.data import ReadOptions
 from textclf_torch.evaluation import Accumulator, compare
+from textclf_torch.runs.config import defaults, flatten
 
 COMMANDS = ["train", "predict", "evaluate", "compare", "explain"]
 GROUPS = ["data", "features", "model", "penalty", "optimizer", "trainer", "decision", "experiment"]
@@ -18,7 +17,7 @@ OPTIONS = [f"{group}={file.stem}" for group in GROUPS for file in sorted(CONF.gl
 
 
 def config_of(command, *overrides):
-    return compose_invocation(command, list(overrides), Path()).config
+    return invocation_of(command, list(overrides)).config
 
 
 def leaves(config, prefix=""):
@@ -29,17 +28,23 @@ def leaves(config, prefix=""):
             yield prefix + name
 
 
-def test_conf_defaults_equal_pythons(plan_of):
-    plan = plan_of()
-    estimator = TextClassifier(verbose=True).get_params()
-    assert asdict(plan.settings) | {"features": None} == estimator
-    assert asdict(plan.features) == TextVectorizer().get_params()
-    assert (plan.data, plan.reading, plan.cv) == (Data(), ReadOptions(), Folds())
-    assert (plan.process, plan.sweep, plan.scoring.report) == (Process(), Sweep(), Report())
-    assert plan.scoring.options | {"positive": None} == Accumulator.__init__.__kwdefaults__
-    config = config_of("compare")
-    for name, default in compare.__kwdefaults__.items():
-        assert (config | config["bootstrap"])[name] == default
+@pytest.mark.parametrize("command", COMMANDS)
+def test_conf_defaults_equal_pythons(command):
+    in_conf = flatten(command, config_of(command))
+    # By repr, since a limit of 1 text is not one of 1.0 of the texts.
+    assert {name: repr(value) for name, value in in_conf.items()} == {
+        name: repr(value) for name, value in defaults(command).items()
+    }
+
+
+def test_the_jobs_defaults_are_those_of_the_classes_and_functions():
+    train, compared = defaults("train"), defaults("compare")
+    for name, value in (TextClassifier().get_params() | TextVectorizer().get_params()).items():
+        if name not in ("features", "verbose", "weighting"):
+            assert train[name] == (list(value) if isinstance(value, tuple) else value), name
+    for job, function in (train, Accumulator.__init__), (compared, compare):
+        for name, default in function.__kwdefaults__.items():
+            assert job[{"seed": "bootstrap_seed"}.get(name, name)] == default, name
 
 
 def test_every_python_argument_has_a_config_key():
@@ -53,11 +58,10 @@ def test_every_option_composes_to_a_checked_plan(plan_of, option):
     plan = plan_of(option)
     group, name = option.split("=")
     chosen = {
-        "data": plan.data.name,
-        "features": plan.features
-        and ("hashed" if plan.features.n_buckets else plan.features.weighting),
+        "data": plan.data.data,
+        "features": "hashed" if plan.values["n_buckets"] else plan.values["weighting"],
         "trainer": plan.settings.device,
-        "experiment": f"{plan.data.name}_{'b' if plan.settings.penalty == 'l1' else 'a'}",
+        "experiment": f"{plan.data.data}_{'b' if plan.settings.penalty == 'l1' else 'a'}",
     }.get(group, getattr(plan.settings, group, None))
     assert name in (chosen, "default")
 
@@ -80,7 +84,7 @@ def test_combinations_train_and_beat_the_baseline(train, overrides):
 def test_an_experiment_yields_to_the_users_overrides(plan_of):
     assert plan_of("experiment=newsgroups_b", "penalty.strength=0.001").settings.C is None
     assert plan_of("experiment=newsgroups_b", "model=naive_bayes").settings.C is None
-    assert plan_of("experiment=null").data.name == "files"
+    assert plan_of("experiment=null").data.data == "files"
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -152,4 +156,4 @@ def test_class_weights_and_patterns_take_any_name(plan_of):
         "model.class_weight={1:2, café crème:0.5}", r"features.patterns.url=https?://\S+"
     )
     assert plan.settings.class_weight == {"1": 2, "café crème": 0.5}
-    assert plan.features.patterns == {"url": r"https?://\S+"}
+    assert plan.settings.features.patterns == {"url": r"https?://\S+"}

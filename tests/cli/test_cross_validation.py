@@ -7,6 +7,7 @@ from sklearn.model_selection import cross_val_score
 from textclf_torch import TextClassifier, TextVectorizer, load
 from textclf_torch.cross_validation import cross_validate
 from textclf_torch.data import folds
+from textclf_torch.training import cross_validation
 
 
 def test_the_command_equals_sklearn_on_the_training_rows_alone(train, trained, files, sample):
@@ -22,14 +23,14 @@ def test_the_command_equals_sklearn_on_the_training_rows_alone(train, trained, f
 
 def test_fold_vocabulary_excludes_held_out_text(monkeypatch):
     texts, labels = [f"only{row} shared" for row in range(12)], ["a", "b"] * 6
-    vocabularies, fit = [], TextClassifier.fit
+    vocabularies, fit = [], cross_validation.fit
 
-    def noting(self, *arguments, **options):
-        fit(self, *arguments, **options)
-        vocabularies.append(set(self.vectorizer_.get_feature_names_out()))
-        return self
+    def noting(*arguments):
+        model = fit(*arguments)
+        vocabularies.append(set(TextVectorizer.of(model.featurizers[0]).get_feature_names_out()))
+        return model
 
-    monkeypatch.setattr(TextClassifier, "fit", noting)
+    monkeypatch.setattr(cross_validation, "fit", noting)
     cross_validate(TextClassifier(features=TextVectorizer(word_ngrams=(1, 1))), texts, labels, 3)
     assert vocabularies == [
         {"shared", *(f"only{row}" for row in split.train)} for split in folds(labels, 3, seed=0)

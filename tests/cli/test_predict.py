@@ -45,7 +45,7 @@ def test_it_repeats_the_runs_predictions_from_the_model_folder_alone(run, traine
 
 def test_batches_do_not_change_the_output(predict, monkeypatch):
     whole = predict("id_column=id").out
-    monkeypatch.setattr("textclf_torch.cli.answers._MAX_ROWS", 2)
+    monkeypatch.setattr("textclf_torch.inference.model._BATCH_ROWS", 2)
     assert predict("id_column=id").out == whole
 
 
@@ -145,14 +145,15 @@ def test_the_runs_coverage_table_is_what_predict_then_does(run, trained, files, 
 
 
 def test_a_failed_read_recalls_the_options_of_training(run, train, sample, write_csv):
-    write_csv("odd.csv", sample, ("the body", "team"))
-    folder = train("data.train=odd.csv", "data.text=the body", "data.label=team").folder
-    error = run("predict", f"model={folder}/model", "input=odd.csv", status=1).err
-    assert error.endswith("trained with: 'data.text=the body'\n")
+    Path("odd.csv").write_text("".join(f"{text}\t{label}\n" for text, label in sample), "utf-16")
+    options = "data.columns=[text,label]", "data.delimiter=\t", "data.encoding=utf-16"
+    folder = train("data.train=odd.csv", *options).folder
+    error = run("predict", f"model={folder}/model", "input=odd.csv", *options[1:], status=1).err
+    assert error.endswith("trained with: data.columns=[text,label]\n")
     for streaming in "true", "false":
-        options = "data.test=odd.csv", "data.text=the body", f"data.streaming={streaming}"
-        error = run("evaluate", f"model={folder}", *options, status=1).err
-        assert error.endswith("trained with: data.label=team\n")
+        rows = "data.test=odd.csv", *options[1:], f"data.streaming={streaming}"
+        error = run("evaluate", f"model={folder}", *rows, status=1).err
+        assert error.endswith("trained with: data.columns=[text,label]\n")
     shutil.copytree(folder / "model", "moved")
     assert "trained with" not in run("predict", "model=moved", "input=odd.csv", status=1).err
 

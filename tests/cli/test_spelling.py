@@ -1,6 +1,6 @@
 import pytest
 
-from textclf_torch.cli.spelling import as_overrides
+from textclf_torch.cli.messages import as_overrides
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from textclf_torch.cli.spelling import as_overrides
         ),
         ("train", '`class_weight={"spam": 5}`', "model.class_weight={spam:5}"),
         ("train", "`alpha=1` `seed=1` `metric`", "model.alpha=1 seed=1 model.metric"),
-        ("compare", "`alpha=1` `seed=1` `metric`", "alpha=1 bootstrap.seed=1 metric"),
+        ("compare", "`alpha=1` `bootstrap_seed=1` `metric`", "alpha=1 bootstrap.seed=1 metric"),
         ("explain", "`label`", "label"),
         ("predict", "`min_df` and `sample_weight`", "features.min_df and `sample_weight`"),
     ],

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from textclf_torch import TextClassifier, data
+from textclf_torch.features.ngrams import featurizer
 
 SIZES = "features.max_features=5,2000"
 
@@ -64,14 +65,14 @@ def test_every_failed_job_is_reported_and_the_rest_are_kept(train):
 
 
 def test_jobs_read_and_count_once_and_equal_single_runs(train, monkeypatch):
-    reads, counts, read_corpus, count = [], [], data.read_corpus, TextClassifier.count
+    reads, counts, read_corpus, count = [], [], data.read_corpus, featurizer.count
 
     def reading(path, *arguments, **options):
         reads.append(path)
         return read_corpus(path, *arguments, **options)
 
     monkeypatch.setattr(data, "read_corpus", reading)
-    monkeypatch.setattr(TextClassifier, "count", lambda m, t: counts.append(len(t)) or count(m, t))
+    monkeypatch.setattr(featurizer, "count", lambda m, t: counts.append(len(t)) or count(m, t))
     result = train("-m", "penalty.C=1,5", "features.min_df=1,2")
     assert len(reads) == 1 and sorted(counts) == [48, 60, 192]
     alone = train("penalty.C=5", "features.min_df=2", "data.validation_size=0.2")

@@ -8,15 +8,20 @@ from scipy.special import expit, log_softmax
 from sklearn.metrics import f1_score
 
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, load
-from textclf_torch.auto import blend, features_for, members, search
-from textclf_torch.auto.judge import Judge
-from textclf_torch.auto.trials import Trials
+from textclf_torch._core.labels import LabelSet
+from textclf_torch._core.settings import Settings
 from textclf_torch.cross_validation import cross_validate
 from textclf_torch.errors import ConvergenceWarning, InputError
 from textclf_torch.explanation import Explainer
-from textclf_torch.fitting import Oversight, Rows, fit_path, fit_rows
-from textclf_torch.labels import LabelSet
-from textclf_torch.settings import Settings
+from textclf_torch.features.base import Inputs
+from textclf_torch.training.auto import blend, members, search
+from textclf_torch.training.auto.evaluator import BlendEvaluator
+from textclf_torch.training.auto.features import features_for
+from textclf_torch.training.auto.trials import Design
+from textclf_torch.training.featurizing import prepare
+from textclf_torch.training.linear_fit import MatrixRows, fit_path
+from textclf_torch.training.rows import Rows
+from textclf_torch.training.settings import TextSettings
 
 
 def auto(**options):
@@ -58,29 +63,27 @@ def test_blend_reaches_the_optimum_that_scipy_finds(softmax):
 @pytest.mark.parametrize("model", ["svm", "nbsvm", "logistic"])
 def test_a_warm_started_path_ends_where_separate_fits_do(problem, model):
     X, y = problem()
-    rows, labels = Rows(X.astype(np.float32), y, np.ones(len(y))), LabelSet.of(y)
+    rows, labels = MatrixRows(X.astype(np.float32), y, np.ones(len(y))), LabelSet.of(y)
     path = [Settings(model=model, C=C, tolerance=1e-7) for C in (0.1, 0.3, 1.0)]
-    for settings, warm in zip(path, list(fit_path(path, labels, rows, Oversight())), strict=True):
-        cold = fit_rows(settings, labels, rows, Oversight())
+    for settings, warm in zip(path, list(fit_path(path, labels, rows)), strict=True):
+        cold = next(fit_path([settings], labels, rows))
         np.testing.assert_allclose(warm.linear.scores(X), cold.linear.scores(X), atol=0.02)
 
 
 @pytest.mark.parametrize("topics", [("a", "b"), ("a", "b", "c")])
 def test_one_layer_equals_the_sum_of_the_members(corpus, topics):
     texts, y = corpus(200, topics)
-    settings, labels = Settings(model="auto"), LabelSet.of(y)
-    arguments = settings, labels, labels.encode(y), np.ones(200)
-    features = features_for(texts)
-    counts = features.count(texts)
-    matrix = Trials(*arguments).matrix(features, counts, np.arange(200))
+    settings = TextSettings(model="auto", features=features_for(texts))
+    rows = Rows.of(prepare(settings, Inputs(texts)), y)
+    matrix, labels = Design.fit(settings, rows), rows.labels
     chosen = list(members.MEMBERS)
     mixture = blend.Blend(np.linspace(0.1, 1, len(chosen)), np.arange(1 if len(topics) == 2 else 3))
     fits = members.fit_members(chosen, settings, labels, matrix.rows, matrix.blocks)
-    expected = mixture.apply(np.stack([one.scores(matrix.transform(counts)) for one in fits]))
-    linear = search.Search(*arguments, 0.0)._refit(chosen, mixture, matrix)
+    expected = mixture.apply(np.stack([one.scores(matrix.transform(rows.inputs)) for one in fits]))
+    linear = search.Search(settings, rows, 0.0)._refit(chosen, mixture, matrix)
     if len(topics) > 2:
         expected -= expected.mean(1, keepdims=True)
-    scores = linear.scores(matrix.vectorizer.transform(texts))
+    scores = linear.scores(matrix.featurizers[0].transform(Inputs(texts)))
     np.testing.assert_allclose(scores, expected, atol=1e-3)
 
 
@@ -180,7 +183,7 @@ def test_one_or_two_labels_and_a_label_on_every_row(rows):
 
 
 def test_a_fold_with_no_terms_is_named():
-    with pytest.raises(InputError, match=r"In a fold of model=auto: .* empty vocabulary"):
+    with pytest.raises(InputError, match=r"In fold . of the search: .* empty vocabulary"):
         auto().fit(["good", ""], ["a", "b"])
 
 
@@ -213,7 +216,7 @@ def test_a_budget_cuts_the_search_to_fit(corpus, monkeypatch, budget):
 
 
 @pytest.mark.parametrize("budget", [8, 20, 35, 200])
-def test_a_budget_counts_the_judging_of_scores(corpus, monkeypatch, budget):
+def test_a_budget_counts_the_evaluation_of_scores(corpus, monkeypatch, budget):
     """On a clock where a member takes one second a fold to judge, and the blend three."""
     clock = [0.0]
 
@@ -224,8 +227,8 @@ def test_a_budget_counts_the_judging_of_scores(corpus, monkeypatch, budget):
 
         return timed
 
-    monkeypatch.setattr(Judge, "alone", ticking(Judge.alone, 1))
-    monkeypatch.setattr(Judge, "blend", ticking(Judge.blend, 3))
+    monkeypatch.setattr(BlendEvaluator, "alone", ticking(BlendEvaluator.alone, 1))
+    monkeypatch.setattr(BlendEvaluator, "blend", ticking(BlendEvaluator.blend, 3))
     monkeypatch.setattr("time.perf_counter", lambda: clock[0])
     model = auto(time_budget=budget).fit(*corpus())
     assert clock[0] <= budget
@@ -233,7 +236,7 @@ def test_a_budget_counts_the_judging_of_scores(corpus, monkeypatch, budget):
 
 
 def test_a_budget_that_cannot_be_met_gives_a_model_and_a_warning(corpus):
-    with pytest.warns(ConvergenceWarning, match="past model.time_budget"):
+    with pytest.warns(ConvergenceWarning, match="past `time_budget"):
         model = auto(time_budget=1e-6).fit(*corpus(lean=0.7))
     assert len(model.search_["tried"]) == 1
     assert model.score(*corpus(lean=0.7, seed=1)) > 0.9

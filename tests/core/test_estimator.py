@@ -15,7 +15,7 @@ from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer
 from textclf_torch.cross_validation import cross_validate
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.explanation import Explainer
-from textclf_torch.models.thresholds import threshold_for_target
+from textclf_torch.training.thresholds import threshold_for_target
 
 TEXTS = ["red ball", "red", "ball", "nothing"] * 10
 LISTS = [["colour", "toy"], ["colour"], ["toy"], []] * 10
@@ -233,13 +233,13 @@ def test_contributions_and_bias_add_up_to_the_score(corpus, features, topics):
         ({"C": 0}, "above 0"),
         ({"C": float("nan")}, "above 0"),
         ({"model": "tree"}, "one of logistic"),
-        ({"lr": 0.1}, "no effect with optimizer=auto"),
+        ({"lr": 0.1}, "no effect with `optimizer=.auto.`"),
         ({"model": "naive_bayes", "penalty": "l1"}, "no effect"),
-        ({"l1_ratio": 0.2}, "no effect with penalty=l2"),
+        ({"l1_ratio": 0.2}, "no effect with `penalty=.l2.`"),
         ({"class_weight": {"nope": 2}}, "not a label"),
         ({"class_weight": np.array([1, 2, 3])}, "weights above 0 by label"),
         ({"positive": ["food"], "threshold": 0.9}, "not a label"),
-        ({"threshold": 0.9}, "decision.positive=food"),
+        ({"threshold": 0.9}, "`positive=.food.`"),
         ({"patience": 2}, "validation"),
         ({"model": "naive_bayes", "features": TextVectorizer(reduce="lsa", n_components=2)}, "lsa"),
     ],
@@ -257,7 +257,7 @@ def test_bad_settings_are_refused_by_name(corpus, options, message):
         (["x", "y"], {"a", "b"}, "list of labels"),
         (["x", "y"], 1, "list of labels"),
         (["x"], [["a"]], "only one row"),
-        (["x", ""], [["a"], ["b"]], "In a fold that tunes the thresholds"),
+        (["x", ""], [["a"], ["b"]], "In fold . of tuning the thresholds"),
         (["x", "y"], [[("a", 1)], [("b", 2)]], "text or a number"),
         (["x", "y"], pd.DataFrame([[1, None], [0, 1]], dtype="Int64"), "only 0 and 1"),
         (["x", "y"], ["a", "a"], "only one class"),
@@ -278,3 +278,52 @@ def test_predicting_before_fitting_is_refused():
         TextClassifier().predict(["text"])
     with pytest.raises(NotFittedError):
         Explainer(TextClassifier())
+
+
+@pytest.mark.parametrize(
+    "labels", [LISTS, MATRIX, np.arange(40) % 12], ids=["lists", "bits", "ints"]
+)
+def test_evaluate_gives_the_scores_of_the_predictions(labels):
+    texts = [f"{text} n{number % 12}" for number, text in enumerate(TEXTS)]
+    model = TextClassifier().fit(texts, labels)
+    found = model.evaluate(texts, labels, resamples=0).to_dict()
+    assert found["accuracy"] == model.score(texts, labels) and found["roc_auc"] > 0.99
+
+
+def test_top_k_and_abstaining_follow_the_probabilities(corpus):
+    model, texts = TextClassifier().fit(*corpus()), corpus(40, seed=1)[0]
+    probabilities = model.predict_proba(texts)
+    for row, top in zip(probabilities, model.predict_top_k(texts, 2), strict=True):
+        assert top == sorted(zip(model.classes_, row, strict=True), key=lambda p: -p[1])[:2]
+    sure = probabilities.max(1) >= 0.7
+    found = model.predict(texts, min_confidence=0.7)
+    assert (
+        0 < sure.sum() < 40
+        and found.tolist() == np.where(sure, model.predict(texts), None).tolist()
+    )
+    assert model.predict_table(
+        texts, min_confidence=0.7
+    ).to_frame().predicted.isna().tolist() == list(~sure)
+
+
+@pytest.mark.parametrize(("labels", "unsure"), [(LISTS, None), (MATRIX, [-1, -1])])
+def test_a_multilabel_model_abstains_on_whole_rows(labels, unsure):
+    assert np.array_equal(
+        TextClassifier().fit(TEXTS, labels).predict(["red"], min_confidence=1)[0], unsure
+    )
+
+
+def test_results_show_users_text_as_text_in_a_notebook():
+    model = TextClassifier().fit(["<b>", "plain"], ["<i>", "other"])
+    for result in model.explain("<b>"), model.top_terms(), model.predict_table(["<b>"]):
+        assert "&lt;i&gt;" in result._repr_html_() and "<i>" not in result._repr_html_()
+        assert len(result.to_frame()) and result.to_dict()
+
+
+def test_changing_the_layer_changes_the_predictions():
+    model = TextClassifier().fit(TEXTS, CLASSES)
+    assert isinstance(model.linear_, torch.nn.Linear)
+    model = pickle.loads(pickle.dumps(model))
+    model.linear_.weight.data *= -1
+    model.linear_.bias.data *= -1
+    assert model.score(TEXTS, CLASSES) == 0

@@ -11,13 +11,13 @@ import torch
 from numba import njit
 from numba.core.caching import _CacheLocator
 
-from textclf_torch.device import CPU
-from textclf_torch.memory import aligned_zeros
+from textclf_torch._core.device import CPU
+from textclf_torch._kernels.memory import aligned_zeros
+from textclf_torch._kernels.sparse import SparseRows
+from textclf_torch._kernels.threads import kernel
 from textclf_torch.objective.penalty import Penalty
 from textclf_torch.optimizers.lazy import pay_compiled, pay_with_tensors
 from textclf_torch.optimizers.vectors import exp_negative, if_positive, largest, load, store, total
-from textclf_torch.parallel import kernel
-from textclf_torch.sparse import SparseRows
 
 
 @njit

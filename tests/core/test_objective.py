@@ -4,13 +4,13 @@ import torch
 from scipy.special import logsumexp
 
 from textclf_torch import LinearClassifier
-from textclf_torch.fitting import Rows, Task
-from textclf_torch.labels import LabelSet
+from textclf_torch._core.labels import LabelSet
+from textclf_torch._core.settings import Settings
 from textclf_torch.objective.batches import MemorySource
 from textclf_torch.objective.objective import Objective
 from textclf_torch.objective.penalty import Penalty
 from textclf_torch.objective.weights import resampling_counts
-from textclf_torch.settings import Settings
+from textclf_torch.training.linear_fit import MatrixRows, Task
 
 
 def reference(model, X, y, weights, theta, scale):
@@ -30,7 +30,7 @@ def test_value_gradient_and_curvature_match_finite_differences(problem, model):
     weights, scale = random.uniform(0.5, 2, 60), random.uniform(0.5, 2, (8, 3))
     theta = random.normal(0, 0.5, (9, 3))
     task = Task(Settings(model=model, device="cpu"), LabelSet.of(y))
-    batch = task.batch(Rows(X, y, weights), task.class_weights(np.ones(3), weights.sum()))
+    batch = task.batch(MatrixRows(X, y, weights), task.class_weights(np.ones(3), weights.sum()))
     objective = Objective(
         task.loss, Penalty(l2=0.01), MemorySource(batch, 60), scale=torch.tensor(scale).float()
     )
@@ -50,7 +50,7 @@ def test_value_gradient_and_curvature_match_finite_differences(problem, model):
 def test_autograd_sees_the_same_loss_as_the_solvers(problem, model):
     X, y = problem(n_rows=60, n_features=8)
     task = Task(Settings(model=model, device="cpu"), LabelSet.of(y))
-    batch = task.batch(Rows(X, y, np.ones(60)), task.class_weights(np.ones(3), 60.0))
+    batch = task.batch(MatrixRows(X, y, np.ones(60)), task.class_weights(np.ones(3), 60.0))
     scores = torch.randn(60, 3, generator=torch.Generator().manual_seed(0), requires_grad=True)
     values = task.loss.values(scores, batch.targets)
     found = values.detach(), *torch.autograd.grad(values.sum(), scores)

@@ -4,10 +4,10 @@ import scipy.sparse as sp
 import torch
 from torch import nn
 
-from textclf_torch.device import CPU
+from textclf_torch._core.device import CPU
+from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch.errors import InputError
 from textclf_torch.models.linear import SparseLinear
-from textclf_torch.sparse import SparseRows
 
 MATRIX = sp.random(30, 12, 0.1, "csr", dtype=np.float32, random_state=0)
 DENSE = torch.from_numpy(MATRIX.toarray())
@@ -48,5 +48,5 @@ def test_column_subsets_equal_scipy():
 
 
 def test_too_many_weights_are_refused_before_any_are_made():
-    with pytest.raises(InputError, match=r"features\.max_features"):
+    with pytest.raises(InputError, match=r"max_features"):
         SparseLinear(50_000_000, 1000, CPU)

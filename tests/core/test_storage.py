@@ -5,8 +5,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, load, storage
+from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, load
 from textclf_torch.errors import InputError
+from textclf_torch.inference import storage
 
 
 @pytest.fixture
@@ -62,7 +63,14 @@ def test_the_weights_load_into_a_plain_linear(saved):
 def test_a_damaged_folder_is_refused(saved, name, damage):
     file = saved[1] / name
     content = file.read_bytes()
-    file.write_bytes(content[:-40] if damage == "cut" else content[:-1] + bytes([content[-1] ^ 1]))
+    # Still valid as JSON or safetensors, so that only a checksum can tell.
+    changed = (
+        content.replace(b'"food"', b'"fool"')
+        if name == "model.json"
+        else content[:-1] + bytes([content[-1] ^ 1])
+    )
+    assert changed != content
+    file.write_bytes(content[:-40] if damage == "cut" else changed)
     if damage == "missing":
         file.unlink()
     with pytest.raises(InputError, match=r"damaged|no model"):
@@ -100,3 +108,35 @@ def test_saving_replaces_a_model_but_never_other_files(saved, corpus):
 def test_an_unknown_device_is_refused(saved):
     with pytest.raises(InputError, match="auto, cpu, cuda or cuda:N"):
         load(saved[1], device="gpu")
+
+
+def test_other_line_ends_and_indents_are_no_damage(saved):
+    file = saved[1] / "model.json"
+    file.write_text(json.dumps(json.loads(file.read_text()), indent=4), newline="\r\n")
+    np.testing.assert_array_equal(load(saved[1]).coef_, saved[0].coef_)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("model.json", '{"format": "layers-model"}'),
+        ("model.json", "[]"),
+        ("weights.safetensors", ""),
+    ],
+)
+def test_another_programs_model_is_not_replaced(saved, tmp_path, name, content):
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs" / name).write_text(content)
+    with pytest.raises(InputError, match="another folder"):
+        saved[0].save(tmp_path / "theirs")
+    assert (tmp_path / "theirs" / name).read_text() == content
+
+
+@pytest.mark.parametrize("model", ["auto", "naive_bayes"])
+@pytest.mark.parametrize("given", [False, True])
+def test_a_loaded_model_fits_again_as_it_first_did(corpus, tmp_path, model, given):
+    features = TextVectorizer(char_ngrams=(2, 3), max_features=40) if given else None
+    first = TextClassifier(model=model, features=features).fit(*corpus(60))
+    first.save(tmp_path)
+    assert repr(load(tmp_path)) == repr(first)
+    np.testing.assert_array_equal(load(tmp_path).fit(*corpus(60)).coef_, first.coef_)

@@ -4,11 +4,11 @@ import scipy.sparse as sp
 import torch
 
 from textclf_torch import TextClassifier, TextVectorizer
+from textclf_torch._core.ranks import ALONE
 from textclf_torch.data import limits
 from textclf_torch.errors import InputError
-from textclf_torch.objective import disk
+from textclf_torch.objective import disk_batches
 from textclf_torch.objective.entries import SortedEntries
-from textclf_torch.ranks import ALONE
 
 HASHED = TextVectorizer(n_buckets=2048)
 
@@ -33,7 +33,7 @@ def sorted_batches(texts, labels):
 def test_a_stream_sorted_by_label_reaches_the_in_memory_objective(
     corpus, tmp_path, monkeypatch, on_disk, options, tolerance
 ):
-    monkeypatch.setattr(disk, "_CHUNK_NUMBERS", 4000)
+    monkeypatch.setattr(disk_batches, "_CHUNK_NUMBERS", 4000)
     texts, labels = corpus(400)
     whole = TextClassifier(features=HASHED, **options).fit(texts, labels)
     model = TextClassifier(features=HASHED, **options)
@@ -96,12 +96,12 @@ def test_a_common_terms_rows_are_not_lost_beside_a_large_total():
 
 @pytest.mark.parametrize("max_slices", [256, 10])
 def test_every_bucket_mixes_rows_from_all_parts_of_the_input(tmp_path, monkeypatch, max_slices):
-    monkeypatch.setattr(disk, "_CHUNK_NUMBERS", 1000)
-    monkeypatch.setattr(disk, "_MAX_SLICES", max_slices)
+    monkeypatch.setattr(disk_batches, "_CHUNK_NUMBERS", 1000)
+    monkeypatch.setattr(disk_batches, "_MAX_SLICES", max_slices)
     numbers = np.arange(1, 4001)
     pieces = [(sp.csr_matrix(part[:, None], dtype="f"), part) for part in np.split(numbers, 40)]
     with (tmp_path / "rows").open("w+b") as file:
-        source = disk.ShuffledSource(file, lambda *bucket: bucket, 4000, 1, ALONE)
+        source = disk_batches.ShuffledSource(file, lambda *bucket: bucket, 4000, 1, ALONE)
         source.write(pieces, 4000, 4000, seed=0)
         buckets = list(source.chunks())
     assert len(buckets) == 21

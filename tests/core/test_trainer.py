@@ -48,21 +48,21 @@ def test_a_validation_class_unseen_in_training_counts_as_wrong(problem):
     "options", [{"epochs": 1}, {"optimizer": "sgd", "lr": 1e-4, "epochs": 5}], ids=str
 )
 def test_not_converging_is_a_warning(problem, options):
-    with pytest.warns(ConvergenceWarning, match=r"trainer\.epochs"):
+    with pytest.warns(ConvergenceWarning, match=r"`epochs`"):
         assert not LinearClassifier(**options).fit(*problem()).result_.converged
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 def test_divergence_is_an_error_and_leaves_no_model(problem, optimizer):
     model = LinearClassifier(optimizer=optimizer, lr=1e9, epochs=5)
-    with pytest.raises(DivergenceError, match=r"optimizer\.lr"):
+    with pytest.raises(DivergenceError, match=r"`lr`"):
         model.fit(*problem())
     assert not hasattr(model, "linear_")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 def test_cuda_with_no_gpu_is_a_clear_error(problem):
-    with pytest.raises(InputError, match=r"trainer\.device=cpu"):
+    with pytest.raises(InputError, match=r"`device='cpu'`"):
         LinearClassifier(device="cuda").fit(*problem())
 
 
@@ -95,8 +95,8 @@ def test_an_interrupted_fit_resumes_to_the_same_weights(problem, tmp_path, optio
     X, y = problem()
     path = tmp_path / "checkpoint.safetensors"
 
-    def fit(**oversight):
-        return LinearClassifier(**options).fit(X, y, validation=(X, y), **oversight)
+    def fit(**callbacks):
+        return LinearClassifier(**options).fit(X, y, validation=(X, y), **callbacks)
 
     unbroken = fit()
     with pytest.raises(Interrupted):

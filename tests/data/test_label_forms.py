@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from textclf_torch._core.labels import LabelSet
 from textclf_torch.data import ReadOptions, check_training_labels, iter_corpus, read_corpus
 from textclf_torch.errors import DataWarning, InputError
-from textclf_torch.labels import LabelSet
 
 QUIET = pytest.mark.filterwarnings("ignore::textclf_torch.errors.DataWarning")
 NAMES = ["billing", "credit card", "it's late", "délai", "中文", "x" * 60]

@@ -9,7 +9,7 @@ import regex
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from textclf_torch import parallel
+from textclf_torch._kernels import threads
 from textclf_torch.errors import DataWarning
 from textclf_torch.features import TextVectorizer
 
@@ -134,10 +134,10 @@ def test_many_long_words_with_one_prefix_stay_distinct_and_sorted():
 
 def test_threads_and_chunks_change_nothing(labelled, options, monkeypatch):
     results = []
-    for threads, share in [(1, 1 << 30), (2, 64), (7, 64)]:
-        monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
-        monkeypatch.setattr(parallel, "SMALLEST_SHARE", share)
-        assert len(parallel.text_chunks(labelled[0])) == threads
+    for n_threads, share in [(1, 1 << 30), (2, 64), (7, 64)]:
+        monkeypatch.setenv("OMP_NUM_THREADS", str(n_threads))
+        monkeypatch.setattr(threads, "SMALLEST_SHARE", share)
+        assert len(threads.text_chunks(labelled[0])) == n_threads
         vectorizer = TextVectorizer(**options)
         train = vectorizer.fit_transform(*labelled)
         results.append((train.toarray(), vectorizer.transform(labelled[0]).toarray()))

@@ -64,7 +64,7 @@ def test_wrong_texts_are_refused_with_the_cause(texts, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"ngrams": (1, 2)}, "no setting features.ngrams"),
+        ({"ngrams": (1, 2)}, "no setting ngrams"),
         ({"word_ngrams": (2, 1)}, "shortest,longest"),
         ({"char_ngrams": 3}, "shortest,longest"),
         ({"word_ngrams": None}, "no features"),
@@ -72,11 +72,11 @@ def test_wrong_texts_are_refused_with_the_cause(texts, message):
         ({"min_df": 5, "max_df": 2}, "above"),
         ({"max_features": 0}, "whole number"),
         ({"stop_words": "german"}, "english or a list"),
-        ({"stop_words": [False]}, "Quote it"),
+        ({"stop_words": [False]}, "Quote those"),
         ({"token_pattern": "("}, "valid regular expression"),
         ({"token_pattern": "(a)(b)"}, "one group"),
         ({"patterns": ["!"]}, "mapping"),
-        ({"select_k": 5}, "without features.select"),
+        ({"select_k": 5}, "without `select`"),
         ({"vocabulary": ["a"], "n_buckets": 8}, "no vocabulary"),
         ({"vocabulary": ["a"], "min_df": 2}, "no effect"),
         ({"weighting": "counts", "idf": "textbook"}, "no effect"),
@@ -159,10 +159,11 @@ def test_counting_works_where_no_cache_can_be_written(tmp_path):
     # Files stand where the cache folders would go: unlike permissions, that stops root too.
     copy = tmp_path / "textclf_torch"
     shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__"))
-    blocked = copy / "features" / "__pycache__"
+    blocked = copy / "features" / "ngrams" / "__pycache__"
     blocked.touch()
     code = (
-        "from textclf_torch.features import TextVectorizer, rows;"
+        "from textclf_torch.features import TextVectorizer;"
+        "from textclf_torch.features.ngrams import rows;"
         "counts = TextVectorizer(n_buckets=8).count(['a b c']);"
         "print(counts.matrix.sum(), rows._count.stats.cache_path)"
     )

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-import textclf_torch.cli.fit
-import textclf_torch.cli.train
+import textclf_torch.runs.fitting
+import textclf_torch.runs.training
 
 # A pool of threads would not survive the fork.
 os.environ["OMP_NUM_THREADS"] = "1"

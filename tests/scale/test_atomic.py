@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from textclf_torch import atomic
+from textclf_torch._core import atomic
 
 
 @pytest.fixture

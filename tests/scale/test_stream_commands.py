@@ -2,14 +2,15 @@ import pytest
 
 from tests.scale.processes import QUICK, metrics
 from textclf_torch import evaluate, predict
-from textclf_torch.cli import answers, stream
+from textclf_torch.runs import dataset, stream
 
 STREAM = "data.streaming=true"
 
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(stream, "BATCH_ROWS", 50)
+    for module in stream, dataset:
+        monkeypatch.setattr(module, "BATCH_ROWS", 50)
 
 
 def test_streaming_train_evaluate_and_predict_equal_those_in_memory(
@@ -34,7 +35,7 @@ def test_streaming_train_evaluate_and_predict_equal_those_in_memory(
     capsys.readouterr()
     assert predict.main([model, f"input={whole}"]) == 0
     at_once = capsys.readouterr().out
-    monkeypatch.setattr(answers, "_MAX_ROWS", 70)
+    monkeypatch.setattr("textclf_torch.inference.model._BATCH_ROWS", 70)
     assert predict.main([model, f"input={glob}", STREAM]) == 0
     assert capsys.readouterr().out == at_once
     assert len(at_once.splitlines()) == 601

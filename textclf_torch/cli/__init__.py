@@ -1,7 +1,4 @@
-"""The commands: config to objects, run folders and errors. The only package that knows Hydra.
-
-A command's own module imports nothing heavy until its config is checked, so mistakes show at once.
-"""
+"""The commands: overrides to settings, help, messages and exit status. Only they know Hydra."""
 
 from textclf_torch.cli.entry import run_command
 

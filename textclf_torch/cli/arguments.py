@@ -9,6 +9,7 @@ import re
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from textclf_torch.errors import InputError
+from textclf_torch.runs.config import literal
 
 _PARTS = ("train", "validation", "test")
 _FILES = {"input", "runs", *(f"data.{part}{end}" for part in _PARTS for end in ("", "_labels"))}
@@ -84,11 +85,6 @@ def split(value: str) -> list[str]:
         else:
             items[-1] += piece
     return [item.strip() for item in items]
-
-
-def literal(text: str) -> str:
-    """Escape `${`, which OmegaConf would take for an interpolation."""
-    return re.sub(r"(\\*)\$\{", lambda found: found[1] * 2 + r"\${", text)
 
 
 def quoted(text: str) -> str:

@@ -8,9 +8,11 @@ import os
 import sys
 from importlib import import_module
 
+from textclf_torch._core.out_of_memory import explaining_memory
 from textclf_torch.cli.help import help_text
-from textclf_torch.cli.messages import EXPECTED, collecting_warnings, describe, say
+from textclf_torch.cli.messages import say, speaking_as
 from textclf_torch.errors import InputError
+from textclf_torch.runs.messages import EXPECTED, describe
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
@@ -19,31 +21,35 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
     """Run a command. A user's mistake ends in a short message and a non-zero status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    try:
-        flags, unknown = _parser(command).parse_known_intermixed_args(arguments)
-        if unknown:
-            raise InputError(
-                f"There is no option {unknown[0].partition('=')[0]}. Settings are given as "
-                "key=value, with no dashes. --help lists them."
-            )
-        if flags.help:
-            print(help_text(command, usage))
-        else:
-            with collecting_warnings(command):
-                _dispatch(command, flags)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would complain again on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _BROKEN_PIPE
-    except KeyboardInterrupt as interrupt:
-        say(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]))
-        return _INTERRUPTED
-    except EXPECTED as error:
-        if os.environ.get("HYDRA_FULL_ERROR") == "1":
-            raise
-        say(f"Error: {describe(error, command)}")
-        return 1
+    flags, unknown = _parser(command).parse_known_intermixed_args(arguments)
+    flags.multirun |= "hydra.mode=MULTIRUN" in flags.overrides
+    with speaking_as("sweep" if flags.multirun else command):
+        try:
+            if unknown:
+                raise InputError(
+                    f"There is no option {unknown[0].partition('=')[0]}. Settings are given as "
+                    "key=value, with no dashes. --help lists them."
+                )
+            if flags.help:
+                print(help_text(command, usage))
+            else:
+                with explaining_memory(
+                    f"running {command}", "Try `streaming=True`, or `min_df=2`."
+                ):
+                    _dispatch(command, flags)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader, such as `head`, has had enough. Python would complain again on exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return _BROKEN_PIPE
+        except KeyboardInterrupt as interrupt:
+            say(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]))
+            return _INTERRUPTED
+        except EXPECTED as error:
+            if os.environ.get("HYDRA_FULL_ERROR") == "1":
+                raise
+            say(f"Error: {describe(error)}")
+            return 1
     return 0
 
 
@@ -60,12 +66,12 @@ def _dispatch(command: str, flags: argparse.Namespace) -> None:
     with Composer(command, flags) as composer:
         if flags.cfg or flags.info:
             composer.show()
-        elif composer.sweeping:
+        elif flags.multirun:
             if command != "train":
                 raise InputError(f"Only train can sweep. Run {command} once for each value.")
             import_module("textclf_torch.cli.sweep").run(composer)
         else:
-            import_module(f"textclf_torch.cli.{command}").run(composer.invocation())
+            getattr(import_module("textclf_torch.cli.commands"), command)(composer.invocation())
 
 
 def _parser(command: str) -> argparse.ArgumentParser:

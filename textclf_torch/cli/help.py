@@ -1,29 +1,18 @@
 """`--help`: a command's examples, then its settings as the comments in conf/ explain them."""
 
-import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import yaml
+
+from textclf_torch.runs import FOR_TRAINING, IDLE_IN_PREDICT
+
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package once installed from a wheel; beside it in a checkout.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
-# The settings under `data` that evaluate shares a file with, and refuses.
-FOR_TRAINING = (
-    *("train", "train_labels", "validation", "validation_labels"),
-    *("test_size", "validation_size", "split_seed", "scratch"),
-)
-# Those that predict accepts and has no use for, so that one set of options serves every command.
-IDLE_IN_PREDICT = (
-    *("label", "label_separator", "multilabel", "label_vectors"),
-    *("skip_unlabelled", "exclude_labels", "streaming"),
-)
-
-_GROUP = re.compile(r"  - (\w+): (\w+)")
-_SHARED = re.compile(r"  - ([\w/]+)@(\w+)")
-_SETTING = re.compile(r"( *)(\w+):(?: (.+?))?(?:  # (.+))?")
 _COLUMN = 34
 
 
@@ -62,21 +51,33 @@ def options_of(group: str) -> list[str]:
 
 
 def _read(file: Path, prefix: str) -> Iterator[Setting]:
-    section = ""
-    for line in file.read_text(encoding="utf-8").splitlines():
-        if found := _GROUP.fullmatch(line):
-            group, default = found.groups()
-            if others := [option for option in options_of(group) if option != default]:
-                yield Setting(group, default, f"or {', '.join(others)}")
-            if default != "null":
-                yield from _read(CONF / group / f"{default}.yaml", f"{group}.")
-        elif found := _SHARED.fullmatch(line):
-            package = "" if found[2] == "_global_" else f"{found[2]}."
-            yield from _read(file.parent / f"{found[1]}.yaml", package)
-        elif found := _SETTING.fullmatch(line):
-            indent, name, value, meaning = found.groups()
-            if value is None:
-                section = f"{name}."
-            elif name != "name":
-                key = prefix + (section if indent else "") + name
-                yield Setting(key, value.replace(", ", ","), meaning or "")
+    text = file.read_text(encoding="utf-8")
+    lines = text.splitlines()
+
+    def walk(mapping: yaml.MappingNode, prefix: str) -> Iterator[Setting]:
+        for key, node in mapping.value:
+            if key.value == "defaults":
+                yield from (one for entry in node.value for one in _included(entry, file))
+            elif isinstance(node, yaml.MappingNode):
+                yield from walk(node, f"{prefix}{key.value}.")
+            elif key.value != "name":
+                line, end = lines[node.end_mark.line], node.end_mark.column
+                default = line[node.start_mark.column : end].replace(", ", ",")
+                yield Setting(prefix + key.value, default, line[end:].strip().removeprefix("# "))
+
+    return walk(yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), prefix)
+
+
+def _included(entry: yaml.Node, file: Path) -> Iterator[Setting]:
+    """Yield the settings of one entry of a defaults list: `group: option` or `file@package`."""
+    if isinstance(entry, yaml.MappingNode):
+        group, default = (node.value for node in entry.value[0])
+        if others := [option for option in options_of(group) if option != default]:
+            yield Setting(group, default, f"or {', '.join(others)}")
+        if default != "null":
+            yield from _read(CONF / group / f"{default}.yaml", f"{group}.")
+    elif "@" in entry.value:
+        name, package = entry.value.split("@")
+        yield from _read(
+            file.parent / f"{name}.yaml", "" if package == "_global_" else f"{package}."
+        )

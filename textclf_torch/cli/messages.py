@@ -1,16 +1,22 @@
-"""What the commands tell the user on standard error."""
+"""What the commands tell the user on standard error, with settings spelled as overrides.
 
+The library writes a setting in backticks, as Python takes it: `min_df=2`, `model="auto"`, `C`.
+A command shows features.min_df=2, model=auto and penalty.C.
+"""
+
+import ast
+import re
+import shlex
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from textclf_torch.cli.spelling import as_overrides
-from textclf_torch.errors import ConvergenceWarning, DataWarning, InputError
+from textclf_torch.runs.messages import collecting_warnings, wording
 
-# The errors that a user can put right. Any other is a bug, and keeps its traceback.
-EXPECTED = (InputError, OSError, MemoryError)
+_ARGUMENT = re.compile(r"`(\w+)(=([^`]*))?`")
 
 
 def say(message: str) -> None:
@@ -20,29 +26,54 @@ def say(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
 
 
-def describe(error: BaseException, command: str = "train") -> str:
-    message = str(error)
-    if isinstance(error, MemoryError):
-        message = "Out of memory. Try data.streaming=true, or fewer features (features.min_df=2)."
-    elif isinstance(error, OSError) and error.strerror:
-        place = f": {error.filename}" if error.filename else ""
-        message = f"{error.strerror}{place}. Check the path, its permissions and the free space."
-    return as_overrides(" ".join([message, *getattr(error, "__notes__", [])]), command)
-
-
 @contextmanager
-def collecting_warnings(command: str = "train", *, shown: bool = True) -> Iterator[list[str]]:
-    """Yield a list that gathers each distinct warning, and show it as a plain line."""
-    notes: list[str] = []
+def speaking_as(command: str) -> Iterator[None]:
+    """Show each warning once as a plain line, and respell what runs record."""
+    respell = partial(as_overrides, command=command)
+    token = wording.set(respell)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(
+                f"Warning: {respell(str(message))}"
+            )
+            with collecting_warnings():
+                yield
+    finally:
+        wording.reset(token)
 
-    def keep(message: Warning | str, *_: Any, **__: Any) -> None:
-        if (note := as_overrides(str(message), command)) not in notes:
-            notes.append(note)
-            if shown:
-                say(f"Warning: {note}")
 
-    with warnings.catch_warnings():
-        for category in DataWarning, ConvergenceWarning:
-            warnings.simplefilter("always", category)
-        warnings.showwarning = keep
-        yield notes
+def as_overrides(message: str, command: str) -> str:
+    """Return the message with each argument under the key that a command, or "sweep", has."""
+    if "`" not in message:
+        return message
+    from textclf_torch.runs.config import keys
+
+    folder = {"folder": f"hydra.{'sweep' if command == 'sweep' else 'run'}.dir"}
+    known = keys("train") | keys("train" if command == "sweep" else command) | folder
+
+    def respell(found: re.Match[str]) -> str:
+        name, assigned, value = found.groups()
+        if name not in known:
+            return found[0]
+        key = known[name].removesuffix(".name")
+        return f"{key}={_typed(value)}" if assigned else key
+
+    return _ARGUMENT.sub(respell, message)
+
+
+def _typed(python: str) -> str:
+    try:
+        value = ast.literal_eval(python)
+    except (ValueError, SyntaxError):  # A placeholder, such as NAME.
+        return python
+    return shlex.quote(value) if isinstance(value, str) else _in_hydra(value)
+
+
+def _in_hydra(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_in_hydra, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{_in_hydra(item)}' for key, item in value.items())}}}"
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    return str(value)

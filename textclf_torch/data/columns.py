@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+from textclf_torch._core.formatting import listing, shorten
 from textclf_torch.errors import InputError
-from textclf_torch.phrasing import listing, shorten
 
 T = TypeVar("T")
 

@@ -8,6 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from textclf_torch._core.formatting import shorten, warn
 from textclf_torch.data import limits
 from textclf_torch.data.columns import CHUNK_ROWS, Chunk, Request
 from textclf_torch.data.options import ReadOptions
@@ -15,7 +16,6 @@ from textclf_torch.data.sources import open_text, without_marks
 from textclf_torch.data.spreadsheet import unescape_cell
 from textclf_torch.data.table import Row, find_header, read_table
 from textclf_torch.errors import InputError
-from textclf_torch.phrasing import shorten, warn
 
 # Ties go to the first: the rarer a character is in prose, the less likely it fits by chance.
 DELIMITERS = "\t;|,"

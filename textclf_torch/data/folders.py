@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from textclf_torch._core.formatting import count_of, listing, warn
 from textclf_torch.data import limits
 from textclf_torch.data.columns import Chunk, Request, batched
 from textclf_torch.data.lines import LABEL_PREFIX
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import open_lines, open_text, unreadable
 from textclf_torch.errors import InputError
-from textclf_torch.phrasing import count_of, listing, warn
 
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
 _DOCUMENT_SUFFIXES = {".pdf", ".doc", ".docx", ".odt", ".pptx", ".png", ".jpg", ".jpeg", ".zip"}

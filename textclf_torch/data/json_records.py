@@ -6,12 +6,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from textclf_torch._core.formatting import count_of, listing, shorten
 from textclf_torch.data import label_studio, limits
 from textclf_torch.data.columns import Chunk, Request, batched, fold
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import open_lines, open_text
 from textclf_torch.errors import InputError
-from textclf_torch.phrasing import count_of, listing, shorten
 
 Record = dict[str, Any]
 

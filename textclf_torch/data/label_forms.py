@@ -5,12 +5,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from textclf_torch._core.formatting import shorten, warn
+from textclf_torch._core.label_cells import CellError, Chosen, Unquoted, are_vectors, bits, unpack
 from textclf_torch.data.cells import as_label, as_strings, as_text
 from textclf_torch.data.columns import Chunk
 from textclf_torch.data.corpus import LabelForm
 from textclf_torch.data.options import ReadOptions
-from textclf_torch.label_cells import CellError, Chosen, Unquoted, are_vectors, bits, unpack
-from textclf_torch.phrasing import shorten, warn
 
 _UNSCORED = -1
 _FLAGS = {

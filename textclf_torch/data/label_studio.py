@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from textclf_torch._core.formatting import count_of, warn
 from textclf_torch.data.columns import Request
 from textclf_torch.errors import InputError
-from textclf_torch.phrasing import count_of, warn
 
 Record = dict[str, Any]
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from textclf_torch._core.formatting import shorten
 from textclf_torch.data.columns import Chunk, Request, batched
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import open_lines
 from textclf_torch.errors import InputError
-from textclf_torch.phrasing import shorten
 
 LABEL_PREFIX = "__label__"
 # fastText takes a label wherever it stands in the line, as long as it starts a word.

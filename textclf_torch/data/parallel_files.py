@@ -6,12 +6,12 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from textclf_torch._core.formatting import count_of
 from textclf_torch.data.columns import Chunk, Request, batched
 from textclf_torch.data.formats import choose_label_reader, choose_reader
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import Paths, find_files
 from textclf_torch.errors import InputError
-from textclf_torch.phrasing import count_of
 
 
 def find_label_files(labels: Paths, files: list[Path]) -> list[Path]:

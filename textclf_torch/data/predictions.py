@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from textclf_torch._core.formatting import count_of, warn
 from textclf_torch.data import cells
 from textclf_torch.data.columns import Chunk, Request
 from textclf_torch.data.corpus import Labels, text_hash
@@ -13,7 +14,6 @@ from textclf_torch.data.reading import naming, read_chunks
 from textclf_torch.data.sources import PathLike, find_files
 from textclf_torch.data.spreadsheet import open_csv
 from textclf_torch.errors import InputError
-from textclf_torch.phrasing import count_of, warn
 
 HEADER = ("row", "text_hash", "label", "predicted", "confidence")
 

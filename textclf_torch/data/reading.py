@@ -7,18 +7,18 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from textclf_torch._core.label_cells import CellError
 from textclf_torch.data import cells
 from textclf_torch.data.columns import CHUNK_ROWS, Chunk, Request, fold
 from textclf_torch.data.corpus import Corpus, LabelForm, TextBatch
 from textclf_torch.data.formats import choose_reader
 from textclf_torch.data.label_forms import SeveralLabelsError, find_form, labels_of
-from textclf_torch.data.lines import has_several_labels, read_fasttext
+from textclf_torch.data.lines import has_several_labels, read_fasttext, read_lines
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.parallel_files import find_label_files, read_parallel
 from textclf_torch.data.selection import Selection
 from textclf_torch.data.sources import STDIN, Paths, find_files, name_of
 from textclf_torch.errors import InputError
-from textclf_torch.label_cells import CellError
 
 # Texts, and beside them their labels or ids.
 _Pair = tuple[list[str], list[Any]]
@@ -138,6 +138,19 @@ def iter_texts(
 
     for texts, ids in _rebatch(pairs(), batch_size):
         yield TextBatch(texts, None if id_column is None else ids)
+
+
+def has_columns(file: Path, options: ReadOptions, names: list[str]) -> bool:
+    """Tell whether a file can be read, and has all these columns by name."""
+    request = Request(other=dict.fromkeys(names), keep_blank=True)
+    try:
+        unnamed = file.is_dir() or choose_reader(file, options, request) in (
+            read_lines,
+            read_fasttext,
+        )
+        return not unnamed and any(read_chunks([file], options, request))
+    except InputError:
+        return False
 
 
 def read_chunks(

@@ -4,11 +4,11 @@ from collections import Counter
 from itertools import chain
 from typing import Any
 
+from textclf_torch._core.formatting import count_of, listing, shorten, warn
 from textclf_torch.data.cells import as_label
 from textclf_torch.data.corpus import Corpus
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.errors import InputError
-from textclf_torch.phrasing import count_of, listing, shorten, warn
 
 
 class NoRowsError(InputError):

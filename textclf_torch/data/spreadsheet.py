@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TextIO
 
-from textclf_torch.atomic import replacing
+from textclf_torch._core.atomic import replacing
 from textclf_torch.errors import InputError
 
 # Apostrophes that were already there count too, or escaping could not be undone.
@@ -29,7 +29,7 @@ def unescape_cell(cell: str) -> str:
 
 
 class CsvWriter:
-    """Writes a header, then rows as they come. A list becomes JSON, and None an empty cell."""
+    """Writes a header, then rows as they come. A list or a bool is JSON, and None an empty cell."""
 
     def __init__(self, stream: TextIO, header: Sequence[str]) -> None:
         self._stream = stream
@@ -49,7 +49,7 @@ class CsvWriter:
 def _format(value: Any) -> str:
     if isinstance(value, str):
         return escape_cell(value)
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | bool):
         return json.dumps(value, ensure_ascii=False, default=lambda scalar: scalar.item())
     return "" if value is None else escape_cell(str(value))
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
+from textclf_torch._core.formatting import count_of, shorten, warn
 from textclf_torch.data.columns import Chunk, Request, batched, fold
 from textclf_torch.data.limits import MAX_HEADER_ROW
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.errors import InputError
-from textclf_torch.phrasing import count_of, shorten, warn
 
 Row = list[str]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from textclf_torch._core.formatting import listing, warn
 from textclf_torch.data.cells import as_text
 from textclf_torch.data.columns import Chunk, Request, fold
 from textclf_torch.data.limits import MAX_HEADER_ROW
@@ -11,7 +12,6 @@ from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import unreadable
 from textclf_torch.data.table import Row, find_header, read_table
 from textclf_torch.errors import InputError
-from textclf_torch.phrasing import listing, warn
 
 
 def read_workbook(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:

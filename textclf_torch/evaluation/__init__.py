@@ -1,8 +1,9 @@
 """Scores, intervals and significance tests. Takes arrays and knows no model."""
 # ruff: noqa: F401
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from textclf_torch._core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from textclf_torch.evaluation.accumulator import Accumulator, evaluate
@@ -23,11 +24,6 @@ _EXPORTS = {
     "summary": ("comparison_summary", "evaluation_summary"),
 }
 __all__ = [name for names in _EXPORTS.values() for name in names]
-
-
-def __getattr__(name: str) -> Any:
-    # On first use, so that predicting and checking a config need not wait for SciPy.
-    for module, names in _EXPORTS.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(
+    __name__, {name: f"evaluation.{module}" for module in _EXPORTS for name in _EXPORTS[module]}
+)

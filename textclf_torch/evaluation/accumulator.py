@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from textclf_torch._core.formatting import listing
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import resampling
 from textclf_torch.evaluation.columns import ColumnCheck, InferredNames, in_order
@@ -16,7 +17,6 @@ from textclf_torch.evaluation.outcomes import GROUPS, OutcomeCounts, as_counts, 
 from textclf_torch.evaluation.probabilities import ProbabilityScores, ProbabilityTotals
 from textclf_torch.evaluation.results import Baseline, ClassScores, Evaluation
 from textclf_torch.evaluation.scores import Counts, check_arrays, label_scores, overall_scores
-from textclf_torch.phrasing import listing
 
 BETA = 2.0
 _FEW_ROWS = 10

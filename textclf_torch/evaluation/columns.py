@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from textclf_torch._core.formatting import listing, shorten, warn
 from textclf_torch.errors import InputError
-from textclf_torch.phrasing import listing, shorten, warn
 
 GIVE_NAMES = "Give encode() the model's labels in column order: `names=model.classes_`."
 

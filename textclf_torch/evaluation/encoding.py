@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from textclf_torch._core.labels import label_rows
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.columns import InferredNames, column_names, in_order
-from textclf_torch.labels import label_rows
 
 _COLLECTIONS = (list, tuple, set, frozenset)
 

@@ -1,7 +1,7 @@
 """Format scores, p-values and notes, for the terminal and for reports."""
 
+from textclf_torch._core.formatting import listing, shorten
 from textclf_torch.evaluation.intervals import Interval
-from textclf_torch.phrasing import listing, shorten
 
 
 def score_title(key: str, beta: float = 1.0) -> str:

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from textclf_torch._core.formatting import count_of, warn
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.encoding import number_labels, read_labels
 from textclf_torch.evaluation.outcomes import outcomes
-from textclf_torch.phrasing import count_of, warn
 
 Rows = tuple[tuple[int, ...], ...]
 _MIN_ORDER_BYTES = 8

@@ -1,9 +1,9 @@
 """Short summaries for the terminal."""
 
+from textclf_torch._core.formatting import count_of, display_width, printable, shorten
 from textclf_torch.evaluation.formatting import interval_text, score_title
 from textclf_torch.evaluation.results import Comparison, Evaluation
 from textclf_torch.evaluation.scores import METRICS
-from textclf_torch.phrasing import count_of, display_width, printable, shorten
 
 _ALL_LABELS_UP_TO = 25
 _LARGEST_LABELS = 10

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from textclf_torch.errors import InputError
-from textclf_torch.features.settings import Settings
+from textclf_torch.features.ngrams.settings import Settings
 
 DEFAULT_COMPONENTS = 100
 MAX_PROJECTION_VALUES = 500_000_000
@@ -18,9 +18,8 @@ class Reduction(NamedTuple):
     projection: np.ndarray
     offset: np.ndarray
 
-    def apply(self, matrix: csr_matrix) -> csr_matrix:
-        dense = matrix @ self.projection + self.offset
-        return csr_matrix(dense)
+    def apply(self, matrix: csr_matrix) -> np.ndarray:
+        return matrix @ self.projection + self.offset
 
 
 def fit_reduction(matrix: csr_matrix, settings: Settings) -> Reduction:
@@ -32,12 +31,12 @@ def fit_reduction(matrix: csr_matrix, settings: Settings) -> Reduction:
     if k > most:
         raise InputError(
             f"{n_texts:,} texts with {n_terms:,} terms allow at most {most:,} components, not "
-            f"{k:,}. Lower features.n_components, or drop features.reduce."
+            f"{k:,}. Lower `n_components`, or drop `reduce`."
         )
     if k * n_terms > MAX_PROJECTION_VALUES:
         raise InputError(
             f"{k:,} components of {n_terms:,} terms are past the limit of "
-            f"{MAX_PROJECTION_VALUES:,} values. Set features.min_df=2 or features.max_features."
+            f"{MAX_PROJECTION_VALUES:,} values. Set `min_df=2` or `max_features`."
         )
     if settings.reduce == "lsa":
         components = TruncatedSVD(k, random_state=settings.seed).fit(matrix).components_

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_matrix, issparse
 
 from textclf_torch.errors import InputError
-from textclf_torch.features.settings import Settings
+from textclf_torch.features.ngrams.settings import Settings
 
 DEFAULT_SELECT_K = 10_000
 
@@ -30,19 +30,23 @@ def best(scores: np.ndarray, candidates: np.ndarray, k: int) -> np.ndarray:
     return keep
 
 
-def label_scores(matrix: csr_matrix, y: Any, method: str) -> np.ndarray:
-    """Return how much each column says about the labels, shape (n_terms,)."""
+def label_scores(
+    matrix: csr_matrix, y: Any, method: str, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """Return how much each column says about the labels, shape (n_terms,). Weight 2 is two rows."""
     if y is None:
-        raise InputError(f"features.select={method} needs labels. Call fit(texts, labels).")
+        raise InputError(f"`select={method!r}` needs labels. Call fit(texts, labels).")
     members, multilabel = _members(y)
     if members.shape[1] != matrix.shape[0]:
         raise InputError(
             f"There are {matrix.shape[0]:,} texts but {members.shape[1]:,} labels. "
             "Give one label a text."
         )
+    weights = np.ones(matrix.shape[0]) if weights is None else weights
+    members.data *= weights[members.indices]
     if method == "chi2":
-        return _chi_squared(matrix, members)
-    return _mutual_information(matrix, members, multilabel)
+        return _chi_squared(matrix, members, weights)
+    return _mutual_information(matrix, members, weights, multilabel)
 
 
 def _members(y: Any) -> tuple[csr_matrix, bool]:
@@ -68,33 +72,35 @@ def _members_of_list(y: list[Any]) -> tuple[csr_matrix, bool]:
     return csr_matrix((np.ones(len(rows)), (labels, rows)), (len(numbers), len(y))), multilabel
 
 
-def _chi_squared(matrix: csr_matrix, members: csr_matrix) -> np.ndarray:
+def _chi_squared(matrix: csr_matrix, members: csr_matrix, weights: np.ndarray) -> np.ndarray:
     """Return the sum over labels of (O - E)^2 / E, expanded so that O stays sparse."""
     values = matrix.astype(np.float64)
     observed = members @ values
-    priors = np.diff(members.indptr) / matrix.shape[0]
-    totals = values.T @ np.ones(matrix.shape[0])
+    priors = members @ np.ones(len(weights)) / weights.sum()
+    totals = values.T @ weights
     inverse = np.divide(1, priors, out=np.zeros_like(priors), where=priors > 0)
     squares = observed.power(2).T @ inverse / np.where(totals > 0, totals, 1)
     return squares - 2 * (observed.T @ np.ones(len(priors))) + totals * priors.sum()
 
 
-def _mutual_information(matrix: csr_matrix, members: csr_matrix, multilabel: bool) -> np.ndarray:
+def _mutual_information(
+    matrix: csr_matrix, members: csr_matrix, weights: np.ndarray, multilabel: bool
+) -> np.ndarray:
     """Return I(term is present; label) in nats. With several labels a row, their sum."""
-    n = matrix.shape[0]
     present = csr_matrix((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
-    joint = (members @ present).astype(np.int64)
-    df = np.bincount(matrix.indices, minlength=matrix.shape[1])
-    x_log_x = np.arange(n + 1) * np.log(np.maximum(np.arange(n + 1), 1))
-    term_entropy = x_log_x[n] - x_log_x[df] - x_log_x[n - df]
+    n, joint, df = weights.sum(), members @ present, present.T @ weights
 
-    def spread(with_term: np.ndarray, size: int) -> np.ndarray:
-        return x_log_x[size] - x_log_x[with_term] - x_log_x[size - with_term]
+    def entropy(with_term: np.ndarray, size: float) -> np.ndarray:
+        """Return size times the entropy of a term's presence among rows of that total weight."""
+        parts = size, with_term, size - with_term
+        whole, inside, outside = (x * np.log(np.maximum(x, 1e-300)) for x in parts)
+        return whole - inside - outside
 
+    term_entropy = entropy(df, n)
     scores = np.zeros(len(df)) if multilabel else term_entropy.copy()
-    for label, size in enumerate(np.diff(members.indptr)):
-        inside = joint[label].toarray().ravel()
-        scores -= spread(inside, size)
+    for label, size in enumerate(members @ np.ones(len(weights))):
+        row = joint[label]
+        scores[row.indices] -= entropy(row.data, size)
         if multilabel:
-            scores += term_entropy - spread(df - inside, n - size)
+            scores += term_entropy - entropy(df - row.toarray().ravel(), n - size)
     return scores / n

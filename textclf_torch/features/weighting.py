@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from textclf_torch.errors import InputError
-from textclf_torch.features.counts import Counts
-from textclf_torch.features.rows import Rows, allocate
-from textclf_torch.features.settings import Settings
-from textclf_torch.intrinsics import AHEAD, prefetch
-from textclf_torch.parallel import kernel, map_threads, shares
+from textclf_torch._core.validation import refuse
+from textclf_torch._kernels.intrinsics import AHEAD, prefetch
+from textclf_torch._kernels.threads import kernel, map_threads, shares
+from textclf_torch.features.ngrams.counts import Counts
+from textclf_torch.features.ngrams.rows import Rows, allocate
+from textclf_torch.features.ngrams.settings import Settings
 
 _SUBLINEAR = 1 + np.log(np.maximum(np.arange(256), 1))
 
@@ -37,9 +37,7 @@ SCHEMES: dict[str, Callable[[Settings], Scheme]] = {
 
 def scheme_of(settings: Settings) -> Scheme:
     if settings.weighting not in SCHEMES:
-        raise InputError(
-            f"features.weighting must be one of {', '.join(SCHEMES)}, not {settings.weighting!r}."
-        )
+        refuse("weighting", settings.weighting, f"one of {', '.join(SCHEMES)}")
     return SCHEMES[settings.weighting](settings)
 
 

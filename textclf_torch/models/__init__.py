@@ -1,1 +1,1 @@
-"""One `nn.Linear`, the closed forms that fill it, and how its scores become labels."""
+"""The one `nn.Linear`, what each model name means, and the closed forms."""

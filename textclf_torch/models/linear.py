@@ -5,21 +5,19 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
+from textclf_torch._kernels.memory import zeros
+from textclf_torch._kernels.sparse import SparseRows, product
 from textclf_torch.errors import InputError
-from textclf_torch.memory import zeros
-from textclf_torch.sparse import SparseRows, product
 
 MAX_WEIGHTS = 1_000_000_000
-# Below this many multiplications, calling into PyTorch costs more than the product does.
-_SMALL_PRODUCT = 100_000
 
 
 def check_size(n_features: int, n_outputs: int) -> None:
     if n_features * n_outputs > MAX_WEIGHTS:
         raise InputError(
             f"{n_features:,} features x {n_outputs:,} labels is past the limit of "
-            f"{MAX_WEIGHTS:,} weights. Try features.min_df=2 or "
-            f"features.max_features={MAX_WEIGHTS // n_outputs // 4}."
+            f"{MAX_WEIGHTS:,} weights. Try `min_df=2`, "
+            f"`max_features={MAX_WEIGHTS // n_outputs // 4}` or fewer `n_buckets`."
         )
 
 
@@ -44,11 +42,15 @@ class SparseLinear(nn.Linear):
 
     @classmethod
     def from_arrays(
-        cls, weight: np.ndarray, bias: np.ndarray, device: torch.device
+        cls, weights: np.ndarray, bias: np.ndarray, device: torch.device
     ) -> "SparseLinear":
-        """Build from weights of shape (labels, features) and a bias of shape (labels,)."""
-        linear = cls(weight.shape[1], weight.shape[0], device)
-        linear.load_state_dict({"weight": torch.from_numpy(weight), "bias": torch.from_numpy(bias)})
+        """Wrap weights, (features, labels), and a bias. On the CPU, float32 arrays are shared."""
+        linear = cls(weights.shape[0], weights.shape[1], torch.device("meta"))
+        table, offsets = (
+            torch.from_numpy(np.require(part, np.float32, ["C", "W"])).to(device)
+            for part in (weights, bias)
+        )
+        linear.weight, linear.bias = nn.Parameter(table.t()), nn.Parameter(offsets)
         return linear
 
     @property
@@ -72,6 +74,4 @@ class SparseLinear(nn.Linear):
     def scores(self, matrix: sp.csr_matrix) -> np.ndarray:
         """Return X W + b on the host, (rows, labels)."""
         weight, bias = self.weight.detach(), self.bias.detach()
-        if weight.is_cpu and matrix.nnz * self.out_features < _SMALL_PRODUCT:
-            return matrix @ weight.numpy().T + bias.numpy()
         return (SparseRows.from_scipy(matrix, weight.device) @ weight.t()).add_(bias).cpu().numpy()

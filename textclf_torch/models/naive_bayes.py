@@ -7,9 +7,6 @@ import scipy.sparse as sp
 
 from textclf_torch.errors import InputError
 
-# These variants see whether a term is present, not how often.
-PRESENCE_VARIANTS = ("binarized", "bernoulli")
-
 
 class Tally(NamedTuple):
     """Weighted sums over rows: of each term (k, d) and of rows (k,), with and without a label."""
@@ -20,15 +17,12 @@ class Tally(NamedTuple):
     other_rows: np.ndarray
 
 
-def presence(matrix: sp.csr_matrix) -> sp.csr_matrix:
-    present = (matrix.data > 0).astype(np.float32)
-    return sp.csr_matrix((present, matrix.indices, matrix.indptr), shape=matrix.shape)
-
-
 def tally(matrix: sp.csr_matrix, members: np.ndarray, weights: np.ndarray) -> Tally:
     """Count terms by label. `members` is (n, k) bool; `weights` is (n, 1) or (n, k)."""
     if matrix.nnz and matrix.data.min() < 0:
-        raise InputError("Naive Bayes needs features that are never negative. Try model=logistic.")
+        raise InputError(
+            'Naive Bayes and NBSVM need features that are never negative. Try `model="logistic"`.'
+        )
     inside = members * weights
     terms = (sp.csr_matrix(inside.T, dtype=np.float32) @ matrix).toarray()
     totals = weights.T.astype(np.float32) @ matrix

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from textclf_torch.ranks import ALONE, Ranks
-from textclf_torch.sparse import SparseRows
+from textclf_torch._core.ranks import ALONE, Ranks
+from textclf_torch._kernels.sparse import SparseRows
 
 
 @dataclass(frozen=True)

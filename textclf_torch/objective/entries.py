@@ -10,8 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 from torch import Tensor
 
-from textclf_torch.intrinsics import add_row, row_tail
-from textclf_torch.parallel import kernel
+from textclf_torch._kernels.intrinsics import add_row, row_tail
+from textclf_torch._kernels.threads import kernel
 
 _LONG_RUN = 32
 

@@ -1,13 +1,12 @@
 """Losses of (n, k) scores. Values come from PyTorch; derivatives serve the full-batch solvers."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from textclf_torch.errors import InputError
+from textclf_torch.models.kinds import MODELS, ModelKind
 
 
 class Loss(ABC):
@@ -96,31 +95,6 @@ class SquaredHinge(Loss):
         return 2 * shares - 1
 
 
-class TrainedModel(NamedTuple):
-    """`loss` judges one label at a time. With `softmax`, classes that exclude each other share one.
-
-    A model with `margins` has scores that are not log-odds.
-    """
-
-    loss: Loss
-    default_C: float
-    softmax: bool = False
-    margins: bool = False
-
-
-# By `model=`. The two models that minimise no objective of their own are in `UNTRAINED`.
-TRAINED = {
-    "logistic": TrainedModel(BinaryCrossEntropy(), 30.0, softmax=True),
-    "ovr": TrainedModel(BinaryCrossEntropy(), 30.0),
-    "svm": TrainedModel(SquaredHinge(), 1.0, margins=True),
-    "nbsvm": TrainedModel(SquaredHinge(), 1.0, margins=True),
-}
-UNTRAINED = ("naive_bayes", "auto")
-
-
-def trained_model(name: str) -> TrainedModel:
-    """Return a model's entry. The untrained ones turn scores into labels as `logistic` does."""
-    if name not in (*TRAINED, *UNTRAINED):
-        names = ", ".join([*TRAINED, *UNTRAINED])
-        raise InputError(f"model={name} is not valid: it must be one of {names}.")
-    return TRAINED.get(name, TRAINED["logistic"])
+LOSSES: dict[str, Loss] = {"log_loss": BinaryCrossEntropy(), "squared_hinge": SquaredHinge()}
+# The released names of the table of models, and of its entries.
+TRAINED, TrainedModel = MODELS, ModelKind

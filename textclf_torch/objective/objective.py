@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from textclf_torch.memory import zeros
+from textclf_torch._kernels.memory import zeros
 from textclf_torch.objective.batches import Batch, BatchSource
 from textclf_torch.objective.losses import Loss
 from textclf_torch.objective.penalty import Penalty

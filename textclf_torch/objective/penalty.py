@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from textclf_torch.objective.losses import TRAINED
-from textclf_torch.settings import DEFAULT_WEIGHT_DECAY, Settings
+from textclf_torch._core.settings import DEFAULT_WEIGHT_DECAY, Settings
+from textclf_torch.models.kinds import kind_of
 
 _CACHED = 2**18
 
@@ -26,7 +26,7 @@ class Penalty:
         elif settings.penalty == "weight_decay":
             strength = DEFAULT_WEIGHT_DECAY
         else:
-            strength = 1 / ((settings.C or TRAINED[settings.model].default_C) * total_weight)
+            strength = 1 / ((settings.C or kind_of(settings).default_C) * total_weight)
         ratio = {"l1": 1.0, "elastic_net": settings.l1_ratio}.get(settings.penalty, 0.0)
         return cls(float(strength * ratio), float(strength * (1 - ratio)))
 

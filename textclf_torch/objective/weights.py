@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from textclf_torch._core.labels import LabelSet, indicator
 from textclf_torch.errors import InputError
-from textclf_torch.labels import LabelSet, indicator
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class ClassWeights:
             return cls(inside, None, total)
         if isinstance(setting, Mapping):
             for label, weight in setting.items():
-                inside[labels.index(label, "model.class_weight")] = weight
+                inside[labels.index(label, "`class_weight`")] = weight
         else:
             rest = total - support if one_vs_rest else total / np.count_nonzero(support)
             np.divide(rest, support, out=inside, where=(support > 0) & (rest > 0))
@@ -62,17 +62,6 @@ def label_support(targets: np.ndarray, sample_weight: np.ndarray, n_labels: int)
     return np.bincount(targets, sample_weight, n_labels)
 
 
-def as_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weights = np.asarray(sample_weight, dtype=np.float64)
-    if weights.shape != (n_rows,):
-        raise InputError(f"sample_weight has shape {weights.shape}, for {n_rows} rows.")
-    if not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
-        raise InputError("sample_weight must be finite, never negative, and not all zero.")
-    return weights
-
-
 def resampling_counts(targets: np.ndarray, how: str, seed: int) -> np.ndarray:
     """Return how often each row is drawn, (n,), so that all classes end up the same size.
 
@@ -80,7 +69,7 @@ def resampling_counts(targets: np.ndarray, how: str, seed: int) -> np.ndarray:
     weights, the counts give the objective of the resampled set without copying a row.
     """
     if targets.ndim == 2:
-        raise InputError("model.resample needs one label a row. Try model.class_weight=balanced.")
+        raise InputError('`resample` needs one label a row. Try `class_weight="balanced"`.')
     random = np.random.default_rng(seed)
     classes = [np.flatnonzero(targets == label) for label in np.unique(targets)]
     size = (max if how == "over" else min)(len(rows) for rows in classes)

@@ -1,5 +1,6 @@
 """The optimizers, and which of them a setting and an objective call for."""
 
+from textclf_torch._core.settings import Settings
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.batches import MemorySource
 from textclf_torch.objective.objective import Objective
@@ -9,7 +10,6 @@ from textclf_torch.optimizers.lazy import Lazy
 from textclf_torch.optimizers.lbfgs import LBFGS
 from textclf_torch.optimizers.minibatch import Minibatch
 from textclf_torch.optimizers.working_set import WorkingSet
-from textclf_torch.settings import Settings
 
 # The dual solver's epochs grow with C |x|^2 times the loss's curvature. Past this, L-BFGS wins.
 _MAX_DUAL_CONDITION = 50

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from textclf_torch.memory import zeros
+from textclf_torch._kernels.memory import zeros
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.objective import Objective
 

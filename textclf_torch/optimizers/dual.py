@@ -16,8 +16,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from textclf_torch.intrinsics import LANES
-from textclf_torch.memory import aligned_zeros
+from textclf_torch._kernels.intrinsics import LANES
+from textclf_torch._kernels.memory import aligned_zeros
+from textclf_torch._kernels.threads import map_threads
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.batches import MemorySource
 from textclf_torch.objective.losses import BinaryCrossEntropy, CrossEntropy, SquaredHinge
@@ -26,7 +27,6 @@ from textclf_torch.optimizers.base import Optimizer, Step, is_small
 from textclf_torch.optimizers.dual_kernels import separate_epoch, softmax_epoch
 from textclf_torch.optimizers.lanes import Array, Problem
 from textclf_torch.optimizers.support import refine
-from textclf_torch.parallel import map_threads
 
 LOSSES = SquaredHinge, BinaryCrossEntropy, CrossEntropy
 # The bias's squared size as a feature, beside the mean row's.

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from textclf_torch.intrinsics import LANES, prefetch
+from textclf_torch._kernels.intrinsics import LANES, prefetch
 from textclf_torch.optimizers.lanes import (
     Array,
     Problem,

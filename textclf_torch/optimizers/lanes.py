@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from textclf_torch import parallel
-from textclf_torch.intrinsics import LANES, prefetch
+from textclf_torch._kernels import threads
+from textclf_torch._kernels.intrinsics import LANES, prefetch
 from textclf_torch.optimizers.vectors import load, store
 
 # How many entries ahead a loop asks for a table's row.
@@ -19,7 +19,7 @@ _AHEAD = 24
 _FAST = {"contract", "reassoc", "nsz", "arcp", "nnan", "ninf"}
 # Counting references to a row's slices costs more than a short row does. So these kernels go
 # without numba's runtime, and cannot allocate.
-kernel = partial(parallel.kernel, fastmath=_FAST, error_model="numpy", _nrt=False)
+kernel = partial(threads.kernel, fastmath=_FAST, error_model="numpy", _nrt=False)
 inline = njit(fastmath=_FAST, error_model="numpy", _nrt=False, forceinline=True)  # type: ignore[call-overload]
 
 Array = np.ndarray

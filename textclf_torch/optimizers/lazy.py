@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from textclf_torch.intrinsics import AHEAD, add_row, prefetch, row_tail
+from textclf_torch._core.settings import Settings
+from textclf_torch._kernels.intrinsics import AHEAD, add_row, prefetch, row_tail
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.objective import Objective
 from textclf_torch.objective.penalty import Penalty, soft_threshold
@@ -18,7 +19,6 @@ from textclf_torch.optimizers.base import Step
 from textclf_torch.optimizers.lanes import Array, kernel
 from textclf_torch.optimizers.schedule import Scheduled
 from textclf_torch.optimizers.vectors import exp_negative
-from textclf_torch.settings import Settings
 
 _BETA2, _EPSILON = 0.999, 1e-8
 

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from textclf_torch._core.settings import Settings
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.objective import Objective
 from textclf_torch.objective.penalty import soft_threshold
 from textclf_torch.optimizers.base import Step
 from textclf_torch.optimizers.schedule import Scheduled
-from textclf_torch.settings import Settings
 
 
 class Minibatch(Scheduled):

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from textclf_torch._core.settings import Settings
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.batches import Batch
 from textclf_torch.objective.objective import Objective
 from textclf_torch.optimizers.base import Optimizer, Step, is_small, pack
-from textclf_torch.settings import Settings
 
 SCHEDULES = {
     "linear": lambda progress: 1 - progress,

@@ -7,7 +7,7 @@ it back if that was wrong. dual_kernels.py has the notation.
 
 import numpy as np
 
-from textclf_torch.memory import aligned_zeros
+from textclf_torch._kernels.memory import aligned_zeros
 from textclf_torch.optimizers.dual_kernels import solve_hinge
 from textclf_torch.optimizers.lanes import (
     Array,

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from textclf_torch._core.formatting import shorten
 from textclf_torch.evaluation import Evaluation
-from textclf_torch.phrasing import shorten
 from textclf_torch.report.heatmap import heatmap
 
 _PALE, _DARK = np.array([247, 251, 255]), np.array([8, 64, 140])

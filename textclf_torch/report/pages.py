@@ -9,8 +9,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from textclf_torch._core.formatting import count_of, display_width, printable, shorten
 from textclf_torch.evaluation import METRICS, Comparison, formatting
-from textclf_torch.phrasing import count_of, display_width, printable, shorten
 from textclf_torch.report import charts
 from textclf_torch.report.heatmap import READABLE_LABELS, heatmap
 from textclf_torch.report.highlight import highlight

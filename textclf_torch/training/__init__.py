@@ -1,1 +1,1 @@
-"""The trainer, and what it reports to and saves."""
+"""From settings and rows to a `Model`. `fit.py` is the one route."""

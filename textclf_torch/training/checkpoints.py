@@ -13,7 +13,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from textclf_torch.atomic import replacing
+from textclf_torch._core.atomic import replacing
 from textclf_torch.errors import InputError
 from textclf_torch.optimizers.base import Optimizer, pack, unpack
 from textclf_torch.training.progress import Progress
@@ -115,7 +115,7 @@ class Checkpoints:
         if fit != self._identity(optimizer):
             raise InputError(
                 f"{self.resume} was saved with other data, settings or number of processes. "
-                "Resume with those of the first run, or remove trainer.resume."
+                "Resume with those of the first run, or remove `resume`."
             )
         unpack(tensors.pop("theta"), optimizer.model)
         progress = Progress(**header["progress"])

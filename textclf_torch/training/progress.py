@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-# Learning curves by name, such as "train/loss", as (step, value) pairs.
-Curves = dict[str, list[tuple[int, float]]]
+from textclf_torch.inference.model import Curves
 
 
 @dataclass

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
-from torch import Tensor
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _HISTOGRAM_WEIGHTS = 200_000
 
@@ -13,7 +15,7 @@ _HISTOGRAM_WEIGHTS = 200_000
 class Tracker(Protocol):
     def scalars(self, step: int, values: Mapping[str, float]) -> None: ...
 
-    def weights(self, step: int, weights: Tensor) -> None: ...
+    def weights(self, step: int, weights: "Tensor") -> None: ...
 
 
 class TensorBoardTracker:
@@ -35,7 +37,7 @@ class TensorBoardTracker:
         for name, value in values.items():
             self.writer.add_scalar(name, value, step)
 
-    def weights(self, step: int, weights: Tensor) -> None:
+    def weights(self, step: int, weights: "Tensor") -> None:
         """Log the share of zero weights, and a histogram of a random sample."""
         if step == self._weights_step:
             return

@@ -3,34 +3,33 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
 from textclf_torch.errors import ConvergenceWarning, DivergenceError
+from textclf_torch.inference.model import FitResult
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.optimizers.base import Optimizer, Step, pack, unpack
 from textclf_torch.training.checkpoints import Checkpoints
-from textclf_torch.training.progress import Curves, Progress
+from textclf_torch.training.progress import Progress
 from textclf_torch.training.tracking import Tracker
 
 # Returns scores on held-out rows by name, with "loss" among them.
 Validator = Callable[[SparseLinear], dict[str, float]]
 
 
-@dataclass(frozen=True)
-class FitResult:
-    """How a fit ended. `objective` is None for a model that minimises none."""
+class Callbacks(NamedTuple):
+    """Where a fit reports to, and saves its state. The inner fits of a search have neither."""
 
-    solver: str
-    objective: float | None
-    converged: bool
-    steps: int
-    stop_reason: str
-    nonzero_weights: int
-    curves: Curves = field(default_factory=dict, repr=False)
+    tracker: Tracker | None = None
+    checkpoints: Checkpoints | None = None
+
+
+NO_CALLBACKS = Callbacks()
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class Trainer:
         if not progress.converged and not self._out_of_patience(progress):
             warnings.warn(
                 f"{optimizer.name} had not converged after {progress.steps} steps. "
-                "Try more trainer.epochs, or a stronger penalty (a smaller penalty.C).",
+                "Try more `epochs`, or a stronger penalty (a smaller `C`).",
                 ConvergenceWarning,
                 stacklevel=2,
             )
@@ -146,5 +145,5 @@ def _untrained(optimizer: Optimizer) -> tuple[Tensor, Tensor]:
 def _divergence(optimizer: Optimizer, loss: float) -> DivergenceError:
     return DivergenceError(
         f"Training diverged: the objective under {optimizer.name} reached {loss:.3g}. "
-        "Try a smaller optimizer.lr (or leave it unset), or features of a smaller size."
+        "Try a smaller `lr` (or leave it unset), or features of a smaller size."
     )

@@ -1,0 +1,51 @@
+"""Forked children, and memory that runs out."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from textclf_torch import TextClassifier
+from textclf_torch.errors import OutOfMemoryError
+
+FORKING = """
+import multiprocessing, numpy as np
+from textclf_torch import TextClassifier
+
+random = np.random.default_rng(0)
+texts = [" ".join(f"w{n}" for n in random.integers(3000, size=30)) for _ in range(3000)]
+labels = random.integers(20, size=3000)
+model = TextClassifier(C=1).fit(texts, labels)
+
+def work():
+    assert (model.predict(texts) == labels).mean() > 0.5
+    assert TextClassifier(C=1).fit(texts, labels).score(texts, labels) > 0.5
+
+child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+child.start()
+child.join(120)
+raise SystemExit(child.exitcode != 0)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_child_predicts_and_fits_after_its_parents_fit():
+    done = subprocess.run([sys.executable, "-c", FORKING], cwd=Path(__file__).parents[2])
+    assert done.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("place", "message"),
+    [
+        ("features.ngrams.featurizer.count", "counting the terms of 30 texts.*`n_buckets`"),
+        ("training.linear_fit.build_optimizer", r"\d+ features x 3 labels.*`min_df=2`"),
+        ("inference.model.multiply", "scoring 30 rows for 3 labels"),
+    ],
+)
+@pytest.mark.parametrize("allocate", [bytearray, torch.empty])
+def test_running_out_of_memory_names_the_cause(corpus, monkeypatch, place, message, allocate):
+    monkeypatch.setattr(f"textclf_torch.{place}", lambda *_: allocate(2**50))
+    with pytest.raises(OutOfMemoryError, match=message):
+        TextClassifier().fit(*corpus(30)).predict(corpus(30)[0])

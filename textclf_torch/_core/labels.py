@@ -1,0 +1,250 @@
+"""Labels as the user gave them, and as the arrays that models train on.
+
+Targets are class indices, (n,) int64, or for a multilabel task a (n, k) bool matrix.
+"""
+
+import warnings
+from collections.abc import Hashable, Iterable, Mapping, Set
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import scipy.sparse as sp
+
+from textclf_torch._core.label_cells import CellError, Chosen, Unquoted, are_vectors, unpack
+from textclf_torch.errors import DataWarning, InputError
+
+Form = Literal["single", "lists", "matrix"]
+_COLLECTIONS = (list, tuple, set, frozenset)
+# More distinct fractions than this are a quantity, not classes.
+_MAX_FRACTIONS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class LabelSet:
+    """The sorted classes, and the form that labels came in and are given back in."""
+
+    classes: np.ndarray
+    form: Form
+
+    @classmethod
+    def of(cls, labels: Any) -> "LabelSet":
+        rows = label_rows(labels)
+        if (form := form_of(rows)) == "matrix":
+            return cls(np.arange(len(rows[0])), form)
+        return cls.from_values(label_values(rows, form), form)
+
+    @classmethod
+    def from_values(cls, values: Iterable[Any], form: Form) -> "LabelSet":
+        try:
+            distinct = set(values)
+            if any(value is None or value != value for value in distinct):
+                raise InputError("Some labels are missing (None or NaN). Drop those rows.")
+            ordered = sorted(distinct)
+        except TypeError:
+            raise InputError(
+                "The labels are missing in places or of mixed types. "
+                "Give all as text, all as numbers, or all as lists."
+            ) from None
+        if len(ordered) < (2 if form == "single" else 1):
+            found = f"only one class, {ordered[0]!r}" if ordered else "no labels"
+            raise InputError(f"The training rows have {found}. A classifier needs two or more.")
+        if isinstance(ordered[0], _COLLECTIONS):
+            raise InputError(f"A label must be text or a number, not {ordered[0]!r}.")
+        classes = [_plain(value) for value in ordered]
+        _check_classes(classes)
+        return cls.from_classes(classes, form)
+
+    @classmethod
+    def from_classes(cls, classes: list[Any], form: Form) -> "LabelSet":
+        return cls(np.array(classes, object if isinstance(classes[0], str) else None), form)
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    @property
+    def multilabel(self) -> bool:
+        return self.form != "single"
+
+    @property
+    def names(self) -> list[str]:
+        return [str(value) for value in self.classes.tolist()]
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {value: position for position, value in enumerate(self.classes.tolist())}
+
+    def index(self, label: Any, setting: str) -> int:
+        """Return the position of a label that `setting` names; 1 and "1" are the same."""
+        if isinstance(label, Hashable) and label in self._positions:
+            return self._positions[label]
+        if str(label) in self.names:
+            return self.names.index(str(label))
+        found = ", ".join(self.names[:20]) + (", ..." if len(self) > 20 else "")
+        raise InputError(f'{setting} names "{label}", which is not a label (found: {found}).')
+
+    def encode(self, labels: Any) -> np.ndarray:
+        """Return targets. An unknown class is -1, and an unknown label in a list is left out."""
+        rows = label_rows(labels)
+        if isinstance(rows, np.ndarray) or self.form == "matrix":
+            if not (self.multilabel and _is_table(rows) and len(rows[0]) == len(self)):
+                raise self._other_form()
+            return np.asarray(rows, dtype=bool)
+        if not self.multilabel:
+            if rows and isinstance(rows[0], Chosen):
+                rows = [row[0] if len(row) == 1 else row for row in rows]
+            try:
+                indices = np.array([self._positions.get(row, -1) for row in rows], dtype=np.int64)
+            except TypeError:
+                raise self._other_form() from None
+            if rows and isinstance(rows[0], str) != isinstance(self.classes[0], str):
+                raise self._other_form()
+            return indices
+        if _is_table(rows):
+            _refuse_vectors(rows, "This model takes a list of labels a row, as does any stream.")
+        targets = np.zeros((len(rows), len(self)), dtype=bool)
+        for position, row in enumerate(rows):
+            known = [self._positions[label] for label in _listed(row) if label in self._positions]
+            targets[position, known] = True
+        return targets
+
+    def decode(self, targets: np.ndarray) -> Any:
+        if self.form == "single":
+            return self.classes[targets]
+        if self.form == "matrix":
+            return targets.astype(np.int64)
+        return [self.classes[row].tolist() for row in targets]
+
+    def _other_form(self) -> InputError:
+        example = self.classes[:1].tolist()[0]
+        expected = {
+            "single": f"one label a row, such as {example!r}",
+            "lists": f"a list of labels a row, such as {[example]!r}",
+            "matrix": f"a 0/1 table with {len(self)} columns",
+        }
+        return InputError(f"Give the labels as in training: {expected[self.form]}.")
+
+
+def indicator(targets: np.ndarray, n_labels: int) -> np.ndarray:
+    """Return targets as a (n, k) bool matrix, whichever shape they have."""
+    return targets if targets.ndim == 2 else targets[:, None] == np.arange(n_labels)
+
+
+def label_rows(labels: Any) -> list[Any] | np.ndarray:
+    """Return a bool matrix for a table of zeros and ones, else a list with an item per row.
+
+    The result can be read many times, which a generator cannot.
+    """
+    if sp.issparse(labels):
+        labels = labels.toarray()
+    elif hasattr(labels, "cpu"):
+        labels = labels.detach().cpu().numpy()
+    elif hasattr(labels, "__array__") and not isinstance(labels, Iterable):
+        labels = np.asarray(labels)
+    ordered = isinstance(labels, Iterable) and not isinstance(labels, str | bytes | Set | Mapping)
+    if not ordered or getattr(labels, "ndim", 1) not in (1, 2):
+        raise InputError("Give a list of labels, one for each row.")
+    if getattr(labels, "ndim", 1) == 2:
+        table = np.asarray(labels)
+        if table.shape[1] == 1:
+            return label_rows(table[:, 0])
+        if not table.size or not (table.dtype == bool or _only_bits(table)):
+            raise InputError("A table of labels must hold only 0 and 1, with a column per label.")
+        return table.astype(bool, copy=False)
+    rows = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+    kinds = set(map(type, rows))
+    if any(hasattr(kind, "tolist") for kind in kinds):
+        rows = [_plain(row) for row in rows]
+    if any(issubclass(kind, Mapping) for kind in kinds):
+        return [_chosen(row) for row in rows]
+    return rows
+
+
+def form_of(rows: Any) -> Form:
+    """Return the form of what `label_rows` gave."""
+    if _is_table(rows):
+        return "matrix"
+    if not any(isinstance(row, _COLLECTIONS) for row in rows[:1]):
+        return "single"
+    if all(isinstance(row, Chosen) and len(row) == 1 for row in rows):
+        return "single"
+    _refuse_vectors(rows, "Give each the same length, and only the numbers 0 and 1.")
+    return "lists"
+
+
+def label_values(rows: Any, form: Form) -> Iterable[Any]:
+    """Return the labels of rows that are not a matrix, each once for every row that has it."""
+    if form == "lists":
+        return (label for row in rows for label in dict.fromkeys(_listed(row)))
+    return (row[0] for row in rows) if rows and isinstance(rows[0], Chosen) else rows
+
+
+def _chosen(row: Any) -> Any:
+    """Read a row among mappings, where Label Studio gives a sole choice bare."""
+    if isinstance(row, Mapping):
+        return unpack(row)
+    return row if isinstance(row, _COLLECTIONS) else Chosen([row])
+
+
+def _refuse_vectors(rows: Any, fix: str) -> None:
+    if are_vectors([_listed(row) for row in rows]):
+        raise InputError(f"The rows repeat values, like 0/1 vectors and unlike labels. {fix}")
+
+
+def _check_classes(classes: list[Any]) -> None:
+    fractions = [value for value in classes if isinstance(value, float) and not value.is_integer()]
+    if len(fractions) > _MAX_FRACTIONS:
+        raise InputError(
+            f"The labels look continuous: {len(fractions):,} distinct fractions, such as "
+            f"{fractions[0]}. Turn them into classes or, if they are names, give them as text."
+        )
+    if fractions:
+        doubt = f"Fractions such as {fractions[0]} are taken as class names, with no order or size."
+    elif spelled := next(filter(_spells_list, classes), None):
+        doubt = (
+            f"Text such as {spelled!r:.60} is taken as the name of one class. If it stands for "
+            "several labels, give lists, as read_corpus does with `multilabel=True`."
+        )
+    else:
+        return
+    warnings.warn(doubt, DataWarning, stacklevel=2)
+
+
+def _spells_list(value: Any) -> bool:
+    try:
+        items = unpack(value)
+    except CellError:
+        return True
+    return items is not None and (len(items) != 1 or not isinstance(items, Unquoted))
+
+
+def _plain(value: Any) -> Any:
+    """Return NumPy's and torch's scalars and arrays as Python's. Equal tensors hash apart."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _only_bits(table: np.ndarray) -> bool:
+    try:
+        return bool(np.isin(table, (0, 1)).all())
+    except TypeError:  # pandas' NA is neither equal nor unequal.
+        return False
+
+
+def _is_table(rows: list[Any] | np.ndarray) -> bool:
+    """Whether the rows are a 0/1 matrix. As lists of labels, nested lists of bits make no sense."""
+    if isinstance(rows, np.ndarray):
+        return True
+    return bool(rows) and all(
+        isinstance(row, list | tuple)
+        and len(row) == len(rows[0]) > 1
+        and all(isinstance(cell, Real) and cell in (0, 1) for cell in row)
+        for row in rows
+    )
+
+
+def _listed(row: Any) -> Any:
+    if not isinstance(row, _COLLECTIONS):
+        raise InputError(f"Some rows have a list of labels and some do not, such as {row!r}.")
+    return row

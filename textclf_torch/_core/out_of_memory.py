@@ -1,0 +1,22 @@
+"""Turn any library's failure to allocate into one error that names the cause and a fix."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from textclf_torch.errors import OutOfMemoryError
+
+# PyTorch, threads and the loader raise general errors, which only their words tell apart.
+_WORDS = r"(?i)allocate memory|out of memory|bad_alloc|start new thread|failed to map segment"
+
+
+@contextmanager
+def explaining_memory(activity: str, fix: str) -> Iterator[None]:
+    try:
+        yield
+    except OutOfMemoryError:
+        raise
+    except (MemoryError, RuntimeError, OSError, ImportError) as error:
+        if not (isinstance(error, MemoryError) or re.search(_WORDS, str(error))):
+            raise
+        raise OutOfMemoryError(f"Out of memory while {activity}. {fix}") from None

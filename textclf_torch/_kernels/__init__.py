@@ -1,0 +1,1 @@
+"""Threads, vector instructions and sparse products."""

@@ -1,0 +1,83 @@
+"""Compiled kernels that release the GIL, and the plain threads that run them.
+
+Numba's own thread pool is not used: it can clash with torch's OpenMP, and does not survive a fork.
+"""
+
+import os
+import re
+import sys
+import zlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+
+Result = TypeVar("Result")
+
+# In characters or non-zeros. Less is not worth a thread; more no longer fits the cache.
+SMALLEST_SHARE = 1 << 16
+LARGEST_SHARE = 1 << 20
+
+
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile on first call, and keep the machine code on disk where a folder is writable."""
+    try:
+        compiled = numba.njit(function, nogil=True, cache=True, **options)
+    except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
+        return numba.njit(function, nogil=True, **options)
+    # With NUMBA_DISABLE_JIT, it is the plain function and has no cache.
+    if kept := getattr(compiled, "_cache", None):
+        # Numba watches only the kernel's own file, though it inlines code and constants of others.
+        index = kept._cache_file
+        index._source_stamp = (index._source_stamp, _imports_checksum(function.__module__))
+    return compiled
+
+
+@cache
+def _imports_checksum(module: str) -> int:
+    """Return a checksum of a module's source, and of all that it imports from its package."""
+    source = Path(str(sys.modules[module].__file__)).read_bytes()
+    package = module.partition(".")[0]
+    checksum = zlib.crc32(source)
+    for parent, names in re.findall(rf"^from ({package}\S*) import (.+)", source.decode(), re.M):
+        for name in (parent, *(f"{parent}.{child}" for child in names.split(", "))):
+            if name in sys.modules and not hasattr(sys.modules[name], "__path__"):
+                checksum = zlib.crc32(_imports_checksum(name).to_bytes(4), checksum)
+    return checksum
+
+
+def thread_count() -> int:
+    """Return OMP_NUM_THREADS if it is set, else the number of cores this process may use."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if asked.isdecimal() and int(asked) > 0:
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_threads(function: Callable[..., Result], *columns: Sequence[Any]) -> list[Result]:
+    """Return `list(map(function, *columns))`, computed on every core."""
+    if len(columns[0]) <= 1 or (threads := thread_count()) == 1:
+        return list(map(function, *columns))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, *columns))
+
+
+def shares(sizes: np.ndarray, largest: int = LARGEST_SHARE) -> list[slice]:
+    """Cut rows of the given sizes into one or more runs of about equal work."""
+    ends = np.cumsum(sizes)
+    total = int(ends[-1]) if len(ends) else 0
+    step = min(max(total // thread_count() + 1, SMALLEST_SHARE), largest)
+    cuts = sorted({0, *np.searchsorted(ends, np.arange(step, total, step)).tolist()})
+    return [slice(start, stop) for start, stop in pairwise([*cuts, len(sizes)])]
+
+
+def text_chunks(texts: list[str]) -> list[list[str]]:
+    """Cut texts into one or more runs, each a job for one thread."""
+    if len(texts) <= 1:
+        return [texts]
+    return [texts[rows] for rows in shares(np.fromiter(map(len, texts), np.int64, len(texts)))]

@@ -1,0 +1,1 @@
+"""scikit-learn's classes, as adapters round `training.fit` and `inference.Model`."""

@@ -1,0 +1,292 @@
+"""What the two estimators share: everything but how X becomes `Inputs`."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import fields
+from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import DataConversionWarning, NotFittedError
+
+from textclf_torch._core.labels import LabelSet, label_rows
+from textclf_torch._core.settings import Settings
+from textclf_torch.errors import InputError
+from textclf_torch.features.base import Inputs
+from textclf_torch.inference import storage
+from textclf_torch.inference.model import Model
+from textclf_torch.inference.predictions import Predictions
+from textclf_torch.training.rows import Rows, validation_rows
+
+if TYPE_CHECKING:
+    from textclf_torch.evaluation import Evaluation
+    from textclf_torch.models.linear import SparseLinear
+    from textclf_torch.training.checkpoints import Checkpoints
+    from textclf_torch.training.tracking import Tracker
+
+
+def _of_model(path: str, doc: str) -> Any:
+    """Return a property that reads an attribute of the fitted `Model`, or one of its facts."""
+
+    def read(self: "Classifier") -> Any:
+        model = self._fitted()
+        return model.facts[path] if path in model.facts else attrgetter(path)(model)
+
+    return property(read, lambda self, value: setattr(self.model_, path, value), doc=doc)
+
+
+class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
+    model_: Model
+    classes_ = _of_model("labels.classes", "The labels, in the order of the probabilities.")
+    labels_ = _of_model("labels", "The classes, and the form that labels came in.")
+    decision_ = _of_model("decision", "How scores become probabilities and labels.")
+    result_ = _of_model("result", "How the fit ended: solver, objective, steps and curves.")
+    coef_ = _of_model("weights.T", "The weights, (labels, features); one row for a binary task.")
+    intercept_ = _of_model("bias", "The biases, (labels,); one for a binary task.")
+    seconds_ = _of_model("seconds", "The seconds that the features and the fit took.")
+    search_ = _of_model("search", 'What `model="auto"` tried and chose.')
+    support_ = _of_model("support", "After `fit_stream`, each label's number of rows.")
+    n_rows_ = _of_model("n_rows", "After `fit_stream`, the number of rows.")
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        validation: tuple[Any, ...] | None = None,
+        *,
+        tracker: "Tracker | None" = None,
+        checkpoints: "Checkpoints | None" = None,
+    ) -> Self:
+        """Fit the model. A fit that fails leaves the earlier one as it was.
+
+        Parameters
+        ----------
+        X : texts, or for LinearClassifier a matrix
+        y : a label a row, a list of labels a row, or a 0/1 matrix
+        sample_weight : array of shape (n_rows,), optional
+            Weights for the fit and all that is tuned. A row of weight 0 is left out.
+        validation : (X, y) or (X, y, sample_weight), optional
+            Rows for early stopping, and for tuning thresholds in place of cross-validation.
+        tracker : Tracker, optional
+            Receives the learning curves, as `training.tracking.TensorBoardTracker` does.
+        checkpoints : Checkpoints, optional
+            Where to save the fit's state, and what to resume from.
+
+        Examples
+        --------
+        >>> TextClassifier().fit(texts, labels).classes_.tolist()
+        ['billing', 'delivery']
+        """
+        from textclf_torch.training.fit import fit
+        from textclf_torch.training.trainer import Callbacks
+
+        if y is None:
+            raise InputError("fit requires y to be passed, but the target y is None.")
+        if getattr(y, "shape", ())[1:] == (1,):
+            message = "A column-vector y was passed when a 1d array was expected."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
+        rows = Rows.of(self._inputs(X, None), y, sample_weight)
+        held = self._validation(validation, rows.labels, rows.inputs)
+        return self._adopt(fit(self._settings(), rows, held, Callbacks(tracker, checkpoints)))
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return scores: (n,) for the second class of a binary task, else (n, labels).
+
+        Parameters
+        ----------
+        X : rows, as for `fit`
+
+        Examples
+        --------
+        >>> model.decision_function(texts).shape
+        (4,)
+        """
+        scores = self._fitted().scores(self._inputs(X, self.model_))
+        return scores[:, 0] if self.decision_.link == "binary" else scores
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return (n, labels) probabilities, in the order of `classes_`.
+
+        Parameters
+        ----------
+        X : rows, as for `fit`
+
+        Examples
+        --------
+        >>> model.predict_proba(texts).shape
+        (4, 2)
+        """
+        return self._fitted().probabilities(self._inputs(X, self.model_))
+
+    def predict(self, X: Any, *, min_confidence: float | None = None) -> Any:
+        """Return labels, of the type and in the form that `fit` was given.
+
+        Parameters
+        ----------
+        X : rows, as for `fit`
+        min_confidence : float, optional
+            Abstain below this confidence: the row gets None, or -1 in a 0/1 matrix.
+
+        Examples
+        --------
+        >>> model.predict(["my parcel", "hello"], min_confidence=0.7).tolist()
+        ['delivery', None]
+        """
+        return self.predict_table(X, min_confidence=min_confidence).decoded()
+
+    def predict_top_k(self, X: Any, k: int = 3) -> list[list[tuple[Any, float]]]:
+        """Return each row's likeliest labels, as (label, probability) pairs.
+
+        Parameters
+        ----------
+        X : rows, as for `fit`
+        k : int
+            How many labels to give for each row.
+
+        Examples
+        --------
+        >>> model.predict_top_k(["my parcel"], k=1)
+        [[('delivery', 0.8...)]]
+        """
+        positions, best = self.predict_table(X, top_k=k).ranked(k)
+        rows = zip(self.classes_[positions].tolist(), best.tolist(), strict=True)
+        return [list(zip(*row, strict=True)) for row in rows]
+
+    def predict_table(
+        self,
+        X: Any,
+        *,
+        top_k: int | None = None,
+        probabilities: bool = False,
+        min_confidence: float | None = None,
+    ) -> Predictions:
+        """Return the table that the predict command writes. It has `to_dict` and `to_frame`.
+
+        Parameters
+        ----------
+        X : rows, as for `fit`
+        top_k : int, optional
+            Add columns for this many likeliest labels.
+        probabilities : bool
+            Add a column for every label's probability.
+        min_confidence : float, optional
+            Leave `predicted` empty below this confidence.
+
+        Examples
+        --------
+        >>> list(model.predict_table(texts).to_dict())
+        ['predicted', 'confidence', 'no_known_feature']
+        """
+        options = {
+            "top_k": top_k,
+            "with_probabilities": probabilities,
+            "min_confidence": min_confidence,
+        }
+        return self._fitted().predict(self._inputs(X, self.model_), **options)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return accuracy; for a multilabel task, the share of rows with every label right.
+
+        Parameters
+        ----------
+        X, y, sample_weight : rows, their labels and their weights, as for `fit`
+
+        Examples
+        --------
+        >>> model.score(texts, labels)
+        1.0
+        """
+        model, gold = self._fitted(), label_rows(y)
+        rows = Rows.of(self._inputs(X, model), gold, sample_weight, model.labels)
+        right = model.predict(rows.inputs).decided == rows.targets
+        if model.labels.multilabel:
+            right = right.all(1)
+        if model.labels.form == "lists" and isinstance(gold, list):
+            # A label that training never saw has no column, and counts as missed.
+            right &= rows.targets.sum(1) == [len(set(row)) for row in gold]
+        return float(np.average(right, weights=rows.weights))
+
+    def evaluate(self, X: Any, y: Any, **options: Any) -> "Evaluation":
+        """Return the scores that the evaluate command gives, with their intervals.
+
+        Parameters
+        ----------
+        X, y : rows that the model was not trained on, and their labels, as for `fit`
+        **options : `beta`, `resamples`, `confidence` and `seed`, as for `evaluation.evaluate`
+
+        Examples
+        --------
+        >>> model.evaluate(texts, labels).to_dict()["accuracy"]
+        1.0
+        """
+        from textclf_torch.evaluation import encode, evaluate
+
+        model, gold = self._fitted(), label_rows(y)
+        found = model.predict(Rows.of(self._inputs(X, model), gold, None, model.labels).inputs)
+        encoded = encode(gold, model.labels.decode(found.decided), model.labels.classes.tolist())
+        options.setdefault("positive", model.positive)
+        return evaluate(*encoded, found.probabilities, **options)
+
+    def save(self, folder: str | Path) -> None:
+        """Write the model, whole or not at all. `textclf_torch.load` reads it.
+
+        Parameters
+        ----------
+        folder : str or Path
+            A new or empty folder, or one with an earlier model to replace.
+
+        Examples
+        --------
+        >>> model.save("my_model")
+        """
+        storage.save(self._fitted(), Path(folder))
+
+    @property
+    def linear_(self) -> "SparseLinear":
+        """The weights as an `nn.Linear`. On the CPU it shares its memory with `coef_`."""
+        from textclf_torch._core.device import CPU
+        from textclf_torch.models.linear import SparseLinear
+
+        model = self._fitted()
+        if model.layer is None and "_linear" not in vars(self):
+            self._linear = SparseLinear.from_arrays(model.weights, model.bias, CPU)
+        return model.layer or self._linear
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy of the layer would no longer share the model's memory.
+        return {name: part for name, part in super().__getstate__().items() if name != "_linear"}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @abstractmethod
+    def _inputs(self, X: Any, like: Model | Inputs | None) -> Inputs:
+        """Check X, and line it up with a fitted model's columns or the training rows'."""
+
+    def _settings(self) -> Settings:
+        return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+
+    def _validation(self, validation: Any, labels: LabelSet, like: Inputs | None) -> Rows | None:
+        if validation is None:
+            return None
+        if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+            raise InputError("validation takes a pair of rows and labels, then any weights.")
+        X, y, weights = (*validation, None)[:3]
+        X = list(X) if isinstance(X, Iterator) else X
+        return validation_rows(self._inputs(X, like), y, weights, labels)
+
+    def _adopt(self, model: Model) -> Self:
+        self.__dict__.pop("_linear", None)
+        self.model_ = model
+        return self
+
+    def _fitted(self) -> Model:
+        if "model_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self.model_

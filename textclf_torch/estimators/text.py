@@ -1,0 +1,205 @@
+"""`TextClassifier`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from textclf_torch.errors import InputError
+from textclf_torch.estimators.base import Classifier
+from textclf_torch.estimators.vectorizer import TextVectorizer
+from textclf_torch.features import as_texts
+from textclf_torch.features.base import Inputs
+from textclf_torch.features.ngrams.counts import Counts
+from textclf_torch.inference.model import Model
+from textclf_torch.inspection.explanation import (
+    Explanation,
+    TopTerms,
+    explain_prediction,
+    top_terms,
+)
+from textclf_torch.training.featurizing import prepare
+from textclf_torch.training.rows import Batches
+from textclf_torch.training.settings import TextSettings, check, ngram_settings
+
+if TYPE_CHECKING:
+    from textclf_torch.training.checkpoints import Checkpoints
+    from textclf_torch.training.tracking import Tracker
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TextClassifier(Classifier):
+    """A linear classifier for raw text.
+
+    Parameters
+    ----------
+    features : TextVectorizer, optional
+        By default TF-IDF of words and bigrams, counts for Naive Bayes, and a search for "auto".
+    model : {"logistic", "ovr", "svm", "nbsvm", "naive_bayes", "auto"}
+        "auto" blends several models, chosen on the training rows, into one calibrated layer.
+    class_weight : "balanced" or dict, optional
+        Weights by label. Labels that a dict leaves out weigh 1.
+    resample : {"over", "under"}, optional
+        Repeat rows up to the largest class, or draw them down to the smallest.
+    bias : bool
+        Fit an intercept, which is never penalised.
+    variant : {"multinomial", "binarized", "bernoulli", "complement"}
+        The kind of Naive Bayes.
+    alpha : float
+        The smoothing of "naive_bayes" and "nbsvm".
+    metric : {"accuracy", "micro_f1", "macro_f1"}
+        What "auto" and multilabel thresholds aim at.
+    time_budget : float, optional
+        Seconds for the search of "auto".
+    penalty : {"l2", "l1", "elastic_net", "weight_decay", "none"}
+    C : float, optional
+        The inverse of the penalty's strength, as in scikit-learn. By default 30, or 1 for an SVM.
+    strength : float, optional
+        In place of C: 1 / (C * rows), which is PyTorch's weight decay.
+    l1_ratio : float
+        L1's share of "elastic_net".
+    optimizer : {"auto", "lbfgs", "sgd", "adam"}
+        "auto" takes the fastest solver for the objective.
+    lr : float, optional
+        The learning rate of "sgd" and "adam". By default it follows from the features.
+    momentum : float
+        The momentum of "sgd".
+    schedule : {"linear", "cosine", "constant"}
+        How the learning rate decays.
+    lazy : bool
+        Let a minibatch step touch only its batch's features.
+    tolerance : float
+        A full-batch solver stops when the objective is this near its least, relatively.
+    device : {"auto", "cpu", "cuda", "cuda:N"}
+    epochs : int, optional
+        Epochs, or the most iterations of a full-batch solver.
+    batch_size : int
+        The rows in a step of "sgd" or "adam".
+    patience : int, optional
+        Stop after this many steps with no better validation loss.
+    positive : label, optional
+        The label that a threshold or target is for.
+    threshold : float, optional
+        The probability from which that label is predicted.
+    target_precision, target_recall : float, optional
+        Tune the threshold on held-out training rows to reach one of these.
+    seed : int
+        The seed of shuffling, resampling and inner folds.
+    verbose : bool
+        Show progress bars.
+
+    Examples
+    --------
+    >>> TextClassifier(C=10).fit(texts, labels).predict(["My parcel has not come"]).tolist()
+    ['delivery']
+    """
+
+    features: TextVectorizer | None = None
+
+    def count(self, texts: Any) -> Counts:
+        """Count terms once. `fit` and `predict` take any rows of the result in place of texts.
+
+        Parameters
+        ----------
+        texts : list, array or Series of str
+
+        Examples
+        --------
+        >>> model.predict(model.count(texts).take([0])).tolist()
+        ['delivery']
+        """
+        check(settings := self._settings())
+        return prepare(settings, Inputs(as_texts(texts))).prepared["ngrams"]
+
+    def fit_stream(
+        self,
+        batches: Iterable[tuple[Any, Any]],
+        validation: tuple[Any, ...] | None = None,
+        *,
+        scratch: Path | None = None,
+        tracker: "Tracker | None" = None,
+        checkpoints: "Checkpoints | None" = None,
+    ) -> Self:
+        """Fit hashed features and a model in one pass over batches.
+
+        In a `torch.distributed` group every rank gives its own share, and all get the same model.
+
+        Parameters
+        ----------
+        batches : iterable of (texts, labels)
+        validation, tracker, checkpoints : as for `fit`
+        scratch : Path, optional
+            A folder for the counts, so that memory does not grow with the corpus.
+
+        Examples
+        --------
+        >>> TextClassifier().fit_stream([(texts, labels), (texts, labels)]).n_rows_
+        8
+        """
+        from textclf_torch.training.fit import fit
+        from textclf_torch.training.trainer import Callbacks
+
+        rows = Batches(batches, scratch, lambda labels: self._validation(validation, labels, None))
+        return self._adopt(fit(self._settings(), rows, None, Callbacks(tracker, checkpoints)))
+
+    def explain(self, text: Any, label: Any = None, against: Any = None) -> Explanation:
+        """Split one text's score into a bias and its terms' contributions, exactly.
+
+        Parameters
+        ----------
+        text : str
+        label : label, optional
+            The label to explain. By default the predicted one or, of several, the likeliest.
+        against : label, optional
+            Explain how far `label` scores above this one.
+
+        Examples
+        --------
+        >>> model.explain("a late parcel").terms[0][0]
+        'parcel'
+        """
+        row = self._inputs([text], model := self._fitted())
+        found = explain_prediction(model, row, label, against)
+        return max(found.explanations, key=lambda one: found.probabilities[one.label])
+
+    def top_terms(self, n_terms: int = 10) -> TopTerms:
+        """Return a dictionary from each label to its strongest (term, weight) pairs.
+
+        Parameters
+        ----------
+        n_terms : int
+            How many to give for each label.
+
+        Examples
+        --------
+        >>> [term for term, _ in model.top_terms(2)["delivery"]]
+        ['is', 'parcel']
+        """
+        return top_terms(self._fitted(), n_terms)
+
+    @property
+    def vectorizer_(self) -> TextVectorizer:
+        """The fitted n-gram features."""
+        return TextVectorizer.of(self._fitted().featurizer("ngrams"))
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn; `features__min_df` and the like also work while features is None."""
+        nested = any(name.startswith("features__") for name in params)
+        if nested and params.get("features", self.features) is None:
+            suited = ngram_settings(TextSettings(model=params.get("model", self.model)))
+            params["features"] = TextVectorizer(**vars(suited))
+        return super().set_params(**params)  # type: ignore[no-any-return]
+
+    def _settings(self) -> TextSettings:
+        if not isinstance(self.features, TextVectorizer | None):
+            raise InputError("features must be a TextVectorizer, or None.")
+        features = None if self.features is None else self.features._settings()
+        return TextSettings(**vars(super()._settings()), features=features)
+
+    def _inputs(self, X: Any, like: Model | Inputs | None) -> Inputs:
+        return Inputs(prepared={"ngrams": X}) if isinstance(X, Counts) else Inputs(as_texts(X))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = replace(tags.input_tags, string=True, two_d_array=False)
+        return tags

@@ -1,0 +1,342 @@
+"""`TextVectorizer`: the n-gram block as a scikit-learn transformer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from textclf_torch.errors import InputError
+from textclf_torch.features.base import Inputs, side_by_side
+from textclf_torch.features.ngrams import featurizer as ngrams
+from textclf_torch.features.ngrams.blocks import initial_terms
+from textclf_torch.features.ngrams.counts import Counts, stored_counts
+from textclf_torch.features.ngrams.settings import Settings, check_settings
+from textclf_torch.features.texts import as_texts
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TextVectorizer(Settings, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Word n-grams, character n-grams and named patterns, as float32 CSR with sorted columns.
+
+    Terms are counted, pruned by frequency, weighted, selected by the labels, and reduced.
+
+    Parameters
+    ----------
+    weighting : {"tfidf", "counts", "binary"}
+    word_ngrams, char_ngrams : (int, int) or None
+        The shortest and longest runs of tokens, and of characters within words.
+    word_pairs : int, optional
+        Also pair the tokens that are at most this many places apart.
+    first_words : int, optional
+        Count this many opening tokens again, as terms of their own.
+    tokenizer : {"unicode", "sklearn"}
+        "unicode" normalises, keeps punctuation and emoji, and handles scripts without spaces.
+    token_pattern : str, optional
+        A regular expression whose matches are the tokens.
+    lowercase, straight_quotes : bool
+        Ignore letter case; read curly quotes and apostrophes as straight ones.
+    vocabulary : list of str, optional
+        Fixed words and phrases, in column order.
+    stop_words : "english" or list of str, optional
+    min_df, max_df : int or float
+        Keep the terms that are in at least, and at most, this number or share of the texts.
+    max_features : int, optional
+        Keep only this many of the most frequent terms.
+    sublinear_tf : bool
+        Use 1 + ln(count) in place of the count.
+    idf : {"smooth", "textbook"} or None
+    norm : "l2" or None
+        Scale each block of a row to unit length.
+    patterns : dict, optional
+        Names and regular expressions. Each counts its matches in a column.
+    n_buckets : int, optional
+        Hash the terms into this many columns, and keep no vocabulary.
+    select, select_k : {"chi2", "mutual_info"} and int, optional
+        Keep the `select_k` terms that say most about the labels.
+    reduce, n_components : {"lsa", "pca"} and int, optional
+        Project the terms onto `n_components` columns.
+    seed : int
+        The seed of that projection.
+
+    Examples
+    --------
+    >>> TextVectorizer(word_ngrams=(1, 1)).fit_transform(["not bad", "bad"]).shape
+    (2, 2)
+    """
+
+    def fit(self, texts: Any, y: Any = None) -> Self:
+        """Learn the terms and their weights.
+
+        Parameters
+        ----------
+        texts : list, array or Series of str
+        y : labels, which only `select` needs
+
+        Examples
+        --------
+        >>> TextVectorizer().fit(["not bad"]).n_features_
+        3
+        """
+        self.fit_transform(texts, y)
+        return self
+
+    def fit_transform(self, texts: Any, y: Any = None) -> csr_matrix:
+        """Fit, and return the features of the same texts.
+
+        Parameters
+        ----------
+        texts, y : as for `fit`
+
+        Examples
+        --------
+        >>> TextVectorizer().fit_transform(["not bad"]).shape
+        (1, 3)
+        """
+        return self.fit_counts(self.count(texts), y)
+
+    def transform(self, texts: Any) -> csr_matrix:
+        """Return the features, shape (n_texts, n_features_).
+
+        Parameters
+        ----------
+        texts : list, array or Series of str
+
+        Examples
+        --------
+        >>> vectorizer.transform(["bad", "good"]).getnnz(1).tolist()
+        [1, 0]
+        """
+        return side_by_side([self._fitted().transform(Inputs(as_texts(texts)))])
+
+    def to_tensor(self, texts: Any, device: Any = None) -> "torch.Tensor":
+        """Return `transform(texts)` as a torch CSR tensor.
+
+        Parameters
+        ----------
+        texts : list, array or Series of str
+        device : str or torch.device, by default the CPU
+
+        Examples
+        --------
+        >>> vectorizer.to_tensor(["bad"]).layout
+        torch.sparse_csr
+        """
+        from textclf_torch._kernels.sparse import SparseRows
+
+        return SparseRows.from_scipy(self.transform(texts), device or "cpu").tensor
+
+    @property
+    def n_features_(self) -> int:
+        """The number of columns that `transform` gives."""
+        return self._fitted().n_features
+
+    @property
+    def idf_(self) -> np.ndarray:
+        """Each term's inverse document frequency."""
+        return self._fitted().idf
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the name of each column.
+
+        Parameters
+        ----------
+        input_features : ignored; scikit-learn's tools pass it
+
+        Examples
+        --------
+        >>> vectorizer.get_feature_names_out().tolist()
+        ['bad', 'not', 'not bad']
+        """
+        if method := self._fitted().settings.reduce:
+            return np.array([f"{method}:{i}" for i in range(self.n_features_)], object)
+        return self.term_names()
+
+    def count(self, texts: Any) -> Counts:
+        """Return the unpruned counts of every term. Needs no fit, and changes none.
+
+        Parameters
+        ----------
+        texts : list, array or Series of str
+
+        Examples
+        --------
+        >>> TextVectorizer().count(["bad bad"]).matrix.toarray().tolist()
+        [[2.0, 1.0]]
+        """
+        return ngrams.count(self._settings(), as_texts(texts))
+
+    def fit_counts(self, counts: Counts, y: Any = None) -> csr_matrix:
+        """Do what `fit_transform` would do on the texts behind some counts.
+
+        Parameters
+        ----------
+        counts : Counts, from `count`, or rows taken from those
+        y : labels, which only `select` needs
+
+        Examples
+        --------
+        >>> vectorizer.fit_counts(vectorizer.count(["not bad", "good"]).take([0])).shape
+        (1, 3)
+        """
+        self.fitted_, matrix = ngrams.fit_counts(counts, y, self._settings())
+        return side_by_side([matrix])
+
+    def transform_counts(self, counts: Counts | csr_matrix) -> csr_matrix:
+        """Return `transform` of the texts behind some counts.
+
+        Parameters
+        ----------
+        counts : Counts or, for hashed terms, any rows of their `matrix`
+
+        Examples
+        --------
+        >>> vectorizer.transform_counts(vectorizer.count(["bad"])).shape
+        (1, 3)
+        """
+        fitted = self._fitted()
+        counts = counts if isinstance(counts, Counts) else self.counts_from_matrix(counts)
+        return side_by_side([fitted.transform(Inputs(prepared={fitted.kind: counts}))])
+
+    def counts_from_matrix(self, matrix: csr_matrix) -> Counts:
+        """Return hashed counts from `matrix`, which has any rows of an earlier `Counts.matrix`."""
+        settings = self._hashed_settings()
+        return stored_counts(matrix, initial_terms(settings), settings.counting())
+
+    def fit_document_frequencies(self, df: Any, n_documents: int) -> Self:
+        """Fit hashed features without holding the texts.
+
+        Parameters
+        ----------
+        df : array, the sum of `Counts.document_frequencies()` over all batches
+        n_documents : int, the number of texts in those batches
+
+        Examples
+        --------
+        >>> hashed = TextVectorizer(n_buckets=64)
+        >>> hashed.fit_document_frequencies(hashed.count(texts).document_frequencies(), 4)
+        TextVectorizer(n_buckets=64)
+        """
+        self.fitted_ = ngrams.fit_frequencies(
+            np.asarray(df), int(n_documents), self._hashed_settings()
+        )
+        return self
+
+    def term_matrix(self, texts: Any) -> csr_matrix:
+        """Return the weighted, selected terms before any reduction, shape (n_texts, n_terms).
+
+        Parameters
+        ----------
+        texts : list, array or Series of str
+
+        Examples
+        --------
+        >>> vectorizer.term_matrix(["bad"]).toarray().tolist()
+        [[1.0, 0.0, 0.0]]
+        """
+        return self._fitted().term_matrix(Inputs(as_texts(texts)))
+
+    def term_names(self, columns: Any = None) -> np.ndarray:
+        """Return the names of columns of `term_matrix`.
+
+        Parameters
+        ----------
+        columns : array of int, by default all
+
+        Examples
+        --------
+        >>> vectorizer.term_names([2]).tolist()
+        ['not bad']
+        """
+        terms = self._fitted().terms
+        columns = np.arange(len(terms)) if columns is None else np.array(columns, np.int64).ravel()
+        if ((columns < 0) | (columns >= len(terms))).any():
+            raise InputError(f"Term columns run from 0 to {len(terms) - 1}.")
+        return terms.names(columns)
+
+    def term_weights(self, weight: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return (W, b) such that `term_matrix @ W.T + b` equals `transform @ weight.T + bias`.
+
+        Parameters
+        ----------
+        weight : array of shape (n_labels, n_features_)
+        bias : array of shape (n_labels,)
+
+        Examples
+        --------
+        >>> weights, bias = model.vectorizer_.term_weights(model.coef_, model.intercept_)
+        """
+        reduction = self._fitted().reduction
+        if reduction is None:
+            return weight, bias
+        return weight @ reduction.projection.T, bias + weight @ reduction.offset
+
+    def term_spans(self, text: str) -> list[tuple[int, int, int]]:
+        """Return (column of `term_matrix`, start, end) for each term found, as text[start:end].
+
+        Parameters
+        ----------
+        text : str
+
+        Examples
+        --------
+        >>> vectorizer.term_spans("so bad")
+        [(0, 3, 6)]
+        """
+        return self._fitted().spans(as_texts([text])[0])
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Return the fit as values for JSON and arrays for safetensors.
+
+        Examples
+        --------
+        >>> description, arrays = vectorizer.state()
+        """
+        return self._fitted().state()
+
+    @classmethod
+    def from_state(cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+        """Rebuild a fitted vectorizer. Raises InputError if its state is damaged.
+
+        Parameters
+        ----------
+        description, arrays : what `state` returned
+
+        Examples
+        --------
+        >>> TextVectorizer.from_state(*vectorizer.state()).n_features_
+        3
+        """
+        return cls.of(ngrams.NgramFeaturizer.from_state(description, arrays))
+
+    @classmethod
+    def of(cls, featurizer: ngrams.NgramFeaturizer) -> Self:
+        """Wrap `featurizer`, which is a model's fitted n-gram block."""
+        vectorizer = cls(**vars(featurizer.settings))
+        vectorizer.fitted_ = featurizer
+        return vectorizer
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        tags.input_tags.two_d_array = False
+        return tags
+
+    def _settings(self) -> Settings:
+        return check_settings(**self.get_params(deep=False))
+
+    def _hashed_settings(self) -> Settings:
+        if not self.n_buckets:
+            raise InputError("Only hashed features line up across batches. Set `n_buckets`.")
+        return self._settings()
+
+    def _fitted(self) -> ngrams.NgramFeaturizer:
+        if not hasattr(self, "fitted_"):
+            raise NotFittedError("This TextVectorizer is not fitted yet. Call fit first.")
+        return self.fitted_

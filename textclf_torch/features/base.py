@@ -1,0 +1,83 @@
+"""What a block of features takes, and what it must be able to do once fitted."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
+
+import numpy as np
+from scipy.sparse import csr_matrix, hstack
+
+Matrix: TypeAlias = csr_matrix | np.ndarray
+Arrays = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Rows as a model takes them.
+
+    `prepared` holds, by a featurizer's `kind`, work that needs no fit and that folds can share,
+    such as raw counts. Each value can be indexed by rows, and may stand in for the texts.
+    `names` are the columns of a ready matrix, if it came with any.
+    """
+
+    texts: list[str] = field(default_factory=list)
+    prepared: Mapping[str, Any] = field(default_factory=dict)
+    names: list[str] | None = None
+
+    def __len__(self) -> int:
+        return len(self.texts) or next((part.shape[0] for part in self.prepared.values()), 0)
+
+    def take(self, rows: np.ndarray) -> "Inputs":
+        texts = [self.texts[row] for row in rows.tolist()] if self.texts else []
+        prepared = {kind: part[rows] for kind, part in self.prepared.items()}
+        return replace(self, texts=texts, prepared=prepared)
+
+    def with_prepared(self, kind: str, part: Any) -> "Inputs":
+        return replace(self, prepared={**self.prepared, kind: part})
+
+
+class Contributions(NamedTuple):
+    """A block's part in one row's score, which is `bias` plus the sum of `terms`.
+
+    `spans` place the terms' shares in the text, as (start, end, share).
+    """
+
+    terms: list[tuple[str, float]]
+    spans: list[tuple[int, int, float]]
+    bias: float = 0.0
+
+
+class Featurizer(Protocol):
+    """A fitted block of columns. A model's weights are its blocks' weights, one after another."""
+
+    kind: ClassVar[str]
+
+    @property
+    def n_features(self) -> int: ...
+
+    def transform(self, inputs: Inputs) -> Matrix:
+        """Return the block, float32 of shape (rows, n_features)."""
+
+    def is_known(self, inputs: Inputs, block: Matrix) -> np.ndarray:
+        """Return whether each row has anything that the block was fitted on, shape (rows,)."""
+
+    def explain(self, row: Inputs, weights: np.ndarray) -> Contributions:
+        """Split transform(row) @ weights, for weights of shape (n_features,), into named parts."""
+
+    def term_weights(self, weights: np.ndarray) -> np.ndarray:
+        """Turn weights of shape (n_features, k) into those of the named terms, (n_terms, k)."""
+
+    def term_names(self, terms: np.ndarray) -> list[str]:
+        """Return the names of some rows of `term_weights`."""
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Return the fit as values for JSON and arrays for safetensors."""
+
+    @classmethod
+    def from_state(cls, description: Mapping[str, Any], arrays: Arrays) -> Self: ...
+
+
+def side_by_side(blocks: list[Matrix]) -> csr_matrix:
+    """Join blocks into the one sparse matrix that the solvers take."""
+    sparse = [block if isinstance(block, csr_matrix) else csr_matrix(block) for block in blocks]
+    return sparse[0] if len(sparse) == 1 else hstack(sparse, format="csr")

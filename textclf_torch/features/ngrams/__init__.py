@@ -1,0 +1,1 @@
+"""Word and character n-grams, word pairs, first words and patterns."""

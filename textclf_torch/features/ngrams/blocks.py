@@ -1,0 +1,118 @@
+"""Blocks of columns side by side: words, characters, word pairs, first words, patterns."""
+
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from textclf_torch._kernels.threads import map_threads, text_chunks
+from textclf_torch.features.ngrams.buckets import Buckets
+from textclf_torch.features.ngrams.characters import CharacterBlock
+from textclf_torch.features.ngrams.lexicon import encode
+from textclf_torch.features.ngrams.pairs import PairBlock
+from textclf_torch.features.ngrams.patterns import PatternBlock, named_patterns
+from textclf_torch.features.ngrams.phrases import Phrases
+from textclf_torch.features.ngrams.rows import Rows, Tally, stack
+from textclf_torch.features.ngrams.settings import Settings
+from textclf_torch.features.ngrams.tokenizer import OpeningTokenizer, Tokenizer, listed_stop_words
+from textclf_torch.features.ngrams.words import FirstWordBlock, WordBlock, fixed_words
+
+Block = WordBlock | CharacterBlock | PairBlock | PatternBlock
+# Blocks that can be dropped from counts afterwards. `model="auto"` tries with and without each.
+OPTIONAL_BLOCKS = ("word_pairs", "first_words")
+
+
+class Terms:
+    """What the columns mean. Block i has the columns from `edges[i]` to `edges[i + 1]`."""
+
+    def __init__(self, tokenizer: Tokenizer, blocks: list[Block]) -> None:
+        self.tokenizer = tokenizer
+        self.blocks = blocks
+        self.edges = np.array([0, *accumulate(len(block.terms) for block in blocks)])
+
+    def __len__(self) -> int:
+        return int(self.edges[-1])
+
+    def per_column(self, values: Any) -> np.ndarray:
+        """Repeat one value a block over that block's columns."""
+        return np.repeat(values, np.diff(self.edges))
+
+    def count(self, texts: list[str]) -> tuple[Rows, np.ndarray]:
+        """Return the counts of the known terms, and the lengths, shape (n_texts, n_blocks)."""
+        return self._join([[block.count(texts) for block in self.blocks]])
+
+    def learn(self, texts: list[str]) -> tuple["Terms", Rows, np.ndarray]:
+        """Return all the terms of these texts, with what `count` would give for them."""
+        chunks = text_chunks(texts)
+        blocks, tallies = zip(*(_learn(block, chunks) for block in self.blocks), strict=True)
+        terms = Terms(self.tokenizer, list(blocks))
+        return terms, *terms._join(list(zip(*tallies, strict=True)))
+
+    def subset(self, keep: np.ndarray) -> "Terms":
+        """Return the terms where the mask is true, in the same order."""
+        blocks = []
+        for block, mask in zip(self.blocks, np.split(keep, self.edges[1:-1]), strict=True):
+            terms: Any = block.terms if mask.all() else block.terms.subset(np.flatnonzero(mask))
+            blocks.append(replace(block, terms=terms))
+        return Terms(self.tokenizer, blocks)
+
+    def locate(self, other: "Terms") -> np.ndarray:
+        """Return the column here of each of the other's columns, or -1."""
+        parts = []
+        for block, theirs, first in zip(self.blocks, other.blocks, self.edges, strict=False):
+            terms: Any = theirs.terms
+            found = block.terms.locate(terms)
+            parts.append(np.where(found < 0, found, found + np.int32(first)))
+        return np.concatenate(parts)
+
+    def names(self, columns: np.ndarray) -> np.ndarray:
+        names = np.empty(len(columns), object)
+        for block, first, last in zip(self.blocks, self.edges, self.edges[1:], strict=False):
+            own = np.flatnonzero((first <= columns) & (columns < last))
+            names[own] = [block.prefix + name for name in block.terms.names(columns[own] - first)]
+        return names
+
+    def spans(self, text: str) -> np.ndarray:
+        """Return (column, start, end) for each known term in the text, shape (n, 3)."""
+        blocks = zip(self.blocks, self.edges, strict=False)
+        return np.vstack([block.spans(text) + np.array([first, 0, 0]) for block, first in blocks])
+
+    def _join(self, chunks: list[Any]) -> tuple[Rows, np.ndarray]:
+        rows = stack([[tally.rows for tally in chunk] for chunk in chunks], self.edges)
+        return rows, np.concatenate(
+            [np.array([t.lengths for t in chunk]).T for chunk in chunks]
+        ).copy()
+
+
+def _learn(block: Block, chunks: list[list[str]]) -> tuple[Block, list[Tally]]:
+    if isinstance(block, PatternBlock) or block.fixed or isinstance(block.terms, Buckets):
+        return block, map_threads(block.count, chunks)
+    return block.learn(chunks)
+
+
+def initial_terms(settings: Settings, stop_words: list[str] | None = None) -> Terms:
+    """Return the blocks before any text is read: hashed, fixed, or still empty."""
+    stop_words = listed_stop_words(settings) if stop_words is None else stop_words
+    tokenizer = Tokenizer(settings, stop_words)
+    buckets = Buckets(settings.n_buckets) if settings.n_buckets else None
+    blocks: list[Block] = []
+    if settings.vocabulary:
+        blocks.append(fixed_words(tokenizer, settings.vocabulary))
+    elif settings.word_ngrams:
+        empty = _no_phrases(settings.word_ngrams[1])
+        blocks.append(WordBlock(tokenizer, settings.word_ngrams, buckets or empty))
+    if settings.char_ngrams:
+        blocks.append(CharacterBlock(tokenizer, settings.char_ngrams, buckets or encode([])))
+    if settings.word_pairs:
+        blocks.append(PairBlock(tokenizer, settings.word_pairs, _no_phrases(2)))
+    if settings.first_words:
+        opening = OpeningTokenizer(settings, stop_words)
+        blocks.append(FirstWordBlock(opening, (1, 1), _no_phrases(1)))
+    if settings.patterns:
+        blocks.append(named_patterns(settings.patterns))
+    return Terms(tokenizer, blocks)
+
+
+def _no_phrases(longest: int) -> Phrases:
+    return Phrases(encode([]), np.empty((0, longest), np.int32))

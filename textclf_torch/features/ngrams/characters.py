@@ -1,0 +1,125 @@
+"""The block of character n-grams within words, as scikit-learn's `char_wb` defines them.
+
+A word is a run between white space, with a space added on both sides. Each distinct word of a
+chunk of texts is cut up and looked up once, however often it occurs.
+"""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from textclf_torch._kernels.threads import kernel, map_threads
+from textclf_torch.features.ngrams.buckets import Buckets
+from textclf_torch.features.ngrams.lexicon import Lexicon, Strings, distinct, merge, pack
+from textclf_torch.features.ngrams.rows import Tally, count_columns
+from textclf_torch.features.ngrams.scanner import scan
+from textclf_torch.features.ngrams.tokenizer import Tokenizer
+
+
+class _Layout(NamedTuple):
+    """Which distinct words each text has, and where each distinct word's n-grams are."""
+
+    words: np.ndarray
+    text_bounds: np.ndarray
+    word_bounds: np.ndarray
+
+
+@dataclass(frozen=True)
+class CharacterBlock:
+    name: ClassVar[str] = "characters"
+    prefix: ClassVar[str] = "char:"
+    fixed: ClassVar[bool] = False
+
+    tokenizer: Tokenizer
+    ngrams: tuple[int, int]
+    terms: Lexicon | Buckets
+
+    def count(self, texts: list[str]) -> Tally:
+        grams, layout = self._cut(texts)
+        return self._tally(self.terms.find(grams), layout)
+
+    def learn(self, chunks: list[list[str]]) -> tuple[Self, list[Tally]]:
+        """Return the block with every n-gram of these texts for its terms, and their counts."""
+        lexicons, ids, layouts = zip(*map_threads(self._read, chunks), strict=True)
+        terms, renumberings = merge(lexicons)
+        block = replace(self, terms=terms)
+        return block, map_threads(
+            lambda new, old, layout: block._tally(new[old], layout), renumberings, ids, layouts
+        )
+
+    def spans(self, text: str) -> np.ndarray:
+        """Return (column, start, end) for each known term in the text, shape (n, 3)."""
+        words = scan(self.tokenizer.encode([text]), "whitespace").strings
+        padded = pack(words, margin=1)
+        first, last, bounds = _ngrams(padded.data, padded.offsets, *self.ngrams)
+        columns = self.terms.find(Strings(padded.data, first, last))
+        word = np.repeat(np.arange(len(padded)), np.diff(bounds))
+        shift = words.starts[word] - padded.offsets[word] - 1
+        low, high = words.starts[word], words.ends[word] - 1
+        starts, ends = self.tokenizer.origins(text)
+        edges = (
+            starts[np.clip(first + shift, low, high)],
+            ends[np.clip(last - 1 + shift, low, high)],
+        )
+        return np.column_stack([columns, *edges])[columns >= 0]
+
+    def _cut(self, texts: list[str]) -> tuple[Strings, _Layout]:
+        tokens = scan(self.tokenizer.encode(texts), "whitespace")
+        words, ids = distinct(tokens.strings)
+        padded = pack(words, margin=1)
+        starts, ends, bounds = _ngrams(padded.data, padded.offsets, *self.ngrams)
+        return Strings(padded.data, starts, ends), _Layout(ids, tokens.bounds, bounds)
+
+    def _read(self, texts: list[str]) -> tuple[Lexicon, np.ndarray, _Layout]:
+        grams, layout = self._cut(texts)
+        terms, ids = distinct(grams)
+        return pack(terms), ids, layout
+
+    def _tally(self, gram_columns: np.ndarray, layout: _Layout) -> Tally:
+        columns, bounds = _expand(gram_columns, *layout)
+        return Tally(count_columns(columns, bounds, len(self.terms)), bounds[1:] - bounds[:-1])
+
+
+@kernel
+def _ngrams(
+    data: np.ndarray, offsets: np.ndarray, shortest: int, longest: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the edges of every word's n-grams. A word under `shortest` counts once, whole."""
+    starts = np.empty(len(data) * (longest - shortest + 1), np.int64)
+    ends = np.empty(len(starts), np.int64)
+    bounds = np.empty(len(offsets), np.int64)
+    edges = np.empty(len(data), np.int64)
+    bounds[0] = count = 0
+    for word in range(len(offsets) - 1):
+        size = 0
+        for position in range(offsets[word], offsets[word + 1]):
+            edges[size] = position
+            size += data[position] & 0xC0 != 0x80
+        edges[size] = offsets[word + 1]
+        for n in range(min(shortest, size), min(longest, size) + 1):
+            for first in range(size - n + 1):
+                starts[count], ends[count] = edges[first], edges[first + n]
+                count += 1
+        bounds[word + 1] = count
+    return starts[:count], ends[:count], bounds
+
+
+@kernel
+def _expand(
+    gram_columns: np.ndarray, words: np.ndarray, text_bounds: np.ndarray, word_bounds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the columns of all n-grams of all words, text by text, and each text's bounds."""
+    total = 0
+    for word in words:
+        total += word_bounds[word + 1] - word_bounds[word]
+    columns = np.empty(total, np.int32)
+    bounds = np.empty(len(text_bounds), np.int64)
+    bounds[0] = count = 0
+    for text in range(len(text_bounds) - 1):
+        for i in range(text_bounds[text], text_bounds[text + 1]):
+            for gram in range(word_bounds[words[i]], word_bounds[words[i] + 1]):
+                columns[np.uint64(count)] = gram_columns[np.uint64(gram)]
+                count += 1
+        bounds[text + 1] = count
+    return columns, bounds

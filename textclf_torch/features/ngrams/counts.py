@@ -1,0 +1,135 @@
+"""Raw counts, kept so that folds and searches need not read the texts again."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from textclf_torch._kernels.threads import kernel, map_threads, shares
+from textclf_torch.errors import InputError
+from textclf_torch.features.ngrams.blocks import Terms
+from textclf_torch.features.ngrams.rows import MAX_NONZEROS
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """Unpruned counts of the rows `rows` of `source`, which `take` shares and never copies."""
+
+    source: csr_matrix
+    rows: np.ndarray
+    lengths: np.ndarray
+    """Each row's number of terms in each block, shape (n_rows, n_blocks)."""
+    terms: Terms
+    settings: dict[str, Any]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def matrix(self) -> csr_matrix:
+        """The counts as float32 CSR, shape (n_rows, n_terms)."""
+        whole = np.array_equal(self.rows, np.arange(self.source.shape[0]))
+        return self.source if whole else self.source[self.rows]
+
+    @property
+    def blocks(self) -> np.ndarray:
+        """Each column's block, as an index into `block_names`."""
+        return self.terms.per_column(np.arange(len(self.terms.blocks), dtype=np.int8))
+
+    @property
+    def block_names(self) -> list[str]:
+        return [block.name for block in self.terms.blocks]
+
+    def take(self, rows: Any) -> "Counts":
+        """Return the given rows: indices (which may repeat), a mask or a slice."""
+        return replace(self, rows=self.rows[rows], lengths=np.ascontiguousarray(self.lengths[rows]))
+
+    __getitem__ = take
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self.terms)
+
+    def without(self, names: Collection[str]) -> "Counts":
+        """Return what counting would have given with `word_pairs` or `first_words` unset."""
+        kept = np.array([name not in names for name in self.block_names])
+        if kept.all():
+            return self
+        terms = Terms(self.terms.tokenizer, list(compress(self.terms.blocks, kept)))
+        matrix = self.matrix[:, np.flatnonzero(self.terms.per_column(kept))]
+        lengths = np.ascontiguousarray(self.lengths[:, kept])
+        settings = self.settings | dict.fromkeys(names)
+        return Counts(matrix, np.arange(len(self)), lengths, terms, settings)
+
+    def extents(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return where each row starts and ends in the arrays of `source`."""
+        indptr = self.source.indptr
+        return indptr[self.rows].astype(np.int64), indptr[self.rows + 1].astype(np.int64)
+
+    def document_frequencies(self) -> np.ndarray:
+        """Return the number of rows that have each term, shape (n_terms,)."""
+        return self._column_sums(np.int32, presence=True).astype(np.int64)
+
+    def term_frequencies(self) -> np.ndarray:
+        """Return the total count of each term, shape (n_terms,)."""
+        return self._column_sums(np.int64, presence=False)
+
+    def _column_sums(self, dtype: type, presence: bool) -> np.ndarray:
+        starts, ends = self.extents()
+
+        def add(rows: slice) -> np.ndarray:
+            sums: np.ndarray = np.zeros(len(self.terms), dtype)
+            _add(self.source.data, self.source.indices, starts[rows], ends[rows], presence, sums)
+            return sums
+
+        return np.add.reduce(map_threads(add, shares(ends - starts, MAX_NONZEROS)))
+
+
+def stored_counts(matrix: Any, terms: Terms, settings: dict[str, Any]) -> Counts:
+    """Check a matrix that `Counts.matrix` once gave, and wrap it again."""
+    matrix = csr_matrix(matrix, dtype=np.float32)
+    if matrix.shape[1] != len(terms):
+        raise InputError(
+            f"The stored counts have {matrix.shape[1]:,} columns, but these settings give "
+            f"{len(terms):,}. Count the texts again."
+        )
+    try:
+        matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise InputError(f"The stored counts are damaged ({error}). Count again.") from error
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    lengths = np.zeros((matrix.shape[0], len(terms.blocks)), np.int64)
+    _block_totals(matrix.data, matrix.indices, matrix.indptr, terms.edges, lengths)
+    lengths[:, [block.fixed for block in terms.blocks]] = 1
+    return Counts(matrix, np.arange(matrix.shape[0]), lengths, terms, settings)
+
+
+@kernel
+def _add(
+    data: np.ndarray,
+    indices: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    presence: bool,
+    sums: np.ndarray,
+) -> None:
+    for row in range(len(starts)):
+        for i in range(np.uint64(starts[row]), np.uint64(ends[row])):
+            sums[np.uint64(indices[i])] += 1 if presence else int(data[i])
+
+
+@kernel
+def _block_totals(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, edges: np.ndarray, totals: np.ndarray
+) -> None:
+    for row in range(len(totals)):
+        block = 0
+        for i in range(indptr[row], indptr[row + 1]):
+            while indices[i] >= edges[block + 1]:
+                block += 1
+            totals[row, block] += int(data[i])

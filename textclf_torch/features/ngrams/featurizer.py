@@ -1,0 +1,186 @@
+"""The n-gram block: its fitted terms and weights, and how they are learnt from counts."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from textclf_torch._kernels.threads import map_threads, text_chunks
+from textclf_torch.errors import InputError
+from textclf_torch.features import selection
+from textclf_torch.features.base import Arrays, Contributions, Inputs, Matrix
+from textclf_torch.features.ngrams import state
+from textclf_torch.features.ngrams.blocks import OPTIONAL_BLOCKS, Terms, initial_terms
+from textclf_torch.features.ngrams.counts import Counts
+from textclf_torch.features.ngrams.rows import Rows, stack
+from textclf_torch.features.ngrams.settings import Settings
+from textclf_torch.features.reduction import Reduction, fit_reduction
+from textclf_torch.features.weighting import (
+    inverse_frequencies,
+    scheme_of,
+    weigh_counts,
+    weigh_rows,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class NgramFeaturizer:
+    """`idf` has one factor a term. Zero empties the column, which is how a bucket is pruned."""
+
+    kind: ClassVar[str] = "ngrams"
+    settings: Settings
+    terms: Terms
+    idf: np.ndarray
+    reduction: Reduction | None = None
+
+    @property
+    def n_features(self) -> int:
+        return len(self.reduction.offset if self.reduction else self.idf)
+
+    def transform(self, inputs: Inputs) -> Matrix:
+        matrix = self.term_matrix(inputs)
+        return self.reduction.apply(matrix) if self.reduction else matrix
+
+    def term_matrix(self, inputs: Inputs) -> csr_matrix:
+        """Return the weighted, selected terms before any reduction."""
+        scheme, counts = scheme_of(self.settings), inputs.prepared.get(self.kind)
+        if counts is not None:
+            counts = counts.without([b for b in OPTIONAL_BLOCKS if not getattr(self.settings, b)])
+            _require_same_counting(counts, self.settings)
+            return weigh_counts(counts, self.terms.locate(counts.terms), self.idf, scheme)
+
+        def weigh(chunk: list[str]) -> list[Rows]:
+            return [weigh_rows(*self.terms.count(chunk), self.terms.edges, self.idf, scheme)]
+
+        return stack(map_threads(weigh, text_chunks(inputs.texts)), [0]).to_csr(len(self.idf))
+
+    def is_known(self, inputs: Inputs, block: Any) -> np.ndarray:
+        return np.diff((self.term_matrix(inputs) if self.reduction else block).indptr) > 0
+
+    def explain(self, row: Inputs, weights: np.ndarray) -> Contributions:
+        matrix, reduction = self.term_matrix(row), self.reduction
+        own = (
+            reduction.projection[matrix.indices] @ weights if reduction else weights[matrix.indices]
+        )
+        shares = dict(zip(matrix.indices.tolist(), (own * matrix.data).tolist(), strict=True))
+        places = self.spans(row.texts[0])
+        times = Counter(column for column, _, _ in places)
+        return Contributions(
+            list(zip(self.term_names(matrix.indices), shares.values(), strict=True)),
+            [
+                (start, end, shares.get(column, 0.0) / times[column])
+                for column, start, end in places
+            ],
+            float(reduction.offset @ weights) if reduction else 0.0,
+        )
+
+    def spans(self, text: str) -> list[tuple[int, int, int]]:
+        """Return (column of `term_matrix`, start, end) for each term found in a text."""
+        spans = self.terms.spans(text)
+        return list(map(tuple, spans[self.idf[spans[:, 0]] != 0].tolist()))
+
+    def term_weights(self, weights: np.ndarray) -> np.ndarray:
+        return self.reduction.projection @ weights if self.reduction else weights
+
+    def term_names(self, terms: np.ndarray) -> list[str]:
+        return self.terms.names(terms.astype(np.int64)).tolist()
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return state.dump(self.settings, self.terms, self.idf, self.reduction)
+
+    @classmethod
+    def from_state(cls, description: Mapping[str, Any], arrays: Arrays) -> Self:
+        return cls(*state.restore(description, arrays))
+
+
+def count(settings: Settings, texts: list[str]) -> Counts:
+    """Return the unpruned counts of every term in the texts."""
+    scheme_of(settings)
+    terms = initial_terms(settings)
+    if isinstance(settings.stop_words, list):
+        terms.tokenizer.warn_of_idle_stop_words()
+    terms, rows, lengths = terms.learn(texts)
+    return Counts(
+        rows.to_csr(len(terms)), np.arange(len(lengths)), lengths, terms, settings.counting()
+    )
+
+
+def fit_counts(
+    counts: Counts, y: Any, settings: Settings, weights: np.ndarray | None = None
+) -> tuple[NgramFeaturizer, Matrix]:
+    """Return the fit, and the features of the counted rows. Their `weights` guide selection."""
+    _require_same_counting(counts, settings)
+    df = counts.document_frequencies()
+    by_count = settings.max_features and settings.weighting != "binary"
+    totals = counts.term_frequencies() if by_count else df
+    keep, idf = _prune(counts.terms, df, totals, len(counts), settings)
+    matrix = _weigh_kept(counts, keep, idf, settings)
+    if settings.select:
+        scores = selection.label_scores(matrix, y, settings.select, weights)
+        k = settings.select_k or selection.DEFAULT_SELECT_K
+        keep[keep] = selection.best(scores, idf[keep] != 0, k)
+        _require_terms(keep, len(counts))
+        matrix = _weigh_kept(counts, keep, idf, settings)
+    reduction = fit_reduction(matrix, settings) if settings.reduce else None
+    fitted = NgramFeaturizer(settings, counts.terms.subset(keep), idf[keep], reduction)
+    return fitted, reduction.apply(matrix) if reduction else matrix
+
+
+def fit_frequencies(df: np.ndarray, n_documents: int, settings: Settings) -> NgramFeaturizer:
+    """Fit hashed terms from the number of texts that have each."""
+    terms = initial_terms(settings)
+    for name in ("select", "reduce", "max_features"):
+        if getattr(settings, name):
+            raise InputError(f"`{name}` needs all the texts in memory. Drop it to stream.")
+    if df.shape != (len(terms),) or not ((df >= 0) & (df <= n_documents)).all():
+        raise InputError(
+            f"Expected {len(terms):,} document frequencies, each from 0 to {n_documents:,}. "
+            "Sum Counts.document_frequencies() over the batches."
+        )
+    return NgramFeaturizer(settings, terms, _prune(terms, df, df, n_documents, settings)[1])
+
+
+def _require_same_counting(counts: Counts, settings: Settings) -> None:
+    for name, value in settings.counting().items():
+        if counts.settings[name] != value:
+            raise InputError(f"These counts were made with another {name}. Count the texts again.")
+
+
+def _prune(
+    terms: Terms, df: np.ndarray, totals: np.ndarray, n_documents: int, settings: Settings
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return which raw columns remain, and every raw column's IDF."""
+    if n_documents == 0:
+        raise InputError("There are no texts to fit the features on.")
+    fixed = terms.per_column([block.fixed for block in terms.blocks])
+    keep = selection.within_frequency_limits(df, n_documents, settings) & ~fixed
+    if settings.max_features:
+        keep = selection.best(totals, keep, settings.max_features)
+    keep |= fixed
+    _require_terms(keep, n_documents, pruned=bool(df.any()))
+    idf = inverse_frequencies(df, n_documents, settings)
+    if settings.n_buckets:
+        return np.ones_like(keep), idf * keep
+    return keep, idf
+
+
+def _require_terms(keep: np.ndarray, n_documents: int, pruned: bool = True) -> None:
+    if keep.any():
+        return
+    cause = (
+        "no term is left within the frequency limits. Lower `min_df` or raise `max_df`"
+        if pruned
+        else "they are empty, or hold only stop words and what the tokenizer skips. Check the "
+        "text column, `stop_words`, `token_pattern` and `word_ngrams`"
+    )
+    raise InputError(f"The {n_documents:,} training texts give an empty vocabulary: {cause}.")
+
+
+def _weigh_kept(
+    counts: Counts, keep: np.ndarray, idf: np.ndarray, settings: Settings
+) -> csr_matrix:
+    columns = None if keep.all() else np.cumsum(keep, dtype=np.int32) * keep - np.int32(1)
+    return weigh_counts(counts, columns, idf[keep], scheme_of(settings))

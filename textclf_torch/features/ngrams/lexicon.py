@@ -1,0 +1,252 @@
+"""Exact sets of strings, kept as UTF-8 bytes so that no Python string is made for a term.
+
+A string of up to seven bytes is its own 64-bit key. A longer one has a hash for a key, and its
+bytes are compared, so two strings never share an id.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from textclf_torch._kernels.intrinsics import AHEAD, load, prefetch
+from textclf_torch._kernels.threads import kernel
+
+# Kernels read eight bytes at a time, so every buffer ends with this many spare ones.
+PADDING = 8
+_SPARE = bytes(PADDING)
+
+
+class Strings(NamedTuple):
+    """String i is `data[starts[i]:ends[i]]`."""
+
+    data: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Strings":
+        return Strings(self.data, self.starts[rows], self.ends[rows])
+
+    def to_bytes(self) -> list[bytes]:
+        view = self.data.data
+        edges = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
+        return [view[start:end].tobytes() for start, end in edges]
+
+    def decode(self) -> list[str]:
+        return [string.decode("utf-8", "surrogatepass") for string in self.to_bytes()]
+
+
+def encode(strings: Iterable[str]) -> "Lexicon":
+    """Return the strings end to end, in the given order."""
+    parts = [string.encode("utf-8", "surrogatepass") for string in strings]
+    offsets = np.add.accumulate([0, *map(len, parts)])
+    return Lexicon(np.frombuffer(bytearray().join([*parts, _SPARE]), np.uint8), offsets)
+
+
+class Lexicon:
+    """Numbered strings: string i is `data[offsets[i]:offsets[i + 1]]`."""
+
+    def __init__(self, data: np.ndarray, offsets: np.ndarray) -> None:
+        self.data = data
+        self.offsets = offsets
+        self.strings = Strings(data, offsets[:-1], offsets[1:])
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lexicon, (self.data, self.offsets)
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return _build_table(_keys(*self.strings), 2 * len(self))
+
+    def find(self, strings: Strings) -> np.ndarray:
+        """Return each string's number, or -1 for one that is not here."""
+        ids = np.empty(len(strings.starts), np.int32)
+        _probe(_keys(*strings), *strings, self._table, *self.strings, ids, -1)
+        return ids
+
+    def locate(self, other: Self) -> np.ndarray:
+        return self.find(other.strings)
+
+    def subset(self, columns: np.ndarray) -> "Lexicon":
+        return pack(self.strings.take(columns))
+
+    def names(self, columns: np.ndarray) -> list[str]:
+        return self.strings.take(columns).decode()
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"utf8": self.data[:-PADDING], "offsets": self.offsets}
+
+
+def pack(strings: Strings, margin: int = 0) -> Lexicon:
+    """Copy the strings end to end, with `margin` spaces on both sides of each."""
+    return Lexicon(*_pack(*strings, margin))
+
+
+def distinct(strings: Strings) -> tuple[Strings, np.ndarray]:
+    """Return the distinct strings in order of appearance, and each string's number among them."""
+    data, starts, ends = strings
+    keys, ids = _keys(*strings), np.empty(len(starts), np.int32)
+    firsts, lasts = np.empty_like(starts), np.empty_like(ends)
+    done = count = 0
+    while done < len(starts):
+        room = min(8 * count, 2 * (count + len(starts) - done)) or len(starts) // 4
+        table = _build_table(_keys(data, firsts[:count], lasts[:count]), room)
+        rest = keys[done:], data, starts[done:], ends[done:]
+        step, count = _probe(*rest, table, data, firsts, lasts, ids[done:], count)
+        done += step
+    return Strings(data, firsts[:count], lasts[:count]), ids
+
+
+def merge(parts: Sequence[Lexicon]) -> tuple[Lexicon, list[np.ndarray]]:
+    """Return the union in code point order, and for each part its strings' numbers in the union."""
+    data = np.concatenate([part.data[:-PADDING] for part in parts] + [np.zeros(PADDING, np.uint8)])
+    offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]))
+    union, ids = distinct(Lexicon(data, offsets).strings)
+    order = _sorted_order(union)
+    rank = np.empty(len(order), np.int32)
+    rank[order] = np.arange(len(order))
+    cuts = np.cumsum([len(part) for part in parts[:-1]], dtype=np.int64)
+    return pack(union.take(order)), np.split(rank[ids], cuts)
+
+
+def _sorted_order(strings: Strings) -> np.ndarray:
+    """Sort by the first eight bytes as one number, and leave only the ties to Python."""
+    words = np.ndarray(len(strings.data) - 7, ">u8", strings.data.data, strides=(1,))
+    excess = (8 * np.maximum(8 - (strings.ends - strings.starts), 0)).astype(np.uint64)
+    heads = words[strings.starts] >> excess << excess
+    order = np.argsort(heads)
+    same = np.diff(heads[order]) == 0
+    tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+    whole = strings.take(order[tied]).to_bytes()
+    order[tied] = order[tied][sorted(range(len(whole)), key=whole.__getitem__)]
+    return order
+
+
+@kernel
+def _mix(value: int) -> np.int64:
+    product = np.uint64(value) * np.uint64(0x9E3779B97F4A7C15)
+    return np.int64(product ^ (product >> np.uint64(32)))
+
+
+@kernel
+def _keys(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Saved hashed models depend on this function and on `_mix`: they must never change."""
+    keys = np.empty(len(starts), np.int64)
+    for i in range(len(starts)):
+        key = size = ends[i] - starts[i]
+        if size < 8:
+            keys[i] = (load(data, starts[i]) & ((1 << 8 * size) - 1)) | (size << 56)
+            continue
+        for position in range(starts[i], ends[i] - 8, 8):
+            key = _mix(key ^ load(data, position))
+        keys[i] = _mix(key ^ load(data, ends[i] - 8)) | (-1 << 63)
+    return keys
+
+
+@kernel
+def string_hashes(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Return a well-mixed 64-bit hash of each string, the same in every process."""
+    hashes = _keys(data, starts, ends)
+    for i in range(len(hashes)):
+        hashes[i] = _mix(_mix(hashes[i]))
+    return hashes.view(np.uint64)
+
+
+@kernel
+def _home(key: int, mask: int) -> int:
+    return (_mix(key ^ (key >> 29)) >> 24) & mask
+
+
+@kernel
+def _equal(data: np.ndarray, start: int, end: int, other: np.ndarray, at: int, stop: int) -> bool:
+    """Compare two strings of eight bytes or more."""
+    if end - start != stop - at:
+        return False
+    difference = load(data, end - 8) ^ load(other, stop - 8)
+    while start < end - 8:
+        difference |= load(data, start) ^ load(other, at)
+        start += 8
+        at += 8
+    return difference == 0
+
+
+def _build_table(keys: np.ndarray, room: int) -> np.ndarray:
+    """Return an open-addressed table of (key, id) with over `room` slots. Id -1 is a free one."""
+    # Made by NumPy, which asks for huge pages as numba does not.
+    return _fill_table(keys, np.full((max(256, 1 << room.bit_length()), 2), -1, np.int64))
+
+
+@kernel
+def _fill_table(keys: np.ndarray, table: np.ndarray) -> np.ndarray:
+    size = len(table)
+    for i in range(len(keys)):
+        prefetch(table, 2 * _home(keys[min(i + AHEAD, len(keys) - 1)], size - 1))
+        slot = _home(keys[i], size - 1)
+        while table[slot, 1] >= 0:
+            slot = (slot + 1) & (size - 1)
+        table[slot, 0], table[slot, 1] = keys[i], i
+    return table
+
+
+@kernel
+def _probe(
+    keys: np.ndarray,
+    data: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    table: np.ndarray,
+    known: np.ndarray,
+    known_starts: np.ndarray,
+    known_ends: np.ndarray,
+    ids: np.ndarray,
+    count: int,
+) -> tuple[int, int]:
+    """Write each string's id. Return how many were done, and how many strings are now known.
+
+    With `count` = -1, an unknown string gets id -1. Otherwise `known` is `data`, an unknown string
+    gets the next id from `count` on, and the loop stops early when the table is half full.
+    """
+    mask = len(table) - 1
+    for i in range(len(starts)):
+        prefetch(table, 2 * _home(keys[min(i + AHEAD, len(keys) - 1)], mask))
+        key, start, end = keys[i], starts[i], ends[i]
+        slot = _home(key, mask)
+        found = table[slot, 1]
+        while found >= 0:
+            if table[slot, 0] == key and (
+                key >= 0 or _equal(data, start, end, known, known_starts[found], known_ends[found])
+            ):
+                break
+            slot = (slot + 1) & mask
+            found = table[slot, 1]
+        if found < 0 <= count:
+            if 2 * count > mask:
+                return i, count
+            found = table[slot, 1] = count
+            table[slot, 0] = key
+            known_starts[count], known_ends[count] = start, end
+            count += 1
+        ids[i] = found
+    return len(starts), count
+
+
+@kernel
+def _pack(
+    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, margin: int
+) -> tuple[np.ndarray, np.ndarray]:
+    offsets = np.empty(len(starts) + 1, np.int64)
+    offsets[0] = 0
+    for i in range(len(starts)):
+        offsets[i + 1] = offsets[i] + ends[i] - starts[i] + 2 * margin
+    packed = np.empty(offsets[-1] + PADDING, np.uint8)
+    packed[:] = ord(" ")
+    for i in range(len(starts)):
+        prefetch(data, starts[min(i + AHEAD, len(starts) - 1)])
+        source, target = np.uint64(starts[i]), np.uint64(offsets[i] + margin)
+        for j in range(np.uint64(ends[i] - starts[i])):
+            packed[target + j] = data[source + j]
+    return packed, offsets

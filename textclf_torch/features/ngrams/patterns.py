@@ -1,0 +1,48 @@
+"""The block of named regular expressions. They see each text as given, before any normalising."""
+
+import re
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from textclf_torch.features.ngrams.lexicon import Lexicon, encode
+from textclf_torch.features.ngrams.rows import Tally, count_columns
+
+
+@dataclass(frozen=True)
+class PatternBlock:
+    name: ClassVar[str] = "patterns"
+    prefix: ClassVar[str] = "pattern:"
+    fixed: ClassVar[bool] = True
+
+    patterns: dict[str, re.Pattern[str]]
+    terms: Lexicon
+
+    def count(self, texts: list[str]) -> Tally:
+        patterns = self._in_use()
+        found = [
+            [column for column, pattern in patterns for match in pattern.finditer(text) if match[0]]
+            for text in texts
+        ]
+        columns = np.array([column for row in found for column in row], np.int32)
+        rows = count_columns(columns, np.cumsum([0, *map(len, found)]), len(patterns))
+        # Matches are not the units a text is made of, so there is no length to divide by.
+        return Tally(rows, np.ones(len(texts), np.int64))
+
+    def spans(self, text: str) -> np.ndarray:
+        """Return (column, start, end) for each match in the text, shape (n, 3)."""
+        found = [
+            (column, *match.span())
+            for column, pattern in self._in_use()
+            for match in pattern.finditer(text)
+            if match[0]
+        ]
+        return np.array(found, np.int64).reshape(-1, 3)
+
+    def _in_use(self) -> list[tuple[int, re.Pattern[str]]]:
+        return list(enumerate(self.patterns[name] for name in self.terms.strings.decode()))
+
+
+def named_patterns(patterns: dict[str, str]) -> PatternBlock:
+    return PatternBlock({name: re.compile(patterns[name]) for name in patterns}, encode(patterns))

@@ -1,0 +1,124 @@
+"""Find tokens in UTF-8 text with a small state machine, one table look-up a character.
+
+As regular expressions over the classes below, the three scanners are:
+
+    unicode     (LETTER | MARK | JOINER)+
+                | (FLAG FLAG? | EMOJI | SINGLE) (MARK | JOINER EMOJI?)*
+    sklearn     two or more of Python's word characters
+    whitespace  one or more characters that `str.split` keeps
+"""
+
+import re
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from textclf_torch._kernels.threads import kernel
+from textclf_torch.features.ngrams.lexicon import Lexicon, Strings
+
+SPACE, LETTER, MARK, JOINER, SINGLE, EMOJI, FLAG = range(7)
+# A state is the offset of its row in the table of moves. A move is a state plus these two flags.
+OUTSIDE, IN_WORD, IN_SYMBOL, JOINED, HALF_FLAG, ONE_LETTER = range(0, 48, 8)
+OPEN, CLOSE = 64, 128
+
+_UNSPACED = "".join(
+    rf"\p{{{script}}}" for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Mymr")
+)
+# A later line overrides an earlier one, and what none of them matches is SINGLE.
+_UNICODE_CLASSES = (
+    (LETTER, rf"[[\p{{L}}\p{{N}}_]--[{_UNSPACED}\u30fc]]+"),
+    (EMOJI, r"[\p{Extended_Pictographic}--\p{L}]+"),
+    (FLAG, r"\p{Regional_Indicator}+"),
+    (SPACE, r"[\p{Z}\p{Cc}\p{Cf}]+"),
+    (MARK, r"[\p{M}\p{Emoji_Modifier}\u200c\U000e0020-\U000e007f]+"),
+    (JOINER, r"\u200d"),
+)
+# Unicode assigns only private-use characters outside these ranges.
+_ASSIGNED = ((0, 0x34000), (0xE0000, 0xE1000))
+
+
+class Tokens(NamedTuple):
+    """The tokens of several texts. Text i has those from `bounds[i]` to `bounds[i + 1]`."""
+
+    strings: Strings
+    bounds: np.ndarray
+
+
+def scan(texts: Lexicon, scanner: str) -> Tokens:
+    starts, ends, bounds = _scan(texts.data, texts.offsets, *_tables(scanner))
+    return Tokens(Strings(texts.data, starts, ends), bounds)
+
+
+@cache
+def _tables(scanner: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the class of every code point, and the move for every state and class."""
+    moves = np.zeros(48, np.uint8)
+    for state in range(0, 48, 8):
+        for kind in range(7):
+            moves[state + kind] = _move(state, kind, two_letters=scanner == "sklearn")
+    if scanner == "sklearn":
+        return _classes(SPACE, [(LETTER, re.compile(r"\w+"))]), moves
+    if scanner == "whitespace":
+        return _classes(LETTER, [(SPACE, re.compile(r"\s+"))]), moves
+    import regex
+
+    patterns = [(kind, regex.compile(pattern, regex.V1)) for kind, pattern in _UNICODE_CLASSES]
+    return _classes(SINGLE, patterns), moves
+
+
+def _classes(default: int, patterns: list[tuple[int, Any]]) -> np.ndarray:
+    classes = np.full(0x110000, default, np.uint8)
+    for first, last in _ASSIGNED:
+        characters = np.arange(first, last, dtype="<u4").tobytes()
+        alphabet = characters.decode("utf-32-le", "surrogatepass")
+        for kind, pattern in patterns:
+            for run in pattern.finditer(alphabet):
+                classes[first + run.start() : first + run.end()] = kind
+    return classes
+
+
+def _move(state: int, kind: int, two_letters: bool) -> int:
+    if state in (IN_WORD, ONE_LETTER) and kind in (LETTER, MARK, JOINER):
+        return IN_WORD
+    if state in (IN_SYMBOL, JOINED, HALF_FLAG):
+        if kind == JOINER:
+            return JOINED
+        if kind == MARK or (state, kind) in ((JOINED, EMOJI), (HALF_FLAG, FLAG)):
+            return IN_SYMBOL
+    close = 0 if state in (OUTSIDE, ONE_LETTER) else CLOSE
+    if kind == SPACE:
+        return close | OUTSIDE
+    word = ONE_LETTER if two_letters else IN_WORD
+    return close | OPEN | {SINGLE: IN_SYMBOL, EMOJI: IN_SYMBOL, FLAG: HALF_FLAG}.get(kind, word)
+
+
+@kernel
+def _scan(
+    data: np.ndarray, offsets: np.ndarray, classes: np.ndarray, moves: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    # Every character writes a token's edges and only CLOSE keeps them: no branch to mispredict.
+    # Unsigned indices spare numba's check for negative ones.
+    starts = np.empty(len(data), np.int64)
+    ends = np.empty(len(data), np.int64)
+    bounds = np.empty(len(offsets), np.int64)
+    bounds[0] = count = start = 0
+    for text in range(len(offsets) - 1):
+        position, end, state = offsets[text], offsets[text + 1], OUTSIDE
+        while position < end:
+            point, size = data[np.uint64(position)], 1
+            if point >= 0x80:
+                size = 2 + (point >= 0xE0) + (point >= 0xF0)
+                point = np.int64(point) & (0x7F >> size)
+                for i in range(1, size):
+                    point = (point << 6) | (data[position + i] & 0x3F)
+            move = moves[np.uint64(state + classes[np.uint64(point)])]
+            starts[np.uint64(count)], ends[np.uint64(count)] = start, position
+            count += move >> 7
+            start = position if move & OPEN else start
+            state = move & (OPEN - 1)
+            position += size
+        starts[count], ends[count] = start, end
+        count += moves[state + SPACE] >> 7
+        bounds[text + 1] = count
+    return starts[:count], ends[:count], bounds

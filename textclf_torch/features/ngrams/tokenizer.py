@@ -1,0 +1,121 @@
+"""Normalise texts and cut them into words."""
+
+import re
+import unicodedata
+import warnings
+from itertools import chain
+
+import numpy as np
+
+from textclf_torch.errors import DataWarning
+from textclf_torch.features.ngrams.lexicon import Lexicon, Strings, encode
+from textclf_torch.features.ngrams.scanner import Tokens, scan
+from textclf_torch.features.ngrams.settings import Settings
+
+# What keyboards, phones and word processors put in place of ' and ".
+_CURLY = {
+    **dict.fromkeys("\u2018\u2019\u201a\u201b\u02bc\u00b4\u2032", "'"),
+    **dict.fromkeys("\u201c\u201d\u201e\u201f", '"'),
+}
+
+
+class Tokenizer:
+    def __init__(self, settings: Settings, stop_words: list[str]) -> None:
+        self.name = settings.tokenizer
+        self.lowercase = settings.lowercase
+        # A soft hyphen and the selector that colours an emoji change only how the text is drawn.
+        self.replacements = {"\xad": "", "\ufe0f": ""} | (
+            _CURLY if settings.straight_quotes else {}
+        )
+        self.pattern = re.compile(settings.token_pattern) if settings.token_pattern else None
+        self.stop_words = stop_words
+        self._stop = encode(sorted(set(self.normalise(stop_words)))) if stop_words else None
+
+    def normalise(self, texts: list[str]) -> list[str]:
+        if self.name == "unicode":
+            texts = [text if text.isascii() else self._compatible(text) for text in texts]
+        return [text.lower() for text in texts] if self.lowercase else texts
+
+    def encode(self, texts: list[str]) -> Lexicon:
+        return encode(self.normalise(texts))
+
+    def tokens(self, texts: list[str]) -> Tokens:
+        """Return the words that are not stop words, as places in the normalised texts."""
+        tokens = self._all_tokens(texts)
+        if self._stop is None:
+            return tokens
+        kept = np.flatnonzero(self._stop.find(tokens.strings) < 0)
+        return Tokens(tokens.strings.take(kept), np.searchsorted(kept, tokens.bounds))
+
+    def warn_of_idle_stop_words(self) -> None:
+        sizes = np.diff(self._all_tokens(self.stop_words).bounds)
+        if split := [word for word, size in zip(self.stop_words, sizes, strict=True) if size > 1]:
+            warnings.warn(
+                f"{len(split)} stop words, such as {split[0]!r}, are more than one token, so they "
+                "remove nothing. List their parts in `stop_words`.",
+                DataWarning,
+                stacklevel=2,
+            )
+
+    def _compatible(self, text: str) -> str:
+        for old, new in self.replacements.items():
+            text = text.replace(old, new)
+        return unicodedata.normalize("NFKC", text)
+
+    def _all_tokens(self, texts: list[str]) -> Tokens:
+        if self.pattern is None:
+            return scan(self.encode(texts), self.name)
+        texts = self.normalise(texts)
+        group = self.pattern.groups
+        found = [[m.span(group) for m in self.pattern.finditer(text) if m[group]] for text in texts]
+        sizes = [len(spans) for spans in found]
+        edges = np.array(list(chain.from_iterable(found)), np.int64).reshape(-1, 2)
+        edges += np.repeat(np.cumsum([0, *map(len, texts)])[:-1], sizes)[:, None]
+        data = encode(texts).data
+        first_bytes = np.flatnonzero(data & 0xC0 != 0x80)
+        strings = Strings(data, first_bytes[edges[:, 0]], first_bytes[edges[:, 1]])
+        return Tokens(strings, np.cumsum([0, *sizes]))
+
+    def origins(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        """For each byte of the normalised text, return where its source starts and ends in text."""
+        if text.isascii():
+            return np.arange(len(text)), np.arange(1, len(text) + 1)
+        import regex
+
+        pieces: list[str] = []
+        for piece in regex.findall(r"\X", text):
+            # A few neighbours, such as Korean letters typed one by one, normalise into one.
+            if pieces and not piece.isascii() and self._fuse(pieces[-1], piece):
+                pieces[-1] += piece
+            else:
+                pieces.append(piece)
+        edges = np.cumsum([0, *map(len, pieces)])
+        sizes = np.diff(self.encode(pieces).offsets)
+        return np.repeat(edges[:-1], sizes), np.repeat(edges[1:], sizes)
+
+    def _fuse(self, left: str, right: str) -> bool:
+        first, second, both = self.normalise([left, right, left + right])
+        return not second or len(first) + len(second) != len(both)
+
+
+class OpeningTokenizer(Tokenizer):
+    """Keeps only the first `first_words` tokens of each text."""
+
+    def __init__(self, settings: Settings, stop_words: list[str]) -> None:
+        super().__init__(settings, stop_words)
+        self.limit = settings.first_words or 0
+
+    def tokens(self, texts: list[str]) -> Tokens:
+        strings, bounds = super().tokens(texts)
+        sizes = np.minimum(np.diff(bounds), self.limit)
+        kept = np.concatenate([[0], sizes.cumsum()])
+        places = np.arange(kept[-1]) + np.repeat(bounds[:-1] - kept[:-1], sizes)
+        return Tokens(strings.take(places), kept)
+
+
+def listed_stop_words(settings: Settings) -> list[str]:
+    if settings.stop_words != "english":
+        return list(settings.stop_words or [])
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    return sorted(ENGLISH_STOP_WORDS)

@@ -1,0 +1,111 @@
+"""`Model`: blocks of features, one layer's weights, and a rule from scores to labels."""
+
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from textclf_torch._core.labels import LabelSet
+from textclf_torch._core.out_of_memory import explaining_memory
+from textclf_torch._kernels.products import multiply
+from textclf_torch.features.base import Featurizer, Inputs, Matrix, side_by_side
+from textclf_torch.inference.decision import Decision
+from textclf_torch.inference.predictions import Predictions
+
+# Learning curves by name, such as "train/loss", as (step, value) pairs.
+Curves = dict[str, list[tuple[int, float]]]
+_BATCH_ROWS, _BATCH_SCORES = 8192, 4_000_000
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """How a fit ended. `objective` is None for a model that minimises none."""
+
+    solver: str
+    objective: float | None
+    converged: bool
+    steps: int
+    stop_reason: str
+    nonzero_weights: int
+    curves: Curves = field(default_factory=dict, repr=False)
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    """scores = features @ weights + bias, with float32 weights of shape (features, outputs).
+
+    `settings` are the estimator's arguments, and `columns` the training file's columns by role.
+    `facts` is what only a fresh fit knows: its seconds, its search and a stream's counts.
+    `layer` is an `nn.Linear` that holds the weights on a GPU, and then does the products.
+    """
+
+    featurizers: list[Featurizer]
+    weights: np.ndarray
+    bias: np.ndarray
+    labels: LabelSet
+    decision: Decision
+    result: FitResult
+    settings: dict[str, Any] = field(default_factory=dict)
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    layer: Any = None
+
+    def featurizer(self, kind: str) -> Any:
+        """Return the block of one kind, or None."""
+        return next((one for one in self.featurizers if one.kind == kind), None)
+
+    def weights_by_block(self) -> list[np.ndarray]:
+        """Return views of `weights`, one for each featurizer."""
+        ends = list(accumulate(one.n_features for one in self.featurizers))
+        return np.split(self.weights, ends[:-1])
+
+    @property
+    def batch_rows(self) -> int:
+        """How many rows to predict at a time, so that many labels need no more memory."""
+        return max(1, min(_BATCH_ROWS, _BATCH_SCORES // len(self.labels)))
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """The probability from which each label is given, for the labels that have one."""
+        thresholds, positive = self.decision.thresholds, self.decision.positive
+        if thresholds is None:
+            return {}
+        names = self.labels.names
+        names = names if self.labels.multilabel or positive is None else [names[positive]]
+        return dict(zip(names, thresholds.tolist(), strict=True))
+
+    @property
+    def positive(self) -> str | None:
+        """The label that a binary model's precision and recall are about."""
+        position = self.decision.positive if self.decision.link == "binary" else None
+        return None if position is None else self.labels.names[position]
+
+    def scores(self, inputs: Inputs) -> np.ndarray:
+        """Return the scores, shape (rows, outputs)."""
+        return self._blocks_and_scores(inputs)[1]
+
+    def probabilities(self, inputs: Inputs) -> np.ndarray:
+        """Return the probabilities, shape (rows, labels)."""
+        return self.decision.probabilities(self.scores(inputs))
+
+    def predict(self, inputs: Inputs, **options: Any) -> Predictions:
+        """Return each row's labels and confidence. `options` are those of `Predictions`."""
+        blocks, scores = self._blocks_and_scores(inputs)
+        pairs = zip(self.featurizers, blocks, strict=True)
+        known = np.any([one.is_known(inputs, block) for one, block in pairs], axis=0)
+        probabilities = self.decision.probabilities(scores)
+        decided = self.decision.decide(probabilities)
+        return Predictions(self.labels, probabilities, decided, known, **options)
+
+    def _blocks_and_scores(self, inputs: Inputs) -> tuple[list[Matrix], np.ndarray]:
+        activity = f"scoring {len(inputs):,} rows for {len(self.labels):,} labels"
+        with explaining_memory(activity, "Give fewer at a time, as `streaming=True` does."):
+            blocks = [one.transform(inputs) for one in self.featurizers]
+            if self.layer is not None:
+                return blocks, self.layer.scores(side_by_side(blocks))
+            scores = self.bias
+            for block, weights in zip(blocks, self.weights_by_block(), strict=True):
+                dense = isinstance(block, np.ndarray)
+                scores = scores + (block @ weights if dense else multiply(block, weights))
+            return blocks, scores

@@ -1,0 +1,178 @@
+"""The saved model: JSON and safetensors, with a format version. docs/model-format.md has it."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from textclf_torch._core.atomic import replacing
+from textclf_torch._core.labels import LabelSet
+from textclf_torch._core.model_files import DESCRIPTION, FEATURES, WEIGHTS, find_model
+from textclf_torch.errors import InputError
+from textclf_torch.features.base import Arrays, Featurizer
+from textclf_torch.inference.decision import LINKS, Decision
+from textclf_torch.inference.model import FitResult, Model
+
+FORMAT_VERSION = 2
+# The only code that a saved model can call for, by `Featurizer.kind`. Each loads on first use.
+_FEATURIZERS = {
+    "ngrams": ("ngrams.featurizer", "NgramFeaturizer"),
+    "matrix": ("matrix", "GivenMatrix"),
+}
+
+
+def save(model: Model, folder: Path) -> None:
+    """Write a model to a folder, whole or not at all."""
+    folder = folder.expanduser().resolve()
+    if folder.exists() and not _is_replaceable(folder):
+        raise InputError(f"{folder} holds something other than a model. Choose another folder.")
+    description, files = serialize(model)
+    with replacing(folder) as draft:
+        draft.mkdir()
+        (draft / DESCRIPTION).write_text(description, encoding="utf-8")
+        for name, arrays in files.items():
+            try:
+                save_file(arrays, draft / name)
+            except SafetensorError as error:
+                raise OSError(f"Could not write {folder / name}: {error}") from None
+            # safetensors makes its files readable by their owner alone.
+            (draft / name).chmod((draft / DESCRIPTION).stat().st_mode)
+
+
+def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
+    """Return the text of model.json, and the arrays of each other file."""
+    settings = dict(model.settings)
+    if isinstance(settings.get("class_weight"), Mapping):
+        # As pairs, since JSON would turn a label that is a number into text.
+        settings["class_weight"] = list(settings["class_weight"].items())
+    files = {WEIGHTS: {"weight": np.ascontiguousarray(model.weights.T), "bias": model.bias}}
+    blocks = {}
+    for featurizer in model.featurizers:
+        blocks[featurizer.kind], arrays = featurizer.state()
+        if arrays:
+            files.setdefault(FEATURES, {}).update(arrays)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "labels": {"classes": model.labels.classes, "form": model.labels.form},
+        "decision": asdict(model.decision),
+        "features": blocks.pop("ngrams", None),
+        "blocks": blocks,
+        "columns": model.columns,
+        "settings": settings,
+        "fit": vars(model.result) | {"curves": {}},
+        "crc32": {name: _checksum(arrays) for name, arrays in files.items()},
+    }
+    description = json.loads(json.dumps(description, default=_plain))
+    description["checksum"] = _description_checksum(description)
+    return json.dumps(description, indent=1), files
+
+
+def load(folder: Path) -> Model:
+    """Read the model in a folder, or in a run's."""
+    folder = find_model(folder)
+    try:
+        description = json.loads((folder / DESCRIPTION).read_text(encoding="utf-8"))
+        version = description["format_version"]
+        if version <= FORMAT_VERSION:
+            return _restore(folder, description)
+    except (OSError, SafetensorError, LookupError, TypeError, ValueError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"The model in {folder} is damaged: {cause}") from None
+    raise InputError(
+        f"The model in {folder} has format version {version}, and this textclf_torch reads up to "
+        f"{FORMAT_VERSION}. Upgrade textclf_torch."
+    )
+
+
+def _restore(folder: Path, description: dict[str, Any]) -> Model:
+    checked = description["format_version"] > 1 or "checksum" in description
+    if checked and description.pop("checksum") != _description_checksum(description):
+        raise ValueError(f"{DESCRIPTION} was changed after it was saved.")
+    files = {
+        name: load_file(folder / name)
+        for name in (WEIGHTS, FEATURES)
+        if name in description["crc32"]
+    }
+    for name, arrays in files.items():
+        if _checksum(arrays) != description["crc32"][name]:
+            raise ValueError(f"{name} is not the file that was saved.")
+    weight, bias = files[WEIGHTS]["weight"], files[WEIGHTS]["bias"]
+    if description["format_version"] == 1:
+        _migrate_from_1(description, weight.shape[1])
+    blocks = {"ngrams": description["features"], **description["blocks"]}
+    featurizers = [
+        _featurizer(kind, one, files.get(FEATURES, {})) for kind, one in blocks.items() if one
+    ]
+    labels = LabelSet.from_classes(description["labels"]["classes"], description["labels"]["form"])
+    thresholds = description["decision"]["thresholds"]
+    thresholds = None if thresholds is None else np.array(thresholds, dtype=np.float64)
+    decision = Decision(**description["decision"] | {"thresholds": thresholds})
+    trial = decision.probabilities(bias[None])
+    if decision.link not in LINKS or trial.shape != (1, len(labels)) or np.isnan(trial).any():
+        raise ValueError("its labels, decision and weights do not fit together.")
+    decision.decide(trial)
+    if weight.shape != (len(bias), sum(one.n_features for one in featurizers)):
+        raise ValueError("its features and weights do not fit together.")
+    settings = description["settings"] | {"verbose": False}
+    if isinstance(settings["class_weight"], list):
+        settings["class_weight"] = dict(settings["class_weight"])
+    weights, result = np.ascontiguousarray(weight.T, np.float32), FitResult(**description["fit"])
+    return Model(
+        featurizers, weights, bias, labels, decision, result, settings, description["columns"]
+    )
+
+
+def _migrate_from_1(description: dict[str, Any], n_features: int) -> None:
+    settings, features = description["settings"], description["features"]
+    description |= {"blocks": {}, "columns": {}}
+    if features is None:
+        binary = settings["variant"] in ("binarized", "bernoulli")
+        description["blocks"]["matrix"] = {"n_features": n_features, "binary": binary}
+    else:
+        # Format 1 does not say whether a search was given its features.
+        given = features["settings"] | {"straight_quotes": False}
+        settings["features"] = None if settings["model"] == "auto" else given
+
+
+def _featurizer(kind: str, description: Any, arrays: Arrays) -> Featurizer:
+    module, name = _FEATURIZERS[kind]
+    return getattr(import_module(f"textclf_torch.features.{module}"), name).from_state(
+        description, arrays
+    )
+
+
+def _is_replaceable(folder: Path) -> bool:
+    """Tell whether a folder is empty, or holds one of our models and nothing else."""
+    try:
+        names = {path.name for path in folder.iterdir()}
+        if not names:
+            return True
+        description = json.loads((folder / DESCRIPTION).read_bytes())
+        return "format_version" in description and names <= {DESCRIPTION, *description["crc32"]}
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+
+
+def _description_checksum(description: dict[str, Any]) -> int:
+    # Of the values, so that other line ends or indents, as from a version control system, pass.
+    return zlib.crc32(json.dumps(description, sort_keys=True).encode())
+
+
+def _checksum(arrays: Arrays) -> int:
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
+    return checksum
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise InputError(f"Cannot save {value!r}: labels and settings must be text or numbers.")
+    return value.tolist()

@@ -1,0 +1,147 @@
+"""A run's rows in memory, read and counted once for all the jobs that share them."""
+
+import time
+import zlib
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
+
+from textclf_torch import data as reading
+from textclf_torch._core.formatting import listing, shorten, warn
+from textclf_torch._core.out_of_memory import explaining_memory
+from textclf_torch.data import Corpus, LabelForm, ReadOptions
+from textclf_torch.data.sources import Paths, name_of
+from textclf_torch.errors import InputError
+from textclf_torch.runs.messages import collecting_warnings
+from textclf_torch.runs.options import Data
+
+T = TypeVar("T")
+
+# Corpora and count matrices that a sweep keeps at one time.
+_KEPT = 20
+BATCH_ROWS = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    train: Corpus
+    validation: Corpus | None
+    test: Corpus | None
+    overlap: int | None
+    seconds: float
+
+    @cached_property
+    def checksum(self) -> int:
+        total = checksum(self.train)
+        return total if self.validation is None else checksum(self.validation, total)
+
+
+class _Kept(NamedTuple):
+    value: Any
+    notes: list[str]
+
+
+class Workspace:
+    """Remembers what was read and counted, and the warnings that came with it.
+
+    One that is `shared` by several jobs is worth counting the held-out texts in, too.
+    """
+
+    def __init__(self, *, shared: bool = False) -> None:
+        self.shared = shared
+        self._kept: dict[Hashable, _Kept] = {}
+
+    def dataset(self, data: Data, options: ReadOptions) -> Dataset:
+        started = time.perf_counter()
+        unsplit = replace(data, test_size=Data.test_size, validation_size=None, split_seed=0)
+        with explaining_memory("reading all the rows", "Try `streaming=True`."):
+            corpora = self.once(repr((unsplit, options, "read")), lambda: _read(data, options))
+        return self.once(repr((data, options)), lambda: _split(data, *corpora, started))
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        kept = self._kept.pop(key, None)
+        if kept is None:
+            if len(self._kept) >= _KEPT:
+                del self._kept[next(iter(self._kept))]
+            with collecting_warnings(shown=False) as notes:
+                kept = _Kept(make(), notes)
+        self._kept[key] = kept
+        for note in kept.notes:
+            warn(note)
+        return kept.value  # type: ignore[no-any-return]
+
+
+def checksum(corpus: Corpus, start: int = 0) -> int:
+    for text in corpus.texts:
+        start = zlib.crc32(text.encode("utf-8", "surrogatepass"), start)
+    return zlib.crc32(ascii(corpus.labels).encode(), start)
+
+
+def require_task(corpus: Corpus, multilabel: bool, name: str) -> Corpus:
+    if corpus.multilabel != multilabel:
+        has, wanted = ("one label", "lists of labels")[:: 1 if multilabel else -1]
+        raise InputError(
+            f"{name} has {has} in a row, but the model is for {wanted}. "
+            "Check `label`, `label_separator` and `multilabel`."
+        )
+    return corpus
+
+
+def read_held_out(
+    path: Paths | None, labels: Paths | None, options: ReadOptions, like: LabelForm | None
+) -> Corpus | None:
+    if path is None:
+        return None
+    corpus = reading.read_corpus(path, options, training=False, labels=labels, like=like)
+    return require_task(corpus, like is not None and like.multilabel, name_of(path))
+
+
+def file_batches(data: Data, options: ReadOptions, like: LabelForm) -> Iterator[Corpus]:
+    """Yield the rows of `data.test`."""
+    path, labels = data.test or "", data.test_labels
+    return reading.iter_corpus(
+        path, options, training=False, batch_size=BATCH_ROWS, labels=labels, like=like
+    )
+
+
+def _read(data: Data, options: ReadOptions) -> tuple[Corpus, Corpus | None, Corpus | None]:
+    test: Corpus | None
+    if data.newsgroups:
+        train, test = reading.load_newsgroups(data.archive, data.strip)
+    else:
+        path = data.train or reading.SAMPLE_PATH
+        train = reading.read_corpus(path, options, training=True, labels=data.train_labels)
+        reading.check_training_labels(train)
+        test = read_held_out(data.test, data.test_labels, options, train.form)
+    return train, read_held_out(data.validation, data.validation_labels, options, train.form), test
+
+
+def _label_names(corpus: Corpus) -> set[str]:
+    labels: Any = corpus.labels
+    return set(chain.from_iterable(labels) if corpus.multilabel else labels)
+
+
+def _split(
+    data: Data, train: Corpus, validation: Corpus | None, test: Corpus | None, started: float
+) -> Dataset:
+    if data.held_out_share:
+        train, test = map(
+            train.take, reading.holdout(train.labels, data.test_size, data.split_seed)
+        )
+    if data.validation_size:
+        split = reading.holdout(train.labels, data.validation_size, data.split_seed)
+        train, validation = map(train.take, split)
+    if validation is not None and (unseen := _label_names(validation) - _label_names(train)):
+        warn(
+            "The validation rows have labels that are not in the training rows "
+            f"({listing(sorted(map(shorten, unseen)), 5)}). They count as wrong."
+        )
+    overlap = None if test is None else reading.count_overlap(train, test)
+    if test is not None and overlap:
+        warn(
+            f"{overlap:,} of the {len(test):,} test texts are also training texts, "
+            "which can flatter the scores."
+        )
+    return Dataset(train, validation, test, overlap, time.perf_counter() - started)

@@ -1,0 +1,72 @@
+"""The evaluate job: a saved model on labelled rows."""
+
+import time
+from collections.abc import Iterable
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from textclf_torch._core.validation import refuse_changed
+from textclf_torch.data import Corpus, LabelForm, ReadOptions, load_newsgroups
+from textclf_torch.runs import FOR_TRAINING, config
+from textclf_torch.runs import folder as names
+from textclf_torch.runs.dataset import file_batches, read_held_out
+from textclf_torch.runs.messages import collecting_warnings
+from textclf_torch.runs.options import Data, Scoring, absolute, pick, required
+from textclf_torch.runs.saved import load_text_model, reminding_of_training, training_columns
+
+if TYPE_CHECKING:
+    from textclf_torch.runs.results import Run
+
+
+def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings: Any) -> "Run":
+    """Score a saved model on labelled rows, and write the scores and a report to a folder.
+
+    Parameters
+    ----------
+    model : path
+        A run's folder, or its model/.
+    test : path or list of paths
+        Rows that the model was not trained on.
+    folder : path, optional
+        Where to write. By default a new folder in outputs/.
+    **settings
+        The command's settings, as in `label="team", resamples=1000`.
+
+    Examples
+    --------
+    >>> evaluate("outputs/tickets", "tickets.csv").evaluation.rows
+    300
+    """
+    values = config.completed("evaluate", settings | {"model": model, "test": test})
+    data, scoring, folder = Data.of(values), Scoring.of(values), names.chosen(folder, "evaluate")
+    refuse_changed(data, FOR_TRAINING, "in evaluate", "Name the labelled texts with `test=`.")
+    pick(ReadOptions, values)
+    with collecting_warnings() as notes:
+        loaded = load_text_model(values)
+        values |= {"model": absolute(values["model"]), **data.located()}
+        if not data.newsgroups:
+            roles = [role for role in ("text", "label") if role not in settings]
+            values |= training_columns(loaded, required(data.test, "test", "FILE"), values, roles)
+        with names.claiming(folder, config.to_yaml("evaluate", values)):
+            from textclf_torch.features.base import Inputs
+            from textclf_torch.runs.results import Trained, conclude, tracking
+
+            started, options = time.perf_counter(), pick(ReadOptions, values)
+            like = LabelForm(loaded.labels.multilabel, classes=tuple(loaded.labels.names))
+            with reminding_of_training(values["model"], options):
+                parts = ((part, Inputs(part.texts)) for part in _test_rows(data, options, like))
+            seconds = {"read": time.perf_counter() - started, "features": 0.0, "fit": 0.0}
+            with tracking(folder, scoring) as tracker:
+                return conclude(
+                    Trained(loaded, parts, seconds), "evaluate", values, folder, notes, tracker
+                )
+
+
+def _test_rows(data: Data, options: ReadOptions, like: LabelForm) -> Iterable[Corpus]:
+    if data.test is None:
+        return load_newsgroups(data.archive, data.strip)[1:]
+    if not data.streaming:
+        return filter(None, [read_held_out(data.test, data.test_labels, options, like)])
+    batches = file_batches(data, options, like)
+    # The first is read now, so that a mistake in the options shows here.
+    return chain([next(batches)], batches)

@@ -1,0 +1,49 @@
+"""The explain job: each label's strongest terms, or each term's part in one text's score."""
+
+from typing import TYPE_CHECKING, Any
+
+from textclf_torch._core.formatting import warn
+from textclf_torch.features import as_texts
+from textclf_torch.runs import config
+from textclf_torch.runs.options import Question
+from textclf_torch.runs.saved import load_text_model
+
+if TYPE_CHECKING:
+    from textclf_torch.inspection.explanation import ExplainedPrediction, TopTerms
+
+
+def explain(
+    model: Any = None, text: str | None = None, **settings: Any
+) -> "TopTerms | ExplainedPrediction":
+    """Return a saved model's strongest terms, or why it gives a text its labels.
+
+    Parameters
+    ----------
+    model : path
+        A run's folder, or its model/.
+    text : str, optional
+        The text to explain. Without one, the result has each label's `top_k` terms.
+    **settings
+        The command's settings: `label`, `against` and `top_k`.
+
+    Examples
+    --------
+    >>> explain("outputs/tickets", "Where is my parcel?").predicted
+    'delivery'
+    """
+    values = config.completed("explain", settings | {"model": model, "text": text})
+    question, loaded = Question.of(values), load_text_model(values)
+
+    from textclf_torch.features.base import Inputs
+    from textclf_torch.inspection.explanation import TopTerms, explain_prediction, top_terms
+
+    if text is None:
+        top = top_terms(loaded, question.top_k)
+        if question.label is None:
+            return top
+        name = loaded.labels.names[loaded.labels.index(question.label, "`label`")]
+        return TopTerms({name: top[name]})
+    found = explain_prediction(loaded, Inputs(as_texts([text])), question.label, question.against)
+    if not found.has_known_feature:
+        warn("The text has no feature that the model knows, so only the bias speaks.")
+    return found

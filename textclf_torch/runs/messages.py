@@ -1,0 +1,41 @@
+"""Warnings as a run records them, and errors as one line."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from textclf_torch.errors import ConvergenceWarning, DataWarning, InputError
+
+# The errors that a user can put right. Any other is a bug, and keeps its traceback.
+EXPECTED = (InputError, OSError, MemoryError)
+# Rewrites what a run records, for a caller whose users know the settings by other names.
+wording: ContextVar[Callable[[str], str]] = ContextVar("wording", default=str)
+
+
+def describe(error: BaseException) -> str:
+    message = str(error) or type(error).__name__
+    if isinstance(error, OSError) and error.strerror:
+        place = f": {error.filename}" if error.filename else ""
+        message = f"{error.strerror}{place}. Check the path, its permissions and the free space."
+    return wording.get()(" ".join([message, *getattr(error, "__notes__", [])]))
+
+
+@contextmanager
+def collecting_warnings(*, shown: bool = True) -> Iterator[list[str]]:
+    """Yield a list that gathers each distinct warning. If `shown`, each is passed on once."""
+    notes: list[str] = []
+    show = warnings.showwarning
+
+    def keep(message: Warning | str, *details: Any, **more: Any) -> None:
+        if (note := wording.get()(str(message))) not in notes:
+            notes.append(note)
+            if shown:
+                show(message, *details, **more)
+
+    with warnings.catch_warnings():
+        for category in DataWarning, ConvergenceWarning:
+            warnings.simplefilter("always", category)
+        warnings.showwarning = keep
+        yield notes

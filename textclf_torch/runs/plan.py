@@ -1,0 +1,139 @@
+"""A training run's settings as a checked plan. Nothing is read or fitted until all of it holds."""
+
+import json
+import os
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+from textclf_torch._core.settings import Settings
+from textclf_torch._core.validation import refuse_changed
+from textclf_torch.data import ReadOptions
+from textclf_torch.errors import InputError
+from textclf_torch.features.ngrams.settings import Settings as NgramSettings
+from textclf_torch.models.kinds import kind_of
+from textclf_torch.runs import config
+from textclf_torch.runs.options import Data, Folds, Process, Ranking, Scoring, pick
+from textclf_torch.training.settings import TextSettings, check, ngram_settings
+
+VALIDATION_SIZE = 0.1
+SWEEP_VALIDATION_SIZE = 0.2
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`values` has every setting, with the choices that were left open filled in."""
+
+    values: config.Values
+    folder: Path
+    data: Data
+    reading: ReadOptions
+    settings: TextSettings
+    cv: Folds
+    process: Process
+    ranking: Ranking
+    scoring: Scoring
+    notes: list[str]
+
+    @property
+    def sharded(self) -> bool:
+        """Whether the rows come as a stream, and not as one corpus in memory."""
+        return self.data.streaming or under_torchrun()
+
+
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ or os.environ.get("WORLD_SIZE", "1") != "1"
+
+
+def make_plan(
+    given: config.Values, folder: Path, *, in_sweep: bool = False, verbose: bool = False
+) -> Plan:
+    values = config.completed("train", given)
+    data, reading, cv = Data.of(values), pick(ReadOptions, values), Folds.of(values)
+    _check_sources(data, reading)
+    sharded = data.streaming or under_torchrun()
+    settings = replace(pick(TextSettings, values), verbose=verbose)
+    settings.features = _ngrams(values, settings, sharded)
+    check(settings, streamed=sharded)
+    if sharded:
+        _check_sharded(settings, cv, data)
+    notes = []
+    if reason := _needs_validation(data, settings, sharded, in_sweep and not cv.n_folds):
+        size = SWEEP_VALIDATION_SIZE if in_sweep else VALIDATION_SIZE
+        data = replace(data, validation_size=size)
+        notes.append(f"{reason}, so `validation_size={size}` of the training rows is held out.")
+    process, ranking, scoring = Process.of(values), Ranking.of(values), Scoring.of(values)
+    values |= {"validation_size": data.validation_size, "resume": None, **data.located()}
+    if values["weighting"] is not None:
+        from textclf_torch.features.weighting import scheme_of
+
+        scheme_of(settings.features or NgramSettings())
+    if settings.features:
+        values |= {
+            "weighting": settings.features.weighting,
+            "n_buckets": settings.features.n_buckets,
+        }
+    return Plan(values, folder, data, reading, settings, cv, process, ranking, scoring, notes)
+
+
+def _check_sources(data: Data, reading: ReadOptions) -> None:
+    if data.train is None and not data.newsgroups:
+        fix = "Name the training file too or, to test a saved model, use evaluate."
+        refuse_changed(data, ("test", "validation"), "without `train`", fix)
+    if data.train is None and data.validation is None:
+        refuse_changed(reading, vars(reading), "without `train`", "Name your file.")
+
+
+def _ngrams(values: config.Values, settings: Settings, sharded: bool) -> NgramSettings | None:
+    """Return the user's n-grams on top of those that suit the model, or None for a search's own."""
+    defaults = config.defaults("train")
+    names = [one.name for one in fields(NgramSettings) if one.name != "seed"]
+    # By repr, since a limit of 1 text is not one of 1.0 of the texts.
+    given = {name: values[name] for name in names if repr(values[name]) != repr(defaults[name])}
+    if not given and kind_of(settings).method == "search":
+        return None
+    return ngram_settings(settings, streamed=sharded, seed=settings.seed, **given)
+
+
+def _check_sharded(settings: Settings, cv: Folds, data: Data) -> None:
+    if cv.n_folds:
+        raise InputError(
+            "`n_folds` needs all rows in memory, in one process. With streaming or torchrun, "
+            "use `validation_size` or `validation`."
+        )
+    if data.train == "-":
+        raise InputError("Streaming and torchrun read `train` again. Save the input to a file.")
+    if under_torchrun() and settings.lazy:
+        raise InputError("`lazy=True` cannot run under torchrun. Remove it.")
+    if under_torchrun() and settings.device.startswith("cuda:"):
+        raise InputError('Under torchrun each rank takes its own GPU. Use `device="cuda"`.')
+
+
+def _needs_validation(data: Data, settings: Settings, sharded: bool, ranked: bool) -> str | None:
+    """Return why validation rows must be held out, if the user gave none."""
+    if data.validation is not None or data.validation_size:
+        return None
+    target = (settings.target_precision, settings.target_recall) != (None, None)
+    reasons = {
+        "A sweep ranks its jobs by validation or `n_folds`, never by the test set": ranked,
+        "`patience` judges by validation rows": settings.patience is not None,
+        "A target precision or recall is tuned on validation rows": sharded and target,
+    }
+    reason = next((reason for reason, applies in reasons.items() if applies), None)
+    if reason and data.validation_size == 0:
+        raise InputError(f"{reason}, and `validation_size=0` leaves none. Remove it.")
+    return reason
+
+
+def identity(plan: Plan) -> str:
+    """Return the settings that a resumed fit must share with the first.
+
+    Format 1's defaults are left out, so that a later setting does not lock out its checkpoints.
+    """
+    changed = [
+        sorted((name, value) for name, value in vars(one).items() if value != getattr(first, name))
+        for first, one in (
+            (TextSettings(), replace(plan.settings, device="auto", verbose=True, features=None)),
+            (NgramSettings(straight_quotes=False), plan.settings.features or NgramSettings()),
+        )
+    ]
+    return json.dumps([changed, plan.sharded, plan.data.streaming], sort_keys=True)

@@ -1,0 +1,96 @@
+"""The train job: plan, claim a folder, fit, test and write the results."""
+
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from textclf_torch._core.formatting import warn
+from textclf_torch.errors import InputError
+from textclf_torch.runs import config
+from textclf_torch.runs import folder as names
+from textclf_torch.runs.dataset import Workspace
+from textclf_torch.runs.messages import collecting_warnings
+from textclf_torch.runs.plan import Plan, make_plan, under_torchrun
+
+if TYPE_CHECKING:
+    from textclf_torch.runs.results import Run
+
+
+def train(
+    train: Any = None, folder: Any = None, *, verbose: bool = False, **settings: Any
+) -> "Run | None":
+    """Train a model, test it, and write the model, its scores and a report to a folder.
+
+    Under torchrun, only rank 0 gets the result.
+
+    Parameters
+    ----------
+    train : path or list of paths, optional
+        The labelled rows. By default the bundled sample.
+    folder : path, optional
+        The run's folder. By default a new one in outputs/, or that of `resume`.
+    verbose : bool
+        Show progress bars.
+    **settings
+        The command's settings, as in `label="team", model="auto", min_df=2, n_folds=5`.
+
+    Examples
+    --------
+    >>> train("tickets.csv", "outputs/first", C=10).metrics["data"]["test_rows"]
+    60
+    """
+    given = settings if train is None else settings | {"train": train}
+    if resume := given.get("resume"):
+        given, folder = _interrupted_settings(Path(resume).expanduser()) | given, folder or resume
+    plan = make_plan(given, names.chosen(folder, "train"), verbose=verbose)
+    if os.environ.get("RANK", "0") != "0" and under_torchrun():
+        with collecting_warnings(shown=False) as notes:
+            from textclf_torch.runs.fitting import fit_stream
+
+            fit_stream(plan, notes, None)
+        return None
+    return carry_out(plan, Workspace())
+
+
+def carry_out(plan: Plan, workspace: Workspace, *, show_warnings: bool = True) -> "Run":
+    """Carry out a plan, as the only process or as rank 0."""
+    resume, folder = plan.process.resume, plan.folder
+    in_place = resume is not None and Path(resume).expanduser().resolve() == folder.resolve()
+    claim = (
+        nullcontext() if in_place else names.claiming(folder, config.to_yaml("train", plan.values))
+    )
+    with claim, collecting_warnings(shown=show_warnings) as notes:
+        for note in plan.notes:
+            warn(note)
+        # Before PyTorch is imported, so that a mistake in the file shows at once.
+        dataset = None if plan.sharded else workspace.dataset(plan.data, plan.reading)
+
+        from textclf_torch.inference import storage
+        from textclf_torch.runs import fitting, results
+
+        with results.tracking(folder, plan.scoring) as tracker:
+            if dataset is None:
+                trained = fitting.fit_stream(plan, notes, tracker)
+            else:
+                trained = fitting.fit_in_memory(plan, dataset, workspace, tracker)
+            trained.model.columns = {
+                "text": list(plan.reading.text_columns),
+                "label": list(plan.reading.label_columns),
+            }
+            storage.save(trained.model, folder / names.MODEL)
+            run = results.conclude(trained, "train", plan.values, folder, notes, tracker)
+        (folder / names.CHECKPOINT).unlink(missing_ok=True)
+    return run
+
+
+def _interrupted_settings(folder: Path) -> config.Values:
+    if (folder / names.METRICS).exists():
+        raise InputError(f"The run in {folder} has finished, so there is nothing to resume.")
+    if not all((folder / name).is_file() for name in (names.CHECKPOINT, names.CONFIG)):
+        raise InputError(
+            f"There is no checkpoint in {folder}. Give the folder of an interrupted run or, if it "
+            "stopped before its first checkpoint, train again in a new folder."
+        )
+    # A run from before this setting must go on with the terms that it started with.
+    return {"straight_quotes": False} | config.read("train", folder / names.CONFIG)

@@ -1,0 +1,1 @@
+"""`model="auto"`: a blend of linear models, chosen on out-of-fold scores. See docs/accuracy.md."""

@@ -1,0 +1,109 @@
+"""Fit blend weights to out-of-fold scores, and estimate the blend's log loss and accuracy."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from textclf_torch._core.settings import Settings
+from textclf_torch.evaluation import quick_scores
+from textclf_torch.objective.weights import label_support
+from textclf_torch.training.auto.blend import Blend, BlendProblem
+from textclf_torch.training.auto.trials import OutOfFold
+from textclf_torch.training.linear_fit import Task
+from textclf_torch.training.rows import Rows
+from textclf_torch.training.thresholds import HeldOut, thresholds_for_f1
+
+# How much of the class sizes' effect on the biases to take away, when macro-F1 is the aim.
+_PRIOR_CORRECTIONS = (0.0, 0.25, 0.5, 0.75, 1.0)
+
+
+class BlendEvaluator:
+    def __init__(self, settings: Settings, rows: Rows, found: OutOfFold) -> None:
+        self.settings, self.labels, self.found = settings, rows.labels, found
+        task, n_labels = Task(self.settings, self.labels), len(self.labels)
+        self.decision = task.decision
+        self.targets = rows.targets[found.rows]
+        self.gold = task.members(self.targets)
+        support = label_support(rows.targets, rows.weights, n_labels)
+        self.log_sizes = np.log1p(support) - np.log1p(support).mean()
+        if task.binary:
+            self.log_sizes = np.diff(self.log_sizes)
+        by_class = task.class_weights(support, float(rows.weights.sum()))
+        self.sample_weight = rows.weights[found.rows]
+        self.weights = by_class.rows(self.targets, self.sample_weight)
+        if not self.labels.multilabel:
+            # A class's only row was scored by members that had never seen the class.
+            self.weights[np.bincount(rows.targets)[self.targets] == 1] = 0
+
+    def alone(self, member: int) -> dict[str, float]:
+        """Return the scores of one member, once calibrated."""
+        scores = self.found.scores[member : member + 1]
+        problem = self._problem(scores)
+        z = problem.solve(self.weights).apply(scores)
+        everything = np.ones(len(z), bool)
+        decided = self._decide(z, everything)
+        return {"log_loss": self._mean(problem.losses(z)), **self._scores(decided, everything)}
+
+    def blend(self) -> tuple[Blend, HeldOut, dict[str, float]]:
+        """Return the blend, its probabilities, and its scores.
+
+        For the scores, each fold gets a blend and thresholds fitted on the other folds.
+        """
+        scores, folds = self.found.scores, self.found.folds
+        problem, everything = self._problem(scores), np.ones(len(folds), bool)
+        blend = self._tuned_for_metric(problem.solve(self.weights), everything)
+        probabilities = self.decision.probabilities(blend.apply(scores))
+        held_out = HeldOut(probabilities, self.targets, self.sample_weight)
+        # A time budget may have left one fold, whose halves then stand in.
+        folds = folds if folds.any() else np.arange(len(folds)) % 2
+        decided, losses = np.empty_like(self.targets), np.empty(len(folds))
+        for fold in np.unique(folds):
+            others = folds != fold
+            z = self._tuned_for_metric(problem.solve(self.weights * others[:, None]), others).apply(
+                scores
+            )
+            decided[~others] = self._decide(z, others)[~others]
+            losses[~others] = problem.losses(z)[~others]
+        summary = {"log_loss": self._mean(losses), **self._scores(decided, everything)}
+        return blend, held_out, summary
+
+    def shares(self, blend: Blend) -> list[float]:
+        """Return each member's part in the spread of the blend's scores."""
+        axis = 2 if self.decision.link == "softmax" else 1
+        sizes = blend.weights * self.found.scores.std(axis).mean(1)
+        return (sizes / (sizes.sum() or 1)).tolist()
+
+    def _problem(self, scores: np.ndarray) -> BlendProblem:
+        softmax = self.decision.link == "softmax"
+        return BlendProblem(scores, self.gold, self.found.folds, softmax=softmax)
+
+    def _tuned_for_metric(self, blend: Blend, rows: np.ndarray) -> Blend:
+        """Lift the small classes as far as it raises macro-F1, if that is the metric."""
+        if self.labels.multilabel or self.settings.metric != "macro_f1" or not rows.any():
+            return blend
+        z = blend.apply(self.found.scores)
+
+        def macro_f1(share: float) -> float:
+            return self._scores(self._decide(z - share * self.log_sizes, rows), rows)["macro_f1"]
+
+        return blend._replace(
+            bias=blend.bias - max(_PRIOR_CORRECTIONS, key=macro_f1) * self.log_sizes
+        )
+
+    def _decide(self, z: np.ndarray, tuning: np.ndarray) -> np.ndarray:
+        decision = self.decision
+        probabilities = decision.probabilities(z)
+        if self.labels.multilabel:
+            tuned = thresholds_for_f1(
+                probabilities[tuning], self.gold[tuning], self.sample_weight[tuning], self.settings
+            )
+            decision = replace(decision, thresholds=tuned)
+        return decision.decide(probabilities)
+
+    def _mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=self.sample_weight))
+
+    def _scores(self, decided: np.ndarray, rows: np.ndarray) -> dict[str, float]:
+        return quick_scores(
+            self.targets[rows], decided[rows], len(self.labels), self.sample_weight[rows]
+        )

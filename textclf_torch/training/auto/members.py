@@ -1,0 +1,100 @@
+"""The models that may enter the blend, and how each is fitted on its blocks of one matrix."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from textclf_torch._core.labels import LabelSet
+from textclf_torch._core.settings import Settings
+from textclf_torch.models.linear import SparseLinear
+from textclf_torch.training.linear_fit import MatrixRows, fit_path
+
+# A member's ranking of the labels settles long before its objective does.
+_TOLERANCE = 2e-2
+
+
+@dataclass(frozen=True)
+class Member:
+    """`C` is None for Naive Bayes, and `alpha` for the SVM. `without` names blocks to leave out."""
+
+    model: str
+    C: float | None = None
+    alpha: float | None = None
+    without: tuple[str, ...] = ()
+    balanced: bool = False
+
+    @property
+    def path(self) -> "Member":
+        """What the members share that can be fitted one after another."""
+        return replace(self, C=None) if self.C else replace(self, alpha=None)
+
+    def __str__(self) -> str:
+        name = self.model if self.C else f"{self.model} naive_bayes"
+        values = [f"{key}={value:g}" for key in ("C", "alpha") if (value := getattr(self, key))]
+        return " ".join([name, *values, *["balanced"] * self.balanced])
+
+    def settings(self, user: Settings) -> Settings:
+        variant: Any = Settings.variant if self.C else self.model
+        return Settings(
+            model=self.model if self.C else "naive_bayes",
+            variant=variant,
+            C=self.C,
+            alpha=self.alpha or Settings.alpha,
+            class_weight="balanced" if self.balanced else None,
+            tolerance=_TOLERANCE,
+            device=user.device,
+            seed=user.seed,
+        )
+
+
+# The member that decides on the optional blocks.
+PROBE = Member("svm", C=0.5)
+# The most useful first, since a time budget cuts from the end.
+MEMBERS = (
+    Member("svm", C=0.5),
+    Member("multinomial", alpha=0.003),
+    Member("complement", alpha=0.03),
+    Member("nbsvm", C=0.1, alpha=1.0),
+    Member("nbsvm", C=0.5, alpha=1.0),
+    Member("svm", C=0.02, balanced=True),
+    Member("nbsvm", C=0.2, alpha=0.1),
+    Member("nbsvm", C=0.3, alpha=0.5, without=("characters",)),
+    Member("svm", C=0.5, without=("characters",)),
+)
+
+
+class FittedMember(NamedTuple):
+    """A member's model over the matrix's `columns`, or over all of them."""
+
+    linear: SparseLinear
+    columns: np.ndarray | None
+
+    def scores(self, matrix: sp.csr_matrix) -> np.ndarray:
+        return self.linear.scores(matrix if self.columns is None else matrix[:, self.columns])
+
+
+def usable(members: Sequence[Member], blocks: Collection[str]) -> list[Member]:
+    """Drop the members that these blocks would leave with nothing, or the same as another."""
+    return [member for member in members if set(member.without) < set(blocks)]
+
+
+def fit_members(
+    members: Sequence[Member],
+    user: Settings,
+    labels: LabelSet,
+    rows: MatrixRows,
+    blocks: dict[str, range],
+) -> Iterator[FittedMember]:
+    """Fit each member in turn. `blocks` has each block's columns."""
+    for shared, path in groupby(members, lambda member: member.path):
+        kept = [columns for name, columns in blocks.items() if name not in shared.without]
+        columns, own = None, rows
+        if 0 < sum(map(len, kept)) < rows.matrix.shape[1]:
+            columns = np.concatenate([np.arange(part.start, part.stop) for part in kept])
+            own = rows._replace(matrix=rows.matrix[:, columns])
+        for fitted in fit_path([one.settings(user) for one in path], labels, own):
+            yield FittedMember(fitted.linear, columns)

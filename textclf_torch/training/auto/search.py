@@ -1,0 +1,166 @@
+"""The search: choose the blocks, score the members, blend them, and fit again on all rows."""
+
+import ctypes
+import math
+import platform
+import time
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from textclf_torch._core.formatting import count_of
+from textclf_torch.errors import ConvergenceWarning
+from textclf_torch.features.ngrams.blocks import OPTIONAL_BLOCKS
+from textclf_torch.features.ngrams.counts import Counts
+from textclf_torch.features.ngrams.settings import check_settings
+from textclf_torch.inference.model import FitResult, Model
+from textclf_torch.models.linear import SparseLinear
+from textclf_torch.training.auto.blend import Blend
+from textclf_torch.training.auto.evaluator import BlendEvaluator
+from textclf_torch.training.auto.features import pruning_for
+from textclf_torch.training.auto.members import MEMBERS, PROBE, Member, fit_members, usable
+from textclf_torch.training.auto.trials import Design, OutOfFold, Trials
+from textclf_torch.training.linear_fit import FittedLayer, Task
+from textclf_torch.training.rows import Rows
+from textclf_torch.training.settings import TextSettings
+from textclf_torch.training.thresholds import HeldOut
+
+# Held-out rows that are enough to choose the blocks, and to fit the blend and its thresholds.
+_ROWS_FOR_BLOCKS, _ROWS_FOR_BLEND = 6000, 50_000
+# The shares of a time budget by which the blocks are chosen, and the members fitted.
+_BLOCKS_SHARE, _MEMBERS_SHARE = 0.35, 0.9
+# Fitted on all rows, members spread their scores about 4% wider than the folds calibrated for.
+_REFIT_SCALE = 0.96
+
+
+class Search:
+    """`rows` have been counted. `started` is when the time budget began, by `perf_counter`."""
+
+    def __init__(self, settings: TextSettings, rows: Rows, started: float) -> None:
+        self.settings, self.started = settings, started
+        self.task = Task(settings, rows.labels)
+        # The members' penalties are set for rows of weight 1, so only the ratios may count.
+        self.rows = replace(rows, weights=rows.weights / rows.weights.mean())
+        self.tried: list[dict[str, Any]] = []
+
+    @property
+    def counts(self) -> Counts:
+        return self.rows.inputs.prepared["ngrams"]
+
+    def run(self) -> tuple[Model, HeldOut]:
+        """Return the model, with a report in `facts["search"]`, and its out-of-fold probabilities.
+
+        Features that the user gave stay as they are. Otherwise the blocks are chosen first.
+        """
+        if platform.libc_ver()[0] == "glibc":
+            # It holds on to counting's many small arrays, a quarter of the peak on a large corpus.
+            ctypes.CDLL(None).malloc_trim(0)
+        if self.settings.features is None:
+            counts = self.counts.without(self._unhelpful_blocks())
+            self.rows = replace(self.rows, inputs=self.rows.inputs.with_prepared("ngrams", counts))
+        members = usable(MEMBERS, self.counts.block_names)
+        found = self._trials(members, _MEMBERS_SHARE).run(_ROWS_FOR_BLEND)
+        evaluator = BlendEvaluator(self.settings, self.rows, found)
+        blend, held_out, scores = evaluator.blend()
+        shares = evaluator.shares(blend)
+        for number, member in enumerate(found.members):
+            self._note("blend", member, evaluator.alone(number) | {"share": shares[number]})
+        design = Design.fit(self._with_features(), self.rows)
+        if not self.task.labels.multilabel:
+            blend = Blend(*(part * _REFIT_SCALE for part in blend))
+        linear = self._refit(found.members, blend, design)
+
+        used = int(np.count_nonzero(blend.weights))
+        chosen = f"{count_of(used, 'model')} on {', '.join(design.blocks)}"
+        whole = len(found.members) == len(members)
+        reason = "the search ran to its end" if whole else "the time budget cut the search short"
+        result = FitResult("blend", None, True, 0, reason, int(linear.table.count_nonzero()))
+        self._warn_if_late()
+        report = {"tried": self.tried, "chosen": chosen, "cv": scores | {"rows": len(found.rows)}}
+        layer = FittedLayer(linear, evaluator.decision, result)
+        return layer.model(design.featurizers, self.rows.labels, search=report), held_out
+
+    def _unhelpful_blocks(self) -> list[str]:
+        """Return the optional blocks that do not lower one SVM's held-out log loss."""
+        optional = [name for name in OPTIONAL_BLOCKS if name in self.counts.block_names]
+        now = time.perf_counter()
+        # Trying them takes several times as long as counting did.
+        if not optional or now + 4 * (now - self.started) > self._deadline(_BLOCKS_SHARE):
+            return optional
+        probes = [
+            replace(PROBE, without=tuple(name for name in optional if name != added))
+            for added in (None, *optional)
+        ]
+        found = self._trials(probes, _BLOCKS_SHARE).run(_ROWS_FOR_BLOCKS)
+        if len(found.members) == 1:
+            return optional
+        evaluator = BlendEvaluator(self.settings, self.rows, found)
+        for number, probe in enumerate(found.members):
+            self._note("features", probe, evaluator.alone(number))
+        plain, *others = (row["log_loss"] for row in self.tried)
+        helpful = [name for name, loss in zip(optional, others, strict=False) if loss < plain]
+        return [name for name in optional if name not in helpful]
+
+    def _trials(self, members: list[Member], share: float) -> Trials:
+        deadline = self._deadline(share)
+        return Trials(self._with_features(), self.rows, members, deadline, self._evaluation_seconds)
+
+    def _with_features(self) -> TextSettings:
+        pruning = pruning_for(self.counts, self.task.n_outputs)
+        features = self.settings.features or check_settings(**self.counts.settings, **pruning)
+        return replace(self.settings, features=features)
+
+    def _refit(self, members: list[Member], blend: Blend, design: Design) -> SparseLinear:
+        """Fit the members that have a weight on all rows, and sum them into one layer."""
+        device, weights = self.task.device, blend.weights[blend.weights > 0].tolist()
+        members = [member for member, weight in zip(members, blend.weights, strict=True) if weight]
+        linear = SparseLinear(len(design.factors), self.task.n_outputs, device)
+        table, bias = linear.table, linear.bias.detach().copy_(torch.from_numpy(blend.bias))
+        fits = fit_members(members, self.settings, self.task.labels, design.rows, design.blocks)
+        hidden = None if self.settings.verbose else True
+        bar = tqdm(fits, "refit", len(members), leave=False, disable=hidden)
+        for (member, columns), weight in zip(bar, weights, strict=True):
+            if columns is None:
+                table.add_(member.table, alpha=weight)
+            else:
+                table.index_add_(
+                    0, torch.from_numpy(columns).to(device), member.table, alpha=weight
+                )
+            bias.add_(member.bias.detach(), alpha=weight)
+        table *= torch.from_numpy(design.factors).to(device)[:, None]
+        if self.task.decision.link == "softmax":
+            # Naive Bayes adds a large amount to every label alike, which would fill explanations.
+            table -= table.mean(1, keepdim=True)
+            bias -= bias.mean()
+        return linear
+
+    def _note(self, stage: str, member: Member, scores: dict[str, float]) -> None:
+        blocks = ", ".join(name for name in self.counts.block_names if name not in member.without)
+        unused = "accuracy" if self.task.labels.multilabel else "micro_f1"
+        shown = {name: score for name, score in scores.items() if name != unused}
+        self.tried.append({"stage": stage, "model": str(member), "features": blocks, **shown})
+
+    def _deadline(self, share: float) -> float:
+        return self.started + share * (self.settings.time_budget or math.inf)
+
+    def _evaluation_seconds(self, found: OutOfFold) -> float:
+        """Time a member's evaluation, which with hundreds of labels takes longer than its fit."""
+        if not self.settings.time_budget:
+            return 0.0
+        started = time.perf_counter()
+        BlendEvaluator(self.settings, self.rows, found).alone(0)
+        return time.perf_counter() - started
+
+    def _warn_if_late(self) -> None:
+        if time.perf_counter() > self._deadline(1.1):
+            warnings.warn(
+                f"The search took {time.perf_counter() - self.started:.1f} s, which is past "
+                f"`time_budget={self.settings.time_budget:g}`. Counting, one fold and one fit "
+                'cannot be cut. Raise the budget, or try `model="svm"`.',
+                ConvergenceWarning,
+                stacklevel=2,
+            )

@@ -1,0 +1,64 @@
+"""Cross-validation, with the features fitted again in each fold."""
+
+import statistics
+from dataclasses import dataclass, replace
+from typing import Any
+
+from textclf_torch._core.settings import Settings
+from textclf_torch._core.tables import Table
+from textclf_torch.evaluation import METRICS, quick_scores
+from textclf_torch.training.featurizing import prepare
+from textclf_torch.training.fit import fit
+from textclf_torch.training.out_of_fold import out_of_fold, splits_of
+from textclf_torch.training.rows import Rows
+from textclf_torch.training.settings import check
+
+
+@dataclass(frozen=True)
+class CrossValidation(Table):
+    """Each fold's number of held-out rows, accuracy, macro_f1 and micro_f1."""
+
+    folds: list[dict[str, float]]
+
+    def mean(self, metric: str) -> float:
+        return statistics.fmean(fold[metric] for fold in self.folds)
+
+    def std(self, metric: str) -> float:
+        """Return the sample standard deviation over the folds."""
+        return statistics.stdev(fold[metric] for fold in self.folds)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **{metric: self.mean(metric) for metric in METRICS},
+            "std": {metric: self.std(metric) for metric in METRICS},
+            "folds": self.folds,
+        }
+
+    def records(self) -> list[dict[str, Any]]:
+        return self.folds
+
+
+def cross_validate(
+    settings: Settings,
+    rows: Rows,
+    n_folds: int,
+    stratified: bool,
+    seed: int,
+    validation: Rows | None,
+) -> CrossValidation:
+    """Fit without each fold in turn, and score on that fold. Scores follow the rows' weights."""
+    check(settings)
+    rows = rows.without_zero_weights()
+    rows = replace(rows, inputs=prepare(settings, rows.inputs))
+
+    def work(train: Rows, held: Rows) -> dict[str, float]:
+        decided = fit(settings, train, validation).predict(held.inputs).decided
+        return {
+            "rows": len(held),
+            **quick_scores(held.targets, decided, len(rows.labels), held.weights),
+        }
+
+    splits = splits_of(rows, n_folds, seed, stratified)
+    return CrossValidation(
+        list(out_of_fold(rows, splits, work, "cross-validation", settings.verbose))
+    )

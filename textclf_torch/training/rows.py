@@ -1,0 +1,82 @@
+"""Labelled rows as `fit` takes them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from textclf_torch._core.labels import LabelSet, label_rows
+from textclf_torch.errors import InputError
+from textclf_torch.features.base import Inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Inputs, their targets as `labels` encodes them, and a weight for each row."""
+
+    inputs: Inputs
+    labels: LabelSet
+    targets: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(
+        cls, inputs: Inputs, y: Any, sample_weight: Any = None, labels: LabelSet | None = None
+    ) -> "Rows":
+        """Encode labels in any form, by `labels` or else by the classes that they have."""
+        y = label_rows(y)
+        labels = labels or LabelSet.of(y)
+        if len(inputs) != len(y):
+            raise InputError(f"There are {len(inputs):,} rows but {len(y):,} labels.")
+        return cls(inputs, labels, labels.encode(y), _as_weights(sample_weight, len(y)))
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        inputs, targets, weights = self.inputs.take(rows), self.targets[rows], self.weights[rows]
+        return replace(self, inputs=inputs, targets=targets, weights=weights)
+
+    def without_zero_weights(self) -> "Rows":
+        """Drop the rows of weight 0, which would still shape the features, folds and thresholds."""
+        if self.weights.all():
+            return self
+        rows = self.take(np.flatnonzero(self.weights))
+        if rows.targets.ndim == 1 and (rows.targets == rows.targets[0]).all():
+            raise InputError(
+                "`sample_weight` leaves only one class. A classifier needs two or more."
+            )
+        return rows
+
+
+class Batches(NamedTuple):
+    """This process's share of a stream of (texts, labels), and a folder to keep its counts in.
+
+    `validation` is called after the pass over the batches, which may be what finds those rows.
+    """
+
+    batches: Iterable[tuple[Any, Any]]
+    scratch: Path | None
+    validation: Callable[[LabelSet], Rows | None]
+
+
+def validation_rows(inputs: Inputs, y: Any, weights: Any, labels: LabelSet) -> Rows:
+    """Encode validation rows by the training labels, and refuse rows that could judge nothing."""
+    if len(y := label_rows(y)):
+        rows = Rows.of(inputs, y, weights, labels)
+        if (rows.targets if labels.multilabel else rows.targets >= 0).any():
+            return rows
+    raise InputError("No validation row has a label of the training rows. Give some that do.")
+
+
+def _as_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = np.asarray(sample_weight, dtype=np.float64)
+    if weights.shape != (n_rows,):
+        raise InputError(f"`sample_weight` has shape {weights.shape}, for {n_rows} rows.")
+    if not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
+        raise InputError("`sample_weight` must be finite, never negative, and not all zero.")
+    return weights

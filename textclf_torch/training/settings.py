@@ -1,0 +1,107 @@
+"""The settings of a fit on text, and the combinations that are refused. Imports nothing heavy."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from textclf_torch._core.settings import Settings
+from textclf_torch._core.validation import argument, checked_fields, refuse_changed
+from textclf_torch.errors import InputError
+from textclf_torch.features.ngrams import settings as ngrams
+from textclf_torch.models.kinds import PRESENCE_VARIANTS, kind_of
+
+DEFAULT_BUCKETS = 2**20
+_MINIBATCH = ("lr", "schedule", "lazy", "batch_size")
+_OBJECTIVE = ("penalty", "C", "strength", "l1_ratio", "optimizer", "momentum", "tolerance")
+_OBJECTIVE_AND_TRAINER = (*_OBJECTIVE, *_MINIBATCH, "epochs", "patience", "bias")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TextSettings(Settings):
+    """With `features=None`, the n-grams are those that suit the model."""
+
+    features: Any = None
+
+
+def ngram_settings(settings: Settings, *, streamed: bool = False, **given: Any) -> ngrams.Settings:
+    """Return the n-grams that suit a model, with the `given` settings on top."""
+    suited: dict[str, Any] = {"weighting": kind_of(settings).weighting}
+    if streamed and "weighting" not in given and not given.get("vocabulary"):
+        given["n_buckets"] = given.get("n_buckets") or DEFAULT_BUCKETS
+    return ngrams.check_settings(**suited | given)
+
+
+def ngrams_of(settings: TextSettings, *, streamed: bool = False) -> ngrams.Settings:
+    """Return the n-grams that a fit uses, unless it is a search that chooses its own."""
+    chosen = settings.features or ngram_settings(settings, streamed=streamed)
+    return replace(chosen, weighting="binary") if settings.variant in PRESENCE_VARIANTS else chosen
+
+
+def check(settings: Settings, *, streamed: bool = False) -> None:
+    """Refuse a value out of range, and settings that conflict or would be ignored."""
+    checked_fields(settings)
+    _refuse_unused(settings)
+    for names in (
+        ("C", "strength"),
+        ("threshold", "target_precision", "target_recall"),
+        ("class_weight", "resample"),
+    ):
+        given = [_shown(settings, name) for name in names if getattr(settings, name) is not None]
+        if len(given) > 1:
+            raise InputError(f"{' and '.join(given)} set the same thing. Keep one.")
+    if isinstance(settings, TextSettings):
+        _check_features(settings, streamed)
+    elif kind_of(settings).method == "search":
+        raise InputError('`model="auto"` chooses features from text. Use TextClassifier.')
+
+
+def _refuse_unused(settings: Settings) -> None:
+    kind, minibatch = kind_of(settings), settings.optimizer in ("sgd", "adam")
+    model, penalty, optimizer, lazy = (
+        f"with {_shown(settings, name)}" for name in ("model", "penalty", "optimizer", "lazy")
+    )
+    for applies, names, reason in (
+        (kind.method != "objective", _OBJECTIVE_AND_TRAINER, model),
+        (kind.method != "naive_bayes", ("variant",), model),
+        (kind.method != "naive_bayes" and not kind.scaled, ("alpha",), model),
+        (kind.method != "search", ("time_budget",), model),
+        (kind.method == "search", ("resample",), model),
+        (settings.penalty == "none", ("C", "strength"), penalty),
+        (settings.penalty == "weight_decay", ("C",), f"{penalty}, which takes `strength`"),
+        (settings.penalty != "elastic_net", ("l1_ratio",), penalty),
+        (not minibatch, _MINIBATCH, optimizer),
+        (minibatch, ("tolerance",), f"{optimizer}, which runs for `epochs`"),
+        (settings.optimizer != "sgd", ("momentum",), optimizer),
+        (settings.lazy, ("momentum",), lazy),
+    ):
+        if applies:
+            refuse_changed(settings, names, reason)
+
+
+def _check_features(settings: TextSettings, streamed: bool) -> None:
+    kind, model = kind_of(settings), _shown(settings, "model")
+    if streamed and (kind.counts_terms or settings.resample):
+        raise InputError(
+            f"{model if kind.counts_terms else _shown(settings, 'resample')} needs all rows in "
+            "memory, in one process. Streaming and several processes work with the logistic, ovr "
+            "and svm models, and class weights."
+        )
+    features = settings.features or ngram_settings(settings, streamed=streamed)
+    if features.reduce and kind.counts_terms:
+        raise InputError(
+            f"{model} counts terms, and {argument('reduce', features.reduce)} leaves none. "
+            'Remove `reduce`, or try `model="logistic"`.'
+        )
+    if settings.variant in PRESENCE_VARIANTS and features.weighting == "tfidf":
+        raise InputError(
+            f"{_shown(settings, 'variant')} sees only whether a term is present, so TF-IDF would "
+            'be ignored. Use `weighting="binary"`.'
+        )
+    if streamed and (not features.n_buckets or features.select or features.reduce):
+        raise InputError(
+            "Streaming and several processes cannot build a vocabulary, select or reduce. "
+            f"Hash the terms, as with `n_buckets={DEFAULT_BUCKETS}`."
+        )
+
+
+def _shown(settings: Settings, name: str) -> str:
+    return argument(name, getattr(settings, name))

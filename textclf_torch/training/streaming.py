@@ -1,0 +1,176 @@
+"""Fitting from batches of text: for corpora larger than memory, and for one rank's share."""
+
+import errno
+import pickle
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO, Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from textclf_torch._core.labels import LabelSet, form_of, label_rows, label_values
+from textclf_torch._core.ranks import Ranks
+from textclf_torch._core.settings import Settings
+from textclf_torch.data import check_label_counts, limits
+from textclf_torch.errors import InputError
+from textclf_torch.features import as_texts
+from textclf_torch.features.base import Inputs
+from textclf_torch.features.ngrams import featurizer as ngrams
+from textclf_torch.features.ngrams.counts import stored_counts
+from textclf_torch.features.ngrams.settings import Settings as NgramSettings
+from textclf_torch.inference.model import Model
+from textclf_torch.models.linear import SparseLinear
+from textclf_torch.objective.batches import Batch, BatchSource, MemorySource
+from textclf_torch.objective.disk_batches import ShuffledSource, SortedSource
+from textclf_torch.training.linear_fit import FittedLayer, MatrixRows, Task, explaining_fit_memory
+from textclf_torch.training.rows import Rows
+from textclf_torch.training.trainer import Callbacks
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class Shard:
+    """This rank's rows as hashed counts, and what all ranks know of labels and frequencies."""
+
+    def __init__(self, features: NgramSettings, scratch: Path | None) -> None:
+        self.features, self.scratch, self.ranks = features, scratch, Ranks.world()
+        self._resources = ExitStack()
+        self._kept: list[tuple[sp.csr_matrix, list[Any]]] = []
+        self._spilled_at: list[int] = []
+        self._own_rows = self._nonzeros = 0
+
+    def __enter__(self) -> Self:
+        if self.scratch is not None:
+            self._spill = self._scratch_file()
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        # Closing writes what is buffered, which fails again on a full disk.
+        with suppress(OSError):
+            self._resources.close()
+        if self.scratch and isinstance(error, OSError) and error.errno in _NO_ROOM:
+            error.add_note(f"The counts go to {self.scratch}; `scratch=DIR` moves them.")
+
+    def read(self, batches: Iterable[tuple[Any, Any]]) -> None:
+        """Count every text once, then fit the IDF and the labels over all ranks."""
+        frequencies = ngrams.count(self.features, [""]).document_frequencies() * 0
+        seen: Counter[Any] = Counter()
+        kinds: set[bool] = set()
+        for texts, labels in batches:
+            counts = ngrams.count(self.features, as_texts(texts))
+            labels = label_rows(labels)
+            form = form_of(labels)
+            if form == "matrix":
+                raise InputError("A stream takes a label or a list of labels a row, not a table.")
+            if len(labels) != len(counts):
+                raise InputError(f"A batch has {len(counts)} texts but {len(labels)} labels.")
+            if not len(labels):
+                continue
+            kinds.add(multilabel := form == "lists")
+            try:
+                seen.update(label_values(labels, form))
+            except TypeError:
+                raise InputError("Some rows have a list of labels and some do not.") from None
+            frequencies += counts.document_frequencies()
+            self._keep(counts.matrix, labels)
+            if len(seen) > limits.MAX_LABELS:
+                # A column of ids would fill memory long before the end of the corpus.
+                _check_labels(seen, self._own_rows, multilabel)
+
+        self.n_rows = sum(self.ranks.gather(self._own_rows))
+        seen = sum(self.ranks.gather(seen), Counter())
+        kinds = kinds.union(*self.ranks.gather(kinds))
+        if len(kinds) > 1:
+            raise InputError(
+                "Some batches have lists of labels and some do not. Give lists in all."
+            )
+        multilabel = any(kinds)
+        self.labels = LabelSet.from_values(seen, "lists" if multilabel else "single")
+        self.support = np.array([seen[label] for label in self.labels.classes.tolist()])
+        _check_labels(seen, self.n_rows, multilabel)
+        frequencies = self.ranks.sum_array(frequencies)
+        self.featurizer = ngrams.fit_frequencies(frequencies, self.n_rows, self.features)
+
+    def fit(self, settings: Settings, validation: Rows | None, callbacks: Callbacks) -> Model:
+        task = Task(settings, self.labels)
+        if settings.lazy and self.ranks.size > 1:
+            raise InputError("`lazy=True` works in one process only. Remove it.")
+        held = None if validation is None else MatrixRows.of(validation, [self.featurizer])
+        with explaining_fit_memory(self.featurizer.n_features, task.n_outputs):
+            fitted = self._train(task, held, callbacks)
+        return fitted.model(
+            [self.featurizer], self.labels, support=self.support, n_rows=self.n_rows
+        )
+
+    def _train(
+        self, task: Task, validation: MatrixRows | None, callbacks: Callbacks
+    ) -> FittedLayer:
+        settings, linear = (
+            task.settings,
+            SparseLinear(self.featurizer.n_features, task.n_outputs, task.device),
+        )
+        weights = task.class_weights(self.support.astype(np.float64), float(self.n_rows))
+
+        def batch(matrix: sp.csr_matrix, targets: np.ndarray) -> Batch:
+            return task.batch(MatrixRows(matrix, targets, np.ones(len(targets))), weights)
+
+        source: BatchSource
+        if self.scratch is None:
+            matrices, targets = zip(*self._weighted(), strict=True)
+            whole = batch(sp.vstack(matrices, format="csr"), np.concatenate(targets))
+            del matrices
+            source = MemorySource(whole, self.n_rows, self.ranks)
+        else:
+            on_disk = self._scratch_file(), batch, self.n_rows, task.n_outputs, self.ranks
+            if settings.optimizer in ("sgd", "adam") or task.device.type != "cpu":
+                source = ShuffledSource(*on_disk)
+                source.write(self._weighted(), self._own_rows, self._nonzeros, settings.seed)
+            else:
+                source = SortedSource(*on_disk)
+                source.write(self._weighted())
+        return next(
+            task.train_path(
+                linear, source, weights, self.support, [settings], validation, callbacks
+            )
+        )
+
+    def _scratch_file(self) -> IO[bytes]:
+        # A file with no name is gone with the process, however that ends.
+        return self._resources.enter_context(tempfile.TemporaryFile(dir=self.scratch))
+
+    def _keep(self, matrix: sp.csr_matrix, labels: Any) -> None:
+        self._own_rows += len(labels)
+        self._nonzeros += matrix.nnz
+        if self.scratch is None:
+            self._kept.append((matrix, labels))
+        else:
+            self._spilled_at.append(self._spill.tell())
+            # Only this process can reach the file, so what it unpickles is what it wrote.
+            pickle.dump((matrix, labels), self._spill, pickle.HIGHEST_PROTOCOL)
+
+    def _weighted(self) -> Iterator[tuple[sp.csr_matrix, np.ndarray]]:
+        """Yield the kept counts as features and targets, after a batch with no rows."""
+        yield sp.csr_matrix((0, self.featurizer.n_features), dtype="f"), self.labels.encode([])
+        for matrix, labels in self._released():
+            counts = stored_counts(matrix, self.featurizer.terms, self.features.counting())
+            yield (
+                self.featurizer.term_matrix(Inputs(prepared={"ngrams": counts})),
+                self.labels.encode(labels),
+            )
+
+    def _released(self) -> Iterator[tuple[sp.csr_matrix, list[Any]]]:
+        """Yield the kept batches, each giving up its memory or disk space as it goes."""
+        while self._kept:
+            yield self._kept.pop(0)
+        for position in reversed(self._spilled_at):
+            self._spill.seek(position)
+            yield pickle.load(self._spill)
+            self._spill.truncate(position)
+
+
+def _check_labels(seen: Counter[Any], n_rows: int, multilabel: bool) -> None:
+    check_label_counts({str(label): n for label, n in seen.items()}, n_rows, multilabel=multilabel)
