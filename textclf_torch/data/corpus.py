@@ -32,6 +32,10 @@ class Corpus:
         One label for each row or, in a multilabel corpus, one list of labels.
     form
         How the file gave the labels. Pass it to `read_corpus` as `like`, for a test file.
+    columns
+        Other columns' cells as text, by name.
+    positions
+        Each row's place among the rows that were read, from 0, skipped ones included.
 
     Examples
     --------
@@ -42,6 +46,8 @@ class Corpus:
     texts: list[str]
     labels: Labels
     form: LabelForm | None = field(default=None, compare=False, repr=False, kw_only=True)
+    columns: dict[str, list[str]] = field(default_factory=dict, repr=False, kw_only=True)
+    positions: list[int] = field(default_factory=list, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if len(self.texts) != len(self.labels):
@@ -68,8 +74,33 @@ class Corpus:
         Corpus(texts=['fee'], labels=['billing'])
         """
         rows = list(indices)
-        labels: list[Any] = [self.labels[row] for row in rows]
-        return Corpus([self.texts[row] for row in rows], labels, form=self.form)
+
+        def some(cells: list[Any]) -> list[Any]:
+            return [cells[row] for row in rows]
+
+        return Corpus(
+            some(self.texts),
+            some(self.labels),
+            form=self.form,
+            columns={name: some(cells) for name, cells in self.columns.items()},
+            positions=self.positions and some(self.positions),
+        )
+
+
+def joined(parts: Iterable[Corpus]) -> Corpus:
+    """Return the rows of several corpora as one, in the form of the last."""
+    texts: list[str] = []
+    labels: list[Any] = []
+    columns: dict[str, list[str]] = {}
+    positions, form = [], None
+    for part in parts:
+        texts += part.texts
+        labels += part.labels
+        positions += part.positions
+        form = part.form
+        for name, cells in part.columns.items():
+            columns.setdefault(name, []).extend(cells)
+    return Corpus(texts, labels, form=form, columns=columns, positions=positions)
 
 
 class TextBatch(NamedTuple):

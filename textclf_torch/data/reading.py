@@ -1,16 +1,14 @@
 """Files to corpora and to batches of texts, through one streaming reader for each format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from textclf_torch._core.label_cells import CellError
 from textclf_torch.data import cells
 from textclf_torch.data.columns import CHUNK_ROWS, Chunk, Request, fold
-from textclf_torch.data.corpus import Corpus, LabelForm, TextBatch
+from textclf_torch.data.corpus import Corpus, LabelForm, TextBatch, joined
 from textclf_torch.data.formats import choose_reader
 from textclf_torch.data.label_forms import SeveralLabelsError, find_form, labels_of
 from textclf_torch.data.lines import has_several_labels, read_fasttext, read_lines
@@ -20,9 +18,6 @@ from textclf_torch.data.selection import Selection
 from textclf_torch.data.sources import STDIN, Paths, find_files, name_of
 from textclf_torch.errors import InputError
 
-# Texts, and beside them their labels or ids.
-_Pair = tuple[list[str], list[Any]]
-
 
 def read_corpus(
     path: Paths,
@@ -31,6 +26,7 @@ def read_corpus(
     training: bool,
     labels: Paths | None = None,
     like: LabelForm | None = None,
+    other: Mapping[str, str] | None = None,
 ) -> Corpus:
     """Read labelled texts into memory. Rows that are skipped are counted in a warning.
 
@@ -46,6 +42,8 @@ def read_corpus(
         A file with a label on each line, for each file of texts in `path`.
     like
         The training corpus's `form`, so that a test file's labels are read in the same way.
+    other
+        More columns to keep in the corpus's `columns`, each with the setting that named it.
 
     Examples
     --------
@@ -53,19 +51,14 @@ def read_corpus(
     >>> len(read_corpus(SAMPLE_PATH, ReadOptions(), training=True))
     300
     """
-    texts: list[str] = []
-    found: list[Any] = []
     try:
-        for rows in _usable_rows(path, options, training, labels, like):
-            texts += rows.texts
-            found += rows.labels
+        return joined(_usable_rows(path, options, training, labels, like, other))
     except SeveralLabelsError:
         if like is not None or options.multilabel is not None:
             raise
         # The first rows had one label each. Unlike a stream, this can start again.
         options = replace(options, multilabel=True)
-        return read_corpus(path, options, training=training, labels=labels)
-    return Corpus(texts, found, form=rows.form)
+        return read_corpus(path, options, training=training, labels=labels, other=other)
 
 
 def iter_corpus(
@@ -76,12 +69,13 @@ def iter_corpus(
     batch_size: int,
     labels: Paths | None = None,
     like: LabelForm | None = None,
+    other: Mapping[str, str] | None = None,
 ) -> Iterator[Corpus]:
     """Yield the rows of `read_corpus` in batches, without holding the whole file.
 
     Parameters
     ----------
-    path, options, training, labels, like
+    path, options, training, labels, like, other
         As for `read_corpus`.
     batch_size
         The rows in each batch but the last.
@@ -92,11 +86,7 @@ def iter_corpus(
     >>> list(map(len, iter_corpus(SAMPLE_PATH, ReadOptions(), training=True, batch_size=200)))
     [200, 100]
     """
-    parts = _usable_rows(path, options, training, labels, like)
-    first = next(parts)
-    pairs = ((rows.texts, rows.labels) for rows in chain([first], parts))
-    for texts, found in _rebatch(pairs, batch_size):
-        yield Corpus(texts, found, form=first.form)
+    yield from _rebatch(_usable_rows(path, options, training, labels, like, other), batch_size)
 
 
 def iter_texts(
@@ -121,23 +111,29 @@ def iter_texts(
     >>> [len(batch.texts) for batch in iter_texts(SAMPLE_PATH, ReadOptions(), batch_size=200)]
     [200, 100]
     """
-    files = find_files(path)
-    request = Request(
-        options.text_columns,
-        other={} if id_column is None else {str(id_column): "id_column"},
-        keep_blank=True,
-        # A pipe must not wait for more lines than a batch needs.
-        chunk_rows=max(batch_size, 1) if STDIN in files else CHUNK_ROWS,
-    )
+    other = {} if id_column is None else {str(id_column): "id_column"}
+    for rows in iter_unlabelled(path, options, other, batch_size):
+        yield TextBatch(rows.texts, rows.columns.get(str(id_column)))
 
-    def pairs() -> Iterator[_Pair]:
+
+def iter_unlabelled(
+    path: Paths, options: ReadOptions, other: Mapping[str, str], batch_size: int
+) -> Iterator[Corpus]:
+    """Yield every input row with its `other` columns, in batches whose labels are all empty."""
+    files = find_files(path)
+    # A pipe must not wait for more lines than a batch needs.
+    size = max(batch_size, 1) if STDIN in files else CHUNK_ROWS
+    request = Request(options.text_columns, other=dict(other), keep_blank=True, chunk_rows=size)
+
+    def parts() -> Iterator[Corpus]:
+        start = 0
         for file, chunk in read_chunks(files, options, request):
             with naming(file):
-                texts = cells.texts_of(chunk, request.text)
-                yield texts, [] if id_column is None else cells.as_strings(chunk[str(id_column)])
+                rows = _corpus(chunk, request, start)
+            start += len(rows)
+            yield rows
 
-    for texts, ids in _rebatch(pairs(), batch_size):
-        yield TextBatch(texts, None if id_column is None else ids)
+    return _rebatch(parts(), batch_size)
 
 
 def has_columns(file: Path, options: ReadOptions, names: list[str]) -> bool:
@@ -175,39 +171,51 @@ def naming(file: Path) -> Iterator[None]:
         raise type(error)(f"{file}: {error}") from None
 
 
-def _rebatch(pairs: Iterator[_Pair], size: int) -> Iterator[_Pair]:
+def _corpus(chunk: Chunk, request: Request, start: int) -> Corpus:
+    texts = cells.texts_of(chunk, request.text)
+    columns = {name: cells.as_strings(chunk[name]) for name in request.other}
+    positions = list(range(start, start + len(texts)))
+    return Corpus(texts, [""] * len(texts), columns=columns, positions=positions)
+
+
+def _rebatch(parts: Iterator[Corpus], size: int) -> Iterator[Corpus]:
     if size < 1:
         raise InputError(f"The batch size must be at least 1, not {size}.")
-    texts: list[str] = []
-    others: list[Any] = []
-    for more_texts, more_others in pairs:
-        texts += more_texts
-        others += more_others
-        full = len(texts) - len(texts) % size
-        for start in range(0, full, size):
-            yield texts[start : start + size], others[start : start + size]
-        del texts[:full], others[:full]
-    if texts:
-        yield texts, others
+    waiting: list[Corpus] = []
+    for part in parts:
+        waiting.append(part)
+        if (n_rows := sum(map(len, waiting))) >= size:
+            rows, full = joined(waiting), n_rows - n_rows % size
+            for start in range(0, full, size):
+                yield rows.take(range(start, start + size))
+            waiting = [rows.take(range(full, n_rows))]
+    if rest := joined(waiting):
+        yield rest
 
 
 def _usable_rows(
-    path: Paths, options: ReadOptions, training: bool, labels: Paths | None, like: LabelForm | None
+    path: Paths,
+    options: ReadOptions,
+    training: bool,
+    labels: Paths | None,
+    like: LabelForm | None,
+    other: Mapping[str, str] | None,
 ) -> Iterator[Corpus]:
     """Yield at least one batch, or raise. The first decides the form of the labels for all."""
     classes = like.classes if like else ()
-    request = Request(options.text_columns, options.label_columns, classes=classes)
+    request = Request(options.text_columns, options.label_columns, {**(other or {})}, (), classes)
     if shared := set(map(fold, request.text)) & set(map(fold, request.labels)):
         raise InputError(f'`text` and `label` both name "{shared.pop()}". Change one.')
-    files, selection, form = find_files(path), Selection(options, training), None
+    files, selection, form, start = find_files(path), Selection(options, training), None, 0
     for file, chunk in read_chunks(files, options, request, labels):
         with naming(file):
             if form is None:
                 form = find_form(file, chunk[request.labels[0]], options, like)
                 if not (form.multilabel or like or labels) and options.multilabel is None:
                     form = form._replace(multilabel=_fasttext_has_lists(files, options, request))
-            texts = cells.texts_of(chunk, request.text)
-            rows = Corpus(texts, labels_of(chunk, options, form), form=form)
+            rows = _corpus(chunk, request, start)
+            rows = replace(rows, labels=labels_of(chunk, options, form), form=form)
+        start += len(rows)
         yield selection.keep(rows)
     selection.report(name_of(path))
 

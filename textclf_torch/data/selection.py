@@ -1,6 +1,7 @@
 """Which labelled rows are kept, and the account of those that are not."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -51,7 +52,7 @@ class Selection:
         if not rows.multilabel:
             return rows
         labels = [[label for label in row if label not in self.excluded] for row in rows.labels]
-        return Corpus(rows.texts, labels, form=rows.form)
+        return replace(rows, labels=labels)
 
     def _count(self, rows: Corpus) -> None:
         columns, width = self.options.label_columns, rows.form and rows.form.width

@@ -1,6 +1,6 @@
 """What a block of features takes, and what it must be able to do once fitted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
@@ -17,12 +17,14 @@ class Inputs:
 
     `prepared` holds, by a featurizer's `kind`, work that needs no fit and that folds can share,
     such as raw counts. Each value can be indexed by rows, and may stand in for the texts.
-    `names` are the columns of a ready matrix, if it came with any.
+    `names` are the columns of a ready matrix, if it came with any. `columns` has a table's other
+    cells, by the column's name.
     """
 
     texts: list[str] = field(default_factory=list)
     prepared: Mapping[str, Any] = field(default_factory=dict)
     names: list[str] | None = None
+    columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.texts) or next((part.shape[0] for part in self.prepared.values()), 0)
@@ -30,7 +32,8 @@ class Inputs:
     def take(self, rows: np.ndarray) -> "Inputs":
         texts = [self.texts[row] for row in rows.tolist()] if self.texts else []
         prepared = {kind: part[rows] for kind, part in self.prepared.items()}
-        return replace(self, texts=texts, prepared=prepared)
+        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+        return replace(self, texts=texts, prepared=prepared, columns=columns)
 
     def with_prepared(self, kind: str, part: Any) -> "Inputs":
         return replace(self, prepared={**self.prepared, kind: part})

@@ -21,13 +21,14 @@ class Decision:
 
     A multilabel model gives every label that reaches its entry in `thresholds`. Another model
     gives the likeliest class or, if it has its one threshold, gives `positive` exactly when that
-    class reaches it.
+    class reaches it. The model abstains on a row whose confidence is below `min_confidence`.
     """
 
     link: Link
     temperature: float = 1.0
     thresholds: np.ndarray | None = None
     positive: int | None = None
+    min_confidence: float | None = None
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Return (n, classes) probabilities."""

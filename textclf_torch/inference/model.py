@@ -96,6 +96,8 @@ class Model:
         known = np.any([one.is_known(inputs, block) for one, block in pairs], axis=0)
         probabilities = self.decision.probabilities(scores)
         decided = self.decision.decide(probabilities)
+        if options.get("min_confidence") is None:
+            options["min_confidence"] = self.decision.min_confidence
         return Predictions(self.labels, probabilities, decided, known, **options)
 
     def _blocks_and_scores(self, inputs: Inputs) -> tuple[list[Matrix], np.ndarray]:

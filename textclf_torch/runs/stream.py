@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from textclf_torch import data as reading
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.ranks import Ranks
 from textclf_torch.data import Corpus, LabelForm, ReadOptions
+from textclf_torch.data.corpus import joined
 from textclf_torch.data.parallel_files import find_label_files
 from textclf_torch.data.selection import NoRowsError
 from textclf_torch.errors import InputError
@@ -170,15 +170,6 @@ class Stream:
         if len(draws) <= MAX_VALIDATION_ROWS:
             return _TRAIN
         return float(np.partition(draws, MAX_VALIDATION_ROWS - 1)[MAX_VALIDATION_ROWS - 1])
-
-
-def joined(parts: Iterable[Corpus]) -> Corpus:
-    texts: list[str] = []
-    labels: list[Any] = []
-    for part in parts:
-        texts += part.texts
-        labels += part.labels
-    return Corpus(texts, labels)
 
 
 def _where(corpus: Corpus, chosen: np.ndarray) -> Corpus:
