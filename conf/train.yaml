@@ -2,6 +2,7 @@ defaults:
   - data: files
   - shared/reading@data
   - features: default
+  - encoder: none
   - model: logistic
   - penalty: l2
   - optimizer: auto
@@ -12,6 +13,9 @@ defaults:
   - experiment: null
 
 seed: 0  # of training; data.split_seed moves the splits
+data:
+  numeric: null  # columns of numbers to use as features, such as [age,rating]
+  categorical: null  # columns of categories to use as features, such as [channel]
 cv:
   folds: null  # cross-validate on the training rows, such as 5
   stratified: true  # keep each class's share in every fold

@@ -60,7 +60,7 @@ def case_study(archive: str, folder: Path, workspace: Workspace) -> None:
         for name in "AB"
     ]
     with speaking_as("train"):
-        counts = class_counts(workspace.dataset(plans[0].data, plans[0].reading))
+        counts = class_counts(workspace.dataset(plans[0].data, plans[0].reading, {}))
         results = [carry_out(plan, workspace, show_warnings=False).metrics for plan in plans]
         for note in (note for metrics in results for note in metrics["warnings"]):
             warn(note)

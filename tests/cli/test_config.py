@@ -10,6 +10,7 @@ from textclf_torch.cli.help import CONF, settings_of
 from textclf_torch.data import ReadOptions
 from textclf_torch.evaluation import Accumulator, compare
 from textclf_torch.runs.config import defaults, flatten
+from textclf_torch.runs.config import keys as keys_of
 
 COMMANDS = ["train", "predict", "evaluate", "compare", "explain"]
 GROUPS = ["data", "features", "model", "penalty", "optimizer", "trainer", "decision", "experiment"]
@@ -48,9 +49,13 @@ def test_the_jobs_defaults_are_those_of_the_classes_and_functions():
 
 
 def test_every_python_argument_has_a_config_key():
-    keys = {setting.key.rpartition(".")[2] for setting in settings_of("train")}
+    listed = {setting.key for setting in settings_of("train")}
+    keys = {name for name, key in keys_of("train").items() if key.removesuffix(".name") in listed}
     arguments = {*TextClassifier().get_params(), *TextVectorizer().get_params()}
-    assert (arguments | {field.name for field in fields(ReadOptions)}) - keys == {"verbose"}
+    assert (arguments | {field.name for field in fields(ReadOptions)}) - keys == {
+        "verbose",
+        "features",
+    }
 
 
 @pytest.mark.parametrize("option", OPTIONS)

@@ -12,7 +12,7 @@ from importlib import import_module
 assert import_module(f"textclf_torch.{sys.argv[1]}").main(sys.argv[2:]) == 0
 print(*sys.modules)
 """
-NEVER = {"sklearn", "matplotlib", "pandas", "pyarrow"}
+NEVER = {"sklearn", "transformers", "huggingface_hub", "matplotlib", "pandas", "pyarrow"}
 
 
 def imported(*arguments):

@@ -28,7 +28,7 @@ def replacing(path: Path) -> Iterator[Path]:
     draft, earlier = scratch / "draft", scratch / "earlier"
     try:
         yield draft
-        for file in draft.iterdir() if draft.is_dir() else [draft]:
+        for file in filter(Path.is_file, [draft, *draft.rglob("*")]):
             with file.open("r+b") as handle:
                 os.fsync(handle.fileno())
         if path.exists():

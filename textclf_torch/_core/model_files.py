@@ -5,6 +5,7 @@ from pathlib import Path
 from textclf_torch.errors import InputError
 
 DESCRIPTION, WEIGHTS, FEATURES = "model.json", "weights.safetensors", "features.safetensors"
+ENCODER = "encoder"
 # In a run's folder, and in a sweep's.
 MODEL, SUMMARY = "model", "summary.csv"
 

@@ -73,6 +73,8 @@ def _expected(annotation: Any) -> str:
     parts = get_args(annotation)
     if get_origin(annotation) is Annotated:
         return str(parts[-1].description)
+    if get_origin(annotation) is dict:
+        return "a mapping from names to values"
     if get_origin(annotation) is Literal:
         return f"one of {', '.join(parts)}"
     return _expected(parts[0]) if parts else _PLAIN[annotation]

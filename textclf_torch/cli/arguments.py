@@ -14,13 +14,14 @@ from textclf_torch.runs.config import literal
 _PARTS = ("train", "validation", "test")
 _FILES = {"input", "runs", *(f"data.{part}{end}" for part in _PARTS for end in ("", "_labels"))}
 _PATHS = {*_FILES, "output", "trainer.resume", "hydra.run.dir", "hydra.sweep.dir"}
-_PATHS |= {"data.archive", "data.scratch"}
+_PATHS |= {"data.archive", "data.scratch", "encoder.model"}
 _LISTS = {*_FILES, "data.text", "data.label", "data.columns", "data.exclude_labels"}
-_LISTS |= {"features.vocabulary", "features.stop_words"}
-_MAPPINGS = {"model.class_weight", "features.patterns"}
+_LISTS |= {"features.vocabulary", "features.stop_words", "data.numeric", "data.categorical"}
+_MAPPINGS = {"model.class_weight", "features.patterns", "columns"}
 # A comma in one of these is never a sweep's.
 _WHOLE = {"text", "data.label_separator", "data.delimiter", "data.quote", "features.token_pattern"}
 _NAMES = {"label", "against", "id_column", "data.sheet", "data.encoding", "decision.positive"}
+_NAMES |= {"encoder.revision", "encoder.prefix"}
 
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 
@@ -67,8 +68,8 @@ def as_mapping(key: str, value: str) -> dict[str, str]:
     """Read `{name:value,...}`. Hydra's own grammar has no way to quote a name."""
     pairs = {}
     for item in split(value[1:-1]):
-        # A pattern may hold colons, and so may a label; a weight and a pattern's name do not.
-        name, colon, rest = item.partition(":") if "pattern" in key else item.rpartition(":")
+        # A label may hold colons, and its weight not. Elsewhere it is the value that may.
+        name, colon, rest = item.rpartition(":") if "weight" in key else item.partition(":")
         if not colon or not value.endswith("}"):
             raise InputError(f"{key}={value} is not of the form {{name:value,name:value}}.")
         pairs[unquoted(name.strip())] = unquoted(rest.strip())

@@ -56,6 +56,7 @@ def _explain(error: Exception, command: str) -> str:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
         hint = {
             "hydra/launcher": " joblib and submitit need: pip install 'textclf_torch[launchers]'",
+            "encoder": f" For another, use encoder.model={option}.",
             "data": f" For a file, use data.{'train' if command == 'train' else 'test'}=FILE.",
         }.get(group, "")
         return f"There is no {group}={option}. Choose among: {', '.join(error.options)}.{hint}"

@@ -154,12 +154,18 @@ def read_chunks(
 ) -> Iterator[tuple[Path, Chunk]]:
     """Yield each chunk that has rows, after the file that a complaint about it should name."""
     label_files = files if labels is None else find_label_files(labels, files)
+    numeric = [name for name, setting in request.other.items() if setting == "numeric"]
     for file, label_file in zip(files, label_files, strict=True):
         if labels is None:
             chunks = choose_reader(file, options, request)(file, options, request)
         else:
             chunks = read_parallel(file, label_file, options, request)
-        yield from ((label_file, chunk) for chunk in chunks if any(chunk.values()))
+        start = 0
+        for chunk in filter(lambda chunk: any(chunk.values()), chunks):
+            with naming(file):
+                sizes = [len(cells.as_numbers(chunk[name], name, start)) for name in numeric]
+            start += max(sizes, default=0)
+            yield label_file, chunk
 
 
 @contextmanager

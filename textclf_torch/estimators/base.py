@@ -65,7 +65,7 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
 
         Parameters
         ----------
-        X : texts, or for LinearClassifier a matrix
+        X : texts or a table with them, or for LinearClassifier a matrix
         y : a label a row, a list of labels a row, or a 0/1 matrix
         sample_weight : array of shape (n_rows,), optional
             Weights for the fit and all that is tuned. A row of weight 0 is left out.

@@ -31,4 +31,6 @@ def load(folder: str | Path, device: str = "cpu") -> Any:
         return LinearClassifier(**model.settings)._adopt(model)
     given = model.settings["features"]
     features = given and TextVectorizer(**vars(check_settings(**given)))
-    return TextClassifier(**model.settings | {"features": features})._adopt(model)
+    names = model.columns.get("text", ["text"])
+    text = names if len(names) > 1 else names[0]
+    return TextClassifier(**model.settings | {"features": features}, text=text)._adopt(model)

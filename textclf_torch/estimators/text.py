@@ -1,12 +1,14 @@
 """`TextClassifier`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from textclf_torch.data import ReadOptions
 from textclf_torch.errors import InputError
 from textclf_torch.estimators.base import Classifier
+from textclf_torch.estimators.tables import is_table, table_inputs
 from textclf_torch.estimators.vectorizer import TextVectorizer
 from textclf_torch.features import as_texts
 from textclf_torch.features.base import Inputs
@@ -20,7 +22,7 @@ from textclf_torch.inspection.explanation import (
 )
 from textclf_torch.training.featurizing import prepare
 from textclf_torch.training.rows import Batches
-from textclf_torch.training.settings import TextSettings, check, ngram_settings
+from textclf_torch.training.settings import BlockSettings, TextSettings, check, ngram_settings
 
 if TYPE_CHECKING:
     from textclf_torch.training.checkpoints import Checkpoints
@@ -28,13 +30,31 @@ if TYPE_CHECKING:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TextClassifier(Classifier):
+class TextClassifier(BlockSettings, Classifier):
     """A linear classifier for raw text.
 
     Parameters
     ----------
     features : TextVectorizer, optional
         By default TF-IDF of words and bigrams, counts for Naive Bayes, and a search for "auto".
+    encoder : str, optional
+        Adds a frozen pretrained encoder: "small", "base", "multilingual", a Hub id or a folder.
+    encoder_revision : str, optional
+        A commit, branch or tag of the Hub. The saved model pins the commit that it stood for.
+    encoder_pooling : {"mean", "cls", "max", "last"}, optional
+        By default what the encoder's files ask for.
+    encoder_prefix : str, optional
+        Goes before each text. By default what the encoder needs.
+    encoder_max_tokens : int
+        How much of a text the encoder reads, in windows.
+    encoder_precision : {"auto", "float32", "bfloat16"}
+        "auto" is bfloat16 where the hardware has it.
+    encoder_copy : bool
+        Save the encoder's files with the model, which then works offline.
+    text : str or list of str
+        The column of texts, where X is a DataFrame or a dictionary of columns.
+    numeric, categorical : list of str, optional
+        Other columns of X to use as features.
     model : {"logistic", "ovr", "svm", "nbsvm", "naive_bayes", "auto"}
         "auto" blends several models, chosen on the training rows, into one calibrated layer.
     class_weight : "balanced" or dict, optional
@@ -95,6 +115,7 @@ class TextClassifier(Classifier):
     """
 
     features: TextVectorizer | None = None
+    text: str | list[str] = "text"
 
     def count(self, texts: Any) -> Counts:
         """Count terms once. `fit` and `predict` take any rows of the result in place of texts.
@@ -109,7 +130,7 @@ class TextClassifier(Classifier):
         ['delivery']
         """
         check(settings := self._settings())
-        return prepare(settings, Inputs(as_texts(texts))).prepared["ngrams"]
+        return prepare(replace(settings, encoder=None), Inputs(as_texts(texts))).prepared["ngrams"]
 
     def fit_stream(
         self,
@@ -147,7 +168,7 @@ class TextClassifier(Classifier):
 
         Parameters
         ----------
-        text : str
+        text : str, or one row of a table as a dictionary or a Series
         label : label, optional
             The label to explain. By default the predicted one or, of several, the likeliest.
         against : label, optional
@@ -158,7 +179,8 @@ class TextClassifier(Classifier):
         >>> model.explain("a late parcel").terms[0][0]
         'parcel'
         """
-        row = self._inputs([text], model := self._fitted())
+        X = {name: [cell] for name, cell in text.items()} if hasattr(text, "items") else [text]
+        row = self._inputs(X, model := self._fitted())
         found = explain_prediction(model, row, label, against)
         return max(found.explanations, key=lambda one: found.probabilities[one.label])
 
@@ -194,10 +216,22 @@ class TextClassifier(Classifier):
         if not isinstance(self.features, TextVectorizer | None):
             raise InputError("features must be a TextVectorizer, or None.")
         features = None if self.features is None else self.features._settings()
-        return TextSettings(**vars(super()._settings()), features=features)
+        blocks = {one.name: getattr(self, one.name) for one in fields(BlockSettings)}
+        blocks["encoder"] = str(self.encoder) if isinstance(self.encoder, Path) else self.encoder
+        return TextSettings(**vars(super()._settings()), **blocks, features=features)
+
+    def _adopt(self, model: Model) -> Self:
+        if self.text != "text":
+            model.columns.setdefault("text", list(ReadOptions(self.text).text_columns))
+        return super()._adopt(model)
 
     def _inputs(self, X: Any, like: Model | Inputs | None) -> Inputs:
-        return Inputs(prepared={"ngrams": X}) if isinstance(X, Counts) else Inputs(as_texts(X))
+        if isinstance(X, Counts):
+            return Inputs(prepared={"ngrams": X})
+        if not is_table(X):
+            return Inputs(as_texts(X))
+        columns = like.columns if isinstance(like, Model) else self.feature_columns
+        return table_inputs(X, {"text": ReadOptions(self.text).text_columns, **columns})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

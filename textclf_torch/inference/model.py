@@ -55,6 +55,12 @@ class Model:
         """Return the block of one kind, or None."""
         return next((one for one in self.featurizers if one.kind == kind), None)
 
+    @property
+    def other_columns(self) -> dict[str, str]:
+        """The columns that it needs beside the text, each with its role."""
+        roles = "numeric", "categorical"
+        return {name: role for role in roles for name in self.columns.get(role, ())}
+
     def weights_by_block(self) -> list[np.ndarray]:
         """Return views of `weights`, one for each featurizer."""
         ends = list(accumulate(one.n_features for one in self.featurizers))

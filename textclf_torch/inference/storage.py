@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 from textclf_torch._core.atomic import replacing
 from textclf_torch._core.labels import LabelSet
-from textclf_torch._core.model_files import DESCRIPTION, FEATURES, WEIGHTS, find_model
+from textclf_torch._core.model_files import DESCRIPTION, ENCODER, FEATURES, WEIGHTS, find_model
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Arrays, Featurizer
 from textclf_torch.inference.decision import LINKS, Decision
@@ -25,6 +25,8 @@ FORMAT_VERSION = 2
 _FEATURIZERS = {
     "ngrams": ("ngrams.featurizer", "NgramFeaturizer"),
     "matrix": ("matrix", "GivenMatrix"),
+    "encoder": ("encoder.featurizer", "EncoderFeaturizer"),
+    "columns": ("columns", "ColumnFeaturizer"),
 }
 
 
@@ -44,6 +46,8 @@ def save(model: Model, folder: Path) -> None:
                 raise OSError(f"Could not write {folder / name}: {error}") from None
             # safetensors makes its files readable by their owner alone.
             (draft / name).chmod((draft / DESCRIPTION).stat().st_mode)
+        if model.settings.get("encoder_copy"):
+            model.featurizer("encoder").copy_to(draft / ENCODER)
 
 
 def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
@@ -58,6 +62,8 @@ def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
         blocks[featurizer.kind], arrays = featurizer.state()
         if arrays:
             files.setdefault(FEATURES, {}).update(arrays)
+    if settings.get("encoder_copy"):
+        blocks["encoder"]["copy"] = model.featurizer("encoder").digest()
     description = {
         "format_version": FORMAT_VERSION,
         "labels": {"classes": model.labels.classes, "form": model.labels.form},
@@ -124,9 +130,11 @@ def _restore(folder: Path, description: dict[str, Any]) -> Model:
     if isinstance(settings["class_weight"], list):
         settings["class_weight"] = dict(settings["class_weight"])
     weights, result = np.ascontiguousarray(weight.T, np.float32), FitResult(**description["fit"])
-    return Model(
-        featurizers, weights, bias, labels, decision, result, settings, description["columns"]
-    )
+    columns = description["columns"]
+    model = Model(featurizers, weights, bias, labels, decision, result, settings, columns)
+    if digest := blocks.get("encoder", {}).get("copy"):
+        model.featurizer("encoder").encoder.copy = folder.resolve() / ENCODER, digest
+    return model
 
 
 def _migrate_from_1(description: dict[str, Any], n_features: int) -> None:
@@ -155,8 +163,10 @@ def _is_replaceable(folder: Path) -> bool:
         if not names:
             return True
         description = json.loads((folder / DESCRIPTION).read_bytes())
-        return "format_version" in description and names <= {DESCRIPTION, *description["crc32"]}
-    except (OSError, ValueError, LookupError, TypeError):
+        ours = {DESCRIPTION, *description["crc32"]}
+        ours |= {ENCODER} if description["settings"].get("encoder_copy") else set()
+        return "format_version" in description and names <= ours
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return False
 
 

@@ -112,7 +112,11 @@ def explain(model: Model, row: Inputs, label: Any, against: Any = None) -> Expla
 
     pairs = zip(model.featurizers, model.weights_by_block(), strict=True)
     parts = [featurizer.explain(row, difference(block)) for featurizer, block in pairs]
-    terms = sorted((term for part in parts for term in part.terms), key=lambda term: -abs(term[1]))
+    # A word has a share from the n-grams, and may have one from an encoder.
+    shares: dict[str, float] = {}
+    for term, share in (term for part in parts for term in part.terms):
+        shares[term] = shares.get(term, 0.0) + share
+    terms = sorted(shares.items(), key=lambda term: -abs(term[1]))
     bias = float(difference(model.bias[None])[0] + sum(part.bias for part in parts))
     spans = [span for part in parts for span in part.spans]
     return Explanation(

@@ -17,6 +17,7 @@ from textclf_torch.data import ReadOptions
 from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams.settings import Settings as NgramSettings
 from textclf_torch.runs import options
+from textclf_torch.training.settings import ENCODER_SETTINGS, BlockSettings
 
 Values = dict[str, Any]
 
@@ -39,14 +40,16 @@ _JOBS: dict[str, tuple[tuple[Any, ...], dict[str, str]]] = {
             ReadOptions,
             NgramSettings,
             Settings,
+            BlockSettings,
             options.Process,
             options.Scoring,
             options.Folds,
             options.Ranking,
         ),
         {
-            "data": _names(options.Data, ReadOptions),
+            "data": f"{_names(options.Data, ReadOptions)} numeric categorical",
             "features": _names(NgramSettings).removesuffix(" seed"),
+            "encoder": " ".join(ENCODER_SETTINGS),
             "model": "model class_weight resample bias variant alpha metric time_budget",
             "penalty": "penalty C strength l1_ratio",
             "optimizer": "optimizer lr momentum schedule lazy tolerance",
@@ -73,6 +76,7 @@ _JOBS: dict[str, tuple[tuple[Any, ...], dict[str, str]]] = {
 }
 # A setting has the last part of its key as its name, but for these.
 _RENAMED = {"n_folds": "folds", "bootstrap_seed": "seed", "sweep_metric": "metric"}
+_RENAMED |= {name: name.partition("_")[2] or "model" for name in ENCODER_SETTINGS}
 
 
 def defaults(job: str) -> Values:
@@ -89,7 +93,7 @@ def defaults(job: str) -> Values:
 def keys(job: str) -> dict[str, str]:
     """Return each setting's dotted key by its name. The choice of `model` is at `model.name`."""
     placed = {
-        name: f"{section}.{'name' if name == section else _RENAMED.get(name, name)}"
+        name: f"{section}.{_RENAMED.get(name, 'name' if name == section else name)}"
         for section, names in _JOBS[job][1].items()
         for name in names.split()
     }

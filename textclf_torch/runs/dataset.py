@@ -18,6 +18,8 @@ from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.options import Data
 
 T = TypeVar("T")
+# The columns to read beside texts and labels, each with the setting that named it.
+Other = dict[str, str]
 
 # Corpora and count matrices that a sweep keeps at one time.
 _KEPT = 20
@@ -53,12 +55,13 @@ class Workspace:
         self.shared = shared
         self._kept: dict[Hashable, _Kept] = {}
 
-    def dataset(self, data: Data, options: ReadOptions) -> Dataset:
+    def dataset(self, data: Data, options: ReadOptions, other: Other) -> Dataset:
         started = time.perf_counter()
         unsplit = replace(data, test_size=Data.test_size, validation_size=None, split_seed=0)
         with explaining_memory("reading all the rows", "Try `streaming=True`."):
-            corpora = self.once(repr((unsplit, options, "read")), lambda: _read(data, options))
-        return self.once(repr((data, options)), lambda: _split(data, *corpora, started))
+            key = repr((unsplit, options, other, "read"))
+            corpora = self.once(key, lambda: _read(data, options, other))
+        return self.once(repr((data, options, other)), lambda: _split(data, *corpora, started))
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         kept = self._kept.pop(key, None)
@@ -76,7 +79,9 @@ class Workspace:
 def checksum(corpus: Corpus, start: int = 0) -> int:
     for text in corpus.texts:
         start = zlib.crc32(text.encode("utf-8", "surrogatepass"), start)
-    return zlib.crc32(ascii(corpus.labels).encode(), start)
+    for cells in corpus.labels, *corpus.columns.values():
+        start = zlib.crc32(ascii(cells).encode(), start)
+    return start
 
 
 def require_task(corpus: Corpus, multilabel: bool, name: str) -> Corpus:
@@ -90,32 +95,45 @@ def require_task(corpus: Corpus, multilabel: bool, name: str) -> Corpus:
 
 
 def read_held_out(
-    path: Paths | None, labels: Paths | None, options: ReadOptions, like: LabelForm | None
+    path: Paths | None,
+    labels: Paths | None,
+    options: ReadOptions,
+    like: LabelForm | None,
+    other: Other | None = None,
 ) -> Corpus | None:
     if path is None:
         return None
-    corpus = reading.read_corpus(path, options, training=False, labels=labels, like=like)
+    corpus = reading.read_corpus(
+        path, options, training=False, labels=labels, like=like, other=other
+    )
     return require_task(corpus, like is not None and like.multilabel, name_of(path))
 
 
-def file_batches(data: Data, options: ReadOptions, like: LabelForm) -> Iterator[Corpus]:
+def file_batches(
+    data: Data, options: ReadOptions, like: LabelForm, other: Other | None = None
+) -> Iterator[Corpus]:
     """Yield the rows of `data.test`."""
     path, labels = data.test or "", data.test_labels
     return reading.iter_corpus(
-        path, options, training=False, batch_size=BATCH_ROWS, labels=labels, like=like
+        path, options, training=False, batch_size=BATCH_ROWS, labels=labels, like=like, other=other
     )
 
 
-def _read(data: Data, options: ReadOptions) -> tuple[Corpus, Corpus | None, Corpus | None]:
+def _read(
+    data: Data, options: ReadOptions, other: Other
+) -> tuple[Corpus, Corpus | None, Corpus | None]:
     test: Corpus | None
     if data.newsgroups:
         train, test = reading.load_newsgroups(data.archive, data.strip)
     else:
         path = data.train or reading.SAMPLE_PATH
-        train = reading.read_corpus(path, options, training=True, labels=data.train_labels)
+        train = reading.read_corpus(
+            path, options, training=True, labels=data.train_labels, other=other
+        )
         reading.check_training_labels(train)
-        test = read_held_out(data.test, data.test_labels, options, train.form)
-    return train, read_held_out(data.validation, data.validation_labels, options, train.form), test
+        test = read_held_out(data.test, data.test_labels, options, train.form, other)
+    files = data.validation, data.validation_labels
+    return train, read_held_out(*files, options, train.form, other), test
 
 
 def _label_names(corpus: Corpus) -> set[str]:

@@ -9,7 +9,7 @@ from textclf_torch._core.validation import refuse_changed
 from textclf_torch.data import Corpus, LabelForm, ReadOptions, load_newsgroups
 from textclf_torch.runs import FOR_TRAINING, config
 from textclf_torch.runs import folder as names
-from textclf_torch.runs.dataset import file_batches, read_held_out
+from textclf_torch.runs.dataset import Other, file_batches, read_held_out
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.options import Data, Scoring, absolute, pick, required
 from textclf_torch.runs.saved import load_text_model, reminding_of_training, training_columns
@@ -54,7 +54,8 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
             started, options = time.perf_counter(), pick(ReadOptions, values)
             like = LabelForm(loaded.labels.multilabel, classes=tuple(loaded.labels.names))
             with reminding_of_training(values["model"], options):
-                parts = ((part, Inputs(part.texts)) for part in _test_rows(data, options, like))
+                rows = _test_rows(data, options, like, loaded.other_columns)
+            parts = ((part, Inputs(part.texts, columns=part.columns)) for part in rows)
             seconds = {"read": time.perf_counter() - started, "features": 0.0, "fit": 0.0}
             with tracking(folder, scoring) as tracker:
                 return conclude(
@@ -62,11 +63,11 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
                 )
 
 
-def _test_rows(data: Data, options: ReadOptions, like: LabelForm) -> Iterable[Corpus]:
+def _test_rows(data: Data, options: ReadOptions, like: LabelForm, other: Other) -> Iterable[Corpus]:
     if data.test is None:
         return load_newsgroups(data.archive, data.strip)[1:]
     if not data.streaming:
-        return filter(None, [read_held_out(data.test, data.test_labels, options, like)])
-    batches = file_batches(data, options, like)
+        return filter(None, [read_held_out(data.test, data.test_labels, options, like, other)])
+    batches = file_batches(data, options, like, other)
     # The first is read now, so that a mistake in the options shows here.
     return chain([next(batches)], batches)

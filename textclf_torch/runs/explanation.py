@@ -3,6 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from textclf_torch._core.formatting import warn
+from textclf_torch._core.validation import argument
+from textclf_torch.data.columns import fold
+from textclf_torch.errors import InputError
 from textclf_torch.features import as_texts
 from textclf_torch.runs import config
 from textclf_torch.runs.options import Question
@@ -24,7 +27,7 @@ def explain(
     text : str, optional
         The text to explain. Without one, the result has each label's `top_k` terms.
     **settings
-        The command's settings: `label`, `against` and `top_k`.
+        The command's settings: `label`, `against`, `top_k`, and the row's other `columns`.
 
     Examples
     --------
@@ -43,7 +46,20 @@ def explain(
             return top
         name = loaded.labels.names[loaded.labels.index(question.label, "`label`")]
         return TopTerms({name: top[name]})
-    found = explain_prediction(loaded, Inputs(as_texts([text])), question.label, question.against)
+    row = Inputs(as_texts([text]), columns=_cells(question.columns or {}, loaded.other_columns))
+    found = explain_prediction(loaded, row, question.label, question.against)
     if not found.has_known_feature:
         warn("The text has no feature that the model knows, so only the bias speaks.")
     return found
+
+
+def _cells(given: dict[str, Any], wanted: dict[str, str]) -> dict[str, list[Any]]:
+    cells = {fold(name): cell for name, cell in given.items()}
+    if cells.keys() != set(map(fold, wanted)):
+        example = argument("columns", dict.fromkeys(wanted, "VALUE"))
+        raise InputError(
+            f"The model takes exactly these columns beside the text, empty or not: {example}"
+            if wanted
+            else "The model takes no columns beside the text. Remove `columns`."
+        )
+    return {name: [cells[fold(name)]] for name in wanted}

@@ -25,7 +25,12 @@ from textclf_torch.runs.results import Trained
 from textclf_torch.runs.stream import Stream
 from textclf_torch.training.checkpoints import Checkpoints
 from textclf_torch.training.cross_validation import cross_validate
-from textclf_torch.training.featurizing import chooses_ngrams, preparation_key, prepare
+from textclf_torch.training.featurizing import (
+    chooses_ngrams,
+    preparation_key,
+    prepare,
+    with_vectors,
+)
 from textclf_torch.training.fit import fit
 from textclf_torch.training.rows import Batches, Rows, validation_rows
 from textclf_torch.training.tracking import Tracker
@@ -39,13 +44,12 @@ def fit_in_memory(
     resolve_device(settings.device)
 
     def inputs(corpus: Corpus) -> Inputs:
-        plain = Inputs(corpus.texts)
+        plain = Inputs(corpus.texts, columns=corpus.columns)
         # A search's own features follow from the texts, so other texts may be counted another way.
         if corpus is not train and (chooses_ngrams(settings) or not workspace.shared):
-            return plain
-        return workspace.once(
-            (dataset, id(corpus), preparation_key(settings)), lambda: prepare(settings, plain)
-        )
+            return with_vectors(settings, plain)
+        key = dataset, id(corpus), preparation_key(settings)
+        return workspace.once(key, lambda: prepare(settings, plain))
 
     rows, held = Rows.of(inputs(train), train.labels), dataset.validation
     validation = validation_rows(inputs(held), held.labels, None, rows.labels) if held else None

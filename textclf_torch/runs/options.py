@@ -196,10 +196,13 @@ class Question(Checked):
     text: str | None = None
     label: Any = None
     against: Any = None
+    columns: dict[str, Any] | None = None
     top_k: Count = 10
     json: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.text is None:
+            refuse_changed(self, ["columns"], "without `text`", "Add the row's text.")
         if self.against is not None and self.text is None:
             raise InputError("`against` compares two labels' scores for one text. Add `text=`.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from textclf_torch._core.settings import Settings
 from textclf_torch._core.validation import refuse_changed
 from textclf_torch.data import ReadOptions
+from textclf_torch.data.columns import fold
 from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams.settings import Settings as NgramSettings
 from textclf_torch.models.kinds import kind_of
@@ -35,6 +36,12 @@ class Plan:
     notes: list[str]
 
     @property
+    def other_columns(self) -> dict[str, str]:
+        """The columns to read beside texts and labels, each with the setting that named it."""
+        roles = self.settings.feature_columns
+        return {name: role for role, names in roles.items() for name in names}
+
+    @property
     def sharded(self) -> bool:
         """Whether the rows come as a stream, and not as one corpus in memory."""
         return self.data.streaming or under_torchrun()
@@ -54,6 +61,7 @@ def make_plan(
     settings = replace(pick(TextSettings, values), verbose=verbose)
     settings.features = _ngrams(values, settings, sharded)
     check(settings, streamed=sharded)
+    _check_columns(settings, data, reading)
     if sharded:
         _check_sharded(settings, cv, data)
     notes = []
@@ -63,6 +71,13 @@ def make_plan(
         notes.append(f"{reason}, so `validation_size={size}` of the training rows is held out.")
     process, ranking, scoring = Process.of(values), Ranking.of(values), Scoring.of(values)
     values |= {"validation_size": data.validation_size, "resume": None, **data.located()}
+    if settings.encoder is not None:
+        from textclf_torch.features.encoder.encoding import Encoder
+
+        # So that a repeated or resumed run has the same encoder, from any folder.
+        pin = Encoder.of(settings).pin
+        values["encoder"] = settings.encoder = pin.name
+        values["encoder_revision"] = settings.encoder_revision = pin.revision
     if values["weighting"] is not None:
         from textclf_torch.features.weighting import scheme_of
 
@@ -81,6 +96,17 @@ def _check_sources(data: Data, reading: ReadOptions) -> None:
         refuse_changed(data, ("test", "validation"), "without `train`", fix)
     if data.train is None and data.validation is None:
         refuse_changed(reading, vars(reading), "without `train`", "Name your file.")
+
+
+def _check_columns(settings: TextSettings, data: Data, reading: ReadOptions) -> None:
+    for role, names in settings.feature_columns.items():
+        if data.train is None:
+            refuse_changed(settings, [role], "without `train`", "Name your file.")
+        if shared := set(map(fold, names)) & set(map(fold, reading.label_columns)):
+            raise InputError(
+                f'`{role}` and `label` both name "{shared.pop()}", which would give the answer '
+                f"away. Remove it from `{role}`."
+            )
 
 
 def _ngrams(values: config.Values, settings: Settings, sharded: bool) -> NgramSettings | None:

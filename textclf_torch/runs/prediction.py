@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.model_files import find_model
 from textclf_torch._core.validation import argument
-from textclf_torch.data import ReadOptions, TextBatch, find_files, iter_texts, open_csv
+from textclf_torch.data import Corpus, ReadOptions, find_files, open_csv
+from textclf_torch.data.corpus import joined
+from textclf_torch.data.reading import iter_unlabelled
 from textclf_torch.data.sources import STDIN
 from textclf_torch.errors import InputError
 from textclf_torch.runs import IDLE_IN_PREDICT, config
@@ -64,7 +66,8 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
     if "text" not in settings:
         options = pick(ReadOptions, values | training_columns(loaded, source, values, ["text"]))
     id_column = None if request.id_column is None else str(request.id_column)
-    batches = _batches(source, options, id_column, loaded.batch_rows)
+    other = ({} if id_column is None else {id_column: "id_column"}) | loaded.other_columns
+    batches = _batches(source, options, other, loaded.batch_rows)
     # A file that cannot be read should fail before a header is written.
     with reminding_of_training(values["model"], options, IDLE_IN_PREDICT):
         first = list(islice(batches, 1))
@@ -78,12 +81,11 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
         header.insert(0, f"input_{id_column}" if id_column in header else id_column)
     n_rows = n_unknown = n_abstained = 0
     with open_csv(target, header) as writer:
-        for texts, ids in chain(first, batches):
-            found = loaded.predict(Inputs(texts), **wanted)
-            writer.write_rows(
-                zip(*[ids] * (id_column is not None), *found.to_dict().values(), strict=True)
-            )
-            n_rows += len(texts)
+        for rows in chain(first, batches):
+            found = loaded.predict(Inputs(rows.texts, columns=rows.columns), **wanted)
+            ids = [] if id_column is None else [rows.columns[id_column]]
+            writer.write_rows(zip(*ids, *found.to_dict().values(), strict=True))
+            n_rows += len(rows)
             n_unknown += int((~found.has_known_feature).sum())
             n_abstained += int((~found.answered).sum())
     if n_unknown:
@@ -114,19 +116,17 @@ def _refuse_overwriting(inputs: list[Path], target: Path) -> None:
 
 
 def _batches(
-    source: Any, options: ReadOptions, id_column: str | None, size: int
-) -> Iterator[TextBatch]:
+    source: Any, options: ReadOptions, other: dict[str, str], size: int
+) -> Iterator[Corpus]:
     """Yield full batches or, from standard input, whatever has come when no more is waiting."""
     if source != "-":
-        yield from iter_texts(source, options, id_column=id_column, batch_size=size)
+        yield from iter_unlabelled(source, options, other, size)
         return
-    texts: list[str] = []
-    ids: list[str] = []
-    for row in iter_texts(source, options, id_column=id_column, batch_size=1):
-        texts += row.texts
-        ids += row.ids or []
-        if len(texts) == size or os.name != "posix" or not select.select([sys.stdin], [], [], 0)[0]:
-            yield TextBatch(texts, ids)
-            texts, ids = [], []
-    if texts:
-        yield TextBatch(texts, ids)
+    rows: list[Corpus] = []
+    for row in iter_unlabelled(source, options, other, 1):
+        rows.append(row)
+        if len(rows) == size or os.name != "posix" or not select.select([sys.stdin], [], [], 0)[0]:
+            yield joined(rows)
+            rows = []
+    if rows:
+        yield joined(rows)

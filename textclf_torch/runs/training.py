@@ -64,7 +64,8 @@ def carry_out(plan: Plan, workspace: Workspace, *, show_warnings: bool = True) -
         for note in plan.notes:
             warn(note)
         # Before PyTorch is imported, so that a mistake in the file shows at once.
-        dataset = None if plan.sharded else workspace.dataset(plan.data, plan.reading)
+        source = plan.data, plan.reading, plan.other_columns
+        dataset = None if plan.sharded else workspace.dataset(*source)
 
         from textclf_torch.inference import storage
         from textclf_torch.runs import fitting, results
@@ -74,7 +75,7 @@ def carry_out(plan: Plan, workspace: Workspace, *, show_warnings: bool = True) -
                 trained = fitting.fit_stream(plan, notes, tracker)
             else:
                 trained = fitting.fit_in_memory(plan, dataset, workspace, tracker)
-            trained.model.columns = {
+            trained.model.columns |= {
                 "text": list(plan.reading.text_columns),
                 "label": list(plan.reading.label_columns),
             }

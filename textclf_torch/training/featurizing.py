@@ -6,19 +6,23 @@ from textclf_torch._core.formatting import warn
 from textclf_torch._core.out_of_memory import explaining_memory
 from textclf_torch._core.settings import Settings
 from textclf_torch.features.base import Featurizer, Inputs, Matrix
+from textclf_torch.features.columns import ColumnFeaturizer
 from textclf_torch.features.matrix import GivenMatrix
 from textclf_torch.features.ngrams import featurizer as ngrams
 from textclf_torch.models.kinds import PRESENCE_VARIANTS, kind_of
 from textclf_torch.training.auto.features import features_for
 from textclf_torch.training.rows import Rows
-from textclf_torch.training.settings import TextSettings, ngrams_of
+from textclf_torch.training.settings import ENCODER_SETTINGS, TextSettings, ngrams_of
 
 _FEWER_TERMS = "Try `streaming=True` (in Python, fit_stream), `n_buckets` or shorter n-grams."
 
 
 def prepare(settings: Settings, inputs: Inputs) -> Inputs:
     """Add the work that needs no fit, unless the inputs have it already."""
-    if not isinstance(settings, TextSettings) or "ngrams" in inputs.prepared:
+    if not isinstance(settings, TextSettings):
+        return inputs
+    inputs = with_vectors(settings, inputs)
+    if "ngrams" in inputs.prepared:
         return inputs
     texts = inputs.texts
     if 2 * (n_empty := texts.count("")) > len(texts):
@@ -28,9 +32,20 @@ def prepare(settings: Settings, inputs: Inputs) -> Inputs:
         return inputs.with_prepared("ngrams", ngrams.count(chosen, texts))
 
 
+def with_vectors(settings: TextSettings, inputs: Inputs) -> Inputs:
+    """Add the encoder's vectors, if the settings name one."""
+    if settings.encoder is None or "encoder" in inputs.prepared:
+        return inputs
+    from textclf_torch.features.encoder.featurizer import Encoder, vectors_of
+
+    with explaining_memory(f"encoding {len(inputs):,} texts", "Try a smaller `encoder`."):
+        return inputs.with_prepared("encoder", vectors_of(Encoder.of(settings), inputs))
+
+
 def preparation_key(settings: TextSettings) -> Any:
     """Return a value that is equal for settings under which `prepare` does the same."""
-    return None if chooses_ngrams(settings) else repr(ngrams_of(settings).counting())
+    counting = None if chooses_ngrams(settings) else ngrams_of(settings).counting()
+    return repr([counting, *(getattr(settings, name) for name in ENCODER_SETTINGS)])
 
 
 def chooses_ngrams(settings: TextSettings) -> bool:
@@ -40,11 +55,8 @@ def chooses_ngrams(settings: TextSettings) -> bool:
 def fit_features(settings: Settings, rows: Rows) -> tuple[list[Featurizer], list[Matrix]]:
     """Fit each block on prepared rows. Return the featurizers, and those rows' features."""
     if not isinstance(settings, TextSettings):
-        width, binary = (
-            rows.inputs.prepared["matrix"].shape[1],
-            settings.variant in PRESENCE_VARIANTS,
-        )
-        given = GivenMatrix(width, binary, rows.inputs.names)
+        width = rows.inputs.prepared["matrix"].shape[1]
+        given = GivenMatrix(width, settings.variant in PRESENCE_VARIANTS, rows.inputs.names)
         return [given], [given.transform(rows.inputs)]
     counts = rows.inputs.prepared["ngrams"]
     with explaining_memory(
@@ -53,4 +65,17 @@ def fit_features(settings: Settings, rows: Rows) -> tuple[list[Featurizer], list
         featurizer, matrix = ngrams.fit_counts(
             counts, rows.targets, ngrams_of(settings), rows.weights
         )
-    return [featurizer], [matrix]
+    others = _fit_other_blocks(settings, rows.inputs)
+    return [featurizer, *others], [matrix, *(one.transform(rows.inputs) for one in others)]
+
+
+def _fit_other_blocks(settings: TextSettings, inputs: Inputs) -> list[Featurizer]:
+    found: list[Featurizer] = []
+    if settings.encoder is not None:
+        from textclf_torch.features.encoder.featurizer import Encoder, EncoderFeaturizer
+
+        found.append(EncoderFeaturizer.fit(Encoder.of(settings), inputs.prepared["encoder"]))
+    if columns := settings.feature_columns:
+        names = columns.get("numeric", []), columns.get("categorical", [])
+        found.append(ColumnFeaturizer.fit(inputs, *names))
+    return found

@@ -68,8 +68,9 @@ def fit(
             held_out = _held_out(settings, rows)
     model.decision = thresholding.apply(model.decision, held_out)
     model.settings = checked_fields(settings)
-    if isinstance(settings, TextSettings) and settings.features is not None:
-        model.settings["features"] = vars(settings.features).copy()
+    if isinstance(settings, TextSettings):
+        model.settings["features"] = settings.features and vars(settings.features).copy()
+        model.columns = dict(settings.feature_columns)
     features = counted - started + model.facts.pop("weighting_seconds", 0.0)
     model.facts["seconds"] = {"features": features, "fit": time.perf_counter() - started - features}
     return model

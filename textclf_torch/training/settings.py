@@ -1,10 +1,12 @@
 """The settings of a fit on text, and the combinations that are refused. Imports nothing heavy."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from textclf_torch._core.settings import Settings
-from textclf_torch._core.validation import argument, checked_fields, refuse_changed
+from textclf_torch._core.validation import Count, argument, checked, checked_fields, refuse_changed
 from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams import settings as ngrams
 from textclf_torch.models.kinds import PRESENCE_VARIANTS, kind_of
@@ -15,8 +17,36 @@ _OBJECTIVE = ("penalty", "C", "strength", "l1_ratio", "optimizer", "momentum", "
 _OBJECTIVE_AND_TRAINER = (*_OBJECTIVE, *_MINIBATCH, "epochs", "patience", "bias")
 
 
+Names = Annotated[list[str] | str | None, Meta(description="a column's name, or a list of names")]
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class TextSettings(Settings):
+class BlockSettings:
+    """The blocks of features beside the n-grams. `TextClassifier` documents each."""
+
+    encoder: str | None = None
+    encoder_revision: str | None = None
+    encoder_pooling: Literal["mean", "cls", "max", "last"] | None = None
+    encoder_prefix: str | None = None
+    encoder_max_tokens: Count = 1024
+    encoder_precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    encoder_copy: bool = False
+    numeric: Names = None
+    categorical: Names = None
+
+    @property
+    def feature_columns(self) -> dict[str, list[str]]:
+        """The names in `numeric` and in `categorical`, for those that have any."""
+        given = {"numeric": self.numeric, "categorical": self.categorical}
+        listed = {role: checked(role, names, Names) for role, names in given.items()}
+        return {role: [one] if isinstance(one, str) else one for role, one in listed.items() if one}
+
+
+ENCODER_SETTINGS = [one.name for one in fields(BlockSettings) if one.name.startswith("encoder")]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TextSettings(BlockSettings, Settings):
     """With `features=None`, the n-grams are those that suit the model."""
 
     features: Any = None
@@ -49,6 +79,7 @@ def check(settings: Settings, *, streamed: bool = False) -> None:
         if len(given) > 1:
             raise InputError(f"{' and '.join(given)} set the same thing. Keep one.")
     if isinstance(settings, TextSettings):
+        _check_blocks(settings, streamed)
         _check_features(settings, streamed)
     elif kind_of(settings).method == "search":
         raise InputError('`model="auto"` chooses features from text. Use TextClassifier.')
@@ -75,6 +106,26 @@ def _refuse_unused(settings: Settings) -> None:
     ):
         if applies:
             refuse_changed(settings, names, reason)
+
+
+def _check_blocks(settings: TextSettings, streamed: bool) -> None:
+    kind, columns = kind_of(settings), settings.feature_columns
+    if settings.encoder is None:
+        refuse_changed(settings, ENCODER_SETTINGS, "without `encoder`", "Choose one too.")
+    names = [name for names in columns.values() for name in names]
+    for name in (name for name in names if names.count(name) > 1):
+        raise InputError(f'`numeric` and `categorical` name "{name}" twice. Keep one.')
+    for name in [*["encoder"] * (settings.encoder is not None), *columns]:
+        if kind.counts_terms and kind.method != "search":
+            raise InputError(
+                f"{_shown(settings, 'model')} counts terms, and cannot take "
+                f'{_shown(settings, name)}. Try `model="auto"`, or logistic, ovr or svm.'
+            )
+        if streamed:
+            raise InputError(
+                f"{_shown(settings, name)} needs all rows in memory, in one process. Remove it, "
+                "or train without `streaming` and torchrun."
+            )
 
 
 def _check_features(settings: TextSettings, streamed: bool) -> None:

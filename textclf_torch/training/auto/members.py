@@ -15,17 +15,28 @@ from textclf_torch.training.linear_fit import MatrixRows, fit_path
 
 # A member's ranking of the labels settles long before its objective does.
 _TOLERANCE = 2e-2
+OTHER_BLOCKS = ("encoder", "columns")
 
 
 @dataclass(frozen=True)
 class Member:
-    """`C` is None for Naive Bayes, and `alpha` for the SVM. `without` names blocks to leave out."""
+    """`C` is None for Naive Bayes, and `alpha` for the SVM.
+
+    It takes the blocks of n-grams but those in `without`, and the other blocks in `adding`.
+    """
 
     model: str
     C: float | None = None
     alpha: float | None = None
     without: tuple[str, ...] = ()
     balanced: bool = False
+    adding: tuple[str, ...] = ()
+
+    def blocks(self, names: Collection[str]) -> list[str]:
+        """Return those of the blocks that it takes."""
+        ngrams = [name for name in names if name not in (*OTHER_BLOCKS, *self.without)]
+        others = [name for name in names if name in self.adding]
+        return others if "ngrams" in self.without else ngrams + others
 
     @property
     def path(self) -> "Member":
@@ -56,6 +67,11 @@ PROBE = Member("svm", C=0.5)
 # The most useful first, since a time budget cuts from the end.
 MEMBERS = (
     Member("svm", C=0.5),
+    Member("svm", C=0.3, without=("ngrams",), adding=("encoder",)),
+    Member("svm", C=3, without=("ngrams",), adding=("encoder",)),
+    Member("logistic", C=10, without=("ngrams",), adding=("encoder",)),
+    Member("svm", C=1, without=("ngrams",), adding=("columns",)),
+    Member("svm", C=0.3, without=("characters",), adding=OTHER_BLOCKS),
     Member("multinomial", alpha=0.003),
     Member("complement", alpha=0.03),
     Member("nbsvm", C=0.1, alpha=1.0),
@@ -79,7 +95,12 @@ class FittedMember(NamedTuple):
 
 def usable(members: Sequence[Member], blocks: Collection[str]) -> list[Member]:
     """Drop the members that these blocks would leave with nothing, or the same as another."""
-    return [member for member in members if set(member.without) < set(blocks)]
+    ngrams = set(blocks) - set(OTHER_BLOCKS)
+    return [
+        member
+        for member in members
+        if (set(member.adding) & set(blocks) if member.adding else set(member.without) < ngrams)
+    ]
 
 
 def fit_members(
@@ -91,7 +112,7 @@ def fit_members(
 ) -> Iterator[FittedMember]:
     """Fit each member in turn. `blocks` has each block's columns."""
     for shared, path in groupby(members, lambda member: member.path):
-        kept = [columns for name, columns in blocks.items() if name not in shared.without]
+        kept = [blocks[name] for name in shared.blocks(blocks)]
         columns, own = None, rows
         if 0 < sum(map(len, kept)) < rows.matrix.shape[1]:
             columns = np.concatenate([np.arange(part.start, part.stop) for part in kept])

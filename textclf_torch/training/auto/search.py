@@ -26,7 +26,7 @@ from textclf_torch.training.auto.members import MEMBERS, PROBE, Member, fit_memb
 from textclf_torch.training.auto.trials import Design, OutOfFold, Trials
 from textclf_torch.training.linear_fit import FittedLayer, Task
 from textclf_torch.training.rows import Rows
-from textclf_torch.training.settings import TextSettings
+from textclf_torch.training.settings import BlockSettings, TextSettings
 from textclf_torch.training.thresholds import HeldOut
 
 # Held-out rows that are enough to choose the blocks, and to fit the blend and its thresholds.
@@ -51,6 +51,11 @@ class Search:
     def counts(self) -> Counts:
         return self.rows.inputs.prepared["ngrams"]
 
+    @property
+    def block_names(self) -> list[str]:
+        others = {"encoder": self.settings.encoder, "columns": self.settings.feature_columns}
+        return [*self.counts.block_names, *(name for name, given in others.items() if given)]
+
     def run(self) -> tuple[Model, HeldOut]:
         """Return the model, with a report in `facts["search"]`, and its out-of-fold probabilities.
 
@@ -62,7 +67,7 @@ class Search:
         if self.settings.features is None:
             counts = self.counts.without(self._unhelpful_blocks())
             self.rows = replace(self.rows, inputs=self.rows.inputs.with_prepared("ngrams", counts))
-        members = usable(MEMBERS, self.counts.block_names)
+        members = usable(MEMBERS, self.block_names)
         found = self._trials(members, _MEMBERS_SHARE).run(_ROWS_FOR_BLEND)
         evaluator = BlendEvaluator(self.settings, self.rows, found)
         blend, held_out, scores = evaluator.blend()
@@ -106,8 +111,10 @@ class Search:
         return [name for name in optional if name not in helpful]
 
     def _trials(self, members: list[Member], share: float) -> Trials:
-        deadline = self._deadline(share)
-        return Trials(self._with_features(), self.rows, members, deadline, self._evaluation_seconds)
+        settings, deadline = self._with_features(), self._deadline(share)
+        if not any(member.adding for member in members):
+            settings = replace(settings, **vars(BlockSettings()))
+        return Trials(settings, self.rows, members, deadline, self._evaluation_seconds)
 
     def _with_features(self) -> TextSettings:
         pruning = pruning_for(self.counts, self.task.n_outputs)
@@ -139,7 +146,7 @@ class Search:
         return linear
 
     def _note(self, stage: str, member: Member, scores: dict[str, float]) -> None:
-        blocks = ", ".join(name for name in self.counts.block_names if name not in member.without)
+        blocks = ", ".join(member.blocks(self.block_names))
         unused = "accuracy" if self.task.labels.multilabel else "micro_f1"
         shown = {name: score for name, score in scores.items() if name != unused}
         self.tried.append({"stage": stage, "model": str(member), "features": blocks, **shown})

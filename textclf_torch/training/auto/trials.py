@@ -47,7 +47,11 @@ class Design(NamedTuple):
         featurizers, parts = fit_features(settings, rows)
         terms = featurizers[0].terms  # type: ignore[attr-defined]
         names = [block.name for block in terms.blocks]
-        blocks = dict(zip(names, map(range, terms.edges, terms.edges[1:]), strict=False))
+        edges = list(terms.edges)
+        for other in featurizers[1:]:
+            names.append(other.kind)
+            edges.append(edges[-1] + other.n_features)
+        blocks = dict(zip(names, map(range, edges, edges[1:]), strict=False))
         lengths = np.where(np.isin(names, OPTIONAL_BLOCKS), OPTIONAL_LENGTH, 1).astype(np.float32)
         factors = lengths.repeat([len(columns) for columns in blocks.values()])
         own = MatrixRows(_scaled(side_by_side(parts), factors), rows.targets, rows.weights)

@@ -1,0 +1,37 @@
+"""A DataFrame, or a dictionary of columns, as a model's inputs."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from textclf_torch.data.cells import as_numbers
+from textclf_torch.data.columns import Request
+from textclf_torch.errors import InputError
+from textclf_torch.features import as_texts
+from textclf_torch.features.base import Inputs
+
+
+def is_table(X: Any) -> bool:
+    return isinstance(X, Mapping) or hasattr(X, "columns")
+
+
+def table_inputs(X: Any, columns: Mapping[str, Sequence[str]]) -> Inputs:
+    """Find the `text`, `numeric` and `categorical` columns by name, as in a file."""
+    keys = list(X if isinstance(X, Mapping) else X.columns)
+    other = {name: role for role in ("numeric", "categorical") for name in columns.get(role, ())}
+    request = Request(tuple(columns["text"]), other=dict(other))
+    positions = request.locate(Path("X"), list(map(str, keys)))
+    cells = {name: _listed(X[keys[position]], name) for name, position in positions.items()}
+    if len(set(map(len, cells.values()))) > 1:
+        raise InputError("The columns of X differ in length. Give each a cell for every row.")
+    for name in columns.get("numeric", ()):
+        as_numbers(cells[name], name)
+    parts = zip(*(as_texts(cells[name]) for name in request.text), strict=True)
+    texts = ["\n".join(filter(None, row)) for row in parts]
+    return Inputs(texts, columns={name: cells[name] for name in other})
+
+
+def _listed(column: Any, name: str) -> list[Any]:
+    if isinstance(column, str) or not hasattr(column, "__len__"):
+        raise InputError(f'"{name}" of X is one value. Give a list, with a cell for each row.')
+    return column.tolist() if hasattr(column, "tolist") else list(column)

@@ -1,0 +1,1 @@
+"""A frozen pretrained sentence encoder as a block of features."""

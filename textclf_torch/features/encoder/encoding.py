@@ -1,0 +1,133 @@
+"""`Encoder`: a pinned pretrained model that turns each distinct text into a vector once."""
+
+import hashlib
+from dataclasses import astuple, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from tqdm import tqdm
+
+from textclf_torch._core.formatting import warn
+from textclf_torch._core.validation import argument
+from textclf_torch.errors import InputError
+from textclf_torch.features.encoder import source
+from textclf_torch.features.encoder.cache import VectorCache
+
+if TYPE_CHECKING:
+    from textclf_torch.features.encoder.network import Network
+
+# Raise it when the same settings come to give other vectors.
+_VERSION = 1
+# Characters that are encoded between two writes to the cache, which is all that a kill can lose.
+_CHUNK_CHARACTERS = 200_000
+
+
+@dataclass(frozen=True)
+class Pin:
+    """All that decides a text's vector, but for the precision."""
+
+    name: str
+    revision: str
+    pooling: str
+    prefix: str
+    max_tokens: int
+
+
+@dataclass(eq=False)
+class Encoder:
+    """`copy` is the folder and the digest of a saved model's own copy of the files."""
+
+    pin: Pin
+    precision: str = "auto"
+    device: str = "cpu"
+    verbose: bool = False
+    copy: tuple[Path, str] | None = None
+    _folder: Path | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, settings: Any) -> Self:
+        """Find or download the encoder that `TextSettings` name."""
+        found = source.locate(settings.encoder, settings.encoder_revision)
+        recipe = source.recipe(found.name, found.folder)
+        if not (pooling := settings.encoder_pooling or recipe.pooling):
+            raise InputError(
+                f"{argument('encoder', settings.encoder)} has a pooling that cannot be run here. "
+                'Choose another, as with `encoder_pooling="mean"`.'
+            )
+        prefix = recipe.prefix if settings.encoder_prefix is None else settings.encoder_prefix
+        pin = Pin(found.name, found.revision, pooling, prefix, settings.encoder_max_tokens)
+        return cls(pin, settings.encoder_precision, str(settings.device), settings.verbose)
+
+    @property
+    def folder(self) -> Path:
+        if self._folder is None and self.copy:
+            if source.digest(self.copy[0]) != self.copy[1]:
+                raise InputError(f"The model's encoder in {self.copy[0]} is missing or damaged.")
+            self._folder = self.copy[0]
+        self._folder = self._folder or source.locate(self.pin.name, self.pin.revision).folder
+        return self._folder
+
+    @property
+    def is_sum_of_tokens(self) -> bool:
+        return self.pin.pooling == "mean" and not self._recipe().dense
+
+    def vectors(self, texts: list[str]) -> np.ndarray:
+        """Return float32 vectors, (texts, layers, width), for one or more texts."""
+        settings = ascii((_VERSION, *astuple(self.pin)[1:], self._hardware()[1])).encode()
+        salt = hashlib.sha256(settings).digest()
+        keys = {
+            text: hashlib.blake2b(
+                text.encode(errors="surrogatepass"), digest_size=16, key=salt
+            ).digest()
+            for text in dict.fromkeys(texts)
+        }
+        cache = VectorCache()
+        found = cache.read(list(keys.values()))
+        if new := sorted((text for text in keys if keys[text] not in found), key=len):
+            network = self.network()
+            for chunk in self._chunks(new):
+                vectors, cut = network.vectors(chunk, self.pin.max_tokens)
+                # An entry is whether the text was cut, the number of layers, and the vector.
+                entries = {
+                    keys[text]: bytes([was_cut, len(vector)]) + vector.tobytes()
+                    for text, vector, was_cut in zip(chunk, vectors, cut, strict=True)
+                }
+                cache.write(entries)
+                found |= entries
+        rows = [found[keys[text]] for text in texts]
+        if n_cut := sum(row[0] for row in rows):
+            warn(
+                f"The encoder read only the first {self.pin.max_tokens:,} tokens of {n_cut:,} of "
+                f"{len(texts):,} texts. Training's `encoder_max_tokens` sets that limit."
+            )
+        values = np.frombuffer(b"".join(row[2:] for row in rows), np.float32)
+        return values.reshape(len(rows), rows[0][1], -1)
+
+    def network(self) -> "Network":
+        from textclf_torch.features.encoder.network import Network
+
+        return Network(self.folder, self._recipe(), *self._hardware())
+
+    def _recipe(self) -> source.Recipe:
+        recipe = source.recipe(self.pin.name, self.folder)
+        return recipe._replace(pooling=self.pin.pooling, prefix=self.pin.prefix)
+
+    def _hardware(self) -> tuple[Any, str]:
+        from textclf_torch._core.device import resolve_device
+        from textclf_torch.features.encoder.network import resolve_precision
+
+        device = resolve_device(self.device)
+        return device, resolve_precision(self.precision, device)
+
+    def _chunks(self, texts: list[str]) -> Any:
+        # Short texts cost their special tokens too, and long ones only what is read of them.
+        sizes = np.array([min(len(text), 5 * self.pin.max_tokens) + 20 for text in texts])
+        starts = np.flatnonzero(np.diff(sizes.cumsum() // _CHUNK_CHARACTERS, prepend=-1))
+        hidden = None if self.verbose else True
+        shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+        title = f"encoding {len(texts):,} texts"
+        with tqdm(None, title, sizes.sum(), False, disable=hidden, bar_format=shape) as bar:
+            for start, stop in zip(starts, [*starts[1:], len(texts)], strict=True):
+                yield texts[start:stop]
+                bar.update(sizes[start:stop].sum())

@@ -1,0 +1,106 @@
+"""The encoder's block: its vectors, centred and scaled on the training rows."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import regex
+
+from textclf_torch.errors import InputError
+from textclf_torch.features.base import Arrays, Contributions, Inputs
+from textclf_torch.features.encoder import source
+from textclf_torch.features.encoder.encoding import Encoder, Pin
+
+# Scripts without spaces have a word for each character, as the n-grams do.
+_WORD = regex.compile(r"[\w--\p{Han}--\p{Hiragana}--\p{Katakana}--\p{Thai}]+|\S", regex.V1)
+_WHOLE = "[encoder]"
+
+
+@dataclass(frozen=True, eq=False)
+class EncoderFeaturizer:
+    """features = (vector - centre) * scale, with `centre` (layers, width) and `scale` (layers, 1).
+
+    The layers get equal shares of a row, whose mean squared length is 1, as the n-grams' is.
+    """
+
+    kind: ClassVar[str] = "encoder"
+    encoder: Encoder
+    centre: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, encoder: Encoder, vectors: np.ndarray) -> Self:
+        centre = vectors.mean(0, dtype=np.float64)
+        # The vectors have unit length, so this is their mean squared distance from the centre.
+        spread = np.maximum(1 - np.square(centre).sum(1, keepdims=True), 1e-3)
+        scale = (len(centre) * spread) ** -0.5
+        return cls(encoder, centre.astype(np.float32), scale.astype(np.float32))
+
+    @property
+    def n_features(self) -> int:
+        return self.centre.size
+
+    def transform(self, inputs: Inputs) -> np.ndarray:
+        if not len(inputs):
+            return np.zeros((0, self.n_features), np.float32)
+        vectors = inputs.prepared.get(self.kind)
+        vectors = vectors_of(self.encoder, inputs) if vectors is None else vectors
+        return ((vectors - self.centre) * self.scale).reshape(len(vectors), -1)
+
+    def is_known(self, inputs: Inputs, block: Any) -> np.ndarray:
+        return np.array([bool(text.strip()) for text in inputs.texts], bool)
+
+    def explain(self, row: Inputs, weights: np.ndarray) -> Contributions:
+        """Give each word its tokens' shares. The prefix and the special tokens make one part."""
+        total, text = float(self.transform(row)[0] @ weights), row.texts[0]
+        if not self.encoder.is_sum_of_tokens:
+            return Contributions([(_WHOLE, total)], [])
+        parts, places = self.encoder.network().tokens(text, self.encoder.pin.max_tokens)
+        centred = (parts - self.centre / len(parts)) * self.scale
+        by_character = np.zeros(max(end for _, end in places))
+        for share, (start, end) in zip(
+            centred.reshape(len(parts), -1) @ weights, places, strict=True
+        ):
+            start += text[start:end][:1].isspace()
+            by_character[start:end] += share / max(end - start, 1)
+        words: dict[str, float] = defaultdict(float)
+        spans = []
+        for word in _WORD.finditer(text, endpos=len(by_character)):
+            start, end = word.span()
+            spans.append((start, end, float(by_character[start:end].sum())))
+            words[word[0].lower()] += spans[-1][2]
+        return Contributions([*words.items(), (_WHOLE, total - sum(words.values()))], spans)
+
+    def term_weights(self, weights: np.ndarray) -> np.ndarray:
+        return weights[:0]
+
+    def term_names(self, terms: np.ndarray) -> list[str]:
+        return []
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        description = asdict(self.encoder.pin) | {"precision": self.encoder.precision}
+        return description, {"encoder.centre": self.centre, "encoder.scale": self.scale}
+
+    @classmethod
+    def from_state(cls, description: Mapping[str, Any], arrays: Arrays) -> Self:
+        pin = Pin(*(description[name] for name in Pin.__dataclass_fields__))
+        encoder = Encoder(pin, description["precision"])
+        return cls(encoder, arrays["encoder.centre"], arrays["encoder.scale"])
+
+    def digest(self) -> str:
+        return source.digest(self.encoder.folder)
+
+    def copy_to(self, folder: Path) -> None:
+        for file in source.files(self.encoder.folder):
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self.encoder.folder / file, folder / file)
+
+
+def vectors_of(encoder: Encoder, inputs: Inputs) -> np.ndarray:
+    if not inputs.texts:
+        raise InputError("`encoder` needs texts, and cannot work from counts.")
+    return encoder.vectors(inputs.texts)
