@@ -13,7 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from speed import commands, counting, devices, pipelines, processes, solvers
+from speed import commands, counting, devices, encoding, pipelines, processes, solvers
 from speed.bench import HEADER, Bench
 
 from textclf_torch.runs.messages import EXPECTED, describe
@@ -27,6 +27,7 @@ PARTS = {
     "ovr": solvers.one_vs_rest,
     "binary": solvers.binary,
     "minibatch": solvers.minibatch,
+    "encoding": encoding.encoding,
     "fasttext": pipelines.fasttext,
     "one_text": pipelines.one_text,
     "bootstrap": pipelines.bootstrap,

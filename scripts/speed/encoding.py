@@ -1,0 +1,52 @@
+"""Encoding beside sentence-transformers' defaults, with the cache off."""
+
+import os
+import statistics
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+from speed.bench import Bench, Row, Rows, line
+from speed.timing import once
+from textclf_torch import TextClassifier
+from textclf_torch.features.encoder.encoding import Encoder
+from textclf_torch.features.encoder.network import resolve_precision
+from textclf_torch.training.settings import TextSettings
+
+_ROUNDS = 3
+
+
+def encoding(bench: Bench) -> Rows:
+    from sentence_transformers import SentenceTransformer
+
+    texts = bench.banking77.test.texts[::3]
+    precisions = dict.fromkeys(["float32", resolve_precision("auto", torch.device(bench.device))])
+    encoders = [
+        Encoder.of(TextSettings(encoder="small", encoder_precision=one, device=bench.device))
+        for one in precisions
+    ]
+    peer = SentenceTransformer(str(encoders[0].folder), device=bench.device)
+    theirs = partial(peer.encode, prompt=encoders[0].pin.prefix, normalize_embeddings=True)
+    theirs(texts[:50])
+    for encoder in encoders:
+        with patch.dict(os.environ, TEXTCLF_CACHE_MEGABYTES="0"):
+            encoder.vectors(texts[:50])
+            sides = partial(encoder.vectors, texts), partial(theirs, texts)
+            rounds = [[once(side) for side in sides] for _ in range(_ROUNDS)]
+        ours, other = (statistics.median(one[side].seconds for one in rounds) for side in (0, 1))
+        cosine = (rounds[0][0].result[:, 0] * rounds[0][1].result).sum(1).min()
+        work = f"`encoder=small` in {encoder.precision}, {len(texts):,} Banking77 texts"
+        yield Row(work, ours, "sentence-transformers", other, f"least cosine {cosine:.4f}")
+    if "bfloat16" in precisions:
+        yield line("predictions that bfloat16 leaves unchanged", _agreement(bench), "", "", "")
+
+
+def _agreement(bench: Bench) -> str:
+    """Train in float32, and label the test rows in each precision."""
+    train, test = bench.banking77
+    classifier = TextClassifier(encoder="small", encoder_precision="float32", device=bench.device)
+    exact = classifier.fit(train.texts, train.labels).predict(test.texts)
+    classifier.model_.featurizer("encoder").encoder.precision = "bfloat16"
+    return f"{np.mean(classifier.predict(test.texts) == exact):.2%}"
