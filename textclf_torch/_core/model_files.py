@@ -6,6 +6,8 @@ from textclf_torch.errors import InputError
 
 DESCRIPTION, WEIGHTS, FEATURES = "model.json", "weights.safetensors", "features.safetensors"
 ENCODER = "encoder"
+# A small model's two safetensors files have this after their names.
+COMPRESSED = ".gz"
 # In a run's folder, and in a sweep's.
 MODEL, SUMMARY = "model", "summary.csv"
 

@@ -29,6 +29,7 @@ class Settings:
     alpha: Positive = 1.0
     metric: Metric = "accuracy"
     time_budget: Positive | None = None
+    max_megabytes: Positive | None = None
 
     penalty: Literal["l2", "weight_decay", "l1", "elastic_net", "none"] = "l2"
     C: Positive | None = None
@@ -51,6 +52,8 @@ class Settings:
     threshold: Fraction | None = None
     target_precision: Fraction | None = None
     target_recall: Fraction | None = None
+    target_accuracy: Fraction | None = None
+    calibrate: bool = False
 
     seed: Seed = 0
     verbose: Any = False

@@ -48,6 +48,7 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
     intercept_ = _of_model("bias", "The biases, (labels,); one for a binary task.")
     seconds_ = _of_model("seconds", "The seconds that the features and the fit took.")
     search_ = _of_model("search", 'What `model="auto"` tried and chose.')
+    size_ = _of_model("size", "With `max_megabytes`, the model's size with and without the limit.")
     support_ = _of_model("support", "After `fit_stream`, each label's number of rows.")
     n_rows_ = _of_model("n_rows", "After `fit_stream`, the number of rows.")
 
@@ -129,7 +130,8 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         ----------
         X : rows, as for `fit`
         min_confidence : float, optional
-            Abstain below this confidence: the row gets None, or -1 in a 0/1 matrix.
+            Abstain below this confidence: the row gets None, or -1 in a 0/1 matrix. By default
+            it is the one that `target_accuracy` chose; 0 answers every row.
 
         Examples
         --------
@@ -229,6 +231,7 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         found = model.predict(Rows.of(self._inputs(X, model), gold, None, model.labels).inputs)
         encoded = encode(gold, model.labels.decode(found.decided), model.labels.classes.tolist())
         options.setdefault("positive", model.positive)
+        options.setdefault("min_confidence", model.decision.min_confidence)
         return evaluate(*encoded, found.probabilities, **options)
 
     def save(self, folder: str | Path) -> None:
@@ -283,6 +286,8 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
 
     def _adopt(self, model: Model) -> Self:
         self.__dict__.pop("_linear", None)
+        # Only a run has a use for it, and it may be a hundred times the size.
+        model.facts.pop("unlimited", None)
         self.model_ = model
         return self
 

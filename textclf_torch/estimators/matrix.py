@@ -30,7 +30,7 @@ class _WrongType(InputError, TypeError):
 class LinearClassifier(Classifier):
     __doc__ = f"""A linear classifier for a ready matrix: SciPy, NumPy, pandas or torch.
 
-    A DataFrame's columns are found by name. `model="auto"` needs text, and is refused.
+    A DataFrame's columns are found by name. `model="auto"` and `max_megabytes` need text.
 
     Parameters
     ----------

@@ -71,6 +71,8 @@ class TextClassifier(BlockSettings, Classifier):
         What "auto" and multilabel thresholds aim at.
     time_budget : float, optional
         Seconds for the search of "auto".
+    max_megabytes : float, optional
+        Prune and quantize the n-grams until the saved model fits in this many millions of bytes.
     penalty : {"l2", "l1", "elastic_net", "weight_decay", "none"}
     C : float, optional
         The inverse of the penalty's strength, as in scikit-learn. By default 30, or 1 for an SVM.
@@ -103,6 +105,10 @@ class TextClassifier(BlockSettings, Classifier):
         The probability from which that label is predicted.
     target_precision, target_recall : float, optional
         Tune the threshold on held-out training rows to reach one of these.
+    target_accuracy : float, optional
+        Abstain below the confidence at which the answers to held-out rows reach this accuracy.
+    calibrate : bool
+        Fit a temperature and the biases to held-out rows, so that probabilities come true.
     seed : int
         The seed of shuffling, resampling and inner folds.
     verbose : bool

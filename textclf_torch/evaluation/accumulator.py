@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from textclf_torch._core.formatting import listing
+from textclf_torch._core.validation import Fraction, checked
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import resampling
 from textclf_torch.evaluation.columns import ColumnCheck, InferredNames, in_order
@@ -17,6 +18,7 @@ from textclf_torch.evaluation.outcomes import GROUPS, OutcomeCounts, as_counts, 
 from textclf_torch.evaluation.probabilities import ProbabilityScores, ProbabilityTotals
 from textclf_torch.evaluation.results import Baseline, ClassScores, Evaluation
 from textclf_torch.evaluation.scores import Counts, check_arrays, label_scores, overall_scores
+from textclf_torch.evaluation.top_k import TopHits
 
 BETA = 2.0
 _FEW_ROWS = 10
@@ -27,7 +29,7 @@ class Accumulator:
 
     Parameters
     ----------
-    names, positive, beta, resamples, confidence, seed
+    names, positive, beta, resamples, confidence, seed, min_confidence
         As in `evaluate`.
 
     Examples
@@ -47,6 +49,7 @@ class Accumulator:
         resamples: int = RESAMPLES,
         confidence: float = CONFIDENCE,
         seed: int = 0,
+        min_confidence: float | None = None,
     ) -> None:
         self.names = [spellings(name)[0] for name in names]
         if not self.names or len(set(self.names)) < len(self.names):
@@ -62,6 +65,8 @@ class Accumulator:
         self._sole_label_rows = np.zeros(0, dtype=np.int64)
         self._multilabel: bool | None = None
         self._totals: ProbabilityTotals | None = None
+        self._min_confidence = checked("min_confidence", min_confidence, Fraction | None)
+        self._top = TopHits()
 
     def update(
         self, gold: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray | None = None
@@ -93,6 +98,8 @@ class Accumulator:
             if self._columns and probabilities.shape[:-1] == (len(gold),):
                 self._columns.add(predicted, probabilities)
             self._totals.add(gold, predicted, probabilities, len(self.names))
+            if self._multilabel:
+                self._top.add(gold, probabilities)
         self._count(gold, predicted)
 
     def update_labels(
@@ -123,6 +130,8 @@ class Accumulator:
         resampled = resampling.bootstrap_totals(self._outcomes, self._bootstrap)
         chunks = [overall_scores(as_counts(totals), self._beta) for totals in resampled]
         values = {key: np.concatenate([one[key] for one in chunks]) for key in scores if chunks}
+        scores |= self._top.scores()
+        values |= self._top.resampled(self._bootstrap)
         intervals = {key: resampling.percentile_interval(values[key], level) for key in values}
         outside = [
             k for k, v in intervals.items() if not v.low - 1e-9 <= scores[k] <= v.high + 1e-9
@@ -152,7 +161,9 @@ class Accumulator:
         elif self._positive is None and self._n_known == 2:
             self._positive = 1
         if probabilities is not None:
-            self._totals = ProbabilityTotals(self._n_known, self._positive, self._binned)
+            self._totals = ProbabilityTotals(
+                self._n_known, self._positive, self._binned, self._min_confidence
+            )
 
     def _count(self, gold: np.ndarray, predicted: np.ndarray) -> None:
         n_labels, repeats = len(self.names), np.ones(len(gold), dtype=np.int64)
@@ -228,6 +239,7 @@ def evaluate(
     resamples: int = RESAMPLES,
     confidence: float = CONFIDENCE,
     seed: int = 0,
+    min_confidence: float | None = None,
 ) -> Evaluation:
     """Score predictions, with confidence intervals.
 
@@ -241,6 +253,8 @@ def evaluate(
         A binary task's positive class, by default the second; and the weight of recall in F-beta.
     resamples, confidence, seed
         The number of bootstrap resamples (0 for none), the intervals' level, and the random seed.
+    min_confidence
+        Where the model abstains. It adds that level to the coverage; other scores take every row.
 
     Examples
     --------
@@ -248,7 +262,13 @@ def evaluate(
     0.5
     """
     accumulator = Accumulator(
-        names, positive=positive, beta=beta, resamples=resamples, confidence=confidence, seed=seed
+        names,
+        positive=positive,
+        beta=beta,
+        resamples=resamples,
+        confidence=confidence,
+        seed=seed,
+        min_confidence=min_confidence,
     )
     accumulator._binned = False  # A single batch can be ranked exactly.
     accumulator.update(gold, predicted, probabilities)

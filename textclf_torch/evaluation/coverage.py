@@ -30,16 +30,18 @@ def confidence_of(predicted: np.ndarray, probabilities: np.ndarray) -> np.ndarra
     return np.where(predicted.any(1), lowest, 1 - probabilities.max(1))
 
 
-def coverage_counts(gold: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Return, for each of MIN_CONFIDENCES, the rows that reach it and the right ones among them."""
-    answered = confidence_of(predicted, scores)[:, None] >= MIN_CONFIDENCES
+def coverage_counts(
+    gold: np.ndarray, predicted: np.ndarray, scores: np.ndarray, levels: list[float]
+) -> np.ndarray:
+    """Return, for each level, the rows that reach it and the right ones among them."""
+    answered = confidence_of(predicted, scores)[:, None] >= levels
     right = (gold == predicted).reshape(len(gold), -1).all(1)
     return np.c_[answered.sum(0), answered[right].sum(0)]
 
 
-def coverage_levels(counts: np.ndarray, confidence: float) -> list[Coverage]:
+def coverage_levels(counts: np.ndarray, levels: list[float], confidence: float) -> list[Coverage]:
     total = int(counts[0, 0])
     return [
         Coverage(least, n, n / total, right / n if n else None, wilson(right, n, confidence))
-        for least, (n, right) in zip(MIN_CONFIDENCES, counts.tolist(), strict=True)
+        for least, (n, right) in zip(levels, counts.tolist(), strict=True)
     ]

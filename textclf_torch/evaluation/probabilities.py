@@ -6,7 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation.coverage import Coverage, coverage_counts, coverage_levels
+from textclf_torch.evaluation.coverage import (
+    MIN_CONFIDENCES,
+    Coverage,
+    coverage_counts,
+    coverage_levels,
+)
 from textclf_torch.evaluation.ranking import BinnedRankings, ExactRankings
 
 CALIBRATION_BINS = 10
@@ -24,6 +29,7 @@ class ProbabilityScores:
 
     `pr_auc` (average precision) and `roc_auc` are the positive class's in a binary task, and
     otherwise the mean over labels. The micro areas and the curve pool all labels.
+    `answered` is the level of `coverage` at which the model itself abstains, if it does.
     """
 
     log_loss: float
@@ -38,17 +44,21 @@ class ProbabilityScores:
     calibration: list[CalibrationBin]
     coverage: list[Coverage]
     binned: bool
+    answered: Coverage | None = None
 
 
 class ProbabilityTotals:
     """Sums over batches. `positive` is the positive column of a binary task, or None."""
 
-    def __init__(self, n_columns: int, positive: int | None, binned: bool) -> None:
+    def __init__(
+        self, n_columns: int, positive: int | None, binned: bool, min_confidence: float | None
+    ) -> None:
         self._n_columns = self._n_labels = n_columns
         self._positive, self._rows, self._loss_terms, self._loss = positive, 0, 0, 0.0
         self._rankings = BinnedRankings(n_columns) if binned else ExactRankings()
         self._calibration = np.zeros((3, CALIBRATION_BINS))
-        self._coverage = np.array(0)
+        self._coverage, self._min_confidence = np.array(0), min_confidence
+        self._levels = sorted({*MIN_CONFIDENCES, min_confidence or 0.0})
 
     def add(
         self, gold: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray, n_labels: int
@@ -70,7 +80,7 @@ class ProbabilityTotals:
             self._loss_terms += len(gold)
         self._loss -= float(np.log(likelihood.clip(epsilon, 1 - epsilon)).sum(dtype=np.float64))
         self._rankings.add(truth, scores)
-        self._coverage = self._coverage + coverage_counts(gold, predicted, scores)
+        self._coverage = self._coverage + coverage_counts(gold, predicted, scores, self._levels)
         self._rows += len(gold)
         self._n_labels = n_labels
 
@@ -81,6 +91,7 @@ class ProbabilityTotals:
         roc = [one.roc_auc() if one.defined else None for one in labels]
         shown = pooled if self._positive is None else labels[self._positive]
         (stated, happened, sizes), bins = self._calibration, self._calibration.T.tolist()
+        coverage = coverage_levels(self._coverage, self._levels, confidence)
         return ProbabilityScores(
             log_loss=self._loss / self._loss_terms,
             calibration_error=float(np.abs(stated - happened).sum() / sizes.sum()),
@@ -92,8 +103,9 @@ class ProbabilityTotals:
             label_roc_auc=roc,
             pr_curve=shown.curve() if shown.defined else [],
             calibration=[CalibrationBin(p / n, events / n, int(n)) for p, events, n in bins if n],
-            coverage=coverage_levels(self._coverage, confidence),
+            coverage=coverage,
             binned=isinstance(self._rankings, BinnedRankings),
+            answered=next((c for c in coverage if c.min_confidence == self._min_confidence), None),
         )
 
     def _overall_area(self, areas: list[float | None]) -> float | None:

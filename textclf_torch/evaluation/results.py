@@ -124,6 +124,7 @@ class Evaluation(Table):
             **{key: getattr(found, key, None) for key in keys},
             "areas_binned": bool(found and found.binned),
             "coverage": [one._asdict() for one in found.coverage] if found else [],
+            "answered": found.answered._asdict() if found and found.answered else None,
             "majority_baseline": self.baseline._asdict(),
             "intervals": self.intervals,
             "bootstrap": asdict(self.bootstrap),

@@ -85,7 +85,7 @@ def _score_table(evaluation: Evaluation) -> list[str]:
         keys.append("macro_fbeta")
     if evaluation.multilabel:
         keys[:1] = ["micro_f1", "micro_precision", "micro_recall"]
-        keys.append("accuracy")
+        keys += ["accuracy", *(key for key in evaluation.scores if "_at_" in key)]
     level = f"{evaluation.bootstrap.level} interval" if evaluation.intervals else ""
     baseline = evaluation.baseline._asdict()
     table = [["", "score", level, "baseline"]]
@@ -116,7 +116,7 @@ def _coverage_table(evaluation: Evaluation) -> list[str]:
     table = [["min_confidence", "coverage", "accuracy", f"{evaluation.bootstrap.level} interval"]]
     for one in evaluation.abstentions:
         scores = f"{one.coverage:.3f}", f"{one.accuracy:.3f}"
-        table.append([f"{one.min_confidence:g}", *scores, interval_text(one.interval)])
+        table.append([f"{one.min_confidence:.4g}", *scores, interval_text(one.interval)])
     return ["If predict abstains when unsure:", "", *aligned(table), ""]
 
 

@@ -38,6 +38,7 @@ class Model:
     `settings` are the estimator's arguments, and `columns` the training file's columns by role.
     `facts` is what only a fresh fit knows: its seconds, its search and a stream's counts.
     `layer` is an `nn.Linear` that holds the weights on a GPU, and then does the products.
+    A small model's n-gram weights are multiples of `weight_step`, and are saved packed.
     """
 
     featurizers: list[Featurizer]
@@ -50,6 +51,7 @@ class Model:
     columns: dict[str, list[str]] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
     layer: Any = None
+    weight_step: float | None = None
 
     def featurizer(self, kind: str) -> Any:
         """Return the block of one kind, or None."""

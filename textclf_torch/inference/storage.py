@@ -1,5 +1,6 @@
 """The saved model: JSON and safetensors, with a format version. docs/model-format.md has it."""
 
+import gzip
 import json
 import zlib
 from collections.abc import Mapping
@@ -10,15 +11,25 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
+from safetensors.numpy import load as from_bytes
 from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save as to_bytes
 
 from textclf_torch._core.atomic import replacing
 from textclf_torch._core.labels import LabelSet
-from textclf_torch._core.model_files import DESCRIPTION, ENCODER, FEATURES, WEIGHTS, find_model
+from textclf_torch._core.model_files import (
+    COMPRESSED,
+    DESCRIPTION,
+    ENCODER,
+    FEATURES,
+    WEIGHTS,
+    find_model,
+)
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Arrays, Featurizer
 from textclf_torch.inference.decision import LINKS, Decision
 from textclf_torch.inference.model import FitResult, Model
+from textclf_torch.inference.packing import pack, unpack
 
 FORMAT_VERSION = 2
 # The only code that a saved model can call for, by `Featurizer.kind`. Each loads on first use.
@@ -40,6 +51,9 @@ def save(model: Model, folder: Path) -> None:
         draft.mkdir()
         (draft / DESCRIPTION).write_text(description, encoding="utf-8")
         for name, arrays in files.items():
+            if name.endswith(COMPRESSED):
+                (draft / name).write_bytes(_compressed(arrays))
+                continue
             try:
                 save_file(arrays, draft / name)
             except SafetensorError as error:
@@ -50,13 +64,25 @@ def save(model: Model, folder: Path) -> None:
             model.featurizer("encoder").copy_to(draft / ENCODER)
 
 
+def size(model: Model) -> int:
+    """Return the bytes in the files that `save` writes."""
+    description, files = serialize(model)
+    return len(description) + sum(
+        len(_compressed(arrays) if name.endswith(COMPRESSED) else to_bytes(arrays))
+        for name, arrays in files.items()
+    )
+
+
 def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
     """Return the text of model.json, and the arrays of each other file."""
     settings = dict(model.settings)
     if isinstance(settings.get("class_weight"), Mapping):
         # As pairs, since JSON would turn a label that is a number into text.
         settings["class_weight"] = list(settings["class_weight"].items())
-    files = {WEIGHTS: {"weight": np.ascontiguousarray(model.weights.T), "bias": model.bias}}
+    packed = pack(model)
+    files = {
+        WEIGHTS: packed or {"weight": np.ascontiguousarray(model.weights.T), "bias": model.bias}
+    }
     blocks = {}
     for featurizer in model.featurizers:
         blocks[featurizer.kind], arrays = featurizer.state()
@@ -64,6 +90,8 @@ def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
             files.setdefault(FEATURES, {}).update(arrays)
     if settings.get("encoder_copy"):
         blocks["encoder"]["copy"] = model.featurizer("encoder").digest()
+    if packed:
+        files = {name + COMPRESSED: arrays for name, arrays in files.items()}
     description = {
         "format_version": FORMAT_VERSION,
         "labels": {"classes": model.labels.classes, "form": model.labels.form},
@@ -101,15 +129,14 @@ def _restore(folder: Path, description: dict[str, Any]) -> Model:
     checked = description["format_version"] > 1 or "checksum" in description
     if checked and description.pop("checksum") != _description_checksum(description):
         raise ValueError(f"{DESCRIPTION} was changed after it was saved.")
+    ending = COMPRESSED if WEIGHTS + COMPRESSED in description["crc32"] else ""
     files = {
-        name: load_file(folder / name)
+        name: _read(folder / (name + ending), description["crc32"][name + ending])
         for name in (WEIGHTS, FEATURES)
-        if name in description["crc32"]
+        if name + ending in description["crc32"]
     }
-    for name, arrays in files.items():
-        if _checksum(arrays) != description["crc32"][name]:
-            raise ValueError(f"{name} is not the file that was saved.")
-    weight, bias = files[WEIGHTS]["weight"], files[WEIGHTS]["bias"]
+    weight = unpack(files[WEIGHTS]).T if ending else files[WEIGHTS]["weight"]
+    bias = files[WEIGHTS]["bias"]
     if description["format_version"] == 1:
         _migrate_from_1(description, weight.shape[1])
     blocks = {"ngrams": description["features"], **description["blocks"]}
@@ -134,7 +161,23 @@ def _restore(folder: Path, description: dict[str, Any]) -> Model:
     model = Model(featurizers, weights, bias, labels, decision, result, settings, columns)
     if digest := blocks.get("encoder", {}).get("copy"):
         model.featurizer("encoder").encoder.copy = folder.resolve() / ENCODER, digest
+    model.weight_step = float(files[WEIGHTS]["step"][0]) if ending else None
     return model
+
+
+def _read(file: Path, checksum: int) -> dict[str, np.ndarray]:
+    try:
+        compressed = file.suffix == COMPRESSED
+        arrays = from_bytes(gzip.decompress(file.read_bytes())) if compressed else load_file(file)
+    except (EOFError, zlib.error):
+        arrays = {}
+    if not arrays or _checksum(arrays) != checksum:
+        raise ValueError(f"{file.name} is not the file that was saved.")
+    return arrays
+
+
+def _compressed(arrays: dict[str, np.ndarray]) -> bytes:
+    return gzip.compress(to_bytes(arrays), compresslevel=6, mtime=0)
 
 
 def _migrate_from_1(description: dict[str, Any], n_features: int) -> None:

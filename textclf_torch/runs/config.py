@@ -50,11 +50,13 @@ _JOBS: dict[str, tuple[tuple[Any, ...], dict[str, str]]] = {
             "data": f"{_names(options.Data, ReadOptions)} numeric categorical",
             "features": _names(NgramSettings).removesuffix(" seed"),
             "encoder": " ".join(ENCODER_SETTINGS),
-            "model": "model class_weight resample bias variant alpha metric time_budget",
+            "model": "model class_weight resample bias variant alpha metric time_budget "
+            "max_megabytes",
             "penalty": "penalty C strength l1_ratio",
             "optimizer": "optimizer lr momentum schedule lazy tolerance",
             "trainer": f"device epochs batch_size patience {_names(options.Process)}",
-            "decision": "positive threshold target_precision target_recall",
+            "decision": "positive threshold target_precision target_recall "
+            "target_accuracy calibrate",
             "cv": _names(options.Folds),
             "sweep": _names(options.Ranking),
             **_SCORING,

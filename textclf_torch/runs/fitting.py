@@ -62,7 +62,7 @@ def fit_in_memory(
         seconds["cv"] = time.perf_counter() - counted
     checkpoints = _checkpoints(plan)
     checkpoints.fingerprint = _fingerprint(plan, [dataset.checksum])
-    model = fit(settings, rows, validation, Callbacks(tracker, checkpoints))
+    model = fit(settings, rows, validation, Callbacks(tracker, checkpoints), plan.columns)
     seconds |= model.facts["seconds"]
     seconds["features"] += counted - started
     labels: Any = chain.from_iterable(train.labels) if train.multilabel else train.labels
@@ -105,7 +105,7 @@ def fit_stream(plan: Plan, notes: list[str], tracker: Tracker | None) -> Trained
             batches(), _scratch(plan, ranks.gather(plan.folder.resolve())[0]), validation
         )
         settings = replace(plan.settings, verbose=plan.settings.verbose and ranks.rank == 0)
-        model = fit(settings, rows, None, Callbacks(tracker, checkpoints))
+        model = fit(settings, rows, None, Callbacks(tracker, checkpoints), plan.columns)
         for note in chain.from_iterable(ranks.gather(list(notes))):
             warn(note)
     held, multilabel, seconds = stream.validation, model.labels.multilabel, model.facts["seconds"]

@@ -31,7 +31,7 @@ def is_run_output(path: Path) -> bool:
     path = path.resolve()
     finished = any((path.parent / name).exists() for name in (METRICS, COMPARISON, SWEEP_CONFIG))
     in_run = path.name in (*_OURS, *_OURS_IN_SWEEP) and (finished or path.name == CHECKPOINT)
-    return in_run or all((path.parent / name).exists() for name in (DESCRIPTION, WEIGHTS))
+    return in_run or ((path.parent / DESCRIPTION).exists() and any(path.parent.glob(f"{WEIGHTS}*")))
 
 
 def refuse_used(folder: Path) -> None:

@@ -14,7 +14,12 @@ from textclf_torch.features.ngrams.settings import Settings as NgramSettings
 from textclf_torch.models.kinds import kind_of
 from textclf_torch.runs import config
 from textclf_torch.runs.options import Data, Folds, Process, Ranking, Scoring, pick
-from textclf_torch.training.settings import TextSettings, check, ngram_settings
+from textclf_torch.training.settings import (
+    TextSettings,
+    check,
+    needing_held_out_rows,
+    ngram_settings,
+)
 
 VALIDATION_SIZE = 0.1
 SWEEP_VALIDATION_SIZE = 0.2
@@ -45,6 +50,11 @@ class Plan:
     def sharded(self) -> bool:
         """Whether the rows come as a stream, and not as one corpus in memory."""
         return self.data.streaming or under_torchrun()
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """The training file's columns by role, as the model saves them."""
+        return {"text": list(self.reading.text_columns), "label": list(self.reading.label_columns)}
 
 
 def under_torchrun() -> bool:
@@ -138,11 +148,11 @@ def _needs_validation(data: Data, settings: Settings, sharded: bool, ranked: boo
     """Return why validation rows must be held out, if the user gave none."""
     if data.validation is not None or data.validation_size:
         return None
-    target = (settings.target_precision, settings.target_recall) != (None, None)
+    tuned = " and ".join(needing_held_out_rows(settings))
     reasons = {
         "A sweep ranks its jobs by validation or `n_folds`, never by the test set": ranked,
         "`patience` judges by validation rows": settings.patience is not None,
-        "A target precision or recall is tuned on validation rows": sharded and target,
+        f"A stream needs validation rows for {tuned}": sharded and tuned,
     }
     reason = next((reason for reason, applies in reasons.items() if applies), None)
     if reason and data.validation_size == 0:

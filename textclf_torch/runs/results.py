@@ -22,6 +22,7 @@ from textclf_torch.runs import config
 from textclf_torch.runs import folder as names
 from textclf_torch.runs.options import Scoring
 from textclf_torch.runs.scoring import Scorer
+from textclf_torch.runs.size_cost import SizeCost, size_facts
 from textclf_torch.training.tracking import TensorBoardTracker
 
 if TYPE_CHECKING:
@@ -91,13 +92,14 @@ def conclude(
     model, started = trained.model, time.perf_counter()
     scoring = Scoring.of(values)
     scorer = Scorer(model, scoring, streaming=values["streaming"])
-    evaluation = (
-        None if trained.test is None else scorer.run(trained.test, folder / names.PREDICTIONS)
-    )
-    metrics = _metrics(trained, evaluation)
+    cost, evaluation = SizeCost(model), None
+    if trained.test is not None:
+        evaluation = scorer.run(cost.watching(trained.test), folder / names.PREDICTIONS)
+    metrics = _metrics(trained, evaluation) | cost.metrics(evaluation, trained.validation)
     metrics |= {"seconds": trained.seconds | {"evaluate": time.perf_counter() - started}}
     metrics |= {"warnings": notes}
     facts = _facts(metrics, values) | _decision(model, evaluation)
+    facts |= size_facts(metrics) | _confidence(model, evaluation)
     report = RunReport(
         title=f"{'Training' if trained.train_rows else 'Evaluation'} on {_source(values)}",
         facts=facts,
@@ -140,6 +142,8 @@ def _metrics(trained: Trained, evaluation: Evaluation | None) -> dict[str, Any]:
     }
     if thresholds := model.thresholds:
         metrics["thresholds"] = thresholds
+    if model.decision.min_confidence is not None:
+        metrics["min_confidence"] = model.decision.min_confidence
     if "search" in model.facts:
         metrics["search"] = model.facts["search"]
     if trained.cv:
@@ -202,6 +206,24 @@ def _decision(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
             f"{key} {getattr(scores, key):.3f} {interval_text(scores.intervals[key])}"
             for key in targets
         )
+    return facts
+
+
+def _confidence(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
+    """Say whether the model is calibrated and where it abstains, and how its answers fared."""
+    facts, least = {}, model.decision.min_confidence
+    if model.settings.get("calibrate"):
+        facts["Calibration"] = f"on held-out rows, temperature {model.decision.temperature:.3g}"
+    if least is None:
+        return facts
+    target = model.settings.get("target_accuracy")
+    aim = "" if target is None else f", aiming at accuracy {target:g}"
+    facts["Abstains"] = f"below a confidence of {least:.4g}{aim}"
+    if found := evaluation and evaluation.probabilities and evaluation.probabilities.answered:
+        right = (
+            f", accuracy {found.accuracy:.3f} {interval_text(found.interval)}" if found.rows else ""
+        )
+        facts["Answered"] = f"{count_of(found.rows, 'test row')} ({found.coverage:.1%}){right}"
     return facts
 
 

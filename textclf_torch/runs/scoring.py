@@ -43,6 +43,7 @@ class Scorer:
         self._options: dict[str, Any] = scoring.arguments | {
             "beta": scoring.beta,
             "positive": model.positive,
+            "min_confidence": model.decision.min_confidence,
         }
         self._accumulator = Accumulator(self.names, **self._options) if streaming else None
         self._kept: list[tuple[Any, Any, np.ndarray]] = []

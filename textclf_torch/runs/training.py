@@ -75,10 +75,6 @@ def carry_out(plan: Plan, workspace: Workspace, *, show_warnings: bool = True) -
                 trained = fitting.fit_stream(plan, notes, tracker)
             else:
                 trained = fitting.fit_in_memory(plan, dataset, workspace, tracker)
-            trained.model.columns |= {
-                "text": list(plan.reading.text_columns),
-                "label": list(plan.reading.label_columns),
-            }
             storage.save(trained.model, folder / names.MODEL)
             run = results.conclude(trained, "train", plan.values, folder, notes, tracker)
         (folder / names.CHECKPOINT).unlink(missing_ok=True)

@@ -2,8 +2,7 @@
 
 import time
 from dataclasses import replace
-
-import numpy as np
+from functools import partial
 
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.settings import Settings
@@ -14,13 +13,11 @@ from textclf_torch.inference.model import Model
 from textclf_torch.models.kinds import kind_of
 from textclf_torch.training.featurizing import fit_features, prepare
 from textclf_torch.training.linear_fit import MatrixRows, fit_path
-from textclf_torch.training.out_of_fold import out_of_fold, splits_of
 from textclf_torch.training.rows import Batches, Rows
-from textclf_torch.training.settings import TextSettings, check, ngrams_of
-from textclf_torch.training.thresholds import HeldOut, Thresholding
+from textclf_torch.training.settings import TextSettings, check, needing_held_out_rows, ngrams_of
+from textclf_torch.training.thresholds import Thresholding
 from textclf_torch.training.trainer import NO_CALLBACKS, Callbacks
-
-_THRESHOLD_FOLDS = 3
+from textclf_torch.training.tuning import Refitting, Tuning
 
 
 def fit(
@@ -28,14 +25,15 @@ def fit(
     rows: Rows | Batches,
     validation: Rows | None = None,
     callbacks: Callbacks = NO_CALLBACKS,
+    columns: dict[str, list[str]] | None = None,
 ) -> Model:
     """Fit features, weights and thresholds to rows in memory, or to a stream.
 
     Validation rows are scored at every step, decide early stopping, and serve for tuning in place
-    of cross-validation on the training rows.
+    of cross-validation on the training rows. `columns` are saved with the model.
     """
     check(settings, streamed=isinstance(rows, Batches))
-    started, held_out = time.perf_counter(), None
+    started, held_out, training, frequencies = time.perf_counter(), None, None, None
     if isinstance(rows, Batches):
         from textclf_torch.training.streaming import Shard
 
@@ -44,9 +42,9 @@ def fit(
             shard.read(rows.batches)
             validation, counted = rows.validation(shard.labels), time.perf_counter()
             thresholding = _thresholding(settings, shard.labels, validation)
-            if thresholding.has_target and validation is None:
-                raise InputError("A target precision or recall on a stream needs validation rows.")
-            model = shard.fit(settings, validation, callbacks)
+            if validation is None and (tuned := needing_held_out_rows(settings)):
+                raise InputError(f"A stream needs validation rows for {' and '.join(tuned)}.")
+            model, frequencies = shard.fit(settings, validation, callbacks), shard.frequencies
     else:
         thresholding = _thresholding(settings, rows.labels, validation)
         rows = rows.without_zero_weights()
@@ -56,21 +54,19 @@ def fit(
         if isinstance(settings, TextSettings) and kind_of(settings).method == "search":
             from textclf_torch.training.auto.search import Search
 
-            model, held_out = Search(settings, rows, started).run()
+            search = Search(settings, rows, started)
+            model, held_out = search.run()
+            training = Refitting(search.rows, search.fit_again)
         else:
             model = _fit_weights(settings, rows, validation, callbacks)
-    if thresholding.needs_held_out:
-        if validation is not None:
-            held_out = HeldOut(
-                model.probabilities(validation.inputs), validation.targets, validation.weights
-            )
-        elif held_out is None and isinstance(rows, Rows):
-            held_out = _held_out(settings, rows)
-    model.decision = thresholding.apply(model.decision, held_out)
-    model.settings = checked_fields(settings)
+            # Tuning needs the scores to a digit or two.
+            rough = replace(settings, tolerance=max(settings.tolerance, 1e-3))
+            training = Refitting(rows, partial(_fit_weights, rough))
+    model.settings, model.columns = checked_fields(settings), dict(columns or {})
     if isinstance(settings, TextSettings):
         model.settings["features"] = settings.features and vars(settings.features).copy()
-        model.columns = dict(settings.feature_columns)
+        model.columns |= settings.feature_columns
+    model = Tuning(thresholding, validation, training).finish(model, held_out, frequencies)
     features = counted - started + model.facts.pop("weighting_seconds", 0.0)
     model.facts["seconds"] = {"features": features, "fit": time.perf_counter() - started - features}
     return model
@@ -96,18 +92,3 @@ def _fit_weights(
     seconds = time.perf_counter() - started
     fitted = next(fit_path([settings], rows.labels, training, held, callbacks))
     return fitted.model(featurizers, rows.labels, weighting_seconds=seconds)
-
-
-def _held_out(settings: Settings, rows: Rows) -> HeldOut:
-    # A threshold needs the scores to a digit or two.
-    rough = replace(settings, tolerance=max(settings.tolerance, 1e-3))
-    splits = splits_of(rows, min(_THRESHOLD_FOLDS, len(rows)), settings.seed)
-
-    def work(train: Rows, held: Rows) -> np.ndarray:
-        return _fit_weights(rough, train).probabilities(held.inputs)
-
-    probabilities = np.zeros((len(rows), len(rows.labels)))
-    parts = out_of_fold(rows, splits, work, "tuning the thresholds", settings.verbose)
-    for split, part in zip(splits, parts, strict=True):
-        probabilities[split.held] = part
-    return HeldOut(probabilities, rows.targets, rows.weights)

@@ -83,6 +83,14 @@ def check(settings: Settings, *, streamed: bool = False) -> None:
         _check_features(settings, streamed)
     elif kind_of(settings).method == "search":
         raise InputError('`model="auto"` chooses features from text. Use TextClassifier.')
+    elif settings.max_megabytes is not None:
+        raise InputError("`max_megabytes` prunes a vocabulary. Use TextClassifier.")
+
+
+def needing_held_out_rows(settings: Settings) -> list[str]:
+    """Return the settings in use that a stream can meet only with validation rows."""
+    names = "target_precision", "target_recall", "target_accuracy", "calibrate", "max_megabytes"
+    return [f"`{name}`" for name in names if getattr(settings, name) != getattr(Settings, name)]
 
 
 def _refuse_unused(settings: Settings) -> None:
@@ -112,6 +120,11 @@ def _check_blocks(settings: TextSettings, streamed: bool) -> None:
     kind, columns = kind_of(settings), settings.feature_columns
     if settings.encoder is None:
         refuse_changed(settings, ENCODER_SETTINGS, "without `encoder`", "Choose one too.")
+    if settings.encoder_copy and settings.max_megabytes is not None:
+        raise InputError(
+            "`max_megabytes` cannot shrink the encoder that `encoder_copy` puts in the model's "
+            "folder. Keep one."
+        )
     names = [name for names in columns.values() for name in names]
     for name in (name for name in names if names.count(name) > 1):
         raise InputError(f'`numeric` and `categorical` name "{name}" twice. Keep one.')

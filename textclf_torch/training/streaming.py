@@ -92,8 +92,8 @@ class Shard:
         self.labels = LabelSet.from_values(seen, "lists" if multilabel else "single")
         self.support = np.array([seen[label] for label in self.labels.classes.tolist()])
         _check_labels(seen, self.n_rows, multilabel)
-        frequencies = self.ranks.sum_array(frequencies)
-        self.featurizer = ngrams.fit_frequencies(frequencies, self.n_rows, self.features)
+        self.frequencies = self.ranks.sum_array(frequencies)
+        self.featurizer = ngrams.fit_frequencies(self.frequencies, self.n_rows, self.features)
 
     def fit(self, settings: Settings, validation: Rows | None, callbacks: Callbacks) -> Model:
         task = Task(settings, self.labels)

@@ -11,6 +11,7 @@ from textclf_torch._core.labels import LabelSet, indicator
 from textclf_torch._core.settings import Settings
 from textclf_torch._core.validation import argument
 from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.evaluation.coverage import confidence_of
 from textclf_torch.inference.decision import Decision
 from textclf_torch.models.kinds import kind_of
 
@@ -88,6 +89,20 @@ class Thresholding:
         )
 
 
+def confidence_for_accuracy(decision: Decision, held_out: HeldOut, accuracy: float) -> float:
+    """Return the lowest confidence from which the answers reach an accuracy.
+
+    An answer of several labels is right if all of them are.
+    """
+    probabilities, targets, weights = held_out
+    decided = decision.decide(probabilities)
+    right = (decided == targets).reshape(len(targets), -1).all(1)
+    confidence = confidence_of(decided, probabilities)
+    return threshold_for_target(
+        confidence, right, weights, precision=accuracy, recall=None, setting="target_accuracy"
+    )
+
+
 def threshold_for_target(
     probabilities: np.ndarray,
     gold: np.ndarray,
@@ -95,6 +110,7 @@ def threshold_for_target(
     *,
     precision: float | None,
     recall: float | None,
+    setting: str = "target_precision",
 ) -> float:
     """Return the lowest threshold that reaches `precision`, or the highest that reaches `recall`.
 
@@ -111,7 +127,7 @@ def threshold_for_target(
     precisions = hits / weights[order].cumsum()[ends]
     if precisions.max() < precision:
         warnings.warn(
-            f"No threshold reaches `target_precision={precision}` on held-out rows; "
+            f"No threshold reaches `{setting}={precision}` on held-out rows; "
             f"the best, which is used, gives {precisions.max():.3f}.",
             DataWarning,
             stacklevel=2,

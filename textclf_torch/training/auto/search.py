@@ -77,6 +77,7 @@ class Search:
         design = Design.fit(self._with_features(), self.rows)
         if not self.task.labels.multilabel:
             blend = Blend(*(part * _REFIT_SCALE for part in blend))
+        self.chosen = found.members, blend
         linear = self._refit(found.members, blend, design)
 
         used = int(np.count_nonzero(blend.weights))
@@ -88,6 +89,13 @@ class Search:
         report = {"tried": self.tried, "chosen": chosen, "cv": scores | {"rows": len(found.rows)}}
         layer = FittedLayer(linear, evaluator.decision, result)
         return layer.model(design.featurizers, self.rows.labels, search=report), held_out
+
+    def fit_again(self, rows: Rows) -> Model:
+        """Return the blend that `run` chose, fitted on a part of `self.rows`."""
+        design = Design.fit(self._with_features(), rows)
+        result = FitResult("blend", None, True, 0, "", 0)
+        layer = FittedLayer(self._refit(*self.chosen, design), self.task.decision, result)
+        return layer.model(design.featurizers, rows.labels)
 
     def _unhelpful_blocks(self) -> list[str]:
         """Return the optional blocks that do not lower one SVM's held-out log loss."""

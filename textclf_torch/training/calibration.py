@@ -1,0 +1,38 @@
+"""Calibration: a temperature and a bias for each output, fitted by log loss on held-out scores."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from textclf_torch._core.labels import indicator
+from textclf_torch.inference.model import Model
+from textclf_torch.training.auto.blend import BlendProblem
+from textclf_torch.training.rows import Rows
+
+
+def calibrate(model: Model, scores: np.ndarray, rows: Rows, *, out_of_fold: bool) -> np.ndarray:
+    """Change the model's bias and decision, and return the rows' scores under the new bias.
+
+    `scores` is (rows, outputs), from models that never saw these rows. It is a blend of one
+    member: Platt's scaling for two classes, and temperature scaling with biases for more.
+    """
+    link = "softmax" if model.decision.link == "ovr" else model.decision.link
+    gold = indicator(rows.targets, len(rows.labels))[:, -scores.shape[1] :]
+    weights = rows.weights / rows.weights.mean()
+    if rows.targets.ndim == 1:
+        # A row says nothing of calibration if the model that scored it never saw its class.
+        seen = rows.targets >= 0
+        if out_of_fold:
+            seen &= np.bincount(rows.targets)[rows.targets] > 1
+        weights = weights * seen
+    problem = BlendProblem(
+        scores[None].astype(np.float32), gold, np.zeros(len(rows)), softmax=link == "softmax"
+    )
+    (slope,), offsets = problem.solve(weights[:, None])
+    shift = (offsets / slope).astype(np.float32)
+    model.bias = model.bias + shift
+    model.decision = replace(model.decision, link=link, temperature=float(1 / slope))
+    if model.layer is not None:
+        model.layer.bias.detach().copy_(torch.from_numpy(model.bias))
+    return scores + shift

@@ -1,0 +1,107 @@
+"""Keep the n-gram weights that move the training rows' scores most, rounded to int8.
+
+Dropping the weight w of a term with values x changes the rows' scores by w^2 * sum(x^2), summed
+in squares. That is the weight's importance. Blocks beside the n-grams stay whole.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from textclf_torch.features.base import Inputs
+from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
+from textclf_torch.inference.model import Model
+from textclf_torch.inference.packing import LEVELS
+
+# A term's name and IDF take about as many bytes as this many weights.
+_TERM_COST = 4
+_PIECE = 1 << 22
+
+
+class Pruner:
+    """Ranks a model's `most` most important weights, by the rows of `inputs`.
+
+    A stream's rows are gone. Its document `frequencies` then rank, and `inputs` are a sample.
+    """
+
+    def __init__(
+        self, model: Model, inputs: Inputs, most: int, frequencies: np.ndarray | None = None
+    ) -> None:
+        ngrams, (weights, *self.whole) = model.featurizer("ngrams"), model.weights_by_block()
+        # LSA and PCA are linear, so they fold into the terms' weights.
+        self.bias = model.bias + (ngrams.reduction.offset @ weights if ngrams.reduction else 0)
+        weights = ngrams.term_weights(weights)
+        if model.decision.link == "softmax":
+            # Only differences between labels count, so a term's usual weight may as well be zero.
+            weights = weights - np.median(weights, axis=1, keepdims=True)
+        settings = replace(ngrams.settings, reduce=None, n_components=None)
+        self.model, self.ngrams = model, NgramFeaturizer(settings, ngrams.terms, ngrams.idf)
+        matrix = self.ngrams.term_matrix(inputs)
+        self.inputs, self.mean_scores = inputs, _column_means(matrix) @ weights
+        matrix.data **= 2
+        energy = _column_means(matrix) if frequencies is None else frequencies * ngrams.idf**2
+        cells, self.importance = _most_important(weights, energy.astype(np.float32), most)
+        self.terms, self.outputs = np.divmod(cells, weights.shape[1])
+        self.values = weights[self.terms, self.outputs]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def keeping(self, n: int) -> Model:
+        """Return the model with its first n weights, less those whose terms do not earn a place."""
+        n = min(n, len(self))
+        terms, cutoff = self.terms[:n], self.importance[n] if n < len(self) else 0.0
+        gains = np.bincount(terms, self.importance[:n] - cutoff, self.ngrams.n_features)
+        keep = gains > _TERM_COST * cutoff
+        keep[terms[0]] = True
+        own = np.flatnonzero(keep[terms])
+        terms, outputs = terms[own], self.outputs[own]
+        step = np.float32(np.abs(self.values[own]).max() / LEVELS) or np.float32(1)
+        values = np.rint(self.values[own] / step).astype(np.int8) * step
+        weights = np.zeros((np.count_nonzero(keep), len(self.bias)), np.float32)
+        weights[keep.cumsum()[terms] - 1, outputs] = values
+        ngrams = replace(
+            self.ngrams, terms=self.ngrams.terms.subset(keep), idf=self.ngrams.idf[keep]
+        )
+        # The bias makes up for the change in the average row's scores.
+        lost = self.mean_scores - _column_means(ngrams.term_matrix(self.inputs)) @ weights
+        nonzero = sum(int(np.count_nonzero(part)) for part in (values, *self.whole))
+        return replace(
+            self.model,
+            featurizers=[ngrams, *self.model.featurizers[1:]],
+            weights=np.vstack([weights, *self.whole]) if self.whole else weights,
+            bias=(self.bias + lost).astype(np.float32),
+            result=replace(self.model.result, nonzero_weights=nonzero),
+            facts=dict(self.model.facts),
+            layer=None,
+            weight_step=float(step),
+        )
+
+
+def _column_means(matrix: csr_matrix) -> np.ndarray:
+    sums = np.bincount(matrix.indices, matrix.data, matrix.shape[1])
+    return (sums / matrix.shape[0]).astype(np.float32)
+
+
+def _most_important(
+    weights: np.ndarray, energy: np.ndarray, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return at most `most` positions in weights.ravel(), best first, and their importance."""
+    cells, importance, floor = np.zeros(0, np.int64), np.zeros(0, np.float32), 0.0
+    width = weights.shape[1]
+    rows = max(1, _PIECE // width)
+    # In pieces, so that there is never a second array as large as the weights.
+    for start in range(0, len(weights), rows):
+        piece = (weights[start : start + rows] ** 2 * energy[start : start + rows, None]).ravel()
+        found = np.flatnonzero(piece > floor)
+        cells = np.concatenate([cells, found + start * width])
+        importance = np.concatenate([importance, piece[found]])
+        if len(cells) > most:
+            best = np.argpartition(importance, -most)[-most:]
+            cells, importance = cells[best], importance[best]
+            floor = importance.min()
+    if not len(cells):
+        return np.zeros(1, np.int64), np.zeros(1, np.float32)
+    order = np.argsort(-importance)
+    return cells[order], importance[order]

@@ -1,0 +1,83 @@
+"""`max_megabytes`: find how many weights a model can keep, by measuring its files."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from textclf_torch._core.formatting import warn
+from textclf_torch._core.validation import argument
+from textclf_torch.features.base import Inputs
+from textclf_torch.inference import storage
+from textclf_torch.inference.model import Model
+from textclf_torch.training.pruning import Pruner
+
+# Compressed, a weight takes over a byte. Some that are ranked go with their terms.
+_CANDIDATES_A_BYTE = 1.5
+_FULL_ENOUGH, _TRIES = 0.98, 16
+# The number with the longest text that a threshold can have.
+_LONGEST = 1.2345678901234567e-100
+# For checksums' digits, and for how well a bias compresses once it is calibrated.
+_SPARE_BYTES = 200
+
+
+class Shrunk(NamedTuple):
+    """A small model, and the argument of `Pruner.keeping` that gave it."""
+
+    model: Model
+    n_weights: int
+
+
+def shrink(
+    model: Model, megabytes: float, inputs: Inputs, frequencies: np.ndarray | None = None
+) -> Shrunk | None:
+    """Return the largest pruned model within the limit or, with a warning, the least there is.
+
+    None means that the model is best left as it is. The last arguments are those of `Pruner`.
+    """
+    limit = megabytes * 1e6
+    if model.weights.nbytes <= limit and _size_once_tuned(model) <= limit:
+        return None
+    if model.featurizer("ngrams") is None:
+        _warn_of_least(megabytes, _size_once_tuned(model))
+        return None
+    pruner = Pruner(model, inputs, math.ceil(_CANDIDATES_A_BYTE * limit) + 1, frequencies)
+    best = Shrunk(pruner.keeping(1), 1)
+    if (least := _size_once_tuned(best.model)) > limit:
+        _warn_of_least(megabytes, least)
+        return best
+    too_many, n = len(pruner) + 1, min(len(pruner), max(2, int((limit - least) / 4)))
+    for _ in range(_TRIES):
+        if not best.n_weights < n < too_many:
+            break
+        trial = pruner.keeping(n)
+        filled = (_size_once_tuned(trial) - least) / max(limit - least, 1)
+        if filled > 1:
+            too_many = n
+        else:
+            best = Shrunk(trial, n)
+            if filled >= _FULL_ENOUGH:
+                break
+        # Size grows about in proportion to the weights. Where that misleads, bisect.
+        n = min(len(pruner), int(n * (1 + _FULL_ENOUGH) / 2 / max(filled, 0.01)))
+        if not best.n_weights < n < too_many:
+            n = (best.n_weights + too_many) // 2
+    return best
+
+
+def _size_once_tuned(model: Model) -> int:
+    """Return the most bytes that the model can take when its decision has been tuned."""
+    thresholds = np.full(len(model.labels) if model.labels.multilabel else 1, _LONGEST)
+    decision = replace(
+        model.decision, temperature=_LONGEST, thresholds=thresholds, min_confidence=_LONGEST
+    )
+    return storage.size(replace(model, decision=decision)) + _SPARE_BYTES + len(model.bias)
+
+
+def _warn_of_least(megabytes: float, least: int) -> None:
+    warn(
+        f"{argument('max_megabytes', megabytes)} cannot be met: the labels, the settings and the "
+        f"blocks that stay whole need {math.ceil(least / 1e3) / 1e3:g} MB. The model is that "
+        "small, with next to nothing left of its n-grams. Raise the limit well past that."
+    )

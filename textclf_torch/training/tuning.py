@@ -1,0 +1,105 @@
+"""What follows the weights' fit, in order: the size limit, calibration, thresholds, abstaining."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from textclf_torch.inference import storage
+from textclf_torch.inference.model import Model
+from textclf_torch.training.out_of_fold import out_of_fold, splits_of
+from textclf_torch.training.pruning import Pruner
+from textclf_torch.training.rows import Rows
+from textclf_torch.training.size_limit import shrink
+from textclf_torch.training.thresholds import HeldOut, Thresholding, confidence_for_accuracy
+
+_FOLDS = 3
+
+
+class Refitting(NamedTuple):
+    """The training rows, and how to fit the same kind of model to a part of them."""
+
+    rows: Rows
+    fit: Callable[[Rows], Model]
+
+
+class Tuning:
+    """Tunes on the validation rows or, with none, out of fold. A stream has no `training`."""
+
+    def __init__(
+        self, thresholding: Thresholding, validation: Rows | None, training: Refitting | None
+    ) -> None:
+        self.thresholding, self.validation, self.training = thresholding, validation, training
+        self.settings = thresholding.settings
+        self.held = validation or (training.rows if training else None)
+
+    def finish(self, model: Model, found: HeldOut | None, frequencies: np.ndarray | None) -> Model:
+        """Return the model to keep. `found` is a search's, and `frequencies` are a stream's.
+
+        A model that had to shrink has `facts["unlimited"]`, the model that it would have been.
+        """
+        settings, small = self.settings, None
+        if settings.max_megabytes is not None:
+            sample = self.training.rows if self.training else self.held
+            assert sample is not None
+            small = shrink(model, settings.max_megabytes, sample.inputs, frequencies)
+        if self.validation or settings.calibrate:
+            found = None
+        models = [model, small.model] if small else [model]
+        scores: list[Any] = [None] * len(models)
+        wanted = settings.calibrate or settings.target_accuracy is not None
+        if (wanted or self.thresholding.needs_held_out) and self.held and (small or not found):
+            scores = self._held_out_scores(models, small.n_weights if small else None)
+        if small is None:
+            self._tune(model, scores[0], found)
+        else:
+            self._tune(small.model, scores[1], None)
+            with warnings.catch_warnings(action="ignore"):
+                self._tune(model, scores[0], found)
+            small.model.facts["unlimited"] = model
+        if settings.max_megabytes is not None:
+            models[-1].facts["size"] = {**_size(models[-1]), "unlimited": _size(model)}
+        return models[-1]
+
+    def _held_out_scores(self, models: list[Model], n_weights: int | None) -> list[np.ndarray]:
+        """Return each model's scores of `held`. Folds prune to as many weights as the whole did."""
+        if self.validation:
+            return [one.scores(self.validation.inputs) for one in models]
+        assert self.training is not None
+        rows, fit = self.training
+
+        def work(train: Rows, held: Rows) -> list[np.ndarray]:
+            fitted = [fit(train)]
+            if n_weights is not None:
+                fitted.append(Pruner(fitted[0], train.inputs, n_weights + 1).keeping(n_weights))
+            return [one.scores(held.inputs) for one in fitted]
+
+        splits = splits_of(rows, min(_FOLDS, len(rows)), self.settings.seed)
+        scores = np.zeros((len(models), len(rows), len(models[0].bias)), np.float32)
+        parts = out_of_fold(rows, splits, work, "tuning the thresholds", self.settings.verbose)
+        for split, part in zip(splits, parts, strict=True):
+            scores[:, split.held] = part
+        return list(scores)
+
+    def _tune(self, model: Model, scores: np.ndarray | None, held_out: HeldOut | None) -> None:
+        if held_out is None and scores is not None and self.held:
+            if self.settings.calibrate:
+                from textclf_torch.training.calibration import calibrate
+
+                scores = calibrate(model, scores, self.held, out_of_fold=not self.validation)
+            probabilities = model.decision.probabilities(scores)
+            held_out = HeldOut(probabilities, self.held.targets, self.held.weights)
+        model.decision = self.thresholding.apply(model.decision, held_out)
+        if held_out and self.settings.target_accuracy is not None:
+            least = confidence_for_accuracy(model.decision, held_out, self.settings.target_accuracy)
+            model.decision = replace(model.decision, min_confidence=least)
+
+
+def _size(model: Model) -> dict[str, Any]:
+    return {
+        "megabytes": storage.size(model) / 1e6,
+        "features": len(model.weights),
+        "nonzero_weights": model.result.nonzero_weights,
+    }
