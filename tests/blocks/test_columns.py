@@ -106,6 +106,9 @@ def test_the_commands_find_the_saved_columns_in_every_format(run, trained, model
     found = run("predict", f"model={trained.folder}", f"input={path}").rows
     expected = model.predict_proba(table).max(1)
     np.testing.assert_allclose([float(row["confidence"]) for row in found], expected, atol=1e-4)
+    kept = run("predict", f"model={trained.folder}", f"input={path}", "keep_columns=true").rows
+    assert [row["confidence"] for row in kept] == [row["confidence"] for row in found]
+    assert [row["channel"] for row in kept] == list(table.channel.fillna(""))
     for streaming in "true", "false":
         request = f"model={trained.folder}", f"data.test={path}", f"data.streaming={streaming}"
         assert run("evaluate", *request, folder=streaming).metrics["test"]["accuracy"] > 0.95

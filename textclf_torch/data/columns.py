@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from textclf_torch._core.formatting import listing, shorten
 from textclf_torch.errors import InputError
@@ -16,6 +16,16 @@ T = TypeVar("T")
 Chunk = dict[str, list[Any]]
 
 CHUNK_ROWS = 2048
+# In a chunk, the key of a list of one `TablePart`, if the request is for the `whole` table.
+WHOLE = "\0whole"
+
+
+class TablePart(NamedTuple):
+    """Every column of some rows, each a list or an Arrow array. `metadata` is Parquet's."""
+
+    names: list[str]
+    columns: list[Any]
+    metadata: Any = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Request:
     classes: tuple[str, ...] = ()
     keep_blank: bool = False
     chunk_rows: int = CHUNK_ROWS
+    whole: bool = False
 
     @property
     def required(self) -> dict[str, str | None]:
@@ -61,6 +72,8 @@ class Request:
             if len(names) == 1 and role in available:
                 chunk[names[0]] = available[role]
         self._require(path, chunk, list(available))
+        if self.whole:
+            chunk[WHOLE] = [TablePart(list(available), list(available.values()))]
         return chunk
 
     def _require(

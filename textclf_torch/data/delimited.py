@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from textclf_torch._core.formatting import shorten, warn
 from textclf_torch.data import limits
-from textclf_torch.data.columns import CHUNK_ROWS, Chunk, Request
+from textclf_torch.data.columns import CHUNK_ROWS, WHOLE, Chunk, Request, TablePart
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import open_text, without_marks
 from textclf_torch.data.spreadsheet import unescape_cell
@@ -32,7 +32,11 @@ def read_delimited(path: Path, options: ReadOptions, request: Request) -> Iterat
     dialect = _choose_dialect(path, options, request)
     rows = chain.from_iterable(_row_batches(path, options, dialect))
     for chunk in read_table(path, rows, options, request, dialect.delimiter):
-        yield {name: _unescaped(cells) for name, cells in chunk.items()}
+        parts = chunk.pop(WHOLE, [])
+        chunk = {name: _unescaped(cells) for name, cells in chunk.items()}
+        for names, columns, _ in parts:
+            chunk[WHOLE] = [TablePart(_unescaped(names), list(map(_unescaped, columns)))]
+        yield chunk
 
 
 def _unescaped(cells: list[str]) -> list[str]:

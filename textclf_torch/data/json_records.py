@@ -8,7 +8,7 @@ from typing import Any
 
 from textclf_torch._core.formatting import count_of, listing, shorten
 from textclf_torch.data import label_studio, limits
-from textclf_torch.data.columns import Chunk, Request, batched, fold
+from textclf_torch.data.columns import WHOLE, Chunk, Request, TablePart, batched, fold
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import open_lines, open_text
 from textclf_torch.errors import InputError
@@ -28,7 +28,11 @@ def read_json(path: Path, options: ReadOptions, request: Request) -> Iterator[Ch
         if not names:
             keys = {fold(key): key for key in dict.fromkeys(chain.from_iterable(records))}
             names = list(request.locate(path, list(keys.values())))
-        yield {name: [r[name] if name in r else _find(r, name) for r in records] for name in names}
+        chunk = {key: [r[key] if key in r else _find(r, key) for r in records] for key in names}
+        if request.whole:
+            every = list(dict.fromkeys(chain.from_iterable(records)))
+            chunk[WHOLE] = [TablePart(every, [[r.get(key) for r in records] for key in every])]
+        yield chunk
 
 
 def _find(record: Record, name: str) -> Any:

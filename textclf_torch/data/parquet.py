@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from textclf_torch.data.columns import Chunk, Request
+from textclf_torch.data.columns import WHOLE, Chunk, Request, TablePart
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import unreadable
 from textclf_torch.errors import InputError
@@ -24,13 +24,18 @@ def read_parquet(path: Path, options: ReadOptions, request: Request) -> Iterator
         ):
             names = file.schema_arrow.names
             stored = {name: names[i] for name, i in request.locate(path, names).items()}
-            columns = list(set(stored.values()))
+            columns = None if request.whole else list(set(stored.values()))
             label = request.labels[0] if len(request.labels) == 1 else ""
             classes = _class_names(file.schema_arrow, stored.get(label), request.classes)
-            for batch in file.iter_batches(request.chunk_rows, columns=columns, use_threads=False):
+            batches = file.iter_batches(request.chunk_rows, columns=columns, use_threads=False)
+            if request.whole and not file.metadata.num_rows:
+                batches = [pyarrow.RecordBatch.from_pylist([], file.schema_arrow)]
+            for batch in batches:
                 chunk = {name: _cells(batch.column(column)) for name, column in stored.items()}
                 if classes:
                     chunk[label] = [_named(path, cell, classes) for cell in chunk[label]]
+                if request.whole:
+                    chunk[WHOLE] = [TablePart(names, batch.columns, file.schema_arrow.metadata)]
                 yield chunk
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise unreadable(path, error, "Parquet") from None

@@ -129,7 +129,7 @@ def iter_unlabelled(
         start = 0
         for file, chunk in read_chunks(files, options, request):
             with naming(file):
-                rows = _corpus(chunk, request, start)
+                rows = corpus_of(chunk, request, start)
             start += len(rows)
             yield rows
 
@@ -177,7 +177,7 @@ def naming(file: Path) -> Iterator[None]:
         raise type(error)(f"{file}: {error}") from None
 
 
-def _corpus(chunk: Chunk, request: Request, start: int) -> Corpus:
+def corpus_of(chunk: Chunk, request: Request, start: int) -> Corpus:
     texts = cells.texts_of(chunk, request.text)
     columns = {name: cells.as_strings(chunk[name]) for name in request.other}
     positions = list(range(start, start + len(texts)))
@@ -219,7 +219,7 @@ def _usable_rows(
                 form = find_form(file, chunk[request.labels[0]], options, like)
                 if not (form.multilabel or like or labels) and options.multilabel is None:
                     form = form._replace(multilabel=_fasttext_has_lists(files, options, request))
-            rows = _corpus(chunk, request, start)
+            rows = corpus_of(chunk, request, start)
             rows = replace(rows, labels=labels_of(chunk, options, form), form=form)
         start += len(rows)
         yield selection.keep(rows)

@@ -31,10 +31,10 @@ def unescape_cell(cell: str) -> str:
 class CsvWriter:
     """Writes a header, then rows as they come. A list or a bool is JSON, and None an empty cell."""
 
-    def __init__(self, stream: TextIO, header: Sequence[str]) -> None:
+    def __init__(self, stream: TextIO, header: Sequence[str], delimiter: str = ",") -> None:
         self._stream = stream
         # The csv module quotes a carriage return only if its own line end holds one.
-        self._writer = csv.writer(self, lineterminator="\r\n")
+        self._writer = csv.writer(self, delimiter=delimiter, lineterminator="\r\n")
         self.write_rows([header])
 
     def write(self, line: str) -> None:
@@ -49,26 +49,34 @@ class CsvWriter:
 def _format(value: Any) -> str:
     if isinstance(value, str):
         return escape_cell(value)
-    if isinstance(value, list | tuple | bool):
+    if isinstance(value, list | tuple | dict | bool):
         return json.dumps(value, ensure_ascii=False, default=lambda scalar: scalar.item())
     return "" if value is None else escape_cell(str(value))
 
 
 @contextmanager
-def open_csv(path: str | os.PathLike[str] | None, header: Sequence[str]) -> Iterator[CsvWriter]:
+def open_csv(
+    path: str | os.PathLike[str] | None, header: Sequence[str], delimiter: str = ","
+) -> Iterator[CsvWriter]:
     """Write UTF-8 CSV to standard output (None), or to a file that appears only once complete."""
     if path is None:
-        yield CsvWriter(sys.stdout, header)
+        yield CsvWriter(sys.stdout, header, delimiter)
         return
-    target = Path(os.path.expanduser(path))
+    with (
+        drafting(Path(os.path.expanduser(path))) as draft,
+        draft.open("w", encoding="utf-8", errors="replace", newline="") as stream,
+    ):
+        yield CsvWriter(stream, header, delimiter)
+
+
+@contextmanager
+def drafting(target: Path) -> Iterator[Path]:
+    """Yield the path to write, so that `target` appears only once complete."""
     # A device, a pipe or an open descriptor such as /dev/stdout is written to, not replaced.
     descriptor = target.is_symlink() and target.parts[1:2] in (("dev",), ("proc",))
     in_place = descriptor or (target.exists() and not target.is_file())
     try:
-        with (
-            nullcontext(target) if in_place else replacing(target) as draft,
-            draft.open("w", encoding="utf-8", errors="replace", newline="") as stream,
-        ):
-            yield CsvWriter(stream, header)
+        with nullcontext(target) if in_place else replacing(target) as draft:
+            yield draft
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror}. Choose another path.") from None

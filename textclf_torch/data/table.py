@@ -1,11 +1,11 @@
 """Rows of cells to named columns: what delimited files and workbooks share."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from textclf_torch._core.formatting import count_of, shorten, warn
-from textclf_torch.data.columns import Chunk, Request, batched, fold
+from textclf_torch.data.columns import WHOLE, Chunk, Request, TablePart, batched, fold
 from textclf_torch.data.limits import MAX_HEADER_ROW
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.errors import InputError
@@ -45,6 +45,8 @@ def read_table(
     watched = [*positions][-1]
     cases = (str, str.lower, str.upper, str.title) if _filled(names) > 1 else ()
     spellings = {case(name.strip()) for name in names for case in cases} - {""}
+    if request.whole:  # Even a table with no rows has its columns.
+        yield {name: [] for name in positions} | {WHOLE: [_whole(names, [])]}
     for batch in batched(body, request.chunk_rows):
         if set(map(len, batch)) != {width}:
             spills = [i for i, row in enumerate(batch) if "".join(row[width:]).strip()]
@@ -65,7 +67,8 @@ def read_table(
             rest = [row for row in batch if not _is_header_again(path, row, names, positions)]
             repeats += len(batch) - len(rest)
             chunk = {name: [row[i] for row in rest] for name, i in positions.items()}
-        yield chunk
+            batch = rest
+        yield chunk | {WHOLE: [_whole(names, batch)]} if request.whole else chunk
     if spilled:
         warn(
             f"{path}: text spills into unnamed columns in {count_of(spilled, 'row')} (first: row "
@@ -75,6 +78,14 @@ def read_table(
         )
     if repeats:
         warn(f"{path}: skipped {count_of(repeats, 'repeat')} of the header, as in joined exports.")
+
+
+def _whole(names: Row, rows: list[Row]) -> TablePart:
+    """Return the named columns, and those past them that have any text."""
+    columns = list(zip_longest(names, *rows, fillvalue=""))
+    while len(columns) > len(names) and not any(columns[-1]):
+        columns.pop()
+    return TablePart([one[0] for one in columns], [list(one[1:]) for one in columns])
 
 
 def _is_header_again(path: Path, row: Row, names: Row, positions: dict[str, int]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from textclf_torch._core.formatting import listing, warn
 from textclf_torch.data.cells import as_text
-from textclf_torch.data.columns import Chunk, Request, fold
+from textclf_torch.data.columns import WHOLE, Chunk, Request, TablePart, fold
 from textclf_torch.data.limits import MAX_HEADER_ROW
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import unreadable
@@ -19,10 +19,31 @@ def read_workbook(path: Path, options: ReadOptions, request: Request) -> Iterato
 
     try:
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
-            rows = _rows(_choose_sheet(path, book, options, request))
+            rows = _rows(_choose_sheet(path, book, options, request), typed=request.whole)
     except (CalamineError, OSError) as error:
         raise unreadable(path, error, "an xlsx workbook") from None
-    yield from read_table(path, iter(rows), options, request)
+    for chunk in read_table(path, iter(rows), options, request):
+        for names, columns, _ in chunk.pop(WHOLE, []):
+            chunk = {name: list(map(str, cells)) for name, cells in chunk.items()}
+            values = [[getattr(cell, "value", cell or None) for cell in one] for one in columns]
+            chunk[WHOLE] = [TablePart(list(map(str, names)), values)]
+        yield chunk
+
+
+class _Typed(str):
+    """A cell's text, which remembers the number, time or truth value that it stands for."""
+
+    value: Any
+
+
+def _typed_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
+    text = _Typed(as_text(cell))
+    # Excel has one kind of number, and shows a whole one without a point.
+    whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15
+    text.value = int(cell) if whole else cell
+    return text
 
 
 def _choose_sheet(path: Path, book: Any, options: ReadOptions, request: Request) -> Any:
@@ -54,9 +75,10 @@ def _choose_sheet(path: Path, book: Any, options: ReadOptions, request: Request)
     return chosen
 
 
-def _rows(sheet: Any, most: int | None = None) -> list[Row]:
+def _rows(sheet: Any, most: int | None = None, typed: bool = False) -> list[Row]:
     """Return rows as text. An error cell is empty, and a merged cell fills each of its rows."""
-    rows = [list(map(as_text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=most)]
+    text = _typed_text if typed else as_text
+    rows = [list(map(text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=most)]
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         for row in rows[top + 1 : bottom + 1]:
             if left < len(row) and any(row):

@@ -170,6 +170,7 @@ class Prediction(Checked):
     input: Paths = None
     output: str | None = None
     id_column: str | int | None = None
+    keep_columns: bool = False
     top_k: Count | None = None
     probabilities: bool = False
     min_confidence: Fraction | None = None
@@ -178,6 +179,8 @@ class Prediction(Checked):
     def __post_init__(self) -> None:
         super().__post_init__()
         refuse_changed(self, ["streaming"], "in predict, which always streams")
+        if self.keep_columns:
+            refuse_changed(self, ["id_column"], "beside `keep_columns=True`, which keeps them all")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The predict job: a row of CSV for each input row, written as it is ready."""
+"""The predict job: an output row for each input row, written as it is ready."""
 
 import os
 import select
@@ -9,16 +9,20 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from textclf_torch._core.formatting import warn
+from textclf_torch._core.formatting import shorten, warn
 from textclf_torch._core.model_files import find_model
 from textclf_torch._core.validation import argument
-from textclf_torch.data import Corpus, ReadOptions, find_files, open_csv
+from textclf_torch.data import Corpus, ReadOptions, find_files
+from textclf_torch.data.columns import TablePart
 from textclf_torch.data.corpus import joined
 from textclf_torch.data.reading import iter_unlabelled
 from textclf_torch.data.sources import STDIN
+from textclf_torch.data.whole_tables import Layout, iter_whole
+from textclf_torch.data.writers import Header, column_types, format_of, open_table
 from textclf_torch.errors import InputError
 from textclf_torch.runs import IDLE_IN_PREDICT, config
 from textclf_torch.runs.folder import is_run_output
+from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.options import Prediction, pick, required
 from textclf_torch.runs.saved import load_text_model, reminding_of_training, training_columns
 
@@ -41,9 +45,9 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
     input : path or list of paths
         The texts. "-" reads lines from standard input.
     output : path, optional
-        The file to write. By default standard output.
+        A .csv, .tsv, .jsonl, .parquet or .xlsx file. By default CSV on standard output.
     **settings
-        The command's settings, as in `id_column="ticket", top_k=3, min_confidence=0.8`.
+        The command's settings, as in `keep_columns=True, top_k=3, min_confidence=0.8`.
 
     Examples
     --------
@@ -59,32 +63,29 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
     target = None if request.output in (None, "-") else Path(values["output"]).expanduser()
     if target is not None:
         _refuse_overwriting(find_files(source), target)
+        format_of(target)
     loaded = load_text_model(values)
 
     from textclf_torch.features.base import Inputs
 
     if "text" not in settings:
         options = pick(ReadOptions, values | training_columns(loaded, source, values, ["text"]))
-    id_column = None if request.id_column is None else str(request.id_column)
-    other = ({} if id_column is None else {id_column: "id_column"}) | loaded.other_columns
-    batches = _batches(source, options, other, loaded.batch_rows)
-    # A file that cannot be read should fail before a header is written.
-    with reminding_of_training(values["model"], options, IDLE_IN_PREDICT):
-        first = list(islice(batches, 1))
     wanted = {
         "top_k": request.top_k,
         "with_probabilities": request.probabilities,
         "min_confidence": request.min_confidence,
     }
-    header = list(loaded.predict(Inputs(), **wanted).to_dict())
-    if id_column is not None:
-        header.insert(0, f"input_{id_column}" if id_column in header else id_column)
+    # A file that cannot be read should fail before a header is written.
+    with reminding_of_training(values["model"], options, IDLE_IN_PREDICT):
+        layout, batches = _input(request, options, loaded.other_columns, loaded.batch_rows, target)
+        first = list(islice(batches, 1))
+    nothing = loaded.predict(Inputs(), **wanted)
+    header = _header(layout, list(nothing.to_dict()), loaded.labels.multilabel, target)
     n_rows = n_unknown = n_abstained = 0
-    with open_csv(target, header) as writer:
-        for rows in chain(first, batches):
+    with open_table(target, header) as write:
+        for rows, kept in chain(first, batches):
             found = loaded.predict(Inputs(rows.texts, columns=rows.columns), **wanted)
-            ids = [] if id_column is None else [rows.columns[id_column]]
-            writer.write_rows(zip(*ids, *found.to_dict().values(), strict=True))
+            write([*layout.columns(kept, len(rows)), *found.to_dict().values()])
             n_rows += len(rows)
             n_unknown += int((~found.has_known_feature).sum())
             n_abstained += int((~found.answered).sum())
@@ -93,7 +94,53 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
             f"{n_unknown:,} of {n_rows:,} texts have no feature that the model knows, so their "
             "label rests on the bias alone. The column no_known_feature marks them."
         )
-    return Written(n_rows, n_abstained, request.min_confidence)
+    return Written(n_rows, n_abstained, nothing.min_confidence)
+
+
+def _input(
+    request: Prediction, options: ReadOptions, other: dict[str, str], size: int, target: Path | None
+) -> tuple[Layout, Iterator[tuple[Corpus, TablePart]]]:
+    """Return the columns that are copied to the output, and batches of rows with those cells.
+
+    `other` has the columns that the model needs beside the text.
+    """
+    files, new_type = find_files(request.input or ""), column_types(target)
+    pipes = [file == STDIN or not (file.is_file() or file.is_dir()) for file in files]
+    if request.keep_columns and not any(pipes):
+        # A first pass, since a late row or file may bring a new column or type.
+        with collecting_warnings(shown=False):
+            parts = iter_whole(files, options, other, size)
+            layout = Layout.of((part for _, part in parts), new_type)
+        parts = iter_whole(files, options, other, size)
+        return layout, ((rows, part) for rows, part in parts if rows)
+    if request.keep_columns and not all(pipes):
+        raise InputError("`keep_columns=True` cannot join a pipe to files. Save it to a file.")
+    # A pipe's one column is its text.
+    name = "text" if request.keep_columns else request.id_column
+    names = [] if name is None else [str(name)]
+    batches = _batches(request.input, options, dict.fromkeys(names, "id_column") | other, size)
+    layout = Layout.of([TablePart(names, [[""]] * len(names))], new_type)
+    return layout, (
+        (rows, TablePart(names, [rows.columns[one] for one in names])) for rows in batches
+    )
+
+
+def _header(layout: Layout, ours: list[str], multilabel: bool, target: Path | None) -> Header:
+    """Return the input's columns, then ours. One that has a name of ours gets `input_` before."""
+    names, taken = layout.names, {*layout.names, *ours}
+    for position, name in enumerate(layout.names):
+        if name in ours:
+            while names[position] in taken:
+                names[position] = f"input_{names[position]}"
+            taken.add(names[position])
+            warn(
+                f'The input\'s column "{shorten(name)}" is written as "{shorten(names[position])}".'
+            )
+    examples = {"predicted": [""] if multilabel else "", "no_known_feature": False}
+    cells = [[examples.get(name, "" if name.startswith("label_") else 0.0)] for name in ours]
+    types = Layout.of([TablePart(ours, cells)], column_types(target)).types
+    metadata = layout.metadata if names == layout.names else None
+    return Header(names + ours, [*layout.types.values(), *types.values()], layout.n_rows, metadata)
 
 
 def _refuse_overwriting(inputs: list[Path], target: Path) -> None:
@@ -111,8 +158,6 @@ def _refuse_overwriting(inputs: list[Path], target: Path) -> None:
         raise InputError(
             f"{output} is part of a model, or a run's own test results. Choose another file."
         )
-    if target.suffix.lower() in (".xlsx", ".parquet", ".json", ".jsonl", ".tsv", ".gz"):
-        raise InputError(f"predict writes CSV, so {output} should end in .csv.")
 
 
 def _batches(

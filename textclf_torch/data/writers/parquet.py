@@ -1,0 +1,88 @@
+"""Parquet, where each column has one type."""
+
+import datetime
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute
+import pyarrow.parquet
+
+from textclf_torch.data.spreadsheet import drafting
+from textclf_torch.data.writers import Header, Write
+from textclf_torch.data.writers.values import distinct, python_cells, text_of
+from textclf_torch.errors import InputError
+
+_UNFIT = (pa.ArrowException, OverflowError, UnicodeError)
+
+
+class ColumnType:
+    """Finds the type that holds all the cells of a column exactly. Failing any, it is text."""
+
+    def __init__(self) -> None:
+        self._types: set[Any] = set()
+        self._mixed, self._largest = False, 0
+
+    def add(self, cells: Any) -> None:
+        if not isinstance(cells, list):
+            return self._add_array(cells)
+        # Type by type, since Arrow would cut a time to a date to fit a list's first cell.
+        for kind in set(map(type, cells)) - {type(None)}:
+            try:
+                own = [""] if kind is str else [cell for cell in cells if type(cell) is kind]
+                self._add_array(pa.array(own))
+            except _UNFIT:
+                self._mixed = True
+
+    def _add_array(self, array: Any) -> None:
+        self._types.add(array.type)
+        if pa.types.is_integer(array.type):
+            ends = pyarrow.compute.min_max(array).as_py().values()
+            self._largest = max(self._largest, *(abs(end or 0) for end in ends))
+
+    def resolve(self) -> Any:
+        types = self._types - {pa.date32()} if pa.timestamp("us") in self._types else self._types
+        schemas = [pa.schema({"cells": one}) for one in types or [pa.null()]]
+        try:
+            schema = pa.unify_schemas(schemas, promote_options="permissive")
+            # Parquet lacks some of Arrow's types, such as an object with no keys.
+            pyarrow.parquet.ParquetWriter(pa.BufferOutputStream(), schema).close()
+        except _UNFIT:
+            return pa.string()
+        rounds = pa.types.is_floating(schema[0].type) and self._largest > 2**53
+        return pa.string() if self._mixed or rounds else schema[0].type
+
+
+@contextmanager
+def open_parquet(target: Path, header: Header) -> Iterator[Write]:
+    names = distinct([text_of(name) or "" for name in header.names])
+    types = [one.resolve() for one in header.types]
+    schema = pa.schema(zip(names, types, strict=True), header.metadata)
+    with (
+        drafting(target) as draft,
+        draft.open("wb") as stream,
+        pyarrow.parquet.ParquetWriter(stream, schema) as writer,
+    ):
+        yield lambda columns: writer.write_batch(
+            pa.record_batch(list(map(_array, columns, schema)), schema=schema)
+        )
+
+
+def _array(cells: Any, field: Any) -> Any:
+    if not isinstance(cells, list) and cells.type == field.type:
+        return cells
+    cells = python_cells(cells)
+    if field.type == pa.string():
+        cells = list(map(text_of, cells))
+    elif pa.types.is_timestamp(field.type):
+        midnight, combine = datetime.time(), datetime.datetime.combine
+        cells = [combine(one, midnight) if type(one) is datetime.date else one for one in cells]
+    try:
+        return pa.array(cells, field.type)
+    except _UNFIT as error:
+        raise InputError(
+            f'Parquet has no one type for the cells of the column "{field.name}" ({error}). '
+            "Write .jsonl instead."
+        ) from None
