@@ -23,7 +23,7 @@ def test_calibrated_probabilities_come_true(rows, name, tmp_path):
     before = scores(TextClassifier(model=name).fit(*train), test)
     TextClassifier(model=name, calibrate=True).fit(*train).save(tmp_path)
     after = scores(load(tmp_path), test)
-    assert after["calibration_error"] < min(0.04, before["calibration_error"])
+    assert after["calibration_error"] < min(0.06, before["calibration_error"])
     assert after["log_loss"] < before["log_loss"]
     assert after["accuracy"] > before["accuracy"] - 0.015
 

@@ -78,7 +78,8 @@ class Tuning:
 
         splits = splits_of(rows, min(_FOLDS, len(rows)), self.settings.seed)
         scores = np.zeros((len(models), len(rows), len(models[0].bias)), np.float32)
-        parts = out_of_fold(rows, splits, work, "tuning the thresholds", self.settings.verbose)
+        purpose = "the thresholds" if self.thresholding.needs_held_out else "the confidence"
+        parts = out_of_fold(rows, splits, work, f"tuning {purpose}", self.settings.verbose)
         for split, part in zip(splits, parts, strict=True):
             scores[:, split.held] = part
         return list(scores)
