@@ -149,3 +149,15 @@ def test_a_cell_that_is_no_number_is_refused_with_its_row_and_column(train, tabl
 def test_what_cannot_work_is_refused_before_reading(train, overrides, words):
     Path("empty.csv").touch()
     assert words in train("data.train=empty.csv", *overrides.split(), status=1).err
+
+
+def test_a_small_model_keeps_its_columns_whole(train, table):
+    words = np.random.default_rng(0).integers(3000, size=(len(table), 12))
+    wordy = table.assign(body=[" ".join(f"w{n}" for n in row) for row in words])
+    wordy.to_csv("rows.csv", index=False)
+    limits = "model.max_megabytes=0.005", "decision.target_accuracy=0.9", "decision.calibrate=true"
+    folder = train("data.train=rows.csv", "data.test_size=0", *OVERRIDES, *limits).folder / "model"
+    assert sum(file.stat().st_size for file in folder.iterdir()) <= 5000
+    small = load(folder)
+    assert small.model_.columns == {"text": ["body"], "label": ["label"], **COLUMNS}
+    assert small.score(table, table.label) > 0.95

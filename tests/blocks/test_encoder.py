@@ -20,6 +20,7 @@ from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.encoder import source
 from textclf_torch.features.encoder.encoding import Encoder
 from textclf_torch.features.encoder.network import Network
+from textclf_torch.inference import storage
 from textclf_torch.training.settings import TextSettings
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
@@ -227,3 +228,18 @@ def test_a_gpu_gives_the_cpus_vectors(monkeypatch):
     on_gpu = encoder()
     on_gpu.device = "cuda"
     np.testing.assert_allclose(on_gpu.vectors(TEXTS), encoder().vectors(TEXTS), atol=1e-3)
+
+
+def test_a_small_model_keeps_the_encoders_weights_whole(tmp_path):
+    texts = [
+        f"{text} {' '.join(f'w{row}x{n}' for n in range(60))}" for row, text in enumerate(TEXTS)
+    ]
+    whole = TextClassifier(encoder=NAME).fit(texts, LABELS)
+    limit = storage.size(whole.model_) / 1e6 - 0.005
+    TextClassifier(encoder=NAME, max_megabytes=limit).fit(texts, LABELS).save(tmp_path)
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) <= limit * 1e6
+    small = load(tmp_path)
+    assert np.array_equal(small.model_.weights_by_block()[1], whole.model_.weights_by_block()[1])
+    assert list(small.predict(TEXTS)) == LABELS
+    with pytest.raises(InputError, match=r"`max_megabytes` cannot shrink .* `encoder_copy`"):
+        TextClassifier(encoder=NAME, encoder_copy=True, max_megabytes=1).fit(TEXTS, LABELS)
