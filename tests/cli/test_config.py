@@ -45,7 +45,8 @@ def test_the_jobs_defaults_are_those_of_the_classes_and_functions():
             assert train[name] == (list(value) if isinstance(value, tuple) else value), name
     for job, function in (train, Accumulator.__init__), (compared, compare):
         for name, default in function.__kwdefaults__.items():
-            assert job[{"seed": "bootstrap_seed"}.get(name, name)] == default, name
+            if name != "min_confidence":  # A run takes the model's own.
+                assert job[{"seed": "bootstrap_seed"}.get(name, name)] == default, name
 
 
 def test_every_python_argument_has_a_config_key():
