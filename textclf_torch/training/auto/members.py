@@ -67,11 +67,11 @@ PROBE = Member("svm", C=0.5)
 # The most useful first, since a time budget cuts from the end.
 MEMBERS = (
     Member("svm", C=0.5),
-    Member("svm", C=0.3, without=("ngrams",), adding=("encoder",)),
-    Member("svm", C=3, without=("ngrams",), adding=("encoder",)),
+    Member("svm", C=0.1, without=("ngrams",), adding=("encoder",)),
+    Member("svm", C=1, without=("ngrams",), adding=("encoder",)),
     Member("logistic", C=10, without=("ngrams",), adding=("encoder",)),
     Member("svm", C=1, without=("ngrams",), adding=("columns",)),
-    Member("svm", C=0.3, without=("characters",), adding=OTHER_BLOCKS),
+    Member("svm", C=1, without=("characters",), adding=OTHER_BLOCKS),
     Member("multinomial", alpha=0.003),
     Member("complement", alpha=0.03),
     Member("nbsvm", C=0.1, alpha=1.0),
