@@ -161,3 +161,11 @@ def test_a_small_model_keeps_its_columns_whole(train, table):
     small = load(folder)
     assert small.model_.columns == {"text": ["body"], "label": ["label"], **COLUMNS}
     assert small.score(table, table.label) > 0.95
+
+
+def test_a_row_with_columns_and_no_text_is_trained_on_as_in_python(train, table, tmp_path):
+    table = table.assign(body=table.body.where(table.index % 4 > 0))
+    table.to_csv(path := tmp_path / "rows.csv", index=False)
+    run = train(f"data.train={path}", "data.test_size=0", *OVERRIDES)
+    expected = TextClassifier(text="body", **COLUMNS).fit(table, table.label).predict_proba(table)
+    np.testing.assert_allclose(load(run.folder).predict_proba(table), expected, atol=1e-4)

@@ -17,10 +17,15 @@ from sentence_transformers.sentence_transformer import modules
 
 from textclf_torch import TextClassifier, load
 from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.features.base import Inputs
 from textclf_torch.features.encoder import source
 from textclf_torch.features.encoder.encoding import Encoder
 from textclf_torch.features.encoder.network import Network
 from textclf_torch.inference import storage
+from textclf_torch.training.auto.members import LAST_LAYER
+from textclf_torch.training.auto.trials import Design
+from textclf_torch.training.featurizing import prepare
+from textclf_torch.training.rows import Rows
 from textclf_torch.training.settings import TextSettings
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
@@ -184,6 +189,15 @@ def test_auto_blends_the_block_into_one_layer_that_beats_counts(sample):
     shares = [row["share"] for row in both.search_["tried"] if "encoder" in row["features"]]
     assert sum(shares) > 0.3
     assert both.linear_.in_features == both.vectorizer_.n_features_ + 2 * 384
+
+
+def test_auto_has_a_member_on_the_last_layer_alone(sample):
+    settings = TextClassifier(model="auto", encoder=NAME)
+    rows = Rows.of(prepare(settings, Inputs(sample.texts[:40])), sample.labels[:40])
+    design = Design.fit(settings, rows)
+    last = design.rows.matrix[:, design.blocks[LAST_LAYER]].toarray()
+    vectors = rows.inputs.prepared["encoder"][:, 0]
+    assert np.corrcoef(last.ravel(), (vectors - vectors.mean(0)).ravel())[0, 1] > 0.9999
 
 
 def test_a_multilabel_sweep_with_folds_encodes_once(train, sample, write_csv, encoded):

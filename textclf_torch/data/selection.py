@@ -1,6 +1,7 @@
 """Which labelled rows are kept, and the account of those that are not."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -17,10 +18,14 @@ class NoRowsError(InputError):
 
 
 class Selection:
-    """Filters one reading's batches, then reports on all of them."""
+    """Filters one reading's batches, then reports on all of them.
 
-    def __init__(self, options: ReadOptions, training: bool) -> None:
+    `other` has the other columns' roles. Where some are features, a row needs no text.
+    """
+
+    def __init__(self, options: ReadOptions, training: bool, other: Mapping[str, str]) -> None:
         self.options, self.training = options, training
+        self.needs_text = training and not {"numeric", "categorical"} & set(other.values())
         self.excluded = set(map(as_label, options.excluded))
         self.unmatched = set(self.excluded)
         self.kept = self.empty = 0
@@ -29,7 +34,7 @@ class Selection:
         self.flags: dict[str, int] = {}
 
     def keep(self, rows: Corpus) -> Corpus:
-        if self.training and not all(map(str.strip, rows.texts)):
+        if self.needs_text and not all(map(str.strip, rows.texts)):
             rows = self._skip(rows, "no text", [not text.strip() for text in rows.texts])
         unlabelled: list[Any] = ["", []] if self.options.skip_unlabelled else [""]
         if any(nothing in rows.labels for nothing in unlabelled):

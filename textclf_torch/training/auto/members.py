@@ -15,7 +15,9 @@ from textclf_torch.training.linear_fit import MatrixRows, fit_path
 
 # A member's ranking of the labels settles long before its objective does.
 _TOLERANCE = 2e-2
-OTHER_BLOCKS = ("encoder", "columns")
+# A part of the encoder's block. With few rows, it alone can tell topics apart better than all.
+LAST_LAYER = "encoder's last layer"
+OTHER_BLOCKS = ("encoder", LAST_LAYER, "columns")
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,9 @@ MEMBERS = (
     Member("svm", C=0.5),
     Member("svm", C=0.1, without=("ngrams",), adding=("encoder",)),
     Member("svm", C=1, without=("ngrams",), adding=("encoder",)),
-    Member("logistic", C=10, without=("ngrams",), adding=("encoder",)),
+    Member("logistic", C=30, without=("ngrams",), adding=(LAST_LAYER,)),
     Member("svm", C=1, without=("ngrams",), adding=("columns",)),
-    Member("svm", C=1, without=("characters",), adding=OTHER_BLOCKS),
+    Member("svm", C=1, without=("characters",), adding=("encoder", "columns")),
     Member("multinomial", alpha=0.003),
     Member("complement", alpha=0.03),
     Member("nbsvm", C=0.1, alpha=1.0),

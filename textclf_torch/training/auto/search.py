@@ -22,7 +22,14 @@ from textclf_torch.models.linear import SparseLinear
 from textclf_torch.training.auto.blend import Blend
 from textclf_torch.training.auto.evaluator import BlendEvaluator
 from textclf_torch.training.auto.features import pruning_for
-from textclf_torch.training.auto.members import MEMBERS, PROBE, Member, fit_members, usable
+from textclf_torch.training.auto.members import (
+    LAST_LAYER,
+    MEMBERS,
+    PROBE,
+    Member,
+    fit_members,
+    usable,
+)
 from textclf_torch.training.auto.trials import Design, OutOfFold, Trials
 from textclf_torch.training.linear_fit import FittedLayer, Task
 from textclf_torch.training.rows import Rows
@@ -53,7 +60,8 @@ class Search:
 
     @property
     def block_names(self) -> list[str]:
-        others = {"encoder": self.settings.encoder, "columns": self.settings.feature_columns}
+        encoder, columns = self.settings.encoder, self.settings.feature_columns
+        others = {"encoder": encoder, LAST_LAYER: encoder, "columns": columns}
         return [*self.counts.block_names, *(name for name, given in others.items() if given)]
 
     def run(self) -> tuple[Model, HeldOut]:
@@ -81,7 +89,8 @@ class Search:
         linear = self._refit(found.members, blend, design)
 
         used = int(np.count_nonzero(blend.weights))
-        chosen = f"{count_of(used, 'model')} on {', '.join(design.blocks)}"
+        names = [name for name in design.blocks if name != LAST_LAYER]
+        chosen = f"{count_of(used, 'model')} on {', '.join(names)}"
         whole = len(found.members) == len(members)
         reason = "the search ran to its end" if whole else "the time budget cut the search short"
         result = FitResult("blend", None, True, 0, reason, int(linear.table.count_nonzero()))

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from textclf_torch.features.base import Featurizer, Inputs, side_by_side
 from textclf_torch.features.ngrams.blocks import OPTIONAL_BLOCKS
 from textclf_torch.training.auto.features import OPTIONAL_LENGTH
-from textclf_torch.training.auto.members import Member, fit_members
+from textclf_torch.training.auto.members import LAST_LAYER, Member, fit_members
 from textclf_torch.training.featurizing import fit_features
 from textclf_torch.training.linear_fit import MatrixRows
 from textclf_torch.training.out_of_fold import out_of_fold, splits_of
@@ -54,6 +54,9 @@ class Design(NamedTuple):
         blocks = dict(zip(names, map(range, edges, edges[1:]), strict=False))
         lengths = np.where(np.isin(names, OPTIONAL_BLOCKS), OPTIONAL_LENGTH, 1).astype(np.float32)
         factors = lengths.repeat([len(columns) for columns in blocks.values()])
+        for other in featurizers:
+            if other.kind == "encoder":
+                blocks[LAST_LAYER] = blocks["encoder"][: other.centre.shape[1]]  # type: ignore[attr-defined]
         own = MatrixRows(_scaled(side_by_side(parts), factors), rows.targets, rows.weights)
         return cls(featurizers, own, blocks, factors)
 
