@@ -192,8 +192,9 @@ def test_auto_blends_the_block_into_one_layer_that_beats_counts(sample):
 
 
 def test_auto_has_a_member_on_the_last_layer_alone(sample):
-    settings = TextClassifier(model="auto", encoder=NAME)
-    rows = Rows.of(prepare(settings, Inputs(sample.texts[:40])), sample.labels[:40])
+    settings = TextSettings(encoder=NAME)
+    texts, labels = map(list, zip(*sample[:40], strict=True))
+    rows = Rows.of(prepare(settings, Inputs(texts)), labels)
     design = Design.fit(settings, rows)
     last = design.rows.matrix[:, design.blocks[LAST_LAYER]].toarray()
     vectors = rows.inputs.prepared["encoder"][:, 0]

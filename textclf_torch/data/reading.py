@@ -212,7 +212,8 @@ def _usable_rows(
     request = Request(options.text_columns, options.label_columns, {**(other or {})}, (), classes)
     if shared := set(map(fold, request.text)) & set(map(fold, request.labels)):
         raise InputError(f'`text` and `label` both name "{shared.pop()}". Change one.')
-    files, selection, form, start = find_files(path), Selection(options, training, other or {}), None, 0
+    selection = Selection(options, training, other or {})
+    files, form, start = find_files(path), None, 0
     for file, chunk in read_chunks(files, options, request, labels):
         with naming(file):
             if form is None:
