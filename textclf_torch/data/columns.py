@@ -16,6 +16,9 @@ T = TypeVar("T")
 Chunk = dict[str, list[Any]]
 
 CHUNK_ROWS = 2048
+# Asked for `places`, a reader that drops rows adds each kept row's place in its file, from 0, and
+# one that reads a folder adds each row's file. No column can have these names.
+ROW, FILE = "\0row", "\0file"
 # In a chunk, the key of a list of one `TablePart`, if the request is for the `whole` table.
 WHOLE = "\0whole"
 
@@ -42,6 +45,7 @@ class Request:
     keep_blank: bool = False
     chunk_rows: int = CHUNK_ROWS
     whole: bool = False
+    places: bool = False
 
     @property
     def required(self) -> dict[str, str | None]:
@@ -75,6 +79,12 @@ class Request:
         if self.whole:
             chunk[WHOLE] = [TablePart(list(available), list(available.values()))]
         return chunk
+
+    def placed(self, chunk: Chunk, rows: Iterable[int], files: Iterable[Path] = ()) -> Chunk:
+        """Add where the rows came from, if that was asked for."""
+        if not self.places:
+            return chunk
+        return chunk | {ROW: list(rows)} | ({FILE: list(map(str, files))} if files else {})
 
     def _require(
         self, path: Path, located: Container[str], names: Sequence[str], hint: str = ""

@@ -35,7 +35,9 @@ class Corpus:
     columns
         Other columns' cells as text, by name.
     positions
-        Each row's place among the rows that were read, from 0, skipped ones included.
+        Each row's place in its file, from 0 below the header, skipped rows included.
+    files
+        Each row's file.
 
     Examples
     --------
@@ -48,6 +50,7 @@ class Corpus:
     form: LabelForm | None = field(default=None, compare=False, repr=False, kw_only=True)
     columns: dict[str, list[str]] = field(default_factory=dict, repr=False, kw_only=True)
     positions: list[int] = field(default_factory=list, compare=False, repr=False, kw_only=True)
+    files: list[str] = field(default_factory=list, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if len(self.texts) != len(self.labels):
@@ -84,6 +87,7 @@ class Corpus:
             form=self.form,
             columns={name: some(cells) for name, cells in self.columns.items()},
             positions=self.positions and some(self.positions),
+            files=self.files and some(self.files),
         )
 
 
@@ -92,15 +96,16 @@ def joined(parts: Iterable[Corpus]) -> Corpus:
     texts: list[str] = []
     labels: list[Any] = []
     columns: dict[str, list[str]] = {}
-    positions, form = [], None
+    positions, files, form = [], [], None
     for part in parts:
         texts += part.texts
         labels += part.labels
         positions += part.positions
+        files += part.files
         form = part.form
         for name, cells in part.columns.items():
             columns.setdefault(name, []).extend(cells)
-    return Corpus(texts, labels, form=form, columns=columns, positions=positions)
+    return Corpus(texts, labels, form=form, columns=columns, positions=positions, files=files)
 
 
 class TextBatch(NamedTuple):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from textclf_torch._core.formatting import shorten, warn
 from textclf_torch.data import limits
-from textclf_torch.data.columns import CHUNK_ROWS, WHOLE, Chunk, Request, TablePart
+from textclf_torch.data.columns import CHUNK_ROWS, ROW, WHOLE, Chunk, Request, TablePart
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import open_text, without_marks
 from textclf_torch.data.spreadsheet import unescape_cell
@@ -33,7 +33,7 @@ def read_delimited(path: Path, options: ReadOptions, request: Request) -> Iterat
     rows = chain.from_iterable(_row_batches(path, options, dialect))
     for chunk in read_table(path, rows, options, request, dialect.delimiter):
         parts = chunk.pop(WHOLE, [])
-        chunk = {name: _unescaped(cells) for name, cells in chunk.items()}
+        chunk = {name: cells if name == ROW else _unescaped(cells) for name, cells in chunk.items()}
         for names, columns, _ in parts:
             chunk[WHOLE] = [TablePart(_unescaped(names), list(map(_unescaped, columns)))]
         yield chunk

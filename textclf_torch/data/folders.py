@@ -33,7 +33,7 @@ def read_folder(path: Path, options: ReadOptions, request: Request) -> Iterator[
             "label": [name.parts[0] for name in names],
             "file": [name.as_posix() for name in names],
         }
-        yield request.from_unnamed(path, available)
+        yield request.placed(request.from_unnamed(path, available), [0] * len(files), files)
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -71,16 +71,18 @@ def _read_class_files(
     splits = _SPLITS.intersection(re.split(r"[\W_]", " ".join(labels.values()).lower()))
     for file, label in labels.items():
         with open_lines(file, options, alone=False) as stream:
-            filled = (line.rstrip("\r\n") for line in stream if line.strip())
+            filled = ((row, line) for row, line in enumerate(stream) if line.strip())
             texts: list[str] = []
-            for texts in batched(filled, request.chunk_rows):
+            for lines in batched(filled, request.chunk_rows):
+                texts = [line.rstrip("\r\n") for _, line in lines]
                 if len(splits) > 1 or LABEL_PREFIX in texts[0]:
                     raise InputError(
                         f"The files in {path} look like parts of a data set, not classes. "
                         f"Name the ones to read, such as {file}."
                     )
                 available = {"text": texts, "label": [label] * len(texts)}
-                yield request.from_unnamed(path, available | {"file": [file.name] * len(texts)})
+                chunk = request.from_unnamed(path, available | {"file": [file.name] * len(texts)})
+                yield request.placed(chunk, (row for row, _ in lines), [file] * len(texts))
         if not texts:
             warn(f"{file} is empty, so its class has no rows.")
 

@@ -1,7 +1,7 @@
 """JSON Lines, which streams, and JSON documents."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -20,11 +20,14 @@ _SHAPE = 'Each row must be an object, such as {"text": "...", "label": "..."}.'
 
 def read_json(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
     names: list[str] = []
-    for records in batched(_named(path, options, request), request.chunk_rows):
+    for number, records in enumerate(batched(_named(path, options, request), request.chunk_rows)):
+        places: Sequence[int] = range(len(records))
         if set(map(type, records)) != {dict}:
             raise InputError(f"{path} has a row that is not a JSON object. {_SHAPE}")
         if label_studio.is_task(records[0]) and not request.is_header(records[0]):
-            records = list(label_studio.flatten(path, records, request))
+            places, records = map(
+                list, zip(*label_studio.flatten(path, records, request), strict=True)
+            )
         if not names:
             keys = {fold(key): key for key in dict.fromkeys(chain.from_iterable(records))}
             names = list(request.locate(path, list(keys.values())))
@@ -32,7 +35,7 @@ def read_json(path: Path, options: ReadOptions, request: Request) -> Iterator[Ch
         if request.whole:
             every = list(dict.fromkeys(chain.from_iterable(records)))
             chunk[WHOLE] = [TablePart(every, [[r.get(key) for r in records] for key in every])]
-        yield chunk
+        yield request.placed(chunk, (number * request.chunk_rows + place for place in places))
 
 
 def _find(record: Record, name: str) -> Any:

@@ -15,8 +15,8 @@ def is_task(record: Record) -> bool:
     return isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list)
 
 
-def flatten(path: Path, tasks: list[Record], request: Request) -> Iterator[Record]:
-    """Yield each task's data, with a column for each question. A sole one is also "label"."""
+def flatten(path: Path, tasks: list[Record], request: Request) -> Iterator[tuple[int, Record]]:
+    """Yield each task's place and data, with a column a question. A sole one is also "label"."""
     try:
         rows = [{**task, **task["data"]} for task in tasks]
         answers = [_answers(task) if request.labels else [] for task in tasks]
@@ -28,10 +28,10 @@ def flatten(path: Path, tasks: list[Record], request: Request) -> Iterator[Recor
             f"{path}: the annotations disagree on {count_of(disputed, 'task')}, and each answer "
             "is read as a row. Mark one as the ground truth to use it alone."
         )
-    for row, given in zip(rows, answers, strict=True):
+    for place, (row, given) in enumerate(zip(rows, answers, strict=True)):
         for answer in given or [{}]:
             sole = {"label": next(iter(answer.values()), None)} if len(questions) < 2 else {}
-            yield sole | row | answer
+            yield place, sole | row | answer
 
 
 def _answers(task: Record) -> list[Record]:

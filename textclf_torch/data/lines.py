@@ -29,11 +29,13 @@ def read_fasttext(path: Path, options: ReadOptions, request: Request) -> Iterato
         for number, lines in enumerate(batched(stream, request.chunk_rows)):
             if number == 0:
                 _require_spaces(path, lines)
+            kept = [i for i, line in enumerate(lines) if request.keep_blank or line.strip()]
             # Splitting on a group alternates pieces of text with labels.
-            rows = [_LABEL.split(line) for line in lines if request.keep_blank or line.strip()]
+            rows = [_LABEL.split(lines[i]) for i in kept]
             texts = ["".join(parts[::2]).strip() for parts in rows]
             labels = [parts[1] if len(parts) == 3 else parts[1::2] or None for parts in rows]
-            yield request.from_unnamed(path, {"text": texts, "label": labels})
+            chunk = request.from_unnamed(path, {"text": texts, "label": labels})
+            yield request.placed(chunk, (number * request.chunk_rows + i for i in kept))
 
 
 def _require_spaces(path: Path, lines: list[str]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.formatting import count_of
-from textclf_torch.data.columns import Chunk, Request, batched
+from textclf_torch.data.columns import ROW, Chunk, Request, batched
 from textclf_torch.data.formats import choose_label_reader, choose_reader
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import Paths, find_files
@@ -52,7 +52,7 @@ def _paired(
         if None not in pair:
             counts = [number, number]
             if any(map(_is_filled, pair)):
-                yield pair[0] | pair[1]
+                yield {ROW: number - 1} | pair[0] | pair[1]
         elif _is_filled(pair[0] or pair[1]):  # Blank lines may end either file.
             counts[pair[0] is None] = number
     if counts[0] != counts[1]:
@@ -63,4 +63,4 @@ def _paired(
 
 
 def _is_filled(row: dict[str, Any]) -> bool:
-    return any(cell is not None and str(cell).strip() for cell in row.values())
+    return any(name != ROW and cell is not None and str(cell).strip() for name, cell in row.items())

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from textclf_torch._core.label_cells import CellError
 from textclf_torch.data import cells
-from textclf_torch.data.columns import CHUNK_ROWS, Chunk, Request, fold
+from textclf_torch.data.columns import CHUNK_ROWS, FILE, ROW, Chunk, Request, fold
 from textclf_torch.data.corpus import Corpus, LabelForm, TextBatch, joined
 from textclf_torch.data.formats import choose_reader
 from textclf_torch.data.label_forms import SeveralLabelsError, find_form, labels_of
@@ -126,11 +126,9 @@ def iter_unlabelled(
     request = Request(options.text_columns, other=dict(other), keep_blank=True, chunk_rows=size)
 
     def parts() -> Iterator[Corpus]:
-        start = 0
-        for file, chunk in read_chunks(files, options, request):
+        for file, chunk in _placed_chunks(files, options, request):
             with naming(file):
-                rows = corpus_of(chunk, request, start)
-            start += len(rows)
+                rows = corpus_of(chunk, request)
             yield rows
 
     return _rebatch(parts(), batch_size)
@@ -177,11 +175,23 @@ def naming(file: Path) -> Iterator[None]:
         raise type(error)(f"{file}: {error}") from None
 
 
-def corpus_of(chunk: Chunk, request: Request, start: int) -> Corpus:
+def _placed_chunks(
+    files: list[Path], options: ReadOptions, request: Request, labels: Paths | None = None
+) -> Iterator[tuple[Path, Chunk]]:
+    """`read_chunks`, with each row's file and place. A reader that names none dropped no row."""
+    start, last = 0, None
+    for file, chunk in read_chunks(files, options, replace(request, places=True), labels):
+        size, start = max(map(len, chunk.values())), start if file is last else 0
+        places: Chunk = {ROW: list(range(start, start + size)), FILE: [str(file)] * size}
+        yield file, places | chunk
+        start, last = start + size, file
+
+
+def corpus_of(chunk: Chunk, request: Request) -> Corpus:
     texts = cells.texts_of(chunk, request.text)
     columns = {name: cells.as_strings(chunk[name]) for name in request.other}
-    positions = list(range(start, start + len(texts)))
-    return Corpus(texts, [""] * len(texts), columns=columns, positions=positions)
+    positions, files = chunk.get(ROW, []), chunk.get(FILE, [])
+    return Corpus(texts, [""] * len(texts), columns=columns, positions=positions, files=files)
 
 
 def _rebatch(parts: Iterator[Corpus], size: int) -> Iterator[Corpus]:
@@ -213,16 +223,15 @@ def _usable_rows(
     if shared := set(map(fold, request.text)) & set(map(fold, request.labels)):
         raise InputError(f'`text` and `label` both name "{shared.pop()}". Change one.')
     selection = Selection(options, training, other or {})
-    files, form, start = find_files(path), None, 0
-    for file, chunk in read_chunks(files, options, request, labels):
+    files, form = find_files(path), None
+    for file, chunk in _placed_chunks(files, options, request, labels):
         with naming(file):
             if form is None:
                 form = find_form(file, chunk[request.labels[0]], options, like)
                 if not (form.multilabel or like or labels) and options.multilabel is None:
                     form = form._replace(multilabel=_fasttext_has_lists(files, options, request))
-            rows = corpus_of(chunk, request, start)
+            rows = corpus_of(chunk, request)
             rows = replace(rows, labels=labels_of(chunk, options, form), form=form)
-        start += len(rows)
         yield selection.keep(rows)
     selection.report(name_of(path))
 

@@ -1,7 +1,7 @@
 """Rows of cells to named columns: what delimited files and workbooks share."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import chain, compress, islice, zip_longest
 from pathlib import Path
 
 from textclf_torch._core.formatting import count_of, shorten, warn
@@ -41,7 +41,7 @@ def read_table(
     body: Iterator[Row] = chain(head[start:], rows)
     if len(names) == 1 and delimiter:
         body = _single_column(body, delimiter)
-    spilled, first_spilled, repeats = 0, 0, 0
+    spilled, first_spilled, repeats, seen = 0, 0, 0, 0
     watched = [*positions][-1]
     cases = (str, str.lower, str.upper, str.title) if _filled(names) > 1 else ()
     spellings = {case(name.strip()) for name in names for case in cases} - {""}
@@ -59,16 +59,22 @@ def read_table(
             batch = [row + [""] * (width - len(row)) for row in batch if row]
         else:
             start += len(batch)
+        places: Sequence[int] = range(seen, seen := seen + len(batch))
         if not request.keep_blank:
-            batch = [row for row in batch if row[0].strip() or _filled(row)]
-        chunk = {name: [row[i] for row in batch] for name, i in positions.items()}
+            filled = [row[0].strip() or _filled(row) for row in batch]
+            if not all(filled):
+                batch, places = list(compress(batch, filled)), list(compress(places, filled))
+        chunk: Chunk = {name: [row[i] for row in batch] for name, i in positions.items()}
         # One look at the labels spares most batches a search of every row.
         if not spellings.isdisjoint(map(str.strip, set(chunk[watched]))):
-            rest = [row for row in batch if not _is_header_again(path, row, names, positions)]
+            kept = [not _is_header_again(path, row, names, positions) for row in batch]
+            rest, places = list(compress(batch, kept)), list(compress(places, kept))
             repeats += len(batch) - len(rest)
             chunk = {name: [row[i] for row in rest] for name, i in positions.items()}
             batch = rest
-        yield chunk | {WHOLE: [_whole(names, batch)]} if request.whole else chunk
+        if request.whole:
+            chunk |= {WHOLE: [_whole(names, batch)]}
+        yield request.placed(chunk, places)
     if spilled:
         warn(
             f"{path}: text spills into unnamed columns in {count_of(spilled, 'row')} (first: row "

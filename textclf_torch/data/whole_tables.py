@@ -21,7 +21,7 @@ def iter_whole(
     )
     for file, chunk in read_chunks(files, options, request):
         with naming(file):
-            rows = corpus_of(chunk, request, 0)
+            rows = corpus_of(chunk, request)
         yield rows, _part_of(chunk)
 
 
