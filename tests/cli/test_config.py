@@ -9,10 +9,11 @@ from textclf_torch.cli.composition import invocation_of
 from textclf_torch.cli.help import CONF, settings_of
 from textclf_torch.data import ReadOptions
 from textclf_torch.evaluation import Accumulator, compare
+from textclf_torch.runs import IDLE_IN_AUDIT
 from textclf_torch.runs.config import defaults, flatten
 from textclf_torch.runs.config import keys as keys_of
 
-COMMANDS = ["train", "predict", "evaluate", "compare", "explain"]
+COMMANDS = ["train", "predict", "evaluate", "compare", "explain", "audit"]
 GROUPS = ["data", "features", "model", "penalty", "optimizer", "trainer", "decision", "experiment"]
 OPTIONS = [f"{group}={file.stem}" for group in GROUPS for file in sorted(CONF.glob(f"{group}/*"))]
 
@@ -104,8 +105,9 @@ def test_help_and_docs_name_every_setting(run, command):
     }
     hidden["predict"] |= {"label_vectors", "skip_unlabelled", "exclude_labels"}
     hidden["evaluate"] |= {"train_labels", "validation_labels"}
-    assert keys - listed == {f"data.{name}" for name in hidden.get(command, ())}
-    pages = ("commands", "configuration", "data", "features")
+    idle = {key for key in keys if command == "audit" and key.startswith(IDLE_IN_AUDIT)}
+    assert keys - listed == {f"data.{name}" for name in hidden.get(command, ())} | idle
+    pages = ("audit", "commands", "configuration", "data", "features")
     docs = "".join((CONF.parent / "docs" / f"{page}.md").read_text("utf-8") for page in pages)
     assert [
         key for key in keys if not re.search(f"`{key.removeprefix('features.')}[`=]", docs)

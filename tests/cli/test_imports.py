@@ -21,8 +21,9 @@ def imported(*arguments):
     return set(done.stdout.decode().splitlines()[-1].split())
 
 
-def test_the_default_train_imports_neither_sklearn_nor_pyplot():
-    found = imported("train")
+@pytest.mark.parametrize("command", ["train", "audit"])
+def test_the_default_fit_imports_neither_sklearn_nor_pyplot(command):
+    found = imported(command)
     assert "torch" in found
     assert not found & NEVER
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from textclf_torch import compare, predict, train
+from textclf_torch import audit, compare, predict, train
 from textclf_torch.cli.help import CONF, settings_of
 from textclf_torch.data import SAMPLE_PATH
 
@@ -52,12 +52,13 @@ def keys(value, prefix=""):
 
 
 def outputs(folder):
-    """Return the files of a sweep, a comparison and a prediction, with their keys or columns."""
+    """Return the files of a sweep and of the other commands, with their keys or columns."""
     sweep = ["-m", "model=logistic,auto", "cv.folds=2", "data.validation_size=0.1"]
     assert train.main([*sweep, "bootstrap.resamples=20", f"hydra.sweep.dir={folder}/sweep"]) == 0
     assert compare.main([f"runs={folder}/sweep", f"hydra.run.dir={folder}/compared"]) == 0
     request = [f"model={folder}/sweep/0", f"input={SAMPLE_PATH}", "top_k=1", "probabilities=true"]
     assert predict.main([*request, f"output={folder}/labels.csv"]) == 0
+    assert audit.main([f"input={SAMPLE_PATH}", f"hydra.run.dir={folder}/audit"]) == 0
     found = {}
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder).as_posix()

@@ -8,7 +8,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 COMMANDS = """
 import sys
-from textclf_torch import compare, evaluate, explain, predict, train
+from textclf_torch import audit, compare, evaluate, explain, predict, train
 from textclf_torch.data import SAMPLE_PATH
 
 assert train.main(["hydra.run.dir=run"]) == 0
@@ -16,6 +16,7 @@ assert train.main(["-m", "penalty.C=1,10", "hydra.sweep.dir=sweep"]) == 0
 assert predict.main(["model=run", f"input={SAMPLE_PATH}", "output=labels.csv"]) == 0
 assert evaluate.main(["model=run", f"data.test={SAMPLE_PATH}", "hydra.run.dir=again"]) == 0
 assert compare.main(["runs=[run,sweep]", "hydra.run.dir=compared"]) == 0
+assert audit.main([f"input={SAMPLE_PATH}", "hydra.run.dir=audited"]) == 0
 assert explain.main(["model=run", "text=Where is my parcel?"]) == 0
 for name, module in list(sys.modules.items()):
     assert not name.startswith("textclf_torch") or module.__file__.startswith(sys.argv[1]), name
@@ -44,4 +45,4 @@ def test_the_wheel_is_whole_and_its_commands_run_from_an_empty_folder(tmp_path):
     empty.mkdir()
     environment = os.environ | {"PYTHONPATH": str(site)}
     subprocess.run([sys.executable, "-c", COMMANDS, site], cwd=empty, env=environment, check=True)
-    assert len(list(empty.rglob("report.html"))) == 5
+    assert len(list(empty.rglob("report.html"))) == 6

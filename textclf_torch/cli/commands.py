@@ -57,6 +57,10 @@ def compare(invocation: Invocation) -> None:
     print(f"{comparison_summary(comparison)}\n\nReport: {invocation.folder / REPORT}")
 
 
+def audit(invocation: Invocation) -> None:
+    print(runs.audit(folder=invocation.folder, verbose=True, **invocation.settings()).summary())
+
+
 def explain(invocation: Invocation) -> None:
     found, config = runs.explain(**invocation.settings()), invocation.config
     if config["json"]:

@@ -92,7 +92,7 @@ class Composer:
             self.overrides.append(f"hydra.searchpath=[{places}]")
         self._saved_model: Config = {}
         for argument in flags.overrides:
-            if command != "train" and argument.startswith("model="):
+            if command not in ("train", "audit") and argument.startswith("model="):
                 # Hydra would look for the folder among the options of train's group `model`.
                 self._saved_model = {"model": require_path("model", argument[len("model=") :])}
             elif argument != "experiment=null":

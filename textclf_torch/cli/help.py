@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import yaml
 
-from textclf_torch.runs import FOR_TRAINING, IDLE_IN_PREDICT
+from textclf_torch.runs import FOR_TRAINING, IDLE_IN_AUDIT, IDLE_IN_PREDICT
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package once installed from a wheel; beside it in a checkout.
@@ -25,6 +25,8 @@ class Setting(NamedTuple):
 def help_text(command: str, usage: str) -> str:
     idle = [f"data.{name}" for name in IDLE_IN_PREDICT if command == "predict"]
     listed = [one for one in settings_of(command) if one.key not in idle]
+    if command == "audit":
+        listed = [one for one in listed if not one.key.startswith(IDLE_IN_AUDIT)]
     prefixes = {key.partition(".")[0] for key, _, _ in listed if "." in key}
     sections: dict[str, list[str]] = {"": []}
     for key, default, meaning in listed:
@@ -42,7 +44,7 @@ def help_text(command: str, usage: str) -> str:
 
 
 def settings_of(command: str) -> list[Setting]:
-    hidden = [f"data.{name}" for name in FOR_TRAINING if command != "train"]
+    hidden = [f"data.{name}" for name in FOR_TRAINING if command not in ("train", "audit")]
     return [one for one in _read(CONF / f"{command}.yaml", "") if one.key not in hidden]
 
 

@@ -27,7 +27,8 @@ _ELSEWHERE = {
     ("evaluate", "input"): "Did you mean data.test?",
     ("train", "input"): "Did you mean data.train?",
     **{
-        (name, "output"): "Did you mean hydra.run.dir?" for name in ("train", "evaluate", "compare")
+        (name, "output"): "Did you mean hydra.run.dir?"
+        for name in ("train", "evaluate", "compare", "audit")
     },
     **{
         (
@@ -54,10 +55,11 @@ def _explain(error: Exception, command: str) -> str:
         return f"Cannot read {as_typed(error.override)}. Check its spelling, brackets and commas."
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
+        part = "train" if command in ("train", "audit") else "test"
         hint = {
             "hydra/launcher": " joblib and submitit need: pip install 'textclf_torch[launchers]'",
             "encoder": f" For another, use encoder.model={option}.",
-            "data": f" For a file, use data.{'train' if command == 'train' else 'test'}=FILE.",
+            "data": f" For a file, use data.{part}=FILE.",
         }.get(group, "")
         return f"There is no {group}={option}. Choose among: {', '.join(error.options)}.{hint}"
     if found := re.match(r"Could not override '(.+?)'", message):

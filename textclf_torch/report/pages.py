@@ -81,6 +81,16 @@ def write_comparison_report(path: str | PathLike[str], comparison: Comparison) -
     _write(path, "comparison", title=title, comparison=comparison, test_sets=test_sets, notes=notes)
 
 
+def write_audit_report(path: str | PathLike[str], found: Mapping[str, Any]) -> None:
+    """Write an audit's report, from the content of its audit.json."""
+    line = None
+    if curve := found["learning_curve"]:
+        points = [(one["rows"], one["value"]) for one in curve["points"]]
+        ends = (one[end] for one in curve["points"] for end in ("low", "high"))
+        line = charts.Line(charts.axis([0, points[-1][0]], 1), charts.axis(ends), points)
+    _write(path, "audit", title="Data audit", found=found, line=line, notes=found["notes"])
+
+
 def _class_sizes(report: RunReport) -> list[dict[str, Any]]:
     """Return each label's training and test rows, the largest first."""
     train = {str(name): int(count) for name, count in report.train_counts.items()}
@@ -155,6 +165,7 @@ def _environment() -> Any:
         interval=formatting.interval_text,
         p=formatting.p_number,
         shorten=shorten,
+        file_name=lambda file: printable("/".join(Path(file).parts[-2:])),
         columns=display_width,
         count_of=count_of,
     )

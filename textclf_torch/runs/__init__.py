@@ -9,6 +9,7 @@ _JOBS = {
     "evaluate": "runs.evaluation",
     "compare": "runs.comparison",
     "explain": "runs.explanation",
+    "audit": "runs.auditing",
 }
 __all__ = list(_JOBS)
 __getattr__ = lazy_names(__name__, _JOBS)
@@ -22,4 +23,9 @@ FOR_TRAINING = (
 IDLE_IN_PREDICT = (
     *("label", "label_separator", "multilabel", "label_vectors"),
     *("skip_unlabelled", "exclude_labels", "streaming"),
+)
+# How the keys start that audit ignores, so that train's settings serve it unchanged.
+IDLE_IN_AUDIT = (
+    *("report.", "sweep.", "evaluation.", "bootstrap.resamples", "bootstrap.seed"),
+    *("trainer.checkpoint", "trainer.timeout", "trainer.resume", "data.streaming", "data.scratch"),
 )

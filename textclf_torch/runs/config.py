@@ -76,6 +76,10 @@ _JOBS: dict[str, tuple[tuple[Any, ...], dict[str, str]]] = {
     ),
     "explain": ((options.Question,), {}),
 }
+_JOBS["audit"] = (
+    (*_JOBS["train"][0], options.Audit),
+    _JOBS["train"][1] | {"audit": _names(options.Audit).removeprefix("input ")},
+)
 # A setting has the last part of its key as its name, but for these.
 _RENAMED = {"n_folds": "folds", "bootstrap_seed": "seed", "sweep_metric": "metric"}
 _RENAMED |= {name: name.partition("_")[2] or "model" for name in ENCODER_SETTINGS}
@@ -83,7 +87,7 @@ _RENAMED |= {name: name.partition("_")[2] or "model" for name in ENCODER_SETTING
 
 def defaults(job: str) -> Values:
     found = {one.name: one.default for record in _JOBS[job][0] for one in fields(record)}
-    if job == "train":
+    if job in ("train", "audit"):
         # The model decides the weighting, and the job the progress bars.
         found = {name: value for name, value in found.items() if name != "verbose"} | {
             "weighting": None

@@ -17,7 +17,9 @@ CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.json", "predictions.csv"
 REPORT, TENSORBOARD = "report.html", "tensorboard"
 CHECKPOINT, COMPARISON = "checkpoint.safetensors", "comparison.json"
 SWEEP_CONFIG = "multirun.yaml"
-_OURS = (CONFIG, METRICS, PREDICTIONS, MODEL, REPORT, TENSORBOARD, CHECKPOINT, COMPARISON)
+AUDIT, SUSPECTS = "audit.json", "suspects.csv"
+DUPLICATES, TO_LABEL = "duplicates.csv", "to_label.csv"
+_OURS = (CONFIG, METRICS, PREDICTIONS, MODEL, REPORT, TENSORBOARD, CHECKPOINT, COMPARISON, AUDIT)
 _OURS_IN_SWEEP = (SUMMARY, SWEEP_CONFIG)
 
 
@@ -29,7 +31,8 @@ def chosen(folder: Any, job: str) -> Path:
 def is_run_output(path: Path) -> bool:
     """Tell whether a path, or what it links to, lies in a model's folder or is a run's own file."""
     path = path.resolve()
-    finished = any((path.parent / name).exists() for name in (METRICS, COMPARISON, SWEEP_CONFIG))
+    marks = METRICS, COMPARISON, SWEEP_CONFIG, AUDIT
+    finished = any((path.parent / name).exists() for name in marks)
     in_run = path.name in (*_OURS, *_OURS_IN_SWEEP) and (finished or path.name == CHECKPOINT)
     return in_run or ((path.parent / DESCRIPTION).exists() and any(path.parent.glob(f"{WEIGHTS}*")))
 

@@ -209,3 +209,17 @@ class Question(Checked):
             refuse_changed(self, ["columns"], "without `text`", "Add the row's text.")
         if self.against is not None and self.text is None:
             raise InputError("`against` compares two labels' scores for one text. Add `text=`.")
+
+
+@dataclass(frozen=True)
+class Audit(Checked):
+    input: Paths = None
+    similarity: Annotated[float, Meta(ge=0.5, le=1, description="from 0.5 to 1")] = 0.8
+    to_label: Count = 1000
+    significance: Annotated[float, Meta(gt=0, lt=1, description="between 0 and 1")] = 0.05
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.input is None:
+            fix = "Name the unlabelled texts with `input=FILE`."
+            refuse_changed(self, ("to_label", "significance"), "without `input`", fix)

@@ -43,8 +43,7 @@ class Plan:
     @property
     def other_columns(self) -> dict[str, str]:
         """The columns to read beside texts and labels, each with the setting that named it."""
-        roles = self.settings.feature_columns
-        return {name: role for role, names in roles.items() for name in names}
+        return self.settings.feature_roles
 
     @property
     def sharded(self) -> bool:

@@ -41,6 +41,11 @@ class BlockSettings:
         listed = {role: checked(role, names, Names) for role, names in given.items()}
         return {role: [one] if isinstance(one, str) else one for role, one in listed.items() if one}
 
+    @property
+    def feature_roles(self) -> dict[str, str]:
+        """Each of those columns, with the setting that named it."""
+        return {name: role for role, names in self.feature_columns.items() for name in names}
+
 
 ENCODER_SETTINGS = [one.name for one in fields(BlockSettings) if one.name.startswith("encoder")]
 

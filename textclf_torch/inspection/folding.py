@@ -1,0 +1,115 @@
+"""What the audit's checks share: fits without each fold, and a score with its interval."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from textclf_torch._core.settings import Settings
+from textclf_torch.data import Split
+from textclf_torch.evaluation.intervals import Interval, wilson
+from textclf_torch.inference.model import Model
+from textclf_torch.training.fit import fit
+from textclf_torch.training.out_of_fold import out_of_fold, splits_of
+from textclf_torch.training.rows import Rows
+
+# A class with fewer rows is too small to learn, or to judge.
+FEW_ROWS = 10
+# The checks need probabilities to a digit or two.
+ROUGH_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Folding:
+    """How to deal rows into folds, and fit without each. `confidence` is every interval's level."""
+
+    settings: Settings
+    n_folds: int = 5
+    seed: int = 0
+    stratified: bool = True
+    confidence: float = 0.95
+
+    def splits(self, rows: Rows, shift: int = 0) -> list[Split]:
+        """Return the folds. Another `shift` deals others."""
+        return splits_of(rows, min(self.n_folds, len(rows)), self.seed + shift, self.stratified)
+
+    def fit(self, rows: Rows) -> Model:
+        if self.settings.patience is None:
+            return fit(self.settings, rows)
+        # Early stopping judges by a tenth of these rows, and never by the fold that is scored.
+        train, held = splits_of(rows, min(10, len(rows)), self.seed)[-1]
+        return fit(self.settings, rows.take(train), rows.take(held))
+
+    def models(
+        self, rows: Rows, splits: Sequence[Split], purpose: str
+    ) -> Iterator[tuple[np.ndarray, Rows, Model]]:
+        """Yield each fold's indices and rows, and a model that has not seen them."""
+        fits = out_of_fold(
+            rows,
+            splits,
+            lambda train, held: (held, self.fit(train)),
+            purpose,
+            self.settings.verbose,
+        )
+        for split, (held, model) in zip(splits, fits, strict=True):
+            yield split.held, held, model
+
+    def probabilities(self, rows: Rows, purpose: str) -> np.ndarray:
+        """Return each row's out-of-fold probabilities, shape (rows, labels)."""
+        probabilities = np.zeros((len(rows), len(rows.labels)))
+        for held, part, model in self.models(rows, self.splits(rows), purpose):
+            probabilities[held] = model.probabilities(part.inputs)
+        return probabilities
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: Interval
+
+
+class Outcomes(NamedTuple):
+    """Each row's weighted part in score = sum(hits) / sum(sizes): accuracy, or micro-F1."""
+
+    hits: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def of(cls, targets: np.ndarray, decided: np.ndarray, weights: np.ndarray) -> "Outcomes":
+        if targets.ndim == 1:
+            return cls(weights * (targets == decided), weights)
+        hits, sizes = (targets & decided).sum(1), (targets.sum(1) + decided.sum(1)) / 2
+        return cls(weights * hits, weights * sizes)
+
+    @property
+    def score(self) -> float:
+        return float(self.hits.sum() / (self.sizes.sum() or 1))
+
+    @property
+    def influence(self) -> np.ndarray:
+        """Each row's pull on the score. Its squares sum to the score's variance (delta method)."""
+        return (self.hits - self.score * self.sizes) / (self.sizes.sum() or 1)
+
+    def estimate(self, confidence: float) -> Estimate:
+        """Return the score, with Wilson's interval at the number of rows that has its variance."""
+        score, variance = self.score, float((self.influence**2).sum())
+        trials = round(score * (1 - score) / variance) if variance > 1e-15 else len(self.hits)
+        low, high = wilson(round(score * trials), trials, confidence)
+        return Estimate(score, Interval(min(low, score), max(high, score)))
+
+
+def class_sizes(targets: np.ndarray, n_labels: int) -> np.ndarray:
+    return targets.sum(0) if targets.ndim == 2 else np.bincount(targets, minlength=n_labels)
+
+
+def break_even(targets: np.ndarray, probabilities: np.ndarray) -> float:
+    """Return the one threshold at which as many labels are predicted as the rows have."""
+    n_given = max(int(targets.sum()), 1)
+    return float(np.partition(probabilities, -n_given, axis=None)[-n_given])
+
+
+def likeliest(targets: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Return each row's likeliest class or, for several labels, those that reach `break_even`."""
+    if targets.ndim == 1:
+        return probabilities.argmax(1)
+    return probabilities >= break_even(targets, probabilities)

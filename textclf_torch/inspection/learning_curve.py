@@ -1,0 +1,80 @@
+"""The held-out score at an eighth, a quarter, half and all of the training rows."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from statistics import NormalDist, fmean
+from typing import Literal
+
+import numpy as np
+
+from textclf_torch.errors import InputError
+from textclf_torch.evaluation.intervals import Interval
+from textclf_torch.inspection.folding import Estimate, Folding, Outcomes, likeliest
+from textclf_torch.training.out_of_fold import out_of_fold
+from textclf_torch.training.rows import Rows
+
+_DIVISORS = (8, 4, 2, 1)
+_MIN_ROWS = 10
+# More held-out rows than this would narrow the intervals by too little to pay for their fits.
+_ENOUGH_HELD = 4000
+_WORTH_HAVING = 0.01
+
+Verdict = Literal["likely", "unlikely", "unclear"]
+
+
+@dataclass(frozen=True)
+class LearningCurve:
+    """`points` are (training rows, score). `gain` is what the last doubling of the rows brought."""
+
+    points: list[tuple[int, Estimate]]
+    gain: Estimate
+
+    @property
+    def more_labels_pay(self) -> Verdict:
+        if self.gain.interval.low > 0 and self.gain.value >= _WORTH_HAVING:
+            return "likely"
+        return "unlikely" if self.gain.interval.high < 2 * _WORTH_HAVING else "unclear"
+
+
+def learning_curve(rows: Rows, folding: Folding) -> LearningCurve | None:
+    """Return the curve, or None if half of the rows are too few to fit."""
+    if len(rows) < 4 * _MIN_ROWS:
+        return None
+    random = np.random.default_rng(folding.seed)
+
+    def work(train: Rows, held: Rows) -> dict[int, tuple[int, Outcomes]]:
+        order, found = random.permutation(len(train)), {}
+        for divisor in _DIVISORS:
+            # A part may have no term within the frequency limits, though all the rows have some.
+            with suppress(InputError):
+                if (size := len(train) // divisor) >= _MIN_ROWS:
+                    model = folding.fit(train.take(np.sort(order[:size])))
+                    decided = likeliest(held.targets, model.probabilities(held.inputs))
+                    found[divisor] = size, Outcomes.of(held.targets, decided, held.weights)
+        return found
+
+    splits = folding.splits(rows)
+    splits = splits[: np.searchsorted(np.cumsum([len(s.held) for s in splits]), _ENOUGH_HELD) + 1]
+    parts = defaultdict(list)
+    for found in out_of_fold(rows, splits, work, "the learning curve", folding.settings.verbose):
+        for divisor, part in found.items():
+            parts[divisor].append(part)
+    sizes, outcomes = {}, {}
+    for divisor in _DIVISORS:
+        if len(parts[divisor]) == len(splits):
+            counts, each = zip(*parts[divisor], strict=True)
+            sizes[divisor] = round(fmean(counts))
+            outcomes[divisor] = Outcomes(*map(np.concatenate, zip(*each, strict=True)))
+    if not outcomes.keys() >= {1, 2}:
+        return None
+    points = [(sizes[one], outcomes[one].estimate(folding.confidence)) for one in outcomes]
+    return LearningCurve(points, _gain(outcomes[2], outcomes[1], folding.confidence))
+
+
+def _gain(before: Outcomes, after: Outcomes, confidence: float) -> Estimate:
+    """Return the paired difference. Two more rows, one each way, keep its variance above 0."""
+    variance = ((after.influence - before.influence) ** 2).sum() + 2 / len(after.hits) ** 2
+    gain, half = after.score - before.score, NormalDist().inv_cdf((1 + confidence) / 2)
+    half *= float(variance) ** 0.5
+    return Estimate(gain, Interval(gain - half, gain + half))
