@@ -13,7 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from speed import commands, counting, devices, encoding, pipelines, processes, solvers
+from speed import auditing, commands, counting, devices, encoding, pipelines, processes, solvers
 from speed.bench import HEADER, Bench
 
 from textclf_torch.runs.messages import EXPECTED, describe
@@ -32,6 +32,8 @@ PARTS = {
     "one_text": pipelines.one_text,
     "bootstrap": pipelines.bootstrap,
     "commands": commands.commands,
+    "audit": auditing.audit,
+    "audit_growth": auditing.growth,
     "case_study": processes.case_study,
     "memory": processes.memory,
     "growth": processes.growth,
