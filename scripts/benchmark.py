@@ -13,7 +13,17 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from speed import auditing, commands, counting, devices, encoding, pipelines, processes, solvers
+from speed import (
+    auditing,
+    commands,
+    counting,
+    deploying,
+    devices,
+    encoding,
+    pipelines,
+    processes,
+    solvers,
+)
 from speed.bench import HEADER, Bench
 
 from textclf_torch.runs.messages import EXPECTED, describe
@@ -34,6 +44,8 @@ PARTS = {
     "commands": commands.commands,
     "audit": auditing.audit,
     "audit_growth": auditing.growth,
+    "export": deploying.export,
+    "server": deploying.server,
     "case_study": processes.case_study,
     "memory": processes.memory,
     "growth": processes.growth,

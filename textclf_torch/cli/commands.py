@@ -50,6 +50,19 @@ def predict(invocation: Invocation) -> None:
         say(f"Wrote {count_of(rows, 'row')} to {settings['output']}")
 
 
+def export(invocation: Invocation) -> None:
+    done = runs.export(**invocation.settings())
+    print(
+        f"Wrote {done.folder} ({done.megabytes:.1f} MB). On {done.checked_texts} sample texts its "
+        f"probabilities are within {done.largest_difference:.0e} of the model's. To use it:\n"
+        f"  python {shlex.quote(str(done.folder / 'predict.py'))} < texts.txt"
+    )
+
+
+def serve(invocation: Invocation) -> None:
+    runs.serve(**invocation.settings())
+
+
 def compare(invocation: Invocation) -> None:
     from textclf_torch.evaluation import comparison_summary
 

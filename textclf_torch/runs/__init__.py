@@ -6,6 +6,8 @@ _JOBS = {
     "train": "runs.training",
     "sweep": "runs.sweeps",
     "predict": "runs.prediction",
+    "export": "runs.exporting",
+    "serve": "runs.serving",
     "evaluate": "runs.evaluation",
     "compare": "runs.comparison",
     "explain": "runs.explanation",

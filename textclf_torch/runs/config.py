@@ -17,6 +17,7 @@ from textclf_torch.data import ReadOptions
 from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams.settings import Settings as NgramSettings
 from textclf_torch.runs import options
+from textclf_torch.serving.server.settings import ServerSettings
 from textclf_torch.training.settings import ENCODER_SETTINGS, BlockSettings
 
 Values = dict[str, Any]
@@ -70,6 +71,8 @@ _JOBS: dict[str, tuple[tuple[Any, ...], dict[str, str]]] = {
         (ReadOptions, options.SavedModel, options.Prediction),
         {"data": f"{_names(ReadOptions)} streaming", "trainer": "device"},
     ),
+    "export": ((options.Export,), {}),
+    "serve": ((options.SavedModel, ServerSettings), {"trainer": "device"}),
     "compare": (
         (options.Resampling, options.PairedTests),
         {"bootstrap": _names(options.Resampling), "data": "label_separator encoding"},

@@ -184,6 +184,12 @@ class Prediction(Checked):
 
 
 @dataclass(frozen=True)
+class Export(Checked):
+    model: str | None = None
+    output: str | None = None
+
+
+@dataclass(frozen=True)
 class PairedTests(Checked):
     runs: Paths = None
     metric: str = "accuracy"

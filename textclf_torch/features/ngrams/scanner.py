@@ -35,7 +35,7 @@ _UNICODE_CLASSES = (
     (JOINER, r"\u200d"),
 )
 # Unicode assigns only private-use characters outside these ranges.
-_ASSIGNED = ((0, 0x34000), (0xE0000, 0xE1000))
+ASSIGNED = ((0, 0x34000), (0xE0000, 0xE1000))
 
 
 class Tokens(NamedTuple):
@@ -48,6 +48,11 @@ class Tokens(NamedTuple):
 def scan(texts: Lexicon, scanner: str) -> Tokens:
     starts, ends, bounds = _scan(texts.data, texts.offsets, *_tables(scanner))
     return Tokens(Strings(texts.data, starts, ends), bounds)
+
+
+def character_classes(scanner: str) -> np.ndarray:
+    """Return the class of every code point."""
+    return _tables(scanner)[0]
 
 
 @cache
@@ -69,7 +74,7 @@ def _tables(scanner: str) -> tuple[np.ndarray, np.ndarray]:
 
 def _classes(default: int, patterns: list[tuple[int, Any]]) -> np.ndarray:
     classes = np.full(0x110000, default, np.uint8)
-    for first, last in _ASSIGNED:
+    for first, last in ASSIGNED:
         characters = np.arange(first, last, dtype="<u4").tobytes()
         alphabet = characters.decode("utf-32-le", "surrogatepass")
         for kind, pattern in patterns:

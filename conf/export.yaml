@@ -1,0 +1,2 @@
+model: null  # a run's folder, or its model/
+output: null  # the folder to write; an earlier export there is replaced

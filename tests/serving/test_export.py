@@ -1,0 +1,208 @@
+"""An export is held to the model that it came from."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import unicodedata
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from textclf_torch import export, runs
+from textclf_torch.errors import InputError
+from textclf_torch.features.base import Inputs
+from textclf_torch.features.ngrams.settings import Settings
+from textclf_torch.features.ngrams.tokenizer import Tokenizer
+from textclf_torch.serving.export import graph, support, vocabulary
+from textclf_torch.serving.export.folder import write_export
+from textclf_torch.serving.export.predict import Classifier, load_tokenizer
+
+DOCS = Path(__file__).resolve().parents[2] / "docs" / "deploying.md"
+EVERY_BLOCK = {"char_ngrams": (1, 4), "word_pairs": 3, "first_words": 2}
+TEXTBOOK = {"idf": "textbook", "norm": None}
+CASES = {
+    "default": {},
+    "auto": {"model": "auto"},
+    "every block, abstaining": {"features": EVERY_BLOCK, "min_confidence": 0.6},
+    "binary with a threshold": {"task": "binary", "positive": "no", "threshold": 0.9},
+    "svm, with its temperature": {"model": "svm"},
+    "ovr with a threshold": {"model": "ovr", "positive": "billing", "threshold": 0.1},
+    "multilabel, abstaining": {"task": "multilabel", "min_confidence": 0.6},
+    "multilabel, often with none": {"task": "multilabel", "threshold": 0.9},
+    "naive bayes": {"model": "naive_bayes"},
+    "bernoulli": {"model": "naive_bayes", "variant": "bernoulli"},
+    "nbsvm": {"model": "nbsvm"},
+    "long n-grams alone": {"features": {"word_ngrams": (2, 10), "sublinear_tf": False}},
+    "characters alone": {"features": {"word_ngrams": None, "char_ngrams": (4, 10)}},
+    "stop words": {"features": EVERY_BLOCK | {"stop_words": ["The", "my", "is"], "min_df": 2}},
+    "sklearn's tokens": {"features": EVERY_BLOCK | {"tokenizer": "sklearn", "lowercase": False}},
+    "textbook": {"features": TEXTBOOK | {"word_pairs": 2, "first_words": 3}},
+    "a vocabulary": {"features": {"vocabulary": ["parcel", "charged twice", "my order is", "?"]}},
+    "emptied blocks": {"features": EVERY_BLOCK | {"select": "chi2", "select_k": 1}},
+    "pca": {"features": {"reduce": "pca", "n_components": 10}},
+}
+
+
+def assert_same(answers, expected):
+    for answer, record in zip(answers, expected.records(), strict=True):
+        assert answer["predicted"] == record["predicted"]
+        assert answer["confidence"] == pytest.approx(record["confidence"], abs=1e-4)
+
+
+@pytest.fixture(scope="module")
+def abstaining(fit, tmp_path_factory):
+    model = fit(features=EVERY_BLOCK, min_confidence=0.6)
+    return model, write_export(model, tmp_path_factory.mktemp("export")).folder
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_an_export_gives_the_models_answers(case, fit, new_texts, tmp_path):
+    model = fit(**CASES[case])
+    classifier = Classifier(write_export(model, tmp_path).folder)
+    answers = [classifier.predict(text, probabilities=True) for text in new_texts]
+    expected = model.predict(Inputs(new_texts))
+    assert_same(answers, expected)
+    found = [list(answer["probabilities"].values()) for answer in answers]
+    np.testing.assert_allclose(found, expected.probabilities, rtol=0, atol=1e-4)
+    assert [not one["no_known_feature"] for one in answers] == expected.has_known_feature.tolist()
+    assert expected.answered.any() and expected.answered.all() != ("abstaining" in case)
+    onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+
+
+def test_any_mix_of_awkward_characters_gives_the_models_probabilities(abstaining):
+    model, classifier = abstaining[0], Classifier(abstaining[1])
+    pieces = [
+        *"aΣΟΔ.'’İ房间ครับ \n\0\x85\xad\u0301\u200b\u200c\u200d\ufe0f",
+        "parcel",
+        "my ",
+        "ΟΔΟΣ",
+    ]
+    pieces += "\U0001f44d\U0001f3fd\U0001f469\U0001f4bb\U0001f1eb\U0001f1f7"
+
+    @settings(max_examples=300)
+    @given(st.lists(st.sampled_from(pieces), max_size=12).map("".join))
+    def check(text):
+        expected = model.probabilities(Inputs([text]))[0]
+        np.testing.assert_allclose(classifier.run(text)["probabilities"], expected, atol=1e-5)
+
+    check()
+
+
+def test_every_character_that_python_knows_is_normalised_and_cut_alike(tmp_path):
+    # The large blocks of Chinese and Korean behave alike throughout, so a few of each are enough.
+    tried = [
+        one
+        for one in map(chr, range(0xE1000))
+        if (kind := unicodedata.category(one)) not in ("Cn", "Cs", "Co")
+        and (kind != "Lo" or unicodedata.east_asian_width(one) != "W" or ord(one) % 97 == 0)
+    ]
+    text, ours = " ".join(f"a{one}Σ" for one in tried), Tokenizer(Settings(), [])
+    tokens = ours.tokens([text]).strings.decode()
+    numbers = vocabulary.numbered(tokens)
+    (file := tmp_path / "words.json").write_text(
+        json.dumps(vocabulary.word_tokenizer(ours, numbers))
+    )
+    found = load_tokenizer(file).encode(text).ids
+    assert [a for a, b in zip(tokens, found, strict=True) if numbers[a] != b] == []
+
+
+def test_the_script_answers_each_line_with_nothing_of_ours(abstaining, python):
+    model, folder = abstaining
+    texts = ["Where is my parcel?", "", "房间很干净", "a\rb\u2028c", "bad \ufffd byte"]
+    given = "\ufeff" + "\r\n".join(texts)
+    script = (
+        "import runpy, sys; sys.modules.update(torch=None, textclf_torch=None, scipy=None); "
+        f"runpy.run_path({str(folder / 'predict.py')!r}, run_name='__main__')"
+    )
+    with python("-c", script, LC_ALL="C", PYTHONUTF8="0") as child:
+        out, err = child.communicate(given.encode().replace("\ufffd".encode(), b"\xff"))
+    assert (child.returncode, err) == (0, b"")
+    assert_same(map(json.loads, out.splitlines()), model.predict(Inputs(texts)))
+    assert Classifier(folder).predict("half \ud83d") == Classifier(folder).predict("half \ufffd")
+
+
+def test_the_node_example_gives_the_models_answers(abstaining, fit, new_texts, tmp_path, cache):
+    if not shutil.which("npm"):
+        pytest.skip("npm is not on PATH")
+    page, place = DOCS.read_text("utf-8"), cache.mkdir("node")
+    install = re.search(r"^npm install .*", page, re.MULTILINE)[0].split()
+    if not (place / "package-lock.json").exists():
+        subprocess.run([*install, "--prefix", place], check=True)
+    (place / "classify.cjs").write_text(re.search(r"```js\n(.*?)```", page, re.DOTALL)[1], "utf-8")
+    tagger = fit("multilabel", threshold=0.9)
+    texts = [text for text in new_texts if "\0" not in text]
+    for model, folder in abstaining, (tagger, write_export(tagger, tmp_path).folder):
+        out = subprocess.check_output(["node", place / "classify.cjs", folder, *texts])
+        assert_same(map(json.loads, out.splitlines()), model.predict(Inputs(texts)))
+
+
+@pytest.mark.parametrize(
+    ("features", "named"),
+    [
+        ({"n_buckets": 64}, "`n_buckets`"),
+        ({"token_pattern": r"\w+", "patterns": {"sum": r"\d"}}, "`token_pattern`.*`patterns`"),
+        (TEXTBOOK | {"char_ngrams": (2, 3)}, "`char_ngrams`.*textbook"),
+    ],
+)
+def test_settings_with_no_exact_form_are_refused_by_name(fit, features, named, tmp_path):
+    with pytest.raises(InputError, match=f"cannot be exported exactly.*{named}"):
+        write_export(fit(features=features), tmp_path / "out")
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["encoder", "columns", "matrix"])
+def test_other_blocks_are_refused_by_name(model, kind, tmp_path):
+    other = SimpleNamespace(kind=kind)
+    for blocks in [other], [*model.featurizers, other]:
+        with pytest.raises(InputError, match=f"cannot be exported exactly.*{kind}"):
+            write_export(replace(model, featurizers=blocks), tmp_path)
+
+
+def test_a_model_too_large_for_one_file_is_refused(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(support, "MAX_WEIGHTS", model.weights.size - 1)
+    with pytest.raises(InputError, match="past the limit"):
+        write_export(model, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [({"temperature": 1.01}, "a probability differs"), ({"min_confidence": 0.9}, "it answers")],
+)
+def test_a_failed_check_keeps_the_earlier_export(model, tmp_path, monkeypatch, fault, message):
+    folder = write_export(model, tmp_path / "out").folder
+    before, convert = (folder / "model.onnx").read_bytes(), graph.convert
+    faulty = replace(model, decision=replace(model.decision, **fault))
+    monkeypatch.setattr(graph, "convert", lambda _: convert(faulty))
+    with pytest.raises(InputError, match=f"does not match the model.*{message}"):
+        write_export(model, folder)
+    assert (folder / "model.onnx").read_bytes() == before
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_the_command_replaces_an_export_and_nothing_else(model, abstaining, save, tmp_path, capsys):
+    saved, folder = save(model), shutil.copytree(abstaining[1], tmp_path / "données (1)")
+    assert export.main([f"model={saved}", f"output={folder}"]) == 0
+    assert "sample texts" in capsys.readouterr().out
+    names = {"model.onnx", "tokenizer.json", "export.json", "predict.py", "README.md"}
+    assert {file.name for file in folder.iterdir()} == names
+    (folder / "notes.txt").write_text("mine")
+    for output in folder, folder / "notes.txt", saved, saved / "inside", saved.parent:
+        assert export.main([f"model={saved}", f"output={output}"]) == 1
+        assert "Choose another output" in capsys.readouterr().err
+    assert (folder / "notes.txt").read_text() == "mine"
+    assert export.main([f"model={saved}"]) == 1
+    assert "output=DIR" in capsys.readouterr().err
+
+
+def test_a_missing_extra_is_named(model, save, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(InputError, match=r"needs onnx.*'\.\[export\]'"):
+        runs.export(save(model), tmp_path)

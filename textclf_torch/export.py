@@ -1,0 +1,19 @@
+"""Export a saved model to ONNX, as a folder that needs only onnxruntime and tokenizers.
+
+    python -m textclf_torch.export model=DIR output=exported
+    echo "where is my parcel?" | python exported/predict.py
+
+The folder is checked against the model before it is kept. Needs the export extra.
+"""
+
+import sys
+
+from textclf_torch.cli import run_command
+
+
+def main(arguments: list[str] | None = None) -> int:
+    return run_command("export", __doc__, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

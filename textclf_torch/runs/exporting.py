@@ -1,0 +1,44 @@
+"""The export job: a saved model as a folder that ONNX Runtime runs."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from textclf_torch._core.model_files import find_model
+from textclf_torch.errors import InputError
+from textclf_torch.runs import config
+from textclf_torch.runs.folder import is_run_output
+from textclf_torch.runs.options import Export, required
+from textclf_torch.runs.saved import load_text_model
+
+if TYPE_CHECKING:
+    from textclf_torch.serving.export.folder import Exported
+
+
+def export(model: Any = None, output: Any = None) -> "Exported":
+    """Write a folder that labels raw text with `onnxruntime` and `tokenizers` alone.
+
+    The folder is kept only if it agrees with the model on sample texts. A model that has no exact
+    export raises InputError. Needs the `export` extra.
+
+    Parameters
+    ----------
+    model : path
+        A run's folder, or its model/.
+    output : path
+        The folder to write. An earlier export there is replaced.
+
+    Examples
+    --------
+    >>> export("outputs/tickets", "exported").largest_difference < 1e-4
+    True
+    """
+    values = config.completed("export", {"model": model, "output": output})
+    request = Export.of(values)
+    find_model(required(request.model, "model", "DIR"))
+    folder = Path(required(request.output, "output", "DIR")).expanduser()
+    if is_run_output(folder):
+        raise InputError(f"{folder} is part of a model or a run. Choose another `output`.")
+
+    from textclf_torch.serving.export.folder import write_export
+
+    return write_export(load_text_model(values), folder)

@@ -1,0 +1,41 @@
+"""The serve job: answer HTTP requests with a saved model."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from textclf_torch._core.extras import require
+from textclf_torch._core.model_files import find_model
+from textclf_torch.runs import config
+from textclf_torch.runs.options import SavedModel, pick, required
+from textclf_torch.runs.saved import load_text_model
+from textclf_torch.serving.server.settings import ServerSettings, token_from_environment
+
+
+def serve(
+    model: Any = None, *, on_ready: Callable[[str], object] | None = None, **settings: Any
+) -> None:
+    """Serve a model until SIGTERM or Ctrl-C, and then finish the requests in hand.
+
+    If TEXTCLF_TOKEN is set in the environment, requests need it. Needs the `serve` extra.
+
+    Parameters
+    ----------
+    model : path
+        A run's folder, or its model/.
+    on_ready : callable, optional
+        Called with the server's URL, just before it starts to answer. By default that is printed.
+    **settings
+        The command's settings, as in `port=8080, max_texts=100`. `port=0` takes any free port.
+
+    Examples
+    --------
+    >>> import signal
+    >>> serve("outputs/tickets", port=0, on_ready=lambda url: signal.raise_signal(signal.SIGTERM))
+    """
+    values = config.completed("serve", settings | {"model": model})
+    server, token = pick(ServerSettings, values), token_from_environment()
+    find_model(required(SavedModel.of(values).model, "model", "DIR"))
+    process = require("textclf_torch.serving.server.process", "serve")
+    announce = on_ready or partial(print, "Serving on", flush=True)
+    process.run(load_text_model(values), server, token, announce)

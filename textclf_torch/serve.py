@@ -1,0 +1,20 @@
+"""Serve a saved model over HTTP, with a page at / to try it and the API's docs at /docs.
+
+    python -m textclf_torch.serve model=DIR
+    curl localhost:8000/predict --json '{"texts": ["where is my parcel?"]}'
+
+With TEXTCLF_TOKEN in the environment, requests need the header Authorization: Bearer TOKEN.
+SIGTERM and Ctrl-C finish the requests in hand. Needs the serve extra.
+"""
+
+import sys
+
+from textclf_torch.cli import run_command
+
+
+def main(arguments: list[str] | None = None) -> int:
+    return run_command("serve", __doc__, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,70 @@
+"""Write an export's folder: whole and checked, or not at all."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from textclf_torch._core.atomic import replacing
+from textclf_torch._core.extras import require
+from textclf_torch.errors import InputError
+from textclf_torch.inference.model import Model
+from textclf_torch.serving.export.support import require_exportable
+
+DESCRIPTION, GRAPH = "export.json", "model.onnx"
+_PRODUCER = "textclf_torch"
+_COPIED = "predict.py", "README.md"
+
+
+class Exported(NamedTuple):
+    """The folder and its size, and how far its probabilities were from the model's in the check."""
+
+    folder: Path
+    megabytes: float
+    checked_texts: int
+    largest_difference: float
+
+
+def write_export(model: Model, folder: Path) -> Exported:
+    require_exportable(model)
+    if folder.exists() and not _is_replaceable(folder):
+        raise InputError(f"{folder} holds something other than an export. Choose another `output`.")
+    # The script goes first: it turns the runtime's telemetry off before loading it.
+    require("textclf_torch.serving.export.predict", "export")
+    require("onnx", "export")
+
+    from textclf_torch.serving.export.check import check
+
+    with replacing(folder) as draft:
+        draft.mkdir()
+        _write(model, draft)
+        checked = check(model, draft)
+    return Exported(folder, sum(file.stat().st_size for file in folder.iterdir()) / 1e6, *checked)
+
+
+def _write(model: Model, folder: Path) -> None:
+    from textclf_torch.serving.export.graph import convert
+    from textclf_torch.serving.export.terms import FILES
+
+    graph, tokenizers = convert(model)
+    (folder / GRAPH).write_bytes(graph.SerializeToString())
+    for name, tokenizer in tokenizers.items():
+        (folder / FILES[name]).write_text(json.dumps(tokenizer, ensure_ascii=False), "utf-8")
+    for name in _COPIED:
+        shutil.copyfile(Path(__file__).with_name(name), folder / name)
+    inputs = {name: FILES[name] for name in tokenizers}
+    description = {"producer": _PRODUCER, "inputs": inputs, "labels": model.labels.names}
+    (folder / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
+
+
+def _is_replaceable(folder: Path) -> bool:
+    """Tell whether a folder is empty, or holds one of our exports and nothing else."""
+    try:
+        names = {path.name for path in folder.iterdir()}
+        if not names:
+            return True
+        description = json.loads((folder / DESCRIPTION).read_bytes())
+        ours = {DESCRIPTION, GRAPH, *_COPIED, *description["inputs"].values(), "__pycache__"}
+        return description["producer"] == _PRODUCER and names <= ours
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return False

@@ -1,0 +1,96 @@
+"""The whole ONNX graph for one text: terms, their weighting, scores and the decision.
+
+Weights are stored as float32, and the arithmetic is float64.
+"""
+
+from functools import reduce
+
+import numpy as np
+from onnx import ModelProto
+
+from textclf_torch.features.weighting import Scheme, scheme_of
+from textclf_torch.inference.decision import Decision
+from textclf_torch.inference.model import Model
+from textclf_torch.serving.export.builder import BOOL, DOUBLE, INT64, Graph
+from textclf_torch.serving.export.terms import Found, find_terms
+from textclf_torch.serving.export.vocabulary import Json
+
+
+def convert(model: Model) -> tuple[ModelProto, dict[str, Json]]:
+    """Return the graph of a model of n-grams alone, and the tokenizer for each of its inputs."""
+    graph, ngrams = Graph(), model.featurizer("ngrams")
+    found, tokenizers = find_terms(graph, ngrams.terms)
+    # LSA and PCA are linear, so they fold into the weights and the bias.
+    weights, bias = ngrams.term_weights(model.weights), model.bias.astype(np.float64)
+    if ngrams.reduction:
+        bias += ngrams.reduction.offset @ model.weights
+    cuts, scheme = ngrams.terms.edges[1:-1], scheme_of(ngrams.settings)
+    blocks = zip(found, np.split(ngrams.idf, cuts), np.split(weights, cuts), strict=True)
+    scores, squares = zip(*(_block(graph, *block, scheme) for block in blocks), strict=True)
+    probabilities = _probabilities(graph, graph.Add(reduce(graph.Add, scores), bias), model.decision)
+    predicted, confidence = _decide(graph, probabilities, model.decision, len(model.labels))
+    answered = graph.GreaterOrEqual(confidence, float(model.decision.min_confidence or 0))
+    graph.output("predicted", predicted, INT64, ["given"] if model.labels.multilabel else [])
+    graph.output("confidence", confidence, DOUBLE, [])
+    graph.output("answered", answered, BOOL, [])
+    graph.output("no_known_feature", graph.LessOrEqual(reduce(graph.Add, squares), 0.0), BOOL, [])
+    graph.output("probabilities", probabilities, DOUBLE, [len(model.labels)])
+    return graph.model, tokenizers
+
+
+def _block(
+    graph: Graph, found: Found, idf: np.ndarray, weights: np.ndarray, scheme: Scheme
+) -> tuple[str, str]:
+    """Return a block's part of the scores, and the sum of its squared features before scaling."""
+    columns, _, _, counts = graph.node("Unique", found.columns, outputs=4, sorted=1)
+
+    def rows_of(table: np.ndarray) -> str:
+        # The places with no term count towards one more column, which is all zeros.
+        padded = np.concatenate([table, np.zeros((1, *table.shape[1:]), table.dtype)])
+        return graph.Cast(graph.Gather(padded, columns), to=DOUBLE)
+
+    values = rows_of(idf)
+    if not scheme.binary:
+        counts = graph.Cast(counts, to=DOUBLE)
+        values = graph.Mul(
+            values, graph.Add(graph.Log(counts), 1.0) if scheme.sublinear else counts
+        )
+    squares = graph.ReduceSumSquare(values, keepdims=0)
+    if scheme.unit_norm:
+        values = graph.Div(values, graph.Max(graph.Sqrt(squares), np.finfo(np.float64).tiny))
+    elif scheme.per_length:
+        values = graph.Div(values, graph.Cast(graph.Max(found.length, 1), to=DOUBLE))
+    return graph.MatMul(values, rows_of(weights)), squares
+
+
+def _probabilities(graph: Graph, scores: str, decision: Decision) -> str:
+    """Restate `Decision.probabilities`."""
+    z = graph.Div(scores, float(decision.temperature))
+    if decision.link == "binary":
+        z = graph.Mul(z, [-1.0, 1.0])
+    if decision.link != "softmax":
+        # The logarithm of the sigmoid. The runtime's own Sigmoid is an approximation.
+        tail = graph.Log(graph.Add(graph.Exp(graph.Neg(graph.Abs(z))), 1.0))
+        z = graph.Sub(graph.Min(z, 0.0), tail)
+    if decision.link in ("binary", "multilabel"):
+        return graph.Exp(z)
+    odds = graph.Exp(graph.Sub(z, graph.ReduceMax(z)))
+    return graph.Div(odds, graph.ReduceSum(odds))
+
+
+def _decide(graph: Graph, probabilities: str, decision: Decision, n_labels: int) -> tuple[str, str]:
+    """Restate `Decision.decide` and `confidence_of`. Labels are given by their positions."""
+    thresholds = decision.thresholds
+    if decision.link == "multilabel":
+        given = graph.GreaterOrEqual(probabilities, 0.5 if thresholds is None else thresholds)
+        predicted = graph.Compress(np.arange(n_labels), given, axis=0)
+        lowest = graph.ReduceMin(graph.Where(given, probabilities, 1.0), keepdims=0)
+        of_none = graph.Sub(1.0, graph.ReduceMax(probabilities, keepdims=0))
+        return predicted, graph.Where(graph.Greater(graph.Size(predicted), 0), lowest, of_none)
+    forced = probabilities
+    if thresholds is not None:
+        reached = graph.GreaterOrEqual(graph.Gather(forced, decision.positive), thresholds[0])
+        is_positive = np.arange(n_labels) == decision.positive
+        forced = graph.Where(is_positive, graph.Where(reached, 2.0, -1.0), forced)
+    predicted = graph.ArgMax(forced, keepdims=0)
+    return predicted, graph.Gather(probabilities, predicted)

@@ -1,0 +1,149 @@
+"""The FastAPI app round a model."""
+
+import asyncio
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse
+from fastapi_offline import FastAPIOffline
+
+from textclf_torch.errors import InputError
+from textclf_torch.features.base import Inputs
+from textclf_torch.inference.model import Model
+from textclf_torch.serving.server import answers, messages
+from textclf_torch.serving.server.guards import HostCheck, is_loopback, read_body, require_token
+from textclf_torch.serving.server.messages import ExplainRequest, PredictRequest
+from textclf_torch.serving.server.settings import ServerSettings
+
+# Up to these sizes, handing a request to a thread would take about as long as answering it.
+_SHORT_BYTES, _SHORT_SCORES = 4096, 4096
+_SCHEMAS = "#/components/schemas/{name}"
+_BODIES = {
+    "/predict": (PredictRequest, messages.PredictResponse),
+    "/explain": (ExplainRequest, messages.ExplainResponse),
+}
+
+
+def create_app(model: Model, settings: ServerSettings, token: str | None = None) -> FastAPI:
+    """Return the app, with the model's kernels loaded. `settings.host` is where it will listen."""
+    app = FastAPIOffline(title="textclf_torch", version="1", redoc_url=None)
+    if is_loopback(settings.host) or settings.allowed_hosts:
+        app.add_middleware(HostCheck, allowed=settings.allowed_hosts or [])
+    columns = {role: model.columns.get(role, []) for role in ("numeric", "categorical")}
+    needed = [*columns["numeric"], *columns["categorical"]]
+    warm_up = Inputs(["Warm up, café"], columns={name: [None] for name in needed})
+    answers.explanations(model, warm_up, ExplainRequest([]))
+    # One thread: it bounds the memory in use, and an encoder takes one caller at a time.
+    worker, is_slow = ThreadPoolExecutor(1), model.featurizer("encoder") is not None
+    page, policy = _page()
+
+    async def read(request: Request) -> bytes:
+        require_token(request, token)
+        return await read_body(request, settings.max_bytes)
+
+    async def respond(answer: Callable[..., str], *request: Any, short: bool = False) -> Response:
+        try:
+            if short:
+                return _json(answer(model, *request))
+            return _json(await asyncio.wrap_future(worker.submit(answer, model, *request)))
+        except InputError as error:
+            raise HTTPException(422, str(error)) from None
+
+    @app.post("/predict")
+    async def predict(request: Request) -> Response:
+        """Label texts. Each answer has the columns of the predict command."""
+        body = await read(request)
+        asked = messages.parse(body, PredictRequest)
+        inputs = messages.inputs_of(asked, needed, settings)
+        short = len(body) <= _SHORT_BYTES and len(inputs) * len(model.labels) <= _SHORT_SCORES
+        return await respond(answers.predictions, inputs, asked, short=short and not is_slow)
+
+    @app.post("/explain")
+    async def explain(request: Request) -> Response:
+        """Label texts, and split each label's score into its terms' contributions."""
+        asked = messages.parse(await read(request), ExplainRequest)
+        inputs = messages.inputs_of(asked, needed, settings)
+        total, subject = sum(map(len, asked.texts)), "The texts to explain have {} characters"
+        messages.require_within(total, settings.max_characters, subject, "max_characters")
+        return await respond(answers.explanations, inputs, asked)
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """Answer as long as the server is up. Needs no token."""
+        return {"status": "ok"}
+
+    @app.get("/model")
+    async def describe(request: Request) -> Response:
+        """Give the model's labels, thresholds and other columns, and the server's limits."""
+        require_token(request, token)
+        facts = {
+            "labels": model.labels.names,
+            "multilabel": model.labels.multilabel,
+            "thresholds": model.thresholds,
+            "min_confidence": model.decision.min_confidence,
+            "columns": columns,
+            "limits": {name: x for name, x in vars(settings).items() if name.startswith("max_")},
+        }
+        return _json(json.dumps(facts))
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> Response:
+        return HTMLResponse(page, headers={"Content-Security-Policy": policy})
+
+    @app.exception_handler(HTTPException)
+    async def refuse(_: Request, error: HTTPException) -> Response:
+        # As ASCII, since a message may quote half a surrogate pair.
+        return _json(json.dumps({"detail": error.detail}), error.status_code, error.headers)
+
+    _document(app.openapi(), needed, secured=token is not None)
+    return app
+
+
+def _json(content: str, *status_and_headers: Any) -> Response:
+    return Response(content, *status_and_headers, media_type="application/json")  # type: ignore[misc]
+
+
+def _page() -> tuple[str, str]:
+    """Return the page, and a policy under which it runs its own script and reaches only us."""
+    page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    (script,) = re.findall("<script>(.*)</script>", page, re.DOTALL)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return page, (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
+        "connect-src 'self'; img-src data:; form-action 'none'; frame-ancestors 'none'"
+    )
+
+
+def _document(openapi: dict[str, Any], needed: list[str], secured: bool) -> None:
+    """Add the bodies to the OpenAPI schema, which FastAPI cannot see since it parses none."""
+    kinds = [messages.Refusal, *(kind for pair in _BODIES.values() for kind in pair)]
+    openapi["components"] = {
+        "schemas": msgspec.json.schema_components(kinds, ref_template=_SCHEMAS)[1]
+    }
+    example: dict[str, Any] = {"texts": ["Where is my parcel?"]}
+    if needed:
+        example["columns"] = {name: [None] for name in needed}
+
+    def content(kind: type, **more: Any) -> dict[str, Any]:
+        schema = {"$ref": _SCHEMAS.format(name=kind.__name__)}
+        return {"content": {"application/json": {"schema": schema, **more}}}
+
+    for path, (request, response) in _BODIES.items():
+        operation = openapi["paths"][path]["post"]
+        operation["requestBody"] = {"required": True, **content(request, example=example)}
+        operation["responses"] = {
+            "200": {"description": "An answer for each text, in order", **content(response)},
+            "4XX": {"description": "What was wrong", **content(messages.Refusal)},
+        }
+    if secured:
+        openapi["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        openapi["security"] = [{"token": []}]
+        openapi["paths"]["/health"]["get"]["security"] = []

@@ -1,0 +1,119 @@
+"""What requests and answers hold, and the checks on a request's body."""
+
+import json
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import regex
+from fastapi import HTTPException
+from msgspec import Meta, Struct
+
+from textclf_torch._core.formatting import listing
+from textclf_torch._core.validation import Count, Fraction
+from textclf_torch.features.base import Inputs
+from textclf_torch.serving.server.settings import ServerSettings
+
+# Python sorts a run of combining marks in quadratic time, and lets no other thread run meanwhile.
+MAX_MARKS = 500
+_MARK = r"[\p{M}\uff9e\uff9f\xad]"
+_PILE_OF_MARKS = regex.compile(f"(?<!{_MARK}){_MARK}{{{MAX_MARKS + 1}}}")
+_EXAMPLE = '{"texts": ["Where is my parcel?"]}'
+
+Cells = Annotated[
+    dict[str, list[str | int | float | bool | None]],
+    Meta(description="For a model that reads other columns: a cell for each text, by column."),
+]
+
+
+class Rows(Struct, forbid_unknown_fields=True):
+    texts: list[str]
+    columns: Cells = {}
+    min_confidence: Fraction | None = None
+
+
+class PredictRequest(Rows):
+    top_k: Count | None = None
+    probabilities: bool = False
+
+
+class ExplainRequest(Rows):
+    label: str | None = None
+    against: str | None = None
+
+
+class Prediction(Struct):
+    """`predicted` is null where the model abstains.
+
+    `top_k` adds label_1, confidence_1 and so on. `probabilities` adds probability_LABEL.
+    """
+
+    predicted: str | list[str] | None
+    confidence: float
+    no_known_feature: bool
+
+
+class Explanation(Struct):
+    """score = bias + the terms' contributions. A span is [start, end, share], in code points."""
+
+    label: str
+    probability: float
+    score: float
+    bias: float
+    terms: list[tuple[str, float]]
+    spans: list[tuple[int, int, float]]
+
+
+class ExplainedPrediction(Prediction):
+    explanations: list[Explanation]
+
+
+class PredictResponse(Struct):
+    predictions: list[Prediction]
+
+
+class ExplainResponse(Struct):
+    predictions: list[ExplainedPrediction]
+
+
+class Refusal(Struct):
+    detail: str
+
+
+Request = TypeVar("Request", bound=Rows)
+
+
+def parse(body: bytes, kind: type[Request]) -> Request:
+    try:
+        # The standard parser, since it takes the half surrogate pairs that cut texts end in.
+        values = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, f"The body is not JSON ({error}). Send {_EXAMPLE}.") from None
+    try:
+        return msgspec.convert(values, kind)
+    except (msgspec.ValidationError, ValueError) as error:
+        raise HTTPException(422, f"{error!s:.300}. A request looks like {_EXAMPLE}.") from None
+
+
+def inputs_of(request: Rows, needed: list[str], settings: ServerSettings) -> Inputs:
+    """Return a request's rows, if they are within the limits and have the needed columns."""
+    texts = request.texts
+    require_within(len(texts), settings.max_texts, "The request has {} texts", "max_texts")
+    for row, text in enumerate(texts):
+        subject = f"texts[{row}] has {{}} characters"
+        require_within(len(text), settings.max_characters, subject, "max_characters")
+        if len(text) > MAX_MARKS and not text.isascii() and _PILE_OF_MARKS.search(text):
+            raise HTTPException(413, f"texts[{row}] has over {MAX_MARKS} combining marks in a row.")
+    columns: dict[str, Any] = {name: request.columns.get(name, []) for name in needed}
+    if wrong := [name for name, cells in columns.items() if len(cells) != len(texts)]:
+        raise HTTPException(
+            422,
+            f'"columns" needs a cell for each text under: {listing(wrong)}. '
+            "Give null for an empty cell.",
+        )
+    return Inputs(texts, columns=columns)
+
+
+def require_within(size: int, limit: int, subject: str, setting: str) -> None:
+    if size > limit:
+        found = subject.format(f"{size:,}")
+        raise HTTPException(413, f"{found}; the limit is {limit:,} (the server's {setting}).")

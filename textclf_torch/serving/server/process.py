@@ -1,0 +1,61 @@
+"""Listen on a port, and run the app on uvicorn until a signal stops it."""
+
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+import uvicorn
+
+from textclf_torch._core.formatting import warn
+from textclf_torch._core.validation import argument
+from textclf_torch.errors import InputError
+from textclf_torch.inference.model import Model
+from textclf_torch.serving.server.app import create_app
+from textclf_torch.serving.server.guards import is_loopback
+from textclf_torch.serving.server.settings import TOKEN_VARIABLE, ServerSettings
+
+
+def run(
+    model: Model, settings: ServerSettings, token: str | None, on_ready: Callable[[str], object]
+) -> None:
+    with listen(settings) as listener:
+        address, port = listener.getsockname()[:2]
+        if is_loopback(address):
+            # A name such as the machine's own may stand for loopback.
+            allowed = [settings.host, *(settings.allowed_hosts or [])]
+            settings = replace(settings, host=address, allowed_hosts=allowed)
+        elif token is None:
+            warn(
+                f"With {argument('host', settings.host)} and no token, anyone who can reach this "
+                f"machine can use the model. Set {TOKEN_VARIABLE} in the environment."
+            )
+        config = uvicorn.Config(
+            create_app(model, settings, token), log_level="warning", access_log=False, ws="none"
+        )
+        server = uvicorn.Server(config)
+        # uvicorn raises the signal again once it has stopped, which would end the caller too.
+        in_main = threading.current_thread() is threading.main_thread()
+        earlier = signal.signal(signal.SIGTERM, server.handle_exit) if in_main else None
+        try:
+            on_ready(f"http://{f'[{address}]' if ':' in address else address}:{port}")
+            server.run([listener])
+        finally:
+            if earlier is not None:
+                signal.signal(signal.SIGTERM, earlier)
+
+
+def listen(settings: ServerSettings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family)
+    except (OSError, TypeError, ValueError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise InputError(
+            f"Cannot listen on {settings.host}, port {settings.port}: {cause}. "
+            "Choose another `port` or `host`."
+        ) from None
+    # Connections inherit it. Without it each answer's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
