@@ -68,6 +68,21 @@ def model(fit):
 
 
 @pytest.fixture(scope="session")
+def with_encoder():
+    texts = ["Where is my parcel?", "I was charged twice", "The parcel is late", "Refund this"]
+    classifier = TextClassifier(encoder="sentence-transformers/all-MiniLM-L6-v2")
+    return classifier.fit(texts, ["delivery", "billing"] * 2).model_
+
+
+@pytest.fixture(scope="session")
+def with_columns():
+    """The label follows the age."""
+    table = {"text": ["a note"] * 12, "age": [20, 70] * 6, "channel": ["mail", "chat", None] * 4}
+    classifier = TextClassifier(numeric="age", categorical="channel")
+    return classifier.fit(table, ["young", "old"] * 6).model_
+
+
+@pytest.fixture(scope="session")
 def save(tmp_path_factory):
     def save(model):
         storage.save(model, folder := tmp_path_factory.mktemp("saved") / "model")

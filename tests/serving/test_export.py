@@ -8,7 +8,6 @@ import sys
 import unicodedata
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -47,6 +46,11 @@ CASES = {
     "textbook": {"features": TEXTBOOK | {"word_pairs": 2, "first_words": 3}},
     "a vocabulary": {"features": {"vocabulary": ["parcel", "charged twice", "my order is", "?"]}},
     "emptied blocks": {"features": EVERY_BLOCK | {"select": "chi2", "select_k": 1}},
+    "calibrated ovr": {"model": "ovr", "calibrate": True},
+    "calibrated binary": {"task": "binary", "model": "svm", "calibrate": True},
+    "abstaining for an accuracy": {"model": "svm", "calibrate": True, "target_accuracy": 0.97},
+    "small, multilabel": {"task": "multilabel", "max_megabytes": 0.008, "calibrate": True},
+    "small, every block": {"features": EVERY_BLOCK, "max_megabytes": 0.008},
     "pca": {"features": {"reduce": "pca", "n_components": 10}},
 }
 
@@ -64,9 +68,10 @@ def abstaining(fit, tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_an_export_gives_the_models_answers(case, fit, new_texts, tmp_path):
+def test_an_export_gives_the_models_answers(case, fit, save, new_texts, tmp_path):
     model = fit(**CASES[case])
-    classifier = Classifier(write_export(model, tmp_path).folder)
+    assert (model.weight_step is not None) == ("small" in case)
+    classifier = Classifier(runs.export(save(model), tmp_path).folder)
     answers = [classifier.predict(text, probabilities=True) for text in new_texts]
     expected = model.predict(Inputs(new_texts))
     assert_same(answers, expected)
@@ -158,12 +163,11 @@ def test_settings_with_no_exact_form_are_refused_by_name(fit, features, named, t
     assert not any(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("kind", ["encoder", "columns", "matrix"])
-def test_other_blocks_are_refused_by_name(model, kind, tmp_path):
-    other = SimpleNamespace(kind=kind)
-    for blocks in [other], [*model.featurizers, other]:
-        with pytest.raises(InputError, match=f"cannot be exported exactly.*{kind}"):
-            write_export(replace(model, featurizers=blocks), tmp_path)
+def test_other_blocks_are_refused_by_name(with_encoder, with_columns, save, tmp_path):
+    for model, named in (with_encoder, "`encoder`"), (with_columns, "`numeric`, `categorical`"):
+        with pytest.raises(InputError, match=f"cannot be exported exactly.*{named}.*serve"):
+            runs.export(save(model), tmp_path / "out")
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_model_too_large_for_one_file_is_refused(model, tmp_path, monkeypatch):

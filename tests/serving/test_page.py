@@ -1,6 +1,7 @@
 """The server's pages, in a real browser."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -56,8 +57,11 @@ def test_typing_shows_labels_and_words_and_users_text_stays_text(page, serving):
         expect(page.locator("#result")).to_be_hidden()
 
 
-def test_the_page_asks_for_the_token_and_shows_several_labels_or_abstaining(page, serving, fit):
-    with serving(fit("multilabel", min_confidence=0.7, threshold=0.4), "s3cret") as client:
+def test_the_page_asks_for_the_token_and_shows_several_labels_or_abstaining(page, serving):
+    texts, tags = ["parcel?", "charged"] * 9, [["delivery", "question"], ["billing"]] * 9
+    model = TextClassifier(threshold=0.4).fit(texts, tags).model_
+    model.decision = replace(model.decision, min_confidence=0.7)
+    with serving(model, "s3cret") as client:
         page.goto(str(client.base_url))
         page.get_by_label("Token").fill("wrong")
         expect(page.get_by_role("alert")).to_contain_text("not this server's token")
@@ -69,6 +73,16 @@ def test_the_page_asks_for_the_token_and_shows_several_labels_or_abstaining(page
         page.get_by_label("Text").fill("Where is my parcel?")
         expect(page.locator("#predicted")).to_have_text("delivery, question")
         assert page.locator(".text").count() == 2
+
+
+def test_the_page_has_a_field_for_each_column(page, serving, with_columns):
+    with serving(with_columns) as client:
+        page.goto(str(client.base_url))
+        page.get_by_label("Text").fill("a note")
+        for age, label in ("20", "young"), ("70", "old"):
+            page.get_by_label("age").fill(age)
+            expect(page.locator("#predicted")).to_have_text(label)
+        expect(page.locator(".terms")).to_contain_text("[age = 70]")
 
 
 def test_the_api_docs_need_no_other_server(page, serving, model):

@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import product
 
 import httpx
 import pytest
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 from textclf_torch import runs, serve
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.base import Inputs
+from textclf_torch.inference import storage
 from textclf_torch.serving.server import answers, guards, process
 from textclf_torch.serving.server.settings import ServerSettings
 
@@ -55,6 +57,47 @@ def test_answers_equal_the_models_singly_and_in_a_batch(serving, fit, new_texts,
         assert more.json()["predictions"] == full.records()
         explained = post(client, "/explain", texts=texts).json()["predictions"]
         assert all(one.pop("explanations") for one in explained) and explained == expected
+
+
+def test_a_saved_small_model_is_calibrated_and_abstains(serving, fit, save, new_texts):
+    model = fit(model="svm", max_megabytes=0.008, calibrate=True, target_accuracy=0.97)
+    expected = model.predict(Inputs(new_texts)).records()
+    assert {one["predicted"] is None for one in expected} == {True, False}
+    with serving(storage.load(save(model))) as client:
+        assert post(client, "/predict", texts=new_texts).json()["predictions"] == expected
+        assert client.get("/model").json()["min_confidence"] == model.decision.min_confidence
+
+
+def test_an_encoder_answers_and_keeps_nothing(serving, with_encoder, save, tmp_path, monkeypatch):
+    monkeypatch.setenv("TEXTCLF_CACHE", str(tmp_path))
+    texts = ["My package never came", "", "nul\0", "half \ud83d", "word " * 700]
+    texts += [f"invoice {n}" for n in range(300)]
+    with serving(storage.load(save(with_encoder))) as client:
+        found = post(client, "/predict", texts=texts).json()["predictions"]
+        explained = post(client, "/explain", texts=texts[:5]).json()["predictions"]
+    assert not any(tmp_path.iterdir())
+    expected = with_encoder.predict(Inputs(texts))
+    assert found[0]["predicted"] == "delivery"
+    assert [one["confidence"] for one in found] == pytest.approx(expected.confidence, abs=0.02)
+    assert "package" in dict(explained[0]["explanations"][0]["terms"])
+
+
+def test_a_model_of_columns_takes_them_from_the_request(serving, with_columns, save):
+    rows = {"texts": ["a note"] * 3, "columns": {"age": [20, "70", None], "channel": ["fax"] * 3}}
+    expected = with_columns.predict(Inputs(rows["texts"], columns=rows["columns"])).records()
+    assert [one["predicted"] for one in expected[:2]] == ["young", "old"]
+    with serving(storage.load(save(with_columns))) as client:
+        assert post(client, "/predict", **rows).json()["predictions"] == expected
+        (found,) = post(client, "/explain", **rows).json()["predictions"][1]["explanations"]
+        assert "[age = 70]" in dict(found["terms"])
+        missing = post(client, "/predict", **PARCEL)
+        assert missing.status_code == 422 and "age" in missing.json()["detail"]
+        odd = "old", "\ud83d", "\0", "", True, 10**400, 1e308, float("inf"), float("nan")
+        for path, cell in product(("/predict", "/explain"), odd):
+            number = post(client, path, texts=["a"], columns={"age": [cell], "channel": [None]})
+            assert number.is_success or '"age"' in number.json()["detail"]
+            category = post(client, path, texts=["a"], columns={"age": [1], "channel": [cell]})
+            assert category.is_success
 
 
 def test_an_explanation_adds_up_and_places_its_words(client, model):

@@ -21,13 +21,13 @@ _USED_BYTES = """
 class VectorCache:
     """Bytes by key, in TEXTCLF_CACHE. Past TEXTCLF_CACHE_MEGABYTES the oldest entries go."""
 
-    def __init__(self) -> None:
+    def __init__(self, enabled: bool = True) -> None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "textclf_torch")
         self.file = Path(os.environ.get("TEXTCLF_CACHE") or home, "vectors.sqlite").expanduser()
         megabytes = os.environ.get("TEXTCLF_CACHE_MEGABYTES") or str(DEFAULT_MEGABYTES)
         if not megabytes.isdecimal():
             raise InputError(f"TEXTCLF_CACHE_MEGABYTES is {megabytes}. Give a whole number.")
-        self.limit = int(megabytes) * 1_000_000
+        self.limit = int(megabytes) * 1_000_000 if enabled else 0
 
     def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         found: dict[bytes, bytes] = {}

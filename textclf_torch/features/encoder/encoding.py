@@ -36,13 +36,17 @@ class Pin:
 
 @dataclass(eq=False)
 class Encoder:
-    """`copy` is the folder and the digest of a saved model's own copy of the files."""
+    """`copy` is the folder and the digest of a saved model's own copy of the files.
+
+    Without `cached`, the cache on disk is neither read nor written.
+    """
 
     pin: Pin
     precision: str = "auto"
     device: str = "cpu"
     verbose: bool = False
     copy: tuple[Path, str] | None = None
+    cached: bool = True
     _folder: Path | None = field(default=None, repr=False)
 
     @classmethod
@@ -82,7 +86,7 @@ class Encoder:
             ).digest()
             for text in dict.fromkeys(texts)
         }
-        cache = VectorCache()
+        cache = VectorCache(self.cached)
         found = cache.read(list(keys.values()))
         if new := sorted((text for text in keys if keys[text] not in found), key=len):
             network = self.network()

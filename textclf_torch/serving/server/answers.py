@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.inference.model import Model
 from textclf_torch.inspection.explanation import explain_prediction
@@ -29,12 +28,7 @@ def explanations(model: Model, inputs: Inputs, request: ExplainRequest) -> str:
 
 
 def _records(model: Model, inputs: Inputs, **options: Any) -> list[dict[str, Any]]:
-    if not inputs.texts:
-        return []
-    found = model.predict(inputs, **options)
-    if not np.isfinite(found.probabilities).all():
-        raise InputError('A number in "columns" is too large to score.')
-    return found.records()
+    return model.predict(inputs, **options).records() if inputs.texts else []
 
 
 def _json(records: Iterable[dict[str, Any]]) -> str:

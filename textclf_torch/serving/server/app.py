@@ -38,11 +38,14 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
     if is_loopback(settings.host) or settings.allowed_hosts:
         app.add_middleware(HostCheck, allowed=settings.allowed_hosts or [])
     columns = {role: model.columns.get(role, []) for role in ("numeric", "categorical")}
-    needed = [*columns["numeric"], *columns["categorical"]]
+    needed = list(model.other_columns)
+    if block := model.featurizer("encoder"):
+        # Nothing of a request is left on disk, and none waits for a run that holds the cache.
+        block.encoder.cached = False
     warm_up = Inputs(["Warm up, café"], columns={name: [None] for name in needed})
     answers.explanations(model, warm_up, ExplainRequest([]))
     # One thread: it bounds the memory in use, and an encoder takes one caller at a time.
-    worker, is_slow = ThreadPoolExecutor(1), model.featurizer("encoder") is not None
+    worker, is_slow = ThreadPoolExecutor(1), block is not None
     page, policy = _page()
 
     async def read(request: Request) -> bytes:
