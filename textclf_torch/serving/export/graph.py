@@ -27,7 +27,9 @@ def convert(model: Model) -> tuple[ModelProto, dict[str, Json]]:
     cuts, scheme = ngrams.terms.edges[1:-1], scheme_of(ngrams.settings)
     blocks = zip(found, np.split(ngrams.idf, cuts), np.split(weights, cuts), strict=True)
     scores, squares = zip(*(_block(graph, *block, scheme) for block in blocks), strict=True)
-    probabilities = _probabilities(graph, graph.Add(reduce(graph.Add, scores), bias), model.decision)
+    probabilities = _probabilities(
+        graph, graph.Add(reduce(graph.Add, scores), bias), model.decision
+    )
     predicted, confidence = _decide(graph, probabilities, model.decision, len(model.labels))
     answered = graph.GreaterOrEqual(confidence, float(model.decision.min_confidence or 0))
     graph.output("predicted", predicted, INT64, ["given"] if model.labels.multilabel else [])
