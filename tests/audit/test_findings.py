@@ -56,6 +56,7 @@ def test_with_several_labels_a_missing_a_spare_and_a_swapped_one_are_found(audit
     found = audit(mislabelled(rows, changes), new, label_separator="|")
     top = {one["row"]: one["likelier_label"] for one in found.suspects[:3]}
     assert top == {3: ["cat", "dog"], 10: ["cat"], 21: ["dog"]}
+    assert [one["likely_wrong"] for one in found.suspects[:3]] == [True] * 3
     assert len(found.suspects) < 10 and found.findings["metric"] == "micro_f1"
     assert len(found.to_label) == len(new)
     assert all(len({*one["predicted"]} ^ {*one["alternative"]}) == 1 for one in found.to_label)

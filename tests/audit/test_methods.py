@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
+from scipy.special import expit
 from sklearn.metrics import f1_score
 from statsmodels.stats.proportion import proportion_confint
 
@@ -14,6 +15,7 @@ from textclf_torch.inspection import duplicates
 from textclf_torch.inspection.drift import detect_drift
 from textclf_torch.inspection.duplicates import duplicate_groups
 from textclf_torch.inspection.folding import Outcomes
+from textclf_torch.inspection.label_noise import Doubting, likely_wrong
 
 
 @pytest.mark.parametrize("similarity", [0.5, 0.8, 1])
@@ -50,6 +52,18 @@ def test_accuracy_has_wilsons_interval_and_several_labels_have_micro_f1():
     targets, decided = np.random.default_rng(0).random((2, 50, 4)) < 0.4
     score = Outcomes.of(targets, decided, np.ones(50)).score
     assert score == pytest.approx(f1_score(targets, decided, average="micro"))
+
+
+@pytest.mark.parametrize("share", [0, 0.03])
+def test_dropped_labels_are_marked_though_the_model_is_shy_and_often_wrong(share):
+    draw = np.random.default_rng(0)
+    log_odds = draw.normal(-3, 4, (3000, 6))
+    true = draw.random(log_odds.shape) < expit(log_odds)
+    given, shy = true & (draw.random(true.shape) >= share), expit(log_odds / 1.5 - 1)
+    marked, changed = likely_wrong(given, shy, Doubting(given, shy)), (given != true).any(1)
+    # An 80% chance of noise takes log-odds above 4.9, which a tenth of the true labels have.
+    assert changed.sum() / 20 <= marked.sum() <= changed.sum()
+    assert (marked & changed).sum() >= 0.8 * marked.sum()
 
 
 def drift(old, new):

@@ -1,16 +1,21 @@
 """Which labels out-of-fold probabilities dispute, and which of those are likely wrong."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import expit, logit
 
 from textclf_torch.inspection.folding import FEW_ROWS, break_even, class_sizes
 
 _LIKELY = 0.8
 # Twice the gain in log-likelihood that data with no wrong label would reach 1% of the time.
 _EVIDENCE = 5.41
+# The same with two rates of noise, at most.
+_EVIDENCE_FOR_TWO = 9.21
+_LOG_NOISE = -14, float(np.log(0.5))
+_STEPS = 20
 _MAX_CELLS = 1_000_000
 TINY = 1e-12
 # Log-odds past this would leave float32's normal range.
@@ -58,6 +63,8 @@ def likely_wrong(targets: np.ndarray, probabilities: np.ndarray, doubting: Doubt
     """Return whether each row's label is more than an ordinary mistake of the model, (n,)."""
     doubts, sizes = doubting.of(targets, probabilities), doubting.sizes
     evidence = targets, probabilities, doubts, sizes
+    if targets.ndim == 2:
+        return _explained_by_flips(*evidence)
     return _explained_by_noise(*evidence) | _far_from_any_border(*evidence)
 
 
@@ -69,17 +76,15 @@ def _far_from_any_border(
     Where classes lie far apart, a higher temperature mimics noise, and the likelihood cannot tell
     the two apart. But a model's own mistakes would be mostly close calls.
     """
-    disputed, rival = doubts.disputed & doubts.judged, 1 - doubts.probability
+    disputed = doubts.disputed & doubts.judged
     if not disputed.any() or doubts.disputed.all():
         return np.zeros_like(disputed)
-    if targets.ndim == 1:
-        second, first = np.partition(probabilities, -2)[:, -2:].T
-        rival = np.where(doubts.disputed, first, second)
+    second, first = np.partition(probabilities, -2)[:, -2:].T
+    rival: Any = np.where(doubts.disputed, first, second)
     lead = np.log((doubts.probability + TINY) / (rival + TINY))
     far = disputed & (-lead > np.median(lead[~doubts.disputed]) / 2)
     # A class that is often disputed is one that the model has not learnt.
-    blamed = doubts.label if targets.ndim == 2 else targets
-    far &= (np.bincount(blamed[disputed], minlength=len(sizes)) < sizes / 3)[blamed]
+    far &= (np.bincount(targets[disputed], minlength=len(sizes)) < sizes / 3)[targets]
     return far & (far.sum() >= _LIKELY * disputed.sum())
 
 
@@ -97,14 +102,14 @@ def _explained_by_noise(
     if not len(sample):
         return judged
 
-    lifts = _lifts(targets[sample], probabilities[sample], sizes, n_rows)
+    lifts = _lifts(targets[sample], probabilities[sample])
 
     def loss(lift: np.ndarray, noise: float) -> float:
         return -float(np.log((1 - noise) * lift + noise + TINY).sum())
 
     def best_noise(log_temperature: float) -> tuple[float, float]:
         lift = lifts(log_temperature)
-        found = _minimum(lambda log_noise: loss(lift, np.exp(log_noise)), -14, np.log(0.5))
+        found = _minimum(lambda log_noise: loss(lift, np.exp(log_noise)), *_LOG_NOISE)
         return float(np.exp(found[0])), found[1]
 
     clean = _minimum(lambda value: loss(lifts(value), 0), -1.5, 4)[1]
@@ -113,34 +118,60 @@ def _explained_by_noise(
         return np.zeros(n_rows, bool)
     noise, likely = best_noise(log_temperature)[0], doubts.disputed & judged
     some = np.flatnonzero(likely)
-    lift = _lifts(targets[some], probabilities[some], sizes, n_rows)(log_temperature)
-    lift = lift[np.arange(len(some)), doubts.label[some] if targets.ndim == 2 else 0]
-    if targets.ndim == 1:
-        # A small class's rows are not to be taken for noise just because it is small.
-        lift /= np.minimum(sizes[targets[some]] * n_labels / n_rows, 1)
+    lift = _lifts(targets[some], probabilities[some])(log_temperature)
+    # A small class's rows are not to be taken for noise just because it is small.
+    lift /= np.minimum(sizes[targets[some]] * n_labels / n_rows, 1)
     likely[some] = noise / ((1 - noise) * lift + noise) >= _LIKELY
     return likely
 
 
-def _lifts(
-    given: np.ndarray, probabilities: np.ndarray, sizes: np.ndarray, n_rows: int
-) -> Callable[[float], np.ndarray]:
-    """Return p_T(label) / q(label) as a function of ln T: (n, 1), or (n, k) for several labels."""
+def _lifts(given: np.ndarray, probabilities: np.ndarray) -> Callable[[float], np.ndarray]:
+    """Return p_T(label) / q(label) as a function of ln T, shape (n,)."""
     logs = np.log(probabilities.clip(TINY))
-    if given.ndim == 2:
-        logs = np.where(given, -1, 1) * (logs - np.log((1 - probabilities).clip(TINY)))
-        blind = np.where(given, sizes / n_rows, 1 - sizes / n_rows)
-    else:
-        logs -= logs.max(1, keepdims=True)
-    logs = logs.astype(np.float32)
+    logs = (logs - logs.max(1, keepdims=True)).astype(np.float32)
 
     def at(log_temperature: float) -> np.ndarray:
-        odds = np.exp((logs * float(np.exp(-log_temperature))).clip(-_FAR, _FAR))
-        if given.ndim == 2:
-            return np.where(sizes >= FEW_ROWS, 1 / ((1 + odds) * blind), 1.0)
-        return (odds[np.arange(len(given)), given] / odds.sum(1, np.float64) * len(sizes))[:, None]
+        odds = np.exp((logs * float(np.exp(-log_temperature))).clip(-_FAR))
+        return odds[np.arange(len(given)), given] / odds.sum(1, np.float64) * logs.shape[1]
 
     return at
+
+
+def _explained_by_flips(
+    targets: np.ndarray, probabilities: np.ndarray, doubts: _Doubts, sizes: np.ndarray
+) -> np.ndarray:
+    """The same for several labels a row, where noise adds a label at one rate and drops at another.
+
+    A label truly applies with chance sigmoid(a * log-odds + b). All four numbers are fitted.
+    """
+    likely, judged = doubts.disputed & doubts.judged, sizes >= FEW_ROWS
+    if not likely.any():
+        return likely
+    # Cells are counted by label and rounded log-odds, so that the fit takes no longer for more.
+    steps = np.rint(_STEPS * logit(probabilities[:, judged].clip(TINY, 1 - TINY))).astype(np.int32)
+    cells, counts = np.unique(2 * steps + targets[:, judged], return_counts=True)
+
+    def chances(numbers: Any, log_odds: np.ndarray, given: np.ndarray) -> np.ndarray:
+        """Return the chances that a cell is as given and right, and as given and wrong."""
+        applies, (added, dropped) = expit(numbers[0] * log_odds + numbers[1]), np.exp(numbers[2:])
+        present = applies * (1 - dropped), (1 - applies) * added
+        return np.where(given, present, ((1 - applies) * (1 - added), applies * dropped))
+
+    def loss(numbers: Any) -> float:
+        return -float(
+            counts @ np.log(chances(numbers, cells // 2 / _STEPS, cells % 2).sum(0) + TINY)
+        )
+
+    bounds = [(0.01, 8), (-8, 8), *[_LOG_NOISE] * 2]
+    clean = minimize(lambda numbers: loss([*numbers, -np.inf, -np.inf]), [1, 0], bounds=bounds[:2])
+    noisy = minimize(loss, [*clean.x, -7, -4], bounds=bounds)
+    if 2 * (clean.fun - noisy.fun) < _EVIDENCE_FOR_TWO:
+        return np.zeros_like(likely)
+    worst = np.arange(len(targets)), doubts.label
+    right, wrong = chances(
+        noisy.x, logit(probabilities[worst].clip(TINY, 1 - TINY)), targets[worst]
+    )
+    return likely & (wrong >= _LIKELY * (right + wrong))
 
 
 def _minimum(function: Callable[[float], float], low: float, high: float) -> tuple[float, float]:
