@@ -1,9 +1,8 @@
 """Encoding beside sentence-transformers' defaults, with the cache off."""
 
-import os
 import statistics
 from functools import partial
-from unittest.mock import patch
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +21,8 @@ def encoding(bench: Bench) -> Rows:
     from sentence_transformers import SentenceTransformer
 
     texts = bench.banking77.test.texts[::3]
-    precisions = dict.fromkeys(["float32", resolve_precision("auto", torch.device(bench.device))])
+    fastest = resolve_precision("auto", torch.device(bench.device))
+    precisions: list[Any] = list(dict.fromkeys(["float32", fastest]))
     encoders = [
         Encoder.of(TextSettings(encoder="small", encoder_precision=one, device=bench.device))
         for one in precisions
@@ -31,10 +31,10 @@ def encoding(bench: Bench) -> Rows:
     theirs = partial(peer.encode, prompt=encoders[0].pin.prefix, normalize_embeddings=True)
     theirs(texts[:50])
     for encoder in encoders:
-        with patch.dict(os.environ, TEXTCLF_CACHE_MEGABYTES="0"):
-            encoder.vectors(texts[:50])
-            sides = partial(encoder.vectors, texts), partial(theirs, texts)
-            rounds = [[once(side) for side in sides] for _ in range(_ROUNDS)]
+        encoder.cached = False
+        encoder.vectors(texts[:50])
+        sides = partial(encoder.vectors, texts), partial(theirs, texts)
+        rounds = [[once(side) for side in sides] for _ in range(_ROUNDS)]
         ours, other = (statistics.median(one[side].seconds for one in rounds) for side in (0, 1))
         cosine = (rounds[0][0].result[:, 0] * rounds[0][1].result).sum(1).min()
         work = f"`encoder=small` in {encoder.precision}, {len(texts):,} Banking77 texts"

@@ -107,8 +107,7 @@ def test_help_and_docs_name_every_setting(run, command):
     hidden["evaluate"] |= {"train_labels", "validation_labels"}
     idle = {key for key in keys if command == "audit" and key.startswith(IDLE_IN_AUDIT)}
     assert keys - listed == {f"data.{name}" for name in hidden.get(command, ())} | idle
-    pages = ("audit", "commands", "configuration", "data", "features")
-    docs = "".join((CONF.parent / "docs" / f"{page}.md").read_text("utf-8") for page in pages)
+    docs = "".join(page.read_text("utf-8") for page in (CONF.parent / "docs").glob("*.md"))
     assert [
         key for key in keys if not re.search(f"`{key.removeprefix('features.')}[`=]", docs)
     ] == []
