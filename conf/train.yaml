@@ -4,6 +4,7 @@ defaults:
   - features: default
   - encoder: none
   - model: logistic
+  - loss: auto
   - penalty: l2
   - optimizer: auto
   - trainer: default

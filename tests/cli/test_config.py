@@ -16,6 +16,7 @@ from textclf_torch.runs.config import keys as keys_of
 COMMANDS = ["train", "predict", "evaluate", "compare", "explain", "audit", "export", "serve"]
 GROUPS = ["data", "features", "model", "penalty", "optimizer", "trainer", "decision", "experiment"]
 OPTIONS = [f"{group}={file.stem}" for group in GROUPS for file in sorted(CONF.glob(f"{group}/*"))]
+OPTIONS.remove("optimizer=custom")  # It needs a target.
 
 
 def config_of(command, *overrides):

@@ -31,12 +31,14 @@ class Settings:
     time_budget: Positive | None = None
     max_megabytes: Positive | None = None
 
+    # A name, a Python object or a mapping with a _target_, as is `optimizer`. See targets.py.
+    loss: Any = "auto"
     penalty: Literal["l2", "weight_decay", "l1", "elastic_net", "none"] = "l2"
     C: Positive | None = None
     strength: Positive | None = None
     l1_ratio: Fraction = 0.5
 
-    optimizer: Literal["auto", "lbfgs", "sgd", "adam"] = "auto"
+    optimizer: Any = "auto"
     lr: Positive | None = None
     momentum: Share = 0.9
     schedule: Literal["linear", "cosine", "constant"] = "linear"
@@ -57,3 +59,7 @@ class Settings:
 
     seed: Seed = 0
     verbose: Any = False
+
+
+def takes_minibatches(settings: Settings) -> bool:
+    return settings.optimizer not in ("auto", "lbfgs")

@@ -8,6 +8,7 @@ import re
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from textclf_torch._core.targets import NAMES
 from textclf_torch.errors import InputError
 from textclf_torch.runs.config import literal
 
@@ -48,6 +49,13 @@ def for_hydra(argument: str, *, sweeping: bool = False) -> str:
     whole = whole or not sweeping or (path and _exists(value))
     choices = [value] if whole or key.startswith("hydra.") else split(value)
     return f"{name}={','.join(_value(key, choice, path) for choice in choices)}"
+
+
+def with_new_key(argument: str, arguments: list[str]) -> str:
+    """Let a custom optimizer or loss take any key, with no need for Hydra's plus sign."""
+    group, dot, _ = argument.partition("=")[0].partition(".")
+    custom = any(re.fullmatch(rf"{re.escape(group)}=(.*,)?custom(,.*)?", one) for one in arguments)
+    return f"++{argument}" if dot and custom and group in NAMES else argument
 
 
 def require_path(key: str, value: str) -> str:

@@ -17,7 +17,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from textclf_torch._core.settings import Settings
-from textclf_torch.cli.arguments import as_mapping, for_hydra, quoted, require_path
+from textclf_torch.cli.arguments import as_mapping, for_hydra, quoted, require_path, with_new_key
 from textclf_torch.cli.help import CONF, options_of
 from textclf_torch.cli.hints import translated
 from textclf_torch.errors import InputError
@@ -97,6 +97,7 @@ class Composer:
                 self._saved_model = {"model": require_path("model", argument[len("model=") :])}
             elif argument != "experiment=null":
                 _refuse_null_group(argument)
+                argument = with_new_key(argument, flags.overrides)
                 self.overrides.append(for_hydra(argument, sweeping=flags.multirun))
         self._stack = ExitStack()
 

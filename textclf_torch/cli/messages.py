@@ -17,6 +17,7 @@ from typing import Any
 from textclf_torch.runs.messages import collecting_warnings, wording
 
 _ARGUMENT = re.compile(r"`(\w+)(=([^`]*))?`")
+_TARGET = re.compile(r"\{'_target_': '(.*?)'")
 
 
 def say(message: str) -> None:
@@ -56,6 +57,8 @@ def as_overrides(message: str, command: str) -> str:
         if name not in known:
             return found[0]
         key = known[name].removesuffix(".name")
+        if assigned and (target := _TARGET.match(value)):
+            return f"{key}=custom {key}._target_={target[1]}"
         return f"{key}={_typed(value)}" if assigned else key
 
     return _ARGUMENT.sub(respell, message)

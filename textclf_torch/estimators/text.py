@@ -73,6 +73,8 @@ class TextClassifier(BlockSettings, Classifier):
         Seconds for the search of "auto".
     max_megabytes : float, optional
         Prune and quantize the n-grams until the saved model fits in this many millions of bytes.
+    loss : {"auto", "focal", "label_smoothing"}, callable or dict
+        "auto" is the model's own. Or any `loss(scores, targets)`, or `{"_target_": name, ...}`.
     penalty : {"l2", "l1", "elastic_net", "weight_decay", "none"}
     C : float, optional
         The inverse of the penalty's strength, as in scikit-learn. By default 30, or 1 for an SVM.
@@ -80,10 +82,12 @@ class TextClassifier(BlockSettings, Classifier):
         In place of C: 1 / (C * rows), which is PyTorch's weight decay.
     l1_ratio : float
         L1's share of "elastic_net".
-    optimizer : {"auto", "lbfgs", "sgd", "adam"}
-        "auto" takes the fastest solver for the objective.
+    optimizer : {"auto", "lbfgs", "sgd", "adam"}, callable or dict
+        "auto" takes the fastest solver for the objective. Or any `torch.optim` class, a
+        `functools.partial` of one, or `{"_target_": name, ...}`.
     lr : float, optional
-        The learning rate of "sgd" and "adam". By default it follows from the features.
+        The learning rate of "sgd" and "adam", which by default follows from the features, or
+        of a `torch.optim` class.
     momentum : float
         The momentum of "sgd".
     schedule : {"linear", "cosine", "constant"}
@@ -96,7 +100,7 @@ class TextClassifier(BlockSettings, Classifier):
     epochs : int, optional
         Epochs, or the most iterations of a full-batch solver.
     batch_size : int
-        The rows in a step of "sgd" or "adam".
+        The rows in a step of "sgd", "adam" or a `torch.optim` class.
     patience : int, optional
         Stop after this many steps with no better validation loss.
     positive : label, optional

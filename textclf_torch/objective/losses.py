@@ -12,6 +12,10 @@ from textclf_torch.models.kinds import MODELS, ModelKind
 class Loss(ABC):
     # The largest second derivative that the loss has in any one score.
     max_curvature: float
+    # Whether targets are class indices, (n,), and not 0 or 1 for each output, (n, k).
+    takes_indices = False
+    # Whether adding one amount to all of a row's scores leaves its loss as it was.
+    ignores_shift = False
 
     @abstractmethod
     def values(self, scores: Tensor, targets: Tensor) -> Tensor:
@@ -32,11 +36,17 @@ class Loss(ABC):
     def best_bias(self, shares: Tensor) -> Tensor:
         """Return the best constant scores, given each label's share of the rows, (k,)."""
 
+    def untrained(self, targets: Tensor, n_outputs: int) -> float:
+        """Return the most that zero scores lose on a row. Here it is the same for any target."""
+        scores = torch.zeros(1, n_outputs, device=targets.device)
+        return float(self.values(scores, targets.new_zeros(1, *targets.shape[1:])).sum())
+
 
 class CrossEntropy(Loss):
     """Targets are class indices, (n,)."""
 
     max_curvature = 0.25
+    takes_indices = ignores_shift = True
 
     def values(self, scores: Tensor, targets: Tensor) -> Tensor:
         return F.cross_entropy(scores, targets, reduction="none")[:, None]

@@ -1,10 +1,12 @@
 """The optimizers, and which of them a setting and an objective call for."""
 
 from textclf_torch._core.settings import Settings
+from textclf_torch._core.targets import is_custom
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.batches import MemorySource
 from textclf_torch.objective.objective import Objective
 from textclf_torch.optimizers.base import Optimizer
+from textclf_torch.optimizers.custom import Custom
 from textclf_torch.optimizers.dual import LOSSES, DualAscent
 from textclf_torch.optimizers.lazy import Lazy
 from textclf_torch.optimizers.lbfgs import LBFGS
@@ -16,6 +18,8 @@ _MAX_DUAL_CONDITION = 50
 
 
 def build_optimizer(settings: Settings, model: SparseLinear, objective: Objective) -> Optimizer:
+    if is_custom(settings.optimizer):
+        return Custom(model, objective, settings)
     if settings.optimizer in ("sgd", "adam"):
         return (Lazy if settings.lazy else Minibatch)(model, objective, settings)
     source = objective.source

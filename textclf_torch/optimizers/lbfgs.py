@@ -5,7 +5,6 @@ from torch import Tensor
 
 from textclf_torch._kernels.memory import zeros
 from textclf_torch.models.linear import SparseLinear
-from textclf_torch.objective.losses import CrossEntropy
 from textclf_torch.objective.objective import Objective, Point
 from textclf_torch.optimizers.base import Optimizer, Step, is_small, pack, unpack
 
@@ -112,7 +111,7 @@ class LBFGS(Optimizer):
         """
         objective = self.objective
         free = objective.scale is None and not objective.penalty.l1
-        if free and isinstance(objective.loss, CrossEntropy):
+        if free and objective.loss.ignores_shift:
             theta -= theta.mean(1, keepdim=True)
         return theta
 

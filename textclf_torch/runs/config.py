@@ -16,7 +16,7 @@ from textclf_torch._core.settings import Settings
 from textclf_torch.data import ReadOptions
 from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams.settings import Settings as NgramSettings
-from textclf_torch.runs import options
+from textclf_torch.runs import options, target_config
 from textclf_torch.serving.server.settings import ServerSettings
 from textclf_torch.training.settings import ENCODER_SETTINGS, BlockSettings
 
@@ -53,6 +53,7 @@ _JOBS: dict[str, tuple[tuple[Any, ...], dict[str, str]]] = {
             "encoder": " ".join(ENCODER_SETTINGS),
             "model": "model class_weight resample bias variant alpha metric time_budget "
             "max_megabytes",
+            "loss": "loss",
             "penalty": "penalty C strength l1_ratio",
             "optimizer": "optimizer lr momentum schedule lazy tolerance",
             "trainer": f"device epochs batch_size patience {_names(options.Process)}",
@@ -121,7 +122,7 @@ def flatten(job: str, config: Values) -> Values:
     names, sections = {key: name for name, key in keys(job).items()}, _JOBS[job][1]
 
     def leaves() -> Iterator[tuple[str, Any]]:
-        for name, value in config.items():
+        for name, value in target_config.folded(config).items():
             if name not in sections:
                 yield name, value
             elif isinstance(value, dict):
@@ -142,10 +143,8 @@ def to_yaml(job: str, values: Values) -> str:
     config: Values = {}
     for name, key in keys(job).items():
         section, _, last = key.rpartition(".")
-        (config.setdefault(section, {}) if section else config)[last] = _plain(
-            values[name], literal
-        )
-    return OmegaConf.to_yaml(config)
+        (config.setdefault(section, {}) if section else config)[last] = values[name]
+    return OmegaConf.to_yaml(_plain(target_config.unfolded(config), literal))
 
 
 def read(job: str, file: Path) -> Values:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from textclf_torch._core.settings import Settings
+from textclf_torch._core.targets import describe, is_custom
 from textclf_torch._core.validation import refuse_changed
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.columns import fold
@@ -17,6 +18,7 @@ from textclf_torch.runs.options import Data, Folds, Process, Ranking, Scoring, p
 from textclf_torch.training.settings import (
     TextSettings,
     check,
+    check_targets,
     needing_held_out_rows,
     ngram_settings,
 )
@@ -71,6 +73,7 @@ def make_plan(
     settings.features = _ngrams(values, settings, sharded)
     check(settings, streamed=sharded)
     _check_columns(settings, data, reading)
+    check_targets(settings)
     if sharded:
         _check_sharded(settings, cv, data)
     notes = []
@@ -164,10 +167,13 @@ def identity(plan: Plan) -> str:
 
     Format 1's defaults are left out, so that a later setting does not lock out its checkpoints.
     """
+    settings = replace(plan.settings, loss=describe(plan.settings.loss))
+    if is_custom(settings.optimizer):
+        settings.optimizer, settings.lr = describe(settings.optimizer, lr=settings.lr), None
     changed = [
         sorted((name, value) for name, value in vars(one).items() if value != getattr(first, name))
         for first, one in (
-            (TextSettings(), replace(plan.settings, device="auto", verbose=True, features=None)),
+            (TextSettings(), replace(settings, device="auto", verbose=True, features=None)),
             (NgramSettings(straight_quotes=False), plan.settings.features or NgramSettings()),
         )
     ]

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 from functools import partial
 
+from textclf_torch._core import targets
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.settings import Settings
 from textclf_torch._core.validation import checked_fields
@@ -14,7 +15,13 @@ from textclf_torch.models.kinds import kind_of
 from textclf_torch.training.featurizing import fit_features, prepare
 from textclf_torch.training.linear_fit import MatrixRows, fit_path
 from textclf_torch.training.rows import Batches, Rows
-from textclf_torch.training.settings import TextSettings, check, needing_held_out_rows, ngrams_of
+from textclf_torch.training.settings import (
+    TextSettings,
+    check,
+    check_targets,
+    needing_held_out_rows,
+    ngrams_of,
+)
 from textclf_torch.training.thresholds import Thresholding
 from textclf_torch.training.trainer import NO_CALLBACKS, Callbacks
 from textclf_torch.training.tuning import Refitting, Tuning
@@ -33,6 +40,7 @@ def fit(
     of cross-validation on the training rows. `columns` are saved with the model.
     """
     check(settings, streamed=isinstance(rows, Batches))
+    check_targets(settings)
     started, held_out, training, frequencies = time.perf_counter(), None, None, None
     if isinstance(rows, Batches):
         from textclf_torch.training.streaming import Shard
@@ -63,6 +71,7 @@ def fit(
             rough = replace(settings, tolerance=max(settings.tolerance, 1e-3))
             training = Refitting(rows, partial(_fit_weights, rough))
     model.settings, model.columns = checked_fields(settings), dict(columns or {})
+    model.settings |= {name: targets.describe(getattr(settings, name)) for name in targets.NAMES}
     if isinstance(settings, TextSettings):
         model.settings["features"] = settings.features and vars(settings.features).copy()
         model.columns |= settings.feature_columns

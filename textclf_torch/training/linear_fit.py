@@ -14,6 +14,7 @@ from textclf_torch._core.labels import LabelSet, indicator
 from textclf_torch._core.out_of_memory import explaining_memory
 from textclf_torch._core.settings import Settings
 from textclf_torch._kernels.sparse import SparseRows
+from textclf_torch.errors import InputError
 from textclf_torch.evaluation import quick_scores
 from textclf_torch.features.base import Featurizer, side_by_side
 from textclf_torch.features.matrix import presence
@@ -23,7 +24,8 @@ from textclf_torch.models import naive_bayes as bayes
 from textclf_torch.models.kinds import kind_of
 from textclf_torch.models.linear import SparseLinear, check_size
 from textclf_torch.objective.batches import Batch, BatchSource, MemorySource
-from textclf_torch.objective.losses import LOSSES, CrossEntropy
+from textclf_torch.objective.custom_loss import CustomLoss
+from textclf_torch.objective.losses import LOSSES, CrossEntropy, Loss
 from textclf_torch.objective.objective import Objective
 from textclf_torch.objective.penalty import Penalty
 from textclf_torch.objective.weights import ClassWeights, label_support, resampling_counts
@@ -70,13 +72,26 @@ class Task:
         kind = kind_of(settings)
         separate = labels.multilabel or not kind.softmax
         self.one_vs_rest = separate and not self.binary
-        self.loss = LOSSES.get(kind.loss, kind.loss) if separate or self.binary else CrossEntropy()
+        self.loss: Loss = (
+            LOSSES.get(kind.loss, kind.loss) if separate or self.binary else CrossEntropy()
+        )
+        if settings.loss != "auto":
+            self.loss = self._custom_loss()
         temperature = _MARGIN_TEMPERATURE if kind.margins else 1.0
         if labels.multilabel or self.binary:
             self.decision = Decision("binary" if self.binary else "multilabel", temperature)
         else:
             joint = kind.softmax or kind.margins
             self.decision = Decision("softmax" if joint else "ovr", temperature)
+
+    def _custom_loss(self) -> CustomLoss:
+        loss = CustomLoss(self.settings.loss, self.loss, self.n_outputs, self.binary, self.device)
+        if self.one_vs_rest and self.settings.class_weight and not loss.by_label:
+            raise InputError(
+                "`class_weight` weighs each label apart here, so `loss` must return a value for "
+                "each row and label."
+            )
+        return loss
 
     def class_weights(self, support: np.ndarray, total: float) -> ClassWeights:
         setting = self.settings.class_weight
@@ -88,7 +103,7 @@ class Task:
 
     def batch(self, rows: MatrixRows, weights: ClassWeights) -> Batch:
         targets = rows.targets
-        if not isinstance(self.loss, CrossEntropy):
+        if not self.loss.takes_indices:
             targets = self.members(targets).astype(np.float32)
         shares = weights.rows(rows.targets, rows.sample_weight) / weights.total
         return Batch(

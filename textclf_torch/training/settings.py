@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from textclf_torch._core.settings import Settings
+from textclf_torch._core import targets
+from textclf_torch._core.settings import Settings, takes_minibatches
 from textclf_torch._core.validation import Count, argument, checked, checked_fields, refuse_changed
 from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams import settings as ngrams
@@ -14,7 +15,7 @@ from textclf_torch.models.kinds import PRESENCE_VARIANTS, kind_of
 DEFAULT_BUCKETS = 2**20
 _MINIBATCH = ("lr", "schedule", "lazy", "batch_size")
 _OBJECTIVE = ("penalty", "C", "strength", "l1_ratio", "optimizer", "momentum", "tolerance")
-_OBJECTIVE_AND_TRAINER = (*_OBJECTIVE, *_MINIBATCH, "epochs", "patience", "bias")
+_OBJECTIVE_AND_TRAINER = (*_OBJECTIVE, *_MINIBATCH, "epochs", "patience", "bias", "loss")
 
 
 Names = Annotated[list[str] | str | None, Meta(description="a column's name, or a list of names")]
@@ -74,6 +75,8 @@ def ngrams_of(settings: TextSettings, *, streamed: bool = False) -> ngrams.Setti
 def check(settings: Settings, *, streamed: bool = False) -> None:
     """Refuse a value out of range, and settings that conflict or would be ignored."""
     checked_fields(settings)
+    for name in targets.NAMES:
+        targets.check(name, getattr(settings, name))
     _refuse_unused(settings)
     for names in (
         ("C", "strength"),
@@ -98,8 +101,21 @@ def needing_held_out_rows(settings: Settings) -> list[str]:
     return [f"`{name}`" for name in names if getattr(settings, name) != getattr(Settings, name)]
 
 
+def check_targets(settings: Settings) -> None:
+    """Import a custom optimizer and loss, and refuse them if their arguments are wrong."""
+    if targets.is_custom(settings.optimizer):
+        from textclf_torch.optimizers.custom import check_optimizer
+
+        check_optimizer(settings)
+    if settings.loss != "auto":
+        from textclf_torch.objective.custom_loss import build_loss
+
+        build_loss(settings.loss)
+
+
 def _refuse_unused(settings: Settings) -> None:
-    kind, minibatch = kind_of(settings), settings.optimizer in ("sgd", "adam")
+    kind, minibatch = kind_of(settings), takes_minibatches(settings)
+    custom = targets.is_custom(settings.optimizer)
     model, penalty, optimizer, lazy = (
         f"with {_shown(settings, name)}" for name in ("model", "penalty", "optimizer", "lazy")
     )
@@ -114,6 +130,7 @@ def _refuse_unused(settings: Settings) -> None:
         (settings.penalty != "elastic_net", ("l1_ratio",), penalty),
         (not minibatch, _MINIBATCH, optimizer),
         (minibatch, ("tolerance",), f"{optimizer}, which runs for `epochs`"),
+        (custom, ("momentum", "lazy"), f"{optimizer}, whose arguments go with its class"),
         (settings.optimizer != "sgd", ("momentum",), optimizer),
         (settings.lazy, ("momentum",), lazy),
     ):
@@ -173,4 +190,5 @@ def _check_features(settings: TextSettings, streamed: bool) -> None:
 
 
 def _shown(settings: Settings, name: str) -> str:
-    return argument(name, getattr(settings, name))
+    value = getattr(settings, name)
+    return argument(name, "custom" if name in targets.NAMES and targets.is_custom(value) else value)

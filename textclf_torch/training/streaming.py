@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from textclf_torch._core.labels import LabelSet, form_of, label_rows, label_values
 from textclf_torch._core.ranks import Ranks
-from textclf_torch._core.settings import Settings
+from textclf_torch._core.settings import Settings, takes_minibatches
 from textclf_torch.data import check_label_counts, limits
 from textclf_torch.errors import InputError
 from textclf_torch.features import as_texts
@@ -126,7 +126,7 @@ class Shard:
             source = MemorySource(whole, self.n_rows, self.ranks)
         else:
             on_disk = self._scratch_file(), batch, self.n_rows, task.n_outputs, self.ranks
-            if settings.optimizer in ("sgd", "adam") or task.device.type != "cpu":
+            if takes_minibatches(settings) or task.device.type != "cpu":
                 source = ShuffledSource(*on_disk)
                 source.write(self._weighted(), self._own_rows, self._nonzeros, settings.seed)
             else:

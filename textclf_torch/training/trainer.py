@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
 from tqdm import tqdm
 
 from textclf_torch.errors import ConvergenceWarning, DivergenceError
@@ -46,7 +44,7 @@ class Trainer:
         model, objective = optimizer.model, optimizer.objective
         max_steps = self.max_steps or optimizer.max_steps
         checkpoints = self.checkpoints or Checkpoints(None)
-        start = objective.loss.values(*_untrained(optimizer)).sum(1).max()
+        start = objective.loss.untrained(next(objective.source.chunks()).targets, len(model.bias))
         progress = checkpoints.restore(optimizer) or Progress()
         bar = tqdm(
             desc=optimizer.name,
@@ -74,7 +72,7 @@ class Trainer:
             reason += f"; kept the weights of step {progress.best_step}, the best on validation"
         value = objective.value(model.table, model.bias.detach())
         # Zero weights are always on offer, so a fit far worse than those has blown up.
-        if not value <= 10 * float(start):
+        if not value <= 10 * start:
             raise _divergence(optimizer, value)
         if not progress.converged and not self._out_of_patience(progress):
             warnings.warn(
@@ -133,13 +131,6 @@ class Trainer:
         self.tracker.scalars(number, scalars)
         if inspect:
             self.tracker.weights(number, model.table)
-
-
-def _untrained(optimizer: Optimizer) -> tuple[Tensor, Tensor]:
-    """Return zero scores and the target of one row; the loss there is the same for any target."""
-    targets = next(optimizer.objective.source.chunks()).targets
-    scores = torch.zeros_like(optimizer.model.bias.detach())[None]
-    return scores, targets.new_zeros(1, *targets.shape[1:])
 
 
 def _divergence(optimizer: Optimizer, loss: float) -> DivergenceError:

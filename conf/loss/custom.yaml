@@ -1,0 +1,2 @@
+name: custom
+_target_: null

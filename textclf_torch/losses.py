@@ -1,0 +1,65 @@
+"""Focal loss and label smoothing, written as any user's loss is."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from textclf_torch._core.validation import NonNegative, Share, checked
+
+__all__ = ["FocalLoss", "LabelSmoothing"]
+
+
+class FocalLoss(nn.Module):
+    """-(1 - p)^gamma ln p, where p is the probability of the right answer.
+
+    Class indices give a value for each row, and 0/1 targets one for each row and label.
+
+    Parameters
+    ----------
+    gamma : float
+        How much less an easy row counts. 0 is the cross-entropy.
+
+    Examples
+    --------
+    >>> TextClassifier(loss=FocalLoss(gamma=1)).fit(texts, labels).score(texts, labels)
+    1.0
+    """
+
+    def __init__(self, gamma: float = 2.0) -> None:
+        super().__init__()
+        self.gamma = checked("gamma", gamma, NonNegative)
+
+    def forward(self, scores: Tensor, targets: Tensor) -> Tensor:
+        loss = F.cross_entropy if targets.ndim == 1 else F.binary_cross_entropy_with_logits
+        entropy = loss(scores, targets, reduction="none")
+        # At p = 1 a power below 1 has an infinite slope, which the floor avoids.
+        return (-torch.expm1(-entropy)).clamp(min=1e-12) ** self.gamma * entropy
+
+
+class LabelSmoothing(nn.Module):
+    """The cross-entropy with targets that are mixed with the uniform distribution.
+
+    Class indices give a value for each row, and 0/1 targets one for each row and label.
+
+    Parameters
+    ----------
+    smoothing : float
+        The uniform distribution's share, from 0 to below 1.
+
+    Examples
+    --------
+    >>> TextClassifier(loss=LabelSmoothing(0.2)).fit(texts, labels).score(texts, labels)
+    1.0
+    """
+
+    def __init__(self, smoothing: float = 0.1) -> None:
+        super().__init__()
+        self.smoothing = checked("smoothing", smoothing, Share)
+
+    def forward(self, scores: Tensor, targets: Tensor) -> Tensor:
+        if targets.ndim == 1:
+            return F.cross_entropy(
+                scores, targets, reduction="none", label_smoothing=self.smoothing
+            )
+        smoothed = targets * (1 - self.smoothing) + self.smoothing / 2
+        return F.binary_cross_entropy_with_logits(scores, smoothed, reduction="none")

@@ -1,0 +1,150 @@
+"""The parts for a training loop of your own: shuffled sparse batches, and a layer to take them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor, nn
+
+from textclf_torch._core.validation import Count, Seed, checked
+from textclf_torch._kernels.sparse import SparseRows, product
+from textclf_torch.errors import InputError
+
+__all__ = ["SparseBatches", "SparseLayer", "SparseRows"]
+
+
+class SparseBatches:
+    """Batches of a matrix's rows and their targets. Each pass is an epoch, in a new order.
+
+    Parameters
+    ----------
+    features : sparse matrix, shape (rows, features)
+        What `TextVectorizer` gives.
+    targets : array or tensor of numbers, with a row for each of those
+    batch_size : int
+        The rows in each batch but the last.
+    shuffle : bool
+    seed : int
+        The seed of the orders.
+    device : str or torch.device
+        Where the rows are kept.
+
+    Examples
+    --------
+    >>> features = TextVectorizer().fit_transform(texts)
+    >>> [len(rows) for rows, targets in SparseBatches(features, [0, 1, 0, 1], batch_size=3)]
+    [3, 1]
+    """
+
+    def __init__(
+        self,
+        features: Any,
+        targets: Any,
+        batch_size: int = 64,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        device: str | torch.device = "cpu",
+    ) -> None:
+        self.batch_size, self.shuffle = checked("batch_size", batch_size, Count), shuffle
+        self._random = np.random.default_rng(checked("seed", seed, Seed))
+        self.features = _as_rows(features, device)
+        if not isinstance(targets, Tensor):
+            if (targets := np.array(targets)).dtype.kind not in "biuf":
+                raise InputError("`targets` must be numbers. Give each label's index or a matrix.")
+            # PyTorch's default types, which its losses expect.
+            targets = targets.astype(np.int64 if targets.dtype.kind in "iu" else np.float32)
+        self.targets = torch.as_tensor(targets, device=device)
+        if len(self.targets) != len(self.features):
+            raise InputError(f"There are {len(self.features):,} rows but {len(targets):,} targets.")
+
+    def __len__(self) -> int:
+        return -(-len(self.features) // self.batch_size)
+
+    def __iter__(self) -> Iterator[tuple[SparseRows, Tensor]]:
+        features, targets = self.features, self.targets
+        if self.shuffle:
+            order = self._random.permutation(len(features))
+            features = features.take(order)
+            targets = targets[torch.from_numpy(order).to(targets.device)]
+        for start in range(0, len(features), self.batch_size):
+            stop = min(start + self.batch_size, len(features))
+            yield features.slice(start, stop), targets[start:stop]
+
+
+class SparseLayer(nn.Module):
+    """rows @ weight + bias, for a batch of `SparseBatches`, a SciPy matrix or a tensor.
+
+    It starts as `nn.Linear` does, but `weight` is (in_features, out_features), as an embedding's
+    is. Gradients reach the weight and the bias, and not the input.
+
+    Parameters
+    ----------
+    in_features, out_features : int
+    bias : bool
+    sparse : bool
+        Give the weight a sparse gradient, so that a step costs what the batch's terms cost. As
+        with `nn.Embedding`, that needs SGD, Adagrad or SparseAdam.
+
+    Examples
+    --------
+    >>> features = TextVectorizer().fit_transform(texts)
+    >>> SparseLayer(features.shape[1], 8)(features).shape
+    torch.Size([4, 8])
+    """
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, *, sparse: bool = False
+    ) -> None:
+        super().__init__()
+        self.in_features = checked("in_features", in_features, Count)
+        self.out_features, self.sparse = checked("out_features", out_features, Count), sparse
+        self.weight = nn.Parameter(torch.empty(in_features, out_features))
+        self.register_parameter("bias", nn.Parameter(torch.empty(out_features)) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            nn.init.uniform_(parameter, -(self.in_features**-0.5), self.in_features**-0.5)
+
+    def forward(self, input: Any) -> Tensor:
+        rows = _as_rows(input, self.weight.device)
+        if rows.n_columns != self.in_features:
+            raise InputError(
+                f"The rows have {rows.n_columns:,} features, and the layer takes "
+                f"{self.in_features:,}. Transform them with the vectorizer of the training rows."
+            )
+        scores = (_SparseGradient.apply if self.sparse else product)(rows, self.weight)
+        return scores if self.bias is None else scores + self.bias
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}, sparse={self.sparse}"
+
+
+class _SparseGradient(torch.autograd.Function):
+    """X @ W, whose gradient has a row for each column that X uses."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: SparseRows, weight: Tensor) -> Tensor:
+        ctx.rows, ctx.shape = rows, weight.shape
+        return rows @ weight
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        used, places = torch.unique(ctx.rows.columns, return_inverse=True)
+        compact = replace(ctx.rows, columns=places.to(used.dtype), n_columns=len(used))
+        values = compact.transposed_product(gradient)
+        return None, torch.sparse_coo_tensor(
+            used.long()[None], values, ctx.shape, is_coalesced=True, check_invariants=False
+        )
+
+
+def _as_rows(features: Any, device: str | torch.device) -> SparseRows:
+    if isinstance(features, SparseRows):
+        return features
+    if isinstance(features, Tensor):
+        return SparseRows.from_tensor(features.detach().to(device, torch.float32))
+    return SparseRows.from_scipy(sp.csr_matrix(features), device)
