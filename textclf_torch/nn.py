@@ -96,6 +96,8 @@ class SparseLayer(nn.Module):
     torch.Size([4, 8])
     """
 
+    bias: nn.Parameter | None
+
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, *, sparse: bool = False
     ) -> None:

@@ -30,7 +30,7 @@ def build_loss(setting: Any) -> Function:
             # The user's own object keeps its device and its reduction.
             target = copy.deepcopy(target)
             if hasattr(target, "reduction"):
-                target.reduction = "none"
+                vars(target)["reduction"] = "none"
         if not callable(target):
             raise TypeError("it cannot be called")
         if signature := _signature(getattr(target, "forward", target)):
@@ -71,7 +71,8 @@ class CustomLoss(Loss):
             targets = F.one_hot(targets, n_outputs + binary)[:, -n_outputs:].float()
         # One score for two classes suits a softmax's loss as well as a sigmoid's.
         errors = []
-        for form in [partial(_of_two_classes, function), function] if binary else [function]:
+        forms: list[Function] = [partial(_of_two_classes, function)] if binary else []
+        for form in *forms, function:
             try:
                 return self._adopt(form, scores, targets)
             except Exception as error:  # A user's function may raise anything.
