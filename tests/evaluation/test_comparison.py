@@ -183,7 +183,7 @@ def test_series_are_read_by_position_whatever_their_index():
     index = np.random.default_rng(0).permutation(500) + 7
     series = [
         System(name, *(pd.Series(column, index) for column in columns))
-        for name, *columns in (vars(one).values() for one in plain)
+        for name, *columns in (list(vars(one).values())[:4] for one in plain)
     ]
     expected = compare(plain, resamples=50).to_dict()
     assert compare(pd.Series(series, [5, 3]), resamples=50).to_dict() == expected

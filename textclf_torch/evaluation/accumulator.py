@@ -240,6 +240,7 @@ def evaluate(
     confidence: float = CONFIDENCE,
     seed: int = 0,
     min_confidence: float | None = None,
+    groups: Any = None,
 ) -> Evaluation:
     """Score predictions, with confidence intervals.
 
@@ -255,12 +256,16 @@ def evaluate(
         The number of bootstrap resamples (0 for none), the intervals' level, and the random seed.
     min_confidence
         Where the model abstains. It adds that level to the coverage; other scores take every row.
+    groups
+        A value for each row, such as its author. The intervals then take whole groups as units.
 
     Examples
     --------
     >>> evaluate(*encode(["spam", "ham"], ["spam", "spam"])).scores["accuracy"]
     0.5
     """
+    bootstrap = Bootstrap(resamples, confidence, seed)
+    resamples = resamples if groups is None else 0
     accumulator = Accumulator(
         names,
         positive=positive,
@@ -272,4 +277,11 @@ def evaluate(
     )
     accumulator._binned = False  # A single batch can be ranked exactly.
     accumulator.update(gold, predicted, probabilities)
-    return accumulator.result()
+    if groups is None:
+        return accumulator.result()
+    from textclf_torch.evaluation.clusters import by_groups
+
+    gold, predicted = (np.asarray(in_order(one, accumulator.names)) for one in (gold, predicted))
+    if probabilities is not None:
+        probabilities = np.asarray(in_order(probabilities, accumulator.names))
+    return by_groups(accumulator.result(), gold, predicted, probabilities, groups, bootstrap)

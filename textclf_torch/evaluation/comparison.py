@@ -10,10 +10,12 @@ from scipy import sparse
 
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import grouping, resampling
+from textclf_torch.evaluation.changes import changes
+from textclf_torch.evaluation.clusters import Clusters, score_interval
 from textclf_torch.evaluation.formatting import p_text, score_title
 from textclf_torch.evaluation.intervals import CONFIDENCE, RESAMPLES, Bootstrap
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, differing_rows
-from textclf_torch.evaluation.results import Comparison, Difference, Pair, SystemScores
+from textclf_torch.evaluation.results import Changes, Comparison, Difference, Pair, SystemScores
 from textclf_torch.evaluation.scores import METRICS, overall_scores
 from textclf_torch.evaluation.significance import CORRECTIONS, adjust, mcnemar
 
@@ -36,6 +38,7 @@ def compare(
         Two or more, with distinct names.
     metric
         "accuracy", by McNemar's exact test; "macro_f1" or "micro_f1", by a permutation test.
+        With groups, a permutation test of whole groups decides all three.
     correction, alpha
         "holm", "bonferroni" or "none", across all pairs; and the significance level.
     resamples, confidence, seed
@@ -60,15 +63,26 @@ def compare(
     if metric != "accuracy" and not resamples:
         raise InputError(f'Testing {metric} needs `resamples` above 0. Or use `metric="accuracy"`.')
     groups, unpaired, notes = grouping.pair_up(list(systems))
+    grouped = any(system.groups for members in groups for system, _ in members)
+    if grouped and not resamples:
+        raise InputError("Testing rows in groups needs `resamples` above 0.")
     tested = [_TestSet(group, number, bootstrap) for number, group in enumerate(groups, start=1)]
     pairs = _adjusted([pair for one in tested for pair in one.pairs(metric)], correction)
     n_tests = 1 if correction == "none" else len(pairs)
-    if metric != "accuracy" and n_tests / (resamples + 1) >= alpha:
+    notes += dict.fromkeys(note for one in tested for note in one.notes)
+    if (metric != "accuracy" or grouped) and n_tests / (resamples + 1) >= alpha:
         notes.append("With so few resamples, no p-value can reach the significance level.")
-    test = "McNemar's exact test" if metric == "accuracy" else "paired permutation test"
+    test = " and ".join(dict.fromkeys(_test_name(pair, metric) for pair in pairs))
     scores = [system for one in tested for system in one.systems]
     result = Comparison(metric, test, correction, alpha, bootstrap, scores, pairs, unpaired, notes)
-    return replace(result, pairs=[_with_verdict(pair, result) for pair in pairs])
+    changed = [one for test_set in tested for one in test_set.changes()]
+    return replace(result, pairs=[_with_verdict(pair, result) for pair in pairs], changes=changed)
+
+
+def _test_name(pair: Pair, metric: str) -> str:
+    if pair.mcnemar_p is None:
+        return "paired permutation test of whole groups"
+    return "McNemar's exact test" if metric == "accuracy" else "paired permutation test"
 
 
 class _TestSet:
@@ -76,8 +90,15 @@ class _TestSet:
 
     def __init__(self, members: list[grouping.Member], number: int, bootstrap: Bootstrap) -> None:
         self._bootstrap, self._outcomes = bootstrap, grouping.aligned_outcomes(members)
-        joint, rows = sparse.hstack(self._outcomes, format="csr"), len(members[0].order)
-        counted = OutcomeCounts(bootstrap.seed).add(joint, np.ones(rows, dtype=np.int64))
+        self._members, self._number, rows = members, number, len(members[0].order)
+        self.notes: list[str] = []
+        # What is resampled and swapped: each row's outcomes, or each group's sum of them.
+        self._units, self._level, self._groups = self._outcomes, bootstrap.confidence, None
+        if clusters := self._clusters():
+            self._units = [clusters.members @ one for one in self._outcomes]
+            self._level, self._groups = clusters.level(bootstrap.confidence), len(clusters)
+            self.notes.append(clusters.note())
+        counted = OutcomeCounts(bootstrap.seed).add(sparse.hstack(self._units, format="csr"))
         chunks = map(self._scores, resampling.bootstrap_totals(counted, bootstrap))
         # Shape (n_systems, n_metrics, 1 + resamples), the observed score first.
         self._values = np.concatenate([self._scores(counted.totals()[None]), *chunks], axis=-1)
@@ -85,13 +106,33 @@ class _TestSet:
         for (system, _), values in zip(members, self._values, strict=True):
             scores = dict(zip(METRICS, values[:, 0].tolist(), strict=True))
             intervals = {
-                metric: resampling.percentile_interval(one[1:], bootstrap.confidence)
+                metric: score_interval(one[0], one[1:], clusters.sizes, bootstrap.confidence)
+                if clusters
+                else resampling.percentile_interval(one[1:], self._level)
                 for metric, one in zip(METRICS, values, strict=True)
                 if bootstrap.resamples
             }
             self.systems.append(
-                SystemScores(system.name, number, rows, system.multilabel, scores, intervals)
+                SystemScores(
+                    system.name, number, rows, system.multilabel, scores, intervals, self._groups
+                )
             )
+
+    def _clusters(self) -> Clusters | None:
+        named = [
+            (system.name, Clusters([system.groups[row] for row in order], len(order)))
+            for system, order in self._members
+            if system.groups
+        ]
+        if any(not np.array_equal(one.sizes, named[0][1].sizes) for _, one in named):
+            self.notes.append(f"The systems' groups differ. Those of {named[0][0]} are used.")
+        return named[0][1] if named else None
+
+    def changes(self) -> Iterator[Changes]:
+        first, *others = self._members
+        labels = [first.system.names[label] for label in grouping.used_labels(self._members)]
+        for other, outcomes in zip(others, self._outcomes[1:], strict=True):
+            yield changes((first, other), (self._outcomes[0], outcomes), labels, self._number)
 
     def pairs(self, metric: str) -> Iterator[Pair]:
         for (a, first), (b, second) in combinations(enumerate(self.systems), 2):
@@ -100,10 +141,12 @@ class _TestSet:
             neither, only_b, only_a, both = np.bincount(2 * right_a + right_b, minlength=4).tolist()
             differing, test = len(differing_rows(*both_outcomes)), mcnemar(only_a, only_b)
             gaps = zip(METRICS, self._values[a] - self._values[b], strict=True)
-            differences = {name: self._difference(values, differing) for name, values in gaps}
+            units, by_row = (self._units[a], self._units[b]), self._groups is None
+            n_units = len(differing_rows(*units))
+            differences = {name: self._difference(values, n_units) for name, values in gaps}
             permutation_p = test.exact_p  # For accuracy, the two tests are the same.
-            if metric != "accuracy":
-                permutation_p = resampling.permutation_p(*both_outcomes, metric, self._bootstrap)
+            if metric != "accuracy" or not by_row:
+                permutation_p = resampling.permutation_p(*units, metric, self._bootstrap)
             yield Pair(
                 a=first.name,
                 b=second.name,
@@ -119,9 +162,9 @@ class _TestSet:
                 difference=differences[metric].value,
                 interval=differences[metric].interval,
                 differences=differences,
-                mcnemar_p=test.exact_p,
-                mcnemar_chi2=test.chi2,
-                mcnemar_chi2_p=test.chi2_p,
+                mcnemar_p=test.exact_p if by_row else None,
+                mcnemar_chi2=test.chi2 if by_row else None,
+                mcnemar_chi2_p=test.chi2_p if by_row else None,
                 bootstrap_p=differences[metric].p,
                 permutation_p=permutation_p,
             )
@@ -135,24 +178,25 @@ class _TestSet:
         value, resampled = float(values[0]), values[1:]
         if not len(resampled):
             return Difference(value, None, None)
-        interval = resampling.percentile_interval(resampled, self._bootstrap.confidence)
+        interval = resampling.percentile_interval(resampled, self._level)
         return Difference(value, interval, resampling.bootstrap_p(value, resampled, n_differing))
 
 
 def _adjusted(pairs: list[Pair], correction: str) -> list[Pair]:
     """Correct each kind of p-value across all the pairs of all the test sets."""
-    columns: dict[str, Any] = {
-        f"{name}_adjusted": adjust([getattr(pair, name) for pair in pairs], correction)
-        for name in ("mcnemar_p", "mcnemar_chi2_p", "bootstrap_p", "permutation_p")
-        if getattr(pairs[0], name) is not None
-    }
-    return [replace(one, **{k: v[i] for k, v in columns.items()}) for i, one in enumerate(pairs)]
+    adjusted: list[dict[str, Any]] = [{} for _ in pairs]
+    for name in "mcnemar_p", "mcnemar_chi2_p", "bootstrap_p", "permutation_p":
+        raw = {i: p for i, pair in enumerate(pairs) if (p := getattr(pair, name)) is not None}
+        for i, p in zip(raw, adjust(list(raw.values()), correction), strict=True):
+            adjusted[i][f"{name}_adjusted"] = p
+    return [replace(pair, **values) for pair, values in zip(pairs, adjusted, strict=True)]
 
 
 def _with_verdict(pair: Pair, comparison: Comparison) -> Pair:
     p, floor = pair.permutation_p_adjusted, 1 / (comparison.bootstrap.resamples + 1)
-    at_floor = comparison.metric != "accuracy" and pair.permutation_p == floor
-    evidence = f"{comparison.test}, {p_text(p, at_most=at_floor)}"
+    drawn = comparison.metric != "accuracy" or pair.mcnemar_p is None
+    at_floor = drawn and pair.permutation_p == floor
+    evidence = f"{_test_name(pair, comparison.metric)}, {p_text(p, at_most=at_floor)}"
     if comparison.correction != "none" and len(comparison.pairs) > 1:
         evidence += f" after {comparison.correction.title()} correction"
     title = score_title(comparison.metric)

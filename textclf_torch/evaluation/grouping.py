@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from textclf_torch._core.formatting import count_of, warn
+from textclf_torch._core.groups import group_name
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.encoding import number_labels, read_labels
 from textclf_torch.evaluation.outcomes import outcomes
@@ -29,6 +30,13 @@ class System:
         The name to show, and the true and predicted labels as `encode` takes them.
     text_hashes
         An identifier of each row, by which to line up systems whose rows come in another order.
+    groups
+        A value for each row, such as its author. Intervals and tests then take whole groups.
+    texts
+        Each row's text, to show beside the rows that changed.
+    source
+        An identifier of the rows as a whole. Systems with the same one, and the same labels in the
+        same order, are paired even if their texts differ.
 
     Examples
     --------
@@ -39,6 +47,9 @@ class System:
     gold_labels: Sequence[Any]
     predicted_labels: Sequence[Any]
     text_hashes: Sequence[str] | None = None
+    groups: Sequence[Any] | None = None
+    texts: Sequence[str] | None = None
+    source: str | None = None
 
 
 class EncodedSystem(NamedTuple):
@@ -49,6 +60,10 @@ class EncodedSystem(NamedTuple):
     predicted: Rows
     hashes: list[str] | None
     multilabel: bool
+    names: list[str]
+    groups: list[str] | None
+    texts: list[str] | None
+    source: str | None
 
 
 class Member(NamedTuple):
@@ -60,8 +75,8 @@ class Member(NamedTuple):
 
 def pair_up(systems: Sequence[System]) -> tuple[list[list[Member]], list[str], list[str]]:
     """Return the groups that share a test set, the names of the systems left over, and notes."""
-    encoded, names = _encode(systems)
-    groups, notes = _group(encoded)
+    encoded = encode_systems(systems)
+    (groups, notes), names = same_rows(encoded), encoded[0].names
     if len(groups) == len(systems):
         raise InputError(
             f"No two systems were tested on the same rows: {_mismatch(*encoded[:2])}. "
@@ -83,11 +98,13 @@ def pair_up(systems: Sequence[System]) -> tuple[list[list[Member]], list[str], l
     return [group for group in groups if len(group) > 1], unpaired, notes
 
 
+def used_labels(members: list[Member]) -> list[int]:
+    return sorted({x for one, _ in members for row in one.gold + one.predicted for x in row})
+
+
 def aligned_outcomes(members: list[Member]) -> list[sparse.csr_array]:
     """Return each system's outcomes, with the same rows and labels in the same places."""
-    used = sorted(
-        {label for one, _ in members for row in one.gold + one.predicted for label in row}
-    )
+    used = used_labels(members)
 
     def indicators(rows: Rows) -> sparse.csr_array:
         columns, starts = np.searchsorted(used, list(chain(*rows))), np.cumsum([0, *map(len, rows)])
@@ -96,7 +113,7 @@ def aligned_outcomes(members: list[Member]) -> list[sparse.csr_array]:
     return [outcomes(indicators(s.gold), indicators(s.predicted))[order] for s, order in members]
 
 
-def _encode(systems: Sequence[System]) -> tuple[list[EncodedSystem], list[str]]:
+def encode_systems(systems: Sequence[System]) -> list[EncodedSystem]:
     if len(systems) < 2:
         raise InputError("A comparison needs at least two runs or predictions files.")
     name, times = Counter(system.name for system in systems).most_common(1)[0]
@@ -118,15 +135,21 @@ def _encode(systems: Sequence[System]) -> tuple[list[EncodedSystem], list[str]]:
         hashes = None if system.text_hashes is None else list(map(str, system.text_hashes))
         if not gold or (hashes is not None and len(hashes) != len(gold)):
             raise InputError(f"{system.name} needs one or more rows, and a text hash each or none.")
-        encoded.append(EncodedSystem(system.name, gold, predicted, hashes, table.multilabel))
-    return encoded, names
+        groups = None if system.groups is None else list(map(group_name, system.groups))
+        texts = None if system.texts is None else list(system.texts)
+        if any(len(column) != len(gold) for column in (groups, texts) if column is not None):
+            raise InputError(f"{system.name} needs a group and a text for each row, or for none.")
+        rest = table.multilabel, names, groups, texts, system.source
+        encoded.append(EncodedSystem(system.name, gold, predicted, hashes, *rest))
+    return encoded
 
 
-def _group(systems: Sequence[EncodedSystem]) -> tuple[list[list[Member]], list[str]]:
+def same_rows(systems: Sequence[EncodedSystem]) -> tuple[list[list[Member]], list[str]]:
     """Return the groups, and a note for each match made in spite of different texts.
 
     Systems match if their rows have the same text hashes and labels, in any order. They also match
-    if their labels come in the same order, and either one has no hashes or the order is irregular.
+    if their labels come in the same order, and they have one source, or one has no hashes, or the
+    order is irregular.
     """
     by_rows: dict[Any, list[Member]] = {}
     for system in sorted(systems, key=lambda system: system.hashes is None):
@@ -178,7 +201,8 @@ def _match(members: list[Member], group: list[Member]) -> tuple[Any, Member, Mem
     """Return the group, and one of each side, if their labels show that the rows are the same."""
     for own, other in product(members, group):
         if own.system.gold == other.system.gold:
-            trusted = own.system.hashes is None or _is_irregular(own.system.gold)
+            known = own.system.source is not None and own.system.source == other.system.source
+            trusted = known or own.system.hashes is None or _is_irregular(own.system.gold)
             return (group, own, other) if trusted else None
     return None
 

@@ -44,7 +44,7 @@ def check_beta(beta: float) -> float:
     return float(beta)
 
 
-def wilson(successes: int, trials: int, confidence: float) -> Interval:
+def wilson(successes: float, trials: float, confidence: float) -> Interval:
     """Return Wilson's score interval; with no trials, nothing is known and it is [0, 1]."""
     if trials == 0:
         return Interval(0.0, 1.0)

@@ -58,14 +58,16 @@ class OutcomeCounts:
         self._width = 0
         self._random = np.random.default_rng([seed, 1])
 
-    def add(self, rows: sparse.csr_array, repeats: np.ndarray) -> "OutcomeCounts":
-        """Count each outcome in `rows` as many times as `repeats` says."""
+    def add(self, rows: sparse.csr_array, repeats: np.ndarray | None = None) -> "OutcomeCounts":
+        """Count each outcome in `rows`, or each group's sum of them, `repeats` times or once."""
+        repeats = np.ones(rows.shape[0], dtype=np.int64) if repeats is None else repeats
         self._width = rows.shape[1]
         if self.groups is not None:
             self._add_to_groups(rows, repeats)
             return self
-        columns = rows.sorted_indices().indices.astype(np.int32).tobytes()
-        spans = pairwise(rows.indptr.tolist())
+        rows = rows.sorted_indices()
+        columns = rows.indices.astype(np.int32).repeat(rows.data).tobytes()
+        spans = pairwise(np.append(0, rows.data.cumsum())[rows.indptr].tolist())
         for (start, end), count in zip(spans, repeats.tolist(), strict=True):
             self._distinct[columns[4 * start : 4 * end]] += count
         if len(self._distinct) > MAX_DISTINCT:
@@ -81,6 +83,7 @@ class OutcomeCounts:
         columns = np.frombuffer(b"".join(keys), dtype=np.int32).astype(np.int64)
         starts = np.cumsum([0, *(len(key) // 4 for key in keys)])
         table = sparse.csr_array((np.ones_like(columns), columns, starts), (len(keys), self._width))
+        table.sum_duplicates()
         return table, np.array([self._distinct[key] for key in keys])
 
     def totals(self) -> np.ndarray:

@@ -58,11 +58,14 @@ def bootstrap_p(observed: float, differences: np.ndarray, n_differing: int) -> f
     return min(1.0, max(2 * (against + 1) / (len(differences) + 1), 2.0 ** (1 - n_differing)))
 
 
-def permutation_p(a: sparse.csr_array, b: sparse.csr_array, metric: str, draws: Bootstrap) -> float:
+def permutation_p(
+    a: sparse.csr_array, b: sparse.csr_array, metric: str, draws: Bootstrap, n_runs: int = 1
+) -> float:
     """Return the share of row swaps between outcomes `a` and `b` that leave as large a gap.
 
     With d differing rows and 2^d <= resamples, every swap is tried. Otherwise that many are drawn,
-    and the observed one counts as one more.
+    and the observed one counts as one more. A row may be a group's sum, and may hold `n_runs`
+    outcomes side by side, whose scores are then averaged.
     """
     if not len(differing := differing_rows(a, b)):
         return 1.0
@@ -73,7 +76,7 @@ def permutation_p(a: sparse.csr_array, b: sparse.csr_array, metric: str, draws: 
     change = (table[:, a.shape[1] :] - table[:, : a.shape[1]]).astype(np.float64)
 
     def distance(moved: np.ndarray) -> np.ndarray:
-        one, other = (overall_scores(as_counts(t)) for t in (totals[0] + moved, totals[1] - moved))
+        one, other = (mean_scores(t, n_runs) for t in (totals[0] + moved, totals[1] - moved))
         return np.abs(one[metric] - other[metric])
 
     observed, extreme = distance(np.zeros(a.shape[1])) - _ROUNDING, 0
@@ -87,6 +90,12 @@ def permutation_p(a: sparse.csr_array, b: sparse.csr_array, metric: str, draws: 
             swaps[:, repeated] = random.binomial(sizes[repeated], 0.5, (len(chunk), repeated.sum()))
         extreme += int(np.count_nonzero(distance(swaps @ change) >= observed))
     return extreme / 2 ** len(sizes) if exact else (extreme + 1) / (draws.resamples + 1)
+
+
+def mean_scores(totals: np.ndarray, n_runs: int) -> dict[str, np.ndarray]:
+    """Return the mean scores of runs whose summed outcomes stand side by side in the last axis."""
+    scores = overall_scores(as_counts(totals.reshape(*totals.shape[:-1], n_runs, -1)))
+    return {key: values.mean(-1) for key, values in scores.items()}
 
 
 def _chunks(n_draws: int, table: sparse.csr_array) -> list[np.ndarray]:

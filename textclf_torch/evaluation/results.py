@@ -1,7 +1,7 @@
 """The results of `evaluate` and `compare`."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -71,6 +71,7 @@ class Evaluation(Table):
     confusion: sparse.csr_array
     probabilities: ProbabilityScores | None
     notes: list[str]
+    groups: int | None = None
 
     @property
     def names(self) -> list[str]:
@@ -117,6 +118,7 @@ class Evaluation(Table):
         keys, found = (*_AREAS, "log_loss", "calibration_error"), self.probabilities
         content = {
             "rows": self.rows,
+            "groups": self.groups,
             "task": self.task,
             "positive": self.positive,
             **self.scores,
@@ -162,6 +164,7 @@ class SystemScores:
     multilabel: bool
     scores: dict[str, float]
     intervals: dict[str, Interval]
+    groups: int | None = None
 
 
 @dataclass(frozen=True)
@@ -175,7 +178,10 @@ class Difference:
 
 @dataclass(frozen=True)
 class Pair:
-    """Two systems on one test set. `difference` and the bootstrap are of the chosen metric."""
+    """Two systems on one test set. `difference` and the bootstrap are of the chosen metric.
+
+    McNemar's test needs independent rows, so with groups its figures are None.
+    """
 
     a: str
     b: str
@@ -191,13 +197,13 @@ class Pair:
     difference: float
     interval: Interval | None
     differences: dict[str, Difference]
-    mcnemar_p: float
-    mcnemar_chi2: float
-    mcnemar_chi2_p: float
+    mcnemar_p: float | None
+    mcnemar_chi2: float | None
+    mcnemar_chi2_p: float | None
     bootstrap_p: float | None
     permutation_p: float
-    mcnemar_p_adjusted: float = 1.0
-    mcnemar_chi2_p_adjusted: float = 1.0
+    mcnemar_p_adjusted: float | None = None
+    mcnemar_chi2_p_adjusted: float | None = None
     bootstrap_p_adjusted: float | None = None
     permutation_p_adjusted: float = 1.0
     significant: bool = False
@@ -205,9 +211,55 @@ class Pair:
     verdict: str = ""
 
 
+class LabelChange(NamedTuple):
+    """A label's test rows, and its F1 under the baseline and under the other system."""
+
+    label: str
+    support: int
+    before: float
+    after: float
+
+
+class ChangedRow(NamedTuple):
+    """`row` is its place in the baseline's rows, from 0. `text` is empty if it is not known."""
+
+    row: int
+    label: Any
+    before: Any
+    after: Any
+    text: str
+
+
+@dataclass(frozen=True)
+class Changes:
+    """From `baseline` to `system`. `labels` runs from the largest gain to the largest loss."""
+
+    baseline: str
+    system: str
+    test_set: int
+    labels: list[LabelChange]
+    fixed: list[ChangedRow]
+    broken: list[ChangedRow]
+
+    @property
+    def gained(self) -> list[LabelChange]:
+        return [one for one in self.labels if one.after > one.before]
+
+    @property
+    def lost(self) -> list[LabelChange]:
+        return [one for one in reversed(self.labels) if one.after < one.before]
+
+    def to_dict(self) -> dict[str, Any]:
+        rows = {key: [one.row for one in getattr(self, key)] for key in ("fixed", "broken")}
+        return vars(self) | {"labels": [one._asdict() for one in self.labels]} | rows
+
+
 @dataclass(frozen=True)
 class Comparison(Table):
-    """The tests of all pairs. As a table, it has a row for each pair."""
+    """The tests of all pairs. As a table, it has a row for each pair.
+
+    `changes` sets each system against the first that was listed with its test set.
+    """
 
     metric: str
     test: str
@@ -218,6 +270,7 @@ class Comparison(Table):
     pairs: list[Pair]
     unpaired: list[str]
     notes: list[str]
+    changes: list[Changes] = field(default_factory=list, repr=False)
 
     @property
     def test_sets(self) -> list[list[SystemScores]]:
@@ -228,7 +281,8 @@ class Comparison(Table):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the content of comparison.json."""
-        return dict(json.loads(json.dumps(asdict(self))))
+        changes = {"changes": [one.to_dict() for one in self.changes]}
+        return dict(json.loads(json.dumps(asdict(replace(self, changes=[])) | changes)))
 
     def records(self) -> list[dict[str, Any]]:
         """Return each pair's counts and tests, with `difference_low` and `difference_high`."""

@@ -1,8 +1,8 @@
 """Short summaries for the terminal."""
 
-from textclf_torch._core.formatting import count_of, display_width, printable, shorten
+from textclf_torch._core.formatting import count_of, display_width, listing, printable, shorten
 from textclf_torch.evaluation.formatting import interval_text, score_title
-from textclf_torch.evaluation.results import Comparison, Evaluation
+from textclf_torch.evaluation.results import Changes, Comparison, Evaluation
 from textclf_torch.evaluation.scores import METRICS
 
 _ALL_LABELS_UP_TO = 25
@@ -75,8 +75,21 @@ def comparison_summary(comparison: Comparison) -> str:
             interval = f", {level} interval {interval_text(pair.interval)}" if pair.interval else ""
             difference = f"  {pair.a} minus {pair.b}: {pair.difference:+.4f}{interval}"
             lines += [printable(pair.verdict), printable(difference)]
+        for changes in (one for one in comparison.changes if one.test_set == number):
+            lines += _change_lines(changes)
         lines.append("")
     return "\n".join(lines + [printable(note) for note in comparison.notes]).rstrip()
+
+
+def _change_lines(changes: Changes) -> list[str]:
+    if not (changes.labels or changes.fixed or changes.broken):
+        return []
+    counts = f"fixed {count_of(len(changes.fixed), 'row')} and broke {len(changes.broken):,}"
+    lines = ["", printable(f"Against {changes.baseline}, {changes.system} {counts}.")]
+    for title, labels in ("Gained", changes.gained), ("Lost", changes.lost):
+        if moves := [f"{shorten(one.label)} {one.after - one.before:+.3f}" for one in labels]:
+            lines.append(f"  {title} in F1: {listing(moves, 3)}")
+    return lines
 
 
 def _score_table(evaluation: Evaluation) -> list[str]:

@@ -1,0 +1,159 @@
+"""Intervals for test rows that come in groups, which are then the independent units.
+
+With few groups, or a few large ones, a percentile interval is too narrow. So its level is raised
+until it is as wide as Student's t would make it, for the effective number of groups. Near 0 or 1
+it also misses the rare groups that the test set lacks, which an interval of log-odds allows for.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import betaincinv, expit, logit, ndtr, ndtri, stdtrit
+
+from textclf_torch._core.formatting import count_of
+from textclf_torch._core.groups import group_numbers
+from textclf_torch.evaluation import resampling
+from textclf_torch.evaluation.coverage import Coverage, confidence_of
+from textclf_torch.evaluation.intervals import Bootstrap, Interval, wilson
+from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, indicators, outcomes
+from textclf_torch.evaluation.results import ClassScores, Evaluation
+from textclf_torch.evaluation.scores import f_score, overall_scores
+
+_FEW_GROUPS = 10
+
+
+class Clusters:
+    """The rows' groups. `members` is a (groups, rows) 0/1 matrix."""
+
+    def __init__(self, groups: Any, n_rows: int) -> None:
+        numbers = group_numbers(groups, n_rows)
+        self.sizes = np.bincount(numbers)
+        self.members = indicators(numbers, len(self.sizes)).T.tocsr()
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def level(self, confidence: float) -> float:
+        return widened(confidence, self.sizes)
+
+    def note(self) -> str:
+        note = f"Intervals and tests take whole groups of rows: {count_of(len(self), 'group')}."
+        if (effective := effective_groups(self.sizes)) < _FEW_GROUPS:
+            note += f" They weigh as {effective:.1f} of equal size, too few to trust the intervals."
+        return note
+
+
+def effective_groups(sizes: np.ndarray) -> float:
+    """Return Kish's (sum n)^2 / sum n^2: how many groups of equal size would tell as much."""
+    return float(sizes.sum()) ** 2 / float(np.square(sizes, dtype=np.float64).sum() or 1)
+
+
+def widened(confidence: float, sizes: np.ndarray) -> float:
+    """Return the normal level whose quantile is sqrt(G / (G - 1)) t(G - 1), for G groups."""
+    n = max(effective_groups(sizes), 2)
+    return float(2 * ndtr(np.sqrt(n / (n - 1)) * stdtrit(n - 1, (1 + confidence) / 2)) - 1)
+
+
+def score_interval(
+    score: float, resampled: np.ndarray, sizes: np.ndarray, level: float
+) -> Interval:
+    """Return the span of the percentile interval and the normal one of log-odds, both widened."""
+    if not 0 < score < 1:
+        # Every resample has this score too.
+        n = effective_groups(sizes)
+        return Interval(*map(float, wilson(score * n, n, level)))
+    level = widened(level, sizes)
+    low, high = resampling.percentile_interval(resampled, level)
+    half = ndtri((1 + level) / 2) * max(resampled.std(), 1e-300) / (score * (1 - score))
+    lower, upper = expit(logit(score) + np.array([-half, half])).tolist()
+    return Interval(min(low, lower), max(high, upper))
+
+
+def proportion(hits: np.ndarray, trials: np.ndarray, confidence: float) -> Interval:
+    """Return Clopper and Pearson's interval for as many trials as the groups' counts are worth."""
+    if not (total := int(trials.sum())):
+        return Interval(0.0, 1.0)
+    share, n = hits.sum() / total, effective_groups(trials)
+    worth = n
+    if 0 < share < 1 and n >= 2:
+        variance = np.square(hits - share * trials).sum() / total**2 * n / (n - 1)
+        top = (1 + confidence) / 2
+        worth = min(total, share * (1 - share) / max(variance, 1e-300))
+        worth = max(n, worth * (ndtri(top) / stdtrit(n - 1, top)) ** 2)
+    right, wrong, tail = share * worth, (1 - share) * worth, (1 - confidence) / 2
+    low = betaincinv(right, wrong + 1, tail) if right else 0
+    return Interval(float(low), float(betaincinv(right + 1, wrong, 1 - tail) if wrong else 1))
+
+
+def by_groups(
+    plain: Evaluation,
+    gold: np.ndarray,
+    predicted: np.ndarray,
+    probabilities: np.ndarray | None,
+    groups: Any,
+    bootstrap: Bootstrap,
+) -> Evaluation:
+    """Return an evaluation with the same scores, and every interval made from whole groups."""
+    clusters, n_labels = Clusters(groups, plain.rows), len(plain.per_class)
+    each = outcomes(indicators(gold, n_labels), indicators(predicted, n_labels))
+    sums = clusters.members @ each
+    chunks = [overall_scores(as_counts(part), plain.beta) for part in _resampled(sums, bootstrap)]
+    values = {key: np.concatenate([one[key] for one in chunks]) for key in (chunks or [{}])[0]}
+    level, columns = bootstrap.confidence, sums.tocsc()
+    tables = [columns[:, 2 + 3 * label : 5 + 3 * label].toarray() for label in range(n_labels)]
+    per_class = [
+        _label(one, table, plain.beta, bootstrap)
+        for one, table in zip(plain.per_class, tables, strict=True)
+    ]
+    notes = [*plain.notes, clusters.note()]
+    if rare := sum(0 < np.count_nonzero(table[:, 2]) < _FEW_GROUPS for table in tables):
+        notes.append(
+            f"Labels in fewer than {_FEW_GROUPS} test groups: {rare:,}. Their F intervals, and "
+            "those of the macro averages, are rough."
+        )
+    areas = plain.probabilities
+    if areas and probabilities is not None:
+        padded = np.pad(probabilities, ((0, 0), (0, n_labels - probabilities.shape[1])))
+        sureness, right = confidence_of(predicted, padded), each[:, [1]].toarray().ravel()
+
+        def covered(one: Coverage) -> Coverage:
+            answered = (sureness.astype(np.float64) >= one.min_confidence).astype(np.int64)
+            counts = clusters.members @ (answered * right), clusters.members @ answered
+            return one._replace(interval=proportion(*counts, bootstrap.confidence))
+
+        areas = replace(areas, coverage=list(map(covered, areas.coverage)))
+    return replace(
+        plain,
+        bootstrap=bootstrap,
+        intervals={
+            key: score_interval(plain.scores[key], values[key], clusters.sizes, level)
+            for key in values
+        },
+        per_class=per_class,
+        probabilities=areas,
+        notes=notes,
+        groups=len(clusters),
+    )
+
+
+def _resampled(sums: Any, bootstrap: Bootstrap) -> Any:
+    counted = OutcomeCounts(bootstrap.seed).add(sparse.csr_array(sums))
+    return resampling.bootstrap_totals(counted, bootstrap)
+
+
+def _label(scores: ClassScores, table: np.ndarray, beta: float, draws: Bootstrap) -> ClassScores:
+    """`table` has each group's hits, predictions and support for this label, (groups, 3)."""
+    hits, predicted, support = table.T
+    intervals = {
+        "precision": proportion(hits, predicted, draws.confidence),
+        "recall": proportion(hits, support, draws.confidence),
+    }
+    if draws.resamples:
+        totals = np.concatenate(list(_resampled(table, draws))).T
+        sizes = predicted + support
+        for key, weight in ("f1", 1.0), ("fbeta", beta):
+            found = f_score(totals[0], totals[1], totals[2], weight)
+            intervals[key] = score_interval(getattr(scores, key), found, sizes, draws.confidence)
+    return replace(scores, intervals=intervals)
