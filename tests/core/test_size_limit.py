@@ -97,6 +97,14 @@ def test_the_weights_that_move_the_scores_most_are_kept(rows, monkeypatch):
     assert after.mean(0) == pytest.approx(before.mean(0), abs=1e-3)
 
 
+def test_to_the_pruner_a_weight_of_three_is_a_row_three_times(rows):
+    texts, model = rows[0][0], TextClassifier().fit(*rows[0]).model_
+    weights = np.where(np.arange(len(texts)) < 30, 3.0, 1.0)
+    weighted = Pruner(model, Inputs(texts), 50, None, weights).keeping(50)
+    repeated = Pruner(model, Inputs([*texts, *texts[:30], *texts[:30]]), 50).keeping(50)
+    assert weighted.scores(Inputs(texts)) == pytest.approx(repeated.scores(Inputs(texts)), abs=1e-4)
+
+
 def test_another_block_stays_whole(rows, tmp_path):
     texts, random = rows[0][0], np.random.default_rng(0)
     model = TextClassifier().fit(*rows[0]).model_

@@ -1,4 +1,4 @@
-"""Seeded splits that look only at labels.
+"""Seeded splits that look only at labels, and at any groups and times.
 
 `labels` is a label for each row, a list of labels for each row, or a 0/1 matrix (dense or sparse).
 A multilabel row is stratified by its rarest label.
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from textclf_torch._core.groups import group_numbers, time_numbers
 from textclf_torch.errors import InputError
 
 Indices = NDArray[np.int64]
@@ -22,7 +23,9 @@ class Split(NamedTuple):
     held: Indices
 
 
-def holdout(labels: Any, fraction: float, seed: int) -> Split:
+def holdout(
+    labels: Any, fraction: float, seed: int, *, groups: Any = None, times: Any = None
+) -> Split:
     """Hold out a share of each class, and always leave a class one row to train on.
 
     Parameters
@@ -33,6 +36,11 @@ def holdout(labels: Any, fraction: float, seed: int) -> Split:
         The share of rows to hold out, between 0 and 1.
     seed
         Chooses the rows.
+    groups
+        A value for each row. Rows with the same value stay on one side.
+    times
+        A number or a date for each row. The latest rows are held out, whatever their classes.
+        With `groups` too, rows that would break the order of time are on neither side.
 
     Examples
     --------
@@ -43,6 +51,13 @@ def holdout(labels: Any, fraction: float, seed: int) -> Split:
     if not 0 < fraction < 1:
         raise InputError(f"The share of rows to hold out must be between 0 and 1, not {fraction}.")
     strata, rng = _strata(labels), _generator(seed)
+    if times is not None:
+        return _forward(len(strata), groups, times, np.array([1 - fraction]))[0]
+    if groups is not None:
+        from textclf_torch.data.structured_splits import held_groups
+
+        held = held_groups(strata, group_numbers(groups, len(strata)), fraction, rng)
+        return Split(np.flatnonzero(~held), np.flatnonzero(held))
     sizes = np.bincount(strata)
     quotas = _quotas(sizes, fraction, rng)
     if not quotas.any():
@@ -53,7 +68,15 @@ def holdout(labels: Any, fraction: float, seed: int) -> Split:
     return Split(np.sort(order[~held]), np.sort(order[held]))
 
 
-def folds(labels: Any, n_folds: int, seed: int, stratified: bool = True) -> list[Split]:
+def folds(
+    labels: Any,
+    n_folds: int,
+    seed: int,
+    stratified: bool = True,
+    *,
+    groups: Any = None,
+    times: Any = None,
+) -> list[Split]:
     """Return splits that hold each row out once, and differ in size by at most one row.
 
     Parameters
@@ -66,6 +89,11 @@ def folds(labels: Any, n_folds: int, seed: int, stratified: bool = True) -> list
         Chooses each row's fold.
     stratified
         Spread each class evenly over the folds.
+    groups
+        A value for each row. Rows with the same value share a fold, so sizes differ more.
+    times
+        A number or a date for each row. The rows are cut into `n_folds + 1` periods, and each but
+        the first is held out from those before it. Too few groups or times give fewer splits.
 
     Examples
     --------
@@ -78,10 +106,29 @@ def folds(labels: Any, n_folds: int, seed: int, stratified: bool = True) -> list
             f"Cannot make {n_folds} folds of {len(strata):,} rows. "
             "Set `n_folds=` to at least 2, and at most the number of rows."
         )
-    order = _shuffle_within(strata if stratified else np.zeros_like(strata), _generator(seed))
-    fold = np.empty_like(order)
-    fold[order] = np.arange(len(order)) % n_folds
+    if times is not None:
+        return _forward(len(strata), groups, times, np.arange(1, n_folds + 1) / (n_folds + 1))
+    strata, rng = strata if stratified else np.zeros_like(strata), _generator(seed)
+    if groups is None:
+        fold = np.empty_like(strata)
+        fold[_shuffle_within(strata, rng)] = np.arange(len(strata)) % n_folds
+    else:
+        from textclf_torch.data.structured_splits import group_folds
+
+        fold = group_folds(strata, group_numbers(groups, len(strata)), n_folds, rng)
+        if (n_folds := int(fold.max()) + 1) < 2:
+            raise InputError(
+                f"All {len(fold):,} rows have the same group, so none can be held out."
+            )
     return [Split(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_folds)]
+
+
+def _forward(n_rows: int, groups: Any, times: Any, cuts: np.ndarray) -> list[Split]:
+    from textclf_torch.data.structured_splits import forward_splits
+
+    groups = None if groups is None else group_numbers(groups, n_rows)
+    found = forward_splits(time_numbers(times, n_rows), groups, cuts)
+    return [Split(np.flatnonzero(train), np.flatnonzero(held)) for train, held in found]
 
 
 def _generator(seed: int) -> np.random.Generator:

@@ -59,6 +59,8 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         sample_weight: Any = None,
         validation: tuple[Any, ...] | None = None,
         *,
+        groups: Any = None,
+        times: Any = None,
         tracker: "Tracker | None" = None,
         checkpoints: "Checkpoints | None" = None,
     ) -> Self:
@@ -72,6 +74,8 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
             Weights for the fit and all that is tuned. A row of weight 0 is left out.
         validation : (X, y) or (X, y, sample_weight), optional
             Rows for early stopping, and for tuning thresholds in place of cross-validation.
+        groups, times : arrays of shape (n_rows,), optional
+            The folds that tune the model keep each group whole, and hold out later times.
         tracker : Tracker, optional
             Receives the learning curves, as `training.tracking.TensorBoardTracker` does.
         checkpoints : Checkpoints, optional
@@ -90,7 +94,7 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         if getattr(y, "shape", ())[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=2)
-        rows = Rows.of(self._inputs(X, None), y, sample_weight)
+        rows = Rows.of(self._inputs(X, None), y, sample_weight, groups=groups, times=times)
         held = self._validation(validation, rows.labels, rows.inputs)
         return self._adopt(fit(self._settings(), rows, held, Callbacks(tracker, checkpoints)))
 
@@ -218,7 +222,7 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         Parameters
         ----------
         X, y : rows that the model was not trained on, and their labels, as for `fit`
-        **options : `beta`, `resamples`, `confidence` and `seed`, as for `evaluation.evaluate`
+        **options : those of `evaluation.evaluate`, such as `groups`, `resamples` and `confidence`
 
         Examples
         --------

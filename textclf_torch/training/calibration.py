@@ -11,7 +11,7 @@ from textclf_torch.training.auto.blend import BlendProblem
 from textclf_torch.training.rows import Rows
 
 
-def calibrate(model: Model, scores: np.ndarray, rows: Rows, *, out_of_fold: bool) -> np.ndarray:
+def calibrate(model: Model, scores: np.ndarray, rows: Rows, seen: np.ndarray | None) -> np.ndarray:
     """Change the model's bias and decision, and return the rows' scores under the new bias.
 
     `scores` is (rows, outputs), from models that never saw these rows. It is a blend of one
@@ -22,10 +22,7 @@ def calibrate(model: Model, scores: np.ndarray, rows: Rows, *, out_of_fold: bool
     weights = rows.weights / rows.weights.mean()
     if rows.targets.ndim == 1:
         # A row says nothing of calibration if the model that scored it never saw its class.
-        seen = rows.targets >= 0
-        if out_of_fold:
-            seen &= np.bincount(rows.targets)[rows.targets] > 1
-        weights = weights * seen
+        weights = weights * (rows.targets >= 0 if seen is None else seen)
     problem = BlendProblem(
         scores[None].astype(np.float32), gold, np.zeros(len(rows)), softmax=link == "softmax"
     )

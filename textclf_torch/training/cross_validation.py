@@ -4,8 +4,10 @@ import statistics
 from dataclasses import dataclass, replace
 from typing import Any
 
+from textclf_torch._core.formatting import count_of
 from textclf_torch._core.settings import Settings
 from textclf_torch._core.tables import Table
+from textclf_torch.errors import InputError
 from textclf_torch.evaluation import METRICS, quick_scores
 from textclf_torch.training.featurizing import prepare
 from textclf_torch.training.fit import fit
@@ -59,6 +61,11 @@ def cross_validate(
         }
 
     splits = splits_of(rows, n_folds, seed, stratified)
+    if len(splits) < n_folds:
+        raise InputError(
+            f"The rows' groups or times allow only {count_of(len(splits), 'fold')}, and not "
+            f"`n_folds={n_folds}`. Lower it, or give more of them."
+        )
     return CrossValidation(
         list(out_of_fold(rows, splits, work, "cross-validation", settings.verbose))
     )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+import numpy as np
 from tqdm import tqdm
 
 from textclf_torch.data import Split, folds
@@ -13,7 +14,15 @@ T = TypeVar("T")
 
 
 def splits_of(rows: Rows, n_folds: int, seed: int, stratified: bool = True) -> list[Split]:
-    return folds(rows.targets, n_folds, seed, stratified)
+    """Return up to `n_folds` splits. With times, the earliest rows are held out in none."""
+    return folds(rows.targets, n_folds, seed, stratified, groups=rows.groups, times=rows.times)
+
+
+def class_was_seen(rows: Rows, splits: Sequence[Split]) -> np.ndarray:
+    """Return, for each split's held-out rows in turn, whether it trains on that row's class."""
+    if rows.targets.ndim == 2:
+        return np.ones(sum(len(split.held) for split in splits), bool)
+    return np.concatenate([np.isin(rows.targets[held], rows.targets[own]) for own, held in splits])
 
 
 def out_of_fold(

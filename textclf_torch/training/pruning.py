@@ -20,14 +20,20 @@ _PIECE = 1 << 22
 
 
 class Pruner:
-    """Ranks a model's `most` most important weights, by the rows of `inputs`.
+    """Ranks a model's `most` most important weights, by the rows of `inputs` and their weights.
 
     A stream's rows are gone. Its document `frequencies` then rank, and `inputs` are a sample.
     """
 
     def __init__(
-        self, model: Model, inputs: Inputs, most: int, frequencies: np.ndarray | None = None
+        self,
+        model: Model,
+        inputs: Inputs,
+        most: int,
+        frequencies: np.ndarray | None = None,
+        row_weights: np.ndarray | None = None,
     ) -> None:
+        self.row_weights = row_weights if row_weights is not None and np.ptp(row_weights) else None
         ngrams, (weights, *self.whole) = model.featurizer("ngrams"), model.weights_by_block()
         # LSA and PCA are linear, so they fold into the terms' weights.
         self.bias = model.bias + (ngrams.reduction.offset @ weights if ngrams.reduction else 0)
@@ -38,9 +44,9 @@ class Pruner:
         settings = replace(ngrams.settings, reduce=None, n_components=None)
         self.model, self.ngrams = model, NgramFeaturizer(settings, ngrams.terms, ngrams.idf)
         matrix = self.ngrams.term_matrix(inputs)
-        self.inputs, self.mean_scores = inputs, _column_means(matrix) @ weights
+        self.inputs, self.mean_scores = inputs, self._column_means(matrix) @ weights
         matrix.data **= 2
-        energy = _column_means(matrix) if frequencies is None else frequencies * ngrams.idf**2
+        energy = self._column_means(matrix) if frequencies is None else frequencies * ngrams.idf**2
         cells, self.importance = _most_important(weights, energy.astype(np.float32), most)
         self.terms, self.outputs = np.divmod(cells, weights.shape[1])
         self.values = weights[self.terms, self.outputs]
@@ -65,7 +71,7 @@ class Pruner:
             self.ngrams, terms=self.ngrams.terms.subset(keep), idf=self.ngrams.idf[keep]
         )
         # The bias makes up for the change in the average row's scores.
-        lost = self.mean_scores - _column_means(ngrams.term_matrix(self.inputs)) @ weights
+        lost = self.mean_scores - self._column_means(ngrams.term_matrix(self.inputs)) @ weights
         nonzero = sum(int(np.count_nonzero(part)) for part in (values, *self.whole))
         return replace(
             self.model,
@@ -78,10 +84,11 @@ class Pruner:
             weight_step=float(step),
         )
 
-
-def _column_means(matrix: csr_matrix) -> np.ndarray:
-    sums = np.bincount(matrix.indices, matrix.data, matrix.shape[1])
-    return (sums / matrix.shape[0]).astype(np.float32)
+    def _column_means(self, matrix: csr_matrix) -> np.ndarray:
+        if self.row_weights is not None:
+            return (self.row_weights @ matrix / self.row_weights.sum()).astype(np.float32)
+        sums = np.bincount(matrix.indices, matrix.data, matrix.shape[1])
+        return (sums / matrix.shape[0]).astype(np.float32)
 
 
 def _most_important(

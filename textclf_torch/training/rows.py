@@ -1,12 +1,13 @@
 """Labelled rows as `fit` takes them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from textclf_torch._core.groups import group_numbers, time_numbers
 from textclf_torch._core.labels import LabelSet, label_rows
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
@@ -14,30 +15,46 @@ from textclf_torch.features.base import Inputs
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Inputs, their targets as `labels` encodes them, and a weight for each row."""
+    """Inputs, their targets as `labels` encodes them, and a weight for each row.
+
+    Every split of them keeps `groups` whole, and holds out later `times`. Both are numbers.
+    """
 
     inputs: Inputs
     labels: LabelSet
     targets: np.ndarray
     weights: np.ndarray
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
 
     @classmethod
     def of(
-        cls, inputs: Inputs, y: Any, sample_weight: Any = None, labels: LabelSet | None = None
+        cls,
+        inputs: Inputs,
+        y: Any,
+        sample_weight: Any = None,
+        labels: LabelSet | None = None,
+        *,
+        groups: Any = None,
+        times: Any = None,
     ) -> "Rows":
         """Encode labels in any form, by `labels` or else by the classes that they have."""
         y = label_rows(y)
         labels = labels or LabelSet.of(y)
         if len(inputs) != len(y):
             raise InputError(f"There are {len(inputs):,} rows but {len(y):,} labels.")
-        return cls(inputs, labels, labels.encode(y), _as_weights(sample_weight, len(y)))
+        groups = None if groups is None else group_numbers(groups, len(y))
+        times = None if times is None else time_numbers(times, len(y))
+        weights = _as_weights(sample_weight, len(y))
+        return cls(inputs, labels, labels.encode(y), weights, groups, times)
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def take(self, rows: np.ndarray) -> "Rows":
         inputs, targets, weights = self.inputs.take(rows), self.targets[rows], self.weights[rows]
-        return replace(self, inputs=inputs, targets=targets, weights=weights)
+        groups, times = (None if one is None else one[rows] for one in (self.groups, self.times))
+        return Rows(inputs, self.labels, targets, weights, groups, times)
 
     def without_zero_weights(self) -> "Rows":
         """Drop the rows of weight 0, which would still shape the features, folds and thresholds."""

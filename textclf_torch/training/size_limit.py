@@ -30,7 +30,11 @@ class Shrunk(NamedTuple):
 
 
 def shrink(
-    model: Model, megabytes: float, inputs: Inputs, frequencies: np.ndarray | None = None
+    model: Model,
+    megabytes: float,
+    inputs: Inputs,
+    frequencies: np.ndarray | None = None,
+    row_weights: np.ndarray | None = None,
 ) -> Shrunk | None:
     """Return the largest pruned model within the limit or, with a warning, the least there is.
 
@@ -42,7 +46,9 @@ def shrink(
     if model.featurizer("ngrams") is None:
         _warn_of_least(megabytes, _size_once_tuned(model))
         return None
-    pruner = Pruner(model, inputs, math.ceil(_CANDIDATES_A_BYTE * limit) + 1, frequencies)
+    pruner = Pruner(
+        model, inputs, math.ceil(_CANDIDATES_A_BYTE * limit) + 1, frequencies, row_weights
+    )
     best = Shrunk(pruner.keeping(1), 1)
     if (least := _size_once_tuned(best.model)) > limit:
         _warn_of_least(megabytes, least)

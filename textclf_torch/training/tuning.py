@@ -9,7 +9,7 @@ import numpy as np
 
 from textclf_torch.inference import storage
 from textclf_torch.inference.model import Model
-from textclf_torch.training.out_of_fold import out_of_fold, splits_of
+from textclf_torch.training.out_of_fold import class_was_seen, out_of_fold, splits_of
 from textclf_torch.training.pruning import Pruner
 from textclf_torch.training.rows import Rows
 from textclf_torch.training.size_limit import shrink
@@ -34,6 +34,8 @@ class Tuning:
         self.thresholding, self.validation, self.training = thresholding, validation, training
         self.settings = thresholding.settings
         self.held = validation or (training.rows if training else None)
+        # Whether the model that scored each of `held` had seen its class, if a fold's model did.
+        self.seen: np.ndarray | None = None
 
     def finish(self, model: Model, found: HeldOut | None, frequencies: np.ndarray | None) -> Model:
         """Return the model to keep. `found` is a search's, and `frequencies` are a stream's.
@@ -44,7 +46,9 @@ class Tuning:
         if settings.max_megabytes is not None:
             sample = self.training.rows if self.training else self.held
             assert sample is not None
-            small = shrink(model, settings.max_megabytes, sample.inputs, frequencies)
+            small = shrink(
+                model, settings.max_megabytes, sample.inputs, frequencies, sample.weights
+            )
         if self.validation or settings.calibrate:
             found = None
         models = [model, small.model] if small else [model]
@@ -73,23 +77,26 @@ class Tuning:
         def work(train: Rows, held: Rows) -> list[np.ndarray]:
             fitted = [fit(train)]
             if n_weights is not None:
-                fitted.append(Pruner(fitted[0], train.inputs, n_weights + 1).keeping(n_weights))
+                pruner = Pruner(fitted[0], train.inputs, n_weights + 1, None, train.weights)
+                fitted.append(pruner.keeping(n_weights))
             return [one.scores(held.inputs) for one in fitted]
 
         splits = splits_of(rows, min(_FOLDS, len(rows)), self.settings.seed)
-        scores = np.zeros((len(models), len(rows), len(models[0].bias)), np.float32)
+        # With times, the earliest rows are in no fold.
+        held = np.concatenate([split.held for split in splits])
+        order = held.argsort()
+        self.held = rows if len(held) == len(rows) else rows.take(held[order])
+        self.seen = class_was_seen(rows, splits)[order]
         purpose = "the thresholds" if self.thresholding.needs_held_out else "the confidence"
         parts = out_of_fold(rows, splits, work, f"tuning {purpose}", self.settings.verbose)
-        for split, part in zip(splits, parts, strict=True):
-            scores[:, split.held] = part
-        return list(scores)
+        return [np.concatenate(own)[order] for own in zip(*parts, strict=True)]
 
     def _tune(self, model: Model, scores: np.ndarray | None, held_out: HeldOut | None) -> None:
         if held_out is None and scores is not None and self.held:
             if self.settings.calibrate:
                 from textclf_torch.training.calibration import calibrate
 
-                scores = calibrate(model, scores, self.held, out_of_fold=not self.validation)
+                scores = calibrate(model, scores, self.held, self.seen)
             probabilities = model.decision.probabilities(scores)
             held_out = HeldOut(probabilities, self.held.targets, self.held.weights)
         model.decision = self.thresholding.apply(model.decision, held_out)

@@ -31,9 +31,10 @@ class BlendEvaluator:
         by_class = task.class_weights(support, float(rows.weights.sum()))
         self.sample_weight = rows.weights[found.rows]
         self.weights = by_class.rows(self.targets, self.sample_weight)
-        if not self.labels.multilabel:
-            # A class's only row was scored by members that had never seen the class.
-            self.weights[np.bincount(rows.targets)[self.targets] == 1] = 0
+        # A row says nothing of members that had never seen its class.
+        self.weights[~found.seen] = 0
+        units = np.arange(len(found.rows)) if rows.groups is None else rows.groups[found.rows]
+        self.halves = np.unique(units, return_inverse=True)[1] % 2
 
     def alone(self, member: int) -> dict[str, float]:
         """Return the scores of one member, once calibrated."""
@@ -55,7 +56,7 @@ class BlendEvaluator:
         probabilities = self.decision.probabilities(blend.apply(scores))
         held_out = HeldOut(probabilities, self.targets, self.sample_weight)
         # A time budget may have left one fold, whose halves then stand in.
-        folds = folds if folds.any() else np.arange(len(folds)) % 2
+        folds = folds if folds.any() else self.halves
         decided, losses = np.empty_like(self.targets), np.empty(len(folds))
         for fold in np.unique(folds):
             others = folds != fold

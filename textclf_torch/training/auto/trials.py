@@ -14,7 +14,7 @@ from textclf_torch.training.auto.features import OPTIONAL_LENGTH
 from textclf_torch.training.auto.members import LAST_LAYER, Member, fit_members
 from textclf_torch.training.featurizing import fit_features
 from textclf_torch.training.linear_fit import MatrixRows
-from textclf_torch.training.out_of_fold import out_of_fold, splits_of
+from textclf_torch.training.out_of_fold import class_was_seen, out_of_fold, splits_of
 from textclf_torch.training.rows import Rows
 from textclf_torch.training.settings import TextSettings
 
@@ -26,12 +26,16 @@ _BLEND_COST = 3
 
 
 class OutOfFold(NamedTuple):
-    """`scores` is (members, rows, outputs). `rows` and `folds` say which row and fold each is."""
+    """`scores` is (members, rows, outputs). `rows` and `folds` say which row and fold each is.
+
+    `seen` says whether that fold trained on the row's class.
+    """
 
     members: list[Member]
     scores: np.ndarray
     rows: np.ndarray
     folds: np.ndarray
+    seen: np.ndarray
 
 
 class Design(NamedTuple):
@@ -88,6 +92,9 @@ class Trials:
         splits = splits_of(
             self.rows, min(n_rows, 5 if n_rows < _FEW_ROWS else 3), self.settings.seed
         )
+        if self.rows.times is not None:
+            # The last split is most like the final fit, so it is the one that must run.
+            splits.reverse()
         self.splits = splits[: -(-enough_rows // len(splits[0].held))]
         # A fit on all rows, in units of one fold's.
         self.refit = n_rows / len(splits[0].train)
@@ -104,8 +111,9 @@ class Trials:
                 break
         held = [split.held for split in splits[: len(parts)]]
         numbers = np.repeat(np.arange(len(held)), [len(part) for part in held])
+        seen = class_was_seen(self.rows, splits[: len(parts)])
         return OutOfFold(
-            list(self.members), np.concatenate(parts, 1), np.concatenate(held), numbers
+            list(self.members), np.concatenate(parts, 1), np.concatenate(held), numbers, seen
         )
 
     def _fold(self, train: Rows, held: Rows) -> np.ndarray:
@@ -120,8 +128,8 @@ class Trials:
             if self.parts:
                 continue
             if len(scores) == 1:
-                rows = self.splits[0].held
-                first = OutOfFold([self.members[0]], np.stack(scores), rows, np.zeros_like(rows))
+                rows, seen = self.splits[0].held, class_was_seen(self.rows, self.splits[:1])
+                first = OutOfFold([self.members[0]], np.stack(scores), rows, 0 * rows, seen)
                 self.price = self.evaluation_seconds(first)
                 self.started += self.price
             spent = time.perf_counter() - self.started
