@@ -8,4 +8,5 @@ correction: holm  # or bonferroni, none; across all pairs
 alpha: 0.05  # the significance level
 data:
   label_separator: null  # in a file with several labels in a cell
+  group: null  # a column of other systems' files, whose groups are tested whole
   encoding: utf-8  # of other systems' files

@@ -82,3 +82,36 @@ def test_different_test_rows_are_never_paired(run, train):
     result = run("compare", f"runs=[{a.folder},{b.folder}]", folder="compared", status=1)
     assert "No two systems were tested on the same rows" in result.err
     assert not Path("compared").exists()
+
+
+@pytest.mark.parametrize("order", [list, lambda rows: sorted(rows, key=lambda row: row[1])])
+def test_runs_on_other_text_columns_of_the_same_rows_are_paired(
+    run, train, compare, sample, write_csv, order
+):
+    def write(name, rows):
+        write_csv(name, [(*row, row[0][:12]) for row in rows], ("body", "label", "title"))
+
+    rows = order(sample[220:])
+    write("train.csv", sample[:220])
+    write("test.csv", rows)
+    body, title = (
+        train("data.train=train.csv", "data.test=test.csv", f"data.text={column}")
+        for column in ("body", "title")
+    )
+    _, (pair,) = compare(body, title)
+    both = list(zip(right(body), right(title), strict=True))
+    assert (pair["only_a_right"], pair["only_b_right"]) == (both.count((1, 0)), both.count((0, 1)))
+    if order is not list:
+        write("test.csv", [(f"Hello. {text}", label) for text, label in rows])
+        other = train("data.train=train.csv", "data.test=test.csv", "data.text=title")
+        assert "No two" in run("compare", f"runs=[{body.folder},{other.folder}]", status=1).err
+
+
+def test_compare_shows_the_rows_that_changed_with_their_texts(compare, trained, weak, sample):
+    result, (pair,) = compare(weak, trained)
+    rows = result.table("changes.csv")
+    changes = [row["change"] for row in rows]
+    assert changes == ["fixed"] * pair["only_b_right"] + ["broken"] * pair["only_a_right"]
+    assert all((row["text"], row["label"]) == sample[220 + int(row["row"])] for row in rows)
+    assert f"fixed {pair['only_b_right']} rows" in result.out and "Gained in F1" in result.out
+    assert "Labels that gained" in result.read("report.html")

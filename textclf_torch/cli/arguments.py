@@ -22,7 +22,7 @@ _MAPPINGS = {"model.class_weight", "features.patterns", "columns"}
 # A comma in one of these is never a sweep's.
 _WHOLE = {"text", "data.label_separator", "data.delimiter", "data.quote", "features.token_pattern"}
 _NAMES = {"label", "against", "id_column", "data.sheet", "data.encoding", "decision.positive"}
-_NAMES |= {"encoder.revision", "encoder.prefix", "host"}
+_NAMES |= {"encoder.revision", "encoder.prefix", "host", "data.group", "data.time", "data.weight"}
 
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 

@@ -1,6 +1,6 @@
 """Predictions files: a run's predictions.csv, or any system's `label,predicted` table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from textclf_torch.data.spreadsheet import open_csv
 from textclf_torch.errors import InputError
 
 HEADER = ("row", "text_hash", "label", "predicted", "confidence")
+_OPTIONAL = ("text_hash", "group", "text")
 
 
 @dataclass(frozen=True)
@@ -25,42 +26,60 @@ class Predictions:
     labels: Labels
     predicted: Labels
     text_hashes: list[str] | None
+    groups: list[str] | None = None
+    texts: list[str] | None = None
 
 
-def write_predictions(path: PathLike, rows: Iterable[tuple[str, Any, Any, Any]]) -> None:
+def write_predictions(
+    path: PathLike, rows: Iterable[tuple[str, Any, Any, Any]], groups: Sequence[str] | None = None
+) -> None:
     """Write (text, label, predicted, confidence) rows as they come, numbered from 0."""
-    with open_csv(path, HEADER) as writer:
+    with open_csv(path, (*HEADER, "group") if groups else HEADER) as writer:
         writer.write_rows(
-            (number, text_hash(text), *rest) for number, (text, *rest) in enumerate(rows)
+            (number, text_hash(text), *rest, *([groups[number]] if groups else []))
+            for number, (text, *rest) in enumerate(rows)
         )
 
 
-def read_predictions(path: PathLike, options: ReadOptions | None = None) -> Predictions:
-    """Read every row, in order. An empty prediction stays, as an answer that is wrong."""
+def read_predictions(
+    path: PathLike, options: ReadOptions | None = None, group: str | None = None
+) -> Predictions:
+    """Read every row, in order. An empty prediction stays, as an answer that is wrong.
+
+    Groups are the column `group`, if the file has it, or else those that a run wrote.
+    """
     options = replace(options or ReadOptions(), label="label")
-    request = Request(other={"label": None, "predicted": None}, optional=("text_hash", "text"))
+    optional = (*_OPTIONAL, group) if group else _OPTIONAL
+    request = Request(other={"label": None, "predicted": None}, optional=optional)
     table: Chunk = {}
     files = find_files(path)
     for file, chunk in read_chunks(files, options, request):
         with naming(file):
-            for name, column in _with_hashes(chunk).items():
+            for name, column in _with_hashes(chunk, group).items():
                 table.setdefault(name, []).extend(column)
     if not table:
         raise InputError(f"{path} has no rows. It needs a label and a prediction for each text.")
-    hashes = table.get("text_hash", [])
     columns = table["label"], table["predicted"]
     with naming(files[0]):
         form = find_form(files[0], [*columns[0], *columns[1]], options, confirm_lists=False)
         labels, predicted = (read_cells(column, options, form) for column in columns)
     if unlabelled := sum(label == "" for label in labels):
         warn(f"{path} has {count_of(unlabelled, 'row')} with no true label.")
-    return Predictions(labels, predicted, hashes if len(hashes) == len(labels) else None)
+    whole = {name: column for name, column in table.items() if len(column) == len(labels)}
+    return Predictions(labels, predicted, *map(whole.get, _OPTIONAL))
 
 
-def _with_hashes(chunk: Chunk) -> Chunk:
+def _with_hashes(chunk: Chunk, group: str | None) -> Chunk:
     columns = {name: chunk[name] for name in ("label", "predicted")}
+    # In another system's file, a column that happens to be named group may mean anything.
+    if group not in chunk and "text_hash" in chunk:
+        group = "group"
+    if group in chunk:
+        columns["group"] = cells.as_strings(chunk[group])
+    if "text" in chunk:
+        columns["text"] = cells.texts_of(chunk, ["text"])
     if "text_hash" in chunk:
         columns["text_hash"] = [cell.strip() for cell in cells.as_strings(chunk["text_hash"])]
     elif "text" in chunk:
-        columns["text_hash"] = list(map(text_hash, cells.texts_of(chunk, ["text"])))
+        columns["text_hash"] = list(map(text_hash, columns["text"]))
     return columns

@@ -6,7 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from textclf_torch._core.formatting import display_width, shorten
+
 _MAX_POINTS = 400
+# As many as fit side by side under a chart.
+_TICK_CHARACTERS = 44
 
 
 class Axis(NamedTuple):
@@ -48,3 +52,41 @@ def learning_curve(points: Sequence[tuple[float, float]]) -> Line | None:
     kept = np.unique(np.linspace(0, len(finite) - 1, _MAX_POINTS).round().astype(int))
     steps, values = zip(*finite, strict=True)
     return Line(axis([0, 1, *steps], 1), axis(values), [finite[index] for index in kept])
+
+
+class ScorePlot(NamedTuple):
+    """Places run from 0 to 1. A tick is (place, value, short value); a point (place, value, mean,
+    standard deviation); and `line` has (place, best mean) if the values are numbers."""
+
+    y: Axis
+    ticks: list[tuple[float, str, str]]
+    points: list[tuple[float, str, float, float]]
+    line: list[tuple[float, float]]
+    logarithmic: bool
+
+
+def score_plot(scores: Sequence[tuple[str, float, float]]) -> ScorePlot:
+    """Lay out (a setting's value, mean score, standard deviation): by size, or else in order."""
+    values = list(dict.fromkeys(value for value, _, _ in scores))
+    try:
+        along = np.array(values, float)
+    except ValueError:
+        along = np.full(len(values), np.nan)
+    numeric = bool(np.isfinite(along).all())
+    logarithmic = numeric and 0 < 20 * along.min() <= along.max()
+    along = np.log(along) if logarithmic else along if numeric else np.arange(len(values))
+    margin = 0.06 if numeric else 0.5 / len(values)
+    along = margin + (1 - 2 * margin) * (along - along.min()) / (np.ptp(along) or 1)
+    places = dict(sorted(zip(values, along.tolist(), strict=True), key=lambda pair: pair[1]))
+    ticks, end = [], -1.0
+    for value, place in places.items():
+        shown = shorten(value, max(6, _TICK_CHARACTERS // len(values) - 1))
+        shown = f"{float(value):.3g}" if numeric and shown != value else shown
+        half = (display_width(shown) + 1) / _TICK_CHARACTERS / 2
+        if place - half >= end - 1e-9:
+            ticks.append((place, value, shown))
+            end = place + half
+    best = [(places[one], max(mean for value, mean, _ in scores if value == one)) for one in places]
+    y = axis((mean + side * std for _, mean, std in scores for side in (-1, 1)), 0.001)
+    points = [(places[value], value, mean, std) for value, mean, std in scores]
+    return ScorePlot(y, ticks, points, best if numeric else [], logarithmic)

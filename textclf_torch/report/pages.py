@@ -14,6 +14,7 @@ from textclf_torch.evaluation import METRICS, Comparison, formatting
 from textclf_torch.report import charts
 from textclf_torch.report.heatmap import READABLE_LABELS, heatmap
 from textclf_torch.report.highlight import highlight
+from textclf_torch.report.paper import PaperTable
 from textclf_torch.report.records import RunReport
 
 _OVERVIEW_LABELS = 100
@@ -89,6 +90,18 @@ def write_audit_report(path: str | PathLike[str], found: Mapping[str, Any]) -> N
         ends = (one[end] for one in curve["points"] for end in ("low", "high"))
         line = charts.Line(charts.axis([0, points[-1][0]], 1), charts.axis(ends), points)
     _write(path, "audit", title="Data audit", found=found, line=line, notes=found["notes"])
+
+
+def write_sweep_report(
+    path: Path,
+    table: PaperTable,
+    plots: Mapping[str, charts.ScorePlot],
+    score: str,
+    notes: Sequence[str],
+) -> None:
+    """Write a sweep's table, and by each swept setting a plot of the score that ranks."""
+    title = f"Sweep of {count_of(len(table.rows), 'setting')}"
+    _write(path, "sweep", title=title, table=table, plots=plots, score=score, notes=notes)
 
 
 def _class_sizes(report: RunReport) -> list[dict[str, Any]]:

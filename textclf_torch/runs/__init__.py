@@ -19,7 +19,7 @@ __getattr__ = lazy_names(__name__, _JOBS)
 # The settings of the rows that only training has a use for.
 FOR_TRAINING = (
     *("train", "train_labels", "validation", "validation_labels"),
-    *("test_size", "validation_size", "split_seed", "scratch"),
+    *("test_size", "validation_size", "split_seed", "time", "weight", "scratch"),
 )
 # The reading options that predict accepts and ignores, so that one set serves every job.
 IDLE_IN_PREDICT = (

@@ -1,19 +1,25 @@
 """The compare job: paired tests of runs, or of any system's predictions."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from textclf_torch import evaluation
 from textclf_torch._core.atomic import replacing
-from textclf_torch.data import ReadOptions, find_files, read_predictions
+from textclf_torch.data import ReadOptions, find_files, open_csv, read_predictions
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import Comparison, System
+from textclf_torch.evaluation.results import ChangedRow, Changes
 from textclf_torch.report import write_comparison_report
 from textclf_torch.runs import config
 from textclf_torch.runs import folder as names
 from textclf_torch.runs.options import PairedTests, Resampling, absolute, pick, required
+from textclf_torch.runs.row_sources import texts_of
+
+_CHANGES = ("baseline", "system", "change", *ChangedRow._fields)
 
 
 def compare(runs: Any = None, folder: Any = None, **settings: Any) -> Comparison:
@@ -47,11 +53,24 @@ def compare(runs: Any = None, folder: Any = None, **settings: Any) -> Comparison
     )
     if len(found) < 2:
         raise InputError("There must be two or more systems to compare, as in `runs=[DIR,DIR]`.")
-    with names.claiming(folder, config.to_yaml("compare", values | {"runs": absolute(listed)})):
+    saved = config.to_yaml("compare", values | {"runs": absolute(listed)})
+    with names.claiming(folder, saved, also=[names.CHANGES]):
         test = {name: values[name] for name in ("metric", "correction", "alpha")}
-        comparison = evaluation.compare(_systems(found, options), **test, **resampling.arguments)
+        places = dict(_named(found))
+        systems = {name: system_of(name, places[name], options, tests.group) for name in places}
+        if tests.group and not any(one.groups for one in systems.values()):
+            raise InputError(f'No file of predictions has the column "{tests.group}" of `group`.')
+        comparison = evaluation.compare(systems.values(), **test, **resampling.arguments)
+        _add_texts(comparison.changes, systems, places)
         with replacing(folder / names.REPORT) as draft:
             write_comparison_report(draft, comparison)
+        with open_csv(folder / names.CHANGES, _CHANGES) as writer:
+            writer.write_rows(
+                (one.baseline, one.system, change, *row)
+                for one in comparison.changes
+                for change, rows in (("fixed", one.fixed), ("broken", one.broken))
+                for row in rows
+            )
         names.write_json(folder / names.COMPARISON, comparison.to_dict())
     return comparison
 
@@ -72,13 +91,33 @@ def _places(name: str) -> Iterator[Path]:
             )
 
 
-def _systems(places: list[Path], options: ReadOptions) -> Iterator[System]:
+def _named(places: list[Path]) -> Iterator[tuple[str, Path]]:
     seen: Counter[Path] = Counter()
     for place in places:
         seen[place] += 1
-        name = str(place) if seen[place] == 1 else f"{place} ({seen[place]})"
-        if place.is_dir():
-            read = read_predictions(place / names.PREDICTIONS)
-        else:
-            read = read_predictions(place, options)
-        yield System(name, read.labels, read.predicted, read.text_hashes)
+        yield str(place) if seen[place] == 1 else f"{place} ({seen[place]})", place
+
+
+def system_of(
+    name: str, place: Path, options: ReadOptions | None = None, group: str | None = None
+) -> System:
+    """Read a run's predictions, or by `options` and `group` any system's file."""
+    source = None
+    if place.is_dir():
+        read = read_predictions(place / names.PREDICTIONS)
+        with suppress(OSError, ValueError, LookupError, TypeError):  # An older run has none.
+            source = json.loads((place / names.METRICS).read_bytes())["data"]["test_source"]
+    else:
+        read = read_predictions(place, options, group)
+    rows = read.labels, read.predicted, read.text_hashes, read.groups, read.texts
+    return System(name, *rows, source)
+
+
+def _add_texts(changes: list[Changes], systems: dict[str, System], places: dict[str, Path]) -> None:
+    """Give the changed rows their texts, from the files that each baseline was tested on."""
+    for name in dict.fromkeys(one.baseline for one in changes):
+        if places[name].is_dir() and (hashes := systems[name].text_hashes):
+            lists = [rows for c in changes if c.baseline == name for rows in (c.fixed, c.broken)]
+            texts = texts_of(places[name], {hashes[one.row] for rows in lists for one in rows})
+            for rows in lists:
+                rows[:] = [one._replace(text=texts.get(hashes[one.row], one.text)) for one in rows]

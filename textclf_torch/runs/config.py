@@ -76,7 +76,7 @@ _JOBS: dict[str, tuple[tuple[Any, ...], dict[str, str]]] = {
     "serve": ((options.SavedModel, ServerSettings), {"trainer": "device"}),
     "compare": (
         (options.Resampling, options.PairedTests),
-        {"bootstrap": _names(options.Resampling), "data": "label_separator encoding"},
+        {"bootstrap": _names(options.Resampling), "data": "label_separator encoding group"},
     ),
     "explain": ((options.Question,), {}),
 }

@@ -14,6 +14,7 @@ from textclf_torch._core.out_of_memory import explaining_memory
 from textclf_torch.data import Corpus, LabelForm, ReadOptions
 from textclf_torch.data.sources import Paths, name_of
 from textclf_torch.errors import InputError
+from textclf_torch.runs import row_columns
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.options import Data
 
@@ -123,17 +124,24 @@ def _read(
     data: Data, options: ReadOptions, other: Other
 ) -> tuple[Corpus, Corpus | None, Corpus | None]:
     test: Corpus | None
+
+    def columns_of(path: Paths | None) -> Other:
+        return row_columns.found_in(path, options, data.row_columns) | other
+
     if data.newsgroups:
         train, test = reading.load_newsgroups(data.archive, data.strip)
     else:
         path = data.train or reading.SAMPLE_PATH
         train = reading.read_corpus(
-            path, options, training=True, labels=data.train_labels, other=other
+            path, options, training=True, labels=data.train_labels, other=data.row_columns | other
         )
         reading.check_training_labels(train)
-        test = read_held_out(data.test, data.test_labels, options, train.form, other)
+        row_columns.weights_of(train, data)
+        row_columns.structure(train, data)
+        files = data.test, data.test_labels
+        test = read_held_out(*files, options, train.form, columns_of(data.test))
     files = data.validation, data.validation_labels
-    return train, read_held_out(*files, options, train.form, other), test
+    return train, read_held_out(*files, options, train.form, columns_of(data.validation)), test
 
 
 def _label_names(corpus: Corpus) -> set[str]:
@@ -144,13 +152,14 @@ def _label_names(corpus: Corpus) -> set[str]:
 def _split(
     data: Data, train: Corpus, validation: Corpus | None, test: Corpus | None, started: float
 ) -> Dataset:
+    given = {"validation": validation, "test": test}
     if data.held_out_share:
-        train, test = map(
-            train.take, reading.holdout(train.labels, data.test_size, data.split_seed)
-        )
+        train, test = row_columns.split(train, data.test_size, data)
     if data.validation_size:
-        split = reading.holdout(train.labels, data.validation_size, data.split_seed)
-        train, validation = map(train.take, split)
+        train, validation = row_columns.split(train, data.validation_size, data)
+    for part, held in given.items():
+        if held and data.row_columns:
+            row_columns.warn_of_leaks(train, held, part, data)
     if validation is not None and (unseen := _label_names(validation) - _label_names(train)):
         warn(
             "The validation rows have labels that are not in the training rows "

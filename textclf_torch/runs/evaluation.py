@@ -12,6 +12,7 @@ from textclf_torch.runs import folder as names
 from textclf_torch.runs.dataset import Other, file_batches, read_held_out
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.options import Data, Scoring, absolute, pick, required
+from textclf_torch.runs.row_columns import found_in
 from textclf_torch.runs.saved import load_text_model, reminding_of_training, training_columns
 
 if TYPE_CHECKING:
@@ -47,6 +48,10 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
         if not data.newsgroups:
             roles = [role for role in ("text", "label") if role not in settings]
             values |= training_columns(loaded, required(data.test, "test", "FILE"), values, roles)
+            if "group" not in settings and not data.streaming:
+                trained = dict.fromkeys(loaded.columns.get("group", ()), "group")
+                found = found_in(data.test, pick(ReadOptions, values), trained)
+                values["group"] = next(iter(found), None)
         with names.claiming(folder, config.to_yaml("evaluate", values)):
             from textclf_torch.features.base import Inputs
             from textclf_torch.runs.results import Trained, conclude, tracking
@@ -54,7 +59,8 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
             started, options = time.perf_counter(), pick(ReadOptions, values)
             like = LabelForm(loaded.labels.multilabel, classes=tuple(loaded.labels.names))
             with reminding_of_training(values["model"], options):
-                rows = _test_rows(data, options, like, loaded.other_columns)
+                other = Data.of(values).row_columns | loaded.other_columns
+                rows = _test_rows(data, options, like, other)
             parts = ((part, Inputs(part.texts, columns=part.columns)) for part in rows)
             seconds = {"read": time.perf_counter() - started, "features": 0.0, "fit": 0.0}
             with tracking(folder, scoring) as tracker:

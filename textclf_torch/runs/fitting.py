@@ -19,9 +19,11 @@ from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.runs.dataset import Dataset, Workspace
 from textclf_torch.runs.folder import CHECKPOINT
+from textclf_torch.runs.options import Data
 from textclf_torch.runs.plan import Plan, identity
 from textclf_torch.runs.process_group import process_group
 from textclf_torch.runs.results import Trained
+from textclf_torch.runs.row_columns import structure, weights_of
 from textclf_torch.runs.stream import Stream
 from textclf_torch.training.checkpoints import Checkpoints
 from textclf_torch.training.cross_validation import cross_validate
@@ -51,8 +53,10 @@ def fit_in_memory(
         key = dataset, id(corpus), preparation_key(settings)
         return workspace.once(key, lambda: prepare(settings, plain))
 
-    rows, held = Rows.of(inputs(train), train.labels), dataset.validation
-    validation = validation_rows(inputs(held), held.labels, None, rows.labels) if held else None
+    rows, validation = training_rows(inputs(train), train, plan.data), None
+    if held := dataset.validation:
+        weights = weights_of(held, plan.data)
+        validation = validation_rows(inputs(held), held.labels, weights, rows.labels)
     test = [(dataset.test, inputs(dataset.test))] if dataset.test else None
     counted, seconds, cv = time.perf_counter(), {"read": dataset.seconds}, None
     if plan.cv.n_folds:
@@ -76,6 +80,10 @@ def fit_in_memory(
         overlap=dataset.overlap,
         cv=cv,
     )
+
+
+def training_rows(inputs: Inputs, corpus: Corpus, data: Data) -> Rows:
+    return Rows.of(inputs, corpus.labels, weights_of(corpus, data), **structure(corpus, data))
 
 
 def fit_stream(plan: Plan, notes: list[str], tracker: Tracker | None) -> Trained:
@@ -137,7 +145,8 @@ def _checkpoints(plan: Plan) -> Checkpoints:
 
 
 def _fingerprint(plan: Plan, checksums: list[int]) -> str:
-    split = (plan.data.held_out_share, plan.data.validation_size, plan.data.split_seed)
+    data = plan.data
+    split = (data.held_out_share, data.validation_size, data.split_seed, *data.row_columns.items())
     return hashlib.sha256(ascii((identity(plan), split, checksums)).encode()).hexdigest()
 
 

@@ -1,8 +1,9 @@
 """The run folder: claimed by one run, and left clean by a run that fails."""
 
 import json
+import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +17,8 @@ from textclf_torch.errors import DivergenceError, InputError
 CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.json", "predictions.csv"
 REPORT, TENSORBOARD = "report.html", "tensorboard"
 CHECKPOINT, COMPARISON = "checkpoint.safetensors", "comparison.json"
-SWEEP_CONFIG = "multirun.yaml"
+SWEEP_CONFIG, CHANGES = "multirun.yaml", "changes.csv"
+SETTINGS, LATEX, MARKDOWN = SWEEP_TABLES = "settings.csv", "table.tex", "table.md"
 AUDIT, SUSPECTS = "audit.json", "suspects.csv"
 DUPLICATES, TO_LABEL = "duplicates.csv", "to_label.csv"
 _OURS = (CONFIG, METRICS, PREDICTIONS, MODEL, REPORT, TENSORBOARD, CHECKPOINT, COMPARISON, AUDIT)
@@ -33,7 +35,8 @@ def is_run_output(path: Path) -> bool:
     path = path.resolve()
     marks = METRICS, COMPARISON, SWEEP_CONFIG, AUDIT
     finished = any((path.parent / name).exists() for name in marks)
-    in_run = path.name in (*_OURS, *_OURS_IN_SWEEP) and (finished or path.name == CHECKPOINT)
+    ours = (*_OURS, *_OURS_IN_SWEEP, *SWEEP_TABLES, CHANGES)
+    in_run = path.name in ours and (finished or path.name == CHECKPOINT)
     return in_run or ((path.parent / DESCRIPTION).exists() and any(path.parent.glob(f"{WEIGHTS}*")))
 
 
@@ -51,9 +54,17 @@ def refuse_used(folder: Path) -> None:
 
 
 @contextmanager
-def claiming(folder: Path, content: str, *, marker: str = CONFIG) -> Iterator[None]:
-    """Take a folder by writing its config. A failure with nothing to keep gives it back."""
+def claiming(
+    folder: Path, content: str, *, marker: str = CONFIG, also: Iterable[str] = ()
+) -> Iterator[None]:
+    """Take a folder by writing its config. A failure with nothing to keep gives it back.
+
+    `also` are files that only this job writes, whose names a user's own may well have.
+    """
     refuse_used(folder)
+    for name in also:
+        if os.path.lexists(folder / name):
+            raise InputError(f"{folder} already holds {name}. Choose another with `folder=`.")
     existed = folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:

@@ -22,6 +22,8 @@ from textclf_torch.errors import InputError
 from textclf_torch.evaluation.intervals import CONFIDENCE, RESAMPLES, Bootstrap, check_beta
 
 Paths = Annotated[str | list[str] | None, Meta(description="a path, or a list of paths")]
+Column = Annotated[str, Meta(min_length=1, description="a column's name")] | None
+ROW_ROLES = ("group", "time", "weight")
 _PARTS = ("train", "validation", "test")
 
 
@@ -65,6 +67,9 @@ class Data(Checked):
     test_size: Share = 0.2
     validation_size: Share | None = None
     split_seed: Size = 0
+    group: Column = None
+    time: Column = None
+    weight: Column = None
     streaming: bool = False
     scratch: str | None = None
     archive: str | None = None
@@ -73,7 +78,11 @@ class Data(Checked):
     def __post_init__(self) -> None:
         super().__post_init__()
         for applies, names, reason in (
-            (self.newsgroups, ("train", "test", "test_size"), 'with `data="newsgroups"`'),
+            (
+                self.newsgroups,
+                ("train", "test", "test_size", *ROW_ROLES),
+                'with `data="newsgroups"`',
+            ),
             (not self.newsgroups, ("archive", "strip"), 'without `data="newsgroups"`'),
             *((getattr(self, p) is None, (f"{p}_labels",), f"without `{p}`") for p in _PARTS),
             (self.test is not None, ("test_size",), "beside `test`"),
@@ -82,6 +91,20 @@ class Data(Checked):
         ):
             if applies:
                 refuse_changed(self, names, reason)
+        if self.streaming:
+            self.refuse_row_columns()
+
+    def refuse_row_columns(self) -> None:
+        for role in self.row_columns.values():
+            raise InputError(
+                f"`{role}` needs all rows in memory, in one process. Remove it, or run without "
+                "`streaming=True` and torchrun."
+            )
+
+    @property
+    def row_columns(self) -> dict[str, str]:
+        """The columns of groups, times and weights, each with the setting that named it."""
+        return {name: role for role in ROW_ROLES if (name := getattr(self, role))}
 
     @property
     def newsgroups(self) -> bool:
@@ -196,6 +219,7 @@ class PairedTests(Checked):
     correction: str = "holm"
     alpha: float = 0.05
     label_separator: str | None = None
+    group: Column = None
     encoding: str = "utf-8"
 
 

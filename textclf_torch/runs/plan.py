@@ -14,7 +14,7 @@ from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams.settings import Settings as NgramSettings
 from textclf_torch.models.kinds import kind_of
 from textclf_torch.runs import config
-from textclf_torch.runs.options import Data, Folds, Process, Ranking, Scoring, pick
+from textclf_torch.runs.options import ROW_ROLES, Data, Folds, Process, Ranking, Scoring, pick
 from textclf_torch.training.settings import (
     TextSettings,
     check,
@@ -55,7 +55,8 @@ class Plan:
     @property
     def columns(self) -> dict[str, list[str]]:
         """The training file's columns by role, as the model saves them."""
-        return {"text": list(self.reading.text_columns), "label": list(self.reading.label_columns)}
+        found = {"text": list(self.reading.text_columns), "label": list(self.reading.label_columns)}
+        return found | ({"group": [self.data.group]} if self.data.group else {})
 
 
 def under_torchrun() -> bool:
@@ -106,6 +107,10 @@ def _check_sources(data: Data, reading: ReadOptions) -> None:
     if data.train is None and not data.newsgroups:
         fix = "Name the training file too or, to test a saved model, use evaluate."
         refuse_changed(data, ("test", "validation"), "without `train`", fix)
+        refuse_changed(data, ROW_ROLES, "without `train`", "Name your file.")
+    for name, role in data.row_columns.items():
+        if fold(name) in map(fold, reading.label_columns):
+            raise InputError(f'`{role}` and `label` both name "{name}". Change one.')
     if data.train is None and data.validation is None:
         refuse_changed(reading, vars(reading), "without `train`", "Name your file.")
 
@@ -133,6 +138,7 @@ def _ngrams(values: config.Values, settings: Settings, sharded: bool) -> NgramSe
 
 
 def _check_sharded(settings: Settings, cv: Folds, data: Data) -> None:
+    data.refuse_row_columns()
     if cv.n_folds:
         raise InputError(
             "`n_folds` needs all rows in memory, in one process. With streaming or torchrun, "

@@ -20,7 +20,9 @@ from textclf_torch.inspection.explanation import top_terms
 from textclf_torch.report import RunReport, confusion_image, write_run_report
 from textclf_torch.runs import config
 from textclf_torch.runs import folder as names
-from textclf_torch.runs.options import Scoring
+from textclf_torch.runs.options import Data, Scoring
+from textclf_torch.runs.row_columns import weights_of
+from textclf_torch.runs.row_sources import source_id
 from textclf_torch.runs.scoring import Scorer
 from textclf_torch.runs.size_cost import SizeCost, size_facts
 from textclf_torch.training.tracking import TensorBoardTracker
@@ -28,6 +30,7 @@ from textclf_torch.training.tracking import TensorBoardTracker
 if TYPE_CHECKING:
     from textclf_torch.training.cross_validation import CrossValidation
 
+_SPLITS = {"group": 'keep each "{}" whole', "time": 'hold out the latest by "{}"'}
 _NOT_HYPERPARAMETERS = ("bootstrap.", "evaluation.", "report.", "sweep.")
 
 
@@ -91,11 +94,13 @@ def conclude(
     """Test the model and write the results. metrics.json comes last, and marks a finished run."""
     model, started = trained.model, time.perf_counter()
     scoring = Scoring.of(values)
-    scorer = Scorer(model, scoring, streaming=values["streaming"])
+    scorer = Scorer(model, scoring, streaming=values["streaming"], group=values["group"])
     cost, evaluation = SizeCost(model), None
     if trained.test is not None:
         evaluation = scorer.run(cost.watching(trained.test), folder / names.PREDICTIONS)
-    metrics = _metrics(trained, evaluation) | cost.metrics(evaluation, trained.validation)
+    metrics = _metrics(trained, evaluation, Data.of(values))
+    metrics["data"]["test_source"] = source_id(values, scorer.positions) if evaluation else None
+    metrics |= cost.metrics(evaluation, trained.validation)
     metrics |= {"seconds": trained.seconds | {"evaluate": time.perf_counter() - started}}
     metrics |= {"warnings": notes}
     facts = _facts(metrics, values) | _decision(model, evaluation)
@@ -122,7 +127,7 @@ def conclude(
     return Run(folder, metrics, facts, evaluation)
 
 
-def _metrics(trained: Trained, evaluation: Evaluation | None) -> dict[str, Any]:
+def _metrics(trained: Trained, evaluation: Evaluation | None, data: Data) -> dict[str, Any]:
     model, validation = trained.model, trained.validation
     metrics: dict[str, Any] = {
         "data": {
@@ -150,7 +155,8 @@ def _metrics(trained: Trained, evaluation: Evaluation | None) -> dict[str, Any]:
         metrics["cv"] = trained.cv.to_dict()
     if validation:
         gold, predicted, known = encode(validation[0].labels, model.predict(validation[1]).names)
-        metrics["validation"] = quick_scores(gold, predicted, len(known) or 1)
+        weights = weights_of(validation[0], data)
+        metrics["validation"] = quick_scores(gold, predicted, len(known) or 1, weights)
     if evaluation:
         metrics["test"] = evaluation.to_dict()
     return metrics
@@ -169,6 +175,10 @@ def _facts(metrics: dict[str, Any], values: config.Values) -> dict[str, str]:
         f"{count_of(fit['nonzero_weights'], 'non-zero weight')}",
     }
     if data["train_rows"]:
+        if ways := [way.format(values[role]) for role, way in _SPLITS.items() if values[role]]:
+            facts["Splits"] = ", and ".join(ways)
+        if values["weight"]:
+            facts["Weights"] = f'"{values["weight"]}", in all but the test scores'
         seconds = metrics["seconds"]["features"] + metrics["seconds"]["fit"]
         steps = f", {count_of(fit['steps'], 'step')}" if fit["steps"] else ""
         value = "" if fit["objective"] is None else f", objective {fit['objective']:.5f}"

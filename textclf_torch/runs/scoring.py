@@ -1,6 +1,7 @@
 """Score a model on batches of test rows: predictions.csv, the scores and the worst mistakes."""
 
 import heapq
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,7 +39,13 @@ class _Error(NamedTuple):
 class Scorer:
     """With `streaming`, memory does not grow with the rows, and curves come from fine bins."""
 
-    def __init__(self, model: Model, scoring: Scoring, *, streaming: bool) -> None:
+    def __init__(
+        self, model: Model, scoring: Scoring, *, streaming: bool, group: str | None = None
+    ) -> None:
+        self._group = group
+        self._groups: list[str] = []
+        # A checksum of the rows' places in their files.
+        self.positions = 0
         self.model, self.names = model, model.labels.names
         self._options: dict[str, Any] = scoring.arguments | {
             "beta": scoring.beta,
@@ -51,14 +58,20 @@ class Scorer:
         self._worst: list[_Error] = []
 
     def run(self, batches: Iterable[tuple[Corpus, Inputs]], predictions: Path) -> Evaluation:
-        write_predictions(predictions, self._rows(batches))
+        if self._group:
+            batches = list(batches)
+            self._groups = [one for part, _ in batches for one in part.columns.get(self._group, ())]
+        write_predictions(predictions, self._rows(batches), self._groups)
         if self._accumulator is not None:
             evaluation = self._accumulator.result()
         else:
             gold, predicted = ([row for part in self._kept for row in part[i]] for i in (0, 1))
             probabilities = np.concatenate([part[2] for part in self._kept])
             evaluation = evaluate(
-                *encode(gold, predicted, self.names), probabilities, **self._options
+                *encode(gold, predicted, self.names),
+                probabilities,
+                groups=self._groups or None,
+                **self._options,
             )
         if unseen := evaluation.per_class[len(self.names) :]:
             warn(unseen_note([one.name for one in unseen]))
@@ -82,6 +95,7 @@ class Scorer:
     ) -> Iterator[tuple[str, Any, Any, float]]:
         size = self.model.batch_rows
         for corpus, whole in batches:
+            self.positions = zlib.crc32(np.array(corpus.positions, "<i8").tobytes(), self.positions)
             if corpus:
                 require_task(corpus, self.model.labels.multilabel, "The test set")
             for start in range(0, len(corpus), size):

@@ -4,13 +4,16 @@ import json
 import shlex
 import shutil
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+from textclf_torch._core import targets
+from textclf_torch._core.formatting import shorten
 from textclf_torch._core.tables import Table
 from textclf_torch.data import open_csv
 from textclf_torch.errors import InputError
@@ -21,42 +24,25 @@ from textclf_torch.runs import folder as names
 from textclf_torch.runs.dataset import Workspace
 from textclf_torch.runs.messages import EXPECTED, describe
 from textclf_torch.runs.plan import make_plan, under_torchrun
+from textclf_torch.runs.sweep_ranking import SEEDS, Job, Setting, ranked
 from textclf_torch.runs.training import carry_out
 
 # A file for each job, so that the ranking needs nothing from a launcher that may have failed.
 _RECORDS = ".jobs"
 _MOVING_ROWS = {"data", "folds", "n_folds", "stratified", *FOR_TRAINING} - {"scratch"}
-_MOVING_ROWS |= {"label", "exclude_labels", "skip_unlabelled"}
-
-
-@dataclass
-class Job:
-    """`overrides` are its settings as key=value, and `ranked_by` is a key of `scores`."""
-
-    number: int
-    folder: str
-    overrides: list[str]
-    error: str | None = "It did not finish."
-    ranked_by: str | None = None
-    scores: dict[str, float] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def score(self) -> float | None:
-        return self.scores.get(self.ranked_by or "")
-
-    @property
-    def settings(self) -> dict[str, str]:
-        pairs = (override.partition("=") for override in self.overrides)
-        return {key.lstrip("+"): value for key, _, value in pairs}
+_MOVING_ROWS |= {"group", "label", "exclude_labels", "skip_unlabelled"}
 
 
 @dataclass
 class Sweep(Table):
-    """A sweep's jobs, the best first and the failed ones last. Its table is summary.csv."""
+    """A sweep's jobs, those of the best setting first and the failed ones last.
+
+    Its table is summary.csv. `settings` are the rows of settings.csv, each with its seeds' jobs.
+    """
 
     folder: Path
     jobs: list[Job]
+    settings: list[Setting]
 
     @cached_property
     def swept(self) -> list[str]:
@@ -64,16 +50,21 @@ class Sweep(Table):
         keys = dict.fromkeys(key for job in self.jobs for key in job.settings)
         return [key for key in keys if len({job.settings.get(key) for job in self.jobs}) > 1]
 
+    @property
+    def swept_but_seeds(self) -> list[str]:
+        return [key for key in self.swept if key not in SEEDS]
+
     def records(self) -> list[dict[str, Any]]:
+        ranks = {job.number: rank for rank, one in enumerate(self.settings, 1) for job in one.jobs}
         scores = dict.fromkeys(key for job in self.jobs for key in job.scores)
         return [
-            {"rank": None if job.error else rank, "job": job.number}
+            {"rank": ranks.get(job.number), "job": job.number}
             | {"status": "failed" if job.error else "ok"}
             | {key: job.settings.get(key) for key in self.swept}
             | {"ranked_by": job.ranked_by, "score": job.score}
             | {key: job.scores.get(key) for key in scores}
             | {"folder": job.folder, "overrides": shlex.join(job.overrides), "error": job.error}
-            for rank, job in enumerate(self.jobs, start=1)
+            for job in self.jobs
         ]
 
     def to_dict(self) -> dict[str, Any]:
@@ -81,7 +72,10 @@ class Sweep(Table):
 
     def trouble(self) -> list[str]:
         """Return a line for each warning, and for each job that failed."""
-        moving = [key for key in self.swept if key.rpartition(".")[2] in _MOVING_ROWS]
+        # Settings that all have the same splits are like for like, however many those are.
+        alike = len({frozenset(job.seeds for job in one.jobs) for one in self.settings}) < 2
+        keys = self.swept_but_seeds if alike else self.swept
+        moving = [key for key in keys if key.rpartition(".")[2] in _MOVING_ROWS]
         lines = [
             f"Warning: {key} changes the held-out rows, so the ranks are not like for like."
             for key in moving[:1]
@@ -101,17 +95,24 @@ class Sweep(Table):
     def summary(self) -> str:
         measures = dict.fromkeys(job.ranked_by for job in self.jobs if job.ranked_by)
         title = " / ".join(measure.replace("_", " ", 1) for measure in measures) or "score"
-        rows = [["rank", "job", *self.swept, title]]
-        for rank, job in enumerate(self.jobs, start=1):
-            values = (job.settings.get(key, "") for key in self.swept)
-            place, score = ("-", "failed") if job.error else (str(rank), f"{job.score:.4f}")
-            rows.append([place, str(job.number), *values, score])
-        lines = aligned(rows)
+        keys, seeded = self.swept_but_seeds, any(one.jobs[1:] for one in self.settings)
+        rows = [["rank", "jobs" if seeded else "job", *keys, title]]
+        for rank, one in enumerate(self.settings, start=1):
+            std = one.std(one.ranked_by)
+            score = f"{one.score:.4f}" + ("" if std is None else f" ± {std:.4f}")
+            numbers = shorten(",".join(str(job.number) for job in one.jobs), 20)
+            rows.append([str(rank), numbers, *(one.values.get(key, "") for key in keys), score])
+        for job in (job for job in self.jobs if job.error):
+            values = (job.settings.get(key, "") for key in keys)
+            rows.append(["-", str(job.number), *values, "failed"])
+        lines, files = aligned(rows), [f"Summary: {self.folder / names.SUMMARY}"]
         if not (best := self.jobs[0]).error:
-            lines += ["", f"Best: job {best.number}, in {best.folder}"]
+            first = " (the first seed of the best setting)" * seeded
+            lines += ["", f"Best: job {best.number}{first}, in {best.folder}"]
             overrides = (one for one in best.overrides if not one.startswith("sweep"))
             lines += [f"Its overrides: {shlex.join(overrides) or '(none)'}"]
-        return "\n".join([*lines, "", f"Summary: {self.folder / names.SUMMARY}"])
+            files += [f"Report:  {self.folder / names.REPORT}"]
+        return "\n".join([*lines, "", *files])
 
     _footnotes = trouble
 
@@ -122,7 +123,8 @@ def sweep(grid: Mapping[str, Iterable[Any]], folder: Any = None, **settings: Any
     Parameters
     ----------
     grid : dict
-        The values to try, by the name of the setting.
+        The values to try, by the name of the setting. Scores are averaged over those of `seed`
+        and `split_seed`.
     folder : path, optional
         Gets a run's folder for each job. By default a new one in outputs/.
     **settings
@@ -137,19 +139,29 @@ def sweep(grid: Mapping[str, Iterable[Any]], folder: Any = None, **settings: Any
     config.completed("train", settings | values)
     with claiming_sweep(folder):
         try:
-            for number, chosen in enumerate(product(*values.values())):
-                own = dict(zip(values, chosen, strict=True))
-                job = Job(number, str(folder / str(number)), [f"{k}={v}" for k, v in own.items()])
+            for number, chosen in enumerate(product(*map(_named, values, values.values()))):
+                own = dict(zip(values, (value for _, value in chosen), strict=True))
+                job = Job(number, str(folder / str(number)), [text for text, _ in chosen])
                 run_job(folder, job, partial(dict, settings, **own), verbose=False)
         finally:
             result = conclude(folder)
     return result
 
 
+def _named(name: str, values: list[Any]) -> list[tuple[str, Any]]:
+    """Return each value after its override. Two objects that read alike are still two settings."""
+    found, seen = [], Counter[str]()
+    for value in values:
+        custom = name in targets.NAMES and targets.is_custom(value)
+        seen[text := f"{name}={targets.describe(value) if custom else value}"] += 1
+        found.append((f"{text} ({seen[text]})" if custom and seen[text] > 1 else text, value))
+    return found
+
+
 def claiming_sweep(folder: Path) -> Any:
     if under_torchrun():
         raise InputError("A sweep cannot run under torchrun. Use hydra/launcher=joblib or slurm.")
-    return names.claiming(folder, "", marker=names.SWEEP_CONFIG)
+    return names.claiming(folder, "", marker=names.SWEEP_CONFIG, also=names.SWEEP_TABLES)
 
 
 def run_job(sweep: Path, job: Job, settings: Callable[[], config.Values], *, verbose: bool) -> None:
@@ -167,6 +179,9 @@ def run_job(sweep: Path, job: Job, settings: Callable[[], config.Values], *, ver
         parts = [part for part in ("cv", "validation", "test") if part in metrics]
         job.scores = {f"{part}_{key}": metrics[part][key] for part in parts for key in METRICS}
         job.error, job.ranked_by, job.notes = None, f"{parts[0]}_{metric}", metrics["warnings"]
+        intervals = metrics.get("test", {}).get("intervals") or {}
+        job.intervals = {key: intervals[key] for key in METRICS if key in intervals}
+        job.bootstrap = plan.scoring.arguments
     except EXPECTED as error:
         job.error = describe(error)
     except Exception as error:
@@ -177,19 +192,24 @@ def run_job(sweep: Path, job: Job, settings: Callable[[], config.Values], *, ver
 
 
 def conclude(folder: Path) -> Sweep:
-    """Rank the jobs that left a record, and write summary.csv."""
+    """Rank the jobs that left a record, and write summary.csv, the tables and the report."""
     _workspace.cache_clear()
     files = (folder / _RECORDS).glob("*.json")
     jobs = [Job(**json.loads(file.read_text(encoding="utf-8"))) for file in files]
-    jobs.sort(key=lambda job: (job.score is None, -(job.score or 0), job.number))
-    for job in jobs:
-        if job.error and Path(job.folder).is_dir() and not any(Path(job.folder).iterdir()):
+    settings = ranked(jobs)
+    failed = sorted((job for job in jobs if job.error), key=lambda job: job.number)
+    for job in failed:
+        if Path(job.folder).is_dir() and not any(Path(job.folder).iterdir()):
             Path(job.folder).rmdir()
-    result = Sweep(folder, jobs)
+    result = Sweep(folder, [job for one in settings for job in one.jobs] + failed, settings)
     if rows := result.records():
         with open_csv(folder / names.SUMMARY, list(rows[0])) as writer:
             writer.write_rows(row.values() for row in rows)
     shutil.rmtree(folder / _RECORDS, ignore_errors=True)
+    if settings:
+        from textclf_torch.runs.sweep_tables import write_tables
+
+        write_tables(folder, settings, result.swept_but_seeds, result.trouble())
     return result
 
 

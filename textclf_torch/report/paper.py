@@ -1,0 +1,66 @@
+"""A table of results as LaTeX and as Markdown. Whatever a cell holds is shown as text."""
+
+import re
+from typing import NamedTuple
+
+from textclf_torch._core.formatting import printable
+
+_LATEX = str.maketrans(
+    {mark: f"\\{mark}" for mark in "&%$#_{}"}
+    # After the end of a row, [ and * would be arguments of \\.
+    | {mark: f"{{{mark}}}" for mark in "[*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        '"': r"\texttt{\char34}",
+        "±": r"$\pm$",
+        "†": r"$^\dagger$",
+        "‡": r"$^\ddagger$",
+    }
+)
+_LIGATURE = re.compile(r"([-,'])(?=\1)")
+# An underscore inside a word is no emphasis, and a bracket before a digit starts an interval.
+_MARKDOWN = re.compile(r"[\\`*<>|&~$]|(?<![^\W_])_|_(?![^\W_])|\[(?!\d\.\d+, \d\.\d+\]( [†‡])?$)")
+
+
+class PaperTable(NamedTuple):
+    """The first row is set in bold. The first `n_names` columns are names, and the rest scores."""
+
+    header: list[str]
+    rows: list[list[str]]
+    n_names: int
+    caption: str
+
+
+def latex(table: PaperTable) -> str:
+    """Return a float that needs the package booktabs."""
+
+    def escaped(text: str) -> str:
+        return _LIGATURE.sub(r"\1{}", printable(text).translate(_LATEX))
+
+    def line(cells: list[str], form: str = "%s") -> str:
+        return " & ".join(form % escaped(cell) for cell in cells) + r" \\"
+
+    first, *others = table.rows
+    lines = [r"% Needs \usepackage{booktabs}.", r"\begin{table}", r"\centering"]
+    lines += [rf"\caption{{{escaped(table.caption)}}}"]
+    lines += [rf"\begin{{tabular}}{{{'l' * len(first)}}}", r"\toprule", line(table.header)]
+    lines += [r"\midrule", line(first, r"\textbf{%s}"), *map(line, others), r"\bottomrule"]
+    return "\n".join([*lines, r"\end{tabular}", r"\end{table}", ""])
+
+
+def markdown(table: PaperTable) -> str:
+    def escaped(text: str) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", printable(text).strip())
+
+    def line(cells: list[str], form: str = "%s") -> str:
+        return f"| {' | '.join(cell and form % cell for cell in map(escaped, cells))} |"
+
+    first, *others = table.rows
+    lines = [line(table.header), line(["---"] * len(first)), line(first, "**%s**")]
+    return "\n".join([*lines, *map(line, others), "", escaped(table.caption), ""])
