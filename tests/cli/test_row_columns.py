@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from textclf_torch import TextClassifier, load
+from textclf_torch import TextClassifier, load, runs
 from textclf_torch.cross_validation import cross_validate
 from textclf_torch.training.rows import Rows
 
@@ -47,6 +47,30 @@ def test_a_split_by_row_scores_near_one_and_by_author_near_chance(train, source,
 def test_the_search_does_not_believe_in_authors(train, source):
     search = train(source, "data.group=author", "model=auto").metrics["search"]
     assert search["cv"]["accuracy"] == pytest.approx(0.5, abs=0.1)
+
+
+def test_the_audit_does_not_believe_in_authors(posts, write_csv):
+    new = [row for row in posts if int(row[2][3:]) < 70]
+    write_csv("old.csv", [row for row in posts if row not in new], HEADER)
+    write_csv("new.csv", [(row[0], row[2]) for row in new], ("text", "author"))
+    by_row, by_author = (
+        runs.audit("old.csv", input="new.csv", n_folds=2, group=group).findings
+        for group in (None, "author")
+    )
+    assert by_row["score"]["value"] > 0.9 and by_row["drift"]["significant"]
+    score = by_author["score"]
+    assert score["low"] < 0.5 < score["high"] and score["high"] - score["low"] > 0.12
+    assert by_author["drift"]["input_texts"] == 70 and by_author["drift"]["auc"]["value"] < 0.65
+
+
+def test_the_audit_checks_the_earliest_rows_but_scores_the_later_ones(write_csv):
+    rows = [(f"topic{day % 2} day{day}", day % 2, day, 1 + 9 * (day == 99)) for day in range(120)]
+    for day in 3, 99:
+        rows[day] = (rows[day][0], 0, *rows[day][2:])
+    write_csv("a.csv", rows, ("text", "label", "day", "w"))
+    found = runs.audit("a.csv", time="day", weight="w", n_folds=2)
+    assert {one["row"] for one in found.suspects} == {3, 99}
+    assert found.findings["score"]["value"] == pytest.approx(79 / 89)
 
 
 def test_time_tests_on_the_latest_rows_and_validates_on_those_before(train, source):

@@ -47,14 +47,17 @@ def detect_drift(
     alpha: float = 0.05,
     confidence: float = 0.95,
     seed: int = 0,
+    sources: np.ndarray | None = None,
 ) -> Drift | None:
     """Test whether the texts marked `is_new` differ from the rest. None if a side has too few.
 
     Each group of copies gives one text, drawn blind to its side, so that repeats neither make
-    drift nor hide it. The test is Mann and Whitney's, on out-of-fold scores.
+    drift nor hide it. So does each of the `sources`, such as authors, whose texts are not
+    independent. The test is Mann and Whitney's, on out-of-fold scores.
     """
     order = np.random.default_rng(seed).permutation(len(texts))
-    order = order[np.sort(np.unique(groups[order], return_index=True)[1])]
+    for units in [groups] if sources is None else [groups, sources]:
+        order = order[np.sort(np.unique(units[order], return_index=True)[1])]
     sides = [order[is_new[order] == side][:_MAX_TEXTS] for side in (False, True)]
     if min(map(len, sides)) < MIN_TEXTS:
         return None

@@ -1,7 +1,7 @@
 """What the audit's checks share: fits without each fold, and a score with its interval."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,19 @@ class Folding:
         """Return the folds. Another `shift` deals others."""
         return splits_of(rows, min(self.n_folds, len(rows)), self.seed + shift, self.stratified)
 
+    def covering_splits(self, rows: Rows, shift: int = 0) -> list[Split]:
+        """Return folds that hold every row out once.
+
+        No model can precede the earliest rows, so their folds go by labels and groups alone.
+        """
+        splits = self.splits(rows, shift)
+        if (left := ~in_folds(splits, len(rows))).any():
+            timeless = self.splits(replace(rows, times=None), shift)
+            splits += [
+                Split(train, held[left[held]]) for train, held in timeless if left[held].any()
+            ]
+        return splits
+
     def fit(self, rows: Rows) -> Model:
         if self.settings.patience is None:
             return fit(self.settings, rows)
@@ -58,7 +71,7 @@ class Folding:
     def probabilities(self, rows: Rows, purpose: str) -> np.ndarray:
         """Return each row's out-of-fold probabilities, shape (rows, labels)."""
         probabilities = np.zeros((len(rows), len(rows.labels)))
-        for held, part, model in self.models(rows, self.splits(rows), purpose):
+        for held, part, model in self.models(rows, self.covering_splits(rows), purpose):
             probabilities[held] = model.probabilities(part.inputs)
         return probabilities
 
@@ -69,17 +82,31 @@ class Estimate(NamedTuple):
 
 
 class Outcomes(NamedTuple):
-    """Each row's weighted part in score = sum(hits) / sum(sizes): accuracy, or micro-F1."""
+    """Each row's or group's weighted part in sum(hits) / sum(sizes): accuracy, or micro-F1."""
 
     hits: np.ndarray
     sizes: np.ndarray
 
     @classmethod
-    def of(cls, targets: np.ndarray, decided: np.ndarray, weights: np.ndarray) -> "Outcomes":
+    def of(
+        cls,
+        targets: np.ndarray,
+        decided: np.ndarray,
+        weights: np.ndarray,
+        groups: np.ndarray | None = None,
+    ) -> "Outcomes":
         if targets.ndim == 1:
-            return cls(weights * (targets == decided), weights)
-        hits, sizes = (targets & decided).sum(1), (targets.sum(1) + decided.sum(1)) / 2
-        return cls(weights * hits, weights * sizes)
+            parts = targets == decided, np.ones(len(targets))
+        else:
+            parts = (targets & decided).sum(1), (targets.sum(1) + decided.sum(1)) / 2
+        if groups is None:
+            return cls(*(weights * part for part in parts))
+        units = np.unique(groups, return_inverse=True)[1]
+        return cls(*(np.bincount(units, weights * part) for part in parts))
+
+    @classmethod
+    def of_rows(cls, rows: Rows, decided: np.ndarray) -> "Outcomes":
+        return cls.of(rows.targets, decided, rows.weights, rows.groups)
 
     @property
     def score(self) -> float:
@@ -96,6 +123,11 @@ class Outcomes(NamedTuple):
         trials = round(score * (1 - score) / variance) if variance > 1e-15 else len(self.hits)
         low, high = wilson(round(score * trials), trials, confidence)
         return Estimate(score, Interval(min(low, score), max(high, score)))
+
+
+def in_folds(splits: Sequence[Split], n_rows: int) -> np.ndarray:
+    """Return whether each row is held out in some split."""
+    return np.bincount(np.concatenate([split.held for split in splits]), minlength=n_rows) > 0
 
 
 def class_sizes(targets: np.ndarray, n_labels: int) -> np.ndarray:

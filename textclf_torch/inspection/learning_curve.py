@@ -51,10 +51,11 @@ def learning_curve(rows: Rows, folding: Folding) -> LearningCurve | None:
                 if (size := len(train) // divisor) >= _MIN_ROWS:
                     model = folding.fit(train.take(np.sort(order[:size])))
                     decided = likeliest(held.targets, model.probabilities(held.inputs))
-                    found[divisor] = size, Outcomes.of(held.targets, decided, held.weights)
+                    found[divisor] = size, Outcomes.of_rows(held, decided)
         return found
 
-    splits = folding.splits(rows)
+    # Of splits by time, the last has the most rows to learn from.
+    splits = folding.splits(rows)[:: 1 if rows.times is None else -1]
     splits = splits[: np.searchsorted(np.cumsum([len(s.held) for s in splits]), _ENOUGH_HELD) + 1]
     parts = defaultdict(list)
     for found in out_of_fold(rows, splits, work, "the learning curve", folding.settings.verbose):

@@ -43,7 +43,8 @@ def find_suspects(rows: Rows, folding: Folding, first: np.ndarray) -> list[Suspe
     """
     doubting = Doubting(rows.targets, first)
     trusted = ~likely_wrong(rows.targets, first, doubting)
-    splits = [Split(train[trusted[train]], held) for train, held in folding.splits(rows, shift=1)]
+    splits = folding.covering_splits(rows, shift=1)
+    splits = [Split(train[trusted[train]], held) for train, held in splits]
     probabilities = first.copy()
     words: dict[int, list[str]] = {}
     for held, part, model in folding.models(rows, splits, "checking the labels"):
@@ -54,7 +55,7 @@ def find_suspects(rows: Rows, folding: Folding, first: np.ndarray) -> list[Suspe
         words.update(zip(held[some].tolist(), found, strict=True))
     doubts = doubting.of(rows.targets, probabilities)
     likely = likely_wrong(rows.targets, probabilities, doubting)
-    if likely.any() and folding.settings.model != "logistic":
+    if likely.any() and (folding.settings.model, folding.settings.loss) != ("logistic", "auto"):
         likely &= _second_opinion(rows, folding)
     # A model cannot vouch for a class that it has hardly seen, so such rows come last.
     order = np.lexsort((doubts.probability, ~doubts.judged))

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from textclf_torch._core.device import resolve_device
+from textclf_torch._core.groups import group_numbers
+from textclf_torch._core.settings import takes_minibatches
 from textclf_torch.data import Corpus
 from textclf_torch.features.base import Inputs
 from textclf_torch.inspection import advice
@@ -21,6 +23,7 @@ from textclf_torch.inspection.folding import (
     Outcomes,
     break_even,
     class_sizes,
+    in_folds,
     likeliest,
 )
 from textclf_torch.inspection.learning_curve import learning_curve
@@ -29,10 +32,9 @@ from textclf_torch.inspection.uncertainty import least_certain
 from textclf_torch.models.kinds import kind_of
 from textclf_torch.runs import config, options
 from textclf_torch.runs.dataset import Dataset, Workspace
-from textclf_torch.runs.fitting import fit_in_memory
+from textclf_torch.runs.fitting import fit_in_memory, training_rows
 from textclf_torch.runs.plan import Plan
 from textclf_torch.training.featurizing import prepare
-from textclf_torch.training.rows import Rows
 from textclf_torch.training.settings import TextSettings
 
 Record = dict[str, Any]
@@ -57,7 +59,7 @@ class Checks:
             plan.scoring.confidence,
         )
         inputs = prepare(plan.settings, Inputs(self.corpus.texts, columns=self.corpus.columns))
-        self.rows = Rows.of(inputs, self.corpus.labels)
+        self.rows = training_rows(inputs, self.corpus, plan.data)
         self.texts = self.corpus.texts + self.test.texts
         self.cells = self._cells(self.corpus) + self._cells(self.test)
         self.groups = refined(duplicate_groups(self.texts, request.similarity), self.cells)
@@ -73,16 +75,20 @@ class Checks:
         guess = likeliest(rows.targets, np.broadcast_to(sizes, probabilities.shape))
         suspects, duplicates = self._suspects(probabilities), self._duplicates()
         likely = [one for one in suspects if one["likely_wrong"]]
+        splits = self.folding.splits(rows)
+        # With times, only the rows that earlier ones predict make the score.
+        scored = np.flatnonzero(in_folds(splits, len(rows)))
+        held = rows if len(scored) == len(rows) else rows.take(scored)
         findings = {
             "rows": len(rows),
             "labels": len(names),
             "multilabel": rows.labels.multilabel,
             "model": self.plan.settings.model,
-            "folds": min(self.folding.n_folds, len(rows)),
+            "folds": len(splits),
             "confidence": self.folding.confidence,
             "metric": "micro_f1" if rows.labels.multilabel else "accuracy",
-            "score": self._score(Outcomes.of(rows.targets, decided, rows.weights)),
-            "baseline": Outcomes.of(rows.targets, guess, rows.weights).score,
+            "score": self._score(Outcomes.of_rows(held, decided[scored])),
+            "baseline": Outcomes.of_rows(held, guess[scored]).score,
             "suspects": {
                 "rows": len(suspects),
                 "likely_wrong": len(likely),
@@ -118,6 +124,10 @@ class Checks:
         """Return each row's other features. Rows that differ in them are no copies to the model."""
         columns = [corpus.columns.get(name, ()) for name in self.plan.settings.feature_roles]
         return list(zip(*columns, strict=True)) if columns else [()] * len(corpus)
+
+    def _sources(self, corpus: Corpus) -> list[str]:
+        """Return each row's cell of `group`, which is empty if there is none."""
+        return corpus.columns.get(self.plan.data.group or "", [""] * len(corpus))
 
     def _score(self, outcomes: Outcomes) -> Record:
         return _estimate(outcomes.estimate(self.folding.confidence))
@@ -199,10 +209,11 @@ class Checks:
             trained = fit_in_memory(plan, self.split, Workspace(), None)
             ((_, inputs),) = trained.test or ()
             targets = trained.model.labels.encode(test.labels)
-            every = Outcomes.of(targets, trained.model.predict(inputs).decided, np.ones(len(test)))
-            found["score_with"] = self._score(every)
-            if not leaked.all():
-                found["score_without"] = self._score(Outcomes(*(one[~leaked] for one in every)))
+            columns = targets, trained.model.predict(inputs).decided, np.ones(len(test))
+            units = group_numbers(self._sources(test), len(test))
+            for key, kept in ("score_with", np.ones_like(leaked)), ("score_without", ~leaked):
+                if kept.any():
+                    found[key] = self._score(Outcomes.of(*(one[kept] for one in (*columns, units))))
         return found
 
     def _confused(self, decided: np.ndarray, probabilities: np.ndarray) -> list[Record]:
@@ -230,6 +241,7 @@ class Checks:
         }
 
     def _to_label(self, new: Corpus, groups: np.ndarray, probabilities: np.ndarray) -> list[Record]:
+        features = self.plan.settings.feature_roles
         own, rows = groups[len(self.texts) :], self.rows
         # A group is named by its first text, so an earlier name is that of a labelled row.
         wanted = (own >= len(self.texts)) & np.array([bool(text.strip()) for text in new.texts])
@@ -244,7 +256,7 @@ class Checks:
             _record(new, one.index)
             | {"predicted": one.predicted, "alternative": one.alternative}
             | {"margin": round(one.margin, _DIGITS)}
-            | {"columns": {name: cells[one.index] for name, cells in new.columns.items()}}
+            | {"columns": {name: new.columns[name][one.index] for name in features}}
             for one in chosen
         ]
 
@@ -253,6 +265,7 @@ class Checks:
         rows = [*range(n_train), *range(len(self.texts), len(texts))]
         kept = np.array([row for row in rows if texts[row].strip()])
         level, folding = self.request.significance, self.folding
+        sources = [one for part in (self.corpus, self.test, new) for one in self._sources(part)]
         found = detect_drift(
             [texts[row] for row in kept],
             kept >= n_train,
@@ -260,6 +273,7 @@ class Checks:
             level,
             folding.confidence,
             folding.seed,
+            group_numbers(sources, len(sources))[kept],
         )
         tested = {"tested": found is not None, "significant": False, "significance": level}
         return tested | (asdict(found) | {"auc": _estimate(found.auc)} if found else {})
@@ -270,7 +284,7 @@ def _for_folds(settings: TextSettings, multilabel: bool) -> TextSettings:
     names = [name for name, key in config.keys("train").items() if key.startswith("decision.")]
     names += ["max_megabytes"] + ["metric"] * (kind_of(settings).method != "search")
     usual = {name: getattr(TextSettings, name) for name in names}
-    if kind_of(settings).method == "objective" and settings.optimizer not in ("sgd", "adam"):
+    if kind_of(settings).method == "objective" and not takes_minibatches(settings):
         usual["tolerance"] = max(settings.tolerance, ROUGH_TOLERANCE)
     usual["threshold"] = 0.5 if multilabel else None
     return replace(settings, **usual)

@@ -21,6 +21,7 @@ from textclf_torch.runs import folder as names
 from textclf_torch.runs.dataset import BATCH_ROWS, Workspace
 from textclf_torch.runs.messages import collecting_warnings, wording
 from textclf_torch.runs.plan import Plan, make_plan, under_torchrun
+from textclf_torch.runs.row_columns import found_in
 
 Record = dict[str, Any]
 
@@ -139,7 +140,8 @@ def _plan(values: config.Values, folder: Path, verbose: bool) -> Plan:
 
 def _read_input(path: Any, plan: Plan) -> Corpus:
     reading = _input_options(find_files(path)[0], plan)
-    new = joined(iter_unlabelled(path, reading, plan.settings.feature_roles, BATCH_ROWS))
+    group = found_in(path, reading, {plan.data.group: "group"} if plan.data.group else {})
+    new = joined(iter_unlabelled(path, reading, group | plan.settings.feature_roles, BATCH_ROWS))
     if not any(map(str.strip, new.texts)):
         raise InputError(f"{name_of(path)} has no text. Check `input=`.")
     return new
