@@ -22,6 +22,7 @@ from speed import (
     encoding,
     own_loop,
     pipelines,
+    plain_loop,
     processes,
     solvers,
 )
@@ -38,6 +39,8 @@ PARTS = {
     "ovr": solvers.one_vs_rest,
     "binary": solvers.binary,
     "minibatch": solvers.minibatch,
+    "plain_loop": plain_loop.plain_loop,
+    "busy": plain_loop.busy,
     "encoding": encoding.encoding,
     "hidden_layer": own_loop.hidden_layer,
     "fasttext": pipelines.fasttext,
@@ -61,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("data", type=Path, help="holds newsgroups/, imdb/, banking77/, reuters/")
+    parser.add_argument("data", type=Path, help="holds a folder for each data set")
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
     parser.add_argument("--device", default="cpu", help="where our models train: cpu or cuda[:N]")
     arguments = parser.parse_intermixed_args()
@@ -71,6 +74,7 @@ def main() -> None:
         parser.error(f"{arguments.data} is not a folder. docs/performance.md says what it holds.")
     # Both sides are stopped early on purpose, and then judged by objective or accuracy.
     warnings.filterwarnings("ignore", ".*converge")
+    warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
     bench = Bench(arguments.data, arguments.device)
     print(bench.describe(), HEADER, sep="\n\n")
     for name in arguments.names or PARTS:

@@ -1,10 +1,12 @@
 """The figures of docs/scaling.md, from the real commands. Run it on an idle machine.
 
-    python scripts/benchmark_scale.py [growth] [imdb] [ranks] [scoring] [--scale 0.01]
+    python scripts/benchmark_scale.py [growth] [imdb] [ranks] [threads] [labels] [scoring] [--scale 0.01]
 
 growth   memory and time of a streaming run on 500,000 and 5,000,000 generated documents
 imdb     a stream's accuracy beside that of a run in memory with the same features
 ranks    one rank of one thread, two such ranks, and the two as nodes, on 5,000,000 documents
+threads  one process with one thread and with two, on 1,000,000 documents
+labels   memory of a stream with many labels and few rows: Banking77
 scoring  memory of evaluate and predict on 200,000 and 2,000,000 documents
 
 At full size it needs 5 GB of disk in --scratch. The status is 1 if a target is missed.
@@ -26,7 +28,7 @@ from zipf_corpus import write_corpus
 
 ROOT = Path(__file__).resolve().parents[1]
 GROWTH_DOCUMENTS, SCORING_DOCUMENTS = (500_000, 5_000_000), (200_000, 2_000_000)
-RANKS_DOCUMENTS, TEST_DOCUMENTS = 5_000_000, 20_000
+RANKS_DOCUMENTS, THREADS_DOCUMENTS, TEST_DOCUMENTS = 5_000_000, 1_000_000, 20_000
 TRAIN = ["-m", "textclf_torch.train", "trainer.device=cpu", "penalty.C=10"]
 STREAM, SMALL = "data.streaming=true", "features.n_buckets=1024"
 
@@ -149,6 +151,18 @@ def ranks(work: Path, options: argparse.Namespace) -> Iterator[Target]:
     yield Target("speed-up of two nodes", one.fit_seconds / nodes.fit_seconds)
 
 
+def threads(work: Path, options: argparse.Namespace) -> Iterator[Target]:
+    arguments = generated(work, int(THREADS_DOCUMENTS * options.scale))
+    one, two = (measure(f"threads: {n}", work, arguments, threads=n) for n in (1, 2))
+    yield Target("speed-up of two threads", one.fit_seconds / two.fit_seconds, low=1.5)
+
+
+def labels(work: Path, options: argparse.Namespace) -> Iterator[Target]:
+    files = [f"data.{p}={options.data.resolve()}/banking77/{p}.csv" for p in ("train", "test")]
+    run = measure("Banking77 as a stream", work, [*TRAIN, STREAM, *files, "data.label=category"])
+    yield Target("peak, GB", run.peak, high=2)
+
+
 def scoring(work: Path, options: argparse.Namespace) -> Iterator[Target]:
     model = f"model={execute(work, generated(work, 1000)).folder}"
     peaks: dict[str, list[float]] = {"evaluate": [], "predict": []}
@@ -166,7 +180,7 @@ def scoring(work: Path, options: argparse.Namespace) -> Iterator[Target]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (growth, imdb, ranks, scoring)}
+    parts = {part.__name__: part for part in (growth, imdb, ranks, threads, labels, scoring)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -178,7 +192,7 @@ def main() -> int:
         "--data",
         type=Path,
         default=ROOT.parent / "shared" / "data",
-        help="the folder that holds imdb/train.parquet and imdb/test.parquet",
+        help="the folder that holds imdb/ and banking77/",
     )
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):

@@ -47,6 +47,10 @@ class Bench:
         return self._read("banking77", "csv", "category")
 
     @cached_property
+    def trec(self) -> Sets:
+        return self._read("trec", "csv", "label")
+
+    @cached_property
     def reuters(self) -> Sets:
         return self._read("reuters", "jsonl.gz", "labels")
 

@@ -12,6 +12,7 @@ from zipf_corpus import write_corpus
 from speed.bench import Bench, Row, Rows, amount, line
 from speed.timing import warm_median
 from textclf_torch import LinearClassifier, TextVectorizer
+from textclf_torch._kernels.memory import zeros
 from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch.data import ReadOptions, read_corpus
 
@@ -29,7 +30,7 @@ def device(bench: Bench) -> Rows:
     bandwidth = 2 * source.nbytes / _seconds(copy, place)
     rows = SparseRows.from_scipy(matrix, place)
     for name, sparse in ("X W", rows), ("X' G", rows.T):
-        dense = torch.ones(sparse.n_columns, _LABELS, device=place)
+        dense = zeros(sparse.n_columns, _LABELS, device=place).add_(1)  # Allocated as in a fit.
         seconds = _seconds(partial(sparse.__matmul__, dense), place)
         # The least that must move: the matrix, the dense factor and the result, once each.
         moved = 8 * matrix.nnz + 4 * _LABELS * sum(matrix.shape)

@@ -13,7 +13,7 @@ from speed.timing import fastest, median, warm_median
 from textclf_torch import LinearClassifier, TextVectorizer
 from textclf_torch._core.labels import LabelSet
 
-_MODEL_A = {"stop_words": "english", "max_features": 5000}
+MODEL_A = {"stop_words": "english", "max_features": 5000}
 _MODEL_B = {"stop_words": "english", "max_features": 20_000, "ngram_range": (1, 2), "min_df": 2}
 _TOLERANCES = [10 ** (1 - step / 2) for step in range(17)]
 _EPOCHS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48
@@ -21,16 +21,16 @@ _SKLEARN_TOLERANCE = 1e-4
 
 
 def softmax(bench: Bench) -> Rows:
-    a = _problem(bench.newsgroups, TfidfVectorizer(**_MODEL_A), "logistic", 1)
+    a = problem_of(bench.newsgroups, TfidfVectorizer(**MODEL_A), "logistic", 1)
     yield _at_defaults(bench, "L2 softmax, model A", a, "lbfgs")
-    banking = _problem(bench.banking77, TfidfVectorizer(ngram_range=(1, 2)), "logistic", 10)
+    banking = problem_of(bench.banking77, TfidfVectorizer(ngram_range=(1, 2)), "logistic", 10)
     for name, problem in ("model A", a), ("Banking77", banking):
         peers = problem.sklearn(["sag", "saga", "newton-cg", "lbfgs"])
         yield _to_objective(bench, f"L2 softmax, {name}", problem, "`LogisticRegression`", peers)
 
 
 def l1(bench: Bench) -> Rows:
-    b = _problem(bench.newsgroups, TfidfVectorizer(**_MODEL_B), "logistic", 0.5, "l1")
+    b = problem_of(bench.newsgroups, TfidfVectorizer(**_MODEL_B), "logistic", 0.5, "l1")
     work = "L1 softmax, model B"
     yield _at_defaults(bench, work, b, "saga")
     yield _to_objective(bench, work, b, "`LogisticRegression`", b.sklearn(["saga"]))
@@ -57,7 +57,7 @@ def minibatch(bench: Bench) -> Rows:
         yield from _to_accuracy(bench, features)
 
 
-def _problem(sets: Sets, vectorizer: Any, model: str, C: float, penalty: str = "l2") -> Problem:
+def problem_of(sets: Sets, vectorizer: Any, model: str, C: float, penalty: str = "l2") -> Problem:
     texts, labels = sets.train.texts, sets.train.labels
     targets = LabelSet.of(labels).encode(labels).astype(np.int64)
     return Problem(vectorizer.fit_transform(texts), targets, model, C, penalty)
@@ -65,7 +65,7 @@ def _problem(sets: Sets, vectorizer: Any, model: str, C: float, penalty: str = "
 
 def _liblinear(bench: Bench, work: str, sets: Sets, **features: Any) -> Rows:
     for loss, model, C in ("logistic", "ovr", 10), ("SVM", "svm", 1):
-        problem = _problem(sets, TextVectorizer(tokenizer="sklearn", **features), model, C)
+        problem = problem_of(sets, TextVectorizer(tokenizer="sklearn", **features), model, C)
         peers = problem.liblinear()
         yield _to_objective(bench, work.format(loss), problem, "LIBLINEAR", peers)
 

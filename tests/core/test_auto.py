@@ -106,7 +106,7 @@ def test_its_report_and_its_confidence_foretell_new_rows(corpus, fitted):
     assert fitted.search_["cv"]["accuracy"] == pytest.approx(accuracy, abs=0.05)
     assert fitted.predict_proba(texts).max(1).mean() == pytest.approx(accuracy, abs=0.04)
     shares = [row["share"] for row in fitted.search_["tried"] if row["stage"] == "blend"]
-    assert len(shares) == len(members.MEMBERS) and sum(shares) == pytest.approx(1)
+    assert len(shares) == 9 and sum(shares) == pytest.approx(1)
 
 
 def test_shuffled_labels_report_chance(corpus):
@@ -198,13 +198,13 @@ def test_class_weights_move_the_decisions(corpus, fitted):
     assert sum(weighted.predict(texts) == "food") > sum(fitted.predict(texts) == "food") + 20
 
 
-@pytest.mark.parametrize("budget", [25, 200])
+@pytest.mark.parametrize("budget", [25, 50, 200])
 def test_a_budget_cuts_the_search_to_fit(corpus, monkeypatch, budget):
     """On a clock where each member's fit takes one second, and nothing else takes any."""
     clock = [0.0]
 
-    def ticking(*arguments):
-        for one in fit_path(*arguments):
+    def ticking(*arguments, **options):
+        for one in fit_path(*arguments, **options):
             clock[0] += 1
             yield one
 
@@ -212,7 +212,9 @@ def test_a_budget_cuts_the_search_to_fit(corpus, monkeypatch, budget):
     monkeypatch.setattr("time.perf_counter", lambda: clock[0])
     model = auto(time_budget=budget).fit(*corpus())
     assert clock[0] <= budget
-    assert ("cut" in model.result_.stop_reason) == (budget == 25)
+    assert ("cut" in model.result_.stop_reason) == (budget < 200)
+    # One more member would take five folds and a refit.
+    assert budget == 200 or clock[0] > 0.95 * budget - 13
 
 
 @pytest.mark.parametrize("budget", [8, 20, 35, 200])

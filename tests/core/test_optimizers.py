@@ -5,7 +5,8 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
-from textclf_torch import LinearClassifier
+from textclf_torch import LinearClassifier, optimizers
+from textclf_torch.optimizers import fused
 
 OPTIMIZERS = [
     {"optimizer": "auto"},
@@ -159,6 +160,44 @@ def test_without_a_penalty_lazy_sgd_takes_the_steps_of_torch_optim(problem, mode
     dense = LinearClassifier(momentum=0, **options).fit(X, y)
     np.testing.assert_allclose(lazy.coef_, dense.coef_, atol=1e-5)
     np.testing.assert_allclose(lazy.intercept_, dense.intercept_, atol=1e-5)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.parametrize("penalty", ["l2", "elastic_net", "none"])
+@pytest.mark.parametrize(
+    ("n_classes", "options"),
+    [
+        (2, {"bias": False}),
+        (20, {}),
+        (3, {"model": "ovr", "class_weight": "balanced"}),
+        (3, {"model": "nbsvm"}),
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore::textclf_torch.errors.ConvergenceWarning")
+def test_the_compiled_steps_equal_torch_optims(
+    problem, monkeypatch, optimizer, penalty, n_classes, options
+):
+    monkeypatch.setattr(fused, "_WEIGHTS_A_THREAD", 16)
+    model = LinearClassifier(
+        optimizer=optimizer, penalty=penalty, epochs=3, batch_size=64, **options
+    )
+    X, y = problem(n_classes)
+    scores, curves = model.fit(X, y).decision_function(X), model.result_.curves
+    monkeypatch.setattr(optimizers, "Fused", optimizers.Minibatch)
+    np.testing.assert_allclose(scores, model.fit(X, y).decision_function(X), atol=1e-3)
+    np.testing.assert_allclose(curves["train/loss"], model.result_.curves["train/loss"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("strength", [1e-3, 30.0])
+@pytest.mark.filterwarnings("ignore::textclf_torch.errors.ConvergenceWarning")
+def test_shrinking_all_weights_alike_equals_paying_term_by_term(problem, strength):
+    options = {"optimizer": "sgd", "lazy": True, "strength": strength, "epochs": 2, "batch_size": 4}
+    alike, by_term = (
+        LinearClassifier(**options, **penalty).fit(*problem()).coef_
+        for penalty in ({}, {"penalty": "elastic_net", "l1_ratio": 1e-9})
+    )
+    np.testing.assert_allclose(alike, by_term, atol=1e-4 * abs(by_term).max())
 
 
 def test_large_dense_features_converge(problem):

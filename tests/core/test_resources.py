@@ -1,4 +1,4 @@
-"""Forked children, and memory that runs out."""
+"""Threads, forked children, and memory that runs out."""
 
 import subprocess
 import sys
@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from textclf_torch import TextClassifier
+from textclf_torch import LinearClassifier, TextClassifier
+from textclf_torch._kernels import threads
 from textclf_torch.errors import OutOfMemoryError
 
 FORKING = """
@@ -34,6 +35,27 @@ raise SystemExit(child.exitcode != 0)
 def test_a_forked_child_predicts_and_fits_after_its_parents_fit():
     done = subprocess.run([sys.executable, "-c", FORKING], cwd=Path(__file__).parents[2])
     assert done.returncode == 0
+
+
+def test_a_fit_keeps_to_the_cores_that_it_is_allowed(problem, monkeypatch):
+    """joblib counts them, by affinity and by a container's quota."""
+    seen, before = [], torch.get_num_threads()
+
+    def loss(scores, targets):
+        seen.append((threads.thread_count(), torch.get_num_threads()))
+        return torch.nn.functional.cross_entropy(scores, targets, reduction="none")
+
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 1)
+    monkeypatch.setattr(threads, "_allowed_cores", threads._allowed_cores.__wrapped__)
+    LinearClassifier(loss=loss, C=1).fit(*problem())
+    assert set(seen) == {(1, 1)} and torch.get_num_threads() == before
+
+
+def test_a_job_in_the_pool_can_share_out_work_of_its_own(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    found = threads.map_threads(lambda n: threads.map_threads(abs, [-n, n]), [1, 2, 3])
+    assert found == [[1, 1], [2, 2], [3, 3]]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from textclf_torch._core.device import CPU
+from textclf_torch._kernels.products import take_columns
 from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch.errors import InputError
 from textclf_torch.models.linear import SparseLinear
@@ -42,6 +43,7 @@ def test_the_routes_a_gpu_takes_equal_scipy():
 def test_column_subsets_equal_scipy():
     rows = SparseRows.from_scipy(MATRIX, CPU)
     assert (rows.take_columns(np.array([2, 7])).to_scipy() != MATRIX[:, [2, 7]]).nnz == 0
+    assert (take_columns(MATRIX, np.array([2, 7, 11])) != MATRIX[:, [2, 7, 11]]).nnz == 0
     used, compact = rows.slice(0, 5).compacted()
     assert (compact.to_scipy() != MATRIX[:5][:, used.numpy()]).nnz == 0
     assert compact.to_scipy().nnz == MATRIX[:5].nnz

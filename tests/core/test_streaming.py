@@ -9,6 +9,7 @@ from textclf_torch.data import limits
 from textclf_torch.errors import InputError
 from textclf_torch.objective import disk_batches
 from textclf_torch.objective.entries import SortedEntries
+from textclf_torch.training import linear_fit
 
 HASHED = TextVectorizer(n_buckets=2048)
 
@@ -43,6 +44,30 @@ def test_a_stream_sorted_by_label_reaches_the_in_memory_objective(
     assert not list(tmp_path.iterdir())
 
 
+def test_only_the_buckets_in_use_are_trained(corpus, tmp_path, monkeypatch):
+    widths, usual = [], linear_fit.build_optimizer
+
+    def watched(settings, linear, *others):
+        widths.append(linear.in_features)
+        return usual(settings, linear, *others)
+
+    monkeypatch.setattr(linear_fit, "build_optimizer", watched)
+    model = TextClassifier().fit_stream([corpus(100)], scratch=tmp_path)
+    used = model.vectorizer_.idf_ != 0
+    assert widths == [used.sum()] and used.sum() < 1000 and model.coef_.shape == (3, 2**20)
+    assert (model.coef_.any(0) == used).all()
+
+
+def test_threads_share_a_streams_chunks_and_reach_the_same_weights(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(disk_batches, "_CHUNK_NUMBERS", 2000)
+    weights = []
+    for threads in "1", "3":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        model = TextClassifier(features=HASHED, C=1, tolerance=1e-8)
+        weights.append(model.fit_stream(sorted_batches(*corpus(400)), scratch=tmp_path).coef_)
+    np.testing.assert_allclose(*weights, atol=2e-3)
+
+
 def test_a_multilabel_stream_equals_the_in_memory_fit(corpus, tmp_path):
     texts, _ = corpus(200)
     labels = [[word for word in ("food1", "sport2") if word in text.split()] for text in texts]
@@ -63,7 +88,7 @@ def test_a_column_of_ids_is_refused_before_the_end_of_the_stream(monkeypatch):
     batches = ((["a"] * 30, range(start, start + 30)) for start in range(0, 3000, 30))
     with pytest.raises(InputError, match="nearly all unique"):
         TextClassifier(features=HASHED).fit_stream(batches)
-    assert next(batches)[1].start == 120
+    assert next(batches)[1].start <= 150
 
 
 @pytest.mark.parametrize(

@@ -45,4 +45,4 @@ def test_the_wheel_is_whole_and_its_commands_run_from_an_empty_folder(tmp_path):
     empty.mkdir()
     environment = os.environ | {"PYTHONPATH": str(site)}
     subprocess.run([sys.executable, "-c", COMMANDS, site], cwd=empty, env=environment, check=True)
-    assert len(list(empty.rglob("report.html"))) == 6
+    assert len(list(empty.rglob("report.html"))) == 7

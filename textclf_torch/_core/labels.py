@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from numbers import Real
 from typing import Any, Literal
 
@@ -96,7 +97,9 @@ class LabelSet:
             if rows and isinstance(rows[0], Chosen):
                 rows = [row[0] if len(row) == 1 else row for row in rows]
             try:
-                indices = np.array([self._positions.get(row, -1) for row in rows], dtype=np.int64)
+                indices = np.fromiter(
+                    map(self._positions.get, rows, repeat(-1)), np.int64, len(rows)
+                )
             except TypeError:
                 raise self._other_form() from None
             if rows and isinstance(rows[0], str) != isinstance(self.classes[0], str):

@@ -24,15 +24,16 @@ class Ranks:
         return cls()
 
     def sum(self, tensor: Tensor) -> Tensor:
-        """Sum a contiguous tensor over ranks, in place."""
-        if self.size > 1:
-            dist.all_reduce(tensor)
-        return tensor
+        """Sum a tensor over ranks, in place, on whichever device it lies."""
+        if self.size == 1:
+            return tensor
+        # NCCL reduces only what is on a GPU, and every backend only what is contiguous.
+        placed = tensor.to("cuda" if dist.get_backend() == "nccl" else tensor.device).contiguous()
+        dist.all_reduce(placed)
+        return tensor if placed is tensor else tensor.copy_(placed)
 
     def sum_array(self, array: np.ndarray) -> np.ndarray:
-        # NCCL reduces only what is on a GPU.
-        device = "cuda" if self.size > 1 and dist.get_backend() == "nccl" else "cpu"
-        return self.sum(torch.from_numpy(array).to(device)).cpu().numpy()
+        return self.sum(torch.from_numpy(array)).numpy()
 
     def gather(self, value: T) -> list[T]:
         """Return every rank's value, in rank order."""

@@ -3,26 +3,69 @@
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from textclf_torch._kernels.intrinsics import AHEAD, add_row, prefetch, row_tail
-from textclf_torch._kernels.threads import kernel, map_threads, shares
+from textclf_torch._kernels.intrinsics import AHEAD, LANES, add_row, prefetch, row_tail
+from textclf_torch._kernels.threads import SMALLEST_SHARE, kernel, map_threads, shares
 
 # Below this many multiplications, loading a kernel costs more than it saves.
 _SMALL_PRODUCT = 2_000_000
+# Past this many floats of a row, the processor sees the pattern and fetches the rest itself.
+_PREFETCHED = 128
 
 
 def multiply(matrix: csr_matrix, weights: np.ndarray) -> np.ndarray:
     """Return matrix @ weights, for contiguous float32 weights of shape (columns, k)."""
-    k = weights.shape[1]
-    if matrix.nnz * k < _SMALL_PRODUCT:
+    if matrix.nnz * weights.shape[1] < _SMALL_PRODUCT:
         return matrix @ weights
-    out = np.zeros((matrix.shape[0], k), np.float32)
+    return gather(matrix.indptr, matrix.indices, matrix.data, weights)
+
+
+def gather(
+    offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """`multiply` on a CSR matrix's arrays, always by the kernel."""
+    out, tail = (
+        np.zeros((len(offsets) - 1, weights.shape[1]), np.float32),
+        row_tail(weights.shape[1]),
+    )
 
     def fill(rows: slice) -> None:
-        offsets = matrix.indptr[rows.start : rows.stop + 1]
-        _gather(offsets, matrix.indices, matrix.data, weights, out[rows], row_tail(k))
+        _gather(offsets[rows.start : rows.stop + 1], columns, values, weights, out[rows], tail)
 
-    map_threads(fill, shares(np.diff(matrix.indptr)))
+    if len(values) <= SMALLEST_SHARE:
+        fill(slice(0, len(out)))
+    else:
+        map_threads(fill, shares(np.diff(offsets)))
     return out
+
+
+def take_columns(matrix: csr_matrix, columns: np.ndarray) -> csr_matrix:
+    """Return matrix[:, columns] for distinct columns, several times as fast as SciPy does."""
+    places = np.full(matrix.shape[1], -1, matrix.indices.dtype)
+    places[columns] = np.arange(len(columns))
+    whole = matrix.data, matrix.indices, matrix.indptr
+    values, indices, offsets = (np.empty_like(array) for array in whole)
+    n = _keep_columns(*whole, places, values, indices, offsets)
+    return csr_matrix((values[:n], indices[:n], offsets), shape=(matrix.shape[0], len(columns)))
+
+
+@kernel
+def _keep_columns(
+    values: np.ndarray,
+    columns: np.ndarray,
+    offsets: np.ndarray,
+    places: np.ndarray,
+    out_values: np.ndarray,
+    out_columns: np.ndarray,
+    out_offsets: np.ndarray,
+) -> int:
+    out_offsets[0] = count = 0
+    for row in range(len(offsets) - 1):
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            place = places[np.uint64(columns[entry])]
+            out_values[np.uint64(count)], out_columns[np.uint64(count)] = values[entry], place
+            count += place >= 0
+        out_offsets[row + 1] = count
+    return count
 
 
 @kernel
@@ -37,7 +80,10 @@ def _gather(
     width, last = out.shape[1], np.uint64(len(columns) - 1)
     for row in range(len(out)):
         for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-            prefetch(weights, np.int64(columns[min(entry + np.uint64(AHEAD), last)]) * width)
+            later = np.int64(columns[min(entry + np.uint64(AHEAD), last)]) * width
+            for lane in range(0, min(width, _PREFETCHED), LANES):
+                prefetch(weights, later + lane)
+            prefetch(weights, later + width - 1)
             add_row(out, row, values[entry], weights, columns[entry], tail)
 
 

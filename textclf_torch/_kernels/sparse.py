@@ -13,16 +13,20 @@ from torch import Tensor
 
 from textclf_torch._kernels.intrinsics import AHEAD, add_row, prefetch, row_tail
 from textclf_torch._kernels.memory import zeros
+from textclf_torch._kernels.products import gather
 from textclf_torch._kernels.threads import kernel
 
 _NUMPY_INDEX = {torch.int32: np.int32, torch.int64: np.int64}
+_LONGEST_BAG = 512
 
 
 @dataclass(frozen=True, eq=False)
 class SparseRows:
     """Row i holds `values[offsets[i]:offsets[i + 1]]` at those `columns`.
 
-    `bounds` is the host's copy of `offsets`, so that slicing rows never waits for a GPU.
+    `bounds` is the host's copy of `offsets`, so that slicing rows never waits for a GPU. A GPU sums
+    a row serially, so a transpose, where a common term's row is very long, has `long_rows` set and
+    is summed in pieces.
     """
 
     offsets: Tensor
@@ -30,6 +34,7 @@ class SparseRows:
     values: Tensor
     n_columns: int
     bounds: np.ndarray | None = None
+    long_rows: bool = False
 
     @classmethod
     def from_scipy(cls, matrix: sp.csr_matrix, device: torch.device | str) -> "SparseRows":
@@ -65,14 +70,20 @@ class SparseRows:
         if dense.shape[1] == 1 and self.device.type == "cpu":
             # Faster for one column. On CUDA this is cuSPARSE, which does not repeat bit for bit.
             return torch.mv(self.tensor, dense[:, 0])[:, None]
-        return F.embedding_bag(
-            self.columns,
-            dense,
-            self.offsets,
-            mode="sum",
-            per_sample_weights=self.values,
-            include_last_offset=True,
-        )
+        if self.device.type == "cpu" and dense.dtype == self.values.dtype == torch.float32:
+            parts = self.offsets, self.columns, self.values, dense
+            return torch.from_numpy(gather(*(part.numpy() for part in parts)))
+        if not self.long_rows:
+            return _bag_sums(self.columns, dense, self.offsets, self.values)
+        cuts, pieces, first_pieces = self._pieces
+        return _bag_sums(pieces, _bag_sums(self.columns, dense, cuts, self.values), first_pieces)
+
+    @cached_property
+    def _pieces(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Cut long rows. Return the pieces' offsets, their numbers, and each row's first piece."""
+        steps = partial(torch.arange, dtype=self.offsets.dtype, device=self.device)
+        cuts = torch.cat([self.offsets, steps(0, len(self.values), _LONGEST_BAG)]).sort().values
+        return cuts, steps(len(cuts) - 1), torch.searchsorted(cuts, self.offsets).to(cuts.dtype)
 
     @cached_property
     def tensor(self) -> Tensor:
@@ -114,7 +125,8 @@ class SparseRows:
         edges = torch.arange(self.n_columns + 1, dtype=columns.dtype, device=self.device)
         offsets = torch.searchsorted(columns, edges).to(columns.dtype)
         rows = torch.repeat_interleave(self.offsets.diff(), output_size=len(columns))
-        return SparseRows(offsets, rows[order].to(columns.dtype), self.values[order], len(self))
+        parts = offsets, rows[order].to(columns.dtype), self.values[order]
+        return SparseRows(*parts, len(self), long_rows=len(self) > _LONGEST_BAG)
 
     def squared(self) -> "SparseRows":
         squared = replace(self, values=self.values.square())
@@ -155,24 +167,36 @@ class SparseRows:
         size = int(bounds[-1])
         entries = shifts.repeat_interleave(offsets.diff(), output_size=size)
         entries = entries + torch.arange(size, device=self.device)
-        return SparseRows(
-            offsets, self.columns[entries], self.values[entries], self.n_columns, bounds
-        )
+        columns, values = self.columns[entries], self.values[entries]
+        return replace(self, offsets=offsets, columns=columns, values=values, bounds=bounds)
 
     def take_columns(self, columns: np.ndarray) -> "SparseRows":
         transposed = self.T.take(columns)
-        taken = transposed.T
+        taken = replace(transposed.T, long_rows=False)
         taken.__dict__["T"] = transposed
         return taken
 
     def compacted(self) -> tuple[Tensor, "SparseRows"]:
-        """Return the columns in use, and the matrix over just those."""
+        """Return the columns in use, and the matrix over just those.
+
+        Counting them would wait for a GPU. So there they are sorted and repeat, and the matrix
+        uses the first copy of each.
+        """
         if self.device.type == "cpu":
             used, columns = map(torch.from_numpy, _renumber(self.columns.numpy(), self.n_columns))
         else:
-            used, columns = torch.unique(self.columns, return_inverse=True)
+            used = self.columns.sort().values
+            columns = torch.searchsorted(used, self.columns)
         compact = replace(self, columns=columns.to(self.offsets.dtype), n_columns=len(used))
         return used.long(), compact
+
+
+def _bag_sums(
+    rows: Tensor, dense: Tensor, offsets: Tensor, weights: Tensor | None = None
+) -> Tensor:
+    return F.embedding_bag(
+        rows, dense, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
+    )
 
 
 @kernel

@@ -6,6 +6,7 @@ Numba's own thread pool is not used: it can clash with torch's OpenMP, and does 
 import os
 import re
 import sys
+import threading
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -52,25 +53,41 @@ def _imports_checksum(module: str) -> int:
 
 
 def thread_count() -> int:
-    """Return OMP_NUM_THREADS if it is set, else the number of cores this process may use."""
+    """Return OMP_NUM_THREADS if it is set, else the cores that affinity and CPU quota allow."""
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:
         return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _allowed_cores(os.getpid())
+
+
+@cache
+def _allowed_cores(_process: int) -> int:
+    from joblib import cpu_count
+
+    return cpu_count()
 
 
 def map_threads(function: Callable[..., Result], *columns: Sequence[Any]) -> list[Result]:
     """Return `list(map(function, *columns))`, computed on every core."""
-    if len(columns[0]) <= 1 or (threads := thread_count()) == 1:
+    # A job that waited for others in its own pool could wait for ever.
+    nested = threading.current_thread().name.startswith(__name__)
+    if len(columns[0]) <= 1 or nested or (threads := thread_count()) == 1:
         return list(map(function, *columns))
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(function, *columns))
+    return list(_pool(threads, os.getpid()).map(function, *columns))
+
+
+@cache
+def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
+    """Return threads that sleep between jobs. A forked child must start its own."""
+    return ThreadPoolExecutor(threads, __name__)
 
 
 def shares(sizes: np.ndarray, largest: int = LARGEST_SHARE) -> list[slice]:
     """Cut rows of the given sizes into one or more runs of about equal work."""
     ends = np.cumsum(sizes)
     total = int(ends[-1]) if len(ends) else 0
+    if total <= min(SMALLEST_SHARE, largest):
+        return [slice(0, len(sizes))]
     step = min(max(total // thread_count() + 1, SMALLEST_SHARE), largest)
     cuts = sorted({0, *np.searchsorted(ends, np.arange(step, total, step)).tolist()})
     return [slice(start, stop) for start, stop in pairwise([*cuts, len(sizes)])]

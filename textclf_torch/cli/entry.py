@@ -61,6 +61,8 @@ def collect_garbage_less_often() -> None:
 
 def _dispatch(command: str, flags: argparse.Namespace) -> None:
     collect_garbage_less_often()
+    # Read when torch loads. By default its idle threads spin, and take cores from those at work.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     from textclf_torch.cli.composition import Composer
 
     with Composer(command, flags) as composer:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from textclf_torch._kernels.threads import kernel
 from textclf_torch.errors import InputError
 
 
@@ -24,11 +25,30 @@ def tally(matrix: sp.csr_matrix, members: np.ndarray, weights: np.ndarray) -> Ta
             'Naive Bayes and NBSVM need features that are never negative. Try `model="logistic"`.'
         )
     inside = members * weights
-    terms = (sp.csr_matrix(inside.T, dtype=np.float32) @ matrix).toarray()
+    terms = np.zeros((members.shape[1], matrix.shape[1]), np.float32)
+    _add_rows(matrix.indptr, matrix.indices, matrix.data, inside, terms)
     totals = weights.T.astype(np.float32) @ matrix
     rows = inside.sum(0)
     other_rows = np.maximum(weights.sum(0) - rows, 0)
     return Tally(terms, np.maximum(totals - terms, 0), rows, other_rows)
+
+
+@kernel
+def _add_rows(
+    offsets: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    inside: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """out += inside.T @ X, where `inside`, (n, k), is mostly zeros."""
+    for label in range(len(out)):
+        sums = out[label]
+        for row in range(len(inside)):
+            weight = np.float32(inside[row, label])
+            if weight != 0:
+                for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+                    sums[np.uint64(columns[entry])] += weight * values[entry]
 
 
 def log_likelihoods(terms: np.ndarray, alpha: float) -> np.ndarray:

@@ -13,6 +13,9 @@ from torch import Tensor
 from textclf_torch._core.ranks import ALONE, Ranks
 from textclf_torch._kernels.sparse import SparseRows
 
+# The most chunks that threads work on at once, which bounds a stream's memory.
+MOST_SHARES = 8
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -48,6 +51,10 @@ class BatchSource(ABC):
     @abstractmethod
     def minibatches(self, n_steps: int, random: np.random.Generator) -> Iterator[Batch]:
         """Yield every row once, shuffled, in exactly `n_steps` batches, so ranks keep in step."""
+
+    def shares(self, n_shares: int) -> list[Iterator[Batch]]:
+        """Deal the chunks into at most that many lots, which threads may go through at once."""
+        return [self.chunks()]
 
     def expect_many_gradients(self) -> None:  # noqa: B027
         """Prepare, if that pays, for many gradients over all rows."""

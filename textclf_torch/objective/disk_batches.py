@@ -1,8 +1,9 @@
 """Rows on disk, in pieces that each fit in memory: shuffled, or laid out for full passes."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import IO, cast
 
 import numpy as np
@@ -10,7 +11,8 @@ import scipy.sparse as sp
 
 from textclf_torch._core.ranks import Ranks
 from textclf_torch._kernels.sparse import SparseRows
-from textclf_torch.objective.batches import Batch, BatchSource
+from textclf_torch._kernels.threads import map_threads, thread_count
+from textclf_torch.objective.batches import MOST_SHARES, Batch, BatchSource
 from textclf_torch.objective.entries import SortedEntries
 
 _Piece = tuple[sp.csr_matrix, np.ndarray]
@@ -51,24 +53,33 @@ class SortedSource(_OnDisk):
     """For the full-batch solvers on the CPU, to which the order of the rows is nothing."""
 
     def write(self, pieces: Iterable[_Piece]) -> None:
-        self._starts, self._layouts = [], []
-        for matrix, targets in self._gathered(pieces):
-            entries = SortedEntries.from_scipy(matrix)
-            self._starts.append(self.file.tell())
-            arrays = entries.rows, entries.columns, entries.values, targets
-            self._layouts.append([(array.shape, array.dtype) for array in arrays])
-            for array in arrays:
-                self.file.write(array.data)
+        self._starts, self._layouts, self._reading = [], [], threading.Lock()
+        chunks = self._gathered(pieces)
+        while some := list(islice(chunks, min(thread_count(), MOST_SHARES))):
+            for arrays in map_threads(_in_column_order, some):
+                self._starts.append(self.file.tell())
+                self._layouts.append([(array.shape, array.dtype) for array in arrays])
+                for array in arrays:
+                    self.file.write(array.data)
         self.file.flush()
 
     def chunks(self) -> Iterator[Batch]:
-        for start, layout in zip(self._starts, self._layouts, strict=True):
+        return map(self._read, self._starts, self._layouts)
+
+    def shares(self, n_shares: int) -> list[Iterator[Batch]]:
+        return [
+            map(self._read, self._starts[first::n_shares], self._layouts[first::n_shares])
+            for first in range(min(n_shares, len(self._starts)))
+        ]
+
+    def _read(self, start: int, layout: list[tuple[tuple[int, ...], np.dtype]]) -> Batch:
+        rows, columns, values, targets = arrays = [np.empty(*array) for array in layout]
+        with self._reading:
             self.file.seek(start)
-            rows, columns, values, targets = arrays = [np.empty(*array) for array in layout]
             _fill(self.file, arrays)
-            batch = self.to_batch(sp.csr_matrix((len(targets), 1), dtype=np.float32), targets)
-            entries = SortedEntries(rows, columns, values, len(targets))
-            yield replace(batch, features=cast(SparseRows, entries))
+        batch = self.to_batch(sp.csr_matrix((len(targets), 1), dtype=np.float32), targets)
+        entries = SortedEntries(rows, columns, values, len(targets))
+        return replace(batch, features=cast(SparseRows, entries))
 
     def minibatches(self, n_steps: int, random: np.random.Generator) -> Iterator[Batch]:
         raise TypeError("Entries in column order make no minibatches. Use a ShuffledSource.")
@@ -134,6 +145,11 @@ class ShuffledSource(_OnDisk):
             row, entry = row + rows, entry + entries
         arrays = values, columns, offsets.cumsum(dtype=np.int32)
         return self.to_batch(sp.csr_matrix(arrays, shape=(n_rows, self._n_features)), targets)
+
+
+def _in_column_order(piece: _Piece) -> list[np.ndarray]:
+    entries = SortedEntries.from_scipy(piece[0])
+    return [entries.rows, entries.columns, entries.values, piece[1]]
 
 
 def _fill(file: IO[bytes], arrays: list[np.ndarray]) -> None:

@@ -3,6 +3,7 @@
 Full-batch methods take one (features + 1, labels) tensor, theta: W with b as its last row.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,9 +11,14 @@ import torch
 from torch import Tensor
 
 from textclf_torch._kernels.memory import zeros
-from textclf_torch.objective.batches import Batch, BatchSource
+from textclf_torch._kernels.threads import thread_count
+from textclf_torch._kernels.torch_threads import map_torch
+from textclf_torch.objective.batches import MOST_SHARES, Batch, BatchSource
 from textclf_torch.objective.losses import Loss
 from textclf_torch.objective.penalty import Penalty
+
+# Each thread that passes over rows has a gradient of its own. The extra ones hold at most this.
+_MOST_SUMS = 100_000_000
 
 
 class Point(NamedTuple):
@@ -40,30 +46,25 @@ class Objective:
         return (values * batch.weights).sum(dtype=torch.float64), slopes.mul_(batch.weights)
 
     def value(self, weights: Tensor, bias: Tensor) -> float:
-        table = self._scaled(weights)
-        total = weights.new_zeros((), dtype=torch.float64)
-        for batch in self.source.chunks():
-            total += self.batch_loss((batch.features @ table).add_(bias), batch)
-        return float(self.source.ranks.sum(total) + self.penalty.value(weights))
+        def add(batch: Batch, scores: Tensor, _sums: Tensor) -> Tensor:
+            return self.batch_loss(scores, batch)
+
+        return float(self._sum_over_rows(weights, bias, add, 0)[0] + self.penalty.value(weights))
 
     def at(self, theta: Tensor) -> Point:
-        table = self._scaled(theta[:-1])
-        total = theta.new_zeros((), dtype=torch.float64)
-        gradient = zeros(*theta.shape, device=theta.device)
-        for batch in self.source.chunks():
-            scores = (batch.features @ table).add_(theta[-1])
+        def add(batch: Batch, scores: Tensor, gradient: Tensor) -> Tensor:
             loss, slopes = self.loss_and_slopes(scores, batch)
-            total += loss
             batch.features.add_transposed_product(gradient[:-1], slopes)
             if self.bias:
                 gradient[-1] += slopes.sum(0)
-        self.source.ranks.sum(gradient)
+            return loss
+
+        total, gradient = self._sum_over_rows(theta[:-1], theta[-1], add, len(theta))
         if self.scale is not None:
             gradient[:-1] *= self.scale
         if self.penalty.l2:
             gradient[:-1].add_(theta[:-1], alpha=self.penalty.l2)
-        value = self.source.ranks.sum(total) + self.penalty.value(theta[:-1])
-        return Point(float(value), gradient)
+        return Point(float(total + self.penalty.value(theta[:-1])), gradient)
 
     def steepest(self, theta: Tensor, gradient: Tensor) -> Tensor:
         """Return the smallest subgradient of the whole objective, which is zero at the optimum."""
@@ -75,20 +76,44 @@ class Objective:
 
     def curvature(self, theta: Tensor) -> Tensor:
         """Return the Hessian's diagonal, shaped like theta and kept above zero."""
-        table = self._scaled(theta[:-1])
-        diagonal = zeros(*theta.shape, device=theta.device)
-        for batch in self.source.chunks():
-            scores = (batch.features @ table).add_(theta[-1])
+
+        def add(batch: Batch, scores: Tensor, diagonal: Tensor) -> float:
             # A row that is fitted well has no curvature now, but a long step would find some.
             floor = 1e-3 * self.loss.max_curvature
             rows = self.loss.curvatures(scores, batch.targets).clamp_(min=floor).mul_(batch.weights)
             batch.features.squared().add_transposed_product(diagonal[:-1], rows)
             diagonal[-1] += rows.sum(0)
-        self.source.ranks.sum(diagonal)
+            return 0.0
+
+        diagonal = self._sum_over_rows(theta[:-1], theta[-1], add, len(theta))[1]
         if self.scale is not None:
             diagonal[:-1] *= self.scale.square()
         diagonal[:-1] += self.penalty.l2
         return diagonal.clamp_(min=1e-20)
 
-    def _scaled(self, weights: Tensor) -> Tensor:
-        return weights if self.scale is None else weights * self.scale
+    def _sum_over_rows(
+        self,
+        weights: Tensor,
+        bias: Tensor,
+        add: Callable[[Batch, Tensor, Tensor], Tensor | float],
+        n_sums: int,
+    ) -> tuple[Tensor, Tensor]:
+        """Call `add(batch, scores, sums)` on the chunks of all ranks.
+
+        Return the total of what it returns, and the (n_sums, labels) tensor that it adds to.
+        """
+        table = weights if self.scale is None else weights * self.scale
+
+        def visit(share: Iterator[Batch]) -> tuple[Tensor, Tensor]:
+            total = table.new_zeros((), dtype=torch.float64)
+            sums = zeros(n_sums, len(bias), device=table.device)
+            for batch in share:
+                total += add(batch, (batch.features @ table).add_(bias), sums)
+            return total, sums
+
+        most = min(thread_count(), MOST_SHARES, 1 + _MOST_SUMS // table.numel())
+        (total, sums), *others = map_torch(visit, self.source.shares(most), most)
+        for other_total, other_sums in others:
+            total += other_total
+            sums += other_sums
+        return self.source.ranks.sum(total), self.source.ranks.sum(sums) if n_sums else sums

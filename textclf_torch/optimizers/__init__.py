@@ -8,6 +8,7 @@ from textclf_torch.objective.objective import Objective
 from textclf_torch.optimizers.base import Optimizer
 from textclf_torch.optimizers.custom import Custom
 from textclf_torch.optimizers.dual import LOSSES, DualAscent
+from textclf_torch.optimizers.fused import Fused
 from textclf_torch.optimizers.lazy import Lazy
 from textclf_torch.optimizers.lbfgs import LBFGS
 from textclf_torch.optimizers.minibatch import Minibatch
@@ -17,16 +18,20 @@ from textclf_torch.optimizers.working_set import WorkingSet
 _MAX_DUAL_CONDITION = 50
 
 
-def build_optimizer(settings: Settings, model: SparseLinear, objective: Objective) -> Optimizer:
+def build_optimizer(
+    settings: Settings, model: SparseLinear, objective: Objective, resumed: str | None = None
+) -> Optimizer:
+    """`resumed` names a checkpoint's optimizer. The dual solver cannot start from weights alone."""
     if is_custom(settings.optimizer):
         return Custom(model, objective, settings)
     if settings.optimizer in ("sgd", "adam"):
-        return (Lazy if settings.lazy else Minibatch)(model, objective, settings)
+        dense = Fused if model.bias.is_cpu else Minibatch
+        return (Lazy if settings.lazy else dense)(model, objective, settings)
     source = objective.source
     if settings.optimizer == "auto" and isinstance(source, MemorySource):
         if objective.penalty.l1:
             return WorkingSet(model, objective, settings.tolerance)
-        if _suits_dual(objective, source):
+        if resumed != LBFGS.name and _suits_dual(objective, source):
             return DualAscent(model, objective, settings.tolerance, settings.seed)
     return LBFGS(model, objective, settings.tolerance)
 

@@ -30,6 +30,8 @@ class Optimizer(ABC):
     name: str
     # How many steps to allow when the user sets no number of epochs.
     max_steps = 1000
+    # Set where only a ranking of the labels is wanted: the result is neither checked nor measured.
+    rough = False
 
     def __init__(self, model: SparseLinear, objective: Objective) -> None:
         self.model = model

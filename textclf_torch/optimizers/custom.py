@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from textclf_torch._core import targets
 from textclf_torch._core.settings import Settings
@@ -130,13 +131,14 @@ class Custom(Scheduled):
 
     def state_dict(self) -> dict[str, Tensor]:
         # The state may nest numbers and lists, which safetensors can hold only as bytes.
-        torch.save(self.optimizer.state_dict(), buffer := io.BytesIO())
+        on_host = tree_map_only(Tensor, Tensor.cpu, self.optimizer.state_dict())
+        torch.save(on_host, buffer := io.BytesIO())
         return self.state | {"torch": torch.frombuffer(buffer.getbuffer(), dtype=torch.uint8)}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         buffer = io.BytesIO(state.pop("torch").numpy().tobytes())
         try:
-            saved = torch.load(buffer, self.weights.device, weights_only=True)
+            saved = torch.load(buffer, "cpu", weights_only=True)
         except pickle.UnpicklingError:
             raise InputError(
                 f"Cannot resume {self.name}: its state holds more than tensors and plain values."

@@ -13,7 +13,6 @@ import math
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from textclf_torch._kernels.intrinsics import LANES
@@ -26,7 +25,7 @@ from textclf_torch.objective.objective import Objective
 from textclf_torch.optimizers.base import Optimizer, Step, is_small
 from textclf_torch.optimizers.dual_kernels import separate_epoch, softmax_epoch
 from textclf_torch.optimizers.lanes import Array, Problem
-from textclf_torch.optimizers.support import refine
+from textclf_torch.optimizers.support import GAP_LEFT, refine
 
 LOSSES = SquaredHinge, BinaryCrossEntropy, CrossEntropy
 # The bias's squared size as a feature, beside the mean row's.
@@ -52,7 +51,11 @@ class DualAscent(Optimizer):
         n_groups = math.ceil(k / self.width)
         self.labels = [range(k * i // n_groups, k * (i + 1) // n_groups) for i in range(n_groups)]
 
-        targets = self._grouped(F.one_hot(batch.targets, k) if coupled else batch.targets)
+        if coupled:
+            targets = torch.from_numpy(aligned_zeros(1, len(features), self.width))
+            targets[0].scatter_(1, batch.targets[:, None], 1.0)
+        else:
+            targets = self._grouped(batch.targets)
         if objective.scale is None:
             factors, norms = targets[:, :0], features.squared_norms
         else:
@@ -95,16 +98,18 @@ class DualAscent(Optimizer):
         table, bias, duals, solved = (self.state[name][group].numpy() for name in names)
         epoch = _coupled_epoch if self.coupled else _separate_epoch
         value, gap = epoch(random.permutation(len(duals)), problem, table, bias, duals, solved)
-        excess = np.einsum("ij,ij->j", problem.costs.reshape(len(duals), -1), duals)
+        excess = np.einsum("i,ij->j" if self.coupled else "ij,ij->j", problem.costs, duals)
         bias += problem.bias_norm * excess
         gap += float(problem.bias_norm * (excess @ excess))
         done = is_small(l2 * gap, l2 * value, self.tolerance)
-        self.state["values"][group], self.state["done"][group] = l2 * value, done
         # After the first epoch, most rows that have a dual are about to lose it.
         if self.hinge and step > 0 and not done:
             n_labels = len(self.labels[group])
             goal = self.tolerance * value / (2 * n_labels)
             refine(int(random.integers(2**32)), goal, problem, table, bias, duals, n_labels)
+            # The next epoch would mostly confirm what that has achieved.
+            done = self.rough and is_small(l2 * gap * GAP_LEFT, l2 * value, self.tolerance)
+        self.state["values"][group], self.state["done"][group] = l2 * value, done
 
     def update_model(self) -> None:
         table, bias = self.model.table, self.model.bias.detach()

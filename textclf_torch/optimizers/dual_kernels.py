@@ -46,13 +46,13 @@ def solve_hinge(z: Any, y: Any, q: Any, a: Any) -> tuple[Any, Any, Any]:
 
 
 @inline
-def _sigmoid(x: Any) -> Any:
+def sigmoid(x: Any) -> Any:
     small = exp_negative(0 - abs(x))
     return if_positive(x, 1.0, small) / (1 + small)
 
 
 @inline
-def _log1p(x: Any) -> Any:
+def log1p(x: Any) -> Any:
     """ln(1 + x) for x in [0, 1], to 1e-6, by the series of atanh."""
     t = x / (2 + x)
     s = t * t
@@ -61,16 +61,16 @@ def _log1p(x: Any) -> Any:
 
 @inline
 def _solve_sigmoid(z: Any, y: Any, q: Any, a: Any, u: Any) -> tuple[Any, Any, Any, Any]:
-    loss = max(z, 0.0) - y * z + _log1p(exp_negative(0 - abs(z)))
+    loss = max(z, 0.0) - y * z + log1p(exp_negative(0 - abs(z)))
     p = y - a
     # The gap is a KL divergence; half the symmetric one agrees to second order, with no log.
-    gap = 0.5 * abs((_sigmoid(z) - p) * (z - u))
+    gap = 0.5 * abs((sigmoid(z) - p) * (z - u))
     goal = z + q * p
     for _ in range(_NEWTON_STEPS):
         u -= (u + q * p - goal) / (1 + q * p * (1 - p))
         # Newton's method cannot cycle on the root's side of the sigmoid's inflection.
         u = if_positive(goal - 0.5 * q, max(u, 0.0), min(u, 0.0))
-        p = _sigmoid(u)
+        p = sigmoid(u)
         if largest(abs(u + q * p - goal)) <= 0.05:
             break
     return y - p, loss, gap, u

@@ -6,21 +6,26 @@ or at the end of the epoch. There is no momentum, which would move every row at 
 Adam keeps one second moment a term, the largest of its labels', updated when the term occurs.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from textclf_torch._core.settings import Settings
 from textclf_torch._kernels.intrinsics import AHEAD, add_row, prefetch, row_tail
+from textclf_torch._kernels.torch_threads import torch_threads
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.objective import Objective
 from textclf_torch.objective.penalty import Penalty, soft_threshold
 from textclf_torch.optimizers.base import Step
 from textclf_torch.optimizers.lanes import Array, kernel
-from textclf_torch.optimizers.schedule import Scheduled
+from textclf_torch.optimizers.schedule import BETA2, EPSILON, Scheduled
+from textclf_torch.optimizers.slopes import loss_and_slopes
 from textclf_torch.optimizers.vectors import exp_negative
 
-_BETA2, _EPSILON = 0.999, 1e-8
+# Past this shrinking, the table is brought up to date, so that its numbers stay in range.
+_LEAST_SHARE = 1e-3
 
 
 class Lazy(Scheduled):
@@ -37,41 +42,55 @@ class Lazy(Scheduled):
         last = table.new_full((1,), len(table), dtype=torch.int64)
         # SGD's step is linear in the entries, so on the CPU each goes straight to its weights.
         direct = table.is_cpu and not self.adam and objective.scale is None
-        clock = 0.0
-        for batch, factor in self.updates(step):
-            rows, rate = batch.features, self.lr * factor
-            terms, rows = (rows.columns, rows) if direct else rows.compacted()
-            self._catch_up(terms, paid_until, clock)
-            weights = table if direct else table.index_select(0, terms)
-            scale = None if objective.scale is None else objective.scale[terms]
-            scores = (rows @ (weights if scale is None else weights * scale)).add_(bias)
-            loss, slopes = objective.loss_and_slopes(scores, batch)
-            slopes *= self.n_updates
-            if direct:
-                rows.add_transposed_product(table, slopes * -rate)
-            else:
-                gradient = rows.transposed_product(slopes)
-                move = self._move(gradient if scale is None else gradient * scale, terms)
-                table.index_copy_(0, terms, weights.sub_(move, alpha=rate))
-            if objective.bias:
-                move = self._move(slopes.sum(0, keepdim=True), last)
-                bias.sub_(move[0], alpha=self.bias_lr * factor)
-            total += loss
-            clock += rate
-        self._catch_up(torch.arange(len(table), device=table.device), paid_until, clock)
+        # Under SGD, L2 shrinks all weights alike: they are `share` of the table, and owe nothing.
+        alike = not self.adam and not objective.penalty.l1
+        clock, share = 0.0, 1.0
+        with torch_threads(1):
+            for batch, factor in self.updates(step):
+                rows, rate = batch.features, self.lr * factor
+                terms, rows = (rows.columns, rows) if direct else rows.compacted()
+                if not alike:
+                    self._catch_up(terms, paid_until, clock)
+                elif share < _LEAST_SHARE:
+                    table, share = table.mul_(share), 1.0
+                weights = table if direct else table.index_select(0, terms)
+                scale = None if objective.scale is None else objective.scale[terms]
+                scores = bias.add(
+                    rows @ (weights if scale is None else weights * scale), alpha=share
+                )
+                loss, slopes = loss_and_slopes(objective, scores, batch, self.n_updates)
+                if direct:
+                    rows.add_transposed_product(table, slopes * (-rate / share))
+                else:
+                    gradient = rows.transposed_product(slopes)
+                    if not table.is_cpu:
+                        # There terms repeat, and every copy must be written with the same values.
+                        gradient = gradient[torch.searchsorted(terms, terms)]
+                    move = self._move(gradient if scale is None else gradient * scale, terms)
+                    table.index_copy_(0, terms, weights.sub_(move, alpha=rate / share))
+                if objective.bias:
+                    move = self._move(slopes.sum(0, keepdim=True), last)
+                    bias.sub_(move[0], alpha=self.bias_lr * factor)
+                total += loss
+                clock += rate
+                share *= math.exp(-rate * objective.penalty.l2 * alike)
+        if alike:
+            table.mul_(share)
+        else:
+            self._catch_up(torch.arange(len(table), device=table.device), paid_until, clock)
         return self.finish(step, total, None, factor)
 
     def _move(self, gradient: Tensor, terms: Tensor) -> Tensor:
         if not self.adam:
             return gradient
-        moments = self.state["moments"][terms] * _BETA2
+        moments = self.state["moments"][terms] * BETA2
         moments[:, 0] += gradient.abs().amax(1).square()
         moments[:, 1] += 1
         self.state["moments"][terms] = moments
         return gradient / self._denominator(moments)
 
     def _denominator(self, moments: Tensor) -> Tensor:
-        return (moments[:, :1] / moments[:, 1:].clamp(min=1)).sqrt_().add_(_EPSILON)
+        return (moments[:, :1] / moments[:, 1:].clamp(min=1)).sqrt_().add_(EPSILON)
 
     def _catch_up(self, terms: Tensor, paid_until: Tensor, clock: float) -> None:
         """Make the terms pay the penalty of the steps since their last visit."""

@@ -30,7 +30,7 @@ class LBFGS(Optimizer):
             state["theta"] = self._centred(pack(self.model))
             self._record(objective.at(state["theta"]))
         theta, gradient = state["theta"], state["gradient"]
-        if step & (step - 1) == 0:
+        if step & (step - 1) == 0 or "inverse_curvature" not in state:
             state["inverse_curvature"] = objective.curvature(theta).reciprocal_()
         steepest = objective.steepest(theta, gradient)
         values = state["values"].tolist()

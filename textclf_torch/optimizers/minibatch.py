@@ -1,4 +1,4 @@
-"""`torch.optim`'s SGD and Adam on PyTorch's losses, through autograd: the reference path."""
+"""`torch.optim`'s SGD and Adam, through autograd: for GPUs, and the reference."""
 
 import torch
 from torch import Tensor

@@ -20,6 +20,8 @@ SCHEDULES = {
 # By default: 20 epochs; more if that is few updates; fewer, down to 3, if it is very many.
 _EPOCHS, _MIN_EPOCHS, _MIN_UPDATES, _MAX_UPDATES = 20, 3, 600, 20_000
 _TOLERANCE = 0.02
+# Adam's constants, which are `torch.optim`'s defaults.
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
 class Scheduled(Optimizer):

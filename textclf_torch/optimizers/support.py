@@ -21,7 +21,7 @@ from textclf_torch.optimizers.lanes import (
 _TARGET, _COST, _Q, _DUAL = range(4)
 _MAX_PASSES = 50
 # Solving further is wasted, as the next epoch changes the set of rows.
-_GAP_LEFT = 0.03
+GAP_LEFT = 0.03
 
 
 def refine(
@@ -91,7 +91,7 @@ def _refine(
             size = kept
             b += np.float32(bias_norm * excess)
             if done == 0:
-                enough = max(goal, _GAP_LEFT * total_gap)
+                enough = max(goal, GAP_LEFT * total_gap)
             if total_gap + bias_norm * excess * excess <= enough:
                 break
         bias[label] = b

@@ -143,6 +143,7 @@ def _metrics(trained: Trained, evaluation: Evaluation | None, data: Data) -> dic
             "model": model.settings["model"],
             **{key: value for key, value in vars(model.result).items() if key != "curves"},
             "processes": trained.processes,
+            "device": model.facts.get("device"),
         },
     }
     if thresholds := model.thresholds:
@@ -182,7 +183,8 @@ def _facts(metrics: dict[str, Any], values: config.Values) -> dict[str, str]:
         seconds = metrics["seconds"]["features"] + metrics["seconds"]["fit"]
         steps = f", {count_of(fit['steps'], 'step')}" if fit["steps"] else ""
         value = "" if fit["objective"] is None else f", objective {fit['objective']:.5f}"
-        facts["Fit"] = f"{fit['solver']}{steps}{value}, {seconds:.1f} s; {fit['stop_reason']}"
+        took = f"{seconds:.1f} s on {fit['device']}"
+        facts["Fit"] = f"{fit['solver']}{steps}{value}, {took}; {fit['stop_reason']}"
     else:
         facts["Loaded from"] = values["model"]
     if search := metrics.get("search"):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -16,6 +17,8 @@ from safetensors.torch import save_file
 from textclf_torch._core.atomic import replacing
 from textclf_torch.errors import InputError
 from textclf_torch.optimizers.base import Optimizer, pack, unpack
+from textclf_torch.optimizers.dual import DualAscent
+from textclf_torch.optimizers.lbfgs import LBFGS
 from textclf_torch.training.progress import Progress
 
 FORMAT_VERSION = 1
@@ -23,6 +26,13 @@ FORMAT_VERSION = 1
 
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the fit after a checkpoint was saved."""
+
+
+class SavedFit(NamedTuple):
+    """What a fit must know of its checkpoint before it starts. None without one."""
+
+    optimizer: str | None = None
+    n_features: int | None = None
 
 
 @dataclass
@@ -100,19 +110,34 @@ class Checkpoints:
             except SafetensorError as error:
                 raise OSError(f"Could not write {path}: {error}") from None
 
+    def saved(self) -> SavedFit:
+        if self.resume is None:
+            return SavedFit()
+        with self._opened() as (header, _):
+            return SavedFit(header["fit"][1], header["fit"][-1])
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[dict[str, Any], Any]]:
+        try:
+            with safe_open(str(self.resume), "pt") as file:
+                header = json.loads(file.metadata()["textclf_torch"])
+                if header["format_version"] <= FORMAT_VERSION:
+                    yield header, file
+                    return
+        except (OSError, SafetensorError, LookupError, TypeError, ValueError) as error:
+            raise InputError(f"{self.resume} is not a readable checkpoint: {error}") from None
+        raise InputError(f"{self.resume} was saved by a newer textclf_torch. Upgrade it.")
+
     def restore(self, optimizer: Optimizer) -> Progress | None:
         if self.resume is None:
             return None
-        try:
-            with safe_open(self.resume, "pt") as file:
-                header = json.loads(file.metadata()["textclf_torch"])
-                version, fit = header["format_version"], header.get("fit")
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{self.resume} is not a readable checkpoint: {error}") from None
-        if version > FORMAT_VERSION:
-            raise InputError(f"{self.resume} was saved by a newer textclf_torch. Upgrade it.")
-        if fit != self._identity(optimizer):
+        with self._opened() as (header, file):
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        identity = self._identity(optimizer)
+        # The dual solver runs on a CPU alone. Elsewhere L-BFGS goes on from its weights.
+        if handed_over := (self.saved().optimizer, optimizer.name) == (DualAscent.name, LBFGS.name):
+            identity[1] = DualAscent.name
+        if header["fit"] != identity:
             raise InputError(
                 f"{self.resume} was saved with other data, settings or number of processes. "
                 "Resume with those of the first run, or remove `resume`."
@@ -127,9 +152,12 @@ class Checkpoints:
         progress.best_weights = tensors.pop("best_weights", None)
         for curve in progress.curves.values():
             curve[:] = [(step, value) for step, value in curve]
-        optimizer.load_state_dict(
-            {name.removeprefix("optimizer."): tensor for name, tensor in tensors.items()}
-        )
+        if handed_over:
+            progress.converged = False
+        else:
+            optimizer.load_state_dict(
+                {name.removeprefix("optimizer."): tensor for name, tensor in tensors.items()}
+            )
         return progress
 
     def _identity(self, optimizer: Optimizer) -> list[str | int]:

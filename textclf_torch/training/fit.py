@@ -8,6 +8,7 @@ from textclf_torch._core import targets
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.settings import Settings
 from textclf_torch._core.validation import checked_fields
+from textclf_torch._kernels.torch_threads import torch_threads
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import side_by_side
 from textclf_torch.inference.model import Model
@@ -27,6 +28,7 @@ from textclf_torch.training.trainer import NO_CALLBACKS, Callbacks
 from textclf_torch.training.tuning import Refitting, Tuning
 
 
+@torch_threads()
 def fit(
     settings: Settings,
     rows: Rows | Batches,

@@ -9,7 +9,6 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from textclf_torch._core.device import resolve_device
 from textclf_torch._core.labels import LabelSet, indicator
 from textclf_torch._core.out_of_memory import explaining_memory
 from textclf_torch._core.settings import Settings
@@ -30,6 +29,7 @@ from textclf_torch.objective.objective import Objective
 from textclf_torch.objective.penalty import Penalty
 from textclf_torch.objective.weights import ClassWeights, label_support, resampling_counts
 from textclf_torch.optimizers import build_optimizer
+from textclf_torch.training.device_choice import Work, choose_device
 from textclf_torch.training.rows import Rows
 from textclf_torch.training.trainer import NO_CALLBACKS, Callbacks, Trainer, Validator
 
@@ -56,6 +56,7 @@ class FittedLayer(NamedTuple):
     def model(self, featurizers: list[Featurizer], labels: LabelSet, **facts: Any) -> Model:
         weights, bias = self.linear.table.cpu().numpy(), self.linear.bias.detach().cpu().numpy()
         layer = None if self.linear.bias.is_cpu else self.linear
+        facts["device"] = str(self.linear.bias.device)
         return Model(
             featurizers, weights, bias, labels, self.decision, self.result, facts=facts, layer=layer
         )
@@ -64,11 +65,11 @@ class FittedLayer(NamedTuple):
 class Task:
     """What a model and a set of labels call for: the loss, the link and the targets' shape."""
 
-    def __init__(self, settings: Settings, labels: LabelSet) -> None:
+    def __init__(self, settings: Settings, labels: LabelSet, work: Work | None = None) -> None:
         self.settings, self.labels = settings, labels
-        self.device = resolve_device(str(settings.device))
         self.binary = len(labels) == 2 and not labels.multilabel
         self.n_outputs = 1 if self.binary else len(labels)
+        self.device = choose_device(settings, work, self.n_outputs)
         kind = kind_of(settings)
         separate = labels.multilabel or not kind.softmax
         self.one_vs_rest = separate and not self.binary
@@ -121,6 +122,7 @@ class Task:
         path: Sequence[Settings],
         validation: MatrixRows | None,
         callbacks: Callbacks,
+        rough: bool = False,
     ) -> Iterator[FittedLayer]:
         """Minimise the objective at ever weaker penalties, each fit going on from the last."""
         if self.settings.bias:
@@ -136,10 +138,12 @@ class Task:
             self.settings.verbose,
         )
         optimizer = None
+        resumed = callbacks.checkpoints.saved().optimizer if callbacks.checkpoints else None
         for settings in path:
             penalty = Penalty.from_settings(settings, weights.total)
             objective = Objective(self.loss, penalty, source, settings.bias, linear.scale)
-            earlier, optimizer = optimizer, build_optimizer(settings, linear, objective)
+            earlier, optimizer = optimizer, build_optimizer(settings, linear, objective, resumed)
+            optimizer.rough = rough
             if earlier is not None:
                 optimizer.continue_from(earlier)
             result = trainer.fit(optimizer)
@@ -175,10 +179,14 @@ def fit_path(
     rows: MatrixRows,
     validation: MatrixRows | None = None,
     callbacks: Callbacks = NO_CALLBACKS,
+    rough: bool = False,
 ) -> Iterator[FittedLayer]:
-    """Fit settings that differ only in a rising `C` or, for Naive Bayes, in `alpha`."""
+    """Fit settings that differ only in a rising `C` or, for Naive Bayes, in `alpha`.
+
+    `rough` is as in `Optimizer`.
+    """
     settings, kind, n_features = path[0], kind_of(path[0]), rows.matrix.shape[1]
-    task = Task(settings, labels)
+    task = Task(settings, labels, Work(len(rows.targets), n_features, rows.matrix.nnz))
     check_size(n_features, task.n_outputs)
     if settings.resample:
         drawn = resampling_counts(rows.targets, settings.resample, settings.seed)
@@ -198,7 +206,9 @@ def fit_path(
             linear.scale = torch.from_numpy(np.ascontiguousarray(ratios.T)).to(task.device)
             del counts, ratios
         source = MemorySource(task.batch(rows, weights), len(rows.targets))
-        yield from task.train_path(linear, source, weights, support, path, validation, callbacks)
+        yield from task.train_path(
+            linear, source, weights, support, path, validation, callbacks, rough
+        )
 
 
 def explaining_fit_memory(n_features: int, n_outputs: int) -> AbstractContextManager[None]:

@@ -5,27 +5,32 @@ import pickle
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+import torch
 
 from textclf_torch._core.labels import LabelSet, form_of, label_rows, label_values
 from textclf_torch._core.ranks import Ranks
 from textclf_torch._core.settings import Settings, takes_minibatches
+from textclf_torch._kernels.threads import thread_count
 from textclf_torch.data import check_label_counts, limits
 from textclf_torch.errors import InputError
 from textclf_torch.features import as_texts
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.ngrams import featurizer as ngrams
-from textclf_torch.features.ngrams.counts import stored_counts
+from textclf_torch.features.ngrams.counts import Counts, stored_counts
 from textclf_torch.features.ngrams.settings import Settings as NgramSettings
 from textclf_torch.inference.model import Model
-from textclf_torch.models.linear import SparseLinear
+from textclf_torch.models.linear import SparseLinear, check_size
 from textclf_torch.objective.batches import Batch, BatchSource, MemorySource
 from textclf_torch.objective.disk_batches import ShuffledSource, SortedSource
+from textclf_torch.training.device_choice import Work
 from textclf_torch.training.linear_fit import FittedLayer, MatrixRows, Task, explaining_fit_memory
 from textclf_torch.training.rows import Rows
 from textclf_torch.training.trainer import Callbacks
@@ -60,9 +65,7 @@ class Shard:
         frequencies = ngrams.count(self.features, [""]).document_frequencies() * 0
         seen: Counter[Any] = Counter()
         kinds: set[bool] = set()
-        for texts, labels in batches:
-            counts = ngrams.count(self.features, as_texts(texts))
-            labels = label_rows(labels)
+        for counts, own_frequencies, labels in self._counted(batches):
             form = form_of(labels)
             if form == "matrix":
                 raise InputError("A stream takes a label or a list of labels a row, not a table.")
@@ -75,7 +78,7 @@ class Shard:
                 seen.update(label_values(labels, form))
             except TypeError:
                 raise InputError("Some rows have a list of labels and some do not.") from None
-            frequencies += counts.document_frequencies()
+            frequencies += own_frequencies
             self._keep(counts.matrix, labels)
             if len(seen) > limits.MAX_LABELS:
                 # A column of ids would fill memory long before the end of the corpus.
@@ -96,23 +99,33 @@ class Shard:
         self.featurizer = ngrams.fit_frequencies(self.frequencies, self.n_rows, self.features)
 
     def fit(self, settings: Settings, validation: Rows | None, callbacks: Callbacks) -> Model:
-        task = Task(settings, self.labels)
+        """Fit weights for the buckets that some text uses. The others' weights are zero."""
         if settings.lazy and self.ranks.size > 1:
             raise InputError("`lazy=True` works in one process only. Remove it.")
-        held = None if validation is None else MatrixRows.of(validation, [self.featurizer])
-        with explaining_fit_memory(self.featurizer.n_features, task.n_outputs):
+        whole, checkpoints = self.featurizer, callbacks.checkpoints
+        used = whole.idf != 0
+        # Format 1 checkpoints may have a weight for every bucket.
+        if not used.any() or (checkpoints and checkpoints.saved().n_features == len(used)):
+            used[:] = True
+        self._used = replace(whole, terms=whole.terms.subset(used), idf=whole.idf[used])
+        nonzeros, in_memory = sum(self.ranks.gather(self._nonzeros)), self.scratch is None
+        work = Work(self.n_rows, int(used.sum()), nonzeros, in_memory and self.ranks.size == 1)
+        task = Task(settings, self.labels, work)
+        check_size(len(used), task.n_outputs)
+        held = None if validation is None else MatrixRows.of(validation, [self._used])
+        with explaining_fit_memory(work.features, task.n_outputs):
             fitted = self._train(task, held, callbacks)
-        return fitted.model(
-            [self.featurizer], self.labels, support=self.support, n_rows=self.n_rows
-        )
+            linear = SparseLinear(len(used), task.n_outputs, task.device)
+            linear.table[torch.from_numpy(used).to(task.device)] = fitted.linear.table
+            linear.bias = fitted.linear.bias
+        facts = {"support": self.support, "n_rows": self.n_rows}
+        return fitted._replace(linear=linear).model([whole], self.labels, **facts)
 
     def _train(
         self, task: Task, validation: MatrixRows | None, callbacks: Callbacks
     ) -> FittedLayer:
-        settings, linear = (
-            task.settings,
-            SparseLinear(self.featurizer.n_features, task.n_outputs, task.device),
-        )
+        settings = task.settings
+        linear = SparseLinear(self._used.n_features, task.n_outputs, task.device)
         weights = task.class_weights(self.support.astype(np.float64), float(self.n_rows))
 
         def batch(matrix: sp.csr_matrix, targets: np.ndarray) -> Batch:
@@ -138,6 +151,24 @@ class Shard:
             )
         )
 
+    def _counted(self, batches: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Counts, Any, Any]]:
+        """Yield each batch's counts, their document frequencies and its labels.
+
+        Reading takes one core, so the next batch is read while this one is counted.
+        """
+
+        def count(texts: list[str], labels: Any) -> tuple[Counts, Any, Any]:
+            counts = ngrams.count(self.features, texts)
+            return counts, counts.document_frequencies(), labels
+
+        with ThreadPoolExecutor(1) as counter:
+            jobs = []
+            for texts, labels in batches:
+                jobs.append(counter.submit(count, list(as_texts(texts)), label_rows(labels)[:]))
+                if len(jobs) == min(2, thread_count()):
+                    yield jobs.pop(0).result()
+            yield from (job.result() for job in jobs)
+
     def _scratch_file(self) -> IO[bytes]:
         # A file with no name is gone with the process, however that ends.
         return self._resources.enter_context(tempfile.TemporaryFile(dir=self.scratch))
@@ -154,11 +185,11 @@ class Shard:
 
     def _weighted(self) -> Iterator[tuple[sp.csr_matrix, np.ndarray]]:
         """Yield the kept counts as features and targets, after a batch with no rows."""
-        yield sp.csr_matrix((0, self.featurizer.n_features), dtype="f"), self.labels.encode([])
+        yield sp.csr_matrix((0, self._used.n_features), dtype="f"), self.labels.encode([])
         for matrix, labels in self._released():
             counts = stored_counts(matrix, self.featurizer.terms, self.features.counting())
             yield (
-                self.featurizer.term_matrix(Inputs(prepared={"ngrams": counts})),
+                self._used.term_matrix(Inputs(prepared={"ngrams": counts})),
                 self.labels.encode(labels),
             )
 

@@ -150,14 +150,18 @@ def thresholds_for_f1(
     little micro-F1 for more macro-F1 on new rows. `auto` goes half as far as an aim of macro-F1.
     """
     n_labels, n_bins = gold.shape[1], len(_GRID) + 1
-    bins = np.searchsorted(_GRID, logit(probabilities), side="right") + np.arange(n_labels) * n_bins
 
-    def reaching(cells: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-        histogram = np.bincount(cells, amounts, n_labels * n_bins).reshape(n_labels, n_bins)
-        return histogram[:, ::-1].cumsum(1)[:, ::-1][:, 1:]
+    def reaching(cells: np.ndarray) -> np.ndarray:
+        """Return the weight of these cells that reaches each point of the grid, (k, points)."""
+        rows, labels = np.divmod(np.flatnonzero(cells), n_labels)
+        steps = (logit(probabilities[rows, labels]) - _GRID[0]) / (_GRID[1] - _GRID[0])
+        bins = (steps + 1).clip(0, len(_GRID)).astype(np.int64) + labels * n_bins
+        histogram = np.bincount(bins, weights[rows], n_labels * n_bins).reshape(n_labels, n_bins)
+        return histogram[:, ::-1].cumsum(1)[:, ::-1]
 
-    hits = reaching(bins[gold], weights[gold.nonzero()[0]])
-    given, support = reaching(bins.ravel(), weights.repeat(n_labels)), (weights @ gold)[:, None]
+    # With many labels, most probabilities lie below the grid.
+    given = reaching(probabilities >= expit(_GRID[0]))[:, 1:]
+    support, hits = np.split(reaching(gold), [1], axis=1)
     f1 = 2 * hits / np.maximum(given + support, 1e-300)
     micro = 2 * hits.sum(0) / np.maximum(given.sum(0) + support.sum(), 1e-300)
     if settings.metric == "micro_f1":

@@ -70,6 +70,8 @@ class Trainer:
         if progress.best_weights is not None:
             unpack(progress.best_weights, model)
             reason += f"; kept the weights of step {progress.best_step}, the best on validation"
+        if optimizer.rough:
+            return FitResult(optimizer.name, None, progress.converged, progress.steps, reason, 0)
         value = objective.value(model.table, model.bias.detach())
         # Zero weights are always on offer, so a fit far worse than those has blown up.
         if not value <= 10 * start:

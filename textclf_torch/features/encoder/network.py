@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from textclf_torch._core.extras import require
+from textclf_torch._kernels.torch_threads import torch_threads
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder.source import Recipe, read_json
 
@@ -51,6 +52,7 @@ class Network:
         last = len(probe.ids) - probe.special_tokens_mask[::-1].index(0)
         self.head, self.tail = probe.ids[:first], probe.ids[last:]
 
+    @torch_threads()
     @torch.inference_mode()
     def vectors(self, texts: list[str], max_tokens: int) -> tuple[np.ndarray, list[bool]]:
         """Return the vectors, (texts, layers, width), and whether each text was cut."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from textclf_torch._kernels.products import take_columns
 from textclf_torch._kernels.threads import kernel, map_threads, shares
 from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams.blocks import Terms
@@ -59,7 +60,7 @@ class Counts:
         if kept.all():
             return self
         terms = Terms(self.terms.tokenizer, list(compress(self.terms.blocks, kept)))
-        matrix = self.matrix[:, np.flatnonzero(self.terms.per_column(kept))]
+        matrix = take_columns(self.matrix, np.flatnonzero(self.terms.per_column(kept)))
         lengths = np.ascontiguousarray(self.lengths[:, kept])
         settings = self.settings | dict.fromkeys(names)
         return Counts(matrix, np.arange(len(self)), lengths, terms, settings)

@@ -5,6 +5,8 @@ task, a sigmoid's for each output, so the blend's probabilities come out calibra
 unknowns, and Newton's method needs a handful of steps.
 """
 
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,10 @@ import torch
 import torch.nn.functional as F
 from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import lsq_linear
+from scipy.special import logit
 from torch import Tensor
+
+from textclf_torch._kernels.torch_threads import map_torch
 
 # Ridge penalties, in units of one row's loss: on the weights of scores of unit spread, and on
 # how far the biases lie from their mean.
@@ -20,6 +25,8 @@ _WEIGHT_RIDGE, _BIAS_RIDGE = 0.3, 1.0
 _STEPS = 30
 # Scores are margins or log-odds. A spread below this is noise, and is not scaled up any further.
 _LEAST_SPREAD = 0.1
+# The scores in a block of rows, whose temporaries then stay in the cache.
+_BLOCK, _THREADS = 1 << 18, 8
 
 
 class Blend(NamedTuple):
@@ -28,6 +35,12 @@ class Blend(NamedTuple):
 
     def apply(self, scores: np.ndarray) -> np.ndarray:
         return np.einsum("m,mnk->nk", self.weights.astype(np.float32), scores) + self.bias
+
+
+class _Expansion(NamedTuple):
+    value: float
+    gradient: np.ndarray
+    hessian: np.ndarray
 
 
 class BlendProblem:
@@ -45,7 +58,9 @@ class BlendProblem:
         spreads = values.flatten(1).square().mean(1).sqrt_().clamp_(min=_LEAST_SPREAD)
         self.scores = values.div_(spreads[:, None, None])
         self.spreads = spreads.numpy()
-        m, _, k = scores.shape
+        m, n, k = scores.shape
+        size = max(256, _BLOCK // (k * (m + 2)))
+        self._blocks = [slice(start, start + size) for start in range(0, n, size)]
         self.centres = np.zeros((m, k)) + (0 if softmax else centres[:, 0].numpy())
         for member, own in enumerate(self.scores.numpy()):
             # A member that scores all of a fold's rows alike must not stand in for the biases.
@@ -55,6 +70,9 @@ class BlendProblem:
         self.ridge = np.diag(np.repeat([_WEIGHT_RIDGE, _BIAS_RIDGE], [m, k]))
         self.ridge[m:, m:] -= 0.99 * _BIAS_RIDGE / k if softmax or k == 1 else _BIAS_RIDGE / k
         self._theta = np.zeros(m + k)
+        if not softmax:
+            # From zero, a rare label's bias would take a Newton step for each unit of its way.
+            self._theta[m:] = logit((gold.sum(0) + 1) / (n + 2))
 
     def solve(self, row_weights: np.ndarray) -> Blend:
         """Fit to the rows, with the last solution as the start. A weight of 0 leaves a row out.
@@ -69,20 +87,17 @@ class BlendProblem:
         lowest[0] = min(0.5, 3 / max(1, int(np.count_nonzero(row_weights[:, 0]))) ** 0.5)
         lowest[0] *= min(1, self.spreads[0])
         theta = np.maximum(self._theta, lowest)
-        value, z = self._value(theta, weights)
+        point = self._expansion(theta, weights)
         for _ in range(_STEPS):
-            gradient, hessian = self._derivatives(z, weights)
-            gradient += self.ridge @ theta
-            hessian += self.ridge + np.diag(1e-4 * hessian.diagonal() + 1e-6)
-            step = _newton_step(gradient, hessian, (lowest - theta)[:m])
-            gain = -gradient @ step
+            step = _newton_step(point.gradient, point.hessian, (lowest - theta)[:m])
+            gain = -point.gradient @ step
             for _ in range(_STEPS):
-                trial, z = self._value(theta + step, weights)
-                if trial <= value + 1e-6 * abs(value):
+                trial = self._expansion(theta + step, weights)
+                if trial.value <= point.value + 1e-6 * abs(point.value):
                     break
                 step /= 2
-            theta, value = theta + step, trial
-            if gain <= 1e-3 * value:
+            theta, point = theta + step, trial
+            if gain <= 1e-3 * point.value:
                 break
         self._theta = theta
         shares = np.where(theta[:m] > 1e-9, theta[:m], 0) / self.spreads
@@ -90,36 +105,49 @@ class BlendProblem:
 
     def losses(self, z: np.ndarray) -> np.ndarray:
         """Return each row's log loss under the blended scores z."""
-        return self._losses(torch.from_numpy(z).float()).sum(1).numpy()
+        scores = torch.from_numpy(z).float()
+        parts = [self._losses(scores[rows], self.gold[rows]).sum(1) for rows in self._blocks]
+        return torch.cat(parts).numpy()
 
-    def _losses(self, z: Tensor) -> Tensor:
+    def _losses(self, z: Tensor, gold: Tensor) -> Tensor:
         if self.softmax:
-            return F.cross_entropy(z, self.gold, reduction="none")[:, None]
-        return F.binary_cross_entropy_with_logits(z, self.gold, reduction="none")
+            return F.cross_entropy(z, gold, reduction="none")[:, None]
+        # The limit keeps clear of denormal numbers, which are very slow.
+        tail = z.abs().clamp_(max=30).neg_().exp_().log1p_()
+        return tail.add_(z.relu()).addcmul_(gold, z, value=-1)
 
-    def _value(self, theta: np.ndarray, weights: Tensor) -> tuple[float, Tensor]:
+    def _expansion(self, theta: np.ndarray, weights: Tensor) -> _Expansion:
+        """Return the penalised loss with its gradient and Hessian, a block of rows at a time."""
         shares, bias = torch.from_numpy(theta).float().tensor_split([len(self.scores)])
-        z = torch.tensordot(shares, self.scores, 1).add_(bias)
-        loss = float((self._losses(z) * weights).sum(dtype=torch.float64))
-        return loss + theta @ self.ridge @ theta / 2, z
 
-    def _derivatives(self, z: Tensor, weights: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        # The floor keeps clear of denormal numbers, which are very slow.
-        p = (z.softmax(1) if self.softmax else z.sigmoid()).clamp_(min=1e-12)
-        slopes = (p - self.gold).mul_(weights)
-        gradient = torch.cat([self.scores.flatten(1) @ slopes.flatten(), slopes.sum(0)])
-        if self.softmax:
-            curvatures = p * weights
-            scores = self.scores - (self.scores * p).sum(2, keepdim=True)
-            among_biases = curvatures.double().sum(0).diag() - curvatures.T.double() @ p.double()
-        else:
-            curvatures, scores = p * (1 - p) * weights, self.scores
-            among_biases = curvatures.sum(0).diag()
-        weighted = scores * curvatures
-        among_members, across = weighted.flatten(1) @ scores.flatten(1).T, weighted.sum(1)
-        blocks = [[among_members, across], [across.T, among_biases]]
-        hessian = np.block([[block.double().numpy() for block in row] for row in blocks])
-        return gradient.double().numpy(), hessian
+        def of_block(rows: slice) -> list[Tensor]:
+            scores, gold, own = self.scores[:, rows], self.gold[rows], weights[rows]
+            z = (shares @ scores.flatten(1)).view_as(gold).add_(bias)
+            loss = (self._losses(z, gold) * own).sum()
+            p = (z.softmax(1) if self.softmax else z.clamp_(min=-28).sigmoid_()).clamp_(min=1e-12)
+            slopes = (p - gold).mul_(own)
+            gradient = torch.cat([scores.flatten(1) @ slopes.flatten(), slopes.sum(0)])
+            if self.softmax:
+                curvatures = p * own
+                scores = scores - (scores * p).sum(2, keepdim=True)
+                biases = curvatures.double().sum(0).diag() - curvatures.T.double() @ p.double()
+            else:
+                curvatures = (1 - p).mul_(p).mul_(own)
+                biases = curvatures.sum(0)
+            weighted = scores * curvatures
+            members = weighted.flatten(1) @ scores.flatten(1).T
+            return [part.double() for part in (loss, gradient, members, weighted.sum(1), biases)]
+
+        sums = reduce(
+            lambda a, b: list(map(add, a, b)), map_torch(of_block, self._blocks, _THREADS)
+        )
+        loss, gradient, members, across, biases = (part.numpy() for part in sums)
+        hessian = np.block(
+            [[members, across], [across.T, biases if self.softmax else np.diag(biases)]]
+        )
+        hessian += self.ridge + np.diag(1e-4 * hessian.diagonal() + 1e-6)
+        pull = np.einsum("ij,j", self.ridge, theta)
+        return _Expansion(float(loss) + theta @ pull / 2, gradient + pull, hessian)
 
 
 def _newton_step(gradient: np.ndarray, hessian: np.ndarray, lowest: np.ndarray) -> np.ndarray:
@@ -129,7 +157,9 @@ def _newton_step(gradient: np.ndarray, hessian: np.ndarray, lowest: np.ndarray) 
     """
     m = len(lowest)
     across = hessian[:m, m:]
-    solved = np.linalg.solve(hessian[m:, m:], np.column_stack([across.T, gradient[m:]]))
+    # By torch, whose threads we hold in check: NumPy's would spin on beside the next pass.
+    sides = hessian[m:, m:], np.column_stack([across.T, gradient[m:]])
+    solved = torch.linalg.solve(*map(torch.from_numpy, sides)).numpy()
     coupling, free = solved[:, :m], solved[:, m]
     root = cholesky(hessian[:m, :m] - across @ coupling)
     goal = solve_triangular(root, across @ free - gradient[:m], trans="T")

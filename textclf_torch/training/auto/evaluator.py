@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from textclf_torch._core.settings import Settings
+from textclf_torch._kernels.torch_threads import map_torch
 from textclf_torch.evaluation import quick_scores
 from textclf_torch.objective.weights import label_support
 from textclf_torch.training.auto.blend import Blend, BlendProblem
@@ -15,6 +16,7 @@ from textclf_torch.training.thresholds import HeldOut, thresholds_for_f1
 
 # How much of the class sizes' effect on the biases to take away, when macro-F1 is the aim.
 _PRIOR_CORRECTIONS = (0.0, 0.25, 0.5, 0.75, 1.0)
+_AT_ONCE = 4
 
 
 class BlendEvaluator:
@@ -35,6 +37,10 @@ class BlendEvaluator:
         self.weights[~found.seen] = 0
         units = np.arange(len(found.rows)) if rows.groups is None else rows.groups[found.rows]
         self.halves = np.unique(units, return_inverse=True)[1] % 2
+
+    def each(self) -> list[dict[str, float]]:
+        """Return `alone` of every member."""
+        return list(map_torch(self.alone, range(len(self.found.members)), _AT_ONCE))
 
     def alone(self, member: int) -> dict[str, float]:
         """Return the scores of one member, once calibrated."""
@@ -95,8 +101,9 @@ class BlendEvaluator:
         decision = self.decision
         probabilities = decision.probabilities(z)
         if self.labels.multilabel:
+            rows = slice(None) if tuning.all() else tuning
             tuned = thresholds_for_f1(
-                probabilities[tuning], self.gold[tuning], self.sample_weight[tuning], self.settings
+                probabilities[rows], self.gold[rows], self.sample_weight[rows], self.settings
             )
             decision = replace(decision, thresholds=tuned)
         return decision.decide(probabilities)

@@ -39,7 +39,7 @@ from textclf_torch.training.thresholds import HeldOut
 # Held-out rows that are enough to choose the blocks, and to fit the blend and its thresholds.
 _ROWS_FOR_BLOCKS, _ROWS_FOR_BLEND = 6000, 50_000
 # The shares of a time budget by which the blocks are chosen, and the members fitted.
-_BLOCKS_SHARE, _MEMBERS_SHARE = 0.35, 0.9
+_BLOCKS_SHARE, _MEMBERS_SHARE = 0.35, 0.95
 # Fitted on all rows, members spread their scores about 4% wider than the folds calibrated for.
 _REFIT_SCALE = 0.96
 
@@ -80,8 +80,8 @@ class Search:
         evaluator = BlendEvaluator(self.settings, self.rows, found)
         blend, held_out, scores = evaluator.blend()
         shares = evaluator.shares(blend)
-        for number, member in enumerate(found.members):
-            self._note("blend", member, evaluator.alone(number) | {"share": shares[number]})
+        for member, alone, share in zip(found.members, evaluator.each(), shares, strict=True):
+            self._note("blend", member, alone | {"share": share})
         design = Design.fit(self._with_features(), self.rows)
         if not self.task.labels.multilabel:
             blend = Blend(*(part * _REFIT_SCALE for part in blend))
@@ -121,8 +121,8 @@ class Search:
         if len(found.members) == 1:
             return optional
         evaluator = BlendEvaluator(self.settings, self.rows, found)
-        for number, probe in enumerate(found.members):
-            self._note("features", probe, evaluator.alone(number))
+        for probe, alone in zip(found.members, evaluator.each(), strict=True):
+            self._note("features", probe, alone)
         plain, *others = (row["log_loss"] for row in self.tried)
         helpful = [name for name, loss in zip(optional, others, strict=False) if loss < plain]
         return [name for name in optional if name not in helpful]
@@ -149,12 +149,12 @@ class Search:
         bar = tqdm(fits, "refit", len(members), leave=False, disable=hidden)
         for (member, columns), weight in zip(bar, weights, strict=True):
             if columns is None:
-                table.add_(member.table, alpha=weight)
+                table.add_(member.table.to(device), alpha=weight)
             else:
                 table.index_add_(
-                    0, torch.from_numpy(columns).to(device), member.table, alpha=weight
+                    0, torch.from_numpy(columns).to(device), member.table.to(device), alpha=weight
                 )
-            bias.add_(member.bias.detach(), alpha=weight)
+            bias.add_(member.bias.detach().to(device), alpha=weight)
         table *= torch.from_numpy(design.factors).to(device)[:, None]
         if self.task.decision.link == "softmax":
             # Naive Bayes adds a large amount to every label alike, which would fill explanations.

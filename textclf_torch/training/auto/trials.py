@@ -1,8 +1,11 @@
-"""Members' scores on rows that they did not train on, gathered fold by fold within a deadline."""
+"""Members' scores on rows that they did not train on, gathered within a deadline."""
 
+import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +14,7 @@ import scipy.sparse as sp
 from textclf_torch.features.base import Featurizer, Inputs, side_by_side
 from textclf_torch.features.ngrams.blocks import OPTIONAL_BLOCKS
 from textclf_torch.training.auto.features import OPTIONAL_LENGTH
-from textclf_torch.training.auto.members import LAST_LAYER, Member, fit_members
+from textclf_torch.training.auto.members import LAST_LAYER, Member, fit_members, paths_of
 from textclf_torch.training.featurizing import fit_features
 from textclf_torch.training.linear_fit import MatrixRows
 from textclf_torch.training.out_of_fold import class_was_seen, out_of_fold, splits_of
@@ -70,6 +73,11 @@ class Design(NamedTuple):
         )
 
 
+class _Fold(NamedTuple):
+    design: Design
+    unseen: sp.csr_matrix
+
+
 @dataclass
 class Trials:
     """Scores `members` on folds.
@@ -84,60 +92,75 @@ class Trials:
     members: Sequence[Member]
     deadline: float
     evaluation_seconds: Callable[[OutOfFold], float]
-    parts: list[np.ndarray] = field(default_factory=list)
 
     def run(self, enough_rows: int) -> OutOfFold:
         """Go through the folds until `enough_rows` have been held out."""
-        n_rows, parts = len(self.rows), self.parts
-        splits = splits_of(
-            self.rows, min(n_rows, 5 if n_rows < _FEW_ROWS else 3), self.settings.seed
-        )
+        n_rows, settings = len(self.rows), self.settings
+        splits = splits_of(self.rows, min(n_rows, 5 if n_rows < _FEW_ROWS else 3), settings.seed)
         if self.rows.times is not None:
             # The last split is most like the final fit, so it is the one that must run.
             splits.reverse()
         self.splits = splits[: -(-enough_rows // len(splits[0].held))]
-        # A fit on all rows, in units of one fold's.
-        self.refit = n_rows / len(splits[0].train)
-        for scores in out_of_fold(
-            self.rows, self.splits, self._fold, "the search", self.settings.verbose
-        ):
-            parts.append(scores)
-            self.members = self.members[: len(scores)]
-            later = self.price * (len(parts) + 1) * (len(scores) + _BLEND_COST)
-            if (
-                self.started + (time.perf_counter() - self.started) * (2 + self.refit) + later
-                > self.deadline
-            ):
-                break
-        held = [split.held for split in splits[: len(parts)]]
-        numbers = np.repeat(np.arange(len(held)), [len(part) for part in held])
-        seen = class_was_seen(self.rows, splits[: len(parts)])
-        return OutOfFold(
-            list(self.members), np.concatenate(parts, 1), np.concatenate(held), numbers, seen
-        )
+        self.preparing = self.fitting = self.n_fits = 0.0
+        folds = out_of_fold(self.rows, self.splits, self._prepare, "the search", settings.verbose)
+        if self.deadline == math.inf:
+            return self._found(list(map(partial(self._scores, members=self.members), folds)))
+        return self._found(self._scores_in_time(folds))
 
-    def _fold(self, train: Rows, held: Rows) -> np.ndarray:
-        self.started, n_folds = time.perf_counter(), len(self.splits)
-        design = Design.fit(self.settings, train)
-        unseen, scores = design.transform(held.inputs), []
-        preparing = time.perf_counter() - self.started
-        for member in fit_members(
-            self.members, self.settings, train.labels, design.rows, design.blocks
-        ):
-            scores.append(member.scores(unseen))
-            if self.parts:
-                continue
-            if len(scores) == 1:
-                rows, seen = self.splits[0].held, class_was_seen(self.rows, self.splits[:1])
-                first = OutOfFold([self.members[0]], np.stack(scores), rows, 0 * rows, seen)
-                self.price = self.evaluation_seconds(first)
-                self.started += self.price
-            spent = time.perf_counter() - self.started
-            with_next = spent + (spent - preparing) / len(scores)
-            later = self.price * n_folds * (len(scores) + 1 + _BLEND_COST)
-            if self.started + with_next * (n_folds + self.refit) + later > self.deadline:
+    def _scores_in_time(self, folds: Iterator[_Fold]) -> list[np.ndarray]:
+        """Keep the folds, and add members a few at a time, by what the earlier ones have taken."""
+        first, *waiting = paths_of(self.members)
+        kept, parts = [], []
+        for fold in folds:
+            kept.append(fold)
+            parts.append(self._scores(fold, first))
+            if len(parts) == 1:
+                self.price = self.evaluation_seconds(self._found(parts))
+            if not self._in_time(len(first), len(kept) + 1, len(kept)):
                 break
-        return np.stack(scores)
+        while len(kept) == len(self.splits):
+            totals = accumulate(map(len, waiting))
+            n_paths = sum(self._in_time(len(parts[0]) + n, len(kept), len(kept)) for n in totals)
+            if not n_paths:
+                break
+            # Members differ in cost, so no more than about half of what seems affordable.
+            n_paths = min(n_paths, max(2, n_paths // 2))
+            more, waiting = list(chain(*waiting[:n_paths])), waiting[n_paths:]
+            parts = [
+                np.concatenate([part, self._scores(fold, more)])
+                for fold, part in zip(kept, parts, strict=True)
+            ]
+        return parts
+
+    def _in_time(self, n_members: int, n_folds: int, n_prepared: int) -> bool:
+        """Whether that many members can be scored, evaluated and fitted on all rows."""
+        one_fold, one_fit = self.preparing / n_prepared, self.fitting / self.n_fits
+        scoring = one_fold * (n_folds - n_prepared) + one_fit * (n_members * n_folds - self.n_fits)
+        evaluating = self.price * n_folds * (n_members + _BLEND_COST)
+        refitting = (one_fold + one_fit * n_members) * len(self.rows) / len(self.splits[0].train)
+        return time.perf_counter() + scoring + evaluating + refitting <= self.deadline
+
+    def _prepare(self, train: Rows, held: Rows) -> _Fold:
+        started = time.perf_counter()
+        design = Design.fit(self.settings, train)
+        fold = _Fold(design, design.transform(held.inputs))
+        self.preparing += time.perf_counter() - started
+        return fold
+
+    def _scores(self, fold: _Fold, members: Sequence[Member]) -> np.ndarray:
+        started, (design, unseen) = time.perf_counter(), fold
+        task = self.settings, self.rows.labels, design.rows, design.blocks
+        scores = np.stack(list(fit_members(members, *task, lambda one: one.scores(unseen))))
+        self.fitting += time.perf_counter() - started
+        self.n_fits += len(members)
+        return scores
+
+    def _found(self, parts: list[np.ndarray]) -> OutOfFold:
+        splits, members = self.splits[: len(parts)], list(self.members[: len(parts[0])])
+        held = [split.held for split in splits]
+        numbers = np.repeat(np.arange(len(held)), [len(part) for part in held])
+        seen = class_was_seen(self.rows, splits)
+        return OutOfFold(members, np.concatenate(parts, 1), np.concatenate(held), numbers, seen)
 
 
 def _scaled(matrix: sp.csr_matrix, factors: np.ndarray) -> sp.csr_matrix:

@@ -1,0 +1,125 @@
+"""A second device that computes on the CPU, refuses mixed devices, and counts copies to the host.
+
+It finds misplaced tensors and waits. It says nothing of CUDA's kernels or speed. Setting it up
+changes the process for good, so the tests that use it run in a process of their own.
+"""
+
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+_setup_privateuseone_for_python_backend("simulated")
+DEVICE, CPU, aten = torch.device("simulated", 0), torch.device("cpu"), torch.ops.aten
+# As on CUDA, these take indices or a source from the host.
+_MIXING = {aten.copy_, aten.index, aten.index_put_, aten._index_put_impl_}
+# These return a number, or a tensor whose size depends on the values, so the host must wait.
+_WAITING = {aten._local_scalar_dense, aten.nonzero, aten._unique2, aten.masked_select, aten.equal}
+
+
+class OnDevice(torch.Tensor):
+    @staticmethod
+    def __new__(cls, held):
+        layout = {"strides": held.stride(), "storage_offset": held.storage_offset()}
+        with torch.inference_mode(False):
+            return cls._make_wrapper_subclass(
+                cls, held.shape, dtype=held.dtype, device=DEVICE, **layout
+            )
+
+    def __init__(self, held):
+        self.held = held
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+        return Simulation.run(function, args, kwargs or {})
+
+    def tolist(self):
+        return self.cpu().tolist()
+
+    def __repr__(self):
+        return f"OnDevice({self.held})"
+
+
+class Simulation(TorchDispatchMode):
+    waits = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        return self.run(function, args, kwargs or {})
+
+    @classmethod
+    def run(cls, function, args, kwargs):
+        if function.overloadpacket is aten.to:  # Inference mode leaves this one whole.
+            with cls():
+                return function.decompose(*args, **kwargs)
+        tensors = [one for one in tree_leaves((args, kwargs)) if isinstance(one, torch.Tensor)]
+        placed = [one for one in tensors if isinstance(one, OnDevice)]
+        target, name = kwargs.get("device") or (DEVICE if placed else CPU), function.overloadpacket
+        if not placed and target.type != DEVICE.type:
+            return function(*args, **kwargs)
+        strays = [one for one in tensors if one.is_cpu and one.ndim]
+        to_host = name is aten.copy_ and args[0].is_cpu
+        if placed and strays and not (to_host or (name in _MIXING and not args[0].is_cpu)):
+            raise RuntimeError(f"{function} has tensors on two devices.")
+        if name is not aten.copy_ and name in _MIXING and args[1:] and not _all_fit(name, args):
+            raise RuntimeError(f"{function} has its values on another device.")
+        cls.waits += to_host or target == CPU or _waits(name, args, kwargs)
+        owners = {id(one.held): one for one in placed} | {id(one): one for one in strays}
+        args, kwargs = tree_map_only(OnDevice, lambda one: one.held, (args, kwargs))
+        result = function(*args, **kwargs | ({"device": CPU} if "device" in kwargs else {}))
+        if target == CPU:
+            return result
+
+        def place(one):
+            if not isinstance(one, torch.Tensor):
+                return one
+            # What an operation changed in place is returned as itself.
+            changed = function._schema.is_mutable and id(one) in owners
+            return owners[id(one)] if changed else OnDevice(one)
+
+        return tree_map(place, result)
+
+
+def _all_fit(name, args):
+    return name is aten.index or not (args[2].is_cpu and args[2].ndim)
+
+
+def _waits(name, args, kwargs):
+    if name is aten.repeat_interleave:
+        return kwargs.get("output_size") is None
+    if name in _MIXING and name is not aten.copy_:
+        return any(one is not None and one.dtype == torch.bool for one in args[1])
+    return name in _WAITING
+
+
+class _FromLists(TorchFunctionMode):
+    """These two make a tensor on a device without passing through the dispatcher."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = dict(kwargs or {})
+        if function in (torch.tensor, torch.as_tensor) and kwargs.get("device") == DEVICE:
+            return function(*args, **kwargs | {"device": None}).to(DEVICE)
+        return function(*args, **kwargs)
+
+
+@contextmanager
+def simulating():
+    """Make the device stand for `cuda`."""
+    from textclf_torch._core import device
+    from textclf_torch.training import device_choice
+
+    def resolve(name, usual=device.resolve_device):
+        return DEVICE if name == "cuda" else usual(name)
+
+    with (
+        patch.object(device, "resolve_device", resolve),
+        patch.object(device_choice, "resolve_device", resolve),
+        Simulation(),
+        _FromLists(),
+    ):
+        yield

@@ -1,0 +1,57 @@
+"""A minibatch's loss and slopes in one compiled call: a dozen small tensor operations cost more."""
+
+import numpy as np
+from torch import Tensor
+
+from textclf_torch.objective.batches import Batch
+from textclf_torch.objective.losses import BinaryCrossEntropy, CrossEntropy
+from textclf_torch.objective.objective import Objective
+from textclf_torch.optimizers.dual_kernels import log1p, sigmoid
+from textclf_torch.optimizers.lanes import Array, kernel
+from textclf_torch.optimizers.vectors import exp_negative
+
+
+def loss_and_slopes(
+    objective: Objective, scores: Tensor, batch: Batch, factor: float
+) -> tuple[Tensor | float, Tensor]:
+    """Return `objective.loss_and_slopes`, with the slopes times `factor`. Overwrites `scores`."""
+    compiled = _KERNELS.get(type(objective.loss))
+    if compiled is None or not scores.is_cpu or batch.weights.shape[1] > 1:
+        loss, slopes = objective.loss_and_slopes(scores, batch)
+        return loss, slopes.mul_(factor)
+    targets, weights = batch.targets.contiguous().numpy(), batch.weights.numpy()
+    return compiled(scores.numpy(), targets, weights, np.float32(factor)), scores
+
+
+@kernel
+def _of_sigmoids(scores: Array, targets: Array, weights: Array, factor: float) -> float:
+    total = 0.0
+    for i in range(len(scores)):
+        loss, scale = 0.0, weights[i, 0] * factor
+        for j in range(scores.shape[1]):
+            z, y = scores[i, j], targets[i, j]
+            loss += max(z, np.float32(0)) - y * z + log1p(exp_negative(-abs(z)))
+            scores[i, j] = scale * (sigmoid(z) - y)
+        total += weights[i, 0] * loss
+    return total
+
+
+@kernel
+def _of_softmax(scores: Array, targets: Array, weights: Array, factor: float) -> float:
+    total = 0.0
+    for i in range(len(scores)):
+        top, gold, odds = scores[i, 0], scores[i, targets[i]], np.float32(0)
+        for j in range(scores.shape[1]):
+            top = max(top, scores[i, j])
+        for j in range(scores.shape[1]):
+            scores[i, j] = exp_negative(scores[i, j] - top)
+            odds += scores[i, j]
+        scale = weights[i, 0] * factor
+        for j in range(scores.shape[1]):
+            scores[i, j] *= scale / odds
+        scores[i, targets[i]] -= scale
+        total += weights[i, 0] * (top - gold + np.log(odds))
+    return total
+
+
+_KERNELS = {BinaryCrossEntropy: _of_sigmoids, CrossEntropy: _of_softmax}
