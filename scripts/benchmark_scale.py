@@ -1,6 +1,6 @@
 """The figures of docs/scaling.md, from the real commands. Run it on an idle machine.
 
-    python scripts/benchmark_scale.py [growth] [imdb] [ranks] [threads] [labels] [scoring] [--scale 0.01]
+    python scripts/benchmark_scale.py [PART ...] [--scale 0.01]
 
 growth   memory and time of a streaming run on 500,000 and 5,000,000 generated documents
 imdb     a stream's accuracy beside that of a run in memory with the same features

@@ -15,6 +15,7 @@ _C = 10
 
 def make_model(side: str) -> Any:
     if side == "ours":
+        import textclf_torch.training.fit  # noqa: F401  A fit would import it, and torch, later.
         from textclf_torch import TextClassifier, TextVectorizer
 
         return TextClassifier(features=TextVectorizer(tokenizer="sklearn"), C=_C, device="cpu")

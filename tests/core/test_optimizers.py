@@ -190,11 +190,12 @@ def test_the_compiled_steps_equal_torch_optims(
 
 
 @pytest.mark.parametrize("strength", [1e-3, 30.0])
+@pytest.mark.parametrize("model", ["logistic", "ovr", "svm"])
 @pytest.mark.filterwarnings("ignore::textclf_torch.errors.ConvergenceWarning")
-def test_shrinking_all_weights_alike_equals_paying_term_by_term(problem, strength):
+def test_shrinking_all_weights_alike_equals_paying_term_by_term(problem, model, strength):
     options = {"optimizer": "sgd", "lazy": True, "strength": strength, "epochs": 2, "batch_size": 4}
     alike, by_term = (
-        LinearClassifier(**options, **penalty).fit(*problem()).coef_
+        LinearClassifier(model=model, **options, **penalty).fit(*problem()).coef_
         for penalty in ({}, {"penalty": "elastic_net", "l1_ratio": 1e-9})
     )
     np.testing.assert_allclose(alike, by_term, atol=1e-4 * abs(by_term).max())

@@ -29,7 +29,7 @@ def gather(
     )
 
     def fill(rows: slice) -> None:
-        _gather(offsets[rows.start : rows.stop + 1], columns, values, weights, out[rows], tail)
+        gather_rows(offsets[rows.start : rows.stop + 1], columns, values, weights, out[rows], tail)
 
     if len(values) <= SMALLEST_SHARE:
         fill(slice(0, len(out)))
@@ -69,7 +69,7 @@ def _keep_columns(
 
 
 @kernel
-def _gather(
+def gather_rows(
     offsets: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,

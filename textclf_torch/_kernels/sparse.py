@@ -104,7 +104,7 @@ class SparseRows:
         if "T" in self.__dict__ or self.device.type != "cpu":
             return total.add_(self.T @ dense)
         parts = self.offsets, self.columns, self.values, dense.detach().contiguous(), total
-        _scatter(*(part.numpy() for part in parts), row_tail(dense.shape[1]))
+        scatter_rows(*(part.numpy() for part in parts), row_tail(dense.shape[1]))
         return total
 
     def transposed_product(self, dense: Tensor) -> Tensor:
@@ -200,7 +200,7 @@ def _bag_sums(
 
 
 @kernel
-def _scatter(
+def scatter_rows(
     offsets: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,

@@ -1,7 +1,9 @@
 """`Model`: blocks of features, one layer's weights, and a rule from scores to labels."""
 
 from dataclasses import dataclass, field
-from itertools import accumulate
+from functools import reduce
+from itertools import accumulate, pairwise
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -65,8 +67,8 @@ class Model:
 
     def weights_by_block(self) -> list[np.ndarray]:
         """Return views of `weights`, one for each featurizer."""
-        ends = list(accumulate(one.n_features for one in self.featurizers))
-        return np.split(self.weights, ends[:-1])
+        edges = accumulate((one.n_features for one in self.featurizers), initial=0)
+        return [self.weights[start:stop] for start, stop in pairwise(edges)]
 
     @property
     def batch_rows(self) -> int:
@@ -101,7 +103,7 @@ class Model:
         """Return each row's labels and confidence. `options` are those of `Predictions`."""
         blocks, scores = self._blocks_and_scores(inputs)
         pairs = zip(self.featurizers, blocks, strict=True)
-        known = np.any([one.is_known(inputs, block) for one, block in pairs], axis=0)
+        known = reduce(or_, (one.is_known(inputs, block) for one, block in pairs))
         probabilities = self.decision.probabilities(scores)
         decided = self.decision.decide(probabilities)
         if options.get("min_confidence") is None:

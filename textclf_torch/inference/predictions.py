@@ -31,8 +31,9 @@ class Predictions(Table):
     with_probabilities: bool = False
 
     def __post_init__(self) -> None:
-        checked("min_confidence", self.min_confidence, Fraction | None)
-        checked("top_k", self.top_k, Count | None)
+        for name, kind in ("min_confidence", Fraction), ("top_k", Count):
+            if (value := getattr(self, name)) is not None:
+                checked(name, value, kind | None)
 
     @cached_property
     def confidence(self) -> np.ndarray:

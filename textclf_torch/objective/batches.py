@@ -49,8 +49,13 @@ class BatchSource(ABC):
         """Yield every row once, in pieces as large as memory allows."""
 
     @abstractmethod
+    def shuffled(self, n_steps: int, random: np.random.Generator) -> Iterator[tuple[Batch, int]]:
+        """Yield every row once, in shuffled chunks, each with its share of the `n_steps`."""
+
     def minibatches(self, n_steps: int, random: np.random.Generator) -> Iterator[Batch]:
         """Yield every row once, shuffled, in exactly `n_steps` batches, so ranks keep in step."""
+        for chunk, n_parts in self.shuffled(n_steps, random):
+            yield from chunk.split(n_parts)
 
     def shares(self, n_shares: int) -> list[Iterator[Batch]]:
         """Deal the chunks into at most that many lots, which threads may go through at once."""
@@ -72,8 +77,8 @@ class MemorySource(BatchSource):
     def chunks(self) -> Iterator[Batch]:
         yield self.batch
 
-    def minibatches(self, n_steps: int, random: np.random.Generator) -> Iterator[Batch]:
-        return self.batch.shuffled(random).split(n_steps)
+    def shuffled(self, n_steps: int, random: np.random.Generator) -> Iterator[tuple[Batch, int]]:
+        yield self.batch.shuffled(random), n_steps
 
     def expect_many_gradients(self) -> None:
         _ = self.batch.features.T

@@ -81,7 +81,7 @@ class SortedSource(_OnDisk):
         entries = SortedEntries(rows, columns, values, len(targets))
         return replace(batch, features=cast(SparseRows, entries))
 
-    def minibatches(self, n_steps: int, random: np.random.Generator) -> Iterator[Batch]:
+    def shuffled(self, n_steps: int, random: np.random.Generator) -> Iterator[tuple[Batch, int]]:
         raise TypeError("Entries in column order make no minibatches. Use a ShuffledSource.")
 
 
@@ -125,11 +125,11 @@ class ShuffledSource(_OnDisk):
     def steps_per_epoch(self, batch_size: int) -> int:
         return max(super().steps_per_epoch(batch_size), self._most_buckets)
 
-    def minibatches(self, n_steps: int, random: np.random.Generator) -> Iterator[Batch]:
+    def shuffled(self, n_steps: int, random: np.random.Generator) -> Iterator[tuple[Batch, int]]:
         n_buckets = len(self._index)
         shares = np.diff(np.arange(n_buckets + 1) * n_steps // n_buckets)
         for bucket, share in zip(random.permutation(n_buckets), shares, strict=True):
-            yield from self._read(bucket).shuffled(random).split(share)
+            yield self._read(bucket).shuffled(random), share
 
     def _read(self, bucket: int) -> Batch:
         _, n_rows, n_values = self._index[bucket].sum(0)

@@ -6,6 +6,7 @@ from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.batches import MemorySource
 from textclf_torch.objective.objective import Objective
 from textclf_torch.optimizers.base import Optimizer
+from textclf_torch.optimizers.compiled_sgd import CompiledSGD
 from textclf_torch.optimizers.custom import Custom
 from textclf_torch.optimizers.dual import LOSSES, DualAscent
 from textclf_torch.optimizers.fused import Fused
@@ -24,6 +25,8 @@ def build_optimizer(
     """`resumed` names a checkpoint's optimizer. The dual solver cannot start from weights alone."""
     if is_custom(settings.optimizer):
         return Custom(model, objective, settings)
+    if settings.optimizer == "sgd" and settings.lazy and CompiledSGD.suits(objective):
+        return CompiledSGD(model, objective, settings)
     if settings.optimizer in ("sgd", "adam"):
         dense = Fused if model.bias.is_cpu else Minibatch
         return (Lazy if settings.lazy else dense)(model, objective, settings)

@@ -25,7 +25,7 @@ from textclf_torch.optimizers.slopes import loss_and_slopes
 from textclf_torch.optimizers.vectors import exp_negative
 
 # Past this shrinking, the table is brought up to date, so that its numbers stay in range.
-_LEAST_SHARE = 1e-3
+LEAST_SHARE = 1e-3
 
 
 class Lazy(Scheduled):
@@ -51,7 +51,7 @@ class Lazy(Scheduled):
                 terms, rows = (rows.columns, rows) if direct else rows.compacted()
                 if not alike:
                     self._catch_up(terms, paid_until, clock)
-                elif share < _LEAST_SHARE:
+                elif share < LEAST_SHARE:
                     table, share = table.mul_(share), 1.0
                 weights = table if direct else table.index_select(0, terms)
                 scale = None if objective.scale is None else objective.scale[terms]

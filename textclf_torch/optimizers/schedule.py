@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import count, islice
 
 import numpy as np
 import torch
@@ -40,10 +41,16 @@ class Scheduled(Optimizer):
 
     def updates(self, epoch: int) -> Iterator[tuple[Batch, float]]:
         """Yield an epoch's batches, each with the factor that the schedule puts on the rates."""
+        for chunk, factors in self.chunks(epoch):
+            yield from zip(chunk.split(len(factors)), factors, strict=True)
+
+    def chunks(self, epoch: int) -> Iterator[tuple[Batch, list[float]]]:
+        """Yield an epoch's shuffled chunks, each with the factors of the steps that it makes."""
         source, schedule = self.objective.source, SCHEDULES[self.settings.schedule]
         random = np.random.default_rng([self.settings.seed, epoch, source.ranks.rank])
-        for index, batch in enumerate(source.minibatches(self.n_updates, random)):
-            yield batch, schedule((epoch + index / self.n_updates) / self.max_steps)
+        times = ((epoch + index / self.n_updates) / self.max_steps for index in count())
+        for chunk, n_steps in source.shuffled(self.n_updates, random):
+            yield chunk, list(map(schedule, islice(times, n_steps)))
 
     def finish(
         self, epoch: int, loss: torch.Tensor, norm: torch.Tensor | None, factor: float

@@ -11,20 +11,24 @@ from textclf_torch.optimizers.lanes import Array, kernel
 from textclf_torch.optimizers.vectors import exp_negative
 
 
+def has_kernel(objective: Objective, batch: Batch) -> bool:
+    return type(objective.loss) in _KERNELS and batch.weights.is_cpu and batch.weights.shape[1] == 1
+
+
 def loss_and_slopes(
     objective: Objective, scores: Tensor, batch: Batch, factor: float
 ) -> tuple[Tensor | float, Tensor]:
     """Return `objective.loss_and_slopes`, with the slopes times `factor`. Overwrites `scores`."""
-    compiled = _KERNELS.get(type(objective.loss))
-    if compiled is None or not scores.is_cpu or batch.weights.shape[1] > 1:
+    if not has_kernel(objective, batch):
         loss, slopes = objective.loss_and_slopes(scores, batch)
         return loss, slopes.mul_(factor)
     targets, weights = batch.targets.contiguous().numpy(), batch.weights.numpy()
+    compiled = _KERNELS[type(objective.loss)]
     return compiled(scores.numpy(), targets, weights, np.float32(factor)), scores
 
 
 @kernel
-def _of_sigmoids(scores: Array, targets: Array, weights: Array, factor: float) -> float:
+def sigmoid_slopes(scores: Array, targets: Array, weights: Array, factor: float) -> float:
     total = 0.0
     for i in range(len(scores)):
         loss, scale = 0.0, weights[i, 0] * factor
@@ -37,7 +41,7 @@ def _of_sigmoids(scores: Array, targets: Array, weights: Array, factor: float) -
 
 
 @kernel
-def _of_softmax(scores: Array, targets: Array, weights: Array, factor: float) -> float:
+def softmax_slopes(scores: Array, targets: Array, weights: Array, factor: float) -> float:
     total = 0.0
     for i in range(len(scores)):
         top, gold, odds = scores[i, 0], scores[i, targets[i]], np.float32(0)
@@ -54,4 +58,4 @@ def _of_softmax(scores: Array, targets: Array, weights: Array, factor: float) ->
     return total
 
 
-_KERNELS = {BinaryCrossEntropy: _of_sigmoids, CrossEntropy: _of_softmax}
+_KERNELS = {BinaryCrossEntropy: sigmoid_slopes, CrossEntropy: softmax_slopes}

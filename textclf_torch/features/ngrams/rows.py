@@ -1,6 +1,8 @@
 """Turn each text's list of columns into a sparse row of counts, and rows into one matrix."""
 
+import copy
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -22,7 +24,17 @@ class Rows(NamedTuple):
 
     def to_csr(self, n_columns: int) -> csr_matrix:
         arrays = (self.data, self.indices, self.indptr.astype(np.int32))
-        return csr_matrix(arrays, shape=(len(self.indptr) - 1, n_columns))
+        if len(self.indptr) != 2:
+            return csr_matrix(arrays, shape=(len(self.indptr) - 1, n_columns))
+        # SciPy's constructor would be a fifth of the time that predicting one text takes.
+        row = copy.copy(_empty_row(n_columns))
+        row.data, row.indices, row.indptr = arrays
+        return row
+
+
+@lru_cache(16)
+def _empty_row(n_columns: int) -> csr_matrix:
+    return csr_matrix((1, n_columns), dtype=np.float32)
 
 
 class Tally(NamedTuple):

@@ -121,10 +121,12 @@ def fit_members(
     rows: MatrixRows,
     blocks: dict[str, range],
     use: Callable[[FittedMember], Any] = lambda fitted: fitted,
+    rough: bool = False,
 ) -> Iterator[Any]:
     """Yield what `use` makes of each member, in order. `blocks` has each block's columns.
 
     Paths are fitted side by side: much of one fit, and all of it under 17 labels, takes one core.
+    `rough` fits the members on n-grams just well enough to be judged.
     """
 
     def fit(path: list[Member]) -> list[Any]:
@@ -133,7 +135,9 @@ def fit_members(
         if 0 < sum(map(len, kept)) < rows.matrix.shape[1]:
             columns = np.concatenate([np.arange(part.start, part.stop) for part in kept])
             own = rows._replace(matrix=take_columns(rows.matrix, columns))
-        fits = fit_path([one.settings(user) for one in path], labels, own, rough=not path[0].adding)
+        fits = fit_path(
+            [one.settings(user) for one in path], labels, own, rough=rough and not path[0].adding
+        )
         return [use(FittedMember(fitted.linear, columns)) for fitted in fits]
 
     size = max(rows.matrix.shape[1] * len(labels), rows.matrix.nnz // 2, 1)

@@ -150,7 +150,9 @@ class Trials:
     def _scores(self, fold: _Fold, members: Sequence[Member]) -> np.ndarray:
         started, (design, unseen) = time.perf_counter(), fold
         task = self.settings, self.rows.labels, design.rows, design.blocks
-        scores = np.stack(list(fit_members(members, *task, lambda one: one.scores(unseen))))
+        scores = np.stack(
+            list(fit_members(members, *task, lambda one: one.scores(unseen), rough=True))
+        )
         self.fitting += time.perf_counter() - started
         self.n_fits += len(members)
         return scores
