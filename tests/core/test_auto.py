@@ -214,7 +214,7 @@ def test_a_budget_cuts_the_search_to_fit(corpus, monkeypatch, budget):
     assert clock[0] <= budget
     assert ("cut" in model.result_.stop_reason) == (budget < 200)
     # One more member would take five folds and a refit.
-    assert budget == 200 or clock[0] > 0.95 * budget - 13
+    assert budget == 200 or clock[0] > 0.95 * budget - 6.5
 
 
 @pytest.mark.parametrize("budget", [8, 20, 35, 200])

@@ -121,6 +121,10 @@ class Trials:
         while len(kept) == len(self.splits):
             totals = accumulate(map(len, waiting))
             n_paths = sum(self._in_time(len(parts[0]) + n, len(kept), len(kept)) for n in totals)
+            if not n_paths and waiting and len(waiting[0]) > 1:
+                # The start of a path may fit where all of it does not.
+                waiting = [waiting[0][:-1]]
+                continue
             if not n_paths:
                 break
             # Members differ in cost, so no more than about half of what seems affordable.
