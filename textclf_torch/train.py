@@ -4,6 +4,10 @@
     python -m textclf_torch.train data.train=reviews.csv   columns text and label; 20% held out
     ... data.text=body data.label=stars data.test=new.csv  other columns; a test file
     ... model=auto                                         the most accurate model, with no tuning
+    ... model=auto encoder=small                           with a pretrained encoder too
+    ... data.numeric=rating data.categorical=channel       other columns as features
+    ... decision.target_accuracy=0.97                      abstain when unsure
+    ... model.max_megabytes=2                              a small model
     ... penalty=l1 penalty.C=0.5 optimizer=adam cv.folds=5
     ... decision.positive=spam decision.target_precision=0.99
     ... -m penalty.C=0.1,1,10 optimizer=sgd,adam           a sweep, ranked on validation rows
@@ -12,7 +16,7 @@
     ... --config-path DIR --config-name config             repeat a run
     ... hydra.run.dir=DIR                                  choose the folder
 
-Then use the model with textclf_torch.predict, .evaluate, .compare and .explain.
+Then use the model with textclf_torch.predict, .evaluate, .compare, .explain, .serve and .export.
 """
 
 import sys

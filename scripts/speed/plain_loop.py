@@ -48,7 +48,7 @@ def _race(bench: Bench, name: str, problem: Problem, optimizer: Any) -> Row:
     form = min(_FORMS, key=lambda form: once(partial(loop, form, 1)).seconds)
     own, peer = warm_median(ours), median(partial(loop, form, _EPOCHS))
     found, theirs = (problem.objective(run.result) for run in (own, peer))
-    assert found <= theirs * 1.005
+    assert abs(found - theirs) <= 0.005 * theirs
     work = f"{'SGD' if optimizer == 'sgd' else 'Adam'}, {name}, {_EPOCHS} epochs"
     notes = f"objective {found:.4f} against {theirs:.4f}"
     return Row(work, own.seconds, f"a loop on `nn.Linear` ({form} batches)", peer.seconds, notes)
@@ -62,12 +62,17 @@ def _loop(problem: Problem, name: str, form: str, epochs: int) -> Model:
         np.random.default_rng(0),
     )
     torch.nn.init.zeros_(linear.weight)
+    priors = targets.bincount().log()
+    linear.bias.detach().copy_(priors - priors.mean())
     groups: list[dict[str, Any]] = [
         {"params": [linear.weight], "weight_decay": 1 / (problem.C * len(targets)), "lr": lr},
         {"params": [linear.bias], "lr": bias_lr},
     ]
     sgd = partial(torch.optim.SGD, momentum=_MOMENTUM, dampening=_MOMENTUM)
     optimizer = (sgd if name == "sgd" else torch.optim.Adam)(groups)
+    if name == "sgd":  # PyTorch would start the momentum at the first gradient, undampened.
+        for parameter in linear.parameters():
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     n_batches = -(-len(targets) // _BATCH)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, epochs * n_batches)
     for _ in range(epochs):

@@ -2,13 +2,20 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
+
+from textclf_torch._core.extras import EXTRAS
 
 ROOT = Path(__file__).resolve().parents[2]
 
 COMMANDS = """
+import signal
 import sys
-from textclf_torch import audit, compare, evaluate, explain, predict, train
+import threading
+import urllib.request
+
+from textclf_torch import audit, compare, evaluate, explain, export, predict, runs, train
 from textclf_torch.data import SAMPLE_PATH
 
 assert train.main(["hydra.run.dir=run"]) == 0
@@ -18,6 +25,17 @@ assert evaluate.main(["model=run", f"data.test={SAMPLE_PATH}", "hydra.run.dir=ag
 assert compare.main(["runs=[run,sweep]", "hydra.run.dir=compared"]) == 0
 assert audit.main([f"input={SAMPLE_PATH}", "hydra.run.dir=audited"]) == 0
 assert explain.main(["model=run", "text=Where is my parcel?"]) == 0
+assert export.main(["model=run", "output=exported"]) == 0
+
+def visit(url):
+    try:
+        pages.append(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read())
+    finally:
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+
+pages = []
+runs.serve("run", port=0, on_ready=lambda url: threading.Thread(target=visit, args=[url]).start())
+assert b"<textarea" in pages[0]
 for name, module in list(sys.modules.items()):
     assert not name.startswith("textclf_torch") or module.__file__.startswith(sys.argv[1]), name
 """
@@ -26,6 +44,13 @@ for name, module in list(sys.modules.items()):
 def files(folder):
     found = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
     return {path.relative_to(folder) for path in found if path.is_file()}
+
+
+def test_the_lines_that_install_an_extra_are_those_of_the_project():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    assert {name: listed[name] for name in listed.keys() - {"bench", "test"}} == EXTRAS
 
 
 def test_the_wheel_is_whole_and_its_commands_run_from_an_empty_folder(tmp_path):

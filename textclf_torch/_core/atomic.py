@@ -2,13 +2,15 @@
 
 import ctypes
 import errno
+import json
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 _SUFFIX = ".partial"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -45,6 +47,15 @@ def replacing(path: Path) -> Iterator[Path]:
         if earlier.exists() and not path.exists():
             earlier.rename(path)
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def holds_only_ours(folder: Path, description: str, ours: Callable[[Any], set[str]]) -> bool:
+    """Tell whether a folder is empty, or has only what `ours` finds listed in its JSON file."""
+    try:
+        names = {path.name for path in folder.iterdir()}
+        return not names or names <= ours(json.loads((folder / description).read_bytes()))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return False
 
 
 def discard_drafts(folder: Path) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from textclf_torch._kernels.intrinsics import AHEAD, LANES, add_row, prefetch, row_tail
-from textclf_torch._kernels.threads import SMALLEST_SHARE, kernel, map_threads, shares
+from textclf_torch._kernels.threads import kernel, map_threads, shares
 
 # Below this many multiplications, loading a kernel costs more than it saves.
 _SMALL_PRODUCT = 2_000_000
@@ -23,18 +23,13 @@ def gather(
     offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """`multiply` on a CSR matrix's arrays, always by the kernel."""
-    out, tail = (
-        np.zeros((len(offsets) - 1, weights.shape[1]), np.float32),
-        row_tail(weights.shape[1]),
-    )
+    out = np.zeros((len(offsets) - 1, weights.shape[1]), np.float32)
+    tail = row_tail(weights.shape[1])
 
     def fill(rows: slice) -> None:
         gather_rows(offsets[rows.start : rows.stop + 1], columns, values, weights, out[rows], tail)
 
-    if len(values) <= SMALLEST_SHARE:
-        fill(slice(0, len(out)))
-    else:
-        map_threads(fill, shares(np.diff(offsets)))
+    map_threads(fill, shares(np.diff(offsets)))
     return out
 
 

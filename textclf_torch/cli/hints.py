@@ -9,6 +9,7 @@ import yaml
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import OmegaConfBaseException
 
+from textclf_torch._core.extras import how_to_install
 from textclf_torch.cli.arguments import as_typed
 from textclf_torch.cli.help import options_of, settings_of
 from textclf_torch.errors import InputError
@@ -30,13 +31,8 @@ _ELSEWHERE = {
         (name, "output"): "Did you mean hydra.run.dir?"
         for name in ("train", "evaluate", "compare", "audit")
     },
-    **{
-        (
-            name,
-            "min_confidence",
-        ): "It is predict's. A run's report shows what each value would give."
-        for name in ("train", "evaluate")
-    },
+    ("train", "min_confidence"): "It is predict's. To save one, set decision.target_accuracy.",
+    ("evaluate", "min_confidence"): "It is predict's. The report shows what each value gives.",
 }
 
 
@@ -57,7 +53,7 @@ def _explain(error: Exception, command: str) -> str:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
         part = "train" if command in ("train", "audit") else "test"
         hint = {
-            "hydra/launcher": " joblib and submitit need: pip install 'textclf_torch[launchers]'",
+            "hydra/launcher": f" joblib and submitit need an extra. {how_to_install('launchers')}",
             "encoder": f" For another, use encoder.model={option}.",
             "data": f" For a file, use data.{part}=FILE.",
         }.get(group, "")

@@ -13,14 +13,20 @@ from textclf_torch.evaluation import resampling
 from textclf_torch.evaluation.columns import ColumnCheck, InferredNames, in_order
 from textclf_torch.evaluation.encoding import encode, spellings
 from textclf_torch.evaluation.formatting import interval_text, unseen_note
-from textclf_torch.evaluation.intervals import CONFIDENCE, RESAMPLES, Bootstrap, check_beta, wilson
+from textclf_torch.evaluation.intervals import (
+    BETA,
+    CONFIDENCE,
+    RESAMPLES,
+    Bootstrap,
+    check_beta,
+    wilson,
+)
 from textclf_torch.evaluation.outcomes import GROUPS, OutcomeCounts, as_counts, indicators, outcomes
 from textclf_torch.evaluation.probabilities import ProbabilityScores, ProbabilityTotals
 from textclf_torch.evaluation.results import Baseline, ClassScores, Evaluation
 from textclf_torch.evaluation.scores import Counts, check_arrays, label_scores, overall_scores
 from textclf_torch.evaluation.top_k import TopHits
 
-BETA = 2.0
 _FEW_ROWS = 10
 
 

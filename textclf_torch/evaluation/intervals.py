@@ -8,6 +8,7 @@ from textclf_torch.errors import InputError
 
 RESAMPLES = 10_000
 CONFIDENCE = 0.95
+BETA = 2.0
 
 
 class Interval(NamedTuple):

@@ -15,7 +15,7 @@ from safetensors.numpy import load as from_bytes
 from safetensors.numpy import load_file, save_file
 from safetensors.numpy import save as to_bytes
 
-from textclf_torch._core.atomic import replacing
+from textclf_torch._core.atomic import holds_only_ours, replacing
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.model_files import (
     COMPRESSED,
@@ -44,7 +44,7 @@ _FEATURIZERS = {
 def save(model: Model, folder: Path) -> None:
     """Write a model to a folder, whole or not at all."""
     folder = folder.expanduser().resolve()
-    if folder.exists() and not _is_replaceable(folder):
+    if folder.exists() and not holds_only_ours(folder, DESCRIPTION, _files_of):
         raise InputError(f"{folder} holds something other than a model. Choose another folder.")
     description, files = serialize(model)
     with replacing(folder) as draft:
@@ -199,18 +199,10 @@ def _featurizer(kind: str, description: Any, arrays: Arrays) -> Featurizer:
     )
 
 
-def _is_replaceable(folder: Path) -> bool:
-    """Tell whether a folder is empty, or holds one of our models and nothing else."""
-    try:
-        names = {path.name for path in folder.iterdir()}
-        if not names:
-            return True
-        description = json.loads((folder / DESCRIPTION).read_bytes())
-        ours = {DESCRIPTION, *description["crc32"]}
-        ours |= {ENCODER} if description["settings"].get("encoder_copy") else set()
-        return "format_version" in description and names <= ours
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return False
+def _files_of(description: Any) -> set[str]:
+    """Return what the folder of a model holds, or nothing if the description is not a model's."""
+    copy = [ENCODER] if description["settings"].get("encoder_copy") else []
+    return {DESCRIPTION, *description["crc32"], *copy} if "format_version" in description else set()
 
 
 def _description_checksum(description: dict[str, Any]) -> int:

@@ -50,12 +50,10 @@ class BatchSource(ABC):
 
     @abstractmethod
     def shuffled(self, n_steps: int, random: np.random.Generator) -> Iterator[tuple[Batch, int]]:
-        """Yield every row once, in shuffled chunks, each with its share of the `n_steps`."""
+        """Yield every row once, in shuffled chunks, each with its share of the `n_steps`.
 
-    def minibatches(self, n_steps: int, random: np.random.Generator) -> Iterator[Batch]:
-        """Yield every row once, shuffled, in exactly `n_steps` batches, so ranks keep in step."""
-        for chunk, n_parts in self.shuffled(n_steps, random):
-            yield from chunk.split(n_parts)
+        The shares add up to exactly that many, so that ranks keep in step.
+        """
 
     def shares(self, n_shares: int) -> list[Iterator[Batch]]:
         """Deal the chunks into at most that many lots, which threads may go through at once."""

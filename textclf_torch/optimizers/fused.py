@@ -31,14 +31,14 @@ class Fused(Scheduled):
     def __init__(self, model: SparseLinear, objective: Objective, settings: Settings) -> None:
         super().__init__(model, objective, settings)
         self.parameters = {"weight": model.table, "bias": model.bias.detach()}
-        self.averages = ("exp_avg", "exp_avg_sq") if self.adam else ("momentum_buffer",)
+        names = ("exp_avg", "exp_avg_sq") if self.adam else ("momentum_buffer",)
         self.gradients, self.shares = {}, {}
         for owner, values in self.parameters.items():
             gradient, *averages = (
-                zeros(*values.shape, device=values.device) for _ in range(1 + len(self.averages))
+                zeros(*values.shape, device=values.device) for _ in range(1 + len(names))
             )
             self.gradients[owner] = gradient
-            for name, average in zip(self.averages, averages, strict=True):
+            for name, average in zip(names, averages, strict=True):
                 self.state[f"{owner}.{name}"] = average.t()
             n_shares = max(1, min(thread_count(), values.numel() // _WEIGHTS_A_THREAD))
             arrays = (one.numpy().reshape(-1) for one in (values, gradient, *averages))

@@ -14,8 +14,10 @@ from torch import Tensor
 
 from textclf_torch._core.settings import Settings
 from textclf_torch._kernels.intrinsics import AHEAD, add_row, prefetch, row_tail
+from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch._kernels.torch_threads import torch_threads
 from textclf_torch.models.linear import SparseLinear
+from textclf_torch.objective.batches import Batch
 from textclf_torch.objective.objective import Objective
 from textclf_torch.objective.penalty import Penalty, soft_threshold
 from textclf_torch.optimizers.base import Step
@@ -42,6 +44,7 @@ class Lazy(Scheduled):
         last = table.new_full((1,), len(table), dtype=torch.int64)
         # SGD's step is linear in the entries, so on the CPU each goes straight to its weights.
         direct = table.is_cpu and not self.adam and objective.scale is None
+        update = self._update_in_place if direct else self._update_by_term
         # Under SGD, L2 shrinks all weights alike: they are `share` of the table, and owe nothing.
         alike = not self.adam and not objective.penalty.l1
         clock, share = 0.0, 1.0
@@ -53,21 +56,7 @@ class Lazy(Scheduled):
                     self._catch_up(terms, paid_until, clock)
                 elif share < LEAST_SHARE:
                     table, share = table.mul_(share), 1.0
-                weights = table if direct else table.index_select(0, terms)
-                scale = None if objective.scale is None else objective.scale[terms]
-                scores = bias.add(
-                    rows @ (weights if scale is None else weights * scale), alpha=share
-                )
-                loss, slopes = loss_and_slopes(objective, scores, batch, self.n_updates)
-                if direct:
-                    rows.add_transposed_product(table, slopes * (-rate / share))
-                else:
-                    gradient = rows.transposed_product(slopes)
-                    if not table.is_cpu:
-                        # There terms repeat, and every copy must be written with the same values.
-                        gradient = gradient[torch.searchsorted(terms, terms)]
-                    move = self._move(gradient if scale is None else gradient * scale, terms)
-                    table.index_copy_(0, terms, weights.sub_(move, alpha=rate / share))
+                loss, slopes = update(batch, terms, rows, rate, share)
                 if objective.bias:
                     move = self._move(slopes.sum(0, keepdim=True), last)
                     bias.sub_(move[0], alpha=self.bias_lr * factor)
@@ -79,6 +68,33 @@ class Lazy(Scheduled):
         else:
             self._catch_up(torch.arange(len(table), device=table.device), paid_until, clock)
         return self.finish(step, total, None, factor)
+
+    def _update_in_place(
+        self, batch: Batch, _terms: Tensor, rows: SparseRows, rate: float, share: float
+    ) -> tuple[Tensor | float, Tensor]:
+        """Step the weights. Return the batch's loss and slopes, as they were before."""
+        table = self.model.table
+        scores = self.model.bias.detach().add(rows @ table, alpha=share)
+        loss, slopes = loss_and_slopes(self.objective, scores, batch, self.n_updates)
+        rows.add_transposed_product(table, slopes * (-rate / share))
+        return loss, slopes
+
+    def _update_by_term(
+        self, batch: Batch, terms: Tensor, rows: SparseRows, rate: float, share: float
+    ) -> tuple[Tensor | float, Tensor]:
+        """The same on a copy of the weights of `terms`, which are the columns of `rows`."""
+        table, bias = self.model.table, self.model.bias.detach()
+        weights = table.index_select(0, terms)
+        scale = None if self.objective.scale is None else self.objective.scale[terms]
+        scores = bias.add(rows @ (weights if scale is None else weights * scale), alpha=share)
+        loss, slopes = loss_and_slopes(self.objective, scores, batch, self.n_updates)
+        gradient = rows.transposed_product(slopes)
+        if not table.is_cpu:
+            # There terms repeat, and every copy must be written with the same values.
+            gradient = gradient[torch.searchsorted(terms, terms)]
+        move = self._move(gradient if scale is None else gradient * scale, terms)
+        table.index_copy_(0, terms, weights.sub_(move, alpha=rate / share))
+        return loss, slopes
 
     def _move(self, gradient: Tensor, terms: Tensor) -> Tensor:
         if not self.adam:

@@ -99,7 +99,8 @@ class Scheduled(Optimizer):
         """Estimate the weighted mean of |x|^2, and the top eigenvalue of that of x x'."""
         source, scale = self.objective.source, self.objective.scale
         n_parts = source.steps_per_epoch(2048)
-        batch = next(source.minibatches(n_parts, np.random.default_rng(0)))
+        chunks = source.shuffled(n_parts, np.random.default_rng(0))
+        batch = next(part for chunk, n_steps in chunks for part in chunk.split(n_steps))
         rows, weights = batch.features, batch.weights.mean(1, keepdim=True) * n_parts
         vector = weights.new_ones(rows.n_columns, 1)
         sizes = vector if scale is None else scale.square().mean(1, keepdim=True).sqrt()

@@ -122,7 +122,7 @@ class Checks:
 
     def _cells(self, corpus: Corpus) -> list[tuple[str, ...]]:
         """Return each row's other features. Rows that differ in them are no copies to the model."""
-        columns = [corpus.columns.get(name, ()) for name in self.plan.settings.feature_roles]
+        columns = [corpus.columns.get(name, ()) for name in self.plan.settings.other_columns]
         return list(zip(*columns, strict=True)) if columns else [()] * len(corpus)
 
     def _sources(self, corpus: Corpus) -> list[str]:
@@ -241,7 +241,7 @@ class Checks:
         }
 
     def _to_label(self, new: Corpus, groups: np.ndarray, probabilities: np.ndarray) -> list[Record]:
-        features = self.plan.settings.feature_roles
+        features = self.plan.settings.other_columns
         own, rows = groups[len(self.texts) :], self.rows
         # A group is named by its first text, so an earlier name is that of a labelled row.
         wanted = (own >= len(self.texts)) & np.array([bool(text.strip()) for text in new.texts])

@@ -1,6 +1,5 @@
 """The audit job: plan as train does, read the rows, run the checks and write what they found."""
 
-import os
 import warnings
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -97,19 +96,15 @@ def audit(
     if request.input is not None:
         find_files(request.input)
         values["input"] = options.absolute(request.input)
-    for name in _COLUMNS:
-        # It may be the very file that is being audited.
-        if os.path.lexists(plan.folder / name):
-            raise InputError(f"{plan.folder} already holds {name}. Choose another with `folder=`.")
     saved = config.to_yaml("audit", values | plan.data.located())
-    with names.claiming(plan.folder, saved), collecting_warnings() as notes:
+    with names.claiming(plan.folder, saved, also=_COLUMNS), collecting_warnings() as notes:
         # The check for leaks says more than train's warning does, and counts near-copies too.
         warnings.filterwarnings("ignore", ".* test texts are also training texts")
         workspace, data = Workspace(), plan.data
-        dataset = workspace.dataset(data, plan.reading, plan.other_columns)
+        dataset = workspace.dataset(data, plan.reading, plan.settings.other_columns)
         unsplit = replace(data, test_size=0.0) if data.held_out_share else data
         whole = workspace.dataset(
-            replace(unsplit, validation_size=None), plan.reading, plan.other_columns
+            replace(unsplit, validation_size=None), plan.reading, plan.settings.other_columns
         )
         new = None if request.input is None else _read_input(request.input, plan)
 
@@ -118,12 +113,7 @@ def audit(
         checks = Checks(plan, request, whole, dataset, new)
         found = Audit(plan.folder, *checks.run())
         found.findings["notes"] = list(notes)
-        try:
-            _write(found, plan)
-        except BaseException:
-            for name in _COLUMNS:
-                (plan.folder / name).unlink(missing_ok=True)
-            raise
+        _write(found, plan)
     return found
 
 
@@ -141,7 +131,7 @@ def _plan(values: config.Values, folder: Path, verbose: bool) -> Plan:
 def _read_input(path: Any, plan: Plan) -> Corpus:
     reading = _input_options(find_files(path)[0], plan)
     group = found_in(path, reading, {plan.data.group: "group"} if plan.data.group else {})
-    new = joined(iter_unlabelled(path, reading, group | plan.settings.feature_roles, BATCH_ROWS))
+    new = joined(iter_unlabelled(path, reading, group | plan.settings.other_columns, BATCH_ROWS))
     if not any(map(str.strip, new.texts)):
         raise InputError(f"{name_of(path)} has no text. Check `input=`.")
     return new
@@ -194,6 +184,6 @@ def _as_in_training(ours: list[str], plan: Plan) -> list[str]:
     """
     roles = {"text": plan.reading.text_columns, "label": plan.reading.label_columns}
     theirs = {role: own[0] for role, own in roles.items() if len(own) == 1}
-    features = list(plan.settings.feature_roles)
+    features = list(plan.settings.other_columns)
     taken = set(map(fold, [*theirs.values(), *features]))
     return [theirs.get(name, "audit_" * (name in taken) + name) for name in ours] + features

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -55,7 +55,7 @@ def refuse_used(folder: Path) -> None:
 
 @contextmanager
 def claiming(
-    folder: Path, content: str, *, marker: str = CONFIG, also: Iterable[str] = ()
+    folder: Path, content: str, *, marker: str = CONFIG, also: Collection[str] = ()
 ) -> Iterator[None]:
     """Take a folder by writing its config. A failure with nothing to keep gives it back.
 
@@ -80,7 +80,7 @@ def claiming(
             (MODEL, SUMMARY) if isinstance(error, DivergenceError) else (MODEL, SUMMARY, CHECKPOINT)
         )
         if not any((folder / name).exists() for name in kept):
-            _give_back(folder, existed)
+            _give_back(folder, existed, also)
         raise
 
 
@@ -90,10 +90,10 @@ def write_json(path: Path, content: Any) -> None:
         draft.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
-def _give_back(folder: Path, existed: bool) -> None:
+def _give_back(folder: Path, existed: bool, also: Collection[str]) -> None:
     with suppress(OSError):
         shutil.rmtree(folder / TENSORBOARD, ignore_errors=True)
-        for name in (*_OURS, *_OURS_IN_SWEEP):
+        for name in (*_OURS, *_OURS_IN_SWEEP, *also):
             (folder / name).unlink(missing_ok=True)
         if not existed:
             folder.rmdir()

@@ -19,7 +19,7 @@ from textclf_torch._core.validation import (
 )
 from textclf_torch.data import find_files
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation.intervals import CONFIDENCE, RESAMPLES, Bootstrap, check_beta
+from textclf_torch.evaluation.intervals import BETA, CONFIDENCE, RESAMPLES, Bootstrap, check_beta
 
 Paths = Annotated[str | list[str] | None, Meta(description="a path, or a list of paths")]
 Column = Annotated[str, Meta(min_length=1, description="a column's name")] | None
@@ -172,7 +172,7 @@ class Resampling(Checked):
 
 @dataclass(frozen=True)
 class Scoring(Resampling):
-    beta: float = 2.0
+    beta: float = BETA
     top_terms: Size = 10
     mistakes: Size = 20
     tensorboard: bool = True

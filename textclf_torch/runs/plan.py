@@ -43,11 +43,6 @@ class Plan:
     notes: list[str]
 
     @property
-    def other_columns(self) -> dict[str, str]:
-        """The columns to read beside texts and labels, each with the setting that named it."""
-        return self.settings.feature_roles
-
-    @property
     def sharded(self) -> bool:
         """Whether the rows come as a stream, and not as one corpus in memory."""
         return self.data.streaming or under_torchrun()

@@ -64,7 +64,7 @@ def carry_out(plan: Plan, workspace: Workspace, *, show_warnings: bool = True) -
         for note in plan.notes:
             warn(note)
         # Before PyTorch is imported, so that a mistake in the file shows at once.
-        source = plan.data, plan.reading, plan.other_columns
+        source = plan.data, plan.reading, plan.settings.other_columns
         dataset = None if plan.sharded else workspace.dataset(*source)
 
         from textclf_torch.inference import storage

@@ -135,7 +135,7 @@ class Checkpoints:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         identity = self._identity(optimizer)
         # The dual solver runs on a CPU alone. Elsewhere L-BFGS goes on from its weights.
-        if handed_over := (self.saved().optimizer, optimizer.name) == (DualAscent.name, LBFGS.name):
+        if handed_over := (header["fit"][1], optimizer.name) == (DualAscent.name, LBFGS.name):
             identity[1] = DualAscent.name
         if header["fit"] != identity:
             raise InputError(

@@ -43,7 +43,7 @@ class BlockSettings:
         return {role: [one] if isinstance(one, str) else one for role, one in listed.items() if one}
 
     @property
-    def feature_roles(self) -> dict[str, str]:
+    def other_columns(self) -> dict[str, str]:
         """Each of those columns, with the setting that named it."""
         return {name: role for role, names in self.feature_columns.items() for name in names}
 

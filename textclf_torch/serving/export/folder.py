@@ -3,9 +3,9 @@
 import json
 import shutil
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from textclf_torch._core.atomic import replacing
+from textclf_torch._core.atomic import holds_only_ours, replacing
 from textclf_torch._core.extras import require
 from textclf_torch.errors import InputError
 from textclf_torch.inference.model import Model
@@ -27,7 +27,7 @@ class Exported(NamedTuple):
 
 def write_export(model: Model, folder: Path) -> Exported:
     require_exportable(model)
-    if folder.exists() and not _is_replaceable(folder):
+    if folder.exists() and not holds_only_ours(folder, DESCRIPTION, _files_of):
         raise InputError(f"{folder} holds something other than an export. Choose another `output`.")
     # The script goes first: it turns the runtime's telemetry off before loading it.
     require("textclf_torch.serving.export.predict", "export")
@@ -57,14 +57,7 @@ def _write(model: Model, folder: Path) -> None:
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
 
 
-def _is_replaceable(folder: Path) -> bool:
-    """Tell whether a folder is empty, or holds one of our exports and nothing else."""
-    try:
-        names = {path.name for path in folder.iterdir()}
-        if not names:
-            return True
-        description = json.loads((folder / DESCRIPTION).read_bytes())
-        ours = {DESCRIPTION, GRAPH, *_COPIED, *description["inputs"].values(), "__pycache__"}
-        return description["producer"] == _PRODUCER and names <= ours
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return False
+def _files_of(description: Any) -> set[str]:
+    """Return what the folder of an export holds, or nothing if the description is not ours."""
+    files = {DESCRIPTION, GRAPH, *_COPIED, *description["inputs"].values(), "__pycache__"}
+    return files if description["producer"] == _PRODUCER else set()

@@ -13,7 +13,8 @@ from textclf_torch._core.settings import Settings
 from textclf_torch._kernels.products import take_columns
 from textclf_torch._kernels.torch_threads import map_torch
 from textclf_torch.models.linear import SparseLinear
-from textclf_torch.training.linear_fit import MatrixRows, fit_path
+from textclf_torch.training.device_choice import Work
+from textclf_torch.training.linear_fit import MatrixRows, Task, fit_path
 
 # A member's ranking of the labels settles long before its objective does.
 _TOLERANCE = 2e-2
@@ -142,7 +143,8 @@ def fit_members(
 
     size = max(rows.matrix.shape[1] * len(labels), rows.matrix.nnz // 2, 1)
     at_once = max(1, min(_MOST_AT_ONCE, _NUMBERS_AT_ONCE // size))
-    if str(user.device).startswith("cuda"):
+    whole = Work(len(rows.targets), rows.matrix.shape[1], rows.matrix.nnz)
+    if Task(PROBE.settings(user), labels, whole).device.type != "cpu":
         at_once = 1
     for results in map_torch(fit, paths_of(members), at_once):
         yield from results
