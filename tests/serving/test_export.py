@@ -15,8 +15,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from textclf_torch import export, runs
-from textclf_torch.errors import InputError
+from textclf_torch import TextClassifier, export, runs
+from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.ngrams.settings import Settings
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
@@ -59,6 +59,17 @@ def assert_same(answers, expected):
     for answer, record in zip(answers, expected.records(), strict=True):
         assert answer["predicted"] == record["predicted"]
         assert answer["confidence"] == pytest.approx(record["confidence"], abs=1e-4)
+
+
+def test_a_small_model_with_many_labels_gives_a_small_export(tmp_path):
+    texts = [f"tag{n} word{n} filler{(n + k) % 7}" for n in range(300) for k in range(3)]
+    labels = [text.split()[0] for text in texts]
+    model = TextClassifier(max_megabytes=0.03).fit(texts, labels).model_
+    with pytest.warns(DataWarning, match="past `max_megabytes=0.03`"):
+        done = write_export(model, tmp_path / "export")
+    assert done.megabytes * 1e6 < model.weights.nbytes / 10
+    texts += ["", "unknown"]
+    assert_same(map(Classifier(done.folder).predict, texts), model.predict(Inputs(texts)))
 
 
 @pytest.fixture(scope="module")
@@ -208,5 +219,5 @@ def test_the_command_replaces_an_export_and_nothing_else(model, abstaining, save
 
 def test_a_missing_extra_is_named(model, save, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(InputError, match=r"needs onnx.*'\.\[export\]'"):
+    with pytest.raises(InputError, match=r"for onnx.*'\.\[export\]'"):
         runs.export(save(model), tmp_path)

@@ -40,7 +40,11 @@ class Graph:
             "values_tensor": np.append(values, default),
             "default_tensor": np.array([default]),
         }
-        tensors = {name: numpy_helper.from_array(x.astype(np.int64)) for name, x in table.items()}
+        # Not as raw bytes: a list of numbers is stored in as few bytes as each one needs.
+        tensors = {
+            name: TensorProto(data_type=INT64, dims=x.shape, int64_data=x.astype(np.int64).tolist())
+            for name, x in table.items()
+        }
         return self.LabelEncoder(queries, domain=_ML, **tensors)
 
     def input(self, name: str, kind: int, shape: list[Any]) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from textclf_torch._core.atomic import holds_only_ours, replacing
 from textclf_torch._core.extras import require
+from textclf_torch._core.formatting import warn
 from textclf_torch.errors import InputError
 from textclf_torch.inference.model import Model
 from textclf_torch.serving.export.support import require_exportable
@@ -39,7 +40,13 @@ def write_export(model: Model, folder: Path) -> Exported:
         draft.mkdir()
         _write(model, draft)
         checked = check(model, draft)
-    return Exported(folder, sum(file.stat().st_size for file in folder.iterdir()) / 1e6, *checked)
+    megabytes = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
+    if (limit := model.settings.get("max_megabytes")) and megabytes > limit:
+        warn(
+            f"The export takes {megabytes:.3g} MB, which is past `max_megabytes={limit:g}`: unlike "
+            "the model's files, it is not compressed. Zip it, or train to a lower limit."
+        )
+    return Exported(folder, megabytes, *checked)
 
 
 def _write(model: Model, folder: Path) -> None:

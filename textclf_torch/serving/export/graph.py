@@ -1,16 +1,18 @@
 """The whole ONNX graph for one text: terms, their weighting, scores and the decision.
 
-Weights are stored as float32, and the arithmetic is float64.
+Weights are stored as float32 or, for a small model, as sparse int8. The arithmetic is float64.
 """
 
 from functools import reduce
 
 import numpy as np
 from onnx import ModelProto
+from scipy.sparse import csr_matrix
 
 from textclf_torch.features.weighting import Scheme, scheme_of
 from textclf_torch.inference.decision import Decision
 from textclf_torch.inference.model import Model
+from textclf_torch.inference.packing import pack
 from textclf_torch.serving.export.builder import BOOL, DOUBLE, INT64, Graph
 from textclf_torch.serving.export.terms import Found, find_terms
 from textclf_torch.serving.export.vocabulary import Json
@@ -26,7 +28,8 @@ def convert(model: Model) -> tuple[ModelProto, dict[str, Json]]:
         bias += ngrams.reduction.offset @ model.weights
     cuts, scheme = ngrams.terms.edges[1:-1], scheme_of(ngrams.settings)
     blocks = zip(found, np.split(ngrams.idf, cuts), np.split(weights, cuts), strict=True)
-    scores, squares = zip(*(_block(graph, *block, scheme) for block in blocks), strict=True)
+    step = model.weight_step if pack(model) else None
+    scores, squares = zip(*(_block(graph, *block, scheme, step) for block in blocks), strict=True)
     probabilities = _probabilities(
         graph, graph.Add(reduce(graph.Add, scores), bias), model.decision
     )
@@ -41,7 +44,12 @@ def convert(model: Model) -> tuple[ModelProto, dict[str, Json]]:
 
 
 def _block(
-    graph: Graph, found: Found, idf: np.ndarray, weights: np.ndarray, scheme: Scheme
+    graph: Graph,
+    found: Found,
+    idf: np.ndarray,
+    weights: np.ndarray,
+    scheme: Scheme,
+    step: float | None,
 ) -> tuple[str, str]:
     """Return a block's part of the scores, and the sum of its squared features before scaling."""
     columns, _, _, counts = graph.node("Unique", found.columns, outputs=4, sorted=1)
@@ -62,7 +70,30 @@ def _block(
         values = graph.Div(values, graph.Max(graph.Sqrt(squares), np.finfo(np.float64).tiny))
     elif scheme.per_length:
         values = graph.Div(values, graph.Cast(graph.Max(found.length, 1), to=DOUBLE))
-    return graph.MatMul(values, rows_of(weights)), squares
+    if step is None:
+        return graph.MatMul(values, rows_of(weights)), squares
+    levels = np.rint(weights / np.float32(step)).astype(np.int8)
+    return graph.Mul(_sparse_product(graph, columns, values, csr_matrix(levels)), step), squares
+
+
+def _sparse_product(graph: Graph, rows: str, values: str, table: csr_matrix) -> str:
+    """Return values @ table[rows]. The row past the table's last is empty."""
+    n_outputs, offsets = table.shape[1], np.append(table.indptr, table.nnz).astype(np.int32)
+    starts, ends = (
+        graph.Unsqueeze(graph.Cast(graph.Gather(offsets, row), to=INT64), [1])
+        for row in (rows, graph.Add(rows, 1))
+    )
+    # Each row is filled to the longest with one more entry, which is zero.
+    entries = graph.Add(starts, np.arange(np.diff(offsets).max(initial=1)))
+    entries = graph.Where(graph.Less(entries, ends), entries, table.nnz)
+    outputs = np.append(table.indices, 0).astype(np.min_scalar_type(n_outputs))
+    levels = graph.Cast(graph.Gather(np.append(table.data, np.int8(0)), entries), to=DOUBLE)
+    return graph.ScatterElements(
+        np.zeros(n_outputs),
+        graph.Reshape(graph.Cast(graph.Gather(outputs, entries), to=INT64), [-1]),
+        graph.Reshape(graph.Mul(levels, graph.Unsqueeze(values, [1])), [-1]),
+        reduction="add",
+    )
 
 
 def _probabilities(graph: Graph, scores: str, decision: Decision) -> str:
