@@ -58,7 +58,7 @@ def test_in_a_browser_users_text_stays_text_and_nothing_is_fetched(tmp_path):
         browser = playwright.chromium.launch(
             executable_path=chromium, args=["--disable-background-networking"]
         )
-        page = browser.new_page()
+        page = browser.new_page(viewport={"width": 360, "height": 700})
         requests, complaints = [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))

@@ -49,6 +49,8 @@ def latex(table: PaperTable) -> str:
     first, *others = table.rows
     lines = [r"% Needs \usepackage{booktabs}.", r"\begin{table}", r"\centering"]
     lines += [rf"\caption{{{escaped(table.caption)}}}"]
+    # At this size, two settings and three scores fit the width of an article.
+    lines += [r"\footnotesize", r"\setlength{\tabcolsep}{4pt}"]
     lines += [rf"\begin{{tabular}}{{{'l' * len(first)}}}", r"\toprule", line(table.header)]
     lines += [r"\midrule", line(first, r"\textbf{%s}"), *map(line, others), r"\bottomrule"]
     return "\n".join([*lines, r"\end{tabular}", r"\end{table}", ""])
