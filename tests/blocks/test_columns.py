@@ -123,7 +123,7 @@ def test_explain_takes_the_rows_columns(run, trained):
     request = f"model={trained.folder}", "text=note 1"
     found = json.loads(run("explain", *request, "columns={age:70,channel:}", "json=true").out)
     assert {"[age = 70]", "[channel is empty]"} <= dict(found["explanations"][0]["terms"]).keys()
-    assert "columns={age:VALUE,channel:VALUE}" in run("explain", *request, status=1).err
+    assert "columns='{age:VALUE,channel:VALUE}'" in run("explain", *request, status=1).err
 
 
 @pytest.mark.parametrize("cell", ["thirty", "1,5", "12 kg", "inf", "1_000", "1e999"])

@@ -14,6 +14,7 @@ MISTAKES = {
     "train rows.csv": "key=value",
     "train --data.train=rows.csv": "no dashes",
     "train data=rows.csv": "data.train=FILE",
+    "train min_confidence=0.9": "decision.target_accuracy",
     "train C=1": "Did you mean penalty.C",
     "train optimizer.weight_decay=0.1": "Did you mean penalty=weight_decay?",
     "train optimizer.learning_rate=0.1": "Did you mean optimizer.lr?",
@@ -92,6 +93,16 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(run, line):
 
 def test_a_header_with_one_right_name_gets_no_advice_on_titles(run):
     assert "title" not in run("train", "data.train=rows.csv", "data.label=team", status=1).err
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "local", "slurm"])
+def test_a_launcher_without_its_extra_gives_the_line_that_installs_it(launcher, tmp_path):
+    hidden = "import hydra_plugins; hydra_plugins.__path__ = []; from textclf_torch import train"
+    code = f"{hidden}; train.main(['-m', 'hydra/launcher={launcher}', 'penalty.C=1,2'])"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert 'pip install "hydra-joblib-launcher' in done.stderr
 
 
 def test_help_imports_no_library():

@@ -22,7 +22,7 @@ from textclf_torch.cli.messages import as_overrides
             '`label_separator="#"` `text=NAME` `label=`',
             "data.label_separator='#' data.text=NAME data.label=",
         ),
-        ("train", '`class_weight={"spam": 5}`', "model.class_weight={spam:5}"),
+        ("train", '`class_weight={"spam": 5}`', "model.class_weight='{spam:5}'"),
         ("train", "`alpha=1` `seed=1` `metric`", "model.alpha=1 seed=1 model.metric"),
         ("compare", "`alpha=1` `bootstrap_seed=1` `metric`", "alpha=1 bootstrap.seed=1 metric"),
         ("explain", "`label`", "label"),

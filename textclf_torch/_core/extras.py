@@ -5,7 +5,6 @@ from types import ModuleType
 
 from textclf_torch.errors import InputError
 
-
 # As in pyproject.toml. A line that named this package would need an index to have it.
 EXTRAS = {
     "encoders": ["transformers>=5.0"],

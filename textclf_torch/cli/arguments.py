@@ -66,7 +66,8 @@ def require_path(key: str, value: str) -> str:
 
 
 def as_typed(override: str) -> str:
-    """Return an override without the quotes that `for_hydra` would add again."""
+    """Return an override without the quotes and plus signs that this module would add again."""
+    override = re.sub(rf"^\+\+(?=({'|'.join(NAMES)})\.)", "", override)
     name, equals, value = override.partition("=")
     plain = name + equals + _QUOTED.sub(lambda found: unquoted(found[0]), value)
     return plain if for_hydra(plain) == override else override

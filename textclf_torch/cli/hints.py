@@ -49,11 +49,12 @@ def _explain(error: Exception, command: str) -> str:
     message = str(error).partition("\nConfig search path")[0].partition("\nSearch path")[0].strip()
     if isinstance(error, OverrideParseException):
         return f"Cannot read {as_typed(error.override)}. Check its spelling, brackets and commas."
+    if re.search(r"hydra/launcher/(joblib|submitit)", message):
+        return f"This launcher needs the launchers extra. {how_to_install('launchers')}"
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
         part = "train" if command in ("train", "audit") else "test"
         hint = {
-            "hydra/launcher": f" joblib and submitit need an extra. {how_to_install('launchers')}",
             "encoder": f" For another, use encoder.model={option}.",
             "data": f" For a file, use data.{part}=FILE.",
         }.get(group, "")

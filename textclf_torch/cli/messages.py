@@ -17,6 +17,7 @@ from typing import Any
 from textclf_torch.runs.messages import collecting_warnings, wording
 
 _ARGUMENT = re.compile(r"`(\w+)(=([^`]*))?`")
+_PLAIN = re.compile(r"[][\w.,/+-]*")
 _TARGET = re.compile(r"\{'_target_': '(.*?)'")
 
 
@@ -69,7 +70,9 @@ def _typed(python: str) -> str:
         value = ast.literal_eval(python)
     except (ValueError, SyntaxError):  # A placeholder, such as NAME.
         return python
-    return shlex.quote(value) if isinstance(value, str) else _in_hydra(value)
+    text = _in_hydra(value)
+    # A shell leaves a list's brackets alone, but not braces, spaces or parentheses.
+    return text if isinstance(value, list | tuple) and _PLAIN.fullmatch(text) else shlex.quote(text)
 
 
 def _in_hydra(value: Any) -> str:

@@ -13,7 +13,7 @@ from textclf_torch.errors import InputError
 Row = list[str]
 
 _NO_HEADER_HINT = (
-    " If that row is a title, remove it; if it is data, name the columns in order, "
+    " If the first row is a title, remove it; if it is data, name the columns in order, "
     'as in `columns=["label", "text"]`.'
 )
 
