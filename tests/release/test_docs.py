@@ -16,8 +16,7 @@ from textclf_torch.data import SAMPLE_PATH
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-# The examples of features.md are fragments.
-RUNNABLE = [p for p in PAGES if BLOCK.search(p.read_text("utf-8")) and p.name != "features.md"]
+RUNNABLE = [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))]
 
 
 def run(line):

@@ -53,9 +53,10 @@ class Predictions(Table):
 
     def decoded(self) -> Any:
         """Return labels in the form of training; None, or -1 in a matrix, where it abstains."""
-        labels, answered = self.labels.decode(self.decided), self.answered
+        labels = self.labels.decode(self.decided)
         if self.min_confidence is None:
             return labels
+        answered = self.answered
         if isinstance(labels, list):
             return [row if sure else None for row, sure in zip(labels, answered, strict=True)]
         return (

@@ -1,4 +1,4 @@
-"""A fit as JSON and arrays. docs/features.md describes the format.
+"""A fit as JSON and arrays. docs/model-format.md describes the format.
 
 Kernels do not check their indices, so everything read back is checked here.
 """

@@ -71,7 +71,8 @@ class Member:
 
 # The member that decides on the optional blocks.
 PROBE = Member("svm", C=0.5)
-# The most useful first, since a time budget cuts from the end.
+# The most useful first, since a time budget cuts from the end. Logistic members on n-grams, BM25,
+# word trigrams and cased characters gain nothing across sets; negation needs each language's words.
 MEMBERS = (
     Member("svm", C=0.5),
     Member("svm", C=0.1, without=("ngrams",), adding=("encoder",)),
