@@ -81,7 +81,7 @@ def test_objects_that_read_alike_stay_apart_and_a_users_table_is_kept(tmp_path):
 def test_users_text_stays_text():
     rows = [["x", "1"], ["[a]_b & 5% \\input{~} $^<i>|--\n", "0.5 [0.412, 0.623] †"]]
     table = paper.PaperTable(["min_df", "score"], rows, 1, "#1")
-    assert paper.latex(table).splitlines()[9] == (
+    assert paper.latex(table).splitlines()[11] == (
         r"{[}a]\_b \& 5\% \textbackslash{}input\{\textasciitilde{}\} \$\textasciicircum{}"
         r"\textless{}i\textgreater{}\textbar{}-{}-\textbackslash{}n & 0.5 {[}0.412, 0.623] "
         r"$^\dagger$ \\"
