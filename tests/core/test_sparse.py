@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from textclf_torch._core.device import CPU
+from textclf_torch._kernels import sparse
 from textclf_torch._kernels.products import take_columns
 from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch.errors import InputError
@@ -30,6 +31,15 @@ def test_scores_and_gradients_equal_dense_linear(n_labels, form):
     torch.testing.assert_close(ours.weight.grad, plain.weight.grad)
     torch.testing.assert_close(ours.bias.grad, plain.bias.grad)
     assert ours.weight.t().is_contiguous()
+
+
+@pytest.mark.parametrize("cached", [0, sparse._CACHED])
+def test_products_inside_and_beyond_the_cache_equal_dense_ones(cached, monkeypatch):
+    monkeypatch.setattr(sparse, "_CACHED", cached)
+    rows, draws = SparseRows.from_scipy(MATRIX, CPU), torch.Generator().manual_seed(0)
+    weights, slopes = torch.randn(12, 5, generator=draws), torch.randn(30, 5, generator=draws)
+    torch.testing.assert_close(rows @ weights, DENSE @ weights)
+    torch.testing.assert_close(rows.T @ slopes, DENSE.T @ slopes)
 
 
 def test_the_routes_a_gpu_takes_equal_scipy():

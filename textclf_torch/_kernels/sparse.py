@@ -18,6 +18,9 @@ from textclf_torch._kernels.threads import kernel
 
 _NUMPY_INDEX = {torch.int32: np.int32, torch.int64: np.int64}
 _LONGEST_BAG = 512
+# In floats of the dense factor and the result. While those fit the CPU's cache, `embedding_bag` is
+# two to four times as fast as our kernel, which pays for waking threads and for fetching ahead.
+_CACHED = 1 << 23
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +73,8 @@ class SparseRows:
         if dense.shape[1] == 1 and self.device.type == "cpu":
             # Faster for one column. On CUDA this is cuSPARSE, which does not repeat bit for bit.
             return torch.mv(self.tensor, dense[:, 0])[:, None]
-        if self.device.type == "cpu" and dense.dtype == self.values.dtype == torch.float32:
+        large = self.device.type == "cpu" and (len(self) + len(dense)) * dense.shape[1] > _CACHED
+        if large and dense.dtype == self.values.dtype == torch.float32:
             parts = self.offsets, self.columns, self.values, dense
             return torch.from_numpy(gather(*(part.numpy() for part in parts)))
         if not self.long_rows:
