@@ -18,12 +18,12 @@ from speed import (
     commands,
     counting,
     deploying,
-    devices,
     encoding,
     own_loop,
     pipelines,
     plain_loop,
     processes,
+    products,
     solvers,
 )
 from speed.bench import HEADER, Bench
@@ -56,7 +56,7 @@ PARTS = {
     "growth": processes.growth,
     "start": processes.start,
     "compile": processes.compilation,
-    "device": devices.device,
+    "products": products.products,
 }
 
 

@@ -36,7 +36,19 @@ def write_corpus(folder: Path, n_documents: int, seed: int) -> int:
     return int(common.sum()) + len(rare)
 
 
-def _draw_ranks(labels: np.ndarray, lengths: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def documents(
+    n_documents: int, n_classes: int = N_CLASSES, words: tuple[int, int] = _LENGTHS
+) -> tuple[list[str], np.ndarray]:
+    """Return texts in memory, each with a number of words in that range, and their classes."""
+    random = np.random.default_rng(0)
+    labels, lengths = np.arange(n_documents) % n_classes, random.integers(*words, n_documents)
+    rows = _spell(0 * labels, lengths, _draw_ranks(labels, lengths, random, n_classes))
+    return [row[2:] for row in rows.tobytes().decode().splitlines()], labels
+
+
+def _draw_ranks(
+    labels: np.ndarray, lengths: np.ndarray, random: np.random.Generator, n_classes: int = N_CLASSES
+) -> np.ndarray:
     """Return every word's rank, by inverting the distribution function."""
     draws = random.random(lengths.sum())
     growth = np.log1p(_HEAD_WORDS / _HEAD_SHIFT) / _HEAD_SHARE
@@ -45,7 +57,7 @@ def _draw_ranks(labels: np.ndarray, lengths: np.ndarray, random: np.random.Gener
     beyond = ((1 - draws[tail]) / (1 - _HEAD_SHARE)) ** (1 / (1 - _TAIL_EXPONENT))
     ranks[tail] = np.minimum(_HEAD_WORDS * beyond, 2.0**50)
     topical = (random.random(len(ranks), np.float32) < _TOPICAL_SHARE) & (ranks >= _NEUTRAL_WORDS)
-    return ranks + topical * (labels.repeat(lengths) - ranks % N_CLASSES)
+    return ranks + topical * (labels.repeat(lengths) - ranks % n_classes)
 
 
 @njit

@@ -1,6 +1,9 @@
 """The benchmark's judges: they decide what it reports, so they are held to references."""
 
 import importlib
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -41,3 +44,16 @@ def test_peers_solve_the_problem_that_we_solve(speed, model):
     peers = problem.sklearn(["lbfgs"]) if model == "logistic" else problem.liblinear()
     for fit in peers.values():
         assert problem.objective(fit(1e-5)) == pytest.approx(ours, rel=1e-4)
+
+
+def test_the_gpu_check_runs_every_step_without_a_gpu_or_a_network(tmp_path):
+    script = Path(__file__).parents[1] / "scripts" / "check_gpu"
+    # With an empty cache of models, the encoder is the stand-in that a bare machine gets.
+    environment = {key: value for key, value in os.environ.items() if "PYTEST_" not in key}
+    environment |= {"PYTHON": sys.executable, "HF_HUB_CACHE": str(tmp_path)}
+    command = [script, "--device", "cpu", "--scale", "0.001"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "One rank under gloo" in done.stdout and "random weights" in done.stdout
+    rows = [line.split(" | ") for line in done.stdout.splitlines() if line.startswith("| ")]
+    assert len(rows) == 14 and {len(row) for row in rows} == {5}

@@ -4,4 +4,4 @@ lr: null  # of sgd, adam and custom; null is worked out from the data, or is the
 momentum: 0.9  # of sgd
 schedule: linear  # or cosine, constant
 lazy: false  # a step touches only its batch's features
-tolerance: 1.0e-05  # of auto and lbfgs
+tolerance: 1.0e-05  # of auto, cg and lbfgs

@@ -1,7 +1,7 @@
 """What every part of the benchmark uses: the data sets, the device and the table's rows."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -28,11 +28,11 @@ class Bench:
         self.folder, self.device = folder.resolve(), str(resolve_device(device))
         self.archive = self.folder / "newsgroups" / "20news-bydate.tar.gz"
 
-    def describe(self) -> str:
+    def describe(self, packages: Sequence[str] = _PACKAGES) -> str:
         card = f", {torch.cuda.get_device_name(self.device)}" if self.device != "cpu" else ""
-        packages = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
+        versions = ", ".join(f"{name} {version(name)}" for name in packages)
         machine = f"{platform.system()} {platform.machine()}, {thread_count()} threads{card}"
-        return f"{machine}; Python {platform.python_version()}, {packages}."
+        return f"{machine}; Python {platform.python_version()}, {versions}."
 
     @cached_property
     def newsgroups(self) -> Sets:
@@ -53,6 +53,10 @@ class Bench:
     @cached_property
     def reuters(self) -> Sets:
         return self._read("reuters", "jsonl.gz", "labels")
+
+    @cached_property
+    def cooking(self) -> Sets:
+        return self._read("cooking", "txt", "label")
 
     def _read(self, name: str, suffix: str, label: str) -> Sets:
         paths = (self.folder / name / f"{part}.{suffix}" for part in Sets._fields)

@@ -34,6 +34,18 @@ def warm_median(work: Callable[[], Any]) -> Timing:
     return median(work)
 
 
+def finishing(work: Callable[[], Any], device: Any) -> Callable[[], Any]:
+    """Return the work with a wait for a torch device, which may still be busy with it."""
+    import torch
+
+    def finished() -> Any:
+        result = work()
+        torch.get_device_module(device).synchronize(device)
+        return result
+
+    return finished
+
+
 class Finish(NamedTuple):
     name: str
     effort: float

@@ -162,11 +162,11 @@ def test_columns_are_features_and_tell_copies_apart(audit, topics, write_csv):
 
 
 def test_an_encoder_sees_each_text_once_and_raises_the_score(audit, sample, monkeypatch, tmp_path):
-    from textclf_torch.features.encoder.network import Network
+    from textclf_torch.features.encoder.encoding import Encoder
 
     monkeypatch.setenv("TEXTCLF_CACHE", str(tmp_path / "cache"))
-    seen, vectors = [], Network.vectors
-    monkeypatch.setattr(Network, "vectors", lambda *a: seen.extend(a[1]) or vectors(*a))
+    seen, encode = [], Encoder._encode
+    monkeypatch.setattr(Encoder, "_encode", lambda *a: seen.extend(a[1]) or encode(*a))
     train, new = sample[:90], [text for text, _ in sample[90:100]]
     found = audit(train, new, encoder="sentence-transformers/all-MiniLM-L6-v2")
     assert len(seen) == len(set(seen)) == 100

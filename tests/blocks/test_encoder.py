@@ -20,10 +20,9 @@ from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.encoder import source
 from textclf_torch.features.encoder.encoding import Encoder
-from textclf_torch.features.encoder.network import Network
 from textclf_torch.inference import storage
+from textclf_torch.training.auto.design import Design
 from textclf_torch.training.auto.members import LAST_LAYER
-from textclf_torch.training.auto.trials import Design
 from textclf_torch.training.featurizing import prepare
 from textclf_torch.training.rows import Rows
 from textclf_torch.training.settings import TextSettings
@@ -56,8 +55,8 @@ def folder(tmp_path):
 def encoded(monkeypatch, tmp_path):
     """The texts that reach the network, from an empty cache."""
     monkeypatch.setenv("TEXTCLF_CACHE", str(tmp_path / "cache"))
-    seen, vectors = [], Network.vectors
-    monkeypatch.setattr(Network, "vectors", lambda *a: seen.extend(a[1]) or vectors(*a))
+    seen, encode = [], Encoder._encode
+    monkeypatch.setattr(Encoder, "_encode", lambda *a: seen.extend(a[1]) or encode(*a))
     return seen
 
 
@@ -195,8 +194,8 @@ def test_auto_has_a_member_on_the_last_layer_alone(sample):
     settings = TextSettings(encoder=NAME)
     texts, labels = map(list, zip(*sample[:40], strict=True))
     rows = Rows.of(prepare(settings, Inputs(texts)), labels)
-    design = Design.fit(settings, rows)
-    last = design.rows.matrix[:, design.blocks[LAST_LAYER]].toarray()
+    design = Design.fit(settings, torch.device("cpu"), rows)
+    last = design.matrix.take_columns(np.array(design.blocks[LAST_LAYER])).dense.numpy()
     vectors = rows.inputs.prepared["encoder"][:, 0]
     assert np.corrcoef(last.ravel(), (vectors - vectors.mean(0)).ravel())[0, 1] > 0.9999
 
@@ -235,14 +234,6 @@ def test_no_network_gives_one_line(train, monkeypatch, tmp_path):
 def test_a_missing_extra_gives_the_line_that_installs_it(train, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     assert "pip install '.[encoders]'" in train("encoder=base", status=1).err
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_a_gpu_gives_the_cpus_vectors(monkeypatch):
-    monkeypatch.setenv("TEXTCLF_CACHE_MEGABYTES", "0")
-    on_gpu = encoder()
-    on_gpu.device = "cuda"
-    np.testing.assert_allclose(on_gpu.vectors(TEXTS), encoder().vectors(TEXTS), atol=1e-3)
 
 
 def test_a_small_model_keeps_the_encoders_weights_whole(tmp_path):

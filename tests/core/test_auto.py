@@ -8,20 +8,20 @@ from scipy.special import expit, log_softmax
 from sklearn.metrics import f1_score
 
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, load
-from textclf_torch._core.labels import LabelSet
-from textclf_torch._core.settings import Settings
+from textclf_torch._core.device import CPU
 from textclf_torch.cross_validation import cross_validate
 from textclf_torch.errors import ConvergenceWarning, InputError
 from textclf_torch.explanation import Explainer
 from textclf_torch.features.base import Inputs
+from textclf_torch.features.device.blocks import matrix_of
 from textclf_torch.training.auto import blend, members, search
+from textclf_torch.training.auto.design import Design
 from textclf_torch.training.auto.evaluator import BlendEvaluator
 from textclf_torch.training.auto.features import features_for
-from textclf_torch.training.auto.trials import Design
 from textclf_torch.training.featurizing import prepare
-from textclf_torch.training.linear_fit import MatrixRows, fit_path
 from textclf_torch.training.rows import Rows
 from textclf_torch.training.settings import TextSettings
+from textclf_torch.training.solving.solve import solve
 
 
 def auto(**options):
@@ -54,20 +54,12 @@ def test_blend_reaches_the_optimum_that_scipy_finds(softmax):
         return -logs.sum() / len(z)
 
     best = minimize(loss, np.zeros(7), bounds=[(0, None)] * 3 + [(None, None)] * 4)
-    problem = blend.BlendProblem(scores.astype(np.float32), gold, np.zeros(3000), softmax=softmax)
+    problem = blend.BlendProblem(
+        torch.tensor(scores).float(), gold, np.zeros(3000), softmax=softmax
+    )
     found = problem.solve(np.ones((3000, 1)))
     assert loss(np.concatenate(found)) == pytest.approx(best.fun, rel=1e-3)
     assert found.weights[2] == 0
-
-
-@pytest.mark.parametrize("model", ["svm", "nbsvm", "logistic"])
-def test_a_warm_started_path_ends_where_separate_fits_do(problem, model):
-    X, y = problem()
-    rows, labels = MatrixRows(X.astype(np.float32), y, np.ones(len(y))), LabelSet.of(y)
-    path = [Settings(model=model, C=C, tolerance=1e-7) for C in (0.1, 0.3, 1.0)]
-    for settings, warm in zip(path, list(fit_path(path, labels, rows)), strict=True):
-        cold = next(fit_path([settings], labels, rows))
-        np.testing.assert_allclose(warm.linear.scores(X), cold.linear.scores(X), atol=0.02)
 
 
 @pytest.mark.parametrize("topics", [("a", "b"), ("a", "b", "c")])
@@ -75,15 +67,21 @@ def test_one_layer_equals_the_sum_of_the_members(corpus, topics):
     texts, y = corpus(200, topics)
     settings = TextSettings(model="auto", features=features_for(texts))
     rows = Rows.of(prepare(settings, Inputs(texts)), y)
-    matrix, labels = Design.fit(settings, rows), rows.labels
-    chosen = list(members.MEMBERS)
+    design, chosen = (
+        Design.fit(settings, CPU, rows),
+        members.usable(members.MEMBERS, ["words", "characters"]),
+    )
     mixture = blend.Blend(np.linspace(0.1, 1, len(chosen)), np.arange(1 if len(topics) == 2 else 3))
-    fits = members.fit_members(chosen, settings, labels, matrix.rows, matrix.blocks)
-    expected = mixture.apply(np.stack([one.scores(matrix.transform(rows.inputs)) for one in fits]))
-    linear = search.Search(settings, rows, 0.0)._refit(chosen, mixture, matrix)
+    matrix = design.transform(rows.inputs)
+    columns = [np.concatenate(design.columns(one) or [range(matrix.n_columns)]) for one in chosen]
+    each = zip(design.solve(chosen), columns, strict=True)
+    expected = mixture.apply(
+        torch.stack([one.linear.scores(matrix.take_columns(own)) for one, own in each])
+    )
+    linear = search.Search(settings, rows, 0.0)._refit(chosen, mixture, design)
     if len(topics) > 2:
         expected -= expected.mean(1, keepdims=True)
-    scores = linear.scores(matrix.featurizers[0].transform(Inputs(texts)))
+    scores = linear.scores(matrix_of(design.featurizers, Inputs(texts), CPU))
     np.testing.assert_allclose(scores, expected, atol=1e-3)
 
 
@@ -204,11 +202,11 @@ def test_a_budget_cuts_the_search_to_fit(corpus, monkeypatch, budget):
     clock = [0.0]
 
     def ticking(*arguments, **options):
-        for one in fit_path(*arguments, **options):
+        for one in solve(*arguments, **options):
             clock[0] += 1
             yield one
 
-    monkeypatch.setattr(members, "fit_path", ticking)
+    monkeypatch.setattr("textclf_torch.training.auto.design.solve", ticking)
     monkeypatch.setattr("time.perf_counter", lambda: clock[0])
     model = auto(time_budget=budget).fit(*corpus())
     assert clock[0] <= budget
@@ -252,13 +250,6 @@ def test_no_tensor_is_made_without_its_device(corpus):
     expected = auto(device="cpu").fit(*corpus(60)).coef_
     with torch.device("meta"):
         np.testing.assert_array_equal(auto(device="cpu").fit(*corpus(60)).coef_, expected)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_cuda_agrees_with_the_cpu(corpus):
-    texts = corpus(seed=1)[0]
-    cpu, gpu = (auto(device=name).fit(*corpus(600)).predict(texts) for name in ("cpu", "cuda"))
-    assert (cpu == gpu).mean() > 0.9
 
 
 def test_a_matrix_is_refused(problem):

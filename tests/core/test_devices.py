@@ -1,17 +1,17 @@
-"""Which device a fit takes, and the paths that a GPU runs, on a simulated one."""
-
-import subprocess
-import sys
-from pathlib import Path
+"""Which device and which solver a fit takes. tests/devices has what then runs on a GPU."""
 
 import pytest
 import torch
 
 from textclf_torch._core.settings import Settings
+from textclf_torch.features.base import Inputs
+from textclf_torch.features.ngrams import featurizer
+from textclf_torch.features.ngrams.settings import check_settings
+from textclf_torch.models.solvers import choose_solver
 from textclf_torch.training.device_choice import Work, choose_device
 
-SMALL, MEDIUM = Work(10_000, 25_000, 250_000), Work(100_000, 500_000, 10_000_000)
-LARGE = Work(1_000_000, 2_000_000, 60_000_000)
+SMALL, MEDIUM = Work(10_000, 25_000, 250_000, 4), Work(100_000, 500_000, 10_000_000, 4)
+LARGE = Work(1_000_000, 2_000_000, 60_000_000, 4)
 
 
 @pytest.mark.parametrize(
@@ -20,8 +20,12 @@ LARGE = Work(1_000_000, 2_000_000, 60_000_000)
         ({}, SMALL, "cpu"),
         ({}, MEDIUM, "cpu"),
         ({}, LARGE, "cuda"),
-        ({}, MEDIUM._replace(whole=False), "cuda"),
+        ({}, MEDIUM._replace(outputs=100), "cuda"),
+        ({}, MEDIUM._replace(storage="disk"), "cuda"),
         ({"penalty": "l1"}, MEDIUM, "cuda"),
+        ({"optimizer": "cg"}, MEDIUM, "cuda"),
+        ({"model": "auto"}, MEDIUM, "cpu"),
+        ({"model": "auto"}, MEDIUM._replace(outputs=20), "cuda"),
         ({"optimizer": "adam"}, SMALL, "cpu"),
         ({"optimizer": "adam"}, SMALL._replace(features=1_000_000), "cuda"),
         ({"optimizer": "adam", "lazy": True}, LARGE, "cpu"),
@@ -34,10 +38,32 @@ LARGE = Work(1_000_000, 2_000_000, 60_000_000)
 def test_auto_takes_a_gpu_only_for_work_that_repays_it(monkeypatch, options, work, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    assert choose_device(Settings(**options), work, 4).type == expected
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    assert choose_device(Settings(**options), work).type == expected
 
 
-def test_fits_on_a_simulated_second_device():
-    tests = Path(__file__).with_name("on_second_device.py")
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q", tests], capture_output=True)
-    assert done.returncode == 0, done.stdout.decode()[-6000:]
+@pytest.mark.parametrize(
+    ("options", "storage", "on_cpu", "on_gpu"),
+    [
+        ({}, "memory", "dual", "cg"),
+        ({"penalty": "elastic_net", "l1_ratio": 0}, "memory", "dual", "cg"),
+        ({}, "ranks", "lbfgs", "lbfgs"),
+        ({"penalty": "l1"}, "ranks", "working_set", "working_set"),
+        ({"penalty": "l1"}, "disk", "lbfgs", "lbfgs"),
+        ({"penalty": "none"}, "memory", "lbfgs", "lbfgs"),
+        ({"loss": "focal"}, "memory", "lbfgs", "lbfgs"),
+        ({"optimizer": "cg"}, "memory", "cg", "cg"),
+    ],
+    ids=str,
+)
+def test_auto_takes_the_first_solver_that_supports_the_fit(options, storage, on_cpu, on_gpu):
+    found = [choose_solver(Settings(**options), storage, on_gpu=one) for one in (False, True)]
+    assert found == [on_cpu, on_gpu]
+
+
+@pytest.mark.parametrize("options", [{}, {"char_ngrams": (2, 5), "word_pairs": 6}], ids=str)
+def test_the_work_is_estimated_before_counting(corpus, options):
+    chosen, texts = check_settings(**options), corpus()[0]
+    estimated = Work.of(Inputs(texts), 3, chosen.counting()).values
+    counted = Work.of(Inputs(prepared={"ngrams": featurizer.count(chosen, texts)}), 3, None).values
+    assert 0.4 < estimated / counted < 2.5

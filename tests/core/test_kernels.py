@@ -12,11 +12,12 @@ from numba import njit
 from numba.core.caching import _CacheLocator
 
 from textclf_torch._core.device import CPU
+from textclf_torch._kernels.intrinsics import row_tail
 from textclf_torch._kernels.memory import aligned_zeros
 from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch._kernels.threads import kernel
 from textclf_torch.objective.penalty import Penalty
-from textclf_torch.optimizers.lazy import pay_compiled, pay_with_tensors
+from textclf_torch.optimizers.lazy import pay_penalty
 from textclf_torch.optimizers.vectors import exp_negative, if_positive, largest, load, store, total
 
 
@@ -49,13 +50,18 @@ def test_scattered_gradient_and_norms_equal_scipy(n_labels):
 
 @pytest.mark.parametrize("penalty", [Penalty(), Penalty(l2=0.3), Penalty(0.2, 0.1)])
 @pytest.mark.parametrize("rates", [[], [0.5, 2.0, 1.0, 0.5]])
-def test_the_compiled_catch_up_equals_the_one_a_gpu_runs(penalty, rates):
-    table, terms = torch.randn(9, 20), torch.tensor([7, 0, 3, 7])
-    states = [(table.clone(), torch.linspace(0, 2, 9, dtype=torch.float64)) for _ in range(2)]
-    for pay, (weights, paid_until) in zip((pay_compiled, pay_with_tensors), states, strict=True):
-        pay(weights, terms, torch.tensor(rates), paid_until, 2.0, penalty)
-    torch.testing.assert_close(*states)
-    changed = (states[0][0] != table).any(1).nonzero().ravel().tolist()
+def test_the_compiled_catch_up_equals_a_plain_one(penalty, rates):
+    table, terms = torch.randn(9, 20), np.array([7, 0, 3, 7])
+    found, expected, paid_until = table.clone(), table.clone(), np.linspace(0, 2, 9)
+    for term, rate in zip(terms[:3], rates or [1] * 3, strict=False):
+        owed = (2 - paid_until[term]) * rate
+        shrunk = torch.nn.functional.softshrink(table[term], owed * penalty.l1)
+        expected[term] = shrunk * np.exp(-owed * penalty.l2)
+    rule = 2.0, penalty.l1, penalty.l2, row_tail(20)
+    pay_penalty(found.numpy(), terms, np.array(rates, np.float32), paid_until, *rule)
+    torch.testing.assert_close(found, expected)
+    assert paid_until[terms].tolist() == [2] * 4
+    changed = (found != table).any(1).nonzero().ravel().tolist()
     assert changed == ([] if penalty == Penalty() else [0, 3, 7])
 
 

@@ -1,16 +1,22 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from scipy.special import logsumexp
 
 from textclf_torch import LinearClassifier
+from textclf_torch._core.device import CPU
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.settings import Settings
-from textclf_torch.objective.batches import MemorySource
-from textclf_torch.objective.objective import Objective
-from textclf_torch.objective.penalty import Penalty
+from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch.objective.weights import resampling_counts
-from textclf_torch.training.linear_fit import MatrixRows, Task
+from textclf_torch.training.solving.fits import Fit, Targets, objective_of
+
+
+def objective_for(model, X, y, weights):
+    fit = Fit(Settings(model=model, strength=0.01), weights)
+    return objective_of(fit, BlockMatrix.of([X], CPU), Targets(LabelSet.of(y), y, CPU))[0]
 
 
 def reference(model, X, y, weights, theta, scale):
@@ -29,11 +35,7 @@ def test_value_gradient_and_curvature_match_finite_differences(problem, model):
     random = np.random.default_rng(0)
     weights, scale = random.uniform(0.5, 2, 60), random.uniform(0.5, 2, (8, 3))
     theta = random.normal(0, 0.5, (9, 3))
-    task = Task(Settings(model=model, device="cpu"), LabelSet.of(y))
-    batch = task.batch(MatrixRows(X, y, weights), task.class_weights(np.ones(3), weights.sum()))
-    objective = Objective(
-        task.loss, Penalty(l2=0.01), MemorySource(batch, 60), scale=torch.tensor(scale).float()
-    )
+    objective = replace(objective_for(model, X, y, weights), scale=torch.tensor(scale).float())
     point = objective.at(torch.tensor(theta).float())
     curvature = objective.curvature(torch.tensor(theta).float())
     middle = reference(model, X, y, weights, theta, scale)
@@ -49,12 +51,20 @@ def test_value_gradient_and_curvature_match_finite_differences(problem, model):
 @pytest.mark.parametrize("model", ["logistic", "ovr", "svm"])
 def test_autograd_sees_the_same_loss_as_the_solvers(problem, model):
     X, y = problem(n_rows=60, n_features=8)
-    task = Task(Settings(model=model, device="cpu"), LabelSet.of(y))
-    batch = task.batch(MatrixRows(X, y, np.ones(60)), task.class_weights(np.ones(3), 60.0))
+    objective = objective_for(model, X, y, np.ones(60))
+    loss, batch = objective.loss, objective.source.batch
     scores = torch.randn(60, 3, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    values = task.loss.values(scores, batch.targets)
+    values = loss.values(scores, batch.targets)
     found = values.detach(), *torch.autograd.grad(values.sum(), scores)
-    torch.testing.assert_close(found, task.loss.values_and_slopes(scores.detach(), batch.targets))
+    torch.testing.assert_close(found, loss.values_and_slopes(scores.detach(), batch.targets))
+    move, zero = torch.randn(60, 3, generator=torch.Generator().manual_seed(1)), torch.zeros(())
+
+    def along(length):
+        return loss.values(scores.detach() + length * move, batch.targets)
+
+    derivatives = torch.func.jacrev(along)(zero), torch.func.jacrev(torch.func.jacrev(along))(zero)
+    ours = loss.derivatives_along(scores.detach(), batch.targets, move)
+    torch.testing.assert_close(ours, derivatives)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

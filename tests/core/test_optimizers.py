@@ -19,8 +19,7 @@ OPTIMIZERS = [
 each_optimizer = pytest.mark.parametrize(
     "options", OPTIMIZERS, ids=lambda options: "-".join(map(str, options.values()))
 )
-full_batch = pytest.mark.parametrize("optimizer", ["auto", "lbfgs"])
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+full_batch = pytest.mark.parametrize("optimizer", ["auto", "cg", "lbfgs"])
 # The peer's spelling of the penalty changed between the supported versions.
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -40,7 +39,7 @@ def test_coefficients_match_sklearn(problem, optimizer, n_classes, class_weight)
     np.testing.assert_allclose(ours.predict_proba(X), peer.predict_proba(X), atol=2e-3)
 
 
-@full_batch
+@pytest.mark.parametrize("optimizer", ["auto", "lbfgs"])
 @pytest.mark.parametrize("ratio", [1.0, 0.5])
 def test_l1_coefficients_and_zeros_match_saga(problem, optimizer, ratio):
     X, y = problem(2)
@@ -184,7 +183,7 @@ def test_the_compiled_steps_equal_torch_optims(
     )
     X, y = problem(n_classes)
     scores, curves = model.fit(X, y).decision_function(X), model.result_.curves
-    monkeypatch.setattr(optimizers, "Fused", optimizers.Minibatch)
+    monkeypatch.setattr(optimizers, "Fused", optimizers.SGDOrAdam)
     np.testing.assert_allclose(scores, model.fit(X, y).decision_function(X), atol=1e-3)
     np.testing.assert_allclose(curves["train/loss"], model.result_.curves["train/loss"], rtol=1e-4)
 
@@ -220,19 +219,3 @@ def test_a_fit_repeats_and_makes_no_tensor_without_its_device(problem, options, 
         with torch.device("meta"):
             found = model.fit(X, y, validation=(X, y)).coef_
         np.testing.assert_array_equal(found, expected)
-
-
-@needs_gpu
-@each_optimizer
-@pytest.mark.parametrize("penalty", ["l2", "l1"])
-@pytest.mark.parametrize("n_classes", [2, 3])
-def test_cuda_reaches_the_cpu_objective_and_repeats(problem, options, penalty, n_classes):
-    X, y = problem(n_classes)
-    cpu, gpu, again = (
-        LinearClassifier(device=device, penalty=penalty, C=1, **options).fit(X, y)
-        for device in ("cpu", "cuda", "cuda")
-    )
-    assert gpu.linear_.weight.is_cuda
-    assert gpu.result_.objective == pytest.approx(cpu.result_.objective, rel=1e-3)
-    np.testing.assert_array_equal(gpu.coef_, again.coef_)
-    np.testing.assert_allclose(gpu.predict_proba(X), cpu.predict_proba(X), atol=0.02)

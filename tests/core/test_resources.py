@@ -62,7 +62,7 @@ def test_a_job_in_the_pool_can_share_out_work_of_its_own(monkeypatch):
     ("place", "message"),
     [
         ("features.ngrams.featurizer.count", "counting the terms of 30 texts.*`n_buckets`"),
-        ("training.linear_fit.build_optimizer", r"\d+ features x 3 labels.*`min_df=2`"),
+        ("training.solving.in_turn.build_optimizer", r"\d+ features x 3 labels.*`min_df=2`"),
         ("inference.model.multiply", "scoring 30 rows for 3 labels"),
     ],
 )

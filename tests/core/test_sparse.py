@@ -48,6 +48,12 @@ def test_the_routes_a_gpu_takes_equal_scipy():
     taken = rows.taken_by_gathering(order)
     assert (taken.to_scipy() != MATRIX[order]).nnz == 0
     assert (taken.slice(1, 4).to_scipy() != MATRIX[order[1:4]]).nnz == 0
+    edges = [0, 7, 7, 20, 30]
+    for start, stop, batch in zip(
+        edges, edges[1:], rows.batches_with_transposes(edges), strict=False
+    ):
+        assert (batch.to_scipy() != MATRIX[start:stop]).nnz == 0
+        assert (batch.T.to_scipy() != MATRIX[start:stop].T).nnz == 0
 
 
 def test_column_subsets_equal_scipy():

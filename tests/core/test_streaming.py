@@ -9,7 +9,7 @@ from textclf_torch.data import limits
 from textclf_torch.errors import InputError
 from textclf_torch.objective import disk_batches
 from textclf_torch.objective.entries import SortedEntries
-from textclf_torch.training import linear_fit
+from textclf_torch.training.solving import in_turn
 
 HASHED = TextVectorizer(n_buckets=2048)
 
@@ -45,13 +45,13 @@ def test_a_stream_sorted_by_label_reaches_the_in_memory_objective(
 
 
 def test_only_the_buckets_in_use_are_trained(corpus, tmp_path, monkeypatch):
-    widths, usual = [], linear_fit.build_optimizer
+    widths, usual = [], in_turn.build_optimizer
 
-    def watched(settings, linear, *others):
+    def watched(solver, settings, linear, *others):
         widths.append(linear.in_features)
-        return usual(settings, linear, *others)
+        return usual(solver, settings, linear, *others)
 
-    monkeypatch.setattr(linear_fit, "build_optimizer", watched)
+    monkeypatch.setattr(in_turn, "build_optimizer", watched)
     model = TextClassifier().fit_stream([corpus(100)], scratch=tmp_path)
     used = model.vectorizer_.idf_ != 0
     assert widths == [used.sum()] and used.sum() < 1000 and model.coef_.shape == (3, 2**20)

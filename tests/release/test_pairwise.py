@@ -27,6 +27,7 @@ FACTORS = {
     },
     "optimizer": {
         "default": {},
+        "cg": {"optimizer": "cg"},
         "lbfgs": {"optimizer": "lbfgs", "tolerance": 1e-3},
         "sgd": {"optimizer": "sgd", "epochs": 30},
         "lazy": {"optimizer": "adam", "lazy": True, "epochs": 30},
@@ -52,6 +53,8 @@ REFUSED = {
     (one, other): name
     for ones, others, name in (
         ("naive_bayes auto", "lbfgs sgd lazy custom", "optimizer"),
+        ("naive_bayes", "cg", "optimizer"),
+        ("cg", "streaming", "optimizer"),
         ("nbsvm naive_bayes", "columns", "numeric"),
         ("nbsvm naive_bayes", "encoder", "encoder"),
         ("nbsvm naive_bayes auto", "streaming", "model"),

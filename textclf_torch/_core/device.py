@@ -8,6 +8,10 @@ import torch
 from textclf_torch.errors import InputError
 
 CPU = torch.device("cpu")
+# What tensor operations may plan to use of a host's memory, which other programs share.
+_HOST_BYTES = 2_000_000_000
+# A GPU's allocator cannot fill every gap.
+_USABLE_SHARE = 0.8
 
 
 def resolve_device(name: str) -> torch.device:
@@ -16,8 +20,21 @@ def resolve_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
+    return _gpu(name) if device.type == "cuda" else device
+
+
+def free_memory(device: torch.device) -> int:
+    """Return the bytes that the next piece of work may plan to use."""
     if device.type != "cuda":
-        return device
+        return _HOST_BYTES
+    # PyTorch keeps the memory of tensors that are gone, and the driver counts that as used.
+    kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(_USABLE_SHARE * (torch.cuda.mem_get_info(device)[0] + kept))
+
+
+def _gpu(name: str) -> torch.device:
+    """Return a GPU by its number, since each thread has a current one of its own."""
+    device = torch.device(name)
     if not torch.cuda.is_available():
         raise InputError(
             f"`device={name!r}`, but PyTorch {torch.__version__} finds no CUDA GPU. "
@@ -27,7 +44,7 @@ def resolve_device(name: str) -> torch.device:
         raise InputError(
             f"`device={name!r}`, but the last GPU here is cuda:{torch.cuda.device_count() - 1}."
         )
-    return device
+    return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
 
 
 @cache

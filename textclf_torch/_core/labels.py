@@ -70,6 +70,19 @@ class LabelSet:
         return self.form != "single"
 
     @property
+    def binary(self) -> bool:
+        return len(self) == 2 and not self.multilabel
+
+    @property
+    def n_outputs(self) -> int:
+        """The scores that a model gives a row. Two classes share one, which is the second's."""
+        return 1 if self.binary else len(self)
+
+    def by_output(self, targets: np.ndarray) -> np.ndarray:
+        """Return whether each row has the label of each output, (n, outputs)."""
+        return np.ascontiguousarray(indicator(targets, len(self))[:, -self.n_outputs :])
+
+    @property
     def names(self) -> list[str]:
         return [str(value) for value in self.classes.tolist()]
 

@@ -7,7 +7,10 @@ from contextlib import contextmanager
 from textclf_torch.errors import OutOfMemoryError
 
 # PyTorch, threads and the loader raise general errors, which only their words tell apart.
-_WORDS = r"(?i)allocate memory|out of memory|bad_alloc|start new thread|failed to map segment"
+_WORDS = (
+    r"(?i)allocate memory|out of memory|bad_alloc|start new thread|failed to map segment"
+    r"|STATUS_ALLOC_FAILED"
+)
 
 
 @contextmanager
@@ -19,4 +22,7 @@ def explaining_memory(activity: str, fix: str) -> Iterator[None]:
     except (MemoryError, RuntimeError, OSError, ImportError) as error:
         if not (isinstance(error, MemoryError) or re.search(_WORDS, str(error))):
             raise
-        raise OutOfMemoryError(f"Out of memory while {activity}. {fix}") from None
+        message = f"Out of memory while {activity}. {fix}"
+        if re.search("CUDA|CUBLAS", str(error)):
+            message = f'Out of GPU memory while {activity}. {fix} Or use `device="cpu"`.'
+        raise OutOfMemoryError(message) from None

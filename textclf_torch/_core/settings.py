@@ -62,4 +62,4 @@ class Settings:
 
 
 def takes_minibatches(settings: Settings) -> bool:
-    return settings.optimizer not in ("auto", "lbfgs")
+    return settings.optimizer not in ("auto", "cg", "lbfgs")

@@ -17,7 +17,7 @@ SHIPPED_LOSSES = {
     "focal": "textclf_torch.losses.FocalLoss",
     "label_smoothing": "textclf_torch.losses.LabelSmoothing",
 }
-NAMES = {"optimizer": ("auto", "lbfgs", "sgd", "adam"), "loss": ("auto", *SHIPPED_LOSSES)}
+NAMES = {"optimizer": ("auto", "cg", "lbfgs", "sgd", "adam"), "loss": ("auto", *SHIPPED_LOSSES)}
 _EXAMPLES = {"optimizer": "torch.optim.Adagrad", "loss": "torch.nn.CrossEntropyLoss"}
 
 

@@ -1,9 +1,11 @@
 """A CSR matrix on a device, and its two products: X @ W and X.T @ G."""
 
 import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,7 +15,7 @@ from torch import Tensor
 
 from textclf_torch._kernels.intrinsics import AHEAD, add_row, prefetch, row_tail
 from textclf_torch._kernels.memory import zeros
-from textclf_torch._kernels.products import gather
+from textclf_torch._kernels.products import gather, take_columns
 from textclf_torch._kernels.threads import kernel
 
 _NUMPY_INDEX = {torch.int32: np.int32, torch.int64: np.int64}
@@ -21,6 +23,8 @@ _LONGEST_BAG = 512
 # In floats of the dense factor and the result. While those fit the CPU's cache, `embedding_bag` is
 # two to four times as fast as our kernel, which pays for waking threads and for fetching ahead.
 _CACHED = 1 << 23
+# Entries that are scaled at a time.
+_PIECE = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +64,14 @@ class SparseRows:
     @property
     def device(self) -> torch.device:
         return self.values.device
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.n_columns
+
+    def to(self, device: torch.device) -> "SparseRows":
+        offsets, columns, values = (p.to(device) for p in (self.offsets, self.columns, self.values))
+        return replace(self, offsets=offsets, columns=columns, values=values)
 
     def to_scipy(self) -> sp.csr_matrix:
         arrays = tuple(part.cpu().numpy() for part in (self.values, self.columns, self.offsets))
@@ -113,6 +125,8 @@ class SparseRows:
 
     def transposed_product(self, dense: Tensor) -> Tensor:
         """Return X.T @ dense, (columns, k)."""
+        if "T" in self.__dict__ or self.device.type != "cpu":
+            return self.T @ dense
         total = zeros(self.n_columns, dense.shape[1], device=self.device)
         return self.add_transposed_product(total, dense)
 
@@ -126,17 +140,26 @@ class SparseRows:
     def transposed_by_sorting(self) -> "SparseRows":
         """Transpose with tensor operations alone, so that a GPU's matrix never leaves it."""
         columns, order = torch.sort(self.columns, stable=True)
-        edges = torch.arange(self.n_columns + 1, dtype=columns.dtype, device=self.device)
-        offsets = torch.searchsorted(columns, edges).to(columns.dtype)
-        rows = torch.repeat_interleave(self.offsets.diff(), output_size=len(columns))
-        parts = offsets, rows[order].to(columns.dtype), self.values[order]
-        return SparseRows(*parts, len(self), long_rows=len(self) > _LONGEST_BAG)
+        parts = self.entry_rows()[order], self.values[order]
+        return _from_sorted(columns, self._column_edges(), *parts, len(self))
+
+    def entry_rows(self) -> Tensor:
+        """Return the row of each entry."""
+        rows = torch.repeat_interleave(self.offsets.diff(), output_size=len(self.values))
+        return rows.to(self.columns.dtype)
+
+    def _column_edges(self) -> Tensor:
+        return torch.arange(self.n_columns + 1, dtype=self.columns.dtype, device=self.device)
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> "SparseRows":
+        """Return the matrix with a function of each entry. On a GPU the two share one sort."""
+        mapped = replace(self, values=function(self.values))
+        if "T" in self.__dict__ or self.device.type != "cpu":
+            mapped.__dict__["T"] = replace(self.T, values=function(self.T.values))
+        return mapped
 
     def squared(self) -> "SparseRows":
-        squared = replace(self, values=self.values.square())
-        if "T" in self.__dict__:
-            squared.__dict__["T"] = replace(self.T, values=self.T.values.square())
-        return squared
+        return self.mapped(torch.square)
 
     @cached_property
     def squared_norms(self) -> Tensor:
@@ -146,16 +169,44 @@ class SparseRows:
         return replace(self, values=self.values.square()) @ self.values.new_ones(self.n_columns, 1)
 
     @cached_property
-    def _bounds(self) -> np.ndarray:
+    def indptr(self) -> np.ndarray:
+        """`offsets` on the host."""
         return self.offsets.cpu().numpy() if self.bounds is None else self.bounds
 
     def slice(self, start: int, stop: int) -> "SparseRows":
         """Return rows start to stop, sharing their values."""
-        first, last = int(self._bounds[start]), int(self._bounds[stop])
+        first, last = int(self.indptr[start]), int(self.indptr[stop])
         offsets = self.offsets[start : stop + 1] - first
         return SparseRows(
             offsets, self.columns[first:last], self.values[first:last], self.n_columns
         )
+
+    def batches(self, edges: list[int]) -> Iterator["SparseRows"]:
+        """Yield the rows from each edge to the next."""
+        if self.device.type == "cpu":
+            return (self.slice(start, stop) for start, stop in pairwise(edges))
+        return self.batches_with_transposes(edges)
+
+    def batches_with_transposes(self, edges: list[int]) -> Iterator["SparseRows"]:
+        """`batches` for a GPU: one sort, by batch and then by column, lays out every transpose.
+
+        A batch and its transpose are then views of that layout, and cost no wait for the host.
+        """
+        starts = torch.from_numpy(np.array(edges)).to(self.device, self.columns.dtype)
+        rows = self.entry_rows()
+        batch = torch.searchsorted(starts, rows, right=True).sub_(1)
+        order = torch.sort(batch * self.n_columns + self.columns, stable=True).indices
+        columns, rows, values = (
+            part[order] for part in (self.columns, rows.sub_(starts[batch]), self.values)
+        )
+        column_edges = self._column_edges()
+        del batch, order
+        for start, stop in pairwise(edges):
+            part = self.slice(start, stop)
+            own = slice(int(self.indptr[start]), int(self.indptr[stop]))
+            entries = columns[own], column_edges, rows[own], values[own]
+            part.__dict__["T"] = _from_sorted(*entries, stop - start)
+            yield part
 
     def take(self, rows: np.ndarray) -> "SparseRows":
         if self.device.type == "cpu":
@@ -164,35 +215,70 @@ class SparseRows:
 
     def taken_by_gathering(self, rows: np.ndarray) -> "SparseRows":
         """`take` with tensor operations alone."""
-        lengths = np.diff(self._bounds)[rows]
+        lengths = np.diff(self.indptr)[rows]
         bounds = np.concatenate([[0], lengths.cumsum()]).astype(_NUMPY_INDEX[self.offsets.dtype])
         offsets = torch.from_numpy(bounds).to(self.device)
-        shifts = torch.from_numpy(self._bounds[rows] - bounds[:-1]).to(self.device)
+        shifts = torch.from_numpy(self.indptr[rows] - bounds[:-1]).to(self.device)
         size = int(bounds[-1])
         entries = shifts.repeat_interleave(offsets.diff(), output_size=size)
-        entries = entries + torch.arange(size, device=self.device)
-        columns, values = self.columns[entries], self.values[entries]
+        entries += torch.arange(size, dtype=entries.dtype, device=self.device)
+        columns, values = (part.index_select(0, entries) for part in (self.columns, self.values))
         return replace(self, offsets=offsets, columns=columns, values=values, bounds=bounds)
 
     def take_columns(self, columns: np.ndarray) -> "SparseRows":
-        transposed = self.T.take(columns)
-        taken = replace(transposed.T, long_rows=False)
-        taken.__dict__["T"] = transposed
-        return taken
+        """Return some distinct columns. Of a transpose that is at hand, only they are read."""
+        if "T" in self.__dict__:
+            transposed = self.T.take(columns)
+            taken = replace(transposed.T, long_rows=False)
+            taken.__dict__["T"] = transposed
+            return taken
+        if self.device.type == "cpu":
+            return SparseRows.from_scipy(take_columns(self.to_scipy(), columns), self.device)
+        places = np.full(self.n_columns, -1, _NUMPY_INDEX[self.columns.dtype])
+        places[columns] = np.arange(len(columns))
+        return self.renumbered(torch.from_numpy(places).to(self.device), len(columns))
+
+    def renumbered(self, places: Tensor, n_columns: int) -> "SparseRows":
+        """Move column j to `places[j]`, or drop it where that is -1."""
+        columns = places.index_select(0, self.columns)
+        kept = (columns >= 0).nonzero()[:, 0]
+        offsets = torch.searchsorted(kept, self.offsets.long()).to(self.offsets.dtype)
+        return SparseRows(offsets, columns[kept], self.values[kept], n_columns)
+
+    def followed_by(self, other: "SparseRows") -> "SparseRows":
+        """Return each row's entries, and after them those of the other's row."""
+        size = len(self.values) + len(other.values)
+        theirs = torch.arange(len(other.values), device=self.device)
+        theirs += self.offsets[1:][other.entry_rows()]
+        ours = torch.ones(size, dtype=torch.bool, device=self.device).index_fill_(0, theirs, False)
+        columns, values = (
+            own.new_empty(size).masked_scatter_(ours, own).index_copy_(0, theirs, added.to(own))
+            for own, added in ((self.columns, other.columns), (self.values, other.values))
+        )
+        offsets = self.offsets + other.offsets.to(self.offsets)
+        return SparseRows(offsets, columns, values, self.n_columns)
+
+    def scale_columns(self, factors: Tensor) -> None:
+        """Multiply the columns in place. Call it before any product."""
+        # In pieces, so that the factors are never spread over a copy of the whole matrix.
+        for values, columns in zip(
+            *(p.split(_PIECE) for p in (self.values, self.columns)), strict=True
+        ):
+            values *= factors.index_select(0, columns)
 
     def compacted(self) -> tuple[Tensor, "SparseRows"]:
-        """Return the columns in use, and the matrix over just those.
-
-        Counting them would wait for a GPU. So there they are sorted and repeat, and the matrix
-        uses the first copy of each.
-        """
-        if self.device.type == "cpu":
-            used, columns = map(torch.from_numpy, _renumber(self.columns.numpy(), self.n_columns))
-        else:
-            used = self.columns.sort().values
-            columns = torch.searchsorted(used, self.columns)
+        """Return the columns in use, and the matrix over just those. For the CPU."""
+        used, columns = map(torch.from_numpy, _renumber(self.columns.numpy(), self.n_columns))
         compact = replace(self, columns=columns.to(self.offsets.dtype), n_columns=len(used))
         return used.long(), compact
+
+
+def _from_sorted(
+    rows: Tensor, edges: Tensor, columns: Tensor, values: Tensor, n_columns: int
+) -> SparseRows:
+    """Return the matrix of entries with sorted `rows`. `edges` is 0, 1, ..., the number of rows."""
+    offsets = torch.searchsorted(rows, edges, out_int32=columns.dtype == torch.int32)
+    return SparseRows(offsets, columns, values, n_columns, long_rows=n_columns > _LONGEST_BAG)
 
 
 def _bag_sums(
@@ -247,9 +333,15 @@ def _renumber(columns: np.ndarray, n_columns: int) -> tuple[np.ndarray, np.ndarr
     return used[:count], renumbered
 
 
+class HasProducts(Protocol):
+    def __matmul__(self, factor: Tensor, /) -> Tensor: ...
+
+    def transposed_product(self, factor: Tensor, /) -> Tensor: ...
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: SparseRows, dense: Tensor) -> Tensor:
+    def forward(ctx: Any, rows: HasProducts, dense: Tensor) -> Tensor:
         ctx.rows = rows
         return rows @ dense
 
@@ -258,6 +350,6 @@ class _Product(torch.autograd.Function):
         return None, ctx.rows.transposed_product(gradient)
 
 
-def product(rows: SparseRows, dense: Tensor) -> Tensor:
+def product(rows: HasProducts, dense: Tensor) -> Tensor:
     """Return X @ dense, differentiable in `dense`."""
     return _Product.apply(rows, dense)

@@ -8,7 +8,7 @@ import re
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
@@ -76,6 +76,19 @@ def map_threads(function: Callable[..., Result], *columns: Sequence[Any]) -> lis
     return list(_pool(threads, os.getpid()).map(function, *columns))
 
 
+def one_ahead(function: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
+    """Yield `map(function, items)`. A thread makes the next result while the caller uses this."""
+    if len(items) <= 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(1) as thread:
+        job = thread.submit(function, items[0])
+        for item in items[1:]:
+            result, job = job.result(), thread.submit(function, item)
+            yield result
+        yield job.result()
+
+
 @cache
 def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
     """Return threads that sleep between jobs. A forked child must start its own."""
@@ -84,12 +97,15 @@ def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
 
 def shares(sizes: np.ndarray, largest: int = LARGEST_SHARE) -> list[slice]:
     """Cut rows of the given sizes into one or more runs of about equal work."""
-    ends = np.cumsum(sizes)
-    total = int(ends[-1]) if len(ends) else 0
-    if total <= min(SMALLEST_SHARE, largest):
+    if (total := int(sizes.sum())) <= min(SMALLEST_SHARE, largest):
         return [slice(0, len(sizes))]
-    step = min(max(total // thread_count() + 1, SMALLEST_SHARE), largest)
-    cuts = sorted({0, *np.searchsorted(ends, np.arange(step, total, step)).tolist()})
+    return runs(sizes, min(max(total // thread_count() + 1, SMALLEST_SHARE), largest))
+
+
+def runs(sizes: np.ndarray, size: int) -> list[slice]:
+    """Cut rows of the given sizes into one or more runs of about that total size."""
+    ends = np.cumsum(sizes)
+    cuts = sorted({0, *np.searchsorted(ends, np.arange(size, ends[-1:].sum(), size)).tolist()})
     return [slice(start, stop) for start, stop in pairwise([*cuts, len(sizes)])]
 
 

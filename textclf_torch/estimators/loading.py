@@ -18,7 +18,7 @@ def load(folder: str | Path, device: str = "cpu") -> Any:
     folder : str or Path
         A model's folder, or that of the run that trained it.
     device : {"cpu", "auto", "cuda", "cuda:N"}
-        Where to multiply. PyTorch is imported only for a GPU.
+        Where to count and multiply. PyTorch is imported only for a GPU.
 
     Examples
     --------

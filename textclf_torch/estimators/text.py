@@ -20,7 +20,7 @@ from textclf_torch.inspection.explanation import (
     explain_prediction,
     top_terms,
 )
-from textclf_torch.training.featurizing import prepare
+from textclf_torch.training.featurizing import count_on_host
 from textclf_torch.training.rows import Batches
 from textclf_torch.training.settings import BlockSettings, TextSettings, check, ngram_settings
 
@@ -82,9 +82,10 @@ class TextClassifier(BlockSettings, Classifier):
         In place of C: 1 / (C * rows), which is PyTorch's weight decay.
     l1_ratio : float
         L1's share of "elastic_net".
-    optimizer : {"auto", "lbfgs", "sgd", "adam"}, callable or dict
-        "auto" takes the fastest solver for the objective. Or any `torch.optim` class, a
-        `functools.partial` of one, or `{"_target_": name, ...}`.
+    optimizer : {"auto", "cg", "lbfgs", "sgd", "adam"}, callable or dict
+        "auto" takes the fastest solver for the objective. On a GPU that is usually "cg", which
+        solves many fits at once. Or any `torch.optim` class, a `functools.partial` of one, or
+        `{"_target_": name, ...}`.
     lr : float, optional
         The learning rate of "sgd" and "adam", which by default follows from the features, or
         of a `torch.optim` class.
@@ -93,7 +94,7 @@ class TextClassifier(BlockSettings, Classifier):
     schedule : {"linear", "cosine", "constant"}
         How the learning rate decays.
     lazy : bool
-        Let a minibatch step touch only its batch's features.
+        Let a minibatch step touch only its batch's features. It runs on the CPU.
     tolerance : float
         A full-batch solver stops when the objective is this near its least, relatively.
     device : {"auto", "cpu", "cuda", "cuda:N"}
@@ -140,7 +141,7 @@ class TextClassifier(BlockSettings, Classifier):
         ['delivery']
         """
         check(settings := self._settings())
-        return prepare(replace(settings, encoder=None), Inputs(as_texts(texts))).prepared["ngrams"]
+        return count_on_host(settings, as_texts(texts))
 
     def fit_stream(
         self,

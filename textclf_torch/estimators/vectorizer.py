@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from textclf_torch.errors import InputError
-from textclf_torch.features.base import Inputs, side_by_side
+from textclf_torch.features.base import Inputs
 from textclf_torch.features.ngrams import featurizer as ngrams
 from textclf_torch.features.ngrams.blocks import initial_terms
 from textclf_torch.features.ngrams.counts import Counts, stored_counts
@@ -113,7 +113,7 @@ class TextVectorizer(Settings, TransformerMixin, BaseEstimator, auto_wrap_output
         >>> vectorizer.transform(["bad", "good"]).getnnz(1).tolist()
         [1, 0]
         """
-        return side_by_side([self._fitted().transform(Inputs(as_texts(texts)))])
+        return _as_sparse(self._fitted().transform(Inputs(as_texts(texts))))
 
     def to_tensor(self, texts: Any, device: Any = None) -> "torch.Tensor":
         """Return `transform(texts)` as a torch CSR tensor.
@@ -186,7 +186,7 @@ class TextVectorizer(Settings, TransformerMixin, BaseEstimator, auto_wrap_output
         (1, 3)
         """
         self.fitted_, matrix = ngrams.fit_counts(counts, y, self._settings())
-        return side_by_side([matrix])
+        return _as_sparse(matrix)
 
     def transform_counts(self, counts: Counts | csr_matrix) -> csr_matrix:
         """Return `transform` of the texts behind some counts.
@@ -202,7 +202,7 @@ class TextVectorizer(Settings, TransformerMixin, BaseEstimator, auto_wrap_output
         """
         fitted = self._fitted()
         counts = counts if isinstance(counts, Counts) else self.counts_from_matrix(counts)
-        return side_by_side([fitted.transform(Inputs(prepared={fitted.kind: counts}))])
+        return _as_sparse(fitted.transform(Inputs(prepared={fitted.kind: counts})))
 
     def counts_from_matrix(self, matrix: csr_matrix) -> Counts:
         """Return hashed counts from `matrix`, which has any rows of an earlier `Counts.matrix`."""
@@ -340,3 +340,7 @@ class TextVectorizer(Settings, TransformerMixin, BaseEstimator, auto_wrap_output
         if not hasattr(self, "fitted_"):
             raise NotFittedError("This TextVectorizer is not fitted yet. Call fit first.")
         return self.fitted_
+
+
+def _as_sparse(features: csr_matrix | np.ndarray) -> csr_matrix:
+    return csr_matrix(features) if isinstance(features, np.ndarray) else features

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
-from scipy.sparse import csr_matrix, hstack
+from scipy.sparse import csr_matrix
 
 Matrix: TypeAlias = csr_matrix | np.ndarray
 Arrays = Mapping[str, np.ndarray]
@@ -78,9 +78,3 @@ class Featurizer(Protocol):
 
     @classmethod
     def from_state(cls, description: Mapping[str, Any], arrays: Arrays) -> Self: ...
-
-
-def side_by_side(blocks: list[Matrix]) -> csr_matrix:
-    """Join blocks into the one sparse matrix that the solvers take."""
-    sparse = [block if isinstance(block, csr_matrix) else csr_matrix(block) for block in blocks]
-    return sparse[0] if len(sparse) == 1 else hstack(sparse, format="csr")

@@ -11,7 +11,7 @@ from textclf_torch.errors import InputError
 from textclf_torch.features.base import Arrays, Contributions, Inputs
 
 
-def presence(matrix: csr_matrix) -> csr_matrix:
+def _presence(matrix: csr_matrix) -> csr_matrix:
     """Return 1 where a value is not zero. A negative one stays, for Naive Bayes to refuse."""
     return csr_matrix((np.sign(matrix.data), matrix.indices, matrix.indptr), shape=matrix.shape)
 
@@ -32,7 +32,7 @@ class GivenMatrix:
                 f"X has {matrix.shape[1]} features, but LinearClassifier is expecting "
                 f"{self.n_features} features as input, as in the training rows."
             )
-        return presence(matrix) if self.binary else matrix
+        return _presence(matrix) if self.binary else matrix
 
     def is_known(self, inputs: Inputs, block: csr_matrix) -> np.ndarray:
         return np.diff(block.indptr) > 0

@@ -1,7 +1,7 @@
 """Counts to weights in one pass: drop and renumber columns, scale, and normalise each block."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -9,9 +9,11 @@ from scipy.sparse import csr_matrix
 from textclf_torch._core.validation import refuse
 from textclf_torch._kernels.intrinsics import AHEAD, prefetch
 from textclf_torch._kernels.threads import kernel, map_threads, shares
-from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.features.ngrams.rows import Rows, allocate
 from textclf_torch.features.ngrams.settings import Settings
+
+if TYPE_CHECKING:
+    from textclf_torch.features.ngrams.counts import Counts
 
 _SUBLINEAR = 1 + np.log(np.maximum(np.arange(256), 1))
 
@@ -61,9 +63,9 @@ def weigh_rows(
 
 
 def weigh_counts(
-    counts: Counts, columns: np.ndarray | None, idf: np.ndarray, scheme: Scheme
+    counts: "Counts", columns: np.ndarray | None, idf: np.ndarray, scheme: Scheme
 ) -> csr_matrix:
-    """Weigh raw counts. Column j becomes `columns[j]`, where -1 drops it; None keeps them all."""
+    """`Counts.weighted` on the host."""
     scales = idf if columns is None else np.append(idf, np.float32(0))[columns]
     data, indices = counts.source.data, counts.source.indices
     starts, ends = counts.extents()

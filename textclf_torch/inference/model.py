@@ -11,7 +11,7 @@ import numpy as np
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.out_of_memory import explaining_memory
 from textclf_torch._kernels.products import multiply
-from textclf_torch.features.base import Featurizer, Inputs, Matrix, side_by_side
+from textclf_torch.features.base import Featurizer, Inputs, Matrix
 from textclf_torch.inference.decision import Decision
 from textclf_torch.inference.predictions import Predictions
 
@@ -39,7 +39,7 @@ class Model:
 
     `settings` are the estimator's arguments, and `columns` the training file's columns by role.
     `facts` is what only a fresh fit knows: its seconds, its search and a stream's counts.
-    `layer` is an `nn.Linear` that holds the weights on a GPU, and then does the products.
+    `layer` is an `nn.Linear` that holds the weights on a GPU, and then counts and multiplies there.
     A small model's n-gram weights are multiples of `weight_step`, and are saved packed.
     """
 
@@ -113,9 +113,9 @@ class Model:
     def _blocks_and_scores(self, inputs: Inputs) -> tuple[list[Matrix], np.ndarray]:
         activity = f"scoring {len(inputs):,} rows for {len(self.labels):,} labels"
         with explaining_memory(activity, "Give fewer at a time, as `streaming=True` does."):
-            blocks = [one.transform(inputs) for one in self.featurizers]
             if self.layer is not None:
-                return blocks, self.layer.scores(side_by_side(blocks))
+                return self.layer.blocks_and_scores(self.featurizers, inputs)
+            blocks = [one.transform(inputs) for one in self.featurizers]
             scores = self.bias
             for block, weights in zip(blocks, self.weights_by_block(), strict=True):
                 dense = isinstance(block, np.ndarray)

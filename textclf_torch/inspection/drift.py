@@ -11,6 +11,7 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.inspection.folding import ROUGH_TOLERANCE, Estimate, Folding
 from textclf_torch.training.featurizing import prepare
+from textclf_torch.training.out_of_fold import out_of_fold
 from textclf_torch.training.rows import Rows
 from textclf_torch.training.settings import TextSettings
 
@@ -69,7 +70,8 @@ def detect_drift(
     inputs = prepare(settings, Inputs([texts[row] for row in kept.tolist()]))
     rows, folding = Rows.of(inputs, is_new[kept].astype(int)), Folding(settings, seed=seed)
     wins = pairs = variance = 0.0
-    for _, held, model in folding.models(rows, folding.splits(rows), "the test of drift"):
+    folds = out_of_fold(rows, folding.splits(rows), folding.fit, "the test of drift", verbose=False)
+    for _, _, held, model in folds:
         scores = model.scores(held.inputs)[:, 0]
         old, new = np.sort(scores[held.targets == 0]), scores[held.targets == 1]
         wins += sum(np.searchsorted(old, new, side).sum() for side in ("left", "right")) / 2  # type: ignore[call-overload]

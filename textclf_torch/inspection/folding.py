@@ -1,6 +1,6 @@
 """What the audit's checks share: fits without each fold, and a score with its interval."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -54,25 +54,11 @@ class Folding:
         train, held = splits_of(rows, min(10, len(rows)), self.seed)[-1]
         return fit(self.settings, rows.take(train), rows.take(held))
 
-    def models(
-        self, rows: Rows, splits: Sequence[Split], purpose: str
-    ) -> Iterator[tuple[np.ndarray, Rows, Model]]:
-        """Yield each fold's indices and rows, and a model that has not seen them."""
-        fits = out_of_fold(
-            rows,
-            splits,
-            lambda train, held: (held, self.fit(train)),
-            purpose,
-            self.settings.verbose,
-        )
-        for split, (held, model) in zip(splits, fits, strict=True):
-            yield split.held, held, model
-
     def probabilities(self, rows: Rows, purpose: str) -> np.ndarray:
         """Return each row's out-of-fold probabilities, shape (rows, labels)."""
-        probabilities = np.zeros((len(rows), len(rows.labels)))
-        for held, part, model in self.models(rows, self.covering_splits(rows), purpose):
-            probabilities[held] = model.probabilities(part.inputs)
+        probabilities, splits = np.zeros((len(rows), len(rows.labels))), self.covering_splits(rows)
+        for fold in out_of_fold(rows, splits, self.fit, purpose, self.settings.verbose):
+            probabilities[fold.split.held] = fold.fitted.probabilities(fold.held.inputs)
         return probabilities
 
 

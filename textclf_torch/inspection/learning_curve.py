@@ -1,6 +1,5 @@
 """The held-out score at an eighth, a quarter, half and all of the training rows."""
 
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
@@ -8,10 +7,12 @@ from typing import Literal
 
 import numpy as np
 
+from textclf_torch.data import Split
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.intervals import Interval
+from textclf_torch.inference.model import Model
 from textclf_torch.inspection.folding import Estimate, Folding, Outcomes, likeliest
-from textclf_torch.training.out_of_fold import out_of_fold
+from textclf_torch.training.out_of_fold import Fold, out_of_fold
 from textclf_torch.training.rows import Rows
 
 _DIVISORS = (8, 4, 2, 1)
@@ -41,36 +42,31 @@ def learning_curve(rows: Rows, folding: Folding) -> LearningCurve | None:
     """Return the curve, or None if half of the rows are too few to fit."""
     if len(rows) < 4 * _MIN_ROWS:
         return None
-    random = np.random.default_rng(folding.seed)
-
-    def work(train: Rows, held: Rows) -> dict[int, tuple[int, Outcomes]]:
-        order, found = random.permutation(len(train)), {}
-        for divisor in _DIVISORS:
-            # A part may have no term within the frequency limits, though all the rows have some.
-            with suppress(InputError):
-                if (size := len(train) // divisor) >= _MIN_ROWS:
-                    model = folding.fit(train.take(np.sort(order[:size])))
-                    decided = likeliest(held.targets, model.probabilities(held.inputs))
-                    found[divisor] = size, Outcomes.of_rows(held, decided)
-        return found
-
     # Of splits by time, the last has the most rows to learn from.
     splits = folding.splits(rows)[:: 1 if rows.times is None else -1]
     splits = splits[: np.searchsorted(np.cumsum([len(s.held) for s in splits]), _ENOUGH_HELD) + 1]
-    parts = defaultdict(list)
-    for found in out_of_fold(rows, splits, work, "the learning curve", folding.settings.verbose):
-        for divisor, part in found.items():
-            parts[divisor].append(part)
+    random, verbose = np.random.default_rng(folding.seed), folding.settings.verbose
+    shuffled = [Split(train[random.permutation(len(train))], held) for train, held in splits]
     sizes, outcomes = {}, {}
     for divisor in _DIVISORS:
-        if len(parts[divisor]) == len(splits):
-            counts, each = zip(*parts[divisor], strict=True)
-            sizes[divisor] = round(fmean(counts))
+        parts = [Split(np.sort(train[: len(train) // divisor]), held) for train, held in shuffled]
+        if min(len(part.train) for part in parts) < _MIN_ROWS:
+            continue
+        # A part may have no term within the frequency limits, though all the rows have some.
+        with suppress(InputError):
+            folds = out_of_fold(rows, parts, folding.fit, "the learning curve", verbose)
+            each = map(_outcomes, folds)
             outcomes[divisor] = Outcomes(*map(np.concatenate, zip(*each, strict=True)))
+            sizes[divisor] = round(fmean(len(part.train) for part in parts))
     if not outcomes.keys() >= {1, 2}:
         return None
     points = [(sizes[one], outcomes[one].estimate(folding.confidence)) for one in outcomes]
     return LearningCurve(points, _gain(outcomes[2], outcomes[1], folding.confidence))
+
+
+def _outcomes(fold: Fold[Model]) -> Outcomes:
+    probabilities = fold.fitted.probabilities(fold.held.inputs)
+    return Outcomes.of_rows(fold.held, likeliest(fold.held.targets, probabilities))
 
 
 def _gain(before: Outcomes, after: Outcomes, confidence: float) -> Estimate:

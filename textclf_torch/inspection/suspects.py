@@ -13,6 +13,7 @@ from textclf_torch.inference.model import Model
 from textclf_torch.inspection.folding import FEW_ROWS, ROUGH_TOLERANCE, Folding
 from textclf_torch.inspection.label_noise import TINY, Doubting, likely_wrong
 from textclf_torch.training.featurizing import prepare
+from textclf_torch.training.out_of_fold import out_of_fold
 from textclf_torch.training.rows import Rows
 from textclf_torch.training.settings import BlockSettings, TextSettings
 
@@ -47,7 +48,8 @@ def find_suspects(rows: Rows, folding: Folding, first: np.ndarray) -> list[Suspe
     splits = [Split(train[trusted[train]], held) for train, held in splits]
     probabilities = first.copy()
     words: dict[int, list[str]] = {}
-    for held, part, model in folding.models(rows, splits, "checking the labels"):
+    folds = out_of_fold(rows, splits, folding.fit, "checking the labels", folding.settings.verbose)
+    for (_, held), _, part, model in folds:
         probabilities[held] = _mean(first[held], model.probabilities(part.inputs), part)
         doubts = doubting.of(part.targets, probabilities[held])
         some = np.flatnonzero(doubts.disputed)
@@ -83,7 +85,8 @@ def _second_opinion(rows: Rows, folding: Folding) -> np.ndarray:
     kept = {name: getattr(folding.settings, name) for name in names}
     settings = TextSettings(**kept, tolerance=ROUGH_TOLERANCE)
     shared = {kind: part for kind, part in rows.inputs.prepared.items() if kind != "ngrams"}
-    rows = replace(rows, inputs=prepare(settings, replace(rows.inputs, prepared=shared)))
+    inputs = prepare(settings, replace(rows.inputs, prepared=shared), rows.labels.n_outputs)
+    rows = replace(rows, inputs=inputs)
     probabilities = replace(folding, settings=settings).probabilities(rows, "a second opinion")
     return likely_wrong(rows.targets, probabilities, Doubting(rows.targets, probabilities))
 

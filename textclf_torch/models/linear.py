@@ -1,13 +1,15 @@
 """The one model: `nn.Linear` over sparse features."""
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
+from textclf_torch._kernels.block_matrix import Block, BlockMatrix
 from textclf_torch._kernels.memory import zeros
 from textclf_torch._kernels.sparse import SparseRows, product
 from textclf_torch.errors import InputError
+from textclf_torch.features.base import Featurizer, Inputs
+from textclf_torch.features.device.blocks import blocks_of
 
 MAX_WEIGHTS = 1_000_000_000
 
@@ -53,12 +55,20 @@ class SparseLinear(nn.Linear):
         linear.weight, linear.bias = nn.Parameter(table.t()), nn.Parameter(offsets)
         return linear
 
+    @classmethod
+    def copy_of(cls, weights: Tensor, bias: Tensor) -> "SparseLinear":
+        """Copy weights, (features, labels), and a bias into a layer on their device."""
+        linear = cls(weights.shape[0], weights.shape[1], weights.device)
+        linear.table.copy_(weights)
+        linear.bias.detach().copy_(bias)
+        return linear
+
     @property
     def table(self) -> Tensor:
         """The weights as a contiguous (features, labels) view, outside autograd."""
         return self.weight.detach().t()
 
-    def forward(self, input: Tensor | SparseRows) -> Tensor:
+    def forward(self, input: Tensor | SparseRows | BlockMatrix) -> Tensor:
         table = self.weight.t() if self.scale is None else self.weight.t() * self.scale
         if isinstance(input, Tensor):
             if input.layout == torch.strided:
@@ -71,7 +81,13 @@ class SparseLinear(nn.Linear):
             self.table.mul_(self.scale)
             self.scale = None
 
-    def scores(self, matrix: sp.csr_matrix) -> np.ndarray:
-        """Return X W + b on the host, (rows, labels)."""
-        weight, bias = self.weight.detach(), self.bias.detach()
-        return (SparseRows.from_scipy(matrix, weight.device) @ weight.t()).add_(bias).cpu().numpy()
+    def scores(self, matrix: BlockMatrix) -> Tensor:
+        """Return X W + b, (rows, labels), outside autograd."""
+        return (matrix @ self.table).add_(self.bias.detach())
+
+    def blocks_and_scores(
+        self, featurizers: list[Featurizer], inputs: Inputs
+    ) -> tuple[list[Block], np.ndarray]:
+        """Count and multiply on the layer's device. Return the features, and the host's scores."""
+        blocks = blocks_of(featurizers, inputs, self.bias.device)
+        return blocks, self.scores(BlockMatrix.of(blocks, self.bias.device)).cpu().numpy()

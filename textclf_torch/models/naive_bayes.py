@@ -1,10 +1,13 @@
-"""Naive Bayes in closed form, as the weights and bias of a linear model."""
+"""Naive Bayes in closed form, as the weights and bias of a linear model, on the matrix's device."""
 
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
+import torch
+from torch import Tensor
 
+from textclf_torch._kernels.memory import zeros
+from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch._kernels.threads import kernel
 from textclf_torch.errors import InputError
 
@@ -12,25 +15,29 @@ from textclf_torch.errors import InputError
 class Tally(NamedTuple):
     """Weighted sums over rows: of each term (k, d) and of rows (k,), with and without a label."""
 
-    terms: np.ndarray
-    other_terms: np.ndarray
-    rows: np.ndarray
-    other_rows: np.ndarray
+    terms: Tensor
+    other_terms: Tensor
+    rows: Tensor
+    other_rows: Tensor
 
 
-def tally(matrix: sp.csr_matrix, members: np.ndarray, weights: np.ndarray) -> Tally:
-    """Count terms by label. `members` is (n, k) bool; `weights` is (n, 1) or (n, k)."""
-    if matrix.nnz and matrix.data.min() < 0:
+def tally(matrix: SparseRows, members: Tensor, weights: Tensor) -> Tally:
+    """Count terms by label. `members` is (n, k) zeros and ones; `weights` is (n, 1) or (n, k)."""
+    if len(matrix.values) and matrix.values.min() < 0:
         raise InputError(
             'Naive Bayes and NBSVM need features that are never negative. Try `model="logistic"`.'
         )
     inside = members * weights
-    terms = np.zeros((members.shape[1], matrix.shape[1]), np.float32)
-    _add_rows(matrix.indptr, matrix.indices, matrix.data, inside, terms)
-    totals = weights.T.astype(np.float32) @ matrix
-    rows = inside.sum(0)
-    other_rows = np.maximum(weights.sum(0) - rows, 0)
-    return Tally(terms, np.maximum(totals - terms, 0), rows, other_rows)
+    if matrix.device.type == "cpu":
+        terms = zeros(members.shape[1], matrix.n_columns, device=matrix.device)
+        parts = matrix.offsets, matrix.columns, matrix.values, inside, terms
+        _add_rows(*(part.numpy() for part in parts))
+    else:
+        terms = matrix.transposed_product(inside).T
+    totals = matrix.transposed_product(weights).T
+    other_terms = torch.sub(totals, terms, out=_like(terms)).relu_()
+    rows = inside.sum(0).double()
+    return Tally(terms, other_terms, rows, (weights.sum(0) - rows).relu_())
 
 
 @kernel
@@ -45,27 +52,27 @@ def _add_rows(
     for label in range(len(out)):
         sums = out[label]
         for row in range(len(inside)):
-            weight = np.float32(inside[row, label])
+            weight = inside[row, label]
             if weight != 0:
                 for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
                     sums[np.uint64(columns[entry])] += weight * values[entry]
 
 
-def log_likelihoods(terms: np.ndarray, alpha: float) -> np.ndarray:
+def log_likelihoods(terms: Tensor, alpha: float) -> Tensor:
     """Return ln P(term | class) = ln((count + alpha) / (total + alpha d)), (k, d)."""
-    smoothed = terms + np.float32(alpha)
-    smoothed /= smoothed.sum(1, keepdims=True, dtype=np.float64).astype(np.float32)
-    return np.log(smoothed, out=smoothed)
+    smoothed = torch.add(terms, alpha, out=_like(terms))
+    return smoothed.div_(smoothed.sum(1, keepdim=True)).log_()
 
 
-def log_count_ratios(counts: Tally, alpha: float) -> np.ndarray:
-    """Return ln P(term | label) - ln P(term | not label), (k, d): NBSVM's feature scales."""
-    return log_likelihoods(counts.terms, alpha) - log_likelihoods(counts.other_terms, alpha)
+def log_count_ratios(counts: Tally, alpha: float) -> Tensor:
+    """Return ln P(term | label) - ln P(term | not label), (d, k): NBSVM's feature scales."""
+    ratios = log_likelihoods(counts.terms, alpha).sub_(log_likelihoods(counts.other_terms, alpha))
+    return _like(ratios.T).copy_(ratios.T)
 
 
 def naive_bayes(
     counts: Tally, variant: str, alpha: float, *, one_vs_rest: bool
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Tensor, Tensor]:
     """Return (k, d) weights and (k,) biases.
 
     Scores are joint log-likelihoods or, one versus the rest, each label's log-odds.
@@ -75,17 +82,22 @@ def naive_bayes(
         return weight, bias
     rest = Tally(counts.other_terms, counts.terms, counts.other_rows, counts.rows)
     rest_weight, rest_bias = _joint(rest, variant, alpha)
-    return weight - rest_weight, bias - rest_bias
+    return weight.sub_(rest_weight), bias - rest_bias
 
 
-def _joint(counts: Tally, variant: str, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+def _joint(counts: Tally, variant: str, alpha: float) -> tuple[Tensor, Tensor]:
     if variant == "complement":
-        return -log_likelihoods(counts.other_terms, alpha), np.zeros(len(counts.rows))
+        return log_likelihoods(counts.other_terms, alpha).neg_(), torch.zeros_like(counts.rows)
     # The floor keeps the prior of a label with no rows finite.
-    prior = np.log(np.maximum(counts.rows / (counts.rows + counts.other_rows), 1e-30))
+    prior = (counts.rows / (counts.rows + counts.other_rows)).clamp_(min=1e-30).log_()
     if variant != "bernoulli":
         return log_likelihoods(counts.terms, alpha), prior
-    rows, present = counts.rows[:, None], counts.terms.astype(np.float64)
+    rows, present = counts.rows[:, None], counts.terms.double()
     # Rounding can count a term in more rows than there are, which a small alpha would not cover.
-    absent = np.log(np.maximum(rows - present, 0) + alpha)
-    return np.log(present + alpha) - absent, prior + (absent - np.log(rows + 2 * alpha)).sum(1)
+    absent = (rows - present).relu_().add_(alpha).log_()
+    bias = prior + (absent - (rows + 2 * alpha).log()).sum(1)
+    return present.add_(alpha).log_().sub_(absent), bias
+
+
+def _like(tensor: Tensor) -> Tensor:
+    return zeros(*tensor.shape, device=tensor.device)

@@ -4,14 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from textclf_torch._core.ranks import ALONE, Ranks
-from textclf_torch._kernels.sparse import SparseRows
+from textclf_torch._kernels.block_matrix import BlockMatrix
 
 # The most chunks that threads work on at once, which bounds a stream's memory.
 MOST_SHARES = 8
@@ -21,21 +20,19 @@ MOST_SHARES = 8
 class Batch:
     """Rows, their targets as the loss takes them, and their weights s_i / S, (n, 1) or (n, k)."""
 
-    features: SparseRows
+    features: BlockMatrix
     targets: Tensor
     weights: Tensor
 
     def shuffled(self, random: np.random.Generator) -> "Batch":
         order = random.permutation(len(self.features))
         rows = torch.from_numpy(order).to(self.weights.device)
-        return Batch(self.features.take(order), self.targets[rows], self.weights[rows])
+        return Batch(self.features.take(order, rows), self.targets[rows], self.weights[rows])
 
     def split(self, n_parts: int) -> Iterator["Batch"]:
         """Yield parts whose sizes differ by one at most."""
-        edges = np.arange(n_parts + 1) * len(self.features) // n_parts
-        for start, stop in pairwise(edges.tolist()):
-            features = self.features.slice(start, stop)
-            yield Batch(features, self.targets[start:stop], self.weights[start:stop])
+        for rows, features in self.features.batches(n_parts):
+            yield Batch(features, self.targets[rows], self.weights[rows])
 
 
 class BatchSource(ABC):
@@ -79,7 +76,7 @@ class MemorySource(BatchSource):
         yield self.batch.shuffled(random), n_steps
 
     def expect_many_gradients(self) -> None:
-        _ = self.batch.features.T
+        self.batch.features.expect_many_gradients()
 
     def take_columns(self, columns: np.ndarray) -> "MemorySource":
         features = self.batch.features.take_columns(columns)

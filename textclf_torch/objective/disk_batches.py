@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from textclf_torch._core.ranks import Ranks
-from textclf_torch._kernels.sparse import SparseRows
+from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.threads import map_threads, thread_count
 from textclf_torch.objective.batches import MOST_SHARES, Batch, BatchSource
 from textclf_torch.objective.entries import SortedEntries
@@ -79,7 +79,7 @@ class SortedSource(_OnDisk):
             _fill(self.file, arrays)
         batch = self.to_batch(sp.csr_matrix((len(targets), 1), dtype=np.float32), targets)
         entries = SortedEntries(rows, columns, values, len(targets))
-        return replace(batch, features=cast(SparseRows, entries))
+        return replace(batch, features=cast(BlockMatrix, entries))
 
     def shuffled(self, n_steps: int, random: np.random.Generator) -> Iterator[tuple[Batch, int]]:
         raise TypeError("Entries in column order make no minibatches. Use a ShuffledSource.")

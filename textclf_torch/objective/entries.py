@@ -18,7 +18,7 @@ _LONG_RUN = 32
 
 @dataclass(frozen=True, eq=False)
 class SortedEntries:
-    """Has the products of `SparseRows` that an objective takes, and no way to pick rows."""
+    """Has the products of `BlockMatrix` that an objective takes, and no way to pick rows."""
 
     rows: np.ndarray
     columns: np.ndarray

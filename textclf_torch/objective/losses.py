@@ -32,6 +32,13 @@ class Loss(ABC):
     def curvatures(self, scores: Tensor, targets: Tensor) -> Tensor:
         """Return d2 loss / d score2, (n, k)."""
 
+    def derivatives_along(
+        self, scores: Tensor, targets: Tensor, move: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the first and second derivatives of `values` as the scores go along `move`."""
+        second = self.curvatures(scores, targets).mul_(move).mul_(move)
+        return self.slopes(scores, targets).mul_(move), second
+
     @abstractmethod
     def best_bias(self, shares: Tensor) -> Tensor:
         """Return the best constant scores, given each label's share of the rows, (k,)."""
@@ -62,6 +69,14 @@ class CrossEntropy(Loss):
     def curvatures(self, scores: Tensor, targets: Tensor) -> Tensor:
         probabilities = scores.softmax(1)
         return probabilities * (1 - probabilities)
+
+    def derivatives_along(
+        self, scores: Tensor, targets: Tensor, move: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        probabilities = scores.softmax(1)
+        centred = move - (probabilities * move).sum(1, keepdim=True)
+        first = -centred.gather(1, targets[:, None])
+        return first, centred.square_().mul_(probabilities).sum(1, keepdim=True)
 
     def best_bias(self, shares: Tensor) -> Tensor:
         return shares.log() - shares.log().mean()

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from textclf_torch._core.settings import DEFAULT_WEIGHT_DECAY, Settings
 from textclf_torch.models.kinds import kind_of
+from textclf_torch.models.solvers import l1_share
 
 _CACHED = 2**18
 
@@ -27,7 +28,7 @@ class Penalty:
             strength = DEFAULT_WEIGHT_DECAY
         else:
             strength = 1 / ((settings.C or kind_of(settings).default_C) * total_weight)
-        ratio = {"l1": 1.0, "elastic_net": settings.l1_ratio}.get(settings.penalty, 0.0)
+        ratio = l1_share(settings)
         return cls(float(strength * ratio), float(strength * (1 - ratio)))
 
     def value(self, weights: Tensor) -> Tensor:

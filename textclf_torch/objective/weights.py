@@ -18,6 +18,8 @@ class ClassWeights:
     outside: np.ndarray | None
     # S: the sum of all row weights, which is the same for every label.
     total: float
+    # The sample weight of each label's rows.
+    support: np.ndarray
 
     @classmethod
     def of(
@@ -32,7 +34,7 @@ class ClassWeights:
         """`support` is the sample weight of each label's rows, and `total` that of all rows."""
         inside = np.ones(len(labels))
         if setting is None:
-            return cls(inside, None, total)
+            return cls(inside, None, total, support)
         if isinstance(setting, Mapping):
             for label, weight in setting.items():
                 inside[labels.index(label, "`class_weight`")] = weight
@@ -40,9 +42,14 @@ class ClassWeights:
             rest = total - support if one_vs_rest else total / np.count_nonzero(support)
             np.divide(rest, support, out=inside, where=(support > 0) & (rest > 0))
         if not one_vs_rest:
-            return cls(inside, None, float(inside @ support))
+            return cls(inside, None, float(inside @ support), support)
         outside = total / (inside * support + total - support)
-        return cls(inside * outside, outside, total)
+        return cls(inside * outside, outside, total, support)
+
+    @property
+    def label_shares(self) -> np.ndarray:
+        """The share of S that lies on each label's rows."""
+        return self.inside * self.support / self.total
 
     def rows(self, targets: np.ndarray, sample_weight: np.ndarray) -> np.ndarray:
         """Return s_i: (n, 1), or (n, k) where each label has weights of its own."""

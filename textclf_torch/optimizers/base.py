@@ -10,6 +10,9 @@ from textclf_torch._kernels.memory import zeros
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.objective import Objective
 
+# A gain is measured against at least this, which ends a fit whose objective falls towards zero.
+SMALLEST_OBJECTIVE = 1e-3
+
 
 class Step(NamedTuple):
     """One epoch or iteration. Optimizers that pass over rows report the loss met on the way."""
@@ -19,6 +22,8 @@ class Step(NamedTuple):
     converged: bool
     # None where the optimizer never forms the gradient.
     gradient_norm: float | None = None
+    # More than one where the host waits for a device only after several.
+    iterations: int = 1
 
 
 class Optimizer(ABC):
@@ -67,5 +72,5 @@ def unpack(theta: Tensor, model: SparseLinear) -> None:
 
 
 def is_small(gain: float, value: float, tolerance: float) -> bool:
-    """Whether a gain is negligible. The floor ends a fit whose objective falls towards zero."""
-    return gain <= tolerance * max(value, 1e-3)
+    """Whether a gain is negligible."""
+    return gain <= tolerance * max(value, SMALLEST_OBJECTIVE)

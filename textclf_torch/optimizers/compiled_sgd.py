@@ -20,14 +20,16 @@ from textclf_torch.optimizers.slopes import has_kernel, sigmoid_slopes, softmax_
 class CompiledSGD(Scheduled):
     @staticmethod
     def suits(objective: Objective) -> bool:
+        batch = next(objective.source.chunks())
         plain = objective.scale is None and not objective.penalty.l1
-        return plain and has_kernel(objective, next(objective.source.chunks()))
+        return plain and batch.features.dense is None and has_kernel(objective, batch)
 
     def advance(self, step: int) -> Step:
         objective, table = self.objective, self.model.table
         model, total, share = (table.numpy(), self.model.bias.detach().numpy()), 0.0, 1.0
         for chunk, factors in self.chunks(step):
-            matrix = chunk.features.offsets, chunk.features.columns, chunk.features.values
+            sparse = chunk.features.sparse
+            matrix = sparse.offsets, sparse.columns, sparse.values
             rows = (part.contiguous().numpy() for part in (*matrix, chunk.targets, chunk.weights))
             rates = np.outer(factors, [self.lr, self.bias_lr * objective.bias])
             room = np.empty((len(chunk.features) // len(factors) + 1, table.shape[1]), np.float32)

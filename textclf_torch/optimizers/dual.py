@@ -20,14 +20,13 @@ from textclf_torch._kernels.memory import aligned_zeros
 from textclf_torch._kernels.threads import map_threads
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.batches import MemorySource
-from textclf_torch.objective.losses import BinaryCrossEntropy, CrossEntropy, SquaredHinge
+from textclf_torch.objective.losses import CrossEntropy, SquaredHinge
 from textclf_torch.objective.objective import Objective
 from textclf_torch.optimizers.base import Optimizer, Step, is_small
 from textclf_torch.optimizers.dual_kernels import separate_epoch, softmax_epoch
 from textclf_torch.optimizers.lanes import Array, Problem
 from textclf_torch.optimizers.support import GAP_LEFT, refine
 
-LOSSES = SquaredHinge, BinaryCrossEntropy, CrossEntropy
 # The bias's squared size as a feature, beside the mean row's.
 _BIAS_SHARE = 0.05
 # A score that makes a class certain, or impossible, in float32.
@@ -66,7 +65,12 @@ class DualAscent(Optimizer):
             part[None, :, 0] if coupled else self._grouped(part.expand(-1, k))
             for part in (batch.weights / objective.penalty.l2, norms)
         )
-        rows = features.offsets.numpy(), features.columns.numpy(), features.values.numpy()
+        sparse = features.sparse
+        dense = (
+            aligned_zeros(len(features), 0) if features.dense is None else features.dense.numpy()
+        )
+        entries = (part.numpy() for part in (sparse.offsets, sparse.columns, sparse.values))
+        rows = *entries, dense, features.start
         facts = (part.numpy() for part in (targets, costs, norms, factors))
         self.problems = [
             Problem._make([*rows, *group, bias_norm]) for group in zip(*facts, strict=True)
@@ -133,10 +137,12 @@ def _separate_epoch(
     order: Array, problem: Problem, table: Array, bias: Array, duals: Array, solved: Array
 ) -> tuple[float, float]:
     """Run the kernel, which takes a single label's arrays flat."""
-    arrays = [*problem[:-1], table, bias[None], duals, solved]
+    state = [table, bias[None], duals, solved]
     if len(bias) == 1:
-        arrays = [array.ravel() for array in arrays]
-    return separate_epoch(order, Problem._make([*arrays[:-4], problem.bias_norm]), *arrays[-4:])
+        names = "targets", "costs", "norms", "factors"
+        problem = problem._replace(**{name: getattr(problem, name).ravel() for name in names})
+        state = [array.ravel() for array in state]
+    return separate_epoch(order, problem, *state)
 
 
 def _coupled_epoch(

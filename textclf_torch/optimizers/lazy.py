@@ -4,6 +4,7 @@ A step reads and writes only the rows of the terms in its batch. A row remembers
 learning rates at its last visit, and pays the penalty of the steps since then at its next visit
 or at the end of the epoch. There is no momentum, which would move every row at every step, and
 Adam keeps one second moment a term, the largest of its labels', updated when the term occurs.
+Such a step is too small to fill a GPU, so it runs on the CPU alone.
 """
 
 import math
@@ -13,13 +14,12 @@ import torch
 from torch import Tensor
 
 from textclf_torch._core.settings import Settings
+from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.intrinsics import AHEAD, add_row, prefetch, row_tail
-from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch._kernels.torch_threads import torch_threads
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.objective.batches import Batch
 from textclf_torch.objective.objective import Objective
-from textclf_torch.objective.penalty import Penalty, soft_threshold
 from textclf_torch.optimizers.base import Step
 from textclf_torch.optimizers.lanes import Array, kernel
 from textclf_torch.optimizers.schedule import BETA2, EPSILON, Scheduled
@@ -42,8 +42,8 @@ class Lazy(Scheduled):
         total = table.new_zeros((), dtype=torch.float64)
         paid_until = table.new_zeros(len(table), dtype=torch.float64)
         last = table.new_full((1,), len(table), dtype=torch.int64)
-        # SGD's step is linear in the entries, so on the CPU each goes straight to its weights.
-        direct = table.is_cpu and not self.adam and objective.scale is None
+        # SGD's step is linear in the entries, so each goes straight to its weights.
+        direct = not self.adam and objective.scale is None
         update = self._update_in_place if direct else self._update_by_term
         # Under SGD, L2 shrinks all weights alike: they are `share` of the table, and owe nothing.
         alike = not self.adam and not objective.penalty.l1
@@ -51,7 +51,7 @@ class Lazy(Scheduled):
         with torch_threads(1):
             for batch, factor in self.updates(step):
                 rows, rate = batch.features, self.lr * factor
-                terms, rows = (rows.columns, rows) if direct else rows.compacted()
+                terms, rows = (rows.used_columns(), rows) if direct else rows.compacted()
                 if not alike:
                     self._catch_up(terms, paid_until, clock)
                 elif share < LEAST_SHARE:
@@ -70,7 +70,7 @@ class Lazy(Scheduled):
         return self.finish(step, total, None, factor)
 
     def _update_in_place(
-        self, batch: Batch, _terms: Tensor, rows: SparseRows, rate: float, share: float
+        self, batch: Batch, _terms: Tensor, rows: BlockMatrix, rate: float, share: float
     ) -> tuple[Tensor | float, Tensor]:
         """Step the weights. Return the batch's loss and slopes, as they were before."""
         table = self.model.table
@@ -80,7 +80,7 @@ class Lazy(Scheduled):
         return loss, slopes
 
     def _update_by_term(
-        self, batch: Batch, terms: Tensor, rows: SparseRows, rate: float, share: float
+        self, batch: Batch, terms: Tensor, rows: BlockMatrix, rate: float, share: float
     ) -> tuple[Tensor | float, Tensor]:
         """The same on a copy of the weights of `terms`, which are the columns of `rows`."""
         table, bias = self.model.table, self.model.bias.detach()
@@ -89,9 +89,6 @@ class Lazy(Scheduled):
         scores = bias.add(rows @ (weights if scale is None else weights * scale), alpha=share)
         loss, slopes = loss_and_slopes(self.objective, scores, batch, self.n_updates)
         gradient = rows.transposed_product(slopes)
-        if not table.is_cpu:
-            # There terms repeat, and every copy must be written with the same values.
-            gradient = gradient[torch.searchsorted(terms, terms)]
         move = self._move(gradient if scale is None else gradient * scale, terms)
         table.index_copy_(0, terms, weights.sub_(move, alpha=rate / share))
         return loss, slopes
@@ -109,36 +106,17 @@ class Lazy(Scheduled):
         return (moments[:, :1] / moments[:, 1:].clamp(min=1)).sqrt_().add_(EPSILON)
 
     def _catch_up(self, terms: Tensor, paid_until: Tensor, clock: float) -> None:
-        """Make the terms pay the penalty of the steps since their last visit."""
+        """Make the terms pay the penalty of the steps since their last visit. A term may repeat."""
         table, penalty = self.model.table, self.objective.penalty
         rates = table.new_ones(0)
         if self.adam:
             rates = self._denominator(self.state["moments"][terms])[:, 0].reciprocal_()
-        pay = pay_compiled if table.is_cpu else pay_with_tensors
-        pay(table, terms, rates, paid_until, clock, penalty)
-
-
-def pay_with_tensors(
-    table: Tensor, terms: Tensor, rates: Tensor, paid_until: Tensor, clock: float, penalty: Penalty
-) -> None:
-    """Penalise rows for the time up to `clock`, times `rates` unless that is empty."""
-    owed = (clock - paid_until[terms]).float()
-    owed = (owed * rates if len(rates) else owed)[:, None]
-    weights = soft_threshold(table[terms], owed * penalty.l1)
-    table.index_copy_(0, terms, weights.mul_(torch.exp(-penalty.l2 * owed)))
-    paid_until.index_fill_(0, terms, clock)
-
-
-def pay_compiled(
-    table: Tensor, terms: Tensor, rates: Tensor, paid_until: Tensor, clock: float, penalty: Penalty
-) -> None:
-    """`pay_with_tensors` in one pass on the CPU. A term may repeat."""
-    arrays = (tensor.numpy() for tensor in (table, terms, rates, paid_until))
-    _pay(*arrays, clock, penalty.l1, penalty.l2, row_tail(table.shape[1]))
+        arrays = (tensor.numpy() for tensor in (table, terms, rates, paid_until))
+        pay_penalty(*arrays, clock, penalty.l1, penalty.l2, row_tail(table.shape[1]))
 
 
 @kernel
-def _pay(
+def pay_penalty(
     table: Array,
     terms: Array,
     rates: Array,
@@ -148,6 +126,7 @@ def _pay(
     l2: float,
     tail: tuple[int, ...],
 ) -> None:
+    """Penalise the rows `terms` for the time up to `clock`, times `rates` unless that is empty."""
     width = table.shape[1]
     for place, term in enumerate(terms):
         later = terms[min(place + AHEAD, len(terms) - 1)]

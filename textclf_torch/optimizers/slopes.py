@@ -12,7 +12,7 @@ from textclf_torch.optimizers.vectors import exp_negative
 
 
 def has_kernel(objective: Objective, batch: Batch) -> bool:
-    return type(objective.loss) in _KERNELS and batch.weights.is_cpu and batch.weights.shape[1] == 1
+    return type(objective.loss) in _KERNELS and batch.weights.shape[1] == 1
 
 
 def loss_and_slopes(

@@ -58,8 +58,8 @@ class Checks:
             plan.cv.stratified,
             plan.scoring.confidence,
         )
-        inputs = prepare(plan.settings, Inputs(self.corpus.texts, columns=self.corpus.columns))
-        self.rows = training_rows(inputs, self.corpus, plan.data)
+        rows = training_rows(self.corpus, plan.data)
+        self.rows = replace(rows, inputs=prepare(plan.settings, rows.inputs, rows.labels.n_outputs))
         self.texts = self.corpus.texts + self.test.texts
         self.cells = self._cells(self.corpus) + self._cells(self.test)
         self.groups = refined(duplicate_groups(self.texts, request.similarity), self.cells)

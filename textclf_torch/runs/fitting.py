@@ -44,6 +44,7 @@ def fit_in_memory(
 ) -> Trained:
     settings, train, started = plan.settings, dataset.train, time.perf_counter()
     resolve_device(settings.device)
+    rows = training_rows(train, plan.data)
 
     def inputs(corpus: Corpus) -> Inputs:
         plain = Inputs(corpus.texts, columns=corpus.columns)
@@ -51,9 +52,9 @@ def fit_in_memory(
         if corpus is not train and (chooses_ngrams(settings) or not workspace.shared):
             return with_vectors(settings, plain)
         key = dataset, id(corpus), preparation_key(settings)
-        return workspace.once(key, lambda: prepare(settings, plain))
+        return workspace.once(key, lambda: prepare(settings, plain, rows.labels.n_outputs))
 
-    rows, validation = training_rows(inputs(train), train, plan.data), None
+    rows, validation = replace(rows, inputs=inputs(train)), None
     if held := dataset.validation:
         weights = weights_of(held, plan.data)
         validation = validation_rows(inputs(held), held.labels, weights, rows.labels)
@@ -82,7 +83,8 @@ def fit_in_memory(
     )
 
 
-def training_rows(inputs: Inputs, corpus: Corpus, data: Data) -> Rows:
+def training_rows(corpus: Corpus, data: Data) -> Rows:
+    inputs = Inputs(corpus.texts, columns=corpus.columns)
     return Rows.of(inputs, corpus.labels, weights_of(corpus, data), **structure(corpus, data))
 
 

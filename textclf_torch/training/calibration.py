@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from textclf_torch._core.labels import indicator
 from textclf_torch.inference.model import Model
 from textclf_torch.training.auto.blend import BlendProblem
 from textclf_torch.training.rows import Rows
@@ -18,14 +17,13 @@ def calibrate(model: Model, scores: np.ndarray, rows: Rows, seen: np.ndarray | N
     member: Platt's scaling for two classes, and temperature scaling with biases for more.
     """
     link = "softmax" if model.decision.link == "ovr" else model.decision.link
-    gold = indicator(rows.targets, len(rows.labels))[:, -scores.shape[1] :]
+    gold = rows.labels.by_output(rows.targets)
     weights = rows.weights / rows.weights.mean()
     if rows.targets.ndim == 1:
         # A row says nothing of calibration if the model that scored it never saw its class.
         weights = weights * (rows.targets >= 0 if seen is None else seen)
-    problem = BlendProblem(
-        scores[None].astype(np.float32), gold, np.zeros(len(rows)), softmax=link == "softmax"
-    )
+    member = torch.from_numpy(scores[None].astype(np.float32))
+    problem = BlendProblem(member, gold, np.zeros(len(rows)), softmax=link == "softmax")
     (slope,), offsets = problem.solve(weights[:, None])
     shift = (offsets / slope).astype(np.float32)
     model.bias = model.bias + shift

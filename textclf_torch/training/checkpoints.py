@@ -17,8 +17,8 @@ from safetensors.torch import save_file
 from textclf_torch._core.atomic import replacing
 from textclf_torch.errors import InputError
 from textclf_torch.optimizers.base import Optimizer, pack, unpack
+from textclf_torch.optimizers.conjugate import ConjugateGradients
 from textclf_torch.optimizers.dual import DualAscent
-from textclf_torch.optimizers.lbfgs import LBFGS
 from textclf_torch.training.progress import Progress
 
 FORMAT_VERSION = 1
@@ -134,8 +134,9 @@ class Checkpoints:
         with self._opened() as (header, file):
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         identity = self._identity(optimizer)
-        # The dual solver runs on a CPU alone. Elsewhere L-BFGS goes on from its weights.
-        if handed_over := (header["fit"][1], optimizer.name) == (DualAscent.name, LBFGS.name):
+        # The dual solver runs on a CPU alone. On a GPU, another goes on from its weights.
+        solvers = header["fit"][1], optimizer.name
+        if handed_over := solvers == (DualAscent.name, ConjugateGradients.name):
             identity[1] = DualAscent.name
         if header["fit"] != identity:
             raise InputError(

@@ -9,9 +9,10 @@ from textclf_torch._core.settings import Settings
 from textclf_torch._core.tables import Table
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import METRICS, quick_scores
+from textclf_torch.inference.model import Model
 from textclf_torch.training.featurizing import prepare
 from textclf_torch.training.fit import fit
-from textclf_torch.training.out_of_fold import out_of_fold, splits_of
+from textclf_torch.training.out_of_fold import Fold, out_of_fold, splits_of
 from textclf_torch.training.rows import Rows
 from textclf_torch.training.settings import check
 
@@ -51,21 +52,27 @@ def cross_validate(
     """Fit without each fold in turn, and score on that fold. Scores follow the rows' weights."""
     check(settings)
     rows = rows.without_zero_weights()
-    rows = replace(rows, inputs=prepare(settings, rows.inputs))
-
-    def work(train: Rows, held: Rows) -> dict[str, float]:
-        decided = fit(settings, train, validation).predict(held.inputs).decided
-        return {
-            "rows": len(held),
-            **quick_scores(held.targets, decided, len(rows.labels), held.weights),
-        }
-
+    rows = replace(rows, inputs=prepare(settings, rows.inputs, rows.labels.n_outputs))
     splits = splits_of(rows, n_folds, seed, stratified)
     if len(splits) < n_folds:
         raise InputError(
             f"The rows' groups or times allow only {count_of(len(splits), 'fold')}, and not "
             f"`n_folds={n_folds}`. Lower it, or give more of them."
         )
-    return CrossValidation(
-        list(out_of_fold(rows, splits, work, "cross-validation", settings.verbose))
+    folds = out_of_fold(
+        rows,
+        splits,
+        lambda own: fit(settings, own, validation),
+        "cross-validation",
+        settings.verbose,
     )
+    return CrossValidation(list(map(_scores, folds)))
+
+
+def _scores(fold: Fold[Model]) -> dict[str, float]:
+    held = fold.held
+    decided = fold.fitted.predict(held.inputs).decided
+    return {
+        "rows": len(held),
+        **quick_scores(held.targets, decided, len(held.labels), held.weights),
+    }

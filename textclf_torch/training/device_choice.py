@@ -1,44 +1,83 @@
-"""Where `device="auto"` fits the weights: on a GPU only if there is enough work to repay it."""
+"""Where texts are counted and weights fitted. `device="auto"` takes a GPU if the work repays it."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
 
-from textclf_torch._core.device import resolve_device
-from textclf_torch._core.settings import Settings, takes_minibatches
+from textclf_torch._core.device import CPU, resolve_device
+from textclf_torch._core.formatting import warn
+from textclf_torch._core.settings import Settings
 from textclf_torch._kernels.intrinsics import LANES
+from textclf_torch.features.base import Inputs
 from textclf_torch.models.kinds import kind_of
+from textclf_torch.models.solvers import SOLVERS, Storage, choose_solver
 
-# In cache lines of weights that a pass over the rows touches. Both are estimates of where the CPU's
-# fit takes a few seconds, as starting CUDA does. The dual solver needs a tenth of the passes.
-_WORTH_A_GPU, _WORTH_LEAVING_THE_DUAL = 5_000_000, 50_000_000
+# The least `Work.size` that takes a GPU, by the solver that a CPU would use. Each is an estimate of
+# where the CPU takes a few seconds, as starting CUDA does. scripts/check_gpu measures both sides.
+_WORTH_A_GPU = {"dual": 50_000_000, "search": 20_000_000, "naive_bayes": math.inf}
+_WORTH_A_GPU_OTHERWISE = 5_000_000
+# In English prose, for each length of n-gram: the distinct terms of a text, for each character.
+_WORD_TERMS, _CHARACTER_TERMS = 0.14, 0.5
+_VALUES_A_FEATURE = 8
 
 
 class Work(NamedTuple):
-    """The size of a fit, over all ranks. `whole` says that one process has all rows in memory."""
+    """The size of a fit, over all ranks. `values` are the numbers that its matrix stores."""
 
     rows: int
     features: int
-    nonzeros: int
-    whole: bool = True
+    values: int
+    outputs: int
+    storage: Storage = "memory"
+
+    @classmethod
+    def of(cls, inputs: Inputs, n_outputs: int, counting: Mapping[str, Any] | None) -> "Work":
+        """Measure counts or a matrix. With `counting`, estimate what it would make of the texts."""
+        if counting is None:
+            matrix = inputs.prepared.get("ngrams", inputs.prepared.get("matrix"))
+            features, values = matrix.shape[1], matrix.nnz
+        else:
+            ranges = (counting[name] or (1, 0) for name in ("word_ngrams", "char_ngrams"))
+            words, characters = (longest - shortest + 1 for shortest, longest in ranges)
+            words += counting["word_pairs"] or 0
+            rate = _WORD_TERMS * words + _CHARACTER_TERMS * characters
+            values = int(rate * sum(map(len, inputs.texts)))
+            features = counting["n_buckets"] or values // _VALUES_A_FEATURE
+        if (vectors := inputs.prepared.get("encoder")) is not None:
+            values += vectors.size
+        return cls(len(inputs), features, values, n_outputs)
+
+    def size(self, batch_size: int | None = None) -> int:
+        """Return the cache lines of weights that a pass touches. A minibatch step touches all."""
+        steps = math.ceil(self.rows / batch_size) if batch_size else 0
+        per_step = self.features * self.outputs // LANES
+        return self.values * math.ceil(self.outputs / LANES) + steps * per_step
 
 
-def choose_device(settings: Settings, work: Work | None, n_outputs: int) -> torch.device:
+def choose_device(settings: Settings, work: Work) -> torch.device:
     """Return the device that was asked for or, under `auto`, the one that suits the work."""
     name = str(settings.device)
-    if name == "auto" and not (work and _worth_a_gpu(settings, work, n_outputs)):
+    if not SOLVERS[choose_solver(settings, work.storage, on_gpu=True)].on_gpu:
+        if name != "auto" and resolve_device(name) != CPU:
+            warn("A step of `lazy=True` is too small for a GPU, so the CPU fits the weights.")
         name = "cpu"
-    return resolve_device(name)
+    solver = choose_solver(settings, work.storage, on_gpu=False)
+    searching = kind_of(settings).method == "search"
+    least = _WORTH_A_GPU.get("search" if searching else solver, _WORTH_A_GPU_OTHERWISE)
+    size = work.size(settings.batch_size if solver == "minibatch" else None)
+    return resolve_device("cpu" if name == "auto" and size < least else name)
 
 
-def _worth_a_gpu(settings: Settings, work: Work, n_outputs: int) -> bool:
-    # Naive Bayes only counts, and a lazy step is too small to fill a GPU.
-    if kind_of(settings).method != "objective" or settings.lazy:
-        return False
-    lines = work.nonzeros * math.ceil(n_outputs / LANES)
-    if takes_minibatches(settings):
-        lines += math.ceil(work.rows / settings.batch_size) * work.features * n_outputs // LANES
-    dual = work.whole and settings.optimizer == "auto" and settings.loss == "auto"
-    dual &= settings.penalty in ("l2", "weight_decay")
-    return lines >= (_WORTH_LEAVING_THE_DUAL if dual else _WORTH_A_GPU)
+def device_for(settings: Settings, inputs: Inputs, n_outputs: int) -> torch.device:
+    """Return where to fit prepared inputs. A fold stays on the GPU that counted all the rows."""
+    counted_on = getattr(inputs.prepared.get("ngrams"), "device", CPU)
+    if settings.device == "auto" and counted_on != CPU and not settings.lazy:
+        return counted_on
+    return choose_device(settings, Work.of(inputs, n_outputs, None))
+
+
+def counts_with_tensors(settings: Settings, device: torch.device) -> bool:
+    """Whether to count by tensor operations. With `optimizer="cg"`, a CPU runs all a GPU would."""
+    return device != CPU or settings.optimizer == "cg"

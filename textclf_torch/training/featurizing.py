@@ -1,5 +1,6 @@
 """Which blocks of features some settings call for: what folds can share, and what each fits."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 from textclf_torch._core.formatting import warn
@@ -9,6 +10,8 @@ from textclf_torch.features.base import Featurizer, Inputs, Matrix
 from textclf_torch.features.columns import ColumnFeaturizer
 from textclf_torch.features.matrix import GivenMatrix
 from textclf_torch.features.ngrams import featurizer as ngrams
+from textclf_torch.features.ngrams.counts import Counts
+from textclf_torch.features.ngrams.settings import Settings as NgramSettings
 from textclf_torch.models.kinds import PRESENCE_VARIANTS, kind_of
 from textclf_torch.training.auto.features import features_for
 from textclf_torch.training.rows import Rows
@@ -17,19 +20,42 @@ from textclf_torch.training.settings import ENCODER_SETTINGS, TextSettings, ngra
 _FEWER_TERMS = "Try `streaming=True` (in Python, fit_stream), `n_buckets` or shorter n-grams."
 
 
-def prepare(settings: Settings, inputs: Inputs) -> Inputs:
-    """Add the work that needs no fit, unless the inputs have it already."""
+def prepare(settings: Settings, inputs: Inputs, n_outputs: int = 1) -> Inputs:
+    """Add the work that needs no fit, unless the inputs have it already.
+
+    The texts are counted on the device that a fit of `n_outputs` scores a row will take.
+    """
     if not isinstance(settings, TextSettings):
         return inputs
     inputs = with_vectors(settings, inputs)
     if "ngrams" in inputs.prepared:
         return inputs
-    texts = inputs.texts
+    from textclf_torch.training.device_choice import Work, choose_device, counts_with_tensors
+
+    with _counting(inputs.texts):
+        chosen = _ngrams_to_count(settings, inputs.texts)
+        device = choose_device(settings, Work.of(inputs, n_outputs, chosen.counting()))
+        if not counts_with_tensors(settings, device):
+            return inputs.with_prepared("ngrams", ngrams.count(chosen, inputs.texts))
+        from textclf_torch.features.device.counting import count
+
+        return inputs.with_prepared("ngrams", count(chosen, inputs.texts, device))
+
+
+def count_on_host(settings: TextSettings, texts: list[str]) -> Counts:
+    """Return the counts that `prepare` would add, in the host's memory."""
+    with _counting(texts):
+        return ngrams.count(_ngrams_to_count(settings, texts), texts)
+
+
+def _counting(texts: list[str]) -> AbstractContextManager[None]:
     if 2 * (n_empty := texts.count("")) > len(texts):
         warn(f"{n_empty:,} of the {len(texts):,} texts are empty or missing. Check the column.")
-    with explaining_memory(f"counting the terms of {len(texts):,} texts", _FEWER_TERMS):
-        chosen = features_for(texts) if chooses_ngrams(settings) else ngrams_of(settings)
-        return inputs.with_prepared("ngrams", ngrams.count(chosen, texts))
+    return explaining_memory(f"counting the terms of {len(texts):,} texts", _FEWER_TERMS)
+
+
+def _ngrams_to_count(settings: TextSettings, texts: list[str]) -> NgramSettings:
+    return features_for(texts) if chooses_ngrams(settings) else ngrams_of(settings)
 
 
 def with_vectors(settings: TextSettings, inputs: Inputs) -> Inputs:
@@ -45,7 +71,8 @@ def with_vectors(settings: TextSettings, inputs: Inputs) -> Inputs:
 def preparation_key(settings: TextSettings) -> Any:
     """Return a value that is equal for settings under which `prepare` does the same."""
     counting = None if chooses_ngrams(settings) else ngrams_of(settings).counting()
-    return repr([counting, *(getattr(settings, name) for name in ENCODER_SETTINGS)])
+    place = settings.device, settings.optimizer == "cg"
+    return repr([counting, place, *(getattr(settings, name) for name in ENCODER_SETTINGS)])
 
 
 def chooses_ngrams(settings: TextSettings) -> bool:
@@ -53,7 +80,10 @@ def chooses_ngrams(settings: TextSettings) -> bool:
 
 
 def fit_features(settings: Settings, rows: Rows) -> tuple[list[Featurizer], list[Matrix]]:
-    """Fit each block on prepared rows. Return the featurizers, and those rows' features."""
+    """Fit each block on prepared rows. Return the featurizers, and those rows' features.
+
+    N-grams that were counted on a device are weighted there, and stay there.
+    """
     if not isinstance(settings, TextSettings):
         width = rows.inputs.prepared["matrix"].shape[1]
         given = GivenMatrix(width, settings.variant in PRESENCE_VARIANTS, rows.inputs.names)

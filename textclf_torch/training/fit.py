@@ -6,29 +6,33 @@ from functools import partial
 
 from textclf_torch._core import targets
 from textclf_torch._core.labels import LabelSet
+from textclf_torch._core.out_of_memory import explaining_memory
 from textclf_torch._core.settings import Settings
 from textclf_torch._core.validation import checked_fields
+from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.torch_threads import torch_threads
 from textclf_torch.errors import InputError
-from textclf_torch.features.base import side_by_side
 from textclf_torch.inference.model import Model
 from textclf_torch.models.kinds import kind_of
+from textclf_torch.training.device_choice import device_for
 from textclf_torch.training.featurizing import fit_features, prepare
-from textclf_torch.training.linear_fit import MatrixRows, fit_path
 from textclf_torch.training.rows import Batches, Rows
 from textclf_torch.training.settings import (
     TextSettings,
     check,
     check_targets,
     needing_held_out_rows,
-    ngrams_of,
 )
+from textclf_torch.training.solving.fits import Fit, Targets
+from textclf_torch.training.solving.solve import solve
 from textclf_torch.training.thresholds import Thresholding
 from textclf_torch.training.trainer import NO_CALLBACKS, Callbacks
 from textclf_torch.training.tuning import Refitting, Tuning
+from textclf_torch.training.validation import validator
 
 
 @torch_threads()
+@explaining_memory("training", "Try `min_df=2`, `max_features` or fewer rows.")
 def fit(
     settings: Settings,
     rows: Rows | Batches,
@@ -48,19 +52,20 @@ def fit(
         from textclf_torch.training.streaming import Shard
 
         assert isinstance(settings, TextSettings)
-        with Shard(ngrams_of(settings, streamed=True), rows.scratch) as shard:
+        with Shard(settings, rows.scratch) as shard:
             shard.read(rows.batches)
             validation, counted = rows.validation(shard.labels), time.perf_counter()
             thresholding = _thresholding(settings, shard.labels, validation)
             if validation is None and (tuned := needing_held_out_rows(settings)):
                 raise InputError(f"A stream needs validation rows for {' and '.join(tuned)}.")
-            model, frequencies = shard.fit(settings, validation, callbacks), shard.frequencies
+            model, frequencies = shard.fit(validation, callbacks), shard.frequencies
     else:
         thresholding = _thresholding(settings, rows.labels, validation)
         rows = rows.without_zero_weights()
         if len(rows) < 2:
             raise InputError("There is only one row to train on. A classifier needs two or more.")
-        rows, counted = replace(rows, inputs=prepare(settings, rows.inputs)), time.perf_counter()
+        rows = replace(rows, inputs=prepare(settings, rows.inputs, rows.labels.n_outputs))
+        counted = time.perf_counter()
         if isinstance(settings, TextSettings) and kind_of(settings).method == "search":
             from textclf_torch.training.auto.search import Search
 
@@ -96,10 +101,12 @@ def _fit_weights(
     callbacks: Callbacks = NO_CALLBACKS,
 ) -> Model:
     started = time.perf_counter()
+    device = device_for(settings, rows.inputs, rows.labels.n_outputs)
     featurizers, blocks = fit_features(settings, rows)
-    training = MatrixRows(side_by_side(blocks), rows.targets, rows.weights)
+    features = BlockMatrix.of(blocks, device)
     del blocks
-    held = None if validation is None else MatrixRows.of(validation, featurizers)
+    validate = validator(settings, validation, featurizers, device)
     seconds = time.perf_counter() - started
-    fitted = next(fit_path([settings], rows.labels, training, held, callbacks))
-    return fitted.model(featurizers, rows.labels, weighting_seconds=seconds)
+    gold, fits = Targets(rows.labels, rows.targets, device), [Fit(settings, rows.weights)]
+    (solution,) = solve(features, gold, fits, None, validate, callbacks)
+    return solution.model(settings, featurizers, rows.labels, weighting_seconds=seconds)

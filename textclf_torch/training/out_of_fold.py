@@ -1,7 +1,7 @@
-"""The one out-of-fold loop, under cross-validation, threshold tuning and `model=auto`."""
+"""The one out-of-fold loop, under cross-validation, tuning, the audit and `model=auto`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -11,6 +11,15 @@ from textclf_torch.errors import InputError
 from textclf_torch.training.rows import Rows
 
 T = TypeVar("T")
+
+
+class Fold(NamedTuple, Generic[T]):
+    """What was `fitted` on the `train` rows of a split, and the rows that it has not seen."""
+
+    split: Split
+    train: Rows
+    held: Rows
+    fitted: T
 
 
 def splits_of(rows: Rows, n_folds: int, seed: int, stratified: bool = True) -> list[Split]:
@@ -26,17 +35,17 @@ def class_was_seen(rows: Rows, splits: Sequence[Split]) -> np.ndarray:
 
 
 def out_of_fold(
-    rows: Rows,
-    splits: Sequence[Split],
-    work: Callable[[Rows, Rows], T],
-    purpose: str,
-    verbose: bool,
-) -> Iterator[T]:
-    """Yield work(training rows, held-out rows) for each split. A caller may stop early."""
+    rows: Rows, splits: Sequence[Split], fit: Callable[[Rows], T], purpose: str, verbose: bool
+) -> Iterator[Fold[T]]:
+    """Fit on each split's training rows alone, so a fold learns its own vocabulary and IDF.
+
+    A fold is fitted only when it is asked for, so a caller may stop early.
+    """
     bar = tqdm(splits, purpose, leave=False, disable=None if verbose else True)
-    for number, (train, held) in enumerate(bar, start=1):
+    for number, split in enumerate(bar, start=1):
+        train, held = rows.take(split.train), rows.take(split.held)
         try:
-            yield work(rows.take(train), rows.take(held))
+            yield Fold(split, train, held, fit(train))
         except InputError as error:
             # Its figures are those of the fold, not of all the user's rows.
             raise type(error)(f"In fold {number} of {purpose}: {error}") from None

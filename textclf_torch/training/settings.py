@@ -11,10 +11,11 @@ from textclf_torch._core.validation import Count, argument, checked, checked_fie
 from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams import settings as ngrams
 from textclf_torch.models.kinds import PRESENCE_VARIANTS, kind_of
+from textclf_torch.models.solvers import unsupported
 
 DEFAULT_BUCKETS = 2**20
 _MINIBATCH = ("lr", "schedule", "lazy", "batch_size")
-_OBJECTIVE = ("penalty", "C", "strength", "l1_ratio", "optimizer", "momentum", "tolerance")
+_OBJECTIVE = ("penalty", "C", "strength", "l1_ratio", "momentum", "tolerance")
 _OBJECTIVE_AND_TRAINER = (*_OBJECTIVE, *_MINIBATCH, "epochs", "patience", "bias", "loss")
 
 
@@ -78,6 +79,8 @@ def check(settings: Settings, *, streamed: bool = False) -> None:
     for name in targets.NAMES:
         targets.check(name, getattr(settings, name))
     _refuse_unused(settings)
+    if settings.optimizer == "cg":
+        _check_cg(settings, streamed)
     for names in (
         ("C", "strength"),
         ("threshold", "target_precision", "target_recall"),
@@ -119,7 +122,12 @@ def _refuse_unused(settings: Settings) -> None:
     model, penalty, optimizer, lazy = (
         f"with {_shown(settings, name)}" for name in ("model", "penalty", "optimizer", "lazy")
     )
+    # A search's members take the batched solver, or else the fastest.
+    takes_optimizer = kind.method == "objective" or (
+        kind.method == "search" and settings.optimizer == "cg"
+    )
     for applies, names, reason in (
+        (not takes_optimizer, ("optimizer",), model),
         (kind.method != "objective", _OBJECTIVE_AND_TRAINER, model),
         (kind.method != "naive_bayes", ("variant",), model),
         (kind.method != "naive_bayes" and not kind.scaled, ("alpha",), model),
@@ -136,6 +144,17 @@ def _refuse_unused(settings: Settings) -> None:
     ):
         if applies:
             refuse_changed(settings, names, reason)
+
+
+def _check_cg(settings: Settings, streamed: bool) -> None:
+    if cause := unsupported("cg", settings, "disk" if streamed else "memory"):
+        loss = "model" if settings.loss == "auto" else "loss"
+        needs = {
+            "penalty": f"an L2 penalty, and not {_shown(settings, 'penalty')}",
+            "loss": f"a built-in loss, and not {_shown(settings, loss)}",
+            "storage": "all rows in memory, in one process",
+        }
+        raise InputError(f'`optimizer="cg"` needs {needs[cause]}. Try `optimizer="auto"`.')
 
 
 def _check_blocks(settings: TextSettings, streamed: bool) -> None:

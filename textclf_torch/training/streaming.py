@@ -4,10 +4,11 @@ import errno
 import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -15,9 +16,11 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from textclf_torch._core.device import resolve_device
 from textclf_torch._core.labels import LabelSet, form_of, label_rows, label_values
 from textclf_torch._core.ranks import Ranks
-from textclf_torch._core.settings import Settings, takes_minibatches
+from textclf_torch._core.settings import takes_minibatches
+from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.threads import thread_count
 from textclf_torch.data import check_label_counts, limits
 from textclf_torch.errors import InputError
@@ -25,15 +28,21 @@ from textclf_torch.features import as_texts
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.ngrams import featurizer as ngrams
 from textclf_torch.features.ngrams.counts import Counts, stored_counts
-from textclf_torch.features.ngrams.settings import Settings as NgramSettings
 from textclf_torch.inference.model import Model
 from textclf_torch.models.linear import SparseLinear, check_size
+from textclf_torch.models.solvers import Storage, choose_solver
 from textclf_torch.objective.batches import Batch, BatchSource, MemorySource
 from textclf_torch.objective.disk_batches import ShuffledSource, SortedSource
-from textclf_torch.training.device_choice import Work
-from textclf_torch.training.linear_fit import FittedLayer, MatrixRows, Task, explaining_fit_memory
+from textclf_torch.objective.objective import Objective
+from textclf_torch.objective.penalty import Penalty
+from textclf_torch.training.device_choice import Work, choose_device
 from textclf_torch.training.rows import Rows
-from textclf_torch.training.trainer import Callbacks
+from textclf_torch.training.settings import TextSettings, ngrams_of
+from textclf_torch.training.solving.fits import Fit, Solution, Targets, class_weights_for, loss_for
+from textclf_torch.training.solving.in_turn import minimise
+from textclf_torch.training.solving.solve import explaining_fit_memory
+from textclf_torch.training.trainer import Callbacks, Validator
+from textclf_torch.training.validation import validator
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -41,8 +50,10 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 class Shard:
     """This rank's rows as hashed counts, and what all ranks know of labels and frequencies."""
 
-    def __init__(self, features: NgramSettings, scratch: Path | None) -> None:
-        self.features, self.scratch, self.ranks = features, scratch, Ranks.world()
+    def __init__(self, settings: TextSettings, scratch: Path | None) -> None:
+        self.settings, self.features = settings, ngrams_of(settings, streamed=True)
+        self.scratch, self.ranks = scratch, Ranks.world()
+        self.storage: Storage = "disk" if scratch else "ranks" if self.ranks.size > 1 else "memory"
         self._resources = ExitStack()
         self._kept: list[tuple[sp.csr_matrix, list[Any]]] = []
         self._spilled_at: list[int] = []
@@ -65,12 +76,12 @@ class Shard:
         frequencies = ngrams.count(self.features, [""]).document_frequencies() * 0
         seen: Counter[Any] = Counter()
         kinds: set[bool] = set()
-        for counts, own_frequencies, labels in self._counted(batches):
+        for matrix, own_frequencies, labels in self._counted(batches):
             form = form_of(labels)
             if form == "matrix":
                 raise InputError("A stream takes a label or a list of labels a row, not a table.")
-            if len(labels) != len(counts):
-                raise InputError(f"A batch has {len(counts)} texts but {len(labels)} labels.")
+            if len(labels) != matrix.shape[0]:
+                raise InputError(f"A batch has {matrix.shape[0]} texts but {len(labels)} labels.")
             if not len(labels):
                 continue
             kinds.add(multilabel := form == "lists")
@@ -79,7 +90,7 @@ class Shard:
             except TypeError:
                 raise InputError("Some rows have a list of labels and some do not.") from None
             frequencies += own_frequencies
-            self._keep(counts.matrix, labels)
+            self._keep(matrix, labels)
             if len(seen) > limits.MAX_LABELS:
                 # A column of ids would fill memory long before the end of the corpus.
                 _check_labels(seen, self._own_rows, multilabel)
@@ -98,8 +109,9 @@ class Shard:
         self.frequencies = self.ranks.sum_array(frequencies)
         self.featurizer = ngrams.fit_frequencies(self.frequencies, self.n_rows, self.features)
 
-    def fit(self, settings: Settings, validation: Rows | None, callbacks: Callbacks) -> Model:
+    def fit(self, validation: Rows | None, callbacks: Callbacks) -> Model:
         """Fit weights for the buckets that some text uses. The others' weights are zero."""
+        settings, n_outputs = self.settings, self.labels.n_outputs
         if settings.lazy and self.ranks.size > 1:
             raise InputError("`lazy=True` works in one process only. Remove it.")
         whole, checkpoints = self.featurizer, callbacks.checkpoints
@@ -108,28 +120,30 @@ class Shard:
         if not used.any() or (checkpoints and checkpoints.saved().n_features == len(used)):
             used[:] = True
         self._used = replace(whole, terms=whole.terms.subset(used), idf=whole.idf[used])
-        nonzeros, in_memory = sum(self.ranks.gather(self._nonzeros)), self.scratch is None
-        work = Work(self.n_rows, int(used.sum()), nonzeros, in_memory and self.ranks.size == 1)
-        task = Task(settings, self.labels, work)
-        check_size(len(used), task.n_outputs)
-        held = None if validation is None else MatrixRows.of(validation, [self._used])
-        with explaining_fit_memory(work.features, task.n_outputs):
-            fitted = self._train(task, held, callbacks)
-            linear = SparseLinear(len(used), task.n_outputs, task.device)
-            linear.table[torch.from_numpy(used).to(task.device)] = fitted.linear.table
-            linear.bias = fitted.linear.bias
+        nonzeros = sum(self.ranks.gather(self._nonzeros))
+        work = Work(self.n_rows, int(used.sum()), nonzeros, n_outputs, self.storage)
+        device = choose_device(settings, work)
+        check_size(len(used), n_outputs)
+        validate = validator(settings, validation, [self._used], device)
+        with explaining_fit_memory(work.features, n_outputs):
+            solution = self._solve(device, validate, callbacks)
+            linear = SparseLinear(len(used), n_outputs, device)
+            linear.table[torch.from_numpy(used).to(device)] = solution.linear.table
+            linear.bias = solution.linear.bias
         facts = {"support": self.support, "n_rows": self.n_rows}
-        return fitted._replace(linear=linear).model([whole], self.labels, **facts)
+        return solution._replace(linear=linear).model(settings, [whole], self.labels, **facts)
 
-    def _train(
-        self, task: Task, validation: MatrixRows | None, callbacks: Callbacks
-    ) -> FittedLayer:
-        settings = task.settings
-        linear = SparseLinear(self._used.n_features, task.n_outputs, task.device)
-        weights = task.class_weights(self.support.astype(np.float64), float(self.n_rows))
+    def _solve(
+        self, device: torch.device, validate: Validator | None, callbacks: Callbacks
+    ) -> Solution:
+        settings, labels, on_gpu = self.settings, self.labels, device.type != "cpu"
+        loss = loss_for(settings, labels, device)
+        by_class = class_weights_for(settings, labels, self.support.astype(float), self.n_rows)
 
         def batch(matrix: sp.csr_matrix, targets: np.ndarray) -> Batch:
-            return task.batch(MatrixRows(matrix, targets, np.ones(len(targets))), weights)
+            features = BlockMatrix.of([matrix], device)
+            shares = by_class.rows(targets, np.ones(len(targets))) / by_class.total
+            return Targets(labels, targets, device).batch(features, loss, shares)
 
         source: BatchSource
         if self.scratch is None:
@@ -138,28 +152,37 @@ class Shard:
             del matrices
             source = MemorySource(whole, self.n_rows, self.ranks)
         else:
-            on_disk = self._scratch_file(), batch, self.n_rows, task.n_outputs, self.ranks
-            if takes_minibatches(settings) or task.device.type != "cpu":
+            on_disk = self._scratch_file(), batch, self.n_rows, labels.n_outputs, self.ranks
+            if takes_minibatches(settings) or on_gpu:
                 source = ShuffledSource(*on_disk)
                 source.write(self._weighted(), self._own_rows, self._nonzeros, settings.seed)
             else:
                 source = SortedSource(*on_disk)
                 source.write(self._weighted())
-        return next(
-            task.train_path(
-                linear, source, weights, self.support, [settings], validation, callbacks
-            )
-        )
+        linear = SparseLinear(self._used.n_features, labels.n_outputs, device)
+        penalty = Penalty.from_settings(settings, by_class.total)
+        objective = Objective(loss, penalty, source, settings.bias)
+        solver = choose_solver(settings, self.storage, on_gpu=on_gpu)
+        # The source's rows have their weights already.
+        fits = [Fit(settings, np.ones(0))]
+        return next(minimise(linear, objective, by_class, fits, solver, validate, callbacks))
 
-    def _counted(self, batches: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Counts, Any, Any]]:
-        """Yield each batch's counts, their document frequencies and its labels.
+    def _counted(self, batches: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any, Any]]:
+        """Yield each batch's counts on the host, their document frequencies and its labels.
 
-        Reading takes one core, so the next batch is read while this one is counted.
+        Reading takes one core, so the next batch is read while this one is counted. A stream's
+        size is not known yet, so a GPU counts only if it was asked for by name.
         """
+        counter_of: Callable[[list[str]], Counts] = partial(ngrams.count, self.features)
+        if str(self.settings.device).startswith("cuda"):
+            from textclf_torch.features.device import counting
 
-        def count(texts: list[str], labels: Any) -> tuple[Counts, Any, Any]:
-            counts = ngrams.count(self.features, texts)
-            return counts, counts.document_frequencies(), labels
+            device = resolve_device(str(self.settings.device))
+            counter_of = partial(counting.count, self.features, device=device)
+
+        def count(texts: list[str], labels: Any) -> tuple[Any, Any, Any]:
+            counts = counter_of(texts)
+            return counts.matrix, counts.document_frequencies(), labels
 
         with ThreadPoolExecutor(1) as counter:
             jobs = []

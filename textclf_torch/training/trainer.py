@@ -56,13 +56,13 @@ class Trainer:
         with bar, checkpoints.catching_interrupts():
             while not self._stop_reason(progress, max_steps):
                 step = optimizer.advance(progress.steps)
-                progress.steps += 1
+                progress.steps += step.iterations
                 progress.converged = step.converged
                 if not math.isfinite(step.loss):
-                    raise _divergence(optimizer, step.loss)
+                    raise divergence(optimizer.name, step.loss)
                 self._observe(optimizer, step, progress)
                 bar.set_postfix_str(f"loss {step.loss:.5f}", refresh=False)
-                bar.update()
+                bar.update(step.iterations)
                 checkpoints.after_step(optimizer, progress)
 
         reason = self._stop_reason(progress, max_steps)
@@ -75,14 +75,9 @@ class Trainer:
         value = objective.value(model.table, model.bias.detach())
         # Zero weights are always on offer, so a fit far worse than those has blown up.
         if not value <= 10 * start:
-            raise _divergence(optimizer, value)
+            raise divergence(optimizer.name, value)
         if not progress.converged and not self._out_of_patience(progress):
-            warnings.warn(
-                f"{optimizer.name} had not converged after {progress.steps} steps. "
-                "Try more `epochs`, or a stronger penalty (a smaller `C`).",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+            warn_of_no_convergence(optimizer.name, progress.steps)
         if self.tracker:
             self.tracker.weights(progress.steps, model.table)
         nonzero = int(model.table.count_nonzero())
@@ -135,8 +130,17 @@ class Trainer:
             self.tracker.weights(number, model.table)
 
 
-def _divergence(optimizer: Optimizer, loss: float) -> DivergenceError:
+def warn_of_no_convergence(solver: str, n_steps: int) -> None:
+    warnings.warn(
+        f"{solver} had not converged after {n_steps} steps. "
+        "Try more `epochs`, or a stronger penalty (a smaller `C`).",
+        ConvergenceWarning,
+        stacklevel=3,
+    )
+
+
+def divergence(solver: str, loss: float) -> DivergenceError:
     return DivergenceError(
-        f"Training diverged: the objective under {optimizer.name} reached {loss:.3g}. "
+        f"Training diverged: the objective under {solver} reached {loss:.3g}. "
         "Try a smaller `lr` (or leave it unset), or features of a smaller size."
     )

@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from textclf_torch.inference import storage
 from textclf_torch.inference.model import Model
-from textclf_torch.training.out_of_fold import class_was_seen, out_of_fold, splits_of
+from textclf_torch.training.out_of_fold import Fold, class_was_seen, out_of_fold, splits_of
 from textclf_torch.training.pruning import Pruner
 from textclf_torch.training.rows import Rows
 from textclf_torch.training.size_limit import shrink
@@ -73,14 +74,6 @@ class Tuning:
             return [one.scores(self.validation.inputs) for one in models]
         assert self.training is not None
         rows, fit = self.training
-
-        def work(train: Rows, held: Rows) -> list[np.ndarray]:
-            fitted = [fit(train)]
-            if n_weights is not None:
-                pruner = Pruner(fitted[0], train.inputs, n_weights + 1, None, train.weights)
-                fitted.append(pruner.keeping(n_weights))
-            return [one.scores(held.inputs) for one in fitted]
-
         splits = splits_of(rows, min(_FOLDS, len(rows)), self.settings.seed)
         # With times, the earliest rows are in no fold.
         held = np.concatenate([split.held for split in splits])
@@ -88,7 +81,8 @@ class Tuning:
         self.held = rows if len(held) == len(rows) else rows.take(held[order])
         self.seen = class_was_seen(rows, splits)[order]
         purpose = "the thresholds" if self.thresholding.needs_held_out else "the confidence"
-        parts = out_of_fold(rows, splits, work, f"tuning {purpose}", self.settings.verbose)
+        folds = out_of_fold(rows, splits, fit, f"tuning {purpose}", self.settings.verbose)
+        parts = map(partial(_fold_scores, n_weights=n_weights), folds)
         return [np.concatenate(own)[order] for own in zip(*parts, strict=True)]
 
     def _tune(self, model: Model, scores: np.ndarray | None, held_out: HeldOut | None) -> None:
@@ -103,6 +97,15 @@ class Tuning:
         if held_out and self.settings.target_accuracy is not None:
             least = confidence_for_accuracy(model.decision, held_out, self.settings.target_accuracy)
             model.decision = replace(model.decision, min_confidence=least)
+
+
+def _fold_scores(fold: Fold[Model], n_weights: int | None) -> list[np.ndarray]:
+    """Return the held-out scores of the fold's model and, with `n_weights`, of a pruned copy."""
+    models, train = [fold.fitted], fold.train
+    if n_weights is not None:
+        pruner = Pruner(fold.fitted, train.inputs, n_weights + 1, None, train.weights)
+        models.append(pruner.keeping(n_weights))
+    return [one.scores(fold.held.inputs) for one in models]
 
 
 def _size(model: Model) -> dict[str, Any]:

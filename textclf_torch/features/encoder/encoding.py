@@ -1,7 +1,10 @@
 """`Encoder`: a pinned pretrained model that turns each distinct text into a vector once."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, field
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,6 +13,7 @@ from tqdm import tqdm
 
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.validation import argument
+from textclf_torch._kernels.threads import one_ahead
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder import source
 from textclf_torch.features.encoder.cache import VectorCache
@@ -19,8 +23,8 @@ if TYPE_CHECKING:
 
 # Raise it when the same settings come to give other vectors.
 _VERSION = 1
-# Characters that are encoded between two writes to the cache, which is all that a kill can lose.
-_CHUNK_CHARACTERS = 200_000
+# Characters that are encoded between two writes to the cache. A kill loses two chunks at most.
+_CPU_CHUNK, _GPU_CHUNK = 200_000, 4_000_000
 
 
 @dataclass(frozen=True)
@@ -89,23 +93,14 @@ class Encoder:
         cache = VectorCache(self.cached)
         found = cache.read(list(keys.values()))
         if new := sorted((text for text in keys if keys[text] not in found), key=len):
-            network = self.network()
-            for chunk in self._chunks(new):
-                vectors, cut = network.vectors(chunk, self.pin.max_tokens)
-                # An entry is whether the text was cut, the number of layers, and the vector.
-                entries = {
-                    keys[text]: bytes([was_cut, len(vector)]) + vector.tobytes()
-                    for text, vector, was_cut in zip(chunk, vectors, cut, strict=True)
-                }
-                cache.write(entries)
-                found |= entries
+            found |= self._encode(new, keys, cache)
         rows = [found[keys[text]] for text in texts]
         if n_cut := sum(row[0] for row in rows):
             warn(
                 f"The encoder read only the first {self.pin.max_tokens:,} tokens of {n_cut:,} of "
                 f"{len(texts):,} texts. Training's `encoder_max_tokens` sets that limit."
             )
-        values = np.frombuffer(b"".join(row[2:] for row in rows), np.float32)
+        values = np.frombuffer(b"".join(memoryview(row)[2:] for row in rows), np.float32)
         return values.reshape(len(rows), rows[0][1], -1)
 
     def network(self) -> "Network":
@@ -124,14 +119,42 @@ class Encoder:
         device = resolve_device(self.device)
         return device, resolve_precision(self.precision, device)
 
-    def _chunks(self, texts: list[str]) -> Any:
+    def _encode(
+        self, texts: list[str], keys: dict[str, bytes], cache: VectorCache
+    ) -> dict[bytes, bytes]:
+        """Return the texts' entries, which are also cached.
+
+        While the network reads one chunk, a thread tokenizes the next, and another stores the last.
+        """
+        network, entries = self.network(), {}
+
+        def store(chunk: list[str], vectors: np.ndarray, cut: list[bool]) -> None:
+            # An entry is whether the text was cut, the number of layers, and the vector.
+            own = {
+                keys[text]: bytes([was_cut, len(vector)]) + vector.tobytes()
+                for text, vector, was_cut in zip(chunk, vectors, cut, strict=True)
+            }
+            cache.write(own)
+            entries.update(own)
+
         # Short texts cost their special tokens too, and long ones only what is read of them.
         sizes = np.array([min(len(text), 5 * self.pin.max_tokens) + 20 for text in texts])
-        starts = np.flatnonzero(np.diff(sizes.cumsum() // _CHUNK_CHARACTERS, prepend=-1))
+        size = _CPU_CHUNK if network.device.type == "cpu" else _GPU_CHUNK
+        starts = np.flatnonzero(np.diff(sizes.cumsum() // size, prepend=-1)).tolist()
+        chunks = [texts[start:stop] for start, stop in pairwise([*starts, len(texts)])]
+        tokenize = partial(network.tokenizer.windows, max_tokens=self.pin.max_tokens)
         hidden = None if self.verbose else True
         shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
         title = f"encoding {len(texts):,} texts"
-        with tqdm(None, title, sizes.sum(), False, disable=hidden, bar_format=shape) as bar:
-            for start, stop in zip(starts, [*starts[1:], len(texts)], strict=True):
-                yield texts[start:stop]
-                bar.update(sizes[start:stop].sum())
+        bar = tqdm(None, title, sizes.sum(), False, disable=hidden, bar_format=shape)
+        with bar, ThreadPoolExecutor(1) as writer:
+            storing = writer.submit(lambda: None)
+            for start, chunk, windows in zip(
+                starts, chunks, one_ahead(tokenize, chunks), strict=True
+            ):
+                vectors = network.vectors(windows)
+                storing.result()
+                storing = writer.submit(store, chunk, vectors, windows.cut)
+                bar.update(sizes[start : start + len(chunk)].sum())
+            storing.result()
+        return entries

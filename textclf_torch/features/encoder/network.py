@@ -1,10 +1,9 @@
-"""Run a transformer: texts to windows of tokens, windows to batches, token states to vectors."""
+"""Run a transformer: windows of tokens to batches, and token states to vectors."""
 
 import platform
-from collections.abc import Iterator
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,26 +12,18 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
+from textclf_torch._core.device import free_memory
 from textclf_torch._core.extras import require
 from textclf_torch._kernels.torch_threads import torch_threads
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder.source import Recipe, read_json
+from textclf_torch.features.encoder.windows import Windows, WindowTokenizer
 
-# Padded tokens in a batch. On a CPU, more would no longer fit its cache.
-_TOKEN_BUDGET = {"cpu": 1024, "cuda": 32_768}
-# Far more than any tokenizer needs, so that a huge text is not tokenized only to be cut.
-_CHARACTERS_A_TOKEN = 32
+# Padded tokens in a batch. On a CPU, more would no longer fit its cache. On a GPU, more would add
+# padding and no speed, and a card with little free memory takes fewer.
+_CPU_TOKENS, _MOST_GPU_TOKENS = 1024, 65_536
 _DEFAULT_WINDOW = 512
 _ACTIVATIONS = {"Tanh": torch.tanh, "Identity": torch.clone}
-
-
-class Window(NamedTuple):
-    """Some of a text's tokens. Those from `first` on lie at `places` in the text."""
-
-    row: int
-    ids: list[int]
-    first: int
-    places: list[tuple[int, int]]
 
 
 class Network:
@@ -44,26 +35,47 @@ class Network:
 
     def __init__(self, folder: Path, recipe: Recipe, device: torch.device, precision: str) -> None:
         self.recipe, self.device = recipe, device
-        self.tokenizer, self.model, most = _load(folder, device, getattr(torch, precision))
-        self.window = min(recipe.window or _DEFAULT_WINDOW, most)
+        tokenizer, self.model, most = _load(folder, device, getattr(torch, precision))
+        size = min(recipe.window or _DEFAULT_WINDOW, most)
+        self.tokenizer = WindowTokenizer(tokenizer, recipe, size)
         self.dense = [_dense_layer(place, device) for place in recipe.dense]
-        probe = self.tokenizer.encode("a")
-        first = probe.special_tokens_mask.index(0)
-        last = len(probe.ids) - probe.special_tokens_mask[::-1].index(0)
-        self.head, self.tail = probe.ids[:first], probe.ids[last:]
+        self.batch_tokens = _CPU_TOKENS
+        if device.type != "cpu":
+            self.batch_tokens = min(_MOST_GPU_TOKENS, free_memory(device) // self._bytes_a_token())
 
     @torch_threads()
     @torch.inference_mode()
-    def vectors(self, texts: list[str], max_tokens: int) -> tuple[np.ndarray, list[bool]]:
-        """Return the vectors, (texts, layers, width), and whether each text was cut."""
-        windows, cut = self._windows(texts, max_tokens)
-        sums = None
-        for batch in self._batches(windows):
-            pooled = torch.stack([self._pool(*layer) for layer in self._states(batch)], 1)
-            sums = pooled.new_zeros(len(texts), *pooled.shape[1:]) if sums is None else sums
-            sums.index_add_(0, torch.tensor([one.row for one in batch]).to(self.device), pooled)
-        assert sums is not None
-        return F.normalize(sums, dim=2).cpu().numpy(), cut
+    def vectors(self, windows: Windows) -> np.ndarray:
+        """Return the texts' vectors, (texts, layers, width).
+
+        The windows go to the device at once, and are read in batches of like length.
+        """
+        order = np.argsort(-windows.lengths, kind="stable")
+        starts, lengths = (
+            (windows.lengths.cumsum() - windows.lengths)[order],
+            windows.lengths[order],
+        )
+        ids, facts = map(self._placed, (windows.ids, np.stack([starts, lengths, order])))
+        parts, done = [], 0
+        while done < len(order):
+            longest = int(lengths[done])
+            batch = facts[:2, done : done + max(1, self.batch_tokens // longest)]
+            try:
+                layers = self._states(ids, batch[0], batch[1], longest)
+                parts.append(torch.stack([self._pool(*layer) for layer in layers], 1))
+            except torch.OutOfMemoryError:
+                # What a token needs is an estimate.
+                if batch.shape[1] == 1:
+                    raise
+                self.batch_tokens = batch.shape[1] // 2 * longest
+                continue
+            done += batch.shape[1]
+            del layers
+        pooled = torch.cat(parts)
+        pooled = torch.empty_like(pooled).index_copy_(0, facts[2], pooled)
+        counts = self._placed(np.bincount(windows.rows))
+        sums = torch.segment_reduce(pooled, "sum", lengths=counts, unsafe=True)
+        return F.normalize(sums, dim=2).cpu().numpy()
 
     @torch.inference_mode()
     def tokens(self, text: str, max_tokens: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
@@ -71,51 +83,38 @@ class Network:
 
         The parts sum to the vector. A token of the prefix or a special one has an empty place.
         """
-        states, places = [], []
-        for window in self._windows([text], max_tokens)[0]:
-            states.append(torch.stack([layer[0] for layer, _ in self._states([window])], 1).float())
-            places += [(0, 0)] * window.first + window.places + [(0, 0)] * len(self.tail)
+        windows, states = self.tokenizer.windows([text], max_tokens), []
+        for ids in self._placed(windows.ids).split(windows.lengths.tolist()):
+            layers = self._states(ids, ids.new_zeros(1), ids.new_full((1,), len(ids)), len(ids))
+            states.append(torch.stack([layer[0] for layer, _ in layers], 1).float())
         parts = torch.cat(states)
-        return (parts / parts.sum(0).norm(dim=1, keepdim=True)).cpu().numpy(), places
+        parts /= parts.sum(0).norm(dim=1, keepdim=True)
+        return parts.cpu().numpy(), self.tokenizer.places(text, max_tokens)
 
-    def _windows(self, texts: list[str], max_tokens: int) -> tuple[list[Window], list[bool]]:
-        prefix, most = self.recipe.prefix, max_tokens * _CHARACTERS_A_TOKEN
-        # Half a surrogate pair becomes a question mark, which keeps the places.
-        whole = [(prefix + text[:most]).encode(errors="replace").decode() for text in texts]
-        whole = [text.lower() for text in whole] if self.recipe.lowercase else whole
-        windows, cut, shift = [], [], len(prefix)
-        for row, found in enumerate(self.tokenizer.encode_batch(whole, add_special_tokens=False)):
-            ids, offsets = found.ids, found.offsets
-            own = next((n for n, (_, end) in enumerate(offsets) if end > shift), len(ids))
-            head, size = self.head + ids[:own], min(len(ids) - own, max_tokens)
-            if (room := self.window - len(head) - len(self.tail)) < 1:
-                raise InputError(f"`encoder_prefix` fills all {self.window} tokens of the window.")
-            cut.append(size < len(ids) - own or len(texts[row]) > most)
-            n_windows = max(1, -(-size // room))
-            for n in range(n_windows):
-                part = slice(own + size * n // n_windows, own + size * (n + 1) // n_windows)
-                places = [(max(start - shift, 0), end - shift) for start, end in offsets[part]]
-                windows.append(Window(row, head + ids[part] + self.tail or [0], len(head), places))
-        return windows, cut
+    def _bytes_a_token(self) -> int:
+        """Estimate every layer's kept state, one layer's temporaries, and its attention weights."""
+        config = self.model.config
+        layers, heads = (
+            getattr(config, f"num_{n}", 12) for n in ("hidden_layers", "attention_heads")
+        )
+        numbers = (
+            getattr(config, "hidden_size", 1024) * (layers + 16) + 3 * heads * self.tokenizer.size
+        )
+        return int(numbers * self.model.dtype.itemsize)
 
-    def _batches(self, windows: list[Window]) -> Iterator[list[Window]]:
-        """Yield windows of like length, as many as the budget of tokens allows."""
-        windows, start = sorted(windows, key=lambda window: -len(window.ids)), 0
-        while start < len(windows):
-            size = max(1, _TOKEN_BUDGET.get(self.device.type, 1) // len(windows[start].ids))
-            yield windows[start : start + size]
-            start += size
+    def _placed(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
 
-    def _states(self, batch: list[Window]) -> list[tuple[Tensor, Tensor]]:
-        """Return each pooled layer's states, (windows, tokens, width), with the mask."""
-        lengths = np.array([len(window.ids) for window in batch])
-        present = np.arange(lengths[0]) < lengths[:, None]
-        ids = np.full(present.shape, self.model.config.pad_token_id or 0)
-        ids[present] = np.concatenate([window.ids for window in batch])
-        mask = torch.from_numpy(present).to(self.device)
+    def _states(
+        self, ids: Tensor, starts: Tensor, lengths: Tensor, longest: int
+    ) -> list[tuple[Tensor, Tensor]]:
+        """Return each pooled layer's states of some windows, (windows, tokens, width), and mask."""
+        steps = torch.arange(longest, device=self.device)
+        mask = steps < lengths[:, None]
+        padded = ids[(starts[:, None] + steps).clamp_(max=len(ids) - 1)]
         two = self.recipe.pooling == "mean" and not self.dense
         found = self.model(
-            input_ids=torch.from_numpy(ids).to(self.device),
+            input_ids=padded.masked_fill_(~mask, self.model.config.pad_token_id or 0),
             attention_mask=mask,
             output_hidden_states=two,
         )
@@ -177,7 +176,7 @@ def _pack_linear_layers(model: torch.nn.Module) -> None:
         return
     for layer in model.modules():
         if type(layer) is torch.nn.Linear:
-            packed = ops._reorder_linear_weight(layer.weight.detach(), _TOKEN_BUDGET["cpu"])
+            packed = ops._reorder_linear_weight(layer.weight.detach(), _CPU_TOKENS)
             layer.forward = partial(_packed_product, packed, layer.bias)  # type: ignore[method-assign]
 
 

@@ -85,8 +85,13 @@ class Terms:
         ).copy()
 
 
+def learns(block: Block) -> bool:
+    """Whether a block's terms come from the training texts."""
+    return not (block.fixed or isinstance(block.terms, Buckets))
+
+
 def _learn(block: Block, chunks: list[list[str]]) -> tuple[Block, list[Tally]]:
-    if isinstance(block, PatternBlock) or block.fixed or isinstance(block.terms, Buckets):
+    if isinstance(block, PatternBlock) or not learns(block):
         return block, map_threads(block.count, chunks)
     return block.learn(chunks)
 

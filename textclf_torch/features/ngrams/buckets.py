@@ -8,6 +8,8 @@ from textclf_torch._kernels.threads import kernel
 from textclf_torch.features.ngrams.lexicon import Strings, string_hashes
 from textclf_torch.features.ngrams.scanner import Tokens
 
+MULTIPLIER = 0xD6E8FEB86659FD93
+
 
 class Buckets:
     """Column i is bucket `kept[i]`, or simply bucket i where none were selected out."""
@@ -67,7 +69,7 @@ def _hash_ngrams(
         for i in range(bounds[text], bounds[text + 1]):
             state = np.uint64(0)
             for n in range(min(longest, bounds[text + 1] - i)):
-                state = (state ^ (state >> half) ^ hashes[i + n]) * np.uint64(0xD6E8FEB86659FD93)
+                state = (state ^ (state >> half) ^ hashes[i + n]) * np.uint64(MULTIPLIER)
                 if n + 1 >= shortest:
                     buckets[i, n] = ((state >> half) * np.uint64(n_buckets)) >> half
     return buckets

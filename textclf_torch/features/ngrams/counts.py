@@ -13,6 +13,7 @@ from textclf_torch._kernels.threads import kernel, map_threads, shares
 from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams.blocks import Terms
 from textclf_torch.features.ngrams.rows import MAX_NONZEROS
+from textclf_torch.features.weighting import Scheme, weigh_counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,16 +55,31 @@ class Counts:
     def shape(self) -> tuple[int, int]:
         return len(self), len(self.terms)
 
+    @property
+    def nnz(self) -> int:
+        starts, ends = self.extents()
+        return int((ends - starts).sum())
+
     def without(self, names: Collection[str]) -> "Counts":
         """Return what counting would have given with `word_pairs` or `first_words` unset."""
         kept = np.array([name not in names for name in self.block_names])
         if kept.all():
             return self
         terms = Terms(self.terms.tokenizer, list(compress(self.terms.blocks, kept)))
-        matrix = take_columns(self.matrix, np.flatnonzero(self.terms.per_column(kept)))
+        matrix = self._with_columns(self.terms.per_column(kept))
         lengths = np.ascontiguousarray(self.lengths[:, kept])
         settings = self.settings | dict.fromkeys(names)
-        return Counts(matrix, np.arange(len(self)), lengths, terms, settings)
+        return type(self)(matrix, np.arange(len(self)), lengths, terms, settings)
+
+    def _with_columns(self, keep: np.ndarray) -> Any:
+        return take_columns(self.matrix, np.flatnonzero(keep))
+
+    def weighted(self, columns: np.ndarray | None, idf: np.ndarray, scheme: Scheme) -> Any:
+        """Return the weighted matrix, on the host or the device that has the counts.
+
+        Column j becomes `columns[j]`, where -1 drops it. None keeps them all.
+        """
+        return weigh_counts(self, columns, idf, scheme)
 
     def extents(self) -> tuple[np.ndarray, np.ndarray]:
         """Return where each row starts and ends in the arrays of `source`."""

@@ -18,12 +18,7 @@ from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.features.ngrams.rows import Rows, stack
 from textclf_torch.features.ngrams.settings import Settings
 from textclf_torch.features.reduction import Reduction, fit_reduction
-from textclf_torch.features.weighting import (
-    inverse_frequencies,
-    scheme_of,
-    weigh_counts,
-    weigh_rows,
-)
+from textclf_torch.features.weighting import inverse_frequencies, scheme_of, weigh_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +43,19 @@ class NgramFeaturizer:
         """Return the weighted, selected terms before any reduction."""
         scheme, counts = scheme_of(self.settings), inputs.prepared.get(self.kind)
         if counts is not None:
-            counts = counts.without([b for b in OPTIONAL_BLOCKS if not getattr(self.settings, b)])
-            _require_same_counting(counts, self.settings)
-            return weigh_counts(counts, self.terms.locate(counts.terms), self.idf, scheme)
+            return _on_host(self.weighted(counts))
 
         def weigh(chunk: list[str]) -> list[Rows]:
             return [weigh_rows(*self.terms.count(chunk), self.terms.edges, self.idf, scheme)]
 
         return stack(map_threads(weigh, text_chunks(inputs.texts)), [0]).to_csr(len(self.idf))
+
+    def weighted(self, counts: Counts) -> Any:
+        """Return `term_matrix` of the texts behind some counts, where those counts are."""
+        counts = counts.without([b for b in OPTIONAL_BLOCKS if not getattr(self.settings, b)])
+        _require_same_counting(counts, self.settings)
+        columns = None if counts.terms is self.terms else self.terms.locate(counts.terms)
+        return counts.weighted(columns, self.idf, scheme_of(self.settings))
 
     def is_known(self, inputs: Inputs, block: Any) -> np.ndarray:
         return np.diff((self.term_matrix(inputs) if self.reduction else block).indptr) > 0
@@ -96,13 +96,18 @@ class NgramFeaturizer:
         return cls(*state.restore(description, arrays))
 
 
-def count(settings: Settings, texts: list[str]) -> Counts:
-    """Return the unpruned counts of every term in the texts."""
+def terms_to_learn(settings: Settings) -> Terms:
+    """Return the blocks that counting starts from, once their settings have been checked."""
     scheme_of(settings)
     terms = initial_terms(settings)
     if isinstance(settings.stop_words, list):
         terms.tokenizer.warn_of_idle_stop_words()
-    terms, rows, lengths = terms.learn(texts)
+    return terms
+
+
+def count(settings: Settings, texts: list[str]) -> Counts:
+    """Return the unpruned counts of every term in the texts."""
+    terms, rows, lengths = terms_to_learn(settings).learn(texts)
     return Counts(
         rows.to_csr(len(terms)), np.arange(len(lengths)), lengths, terms, settings.counting()
     )
@@ -119,11 +124,12 @@ def fit_counts(
     keep, idf = _prune(counts.terms, df, totals, len(counts), settings)
     matrix = _weigh_kept(counts, keep, idf, settings)
     if settings.select:
-        scores = selection.label_scores(matrix, y, settings.select, weights)
+        scores = selection.label_scores(_on_host(matrix), y, settings.select, weights)
         k = settings.select_k or selection.DEFAULT_SELECT_K
         keep[keep] = selection.best(scores, idf[keep] != 0, k)
         _require_terms(keep, len(counts))
         matrix = _weigh_kept(counts, keep, idf, settings)
+    matrix = _on_host(matrix) if settings.reduce else matrix
     reduction = fit_reduction(matrix, settings) if settings.reduce else None
     fitted = NgramFeaturizer(settings, counts.terms.subset(keep), idf[keep], reduction)
     return fitted, reduction.apply(matrix) if reduction else matrix
@@ -179,8 +185,10 @@ def _require_terms(keep: np.ndarray, n_documents: int, pruned: bool = True) -> N
     raise InputError(f"The {n_documents:,} training texts give an empty vocabulary: {cause}.")
 
 
-def _weigh_kept(
-    counts: Counts, keep: np.ndarray, idf: np.ndarray, settings: Settings
-) -> csr_matrix:
+def _on_host(matrix: Any) -> csr_matrix:
+    return matrix if isinstance(matrix, csr_matrix) else matrix.to_scipy()
+
+
+def _weigh_kept(counts: Counts, keep: np.ndarray, idf: np.ndarray, settings: Settings) -> Any:
     columns = None if keep.all() else np.cumsum(keep, dtype=np.int32) * keep - np.int32(1)
-    return weigh_counts(counts, columns, idf[keep], scheme_of(settings))
+    return counts.weighted(columns, idf[keep], scheme_of(settings))

@@ -53,12 +53,16 @@ def allocate(sizes: np.ndarray) -> Rows:
     """Return unfilled rows of the given sizes."""
     indptr = np.zeros(len(sizes) + 1, np.int64)
     np.add.accumulate(sizes, out=indptr[1:])
-    if indptr[-1] > MAX_NONZEROS:
+    check_nonzeros(indptr[-1])
+    return Rows(np.empty(indptr[-1], np.float32), np.empty(indptr[-1], np.int32), indptr)
+
+
+def check_nonzeros(n_values: int) -> None:
+    if n_values > MAX_NONZEROS:
         raise InputError(
-            f"The matrix would hold {indptr[-1]:,} values; the limit is {MAX_NONZEROS:,}. "
+            f"The matrix would hold {n_values:,} values; the limit is {MAX_NONZEROS:,}. "
             "Use fewer n-grams, or `streaming=True`."
         )
-    return Rows(np.empty(indptr[-1], np.float32), np.empty(indptr[-1], np.int32), indptr)
 
 
 def stack(chunks: Sequence[Sequence[Rows]], first_columns: Iterable[int]) -> Rows:

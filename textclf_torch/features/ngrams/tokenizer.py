@@ -44,8 +44,13 @@ class Tokenizer:
         tokens = self._all_tokens(texts)
         if self._stop is None:
             return tokens
-        kept = np.flatnonzero(self._stop.find(tokens.strings) < 0)
+        kept = np.flatnonzero(self.is_kept(tokens.strings))
         return Tokens(tokens.strings.take(kept), np.searchsorted(kept, tokens.bounds))
+
+    def is_kept(self, words: Strings) -> np.ndarray:
+        """Return whether each word is not a stop word, for a tokenizer that has some."""
+        assert self._stop is not None
+        return self._stop.find(words) < 0
 
     def warn_of_idle_stop_words(self) -> None:
         sizes = np.diff(self._all_tokens(self.stop_words).bounds)

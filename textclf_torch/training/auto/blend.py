@@ -2,7 +2,8 @@
 
 Scores are (members, rows, outputs). The loss is the softmax's or, for a binary or a multilabel
 task, a sigmoid's for each output, so the blend's probabilities come out calibrated. There are few
-unknowns, and Newton's method needs a handful of steps.
+unknowns, and Newton's method needs a handful of steps. The scores stay on their device, and the
+host gets only the sums from which it works out each step.
 """
 
 from functools import reduce
@@ -17,6 +18,7 @@ from scipy.optimize import lsq_linear
 from scipy.special import logit
 from torch import Tensor
 
+from textclf_torch._core.device import free_memory
 from textclf_torch._kernels.torch_threads import map_torch
 
 # Ridge penalties, in units of one row's loss: on the weights of scores of unit spread, and on
@@ -25,16 +27,19 @@ _WEIGHT_RIDGE, _BIAS_RIDGE = 0.3, 1.0
 _STEPS = 30
 # Scores are margins or log-odds. A spread below this is noise, and is not scaled up any further.
 _LEAST_SPREAD = 0.1
-# The scores in a block of rows, whose temporaries then stay in the cache.
+# The scores in a block of rows on a CPU, whose temporaries then stay in the cache.
 _BLOCK, _THREADS = 1 << 18, 8
+# A GPU's block is as large as its memory allows, at this many bytes for each score.
+_BYTES_A_SCORE = 32
 
 
 class Blend(NamedTuple):
     weights: np.ndarray
     bias: np.ndarray
 
-    def apply(self, scores: np.ndarray) -> np.ndarray:
-        return np.einsum("m,mnk->nk", self.weights.astype(np.float32), scores) + self.bias
+    def apply(self, scores: Tensor) -> Tensor:
+        weights, bias = (torch.from_numpy(part).to(scores) for part in self)
+        return (weights @ scores.flatten(1)).view(scores.shape[1:]).add_(bias)
 
 
 class _Expansion(NamedTuple):
@@ -44,29 +49,30 @@ class _Expansion(NamedTuple):
 
 
 class BlendProblem:
-    """`gold` is a (rows, outputs) bool matrix, and `folds` has each row's fold."""
+    """`gold` is a (rows, outputs) bool matrix, and `folds` has each row's fold, in runs."""
 
     def __init__(
-        self, scores: np.ndarray, gold: np.ndarray, folds: np.ndarray, *, softmax: bool
+        self, scores: Tensor, gold: np.ndarray, folds: np.ndarray, *, softmax: bool
     ) -> None:
         self.softmax = softmax
-        self.gold = torch.from_numpy(gold).float()
-        values = torch.from_numpy(scores)
+        self.gold = torch.from_numpy(gold).to(scores.device).float()
         # Under a softmax a row's level means nothing; otherwise the biases take up the level.
-        centres = values.mean(2 if softmax else (1, 2), keepdim=True)
-        values = values - centres
+        centres = scores.mean(2 if softmax else (1, 2), keepdim=True)
+        values = scores - centres
         spreads = values.flatten(1).square().mean(1).sqrt_().clamp_(min=_LEAST_SPREAD)
         self.scores = values.div_(spreads[:, None, None])
-        self.spreads = spreads.numpy()
+        self.spreads = spreads.cpu().numpy()
         m, n, k = scores.shape
-        size = max(256, _BLOCK // (k * (m + 2)))
+        block = _BLOCK if scores.is_cpu else free_memory(scores.device) // _BYTES_A_SCORE
+        size = max(256, block // (k * (m + 2)))
         self._blocks = [slice(start, start + size) for start in range(0, n, size)]
-        self.centres = np.zeros((m, k)) + (0 if softmax else centres[:, 0].numpy())
-        for member, own in enumerate(self.scores.numpy()):
-            # A member that scores all of a fold's rows alike must not stand in for the biases.
-            if all(np.ptp(own[folds == fold], axis=0).max() < 1e-3 for fold in np.unique(folds)):
-                self.centres[member] += own.mean(0) * self.spreads[member]
-                own[:] = 0
+        self.centres = np.zeros((m, k)) + (0 if softmax else centres[:, 0].cpu().numpy())
+        # A member that scores all of a fold's rows alike must not stand in for the biases.
+        by_fold = values.tensor_split((np.flatnonzero(np.diff(folds)) + 1).tolist(), 1)
+        ranges = torch.stack([(one.amax(1) - one.amin(1)).amax(1) for one in by_fold]).amax(0)
+        for member in np.flatnonzero(ranges.cpu().numpy() < 1e-3).tolist():
+            self.centres[member] += values[member].mean(0).cpu().numpy() * self.spreads[member]
+            values[member].zero_()
         self.ridge = np.diag(np.repeat([_WEIGHT_RIDGE, _BIAS_RIDGE], [m, k]))
         self.ridge[m:, m:] -= 0.99 * _BIAS_RIDGE / k if softmax or k == 1 else _BIAS_RIDGE / k
         self._theta = np.zeros(m + k)
@@ -80,7 +86,7 @@ class BlendProblem:
         `row_weights` is (rows, 1), or (rows, outputs) where each label has weights of its own.
         """
         m = len(self.scores)
-        weights = torch.from_numpy(row_weights).float()
+        weights = torch.from_numpy(row_weights).to(self.scores)
         lowest = np.repeat([0, -np.inf], [m, len(self._theta) - m])
         # Few rows can hide a real signal, and a blend of nothing would ignore the text. So the
         # first member keeps a weight as large as chance alone could take away.
@@ -103,11 +109,10 @@ class BlendProblem:
         shares = np.where(theta[:m] > 1e-9, theta[:m], 0) / self.spreads
         return Blend(shares, theta[m:] - shares @ self.centres)
 
-    def losses(self, z: np.ndarray) -> np.ndarray:
+    def losses(self, z: Tensor) -> np.ndarray:
         """Return each row's log loss under the blended scores z."""
-        scores = torch.from_numpy(z).float()
-        parts = [self._losses(scores[rows], self.gold[rows]).sum(1) for rows in self._blocks]
-        return torch.cat(parts).numpy()
+        parts = [self._losses(z[rows], self.gold[rows]).sum(1) for rows in self._blocks]
+        return torch.cat(parts).cpu().numpy()
 
     def _losses(self, z: Tensor, gold: Tensor) -> Tensor:
         if self.softmax:
@@ -118,7 +123,7 @@ class BlendProblem:
 
     def _expansion(self, theta: np.ndarray, weights: Tensor) -> _Expansion:
         """Return the penalised loss with its gradient and Hessian, a block of rows at a time."""
-        shares, bias = torch.from_numpy(theta).float().tensor_split([len(self.scores)])
+        shares, bias = torch.from_numpy(theta).to(self.scores).tensor_split([len(self.scores)])
 
         def of_block(rows: slice) -> list[Tensor]:
             scores, gold, own = self.scores[:, rows], self.gold[rows], weights[rows]
@@ -138,10 +143,14 @@ class BlendProblem:
             members = weighted.flatten(1) @ scores.flatten(1).T
             return [part.double() for part in (loss, gradient, members, weighted.sum(1), biases)]
 
-        sums = reduce(
-            lambda a, b: list(map(add, a, b)), map_torch(of_block, self._blocks, _THREADS)
+        threads = _THREADS if self.scores.is_cpu else 1
+        sums = reduce(lambda a, b: list(map(add, a, b)), map_torch(of_block, self._blocks, threads))
+        # As one tensor, so that the host waits once.
+        flat = torch.cat([part.flatten() for part in sums]).cpu()
+        loss, gradient, members, across, biases = (
+            part.view(like.shape).numpy()
+            for part, like in zip(flat.split([one.numel() for one in sums]), sums, strict=True)
         )
-        loss, gradient, members, across, biases = (part.numpy() for part in sums)
         hessian = np.block(
             [[members, across], [across.T, biases if self.softmax else np.diag(biases)]]
         )

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
 from textclf_torch._core.settings import Settings
 from textclf_torch._kernels.torch_threads import map_torch
@@ -10,8 +11,8 @@ from textclf_torch.evaluation import quick_scores
 from textclf_torch.objective.weights import label_support
 from textclf_torch.training.auto.blend import Blend, BlendProblem
 from textclf_torch.training.auto.trials import OutOfFold
-from textclf_torch.training.linear_fit import Task
 from textclf_torch.training.rows import Rows
+from textclf_torch.training.solving.fits import class_weights_for, decision_for
 from textclf_torch.training.thresholds import HeldOut, thresholds_for_f1
 
 # How much of the class sizes' effect on the biases to take away, when macro-F1 is the aim.
@@ -22,15 +23,14 @@ _AT_ONCE = 4
 class BlendEvaluator:
     def __init__(self, settings: Settings, rows: Rows, found: OutOfFold) -> None:
         self.settings, self.labels, self.found = settings, rows.labels, found
-        task, n_labels = Task(self.settings, self.labels), len(self.labels)
-        self.decision = task.decision
+        self.decision = decision_for(settings, rows.labels)
         self.targets = rows.targets[found.rows]
-        self.gold = task.members(self.targets)
-        support = label_support(rows.targets, rows.weights, n_labels)
+        self.gold = rows.labels.by_output(self.targets)
+        support = label_support(rows.targets, rows.weights, len(rows.labels))
         self.log_sizes = np.log1p(support) - np.log1p(support).mean()
-        if task.binary:
+        if rows.labels.binary:
             self.log_sizes = np.diff(self.log_sizes)
-        by_class = task.class_weights(support, float(rows.weights.sum()))
+        by_class = class_weights_for(settings, rows.labels, support, float(rows.weights.sum()))
         self.sample_weight = rows.weights[found.rows]
         self.weights = by_class.rows(self.targets, self.sample_weight)
         # A row says nothing of members that had never seen its class.
@@ -40,7 +40,8 @@ class BlendEvaluator:
 
     def each(self) -> list[dict[str, float]]:
         """Return `alone` of every member."""
-        return list(map_torch(self.alone, range(len(self.found.members)), _AT_ONCE))
+        at_once = _AT_ONCE if self.found.scores.is_cpu else 1
+        return list(map_torch(self.alone, range(len(self.found.members)), at_once))
 
     def alone(self, member: int) -> dict[str, float]:
         """Return the scores of one member, once calibrated."""
@@ -48,7 +49,7 @@ class BlendEvaluator:
         problem = self._problem(scores)
         z = problem.solve(self.weights).apply(scores)
         everything = np.ones(len(z), bool)
-        decided = self._decide(z, everything)
+        decided = self._decide(z.cpu().numpy(), everything)
         return {"log_loss": self._mean(problem.losses(z)), **self._scores(decided, everything)}
 
     def blend(self) -> tuple[Blend, HeldOut, dict[str, float]]:
@@ -59,7 +60,7 @@ class BlendEvaluator:
         scores, folds = self.found.scores, self.found.folds
         problem, everything = self._problem(scores), np.ones(len(folds), bool)
         blend = self._tuned_for_metric(problem.solve(self.weights), everything)
-        probabilities = self.decision.probabilities(blend.apply(scores))
+        probabilities = self.decision.probabilities(blend.apply(scores).cpu().numpy())
         held_out = HeldOut(probabilities, self.targets, self.sample_weight)
         # A time budget may have left one fold, whose halves then stand in.
         folds = folds if folds.any() else self.halves
@@ -69,7 +70,7 @@ class BlendEvaluator:
             z = self._tuned_for_metric(problem.solve(self.weights * others[:, None]), others).apply(
                 scores
             )
-            decided[~others] = self._decide(z, others)[~others]
+            decided[~others] = self._decide(z.cpu().numpy(), others)[~others]
             losses[~others] = problem.losses(z)[~others]
         summary = {"log_loss": self._mean(losses), **self._scores(decided, everything)}
         return blend, held_out, summary
@@ -77,10 +78,10 @@ class BlendEvaluator:
     def shares(self, blend: Blend) -> list[float]:
         """Return each member's part in the spread of the blend's scores."""
         axis = 2 if self.decision.link == "softmax" else 1
-        sizes = blend.weights * self.found.scores.std(axis).mean(1)
+        sizes = blend.weights * self.found.scores.std(axis, correction=0).mean(1).cpu().numpy()
         return (sizes / (sizes.sum() or 1)).tolist()
 
-    def _problem(self, scores: np.ndarray) -> BlendProblem:
+    def _problem(self, scores: Tensor) -> BlendProblem:
         softmax = self.decision.link == "softmax"
         return BlendProblem(scores, self.gold, self.found.folds, softmax=softmax)
 
@@ -88,7 +89,7 @@ class BlendEvaluator:
         """Lift the small classes as far as it raises macro-F1, if that is the metric."""
         if self.labels.multilabel or self.settings.metric != "macro_f1" or not rows.any():
             return blend
-        z = blend.apply(self.found.scores)
+        z = blend.apply(self.found.scores).cpu().numpy()
 
         def macro_f1(share: float) -> float:
             return self._scores(self._decide(z - share * self.log_sizes, rows), rows)["macro_f1"]

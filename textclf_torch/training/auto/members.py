@@ -1,25 +1,14 @@
-"""The models that may enter the blend, and how each is fitted on its blocks of one matrix."""
+"""The models that may enter the blend, and the blocks of one matrix that each takes."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-import scipy.sparse as sp
-
-from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.settings import Settings
-from textclf_torch._kernels.products import take_columns
-from textclf_torch._kernels.torch_threads import map_torch
-from textclf_torch.models.linear import SparseLinear
-from textclf_torch.training.device_choice import Work
-from textclf_torch.training.linear_fit import MatrixRows, Task, fit_path
 
 # A member's ranking of the labels settles long before its objective does.
 _TOLERANCE = 2e-2
-# Fits that run at once each keep several copies of their weights, and one of the matrix.
-_MOST_AT_ONCE, _NUMBERS_AT_ONCE = 4, 80_000_000
 # A part of the encoder's block. With few rows, it alone can tell topics apart better than all.
 LAST_LAYER = "encoder's last layer"
 OTHER_BLOCKS = ("encoder", LAST_LAYER, "columns")
@@ -47,7 +36,7 @@ class Member:
 
     @property
     def path(self) -> "Member":
-        """What the members share that can be fitted one after another."""
+        """Members with the same path differ only in C, or in alpha for Naive Bayes."""
         return replace(self, C=None) if self.C else replace(self, alpha=None)
 
     def __str__(self) -> str:
@@ -64,7 +53,7 @@ class Member:
             alpha=self.alpha or Settings.alpha,
             class_weight="balanced" if self.balanced else None,
             tolerance=_TOLERANCE,
-            device=user.device,
+            optimizer=user.optimizer,
             seed=user.seed,
         )
 
@@ -91,17 +80,6 @@ MEMBERS = (
 )
 
 
-class FittedMember(NamedTuple):
-    """A member's model over the matrix's `columns`, or over all of them."""
-
-    linear: SparseLinear
-    columns: np.ndarray | None
-
-    def scores(self, matrix: sp.csr_matrix) -> np.ndarray:
-        own = matrix if self.columns is None else take_columns(matrix, self.columns)
-        return self.linear.scores(own)
-
-
 def usable(members: Sequence[Member], blocks: Collection[str]) -> list[Member]:
     """Drop the members that these blocks would leave with nothing, or the same as another."""
     ngrams = set(blocks) - set(OTHER_BLOCKS)
@@ -114,38 +92,3 @@ def usable(members: Sequence[Member], blocks: Collection[str]) -> list[Member]:
 
 def paths_of(members: Sequence[Member]) -> list[list[Member]]:
     return [list(path) for _, path in groupby(members, lambda member: member.path)]
-
-
-def fit_members(
-    members: Sequence[Member],
-    user: Settings,
-    labels: LabelSet,
-    rows: MatrixRows,
-    blocks: dict[str, range],
-    use: Callable[[FittedMember], Any] = lambda fitted: fitted,
-    rough: bool = False,
-) -> Iterator[Any]:
-    """Yield what `use` makes of each member, in order. `blocks` has each block's columns.
-
-    Paths are fitted side by side: much of one fit, and all of it under 17 labels, takes one core.
-    `rough` fits the members on n-grams just well enough to be judged.
-    """
-
-    def fit(path: list[Member]) -> list[Any]:
-        kept = [blocks[name] for name in path[0].blocks(blocks)]
-        columns, own = None, rows
-        if 0 < sum(map(len, kept)) < rows.matrix.shape[1]:
-            columns = np.concatenate([np.arange(part.start, part.stop) for part in kept])
-            own = rows._replace(matrix=take_columns(rows.matrix, columns))
-        fits = fit_path(
-            [one.settings(user) for one in path], labels, own, rough=rough and not path[0].adding
-        )
-        return [use(FittedMember(fitted.linear, columns)) for fitted in fits]
-
-    size = max(rows.matrix.shape[1] * len(labels), rows.matrix.nnz // 2, 1)
-    at_once = max(1, min(_MOST_AT_ONCE, _NUMBERS_AT_ONCE // size))
-    whole = Work(len(rows.targets), rows.matrix.shape[1], rows.matrix.nnz)
-    if Task(PROBE.settings(user), labels, whole).device.type != "cpu":
-        at_once = 1
-    for results in map_torch(fit, paths_of(members), at_once):
-        yield from results

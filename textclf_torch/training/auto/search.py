@@ -20,20 +20,15 @@ from textclf_torch.features.ngrams.settings import check_settings
 from textclf_torch.inference.model import FitResult, Model
 from textclf_torch.models.linear import SparseLinear
 from textclf_torch.training.auto.blend import Blend
+from textclf_torch.training.auto.design import Design
 from textclf_torch.training.auto.evaluator import BlendEvaluator
 from textclf_torch.training.auto.features import pruning_for
-from textclf_torch.training.auto.members import (
-    LAST_LAYER,
-    MEMBERS,
-    PROBE,
-    Member,
-    fit_members,
-    usable,
-)
-from textclf_torch.training.auto.trials import Design, OutOfFold, Trials
-from textclf_torch.training.linear_fit import FittedLayer, Task
+from textclf_torch.training.auto.members import LAST_LAYER, MEMBERS, PROBE, Member, usable
+from textclf_torch.training.auto.trials import OutOfFold, Trials
+from textclf_torch.training.device_choice import device_for
 from textclf_torch.training.rows import Rows
 from textclf_torch.training.settings import BlockSettings, TextSettings
+from textclf_torch.training.solving.fits import Solution, decision_for
 from textclf_torch.training.thresholds import HeldOut
 
 # Held-out rows that are enough to choose the blocks, and to fit the blend and its thresholds.
@@ -49,7 +44,8 @@ class Search:
 
     def __init__(self, settings: TextSettings, rows: Rows, started: float) -> None:
         self.settings, self.started = settings, started
-        self.task = Task(settings, rows.labels)
+        self.labels = rows.labels
+        self.device = device_for(settings, rows.inputs, rows.labels.n_outputs)
         # The members' penalties are set for rows of weight 1, so only the ratios may count.
         self.rows = replace(rows, weights=rows.weights / rows.weights.mean())
         self.tried: list[dict[str, Any]] = []
@@ -82,8 +78,8 @@ class Search:
         shares = evaluator.shares(blend)
         for member, alone, share in zip(found.members, evaluator.each(), shares, strict=True):
             self._note("blend", member, alone | {"share": share})
-        design = Design.fit(self._with_features(), self.rows)
-        if not self.task.labels.multilabel:
+        design = Design.fit(self._with_features(), self.device, self.rows)
+        if not self.labels.multilabel:
             blend = Blend(*(part * _REFIT_SCALE for part in blend))
         self.chosen = found.members, blend
         linear = self._refit(found.members, blend, design)
@@ -96,15 +92,16 @@ class Search:
         result = FitResult("blend", None, True, 0, reason, int(linear.table.count_nonzero()))
         self._warn_if_late()
         report = {"tried": self.tried, "chosen": chosen, "cv": scores | {"rows": len(found.rows)}}
-        layer = FittedLayer(linear, evaluator.decision, result)
-        return layer.model(design.featurizers, self.rows.labels, search=report), held_out
+        solution = Solution(linear, result)
+        model = solution.model(self.settings, design.featurizers, self.labels, search=report)
+        return model, held_out
 
     def fit_again(self, rows: Rows) -> Model:
         """Return the blend that `run` chose, fitted on a part of `self.rows`."""
-        design = Design.fit(self._with_features(), rows)
+        design = Design.fit(self._with_features(), self.device, rows)
         result = FitResult("blend", None, True, 0, "", 0)
-        layer = FittedLayer(self._refit(*self.chosen, design), self.task.decision, result)
-        return layer.model(design.featurizers, rows.labels)
+        solution = Solution(self._refit(*self.chosen, design), result)
+        return solution.model(self.settings, design.featurizers, self.labels)
 
     def _unhelpful_blocks(self) -> list[str]:
         """Return the optional blocks that do not lower one SVM's held-out log loss."""
@@ -131,32 +128,30 @@ class Search:
         settings, deadline = self._with_features(), self._deadline(share)
         if not any(member.adding for member in members):
             settings = replace(settings, **vars(BlockSettings()))
-        return Trials(settings, self.rows, members, deadline, self._evaluation_seconds)
+        return Trials(settings, self.device, self.rows, members, deadline, self._evaluation_seconds)
 
     def _with_features(self) -> TextSettings:
-        pruning = pruning_for(self.counts, self.task.n_outputs)
+        pruning = pruning_for(self.counts, self.labels.n_outputs)
         features = self.settings.features or check_settings(**self.counts.settings, **pruning)
         return replace(self.settings, features=features)
 
     def _refit(self, members: list[Member], blend: Blend, design: Design) -> SparseLinear:
         """Fit the members that have a weight on all rows, and sum them into one layer."""
-        device, weights = self.task.device, blend.weights[blend.weights > 0].tolist()
+        weights = blend.weights[blend.weights > 0].tolist()
         members = [member for member, weight in zip(members, blend.weights, strict=True) if weight]
-        linear = SparseLinear(len(design.factors), self.task.n_outputs, device)
+        linear = SparseLinear(design.matrix.n_columns, self.labels.n_outputs, self.device)
         table, bias = linear.table, linear.bias.detach().copy_(torch.from_numpy(blend.bias))
-        fits = fit_members(members, self.settings, self.task.labels, design.rows, design.blocks)
         hidden = None if self.settings.verbose else True
-        bar = tqdm(fits, "refit", len(members), leave=False, disable=hidden)
-        for (member, columns), weight in zip(bar, weights, strict=True):
-            if columns is None:
-                table.add_(member.table.to(device), alpha=weight)
-            else:
-                table.index_add_(
-                    0, torch.from_numpy(columns).to(device), member.table.to(device), alpha=weight
-                )
-            bias.add_(member.bias.detach().to(device), alpha=weight)
-        table *= torch.from_numpy(design.factors).to(device)[:, None]
-        if self.task.decision.link == "softmax":
+        bar = tqdm(design.solve(members), "refit", len(members), leave=False, disable=hidden)
+        for solution, member, weight in zip(bar, members, weights, strict=True):
+            columns = design.columns(member) or [range(len(table))]
+            parts = solution.linear.table.split([len(own) for own in columns])
+            for own, part in zip(columns, parts, strict=True):
+                table[own.start : own.stop].add_(part, alpha=weight)
+            bias.add_(solution.linear.bias.detach(), alpha=weight)
+        if design.factors is not None:
+            table *= design.factors[:, None]
+        if decision_for(self.settings, self.labels).link == "softmax":
             # Naive Bayes adds a large amount to every label alike, which would fill explanations.
             table -= table.mean(1, keepdim=True)
             bias -= bias.mean()
@@ -164,7 +159,7 @@ class Search:
 
     def _note(self, stage: str, member: Member, scores: dict[str, float]) -> None:
         blocks = ", ".join(member.blocks(self.block_names))
-        unused = "accuracy" if self.task.labels.multilabel else "micro_f1"
+        unused = "accuracy" if self.labels.multilabel else "micro_f1"
         shown = {name: score for name, score in scores.items() if name != unused}
         self.tried.append({"stage": stage, "model": str(member), "features": blocks, **shown})
 

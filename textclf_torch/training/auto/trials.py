@@ -6,76 +6,45 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
+import torch
+from torch import Tensor
 
-from textclf_torch.features.base import Featurizer, Inputs, side_by_side
-from textclf_torch.features.ngrams.blocks import OPTIONAL_BLOCKS
-from textclf_torch.training.auto.features import OPTIONAL_LENGTH
-from textclf_torch.training.auto.members import LAST_LAYER, Member, fit_members, paths_of
-from textclf_torch.training.featurizing import fit_features
-from textclf_torch.training.linear_fit import MatrixRows
-from textclf_torch.training.out_of_fold import class_was_seen, out_of_fold, splits_of
+from textclf_torch._kernels.block_matrix import BlockMatrix
+from textclf_torch.training.auto.design import Design
+from textclf_torch.training.auto.members import Member, paths_of
+from textclf_torch.training.out_of_fold import Fold, class_was_seen, out_of_fold, splits_of
 from textclf_torch.training.rows import Rows
 from textclf_torch.training.settings import TextSettings
 
 # Below this many rows a third is too much to hold out, and more folds cost little.
 _FEW_ROWS = 3000
-_PIECE = 1 << 20
 # Evaluating the blend takes about as long as evaluating this many members.
 _BLEND_COST = 3
 
 
 class OutOfFold(NamedTuple):
-    """`scores` is (members, rows, outputs). `rows` and `folds` say which row and fold each is.
+    """`scores` is (members, rows, outputs), on the device of the fits.
 
-    `seen` says whether that fold trained on the row's class.
+    `rows` and `folds` say which row and fold each is, and `seen` whether that fold trained on the
+    row's class.
     """
 
     members: list[Member]
-    scores: np.ndarray
+    scores: Tensor
     rows: np.ndarray
     folds: np.ndarray
     seen: np.ndarray
 
 
-class Design(NamedTuple):
-    """Features fitted on some rows. `factors` has already multiplied the columns of `rows`."""
+class _Trial(NamedTuple):
+    """A fold's features, on the device, of its training rows and of its held-out ones."""
 
-    featurizers: list[Featurizer]
-    rows: MatrixRows
-    blocks: dict[str, range]
-    factors: np.ndarray
-
-    @classmethod
-    def fit(cls, settings: TextSettings, rows: Rows) -> "Design":
-        featurizers, parts = fit_features(settings, rows)
-        terms = featurizers[0].terms  # type: ignore[attr-defined]
-        names = [block.name for block in terms.blocks]
-        edges = list(terms.edges)
-        for other in featurizers[1:]:
-            names.append(other.kind)
-            edges.append(edges[-1] + other.n_features)
-        blocks = dict(zip(names, map(range, edges, edges[1:]), strict=False))
-        lengths = np.where(np.isin(names, OPTIONAL_BLOCKS), OPTIONAL_LENGTH, 1).astype(np.float32)
-        factors = lengths.repeat([len(columns) for columns in blocks.values()])
-        for other in featurizers:
-            if other.kind == "encoder":
-                blocks[LAST_LAYER] = blocks["encoder"][: other.centre.shape[1]]  # type: ignore[attr-defined]
-        own = MatrixRows(_scaled(side_by_side(parts), factors), rows.targets, rows.weights)
-        return cls(featurizers, own, blocks, factors)
-
-    def transform(self, inputs: Inputs) -> sp.csr_matrix:
-        return _scaled(
-            side_by_side([one.transform(inputs) for one in self.featurizers]), self.factors
-        )
-
-
-class _Fold(NamedTuple):
     design: Design
-    unseen: sp.csr_matrix
+    held_out: BlockMatrix
 
 
 @dataclass
@@ -88,6 +57,7 @@ class Trials:
     """
 
     settings: TextSettings
+    device: torch.device
     rows: Rows
     members: Sequence[Member]
     deadline: float
@@ -102,12 +72,12 @@ class Trials:
             splits.reverse()
         self.splits = splits[: -(-enough_rows // len(splits[0].held))]
         self.preparing = self.fitting = self.n_fits = 0.0
-        folds = out_of_fold(self.rows, self.splits, self._prepare, "the search", settings.verbose)
+        folds = self._trials()
         if self.deadline == math.inf:
             return self._found(list(map(partial(self._scores, members=self.members), folds)))
         return self._found(self._scores_in_time(folds))
 
-    def _scores_in_time(self, folds: Iterator[_Fold]) -> list[np.ndarray]:
+    def _scores_in_time(self, folds: Iterator[_Trial]) -> list[Tensor]:
         """Keep the folds, and add members a few at a time, by what the earlier ones have taken."""
         first, *waiting = paths_of(self.members)
         kept, parts = [], []
@@ -131,7 +101,7 @@ class Trials:
             n_paths = min(n_paths, max(2, n_paths // 2))
             more, waiting = list(chain(*waiting[:n_paths])), waiting[n_paths:]
             parts = [
-                np.concatenate([part, self._scores(fold, more)])
+                torch.cat([part, self._scores(fold, more)])
                 for fold, part in zip(kept, parts, strict=True)
             ]
         return parts
@@ -144,34 +114,28 @@ class Trials:
         refitting = (one_fold + one_fit * n_members) * len(self.rows) / len(self.splits[0].train)
         return time.perf_counter() + scoring + evaluating + refitting <= self.deadline
 
-    def _prepare(self, train: Rows, held: Rows) -> _Fold:
-        started = time.perf_counter()
-        design = Design.fit(self.settings, train)
-        fold = _Fold(design, design.transform(held.inputs))
-        self.preparing += time.perf_counter() - started
-        return fold
+    def _trials(self) -> Iterator[_Trial]:
+        """Yield each fold's features when they are asked for, and time their making."""
+        fit = partial(Design.fit, self.settings, self.device)
+        folds = out_of_fold(self.rows, self.splits, fit, "the search", self.settings.verbose)
+        return (self._timed_trial(folds) for _ in self.splits)
 
-    def _scores(self, fold: _Fold, members: Sequence[Member]) -> np.ndarray:
-        started, (design, unseen) = time.perf_counter(), fold
-        task = self.settings, self.rows.labels, design.rows, design.blocks
-        scores = np.stack(
-            list(fit_members(members, *task, lambda one: one.scores(unseen), rough=True))
-        )
+    def _timed_trial(self, folds: Iterator[Fold[Design]]) -> _Trial:
+        started, fold = time.perf_counter(), next(folds)
+        trial = _Trial(fold.fitted, fold.fitted.transform(fold.held.inputs))
+        self.preparing += time.perf_counter() - started
+        return trial
+
+    def _scores(self, fold: _Trial, members: Sequence[Member]) -> Tensor:
+        started, solutions = time.perf_counter(), fold.design.solve(members, fold.held_out)
+        scores = torch.stack(list(map(attrgetter("scores"), solutions)))
         self.fitting += time.perf_counter() - started
         self.n_fits += len(members)
         return scores
 
-    def _found(self, parts: list[np.ndarray]) -> OutOfFold:
+    def _found(self, parts: list[Tensor]) -> OutOfFold:
         splits, members = self.splits[: len(parts)], list(self.members[: len(parts[0])])
         held = [split.held for split in splits]
         numbers = np.repeat(np.arange(len(held)), [len(part) for part in held])
         seen = class_was_seen(self.rows, splits)
-        return OutOfFold(members, np.concatenate(parts, 1), np.concatenate(held), numbers, seen)
-
-
-def _scaled(matrix: sp.csr_matrix, factors: np.ndarray) -> sp.csr_matrix:
-    if (factors != 1).any():
-        # In pieces, so that the factors are never spread over a copy of the whole matrix.
-        for start in range(0, matrix.nnz, _PIECE):
-            matrix.data[start : start + _PIECE] *= factors[matrix.indices[start : start + _PIECE]]
-    return matrix
+        return OutOfFold(members, torch.cat(parts, 1), np.concatenate(held), numbers, seen)

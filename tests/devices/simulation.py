@@ -1,9 +1,10 @@
-"""A second device that computes on the CPU, refuses mixed devices, and counts copies to the host.
+"""A second device that computes on the CPU, refuses mixed devices, and counts its traffic.
 
 It finds misplaced tensors and waits. It says nothing of CUDA's kernels or speed. Setting it up
 changes the process for good, so the tests that use it run in a process of their own.
 """
 
+import threading
 from contextlib import contextmanager
 from unittest.mock import patch
 
@@ -18,7 +19,8 @@ DEVICE, CPU, aten = torch.device("simulated", 0), torch.device("cpu"), torch.ops
 # As on CUDA, these take indices or a source from the host.
 _MIXING = {aten.copy_, aten.index, aten.index_put_, aten._index_put_impl_}
 # These return a number, or a tensor whose size depends on the values, so the host must wait.
-_WAITING = {aten._local_scalar_dense, aten.nonzero, aten._unique2, aten.masked_select, aten.equal}
+_WAITING = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal, aten.bincount}
+_WAITING |= {aten._unique, aten._unique2, aten.unique_dim, aten.unique_consecutive}
 
 
 class OnDevice(torch.Tensor):
@@ -47,7 +49,7 @@ class OnDevice(torch.Tensor):
 
 
 class Simulation(TorchDispatchMode):
-    waits = 0
+    waits = uploads = 0
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         return self.run(function, args, kwargs or {})
@@ -69,6 +71,7 @@ class Simulation(TorchDispatchMode):
         if name is not aten.copy_ and name in _MIXING and args[1:] and not _all_fit(name, args):
             raise RuntimeError(f"{function} has its values on another device.")
         cls.waits += to_host or target == CPU or _waits(name, args, kwargs)
+        cls.uploads += bool(strays) and not to_host
         owners = {id(one.held): one for one in placed} | {id(one): one for one in strays}
         args, kwargs = tree_map_only(OnDevice, lambda one: one.held, (args, kwargs))
         result = function(*args, **kwargs | ({"device": CPU} if "device" in kwargs else {}))
@@ -92,6 +95,8 @@ def _all_fit(name, args):
 def _waits(name, args, kwargs):
     if name is aten.repeat_interleave:
         return kwargs.get("output_size") is None
+    if name is aten.segment_reduce:
+        return not kwargs.get("unsafe")
     if name in _MIXING and name is not aten.copy_:
         return any(one is not None and one.dtype == torch.bool for one in args[1])
     return name in _WAITING
@@ -109,16 +114,15 @@ class _FromLists(TorchFunctionMode):
 
 @contextmanager
 def simulating():
-    """Make the device stand for `cuda`."""
-    from textclf_torch._core import device
-    from textclf_torch.training import device_choice
+    """Make the device stand for `cuda`, in this thread and in those that it starts."""
 
-    def resolve(name, usual=device.resolve_device):
-        return DEVICE if name == "cuda" else usual(name)
+    def run(thread, usual=threading.Thread.run):
+        with Simulation(), _FromLists():
+            usual(thread)
 
     with (
-        patch.object(device, "resolve_device", resolve),
-        patch.object(device_choice, "resolve_device", resolve),
+        patch("textclf_torch._core.device._gpu", lambda _: DEVICE),
+        patch.object(threading.Thread, "run", run),
         Simulation(),
         _FromLists(),
     ):

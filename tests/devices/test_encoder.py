@@ -1,0 +1,104 @@
+"""An encoder on a GPU. Its weights are random, so that these tests need no network."""
+
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+from textclf_torch import TextClassifier
+from textclf_torch.errors import OutOfMemoryError
+from textclf_torch.features.encoder import encoding, network
+from textclf_torch.features.encoder.cache import VectorCache
+from textclf_torch.features.encoder.windows import WindowTokenizer
+from textclf_torch.training.settings import TextSettings
+
+transformers = pytest.importorskip("transformers")
+
+
+@pytest.fixture
+def texts(corpus):
+    return [" ".join([text] * (1 + row % 4)) for row, text in enumerate(corpus(40)[0])]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch, texts):
+    monkeypatch.setenv("TEXTCLF_CACHE_MEGABYTES", "0")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(set(" ".join(texts).split()))]
+    vocabulary = {word: number for number, word in enumerate(words)}
+    transformers.BertTokenizer(vocabulary).save_pretrained(tmp_path)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "max_position_embeddings": 24}
+    config = transformers.BertConfig(
+        vocab_size=len(words), num_hidden_layers=3, num_attention_heads=2, **sizes
+    )
+    torch.manual_seed(0)
+    transformers.BertModel(config).save_pretrained(tmp_path)
+    return str(tmp_path)
+
+
+def vectors(folder, texts, device, precision="float32"):
+    settings = TextSettings(encoder=folder, encoder_precision=precision, device=device)
+    return encoding.Encoder.of(settings).vectors(texts)
+
+
+def test_the_vectors_are_the_cpus_in_chunks_of_any_size(device, folder, texts, monkeypatch):
+    expected = vectors(folder, texts, "cpu")
+    assert expected.std(0).mean() > 0.01
+    np.testing.assert_allclose(vectors(folder, texts, "cuda"), expected, atol=1e-5)
+    np.testing.assert_allclose(vectors(folder, texts, "cuda", "auto"), expected, atol=0.02)
+    monkeypatch.setattr(encoding, "_GPU_CHUNK", 1000)
+    np.testing.assert_allclose(vectors(folder, texts, "cuda"), expected, atol=1e-5)
+
+
+def test_a_model_with_the_dense_block_predicts_as_on_the_cpu(device, folder, texts, corpus):
+    settings = {"encoder": folder, "encoder_precision": "float32", "tolerance": 1e-8, "C": 1}
+    cpu, other = (
+        TextClassifier(device=name, **settings).fit(texts, corpus(40)[1]).predict_proba(texts)
+        for name in ("cpu", "cuda")
+    )
+    np.testing.assert_allclose(other, cpu, atol=5e-4)
+
+
+def test_batches_suit_the_memory_that_there_is(device, folder, texts, monkeypatch):
+    sizes, usual, room = [], network.Network._states, [100]
+
+    def limited(self, ids, starts, lengths, longest):
+        if len(starts) * longest > room[0]:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        sizes.append(len(starts) * longest)
+        return usual(self, ids, starts, lengths, longest)
+
+    expected = vectors(folder, texts, "cpu")
+    monkeypatch.setattr(network.Network, "_states", limited)
+    np.testing.assert_allclose(vectors(folder, texts, "cuda"), expected, atol=1e-5)
+    assert max(sizes) > 40
+    sizes.clear()
+    monkeypatch.setattr(network, "free_memory", lambda _: 80_000)
+    vectors(folder, texts, "cuda")
+    assert max(sizes) <= 44
+    room[0] = 1
+    with pytest.raises(OutOfMemoryError, match="GPU memory while encoding 40 texts"):
+        TextClassifier(encoder=folder, device="cuda").fit(texts, [0, 1] * 20)
+
+
+def test_tokenizing_and_storing_go_on_while_the_network_runs(device, folder, texts, monkeypatch):
+    """The network's second chunk waits for the third's tokens, and for the first's write."""
+    tokenized, written, calls = threading.Semaphore(0), threading.Semaphore(0), []
+    running, tokenize, run = threading.Event(), WindowTokenizer.windows, network.Network.vectors
+
+    def tokenizing(*arguments, **options):
+        tokenized.release()
+        return tokenize(*arguments, **options)
+
+    def waiting(self, windows):
+        calls.append(windows)
+        if len(calls) == 2:
+            running.set()
+            assert all(one.acquire(timeout=60) for one in [*[tokenized] * 3, written])
+        return run(self, windows)
+
+    monkeypatch.setattr(encoding, "_GPU_CHUNK", 1000)
+    monkeypatch.setattr(WindowTokenizer, "windows", tokenizing)
+    monkeypatch.setattr(VectorCache, "write", lambda *_: running.wait(60) and written.release())
+    monkeypatch.setattr(network.Network, "vectors", waiting)
+    assert len(vectors(folder, texts, "cuda")) == 40 and len(calls) > 2

@@ -1,0 +1,36 @@
+"""A fitted model's features of some rows, on the device that will multiply them."""
+
+import torch
+
+from textclf_torch._kernels.block_matrix import Block, BlockMatrix
+from textclf_torch.features.base import Featurizer, Inputs
+from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
+
+# An estimate of what the host counts in the time that a GPU's hundreds of small steps would take.
+_FEW_CHARACTERS = 200_000
+
+
+def blocks_of(featurizers: list[Featurizer], inputs: Inputs, device: torch.device) -> list[Block]:
+    """Return each featurizer's block. N-grams stay where they were counted."""
+    return [
+        _ngrams(one, inputs, device)
+        if isinstance(one, NgramFeaturizer) and not one.reduction
+        else one.transform(inputs)
+        for one in featurizers
+    ]
+
+
+def matrix_of(featurizers: list[Featurizer], inputs: Inputs, device: torch.device) -> BlockMatrix:
+    return BlockMatrix.of(blocks_of(featurizers, inputs, device), device)
+
+
+def _ngrams(featurizer: NgramFeaturizer, inputs: Inputs, device: torch.device) -> Block:
+    if featurizer.kind in inputs.prepared:
+        return featurizer.weighted(inputs.prepared[featurizer.kind])
+    if device.type == "cpu" or sum(map(len, inputs.texts)) < _FEW_CHARACTERS:
+        return featurizer.transform(inputs)
+    from textclf_torch.features.device.counting import count_known
+
+    return featurizer.weighted(
+        count_known(featurizer.settings, featurizer.terms, inputs.texts, device)
+    )

@@ -1,0 +1,106 @@
+"""From texts to bytes on a device, and from those to the tokens of `ngrams/scanner.py`.
+
+The host's state machine reads a character at a time. Here each character decides by itself whether
+it continues a token, from the one before it and from the last that was not a mark or a joiner.
+"""
+
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from textclf_torch.features.device.strings import Spans, positions, upload
+from textclf_torch.features.ngrams.lexicon import PADDING, Lexicon
+from textclf_torch.features.ngrams.scanner import (
+    EMOJI,
+    FLAG,
+    JOINER,
+    LETTER,
+    MARK,
+    SINGLE,
+    SPACE,
+    character_classes,
+)
+from textclf_torch.features.ngrams.tokenizer import Tokenizer
+
+
+def encode(tokenizer: Tokenizer, texts: list[str]) -> Lexicon:
+    """Return Arrow's buffers of the texts. Those outside ASCII are normalised here, by Python."""
+    cells = [
+        text if text.isascii() else tokenizer.normalise([text])[0].encode("utf-8", "surrogatepass")
+        for text in texts
+    ]
+    _, offsets, data = pa.array(cells, pa.large_binary()).buffers()
+    edges = np.frombuffer(offsets, np.int64, len(texts) + 1)
+    padded = np.zeros(edges[-1] + PADDING, np.uint8)
+    padded[:-PADDING] = np.frombuffer(data, np.uint8, edges[-1])
+    return Lexicon(padded, edges)
+
+
+class Characters:
+    """Texts on a device. Character i has the bytes from `edges[i]` to `edges[i + 1]`.
+
+    Text i has the characters from `bounds[i]` to `bounds[i + 1]`.
+    """
+
+    def __init__(self, data: Tensor, offsets: Tensor) -> None:
+        self.data = data
+        # The first spare byte stands for the end of the last character.
+        self.edges = positions(data[: len(data) - PADDING + 1] & 0xC0 != 0x80)
+        self.bounds = torch.searchsorted(self.edges, offsets)
+
+    @classmethod
+    def of(cls, texts: Lexicon, lowercase: bool, device: torch.device) -> "Characters":
+        data = upload(texts.data, device)
+        if lowercase:
+            data = torch.where((data >= ord("A")) & (data <= ord("Z")), data + 32, data)
+        return cls(data, upload(texts.offsets, device))
+
+    def code_points(self) -> Tensor:
+        points = self.data[self.edges[:-1]].int()
+        wide = positions(points >= 0x80)
+        starts = self.edges[wide]
+        sizes = (self.edges[wide + 1] - starts).int()
+        own = points[wide] & (torch.full_like(sizes, 0x7F) >> sizes)
+        for more in 1, 2, 3:
+            own = torch.where(more < sizes, own << 6 | self.data[starts + more].int() & 0x3F, own)
+        return points.index_copy_(0, wide, own)
+
+    def tokens(self, scanner: str) -> tuple[Spans, Tensor]:
+        """Return the tokens, and bounds that say which of them each text has."""
+        kinds = _classes(scanner, self.data.device).index_select(0, self.code_points())
+        opens_text = torch.zeros_like(self.edges, dtype=torch.bool)
+        opens_text = opens_text.index_fill_(0, self.bounds, True)[:-1]
+        continues, inside = _continuing(kinds, opens_text), kinds != SPACE
+        first = positions(inside & ~continues)
+        after = positions(inside & ~F.pad(continues, (0, 1))[1:]) + 1
+        if scanner == "sklearn":
+            long = positions(after - first > 1)
+            first, after = first[long], after[long]
+        spans = Spans(self.data, self.edges[first], self.edges[after])
+        return spans, torch.searchsorted(first, self.bounds)
+
+
+def _continuing(kinds: Tensor, opens_text: Tensor) -> Tensor:
+    """Return whether each character belongs to the token of the one before it."""
+    before = kinds.roll(1).masked_fill_(opens_text, SPACE)
+    clings = (kinds == MARK) | (kinds == JOINER)
+    # With nothing to cling to, a mark or a joiner begins a word.
+    bases = kinds.masked_fill(clings & (before == SPACE), LETTER)
+    clings &= before != SPACE
+    base_before = bases[~clings][(~clings).cumsum(0) - 1].roll(1).masked_fill_(opens_text, SPACE)
+    continues = clings | (kinds == LETTER) & (base_before == LETTER)
+    continues |= (kinds == EMOJI) & (before == JOINER) & (base_before >= SINGLE)
+    # Of a run of regional indicators, every second one completes a flag.
+    flags = positions(kinds == FLAG)
+    opens_run = before[flags] != FLAG
+    places = flags - flags[opens_run][opens_run.cumsum(0) - 1]
+    return continues.index_copy_(0, flags, places % 2 == 1)
+
+
+@cache
+def _classes(scanner: str, device: torch.device) -> Tensor:
+    return upload(character_classes(scanner), device)
