@@ -16,6 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from speed import (
     auditing,
     commands,
+    conjugate,
     counting,
     deploying,
     encoding,
@@ -38,6 +39,7 @@ PARTS = {
     "l1": solvers.l1,
     "ovr": solvers.one_vs_rest,
     "binary": solvers.binary,
+    "cg": conjugate.conjugate_gradients,
     "minibatch": solvers.minibatch,
     "plain_loop": plain_loop.plain_loop,
     "busy": plain_loop.busy,

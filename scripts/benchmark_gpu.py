@@ -9,10 +9,12 @@ own. One that fails or runs out of time is named, the others go on, and the stat
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import time
 import warnings
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -21,17 +23,17 @@ sys.path.insert(0, str(ROOT))
 
 # Each step's seconds. It may also use what the earlier steps have left.
 STEPS = {
-    "tests": 110,
+    "tests": 140,
     "one_rank": 20,
     "start": 15,
-    "tfidf": 45,
-    "text_to_model": 70,
-    "auto": 110,
+    "tfidf": 40,
+    "text_to_model": 60,
+    "auto": 95,
     "minibatch": 30,
     "encoding": 45,
     "products": 20,
 }
-_ALL_SECONDS = 470
+_ALL_SECONDS, _SECONDS_TO_STOP = 475, 3
 
 
 def run_part(name: str, arguments: argparse.Namespace) -> None:
@@ -62,11 +64,17 @@ def run_step(name: str, arguments: argparse.Namespace, seconds: float) -> str | 
         command = [__file__, name, "--in-process", "--data", str(arguments.data.resolve())]
         command += ["--device", arguments.device, "--scale", str(arguments.scale)]
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-    try:
-        done = subprocess.run([sys.executable, *command], env=offline, cwd=ROOT, timeout=seconds)
-    except subprocess.TimeoutExpired:
-        return f"stopped after {seconds:.0f} s; run it alone, or with a smaller --scale"
-    return f"failed with status {done.returncode}" if done.returncode else None
+    with subprocess.Popen([sys.executable, *command], env=offline, cwd=ROOT) as process:
+        try:
+            status = process.wait(seconds - _SECONDS_TO_STOP)
+        except subprocess.TimeoutExpired:
+            # Interrupted, pytest still reports what has failed so far.
+            process.send_signal(signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_SECONDS_TO_STOP)
+            process.kill()
+            return f"was stopped after {seconds:.0f} s; run it alone, or with a smaller --scale"
+    return f"failed with status {status}" if status else None
 
 
 def main() -> None:

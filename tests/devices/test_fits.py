@@ -1,5 +1,7 @@
 """What a GPU fits and predicts, beside what the CPU does."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -175,6 +177,14 @@ def test_a_saved_model_counts_and_predicts_on_the_device(device, corpus, tmp_pat
     cpu, other = (load(tmp_path, name).predict_table(texts) for name in ("cpu", "cuda"))
     np.testing.assert_allclose(other.probabilities, cpu.probabilities, atol=1e-6)
     assert other.has_known_feature.tolist() == [True] * 40 + [False] * 2
+
+
+def test_a_pickled_model_holds_nothing_of_the_device(device, corpus):
+    texts, labels = corpus(60)
+    model = TextClassifier(device="cuda").fit(texts, labels)
+    expected, again = model.predict_proba(texts), pickle.loads(pickle.dumps(model))
+    assert model.linear_.weight.device == device and again.linear_.weight.is_cpu
+    np.testing.assert_allclose(again.predict_proba(texts), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("on_disk", [False, True])

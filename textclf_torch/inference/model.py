@@ -55,6 +55,10 @@ class Model:
     layer: Any = None
     weight_step: float | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The weights are on the host too, so a pickle opens on a machine with no GPU.
+        return vars(self) | {"layer": None}
+
     def featurizer(self, kind: str) -> Any:
         """Return the block of one kind, or None."""
         return next((one for one in self.featurizers if one.kind == kind), None)

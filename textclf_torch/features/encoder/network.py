@@ -1,6 +1,7 @@
 """Run a transformer: windows of tokens to batches, and token states to vectors."""
 
 import platform
+from contextlib import nullcontext
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import torch.nn.functional as F
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from textclf_torch._core.device import free_memory
 from textclf_torch._core.extras import require
@@ -23,6 +25,8 @@ from textclf_torch.features.encoder.windows import Windows, WindowTokenizer
 # padding and no speed, and a card with little free memory takes fewer.
 _CPU_TOKENS, _MOST_GPU_TOKENS = 1024, 65_536
 _DEFAULT_WINDOW = 512
+# All but cuDNN's, which makes a plan for each shape of batch, and hardly two batches share one.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _ACTIVATIONS = {"Tanh": torch.tanh, "Identity": torch.clone}
 
 
@@ -113,11 +117,9 @@ class Network:
         mask = steps < lengths[:, None]
         padded = ids[(starts[:, None] + steps).clamp_(max=len(ids) - 1)]
         two = self.recipe.pooling == "mean" and not self.dense
-        found = self.model(
-            input_ids=padded.masked_fill_(~mask, self.model.config.pad_token_id or 0),
-            attention_mask=mask,
-            output_hidden_states=two,
-        )
+        padded.masked_fill_(~mask, self.model.config.pad_token_id or 0)
+        with sdpa_kernel(_ATTENTION) if ids.is_cuda else nullcontext():
+            found = self.model(input_ids=padded, attention_mask=mask, output_hidden_states=two)
         layers = [found.last_hidden_state]
         if two:
             layers.append(found.hidden_states[2 * (len(found.hidden_states) - 1) // 3])

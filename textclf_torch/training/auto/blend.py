@@ -30,7 +30,7 @@ _LEAST_SPREAD = 0.1
 # The scores in a block of rows on a CPU, whose temporaries then stay in the cache.
 _BLOCK, _THREADS = 1 << 18, 8
 # A GPU's block is as large as its memory allows, at this many bytes for each score.
-_BYTES_A_SCORE = 32
+_BYTES_A_SCORE = 48
 
 
 class Blend(NamedTuple):
@@ -140,7 +140,9 @@ class BlendProblem:
                 curvatures = (1 - p).mul_(p).mul_(own)
                 biases = curvatures.sum(0)
             weighted = scores * curvatures
-            members = weighted.flatten(1) @ scores.flatten(1).T
+            # The members are nearly collinear, and a GPU's block is too long to sum in float32.
+            precision = torch.float32 if scores.is_cpu else torch.float64
+            members = weighted.flatten(1).to(precision) @ scores.flatten(1).to(precision).T
             return [part.double() for part in (loss, gradient, members, weighted.sum(1), biases)]
 
         threads = _THREADS if self.scores.is_cpu else 1

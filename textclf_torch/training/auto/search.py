@@ -107,8 +107,9 @@ class Search:
         """Return the optional blocks that do not lower one SVM's held-out log loss."""
         optional = [name for name in OPTIONAL_BLOCKS if name in self.counts.block_names]
         now = time.perf_counter()
-        # Trying them takes several times as long as counting did.
-        if not optional or now + 4 * (now - self.started) > self._deadline(_BLOCKS_SHARE):
+        # Trying them takes several times as long as counting did, unless that was a GPU's start.
+        needed = 4 * (now - self.started) if self.device.type == "cpu" else 0
+        if not optional or now + needed > self._deadline(_BLOCKS_SHARE):
             return optional
         probes = [
             replace(PROBE, without=tuple(name for name in optional if name != added))
@@ -170,8 +171,10 @@ class Search:
         """Time a member's evaluation, which with hundreds of labels takes longer than its fit."""
         if not self.settings.time_budget:
             return 0.0
-        started = time.perf_counter()
-        BlendEvaluator(self.settings, self.rows, found).alone(0)
+        # A GPU's first time goes on loading its kernels.
+        for _ in range(1 if self.device.type == "cpu" else 2):
+            started = time.perf_counter()
+            BlendEvaluator(self.settings, self.rows, found).alone(0)
         return time.perf_counter() - started
 
     def _warn_if_late(self) -> None:

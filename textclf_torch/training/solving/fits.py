@@ -34,7 +34,7 @@ class Fit:
     """One model to fit. `settings` give its loss, penalty, class weights, scales and solver.
 
     It uses the matrix's `columns`, which are rising ranges, or else all. With `ranking_only`, it
-    may stop as soon as the labels' order has settled, and its result is not checked or measured.
+    may stop as soon as the labels' order has settled, and only its held-out scores are kept.
     """
 
     settings: Settings

@@ -43,6 +43,9 @@ def solve(
     def solve_group(numbers: list[int]) -> list[tuple[int, Solution]]:
         group, solver = [fits[number] for number in numbers], solvers[numbers[0]]
         own, held = (_columns_of(matrix, group[0]) for matrix in (features, held_out))
+        if at_once > 1:
+            # Products round differently once a transpose is made, so no other thread may make it.
+            own = replace(own, sparse=replace(own.sparse))
         check_size(own.n_columns, n_outputs)
         with explaining_fit_memory(own.n_columns, n_outputs):
             if solver == "naive_bayes":
@@ -52,7 +55,7 @@ def solve(
             else:
                 found = solve_in_turn(own, targets, group, solver, validate, callbacks)
             if held is not None:
-                found = (one._replace(scores=one.linear.scores(held)) for one in found)
+                found = (_scored(*pair, held) for pair in zip(group, found, strict=True))
             return list(zip(numbers, found, strict=True))
 
     groups = _groups([_shared(*pair, targets) for pair in zip(fits, solvers, strict=True)])
@@ -79,16 +82,18 @@ def explaining_fit_memory(n_features: int, n_outputs: int) -> AbstractContextMan
     )
 
 
-def column_numbers(fit: Fit) -> np.ndarray | None:
-    """Return the matrix's columns that a fit uses, or None if it uses all."""
-    if fit.columns is None:
-        return None
-    return np.concatenate([np.arange(part.start, part.stop) for part in fit.columns])
+def _scored(fit: Fit, solution: Solution, held_out: BlockMatrix) -> Solution:
+    scores = solution.linear.scores(held_out)
+    if fit.ranking_only:
+        # This frees the weights, which could otherwise wait long for their turn.
+        solution.linear.to_empty(device="meta")
+    return solution._replace(scores=scores)
 
 
 def _columns_of(matrix: BlockMatrix | None, fit: Fit) -> Any:
-    columns = column_numbers(fit)
-    return matrix if matrix is None or columns is None else matrix.take_columns(columns)
+    if matrix is None or fit.columns is None:
+        return matrix
+    return matrix.take_columns(np.concatenate([np.arange(p.start, p.stop) for p in fit.columns]))
 
 
 def _shared(fit: Fit, solver: str, targets: Targets) -> tuple[Any, ...]:
