@@ -2,9 +2,13 @@
 
 from typing import Any
 
+from textclf_torch._core.settings import MIN_CLASS_ROWS
+from textclf_torch.data.splits import too_few_to_test
+from textclf_torch.errors import InputError
 from textclf_torch.estimators.base import Classifier
 from textclf_torch.training import cross_validation
 from textclf_torch.training.cross_validation import CrossValidation
+from textclf_torch.training.out_of_fold import copies_of
 from textclf_torch.training.rows import Rows
 
 __all__ = ["CrossValidation", "cross_validate"]
@@ -22,6 +26,7 @@ def cross_validate(
     sample_weight: Any = None,
     groups: Any = None,
     times: Any = None,
+    min_class_rows: int = MIN_CLASS_ROWS,
 ) -> CrossValidation:
     """Fit without each fold in turn, and score on that fold. The texts are counted once.
 
@@ -40,12 +45,17 @@ def cross_validate(
         The seed of the folds.
     validation : (texts, labels), optional
         Rows that every fit stops early by.
+    min_class_rows : int
+        Refuse rows whose typical class has fewer distinct rows, since the score would be far off.
 
     Examples
     --------
-    >>> cross_validate(TextClassifier(), texts * 3, labels * 3, n_folds=3).mean("accuracy")
+    >>> more = [f"{text}, case {n}" for n in range(3) for text in texts]
+    >>> cross_validate(TextClassifier(), more, labels * 3, n_folds=3).mean("accuracy")
     1.0
     """
     rows = Rows.of(model._inputs(texts, None), labels, sample_weight, groups=groups, times=times)
+    if few := too_few_to_test(rows.targets, copies_of(rows, model), min_class_rows):
+        raise InputError(f"{few} Add rows, or set `min_class_rows=0`.")
     held = model._validation(validation, rows.labels, rows.inputs)
     return cross_validation.cross_validate(model._settings(), rows, n_folds, stratified, seed, held)

@@ -8,6 +8,8 @@ test_labels: null  # a file with a label on each line, if data.test has only tex
 test_size: 0.2  # held out when there is no data.test; 0 trains on every row
 validation_size: null  # the share of training rows to hold out for validation
 split_seed: 0  # moves the held-out rows and the folds
+group_duplicates: true  # copies of a text stay on one side of every split
+min_class_rows: 5  # with fewer rows in the typical class, all rows train and none is held out
 group: null  # a column, such as the author, whose rows stay together in splits and intervals
 time: null  # a column of dates or numbers; the latest rows are held out
 weight: null  # a column of row weights, for the fit and all that is tuned

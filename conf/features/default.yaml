@@ -7,6 +7,7 @@ tokenizer: unicode  # or sklearn
 token_pattern: null  # a regular expression for tokens
 lowercase: true
 straight_quotes: true  # read curly quotes and apostrophes as straight ones
+fold_numbers: true  # read every run of 7 or more digits as one token, so that no term holds it
 vocabulary: null  # a fixed list of terms
 stop_words: null  # english, or a list
 min_df: 1  # drop terms in fewer texts than this: a number, or a fraction

@@ -116,14 +116,15 @@ def test_a_file_with_an_outputs_name_is_not_overwritten(run, sample, write_csv, 
         ("data.streaming=true", "without data.streaming=true"),
         ("audit.to_label=5", "input=FILE"),
         ("audit.similarity=0.1", "from 0.5 to 1"),
-        ("input=missing.csv", "missing.csv"),
-        ("input=blank.csv", "has no text"),
+        ("data.train=tiny.csv input=missing.csv", "missing.csv"),
+        ("data.train=tiny.csv input=blank.csv", "has no text"),
         ("model=naive_bayes penalty.C=1", "penalty.C"),
         ("-m penalty.C=1,2", "Only train can sweep"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_nothing(run, overrides, message):
     Path("blank.csv").write_text('text\n""\n')
+    Path("tiny.csv").write_text("text,label\nlost card,a\nlate parcel,b\n")
     assert message in run("audit", *overrides.split(), folder="out", status=1).err
     assert not Path("out").exists()
 

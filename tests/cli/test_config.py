@@ -106,6 +106,7 @@ def test_help_and_docs_name_every_setting(run, command):
     }
     hidden["predict"] |= {"label_vectors", "skip_unlabelled", "exclude_labels"}
     hidden["evaluate"] |= {"train_labels", "validation_labels", "time", "weight"}
+    hidden["evaluate"] |= {"group_duplicates", "min_class_rows"}
     idle = {key for key in keys if command == "audit" and key.startswith(IDLE_IN_AUDIT)}
     assert keys - listed == {f"data.{name}" for name in hidden.get(command, ())} | idle
     docs = "".join(page.read_text("utf-8") for page in (CONF.parent / "docs").glob("*.md"))

@@ -84,7 +84,7 @@ def test_time_tests_on_the_latest_rows_and_validates_on_those_before(train, sour
 @pytest.mark.parametrize(
     "job",
     [
-        "train decision.target_recall=0.9 cv.folds=2",
+        "train decision.positive=y decision.target_recall=0.9 cv.folds=2",
         "train model=auto decision.calibrate=true",
         "train model.max_megabytes=0.006 decision.target_accuracy=0.9",
     ],
@@ -110,7 +110,7 @@ def test_every_inner_split_respects_them(run, posts, write_csv, monkeypatch, job
 
 def test_thresholds_are_tuned_on_the_rows_that_were_held_out(posts):
     texts, labels, _, days, _ = zip(*posts, strict=True)
-    model = TextClassifier(target_recall=0.95).fit(texts, labels, times=days)
+    model = TextClassifier(positive="y", target_recall=0.95).fit(texts, labels, times=days)
     # The earliest rows are in no fold. Scored as 0, they would pull the threshold to 0.
     assert model.model_.thresholds["y"] > 0.3 and model.model_.thresholds["y"] != 0.5
 

@@ -54,7 +54,7 @@ def test_a_stream_holds_out_rows_to_tune_on(train, sources):
 
 def test_predict_obeys_the_level_that_the_run_reports(run, train, sources, files, sample):
     result = train(
-        *sources, "model=svm", "decision.calibrate=true", "decision.target_accuracy=0.97"
+        *sources, "model=svm", "decision.calibrate=true", "decision.target_accuracy=0.85"
     )
     answered, request = result.metrics["test"]["answered"], (f"model={result.folder}",)
     assert answered["min_confidence"] == result.metrics["min_confidence"]

@@ -79,11 +79,11 @@ def test_jobs_read_and_count_once_and_equal_single_runs(train, monkeypatch):
     assert result.read("3/predictions.csv") == alone.read("predictions.csv")
 
 
-def test_sweeping_the_rows_themselves_is_warned_of(train, sample, write_csv):
+def test_sweeping_the_rows_themselves_ranks_each_file_apart(train, sample, write_csv):
     write_csv("à (1).csv", sample[:150])
     write_csv("b.csv", sample[150:])
     result = train("-m", "data.train=à (1).csv,b.csv")
-    assert "data.train changes the held-out rows" in result.err
+    assert "Each data set is ranked apart" in result.out
     assert {row["data.train"] for row in result.table("summary.csv")} == {"à (1).csv", "b.csv"}
 
 

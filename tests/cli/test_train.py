@@ -119,7 +119,9 @@ def test_cuda_with_no_gpu_is_a_clear_error(train):
 
 def test_unseen_labels_and_overlap_are_reported(train, files, sample, write_csv):
     held = write_csv("held.csv", [sample[0], ("a new kind of text", "legal")])
-    result = train(f"data.train={files}/train.csv", f"data.test={held}", f"data.validation={held}")
+    fresh = [(f"{sample[0][0]} Thanks.", sample[0][1]), ("a new kind of text", "legal")]
+    both = f"data.test={held}", f"data.validation={write_csv('fresh.csv', fresh)}"
+    result = train(f"data.train={files}/train.csv", *both)
     assert result.metrics["test"]["accuracy"] == result.metrics["validation"]["accuracy"] == 0.5
     assert result.metrics["data"]["test_rows_in_train"] == 1
     assert "1 of the 2 test texts are also training texts" in result.err
@@ -171,9 +173,11 @@ def test_users_text_stays_text_in_the_report_and_tensorboard(run, sample, write_
 @pytest.mark.parametrize("multilabel", [False, True])
 def test_a_target_is_shown_beside_its_labels_test_scores(train, files, multilabel):
     source = (f"data.train={files}/tags.csv", "data.label_separator=|") if multilabel else ()
-    result = train(*source, "decision.positive=billing", "decision.target_precision=0.9")
+    result = train(*source, "decision.positive=billing", "decision.target_precision=0.3")
     scores = result.metrics["test"]["per_class"]["billing"]
     low, high = scores["intervals"]["precision"]
     threshold = result.metrics["thresholds"]["billing"]
-    assert f'"billing" from a probability of {threshold:.4g}, aiming at precision 0.9' in result.out
+    assert (
+        f'"billing" from a probability of {threshold:.4g}, aiming at precision 0.3' in result.out
+    )
     assert f"precision {scores['precision']:.3f} [{low:.3f}, {high:.3f}]" in result.out

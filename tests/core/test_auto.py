@@ -176,7 +176,9 @@ def test_aiming_at_macro_f1_lifts_the_small_class(corpus):
 @pytest.mark.parametrize("rows", [[["a"], []], [["a"], ["b"]], [["all", "a"], ["all"]]], ids=str)
 def test_one_or_two_labels_and_a_label_on_every_row(rows):
     texts = ["lost card", "late parcel"]
-    model = auto(class_weight="balanced").fit(texts * 5, rows * 5)
+    model = auto(class_weight="balanced").fit(
+        [f"{text} {n}" for n in range(5) for text in texts], rows * 5
+    )
     assert model.score(texts, rows) == 1
 
 

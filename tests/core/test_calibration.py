@@ -3,9 +3,11 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from textclf_torch import LinearClassifier, TextClassifier, load
+from textclf_torch._core.labels import LabelSet
+from textclf_torch._core.settings import Settings
 from textclf_torch.errors import DataWarning
 from textclf_torch.inference.decision import Decision
-from textclf_torch.training.thresholds import HeldOut, confidence_for_accuracy
+from textclf_torch.training.thresholds import HeldOut, Thresholding
 
 
 @pytest.fixture(scope="module")
@@ -74,12 +76,18 @@ def test_the_answers_to_new_rows_reach_the_target(rows, settings, tmp_path):
     assert None not in model.predict(texts, min_confidence=0).tolist()
 
 
-def test_the_level_is_the_lowest_that_reaches_the_target():
-    confidence = np.array([0.95, 0.9, 0.8, 0.7, 0.6, 0.55])
-    held = HeldOut(np.c_[1 - confidence, confidence], np.array([1, 1, 0, 1, 0, 0]), np.ones(6))
-    assert confidence_for_accuracy(Decision("binary"), held, 0.75) == 0.7
-    assert confidence_for_accuracy(Decision("binary"), held, 0.8) == 0.9
-    heavy = held._replace(weights=np.array([1, 1, 5, 1, 1, 1]))
-    assert confidence_for_accuracy(Decision("binary"), heavy, 0.75) == 0.9
-    tags = HeldOut(np.array([[0.9, 0.1], [0.8, 0.7]]), np.array([[1, 0], [1, 0]]) > 0, np.ones(2))
-    assert confidence_for_accuracy(Decision("multilabel"), tags, 0.9) == 0.9
+def test_the_level_is_the_lowest_that_supports_the_target():
+    def level(link, held, target):
+        labels = LabelSet.of([[0], [1]] if link == "multilabel" else [0, 1])
+        tuner = Thresholding(Settings(target_accuracy=target, threshold=0.5), labels)
+        return tuner.apply(Decision(link), held)[0].min_confidence
+
+    confidence = np.repeat([0.95, 0.9, 0.8, 0.7, 0.6, 0.55], 500)
+    gold, weights = np.repeat([1, 1, 0, 1, 0, 0], 500), np.ones(3000)
+    held = HeldOut(np.c_[1 - confidence, confidence], gold, weights)
+    assert level("binary", held, 0.7) == pytest.approx(0.65)
+    assert level("binary", held, 0.75) == pytest.approx(0.85)
+    heavy = held._replace(weights=np.repeat([1, 1, 5, 1, 1, 1], 500))
+    assert level("binary", heavy, 0.7) == pytest.approx(0.85)
+    tags = np.repeat([[0.9, 0.1], [0.8, 0.7]], 1500, 0), np.repeat([[True, False]], 3000, 0)
+    assert level("multilabel", HeldOut(*tags, weights), 0.9) == pytest.approx(0.8)

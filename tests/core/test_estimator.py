@@ -15,7 +15,7 @@ from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer
 from textclf_torch.cross_validation import cross_validate
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.explanation import Explainer
-from textclf_torch.training.thresholds import threshold_for_target
+from textclf_torch.training import margins
 
 TEXTS = ["red ball", "red", "ball", "nothing"] * 10
 LISTS = [["colour", "toy"], ["colour"], ["toy"], []] * 10
@@ -77,7 +77,8 @@ def test_generators_serve_as_lists_do():
         return iter(TEXTS), iter(LISTS)
 
     assert TextClassifier().fit(*pair(), validation=pair()).score(*pair()) == 1
-    assert cross_validate(TextClassifier(), *pair(), 2, validation=pair()).mean("accuracy") == 1
+    model = TextClassifier(group_duplicates=False)
+    assert cross_validate(model, *pair(), 2, validation=pair()).mean("accuracy") == 1
 
 
 def test_a_refit_keeps_nothing_of_the_earlier_fit():
@@ -174,16 +175,16 @@ def test_probabilities_are_valid_and_agree_with_predictions(corpus, model, topic
 def test_a_tuned_threshold_reaches_its_target_on_new_rows(problem, n_classes, target, score):
     X, y = problem(n_classes, n_rows=6000)
     model = LinearClassifier(positive=0, **{target: 0.95}).fit(X[:3000], y[:3000])
-    assert score(y[3000:] == 0, model.predict(X[3000:]) == 0) == pytest.approx(0.95, abs=0.025)
+    assert 0.94 < score(y[3000:] == 0, model.predict(X[3000:]) == 0) < 0.985
 
 
 def test_thresholds_for_targets_on_a_worked_example():
-    scores, gold = np.array([0.9, 0.8, 0.7, 0.7, 0.2]), np.array([1, 1, 1, 0, 0], bool)
-    assert threshold_for_target(scores, gold, np.ones(5), precision=0.9, recall=None) == 0.8
-    assert threshold_for_target(scores, gold, np.ones(5), precision=0.5, recall=None) == 0.7
-    assert threshold_for_target(scores, gold, np.ones(5), precision=None, recall=0.6) == 0.8
-    with pytest.warns(DataWarning, match="0.400"):
-        threshold_for_target(scores, ~gold, np.ones(5), precision=0.9, recall=None)
+    scores, gold = np.repeat([0.9, 0.8, 0.7, 0.7, 0.2], 500), np.repeat([1, 1, 1, 0, 0], 500) > 0
+    weights = np.ones(2500)
+    assert margins.for_precision(scores, gold, weights, 0.9).threshold == pytest.approx(0.75)
+    assert margins.for_precision(scores, gold, weights, 0.5).threshold == pytest.approx(0.45)
+    assert margins.for_recall(scores, gold, weights, 0.6).threshold == pytest.approx(0.75)
+    assert margins.for_precision(scores, ~gold, weights, 0.9) == (None, pytest.approx(0.387, 0.01))
 
 
 def test_tuned_multilabel_thresholds_beat_one_half(problem):

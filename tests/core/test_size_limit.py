@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from safetensors.numpy import load as from_bytes
 
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, load
-from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.matrix import GivenMatrix
 from textclf_torch.inference import storage
@@ -78,11 +78,10 @@ def test_a_model_that_fits_is_left_alone(rows, tmp_path):
     assert (tmp_path / "weights.safetensors").exists()
 
 
-def test_a_size_that_cannot_be_met_gets_the_least_that_can(rows, tmp_path):
-    with pytest.warns(DataWarning, match="cannot be met") as caught:
-        model = TextClassifier(max_megabytes=1e-6).fit(*rows[0])
-    least = float(re.search(r"need ([\d.]+) MB", str(caught[0].message))[1])
-    assert len(model.coef_.T) == 1 and model.size_["megabytes"] <= least
+def test_a_size_that_cannot_be_met_is_refused_with_the_least_that_can(rows):
+    with pytest.raises(InputError, match="cannot be met") as caught:
+        TextClassifier(max_megabytes=1e-6).fit(*rows[0])
+    least = float(re.search(r"need ([\d.]+) MB", str(caught.value))[1])
     assert TextClassifier(max_megabytes=least).fit(*rows[0]).size_["megabytes"] <= least
 
 

@@ -18,14 +18,15 @@ def test_a_target_is_met_on_weighted_rows(problem, target, score, validated):
     train, held, test = ((X[i::3], y[i::3], weights[i::3]) for i in range(3))
     model = LinearClassifier(**{target: 0.8}).fit(*train, validation=held if validated else None)
     found = score(test[1], model.predict(test[0]), sample_weight=test[2])
-    assert found == pytest.approx(0.8, abs=0.05)
+    assert 0.78 < found < 0.87
 
 
 def test_multilabel_thresholds_follow_the_weights(problem):
-    X, y = problem(4, n_rows=3000, multilabel=True)
+    rows, labels = problem(4, n_rows=6000, multilabel=True)
+    X, y = rows[3000:], labels[3000:]
     weights = np.where(y[:, 0] == 1, 1, 10)
     plain, weighted = (
-        LinearClassifier().fit(X, y, validation=(X, y, given)).predict(X)
+        LinearClassifier().fit(rows[:3000], labels[:3000], validation=(X, y, given)).predict(X)
         for given in (None, weights)
     )
     plain, weighted = (

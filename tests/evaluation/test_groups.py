@@ -29,7 +29,7 @@ def test_intervals_cover_where_those_by_row_do_not(n_groups, uneven):
         right, sizes = np.bincount(groups, gold == predicted), np.bincount(groups)
         score, resampled = right.sum() / len(gold), (draws @ right) / (draws @ sizes)
         intervals = wilson(right.sum(), len(gold), 0.95), proportion(right, sizes, 0.95)
-        intervals += (score_interval(score, resampled, sizes, 0.95),)
+        intervals += (score_interval("accuracy", score, resampled, None, sizes, 0.95),)
         covered.append([low <= 0.8 <= high for low, high in intervals])
     by_row, *by_group = np.mean(covered, 0)
     assert by_row < 0.7 and 0.93 <= min(by_group) <= max(by_group) <= 0.98

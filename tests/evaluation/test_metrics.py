@@ -104,9 +104,10 @@ def test_baseline_scores_a_constant_answer(predictions, n_labels, multilabel):
     gold, predicted, names, _ = predictions(400, n_labels, multilabel)
     constant = np.zeros_like(gold)
     if multilabel:
-        constant[:, 0] = True
+        sets, counts = np.unique(gold, axis=0, return_counts=True)
+        constant[:] = sets[counts.argmax()]
     baseline = evaluate(gold, predicted, names, resamples=0).baseline
-    assert baseline.label == "label0"
+    assert baseline.label == ("(no label)" if multilabel else "label0")
     assert baseline.accuracy == pytest.approx(metrics.accuracy_score(gold, constant))
     assert baseline.macro_f1 == pytest.approx(metrics.f1_score(gold, constant, average="macro"))
 

@@ -26,6 +26,7 @@ any_text = st.one_of(
     st.text(AWKWARD, max_size=40),
     st.text(st.characters(exclude_categories=["Cn"]), max_size=20),
     st.text("ab ", max_size=200),
+    st.text("12\u0663 a", max_size=60),
     st.lists(st.sampled_from(["abcdefg", "abcdefgh", "a", "\0", " "])).map("".join),
 )
 corpora = st.lists(any_text, max_size=6)
@@ -33,7 +34,11 @@ ranges = st.tuples(st.integers(1, 4), st.integers(1, 4)).map(sorted)
 
 
 def normalised(text):
-    return unicodedata.normalize("NFKC", regex.sub("[\xad\ufe0f]", "", text)).lower()
+    text = regex.sub(
+        "[\u2018-\u201b\u02bc\u00b4\u2032]", "'", regex.sub("[\u201c-\u201f]", '"', text)
+    )
+    text = unicodedata.normalize("NFKC", regex.sub("[\xad\ufe0f]", "", text)).lower()
+    return regex.sub(r"\d{7,}", "0000000", text)
 
 
 def word_ngrams(text, low, high):

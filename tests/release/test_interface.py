@@ -58,7 +58,8 @@ def outputs(folder):
     assert compare.main([f"runs={folder}/sweep", f"hydra.run.dir={folder}/compared"]) == 0
     request = [f"model={folder}/sweep/0", f"input={SAMPLE_PATH}", "top_k=1", "probabilities=true"]
     assert predict.main([*request, f"output={folder}/labels.csv"]) == 0
-    assert audit.main([f"input={SAMPLE_PATH}", f"hydra.run.dir={folder}/audit"]) == 0
+    files = f"data.train={SAMPLE_PATH}", f"input={SAMPLE_PATH}"
+    assert audit.main([*files, f"hydra.run.dir={folder}/audit"]) == 0
     found = {}
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder).as_posix()

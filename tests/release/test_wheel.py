@@ -23,7 +23,7 @@ assert train.main(["-m", "penalty.C=1,10", "hydra.sweep.dir=sweep"]) == 0
 assert predict.main(["model=run", f"input={SAMPLE_PATH}", "output=labels.csv"]) == 0
 assert evaluate.main(["model=run", f"data.test={SAMPLE_PATH}", "hydra.run.dir=again"]) == 0
 assert compare.main(["runs=[run,sweep]", "hydra.run.dir=compared"]) == 0
-assert audit.main([f"input={SAMPLE_PATH}", "hydra.run.dir=audited"]) == 0
+assert audit.main([f"data.train={SAMPLE_PATH}", f"input={SAMPLE_PATH}", "hydra.run.dir=a"]) == 0
 assert explain.main(["model=run", "text=Where is my parcel?"]) == 0
 assert export.main(["model=run", "output=exported"]) == 0
 

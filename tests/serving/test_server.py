@@ -60,7 +60,7 @@ def test_answers_equal_the_models_singly_and_in_a_batch(serving, fit, new_texts,
 
 
 def test_a_saved_small_model_is_calibrated_and_abstains(serving, fit, save, new_texts):
-    model = fit(model="svm", max_megabytes=0.008, calibrate=True, target_accuracy=0.97)
+    model = fit(model="svm", max_megabytes=0.008, calibrate=True, target_accuracy=0.85)
     expected = model.predict(Inputs(new_texts)).records()
     assert {one["predicted"] is None for one in expected} == {True, False}
     with serving(storage.load(save(model))) as client:

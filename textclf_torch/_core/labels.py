@@ -4,7 +4,7 @@ Targets are class indices, (n,) int64, or for a multilabel task a (n, k) bool ma
 """
 
 import warnings
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -21,6 +21,7 @@ Form = Literal["single", "lists", "matrix"]
 _COLLECTIONS = (list, tuple, set, frozenset)
 # More distinct fractions than this are a quantity, not classes.
 _MAX_FRACTIONS = 20
+_NEGATIVE_AND_POSITIVE = ("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,6 +142,15 @@ class LabelSet:
             "matrix": f"a 0/1 table with {len(self)} columns",
         }
         return InputError(f"Give the labels as in training: {expected[self.form]}.")
+
+
+def evident_positive(names: Sequence[str]) -> int | None:
+    """Return which of two labels is the positive class, if they say so themselves."""
+    folded = [name.strip().casefold().removesuffix(".0") for name in names]
+    for negative, positive in _NEGATIVE_AND_POSITIVE:
+        if set(folded) == {negative, positive}:
+            return folded.index(positive)
+    return None
 
 
 def indicator(targets: np.ndarray, n_labels: int) -> np.ndarray:

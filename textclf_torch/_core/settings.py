@@ -9,6 +9,9 @@ from msgspec import Meta
 from textclf_torch._core.validation import Count, Device, Fraction, Positive, Seed, Share
 
 DEFAULT_WEIGHT_DECAY = 1e-5
+# With fewer rows a class, holding one out leaves its class far weaker than the others. The score of
+# the held-out rows is then far below the model's score on new ones.
+MIN_CLASS_ROWS = 5
 
 Metric = Literal["accuracy", "micro_f1", "macro_f1"]
 ClassWeight = Annotated[
@@ -57,6 +60,7 @@ class Settings:
     target_accuracy: Fraction | None = None
     calibrate: bool = False
 
+    group_duplicates: bool = True
     seed: Seed = 0
     verbose: Any = False
 

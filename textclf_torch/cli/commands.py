@@ -45,7 +45,10 @@ def predict(invocation: Invocation) -> None:
     rows, abstained, least = runs.predict(**settings)
     if abstained:
         share = f"{abstained:,} of {count_of(rows, 'row')} ({abstained / rows:.1%})"
-        say(f"Abstained on {share}, below min_confidence={least:g}")
+        why = f"below min_confidence={least:g}"
+        if least and least > 1:
+            why = "since its training rows could not support its target"
+        say(f"Abstained on {share}, {why}")
     if settings.get("output") not in (None, "-"):
         say(f"Wrote {count_of(rows, 'row')} to {settings['output']}")
 
@@ -55,7 +58,9 @@ def export(invocation: Invocation) -> None:
     print(
         f"Wrote {done.folder} ({done.megabytes:.1f} MB). On {done.checked_texts} sample texts its "
         f"probabilities are within {done.largest_difference:.0e} of the model's. To use it:\n"
-        f"  python {shlex.quote(str(done.folder / 'predict.py'))} < texts.txt"
+        f"  python {shlex.quote(str(done.folder / 'predict.py'))} < texts.txt\n"
+        "Its vocabulary holds words of the training texts. Training with features.min_df=2 or more "
+        "drops the rare ones."
     )
 
 
@@ -94,6 +99,7 @@ def _explained(found: Any, against: str | None, n_terms: int) -> list[str]:
     for one in found.explanations:
         limit = found.thresholds.get(one.label)
         needed = "" if limit is None else f", threshold {limit:.3f}"
+        needed = ", never given" if limit and limit > 1 else needed
         heading = f"{one.label} (probability {found.probabilities[one.label]:.3f}{needed})"
         rows, rest = one.terms[:n_terms], one.terms[n_terms:]
         if rest:

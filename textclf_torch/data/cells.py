@@ -40,6 +40,10 @@ def as_text(cell: Any) -> str:
     return str(cell)
 
 
+def is_blank(cell: Any) -> bool:
+    return not isinstance(cell, list | dict | bytes) and not as_text(cell).strip()
+
+
 def as_strings(cells: list[Any]) -> list[str]:
     return cells if set(map(type, cells)) == {str} else [as_text(cell) for cell in cells]
 

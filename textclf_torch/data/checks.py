@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from itertools import chain, islice, product
 
+from textclf_torch._core.copies import copy_keys, is_copied
 from textclf_torch._core.formatting import listing, shorten, warn
 from textclf_torch.data import limits
 from textclf_torch.data.columns import fold
@@ -14,6 +15,10 @@ from textclf_torch.errors import InputError
 # Labels look like ids or texts when they number this share of at least this many rows.
 _UNIQUE_SHARE = 0.8
 _UNIQUE_MIN_ROWS = 20
+# Unless there are few enough, and each is a few words with no long number: one row a class.
+_MOST_NAMES = 1000
+_CLASS_NAME = re.compile(r"[^\s,;|@]{1,60}( [^\s,;|@]{1,30}){0,3}")
+_ID = re.compile(r"(?i)^[\W\d_]*$|\d{4}|^id[\W_]*\d|[.!?。]$")
 _NO_CLASS = {"unsup", "unsupervised", "unlabeled", "unlabelled", "unannotated", "#n/a"}
 _NUMBER = re.compile(r"-?\d*[.,]?\d+(e-\d+)?")
 _FRACTION = re.compile(r"[.,]\d*[1-9]|e-")
@@ -35,11 +40,13 @@ def check_label_counts(counts: Mapping[str, int], n_rows: int, *, multilabel: bo
             f"The training data has only one class, {examples}. A classifier needs at least two: "
             "add rows of another, or check `label=`."
         )
-    if n_rows >= _UNIQUE_MIN_ROWS and len(counts) >= _UNIQUE_SHARE * sum(counts.values()) > 1:
+    unique = n_rows >= _UNIQUE_MIN_ROWS and len(counts) >= _UNIQUE_SHARE * sum(counts.values()) > 1
+    if unique and not _could_be_class_names(counts):
         raise InputError(
             f"The labels are nearly all unique: {len(counts):,} in {n_rows:,} rows, such as "
             f"{examples}. Check that `label=` names the classes, not ids or texts. If a cell "
-            "holds several labels, set `label_separator=`."
+            "holds several labels, set `label_separator=`. Classes with one row each need names "
+            "in words."
         )
     if len(counts) > limits.MAX_LABELS:
         raise InputError(
@@ -59,6 +66,12 @@ def check_label_counts(counts: Mapping[str, int], n_rows: int, *, multilabel: bo
             f"Fractions such as {share} are taken as class names, with no order or size. If they "
             "are scores or shares of votes, turn them into classes first."
         )
+
+
+def _could_be_class_names(labels: Mapping[str, int]) -> bool:
+    """Whether labels with about one row each read as names, and not as ids, texts or lists."""
+    names = sum(bool(_CLASS_NAME.fullmatch(label) and not _ID.search(label)) for label in labels)
+    return len(labels) <= _MOST_NAMES and names >= _UNIQUE_SHARE * len(labels)
 
 
 def _warn_of_joined_labels(counts: Mapping[str, int]) -> None:
@@ -84,6 +97,5 @@ def _warn_of_near_duplicates(counts: Mapping[str, int]) -> None:
 
 
 def count_overlap(train: Corpus, test: Corpus) -> int:
-    """Return the number of test rows whose text is also a training text. Blank ones aside."""
-    seen = set(map(str.strip, train.texts)) - {""}
-    return sum(text.strip() in seen for text in test.texts)
+    """Return the number of test rows whose text is a copy of a training text. Blank ones aside."""
+    return int(is_copied(copy_keys(test.texts), copy_keys(train.texts)).sum())

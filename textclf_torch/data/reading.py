@@ -18,6 +18,9 @@ from textclf_torch.data.selection import Selection
 from textclf_torch.data.sources import STDIN, Paths, find_files, name_of
 from textclf_torch.errors import InputError
 
+# These columns mark an audit's to_label.csv, in which a blank means that a row is not labelled yet.
+_OF_TO_LABEL = ("alternative", "margin")
+
 
 def read_corpus(
     path: Paths,
@@ -219,7 +222,9 @@ def _usable_rows(
 ) -> Iterator[Corpus]:
     """Yield at least one batch, or raise. The first decides the form of the labels for all."""
     classes = like.classes if like else ()
-    request = Request(options.text_columns, options.label_columns, {**(other or {})}, (), classes)
+    request = Request(
+        options.text_columns, options.label_columns, {**(other or {})}, _OF_TO_LABEL, classes
+    )
     if shared := set(map(fold, request.text)) & set(map(fold, request.labels)):
         raise InputError(f'`text` and `label` both name "{shared.pop()}". Change one.')
     selection = Selection(options, training, other or {})
@@ -231,7 +236,14 @@ def _usable_rows(
                 if not (form.multilabel or like or labels) and options.multilabel is None:
                     form = form._replace(multilabel=_fasttext_has_lists(files, options, request))
             rows = corpus_of(chunk, request)
-            rows = replace(rows, labels=labels_of(chunk, options, form), form=form)
+            labelled = labels_of(chunk, options, form)
+            if chunk.keys() >= set(_OF_TO_LABEL):
+                blank = (
+                    all(map(cells.is_blank, row))
+                    for row in zip(*(chunk[name] for name in request.labels), strict=True)
+                )
+                labelled = ["" if skip else one for skip, one in zip(blank, labelled, strict=True)]
+            rows = replace(rows, labels=labelled, form=form)
         yield selection.keep(rows)
     selection.report(name_of(path))
 

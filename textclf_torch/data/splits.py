@@ -1,15 +1,19 @@
-"""Seeded splits that look only at labels, and at any groups and times.
+"""Seeded splits that look only at labels, and at any groups, times and copies.
 
 `labels` is a label for each row, a list of labels for each row, or a 0/1 matrix (dense or sparse).
 A multilabel row is stratified by its rarest label.
 """
 
+from collections import Counter
+from collections.abc import Callable
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from textclf_torch._core.copies import first_copies
+from textclf_torch._core.formatting import count_of
 from textclf_torch._core.groups import group_numbers, time_numbers
 from textclf_torch.errors import InputError
 
@@ -24,7 +28,13 @@ class Split(NamedTuple):
 
 
 def holdout(
-    labels: Any, fraction: float, seed: int, *, groups: Any = None, times: Any = None
+    labels: Any,
+    fraction: float,
+    seed: int,
+    *,
+    groups: Any = None,
+    times: Any = None,
+    copies: Any = None,
 ) -> Split:
     """Hold out a share of each class, and always leave a class one row to train on.
 
@@ -41,6 +51,9 @@ def holdout(
     times
         A number or a date for each row. The latest rows are held out, whatever their classes.
         With `groups` too, rows that would break the order of time are on neither side.
+    copies
+        Each row's text. Texts that differ only in case, spacing or Unicode form are copies. No copy
+        of a training row is held out, and of a held-out row's copies only the first is kept.
 
     Examples
     --------
@@ -51,6 +64,14 @@ def holdout(
     if not 0 < fraction < 1:
         raise InputError(f"The share of rows to hold out must be between 0 and 1, not {fraction}.")
     strata, rng = _strata(labels), _generator(seed)
+    if copies is not None:
+        return _apart(
+            strata,
+            copies,
+            groups,
+            times,
+            lambda own: [holdout(own, fraction, seed, groups=groups, times=times)],
+        )[0]
     if times is not None:
         return _forward(len(strata), groups, times, np.array([1 - fraction]))[0]
     if groups is not None:
@@ -76,6 +97,7 @@ def folds(
     *,
     groups: Any = None,
     times: Any = None,
+    copies: Any = None,
 ) -> list[Split]:
     """Return splits that hold each row out once, and differ in size by at most one row.
 
@@ -94,6 +116,8 @@ def folds(
     times
         A number or a date for each row. The rows are cut into `n_folds + 1` periods, and each but
         the first is held out from those before it. Too few groups or times give fewer splits.
+    copies
+        As for `holdout`. Too few distinct rows give fewer splits.
 
     Examples
     --------
@@ -105,6 +129,16 @@ def folds(
         raise InputError(
             f"Cannot make {n_folds} folds of {len(strata):,} rows. "
             "Set `n_folds=` to at least 2, and at most the number of rows."
+        )
+    if copies is not None:
+        return _apart(
+            strata,
+            copies,
+            groups,
+            times,
+            lambda own: folds(
+                own, min(n_folds, len(own)), seed, stratified, groups=groups, times=times
+            ),
         )
     if times is not None:
         return _forward(len(strata), groups, times, np.arange(1, n_folds + 1) / (n_folds + 1))
@@ -121,6 +155,50 @@ def folds(
                 f"All {len(fold):,} rows have the same group, so none can be held out."
             )
     return [Split(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_folds)]
+
+
+def too_few_to_test(labels: Any, copies: Any, least: int) -> str | None:
+    """Say why, if the median row's class has under `least` distinct rows. Each tag counts apart."""
+    if getattr(labels, "ndim", 1) == 2:
+        labels = [row.nonzero()[0] for row in labels]
+    rows = range(len(labels)) if copies is None else np.unique(first_copies(copies)).tolist()
+    lists = isinstance(labels[0], list | np.ndarray)
+    listed = (labels[row] if lists else [labels[row]] for row in rows)
+    sizes = np.array(sorted(Counter(chain.from_iterable(listed)).values()) or [0])
+    if (typical := int(sizes[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)])) >= least:
+        return None
+    return (
+        f"There are too few rows to test: the typical class has {count_of(typical, 'distinct row')}"
+        f", and under {least} the score of held-out rows is far too low."
+    )
+
+
+def _apart(
+    strata: Indices, copies: Any, groups: Any, times: Any, split: Callable[[Indices], list[Split]]
+) -> list[Split]:
+    """Return what `split` makes of some rows' strata, with each row's copies on one side."""
+    if len(copies) != len(strata):
+        raise InputError(f"`copies` must have a value for each of the {len(strata):,} rows.")
+    firsts = first_copies(copies)
+    if len(distinct := np.unique(firsts)) in (1, len(strata)):
+        return split(strata)
+    if groups is None and times is None:
+        return [
+            Split(np.flatnonzero(np.isin(firsts, distinct[train])), distinct[held])
+            for train, held in split(strata[distinct])
+        ]
+    # Joining the groups that share a text could leave just one, so the held-out copies go instead.
+    found = []
+    for train, held in split(strata):
+        held = held[~np.isin(firsts[held], firsts[train])]
+        if len(held):
+            found.append(Split(train, np.sort(held[np.unique(firsts[held], return_index=True)[1]])))
+    if not found:
+        raise InputError(
+            "Every row that could be held out is a copy of a training row. Give more varied texts, "
+            "or set `group_duplicates=False` to test on copies."
+        )
+    return found
 
 
 def _forward(n_rows: int, groups: Any, times: Any, cuts: np.ndarray) -> list[Split]:

@@ -197,6 +197,8 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return accuracy; for a multilabel task, the share of rows with every label right.
 
+        A row that the model abstains on is not right.
+
         Parameters
         ----------
         X, y, sample_weight : rows, their labels and their weights, as for `fit`
@@ -208,9 +210,9 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         """
         model, gold = self._fitted(), label_rows(y)
         rows = Rows.of(self._inputs(X, model), gold, sample_weight, model.labels)
-        right = model.predict(rows.inputs).decided == rows.targets
-        if model.labels.multilabel:
-            right = right.all(1)
+        right = model.predict(rows.inputs).given == rows.targets
+        # A class that training never saw has the index of no answer.
+        right = right.all(1) if model.labels.multilabel else right & (rows.targets >= 0)
         if model.labels.form == "lists" and isinstance(gold, list):
             # A label that training never saw has no column, and counts as missed.
             right &= rows.targets.sum(1) == [len(set(row)) for row in gold]

@@ -105,15 +105,17 @@ class TextClassifier(BlockSettings, Classifier):
     patience : int, optional
         Stop after this many steps with no better validation loss.
     positive : label, optional
-        The label that a threshold or target is for.
+        The label that a threshold or target is for. Only 0/1, true/false and yes/no need none.
     threshold : float, optional
         The probability from which that label is predicted.
     target_precision, target_recall : float, optional
-        Tune the threshold on held-out training rows to reach one of these.
+        Tune the threshold on held-out training rows to reach one of these, with a margin.
     target_accuracy : float, optional
         Abstain below the confidence at which the answers to held-out rows reach this accuracy.
     calibrate : bool
         Fit a temperature and the biases to held-out rows, so that probabilities come true.
+    group_duplicates : bool
+        Keep copies of a text on one side of every split, and count held-out copies once.
     seed : int
         The seed of shuffling, resampling and inner folds.
     verbose : bool

@@ -42,6 +42,8 @@ class TextVectorizer(Settings, TransformerMixin, BaseEstimator, auto_wrap_output
         A regular expression whose matches are the tokens.
     lowercase, straight_quotes : bool
         Ignore letter case; read curly quotes and apostrophes as straight ones.
+    fold_numbers : bool
+        Read every run of 7 or more digits as one token, under the "unicode" tokenizer.
     vocabulary : list of str, optional
         Fixed words and phrases, in column order.
     stop_words : "english" or list of str, optional

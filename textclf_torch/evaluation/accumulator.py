@@ -1,16 +1,20 @@
 """Compute an Evaluation from predictions, all at once or a batch at a time."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from textclf_torch._core.formatting import listing
+from textclf_torch._core.labels import evident_positive
 from textclf_torch._core.validation import Fraction, checked
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import resampling
 from textclf_torch.evaluation.columns import ColumnCheck, InferredNames, in_order
+from textclf_torch.evaluation.coverage import NEVER, answers
 from textclf_torch.evaluation.encoding import encode, spellings
 from textclf_torch.evaluation.formatting import interval_text, unseen_note
 from textclf_torch.evaluation.intervals import (
@@ -28,6 +32,8 @@ from textclf_torch.evaluation.scores import Counts, check_arrays, label_scores, 
 from textclf_torch.evaluation.top_k import TopHits
 
 _FEW_ROWS = 10
+# Past this many sets of labels, the rarer half is forgotten, so that memory stays flat.
+_MOST_SETS = 100_000
 
 
 class Accumulator:
@@ -68,10 +74,14 @@ class Accumulator:
         self._columns = ColumnCheck(self.names) if isinstance(names, InferredNames) else None
         self._outcomes, self._n_known, self._binned = OutcomeCounts(seed), len(self.names), True
         self._confusions = sparse.csr_array((len(self.names),) * 2, dtype=np.int64)
-        self._sole_label_rows = np.zeros(0, dtype=np.int64)
+        # The rows that have each set of true labels.
+        self._label_sets: Counter[tuple[int, ...]] = Counter()
         self._multilabel: bool | None = None
+        self._binary = False
         self._totals: ProbabilityTotals | None = None
-        self._min_confidence = checked("min_confidence", min_confidence, Fraction | None)
+        self._min_confidence = min_confidence
+        if min_confidence != NEVER:
+            checked("min_confidence", min_confidence, Fraction | None)
         self._top = TopHits()
 
     def update(
@@ -106,6 +116,8 @@ class Accumulator:
             self._totals.add(gold, predicted, probabilities, len(self.names))
             if self._multilabel:
                 self._top.add(gold, probabilities)
+            padded = np.pad(probabilities, ((0, 0), (0, len(self.names) - probabilities.shape[1])))
+            predicted = answers(predicted, padded.astype(np.float64), self._min_confidence)
         self._count(gold, predicted)
 
     def update_labels(
@@ -131,21 +143,21 @@ class Accumulator:
         if self._multilabel is None:
             raise InputError("There are no test rows to evaluate. Give at least one labelled row.")
         counts, level = as_counts(self._outcomes.totals()), self._bootstrap.confidence
-        areas = self._totals.result(level) if self._totals else None
+        positive = self._positive_class(counts)
+        areas = self._totals.result(level, positive) if self._totals else None
         scores = {key: float(value) for key, value in overall_scores(counts, self._beta).items()}
         resampled = resampling.bootstrap_totals(self._outcomes, self._bootstrap)
         chunks = [overall_scores(as_counts(totals), self._beta) for totals in resampled]
         values = {key: np.concatenate([one[key] for one in chunks]) for key in scores if chunks}
         scores |= self._top.scores()
         values |= self._top.resampled(self._bootstrap)
-        intervals = {key: resampling.percentile_interval(values[key], level) for key in values}
-        outside = [
-            k for k, v in intervals.items() if not v.low - 1e-9 <= scores[k] <= v.high + 1e-9
-        ]
+        intervals = {
+            key: resampling.interval(key, scores[key], values[key], counts, level) for key in values
+        }
         return Evaluation(
             rows=int(counts.rows),
             multilabel=self._multilabel,
-            positive=None if self._positive is None else self.names[self._positive],
+            positive=None if positive is None else self.names[positive],
             beta=self._beta,
             bootstrap=self._bootstrap,
             scores=scores,
@@ -154,7 +166,7 @@ class Accumulator:
             per_class=self._per_class(counts, areas),
             confusion=self._confusions + sparse.diags_array(counts.hits, dtype=np.int64),
             probabilities=areas,
-            notes=self._notes(counts, biased=any(key.startswith("macro") for key in outside)),
+            notes=self._notes(counts),
         )
 
     def _start(self, multilabel: bool, probabilities: np.ndarray | None) -> None:
@@ -164,33 +176,43 @@ class Accumulator:
         if multilabel or (probabilities is not None and self._n_known != 2):
             if self._positive is not None:
                 raise InputError("Only a binary task has a positive class. Leave `positive` unset.")
-        elif self._positive is None and self._n_known == 2:
-            self._positive = 1
+        else:
+            self._binary = self._n_known == 2
         if probabilities is not None:
             self._totals = ProbabilityTotals(
-                self._n_known, self._positive, self._binned, self._min_confidence
+                self._n_known, self._binary, self._binned, self._min_confidence
             )
 
     def _count(self, gold: np.ndarray, predicted: np.ndarray) -> None:
         n_labels, repeats = len(self.names), np.ones(len(gold), dtype=np.int64)
         if gold.ndim == 1:
-            codes = gold.astype(np.int64) * n_labels + predicted.astype(np.int64)
+            codes = gold.astype(np.int64) * (n_labels + 1) + predicted.astype(np.int64) + 1
             pairs, repeats = np.unique(codes, return_counts=True)
-            gold, predicted = np.divmod(pairs, n_labels)
+            gold, predicted = pairs // (n_labels + 1), pairs % (n_labels + 1) - 1
         truth, guess = indicators(gold, n_labels), indicators(predicted, n_labels)
         self._outcomes.add(outcomes(truth, guess), repeats)
         hits = truth * guess
         self._confusions.resize((n_labels, n_labels))
         self._confusions += (truth - hits).T @ ((guess - hits) * repeats[:, None])
-        earlier = np.pad(self._sole_label_rows, (0, n_labels - len(self._sole_label_rows)))
-        self._sole_label_rows = earlier + truth.T @ (repeats * (np.diff(truth.indptr) == 1))
+        labels = truth.sorted_indices().indices.tolist()
+        for (start, end), n in zip(pairwise(truth.indptr.tolist()), repeats.tolist(), strict=True):
+            self._label_sets[tuple(labels[start:end])] += n
+        if len(self._label_sets) > _MOST_SETS:
+            self._label_sets = Counter(dict(self._label_sets.most_common(_MOST_SETS // 2)))
+
+    def _positive_class(self, counts: Counts) -> int | None:
+        if self._positive is not None or not self._binary:
+            return self._positive
+        evident = evident_positive(self.names[:2])
+        return int(counts.support[1] <= counts.support[0]) if evident is None else evident
 
     def _baseline(self, counts: Counts) -> Baseline:
-        label = int(counts.support.argmax())
-        chosen = np.arange(len(counts.support)) == label
-        answers = self._sole_label_rows[label], counts.support * chosen, counts.rows * chosen
-        scores = overall_scores(Counts(counts.rows, *answers, counts.support))
-        return Baseline(self.names[label], *(float(scores[key]) for key in Baseline._fields[1:]))
+        labels = min(self._label_sets, key=lambda one: (-self._label_sets[one], one))
+        chosen = np.isin(np.arange(len(counts.support)), labels)
+        given = np.array(self._label_sets[labels]), counts.support * chosen, counts.rows * chosen
+        scores = overall_scores(Counts(counts.rows, *given, counts.support))
+        name = ", ".join(self.names[label] for label in labels) or "(no label)"
+        return Baseline(name, *(float(scores[key]) for key in Baseline._fields[1:]))
 
     def _per_class(self, counts: Counts, areas: ProbabilityScores | None) -> list[ClassScores]:
         scores = label_scores(counts.hits, counts.predicted, counts.support, self._beta)
@@ -206,15 +228,15 @@ class Accumulator:
             found.append(ClassScores(name, support, predicted, hits, **values, intervals=intervals))
         return found
 
-    def _notes(self, counts: Counts, biased: bool) -> list[str]:
+    def _notes(self, counts: Counts) -> list[str]:
         notes = self._columns.notes() if self._columns and self._totals else []
         if unseen := np.flatnonzero(counts.support[self._n_known :]).tolist():
             notes.append(unseen_note([self.names[self._n_known + index] for index in unseen]))
         rare = np.count_nonzero((counts.support > 0) & (counts.support < _FEW_ROWS))
         if self._bootstrap.resamples and rare:
             notes.append(
-                f"Labels with fewer than {_FEW_ROWS} test rows: {rare:,}. Their F intervals, "
-                "and those of the macro averages, are rough."
+                f"Labels with fewer than {_FEW_ROWS} test rows: {rare:,}. "
+                "Their F intervals are rough."
             )
         if self._bootstrap.resamples and counts.correct in (0, counts.rows):
             interval = wilson(int(counts.correct), int(counts.rows), self._bootstrap.confidence)
@@ -226,10 +248,10 @@ class Accumulator:
             notes.append(f"The bootstrap resampled {GROUPS:,} random groups of rows.")
         if self._totals and self._binned:
             notes.append("Curves and areas are approximate: they come from binned probabilities.")
-        if biased:
+        if abstained := int(counts.rows - counts.predicted.sum()) * (not self._multilabel):
             notes.append(
-                "A macro score lies outside its interval, since resamples leave rare labels out. "
-                "Rely on the micro scores' intervals."
+                f"Rows with no answer: {abstained:,}. They lower accuracy and recall, and leave "
+                "precision as it is."
             )
         return notes
 
@@ -257,11 +279,13 @@ def evaluate(
     probabilities
         A column for each class of the model. `names` lists those first, then any unseen labels.
     positive, beta
-        A binary task's positive class, by default the second; and the weight of recall in F-beta.
+        A binary task's positive class, and the weight of recall in F-beta. By default the class is
+        the 1 of 0/1, true or yes, and else the one that is rarer in `gold`.
     resamples, confidence, seed
         The number of bootstrap resamples (0 for none), the intervals' level, and the random seed.
     min_confidence
-        Where the model abstains. It adds that level to the coverage; other scores take every row.
+        Where the model abstains. A row below it has no answer: it is not right, and it counts
+        against its label's recall but against no label's precision.
     groups
         A value for each row, such as its author. The intervals then take whole groups as units.
 

@@ -30,7 +30,7 @@ def changes(
 
     def named(row: tuple[int, ...]) -> Any:
         names = [first.names[label] for label in row]
-        return names if first.multilabel or second.multilabel else names[0]
+        return names if first.multilabel or second.multilabel else next(iter(names), None)
 
     def rows(chosen: np.ndarray) -> list[ChangedRow]:
         pairs = sorted(zip(order[chosen].tolist(), other_order[chosen].tolist(), strict=True))

@@ -15,11 +15,11 @@ from scipy.special import betaincinv, expit, logit, ndtr, ndtri, stdtrit
 from textclf_torch._core.formatting import count_of
 from textclf_torch._core.groups import group_numbers
 from textclf_torch.evaluation import resampling
-from textclf_torch.evaluation.coverage import Coverage, confidence_of
+from textclf_torch.evaluation.coverage import Coverage, answers, confidence_of
 from textclf_torch.evaluation.intervals import Bootstrap, Interval, wilson
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, indicators, outcomes
 from textclf_torch.evaluation.results import ClassScores, Evaluation
-from textclf_torch.evaluation.scores import f_score, overall_scores
+from textclf_torch.evaluation.scores import Counts, f_score, overall_scores
 
 _FEW_GROUPS = 10
 
@@ -57,15 +57,15 @@ def widened(confidence: float, sizes: np.ndarray) -> float:
 
 
 def score_interval(
-    score: float, resampled: np.ndarray, sizes: np.ndarray, level: float
+    key: str, score: float, resampled: np.ndarray, counts: Counts, sizes: np.ndarray, level: float
 ) -> Interval:
-    """Return the span of the percentile interval and the normal one of log-odds, both widened."""
+    """Return the span of the bootstrap's interval and the normal one of log-odds, both widened."""
     if not 0 < score < 1:
         # Every resample has this score too.
         n = effective_groups(sizes)
         return Interval(*map(float, wilson(score * n, n, level)))
     level = widened(level, sizes)
-    low, high = resampling.percentile_interval(resampled, level)
+    low, high = resampling.interval(key, score, resampled, counts, level)
     half = ndtri((1 + level) / 2) * max(resampled.std(), 1e-300) / (score * (1 - score))
     lower, upper = expit(logit(score) + np.array([-half, half])).tolist()
     return Interval(min(low, lower), max(high, upper))
@@ -97,26 +97,31 @@ def by_groups(
 ) -> Evaluation:
     """Return an evaluation with the same scores, and every interval made from whole groups."""
     clusters, n_labels = Clusters(groups, plain.rows), len(plain.per_class)
-    each = outcomes(indicators(gold, n_labels), indicators(predicted, n_labels))
+    areas, served = plain.probabilities, predicted
+    if areas and probabilities is not None:
+        padded = np.pad(probabilities, ((0, 0), (0, n_labels - probabilities.shape[1])))
+        served = answers(
+            predicted, padded.astype(np.float64), areas.answered and areas.answered.min_confidence
+        )
+    each = outcomes(indicators(gold, n_labels), indicators(served, n_labels))
     sums = clusters.members @ each
     chunks = [overall_scores(as_counts(part), plain.beta) for part in _resampled(sums, bootstrap)]
     values = {key: np.concatenate([one[key] for one in chunks]) for key in (chunks or [{}])[0]}
-    level, columns = bootstrap.confidence, sums.tocsc()
+    level, columns, counts = bootstrap.confidence, sums.tocsc(), as_counts(sums.sum(axis=0))
     tables = [columns[:, 2 + 3 * label : 5 + 3 * label].toarray() for label in range(n_labels)]
     per_class = [
-        _label(one, table, plain.beta, bootstrap)
+        _label(one, table, counts, plain.beta, bootstrap)
         for one, table in zip(plain.per_class, tables, strict=True)
     ]
     notes = [*plain.notes, clusters.note()]
     if rare := sum(0 < np.count_nonzero(table[:, 2]) < _FEW_GROUPS for table in tables):
         notes.append(
-            f"Labels in fewer than {_FEW_GROUPS} test groups: {rare:,}. Their F intervals, and "
-            "those of the macro averages, are rough."
+            f"Labels in fewer than {_FEW_GROUPS} test groups: {rare:,}. "
+            "Their F intervals are rough."
         )
-    areas = plain.probabilities
     if areas and probabilities is not None:
-        padded = np.pad(probabilities, ((0, 0), (0, n_labels - probabilities.shape[1])))
-        sureness, right = confidence_of(predicted, padded), each[:, [1]].toarray().ravel()
+        sureness = confidence_of(predicted, padded)
+        right = (gold == predicted).reshape(len(gold), -1).all(1)
 
         def covered(one: Coverage) -> Coverage:
             answered = (sureness.astype(np.float64) >= one.min_confidence).astype(np.int64)
@@ -128,7 +133,7 @@ def by_groups(
         plain,
         bootstrap=bootstrap,
         intervals={
-            key: score_interval(plain.scores[key], values[key], clusters.sizes, level)
+            key: score_interval(key, plain.scores[key], values[key], counts, clusters.sizes, level)
             for key in values
         },
         per_class=per_class,
@@ -143,7 +148,9 @@ def _resampled(sums: Any, bootstrap: Bootstrap) -> Any:
     return resampling.bootstrap_totals(counted, bootstrap)
 
 
-def _label(scores: ClassScores, table: np.ndarray, beta: float, draws: Bootstrap) -> ClassScores:
+def _label(
+    scores: ClassScores, table: np.ndarray, counts: Counts, beta: float, draws: Bootstrap
+) -> ClassScores:
     """`table` has each group's hits, predictions and support for this label, (groups, 3)."""
     hits, predicted, support = table.T
     intervals = {
@@ -155,5 +162,7 @@ def _label(scores: ClassScores, table: np.ndarray, beta: float, draws: Bootstrap
         sizes = predicted + support
         for key, weight in ("f1", 1.0), ("fbeta", beta):
             found = f_score(totals[0], totals[1], totals[2], weight)
-            intervals[key] = score_interval(getattr(scores, key), found, sizes, draws.confidence)
+            intervals[key] = score_interval(
+                key, getattr(scores, key), found, counts, sizes, draws.confidence
+            )
     return replace(scores, intervals=intervals)

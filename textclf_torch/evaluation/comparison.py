@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation import grouping, resampling
+from textclf_torch.evaluation import grouping, macro, resampling
 from textclf_torch.evaluation.changes import changes
 from textclf_torch.evaluation.clusters import Clusters, score_interval
 from textclf_torch.evaluation.formatting import p_text, score_title
@@ -103,12 +103,15 @@ class _TestSet:
         # Shape (n_systems, n_metrics, 1 + resamples), the observed score first.
         self._values = np.concatenate([self._scores(counted.totals()[None]), *chunks], axis=-1)
         self.systems = []
-        for (system, _), values in zip(members, self._values, strict=True):
+        self._counts = [as_counts(one.sum(axis=0)) for one in self._outcomes]
+        for (system, _), values, counts in zip(members, self._values, self._counts, strict=True):
             scores = dict(zip(METRICS, values[:, 0].tolist(), strict=True))
             intervals = {
-                metric: score_interval(one[0], one[1:], clusters.sizes, bootstrap.confidence)
+                metric: score_interval(
+                    metric, one[0], one[1:], counts, clusters.sizes, bootstrap.confidence
+                )
                 if clusters
-                else resampling.percentile_interval(one[1:], self._level)
+                else resampling.interval(metric, one[0], one[1:], counts, self._level)
                 for metric, one in zip(METRICS, values, strict=True)
                 if bootstrap.resamples
             }
@@ -143,7 +146,9 @@ class _TestSet:
             gaps = zip(METRICS, self._values[a] - self._values[b], strict=True)
             units, by_row = (self._units[a], self._units[b]), self._groups is None
             n_units = len(differing_rows(*units))
-            differences = {name: self._difference(values, n_units) for name, values in gaps}
+            differences = {
+                name: self._difference(name, values, (a, b), n_units) for name, values in gaps
+            }
             permutation_p = test.exact_p  # For accuracy, the two tests are the same.
             if metric != "accuracy" or not by_row:
                 permutation_p = resampling.permutation_p(*units, metric, self._bootstrap)
@@ -174,11 +179,17 @@ class _TestSet:
         scores = [overall_scores(as_counts(part)) for part in parts]
         return np.array([[one[metric] for metric in METRICS] for one in scores])
 
-    def _difference(self, values: np.ndarray, n_differing: int) -> Difference:
+    def _difference(
+        self, key: str, values: np.ndarray, pair: tuple[int, int], n_differing: int
+    ) -> Difference:
         value, resampled = float(values[0]), values[1:]
         if not len(resampled):
             return Difference(value, None, None)
-        interval = resampling.percentile_interval(resampled, self._level)
+        if macro.is_macro(key) and n_differing:
+            hidden = macro.hidden_in_difference(key, *(self._counts[one] for one in pair))
+            interval = macro.interval(value, resampled, hidden, self._level, least=-1.0)
+        else:
+            interval = resampling.percentile_interval(resampled, self._level)
         return Difference(value, interval, resampling.bootstrap_p(value, resampled, n_differing))
 
 

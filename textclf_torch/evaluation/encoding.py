@@ -11,6 +11,7 @@ import numpy as np
 from textclf_torch._core.labels import label_rows
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.columns import InferredNames, column_names, in_order
+from textclf_torch.evaluation.coverage import ABSTAINED
 
 _COLLECTIONS = (list, tuple, set, frozenset)
 
@@ -40,7 +41,8 @@ def encode(
     Parameters
     ----------
     gold_labels, predicted_labels
-        A label a row, a list of labels a row, or a 0/1 matrix. Rows are matched by position.
+        A label a row, a list of labels a row, or a 0/1 matrix. Rows are matched by position. A
+        prediction that is None or empty is no answer: it becomes -1, or a row with no labels.
     names
         The model's `classes_`. Labels that are not among them follow, sorted as `classes_` is.
 
@@ -54,12 +56,16 @@ def encode(
     index, known = number_labels([rows], known)
     both = rows.gold + rows.predicted
     codes = np.array([index[label] for row in both for label in row], dtype=np.int64)
+    places = np.repeat(np.arange(len(both)), [len(row) for row in both])
+    encoded: np.ndarray
     if rows.multilabel:
-        matrix = np.zeros((len(both), len(known)), dtype=bool)
-        matrix[np.repeat(np.arange(len(both)), [len(row) for row in both]), codes] = True
-        codes = matrix
+        encoded = np.zeros((len(both), len(known)), dtype=bool)
+        encoded[places, codes] = True
+    else:
+        encoded = np.full(len(both), ABSTAINED)
+        encoded[places] = codes
     inferred = (names is None and not rows.columns) or isinstance(names, InferredNames)
-    gold, predicted = np.split(codes, 2)
+    gold, predicted = np.split(encoded, 2)
     return Encoded(gold, predicted, InferredNames(known) if inferred else known)
 
 
@@ -85,6 +91,7 @@ def read_labels(gold_labels: Any, predicted_labels: Any, names: Sequence[str] = 
         else [row if isinstance(row, _COLLECTIONS) else (row,) for row in side]
         for side in sides
     )
+    predicted = [() if len(row) == 1 and _is_no_answer(*row) else row for row in predicted]
     return LabelRows(gold, predicted, multilabel, columns)
 
 
@@ -117,6 +124,10 @@ def spellings(label: Any) -> list[str]:
     return [str(one) for one in (label, *equal)]
 
 
+def _is_no_answer(label: Any) -> bool:
+    return label is None or (isinstance(label, str) and not label)
+
+
 def _by_value(name: str) -> tuple[float, str]:
     try:
         value = float({"False": "0", "True": "1"}.get(name, name))
@@ -131,7 +142,9 @@ def _plain(label: Any) -> Any:
 
 def _rows(labels: Any) -> list[Any] | np.ndarray:
     if isinstance(labels, np.ndarray) and labels.ndim == 2 and labels.shape[1] > 1:
-        return labels.astype(bool) if np.isin(labels, (0, 1)).all() else labels.tolist()
+        # A row of -1 is one that an estimator abstained on.
+        valid = np.isin(labels, (0, 1)).all(1) | (labels == ABSTAINED).all(1)
+        return labels == 1 if valid.all() else labels.tolist()
     return label_rows(labels)
 
 

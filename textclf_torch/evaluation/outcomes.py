@@ -17,8 +17,9 @@ GROUPS = 2_048
 
 
 def indicators(labels: np.ndarray, n_labels: int) -> sparse.csr_array:
-    """Return indices (n,) or a 0/1 matrix as a sparse (n, n_labels) matrix."""
-    rows, columns = np.nonzero(labels) if labels.ndim == 2 else (np.arange(len(labels)), labels)
+    """Return indices (n,) or a 0/1 matrix as a sparse (n, n_labels) matrix. -1 is no label."""
+    rows = np.nonzero(labels if labels.ndim == 2 else labels >= 0)[0]
+    columns = np.nonzero(labels)[1] if labels.ndim == 2 else labels[rows]
     return sparse.csr_array((np.ones_like(rows), (rows, columns)), (len(labels), n_labels))
 
 

@@ -1,7 +1,7 @@
 """Scores of probabilities: log loss, calibration, coverage, and the areas under the curves."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,15 +48,15 @@ class ProbabilityScores:
 
 
 class ProbabilityTotals:
-    """Sums over batches. `positive` is the positive column of a binary task, or None."""
+    """Sums over batches. A `binary` task keeps a calibration for each of its classes."""
 
     def __init__(
-        self, n_columns: int, positive: int | None, binned: bool, min_confidence: float | None
+        self, n_columns: int, binary: bool, binned: bool, min_confidence: float | None
     ) -> None:
         self._n_columns = self._n_labels = n_columns
-        self._positive, self._rows, self._loss_terms, self._loss = positive, 0, 0, 0.0
+        self._binary, self._rows, self._loss_terms, self._loss = binary, 0, 0, 0.0
         self._rankings = BinnedRankings(n_columns) if binned else ExactRankings()
-        self._calibration = np.zeros((3, CALIBRATION_BINS))
+        self._calibration = np.zeros((2, 3, CALIBRATION_BINS))
         self._coverage, self._min_confidence = np.array(0), min_confidence
         self._levels = sorted({*MIN_CONFIDENCES, min_confidence or 0.0})
 
@@ -68,15 +68,16 @@ class ProbabilityTotals:
         if gold.ndim == 2:
             truth = gold.astype(bool, copy=False)
             # Labels first met now were rightly given probability 0 in every earlier row.
-            self._calibration[2, 0] += self._rows * (n_labels - self._n_labels)
+            self._calibration[0, 2, 0] += self._rows * (n_labels - self._n_labels)
             likelihood = np.where(truth, scores, 1 - scores)
             self._calibrate(scores.ravel(), truth.ravel())
             self._loss_terms = (self._rows + len(gold)) * n_labels
         else:
             truth = gold[:, None] == np.arange(n_labels)
             likelihood = scores[truth]
-            column = scores.argmax(axis=1) if self._positive is None else self._positive
-            self._calibrate(scores[np.arange(len(gold)), column], gold == column)
+            columns: list[Any] = [0, 1] if self._binary else [scores.argmax(axis=1)]
+            for table, column in enumerate(columns):
+                self._calibrate(scores[np.arange(len(gold)), column], gold == column, table)
             self._loss_terms += len(gold)
         self._loss -= float(np.log(likelihood.clip(epsilon, 1 - epsilon)).sum(dtype=np.float64))
         self._rankings.add(truth, scores)
@@ -84,19 +85,20 @@ class ProbabilityTotals:
         self._rows += len(gold)
         self._n_labels = n_labels
 
-    def result(self, confidence: float) -> ProbabilityScores:
+    def result(self, confidence: float, positive: int | None) -> ProbabilityScores:
         labels = [self._rankings.ranking(label) for label in range(self._n_labels)]
         pooled = self._rankings.ranking(None)
         pr = [one.average_precision() if one.defined else None for one in labels]
         roc = [one.roc_auc() if one.defined else None for one in labels]
-        shown = pooled if self._positive is None else labels[self._positive]
-        (stated, happened, sizes), bins = self._calibration, self._calibration.T.tolist()
-        coverage = coverage_levels(self._coverage, self._levels, confidence)
+        shown = pooled if positive is None else labels[positive]
+        calibration = self._calibration[int(positive == 1)]
+        (stated, happened, sizes), bins = calibration, calibration.T.tolist()
+        coverage = coverage_levels(self._coverage, self._rows, self._levels, confidence)
         return ProbabilityScores(
             log_loss=self._loss / self._loss_terms,
             calibration_error=float(np.abs(stated - happened).sum() / sizes.sum()),
-            pr_auc=self._overall_area(pr),
-            roc_auc=self._overall_area(roc),
+            pr_auc=_overall_area(pr, positive),
+            roc_auc=_overall_area(roc, positive),
             micro_pr_auc=pooled.average_precision() if pooled.defined else None,
             micro_roc_auc=pooled.roc_auc() if pooled.defined else None,
             label_pr_auc=pr,
@@ -108,15 +110,9 @@ class ProbabilityTotals:
             answered=next((c for c in coverage if c.min_confidence == self._min_confidence), None),
         )
 
-    def _overall_area(self, areas: list[float | None]) -> float | None:
-        if self._positive is not None:
-            return areas[self._positive]
-        defined = [area for area in areas if area is not None]
-        return sum(defined) / len(defined) if defined else None
-
-    def _calibrate(self, stated: np.ndarray, happened: np.ndarray) -> None:
+    def _calibrate(self, stated: np.ndarray, happened: np.ndarray, table: int = 0) -> None:
         bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], stated)
-        for row, weights in zip(self._calibration, (stated, happened, None), strict=True):
+        for row, weights in zip(self._calibration[table], (stated, happened, None), strict=True):
             row += np.bincount(bins, weights, minlength=CALIBRATION_BINS)
 
     def _padded(self, probabilities: np.ndarray, n_rows: int, n_labels: int) -> np.ndarray:
@@ -132,3 +128,10 @@ class ProbabilityTotals:
         scores = np.zeros((n_rows, n_labels), dtype=np.float32 if single else np.float64)
         np.minimum(probabilities, 1, out=scores[:, : self._n_columns])
         return scores
+
+
+def _overall_area(areas: list[float | None], positive: int | None) -> float | None:
+    if positive is not None:
+        return areas[positive]
+    defined = [area for area in areas if area is not None]
+    return sum(defined) / len(defined) if defined else None

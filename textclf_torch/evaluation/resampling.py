@@ -1,10 +1,11 @@
-"""The percentile bootstrap and the paired permutation test, both over distinct outcomes."""
+"""The bootstrap and the paired permutation test, both over distinct outcomes."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
 
+from textclf_torch.evaluation import macro
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, differing_rows
 from textclf_torch.evaluation.scores import Counts, f_score, overall_scores
@@ -28,6 +29,15 @@ def bootstrap_totals(counted: OutcomeCounts, bootstrap: Bootstrap) -> Iterator[n
 def percentile_interval(values: np.ndarray, confidence: float) -> Interval:
     tail = (1 - confidence) / 2
     return Interval(*np.quantile(values, [tail, 1 - tail]).tolist())
+
+
+def interval(
+    key: str, value: float, resampled: np.ndarray, counts: Counts, confidence: float
+) -> Interval:
+    """Return the interval of the overall score named `key`, whose test rows gave `counts`."""
+    if macro.is_macro(key):
+        return macro.interval(value, resampled, macro.hidden_variance(key, counts), confidence)
+    return percentile_interval(resampled, confidence)
 
 
 def label_f_intervals(

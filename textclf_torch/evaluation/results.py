@@ -37,7 +37,7 @@ class ClassScores:
 
 
 class Baseline(NamedTuple):
-    """The scores of giving every row the test set's most frequent label."""
+    """The scores of giving every row the test set's most frequent label, or set of labels."""
 
     label: str
     accuracy: float

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textclf_torch.errors import InputError
+from textclf_torch.evaluation.coverage import ABSTAINED
 
 METRICS = ("accuracy", "macro_f1", "micro_f1")
 
@@ -64,7 +65,11 @@ def quick_scores(
         raise InputError(f"`sample_weight` must be {len(gold):,} finite numbers, none negative.")
     if gold.ndim == 1:
         right = gold == predicted
-        parts = (gold, weights * right), (predicted, weights), (gold, weights)
+        parts = (
+            (gold, weights * right),
+            (predicted.clip(0), weights * (predicted >= 0)),
+            (gold, weights),
+        )
         columns = [np.bincount(labels, each, n_labels) for labels, each in parts]
     else:
         right = (gold == predicted).all(axis=1)
@@ -81,7 +86,10 @@ def check_arrays(gold: np.ndarray, predicted: np.ndarray, n_labels: int) -> None
         raise InputError(f"{shapes} Give one prediction for each test row.")
     both = gold, predicted
     if gold.ndim == 1:
-        valid = all(v.dtype.kind in "iu" and ((v >= 0) & (v < n_labels)).all() for v in both)
+        least = zip(both, (0, ABSTAINED), strict=True)
+        valid = all(
+            v.dtype.kind in "iu" and ((v >= low) & (v < n_labels)).all() for v, low in least
+        )
     else:
         bits = all(v.dtype == bool or ((v == 0) | (v == 1)).all() for v in both)
         valid = bits and gold.shape[1:] == (n_labels,)

@@ -14,7 +14,7 @@ from scipy import sparse
 from textclf_torch.evaluation import grouping, resampling
 from textclf_torch.evaluation.clusters import score_interval
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
-from textclf_torch.evaluation.outcomes import OutcomeCounts, indicators
+from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, indicators
 from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.evaluation.significance import mcnemar
 
@@ -30,10 +30,11 @@ def mean_intervals(runs: Runs, bootstrap: Bootstrap) -> dict[str, Interval]:
     chunks = [resampling.mean_scores(totals, len(runs)) for totals in resampled]
     values = {key: np.concatenate([one[key] for one in chunks]) for key in METRICS}
     means, level = resampling.mean_scores(table.sum(axis=0), len(runs)), bootstrap.confidence
+    counts = as_counts(table.sum(axis=0).reshape(len(runs), -1))
     return {
-        key: score_interval(float(means[key]), values[key], sizes, level)
+        key: score_interval(key, float(means[key]), values[key], counts, sizes, level)
         if sizes.max() > 1
-        else resampling.percentile_interval(values[key], level)
+        else resampling.interval(key, float(means[key]), values[key], counts, level)
         for key in METRICS
     }
 

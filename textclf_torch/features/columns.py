@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import count
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -58,6 +59,15 @@ class ColumnFeaturizer:
     def n_features(self) -> int:
         return len(self.names)
 
+    def without(self, features: np.ndarray) -> "ColumnFeaturizer":
+        """Return the block less some categories, which then count as unknown."""
+        dropped, numbers = set(features.tolist()), count(2 * len(self.numeric))
+        kept = {
+            name: [category for category in known if next(numbers) not in dropped]
+            for name, known in self.categorical.items()
+        }
+        return ColumnFeaturizer(self.numeric, kept)
+
     def transform(self, inputs: Inputs) -> csr_matrix:
         n_rows, n_columns = len(inputs), len(self.numeric) + len(self.categorical)
         places = np.zeros((n_columns, n_rows), np.int32)
@@ -71,7 +81,7 @@ class ColumnFeaturizer:
         for column, (name, known) in enumerate(self.categorical.items(), len(self.numeric)):
             position = {category: number for number, category in enumerate(known)}
             found = np.array([position.get(cell, -1) for cell in _categories(inputs, name)])
-            places[column], values[column] = start + found.clip(0), found >= 0
+            places[column], values[column] = (start + found) * (found >= 0), found >= 0
             start += len(known)
         rows = (
             values.T.ravel() / n_columns**0.5,
@@ -83,7 +93,7 @@ class ColumnFeaturizer:
         return matrix
 
     def is_known(self, inputs: Inputs, block: csr_matrix) -> np.ndarray:
-        filled = np.array([not name.endswith(" is empty]") for name in self.names])
+        filled = np.array([not name.endswith(" is empty]") for name in self.names], bool)
         return abs(block) @ filled > 0
 
     def explain(self, row: Inputs, weights: np.ndarray) -> Contributions:

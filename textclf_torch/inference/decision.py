@@ -21,7 +21,8 @@ class Decision:
 
     A multilabel model gives every label that reaches its entry in `thresholds`. Another model
     gives the likeliest class or, if it has its one threshold, gives `positive` exactly when that
-    class reaches it. The model abstains on a row whose confidence is below `min_confidence`.
+    class reaches it. The model abstains on a row whose confidence is below `min_confidence`. A
+    threshold or a `min_confidence` above 1 is never reached: its target could not be supported.
     """
 
     link: Link

@@ -10,6 +10,7 @@ import numpy as np
 
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.out_of_memory import explaining_memory
+from textclf_torch._core.validation import Fraction, checked
 from textclf_torch._kernels.products import multiply
 from textclf_torch.features.base import Featurizer, Inputs, Matrix
 from textclf_torch.inference.decision import Decision
@@ -91,8 +92,9 @@ class Model:
 
     @property
     def positive(self) -> str | None:
-        """The label that a binary model's precision and recall are about."""
-        position = self.decision.positive if self.decision.link == "binary" else None
+        """The label that a binary model was told is positive, or that its threshold is for."""
+        chosen = self.decision.thresholds is not None or self.settings.get("positive") is not None
+        position = self.decision.positive if chosen and self.decision.link == "binary" else None
         return None if position is None else self.labels.names[position]
 
     def scores(self, inputs: Inputs) -> np.ndarray:
@@ -112,6 +114,8 @@ class Model:
         decided = self.decision.decide(probabilities)
         if options.get("min_confidence") is None:
             options["min_confidence"] = self.decision.min_confidence
+        else:
+            checked("min_confidence", options["min_confidence"], Fraction | None)
         return Predictions(self.labels, probabilities, decided, known, **options)
 
     def _blocks_and_scores(self, inputs: Inputs) -> tuple[list[Matrix], np.ndarray]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.tables import Table
-from textclf_torch._core.validation import Count, Fraction, checked
-from textclf_torch.evaluation.coverage import confidence_of
+from textclf_torch._core.validation import Count, checked
+from textclf_torch.evaluation.coverage import answers, confidence_of
 
 _DIGITS = 6
 
@@ -31,9 +31,19 @@ class Predictions(Table):
     with_probabilities: bool = False
 
     def __post_init__(self) -> None:
-        for name, kind in ("min_confidence", Fraction), ("top_k", Count):
-            if (value := getattr(self, name)) is not None:
-                checked(name, value, kind | None)
+        if self.top_k is not None:
+            checked("top_k", self.top_k, Count | None)
+
+    @property
+    def given(self) -> np.ndarray:
+        """`decided`, less the rows that the model abstains on. Scores are of these."""
+        return answers(self.decided, self.probabilities, self.min_confidence)
+
+    @property
+    def served(self) -> list[Any]:
+        """`names`, with None where the model abstains."""
+        pairs = zip(self.names, self.answered.tolist(), strict=True)
+        return [label if answered else None for label, answered in pairs]
 
     @cached_property
     def confidence(self) -> np.ndarray:
@@ -72,9 +82,8 @@ class Predictions(Table):
 
     def to_dict(self) -> dict[str, list[Any]]:
         """Return the table by column, with labels as text and None where the model abstains."""
-        answers = zip(self.names, self.answered.tolist(), strict=True)
         columns = {
-            "predicted": [label if answered else None for label, answered in answers],
+            "predicted": self.served,
             "confidence": self.confidence.round(_DIGITS).tolist(),
             "no_known_feature": (~self.has_known_feature).tolist(),
         }

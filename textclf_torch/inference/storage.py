@@ -27,11 +27,12 @@ from textclf_torch._core.model_files import (
 )
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Arrays, Featurizer
+from textclf_torch.features.ngrams.settings import BEFORE_THEY_EXISTED
 from textclf_torch.inference.decision import LINKS, Decision
 from textclf_torch.inference.model import FitResult, Model
 from textclf_torch.inference.packing import pack, unpack
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # The only code that a saved model can call for, by `Featurizer.kind`. Each loads on first use.
 _FEATURIZERS = {
     "ngrams": ("ngrams.featurizer", "NgramFeaturizer"),
@@ -154,6 +155,8 @@ def _restore(folder: Path, description: dict[str, Any]) -> Model:
     if weight.shape != (len(bias), sum(one.n_features for one in featurizers)):
         raise ValueError("its features and weights do not fit together.")
     settings = description["settings"] | {"verbose": False}
+    if settings.get("features"):
+        settings["features"] = BEFORE_THEY_EXISTED | settings["features"]
     if isinstance(settings["class_weight"], list):
         settings["class_weight"] = dict(settings["class_weight"])
     weights, result = np.ascontiguousarray(weight.T, np.float32), FitResult(**description["fit"])
@@ -188,8 +191,7 @@ def _migrate_from_1(description: dict[str, Any], n_features: int) -> None:
         description["blocks"]["matrix"] = {"n_features": n_features, "binary": binary}
     else:
         # Format 1 does not say whether a search was given its features.
-        given = features["settings"] | {"straight_quotes": False}
-        settings["features"] = None if settings["model"] == "auto" else given
+        settings["features"] = None if settings["model"] == "auto" else features["settings"]
 
 
 def _featurizer(kind: str, description: Any, arrays: Arrays) -> Featurizer:

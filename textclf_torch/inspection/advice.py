@@ -15,9 +15,14 @@ _INSEPARABLE = 0.25
 
 
 def headline(found: Findings) -> str:
-    score = found["score"]
+    score, size = (
+        found["score"],
+        f"{count_of(found['rows'], 'row')}, {count_of(found['labels'], 'label')}.",
+    )
+    if score is None:
+        return f"{size} {found['too_few_to_test']}"
     return (
-        f"{count_of(found['rows'], 'row')}, {count_of(found['labels'], 'label')}. Out of fold, "
+        f"{size} Out of fold, "
         f"{_metric(found)} is {score['value']:.3f} ({score['low']:.3f} to {score['high']:.3f})."
         f"{'' if actions(found) else ' Nothing needs attention.'}"
     )
@@ -31,11 +36,11 @@ def actions(found: Findings) -> list[dict[str, str]]:
 
 
 def _learns(found: Findings) -> bool:
-    return bool(found["score"]["low"] > found["baseline"])
+    return bool(found["score"] and found["score"]["low"] > found["baseline"])
 
 
 def _no_signal(found: Findings) -> Iterator[_Step]:
-    if not _learns(found):
+    if found["score"] and not _learns(found):
         yield (
             "score",
             "Add rows, or check the text and label columns.",

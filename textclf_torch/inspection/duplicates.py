@@ -7,17 +7,13 @@ import numpy as np
 from scipy.sparse import coo_matrix, csr_matrix
 from scipy.sparse.csgraph import connected_components
 
+from textclf_torch._core.copies import plain
 from textclf_torch._kernels.threads import kernel, map_threads
 from textclf_torch.features.ngrams.featurizer import count
 from textclf_torch.features.ngrams.settings import Settings
 
 # A pair at the limit shares a band's key one time in four, so 24 bands miss one pair in 1,000.
 _BANDS, _BAND_CHANCE, _MAX_HASHES = 24, 0.25, 16
-
-
-def plain(text: str) -> str:
-    """Return a text without its case and spacing. Texts that are then equal are exact copies."""
-    return " ".join(text.casefold().split())
 
 
 def duplicate_groups(texts: list[str], similarity: float) -> np.ndarray:
@@ -28,7 +24,7 @@ def duplicate_groups(texts: list[str], similarity: float) -> np.ndarray:
     """
     seen: dict[str, int] = {}
     copies = np.array([seen.setdefault(plain(text), len(seen)) for text in texts], np.int64)
-    terms = count(Settings(), list(seen)).matrix
+    terms = count(Settings(fold_numbers=False), list(seen)).matrix
     del seen
     terms.sort_indices()
     left, right = _candidates(terms, similarity)

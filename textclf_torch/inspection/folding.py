@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from textclf_torch._core.copies import first_copies
 from textclf_torch._core.settings import Settings
 from textclf_torch.data import Split
 from textclf_torch.evaluation.intervals import Interval, wilson
 from textclf_torch.inference.model import Model
 from textclf_torch.training.fit import fit
-from textclf_torch.training.out_of_fold import out_of_fold, splits_of
+from textclf_torch.training.out_of_fold import copies_of, out_of_fold, splits_of
 from textclf_torch.training.rows import Rows
 
 # A class with fewer rows is too small to learn, or to judge.
@@ -32,26 +33,32 @@ class Folding:
 
     def splits(self, rows: Rows, shift: int = 0) -> list[Split]:
         """Return the folds. Another `shift` deals others."""
-        return splits_of(rows, min(self.n_folds, len(rows)), self.seed + shift, self.stratified)
+        n_folds, seed = min(self.n_folds, len(rows)), self.seed + shift
+        return splits_of(rows, self.settings, n_folds, seed, self.stratified)
 
     def covering_splits(self, rows: Rows, shift: int = 0) -> list[Split]:
         """Return folds that hold every row out once.
 
-        No model can precede the earliest rows, so their folds go by labels and groups alone.
+        No model can precede the earliest rows, so their folds go by labels and groups alone. Those
+        of texts that several groups share go by labels alone.
         """
-        splits = self.splits(rows, shift)
-        if (left := ~in_folds(splits, len(rows))).any():
-            timeless = self.splits(replace(rows, times=None), shift)
-            splits += [
-                Split(train, held[left[held]]) for train, held in timeless if left[held].any()
-            ]
-        return splits
+        keys, left = copies_of(rows, self.settings), np.ones(len(rows), bool)
+        firsts = np.arange(len(rows)) if keys is None else first_copies(keys)
+        found, timeless = [], replace(rows, times=None)
+        for own in rows, timeless, replace(timeless, groups=None):
+            for train, held in self.splits(own, shift) if left.any() else ():
+                covered = left & np.isin(firsts, firsts[held])
+                covered[train] = False
+                if covered.any():
+                    found.append(Split(train, np.flatnonzero(covered)))
+                    left &= ~covered
+        return found
 
     def fit(self, rows: Rows) -> Model:
         if self.settings.patience is None:
             return fit(self.settings, rows)
         # Early stopping judges by a tenth of these rows, and never by the fold that is scored.
-        train, held = splits_of(rows, min(10, len(rows)), self.seed)[-1]
+        train, held = splits_of(rows, self.settings, min(10, len(rows)), self.seed)[-1]
         return fit(self.settings, rows.take(train), rows.take(held))
 
     def probabilities(self, rows: Rows, purpose: str) -> np.ndarray:

@@ -81,7 +81,14 @@ def _second_opinion(rows: Rows, folding: Folding) -> np.ndarray:
 
     Models that are not fitted by likelihood make confident mistakes, which would pass for noise.
     """
-    names = "device", "seed", "verbose", "threshold", *(one.name for one in fields(BlockSettings))
+    names = (
+        "device",
+        "seed",
+        "verbose",
+        "threshold",
+        "group_duplicates",
+        *(one.name for one in fields(BlockSettings)),
+    )
     kept = {name: getattr(folding.settings, name) for name in names}
     settings = TextSettings(**kept, tolerance=ROUGH_TOLERANCE)
     shared = {kind: part for kind, part in rows.inputs.prepared.items() if kind != "ngrams"}

@@ -69,14 +69,34 @@ class CustomLoss(Loss):
         targets = torch.arange(n_rows, device=device) % (n_outputs + binary)
         if not self.takes_indices:
             targets = F.one_hot(targets, n_outputs + binary)[:, -n_outputs:].float()
-        # One score for two classes suits a softmax's loss as well as a sigmoid's.
-        errors = []
-        forms: list[Function] = [partial(_of_two_classes, function)] if binary else []
-        for form in *forms, function:
+        forms: list[Function] = [function]
+        if not self.takes_indices:
+            embedding = getattr(function, "func", function) is F.hinge_embedding_loss
+            embedding |= isinstance(function, nn.HingeEmbeddingLoss)
+            forms = (
+                [partial(_of_margins, function)]
+                if embedding
+                else [function, partial(_of_signs, function)]
+            )
+        if binary:
+            # One score for two classes suits a softmax's loss as well as a sigmoid's.
+            forms.insert(0, partial(_of_two_classes, function))
+        errors, misleading = [], False
+        for form in forms:
             try:
-                return self._adopt(form, scores, targets)
+                self._adopt(form, scores, targets)
             except Exception as error:  # A user's function may raise anything.
                 errors.append(str(error).rstrip("."))
+                continue
+            if self._prefers_right_answers(targets, n_outputs):
+                return
+            misleading = True
+        if misleading:
+            raise InputError(
+                f"The loss {custom.describe(setting)} is not lower for the right answer than for "
+                "a wrong one, so it would train a model that is wrong. A higher score must mean "
+                "that a row has the label. Check its sign, and the form of targets that it takes."
+            )
         given = "class indices, (rows,)" if self.takes_indices or binary else "0 or 1 in that shape"
         hint = ' For 0/1 targets, use `model="ovr"`.' * isinstance(usual, CrossEntropy)
         raise InputError(
@@ -101,6 +121,17 @@ class CustomLoss(Loss):
             raise ValueError("it is not a mean or a sum over the rows")
         self.by_label = values.shape == scores.shape
         self.ignores_shift = bool(slopes.sum(1).abs().max() < 1e-5 * slopes.abs().max())
+
+    def _prefers_right_answers(self, targets: Tensor, n_outputs: int) -> bool:
+        """Whether a wrong score never loses less than a right one, and each target's loses more."""
+        if self.takes_indices:
+            right = F.one_hot(targets, n_outputs).float()
+            wrong, kinds = right.roll(1, 1), [targets >= 0]
+        else:
+            right, own = targets - 0.5, targets[:, 0] > 0
+            wrong, kinds = torch.cat([-right[:, :1], right[:, 1:]], 1), [own, ~own]
+        rise = (self.values(wrong, targets) - self.values(right, targets)).sum(1)
+        return bool((rise >= -1e-6).all()) and all((rise[rows] > 1e-6).any() for rows in kinds)
 
     def values(self, scores: Tensor, targets: Tensor) -> Tensor:
         if not len(scores):  # A rank may have no rows.
@@ -130,3 +161,13 @@ class CustomLoss(Loss):
 def _of_two_classes(function: Function, scores: Tensor, targets: Tensor) -> Tensor:
     values = function(torch.cat([-scores, scores], 1) / 2, targets[:, 0].long())
     return values.sum(1) if values.shape == (len(scores), 2) else values
+
+
+def _of_signs(function: Function, scores: Tensor, targets: Tensor) -> Tensor:
+    """For a loss such as `SoftMarginLoss`, whose targets are -1 and 1."""
+    return function(scores, 2 * targets - 1)
+
+
+def _of_margins(function: Function, scores: Tensor, targets: Tensor) -> Tensor:
+    """`HingeEmbeddingLoss` takes distances, and is the hinge of those whose target is -1."""
+    return function(scores * (2 * targets - 1), -torch.ones_like(targets))

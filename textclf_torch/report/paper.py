@@ -1,6 +1,7 @@
 """A table of results as LaTeX and as Markdown. Whatever a cell holds is shown as text."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from textclf_torch._core.formatting import printable
@@ -29,12 +30,13 @@ _MARKDOWN = re.compile(r"[\\`*<>|&~$]|(?<![^\W_])_|_(?![^\W_])|\[(?!\d\.\d+, \d\
 
 
 class PaperTable(NamedTuple):
-    """The first row is set in bold. The first `n_names` columns are names, and the rest scores."""
+    """The rows at `bold` are set so. The first `n_names` columns are names, the rest scores."""
 
     header: list[str]
     rows: list[list[str]]
     n_names: int
     caption: str
+    bold: Sequence[int] = (0,)
 
 
 def latex(table: PaperTable) -> str:
@@ -46,13 +48,15 @@ def latex(table: PaperTable) -> str:
     def line(cells: list[str], form: str = "%s") -> str:
         return " & ".join(form % escaped(cell) for cell in cells) + r" \\"
 
-    first, *others = table.rows
+    rows = (
+        line(row, r"\textbf{%s}" if n in table.bold else "%s") for n, row in enumerate(table.rows)
+    )
     lines = [r"% Needs \usepackage{booktabs}.", r"\begin{table}", r"\centering"]
     lines += [rf"\caption{{{escaped(table.caption)}}}"]
     # At this size, two settings and three scores fit the width of an article.
     lines += [r"\footnotesize", r"\setlength{\tabcolsep}{4pt}"]
-    lines += [rf"\begin{{tabular}}{{{'l' * len(first)}}}", r"\toprule", line(table.header)]
-    lines += [r"\midrule", line(first, r"\textbf{%s}"), *map(line, others), r"\bottomrule"]
+    lines += [rf"\begin{{tabular}}{{{'l' * len(table.header)}}}", r"\toprule", line(table.header)]
+    lines += [r"\midrule", *rows, r"\bottomrule"]
     return "\n".join([*lines, r"\end{tabular}", r"\end{table}", ""])
 
 
@@ -63,6 +67,6 @@ def markdown(table: PaperTable) -> str:
     def line(cells: list[str], form: str = "%s") -> str:
         return f"| {' | '.join(cell and form % cell for cell in map(escaped, cells))} |"
 
-    first, *others = table.rows
-    lines = [line(table.header), line(["---"] * len(first)), line(first, "**%s**")]
-    return "\n".join([*lines, *map(line, others), "", escaped(table.caption), ""])
+    rows = (line(row, "**%s**" if n in table.bold else "%s") for n, row in enumerate(table.rows))
+    lines = [line(table.header), line(["---"] * len(table.header))]
+    return "\n".join([*lines, *rows, "", escaped(table.caption), ""])

@@ -20,6 +20,7 @@ __getattr__ = lazy_names(__name__, _JOBS)
 FOR_TRAINING = (
     *("train", "train_labels", "validation", "validation_labels"),
     *("test_size", "validation_size", "split_seed", "time", "weight", "scratch"),
+    *("group_duplicates", "min_class_rows"),
 )
 # The reading options that predict accepts and ignores, so that one set serves every job.
 IDLE_IN_PREDICT = (

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from textclf_torch._core.copies import plain
 from textclf_torch._core.device import resolve_device
 from textclf_torch._core.groups import group_numbers
 from textclf_torch._core.settings import takes_minibatches
@@ -14,7 +15,7 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.inspection import advice
 from textclf_torch.inspection.confusion import confused_pairs
 from textclf_torch.inspection.drift import detect_drift
-from textclf_torch.inspection.duplicates import duplicate_groups, members, plain, refined
+from textclf_torch.inspection.duplicates import duplicate_groups, members, refined
 from textclf_torch.inspection.folding import (
     FEW_ROWS,
     ROUGH_TOLERANCE,
@@ -58,7 +59,7 @@ class Checks:
             plan.cv.stratified,
             plan.scoring.confidence,
         )
-        rows = training_rows(self.corpus, plan.data)
+        rows = training_rows(self.corpus, plan)
         self.rows = replace(rows, inputs=prepare(plan.settings, rows.inputs, rows.labels.n_outputs))
         self.texts = self.corpus.texts + self.test.texts
         self.cells = self._cells(self.corpus) + self._cells(self.test)
@@ -76,7 +77,7 @@ class Checks:
         suspects, duplicates = self._suspects(probabilities), self._duplicates()
         likely = [one for one in suspects if one["likely_wrong"]]
         splits = self.folding.splits(rows)
-        # With times, only the rows that earlier ones predict make the score.
+        # Copies count once and, with times, only the rows that earlier ones predict make the score.
         scored = np.flatnonzero(in_folds(splits, len(rows)))
         held = rows if len(scored) == len(rows) else rows.take(scored)
         findings = {
@@ -87,7 +88,10 @@ class Checks:
             "folds": len(splits),
             "confidence": self.folding.confidence,
             "metric": "micro_f1" if rows.labels.multilabel else "accuracy",
-            "score": self._score(Outcomes.of_rows(held, decided[scored])),
+            "too_few_to_test": self.split.too_few,
+            "score": None
+            if self.split.too_few
+            else self._score(Outcomes.of_rows(held, decided[scored])),
             "baseline": Outcomes.of_rows(held, guess[scored]).score,
             "suspects": {
                 "rows": len(suspects),
@@ -209,7 +213,7 @@ class Checks:
             trained = fit_in_memory(plan, self.split, Workspace(), None)
             ((_, inputs),) = trained.test or ()
             targets = trained.model.labels.encode(test.labels)
-            columns = targets, trained.model.predict(inputs).decided, np.ones(len(test))
+            columns = targets, trained.model.predict(inputs).given, np.ones(len(test))
             units = group_numbers(self._sources(test), len(test))
             for key, kept in ("score_with", np.ones_like(leaked)), ("score_without", ~leaked):
                 if kept.any():
@@ -241,7 +245,6 @@ class Checks:
         }
 
     def _to_label(self, new: Corpus, groups: np.ndarray, probabilities: np.ndarray) -> list[Record]:
-        features = self.plan.settings.other_columns
         own, rows = groups[len(self.texts) :], self.rows
         # A group is named by its first text, so an earlier name is that of a labelled row.
         wanted = (own >= len(self.texts)) & np.array([bool(text.strip()) for text in new.texts])
@@ -256,7 +259,7 @@ class Checks:
             _record(new, one.index)
             | {"predicted": one.predicted, "alternative": one.alternative}
             | {"margin": round(one.margin, _DIGITS)}
-            | {"columns": {name: new.columns[name][one.index] for name in features}}
+            | {"columns": {name: cells[one.index] for name, cells in new.columns.items()}}
             for one in chosen
         ]
 

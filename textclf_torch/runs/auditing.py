@@ -92,6 +92,9 @@ def audit(
     """
     values = config.completed("audit", settings | {"train": train, "input": input})
     request = options.Audit.of(values)
+    if values["train"] is None and values["data"] == "files":
+        fix = "Name the labelled rows that these texts are to be set beside."
+        refuse_changed(request, ["input"], "without `train`", fix)
     plan = _plan(values, names.chosen(folder, "audit"), verbose)
     if request.input is not None:
         find_files(request.input)
@@ -130,8 +133,9 @@ def _plan(values: config.Values, folder: Path, verbose: bool) -> Plan:
 
 def _read_input(path: Any, plan: Plan) -> Corpus:
     reading = _input_options(find_files(path)[0], plan)
-    group = found_in(path, reading, {plan.data.group: "group"} if plan.data.group else {})
-    new = joined(iter_unlabelled(path, reading, group | plan.settings.other_columns, BATCH_ROWS))
+    texts = dict.fromkeys(plan.reading.text_columns[1:] and plan.reading.text_columns, "text")
+    other = found_in(path, reading, plan.data.row_columns | texts) | plan.settings.other_columns
+    new = joined(iter_unlabelled(path, reading, other, BATCH_ROWS))
     if not any(map(str.strip, new.texts)):
         raise InputError(f"{name_of(path)} has no text. Check `input=`.")
     return new
@@ -162,14 +166,12 @@ def _write(found: Audit, plan: Plan) -> None:
     if found.findings["to_label"] is not None:
         tables[names.TO_LABEL] = found.to_label
     for name, records in tables.items():
-        header = ours = list(_COLUMNS[name])
+        columns = list(_COLUMNS[name])
+        table = {column: [one[column] for one in records] for column in columns}
         if name == names.TO_LABEL:
-            header = _as_in_training(ours, plan)
-        with open_csv(found.folder / name, header) as writer:
-            writer.write_rows(
-                [*(one[column] for column in ours), *one.get("columns", {}).values()]
-                for one in records
-            )
+            table = _as_in_training(table, records, plan)
+        with open_csv(found.folder / name, list(table)) as writer:
+            writer.write_rows(zip(*table.values(), strict=True))
     for action in found.findings["actions"]:
         action["why"] = wording.get()(action["why"])
     with replacing(found.folder / names.REPORT) as draft:
@@ -177,13 +179,29 @@ def _write(found: Audit, plan: Plan) -> None:
     names.write_json(found.folder / names.AUDIT, found.findings)
 
 
-def _as_in_training(ours: list[str], plan: Plan) -> list[str]:
-    """Return a header with the training file's names, so that the rows can join it once labelled.
+def _as_in_training(ours: dict[str, list[Any]], records: list[Record], plan: Plan) -> Record:
+    """Return a table with the training file's columns, so that its rows can join it once labelled.
 
     A column of ours makes way for one of the user's that has its name.
     """
-    roles = {"text": plan.reading.text_columns, "label": plan.reading.label_columns}
-    theirs = {role: own[0] for role, own in roles.items() if len(own) == 1}
-    features = list(plan.settings.other_columns)
-    taken = set(map(fold, [*theirs.values(), *features]))
-    return [theirs.get(name, "audit_" * (name in taken) + name) for name in ours] + features
+
+    def cells(name: str, otherwise: Any = "") -> list[Any]:
+        return [one["columns"].get(name, otherwise) for one in records]
+
+    first, *others = plan.reading.text_columns
+    # An input with one column of text has all of it in the first.
+    whole = [one["columns"].get(first, one["text"]) for one in records]
+    theirs = {
+        "text": {first: whole} | {name: cells(name) for name in others},
+        "label": dict.fromkeys(plan.reading.label_columns, ours["label"]),
+    }
+    last = {name: cells(name) for name in plan.settings.other_columns}
+    last |= {
+        name: cells(name, 1 if role == "weight" else "")
+        for name, role in plan.data.row_columns.items()
+    }
+    taken = set(map(fold, [*theirs["text"], *theirs["label"], *last]))
+    table: dict[str, Any] = {}
+    for name, column in ours.items():
+        table |= theirs.get(name) or {"audit_" * (name in taken) + name: column}
+    return table | {name: last[name] for name in last if name not in table}

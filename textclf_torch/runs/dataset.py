@@ -8,11 +8,15 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from textclf_torch import data as reading
+from textclf_torch._core.copies import copy_keys, is_copied, unseen
 from textclf_torch._core.formatting import listing, shorten, warn
 from textclf_torch._core.out_of_memory import explaining_memory
 from textclf_torch.data import Corpus, LabelForm, ReadOptions
 from textclf_torch.data.sources import Paths, name_of
+from textclf_torch.data.splits import too_few_to_test
 from textclf_torch.errors import InputError
 from textclf_torch.runs import row_columns
 from textclf_torch.runs.messages import collecting_warnings
@@ -29,10 +33,17 @@ BATCH_ROWS = 8192
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """`copied` marks the test rows that are copies of training rows.
+
+    `left_out` counts the rows that are in no part. `too_few` says why no rows were held out.
+    """
+
     train: Corpus
     validation: Corpus | None
     test: Corpus | None
-    overlap: int | None
+    copied: np.ndarray | None
+    left_out: int
+    too_few: str | None
     seconds: float
 
     @cached_property
@@ -62,7 +73,9 @@ class Workspace:
         with explaining_memory("reading all the rows", "Try `streaming=True`."):
             key = repr((unsplit, options, other, "read"))
             corpora = self.once(key, lambda: _read(data, options, other))
-        return self.once(repr((data, options, other)), lambda: _split(data, *corpora, started))
+        return self.once(
+            repr((data, options, other)), lambda: _split(data, other, *corpora, started)
+        )
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         kept = self._kept.pop(key, None)
@@ -93,6 +106,16 @@ def require_task(corpus: Corpus, multilabel: bool, name: str) -> Corpus:
             "Check `label`, `label_separator` and `multilabel`."
         )
     return corpus
+
+
+def require_fresh(validation: Corpus, fresh: np.ndarray) -> Corpus:
+    """Return the validation rows that are no copies, of which there must be some."""
+    if not fresh.any():
+        raise InputError(
+            "Every validation row is a copy of a training row, so it can judge nothing. Give "
+            "other rows, or set `group_duplicates=False`."
+        )
+    return validation.take(np.flatnonzero(fresh))
 
 
 def read_held_out(
@@ -150,25 +173,51 @@ def _label_names(corpus: Corpus) -> set[str]:
 
 
 def _split(
-    data: Data, train: Corpus, validation: Corpus | None, test: Corpus | None, started: float
+    data: Data,
+    other: Other,
+    train: Corpus,
+    validation: Corpus | None,
+    test: Corpus | None,
+    started: float,
 ) -> Dataset:
-    given = {"validation": validation, "test": test}
-    if data.held_out_share:
-        train, test = row_columns.split(train, data.test_size, data)
+    def keys_of(corpus: Corpus) -> np.ndarray:
+        return copy_keys(corpus.texts, [corpus.columns[name] for name in other])
+
+    given, keys, left_out = {"validation": validation, "test": test}, keys_of(train), 0
+
+    def hold_out(share: float) -> Corpus:
+        nonlocal train, keys, left_out
+        kept, held = row_columns.split(train, keys if data.group_duplicates else None, share, data)
+        left_out += len(train) - len(kept) - len(held)
+        train, keys, held_rows = train.take(kept), keys[kept], train.take(held)
+        return held_rows
+
+    too_few = too_few_to_test(
+        train.labels, keys if data.group_duplicates else None, data.min_class_rows
+    )
+    if validation is not None and data.group_duplicates:
+        fresh = unseen(keys_of(validation), keys)
+        left_out, validation = int((~fresh).sum()), require_fresh(validation, fresh)
+    if data.held_out_share and not too_few:
+        test = hold_out(data.test_size)
     if data.validation_size:
-        train, validation = row_columns.split(train, data.validation_size, data)
+        if too_few:
+            raise InputError(f"{too_few} Give `validation` rows, or set `min_class_rows=0`.")
+        validation = hold_out(data.validation_size)
     for part, held in given.items():
         if held and data.row_columns:
             row_columns.warn_of_leaks(train, held, part, data)
-    if validation is not None and (unseen := _label_names(validation) - _label_names(train)):
+    if validation is not None and (new := _label_names(validation) - _label_names(train)):
         warn(
             "The validation rows have labels that are not in the training rows "
-            f"({listing(sorted(map(shorten, unseen)), 5)}). They count as wrong."
+            f"({listing(sorted(map(shorten, new)), 5)}). They count as wrong."
         )
-    overlap = None if test is None else reading.count_overlap(train, test)
-    if test is not None and overlap:
+    copied = None if test is None else is_copied(keys_of(test), keys)
+    if copied is not None and copied.any():
         warn(
-            f"{overlap:,} of the {len(test):,} test texts are also training texts, "
+            f"{copied.sum():,} of the {len(copied):,} test texts are also training texts, "
             "which can flatter the scores."
         )
-    return Dataset(train, validation, test, overlap, time.perf_counter() - started)
+    return Dataset(
+        train, validation, test, copied, left_out, too_few, time.perf_counter() - started
+    )

@@ -18,7 +18,8 @@ def export(model: Any = None, output: Any = None) -> "Exported":
     """Write a folder that labels raw text with `onnxruntime` and `tokenizers` alone.
 
     The folder is kept only if it agrees with the model on sample texts. A model that has no exact
-    export raises InputError. Needs the `export` extra.
+    export raises InputError. Needs the `export` extra. The folder's vocabulary holds words of the
+    training texts, and `min_df` drops the rare ones.
 
     Parameters
     ----------

@@ -19,7 +19,6 @@ from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.runs.dataset import Dataset, Workspace
 from textclf_torch.runs.folder import CHECKPOINT
-from textclf_torch.runs.options import Data
 from textclf_torch.runs.plan import Plan, identity
 from textclf_torch.runs.process_group import process_group
 from textclf_torch.runs.results import Trained
@@ -44,10 +43,10 @@ def fit_in_memory(
 ) -> Trained:
     settings, train, started = plan.settings, dataset.train, time.perf_counter()
     resolve_device(settings.device)
-    rows = training_rows(train, plan.data)
+    rows = training_rows(train, plan)
 
     def inputs(corpus: Corpus) -> Inputs:
-        plain = Inputs(corpus.texts, columns=corpus.columns)
+        plain = _inputs(corpus, plan)
         # A search's own features follow from the texts, so other texts may be counted another way.
         if corpus is not train and (chooses_ngrams(settings) or not workspace.shared):
             return with_vectors(settings, plain)
@@ -60,7 +59,7 @@ def fit_in_memory(
         validation = validation_rows(inputs(held), held.labels, weights, rows.labels)
     test = [(dataset.test, inputs(dataset.test))] if dataset.test else None
     counted, seconds, cv = time.perf_counter(), {"read": dataset.seconds}, None
-    if plan.cv.n_folds:
+    if plan.cv.n_folds and not dataset.too_few:
         cv = cross_validate(
             settings, rows, plan.cv.n_folds, plan.cv.stratified, plan.data.split_seed, validation
         )
@@ -78,14 +77,24 @@ def fit_in_memory(
         train_rows=len(train),
         train_counts=Counter(labels),
         validation=(held, validation.inputs) if held and validation else None,
-        overlap=dataset.overlap,
+        copied=dataset.copied,
+        left_out=dataset.left_out,
+        too_few=dataset.too_few,
         cv=cv,
     )
 
 
-def training_rows(corpus: Corpus, data: Data) -> Rows:
-    inputs = Inputs(corpus.texts, columns=corpus.columns)
-    return Rows.of(inputs, corpus.labels, weights_of(corpus, data), **structure(corpus, data))
+def _inputs(corpus: Corpus, plan: Plan) -> Inputs:
+    """Return the texts with the columns that are features, and not those of groups or times."""
+    columns = {name: corpus.columns[name] for name in plan.settings.other_columns}
+    return Inputs(corpus.texts, columns=columns)
+
+
+def training_rows(corpus: Corpus, plan: Plan) -> Rows:
+    inputs = _inputs(corpus, plan)
+    return Rows.of(
+        inputs, corpus.labels, weights_of(corpus, plan.data), **structure(corpus, plan.data)
+    )
 
 
 def fit_stream(plan: Plan, notes: list[str], tracker: Tracker | None) -> Trained:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta
 
-from textclf_torch._core.settings import Metric
+from textclf_torch._core.settings import MIN_CLASS_ROWS, Metric, Settings
 from textclf_torch._core.validation import (
     Count,
     Device,
@@ -67,6 +67,8 @@ class Data(Checked):
     test_size: Share = 0.2
     validation_size: Share | None = None
     split_seed: Size = 0
+    group_duplicates: bool = Settings.group_duplicates
+    min_class_rows: Size = MIN_CLASS_ROWS
     group: Column = None
     time: Column = None
     weight: Column = None

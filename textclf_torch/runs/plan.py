@@ -11,6 +11,7 @@ from textclf_torch._core.validation import refuse_changed
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.columns import fold
 from textclf_torch.errors import InputError
+from textclf_torch.features.ngrams.settings import BEFORE_THEY_EXISTED
 from textclf_torch.features.ngrams.settings import Settings as NgramSettings
 from textclf_torch.models.kinds import kind_of
 from textclf_torch.runs import config
@@ -21,6 +22,7 @@ from textclf_torch.training.settings import (
     check_targets,
     needing_held_out_rows,
     ngram_settings,
+    refuse_conflicting_targets,
 )
 
 VALIDATION_SIZE = 0.1
@@ -70,6 +72,8 @@ def make_plan(
     check(settings, streamed=sharded)
     _check_columns(settings, data, reading)
     check_targets(settings)
+    if values["resume"] is None:
+        refuse_conflicting_targets(settings)
     if sharded:
         _check_sharded(settings, cv, data)
     notes = []
@@ -174,8 +178,11 @@ def identity(plan: Plan) -> str:
     changed = [
         sorted((name, value) for name, value in vars(one).items() if value != getattr(first, name))
         for first, one in (
-            (TextSettings(), replace(settings, device="auto", verbose=True, features=None)),
-            (NgramSettings(straight_quotes=False), plan.settings.features or NgramSettings()),
+            (
+                TextSettings(group_duplicates=False),
+                replace(settings, device="auto", verbose=True, features=None),
+            ),
+            (NgramSettings(**BEFORE_THEY_EXISTED), plan.settings.features or NgramSettings()),
         )
     ]
     return json.dumps([changed, plan.sharded, plan.data.streaming], sort_keys=True)

@@ -8,11 +8,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from textclf_torch._core.atomic import replacing
-from textclf_torch._core.formatting import count_of, printable
+from textclf_torch._core.formatting import count_of, listing, printable
 from textclf_torch._core.tables import Table
 from textclf_torch.data import Corpus
 from textclf_torch.evaluation import METRICS, Evaluation, encode, evaluation_summary, quick_scores
+from textclf_torch.evaluation.coverage import NEVER
 from textclf_torch.evaluation.formatting import interval_text, score_title
 from textclf_torch.features.base import Inputs
 from textclf_torch.inference.model import Model
@@ -20,6 +23,7 @@ from textclf_torch.inspection.explanation import top_terms
 from textclf_torch.report import RunReport, confusion_image, write_run_report
 from textclf_torch.runs import config
 from textclf_torch.runs import folder as names
+from textclf_torch.runs.messages import wording
 from textclf_torch.runs.options import Data, Scoring
 from textclf_torch.runs.row_columns import weights_of
 from textclf_torch.runs.row_sources import source_id
@@ -44,7 +48,10 @@ class Trained:
     train_rows: int | None = None
     train_counts: Mapping[str, int] = field(default_factory=dict)
     validation: tuple[Corpus, Inputs] | None = None
-    overlap: int | None = None
+    # As in `Dataset`.
+    copied: np.ndarray | None = None
+    left_out: int = 0
+    too_few: str | None = None
     cv: "CrossValidation | None" = None
     processes: int = 1
 
@@ -100,10 +107,13 @@ def conclude(
         evaluation = scorer.run(cost.watching(trained.test), folder / names.PREDICTIONS)
     metrics = _metrics(trained, evaluation, Data.of(values))
     metrics["data"]["test_source"] = source_id(values, scorer.positions) if evaluation else None
+    if trained.copied is not None and trained.copied.any():
+        fresh = scorer.without(trained.copied)
+        metrics["test_without_copies"] = fresh and _headline(fresh)
     metrics |= cost.metrics(evaluation, trained.validation)
     metrics |= {"seconds": trained.seconds | {"evaluate": time.perf_counter() - started}}
     metrics |= {"warnings": notes}
-    facts = _facts(metrics, values) | _decision(model, evaluation)
+    facts = _unsupported(model) | _facts(metrics, values) | _decision(model, evaluation)
     facts |= size_facts(metrics) | _confidence(model, evaluation)
     report = RunReport(
         title=f"{'Training' if trained.train_rows else 'Evaluation'} on {_source(values)}",
@@ -134,7 +144,9 @@ def _metrics(trained: Trained, evaluation: Evaluation | None, data: Data) -> dic
             "train_rows": trained.train_rows,
             "validation_rows": len(validation[0]) if validation else 0,
             "test_rows": evaluation.rows if evaluation else 0,
-            "test_rows_in_train": trained.overlap,
+            "test_rows_in_train": None if trained.copied is None else int(trained.copied.sum()),
+            "rows_left_out": trained.left_out,
+            "too_few_to_test": trained.too_few,
             "labels": model.labels.names,
             "multilabel": model.labels.multilabel,
             "features": len(model.weights),
@@ -150,12 +162,14 @@ def _metrics(trained: Trained, evaluation: Evaluation | None, data: Data) -> dic
         metrics["thresholds"] = thresholds
     if model.decision.min_confidence is not None:
         metrics["min_confidence"] = model.decision.min_confidence
+    if unsupported := model.facts.get("unsupported"):
+        metrics["unsupported_targets"] = [one._asdict() for one in unsupported]
     if "search" in model.facts:
         metrics["search"] = model.facts["search"]
     if trained.cv:
         metrics["cv"] = trained.cv.to_dict()
     if validation:
-        gold, predicted, known = encode(validation[0].labels, model.predict(validation[1]).names)
+        gold, predicted, known = encode(validation[0].labels, model.predict(validation[1]).served)
         weights = weights_of(validation[0], data)
         metrics["validation"] = quick_scores(gold, predicted, len(known) or 1, weights)
     if evaluation:
@@ -175,6 +189,12 @@ def _facts(metrics: dict[str, Any], values: config.Values) -> dict[str, str]:
         f"{count_of(data['features'], 'feature')}, "
         f"{count_of(fit['nonzero_weights'], 'non-zero weight')}",
     }
+    if data["rows_left_out"]:
+        facts["Rows"] += f"; {data['rows_left_out']:,} left out to keep the held-out rows fresh"
+    if data["too_few_to_test"] and (
+        values["n_folds"] or (values["test_size"] and not data["test_rows"])
+    ):
+        facts["Not tested"] = f"{data['too_few_to_test']} So none was held out."
     if data["train_rows"]:
         if ways := [way.format(values[role]) for role, way in _SPLITS.items() if values[role]]:
             facts["Splits"] = ", and ".join(ways)
@@ -189,28 +209,57 @@ def _facts(metrics: dict[str, Any], values: config.Values) -> dict[str, str]:
         facts["Loaded from"] = values["model"]
     if search := metrics.get("search"):
         facts["Search"] = f"{count_of(len(search['tried']), 'candidate')}; chose {search['chosen']}"
-        facts["Out of fold"] = _scores(search["cv"], data["multilabel"])
+        if search["cv"]:
+            facts["Out of fold"] = _scores(search["cv"], data["multilabel"])
     if cv := metrics.get("cv"):
         facts["Cross-validation"] = f"{_scores(cv, data['multilabel'])} ({len(cv['folds'])} folds)"
     if "validation" in metrics:
         facts["Validation"] = _scores(metrics["validation"], data["multilabel"])
+    if "test_without_copies" in metrics:
+        fresh, text = metrics["test_without_copies"], "no score, since every test row is a copy"
+        if fresh:
+            text = f"{_scores(fresh, data['multilabel'])}, on {count_of(fresh['rows'], 'test row')}"
+        facts["Without copies"] = text
     return facts
+
+
+def _headline(evaluation: Evaluation) -> dict[str, Any]:
+    scores = {key: evaluation.scores[key] for key in METRICS}
+    intervals = {key: evaluation.intervals[key] for key in METRICS if evaluation.intervals}
+    return {"rows": evaluation.rows, **scores, "intervals": intervals}
+
+
+def _unsupported(model: Model) -> dict[str, str]:
+    """Say first of all if a target is kept by not answering. A saved model knows only that much."""
+    if found := model.facts.get("unsupported"):
+        return {"Target not met": wording.get()(" ".join(map(str, found)))}
+    never = [f'"{label}"' for label, least in model.thresholds.items() if least == NEVER]
+    if model.decision.min_confidence == NEVER or never:
+        outcome = f"never gives {listing(never, 10)}" if never else "answers no row"
+        return {"Target not met": f"Its rows could not support its target, so the model {outcome}."}
+    return {}
 
 
 def _decision(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
     """Say what the thresholds are and, if they are for one label, how that label fared."""
     thresholds = model.thresholds
-    if not thresholds:
+    if not thresholds or model.decision.min_confidence == NEVER:
         return {}
     targets = {key: model.settings[f"target_{key}"] for key in ("precision", "recall")}
     positive = model.settings["positive"]
     aim = "".join(f", aiming at {key} {goal:g}" for key, goal in targets.items() if goal)
     if len(thresholds) > 1 and positive is None:
-        ends = dict.fromkeys(f"{pick(thresholds.values()):.3g}" for pick in (min, max))
-        return {"Decision": f"each label from a probability of {' to '.join(ends)}{aim}"}
+        given = [least for least in thresholds.values() if least != NEVER]
+        ends = dict.fromkeys(f"{pick(given, default=0):.3g}" for pick in (min, max))
+        which = "each label" if len(given) == len(thresholds) else count_of(len(given), "label")
+        return (
+            {"Decision": f"{which} from a probability of {' to '.join(ends)}{aim}"} if given else {}
+        )
     label = next(iter(thresholds))
     if len(thresholds) > 1:
         label = model.labels.names[model.labels.index(positive, "`positive`")]
+    if thresholds[label] == NEVER:
+        return {}
     facts = {"Decision": f'"{label}" from a probability of {thresholds[label]:.4g}{aim}'}
     if evaluation:
         scores = evaluation.per_class[evaluation.names.index(label)]
@@ -226,7 +275,7 @@ def _confidence(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
     facts, least = {}, model.decision.min_confidence
     if model.settings.get("calibrate"):
         facts["Calibration"] = f"on held-out rows, temperature {model.decision.temperature:.3g}"
-    if least is None:
+    if least in (None, NEVER):
         return facts
     target = model.settings.get("target_accuracy")
     aim = "" if target is None else f", aiming at accuracy {target:g}"

@@ -56,15 +56,19 @@ def weights_of(corpus: Corpus, data: Data) -> np.ndarray | None:
     return weights
 
 
-def split(corpus: Corpus, share: float, data: Data) -> tuple[Corpus, Corpus]:
-    """Return the rows to train on, and those held out."""
-    train, held = holdout(corpus.labels, share, data.split_seed, **structure(corpus, data))
-    if left_out := len(corpus) - len(train) - len(held):
-        warn(
-            f"{left_out:,} of {len(corpus):,} rows are left out, so that the held-out rows are "
-            "both later than the training rows and of other groups."
-        )
-    return corpus.take(train), corpus.take(held)
+def split(
+    corpus: Corpus, keys: np.ndarray | None, share: float, data: Data
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows to train on, and those held out. `keys` say which rows are copies."""
+    order = structure(corpus, data)
+    if data.group and data.time:
+        plain = holdout(corpus.labels, share, data.split_seed, **order)
+        if left_out := len(corpus) - len(plain.train) - len(plain.held):
+            warn(
+                f"{left_out:,} of {len(corpus):,} rows are left out, so that the held-out rows "
+                "are both later than the training rows and of other groups."
+            )
+    return holdout(corpus.labels, share, data.split_seed, **order, copies=keys)
 
 
 def warn_of_leaks(train: Corpus, held: Corpus, part: str, data: Data) -> None:

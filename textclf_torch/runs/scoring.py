@@ -62,20 +62,28 @@ class Scorer:
             batches = list(batches)
             self._groups = [one for part, _ in batches for one in part.columns.get(self._group, ())]
         write_predictions(predictions, self._rows(batches), self._groups)
-        if self._accumulator is not None:
-            evaluation = self._accumulator.result()
-        else:
-            gold, predicted = ([row for part in self._kept for row in part[i]] for i in (0, 1))
-            probabilities = np.concatenate([part[2] for part in self._kept])
-            evaluation = evaluate(
-                *encode(gold, predicted, self.names),
-                probabilities,
-                groups=self._groups or None,
-                **self._options,
-            )
+        evaluation = self._accumulator.result() if self._accumulator else self._evaluation()
         if unseen := evaluation.per_class[len(self.names) :]:
             warn(unseen_note([one.name for one in unseen]))
         return evaluation
+
+    def without(self, copied: np.ndarray) -> Evaluation | None:
+        """Return the scores of the rows that `run` scored, less those that are `copied`, if any."""
+        return None if copied.all() else self._evaluation(np.flatnonzero(~copied))
+
+    def _evaluation(self, rows: np.ndarray | None = None) -> Evaluation:
+        gold, predicted = ([row for part in self._kept for row in part[i]] for i in (0, 1))
+        probabilities = np.concatenate([part[2] for part in self._kept])
+        encoded, groups = encode(gold, predicted, self.names), np.array(self._groups, object)
+        own = slice(None) if rows is None else rows
+        return evaluate(
+            encoded.gold[own],
+            encoded.predicted[own],
+            encoded.names,
+            probabilities[own],
+            groups=groups[own] if len(groups) else None,
+            **self._options,
+        )
 
     def mistakes(self) -> list[Mistake]:
         """Return the most confident mistakes, with the words that decided them."""
@@ -107,7 +115,7 @@ class Scorer:
                     self._accumulator.update_labels(labels, answers.names, answers.probabilities)
                 self._note_mistakes(labels, inputs, answers)
                 confidence = answers.confidence.round(6).tolist()
-                yield from zip(inputs.texts, labels, answers.names, confidence, strict=True)
+                yield from zip(inputs.texts, labels, answers.served, confidence, strict=True)
 
     def _note_mistakes(self, labels: list[Any], inputs: Inputs, answers: Predictions) -> None:
         gold = encode(labels, answers.names, self.names).gold
@@ -121,6 +129,8 @@ class Scorer:
             wrong &= decided | ~given[:, None]
             by_label = np.where(wrong, np.where(decided, probabilities, 1 - probabilities), -1)
             culprits, sureness = by_label.argmax(1), by_label.max(1)
+        sureness = np.where(answers.answered, sureness, -1)
+        given = given & answers.answered
         candidates = [
             _Error(
                 bool(given[row]),

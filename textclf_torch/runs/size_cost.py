@@ -73,5 +73,5 @@ def _score(model: Model, batch: Batch, totals: Accumulator) -> Accumulator:
     for start in range(0, len(corpus), model.batch_rows):
         end = min(start + model.batch_rows, len(corpus))
         found = model.predict(inputs.take(np.arange(start, end)))
-        totals.update_labels(corpus.labels[start:end], found.names, found.probabilities)
+        totals.update_labels(corpus.labels[start:end], found.served, found.probabilities)
     return totals

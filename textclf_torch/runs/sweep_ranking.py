@@ -6,6 +6,8 @@ from typing import Any
 
 # As the command and as Python name them.
 SEEDS = ("seed", "data.split_seed", "split_seed")
+# Scores on different data do not rank against each other. These are the last parts of the keys.
+_OF_THE_DATA = {"data", "train", "train_labels", "label", "exclude_labels", "archive", "strip"}
 
 
 @dataclass
@@ -59,6 +61,13 @@ class Setting:
     def score(self) -> float:
         return self.mean(self.ranked_by)
 
+    @property
+    def data_set(self) -> tuple[tuple[str, str], ...]:
+        """The values that say which rows and labels it was trained on."""
+        return tuple(
+            one for one in self.values.items() if one[0].rpartition(".")[2] in _OF_THE_DATA
+        )
+
     def mean(self, key: str) -> float:
         return statistics.fmean(job.scores[key] for job in self.jobs)
 
@@ -68,10 +77,24 @@ class Setting:
 
 
 def ranked(jobs: list[Job]) -> list[Setting]:
-    """Return the settings by their mean held-out score, the best first."""
+    """Return each data set's settings in turn, by their mean held-out score, the best first."""
     found: dict[Any, Setting] = {}
     for job in sorted(jobs, key=lambda job: job.number):
         if not job.error:
             values = {key: value for key, value in job.settings.items() if key not in SEEDS}
             found.setdefault(frozenset(values.items()), Setting(values, [])).jobs.append(job)
-    return sorted(found.values(), key=lambda setting: -setting.score)
+    sets = by_data_set(list(found.values()))
+    return [one for own in sets for one in sorted(own, key=lambda setting: -setting.score)]
+
+
+def by_data_set(settings: list[Setting]) -> list[list[Setting]]:
+    """Return the settings of each data set, in their order."""
+    found: dict[Any, list[Setting]] = {}
+    for setting in settings:
+        found.setdefault(setting.data_set, []).append(setting)
+    return list(found.values())
+
+
+def with_ranks(settings: list[Setting]) -> list[tuple[int, Setting]]:
+    """Return ranked settings, each after its place among those of its data set, from 1."""
+    return [pair for own in by_data_set(settings) for pair in enumerate(own, start=1)]

@@ -13,13 +13,14 @@ from textclf_torch.report import charts, paper
 from textclf_torch.report.pages import write_sweep_report
 from textclf_torch.runs import folder as names
 from textclf_torch.runs.comparison import system_of
-from textclf_torch.runs.sweep_ranking import Setting
+from textclf_torch.runs.sweep_ranking import Setting, by_data_set, with_ranks
 
 
 def write_tables(folder: Path, settings: list[Setting], swept: list[str], notes: list[str]) -> None:
     """`settings` are ranked, and differ in the keys `swept`. They gain intervals and tests."""
-    _test(settings)
-    rows = [_record(rank, one, swept) for rank, one in enumerate(settings, start=1)]
+    for own in by_data_set(settings):
+        _test(own)
+    rows = [_record(rank, one, swept) for rank, one in with_ranks(settings)]
     header = list(dict.fromkeys(key for row in rows for key in row))
     with open_csv(folder / names.SETTINGS, header) as writer:
         writer.write_rows(map(row.get, header) for row in rows)
@@ -99,20 +100,33 @@ def _table(settings: list[Setting], swept: list[str]) -> paper.PaperTable:
         [*(one.values.get(key, "") for key in swept), *(cell(one, k) for k in held_out + tests)]
         for one in settings
     ]
-    for row, setting in zip(rows[1:], settings[1:], strict=True):
-        if key in setting.jobs[0].scores and key in chosen.jobs[0].scores:
+    ranks = [rank for rank, _ in with_ranks(settings)]
+    for row, setting, rank in zip(rows, settings, ranks, strict=True):
+        if rank > 1 and key in setting.jobs[0].scores and key in chosen.jobs[0].scores:
             row[-len(tests)] += {False: " †", None: " ‡", True: ""}[setting.worse]
+    # The only setting of one data set among several was not chosen over anything.
+    bold = [
+        place for place, rank in enumerate(ranks) if rank == 1 and ranks[place + 1 :][:1] == [2]
+    ]
     header = [*swept, *map(_title, held_out + tests)]
-    return paper.PaperTable(header, rows, len(swept), _caption(settings, rows))
+    return paper.PaperTable(
+        header,
+        rows,
+        len(swept),
+        _caption(settings, rows, len(bold)),
+        bold or [0] * (len(rows) == 1),
+    )
 
 
-def _caption(settings: list[Setting], rows: list[list[str]]) -> str:
+def _caption(settings: list[Setting], rows: list[list[str]], n_chosen: int) -> str:
     chosen, marks = settings[0], {cell[-1:] for row in rows for cell in row[-2:]}
     level = chosen.jobs[0].bootstrap["confidence"]
     counts = sorted({len(setting.jobs) for setting in settings})
     n_seeds = " to ".join(dict.fromkeys(map(str, (counts[0], counts[-1]))))
     sentences = {
-        f"The setting in bold was chosen by {_title(chosen.ranked_by)}.": True,
+        "Each data set is ranked apart.": len(by_data_set(settings)) > 1,
+        f"The setting in bold was chosen by {_title(chosen.ranked_by)}.": n_chosen
+        or len(rows) == 1,
         f"Scores are means over {n_seeds} seeds, and ± is their standard deviation.": counts != [1],
         f"Brackets are {100 * level:g}% bootstrap intervals.": chosen.intervals,
         f"† Not significantly worse than the chosen setting in {_title(_tested_key(chosen))}, by "

@@ -24,7 +24,7 @@ from textclf_torch.runs import folder as names
 from textclf_torch.runs.dataset import Workspace
 from textclf_torch.runs.messages import EXPECTED, describe
 from textclf_torch.runs.plan import make_plan, under_torchrun
-from textclf_torch.runs.sweep_ranking import SEEDS, Job, Setting, ranked
+from textclf_torch.runs.sweep_ranking import SEEDS, Job, Setting, by_data_set, ranked, with_ranks
 from textclf_torch.runs.training import carry_out
 
 # A file for each job, so that the ranking needs nothing from a launcher that may have failed.
@@ -35,7 +35,7 @@ _MOVING_ROWS |= {"group", "label", "exclude_labels", "skip_unlabelled"}
 
 @dataclass
 class Sweep(Table):
-    """A sweep's jobs, those of the best setting first and the failed ones last.
+    """A sweep's jobs, those of each data set's best setting first, and the failed ones last.
 
     Its table is summary.csv. `settings` are the rows of settings.csv, each with its seeds' jobs.
     """
@@ -55,7 +55,7 @@ class Sweep(Table):
         return [key for key in self.swept if key not in SEEDS]
 
     def records(self) -> list[dict[str, Any]]:
-        ranks = {job.number: rank for rank, one in enumerate(self.settings, 1) for job in one.jobs}
+        ranks = {job.number: rank for rank, one in with_ranks(self.settings) for job in one.jobs}
         scores = dict.fromkeys(key for job in self.jobs for key in job.scores)
         return [
             {"rank": ranks.get(job.number), "job": job.number}
@@ -75,7 +75,10 @@ class Sweep(Table):
         # Settings that all have the same splits are like for like, however many those are.
         alike = len({frozenset(job.seeds for job in one.jobs) for one in self.settings}) < 2
         keys = self.swept_but_seeds if alike else self.swept
-        moving = [key for key in keys if key.rpartition(".")[2] in _MOVING_ROWS]
+        apart = {key for one in self.settings for key, _ in one.data_set}
+        moving = [
+            key for key in keys if key.rpartition(".")[2] in _MOVING_ROWS and key not in apart
+        ]
         lines = [
             f"Warning: {key} changes the held-out rows, so the ranks are not like for like."
             for key in moving[:1]
@@ -97,7 +100,7 @@ class Sweep(Table):
         title = " / ".join(measure.replace("_", " ", 1) for measure in measures) or "score"
         keys, seeded = self.swept_but_seeds, any(one.jobs[1:] for one in self.settings)
         rows = [["rank", "jobs" if seeded else "job", *keys, title]]
-        for rank, one in enumerate(self.settings, start=1):
+        for rank, one in with_ranks(self.settings):
             std = one.std(one.ranked_by)
             score = f"{one.score:.4f}" + ("" if std is None else f" ± {std:.4f}")
             numbers = shorten(",".join(str(job.number) for job in one.jobs), 20)
@@ -106,11 +109,19 @@ class Sweep(Table):
             values = (job.settings.get(key, "") for key in keys)
             rows.append(["-", str(job.number), *values, "failed"])
         lines, files = aligned(rows), [f"Summary: {self.folder / names.SUMMARY}"]
-        if not (best := self.jobs[0]).error:
-            first = " (the first seed of the best setting)" * seeded
-            lines += ["", f"Best: job {best.number}{first}, in {best.folder}"]
+        sets = by_data_set(self.settings)
+        for own in sets if len(sets) < len(self.settings) or len(sets) == 1 else ():
+            best, first = own[0].jobs[0], " (the first seed of the best setting)" * seeded
+            data = " ".join(f"{key}={value}" for key, value in own[0].data_set if key in keys)
+            lines += [
+                "",
+                f"Best{data and ' on '}{data}: job {best.number}{first}, in {best.folder}",
+            ]
             overrides = (one for one in best.overrides if not one.startswith("sweep"))
             lines += [f"Its overrides: {shlex.join(overrides) or '(none)'}"]
+        if len(sets) > 1:
+            lines += ["", "Each data set is ranked apart, since its scores are on its own rows."]
+        if sets:
             files += [f"Report:  {self.folder / names.REPORT}"]
         return "\n".join([*lines, "", *files])
 
@@ -177,6 +188,8 @@ def run_job(sweep: Path, job: Job, settings: Callable[[], config.Values], *, ver
         if not plan.ranking.sweep_metric and metric == "accuracy" and metrics["data"]["multilabel"]:
             metric = "micro_f1"
         parts = [part for part in ("cv", "validation", "test") if part in metrics]
+        if not {"cv", "validation"} & set(parts):
+            raise InputError(f"{metrics['data']['too_few_to_test']} So nothing can rank this job.")
         job.scores = {f"{part}_{key}": metrics[part][key] for part in parts for key in METRICS}
         job.error, job.ranked_by, job.notes = None, f"{parts[0]}_{metric}", metrics["warnings"]
         intervals = metrics.get("test", {}).get("intervals") or {}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from textclf_torch._core.formatting import warn
 from textclf_torch.errors import InputError
+from textclf_torch.features.ngrams.settings import BEFORE_THEY_EXISTED
 from textclf_torch.runs import config
 from textclf_torch.runs import folder as names
 from textclf_torch.runs.dataset import Workspace
@@ -89,5 +90,6 @@ def _interrupted_settings(folder: Path) -> config.Values:
             f"There is no checkpoint in {folder}. Give the folder of an interrupted run or, if it "
             "stopped before its first checkpoint, train again in a new folder."
         )
-    # A run from before this setting must go on with the terms that it started with.
-    return {"straight_quotes": False} | config.read("train", folder / names.CONFIG)
+    # A run from before these settings must go on with the terms and the split that it began with.
+    earlier = BEFORE_THEY_EXISTED | {"group_duplicates": False, "min_class_rows": 0}
+    return earlier | config.read("train", folder / names.CONFIG)

@@ -1,6 +1,7 @@
 """Cross-validation, with the features fitted again in each fold."""
 
 import statistics
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,11 +54,11 @@ def cross_validate(
     check(settings)
     rows = rows.without_zero_weights()
     rows = replace(rows, inputs=prepare(settings, rows.inputs, rows.labels.n_outputs))
-    splits = splits_of(rows, n_folds, seed, stratified)
+    splits = splits_of(rows, settings, n_folds, seed, stratified)
     if len(splits) < n_folds:
         raise InputError(
-            f"The rows' groups or times allow only {count_of(len(splits), 'fold')}, and not "
-            f"`n_folds={n_folds}`. Lower it, or give more of them."
+            f"The rows' groups, times or copies allow only {count_of(len(splits), 'fold')}, and "
+            f"not `n_folds={n_folds}`. Lower it, or give more of them."
         )
     folds = out_of_fold(
         rows,
@@ -66,12 +67,15 @@ def cross_validate(
         "cross-validation",
         settings.verbose,
     )
-    return CrossValidation(list(map(_scores, folds)))
+    with warnings.catch_warnings():
+        # A fold has fewer rows than the model will, and its scores show what came of the target.
+        warnings.filterwarnings("ignore", "The held-out rows cannot support")
+        return CrossValidation(list(map(_scores, folds)))
 
 
 def _scores(fold: Fold[Model]) -> dict[str, float]:
     held = fold.held
-    decided = fold.fitted.predict(held.inputs).decided
+    decided = fold.fitted.predict(held.inputs).given
     return {
         "rows": len(held),
         **quick_scores(held.targets, decided, len(held.labels), held.weights),

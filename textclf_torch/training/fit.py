@@ -43,7 +43,8 @@ def fit(
     """Fit features, weights and thresholds to rows in memory, or to a stream.
 
     Validation rows are scored at every step, decide early stopping, and serve for tuning in place
-    of cross-validation on the training rows. `columns` are saved with the model.
+    of cross-validation on the training rows. Those that are copies of training rows are left out.
+    `columns` are saved with the model.
     """
     check(settings, streamed=isinstance(rows, Batches))
     check_targets(settings)
@@ -55,15 +56,19 @@ def fit(
         with Shard(settings, rows.scratch) as shard:
             shard.read(rows.batches)
             validation, counted = rows.validation(shard.labels), time.perf_counter()
-            thresholding = _thresholding(settings, shard.labels, validation)
+            thresholding = _thresholding(settings, shard.labels, validation, callbacks)
             if validation is None and (tuned := needing_held_out_rows(settings)):
                 raise InputError(f"A stream needs validation rows for {' and '.join(tuned)}.")
             model, frequencies = shard.fit(validation, callbacks), shard.frequencies
     else:
-        thresholding = _thresholding(settings, rows.labels, validation)
+        thresholding = _thresholding(settings, rows.labels, validation, callbacks)
         rows = rows.without_zero_weights()
         if len(rows) < 2:
             raise InputError("There is only one row to train on. A classifier needs two or more.")
+        watched = validation
+        if validation and settings.group_duplicates:
+            # If all are copies, they can still be watched, but the tuning goes out of fold.
+            validation = validation.unseen_in(rows)
         rows = replace(rows, inputs=prepare(settings, rows.inputs, rows.labels.n_outputs))
         counted = time.perf_counter()
         if isinstance(settings, TextSettings) and kind_of(settings).method == "search":
@@ -73,7 +78,7 @@ def fit(
             model, held_out = search.run()
             training = Refitting(search.rows, search.fit_again)
         else:
-            model = _fit_weights(settings, rows, validation, callbacks)
+            model = _fit_weights(settings, rows, validation or watched, callbacks)
             # Tuning needs the scores to a digit or two.
             rough = replace(settings, tolerance=max(settings.tolerance, 1e-3))
             training = Refitting(rows, partial(_fit_weights, rough))
@@ -88,10 +93,14 @@ def fit(
     return model
 
 
-def _thresholding(settings: Settings, labels: LabelSet, validation: Rows | None) -> Thresholding:
+def _thresholding(
+    settings: Settings, labels: LabelSet, validation: Rows | None, callbacks: Callbacks
+) -> Thresholding:
     if settings.patience is not None and validation is None:
         raise InputError("`patience` needs validation rows to judge by. Give some.")
-    return Thresholding(settings, labels)
+    return Thresholding(
+        settings, labels, bool(callbacks.checkpoints and callbacks.checkpoints.resume)
+    )
 
 
 def _fit_weights(

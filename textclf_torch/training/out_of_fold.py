@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from tqdm import tqdm
 
+from textclf_torch._core.settings import Settings
 from textclf_torch.data import Split, folds
 from textclf_torch.errors import InputError
 from textclf_torch.training.rows import Rows
@@ -22,9 +23,20 @@ class Fold(NamedTuple, Generic[T]):
     fitted: T
 
 
-def splits_of(rows: Rows, n_folds: int, seed: int, stratified: bool = True) -> list[Split]:
-    """Return up to `n_folds` splits. With times, the earliest rows are held out in none."""
-    return folds(rows.targets, n_folds, seed, stratified, groups=rows.groups, times=rows.times)
+def splits_of(
+    rows: Rows, settings: Settings, n_folds: int, seed: int, stratified: bool = True
+) -> list[Split]:
+    """Return up to `n_folds` splits.
+
+    A row's later copies are held out in none. With times, neither are the earliest rows.
+    """
+    apart = {"groups": rows.groups, "times": rows.times, "copies": copies_of(rows, settings)}
+    return folds(rows.targets, n_folds, seed, stratified, **apart)
+
+
+def copies_of(rows: Rows, settings: Settings) -> np.ndarray | None:
+    """Return the keys by which splits keep copies together, unless the settings turn that off."""
+    return rows.copy_keys if settings.group_duplicates else None
 
 
 def class_was_seen(rows: Rows, splits: Sequence[Split]) -> np.ndarray:

@@ -1,7 +1,9 @@
 """Keep the n-gram weights that move the training rows' scores most, rounded to int8.
 
 Dropping the weight w of a term with values x changes the rows' scores by w^2 * sum(x^2), summed
-in squares. That is the weight's importance. Blocks beside the n-grams stay whole.
+in squares. That is the weight's importance. A column's category is kept or dropped with all its
+weights, and is ranked among the n-grams' weights by its importance for the bytes that it takes. An
+encoder's weights and those of numbers stay whole.
 """
 
 from dataclasses import replace
@@ -16,6 +18,8 @@ from textclf_torch.inference.packing import LEVELS
 
 # A term's name and IDF take about as many bytes as this many weights.
 _TERM_COST = 4
+# A category takes about as many bytes as this many weights for each output, and for its name.
+_CATEGORY_COST, _NAME_COST = 2, 8
 _PIECE = 1 << 22
 
 
@@ -47,17 +51,32 @@ class Pruner:
         self.inputs, self.mean_scores = inputs, self._column_means(matrix) @ weights
         matrix.data **= 2
         energy = self._column_means(matrix) if frequencies is None else frequencies * ngrams.idf**2
-        cells, self.importance = _most_important(weights, energy.astype(np.float32), most)
+        cells, importance = _most_important(weights, energy.astype(np.float32), most)
         self.terms, self.outputs = np.divmod(cells, weights.shape[1])
-        self.values = weights[self.terms, self.outputs]
+        self.values, self.importance = weights[self.terms, self.outputs], importance
+        # The categories, the most important first, and their places in the one ranking.
+        self.categories = self.category_places = np.zeros(0, np.int64)
+        if columns := model.featurizer("columns"):
+            block, first = columns.transform(inputs), 2 * len(columns.numeric)
+            self.column_means, cost = (
+                self._column_means(block),
+                _CATEGORY_COST * len(self.bias) + _NAME_COST,
+            )
+            worth = (np.square(self.whole[-1]).sum(1) * self._column_means(block.power(2)))[
+                first:
+            ] / cost
+            order = np.argsort(-worth, kind="stable")
+            before = np.searchsorted(-importance, -worth[order]).clip(1)
+            self.categories, self.category_places = first + order, before + np.arange(len(order))
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.values) + len(self.categories)
 
     def keeping(self, n: int) -> Model:
-        """Return the model with its first n weights, less those whose terms do not earn a place."""
-        n = min(n, len(self))
-        terms, cutoff = self.terms[:n], self.importance[n] if n < len(self) else 0.0
+        """Return the model with the first n of the ranking, less terms that do not earn a place."""
+        n_categories = int(np.searchsorted(self.category_places, n))
+        n = min(n - n_categories, len(self.values))
+        terms, cutoff = self.terms[:n], self.importance[n] if n < len(self.values) else 0.0
         gains = np.bincount(terms, self.importance[:n] - cutoff, self.ngrams.n_features)
         keep = gains > _TERM_COST * cutoff
         keep[terms[0]] = True
@@ -72,11 +91,16 @@ class Pruner:
         )
         # The bias makes up for the change in the average row's scores.
         lost = self.mean_scores - self._column_means(ngrams.term_matrix(self.inputs)) @ weights
-        nonzero = sum(int(np.count_nonzero(part)) for part in (values, *self.whole))
+        others, whole = self.model.featurizers[1:], list(self.whole)
+        if len(dropped := self.categories[n_categories:]):
+            lost = lost + self.column_means[dropped] @ whole[-1][dropped]
+            others[-1] = self.model.featurizer("columns").without(dropped)
+            whole[-1] = np.delete(whole[-1], dropped, 0)
+        nonzero = sum(int(np.count_nonzero(part)) for part in (values, *whole))
         return replace(
             self.model,
-            featurizers=[ngrams, *self.model.featurizers[1:]],
-            weights=np.vstack([weights, *self.whole]) if self.whole else weights,
+            featurizers=[ngrams, *others],
+            weights=np.vstack([weights, *whole]) if whole else weights,
             bias=(self.bias + lost).astype(np.float32),
             result=replace(self.model.result, nonzero_weights=nonzero),
             facts=dict(self.model.facts),

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from textclf_torch._core import copies
 from textclf_torch._core.groups import group_numbers, time_numbers
 from textclf_torch._core.labels import LabelSet, label_rows
 from textclf_torch.errors import InputError
@@ -50,6 +53,24 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    @cached_property
+    def copy_keys(self) -> np.ndarray:
+        """A key for each row, which its copies share. Without texts, copies have equal features."""
+        inputs = self.inputs
+        if inputs.texts:
+            return copies.copy_keys(inputs.texts, inputs.columns.values())
+        counts = inputs.prepared.get("ngrams")
+        matrix = (inputs.prepared["matrix"] if counts is None else counts.matrix).sorted_indices()
+        return copies.keys_of(
+            matrix.indices[start:end].astype(np.int32).tobytes() + matrix.data[start:end].tobytes()
+            for start, end in pairwise(matrix.indptr.tolist())
+        )
+
+    def unseen_in(self, training: "Rows") -> "Rows | None":
+        """Return these rows less the copies of training rows or of each other, if any are left."""
+        fresh = np.flatnonzero(copies.unseen(self.copy_keys, training.copy_keys))
+        return self if len(fresh) == len(self) else self.take(fresh) if len(fresh) else None
 
     def take(self, rows: np.ndarray) -> "Rows":
         inputs, targets, weights = self.inputs.take(rows), self.targets[rows], self.weights[rows]

@@ -98,6 +98,14 @@ def check(settings: Settings, *, streamed: bool = False) -> None:
         raise InputError("`max_megabytes` prunes a vocabulary. Use TextClassifier.")
 
 
+def refuse_conflicting_targets(settings: Settings) -> None:
+    if settings.target_recall is not None and settings.target_accuracy is not None:
+        raise InputError(
+            f"{_shown(settings, 'target_accuracy')} abstains on unsure rows, and "
+            f"{_shown(settings, 'target_recall')} needs those very rows answered. Keep one."
+        )
+
+
 def needing_held_out_rows(settings: Settings) -> list[str]:
     """Return the settings in use that a stream can meet only with validation rows."""
     names = "target_precision", "target_recall", "target_accuracy", "calibrate", "max_megabytes"

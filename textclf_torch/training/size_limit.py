@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from textclf_torch._core.formatting import warn
 from textclf_torch._core.validation import argument
+from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.inference import storage
 from textclf_torch.inference.model import Model
@@ -36,7 +36,7 @@ def shrink(
     frequencies: np.ndarray | None = None,
     row_weights: np.ndarray | None = None,
 ) -> Shrunk | None:
-    """Return the largest pruned model within the limit or, with a warning, the least there is.
+    """Return the largest pruned model within the limit. Raise InputError if there is none.
 
     None means that the model is best left as it is. The last arguments are those of `Pruner`.
     """
@@ -44,15 +44,13 @@ def shrink(
     if model.weights.nbytes <= limit and _size_once_tuned(model) <= limit:
         return None
     if model.featurizer("ngrams") is None:
-        _warn_of_least(megabytes, _size_once_tuned(model))
-        return None
+        _refuse(megabytes, _size_once_tuned(model))
     pruner = Pruner(
         model, inputs, math.ceil(_CANDIDATES_A_BYTE * limit) + 1, frequencies, row_weights
     )
     best = Shrunk(pruner.keeping(1), 1)
     if (least := _size_once_tuned(best.model)) > limit:
-        _warn_of_least(megabytes, least)
-        return best
+        _refuse(megabytes, least)
     too_many, n = len(pruner) + 1, min(len(pruner), max(2, int((limit - least) / 4)))
     for _ in range(_TRIES):
         if not best.n_weights < n < too_many:
@@ -81,9 +79,9 @@ def _size_once_tuned(model: Model) -> int:
     return storage.size(replace(model, decision=decision)) + _SPARE_BYTES + len(model.bias)
 
 
-def _warn_of_least(megabytes: float, least: int) -> None:
-    warn(
+def _refuse(megabytes: float, least: int) -> NoReturn:
+    raise InputError(
         f"{argument('max_megabytes', megabytes)} cannot be met: the labels, the settings and the "
-        f"blocks that stay whole need {math.ceil(least / 1e3) / 1e3:g} MB. The model is that "
-        "small, with next to nothing left of its n-grams. Raise the limit well past that."
+        f"weights that are never pruned need {math.ceil(least / 1e3) / 1e3:g} MB, which leaves no "
+        "room for any term. Raise the limit well past that."
     )

@@ -2,19 +2,22 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from textclf_torch._core.formatting import warn
+from textclf_torch.evaluation import quick_scores
+from textclf_torch.evaluation.coverage import answers
 from textclf_torch.inference import storage
 from textclf_torch.inference.model import Model
 from textclf_torch.training.out_of_fold import Fold, class_was_seen, out_of_fold, splits_of
 from textclf_torch.training.pruning import Pruner
 from textclf_torch.training.rows import Rows
+from textclf_torch.training.settings import needing_held_out_rows
 from textclf_torch.training.size_limit import shrink
-from textclf_torch.training.thresholds import HeldOut, Thresholding, confidence_for_accuracy
+from textclf_torch.training.thresholds import HeldOut, Thresholding
 
 _FOLDS = 3
 
@@ -74,8 +77,8 @@ class Tuning:
             return [one.scores(self.validation.inputs) for one in models]
         assert self.training is not None
         rows, fit = self.training
-        splits = splits_of(rows, min(_FOLDS, len(rows)), self.settings.seed)
-        # With times, the earliest rows are in no fold.
+        splits = splits_of(rows, self.settings, min(_FOLDS, len(rows)), self.settings.seed)
+        # A row's later copies are in no fold. With times, neither are the earliest rows.
         held = np.concatenate([split.held for split in splits])
         order = held.argsort()
         self.held = rows if len(held) == len(rows) else rows.take(held[order])
@@ -93,10 +96,23 @@ class Tuning:
                 scores = calibrate(model, scores, self.held, self.seen)
             probabilities = model.decision.probabilities(scores)
             held_out = HeldOut(probabilities, self.held.targets, self.held.weights)
-        model.decision = self.thresholding.apply(model.decision, held_out)
-        if held_out and self.settings.target_accuracy is not None:
-            least = confidence_for_accuracy(model.decision, held_out, self.settings.target_accuracy)
-            model.decision = replace(model.decision, min_confidence=least)
+        model.decision, unsupported = self.thresholding.apply(model.decision, held_out)
+        if unsupported:
+            model.facts["unsupported"] = unsupported
+        for one in unsupported:
+            warn(str(one))
+        changed = self.thresholding.asked or needing_held_out_rows(self.settings)
+        if changed and (search := model.facts.get("search")) and search["cv"]:
+            # The search's own scores are those of the blend before any of this.
+            own = None if self.validation else held_out
+            model.facts["search"] = search | {"cv": own and _scores_as_served(model, own)}
+
+
+def _scores_as_served(model: Model, held_out: HeldOut) -> dict[str, float]:
+    decided = model.decision.decide(held_out.probabilities)
+    given = answers(decided, held_out.probabilities, model.decision.min_confidence)
+    scores = quick_scores(held_out.targets, given, len(model.labels), held_out.weights)
+    return scores | {"rows": len(given)}
 
 
 def _fold_scores(fold: Fold[Model], n_weights: int | None) -> list[np.ndarray]:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from textclf_torch.features.device.strings import Spans, positions, upload
 from textclf_torch.features.ngrams.lexicon import PADDING, Lexicon
+from textclf_torch.features.ngrams.numbers import folded
 from textclf_torch.features.ngrams.scanner import (
     EMOJI,
     FLAG,
@@ -37,7 +38,7 @@ def encode(tokenizer: Tokenizer, texts: list[str]) -> Lexicon:
     edges = np.frombuffer(offsets, np.int64, len(texts) + 1)
     padded = np.zeros(edges[-1] + PADDING, np.uint8)
     padded[:-PADDING] = np.frombuffer(data, np.uint8, edges[-1])
-    return Lexicon(padded, edges)
+    return folded(Lexicon(padded, edges)) if tokenizer.folds_numbers else Lexicon(padded, edges)
 
 
 class Characters:

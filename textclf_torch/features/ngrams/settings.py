@@ -33,9 +33,11 @@ _NEEDS = {
     ),
     **{"select_k": "select", "n_components": "reduce"},
 }
+# How texts were read before each of these settings existed. Saved terms depend on that.
+BEFORE_THEY_EXISTED: dict[str, Any] = {"straight_quotes": False, "fold_numbers": False}
 _COUNTING = (
     "word_ngrams char_ngrams tokenizer token_pattern lowercase vocabulary stop_words patterns "
-    "n_buckets word_pairs first_words straight_quotes"
+    "n_buckets word_pairs first_words straight_quotes fold_numbers"
 )
 
 
@@ -54,6 +56,7 @@ class Settings:
     token_pattern: _Pattern | None = None
     lowercase: bool = True
     straight_quotes: bool = True
+    fold_numbers: bool = True
     vocabulary: Annotated[list[str], Meta(min_length=1, description=_WORDS)] | None = None
     stop_words: Annotated[
         Literal["english"] | list[str] | None, Meta(description=f"english or {_WORDS}")

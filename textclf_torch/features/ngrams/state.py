@@ -16,11 +16,11 @@ from textclf_torch.features.ngrams.buckets import Buckets
 from textclf_torch.features.ngrams.lexicon import PADDING, Lexicon
 from textclf_torch.features.ngrams.patterns import PatternBlock
 from textclf_torch.features.ngrams.phrases import Phrases
-from textclf_torch.features.ngrams.settings import Settings, check_settings
+from textclf_torch.features.ngrams.settings import BEFORE_THEY_EXISTED, Settings, check_settings
 from textclf_torch.features.reduction import Reduction
 from textclf_torch.features.weighting import scheme_of
 
-FORMAT = 2
+FORMAT = 3
 Parts = tuple[Settings, Terms, np.ndarray, Reduction | None]
 
 
@@ -46,7 +46,7 @@ def restore(description: Any, arrays: Arrays) -> Parts:
             "Upgrade textclf_torch."
         )
     try:
-        _require(version in (1, FORMAT), "the format number")
+        _require(version in range(1, FORMAT + 1), "the format number")
         return _restore(description, arrays)
     except (KeyError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
@@ -56,9 +56,7 @@ def restore(description: Any, arrays: Arrays) -> Parts:
 
 
 def _restore(description: Mapping[str, Any], arrays: Arrays) -> Parts:
-    # Format 1 kept curly quotes apart from straight ones, and its vocabularies depend on that.
-    earlier = {"straight_quotes": False} if description["format"] == 1 else {}
-    settings = check_settings(**earlier | description["settings"])
+    settings = check_settings(**BEFORE_THEY_EXISTED | description["settings"])
     scheme_of(settings)
     stop_words = description["stop_words"]
     _require(type(stop_words) is list and set(map(type, stop_words)) <= {str}, "the stop words")

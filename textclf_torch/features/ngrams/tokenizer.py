@@ -7,37 +7,41 @@ from itertools import chain
 
 import numpy as np
 
+from textclf_torch._core.copies import CURLY_QUOTES, INVISIBLE
 from textclf_torch.errors import DataWarning
 from textclf_torch.features.ngrams.lexicon import Lexicon, Strings, encode
+from textclf_torch.features.ngrams.numbers import DIGITS, FOLDED, LONG_NUMBER, folded
 from textclf_torch.features.ngrams.scanner import Tokens, scan
 from textclf_torch.features.ngrams.settings import Settings
-
-# What keyboards, phones and word processors put in place of ' and ".
-_CURLY = {
-    **dict.fromkeys("\u2018\u2019\u201a\u201b\u02bc\u00b4\u2032", "'"),
-    **dict.fromkeys("\u201c\u201d\u201e\u201f", '"'),
-}
 
 
 class Tokenizer:
     def __init__(self, settings: Settings, stop_words: list[str]) -> None:
         self.name = settings.tokenizer
         self.lowercase = settings.lowercase
-        # A soft hyphen and the selector that colours an emoji change only how the text is drawn.
-        self.replacements = {"\xad": "", "\ufe0f": ""} | (
-            _CURLY if settings.straight_quotes else {}
-        )
+        self.replacements = INVISIBLE | (CURLY_QUOTES if settings.straight_quotes else {})
+        self.folds_numbers = settings.fold_numbers and self.name == "unicode"
         self.pattern = re.compile(settings.token_pattern) if settings.token_pattern else None
         self.stop_words = stop_words
         self._stop = encode(sorted(set(self.normalise(stop_words)))) if stop_words else None
 
     def normalise(self, texts: list[str]) -> list[str]:
+        texts = self._unfolded(texts)
+        return [LONG_NUMBER.sub(FOLDED, text) for text in texts] if self.folds_numbers else texts
+
+    def encode(self, texts: list[str]) -> Lexicon:
+        """Return `normalise` of the texts as bytes."""
+        texts = self._unfolded(texts)
+        if not self.folds_numbers:
+            return encode(texts)
+        return folded(
+            encode(one if one.isascii() else LONG_NUMBER.sub(FOLDED, one) for one in texts)
+        )
+
+    def _unfolded(self, texts: list[str]) -> list[str]:
         if self.name == "unicode":
             texts = [text if text.isascii() else self._compatible(text) for text in texts]
         return [text.lower() for text in texts] if self.lowercase else texts
-
-    def encode(self, texts: list[str]) -> Lexicon:
-        return encode(self.normalise(texts))
 
     def tokens(self, texts: list[str]) -> Tokens:
         """Return the words that are not stop words, as places in the normalised texts."""
@@ -83,6 +87,19 @@ class Tokenizer:
 
     def origins(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         """For each byte of the normalised text, return where its source starts and ends in text."""
+        starts, ends = self._unfolded_origins(text)
+        if not self.folds_numbers:
+            return starts, ends
+        (unfolded,), kept = self._unfolded([text]), np.ones(len(starts), bool)
+        edges = np.flatnonzero(encode([unfolded]).data & 0xC0 != 0x80)
+        # Each byte of a folded number stands for the whole of it.
+        for number in LONG_NUMBER.finditer(unfolded):
+            first, last = edges[[*number.span()]]
+            starts[first:last], ends[first:last] = starts[first], ends[last - 1]
+            kept[first + DIGITS : last] = False
+        return starts[kept], ends[kept]
+
+    def _unfolded_origins(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         if text.isascii():
             return np.arange(len(text)), np.arange(1, len(text) + 1)
         import regex
@@ -95,11 +112,11 @@ class Tokenizer:
             else:
                 pieces.append(piece)
         edges = np.cumsum([0, *map(len, pieces)])
-        sizes = np.diff(self.encode(pieces).offsets)
+        sizes = np.diff(encode(self._unfolded(pieces)).offsets)
         return np.repeat(edges[:-1], sizes), np.repeat(edges[1:], sizes)
 
     def _fuse(self, left: str, right: str) -> bool:
-        first, second, both = self.normalise([left, right, left + right])
+        first, second, both = self._unfolded([left, right, left + right])
         return not second or len(first) + len(second) != len(both)
 
 

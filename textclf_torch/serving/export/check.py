@@ -26,6 +26,7 @@ _AWKWARD = (
     "مرحبا بالعالم שלום नमस्ते दुनिया Привет",
     "\U0001f44d\U0001f3fd \U0001f469\u200d\U0001f4bb \U0001f1eb\U0001f1f7\U0001f1e9 \u2764\ufe0f",
     "soft\xadhyphen zero\u200bwidth nul\0byte no\xa0break\x1fend [UNK]",
+    "call 07700900123 or x١٢٣٤٥٦٧٨y, not 123456",
 )
 
 
@@ -67,7 +68,7 @@ def sample_texts(terms: Terms) -> list[str]:
             names = block.terms.names(columns)
             text = " ".join(filter(is_encodable, [*names, *names[: n % 4]]))
             texts.append(
-                (text, text, text.upper(), text.title())[n % 4] + _AWKWARD[n % 9] * (n < 9)
+                (text, text, text.upper(), text.title())[n % 4] + "".join(_AWKWARD[n : n + 1])
             )
     return texts
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from textclf_torch.features.ngrams import scanner
+from textclf_torch.features.ngrams.numbers import DIGITS, FOLDED
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
 
 Json = dict[str, Any]
@@ -77,6 +78,9 @@ def _normalizers(ours: Tokenizer) -> list[Json]:
         steps += [*(_replace(_ranges(old), new) for new, old in sources.items()), {"type": "NFKC"}]
     if ours.lowercase:
         steps += [_replace(_final_sigma(), "ς"), {"type": "Lowercase"}]
+    if ours.folds_numbers:
+        digits = [point for point in range(scanner.ASSIGNED[0][1]) if chr(point).isdecimal()]
+        steps.append(_replace(f"{_ranges(digits)}{{{DIGITS},}}", FOLDED))
     return steps
 
 

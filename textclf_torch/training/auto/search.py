@@ -13,6 +13,8 @@ import torch
 from tqdm import tqdm
 
 from textclf_torch._core.formatting import count_of
+from textclf_torch._core.settings import MIN_CLASS_ROWS
+from textclf_torch.data.splits import too_few_to_test
 from textclf_torch.errors import ConvergenceWarning
 from textclf_torch.features.ngrams.blocks import OPTIONAL_BLOCKS
 from textclf_torch.features.ngrams.counts import Counts
@@ -26,6 +28,7 @@ from textclf_torch.training.auto.features import pruning_for
 from textclf_torch.training.auto.members import LAST_LAYER, MEMBERS, PROBE, Member, usable
 from textclf_torch.training.auto.trials import OutOfFold, Trials
 from textclf_torch.training.device_choice import device_for
+from textclf_torch.training.out_of_fold import copies_of
 from textclf_torch.training.rows import Rows
 from textclf_torch.training.settings import BlockSettings, TextSettings
 from textclf_torch.training.solving.fits import Solution, decision_for
@@ -91,7 +94,11 @@ class Search:
         reason = "the search ran to its end" if whole else "the time budget cut the search short"
         result = FitResult("blend", None, True, 0, reason, int(linear.table.count_nonzero()))
         self._warn_if_late()
-        report = {"tried": self.tried, "chosen": chosen, "cv": scores | {"rows": len(found.rows)}}
+        few = too_few_to_test(
+            self.rows.targets, copies_of(self.rows, self.settings), MIN_CLASS_ROWS
+        )
+        cv = None if few else scores | {"rows": len(found.rows)}
+        report = {"tried": self.tried, "chosen": chosen, "cv": cv}
         solution = Solution(linear, result)
         model = solution.model(self.settings, design.featurizers, self.labels, search=report)
         return model, held_out

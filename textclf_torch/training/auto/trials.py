@@ -66,7 +66,9 @@ class Trials:
     def run(self, enough_rows: int) -> OutOfFold:
         """Go through the folds until `enough_rows` have been held out."""
         n_rows, settings = len(self.rows), self.settings
-        splits = splits_of(self.rows, min(n_rows, 5 if n_rows < _FEW_ROWS else 3), settings.seed)
+        splits = splits_of(
+            self.rows, settings, min(n_rows, 5 if n_rows < _FEW_ROWS else 3), settings.seed
+        )
         if self.rows.times is not None:
             # The last split is most like the final fit, so it is the one that must run.
             splits.reverse()

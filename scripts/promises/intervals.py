@@ -1,0 +1,57 @@
+"""How often the 95% interval of a macro score holds the score on all the fresh rows."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from benchmark_accuracy import read
+
+from textclf_torch import TextClassifier
+from textclf_torch.evaluation import System, compare, encode, evaluate
+
+_DRAWS, _RESAMPLES, _ROWS_A_LABEL = 400, 1000, (5, 10, 30)
+_SCORES = "macro_f1", "macro_precision", "macro_recall"
+
+
+def intervals(folder: Path) -> Iterator[list[str]]:
+    """Two models train on half of a training file, and test sets are drawn from its other half.
+
+    In the grouped test sets, each row stands one to five times, and its copies are a group.
+    """
+    yield [
+        "set",
+        "rows a label",
+        "F1",
+        "precision",
+        "recall",
+        "F1's gap",
+        "F1 in groups",
+        "its gap",
+    ]
+    for name in "banking77", "newsgroups", "trec", "sst2", "goemotions", "reuters":
+        rows, random = read(folder, name)[0], np.random.default_rng(0)
+        train, pool = map(rows.take, np.array_split(random.permutation(len(rows)), 2))
+        models = [TextClassifier(model=one) for one in ("logistic", "naive_bayes")]
+        given = [list(one.fit(train.texts, train.labels).predict(pool.texts)) for one in models]
+        true = [evaluate(*encode(pool.labels, one), resamples=0).scores for one in given]
+        gap = true[0]["macro_f1"] - true[1]["macro_f1"]
+        truths = [*(true[0][key] for key in _SCORES), gap, true[0]["macro_f1"], gap]
+        for n_each in _ROWS_A_LABEL:
+            covered = []
+            for _ in range(_DRAWS):
+                drawn = random.integers(len(pool), size=n_each * len(models[0].classes_))
+                found = _intervals([pool.labels, *given], drawn, random.integers(1, 6, len(drawn)))
+                covered.append([a <= one <= b for one, (a, b) in zip(truths, found, strict=True)])
+            yield [name, str(n_each), *(f"{share:.0%}" for share in np.mean(covered, 0))]
+
+
+def _intervals(columns: list[list], drawn: np.ndarray, repeats: np.ndarray) -> list:
+    gold, a, b = ([column[row] for row in drawn] for column in columns)
+    alone = evaluate(*encode(gold, a), resamples=_RESAMPLES).intervals
+    plain = compare([System("a", gold, a), System("b", gold, b)], resamples=_RESAMPLES)
+    groups = np.arange(len(drawn)).repeat(repeats).tolist()
+    gold, a, b = ([column[row] for row in groups] for column in (gold, a, b))
+    systems = [System("a", gold, a, groups=groups), System("b", gold, b)]
+    grouped = compare(systems, resamples=_RESAMPLES)
+    gaps = [one.pairs[0].differences["macro_f1"].interval for one in (plain, grouped)]
+    return [*map(alone.get, _SCORES), gaps[0], grouped.systems[0].intervals["macro_f1"], gaps[1]]

@@ -1,0 +1,61 @@
+"""Which rows are copies of each other. A model must never be judged on a copy of a row it saw."""
+
+import hashlib
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+# The first two change only how a text is drawn. The others are what keyboards, phones and word
+# processors put in place of ' and ".
+INVISIBLE = {"\xad": "", "\ufe0f": ""}
+CURLY_QUOTES = {
+    **dict.fromkeys("\u2018\u2019\u201a\u201b\u02bc\u00b4\u2032", "'"),
+    **dict.fromkeys("\u201c\u201d\u201e\u201f", '"'),
+}
+_SPELLINGS = INVISIBLE | CURLY_QUOTES | dict.fromkeys("\u200b\ufeff", "")
+
+
+def plain(text: str) -> str:
+    """Return a text without its case, spacing and Unicode forms. Texts then equal are copies."""
+    if not text.isascii():
+        for old, new in _SPELLINGS.items():
+            text = text.replace(old, new)
+        text = unicodedata.normalize("NFKC", text)
+    return " ".join(text.casefold().split())
+
+
+def copy_keys(texts: Sequence[str], columns: Iterable[Sequence[object]] = ()) -> np.ndarray:
+    """Return a 64-bit key for each row, which its copies share, in any process.
+
+    With `columns`, which are the other features, a copy has equal cells too. A row with no text has
+    nothing that a model could know by heart, so it is no copy, and its key is 0.
+    """
+    cells = [[plain(str(cell)) for cell in column] for column in columns]
+    rows = zip(map(plain, texts), *cells, strict=True)
+    return keys_of(row[0] and "\n".join(row).encode(errors="surrogatepass") for row in rows)
+
+
+def keys_of(rows: Iterable[bytes | str]) -> np.ndarray:
+    """Return a key for each row's bytes, or 0 for a row that is empty."""
+    hashes = (hashlib.blake2b(row, digest_size=8).digest() if row else bytes(8) for row in rows)  # type: ignore[arg-type]
+    return np.frombuffer(b"".join(hashes), "<u8")
+
+
+def first_copies(keys: Iterable[object]) -> np.ndarray:
+    """Return for each row the first of its copies, given the rows' keys or else their texts."""
+    if not (isinstance(keys, np.ndarray) and keys.dtype == np.uint64):
+        keys = copy_keys(list(map(str, keys)))
+    _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+    return np.where(keys != 0, firsts[which], np.arange(len(keys)))
+
+
+def unseen(held: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """Return which held-out keys are fit to judge by: not trained on, and each one's first row."""
+    return (first_copies(held) == np.arange(len(held))) & ~is_copied(held, trained)
+
+
+def is_copied(held: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """Return whether each held-out key is among the others. That is quickest if they are sorted."""
+    known = np.append(np.sort(trained, kind="stable"), np.uint64(2**64 - 1))
+    return (known[np.searchsorted(known, held)] == held) & (held != 0)
