@@ -177,7 +177,5 @@ def test_a_target_is_shown_beside_its_labels_test_scores(train, files, multilabe
     scores = result.metrics["test"]["per_class"]["billing"]
     low, high = scores["intervals"]["precision"]
     threshold = result.metrics["thresholds"]["billing"]
-    assert (
-        f'"billing" from a probability of {threshold:.4g}, aiming at precision 0.3' in result.out
-    )
+    assert f'"billing" from a probability of {threshold:.4g}, aiming at precision 0.3' in result.out
     assert f"precision {scores['precision']:.3f} [{low:.3f}, {high:.3f}]" in result.out

@@ -179,7 +179,7 @@ def test_coverage_counts_the_rows_that_reach_each_confidence(predictions, n_labe
 
 def test_a_perfect_tiny_test_set_is_not_passed_off_as_certain():
     summary = evaluation_summary(evaluate(*encode(["a"], ["a"], ["a", "b"])))
-    assert "1 row," in summary and "Wilson's is [0.207, 1.000]" in summary
+    assert "1 row," in summary and "1.000  [0.207, 1.000]" in summary
 
 
 def test_among_labels_of_one_size_the_summary_shows_the_weakest():

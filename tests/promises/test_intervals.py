@@ -46,3 +46,10 @@ def test_a_perfect_score_on_few_rows_is_not_certain():
     gold = np.arange(N_LABELS).repeat(2)
     low, high = evaluate(gold, gold, NAMES, resamples=200).intervals["macro_f1"]
     assert low < 0.98 and high == 1
+
+
+def test_nor_is_a_perfect_accuracy_or_a_perfect_label():
+    gold = np.arange(2).repeat(10)
+    found = evaluate(gold, gold, NAMES[:2], resamples=200)
+    assert found.intervals["accuracy"] == pytest.approx((0.839, 1), abs=1e-3)
+    assert found.per_class[0].intervals["f1"] == pytest.approx((0.839, 1), abs=1e-3)

@@ -16,7 +16,7 @@ from textclf_torch.evaluation import resampling
 from textclf_torch.evaluation.columns import ColumnCheck, InferredNames, in_order
 from textclf_torch.evaluation.coverage import NEVER, answers
 from textclf_torch.evaluation.encoding import encode, spellings
-from textclf_torch.evaluation.formatting import interval_text, unseen_note
+from textclf_torch.evaluation.formatting import unseen_note
 from textclf_torch.evaluation.intervals import (
     BETA,
     CONFIDENCE,
@@ -237,12 +237,6 @@ class Accumulator:
             notes.append(
                 f"Labels with fewer than {_FEW_ROWS} test rows: {rare:,}. "
                 "Their F intervals are rough."
-            )
-        if self._bootstrap.resamples and counts.correct in (0, counts.rows):
-            interval = wilson(int(counts.correct), int(counts.rows), self._bootstrap.confidence)
-            notes.append(
-                f"{'Every' if counts.correct else 'No'} test row is right, so the bootstrap "
-                f"interval of accuracy has no width. Wilson's is {interval_text(interval)}."
             )
         if self._bootstrap.resamples and self._outcomes.groups is not None:
             notes.append(f"The bootstrap resampled {GROUPS:,} random groups of rows.")

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from textclf_torch.evaluation import macro
-from textclf_torch.evaluation.intervals import Bootstrap, Interval
+from textclf_torch.evaluation.intervals import Bootstrap, Interval, wilson
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, differing_rows
 from textclf_torch.evaluation.scores import Counts, f_score, overall_scores
 
@@ -37,6 +37,11 @@ def interval(
     """Return the interval of the overall score named `key`, whose test rows gave `counts`."""
     if macro.is_macro(key):
         return macro.interval(value, resampled, macro.hidden_variance(key, counts), confidence)
+    if value in (0, 1):
+        # Every resample has this score too, which does not make it certain.
+        trials = {"micro_precision": counts.predicted, "micro_recall": counts.support}.get(key)
+        n = float(np.mean(counts.rows if trials is None else trials.sum(axis=-1)))
+        return Interval(*map(float, wilson(value * n, n, confidence)))
     return percentile_interval(resampled, confidence)
 
 
@@ -51,6 +56,11 @@ def label_f_intervals(
     tables, which = np.unique(np.c_[counts.hits, *errors], axis=0, return_inverse=True)
     found = []
     for table in tables:
+        if table[0] in (0, table.sum()):
+            # All resamples agree. F1 is 2 J / (1 + J), where J is the share of hits in the table.
+            ends = wilson(int(table[0]), int(table.sum()), bootstrap.confidence)
+            found.append(dict.fromkeys(("f1", "fbeta"), Interval(*(2 * j / (1 + j) for j in ends))))
+            continue
         shares = np.append(table, counts.rows - table.sum()) / counts.rows
         hits, extra, missed, _ = random.multinomial(counts.rows, shares, bootstrap.resamples).T
         scores = (f_score(hits, hits + extra, hits + missed, weight) for weight in (1.0, beta))
