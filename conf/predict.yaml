@@ -5,6 +5,7 @@ defaults:
 model: null  # a run's folder, or its model/
 input: null  # a file, a folder, a glob or a list; - reads lines from standard input
 output: null  # a .csv, .tsv, .jsonl, .parquet or .xlsx file; null is CSV on standard output
+overwrite: false  # replace the output even if it is not an earlier output of predict
 id_column: null  # a column of the input to copy to the output
 keep_columns: false  # write all the input's columns, then ours
 top_k: null  # add the k likeliest labels and their probabilities

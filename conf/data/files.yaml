@@ -12,6 +12,7 @@ group_duplicates: true  # copies of a text stay on one side of every split
 min_class_rows: 5  # with fewer rows in the typical class, all rows train and none is held out
 group: null  # a column, such as the author, whose rows stay together in splits and intervals
 time: null  # a column of dates or numbers; the latest rows are held out
+time_format: null  # how the times are written, such as %d%m%Y, or number; null is as the file shows
 weight: null  # a column of row weights, for the fit and all that is tuned
 streaming: false  # keep memory flat, whatever the corpus's size
 scratch: null  # where streaming keeps its counts; null is the run folder

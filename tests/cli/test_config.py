@@ -104,9 +104,9 @@ def test_help_and_docs_name_every_setting(run, command):
         "evaluate": refused,
         "predict": {"label", "label_separator", "multilabel", "streaming"},
     }
-    hidden["predict"] |= {"label_vectors", "skip_unlabelled", "exclude_labels"}
+    hidden["predict"] |= {"label_vectors", "skip_unlabelled", "exclude_labels", "where"}
     hidden["evaluate"] |= {"train_labels", "validation_labels", "time", "weight"}
-    hidden["evaluate"] |= {"group_duplicates", "min_class_rows"}
+    hidden["evaluate"] |= {"group_duplicates", "min_class_rows", "time_format"}
     idle = {key for key in keys if command == "audit" and key.startswith(IDLE_IN_AUDIT)}
     assert keys - listed == {f"data.{name}" for name in hidden.get(command, ())} | idle
     docs = "".join(page.read_text("utf-8") for page in (CONF.parent / "docs").glob("*.md"))

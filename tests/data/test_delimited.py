@@ -127,7 +127,7 @@ def test_spilled_text_is_counted(save, rows_of):
         ("body;stars\nx;1\n", {}, r'"text" or "label" \(found: body, stars\).*`text='),
         ("Export\ntext,stars\nx,1\n", {}, r"found: text, stars\).*`label="),
         ("ham,hello\n", {}, r"`columns="),
-        ("text,label,label\nx,a,b\n", {}, '2 columns named "label"'),
+        ("text,text,label\nx,a,b\n", {}, '2 columns named "text"'),
         ('text,label\n"a\nb",x\n"open,y\nmore,z\n', {}, r"line 4.*quoting=.none"),
         ("a,b\n", {"columns": ["id", "text", "label"]}, "names 3 columns"),
         ("text,label\nx,\n", {}, "no usable row: 1 row with no label"),

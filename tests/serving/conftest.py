@@ -14,6 +14,7 @@ from textclf_torch import TextClassifier, TextVectorizer
 from textclf_torch.data import SAMPLE_PATH, ReadOptions, read_corpus
 from textclf_torch.inference import storage
 from textclf_torch.serving.server.app import create_app
+from textclf_torch.serving.server.connections import Connection
 from textclf_torch.serving.server.process import listen
 from textclf_torch.serving.server.settings import ServerSettings
 
@@ -98,7 +99,7 @@ def serving():
     @contextmanager
     def serving(model, token=None, **settings):
         app = create_app(model, ServerSettings(**settings), token)
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+        server = uvicorn.Server(uvicorn.Config(app, http=Connection, log_config=None, ws="none"))
         with listen(ServerSettings(port=0)) as listener:
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             thread = threading.Thread(target=server.run, args=([listener],))

@@ -5,8 +5,10 @@ import errno
 import json
 import os
 import shutil
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,12 +19,29 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Turn a SIGTERM that would end the process at once into an exit that cleans up."""
+    in_main = threading.current_thread() is threading.main_thread()
+    if ours := in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to make a file or folder at. On success it takes the place of `path`.
 
     A symbolic link stays, and its target is replaced. What is replaced passes on its permissions.
     """
-    path = path.resolve()
+    with _unwinding_on_sigterm():
+        yield from _replacing(path.resolve())
+
+
+def _replacing(path: Path) -> Iterator[Path]:
     if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -5,6 +5,7 @@ Unquoted, the grammar refuses `données.csv`, `a(1).csv` and `great!`, and reads
 
 import os
 import re
+from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
@@ -18,9 +19,10 @@ _PATHS = {*_FILES, "output", "trainer.resume", "hydra.run.dir", "hydra.sweep.dir
 _PATHS |= {"data.archive", "data.scratch", "encoder.model"}
 _LISTS = {*_FILES, "data.text", "data.label", "data.columns", "data.exclude_labels"}
 _LISTS |= {"features.vocabulary", "features.stop_words", "data.numeric", "data.categorical"}
-_MAPPINGS = {"model.class_weight", "features.patterns", "columns"}
+_MAPPINGS = {"model.class_weight", "features.patterns", "columns", "data.where"}
 # A comma in one of these is never a sweep's.
 _WHOLE = {"text", "data.label_separator", "data.delimiter", "data.quote", "features.token_pattern"}
+_WHOLE |= {"data.decimal", "data.time_format"}
 _NAMES = {"label", "against", "id_column", "data.sheet", "data.encoding", "decision.positive"}
 _NAMES |= {"encoder.revision", "encoder.prefix", "host", "data.group", "data.time", "data.weight"}
 
@@ -73,15 +75,18 @@ def as_typed(override: str) -> str:
     return plain if for_hydra(plain) == override else override
 
 
-def as_mapping(key: str, value: str) -> dict[str, str]:
+def as_mapping(key: str, value: str) -> dict[str, Any]:
     """Read `{name:value,...}`. Hydra's own grammar has no way to quote a name."""
-    pairs = {}
+    pairs: dict[str, Any] = {}
     for item in split(value[1:-1]):
         # A label may hold colons, and its weight not. Elsewhere it is the value that may.
         name, colon, rest = item.rpartition(":") if "weight" in key else item.partition(":")
         if not colon or not value.endswith("}"):
             raise InputError(f"{key}={value} is not of the form {{name:value,name:value}}.")
-        pairs[unquoted(name.strip())] = unquoted(rest.strip())
+        rest = rest.strip()
+        several = key == "data.where" and rest[:1] + rest[-1:] == "[]"
+        cells = list(map(unquoted, split(rest[1:-1]))) if several else unquoted(rest)
+        pairs[unquoted(name.strip())] = cells
     return pairs
 
 

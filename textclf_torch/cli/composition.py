@@ -53,7 +53,7 @@ class Invocation:
     def settings(self) -> Config:
         """Return, by their Python names, the settings that were typed or are not the default."""
         values, keys = flatten(self.command, self.config), keys_of(self.command)
-        for name in "class_weight", "patterns", *["columns"] * (self.command == "explain"):
+        for name in "class_weight", "patterns", "where", *["columns"] * (self.command == "explain"):
             if isinstance(values.get(name), str) and values[name].startswith("{"):
                 values[name] = as_mapping(keys[name], values[name])
         if isinstance(weights := values.get("class_weight"), dict):

@@ -71,6 +71,8 @@ def _typed(python: str) -> str:
     except (ValueError, SyntaxError):  # A placeholder, such as NAME.
         return python
     text = _in_hydra(value)
+    if text == "'":
+        return f'"{text}"'
     # A shell leaves a list's brackets alone, but not braces, spaces or parentheses.
     return text if isinstance(value, list | tuple) and _PLAIN.fullmatch(text) else shlex.quote(text)
 

@@ -1,24 +1,15 @@
 """Cells, as any format types them, to texts and labels."""
 
 import datetime
-import re
 import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-import numpy as np
-
 from textclf_torch._core.formatting import shorten
 from textclf_torch._core.label_cells import CellError
 from textclf_torch.data import limits
 from textclf_torch.data.columns import Chunk
-
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
-# As R, pandas, SQL and spreadsheets write an empty cell, and a flag.
-_WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), np.nan)
-_WORDS |= {"false": 0, "true": 1}
-_LARGEST_NUMBER = 1e100
 
 
 def as_text(cell: Any) -> str:
@@ -60,21 +51,6 @@ def texts_of(chunk: Chunk, columns: Sequence[str]) -> list[str]:
             f"{limits.MAX_TEXT_CHARACTERS:,} characters. Shorten or split it."
         )
     return [text if text.isascii() and "\r" not in text else _normalize(text) for text in texts]
-
-
-def as_numbers(cells: Sequence[Any], column: str, first_row: int = 0) -> np.ndarray:
-    """Return float64 values, with NaN for an empty cell. `first_row` is for the message."""
-    values = np.empty(len(cells))
-    for row, cell in enumerate(cells):
-        text = as_text(cell).strip().lower().replace("\N{MINUS SIGN}", "-")
-        values[row] = float(text) if _NUMBER.fullmatch(text) else _WORDS.get(text, np.inf)
-        if abs(values[row]) > _LARGEST_NUMBER:
-            raise CellError(
-                f'Row {first_row + row + 1:,} of the data has "{shorten(as_text(cell))}" in the '
-                f'column "{column}", where `numeric` needs a number such as 1234.5, with a decimal '
-                "point and no unit. Correct or empty the cell, or use `categorical`."
-            )
-    return values
 
 
 def _normalize(text: str) -> str:

@@ -21,6 +21,10 @@ CHUNK_ROWS = 2048
 ROW, FILE = "\0row", "\0file"
 # In a chunk, the key of a list of one `TablePart`, if the request is for the `whole` table.
 WHOLE = "\0whole"
+# A table may give its tags in several columns of one name. The later ones are this, and a number.
+REPEAT = "\0repeat"
+# The roles of the other columns that hold numbers.
+NUMBERS = "numeric", "weight"
 
 
 class TablePart(NamedTuple):
@@ -62,7 +66,7 @@ class Request:
         for wanted in (*self.required, *self.optional):
             matches = [i for i, name in enumerate(names) if name == wanted]
             matches = matches or [i for i, name in enumerate(names) if fold(name) == fold(wanted)]
-            if len(matches) > 1:
+            if len(matches) > 1 and wanted in self.required:
                 raise InputError(f'{path} has {len(matches)} columns named "{wanted}". Rename one.')
             if matches:
                 positions[wanted] = matches[0]

@@ -13,11 +13,13 @@ class LabelForm(NamedTuple):
 
     `width` is the length of its 0/1 vectors: 0 if it has none, None if that is not known. A saved
     model does not know it, and gives its `classes` to settle what a test file leaves in doubt.
+    Several label columns are `named` if they hold names, and not 0 and 1.
     """
 
     multilabel: bool
     width: int | None = None
     classes: tuple[str, ...] = ()
+    named: bool = False
 
 
 @dataclass(frozen=True)

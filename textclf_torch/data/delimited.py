@@ -29,7 +29,7 @@ class Dialect(NamedTuple):
 
 
 def read_delimited(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
-    dialect = _choose_dialect(path, options, request)
+    dialect = choose_dialect(path, options, request)
     rows = chain.from_iterable(_row_batches(path, options, dialect))
     for chunk in read_table(path, rows, options, request, dialect.delimiter):
         parts = chunk.pop(WHOLE, [])
@@ -57,7 +57,7 @@ def _split(lines: Iterable[str], delimiter: str, quote: str = '"') -> list[Row]:
     return list(csv.reader(clipped, delimiter=delimiter, quotechar=quote, skipinitialspace=padded))
 
 
-def _choose_dialect(path: Path, options: ReadOptions, request: Request) -> Dialect:
+def choose_dialect(path: Path, options: ReadOptions, request: Request) -> Dialect:
     with open_text(path, options) as stream:
         lines = [line for line in islice(stream, limits.MAX_HEADER_ROW) if line.strip()]
     delimiter = options.separator or _choose_delimiter(lines, options, request)
@@ -132,7 +132,8 @@ def _row_batches(path: Path, options: ReadOptions, dialect: Dialect) -> Iterator
                 rows.extend(islice(reader, CHUNK_ROWS))
             except csv.Error as error:
                 spans = (1 + len(re.findall("\r\n?|\n", " ".join(row))) for row in rows)
-                raise _malformed(path, lines_before + sum(spans) + 1, error) from None
+                other = _uses_apostrophes(path, options, dialect)
+                raise _malformed(path, lines_before + sum(spans) + 1, error, other) from None
             if not rows:
                 return
             if watch_for_merges and reader.line_num - lines_before > len(rows):
@@ -140,18 +141,29 @@ def _row_batches(path: Path, options: ReadOptions, dialect: Dialect) -> Iterator
             yield rows
 
 
-def _malformed(path: Path, line: int, error: csv.Error) -> InputError:
+def _malformed(path: Path, line: int, error: csv.Error, apostrophes: bool) -> InputError:
     if "field limit" in str(error):
         return InputError(
             f"{path}, line {line:,}: a cell is longer than the limit of "
             f"{limits.MAX_TEXT_CHARACTERS:,} characters. Shorten it or, if a stray quote opens "
             'it, set `quoting="none"`.'
         )
-    return InputError(
-        f"{path}, line {line:,}: a cell opens with a quote, but does not end with one. Quote the "
-        'whole cell and double the quotes inside it (""), or set `quoting="none"` if quotes in '
-        "this file are plain text."
+    fix = (
+        'Quote the whole cell and double the quotes inside it (""), or set `quoting="none"` if '
+        "quotes in this file are plain text."
     )
+    if apostrophes:
+        fix = 'Other cells are quoted with apostrophes, so set `quote="\'"`.'
+    return InputError(
+        f"{path}, line {line:,}: a cell opens with a quote, but does not end with one. {fix}"
+    )
+
+
+def _uses_apostrophes(path: Path, options: ReadOptions, dialect: Dialect) -> bool:
+    """Tell whether some cells open with an apostrophe, and the file parses with that quote."""
+    with open_text(path, options) as stream:
+        some = any(map(re.compile(f"(^|{re.escape(dialect.delimiter)})'").search, stream))
+    return some and _parses(path, options, dialect._replace(quote="'"))
 
 
 def _warn_of_merged_rows(path: Path, rows: list[Row], delimiter: str) -> bool:

@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from textclf_torch.data.arrow import is_saved_dataset, read_arrow, read_parquet, read_saved_dataset
 from textclf_torch.data.columns import Chunk, Request
 from textclf_torch.data.delimited import read_delimited, starts_with_header
 from textclf_torch.data.folders import read_folder
 from textclf_torch.data.json_records import read_json
 from textclf_torch.data.limits import MAX_HEADER_ROW
 from textclf_torch.data.lines import LABEL_PREFIX, read_fasttext, read_lines
+from textclf_torch.data.mail import read_mail
 from textclf_torch.data.options import ReadOptions
-from textclf_torch.data.parquet import read_parquet
 from textclf_torch.data.sources import STDIN, open_text
 from textclf_torch.data.workbook import read_workbook
 from textclf_torch.errors import InputError
@@ -27,6 +28,10 @@ READERS: dict[str, Reader] = {
     "ndjson": read_json,
     "parquet": read_parquet,
     "pq": read_parquet,
+    "arrow": read_arrow,
+    "feather": read_arrow,
+    "eml": read_mail,
+    "mbox": read_mail,
     "xlsx": read_workbook,
     "xlsm": read_workbook,
     "fasttext": read_fasttext,
@@ -35,13 +40,14 @@ READERS: dict[str, Reader] = {
 # Parquet's mark, then the first byte of a page header.
 _PARQUET_START = "PAR1\x15"
 _UNSUPPORTED = {"xls", "xlsb", "ods", "numbers", "zip", "tar", "tgz", "bz2", "xz", "zst", "7z"}
+_UNSUPPORTED |= {"yml", "yaml", "arff", "xml", "msg", "pst"}
 
 
 def choose_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
     if options.format not in (names := ("auto", *READERS)):
         raise InputError(f"`format={options.format!r}` is not one of: {', '.join(names)}.")
     if path.is_dir():
-        return read_folder
+        return read_saved_dataset if is_saved_dataset(path) else read_folder
     if not path.is_file() or path == STDIN:
         # Other readers look at a file's start before they read it, which a pipe does not allow.
         if request.labels or options.format not in ("auto", "lines"):

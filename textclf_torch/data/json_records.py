@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.formatting import count_of, listing, shorten
-from textclf_torch.data import label_studio, limits
+from textclf_torch.data import label_studio, limits, nested
 from textclf_torch.data.columns import WHOLE, Chunk, Request, TablePart, batched, fold
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import open_lines, open_text
@@ -30,16 +30,20 @@ def read_json(path: Path, options: ReadOptions, request: Request) -> Iterator[Ch
             )
         if not names:
             keys = {fold(key): key for key in dict.fromkeys(chain.from_iterable(records))}
+            paths = {fold(one): one for one in (*request.required, *request.optional) if "." in one}
+            for key, name in paths.items():
+                if nested.root(keys, name) and any(
+                    nested.find(r, name) is not None for r in records
+                ):
+                    keys.setdefault(key, name)
             names = list(request.locate(path, list(keys.values())))
-        chunk = {key: [r[key] if key in r else _find(r, key) for r in records] for key in names}
+        chunk = {
+            key: [r[key] if key in r else nested.find(r, key) for r in records] for key in names
+        }
         if request.whole:
             every = list(dict.fromkeys(chain.from_iterable(records)))
             chunk[WHOLE] = [TablePart(every, [[r.get(key) for r in records] for key in every])]
         yield request.placed(chunk, (number * request.chunk_rows + place for place in places))
-
-
-def _find(record: Record, name: str) -> Any:
-    return next((value for key, value in record.items() if fold(key) == fold(name)), None)
 
 
 def _named(path: Path, options: ReadOptions, request: Request) -> Iterator[Any]:

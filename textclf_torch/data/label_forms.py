@@ -36,8 +36,6 @@ def find_form(
     multilabel = True if options.asks_for_multilabel else options.multilabel
     if like is not None and multilabel is None:
         multilabel = like.multilabel
-    if len(options.label_columns) > 1:
-        return LabelForm(True, 0)
     if like is not None and like.width is not None:
         return like._replace(multilabel=bool(multilabel))
     cells = list(dict.fromkeys(cells)) if set(map(type, cells)) == {str} else cells
@@ -60,6 +58,25 @@ def find_form(
     if multilabel is None:
         multilabel = bool(width) or _shows_lists(file, cells, rows, confirm_lists)
     return LabelForm(multilabel, width)
+
+
+def form_of_columns(chunk: Chunk, options: ReadOptions, like: LabelForm | None) -> LabelForm:
+    """Return the form of several label columns: 0/1 flags, tags, or the parts of a class's name."""
+    if options.multilabel is False or (like and not like.multilabel):
+        return LabelForm(False, 0, named=True)
+    if like and like.width is not None:
+        return like._replace(width=0)
+    rows = [list(filter(None, row)) for row in _label_rows(chunk, options)]
+    cells = [cell.lower() for row in rows for cell in row]
+    words = [cell for cell in cells if cell not in _FLAGS and any(map(str.isalpha, cell))]
+    # Marks such as y and n, or an opinion on each column's topic, repeat within a row.
+    repeating = sum(len(set(row)) < len(row) for row in rows)
+    named = 2 * len(words) > len(cells) and len(set(words)) > 1 and 10 * repeating < len(rows)
+    return LabelForm(True, 0, named=named)
+
+
+def _label_rows(chunk: Chunk, options: ReadOptions) -> list[tuple[str, ...]]:
+    return list(zip(*(map(as_label, chunk[name]) for name in options.label_columns), strict=True))
 
 
 def _shows_lists(file: Path, cells: list[Any], rows: list[Any], confirm: bool) -> bool:
@@ -93,8 +110,33 @@ def _items(cell: Any, separator: str | None) -> list[Any] | None:
 def labels_of(chunk: Chunk, options: ReadOptions, form: LabelForm) -> list[Any]:
     """Return a label or a list of labels for each row, or "" for a row that was not labelled."""
     if len(options.label_columns) > 1:
-        return _flagged(chunk, options.label_columns)
+        if not form.named:
+            return _flagged(chunk, options.label_columns)
+        rows = _label_rows(chunk, options)
+        if form.multilabel:
+            cells = (
+                row if not (by := options.label_separator) else by.join(row).split(by)
+                for row in rows
+            )
+            return [list(dict.fromkeys(filter(None, map(str.strip, row)))) for row in cells]
+        return ["/".join(row).rstrip("/") for row in rows]
     return read_cells(chunk[options.label_columns[0]], options, form)
+
+
+def with_one_spelling_of_truth(
+    labels: list[str], form: LabelForm, classes: Sequence[str]
+) -> tuple[list[str], LabelForm]:
+    """Spell true and false as in `classes`, or else as they first were, which the form remembers.
+
+    A workbook's truth values are read as True, and the same table as a CSV has TRUE.
+    """
+    if not (found := [one for one in dict.fromkeys(labels) if one.lower() in ("true", "false")]):
+        return labels, form
+    known = classes or form.classes
+    first = {one.lower(): one for one in reversed((*known, *found))}
+    spelt = {one: first[one.lower()] for one in found if one not in known}
+    remembered = form._replace(classes=tuple(dict.fromkeys((*known, *spelt.values()))))
+    return [spelt.get(one, one) for one in labels], remembered
 
 
 def read_cells(cells: list[Any], options: ReadOptions, form: LabelForm) -> list[Any]:
@@ -156,7 +198,8 @@ def _flagged(chunk: Chunk, columns: Sequence[str]) -> list[Any]:
         if bad := [cell for cell, flag in flags.items() if flag is None]:
             raise CellError(
                 f'The column "{name}" holds "{shorten(bad[0])}". A list in `label` names '
-                "columns of 0 and 1; for a column of class names, give it alone."
+                "columns of 0 and 1, or columns that hold only tags. For one class made of their "
+                "values, set `multilabel=False`."
             )
         table.append([flags[cell] for cell in cells])
     labels, rows = list(map(as_label, names)), list(zip(*table, strict=True))

@@ -1,13 +1,15 @@
 """How to read a file."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from textclf_torch.errors import InputError
 
 _CHOICES: dict[str, tuple[object, ...]] = {
     "quoting": ("auto", "csv", "none"),
+    "decimal": (".", ",", None),
     "encoding_errors": ("strict", "replace", "backslashreplace", "ignore"),
     **dict.fromkeys(("multilabel", "label_vectors", "skip_unlabelled"), (True, False, None)),
 }
@@ -22,7 +24,7 @@ class ReadOptions:
     text
         The column of texts. Several are joined by line breaks.
     label
-        The column of labels, or several columns of 0 and 1.
+        The column of labels, or several: of 0 and 1, of tags, or of the parts of a class's name.
     columns
         Names, in order, for a table with no header or for JSON rows that are lists.
     label_separator
@@ -32,7 +34,7 @@ class ReadOptions:
     encoding
         Any Python codec. It is never guessed.
     format
-        "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "fasttext" or "lines".
+        "csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx", "mbox", "fasttext" or "lines".
     delimiter
         One character, or "tab". None is as the file shows.
     quoting
@@ -49,6 +51,10 @@ class ReadOptions:
         Whether to skip rows with an empty list of labels. None keeps them, with a warning.
     exclude_labels
         Labels to leave out, with the rows that have no other.
+    decimal
+        "." or ",", the decimal mark in columns of numbers. None is as the file shows.
+    where
+        A value or a list of values by column. Only labelled rows that have them are kept.
 
     Examples
     --------
@@ -71,6 +77,8 @@ class ReadOptions:
     label_vectors: bool | None = None
     skip_unlabelled: bool | None = None
     exclude_labels: str | Sequence[str] | None = None
+    decimal: str | None = None
+    where: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -84,14 +92,13 @@ class ReadOptions:
             raise InputError('`columns` takes a list, such as `columns=["label", "text"]`.')
         if not isinstance(self.quote, str) or len(self.quote) != 1 or self.quote in " \r\n\t;|,":
             raise InputError('`quote` takes one character. For none, set `quoting="none"`.')
+        if not isinstance(self.where, Mapping | None):
+            raise InputError("`where` takes a value for each column, such as {state: done}.")
         separator = self.separator
         if separator is not None and (len(separator) != 1 or separator in f'{self.quote}"\r\n'):
             raise InputError("`delimiter` takes one character, or the word tab.")
         if self.multilabel is False and self.asks_for_multilabel:
-            raise InputError(
-                "`multilabel=False` conflicts with `label_separator` and with a list of "
-                "columns in `label`. Remove one of them."
-            )
+            raise InputError("`multilabel=False` conflicts with `label_separator`. Remove one.")
         try:
             io.TextIOWrapper(io.BytesIO(), encoding=self.encoding)
         except (LookupError, TypeError):
@@ -113,6 +120,13 @@ class ReadOptions:
         return () if self.exclude_labels is None else _names(self.exclude_labels)
 
     @property
+    def conditions(self) -> dict[str, list[Any]]:
+        given = (self.where or {}).items()
+        return {
+            str(name): list(one) if isinstance(one, list | tuple) else [one] for name, one in given
+        }
+
+    @property
     def separator(self) -> str | None:
         """The delimiter as a character, where the settings fix it."""
         if self.delimiter is None:
@@ -121,7 +135,8 @@ class ReadOptions:
 
     @property
     def asks_for_multilabel(self) -> bool:
-        return bool(self.multilabel or self.label_separator or len(self.label_columns) > 1)
+        several = len(self.label_columns) > 1 and self.multilabel is None
+        return bool(self.multilabel or self.label_separator or several)
 
 
 def _names(value: str | Sequence[str]) -> tuple[str, ...]:

@@ -1,25 +1,33 @@
 """Files to corpora and to batches of texts, through one streaming reader for each format."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 from textclf_torch._core.label_cells import CellError
-from textclf_torch.data import cells
-from textclf_torch.data.columns import CHUNK_ROWS, FILE, ROW, Chunk, Request, fold
+from textclf_torch.data import cells, numbers
+from textclf_torch.data.annotations import counting_rows, marker_columns
+from textclf_torch.data.columns import CHUNK_ROWS, FILE, NUMBERS, REPEAT, ROW, Chunk, Request, fold
 from textclf_torch.data.corpus import Corpus, LabelForm, TextBatch, joined
+from textclf_torch.data.delimited import choose_dialect, read_delimited
 from textclf_torch.data.formats import choose_reader
-from textclf_torch.data.label_forms import SeveralLabelsError, find_form, labels_of
+from textclf_torch.data.label_forms import (
+    SeveralLabelsError,
+    find_form,
+    form_of_columns,
+    labels_of,
+    with_one_spelling_of_truth,
+)
 from textclf_torch.data.lines import has_several_labels, read_fasttext, read_lines
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.parallel_files import find_label_files, read_parallel
 from textclf_torch.data.selection import Selection
 from textclf_torch.data.sources import STDIN, Paths, find_files, name_of
-from textclf_torch.errors import InputError
-
-# These columns mark an audit's to_label.csv, in which a blank means that a row is not labelled yet.
-_OF_TO_LABEL = ("alternative", "margin")
+from textclf_torch.errors import DataWarning, InputError
 
 
 def read_corpus(
@@ -155,18 +163,37 @@ def read_chunks(
 ) -> Iterator[tuple[Path, Chunk]]:
     """Yield each chunk that has rows, after the file that a complaint about it should name."""
     label_files = files if labels is None else find_label_files(labels, files)
-    numeric = [name for name, setting in request.other.items() if setting == "numeric"]
     for file, label_file in zip(files, label_files, strict=True):
         if labels is None:
             chunks = choose_reader(file, options, request)(file, options, request)
         else:
             chunks = read_parallel(file, label_file, options, request)
-        start = 0
+        start, decimals = 0, cache(partial(_decimal_in, file, options, request))
         for chunk in filter(lambda chunk: any(chunk.values()), chunks):
-            with naming(file):
-                sizes = [len(cells.as_numbers(chunk[name], name, start)) for name in numeric]
-            start += max(sizes, default=0)
+            if repeats := [chunk.pop(name) for name in list(chunk) if name.startswith(REPEAT)]:
+                rows = zip(chunk[request.labels[0]], *repeats, strict=True)
+                chunk[request.labels[0]] = [list(filter(str.strip, row)) for row in rows]
+            for name in (name for name, role in request.other.items() if role in NUMBERS):
+                with naming(file):
+                    marked = any(map(numbers.depends_on_mark, chunk[name]))
+                    decimal = options.decimal or (decimals(name) if marked else ".")
+                    if request.other[name] == "numeric":
+                        numbers.as_numbers(chunk[name], name, start, decimal)
+                chunk[name] = [numbers.respelt(cell, decimal) for cell in chunk[name]]
+            start += max(map(len, chunk.values()))
             yield label_file, chunk
+
+
+def _decimal_in(file: Path, options: ReadOptions, request: Request, column: str) -> str:
+    """Read a column to its end, since any of its cells may show how all are to be read."""
+    request = replace(request, labels=(), optional=(), whole=False)
+    reader, delimiter = choose_reader(file, options, request), None
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        if reader is read_delimited:
+            delimiter = choose_dialect(file, options, request).delimiter
+        chunks = reader(file, options, request)
+        column_cells = chain.from_iterable(chunk[column] for chunk in chunks)
+        return numbers.decimal_of(column_cells, column, delimiter)
 
 
 @contextmanager
@@ -222,8 +249,9 @@ def _usable_rows(
 ) -> Iterator[Corpus]:
     """Yield at least one batch, or raise. The first decides the form of the labels for all."""
     classes = like.classes if like else ()
+    wanted: dict[str, str | None] = {**dict.fromkeys(options.conditions, "where"), **(other or {})}
     request = Request(
-        options.text_columns, options.label_columns, {**(other or {})}, _OF_TO_LABEL, classes
+        options.text_columns, options.label_columns, wanted, marker_columns(options), classes
     )
     if shared := set(map(fold, request.text)) & set(map(fold, request.labels)):
         raise InputError(f'`text` and `label` both name "{shared.pop()}". Change one.')
@@ -231,18 +259,19 @@ def _usable_rows(
     files, form = find_files(path), None
     for file, chunk in _placed_chunks(files, options, request, labels):
         with naming(file):
-            if form is None:
+            chunk = counting_rows(chunk, options, selection.skipped)
+            if not chunk[ROW]:
+                continue
+            if form is None and len(request.labels) > 1:
+                form = form_of_columns(chunk, options, like)
+            elif form is None:
                 form = find_form(file, chunk[request.labels[0]], options, like)
                 if not (form.multilabel or like or labels) and options.multilabel is None:
                     form = form._replace(multilabel=_fasttext_has_lists(files, options, request))
-            rows = corpus_of(chunk, request)
+            rows = corpus_of(chunk, replace(request, other={**(other or {})}))
             labelled = labels_of(chunk, options, form)
-            if chunk.keys() >= set(_OF_TO_LABEL):
-                blank = (
-                    all(map(cells.is_blank, row))
-                    for row in zip(*(chunk[name] for name in request.labels), strict=True)
-                )
-                labelled = ["" if skip else one for skip, one in zip(blank, labelled, strict=True)]
+            if not form.multilabel:
+                labelled, form = with_one_spelling_of_truth(labelled, form, classes)
             rows = replace(rows, labels=labelled, form=form)
         yield selection.keep(rows)
     selection.report(name_of(path))

@@ -61,6 +61,8 @@ class Selection:
 
     def _count(self, rows: Corpus) -> None:
         columns, width = self.options.label_columns, rows.form and rows.form.width
+        if rows.form and rows.form.named:
+            columns = ()
         if names := columns if len(columns) > 1 else range(width or 0):
             counts = Counter(chain.from_iterable(rows.labels))
             for name in dict.fromkeys(map(as_label, names)):

@@ -1,12 +1,14 @@
 """Rows of cells to named columns: what delimited files and workbooks share."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, compress, islice, zip_longest
 from pathlib import Path
 
 from textclf_torch._core.formatting import count_of, shorten, warn
-from textclf_torch.data.columns import WHOLE, Chunk, Request, TablePart, batched, fold
+from textclf_torch.data.columns import REPEAT, WHOLE, Chunk, Request, TablePart, batched, fold
 from textclf_torch.data.limits import MAX_HEADER_ROW
+from textclf_torch.data.numbers import read_number
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.errors import InputError
 
@@ -35,14 +37,18 @@ def read_table(
     """Yield the requested columns, and report text that lies to the right of the named ones."""
     head = list(islice(rows, MAX_HEADER_ROW))
     names, start = _column_names(path, head, options, request)
+    start += _more_headers(path, head[start:])
+    if len(request.labels) == 1 and options.multilabel is not False:
+        names, request = _with_repeated_label(path, names, request)
     named = options.columns or {"text", "label", *map(fold, request.required)} & {*map(fold, names)}
     positions = request.locate(path, names, "" if named else _NO_HEADER_HINT)
+    plain = {name: i for name, i in positions.items() if not name.startswith(REPEAT)}
     width = max(i for i, name in enumerate(names) if name.strip()) + 1
     body: Iterator[Row] = chain(head[start:], rows)
     if len(names) == 1 and delimiter:
         body = _single_column(body, delimiter)
     spilled, first_spilled, repeats, seen = 0, 0, 0, 0
-    watched = [*positions][-1]
+    watched = [*request.required][-1]
     cases = (str, str.lower, str.upper, str.title) if _filled(names) > 1 else ()
     spellings = {case(name.strip()) for name in names for case in cases} - {""}
     if request.whole:  # Even a table with no rows has its columns.
@@ -67,7 +73,7 @@ def read_table(
         chunk: Chunk = {name: [row[i] for row in batch] for name, i in positions.items()}
         # One look at the labels spares most batches a search of every row.
         if not spellings.isdisjoint(map(str.strip, set(chunk[watched]))):
-            kept = [not _is_header_again(path, row, names, positions) for row in batch]
+            kept = [not _is_header_again(path, row, names, plain) for row in batch]
             rest, places = list(compress(batch, kept)), list(compress(places, kept))
             repeats += len(batch) - len(rest)
             chunk = {name: [row[i] for row in rest] for name, i in positions.items()}
@@ -84,6 +90,37 @@ def read_table(
         )
     if repeats:
         warn(f"{path}: skipped {count_of(repeats, 'repeat')} of the header, as in joined exports.")
+
+
+def _more_headers(path: Path, rows: list[Row]) -> int:
+    """Count the rows below the header that describe the columns too, as in a survey's export."""
+    first, below = rows[:1], [row for row in rows[1:] if _filled(row)]
+    if not first or not below:
+        return 0
+    with_ids = below[0][0].startswith('{"ImportId"')
+    # Words stand above two columns of numbers or dates, in a row with no cell twice.
+    above_numbers = sum(
+        top[:1].isalpha()
+        and read_number(top, ".") is None
+        and all(cell[:1].isdigit() for cell in cells)
+        for top, *cells in zip(*first, *below, strict=False)
+    )
+    if not with_ids and (
+        len(below) < 5 or above_numbers < 2 or _filled([*{*first[0]}]) < len(first[0])
+    ):
+        return 0
+    warn(f'{path}: skipped "{shorten(", ".join(first[0]))}", which is a second header.')
+    return 1 + with_ids
+
+
+def _with_repeated_label(path: Path, names: Row, request: Request) -> tuple[Row, Request]:
+    label = request.labels[0]
+    _, *later = [i for i, name in enumerate(names) if name == label] or [0]
+    if not later:
+        return names, request
+    warn(f'{path} has {len(later) + 1} columns named "{label}", which are read as a row\'s tags.')
+    names = [f"{REPEAT}{i}" if i in later else name for i, name in enumerate(names)]
+    return names, replace(request, optional=(*request.optional, *(names[i] for i in later)))
 
 
 def _whole(names: Row, rows: list[Row]) -> TablePart:

@@ -1,33 +1,68 @@
 """Excel workbooks."""
 
+import re
+import zipfile
 from collections.abc import Iterator
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.formatting import listing, warn
 from textclf_torch.data.cells import as_text
-from textclf_torch.data.columns import WHOLE, Chunk, Request, TablePart, fold
+from textclf_torch.data.columns import NUMBERS, ROW, WHOLE, Chunk, Request, TablePart, fold
 from textclf_torch.data.limits import MAX_HEADER_ROW
 from textclf_torch.data.options import ReadOptions
 from textclf_torch.data.sources import unreadable
 from textclf_torch.data.table import Row, find_header, read_table
 from textclf_torch.errors import InputError
 
+_ERROR_CELL = re.compile(rb'<(?:\w+:)?c (?=[^>]*\bt="e")[^>]*\br="([A-Z]+)(\d+)"')
+
 
 def read_workbook(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
     from python_calamine import CalamineError, CalamineWorkbook
 
+    numeric = [name for name, role in request.other.items() if role in NUMBERS]
     try:
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
-            rows = _rows(_choose_sheet(path, book, options, request), typed=request.whole)
+            rows = _rows(
+                _choose_sheet(path, book, options, request), typed=request.whole or bool(numeric)
+            )
     except (CalamineError, OSError) as error:
         raise unreadable(path, error, "an xlsx workbook") from None
+    if len(request.labels) > 1:
+        _show_errors(path, rows, request)
     for chunk in read_table(path, iter(rows), options, request):
-        for names, columns, _ in chunk.pop(WHOLE, []):
-            chunk = {name: list(map(str, cells)) for name, cells in chunk.items()}
+        parts = chunk.pop(WHOLE, [])
+        for name in chunk.keys() - {ROW} if parts or numeric else ():
+            cells = chunk[name]
+            chunk[name] = [getattr(x, "value", x) if name in numeric else str(x) for x in cells]
+        for names, columns, _ in parts:
             values = [[getattr(cell, "value", cell or None) for cell in one] for one in columns]
             chunk[WHOLE] = [TablePart(list(map(str, names)), values)]
         yield chunk
+
+
+def _show_errors(path: Path, rows: list[Row], request: Request) -> None:
+    """Put #N/A in the label columns' error cells, which are read as empty and would count as 0."""
+    wanted = set(map(fold, request.labels))
+    columns = {i for row in rows[:MAX_HEADER_ROW] for i, x in enumerate(row) if fold(x) in wanted}
+    with zipfile.ZipFile(path) as archive:
+        # Only the file's XML tells an error from an empty cell. Another sheet's error at the place
+        # of an empty cell gives a needless refusal, and never a wrong label.
+        sheets = (archive.read(name) for name in archive.namelist() if "worksheets/" in name)
+        places = [place for sheet in sheets for place in _ERROR_CELL.findall(sheet)]
+    for letters, number in places:
+        row, column = int(number) - 1, reduce(lambda n, c: 26 * n + c - 64, letters, 0) - 1
+        if column in columns and row < len(rows) and not rows[row][column]:
+            rows[row][column] = "#N/A"
+
+
+def count_sheets(path: Path) -> int:
+    from python_calamine import CalamineWorkbook
+
+    with CalamineWorkbook.from_path(path) as book:
+        return len(book.sheet_names)
 
 
 class _Typed(str):

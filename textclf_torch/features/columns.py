@@ -11,7 +11,9 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from textclf_torch._core.formatting import shorten
-from textclf_torch.data.cells import as_label, as_numbers
+from textclf_torch._core.groups import category_of
+from textclf_torch.data.cells import as_label
+from textclf_torch.data.numbers import as_numbers
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Arrays, Contributions, Inputs
 
@@ -26,12 +28,13 @@ class ColumnFeaturizer:
 
     `numeric` has each column's mean and standard deviation, and `categorical` its categories, of
     which the empty cell is one. All is divided by the root of the number of columns, so that a
-    row's length is near 1, as the n-grams' is.
+    row's length is near 1, as the n-grams' is. Unless `folded`, a category has only one spelling.
     """
 
     kind: ClassVar[str] = "columns"
     numeric: dict[str, Sequence[float]]
     categorical: dict[str, list[str]]
+    folded: bool = False
 
     @classmethod
     def fit(cls, inputs: Inputs, numeric: list[str], categorical: list[str]) -> Self:
@@ -41,10 +44,10 @@ class ColumnFeaturizer:
             values = values[~np.isnan(values)]
             # A constant column says nothing, whatever it may hold later.
             varies = len(values) and values.min() < values.max()
-            moments[name] = [float(values.mean()), float(values.std())] if varies else [0.0, 0.0]
-        counts = {name: Counter(_categories(inputs, name)) for name in categorical}
+            moments[name] = _moments(values) if varies else [0.0, 0.0]
+        counts = {name: Counter(_spelt_alike(_categories(inputs, name))) for name in categorical}
         most = {name: sorted(dict(one.most_common(MAX_CATEGORIES))) for name, one in counts.items()}
-        return cls(moments, most)
+        return cls(moments, most, folded=True)
 
     @cached_property
     def names(self) -> list[str]:
@@ -66,7 +69,7 @@ class ColumnFeaturizer:
             name: [category for category in known if next(numbers) not in dropped]
             for name, known in self.categorical.items()
         }
-        return ColumnFeaturizer(self.numeric, kept)
+        return ColumnFeaturizer(self.numeric, kept, self.folded)
 
     def transform(self, inputs: Inputs) -> csr_matrix:
         n_rows, n_columns = len(inputs), len(self.numeric) + len(self.categorical)
@@ -79,8 +82,7 @@ class ColumnFeaturizer:
             values[column] = np.nan_to_num(scores, nan=1)
         start = 2 * len(self.numeric)
         for column, (name, known) in enumerate(self.categorical.items(), len(self.numeric)):
-            position = {category: number for number, category in enumerate(known)}
-            found = np.array([position.get(cell, -1) for cell in _categories(inputs, name)])
+            found = self._positions(inputs, name)
             places[column], values[column] = (start + found) * (found >= 0), found >= 0
             start += len(known)
         rows = (
@@ -91,6 +93,27 @@ class ColumnFeaturizer:
         matrix = csr_matrix(rows, (n_rows, self.n_features))
         matrix.eliminate_zeros()
         return matrix
+
+    def unknown(self, inputs: Inputs) -> Counter[str]:
+        """Count by column the cells that are filled, but with none of its categories."""
+        return Counter(
+            name
+            for name in self.categorical
+            for cell, at in zip(
+                _categories(inputs, name), self._positions(inputs, name), strict=True
+            )
+            if cell and at < 0
+        )
+
+    def _positions(self, inputs: Inputs, name: str) -> np.ndarray:
+        key, cells = category_of if self.folded else str, _categories(inputs, name)
+        found = {cell: self._known[name].get(key(cell), -1) for cell in set(cells)}
+        return np.array([found[cell] for cell in cells], np.int64)
+
+    @cached_property
+    def _known(self) -> dict[str, dict[str, int]]:
+        key = category_of if self.folded else str
+        return {name: dict(zip(map(key, one), count())) for name, one in self.categorical.items()}
 
     def is_known(self, inputs: Inputs, block: csr_matrix) -> np.ndarray:
         filled = np.array([not name.endswith(" is empty]") for name in self.names], bool)
@@ -115,6 +138,22 @@ class ColumnFeaturizer:
     @classmethod
     def from_state(cls, description: Mapping[str, Any], arrays: Arrays) -> Self:
         return cls(**description)
+
+
+def _moments(values: np.ndarray) -> list[float]:
+    """Return the mean and deviation, once any value such as 99999999 is drawn in to the others."""
+    middle = np.median(values)
+    distances = np.abs(values - middle)
+    reach = _FARTHEST * np.quantile(distances[distances > 0], 0.8, method="lower")
+    values = values.clip(middle - reach, middle + reach)
+    return [float(values.mean()), float(values.std())]
+
+
+def _spelt_alike(cells: list[str]) -> list[str]:
+    """Give each category the spelling that it first has."""
+    first: dict[str, str] = {}
+    spelt = {cell: first.setdefault(category_of(cell), cell) for cell in dict.fromkeys(cells)}
+    return [spelt[cell] for cell in cells]
 
 
 def _cells(inputs: Inputs, name: str) -> Sequence[Any]:

@@ -20,12 +20,12 @@ __getattr__ = lazy_names(__name__, _JOBS)
 FOR_TRAINING = (
     *("train", "train_labels", "validation", "validation_labels"),
     *("test_size", "validation_size", "split_seed", "time", "weight", "scratch"),
-    *("group_duplicates", "min_class_rows"),
+    *("group_duplicates", "min_class_rows", "time_format"),
 )
 # The reading options that predict accepts and ignores, so that one set serves every job.
 IDLE_IN_PREDICT = (
     *("label", "label_separator", "multilabel", "label_vectors"),
-    *("skip_unlabelled", "exclude_labels", "streaming"),
+    *("skip_unlabelled", "exclude_labels", "where", "streaming"),
 )
 # How the keys start that audit ignores, so that train's settings serve it unchanged.
 IDLE_IN_AUDIT = (

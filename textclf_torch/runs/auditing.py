@@ -18,6 +18,7 @@ from textclf_torch.errors import InputError
 from textclf_torch.runs import config, options
 from textclf_torch.runs import folder as names
 from textclf_torch.runs.dataset import BATCH_ROWS, Workspace
+from textclf_torch.runs.in_memory import taking_tables
 from textclf_torch.runs.messages import collecting_warnings, wording
 from textclf_torch.runs.plan import Plan, make_plan, under_torchrun
 from textclf_torch.runs.row_columns import found_in
@@ -59,6 +60,7 @@ class Audit(Table):
         return "\n\n".join([self.findings["headline"], *["\n".join(lines)] * bool(lines), report])
 
 
+@taking_tables
 def audit(
     train: Any = None,
     folder: Any = None,
@@ -71,11 +73,11 @@ def audit(
 
     Parameters
     ----------
-    train : path or list of paths, optional
+    train : path, list of paths or table, optional
         The labelled rows, all of which are audited. By default the bundled sample.
     folder : path, optional
         Where to write. By default a new folder in outputs/.
-    input : path or list of paths, optional
+    input : path, list of paths or table, optional
         Unlabelled texts, to choose what to label next and to test for drift.
     verbose : bool
         Show progress bars.

@@ -10,6 +10,7 @@ from textclf_torch.data import Corpus, LabelForm, ReadOptions, load_newsgroups
 from textclf_torch.runs import FOR_TRAINING, config
 from textclf_torch.runs import folder as names
 from textclf_torch.runs.dataset import Other, file_batches, read_held_out
+from textclf_torch.runs.in_memory import taking_tables
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.options import Data, Scoring, absolute, pick, required
 from textclf_torch.runs.row_columns import found_in
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from textclf_torch.runs.results import Run
 
 
+@taking_tables
 def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings: Any) -> "Run":
     """Score a saved model on labelled rows, and write the scores and a report to a folder.
 
@@ -26,7 +28,7 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
     ----------
     model : path
         A run's folder, or its model/.
-    test : path or list of paths
+    test : path, list of paths or table
         Rows that the model was not trained on.
     folder : path, optional
         Where to write. By default a new folder in outputs/.

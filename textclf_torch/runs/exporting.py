@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from textclf_torch.serving.export.folder import Exported
 
 
-def export(model: Any = None, output: Any = None) -> "Exported":
+def export(model: Any = None, output: Any = None, overwrite: bool = False) -> "Exported":
     """Write a folder that labels raw text with `onnxruntime` and `tokenizers` alone.
 
     The folder is kept only if it agrees with the model on sample texts. A model that has no exact
@@ -27,13 +27,15 @@ def export(model: Any = None, output: Any = None) -> "Exported":
         A run's folder, or its model/.
     output : path
         The folder to write. An earlier export there is replaced.
+    overwrite : bool
+        Replace it even if its files were edited.
 
     Examples
     --------
     >>> export("outputs/tickets", "exported").largest_difference < 1e-4
     True
     """
-    values = config.completed("export", {"model": model, "output": output})
+    values = config.completed("export", {"model": model, "output": output, "overwrite": overwrite})
     request = Export.of(values)
     find_model(required(request.model, "model", "DIR"))
     folder = Path(required(request.output, "output", "DIR")).expanduser()
@@ -42,4 +44,4 @@ def export(model: Any = None, output: Any = None) -> "Exported":
 
     from textclf_torch.serving.export.folder import write_export
 
-    return write_export(load_text_model(values), folder)
+    return write_export(load_text_model(values), folder, request.overwrite)

@@ -71,6 +71,7 @@ class Data(Checked):
     min_class_rows: Size = MIN_CLASS_ROWS
     group: Column = None
     time: Column = None
+    time_format: str | None = None
     weight: Column = None
     streaming: bool = False
     scratch: str | None = None
@@ -89,6 +90,7 @@ class Data(Checked):
             *((getattr(self, p) is None, (f"{p}_labels",), f"without `{p}`") for p in _PARTS),
             (self.test is not None, ("test_size",), "beside `test`"),
             (self.validation is not None, ("validation_size",), "beside `validation`"),
+            (self.time is None, ("time_format",), "without `time`"),
             (not self.streaming, ("scratch",), "without `streaming=True`"),
         ):
             if applies:
@@ -194,6 +196,7 @@ class SavedModel(Checked):
 class Prediction(Checked):
     input: Paths = None
     output: str | None = None
+    overwrite: bool = False
     id_column: str | int | None = None
     keep_columns: bool = False
     top_k: Count | None = None
@@ -212,6 +215,7 @@ class Prediction(Checked):
 class Export(Checked):
     model: str | None = None
     output: str | None = None
+    overwrite: bool = False
 
 
 @dataclass(frozen=True)

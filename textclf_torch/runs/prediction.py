@@ -3,15 +3,14 @@
 import os
 import select
 import sys
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from textclf_torch._core.formatting import shorten, warn
 from textclf_torch._core.model_files import find_model
-from textclf_torch._core.validation import argument
 from textclf_torch.data import Corpus, ReadOptions, find_files
 from textclf_torch.data.columns import TablePart
 from textclf_torch.data.corpus import joined
@@ -21,9 +20,10 @@ from textclf_torch.data.whole_tables import Layout, iter_whole
 from textclf_torch.data.writers import Header, column_types, format_of, open_table
 from textclf_torch.errors import InputError
 from textclf_torch.runs import IDLE_IN_PREDICT, config
-from textclf_torch.runs.folder import is_run_output
+from textclf_torch.runs.in_memory import taking_tables
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.options import Prediction, pick, required
+from textclf_torch.runs.overwriting import refuse_protected, require_earlier_output
 from textclf_torch.runs.saved import load_text_model, reminding_of_training, training_columns
 
 
@@ -35,6 +35,7 @@ class Written(NamedTuple):
     min_confidence: float | None
 
 
+@taking_tables
 def predict(model: Any = None, input: Any = None, output: Any = None, **settings: Any) -> Written:
     """Label a file of any size with a saved model. For rows in memory, see `predict_table`.
 
@@ -42,10 +43,11 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
     ----------
     model : path
         A run's folder, or its model/.
-    input : path or list of paths
+    input : path, list of paths or table
         The texts. "-" reads lines from standard input.
     output : path, optional
-        A .csv, .tsv, .jsonl, .parquet or .xlsx file. By default CSV on standard output.
+        A .csv, .tsv, .jsonl, .parquet or .xlsx file. By default CSV on standard output. A file
+        that is not an earlier output is replaced only with `overwrite=True`.
     **settings
         The command's settings, as in `keep_columns=True, top_k=3, min_confidence=0.8`.
 
@@ -62,7 +64,7 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
     source = required(request.input, "input", "FILE")
     target = None if request.output in (None, "-") else Path(values["output"]).expanduser()
     if target is not None:
-        _refuse_overwriting(find_files(source), target)
+        refuse_protected(find_files(source), target)
         format_of(target)
     loaded = load_text_model(values)
 
@@ -81,10 +83,16 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
         first = list(islice(batches, 1))
     nothing = loaded.predict(Inputs(), **wanted)
     header = _header(layout, list(nothing.to_dict()), loaded.labels.multilabel, target)
+    if target is not None and not request.overwrite:
+        require_earlier_output(target, header.names)
     n_rows = n_unknown = n_abstained = 0
+    table = loaded.featurizer("columns")
+    new_categories: Counter[str] = Counter()
     with open_table(target, header) as write:
         for rows, kept in chain(first, batches):
-            found = loaded.predict(Inputs(rows.texts, columns=rows.columns), **wanted)
+            inputs = Inputs(rows.texts, columns=rows.columns)
+            found = loaded.predict(inputs, **wanted)
+            new_categories.update(table.unknown(inputs) if table else ())
             write([*layout.columns(kept, len(rows)), *found.to_dict().values()])
             n_rows += len(rows)
             n_unknown += int((~found.has_known_feature).sum())
@@ -93,6 +101,11 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
         warn(
             f"{n_unknown:,} of {n_rows:,} texts have no feature that the model knows, so their "
             "label rests on the bias alone. The column no_known_feature marks them."
+        )
+    for name, n_new in new_categories.items():
+        warn(
+            f'{n_new:,} of {n_rows:,} rows have a category in "{name}" that the model does not '
+            "know, so that column adds nothing to their scores."
         )
     return Written(n_rows, n_abstained, nothing.min_confidence)
 
@@ -141,23 +154,6 @@ def _header(layout: Layout, ours: list[str], multilabel: bool, target: Path | No
     types = Layout.of([TablePart(ours, cells)], column_types(target)).types
     metadata = layout.metadata if names == layout.names else None
     return Header(names + ours, [*layout.types.values(), *types.values()], layout.n_rows, metadata)
-
-
-def _refuse_overwriting(inputs: list[Path], target: Path) -> None:
-    output = argument("output", str(target))
-    if target.is_dir():
-        raise InputError(f"{output} is a folder. Give a file, such as predictions.csv.")
-    if target.is_file():
-        found = [file.stat() for file in inputs if file.exists()]
-        if STDIN in inputs:
-            with suppress(OSError):  # A test or a notebook may have a stream with no descriptor.
-                found.append(os.fstat(sys.stdin.fileno()))
-        if any(os.path.samestat(one, target.stat()) for one in found):
-            raise InputError(f"{output} would overwrite the input. Choose another file.")
-    if is_run_output(target):
-        raise InputError(
-            f"{output} is part of a model, or a run's own test results. Choose another file."
-        )
 
 
 def _batches(

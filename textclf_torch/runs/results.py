@@ -304,6 +304,8 @@ def _source(values: config.Values) -> str:
     if not (name := values["train"] or values["test"]):
         return "the bundled sample"
     path = Path(name[0] if isinstance(name, list) else name)
+    if path.name.endswith(" table.arrow"):
+        return "a table in memory"
     # A name such as train.csv does not say which data set this is.
     short = f"{path.parent.name}/{path.name}" if re.match(r"train|test", path.name) else path.name
     return f"{short} and {len(name) - 1} more" if isinstance(name, list) and name[1:] else short

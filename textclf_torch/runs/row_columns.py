@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from textclf_torch._core.formatting import count_of, shorten, warn
-from textclf_torch._core.groups import time_numbers
+from textclf_torch._core.groups import category_of
+from textclf_torch._core.times import time_numbers
 from textclf_torch.data import Corpus, ReadOptions, find_files, holdout
 from textclf_torch.data.reading import has_columns
 from textclf_torch.data.sources import STDIN, Paths
@@ -30,7 +31,7 @@ def structure(corpus: Corpus, data: Data) -> dict[str, Any]:
     """Return the arguments `groups` and `times` of a split."""
     times = corpus.columns.get(data.time or "")
     try:
-        seconds = None if times is None else time_numbers(times, len(times))
+        seconds = None if times is None else time_numbers(times, len(times), data.time_format)
     except InputError as error:
         raise InputError(f'In the column "{data.time}" of `time`: {error}') from None
     return {"groups": corpus.columns.get(data.group or ""), "times": seconds}
@@ -81,8 +82,8 @@ def warn_of_leaks(train: Corpus, held: Corpus, part: str, data: Data) -> None:
         )
     if data.weight and data.weight not in held.columns and part == "validation":
         warn(f'The validation rows have no column "{data.weight}", so each has weight 1.')
-    seen = set(map(str.strip, own["groups"] or ())) - {""}
-    if shared := sum(group.strip() in seen for group in theirs["groups"] or ()):
+    seen = set(map(category_of, own["groups"] or ())) - {""}
+    if shared := sum(category_of(group) in seen for group in theirs["groups"] or ()):
         warn(
             f"A group of the training rows is also that of {count_of(shared, f'{part} row')}, "
             "which can flatter the scores."

@@ -22,6 +22,7 @@ from textclf_torch.evaluation.summary import aligned
 from textclf_torch.runs import FOR_TRAINING, config
 from textclf_torch.runs import folder as names
 from textclf_torch.runs.dataset import Workspace
+from textclf_torch.runs.in_memory import taking_tables
 from textclf_torch.runs.messages import EXPECTED, describe
 from textclf_torch.runs.plan import make_plan, under_torchrun
 from textclf_torch.runs.sweep_ranking import SEEDS, Job, Setting, by_data_set, ranked, with_ranks
@@ -128,6 +129,7 @@ class Sweep(Table):
     _footnotes = trouble
 
 
+@taking_tables
 def sweep(grid: Mapping[str, Iterable[Any]], folder: Any = None, **settings: Any) -> Sweep:
     """Train with every combination of some settings, and rank them on held-out training rows.
 

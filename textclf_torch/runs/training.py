@@ -11,6 +11,7 @@ from textclf_torch.features.ngrams.settings import BEFORE_THEY_EXISTED
 from textclf_torch.runs import config
 from textclf_torch.runs import folder as names
 from textclf_torch.runs.dataset import Workspace
+from textclf_torch.runs.in_memory import taking_tables
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.plan import Plan, make_plan, under_torchrun
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from textclf_torch.runs.results import Run
 
 
+@taking_tables
 def train(
     train: Any = None, folder: Any = None, *, verbose: bool = False, **settings: Any
 ) -> "Run | None":
@@ -27,7 +29,7 @@ def train(
 
     Parameters
     ----------
-    train : path or list of paths, optional
+    train : path, list of paths or table, optional
         The labelled rows. By default the bundled sample.
     folder : path, optional
         The run's folder. By default a new one in outputs/, or that of `resume`.

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textclf_torch._core import copies
-from textclf_torch._core.groups import group_numbers, time_numbers
+from textclf_torch._core.groups import group_numbers
 from textclf_torch._core.labels import LabelSet, label_rows
+from textclf_torch._core.times import time_numbers
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 

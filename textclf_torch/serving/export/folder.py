@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,10 +27,15 @@ class Exported(NamedTuple):
     largest_difference: float
 
 
-def write_export(model: Model, folder: Path) -> Exported:
+def write_export(model: Model, folder: Path, overwrite: bool = False) -> Exported:
     require_exportable(model)
     if folder.exists() and not holds_only_ours(folder, DESCRIPTION, _files_of):
         raise InputError(f"{folder} holds something other than an export. Choose another `output`.")
+    if not overwrite and (folder / DESCRIPTION).exists() and _was_edited(folder):
+        raise InputError(
+            f"The export in {folder} may have been edited, and the edits would be lost. Choose "
+            "another `output`, or set `overwrite=True`."
+        )
     # The script goes first: it turns the runtime's telemetry off before loading it.
     require("textclf_torch.serving.export.predict", "export")
     require("onnx", "export")
@@ -60,8 +66,26 @@ def _write(model: Model, folder: Path) -> None:
     for name in _COPIED:
         shutil.copyfile(Path(__file__).with_name(name), folder / name)
     inputs = {name: FILES[name] for name in tokenizers}
-    description = {"producer": _PRODUCER, "inputs": inputs, "labels": model.labels.names}
+    description: dict[str, Any] = {
+        "producer": _PRODUCER,
+        "inputs": inputs,
+        "labels": model.labels.names,
+    }
+    description["checksum"] = _checksum(folder, description)
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
+
+
+def _checksum(folder: Path, description: dict[str, Any]) -> int:
+    total = zlib.crc32(json.dumps(description).encode())
+    for file in sorted(folder.iterdir()):
+        if file.is_file() and file.name != DESCRIPTION:
+            total = zlib.crc32(file.read_bytes(), total)
+    return total
+
+
+def _was_edited(folder: Path) -> bool:
+    description = json.loads((folder / DESCRIPTION).read_bytes())
+    return description.pop("checksum", None) != _checksum(folder, description)
 
 
 def _files_of(description: Any) -> set[str]:

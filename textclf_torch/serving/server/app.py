@@ -12,6 +12,8 @@ from typing import Any
 
 import msgspec
 from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse
 from fastapi_offline import FastAPIOffline
 
@@ -34,7 +36,15 @@ _BODIES = {
 
 def create_app(model: Model, settings: ServerSettings, token: str | None = None) -> FastAPI:
     """Return the app, with the model's kernels loaded. `settings.host` is where it will listen."""
-    app = FastAPIOffline(title="textclf_torch", version="1", redoc_url=None)
+    # Every address that a page is given is relative, so a proxy may put any path before it.
+    app = FastAPIOffline(None, None, title="textclf_torch", version="1", servers=[{"url": "."}])
+    if settings.allowed_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=[origin.lower().rstrip("/") for origin in settings.allowed_origins],
+            allow_methods=["GET", "POST"],
+            allow_headers=["Authorization"],
+        )
     if is_loopback(settings.host) or settings.allowed_hosts:
         app.add_middleware(HostCheck, allowed=settings.allowed_hosts or [])
     columns = {role: model.columns.get(role, []) for role in ("numeric", "categorical")}
@@ -78,6 +88,7 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
         messages.require_within(total, settings.max_characters, subject, "max_characters")
         return await respond(answers.explanations, inputs, asked)
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> dict[str, str]:
         """Answer as long as the server is up. Needs no token."""
@@ -100,6 +111,16 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
     @app.get("/", include_in_schema=False)
     async def home() -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": policy})
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        return get_swagger_ui_html(
+            openapi_url="openapi.json",
+            title=app.title,
+            swagger_js_url="static-offline-docs/swagger-ui-bundle.js",
+            swagger_css_url="static-offline-docs/swagger-ui.css",
+            swagger_favicon_url="static-offline-docs/favicon.png",
+        )
 
     @app.exception_handler(HTTPException)
     async def refuse(_: Request, error: HTTPException) -> Response:

@@ -35,7 +35,13 @@ class HostCheck:
         header = dict(scope.get("headers", ())).get(b"host", b"").decode("latin-1").lower()
         found = _HOST.fullmatch(header)
         name = (found[1] or found[2] or "") if found else ""
-        if scope["type"] != "http" or name in self.allowed or is_loopback(name):
+        # A load balancer's probe names any host, and learns nothing from the answer.
+        if (
+            scope["type"] != "http"
+            or scope["path"] == "/health"
+            or name in self.allowed
+            or is_loopback(name)
+        ):
             return await self.app(scope, receive, send)
         detail = "The Host header names another server. Add the name to allowed_hosts."
         await JSONResponse({"detail": detail}, 400)(scope, receive, send)

@@ -98,12 +98,12 @@ def inputs_of(request: Rows, needed: list[str], settings: ServerSettings) -> Inp
     """Return a request's rows, if they are within the limits and have the needed columns."""
     texts = request.texts
     require_within(len(texts), settings.max_texts, "The request has {} texts", "max_texts")
-    for row, text in enumerate(texts):
-        subject = f"texts[{row}] has {{}} characters"
-        require_within(len(text), settings.max_characters, subject, "max_characters")
-        if len(text) > MAX_MARKS and not text.isascii() and _PILE_OF_MARKS.search(text):
-            raise HTTPException(413, f"texts[{row}] has over {MAX_MARKS} combining marks in a row.")
     columns: dict[str, Any] = {name: request.columns.get(name, []) for name in needed}
+    for name, cells in ("texts", texts), *columns.items():
+        for row, cell in enumerate(cells[: len(texts)]):
+            _check_size(cell, f"{name}[{row}]", settings)
+    for name in "label", "against":
+        _check_size(getattr(request, name, None), name, settings)
     if wrong := [name for name, cells in columns.items() if len(cells) != len(texts)]:
         raise HTTPException(
             422,
@@ -113,7 +113,15 @@ def inputs_of(request: Rows, needed: list[str], settings: ServerSettings) -> Inp
     return Inputs(texts, columns=columns)
 
 
+def _check_size(value: Any, place: str, settings: ServerSettings) -> None:
+    if isinstance(value, str):
+        subject = f"{place} has {{}} characters"
+        require_within(len(value), settings.max_characters, subject, "max_characters")
+        if len(value) > MAX_MARKS and not value.isascii() and _PILE_OF_MARKS.search(value):
+            raise HTTPException(413, f"{place} has over {MAX_MARKS} combining marks in a row.")
+
+
 def require_within(size: int, limit: int, subject: str, setting: str) -> None:
     if size > limit:
-        found = subject.format(f"{size:,}")
+        found = f"{size:,}".join(subject.rsplit("{}", 1))
         raise HTTPException(413, f"{found}; the limit is {limit:,} (the server's {setting}).")

@@ -13,6 +13,7 @@ from textclf_torch._core.validation import argument
 from textclf_torch.errors import InputError
 from textclf_torch.inference.model import Model
 from textclf_torch.serving.server.app import create_app
+from textclf_torch.serving.server.connections import Connection
 from textclf_torch.serving.server.guards import is_loopback
 from textclf_torch.serving.server.settings import TOKEN_VARIABLE, ServerSettings
 
@@ -32,7 +33,11 @@ def run(
                 f"machine can use the model. Set {TOKEN_VARIABLE} in the environment."
             )
         config = uvicorn.Config(
-            create_app(model, settings, token), log_level="warning", access_log=False, ws="none"
+            create_app(model, settings, token),
+            http=Connection,
+            log_level="warning",
+            access_log=False,
+            ws="none",
         )
         server = uvicorn.Server(config)
         # uvicorn raises the signal again once it has stopped, which would end the caller too.

@@ -21,6 +21,10 @@ class ServerSettings:
     allowed_hosts: Annotated[
         list[str] | None, Meta(description="a list of names, such as [example.org]")
     ] = None
+    allowed_origins: Annotated[
+        list[Annotated[str, Meta(pattern=r"^(\*|[\w-]+://[^/]+/?)$")]] | None,
+        Meta(description="a list of origins, such as [https://example.org]"),
+    ] = None
     max_texts: Count = 1000
     max_characters: Annotated[
         int, Meta(ge=1, le=10_000_000, description="a whole number from 1 to 10,000,000")

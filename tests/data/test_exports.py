@@ -1,0 +1,158 @@
+"""Tables and folders as other tools export them."""
+
+import json
+import mailbox
+from email.message import EmailMessage
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet
+import pytest
+
+from textclf_torch import runs, train
+from textclf_torch.data import SAMPLE_PATH
+from textclf_torch.errors import DataWarning, InputError
+
+ROWS = [("late parcel", "delivery"), ("wrong fee", "billing")]
+QUICK = {"tensorboard": False, "resamples": 0}
+
+
+def lines(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+@pytest.mark.parametrize("name", ["rows.jsonl", "rows.parquet", "rows.feather"])
+def test_a_dotted_path_leads_into_nested_values(save, rows_of, name):
+    records = [
+        {"in": {"text": a}, "votes": [{"tag": b}], "a": {"b": "x"}, "a.b": b} for a, b in ROWS
+    ]
+    path = save(lines(*records), name)
+    write = {".parquet": pa.parquet.write_table, ".feather": pa.feather.write_feather}
+    write.get(path.suffix, lambda *_: None)(pa.Table.from_pylist(records), path)
+    for label in "votes.0.tag", "Votes.-1.tag", "a.b":
+        assert rows_of(path, text="in.text", label=label) == ROWS
+    with pytest.raises(InputError, match=r'no column "in\.body"'):
+        rows_of(path, text="in.body", label="a.b")
+
+
+def test_where_keeps_some_rows_and_counts_the_others(save, rows_of, tmp_path):
+    path = save("text,label,state\nlate parcel,delivery,Done\nhm,x,open\nwrong fee,billing,3.0\n")
+    with pytest.warns(DataWarning, match='1 row with another value of "state"'):
+        assert rows_of(path, where={"state": ["done", 3]}) == ROWS
+    run = tmp_path / "run"
+    assert not train.main(
+        [f"data.train={path}", "data.where={state:[done,3]}", f"hydra.run.dir={run}"]
+    )
+    assert json.loads((run / "metrics.json").read_text())["data"]["labels"] == [
+        "billing",
+        "delivery",
+    ]
+
+
+def test_columns_of_names_are_tags_or_one_class(save, rows_of):
+    path = save("text,a,b\none,red,big\ntwo,blue,\n")
+    assert rows_of(path, label=["a", "b"]) == [("one", ["red", "big"]), ("two", ["blue"])]
+    assert rows_of(path, label=["a", "b"], multilabel=False) == [
+        ("one", "red/big"),
+        ("two", "blue"),
+    ]
+    with pytest.warns(DataWarning, match="a row's tags"):
+        repeated = rows_of(save("text,label,label\none,red,big\ntwo,blue,\n"))
+    assert repeated == [("one", ["red", "big"]), ("two", ["blue"])]
+
+
+@pytest.mark.parametrize(
+    "cells", ["y,n\nb,y,y", "x,\nb,,x", "0.3,0.7\nb,0.1,0.2", "1,0\nb,1,maybe"]
+)
+def test_marks_and_scores_in_label_columns_are_no_tags(save, rows_of, cells):
+    with pytest.raises(InputError, match="columns of 0 and 1"):
+        rows_of(save(f"text,a,b\na,{cells}\n"), label=["a", "b"])
+
+
+def test_only_accepted_and_submitted_answers_count(save, rows_of):
+    answers = [*((*row, "accept") for row in ROWS), ("a", "b", "reject"), ("a", "b", "ignore")]
+    records = ({"text": a, "label": b, "answer": c, "_view_id": "x"} for a, b, c in answers)
+    with pytest.warns(DataWarning, match="2 rows with an answer other than accept"):
+        assert rows_of(save(lines(*records), "a.jsonl")) == ROWS
+    status = ["discarded", "submitted", "submitted"]
+    records = ({"text": a, "l": ["x", b, b], "l.status": status} for a, b in ROWS)
+    assert rows_of(save(lines(*records), "b.jsonl"), label="l") == ROWS
+
+
+@pytest.mark.parametrize("third", ["", '"{""ImportId"":""a""}",b,c,d\n'])
+def test_a_surveys_second_header_is_skipped(save, rows_of, third):
+    body = "".join(f"2024-03-01,{a},{b},3\n" for a, b in ROWS * 3)
+    path = save(f"day,text,label,score\nStart,What went wrong?,Which team?,Rate us\n{third}{body}")
+    with pytest.warns(DataWarning, match="second header"):
+        assert rows_of(path) == ROWS * 3
+
+
+def test_a_first_row_with_unknown_numbers_is_no_header(save, rows_of):
+    body = "".join(f"{a},{b},1,2\n" for a, b in ROWS * 3)
+    assert len(rows_of(save(f"text,label,x,y\nhello,other,NA,null\n{body}"))) == 7
+
+
+def message(text, **how):
+    mail = EmailMessage()
+    mail["Subject"] = "Café"
+    mail.set_content(text, **how)
+    mail.add_attachment(b"secret", maintype="application", subtype="pdf")
+    return mail
+
+
+def test_mail_is_its_subject_and_decoded_body(save, rows_of, texts_of, tmp_path):
+    html = "<style>p {}</style><p>wrong <b>fee</b></p>"
+    mails = message("late parcel", cte="base64", charset="latin-1"), message(html, subtype="html")
+    (tmp_path / "boxes").mkdir()
+    for mail, (_, label) in zip(mails, ROWS, strict=True):
+        save(bytes(mail), f"files/{label}/1.eml")
+        box = mailbox.mbox(tmp_path / "boxes" / f"{label}.mbox")
+        box.add(mail), box.add(mail), box.close()
+    expected = sorted((f"Café\n{text}", label) for text, label in ROWS)
+    assert sorted(rows_of(tmp_path / "files")) == expected
+    assert sorted(rows_of(tmp_path / "boxes")) == sorted(expected * 2)
+    assert texts_of(tmp_path / "boxes" / "billing.mbox") == ["Café\nwrong fee"] * 2
+    with pytest.raises(InputError, match="no mailbox"):
+        texts_of(save("hello\n", "not.mbox"))
+
+
+@pytest.mark.parametrize(("name", "kind"), [("{}/x.json", "JSON"), ("{}.yml", "YAML")])
+def test_structured_files_in_a_folder_are_no_texts(save, rows_of, tmp_path, name, kind):
+    for label in "ab":
+        save("{}", "data/" + name.format(label))
+    with pytest.raises(InputError, match=f"holds {kind}"):
+        rows_of(tmp_path / "data")
+
+
+def test_a_saved_data_set_gives_its_class_names(save, rows_of, tmp_path):
+    names = {"names": ["billing", "delivery"], "_type": "ClassLabel"}
+    save(json.dumps({"features": {"label": names}}), "all/train/dataset_info.json")
+    save(json.dumps({"_data_files": [{"filename": "a.arrow"}]}), "all/train/state.json")
+    save("{}", "all/dataset_dict.json")
+    table = pa.table({"text": [text for text, _ in ROWS], "label": [1, 0]})
+    with pa.ipc.new_stream(tmp_path / "all/train/a.arrow", table.schema) as writer:
+        writer.write_table(table)
+    assert rows_of(tmp_path / "all/train") == ROWS
+    with pytest.raises(InputError, match="several splits"):
+        rows_of(tmp_path / "all")
+
+
+def test_apostrophes_as_quotes_are_pointed_out(save, rows_of):
+    path = save('a;\'"Help", I wrote; twice\'\nb;"Not again": late\n')
+    with pytest.raises(InputError, match='set `quote="\'"`'):
+        rows_of(path, columns=["label", "text"], delimiter=";")
+
+
+@pytest.mark.parametrize("arrow", [False, True])
+def test_a_table_in_memory_serves_as_its_file_does(tmp_path, arrow):
+    frame = pd.read_csv(SAMPLE_PATH)
+    table = pa.table(frame) if arrow else frame.assign(mixed=[1, "a", None] * 100)
+    from_file = runs.train(SAMPLE_PATH, tmp_path / "a", **QUICK)
+    assert runs.train(table, tmp_path / "b", **QUICK).metrics["test"] == from_file.metrics["test"]
+    assert (
+        runs.evaluate(tmp_path / "a", table, tmp_path / "c", **QUICK).metrics["test"]["rows"] == 300
+    )
+    assert runs.audit(table, tmp_path / "d").findings["score"]
+    swept = runs.sweep({"C": [1, 10]}, tmp_path / "e", train=table, **QUICK)
+    assert [job.error for job in swept.jobs] == [None, None]

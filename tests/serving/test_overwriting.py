@@ -1,0 +1,86 @@
+"""`predict` and `export` replace only what they wrote."""
+
+import signal
+
+import pytest
+import xlsxwriter
+
+from textclf_torch import runs
+from textclf_torch.errors import InputError
+
+
+@pytest.fixture
+def predict(model, save, tmp_path):
+    (new := tmp_path / "new.csv").write_text("id,text\n1,Where is my parcel?\n")
+    saved = save(model)
+    return lambda output, **more: runs.predict(saved, new, output, **more)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet", "xlsx", "txt"])
+def test_an_earlier_output_is_replaced(predict, tmp_path, suffix):
+    (output := tmp_path / f"out.{suffix}").touch()
+    for more in (
+        {"top_k": 2, "probabilities": True},
+        {},
+        {"id_column": "id"},
+        {"keep_columns": True},
+    ):
+        assert predict(output, **more).rows == 1
+    with pytest.raises(InputError, match="would be lost"):
+        predict(output)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"text,label\nlost card,billing\n",
+        b"row,text,label,predicted,alternative,margin\n0,hello,billing,billing,returns,0.1\n",
+        b"predicted,confidence,no_known_feature,checked\nbilling,0.9,false,returns\n",
+        b"predicted,confidence,no_known_feature\nbilling,0.9,false,a note beside it\n",
+        b"\xff\xfe\x00 not a table",
+    ],
+)
+def test_another_file_is_kept_unless_asked(predict, tmp_path, content):
+    (output := tmp_path / "out.csv").write_bytes(content)
+    with pytest.raises(InputError, match="overwrite=True"):
+        predict(output)
+    assert output.read_bytes() == content
+    predict(output, overwrite=True)
+    assert "delivery" in output.read_text()
+
+
+def test_a_workbook_with_a_second_sheet_is_kept(predict, tmp_path):
+    with xlsxwriter.Workbook(output := tmp_path / "out.xlsx") as book:
+        book.add_worksheet().write_row(0, 0, ["predicted", "confidence", "no_known_feature"])
+        book.add_worksheet().write(0, 0, "my notes")
+    with pytest.raises(InputError, match="would be lost"):
+        predict(output)
+
+
+@pytest.mark.parametrize("name", ["predict.py", "export.json"])
+def test_an_edited_export_is_kept_unless_asked(model, save, tmp_path, name):
+    saved, file = save(model), tmp_path / "exported" / name
+    for _ in range(2):
+        runs.export(saved, file.parent)
+    file.write_text(edited := file.read_text().replace("billing", "money").replace("def ", "def  "))
+    with pytest.raises(InputError, match="overwrite=True"):
+        runs.export(saved, file.parent)
+    assert file.read_text() == edited
+    runs.export(saved, file.parent, overwrite=True)
+    assert file.read_text() != edited
+
+
+def test_sigterm_leaves_no_draft(python, tmp_path):
+    program = f"""
+import pathlib, sys
+from textclf_torch._core.atomic import replacing
+with replacing(pathlib.Path({str(tmp_path / "out.csv")!r})) as draft:
+    draft.write_text("half")
+    print(flush=True)
+    sys.stdin.read()
+"""
+    with python("-c", program) as child:
+        child.stdout.readline()
+        child.send_signal(signal.SIGTERM)
+        assert child.wait(60) == 143
+    assert list(tmp_path.iterdir()) == []
