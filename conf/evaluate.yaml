@@ -7,3 +7,5 @@ defaults:
 model: null  # a run's folder, or its model/
 trainer:
   device: auto  # cpu, cuda or cuda:N
+encoder:
+  model: null  # the new place of an encoder's folder that has moved since training

@@ -15,3 +15,5 @@ data:
   streaming: true  # always: rows are read, labelled and written a batch at a time
 trainer:
   device: auto  # cpu, cuda or cuda:N
+encoder:
+  model: null  # the new place of an encoder's folder that has moved since training

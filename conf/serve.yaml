@@ -8,3 +8,5 @@ max_characters: 100000  # in one text or cell, and in all the texts of one reque
 max_body_megabytes: 2.0  # the size of one request
 trainer:
   device: auto  # cpu, cuda or cuda:N
+encoder:
+  model: null  # the new place of an encoder's folder that has moved since training

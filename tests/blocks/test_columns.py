@@ -126,7 +126,7 @@ def test_explain_takes_the_rows_columns(run, trained):
     assert "columns='{age:VALUE,channel:VALUE}'" in run("explain", *request, status=1).err
 
 
-@pytest.mark.parametrize("cell", ["thirty", "1,5", "12 kg", "inf", "1_000", "1e999"])
+@pytest.mark.parametrize("cell", ["thirty", "1,5,2", "12 kg", "inf", "1_000", "1e999"])
 def test_a_cell_that_is_no_number_is_refused_with_its_row_and_column(train, table, model, cell):
     rows = table.astype({"age": object})
     rows.loc[6, "age"], rows.loc[2, "label"] = cell, None

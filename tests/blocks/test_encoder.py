@@ -20,6 +20,7 @@ from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.encoder import source
 from textclf_torch.features.encoder.encoding import Encoder
+from textclf_torch.features.encoder.recipe import read_recipe
 from textclf_torch.inference import storage
 from textclf_torch.training.auto.design import Design
 from textclf_torch.training.auto.members import LAST_LAYER
@@ -78,8 +79,8 @@ def test_bfloat16_is_near_float32():
 
 
 def test_e5_gets_its_prefix(folder):
-    assert source.recipe(source.PRESETS["small"], folder).prefix == "query: "
-    assert source.recipe(NAME, folder).prefix == ""
+    assert read_recipe(source.PRESETS["small"], folder).prefix == "query: "
+    assert read_recipe(NAME, folder).prefix == ""
 
 
 def test_it_knows_words_that_training_never_saw(model):
@@ -203,7 +204,9 @@ def test_auto_has_a_member_on_the_last_layer_alone(sample):
 def test_a_multilabel_sweep_with_folds_encodes_once(train, sample, write_csv, encoded):
     rows = [(text, label + "|question" * ("?" in text)) for text, label in sample[:60]]
     data = f"data.train={write_csv('tags.csv', rows)}", "data.label_separator=|"
-    found = train("-m", *data, ENCODER, "model=logistic,svm", "cv.folds=2")
+    found = train(
+        "-m", *data, ENCODER, "encoder.precision=float32", "model=logistic,svm", "cv.folds=2"
+    )
     assert [row["status"] for row in found.table("summary.csv")] == ["ok", "ok"]
     assert sorted(encoded) == sorted({text for text, _ in rows})
     assert encoder().pin.revision in found.read("0/config.yaml")

@@ -5,6 +5,7 @@ of a job, and it prints tracebacks for typing mistakes.
 """
 
 import argparse
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -97,6 +98,9 @@ class Composer:
                 self._saved_model = {"model": require_path("model", argument[len("model=") :])}
             elif argument != "experiment=null":
                 _refuse_null_group(argument)
+                if re.match(r"encoder=[^,]*[/\\]", argument):
+                    # No option of the group has a slash, so this is a model's id or folder.
+                    argument = argument.replace("encoder=", "encoder.model=", 1)
                 argument = with_new_key(argument, flags.overrides)
                 self.overrides.append(for_hydra(argument, sweeping=flags.multirun))
         self._stack = ExitStack()

@@ -32,6 +32,7 @@ _SCORING = {
     "evaluation": "beta",
     "report": "top_terms mistakes tensorboard",
 }
+_SAVED = {"trainer": "device", "encoder": "encoder"}
 # For each job: the records that hold its defaults, and the names in each section of its config.
 # A name that no section lists stands at the top.
 _JOBS: dict[str, tuple[tuple[Any, ...], dict[str, str]]] = {
@@ -66,14 +67,14 @@ _JOBS: dict[str, tuple[tuple[Any, ...], dict[str, str]]] = {
     ),
     "evaluate": (
         (options.Data, ReadOptions, options.Scoring, options.SavedModel),
-        {"data": _names(options.Data, ReadOptions), "trainer": "device", **_SCORING},
+        {"data": _names(options.Data, ReadOptions), **_SAVED, **_SCORING},
     ),
     "predict": (
         (ReadOptions, options.SavedModel, options.Prediction),
-        {"data": f"{_names(ReadOptions)} streaming", "trainer": "device"},
+        {"data": f"{_names(ReadOptions)} streaming", **_SAVED},
     ),
     "export": ((options.Export,), {}),
-    "serve": ((options.SavedModel, ServerSettings), {"trainer": "device"}),
+    "serve": ((options.SavedModel, ServerSettings), _SAVED),
     "compare": (
         (options.Resampling, options.PairedTests),
         {"bootstrap": _names(options.Resampling), "data": "label_separator encoding group"},

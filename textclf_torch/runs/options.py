@@ -190,6 +190,7 @@ class Scoring(Resampling):
 class SavedModel(Checked):
     model: str | None = None
     device: Device = "auto"
+    encoder: str | None = None
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,10 @@ def load_text_model(values: config.Values) -> "Model":
     model = load_on(folder, saved.device)
     if model.featurizer("matrix"):
         raise InputError(f"{saved.model} holds a LinearClassifier, which takes a matrix, not text.")
+    if saved.encoder is not None:
+        if not (block := model.featurizer("encoder")):
+            raise InputError(f"{saved.model} has no encoder. Leave `encoder` out.")
+        block.encoder.copy = Path(saved.encoder).expanduser().resolve(), block.encoder.pin.revision
     if not model.columns and (trained := _training_options(folder)):
         # A model of format 1 does not have them, but the run round it does.
         model.columns = {"text": list(trained.text_columns), "label": list(trained.label_columns)}

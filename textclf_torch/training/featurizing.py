@@ -1,21 +1,28 @@
 """Which blocks of features some settings call for: what folds can share, and what each fits."""
 
+import warnings
 from contextlib import AbstractContextManager
 from typing import Any
+
+import numpy as np
 
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.out_of_memory import explaining_memory
 from textclf_torch._core.settings import Settings
+from textclf_torch.errors import DataWarning
 from textclf_torch.features.base import Featurizer, Inputs, Matrix
 from textclf_torch.features.columns import ColumnFeaturizer
 from textclf_torch.features.matrix import GivenMatrix
 from textclf_torch.features.ngrams import featurizer as ngrams
 from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.features.ngrams.settings import Settings as NgramSettings
+from textclf_torch.inference.model import Model
 from textclf_torch.models.kinds import PRESENCE_VARIANTS, kind_of
 from textclf_torch.training.auto.features import features_for
 from textclf_torch.training.rows import Rows
 from textclf_torch.training.settings import ENCODER_SETTINGS, TextSettings, ngrams_of
+
+_CHECKED_TEXTS, _MOST_MOVED = 64, 0.005
 
 _FEWER_TERMS = "Try `streaming=True` (in Python, fit_stream), `n_buckets` or shorter n-grams."
 
@@ -109,3 +116,24 @@ def _fit_other_blocks(settings: TextSettings, inputs: Inputs) -> list[Featurizer
         names = columns.get("numeric", []), columns.get("categorical", [])
         found.append(ColumnFeaturizer.fit(inputs, *names))
     return found
+
+
+def settle_precision(model: Model, inputs: Inputs) -> None:
+    """Keep an encoder's `auto` precision only if bfloat16 is seen to leave the answers as they are.
+
+    Its rounding differs by batch and by machine, so two runs may each be off in either direction.
+    """
+    block = model.featurizer("encoder")
+    if block is None or block.encoder.precision != "auto":
+        return
+    was_rough, block.encoder.precision = block.encoder.hardware()[1] == "bfloat16", "float32"
+    if was_rough:
+        some = inputs.take(np.unique(np.linspace(0, len(inputs) - 1, _CHECKED_TEXTS).astype(int)))
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            moved = model.scores(some) - model.scores(Inputs(some.texts, columns=some.columns))
+        # A probability moves by at most a quarter of the widest move between two scores.
+        widest = (
+            np.ptp(np.c_[moved, np.zeros(len(moved))], axis=1).max() / model.decision.temperature
+        )
+        if 2 * widest / 4 <= _MOST_MOVED:
+            block.encoder.precision = "auto"

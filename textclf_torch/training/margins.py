@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-# The margin in standard errors. At one point, it leaves a 10% chance of missing the target.
-_Z = 1.28
+# The margin in standard errors. At one point, it leaves a 16% chance of missing the target.
+_Z = 1.0
 # In log-odds. Another runtime may round two rows that are closer than this into the other order.
 _LEAST_GAP = 1e-4
 
@@ -32,7 +32,9 @@ def for_precision(
     probabilities, right, weights = (one[weights > 0] for one in (probabilities, right, weights))
     thresholds, sums = _cuts(probabilities, np.stack([right * weights, weights, weights**2]))
     hits, totals, squares = sums
-    bounds = _lower_bound(hits / totals, totals**2 / squares)
+    # Some run of the surest rows is right by luck alone, so one more wrong row is counted.
+    n_rows = totals**2 / squares
+    bounds = _lower_bound(hits / totals * n_rows / (n_rows + 1), n_rows + 1)
     # Of the thresholds that find the same examples, the highest makes the fewest false alarms.
     return _choice(thresholds, bounds, target, np.argmax(np.where(bounds >= target, hits, -1)))
 

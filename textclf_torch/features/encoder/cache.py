@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from textclf_torch._core.formatting import warn
@@ -31,8 +32,13 @@ class VectorCache:
 
     def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         found: dict[bytes, bytes] = {}
-        if self.limit:
-            with self._warning_of_faults(), closing(self._connect()) as database:
+        if self.limit and os.path.isfile(self.file):
+            # This mode falls back to reading alone, and can undo what a killed writer left.
+            reading = partial(sqlite3.connect, f"{self.file.absolute().as_uri()}?mode=rw", uri=True)
+            with self._warning_of_faults(), closing(reading(timeout=_WAIT_SECONDS)) as database:
+                # Another run may have made the file, and not yet its table.
+                if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+                    return found
                 for start in range(0, len(keys), _KEYS_A_QUERY):
                     some = keys[start : start + _KEYS_A_QUERY]
                     marks = ",".join("?" * len(some))

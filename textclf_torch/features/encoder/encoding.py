@@ -17,12 +17,13 @@ from textclf_torch._kernels.threads import one_ahead
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder import source
 from textclf_torch.features.encoder.cache import VectorCache
+from textclf_torch.features.encoder.recipe import RULES, Recipe, read_recipe
 
 if TYPE_CHECKING:
     from textclf_torch.features.encoder.network import Network
 
 # Raise it when the same settings come to give other vectors.
-_VERSION = 1
+_VERSION = 2
 # Characters that are encoded between two writes to the cache. A kill loses two chunks at most.
 _CPU_CHUNK, _GPU_CHUNK = 200_000, 4_000_000
 
@@ -36,6 +37,7 @@ class Pin:
     pooling: str
     prefix: str
     max_tokens: int
+    rules: int = 1
 
 
 @dataclass(eq=False)
@@ -57,21 +59,24 @@ class Encoder:
     def of(cls, settings: Any) -> Self:
         """Find or download the encoder that `TextSettings` name."""
         found = source.locate(settings.encoder, settings.encoder_revision)
-        recipe = source.recipe(found.name, found.folder)
+        recipe = read_recipe(found.name, found.folder)
         if not (pooling := settings.encoder_pooling or recipe.pooling):
             raise InputError(
                 f"{argument('encoder', settings.encoder)} has a pooling that cannot be run here. "
                 'Choose another, as with `encoder_pooling="mean"`.'
             )
         prefix = recipe.prefix if settings.encoder_prefix is None else settings.encoder_prefix
-        pin = Pin(found.name, found.revision, pooling, prefix, settings.encoder_max_tokens)
+        pin = Pin(found.name, found.revision, pooling, prefix, settings.encoder_max_tokens, RULES)
         return cls(pin, settings.encoder_precision, str(settings.device), settings.verbose)
 
     @property
     def folder(self) -> Path:
         if self._folder is None and self.copy:
             if source.digest(self.copy[0]) != self.copy[1]:
-                raise InputError(f"The model's encoder in {self.copy[0]} is missing or damaged.")
+                raise InputError(
+                    f"The model's encoder in {self.copy[0]} is missing or damaged, or is not the "
+                    "folder that it was trained with."
+                )
             self._folder = self.copy[0]
         self._folder = self._folder or source.locate(self.pin.name, self.pin.revision).folder
         return self._folder
@@ -82,7 +87,7 @@ class Encoder:
 
     def vectors(self, texts: list[str]) -> np.ndarray:
         """Return float32 vectors, (texts, layers, width), for one or more texts."""
-        settings = ascii((_VERSION, *astuple(self.pin)[1:], self._hardware()[1])).encode()
+        settings = ascii((_VERSION, *astuple(self.pin)[1:], self.hardware()[1])).encode()
         salt = hashlib.sha256(settings).digest()
         keys = {
             text: hashlib.blake2b(
@@ -106,13 +111,15 @@ class Encoder:
     def network(self) -> "Network":
         from textclf_torch.features.encoder.network import Network
 
-        return Network(self.folder, self._recipe(), *self._hardware())
+        if not self.copy and Path(self.pin.name).is_absolute():
+            source.locate(self.pin.name, self.pin.revision)  # It may have changed since last time.
+        return Network(self.folder, self.pin.revision, self._recipe(), *self.hardware())
 
-    def _recipe(self) -> source.Recipe:
-        recipe = source.recipe(self.pin.name, self.folder)
+    def _recipe(self) -> Recipe:
+        recipe = read_recipe(self.pin.name, self.folder, self.pin.rules)
         return recipe._replace(pooling=self.pin.pooling, prefix=self.pin.prefix)
 
-    def _hardware(self) -> tuple[Any, str]:
+    def hardware(self) -> tuple[Any, str]:
         from textclf_torch._core.device import resolve_device
         from textclf_torch.features.encoder.network import resolve_precision
 

@@ -87,7 +87,9 @@ class EncoderFeaturizer:
 
     @classmethod
     def from_state(cls, description: Mapping[str, Any], arrays: Arrays) -> Self:
-        pin = Pin(*(description[name] for name in Pin.__dataclass_fields__))
+        pin = Pin(
+            **{key: description[key] for key in description.keys() & Pin.__dataclass_fields__}
+        )
         encoder = Encoder(pin, description["precision"])
         return cls(encoder, arrays["encoder.centre"], arrays["encoder.scale"])
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textclf_torch.errors import InputError
-from textclf_torch.features.encoder.source import Recipe
+from textclf_torch.features.encoder.recipe import Recipe
 
 # Far more than any tokenizer needs, so that a huge text is not tokenized only to be cut.
 _CHARACTERS_A_TOKEN = 32
@@ -41,6 +41,10 @@ class WindowTokenizer:
         first = probe.special_tokens_mask.index(0)
         last = len(probe.ids) - probe.special_tokens_mask[::-1].index(0)
         self.head, self.tail = probe.ids[:first], probe.ids[last:]
+        # Some encoders read their prefix, and leave it and the tokens before it out of the pooling.
+        self.n_unpooled = 0
+        if recipe.prefix and not recipe.pools_prefix:
+            self.n_unpooled = len(self.head) + len(self._encode([""], 1)[0])
 
     def windows(self, texts: list[str], max_tokens: int) -> Windows:
         windows, rows, cut = [], [], []
