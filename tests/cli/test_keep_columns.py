@@ -236,9 +236,9 @@ def test_what_cannot_be_written_is_refused_and_leaves_the_earlier_file(
 ):
     Path("out.xlsx").write_text("earlier")
     write_csv("in.csv", [[PARCEL], ["fee"], ["long " * 7000]], ["text"])
-    assert "32,767 characters" in keep("in.csv", "out.xlsx", status=1).err
+    assert "32,767 characters" in keep("in.csv", "out.xlsx", "overwrite=true", status=1).err
     monkeypatch.setattr("textclf_torch.data.writers.workbook.MAX_ROWS", 2)
-    assert "2 rows" in keep("in.csv", "out.xlsx", status=1).err
+    assert "2 rows" in keep("in.csv", "out.xlsx", "overwrite=true", status=1).err
     monkeypatch.setitem(sys.modules, "xlsxwriter", None)
     assert "pip install '.[excel]'" in keep("in.csv", "out.xlsx", status=1).err
     assert Path("out.xlsx").read_text() == "earlier"

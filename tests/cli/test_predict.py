@@ -120,7 +120,7 @@ def test_output_never_replaces_the_input_or_a_runs_results(predict, trained):
 def test_a_failure_keeps_an_earlier_output(predict):
     Path("out.csv").write_text("earlier")
     Path("new.csv").write_bytes(b"text\n" + b"fine\n" * 20_000 + b"caf\xe9\n")
-    assert "data.encoding" in predict("output=out.csv", status=1).err
+    assert "data.encoding" in predict("output=out.csv", "overwrite=true", status=1).err
     assert Path("out.csv").read_text() == "earlier"
 
 
@@ -180,7 +180,7 @@ def test_output_keeps_a_link_and_its_targets_permissions(predict):
     Path("target.csv").write_text("earlier")
     Path("target.csv").chmod(0o600)
     Path("link.csv").symlink_to("target.csv")
-    predict("output=link.csv")
+    predict("output=link.csv", "overwrite=true")
     assert Path("link.csv").is_symlink() and Path("target.csv").read_text() == predict().out
     assert Path("target.csv").stat().st_mode & 0o777 == 0o600
     Path("new.csv").write_bytes(b"text\n" + b"fine\n" * 20_000 + b"caf\xe9\n")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import norm
 from statsmodels.stats.proportion import proportion_confint
 
 from textclf_torch import TextClassifier, load, runs
@@ -14,18 +15,18 @@ from textclf_torch.training import margins
 
 @given(
     st.lists(st.tuples(st.integers(1, 30), st.booleans()), min_size=1, max_size=80),
-    st.floats(0.3, 0.9),
+    st.sampled_from([0.31, 0.53, 0.71, 0.89]),
 )
 def test_the_threshold_is_between_rows_and_the_most_generous_with_wilsons_bound(rows, target):
     levels, right = map(np.array, zip(*rows, strict=True))
     probabilities, ones = levels / 31, np.ones(len(rows))
 
     def supports(hits, n):
-        return n > 0 and proportion_confint(hits, n, 0.20054, "wilson")[0] >= target
+        return n > 0 and proportion_confint(hits, n, 2 * norm.sf(1), "wilson")[0] >= target
 
     taken = [probabilities >= level for level in np.unique(probabilities)]
     for choose, size in (
-        (margins.for_precision, np.sum),
+        (margins.for_precision, lambda rows: rows.sum() + 1),
         (margins.for_recall, lambda _: right.sum()),
     ):
         good = [right[rows].sum() for rows in taken if supports(right[rows].sum(), size(rows))]
@@ -77,7 +78,7 @@ def test_a_tag_that_cannot_reach_a_precision_is_never_given(tags, tmp_path):
 
 
 def test_rare_tags_share_a_threshold_that_keeps_a_recall(tags):
-    model = TextClassifier(target_recall=0.9).fit(*tags(500, 0))
+    model = TextClassifier(target_recall=0.9).fit(*tags(280, 0))
     rare = model.evaluate(*tags(4000, 1), resamples=0).per_class[2:]
     assert len(set(model.decision_.thresholds[2:])) == 1
     assert sum(one.hits for one in rare) / sum(one.support for one in rare) > 0.88

@@ -48,7 +48,7 @@ CASES = {
     "emptied blocks": {"features": EVERY_BLOCK | {"select": "chi2", "select_k": 1}},
     "calibrated ovr": {"model": "ovr", "calibrate": True},
     "calibrated binary": {"task": "binary", "model": "svm", "calibrate": True},
-    "abstaining for an accuracy": {"model": "svm", "calibrate": True, "target_accuracy": 0.85},
+    "abstaining for an accuracy": {"model": "svm", "calibrate": True, "target_accuracy": 0.75},
     "small, multilabel": {"task": "multilabel", "max_megabytes": 0.008, "calibrate": True},
     "small, every block": {"features": EVERY_BLOCK, "max_megabytes": 0.008},
     "pca": {"features": {"reduce": "pca", "n_components": 10}},

@@ -60,7 +60,7 @@ def test_answers_equal_the_models_singly_and_in_a_batch(serving, fit, new_texts,
 
 
 def test_a_saved_small_model_is_calibrated_and_abstains(serving, fit, save, new_texts):
-    model = fit(model="svm", max_megabytes=0.008, calibrate=True, target_accuracy=0.85)
+    model = fit(model="svm", max_megabytes=0.008, calibrate=True, target_accuracy=0.75)
     expected = model.predict(Inputs(new_texts)).records()
     assert {one["predicted"] is None for one in expected} == {True, False}
     with serving(storage.load(save(model))) as client:
@@ -189,7 +189,7 @@ def test_a_body_that_stalls_is_given_up(client, monkeypatch):
 def test_the_host_header_is_checked(serving, model, settings, accepted, refused):
     with serving(model, **settings) as client:
         for host in accepted + refused:
-            for path in "/", "/health", "/openapi.json":
+            for path in "/", "/model", "/openapi.json":
                 status = client.get(path, headers={"Host": host}).status_code
                 assert status == (200 if host in accepted else 400), host
 

@@ -86,6 +86,7 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         >>> TextClassifier().fit(texts, labels).classes_.tolist()
         ['billing', 'delivery']
         """
+        from textclf_torch.training.featurizing import settle_precision
         from textclf_torch.training.fit import fit
         from textclf_torch.training.trainer import Callbacks
 
@@ -96,7 +97,9 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
             warnings.warn(message, DataConversionWarning, stacklevel=2)
         rows = Rows.of(self._inputs(X, None), y, sample_weight, groups=groups, times=times)
         held = self._validation(validation, rows.labels, rows.inputs)
-        return self._adopt(fit(self._settings(), rows, held, Callbacks(tracker, checkpoints)))
+        model = fit(self._settings(), rows, held, Callbacks(tracker, checkpoints))
+        settle_precision(model, rows.inputs)
+        return self._adopt(model)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return scores: (n,) for the second class of a binary task, else (n, labels).

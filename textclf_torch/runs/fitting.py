@@ -30,6 +30,7 @@ from textclf_torch.training.featurizing import (
     chooses_ngrams,
     preparation_key,
     prepare,
+    settle_precision,
     with_vectors,
 )
 from textclf_torch.training.fit import fit
@@ -47,6 +48,8 @@ def fit_in_memory(
 
     def inputs(corpus: Corpus) -> Inputs:
         plain = _inputs(corpus, plan)
+        if corpus is dataset.test and settings.encoder and settings.encoder_precision == "auto":
+            return plain  # The fit decides the precision that these are encoded in.
         # A search's own features follow from the texts, so other texts may be counted another way.
         if corpus is not train and (chooses_ngrams(settings) or not workspace.shared):
             return with_vectors(settings, plain)
@@ -67,6 +70,7 @@ def fit_in_memory(
     checkpoints = _checkpoints(plan)
     checkpoints.fingerprint = _fingerprint(plan, [dataset.checksum])
     model = fit(settings, rows, validation, Callbacks(tracker, checkpoints), plan.columns)
+    settle_precision(model, rows.inputs)
     seconds |= model.facts["seconds"]
     seconds["features"] += counted - started
     labels: Any = chain.from_iterable(train.labels) if train.multilabel else train.labels

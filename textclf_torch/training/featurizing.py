@@ -126,11 +126,13 @@ def settle_precision(model: Model, inputs: Inputs) -> None:
     block = model.featurizer("encoder")
     if block is None or block.encoder.precision != "auto":
         return
-    was_rough, block.encoder.precision = block.encoder.hardware()[1] == "bfloat16", "float32"
-    if was_rough:
+    if block.encoder.hardware()[1] == "float32":
+        block.encoder.precision = "float32"
+    else:
         some = inputs.take(np.unique(np.linspace(0, len(inputs) - 1, _CHECKED_TEXTS).astype(int)))
         with warnings.catch_warnings(action="ignore", category=DataWarning):
-            moved = model.scores(some) - model.scores(Inputs(some.texts, columns=some.columns))
+            rounded, block.encoder.precision = model.scores(some), "float32"
+            moved = rounded - model.scores(Inputs(some.texts, columns=some.columns))
         # A probability moves by at most a quarter of the widest move between two scores.
         widest = (
             np.ptp(np.c_[moved, np.zeros(len(moved))], axis=1).max() / model.decision.temperature

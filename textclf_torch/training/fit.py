@@ -15,7 +15,7 @@ from textclf_torch.errors import InputError
 from textclf_torch.inference.model import Model
 from textclf_torch.models.kinds import kind_of
 from textclf_torch.training.device_choice import device_for
-from textclf_torch.training.featurizing import fit_features, prepare, settle_precision
+from textclf_torch.training.featurizing import fit_features, prepare
 from textclf_torch.training.rows import Batches, Rows
 from textclf_torch.training.settings import (
     TextSettings,
@@ -88,8 +88,6 @@ def fit(
         model.settings["features"] = settings.features and vars(settings.features).copy()
         model.columns |= settings.feature_columns
     model = Tuning(thresholding, validation, training).finish(model, held_out, frequencies)
-    if isinstance(rows, Rows):
-        settle_precision(model, rows.inputs)
     features = counted - started + model.facts.pop("weighting_seconds", 0.0)
     model.facts["seconds"] = {"features": features, "fit": time.perf_counter() - started - features}
     return model
