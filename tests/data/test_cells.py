@@ -83,7 +83,7 @@ def test_other_numbers_stay_numbers(cells):
 def test_accountants_spellings():
     cells = ["15%", "(3.5)", "-$1,234.50", "1,23,456.5", "1e3", "\u22122"]
     assert as_numbers(cells, "x").tolist() == [0.15, -3.5, -1234.5, 123456.5, 1000, -2]
-    for cell in "1,234", "822,50", "(3", "--1", "$", "1.2.3", "1 2", "1e999":
+    for cell in "1,234", "822,50", "(3", "--1", "$", "1.2.3", "1 2", "1e999", "50¢", "10²":
         with pytest.raises(InputError, match="needs a number"):
             as_numbers([cell], "x")
 
@@ -99,6 +99,9 @@ def test_a_late_cell_decides_how_early_ones_are_read(save):
     assert set(amounts(save(early + "a;b;2.5\n"))) == {1.234, 2.5}
     assert set(amounts(save(early), decimal=",")) == {1234}
     assert set(amounts(save(early.replace(";", ",")))) == {1.234}
+    for cells in ["1.234 €"], ["1.234", "0"]:
+        with pytest.raises(InputError, match="decimal="):
+            amounts(save("text,label,n\n" + "".join(f"a,b,{cell}\n" for cell in cells)))
     for rest, message in ("", "decimal="), ("a;b;2,5\na;b;2.5\n", "one decimal mark"):
         with pytest.raises(InputError, match=message):
             amounts(save(early + rest))
@@ -106,6 +109,7 @@ def test_a_late_cell_decides_how_early_ones_are_read(save):
 
 def workbook(path, rows):
     with xlsxwriter.Workbook(path) as book:
+        book.add_worksheet().write_formula(1, 2, "=1/0", None, "#DIV/0!")
         sheet = book.add_worksheet()
         for number, row in enumerate(rows):
             sheet.write_row(number, 0, row)

@@ -63,7 +63,7 @@ def test_columns_of_names_are_tags_or_one_class(save, rows_of):
 
 
 @pytest.mark.parametrize(
-    "cells", ["y,n\nb,y,y", "x,\nb,,x", "0.3,0.7\nb,0.1,0.2", "1,0\nb,1,maybe"]
+    "cells", ["y,n\nb,n,y", "x,\nb,,x", "0.3,0.7\nb,0.1,0.2", "1,0\nb,1,maybe"]
 )
 def test_marks_and_scores_in_label_columns_are_no_tags(save, rows_of, cells):
     with pytest.raises(InputError, match="columns of 0 and 1"):
@@ -78,6 +78,8 @@ def test_only_accepted_and_submitted_answers_count(save, rows_of):
     status = ["discarded", "submitted", "submitted"]
     records = ({"text": a, "l": ["x", b, b], "l.status": status} for a, b in ROWS)
     assert rows_of(save(lines(*records), "b.jsonl"), label="l") == ROWS
+    cells = "".join(f'{a},"{[a, b, b]}","{status}"\n' for a, b in ROWS)
+    assert rows_of(save(f"text,l,l.status\n{cells}"), label="l") == ROWS
 
 
 @pytest.mark.parametrize("third", ["", '"{""ImportId"":""a""}",b,c,d\n'])
@@ -91,6 +93,7 @@ def test_a_surveys_second_header_is_skipped(save, rows_of, third):
 def test_a_first_row_with_unknown_numbers_is_no_header(save, rows_of):
     body = "".join(f"{a},{b},1,2\n" for a, b in ROWS * 3)
     assert len(rows_of(save(f"text,label,x,y\nhello,other,NA,null\n{body}"))) == 7
+    assert len(rows_of(save(f"text,label,x,y\nhello,billing,unknown,free\n{body}"))) == 7
 
 
 def message(text, **how):
@@ -156,3 +159,22 @@ def test_a_table_in_memory_serves_as_its_file_does(tmp_path, arrow):
     assert runs.audit(table, tmp_path / "d").findings["score"]
     swept = runs.sweep({"C": [1, 10]}, tmp_path / "e", train=table, **QUICK)
     assert [job.error for job in swept.jobs] == [None, None]
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "Content-Type: text/plain; name*\n\nlate parcel",
+        "Content-Type: text/html; charset=nonsense\n\n<![ x]>late <![foo bar]>parcel",
+        "Content-Type: multipart/mixed; boundary=never\n\nlate parcel",
+        "Content-Type: multipart/alternative; boundary=b\n\n--b\n\n\n"
+        "--b\nContent-Type: text/html\n\nlate parcel\n--b--",
+    ],
+)
+def test_malformed_mail_keeps_its_body(save, texts_of, rest):
+    assert texts_of(save(f"Subject: Hi\n{rest}\n", "one.eml")) == ["Hi\nlate parcel"]
+
+
+def test_a_bodys_line_that_starts_with_from_starts_no_message(save, texts_of):
+    mail = "From a Mon Mar  4 10:00:00 2024\nSubject: Hi\n\nOk.\n\nFrom now on we pay.\nBye\n\n"
+    assert texts_of(save(mail * 2, "a.mbox")) == ["Hi\nOk.\n\nFrom now on we pay.\nBye"] * 2

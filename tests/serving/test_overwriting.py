@@ -37,6 +37,7 @@ def test_an_earlier_output_is_replaced(predict, tmp_path, suffix):
         b"row,text,label,predicted,alternative,margin\n0,hello,billing,billing,returns,0.1\n",
         b"predicted,confidence,no_known_feature,checked\nbilling,0.9,false,returns\n",
         b"predicted,confidence,no_known_feature\nbilling,0.9,false,a note beside it\n",
+        b"predicted,confidence,no_known_feature,label_2\nbilling,0.9,false,returns\n",
         b"\xff\xfe\x00 not a table",
     ],
 )
@@ -47,6 +48,16 @@ def test_another_file_is_kept_unless_asked(predict, tmp_path, content):
     assert output.read_bytes() == content
     predict(output, overwrite=True)
     assert "delivery" in output.read_text()
+
+
+def test_labels_typed_into_a_kept_column_are_kept(model, save, tmp_path):
+    (new := tmp_path / "new.csv").write_text("text,label\nlate parcel,\n")
+    request = save(model), new, (output := tmp_path / "out.csv")
+    for _ in range(2):
+        runs.predict(*request, keep_columns=True)
+    output.write_text(output.read_text().replace("parcel,,", "parcel,delivery,"))
+    with pytest.raises(InputError, match="would be lost"):
+        runs.predict(*request, keep_columns=True)
 
 
 def test_a_workbook_with_a_second_sheet_is_kept(predict, tmp_path):

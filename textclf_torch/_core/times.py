@@ -62,7 +62,7 @@ def _as_found(texts: list[str]) -> list[float]:
     if len(numbers) == len(texts):
         _refuse_dates_in_disguise(texts, numbers)
         return numbers
-    if not numbers and len(iso := _leading(_iso, texts)) == len(texts):
+    if len(iso := _leading(_iso, texts)) == len(texts):
         return iso
     readings = {form: _dates(texts, form) for form in _NUMERIC + _NAMED}
     whole = {tuple(found): form for form, found in readings.items() if len(found) == len(texts)}

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from textclf_torch._core.groups import category_of
+from textclf_torch._core.label_cells import unpack
 from textclf_torch.data.cells import as_text, is_blank
 from textclf_torch.data.columns import Chunk
 from textclf_torch.data.options import ReadOptions
@@ -57,6 +58,8 @@ def _sole(cell: Any) -> Any:
 
 def _submitted(responses: Any, statuses: Any) -> list[Any]:
     """Return the distinct answers among a row's Argilla responses, or one that is empty."""
+    if isinstance(responses, str) and isinstance(statuses, str) and statuses.startswith("["):
+        responses, statuses = unpack(responses), unpack(statuses)
     if not (isinstance(responses, list) and isinstance(statuses, list)):
         return [responses]
     given = [one for one, status in zip(responses, statuses, strict=False) if status == "submitted"]

@@ -71,7 +71,7 @@ def form_of_columns(chunk: Chunk, options: ReadOptions, like: LabelForm | None) 
     words = [cell for cell in cells if cell not in _FLAGS and any(map(str.isalpha, cell))]
     # Marks such as y and n, or an opinion on each column's topic, repeat within a row.
     repeating = sum(len(set(row)) < len(row) for row in rows)
-    named = 2 * len(words) > len(cells) and len(set(words)) > 1 and 10 * repeating < len(rows)
+    named = 2 * len(words) > len(cells) and len(set(words)) > 2 and 10 * repeating < len(rows)
     return LabelForm(True, 0, named=named)
 
 

@@ -15,7 +15,7 @@ from textclf_torch.data.cells import as_text
 _WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), np.nan)
 _WORDS |= {"false": 0, "true": 1}
 _LARGEST, _LONGEST = 1e100, 400
-_CURRENCY = r"(?:[a-z]{0,2}\p{Sc}|usd|eur|gbp|chf|jpy|cny|inr|cad|aud)"
+_CURRENCY = r"(?:[a-z]{0,2}(?!¢)\p{Sc}|usd|eur|gbp|chf|jpy|cny|inr|cad|aud)"
 _DRESSED = regex.compile(
     rf"(?<open>\()?(?<sign>[+-])?(?:{_CURRENCY} ?)?(?<sign>[+-])?(?<digits>[\d.,][\d.,' ]*?)"
     rf"(?<power>e[+-]?\d+)? ?(?:(?<percent>%)|{_CURRENCY})?(?(open)\))"
@@ -36,7 +36,7 @@ def read_number(cell: Any, decimal: str) -> float | None:
     text, decimal = as_text(cell).strip(), decimal if isinstance(cell, str) else "."
     if decimal == "." and _PLAIN.fullmatch(text):
         return float(text)
-    if len(text) > _LONGEST:
+    if len(text) > _LONGEST or regex.search(r"\p{No}", text):  # Such as the ² of 10².
         return None
     text = unicodedata.normalize("NFKC", text).lower().translate({0x2212: "-", 0x2019: "'"})
     if not (found := _DRESSED.fullmatch(text)):
@@ -67,14 +67,18 @@ def depends_on_mark(cell: Any) -> bool:
 def decimal_of(cells: Iterable[Any], column: str, delimiter: str | None = None) -> str:
     """Return a column's decimal mark, from all its cells. `delimiter` is that of a text file.
 
-    In 1.234 the point is decimal, unless the file has semicolons, or the other cells of a text
-    file are whole numbers below 1,000, as they are where a point marks thousands.
+    In 1.234 the point is decimal, unless it has a currency, the file has semicolons, or other cells
+    of a text file are whole numbers below 1,000, as where a point marks thousands.
     """
     needing: dict[str, str] = {}
     doubtful, has_small = "", False
     for cell in cells:
         if not depends_on_mark(cell):
-            has_small |= isinstance(cell, str) and 1 <= abs(read_number(cell, ".") or 0) < 1000
+            has_small |= (
+                isinstance(cell, str)
+                and cell.strip("+- ").isdecimal()
+                and len(cell.strip("+- ")) < 4
+            )
             continue
         fitting = [mark for mark in ".," if read_number(cell, mark) is not None]
         if len(fitting) == 1:
@@ -84,7 +88,11 @@ def decimal_of(cells: Iterable[Any], column: str, delimiter: str | None = None) 
     if len(needing) > 1:
         both = " and ".join(f'"{shorten(cell)}"' for cell in needing.values())
         raise CellError(f'The column "{column}" has both {both}. Use one decimal mark in it.')
-    suspect = "," in doubtful or delimiter == ";" or (delimiter and has_small)
+    suspect = (
+        regex.search(f"(?i),|{_CURRENCY}", doubtful)
+        or delimiter == ";"
+        or (delimiter and has_small)
+    )
     if doubtful and suspect and not needing:
         raise CellError(
             f'In the column "{column}", the mark in "{shorten(doubtful)}" could be decimal, or '

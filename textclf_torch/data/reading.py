@@ -177,7 +177,8 @@ def read_chunks(
                 with naming(file):
                     marked = any(map(numbers.depends_on_mark, chunk[name]))
                     decimal = options.decimal or (decimals(name) if marked else ".")
-                    if request.other[name] == "numeric":
+                    # A row that `where` leaves out may hold anything. The model checks the others.
+                    if request.other[name] == "numeric" and "where" not in request.other.values():
                         numbers.as_numbers(chunk[name], name, start, decimal)
                 chunk[name] = [numbers.respelt(cell, decimal) for cell in chunk[name]]
             start += max(map(len, chunk.values()))

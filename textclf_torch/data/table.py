@@ -109,6 +109,9 @@ def _more_headers(path: Path, rows: list[Row]) -> int:
         len(below) < 5 or above_numbers < 2 or _filled([*{*first[0]}]) < len(first[0])
     ):
         return 0
+    # A label or a category recurs below, and a column's description does not.
+    if not with_ids and any(top in cells for top, *cells in zip(*first, *below, strict=False)):
+        return 0
     warn(f'{path}: skipped "{shorten(", ".join(first[0]))}", which is a second header.')
     return 1 + with_ids
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import reduce
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from textclf_torch._core.formatting import listing, warn
 from textclf_torch.data.cells import as_text
@@ -25,13 +26,12 @@ def read_workbook(path: Path, options: ReadOptions, request: Request) -> Iterato
     numeric = [name for name, role in request.other.items() if role in NUMBERS]
     try:
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
-            rows = _rows(
-                _choose_sheet(path, book, options, request), typed=request.whole or bool(numeric)
-            )
-    except (CalamineError, OSError) as error:
+            sheet = _choose_sheet(path, book, options, request)
+            rows = _rows(sheet, typed=request.whole or bool(numeric))
+        if len(request.labels) > 1:
+            _show_errors(path, sheet.name, rows, request)
+    except (CalamineError, OSError, zipfile.BadZipFile) as error:
         raise unreadable(path, error, "an xlsx workbook") from None
-    if len(request.labels) > 1:
-        _show_errors(path, rows, request)
     for chunk in read_table(path, iter(rows), options, request):
         parts = chunk.pop(WHOLE, [])
         for name in chunk.keys() - {ROW} if parts or numeric else ():
@@ -43,15 +43,17 @@ def read_workbook(path: Path, options: ReadOptions, request: Request) -> Iterato
         yield chunk
 
 
-def _show_errors(path: Path, rows: list[Row], request: Request) -> None:
+def _show_errors(path: Path, sheet: str, rows: list[Row], request: Request) -> None:
     """Put #N/A in the label columns' error cells, which are read as empty and would count as 0."""
     wanted = set(map(fold, request.labels))
     columns = {i for row in rows[:MAX_HEADER_ROW] for i, x in enumerate(row) if fold(x) in wanted}
     with zipfile.ZipFile(path) as archive:
-        # Only the file's XML tells an error from an empty cell. Another sheet's error at the place
-        # of an empty cell gives a needless refusal, and never a wrong label.
-        sheets = (archive.read(name) for name in archive.namelist() if "worksheets/" in name)
-        places = [place for sheet in sheets for place in _ERROR_CELL.findall(sheet)]
+        # Only the file's XML tells an error from an empty cell.
+        sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+        ids = next(one.attrib.values() for one in sheets if one.get("name") == sheet)
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        file = next(one.attrib["Target"] for one in links if one.get("Id") in ids)
+        places = _ERROR_CELL.findall(archive.read(file[1:] if file[0] == "/" else f"xl/{file}"))
     for letters, number in places:
         row, column = int(number) - 1, reduce(lambda n, c: 26 * n + c - 64, letters, 0) - 1
         if column in columns and row < len(rows) and not rows[row][column]:

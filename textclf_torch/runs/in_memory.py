@@ -47,6 +47,7 @@ def _saved(rows: Any, file: Path) -> Path:
         metadata = rows.features.arrow_schema.metadata
         table = rows.with_format("arrow")[:].replace_schema_metadata(metadata)
     elif hasattr(rows, "iloc"):
+        rows = rows.reset_index([name for name in rows.index.names if name and name not in rows])
         table = pyarrow.table([_column(one) for _, one in rows.items()], list(map(str, rows)))
     else:
         table = pyarrow.table(rows)

@@ -1,13 +1,17 @@
 """Which files `predict` may write over. A table may be someone's only copy of their labels."""
 
 import os
-import re
 import sys
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import count, takewhile
 from pathlib import Path
 
 from textclf_torch._core.validation import argument
 from textclf_torch.data import ReadOptions
+from textclf_torch.data.cells import is_blank
+from textclf_torch.data.columns import TablePart
 from textclf_torch.data.sources import STDIN
 from textclf_torch.data.whole_tables import iter_whole
 from textclf_torch.data.workbook import count_sheets
@@ -17,7 +21,6 @@ from textclf_torch.runs.folder import is_run_output
 from textclf_torch.runs.messages import collecting_warnings
 
 _ALWAYS = {"predicted", "confidence", "no_known_feature"}
-_OPTIONAL = re.compile(r"(label|confidence)_\d+|probability_.*", re.DOTALL)
 
 
 def refuse_protected(inputs: list[Path], target: Path) -> None:
@@ -38,25 +41,49 @@ def refuse_protected(inputs: list[Path], target: Path) -> None:
         )
 
 
-def require_earlier_output(target: Path, names: list[str]) -> None:
-    """Refuse a file unless it is empty, or holds predictions and no column beyond `names`."""
+def require_earlier_output(
+    target: Path, names: list[str], labels: list[str], kept: Iterable[TablePart] | None
+) -> None:
+    """Refuse a file unless it is empty, or holds predictions and nothing that a person added.
+
+    `names` are the new output's columns, and `kept` the input's cells, if it keeps them all.
+    """
     if not target.is_file() or not target.stat().st_size:
         return
-    found = _columns_of(target)
-    if not found >= _ALWAYS or not all(map(_OPTIONAL.fullmatch, found - set(names))):
+    found, n_rows = _earlier(target)
+    ranks = takewhile(lambda n: f"confidence_{n}" in found, count(1))
+    ours = {*_ALWAYS, *(f"{name}_{n}" for n in ranks for name in ("label", "confidence"))}
+    ours |= {f"probability_{label}" for label in labels}
+    safe = _ALWAYS <= found.keys() <= {*ours, *names}
+    if safe and kept is not None:
+        # Cells that are filled there and blank in the input were typed in.
+        filled, n_new = _filled_cells(kept)
+        own = (name for name in filled if name not in ours and found[name] > filled[name])
+        safe = all(filled[name] and n_rows != n_new for name in own)
+    if not safe:
         raise InputError(
             f"{argument('output', str(target))} holds something other than earlier predictions, "
             "which would be lost. Choose another file, or set `overwrite=True`."
         )
 
 
-def _columns_of(table: Path) -> set[str]:
-    """Return a table's column names, or none if the file is anything more or less than a table."""
+def _earlier(table: Path) -> tuple[Counter[str], int]:
+    """Count a table's cells, or none if the file is anything more or less than one table."""
     options = ReadOptions(text="no_known_feature", format=format_of(table))
     with suppress(InputError), collecting_warnings(shown=False) as complaints:
-        names = {
-            name for _, part in iter_whole([table], options, {}, 10_000) for name in part.names
-        }
+        found = _filled_cells(part for _, part in iter_whole([table], options, {}, 10_000))
         if not complaints and (options.format != "xlsx" or count_sheets(table) == 1):
-            return names
-    return set()
+            return found
+    return Counter(), 0
+
+
+def _filled_cells(parts: Iterable[TablePart]) -> tuple[Counter[str], int]:
+    """Return each column's number of filled cells, and the number of rows."""
+    filled: Counter[str] = Counter()
+    n_rows = 0
+    for names, columns, _ in parts:
+        n_rows += max(map(len, columns), default=0)
+        for name, cells in zip(names, columns, strict=True):
+            blank = sum(map(is_blank, cells)) if isinstance(cells, list) else cells.null_count
+            filled[name] += len(cells) - blank
+    return filled, n_rows

@@ -84,7 +84,11 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
     nothing = loaded.predict(Inputs(), **wanted)
     header = _header(layout, list(nothing.to_dict()), loaded.labels.multilabel, target)
     if target is not None and not request.overwrite:
-        require_earlier_output(target, header.names)
+        files, kept_cells = find_files(source), None
+        if request.keep_columns and all(file != STDIN and file.is_file() for file in files):
+            kept_cells = (part for _, part in iter_whole(files, options, {}, loaded.batch_rows))
+        with collecting_warnings(shown=False):
+            require_earlier_output(target, header.names, loaded.labels.names, kept_cells)
     n_rows = n_unknown = n_abstained = 0
     table = loaded.featurizer("columns")
     new_categories: Counter[str] = Counter()
