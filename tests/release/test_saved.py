@@ -38,3 +38,15 @@ def test_a_released_checkpoint_resumes_to_the_unbroken_result(folder, tmp_path):
     fit = json.loads((run / "metrics.json").read_text("utf-8"))["fit"]
     assert fit["objective"] == pytest.approx(expected["objective"], rel=1e-4)
     assert load(run).predict(expected["input"]).tolist() == expected["predicted"]
+
+
+@each("*/checkpoints_with_data/*")
+def test_a_released_checkpoint_resumes_on_the_columns_that_it_began_with(
+    folder, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(run := shutil.copytree(folder, tmp_path / "run"))
+    assert train.main([f"trainer.resume={run}"]) == 0
+    expected = json.loads((folder / "expected.json").read_text("utf-8"))
+    found = json.loads((run / "metrics.json").read_text("utf-8"))
+    assert found["data"]["features"] == expected["features"]
+    assert found["fit"]["objective"] == pytest.approx(expected["objective"], rel=1e-4)

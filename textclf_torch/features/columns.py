@@ -37,17 +37,21 @@ class ColumnFeaturizer:
     folded: bool = False
 
     @classmethod
-    def fit(cls, inputs: Inputs, numeric: list[str], categorical: list[str]) -> Self:
+    def fit(
+        cls, inputs: Inputs, numeric: list[str], categorical: list[str], *, robust: bool = True
+    ) -> Self:
+        """A fit resumed from 0.2.0 is not `robust`, so that its features stay the same."""
         moments: dict[str, Sequence[float]] = {}
         for name in numeric:
             values = _numbers(inputs, name)
             values = values[~np.isnan(values)]
             # A constant column says nothing, whatever it may hold later.
             varies = len(values) and values.min() < values.max()
-            moments[name] = _moments(values) if varies else [0.0, 0.0]
-        counts = {name: Counter(_spelt_alike(_categories(inputs, name))) for name in categorical}
+            moments[name] = _moments(values, robust) if varies else [0.0, 0.0]
+        spelt = _spelt_alike if robust else list
+        counts = {name: Counter(spelt(_categories(inputs, name))) for name in categorical}
         most = {name: sorted(dict(one.most_common(MAX_CATEGORIES))) for name, one in counts.items()}
-        return cls(moments, most, folded=True)
+        return cls(moments, most, folded=robust)
 
     @cached_property
     def names(self) -> list[str]:
@@ -140,12 +144,12 @@ class ColumnFeaturizer:
         return cls(**description)
 
 
-def _moments(values: np.ndarray) -> list[float]:
+def _moments(values: np.ndarray, robust: bool) -> list[float]:
     """Return the mean and deviation, once any value such as 99999999 is drawn in to the others."""
     middle = np.median(values)
     distances = np.abs(values - middle)
     reach = _FARTHEST * np.quantile(distances[distances > 0], 0.8, method="lower")
-    values = values.clip(middle - reach, middle + reach)
+    values = values.clip(middle - reach, middle + reach) if robust else values
     return [float(values.mean()), float(values.std())]
 
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +34,8 @@ class SavedFit(NamedTuple):
 
     optimizer: str | None = None
     n_features: int | None = None
+    # Whether its columns have robust scales and folded categories, which those of 0.2.0 lack.
+    robust_columns: bool = True
 
 
 @dataclass
@@ -50,6 +53,10 @@ class Checkpoints:
     def __post_init__(self) -> None:
         self._saved_at = time.monotonic()
         self._interrupted_at = 0.0
+
+    @cached_property
+    def robust_columns(self) -> bool:
+        return self.saved().robust_columns
 
     @contextmanager
     def catching_interrupts(self) -> Iterator[None]:
@@ -101,6 +108,7 @@ class Checkpoints:
         header = {
             "format_version": FORMAT_VERSION,
             "fit": self._identity(optimizer),
+            "robust_columns": self.robust_columns,
             "progress": vars(progress) | {"best_weights": None},
         }
         with replacing(path) as draft:
@@ -114,7 +122,9 @@ class Checkpoints:
         if self.resume is None:
             return SavedFit()
         with self._opened() as (header, _):
-            return SavedFit(header["fit"][1], header["fit"][-1])
+            return SavedFit(
+                header["fit"][1], header["fit"][-1], header.get("robust_columns", False)
+            )
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[dict[str, Any], Any]]:

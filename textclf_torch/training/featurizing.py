@@ -86,7 +86,9 @@ def chooses_ngrams(settings: TextSettings) -> bool:
     return settings.features is None and kind_of(settings).method == "search"
 
 
-def fit_features(settings: Settings, rows: Rows) -> tuple[list[Featurizer], list[Matrix]]:
+def fit_features(
+    settings: Settings, rows: Rows, robust_columns: bool = True
+) -> tuple[list[Featurizer], list[Matrix]]:
     """Fit each block on prepared rows. Return the featurizers, and those rows' features.
 
     N-grams that were counted on a device are weighted there, and stay there.
@@ -102,11 +104,11 @@ def fit_features(settings: Settings, rows: Rows) -> tuple[list[Featurizer], list
         featurizer, matrix = ngrams.fit_counts(
             counts, rows.targets, ngrams_of(settings), rows.weights
         )
-    others = _fit_other_blocks(settings, rows.inputs)
+    others = _fit_other_blocks(settings, rows.inputs, robust_columns)
     return [featurizer, *others], [matrix, *(one.transform(rows.inputs) for one in others)]
 
 
-def _fit_other_blocks(settings: TextSettings, inputs: Inputs) -> list[Featurizer]:
+def _fit_other_blocks(settings: TextSettings, inputs: Inputs, robust: bool) -> list[Featurizer]:
     found: list[Featurizer] = []
     if settings.encoder is not None:
         from textclf_torch.features.encoder.featurizer import Encoder, EncoderFeaturizer
@@ -114,7 +116,7 @@ def _fit_other_blocks(settings: TextSettings, inputs: Inputs) -> list[Featurizer
         found.append(EncoderFeaturizer.fit(Encoder.of(settings), inputs.prepared["encoder"]))
     if columns := settings.feature_columns:
         names = columns.get("numeric", []), columns.get("categorical", [])
-        found.append(ColumnFeaturizer.fit(inputs, *names))
+        found.append(ColumnFeaturizer.fit(inputs, *names, robust=robust))
     return found
 
 

@@ -111,7 +111,8 @@ def _fit_weights(
 ) -> Model:
     started = time.perf_counter()
     device = device_for(settings, rows.inputs, rows.labels.n_outputs)
-    featurizers, blocks = fit_features(settings, rows)
+    robust = callbacks.checkpoints is None or callbacks.checkpoints.robust_columns
+    featurizers, blocks = fit_features(settings, rows, robust)
     features = BlockMatrix.of(blocks, device)
     del blocks
     validate = validator(settings, validation, featurizers, device)
