@@ -1,11 +1,11 @@
 """Numbers as people write them, with a decimal comma, thousands marks, a currency or a percent."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import regex
 
 from textclf_torch._core.formatting import shorten
 from textclf_torch._core.label_cells import CellError
@@ -15,20 +15,20 @@ from textclf_torch.data.cells import as_text
 _WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), np.nan)
 _WORDS |= {"false": 0, "true": 1}
 _LARGEST, _LONGEST = 1e100, 400
-_CURRENCY = r"(?:[a-z]{0,2}(?!¢)\p{Sc}|usd|eur|gbp|chf|jpy|cny|inr|cad|aud)"
-_DRESSED = regex.compile(
-    rf"(?<open>\()?(?<sign>[+-])?(?:{_CURRENCY} ?)?(?<sign>[+-])?(?<digits>[\d.,][\d.,' ]*?)"
-    rf"(?<power>e[+-]?\d+)? ?(?:(?<percent>%)|{_CURRENCY})?(?(open)\))"
+_CURRENCY = r"(?:[a-z]{0,2}[$£¥\u0e3f\u20a0-\u20c0]|usd|eur|gbp|chf|jpy|cny|inr|cad|aud)"
+_DRESSED = re.compile(
+    rf"(?P<open>\()?(?P<sign>[+-])?(?:{_CURRENCY} ?)?(?P<later>[+-])?(?P<digits>[\d.,][\d.,' ]*?)"
+    rf"(?P<power>e[+-]?\d+)? ?(?:(?P<percent>%)|{_CURRENCY})?(?(open)\))"
 )
 # For each decimal mark, the digits that it can be found in. India groups them in twos.
 _DIGITS = {
-    mark: regex.compile(
-        rf"(?<whole>\d*|[1-9]\d{{0,2}}(?<by>[{other}' ])(?:\d{{2,3}}\g<by>)*\d{{3}})"
-        rf"(?:[{mark}](?<fraction>\d*))?"
+    mark: re.compile(
+        rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?P<by>[{other}' ])(?:\d{{2,3}}(?P=by))*\d{{3}})"
+        rf"(?:[{mark}](?P<fraction>\d*))?"
     )
     for mark, other in (".,", ",.")
 }
-_PLAIN = regex.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?")
+_PLAIN = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?")
 
 
 def read_number(cell: Any, decimal: str) -> float | None:
@@ -36,15 +36,15 @@ def read_number(cell: Any, decimal: str) -> float | None:
     text, decimal = as_text(cell).strip(), decimal if isinstance(cell, str) else "."
     if decimal == "." and _PLAIN.fullmatch(text):
         return float(text)
-    if len(text) > _LONGEST or regex.search(r"\p{No}", text):  # Such as the ² of 10².
+    if len(text) > _LONGEST or "No" in map(unicodedata.category, text):  # Such as the ² of 10².
         return None
     text = unicodedata.normalize("NFKC", text).lower().translate({0x2212: "-", 0x2019: "'"})
     if not (found := _DRESSED.fullmatch(text)):
         return _WORDS.get(text)
-    signs = found.captures("sign") + ["-"] * bool(found["open"])
+    signs = list(filter(None, [found["sign"], found["later"], found["open"] and "-"]))
     if not (parts := _DIGITS[decimal].fullmatch(found["digits"])) or len(signs) > 1:
         return None
-    whole, fraction = regex.sub(r"\D", "", parts["whole"]), parts["fraction"] or ""
+    whole, fraction = re.sub(r"\D", "", parts["whole"]), parts["fraction"] or ""
     if not whole + fraction:
         return None
     power = int((found["power"] or "e0")[1:]) - 2 * bool(found["percent"])
@@ -89,9 +89,7 @@ def decimal_of(cells: Iterable[Any], column: str, delimiter: str | None = None) 
         both = " and ".join(f'"{shorten(cell)}"' for cell in needing.values())
         raise CellError(f'The column "{column}" has both {both}. Use one decimal mark in it.')
     suspect = (
-        regex.search(f"(?i),|{_CURRENCY}", doubtful)
-        or delimiter == ";"
-        or (delimiter and has_small)
+        re.search(f"(?i),|{_CURRENCY}", doubtful) or delimiter == ";" or (delimiter and has_small)
     )
     if doubtful and suspect and not needing:
         raise CellError(

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import reduce
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 from textclf_torch._core.formatting import listing, warn
 from textclf_torch.data.cells import as_text
@@ -45,6 +44,8 @@ def read_workbook(path: Path, options: ReadOptions, request: Request) -> Iterato
 
 def _show_errors(path: Path, sheet: str, rows: list[Row], request: Request) -> None:
     """Put #N/A in the label columns' error cells, which are read as empty and would count as 0."""
+    from xml.etree import ElementTree
+
     wanted = set(map(fold, request.labels))
     columns = {i for row in rows[:MAX_HEADER_ROW] for i, x in enumerate(row) if fold(x) in wanted}
     with zipfile.ZipFile(path) as archive:
