@@ -1,1 +1,1 @@
-"""The Hydra configs of the commands. Installed as `textclf_torch.conf`."""
+"""Hydra's groups and experiments. A wheel installs this folder as `textclf_torch.conf`."""

@@ -19,7 +19,8 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from textclf_torch.data import Corpus, ReadOptions, load_newsgroups, read_corpus
+from textclf_torch.data import Corpus, ReadOptions, read_corpus
+from textclf_torch.data.newsgroups import load_newsgroups
 
 # Each set's files, with {} for train or test, and how to read them.
 SETS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -57,7 +58,7 @@ def fit_ours(model: str, train: Corpus, test: Corpus) -> Result:
     started = time.perf_counter()
     classifier.fit(train.texts, train.labels)
     seconds = time.perf_counter() - started
-    encoded = encode(test.labels, classifier.predict(test.texts), classifier.labels_.names)
+    encoded = encode(test.labels, classifier.predict(test.texts), classifier.model_.labels.names)
     scores = evaluate(*encoded, classifier.predict_proba(test.texts)).to_dict()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     return scores | {"seconds": seconds, "gigabytes": peak}

@@ -20,10 +20,10 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from textclf_torch import TextClassifier, runs
+from textclf_torch.auditing.drift import detect_drift
+from textclf_torch.auditing.duplicates import duplicate_groups
 from textclf_torch.data import Corpus, ReadOptions, read_corpus
-from textclf_torch.inspection.drift import detect_drift
-from textclf_torch.inspection.duplicates import duplicate_groups
-from textclf_torch.runs.options import Audit
+from textclf_torch.settings.jobs import AuditSettings
 
 SEEDS = range(3)
 NOISE = 0.1
@@ -88,7 +88,7 @@ def labelling(folder: Path) -> Results:
 def drift(folder: Path) -> Results:
     """Draw new texts from Banking77's training file, and leave the rest as the training texts."""
     corpus = _read(folder, "banking77", "train")
-    groups = duplicate_groups(corpus.texts, Audit.similarity)
+    groups = duplicate_groups(corpus.texts, AuditSettings.similarity)
     classes = np.unique(np.array(corpus.labels), return_inverse=True)[1]
     for name, n_classes in ("random parts", 0), ("20% from unseen classes", UNSEEN_CLASSES):
         significant, n_unseen = 0, round(UNSEEN_SHARE * NEW_TEXTS) * bool(n_classes)

@@ -17,16 +17,16 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from textclf_torch._core.formatting import warn
 from textclf_torch.cli.composition import invocation_of
 from textclf_torch.cli.entry import collect_garbage_less_often
-from textclf_torch.cli.messages import speaking_as
+from textclf_torch.cli.messages import command_messages
 from textclf_torch.evaluation import comparison_summary
 from textclf_torch.evaluation.formatting import score_title
 from textclf_torch.evaluation.summary import aligned
 from textclf_torch.runs import compare
-from textclf_torch.runs.dataset import Dataset, Workspace
 from textclf_torch.runs.folder import refuse_used
 from textclf_torch.runs.messages import EXPECTED, describe
-from textclf_torch.runs.plan import make_plan
-from textclf_torch.runs.training import carry_out
+from textclf_torch.runs.rows.dataset import Dataset, Workspace
+from textclf_torch.runs.training.job import run_plan
+from textclf_torch.runs.training.plan import make_plan
 
 SCORES = ("accuracy", "macro_precision", "macro_recall", "macro_f1", "macro_fbeta")
 
@@ -59,9 +59,9 @@ def case_study(archive: str, folder: Path, workspace: Workspace) -> None:
         )
         for name in "AB"
     ]
-    with speaking_as("train"):
+    with command_messages("train"):
         counts = class_counts(workspace.dataset(plans[0].data, plans[0].reading, {}))
-        results = [carry_out(plan, workspace, show_warnings=False).metrics for plan in plans]
+        results = [run_plan(plan, workspace, show_warnings=False).metrics for plan in plans]
         for note in (note for metrics in results for note in metrics["warnings"]):
             warn(note)
     a, b = map(column, results)

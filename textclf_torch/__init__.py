@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from textclf_torch._core.lazy import lazy_names
+from textclf_torch._core.imports import lazy_names
 
 if TYPE_CHECKING:
     from textclf_torch.estimators.loading import load

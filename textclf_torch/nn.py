@@ -1,19 +1,19 @@
 """The parts for a training loop of your own: shuffled sparse batches, and a layer to take them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import embedding_bag
 
 from textclf_torch._core.validation import Count, Seed, checked
 from textclf_torch._kernels.sparse import SparseRows, product
 from textclf_torch.errors import InputError
 
-__all__ = ["SparseBatches", "SparseLayer", "SparseRows"]
+__all__ = ["SparseBatches", "SparseLayer"]
 
 
 class SparseBatches:
@@ -119,29 +119,15 @@ class SparseLayer(nn.Module):
                 f"The rows have {rows.n_columns:,} features, and the layer takes "
                 f"{self.in_features:,}. Transform them with the vectorizer of the training rows."
             )
-        scores = (_SparseGradient.apply if self.sparse else product)(rows, self.weight)
+        if self.sparse:
+            bags = rows.columns.long(), self.weight, rows.offsets[:-1].long()
+            scores = embedding_bag(*bags, mode="sum", sparse=True, per_sample_weights=rows.values)
+        else:
+            scores = product(rows, self.weight)
         return scores if self.bias is None else scores + self.bias
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, sparse={self.sparse}"
-
-
-class _SparseGradient(torch.autograd.Function):
-    """X @ W, whose gradient has a row for each column that X uses."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: SparseRows, weight: Tensor) -> Tensor:
-        ctx.rows, ctx.shape = rows, weight.shape
-        return rows @ weight
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        used, places = torch.unique(ctx.rows.columns, return_inverse=True)
-        compact = replace(ctx.rows, columns=places.to(used.dtype), n_columns=len(used))
-        values = compact.transposed_product(gradient)
-        return None, torch.sparse_coo_tensor(
-            used.long()[None], values, ctx.shape, is_coalesced=True, check_invariants=False
-        )
 
 
 def _as_rows(features: Any, device: str | torch.device) -> SparseRows:

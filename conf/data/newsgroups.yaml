@@ -1,5 +1,1 @@
-defaults:
-  - files
-  - _self_
-
 name: newsgroups

@@ -1,5 +1,1 @@
-defaults:
-  - none
-  - _self_
-
 model: base

@@ -1,5 +1,1 @@
-defaults:
-  - default
-  - _self_
-
 weighting: counts

@@ -1,5 +1,1 @@
-defaults:
-  - default
-  - _self_
-
 n_buckets: 1048576

@@ -1,2 +1,1 @@
 name: custom
-_target_: null

@@ -1,2 +1,2 @@
 name: focal
-gamma: 2.0
+gamma: null  # null is the default of textclf_torch.losses.FocalLoss

@@ -1,2 +1,2 @@
 name: label_smoothing
-smoothing: 0.1
+smoothing: null  # null is the default of textclf_torch.losses.LabelSmoothing

@@ -1,5 +1,1 @@
-defaults:
-  - logistic
-  - _self_
-
 name: svm

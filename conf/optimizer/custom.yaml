@@ -1,5 +1,5 @@
-# Any other key is an argument of the class, as in optimizer.weight_decay=0.01.
 name: custom
-_target_: null
-lr: null
-schedule: linear
+# Any key but lr and schedule is an argument of the class, so our defaults must not reach it.
+momentum: null
+lazy: null
+tolerance: null

@@ -1,5 +1,1 @@
-defaults:
-  - l2
-  - _self_
-
 name: elastic_net

@@ -1,5 +1,1 @@
-defaults:
-  - l2
-  - _self_
-
 name: weight_decay

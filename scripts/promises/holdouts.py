@@ -9,7 +9,8 @@ import numpy as np
 from benchmark_accuracy import read
 
 from textclf_torch import load, runs
-from textclf_torch.data import Corpus, open_csv
+from textclf_torch.data import Corpus
+from textclf_torch.data.writers.safe_csv import open_csv
 
 _DRAWS, _ROWS = 20, 4000
 

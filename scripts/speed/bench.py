@@ -12,7 +12,8 @@ import torch
 
 from textclf_torch._core.device import resolve_device
 from textclf_torch._kernels.threads import thread_count
-from textclf_torch.data import Corpus, ReadOptions, load_newsgroups, read_corpus
+from textclf_torch.data import Corpus, ReadOptions, read_corpus
+from textclf_torch.data.newsgroups import load_newsgroups
 
 _PACKAGES = "torch", "numba", "scikit-learn", "liblinear-official", "fasttext-numpy2"
 HEADER = "| work | ours | peer | ratio | notes |\n" + "| --- " * 5 + "|"

@@ -12,7 +12,7 @@ from speed.timing import once
 from textclf_torch import TextClassifier
 from textclf_torch.features.encoder.encoding import Encoder
 from textclf_torch.features.encoder.network import resolve_precision
-from textclf_torch.training.settings import TextSettings
+from textclf_torch.settings.fit import TextSettings
 
 _ROUNDS = 3
 

@@ -25,11 +25,11 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.features.device import counting
 from textclf_torch.features.encoder.encoding import Encoder
 from textclf_torch.features.ngrams import featurizer
-from textclf_torch.features.ngrams.settings import check_settings
-from textclf_torch.runs.process_group import process_group
+from textclf_torch.runs.training.process_group import process_group
+from textclf_torch.settings.fit import TextSettings
+from textclf_torch.settings.ngrams import check_ngrams
 from textclf_torch.training.auto.features import features_for
 from textclf_torch.training.device_choice import Work
-from textclf_torch.training.settings import TextSettings
 
 _OUR_CPU = "our CPU path"
 # Documents of 100 to 500 words that make 300 MB.
@@ -72,7 +72,7 @@ def start(bench: Bench, _scale: float) -> Rows:
 
 
 def tfidf(bench: Bench, scale: float) -> Rows:
-    texts, settings = documents(int(scale * _LONG_DOCUMENTS), words=(100, 500))[0], check_settings()
+    texts, settings = documents(int(scale * _LONG_DOCUMENTS), words=(100, 500))[0], check_ngrams()
 
     def features(counter: Any, some: list[str]) -> Any:
         return featurizer.fit_counts(counter(settings, some), None, settings)[1]
@@ -102,7 +102,7 @@ def text_to_model(bench: Bench, scale: float) -> Rows:
         ours, cpu = (once(partial(model.fit, texts[:size], labels[:size])) for model in models)
         values = [model.result_.objective for model in models]
         notes = f"objective {values[0]:.5f} against {values[1]:.5f}; "
-        notes += _work(texts[:size], models[0], check_settings())
+        notes += _work(texts[:size], models[0], check_ngrams())
         yield Row(f"text to model, {size:,} documents", ours.seconds, _OUR_CPU, cpu.seconds, notes)
     vectorizer = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, dtype=np.float32)
     pipeline = make_pipeline(vectorizer, LogisticRegression(C=30, solver="sag", tol=1e-3))
@@ -179,5 +179,5 @@ def _ours(bench: Bench, **settings: Any) -> TextClassifier:
 
 def _work(texts: list[str], model: TextClassifier, features: Any) -> str:
     """Return the size that `device=auto` compares with its limits."""
-    work = Work.of(Inputs(texts), model.labels_.n_outputs, features.counting())
+    work = Work.of(Inputs(texts), model.model_.labels.n_outputs, features.counting())
     return f"work {work.size() / 1e6:.3g} million"

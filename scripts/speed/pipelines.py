@@ -20,7 +20,7 @@ from textclf_torch import TextClassifier
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._kernels.threads import thread_count
 from textclf_torch.evaluation import evaluate
-from textclf_torch.evaluation.intervals import RESAMPLES
+from textclf_torch.settings.jobs import ScoringSettings
 
 # The vector size of fastText's paper, several times quicker than its default of 100.
 _FASTTEXT = {"epoch": 25, "wordNgrams": 2, "dim": 10, "lr": 0.5, "verbose": 0}
@@ -84,7 +84,10 @@ def bootstrap(bench: Bench) -> Rows:
             for beta in 1, 2:
                 precision_recall_fscore_support(*pair, beta=beta, average="macro")
 
-    ours = warm_median(partial(evaluate, gold, predicted, labels.names)).seconds / RESAMPLES
+    ours = (
+        warm_median(partial(evaluate, gold, predicted, labels.names)).seconds
+        / ScoringSettings.resamples
+    )
     work = f"a bootstrap resample of {len(gold):,} rows"
     notes = "accuracy, and macro precision, recall, F1 and F2; ours adds each label's F scores"
     yield Row(work, ours, "scikit-learn's metrics", median(loop).seconds / _CALLS, notes)

@@ -1,20 +1,13 @@
 import re
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
-from textclf_torch import TextClassifier, TextVectorizer
 from textclf_torch.cli.composition import invocation_of
-from textclf_torch.cli.help import CONF, settings_of
-from textclf_torch.data import ReadOptions
-from textclf_torch.evaluation import Accumulator, compare
-from textclf_torch.runs import IDLE_IN_AUDIT
-from textclf_torch.runs.config import defaults, flatten
-from textclf_torch.runs.config import keys as keys_of
+from textclf_torch.cli.help import CONF, groups_of
+from textclf_torch.settings.commands import COMMANDS, defaults, from_config, settings_by_name
 
-COMMANDS = ["train", "predict", "evaluate", "compare", "explain", "audit", "export", "serve"]
-GROUPS = ["data", "features", "model", "penalty", "optimizer", "trainer", "decision", "experiment"]
+GROUPS = ["data", "features", "model", "penalty", "optimizer", "trainer", "experiment"]
 OPTIONS = [f"{group}={file.stem}" for group in GROUPS for file in sorted(CONF.glob(f"{group}/*"))]
 OPTIONS.remove("optimizer=custom")  # It needs a target.
 
@@ -23,41 +16,12 @@ def config_of(command, *overrides):
     return invocation_of(command, list(overrides)).config
 
 
-def leaves(config, prefix=""):
-    for name, value in config.items():
-        if isinstance(value, dict):
-            yield from leaves(value, f"{prefix}{name}.")
-        elif name != "name":
-            yield prefix + name
-
-
 @pytest.mark.parametrize("command", COMMANDS)
-def test_conf_defaults_equal_pythons(command):
-    in_conf = flatten(command, config_of(command))
-    # By repr, since a limit of 1 text is not one of 1.0 of the texts.
-    assert {name: repr(value) for name, value in in_conf.items()} == {
+def test_a_command_with_no_overrides_has_the_declared_defaults(command):
+    # By repr, since a limit of 1 text is not the same as a limit of 1.0 of the texts.
+    found = from_config(command, config_of(command))
+    assert {name: repr(value) for name, value in found.items()} == {
         name: repr(value) for name, value in defaults(command).items()
-    }
-
-
-def test_the_jobs_defaults_are_those_of_the_classes_and_functions():
-    train, compared = defaults("train"), defaults("compare")
-    for name, value in (TextClassifier().get_params() | TextVectorizer().get_params()).items():
-        if name not in ("features", "verbose", "weighting"):
-            assert train[name] == (list(value) if isinstance(value, tuple) else value), name
-    for job, function in (train, Accumulator.__init__), (compared, compare):
-        for name, default in function.__kwdefaults__.items():
-            if name != "min_confidence":  # A run takes the model's own.
-                assert job[{"seed": "bootstrap_seed"}.get(name, name)] == default, name
-
-
-def test_every_python_argument_has_a_config_key():
-    listed = {setting.key for setting in settings_of("train")}
-    keys = {name for name, key in keys_of("train").items() if key.removesuffix(".name") in listed}
-    arguments = {*TextClassifier().get_params(), *TextVectorizer().get_params()}
-    assert (arguments | {field.name for field in fields(ReadOptions)}) - keys == {
-        "verbose",
-        "features",
     }
 
 
@@ -96,23 +60,17 @@ def test_an_experiment_yields_to_the_users_overrides(plan_of):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_help_and_docs_name_every_setting(run, command):
+def test_help_lists_every_setting_that_the_command_uses(run, command):
     listed = set(re.findall(r"^  ([\w.]+)=", run(command, "--help").out, re.MULTILINE))
-    keys = set(leaves(config_of(command)))
-    refused = {"train", "validation", "test_size", "validation_size", "split_seed", "scratch"}
-    hidden = {
-        "evaluate": refused,
-        "predict": {"label", "label_separator", "multilabel", "streaming"},
-    }
-    hidden["predict"] |= {"label_vectors", "skip_unlabelled", "exclude_labels", "where"}
-    hidden["evaluate"] |= {"train_labels", "validation_labels", "time", "weight"}
-    hidden["evaluate"] |= {"group_duplicates", "min_class_rows", "time_format"}
-    idle = {key for key in keys if command == "audit" and key.startswith(IDLE_IN_AUDIT)}
-    assert keys - listed == {f"data.{name}" for name in hidden.get(command, ())} | idle
-    docs = "".join(page.read_text("utf-8") for page in (CONF.parent / "docs").glob("*.md"))
-    assert [
-        key for key in keys if not re.search(f"`{key.removeprefix('features.')}[`=]", docs)
-    ] == []
+    used = [one.key for one in settings_by_name(command).values() if command not in one.unused_by]
+    assert listed - set(groups_of(command)) == {key for key in used if not key.endswith(".name")}
+    assert listed >= set(groups_of(command))
+
+
+def test_a_custom_optimizer_gets_only_the_arguments_that_were_given(plan_of):
+    custom = "optimizer=custom", "optimizer._target_=torch.optim.SGD"
+    assert plan_of(*custom).settings.optimizer == {"_target_": "torch.optim.SGD"}
+    assert plan_of(*custom, "optimizer.momentum=0.9").settings.optimizer["momentum"] == 0.9
 
 
 def test_cfg_shows_the_config_and_runs_nothing(run):

@@ -1,6 +1,9 @@
 import pytest
 
-from textclf_torch.data import Corpus, check_training_labels, count_overlap, limits, text_hash
+from textclf_torch._core import limits
+from textclf_torch.data import Corpus
+from textclf_torch.data.checks import check_training_labels, count_overlap
+from textclf_torch.data.corpus import text_hash
 from textclf_torch.errors import DataWarning, InputError
 
 

@@ -3,7 +3,7 @@ import unicodedata
 
 import pytest
 
-from textclf_torch.data import limits
+from textclf_torch._core import limits
 from textclf_torch.errors import DataWarning, InputError
 
 CLEAN = 'text,label\n"Late, again",délai\n"Say ""hi""\nCafé",ok\nFine,ok\n'

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from textclf_torch._core.labels import LabelSet
-from textclf_torch.data import ReadOptions, check_training_labels, iter_corpus, read_corpus
+from textclf_torch.data import ReadOptions, iter_corpus, read_corpus
+from textclf_torch.data.checks import check_training_labels
 from textclf_torch.errors import DataWarning, InputError
 
 QUIET = pytest.mark.filterwarnings("ignore::textclf_torch.errors.DataWarning")

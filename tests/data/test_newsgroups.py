@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import _twenty_newsgroups as reference
 from sklearn.datasets import load_files
 
-from textclf_torch.data import load_newsgroups
-from textclf_torch.data.newsgroups import strip_post
+from textclf_torch.data.newsgroups import load_newsgroups, strip_post
 from textclf_torch.errors import InputError
 
 PIECES = ["\n", "\n\n", "--", " ", "a", ">", "|", "In article", "Quoted from", "said:", "\r"]

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from textclf_torch.data import folds, holdout
+from textclf_torch.data import holdout
+from textclf_torch.data.splits import folds
 from textclf_torch.errors import InputError
 
 classes = st.lists(st.sampled_from("aaaabbcdefg"), min_size=8, max_size=60)

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from textclf_torch.data import folds, holdout
+from textclf_torch.data import holdout
+from textclf_torch.data.splits import folds
 from textclf_torch.errors import InputError
 
 ROWS = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9), st.integers(0, 20)), min_size=6)

@@ -15,7 +15,6 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from tests.core.conftest import corpus, problem  # noqa: F401
 from tests.features.conftest import labelled, options  # noqa: F401
 from textclf_torch._core.device import CPU, resolve_device
 
@@ -63,6 +62,7 @@ def outcomes(session, file):
         done = subprocess.run(
             command,
             env=environment | {"TEXTCLF_TESTS_SIMULATE": "1"},
+            cwd=session.config.rootpath,
             capture_output=True,
             text=True,
         )

@@ -13,7 +13,7 @@ from textclf_torch.data import ReadOptions, read_corpus
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.device import chunks, counting, counts, strings
 from textclf_torch.features.ngrams import featurizer
-from textclf_torch.features.ngrams.settings import check_settings
+from textclf_torch.settings.ngrams import check_ngrams
 
 pytestmark = pytest.mark.parametrize(
     "device", ["cpu", "simulated", pytest.param("cuda", marks=ON_CUDA)], indirect=True
@@ -79,7 +79,7 @@ def test_counts_of_any_text_equal_the_hosts(device):
     @example(["🇫🇫🇫 🇫", "🇫\u200d👩\u200d👩a\u200d👩", "\u200d👩\u0301a"], ["🇫"], {}, 40)
     def holds(texts, new, options, chunk):
         with patch.object(chunks, "_MOST_CHARACTERS", chunk):
-            check(device, check_settings(**options), texts, new + texts[:2])
+            check(device, check_ngrams(**options), texts, new + texts[:2])
 
     holds()
 
@@ -97,17 +97,17 @@ def test_words_never_merge_though_all_their_hashes_clash(device, monkeypatch):
         "x" * 40,
         "x" * 39 + "y",
     ]
-    check(device, check_settings(char_ngrams=(9, 9)), [" ".join(words), " ".join(words[::-1])])
+    check(device, check_ngrams(char_ngrams=(9, 9)), [" ".join(words), " ".join(words[::-1])])
 
 
 def test_a_very_long_word_is_one_term(device):
     texts = ["a" * 200_000 + " b", "a" * 199_999 + "b " + "a" * 200_000]
-    check(device, check_settings(), texts, texts)
+    check(device, check_ngrams(), texts, texts)
 
 
 def test_a_folds_features_equal_the_hosts(device, labelled, options, monkeypatch):
     monkeypatch.setattr(counts, "free_memory", lambda _: 300_000)
-    (texts, y), chosen = labelled, check_settings(**options)
+    (texts, y), chosen = labelled, check_ngrams(**options)
     train, held = np.flatnonzero(np.arange(300) % 3), np.arange(0, 300, 3)
     on_host, on_device = featurizer.count(chosen, texts), counting.count(chosen, texts, device)
     (expected, theirs), (found, ours) = (
@@ -128,5 +128,5 @@ def test_a_folds_features_equal_the_hosts(device, labelled, options, monkeypatch
 @pytest.mark.parametrize("name", ["hotel_reviews_zh/test.csv", "imdb/test.parquet"])
 def test_counts_of_real_texts_equal_the_hosts(device, shared_data, name):
     texts = read_corpus(shared_data / name, ReadOptions(), training=False).texts[:600]
-    chosen = check_settings(char_ngrams=(1, 3), word_pairs=3, first_words=10)
+    chosen = check_ngrams(char_ngrams=(1, 3), word_pairs=3, first_words=10)
     check(device, chosen, texts[:400], texts[400:])

@@ -11,7 +11,7 @@ from textclf_torch.errors import OutOfMemoryError
 from textclf_torch.features.encoder import encoding, network
 from textclf_torch.features.encoder.cache import VectorCache
 from textclf_torch.features.encoder.windows import WindowTokenizer
-from textclf_torch.training.settings import TextSettings
+from textclf_torch.settings.fit import TextSettings
 
 transformers = pytest.importorskip("transformers")
 

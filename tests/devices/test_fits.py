@@ -13,7 +13,7 @@ from textclf_torch.data import ReadOptions, read_corpus
 from textclf_torch.errors import DataWarning, OutOfMemoryError
 from textclf_torch.features.device import blocks
 from textclf_torch.losses import FocalLoss
-from textclf_torch.training.checkpoints import Checkpoints
+from textclf_torch.solvers.checkpoints import Checkpoints
 
 OPTIMIZERS = {
     "lbfgs": {"optimizer": "lbfgs", "epochs": 4},

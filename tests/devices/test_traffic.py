@@ -7,13 +7,13 @@ import torch
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.ranks import Ranks
-from textclf_torch._core.settings import Settings
 from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch.features.device import blocks
+from textclf_torch.settings.fit import FitSettings
+from textclf_torch.solvers.fits import Fit, Targets
+from textclf_torch.solvers.solve import solve
 from textclf_torch.training.auto.evaluator import BlendEvaluator
-from textclf_torch.training.solving.fits import Fit, Targets
-from textclf_torch.training.solving.solve import solve
 
 pytestmark = [
     pytest.mark.parametrize("device", ["simulated"], indirect=True),
@@ -58,7 +58,7 @@ def test_cg_waits_once_in_four_iterations(device, problem, traffic, model, n_fit
     X, y = problem()
 
     def of(epochs):
-        settings = Settings(model=model, C=1e4, tolerance=1e-12, epochs=epochs)
+        settings = FitSettings(model=model, C=1e4, tolerance=1e-12, epochs=epochs)
         fits, targets = [Fit(settings, np.ones(300))] * n_fits, Targets(LabelSet.of(y), y, device)
         return counted(traffic, lambda: list(solve(BlockMatrix.of([X], device), targets, fits)))
 

@@ -11,7 +11,7 @@ from sklearn.feature_selection import chi2
 from sklearn.metrics import mutual_info_score
 from sklearn.preprocessing import normalize
 
-from textclf_torch.features import TextVectorizer
+from textclf_torch import TextVectorizer
 from textclf_torch.features.selection import label_scores
 
 

@@ -9,9 +9,9 @@ import regex
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from textclf_torch import TextVectorizer
 from textclf_torch._kernels import threads
 from textclf_torch.errors import DataWarning
-from textclf_torch.features import TextVectorizer
 
 MARK = r"[\p{M}\p{Emoji_Modifier}\u200c\U000e0020-\U000e007f]"
 EMOJI = r"[\p{Extended_Pictographic}--\p{L}]"

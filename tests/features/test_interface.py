@@ -15,13 +15,11 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import textclf_torch
+from textclf_torch import TextVectorizer
+from textclf_torch._core.limits import MAX_TEXT_CHARACTERS
 from textclf_torch.errors import InputError
-from textclf_torch.features import (
-    MAX_DOCUMENT_CHARACTERS,
-    TextVectorizer,
-    as_texts,
-    check_settings,
-)
+from textclf_torch.features.base import as_texts
+from textclf_torch.settings.ngrams import check_ngrams
 
 PACKAGE = Path(textclf_torch.__file__).parent
 
@@ -50,7 +48,7 @@ def test_containers_and_missing_values_give_the_same_texts():
         (pd.DataFrame({"text": ["a"]}), "one column"),
         (["a", b"b"], "index 1.*Decode"),
         ([["a", "b"]], "one string a row"),
-        (["a", "b" * (MAX_DOCUMENT_CHARACTERS + 1)], "index 1.*limit"),
+        (["a", "b" * (MAX_TEXT_CHARACTERS + 1)], "index 1.*limit"),
         ([], "no texts"),
         (["", " \n"], "empty vocabulary"),
     ],
@@ -84,7 +82,7 @@ def test_wrong_texts_are_refused_with_the_cause(texts, message):
 )
 def test_wrong_settings_are_refused_with_the_cause(settings, message):
     with pytest.raises(InputError, match=message):
-        check_settings(**settings)
+        check_ngrams(**settings)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +103,7 @@ def test_settings_that_do_not_suit_the_data_are_refused(settings, labels, messag
 
 
 def test_the_arguments_are_the_settings():
-    assert TextVectorizer().get_params() == asdict(check_settings())
+    assert TextVectorizer().get_params() == asdict(check_ngrams())
 
 
 def test_transform_before_fit_is_refused():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.sparse import vstack
 
+from textclf_torch import TextVectorizer
 from textclf_torch.errors import InputError
-from textclf_torch.features import TextVectorizer
 
 
 def test_fitting_some_rows_of_counts_equals_fitting_their_texts(labelled, options):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from textclf_torch import TextVectorizer
 from textclf_torch.errors import InputError
-from textclf_torch.features import TextVectorizer
 
 
 def test_json_with_safetensors_and_pickle_both_give_the_same_features(labelled, options):

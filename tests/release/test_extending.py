@@ -5,9 +5,11 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from textclf_torch import LinearClassifier, TextVectorizer
-from textclf_torch.data import ReadOptions, formats, read_corpus
+from textclf_torch.data import ReadOptions, read_corpus
+from textclf_torch.data.readers import formats
 from textclf_torch.features import weighting
-from textclf_torch.objective import losses
+from textclf_torch.settings.models import MODELS, ModelKind
+from textclf_torch.solvers.objective import losses
 
 
 class Squared(losses.Loss):
@@ -28,7 +30,7 @@ class Squared(losses.Loss):
 
 @pytest.mark.parametrize("options", [{}, {"optimizer": "sgd"}, {"optimizer": "sgd", "lazy": True}])
 def test_a_new_loss(monkeypatch, options):
-    monkeypatch.setitem(losses.TRAINED, "ridge", losses.TrainedModel(Squared(), 1, margins=True))
+    monkeypatch.setitem(MODELS, "ridge", ModelKind(Squared(), 1, margins=True))
     random = np.random.default_rng(0)
     X = random.normal(size=(200, 5))
     y = X[:, 0] + random.normal(size=200) > 0

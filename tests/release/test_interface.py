@@ -1,4 +1,4 @@
-"""What a release has must stay. interface.json may gain entries, and never loses or changes one."""
+"""What a release's manual shows must stay. interface.json pins those names and their defaults."""
 
 import inspect
 import json
@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 from textclf_torch import audit, compare, predict, train
-from textclf_torch.cli.help import CONF, settings_of
+from textclf_torch.cli.help import CONF
+from textclf_torch.cli.messages import as_override_value
 from textclf_torch.data import SAMPLE_PATH
+from textclf_torch.settings import commands
 
 PINNED = json.loads(Path(__file__).with_name("interface.json").read_text("utf-8"))
 
@@ -34,7 +36,11 @@ def resolve(name):
 
 
 def config_keys(command):
-    return [f"{setting.key}={setting.default}" for setting in settings_of(command)]
+    defaults = commands.defaults(command)
+    return [
+        f"{key.removesuffix('.name')}={as_override_value(defaults[name])}"
+        for name, key in commands.keys(command).items()
+    ]
 
 
 def config_options():

@@ -5,7 +5,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from textclf_torch._core.extras import EXTRAS
+from textclf_torch._core.imports import EXTRAS
 
 ROOT = Path(__file__).resolve().parents[2]
 

@@ -12,11 +12,11 @@ import uvicorn
 
 from textclf_torch import TextClassifier, TextVectorizer
 from textclf_torch.data import SAMPLE_PATH, ReadOptions, read_corpus
-from textclf_torch.inference import storage
+from textclf_torch.model import storage
 from textclf_torch.serving.server.app import create_app
 from textclf_torch.serving.server.connections import Connection
 from textclf_torch.serving.server.process import listen
-from textclf_torch.serving.server.settings import ServerSettings
+from textclf_torch.settings.jobs import ServerSettings
 
 ROOT = Path(__file__).resolve().parents[2]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -18,11 +18,11 @@ from hypothesis import strategies as st
 from textclf_torch import TextClassifier, export, runs
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.base import Inputs
-from textclf_torch.features.ngrams.settings import Settings
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
 from textclf_torch.serving.export import graph, support, vocabulary
 from textclf_torch.serving.export.folder import write_export
 from textclf_torch.serving.export.predict import Classifier, load_tokenizer
+from textclf_torch.settings.ngrams import NgramSettings
 
 DOCS = Path(__file__).resolve().parents[2] / "docs" / "deploying.md"
 EVERY_BLOCK = {"char_ngrams": (1, 4), "word_pairs": 3, "first_words": 2}
@@ -120,7 +120,7 @@ def test_every_character_that_python_knows_is_normalised_and_cut_alike(tmp_path)
         if (kind := unicodedata.category(one)) not in ("Cn", "Cs", "Co")
         and (kind != "Lo" or unicodedata.east_asian_width(one) != "W" or ord(one) % 97 == 0)
     ]
-    text, ours = " ".join(f"a{one}Σ" for one in tried), Tokenizer(Settings(), [])
+    text, ours = " ".join(f"a{one}Σ" for one in tried), Tokenizer(NgramSettings(), [])
     tokens = ours.tokens([text]).strings.decode()
     numbers = vocabulary.numbered(tokens)
     (file := tmp_path / "words.json").write_text(

@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from textclf_torch import runs, serve
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.base import Inputs
-from textclf_torch.inference import storage
+from textclf_torch.model import storage
 from textclf_torch.serving.server import answers, guards, process
-from textclf_torch.serving.server.settings import ServerSettings
+from textclf_torch.settings.jobs import ServerSettings
 
 PARCEL = {"texts": ["Where is my parcel?"]}
 BODY = json.dumps(PARCEL).encode()

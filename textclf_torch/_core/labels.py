@@ -18,7 +18,7 @@ from textclf_torch._core.label_cells import CellError, Chosen, Unquoted, are_vec
 from textclf_torch.errors import DataWarning, InputError
 
 Form = Literal["single", "lists", "matrix"]
-_COLLECTIONS = (list, tuple, set, frozenset)
+COLLECTIONS = (list, tuple, set, frozenset)
 # More distinct fractions than this are a quantity, not classes.
 _MAX_FRACTIONS = 20
 _NEGATIVE_AND_POSITIVE = ("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")
@@ -53,9 +53,9 @@ class LabelSet:
         if len(ordered) < (2 if form == "single" else 1):
             found = f"only one class, {ordered[0]!r}" if ordered else "no labels"
             raise InputError(f"The training rows have {found}. A classifier needs two or more.")
-        if isinstance(ordered[0], _COLLECTIONS):
+        if isinstance(ordered[0], COLLECTIONS):
             raise InputError(f"A label must be text or a number, not {ordered[0]!r}.")
-        classes = [_plain(value) for value in ordered]
+        classes = [as_python(value) for value in ordered]
         _check_classes(classes)
         return cls.from_classes(classes, form)
 
@@ -104,7 +104,7 @@ class LabelSet:
         """Return targets. An unknown class is -1, and an unknown label in a list is left out."""
         rows = label_rows(labels)
         if isinstance(rows, np.ndarray) or self.form == "matrix":
-            if not (self.multilabel and _is_table(rows) and len(rows[0]) == len(self)):
+            if not (self.multilabel and is_matrix(rows) and len(rows[0]) == len(self)):
                 raise self._other_form()
             return np.asarray(rows, dtype=bool)
         if not self.multilabel:
@@ -119,7 +119,7 @@ class LabelSet:
             if rows and isinstance(rows[0], str) != isinstance(self.classes[0], str):
                 raise self._other_form()
             return indices
-        if _is_table(rows):
+        if is_matrix(rows):
             _refuse_vectors(rows, "This model takes a list of labels a row, as does any stream.")
         targets = np.zeros((len(rows), len(self)), dtype=bool)
         for position, row in enumerate(rows):
@@ -182,7 +182,7 @@ def label_rows(labels: Any) -> list[Any] | np.ndarray:
     rows = labels.tolist() if hasattr(labels, "tolist") else list(labels)
     kinds = set(map(type, rows))
     if any(hasattr(kind, "tolist") for kind in kinds):
-        rows = [_plain(row) for row in rows]
+        rows = [as_python(row) for row in rows]
     if any(issubclass(kind, Mapping) for kind in kinds):
         return [_chosen(row) for row in rows]
     return rows
@@ -190,9 +190,9 @@ def label_rows(labels: Any) -> list[Any] | np.ndarray:
 
 def form_of(rows: Any) -> Form:
     """Return the form of what `label_rows` gave."""
-    if _is_table(rows):
+    if is_matrix(rows):
         return "matrix"
-    if not any(isinstance(row, _COLLECTIONS) for row in rows[:1]):
+    if not any(isinstance(row, COLLECTIONS) for row in rows[:1]):
         return "single"
     if all(isinstance(row, Chosen) and len(row) == 1 for row in rows):
         return "single"
@@ -211,7 +211,7 @@ def _chosen(row: Any) -> Any:
     """Read a row among mappings, where Label Studio gives a sole choice bare."""
     if isinstance(row, Mapping):
         return unpack(row)
-    return row if isinstance(row, _COLLECTIONS) else Chosen([row])
+    return row if isinstance(row, COLLECTIONS) else Chosen([row])
 
 
 def _refuse_vectors(rows: Any, fix: str) -> None:
@@ -246,7 +246,7 @@ def _spells_list(value: Any) -> bool:
     return items is not None and (len(items) != 1 or not isinstance(items, Unquoted))
 
 
-def _plain(value: Any) -> Any:
+def as_python(value: Any) -> Any:
     """Return NumPy's and torch's scalars and arrays as Python's. Equal tensors hash apart."""
     return value.tolist() if hasattr(value, "tolist") else value
 
@@ -258,7 +258,7 @@ def _only_bits(table: np.ndarray) -> bool:
         return False
 
 
-def _is_table(rows: list[Any] | np.ndarray) -> bool:
+def is_matrix(rows: list[Any] | np.ndarray) -> bool:
     """Whether the rows are a 0/1 matrix. As lists of labels, nested lists of bits make no sense."""
     if isinstance(rows, np.ndarray):
         return True
@@ -271,6 +271,6 @@ def _is_table(rows: list[Any] | np.ndarray) -> bool:
 
 
 def _listed(row: Any) -> Any:
-    if not isinstance(row, _COLLECTIONS):
+    if not isinstance(row, COLLECTIONS):
         raise InputError(f"Some rows have a list of labels and some do not, such as {row!r}.")
     return row

@@ -21,6 +21,7 @@ Seed = Annotated[int, Meta(ge=0, lt=2**32, description="a whole number from 0 to
 Device = Annotated[
     str, Meta(pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N")
 ]
+_BOOLS = bool, bool | None
 _PLAIN = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -35,7 +36,9 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     """Return one value as its annotation has it, or raise InputError."""
     value = _plain(value)
     try:
-        return convert(bool(value) if annotation is bool and value in (0, 1) else value, annotation)
+        return convert(
+            bool(value) if annotation in _BOOLS and value in (0, 1) else value, annotation
+        )
     except ValidationError:
         refuse(name, value, _expected(annotation))
 
@@ -76,5 +79,5 @@ def _expected(annotation: Any) -> str:
     if get_origin(annotation) is dict:
         return "a mapping from names to values"
     if get_origin(annotation) is Literal:
-        return f"one of {', '.join(parts)}"
+        return f"one of {', '.join(one if one.isidentifier() else repr(one) for one in parts)}"
     return _expected(parts[0]) if parts else _PLAIN[annotation]

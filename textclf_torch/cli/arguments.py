@@ -9,22 +9,24 @@ from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from textclf_torch._core.targets import NAMES
 from textclf_torch.errors import InputError
-from textclf_torch.runs.config import literal
+from textclf_torch.runs.config_file import literal
+from textclf_torch.settings.commands import COMMANDS, settings_by_name
+from textclf_torch.settings.instantiate import NAMES
 
-_PARTS = ("train", "validation", "test")
-_FILES = {"input", "runs", *(f"data.{part}{end}" for part in _PARTS for end in ("", "_labels"))}
-_PATHS = {*_FILES, "output", "trainer.resume", "hydra.run.dir", "hydra.sweep.dir"}
-_PATHS |= {"data.archive", "data.scratch", "encoder.model"}
-_LISTS = {*_FILES, "data.text", "data.label", "data.columns", "data.exclude_labels"}
-_LISTS |= {"features.vocabulary", "features.stop_words", "data.numeric", "data.categorical"}
-_MAPPINGS = {"model.class_weight", "features.patterns", "columns", "data.where"}
-# A comma in one of these is never a sweep's.
-_WHOLE = {"text", "data.label_separator", "data.delimiter", "data.quote", "features.token_pattern"}
-_WHOLE |= {"data.decimal", "data.time_format"}
-_NAMES = {"label", "against", "id_column", "data.sheet", "data.encoding", "decision.positive"}
-_NAMES |= {"encoder.revision", "encoder.prefix", "host", "data.group", "data.time", "data.weight"}
+# A key means the same kind of value in every command, apart from `model` and the other groups.
+_SETTINGS = {
+    one.key: one
+    for command in COMMANDS
+    for one in settings_by_name(command).values()
+    if one.key != "model" and not str(one.key).endswith(".name")
+}
+_PATHS = {key for key, one in _SETTINGS.items() if one.takes_path}
+_PATHS |= {"hydra.run.dir", "hydra.sweep.dir"}
+_LISTS = {key for key, one in _SETTINGS.items() if one.takes_list}
+_MAPPINGS = {key for key, one in _SETTINGS.items() if one.takes_mapping}
+_TEXTS = {key for key, one in _SETTINGS.items() if one.takes_text}
+_VERBATIM = {key for key, one in _SETTINGS.items() if one.verbatim}
 
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 
@@ -44,8 +46,8 @@ def for_hydra(argument: str, *, sweeping: bool = False) -> str:
         require_path(key, value if equals else key)
     if key == "runs" and not value.startswith("[") and len(split(value)) > 1 and not _exists(value):
         value = f"[{value}]"
-    textual = path or key in _LISTS | _MAPPINGS | _WHOLE | _NAMES
-    whole = key in _WHOLE or key.startswith("features.patterns.")
+    textual = path or key in _LISTS | _MAPPINGS | _TEXTS
+    whole = key in _VERBATIM - _MAPPINGS or key.rpartition(".")[0] in _VERBATIM
     if not equals or not (textual or whole):
         return name + equals + value
     whole = whole or not sweeping or (path and _exists(value))

@@ -15,7 +15,7 @@ from textclf_torch.runs.folder import CHECKPOINT, REPORT
 
 
 def train(invocation: Invocation) -> None:
-    from textclf_torch.runs.plan import under_torchrun
+    from textclf_torch.runs.training.plan import under_torchrun
 
     settings, typed = invocation.settings(), invocation.typed
     # A script may always name both folders.

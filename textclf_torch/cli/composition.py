@@ -13,18 +13,21 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from hydra import compose, initialize_config_dir
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from textclf_torch._core.settings import Settings
 from textclf_torch.cli.arguments import as_mapping, for_hydra, quoted, require_path, with_new_key
-from textclf_torch.cli.help import CONF, options_of
+from textclf_torch.cli.help import CONF, groups_of, options_of
 from textclf_torch.cli.hints import translated
 from textclf_torch.errors import InputError
-from textclf_torch.models.kinds import kind_of
-from textclf_torch.runs.config import defaults, flatten, literal
-from textclf_torch.runs.config import keys as keys_of
+from textclf_torch.runs.config_file import literal
+from textclf_torch.settings.commands import defaults, from_config, settings_by_name, to_config
+from textclf_torch.settings.commands import keys as keys_of
+from textclf_torch.settings.fit import FitSettings
+from textclf_torch.settings.instantiate import NAMES, TARGET
+from textclf_torch.settings.models import kind_of
 
 Config = dict[str, Any]
 
@@ -53,10 +56,11 @@ class Invocation:
 
     def settings(self) -> Config:
         """Return, by their Python names, the settings that were typed or are not the default."""
-        values, keys = flatten(self.command, self.config), keys_of(self.command)
-        for name in "class_weight", "patterns", "where", *["columns"] * (self.command == "explain"):
-            if isinstance(values.get(name), str) and values[name].startswith("{"):
-                values[name] = as_mapping(keys[name], values[name])
+        values, keys = from_config(self.command, self.config), keys_of(self.command)
+        for name, value in values.items():
+            written_out = isinstance(value, str) and value.startswith("{")
+            if written_out and settings_by_name(self.command)[name].takes_mapping:
+                values[name] = as_mapping(keys[name], value)
         if isinstance(weights := values.get("class_weight"), dict):
             values["class_weight"] = {str(label): _number(weights[label]) for label in weights}
         if self.experiment:
@@ -70,9 +74,9 @@ class Invocation:
 
     def _drop_unused_penalty(self, values: Config) -> None:
         """Drop an experiment's penalty where the user's own overrides leave no place for it."""
-        unpenalised = kind_of(Settings(model=values["model"])).method != "objective"
+        unpenalised = kind_of(FitSettings(model=values["model"])).method != "objective"
         if unpenalised and not self.typed & {"penalty", "penalty.name"}:
-            values["penalty"] = Settings.penalty
+            values["penalty"] = FitSettings.penalty
         replaced = values["strength"] is not None or values["penalty"] in ("none", "weight_decay")
         if (unpenalised or replaced) and "penalty.C" not in self.typed:
             values["C"] = None
@@ -106,6 +110,9 @@ class Composer:
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
+        # An audit's own config may build on train's.
+        for command in {self.command, self.command.replace("audit", "train")}:
+            ConfigStore.instance().store(command, _default_config(command))
         self._stack.enter_context(initialize_config_dir(str(self._primary), self.command, "1.3"))
         self._hydra: Any = GlobalHydra.instance().hydra
         return self
@@ -153,6 +160,14 @@ def invocation_of(command: str, overrides: list[str]) -> Invocation:
     )
     with Composer(command, flags) as composer:
         return composer.invocation()
+
+
+def _default_config(command: str) -> Config:
+    """Return a command's primary config: its declared defaults, which the groups then override."""
+    config = to_config(command, defaults(command))
+    for section in NAMES.keys() & config.keys():
+        config[section][TARGET] = None
+    return {"defaults": ["_self_", *({group: None} for group in groups_of(command))], **config}
 
 
 def _number(value: Any) -> Any:

@@ -10,7 +10,7 @@ from importlib import import_module
 
 from textclf_torch._core.out_of_memory import explaining_memory
 from textclf_torch.cli.help import help_text
-from textclf_torch.cli.messages import say, speaking_as
+from textclf_torch.cli.messages import command_messages, say
 from textclf_torch.errors import InputError
 from textclf_torch.runs.messages import EXPECTED, describe
 
@@ -23,7 +23,7 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     flags, unknown = _parser(command).parse_known_intermixed_args(arguments)
     flags.multirun |= "hydra.mode=MULTIRUN" in flags.overrides
-    with speaking_as("sweep" if flags.multirun else command):
+    with command_messages("sweep" if flags.multirun else command):
         try:
             if unknown:
                 raise InputError(

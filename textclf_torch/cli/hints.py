@@ -9,9 +9,9 @@ import yaml
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import OmegaConfBaseException
 
-from textclf_torch._core.extras import how_to_install
+from textclf_torch._core.imports import how_to_install
 from textclf_torch.cli.arguments import as_typed
-from textclf_torch.cli.help import options_of, settings_of
+from textclf_torch.cli.help import help_sections, options_of
 from textclf_torch.errors import InputError
 
 # Other libraries' names for our settings.
@@ -60,7 +60,8 @@ def _explain(error: Exception, command: str) -> str:
         }.get(group, "")
         return f"There is no {group}={option}. Choose among: {', '.join(error.options)}.{hint}"
     if found := re.match(r"Could not override '(.+?)'", message):
-        hint = _nearest(found[1], [setting.key for setting in settings_of(command)])
+        listed = [one.key for entries in help_sections(command).values() for one in entries]
+        hint = _nearest(found[1], listed)
         return f"{command} has no setting {found[1]}. {_ELSEWHERE.get((command, found[1]), hint)}"
     if found := re.match(r"Ambiguous value for argument '(.+)'", message):
         return f"{found[1]} has several values. Add -m for a sweep, or write a list as [a,b]."

@@ -14,7 +14,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from textclf_torch.runs.messages import collecting_warnings, wording
+from textclf_torch.runs.messages import collecting_warnings, respell_settings
+from textclf_torch.settings.commands import keys
 
 _ARGUMENT = re.compile(r"`(\w+)(=([^`]*))?`")
 _PLAIN = re.compile(r"[][\w.,/+-]*")
@@ -29,10 +30,10 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def speaking_as(command: str) -> Iterator[None]:
+def command_messages(command: str) -> Iterator[None]:
     """Show each warning once as a plain line, and respell what runs record."""
     respell = partial(as_overrides, command=command)
-    token = wording.set(respell)
+    token = respell_settings.set(respell)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(
@@ -41,15 +42,13 @@ def speaking_as(command: str) -> Iterator[None]:
             with collecting_warnings():
                 yield
     finally:
-        wording.reset(token)
+        respell_settings.reset(token)
 
 
 def as_overrides(message: str, command: str) -> str:
     """Return the message with each argument under the key that a command, or "sweep", has."""
     if "`" not in message:
         return message
-    from textclf_torch.runs.config import keys
-
     folder = {"folder": f"hydra.{'sweep' if command == 'sweep' else 'run'}.dir"}
     known = keys("train") | keys("train" if command == "sweep" else command) | folder
 
@@ -70,18 +69,18 @@ def _typed(python: str) -> str:
         value = ast.literal_eval(python)
     except (ValueError, SyntaxError):  # A placeholder, such as NAME.
         return python
-    text = _in_hydra(value)
+    text = as_override_value(value)
     if text == "'":
         return f'"{text}"'
     # A shell leaves a list's brackets alone, but not braces, spaces or parentheses.
     return text if isinstance(value, list | tuple) and _PLAIN.fullmatch(text) else shlex.quote(text)
 
 
-def _in_hydra(value: Any) -> str:
+def as_override_value(value: Any) -> str:
     if isinstance(value, list | tuple):
-        return f"[{','.join(map(_in_hydra, value))}]"
+        return f"[{','.join(map(as_override_value, value))}]"
     if isinstance(value, dict):
-        return f"{{{','.join(f'{key}:{_in_hydra(item)}' for key, item in value.items())}}}"
+        return f"{{{','.join(f'{key}:{as_override_value(item)}' for key, item in value.items())}}}"
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     return str(value)

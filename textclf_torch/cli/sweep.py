@@ -10,9 +10,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from textclf_torch.cli.arguments import as_typed
 from textclf_torch.cli.composition import Composer, Invocation
-from textclf_torch.cli.messages import say, speaking_as
+from textclf_torch.cli.messages import command_messages, say
 from textclf_torch.errors import InputError
-from textclf_torch.runs import sweeps
+from textclf_torch.runs.sweeps import job as sweeps
 
 
 def run(composer: Composer) -> None:
@@ -29,7 +29,7 @@ def run(composer: Composer) -> None:
             # A launcher raises errors of its own when a worker is killed.
             raise InputError(f"The launcher stopped: {str(error).strip()}") from error
         finally:
-            result = sweeps.conclude(folder)
+            result = sweeps.write_summary(folder)
             for line in result.trouble():
                 say(line)
             if result.jobs:
@@ -44,7 +44,7 @@ def _run_job(sweep: Path, config: DictConfig) -> None:
     job = sweeps.Job(hydra.job.num, hydra.runtime.output_dir, [as_typed(one) for one in overrides])
     say(f"Job {job.number}: {shlex.join(job.overrides)}")
     # A launcher may call this in a process of its own.
-    with speaking_as("train"):
+    with command_messages("train"):
         sweeps.run_job(
             sweep,
             job,

@@ -7,8 +7,8 @@ from typing import Any
 from textclf_torch._core.groups import category_of
 from textclf_torch._core.label_cells import unpack
 from textclf_torch.data.cells import as_text, is_blank
-from textclf_torch.data.columns import Chunk
-from textclf_torch.data.options import ReadOptions
+from textclf_torch.data.readers.request import Chunk
+from textclf_torch.settings.reading import ReadOptions
 
 # These columns mark an audit's to_label.csv, in which a blank means that a row is not labelled yet.
 _OF_TO_LABEL = "alternative", "margin"

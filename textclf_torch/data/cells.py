@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
+from textclf_torch._core import limits
 from textclf_torch._core.formatting import shorten
 from textclf_torch._core.label_cells import CellError
-from textclf_torch.data import limits
-from textclf_torch.data.columns import Chunk
+from textclf_torch.data.readers.request import Chunk
 
 
 def as_text(cell: Any) -> str:

@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from itertools import chain, islice, product
 
+from textclf_torch._core import limits
 from textclf_torch._core.copies import copy_keys, is_copied
 from textclf_torch._core.formatting import listing, shorten, warn
-from textclf_torch.data import limits
-from textclf_torch.data.columns import fold
 from textclf_torch.data.corpus import Corpus
+from textclf_torch.data.readers.request import fold
 from textclf_torch.errors import InputError
 
 # Labels look like ids or texts when they number this share of at least this many rows.

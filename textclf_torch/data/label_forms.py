@@ -8,9 +8,9 @@ from typing import Any
 from textclf_torch._core.formatting import shorten, warn
 from textclf_torch._core.label_cells import CellError, Chosen, Unquoted, are_vectors, bits, unpack
 from textclf_torch.data.cells import as_label, as_strings, as_text
-from textclf_torch.data.columns import Chunk
 from textclf_torch.data.corpus import LabelForm
-from textclf_torch.data.options import ReadOptions
+from textclf_torch.data.readers.request import Chunk
+from textclf_torch.settings.reading import ReadOptions
 
 _UNSCORED = -1
 _FLAGS = {

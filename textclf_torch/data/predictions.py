@@ -6,21 +6,21 @@ from typing import Any
 
 from textclf_torch._core.formatting import count_of, warn
 from textclf_torch.data import cells
-from textclf_torch.data.columns import Chunk, Request
 from textclf_torch.data.corpus import Labels, text_hash
 from textclf_torch.data.label_forms import find_form, read_cells
-from textclf_torch.data.options import ReadOptions
+from textclf_torch.data.readers.request import Chunk, Request
 from textclf_torch.data.reading import naming, read_chunks
 from textclf_torch.data.sources import PathLike, find_files
-from textclf_torch.data.spreadsheet import open_csv
+from textclf_torch.data.writers.safe_csv import open_csv
 from textclf_torch.errors import InputError
+from textclf_torch.settings.reading import ReadOptions
 
 HEADER = ("row", "text_hash", "label", "predicted", "confidence")
 _OPTIONAL = ("text_hash", "group", "text")
 
 
 @dataclass(frozen=True)
-class Predictions:
+class PredictionsFile:
     """True and predicted labels. `text_hashes` is None if the file has no hashes and no texts."""
 
     labels: Labels
@@ -43,7 +43,7 @@ def write_predictions(
 
 def read_predictions(
     path: PathLike, options: ReadOptions | None = None, group: str | None = None
-) -> Predictions:
+) -> PredictionsFile:
     """Read every row, in order. An empty prediction stays, as an answer that is wrong.
 
     Groups are the column `group`, if the file has it, or else those that a run wrote.
@@ -66,7 +66,7 @@ def read_predictions(
     if unlabelled := sum(label == "" for label in labels):
         warn(f"{path} has {count_of(unlabelled, 'row')} with no true label.")
     whole = {name: column for name, column in table.items() if len(column) == len(labels)}
-    return Predictions(labels, predicted, *map(whole.get, _OPTIONAL))
+    return PredictionsFile(labels, predicted, *map(whole.get, _OPTIONAL))
 
 
 def _with_hashes(chunk: Chunk, group: str | None) -> Chunk:

@@ -11,10 +11,7 @@ from pathlib import Path
 from textclf_torch._core.label_cells import CellError
 from textclf_torch.data import cells, numbers
 from textclf_torch.data.annotations import counting_rows, marker_columns
-from textclf_torch.data.columns import CHUNK_ROWS, FILE, NUMBERS, REPEAT, ROW, Chunk, Request, fold
 from textclf_torch.data.corpus import Corpus, LabelForm, TextBatch, joined
-from textclf_torch.data.delimited import choose_dialect, read_delimited
-from textclf_torch.data.formats import choose_reader
 from textclf_torch.data.label_forms import (
     SeveralLabelsError,
     find_form,
@@ -22,12 +19,24 @@ from textclf_torch.data.label_forms import (
     labels_of,
     with_one_spelling_of_truth,
 )
-from textclf_torch.data.lines import has_several_labels, read_fasttext, read_lines
-from textclf_torch.data.options import ReadOptions
-from textclf_torch.data.parallel_files import find_label_files, read_parallel
-from textclf_torch.data.selection import Selection
+from textclf_torch.data.readers.delimited import choose_dialect, read_delimited
+from textclf_torch.data.readers.formats import choose_reader
+from textclf_torch.data.readers.lines import has_several_labels, read_fasttext, read_lines
+from textclf_torch.data.readers.parallel_files import find_label_files, read_parallel
+from textclf_torch.data.readers.request import (
+    CHUNK_ROWS,
+    FILE,
+    NUMBERS,
+    REPEAT,
+    ROW,
+    Chunk,
+    Request,
+    fold,
+)
+from textclf_torch.data.row_filter import Selection
 from textclf_torch.data.sources import STDIN, Paths, find_files, name_of
 from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.settings.reading import ReadOptions
 
 
 def read_corpus(

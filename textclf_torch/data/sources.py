@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import TextIO
 
 from textclf_torch._core.formatting import listing
-from textclf_torch.data.options import ReadOptions
 from textclf_torch.errors import InputError
+from textclf_torch.settings.reading import ReadOptions
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]

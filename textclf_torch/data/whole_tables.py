@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from textclf_torch.data.columns import WHOLE, Chunk, Request, TablePart
 from textclf_torch.data.corpus import Corpus
-from textclf_torch.data.options import ReadOptions
+from textclf_torch.data.readers.request import WHOLE, Chunk, Request, TablePart
 from textclf_torch.data.reading import corpus_of, naming, read_chunks
+from textclf_torch.settings.reading import ReadOptions
 
 
 def iter_whole(

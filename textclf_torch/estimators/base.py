@@ -3,7 +3,6 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import fields
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -13,44 +12,40 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from textclf_torch._core.labels import LabelSet, label_rows
-from textclf_torch._core.settings import Settings
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
-from textclf_torch.inference import storage
-from textclf_torch.inference.model import Model
-from textclf_torch.inference.predictions import Predictions
-from textclf_torch.training.rows import Rows, validation_rows
+from textclf_torch.model import storage
+from textclf_torch.model.model import Model
+from textclf_torch.model.predictions import Predictions
+from textclf_torch.settings.declaration import pick
+from textclf_torch.settings.fit import FitSettings
+from textclf_torch.training.rows import LabelledRows, validation_rows
 
 if TYPE_CHECKING:
     from textclf_torch.evaluation import Evaluation
-    from textclf_torch.models.linear import SparseLinear
-    from textclf_torch.training.checkpoints import Checkpoints
-    from textclf_torch.training.tracking import Tracker
+    from textclf_torch.solvers.checkpoints import Checkpoints
+    from textclf_torch.solvers.linear import SparseLinear
+    from textclf_torch.solvers.tracking import Tracker
 
 
 def _of_model(path: str, doc: str) -> Any:
-    """Return a property that reads an attribute of the fitted `Model`, or one of its facts."""
+    """Return a property that reads an attribute of the fitted `Model`."""
 
-    def read(self: "Classifier") -> Any:
-        model = self._fitted()
-        return model.facts[path] if path in model.facts else attrgetter(path)(model)
+    def read(self: "BaseClassifier") -> Any:
+        return attrgetter(path)(self._fitted())
 
     return property(read, lambda self, value: setattr(self.model_, path, value), doc=doc)
 
 
-class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
+class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
     model_: Model
     classes_ = _of_model("labels.classes", "The labels, in the order of the probabilities.")
-    labels_ = _of_model("labels", "The classes, and the form that labels came in.")
     decision_ = _of_model("decision", "How scores become probabilities and labels.")
     result_ = _of_model("result", "How the fit ended: solver, objective, steps and curves.")
     coef_ = _of_model("weights.T", "The weights, (labels, features); one row for a binary task.")
     intercept_ = _of_model("bias", "The biases, (labels,); one for a binary task.")
-    seconds_ = _of_model("seconds", "The seconds that the features and the fit took.")
-    search_ = _of_model("search", 'What `model="auto"` tried and chose.')
-    size_ = _of_model("size", "With `max_megabytes`, the model's size with and without the limit.")
-    support_ = _of_model("support", "After `fit_stream`, each label's number of rows.")
-    n_rows_ = _of_model("n_rows", "After `fit_stream`, the number of rows.")
+    search_ = _of_model("details.search", 'What `model="auto"` tried and chose.')
+    size_ = _of_model("details.size", "The model's size with `max_megabytes` and without it.")
 
     def fit(
         self,
@@ -77,7 +72,7 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         groups, times : arrays of shape (n_rows,), optional
             The folds that tune the model keep each group whole, and hold out later times.
         tracker : Tracker, optional
-            Receives the learning curves, as `training.tracking.TensorBoardTracker` does.
+            Receives the learning curves, as `solvers.tracking.TensorBoardTracker` does.
         checkpoints : Checkpoints, optional
             Where to save the fit's state, and what to resume from.
 
@@ -86,16 +81,16 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         >>> TextClassifier().fit(texts, labels).classes_.tolist()
         ['billing', 'delivery']
         """
+        from textclf_torch.solvers.trainer import Callbacks
         from textclf_torch.training.featurizing import settle_precision
         from textclf_torch.training.fit import fit
-        from textclf_torch.training.trainer import Callbacks
 
         if y is None:
             raise InputError("fit requires y to be passed, but the target y is None.")
         if getattr(y, "shape", ())[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=2)
-        rows = Rows.of(self._inputs(X, None), y, sample_weight, groups=groups, times=times)
+        rows = LabelledRows.of(self._inputs(X, None), y, sample_weight, groups=groups, times=times)
         held = self._validation(validation, rows.labels, rows.inputs)
         model = fit(self._settings(), rows, held, Callbacks(tracker, checkpoints))
         settle_precision(model, rows.inputs)
@@ -212,7 +207,7 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         1.0
         """
         model, gold = self._fitted(), label_rows(y)
-        rows = Rows.of(self._inputs(X, model), gold, sample_weight, model.labels)
+        rows = LabelledRows.of(self._inputs(X, model), gold, sample_weight, model.labels)
         right = model.predict(rows.inputs).given == rows.targets
         # A class that training never saw has the index of no answer.
         right = right.all(1) if model.labels.multilabel else right & (rows.targets >= 0)
@@ -237,7 +232,9 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         from textclf_torch.evaluation import encode, evaluate
 
         model, gold = self._fitted(), label_rows(y)
-        found = model.predict(Rows.of(self._inputs(X, model), gold, None, model.labels).inputs)
+        found = model.predict(
+            LabelledRows.of(self._inputs(X, model), gold, None, model.labels).inputs
+        )
         encoded = encode(gold, model.labels.decode(found.decided), model.labels.classes.tolist())
         options.setdefault("positive", model.positive)
         options.setdefault("min_confidence", model.decision.min_confidence)
@@ -261,7 +258,7 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
     def linear_(self) -> "SparseLinear":
         """The weights as an `nn.Linear`. On the CPU it shares its memory with `coef_`."""
         from textclf_torch._core.device import CPU
-        from textclf_torch.models.linear import SparseLinear
+        from textclf_torch.solvers.linear import SparseLinear
 
         model = self._fitted()
         if model.layer is None and "_linear" not in vars(self):
@@ -281,10 +278,12 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
     def _inputs(self, X: Any, like: Model | Inputs | None) -> Inputs:
         """Check X, and line it up with a fitted model's columns or the training rows'."""
 
-    def _settings(self) -> Settings:
-        return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+    def _settings(self) -> FitSettings:
+        return pick(FitSettings, vars(self))
 
-    def _validation(self, validation: Any, labels: LabelSet, like: Inputs | None) -> Rows | None:
+    def _validation(
+        self, validation: Any, labels: LabelSet, like: Inputs | None
+    ) -> LabelledRows | None:
         if validation is None:
             return None
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
@@ -295,8 +294,8 @@ class Classifier(Settings, ClassifierMixin, BaseEstimator, ABC):
 
     def _adopt(self, model: Model) -> Self:
         self.__dict__.pop("_linear", None)
-        # Only a run has a use for it, and it may be a hundred times the size.
-        model.facts.pop("unlimited", None)
+        # Only a run needs the unpruned model, which may be a hundred times as large.
+        model.details.unlimited = None
         self.model_ = model
         return self
 

@@ -6,8 +6,8 @@ from typing import Any
 from textclf_torch.estimators.matrix import LinearClassifier
 from textclf_torch.estimators.text import TextClassifier
 from textclf_torch.estimators.vectorizer import TextVectorizer
-from textclf_torch.features import check_settings
-from textclf_torch.models.placement import load_on
+from textclf_torch.runs.saved_model import load_on
+from textclf_torch.settings.ngrams import check_ngrams
 
 
 def load(folder: str | Path, device: str = "cpu") -> Any:
@@ -30,7 +30,7 @@ def load(folder: str | Path, device: str = "cpu") -> Any:
     if model.featurizer("matrix"):
         return LinearClassifier(**model.settings)._adopt(model)
     given = model.settings["features"]
-    features = given and TextVectorizer(**vars(check_settings(**given)))
+    features = given and TextVectorizer(**vars(check_ngrams(**given)))
     names = model.columns.get("text", ["text"])
     text = names if len(names) > 1 else names[0]
     return TextClassifier(**model.settings | {"features": features}, text=text)._adopt(model)

@@ -10,31 +10,31 @@ from sklearn.utils import check_array
 from textclf_torch._core.formatting import listing
 from textclf_torch._kernels.products import has_repeats
 from textclf_torch.errors import InputError
-from textclf_torch.estimators.base import Classifier
-from textclf_torch.estimators.text import TextClassifier
+from textclf_torch.estimators.base import BaseClassifier
 from textclf_torch.features.base import Inputs
-from textclf_torch.inference.model import Model
+from textclf_torch.model.model import Model
+from textclf_torch.settings.declaration import documented
 
 # The solvers sum squares in float32, whose largest value is 3e38.
 MAX_VALUE = 1e15
-_SHARED_PARAMETERS = (
-    (TextClassifier.__doc__ or "").partition('"auto".\n')[2].partition("Examples")[0]
-)
 
 
 class _WrongType(InputError, TypeError):
     """scikit-learn's tools expect a TypeError for a cell that is no number."""
 
 
+@documented
 @dataclass(kw_only=True, eq=False, repr=False)
-class LinearClassifier(Classifier):
-    __doc__ = f"""A linear classifier for a ready matrix: SciPy, NumPy, pandas or torch.
+class LinearClassifier(BaseClassifier):
+    """A linear classifier for a ready matrix: SciPy, NumPy, pandas or torch.
 
     A DataFrame's columns are found by name. `model="auto"` and `max_megabytes` need text.
 
     Parameters
     ----------
-{_SHARED_PARAMETERS}Examples
+    {parameters}
+
+    Examples
     --------
     >>> LinearClassifier().fit([[0, 1], [1, 0]], ["a", "b"]).predict([[0, 2]]).tolist()
     ['a']

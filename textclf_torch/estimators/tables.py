@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from textclf_torch.data.columns import Request
 from textclf_torch.data.numbers import as_numbers
+from textclf_torch.data.readers.request import Request
 from textclf_torch.errors import InputError
-from textclf_torch.features import as_texts
-from textclf_torch.features.base import Inputs
+from textclf_torch.features.base import Inputs, as_texts
 
 
 def is_table(X: Any) -> bool:

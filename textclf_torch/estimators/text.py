@@ -1,125 +1,43 @@
 """`TextClassifier`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from textclf_torch.data import ReadOptions
 from textclf_torch.errors import InputError
-from textclf_torch.estimators.base import Classifier
+from textclf_torch.estimators.base import BaseClassifier
 from textclf_torch.estimators.tables import is_table, table_inputs
 from textclf_torch.estimators.vectorizer import TextVectorizer
-from textclf_torch.features import as_texts
-from textclf_torch.features.base import Inputs
-from textclf_torch.features.ngrams.counts import Counts
-from textclf_torch.inference.model import Model
-from textclf_torch.inspection.explanation import (
+from textclf_torch.explanations.terms import (
     Explanation,
     TopTerms,
     explain_prediction,
     top_terms,
 )
+from textclf_torch.features.base import Inputs, as_texts
+from textclf_torch.features.ngrams.counts import Counts
+from textclf_torch.model.model import Model
+from textclf_torch.settings.checks import check, ngram_settings
+from textclf_torch.settings.declaration import documented, pick, setting
+from textclf_torch.settings.fit import TextSettings
 from textclf_torch.training.featurizing import count_on_host
 from textclf_torch.training.rows import Batches
-from textclf_torch.training.settings import BlockSettings, TextSettings, check, ngram_settings
 
 if TYPE_CHECKING:
-    from textclf_torch.training.checkpoints import Checkpoints
-    from textclf_torch.training.tracking import Tracker
+    from textclf_torch.solvers.checkpoints import Checkpoints
+    from textclf_torch.solvers.tracking import Tracker
 
 
+@documented
 @dataclass(kw_only=True, eq=False, repr=False)
-class TextClassifier(BlockSettings, Classifier):
+class TextClassifier(TextSettings, BaseClassifier):
     """A linear classifier for raw text.
 
     Parameters
     ----------
-    features : TextVectorizer, optional
-        By default TF-IDF of words and bigrams, counts for Naive Bayes, and a search for "auto".
-    encoder : str, optional
-        Adds a frozen pretrained encoder: "small", "base", "multilingual", a Hub id or a folder.
-    encoder_revision : str, optional
-        A commit, branch or tag of the Hub. The saved model pins the commit that it stood for.
-    encoder_pooling : {"mean", "cls", "max", "last"}, optional
-        By default what the encoder's files ask for.
-    encoder_prefix : str, optional
-        Goes before each text. By default what the encoder needs.
-    encoder_max_tokens : int
-        How much of a text the encoder reads, in windows.
-    encoder_precision : {"auto", "float32", "bfloat16"}
-        "auto" is bfloat16 where the hardware has it.
-    encoder_copy : bool
-        Save the encoder's files with the model, which then works offline.
-    text : str or list of str
-        The column of texts, where X is a DataFrame or a dictionary of columns.
-    numeric, categorical : list of str, optional
-        Other columns of X to use as features.
-    model : {"logistic", "ovr", "svm", "nbsvm", "naive_bayes", "auto"}
-        "auto" blends several models, chosen on the training rows, into one calibrated layer.
-    class_weight : "balanced" or dict, optional
-        Weights by label. Labels that a dict leaves out weigh 1.
-    resample : {"over", "under"}, optional
-        Repeat rows up to the largest class, or draw them down to the smallest.
-    bias : bool
-        Fit an intercept, which is never penalised.
-    variant : {"multinomial", "binarized", "bernoulli", "complement"}
-        The kind of Naive Bayes.
-    alpha : float
-        The smoothing of "naive_bayes" and "nbsvm".
-    metric : {"accuracy", "micro_f1", "macro_f1"}
-        What "auto" and multilabel thresholds aim at.
-    time_budget : float, optional
-        Seconds for the search of "auto".
-    max_megabytes : float, optional
-        Prune and quantize the n-grams until the saved model fits in this many millions of bytes.
-    loss : {"auto", "focal", "label_smoothing"}, callable or dict
-        "auto" is the model's own. Or any `loss(scores, targets)`, or `{"_target_": name, ...}`.
-    penalty : {"l2", "l1", "elastic_net", "weight_decay", "none"}
-    C : float, optional
-        The inverse of the penalty's strength, as in scikit-learn. By default 30, or 1 for an SVM.
-    strength : float, optional
-        In place of C: 1 / (C * rows), which is PyTorch's weight decay.
-    l1_ratio : float
-        L1's share of "elastic_net".
-    optimizer : {"auto", "cg", "lbfgs", "sgd", "adam"}, callable or dict
-        "auto" takes the fastest solver for the objective. On a GPU that is usually "cg", which
-        solves many fits at once. Or any `torch.optim` class, a `functools.partial` of one, or
-        `{"_target_": name, ...}`.
-    lr : float, optional
-        The learning rate of "sgd" and "adam", which by default follows from the features, or
-        of a `torch.optim` class.
-    momentum : float
-        The momentum of "sgd".
-    schedule : {"linear", "cosine", "constant"}
-        How the learning rate decays.
-    lazy : bool
-        Let a minibatch step touch only its batch's features. It runs on the CPU.
-    tolerance : float
-        A full-batch solver stops when the objective is this near its least, relatively.
-    device : {"auto", "cpu", "cuda", "cuda:N"}
-    epochs : int, optional
-        Epochs, or the most iterations of a full-batch solver.
-    batch_size : int
-        The rows in a step of "sgd", "adam" or a `torch.optim` class.
-    patience : int, optional
-        Stop after this many steps with no better validation loss.
-    positive : label, optional
-        The label that a threshold or target is for. Only 0/1, true/false and yes/no need none.
-    threshold : float, optional
-        The probability from which that label is predicted.
-    target_precision, target_recall : float, optional
-        Tune the threshold on held-out training rows to reach one of these, with a margin.
-    target_accuracy : float, optional
-        Abstain below the confidence at which the answers to held-out rows reach this accuracy.
-    calibrate : bool
-        Fit a temperature and the biases to held-out rows, so that probabilities come true.
-    group_duplicates : bool
-        Keep copies of a text on one side of every split, and count held-out copies once.
-    seed : int
-        The seed of shuffling, resampling and inner folds.
-    verbose : bool
-        Show progress bars.
+    {parameters}
 
     Examples
     --------
@@ -127,8 +45,8 @@ class TextClassifier(BlockSettings, Classifier):
     ['delivery']
     """
 
-    features: TextVectorizer | None = None
-    text: str | list[str] = "text"
+    text: str | list[str] = setting(None, ReadOptions.text)
+    """The column of texts, or several to join, when X is a DataFrame or a dictionary of columns."""
 
     def count(self, texts: Any) -> Counts:
         """Count terms once. `fit` and `predict` take any rows of the result in place of texts.
@@ -167,11 +85,11 @@ class TextClassifier(BlockSettings, Classifier):
 
         Examples
         --------
-        >>> TextClassifier().fit_stream([(texts, labels), (texts, labels)]).n_rows_
-        8
+        >>> TextClassifier().fit_stream([(texts, labels)] * 2).classes_.tolist()
+        ['billing', 'delivery']
         """
+        from textclf_torch.solvers.trainer import Callbacks
         from textclf_torch.training.fit import fit
-        from textclf_torch.training.trainer import Callbacks
 
         rows = Batches(batches, scratch, lambda labels: self._validation(validation, labels, None))
         return self._adopt(fit(self._settings(), rows, None, Callbacks(tracker, checkpoints)))
@@ -229,9 +147,8 @@ class TextClassifier(BlockSettings, Classifier):
         if not isinstance(self.features, TextVectorizer | None):
             raise InputError("features must be a TextVectorizer, or None.")
         features = None if self.features is None else self.features._settings()
-        blocks = {one.name: getattr(self, one.name) for one in fields(BlockSettings)}
-        blocks["encoder"] = str(self.encoder) if isinstance(self.encoder, Path) else self.encoder
-        return TextSettings(**vars(super()._settings()), **blocks, features=features)
+        encoder = str(self.encoder) if isinstance(self.encoder, Path) else self.encoder
+        return pick(TextSettings, vars(self) | {"features": features, "encoder": encoder})
 
     def _adopt(self, model: Model) -> Self:
         if self.text != "text":

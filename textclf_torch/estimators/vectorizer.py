@@ -10,62 +10,27 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from textclf_torch.errors import InputError
-from textclf_torch.features.base import Inputs
+from textclf_torch.features.base import Inputs, as_texts
 from textclf_torch.features.ngrams import featurizer as ngrams
-from textclf_torch.features.ngrams.blocks import initial_terms
-from textclf_torch.features.ngrams.counts import Counts, stored_counts
-from textclf_torch.features.ngrams.settings import Settings, check_settings
-from textclf_torch.features.texts import as_texts
+from textclf_torch.features.ngrams.counts import Counts
+from textclf_torch.settings.declaration import documented
+from textclf_torch.settings.ngrams import NgramSettings, check_ngrams
+from textclf_torch.training.rows import LabelledRows
 
 if TYPE_CHECKING:
     import torch
 
 
+@documented
 @dataclass(kw_only=True, eq=False, repr=False)
-class TextVectorizer(Settings, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Word n-grams, character n-grams and named patterns, as float32 CSR with sorted columns.
 
     Terms are counted, pruned by frequency, weighted, selected by the labels, and reduced.
 
     Parameters
     ----------
-    weighting : {"tfidf", "counts", "binary"}
-    word_ngrams, char_ngrams : (int, int) or None
-        The shortest and longest runs of tokens, and of characters within words.
-    word_pairs : int, optional
-        Also pair the tokens that are at most this many places apart.
-    first_words : int, optional
-        Count this many opening tokens again, as terms of their own.
-    tokenizer : {"unicode", "sklearn"}
-        "unicode" normalises, keeps punctuation and emoji, and handles scripts without spaces.
-    token_pattern : str, optional
-        A regular expression whose matches are the tokens.
-    lowercase, straight_quotes : bool
-        Ignore letter case; read curly quotes and apostrophes as straight ones.
-    fold_numbers : bool
-        Read every run of 7 or more digits as one token, under the "unicode" tokenizer.
-    vocabulary : list of str, optional
-        Fixed words and phrases, in column order.
-    stop_words : "english" or list of str, optional
-    min_df, max_df : int or float
-        Keep the terms that are in at least, and at most, this number or share of the texts.
-    max_features : int, optional
-        Keep only this many of the most frequent terms.
-    sublinear_tf : bool
-        Use 1 + ln(count) in place of the count.
-    idf : {"smooth", "textbook"} or None
-    norm : "l2" or None
-        Scale each block of a row to unit length.
-    patterns : dict, optional
-        Names and regular expressions. Each counts its matches in a column.
-    n_buckets : int, optional
-        Hash the terms into this many columns, and keep no vocabulary.
-    select, select_k : {"chi2", "mutual_info"} and int, optional
-        Keep the `select_k` terms that say most about the labels.
-    reduce, n_components : {"lsa", "pca"} and int, optional
-        Project the terms onto `n_components` columns.
-    seed : int
-        The seed of that projection.
+    {parameters}
 
     Examples
     --------
@@ -187,15 +152,20 @@ class TextVectorizer(Settings, TransformerMixin, BaseEstimator, auto_wrap_output
         >>> vectorizer.fit_counts(vectorizer.count(["not bad", "good"]).take([0])).shape
         (1, 3)
         """
-        self.fitted_, matrix = ngrams.fit_counts(counts, y, self._settings())
+        settings = self._settings()
+        if settings.select and y is None:
+            raise InputError(f"`select={settings.select!r}` needs labels. Call fit(texts, labels).")
+        if settings.select:
+            y = LabelledRows.of(Inputs(prepared={"ngrams": counts}), y).targets
+        self.fitted_, matrix = ngrams.fit_counts(counts, y, settings)
         return _as_sparse(matrix)
 
-    def transform_counts(self, counts: Counts | csr_matrix) -> csr_matrix:
+    def transform_counts(self, counts: Counts) -> csr_matrix:
         """Return `transform` of the texts behind some counts.
 
         Parameters
         ----------
-        counts : Counts or, for hashed terms, any rows of their `matrix`
+        counts : Counts, from `count`, or rows taken from those
 
         Examples
         --------
@@ -203,13 +173,7 @@ class TextVectorizer(Settings, TransformerMixin, BaseEstimator, auto_wrap_output
         (1, 3)
         """
         fitted = self._fitted()
-        counts = counts if isinstance(counts, Counts) else self.counts_from_matrix(counts)
         return _as_sparse(fitted.transform(Inputs(prepared={fitted.kind: counts})))
-
-    def counts_from_matrix(self, matrix: csr_matrix) -> Counts:
-        """Return hashed counts from `matrix`, which has any rows of an earlier `Counts.matrix`."""
-        settings = self._hashed_settings()
-        return stored_counts(matrix, initial_terms(settings), settings.counting())
 
     def fit_document_frequencies(self, df: Any, n_documents: int) -> Self:
         """Fit hashed features without holding the texts.
@@ -330,10 +294,10 @@ class TextVectorizer(Settings, TransformerMixin, BaseEstimator, auto_wrap_output
         tags.input_tags.two_d_array = False
         return tags
 
-    def _settings(self) -> Settings:
-        return check_settings(**self.get_params(deep=False))
+    def _settings(self) -> NgramSettings:
+        return check_ngrams(**self.get_params(deep=False))
 
-    def _hashed_settings(self) -> Settings:
+    def _hashed_settings(self) -> NgramSettings:
         if not self.n_buckets:
             raise InputError("Only hashed features line up across batches. Set `n_buckets`.")
         return self._settings()

@@ -3,24 +3,24 @@
 
 from typing import TYPE_CHECKING
 
-from textclf_torch._core.lazy import lazy_names
+from textclf_torch._core.imports import lazy_names
 
 if TYPE_CHECKING:
     from textclf_torch.evaluation.accumulator import Accumulator, evaluate
     from textclf_torch.evaluation.comparison import compare
-    from textclf_torch.evaluation.encoding import Encoded, encode
+    from textclf_torch.evaluation.encoding import encode
     from textclf_torch.evaluation.grouping import System
-    from textclf_torch.evaluation.results import ClassScores, Comparison, Evaluation, Pair
-    from textclf_torch.evaluation.scores import METRICS, quick_scores
+    from textclf_torch.evaluation.results import Comparison, Evaluation
+    from textclf_torch.evaluation.scores import quick_scores
     from textclf_torch.evaluation.summary import comparison_summary, evaluation_summary
 
 _EXPORTS = {
     "accumulator": ("Accumulator", "evaluate"),
     "comparison": ("compare",),
-    "encoding": ("Encoded", "encode"),
+    "encoding": ("encode",),
     "grouping": ("System",),
-    "results": ("ClassScores", "Comparison", "Evaluation", "Pair"),
-    "scores": ("METRICS", "quick_scores"),
+    "results": ("Comparison", "Evaluation"),
+    "scores": ("quick_scores",),
     "summary": ("comparison_summary", "evaluation_summary"),
 }
 __all__ = [name for names in _EXPORTS.values() for name in names]

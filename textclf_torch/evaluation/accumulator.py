@@ -17,19 +17,18 @@ from textclf_torch.evaluation.columns import ColumnCheck, InferredNames, in_orde
 from textclf_torch.evaluation.coverage import NEVER, answers
 from textclf_torch.evaluation.encoding import encode, spellings
 from textclf_torch.evaluation.formatting import unseen_note
-from textclf_torch.evaluation.intervals import (
-    BETA,
-    CONFIDENCE,
-    RESAMPLES,
-    Bootstrap,
-    check_beta,
-    wilson,
-)
+from textclf_torch.evaluation.intervals import Bootstrap, wilson
 from textclf_torch.evaluation.outcomes import GROUPS, OutcomeCounts, as_counts, indicators, outcomes
 from textclf_torch.evaluation.probabilities import ProbabilityScores, ProbabilityTotals
+from textclf_torch.evaluation.ranking import TopHits
 from textclf_torch.evaluation.results import Baseline, ClassScores, Evaluation
-from textclf_torch.evaluation.scores import Counts, check_arrays, label_scores, overall_scores
-from textclf_torch.evaluation.top_k import TopHits
+from textclf_torch.evaluation.scores import (
+    ConfusionCounts,
+    check_arrays,
+    label_scores,
+    overall_scores,
+)
+from textclf_torch.settings.jobs import Beta, ScoringSettings
 
 _FEW_ROWS = 10
 # Past this many sets of labels, the rarer half is forgotten, so that memory stays flat.
@@ -57,9 +56,9 @@ class Accumulator:
         names: Sequence[str],
         *,
         positive: str | None = None,
-        beta: float = BETA,
-        resamples: int = RESAMPLES,
-        confidence: float = CONFIDENCE,
+        beta: float = ScoringSettings.beta,
+        resamples: int = ScoringSettings.resamples,
+        confidence: float = ScoringSettings.confidence,
         seed: int = 0,
         min_confidence: float | None = None,
     ) -> None:
@@ -70,7 +69,8 @@ class Accumulator:
         if positive is not None and not named:
             raise InputError(f"`positive={positive!r}` is not a label ({listing(self.names, 10)}).")
         self._positive = None if positive is None else named[0]
-        self._beta, self._bootstrap = check_beta(beta), Bootstrap(resamples, confidence, seed)
+        self._beta = checked("beta", beta, Beta)
+        self._bootstrap = Bootstrap(resamples, confidence, seed)
         self._columns = ColumnCheck(self.names) if isinstance(names, InferredNames) else None
         self._outcomes, self._n_known, self._binned = OutcomeCounts(seed), len(self.names), True
         self._confusions = sparse.csr_array((len(self.names),) * 2, dtype=np.int64)
@@ -200,21 +200,23 @@ class Accumulator:
         if len(self._label_sets) > _MOST_SETS:
             self._label_sets = Counter(dict(self._label_sets.most_common(_MOST_SETS // 2)))
 
-    def _positive_class(self, counts: Counts) -> int | None:
+    def _positive_class(self, counts: ConfusionCounts) -> int | None:
         if self._positive is not None or not self._binary:
             return self._positive
         evident = evident_positive(self.names[:2])
         return int(counts.support[1] <= counts.support[0]) if evident is None else evident
 
-    def _baseline(self, counts: Counts) -> Baseline:
+    def _baseline(self, counts: ConfusionCounts) -> Baseline:
         labels = min(self._label_sets, key=lambda one: (-self._label_sets[one], one))
         chosen = np.isin(np.arange(len(counts.support)), labels)
         given = np.array(self._label_sets[labels]), counts.support * chosen, counts.rows * chosen
-        scores = overall_scores(Counts(counts.rows, *given, counts.support))
+        scores = overall_scores(ConfusionCounts(counts.rows, *given, counts.support))
         name = ", ".join(self.names[label] for label in labels) or "(no label)"
         return Baseline(name, *(float(scores[key]) for key in Baseline._fields[1:]))
 
-    def _per_class(self, counts: Counts, areas: ProbabilityScores | None) -> list[ClassScores]:
+    def _per_class(
+        self, counts: ConfusionCounts, areas: ProbabilityScores | None
+    ) -> list[ClassScores]:
         scores = label_scores(counts.hits, counts.predicted, counts.support, self._beta)
         f_intervals = resampling.label_f_intervals(counts, self._beta, self._bootstrap)
         table = np.c_[counts.support, counts.predicted, counts.hits].tolist()
@@ -228,7 +230,7 @@ class Accumulator:
             found.append(ClassScores(name, support, predicted, hits, **values, intervals=intervals))
         return found
 
-    def _notes(self, counts: Counts) -> list[str]:
+    def _notes(self, counts: ConfusionCounts) -> list[str]:
         notes = self._columns.notes() if self._columns and self._totals else []
         if unseen := np.flatnonzero(counts.support[self._n_known :]).tolist():
             notes.append(unseen_note([self.names[self._n_known + index] for index in unseen]))
@@ -257,9 +259,9 @@ def evaluate(
     probabilities: np.ndarray | None = None,
     *,
     positive: str | None = None,
-    beta: float = BETA,
-    resamples: int = RESAMPLES,
-    confidence: float = CONFIDENCE,
+    beta: float = ScoringSettings.beta,
+    resamples: int = ScoringSettings.resamples,
+    confidence: float = ScoringSettings.confidence,
     seed: int = 0,
     min_confidence: float | None = None,
     groups: Any = None,

@@ -19,7 +19,7 @@ from textclf_torch.evaluation.coverage import Coverage, answers, confidence_of
 from textclf_torch.evaluation.intervals import Bootstrap, Interval, wilson
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, indicators, outcomes
 from textclf_torch.evaluation.results import ClassScores, Evaluation
-from textclf_torch.evaluation.scores import Counts, f_score, overall_scores
+from textclf_torch.evaluation.scores import ConfusionCounts, f_score, overall_scores
 
 _FEW_GROUPS = 10
 
@@ -57,7 +57,12 @@ def widened(confidence: float, sizes: np.ndarray) -> float:
 
 
 def score_interval(
-    key: str, score: float, resampled: np.ndarray, counts: Counts, sizes: np.ndarray, level: float
+    key: str,
+    score: float,
+    resampled: np.ndarray,
+    counts: ConfusionCounts,
+    sizes: np.ndarray,
+    level: float,
 ) -> Interval:
     """Return the span of the bootstrap's interval and the normal one of log-odds, both widened."""
     if not 0 < score < 1:
@@ -149,7 +154,7 @@ def _resampled(sums: Any, bootstrap: Bootstrap) -> Any:
 
 
 def _label(
-    scores: ClassScores, table: np.ndarray, counts: Counts, beta: float, draws: Bootstrap
+    scores: ClassScores, table: np.ndarray, counts: ConfusionCounts, beta: float, draws: Bootstrap
 ) -> ClassScores:
     """`table` has each group's hits, predictions and support for this label, (groups, 3)."""
     hits, predicted, support = table.T

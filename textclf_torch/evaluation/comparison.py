@@ -10,24 +10,33 @@ from scipy import sparse
 
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import grouping, macro, resampling
-from textclf_torch.evaluation.changes import changes
 from textclf_torch.evaluation.clusters import Clusters, score_interval
 from textclf_torch.evaluation.formatting import p_text, score_title
-from textclf_torch.evaluation.intervals import CONFIDENCE, RESAMPLES, Bootstrap
+from textclf_torch.evaluation.grouping import AlignedSystem
+from textclf_torch.evaluation.intervals import Bootstrap
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, differing_rows
-from textclf_torch.evaluation.results import Changes, Comparison, Difference, Pair, SystemScores
-from textclf_torch.evaluation.scores import METRICS, overall_scores
-from textclf_torch.evaluation.significance import CORRECTIONS, adjust, mcnemar
+from textclf_torch.evaluation.results import (
+    ChangedRow,
+    Changes,
+    Comparison,
+    Difference,
+    LabelChange,
+    Pair,
+    SystemScores,
+)
+from textclf_torch.evaluation.scores import METRICS, f_score, overall_scores
+from textclf_torch.evaluation.significance import adjust, mcnemar
+from textclf_torch.settings.jobs import CompareSettings, ScoringSettings
 
 
 def compare(
     systems: Iterable[grouping.System],
     *,
-    metric: str = "accuracy",
-    correction: str = "holm",
-    alpha: float = 0.05,
-    resamples: int = RESAMPLES,
-    confidence: float = CONFIDENCE,
+    metric: str = CompareSettings.metric,
+    correction: str = CompareSettings.correction,
+    alpha: float = CompareSettings.alpha,
+    resamples: int = ScoringSettings.resamples,
+    confidence: float = ScoringSettings.confidence,
     seed: int = 0,
 ) -> Comparison:
     """Test every pair of systems that share a test set.
@@ -52,14 +61,7 @@ def compare(
     'new'
     """
     bootstrap = Bootstrap(resamples, confidence, seed)
-    for name, value, allowed in (
-        ("metric", metric, METRICS),
-        ("correction", correction, CORRECTIONS),
-    ):
-        if value not in allowed:
-            raise InputError(f'`{name}` must be one of {", ".join(allowed)}, not "{value}".')
-    if not 0 < alpha < 1:
-        raise InputError(f"`alpha` must be a fraction between 0 and 1, such as 0.05, not {alpha}.")
+    CompareSettings(metric=metric, correction=correction, alpha=alpha)  # type: ignore[arg-type]
     if metric != "accuracy" and not resamples:
         raise InputError(f'Testing {metric} needs `resamples` above 0. Or use `metric="accuracy"`.')
     groups, unpaired, notes = grouping.pair_up(list(systems))
@@ -88,7 +90,9 @@ def _test_name(pair: Pair, metric: str) -> str:
 class _TestSet:
     """The systems of one test set, resampled together so that every difference is paired."""
 
-    def __init__(self, members: list[grouping.Member], number: int, bootstrap: Bootstrap) -> None:
+    def __init__(
+        self, members: list[grouping.AlignedSystem], number: int, bootstrap: Bootstrap
+    ) -> None:
         self._bootstrap, self._outcomes = bootstrap, grouping.aligned_outcomes(members)
         self._members, self._number, rows = members, number, len(members[0].order)
         self.notes: list[str] = []
@@ -222,3 +226,43 @@ def _with_verdict(pair: Pair, comparison: Comparison) -> Pair:
         verdict = f"{better} is better than {worse}: "
         verdict += f"{title} {high:.3f} against {low:.3f}, a significant difference"
     return replace(pair, verdict=f"{verdict} ({evidence}).")
+
+
+def changes(
+    members: tuple[AlignedSystem, AlignedSystem],
+    outcomes: tuple[sparse.csr_array, sparse.csr_array],
+    labels: list[str],
+    test_set: int,
+) -> Changes:
+    """`outcomes` are those of the baseline and of the other system, whose columns are `labels`."""
+    (first, order), (second, other_order) = members
+    was, now = (as_counts(one.sum(axis=0)) for one in outcomes)
+    f1 = [f_score(one.hits, one.predicted, one.support, 1.0).tolist() for one in (was, now)]
+    found = [
+        LabelChange(name, int(was.support[label]), f1[0][label], f1[1][label])
+        for label, name in enumerate(labels)
+        if f1[0][label] != f1[1][label]
+    ]
+    found.sort(key=lambda one: one.before - one.after)
+
+    def named(row: tuple[int, ...]) -> Any:
+        names = [first.names[label] for label in row]
+        return names if first.multilabel or second.multilabel else next(iter(names), None)
+
+    def rows(chosen: np.ndarray) -> list[ChangedRow]:
+        pairs = sorted(zip(order[chosen].tolist(), other_order[chosen].tolist(), strict=True))
+        return [
+            ChangedRow(
+                row,
+                named(first.gold[row]),
+                named(first.predicted[row]),
+                named(second.predicted[other]),
+                (first.texts and first.texts[row]) or (second.texts and second.texts[other]) or "",
+            )
+            for row, other in pairs
+        ]
+
+    before, after = (one[:, [1]].toarray().ravel() for one in outcomes)
+    return Changes(
+        first.name, second.name, test_set, found, rows(after > before), rows(after < before)
+    )

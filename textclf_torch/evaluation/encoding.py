@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from textclf_torch._core.labels import label_rows
+from textclf_torch._core.labels import COLLECTIONS, as_python, is_matrix, label_rows
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.columns import InferredNames, column_names, in_order
 from textclf_torch.evaluation.coverage import ABSTAINED
-
-_COLLECTIONS = (list, tuple, set, frozenset)
 
 
 class Encoded(NamedTuple):
@@ -76,7 +74,7 @@ def read_labels(gold_labels: Any, predicted_labels: Any, names: Sequence[str] = 
     if len(sides[0]) != len(sides[1]):
         found = f"There are {len(sides[0]):,} labels but {len(sides[1]):,} predictions."
         raise InputError(f"{found} Give one prediction for each test row.")
-    widths = {_matrix_width(side) for side in sides}
+    widths = {len(side[0]) if len(side) and is_matrix(side) else 0 for side in sides}
     # As in training, nested lists of bits are a matrix, unless something else says otherwise.
     if len(widths) == 1 and 0 not in widths and (not names or len(names) in widths):
         sides = [np.asarray(side) for side in sides]
@@ -84,11 +82,11 @@ def read_labels(gold_labels: Any, predicted_labels: Any, names: Sequence[str] = 
     columns = (names or range(max(widths))) if widths else ()
     if widths - {len(columns)}:
         raise InputError(f"A 0/1 matrix of labels must have {len(columns):,} columns, one a label.")
-    multilabel = bool(widths) or any(isinstance(row, _COLLECTIONS) for row in chain(*sides))
+    multilabel = bool(widths) or any(isinstance(row, COLLECTIONS) for row in chain(*sides))
     gold, predicted = (
         [[columns[label] for label in row.nonzero()[0].tolist()] for row in side]
         if isinstance(side, np.ndarray)
-        else [row if isinstance(row, _COLLECTIONS) else (row,) for row in side]
+        else [row if isinstance(row, COLLECTIONS) else (row,) for row in side]
         for side in sides
     )
     predicted = [() if len(row) == 1 and _is_no_answer(*row) else row for row in predicted]
@@ -110,7 +108,7 @@ def number_labels(
         options = spellings(label)
         name_of[label] = next((name for name in options if name in taken), options[0])
         taken.add(name_of[label])
-    numeric = any(isinstance(_plain(label), Real) for label in predicted or gold)
+    numeric = any(isinstance(as_python(label), Real) for label in predicted or gold)
     names = [*known, *sorted(taken.difference(known), key=_by_value if numeric else None)]
     positions = {name: position for position, name in enumerate(names)}
     return {label: positions[name] for label, name in name_of.items()}, names
@@ -118,7 +116,7 @@ def number_labels(
 
 def spellings(label: Any) -> list[str]:
     """Return the names that a label answers to, its own first: 1, 1.0 and True are one class."""
-    label = _plain(label)
+    label = as_python(label)
     whole = isinstance(label, Real) and label % 1 == 0
     equal = [kind(label) for kind in (int, float, bool) if whole and kind(label) == label]
     return [str(one) for one in (label, *equal)]
@@ -136,24 +134,9 @@ def _by_value(name: str) -> tuple[float, str]:
     return math.inf if math.isnan(value) else value, name
 
 
-def _plain(label: Any) -> Any:
-    return label.item() if hasattr(label, "item") else label
-
-
 def _rows(labels: Any) -> list[Any] | np.ndarray:
     if isinstance(labels, np.ndarray) and labels.ndim == 2 and labels.shape[1] > 1:
         # A row of -1 is one that an estimator abstained on.
         valid = np.isin(labels, (0, 1)).all(1) | (labels == ABSTAINED).all(1)
         return labels == 1 if valid.all() else labels.tolist()
     return label_rows(labels)
-
-
-def _matrix_width(rows: list[Any] | np.ndarray) -> int:
-    """Return the number of columns if the rows could be those of a 0/1 matrix, and else 0."""
-    if isinstance(rows, np.ndarray):
-        return rows.shape[1]
-    bits = len(rows) > 0 and all(
-        isinstance(row, list | tuple) and len(row) == len(rows[0]) > 1 and set(row) <= {0, 1}
-        for row in rows
-    )
-    return len(rows[0]) if bits else 0

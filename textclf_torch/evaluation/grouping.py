@@ -66,14 +66,14 @@ class EncodedSystem(NamedTuple):
     source: str | None
 
 
-class Member(NamedTuple):
+class AlignedSystem(NamedTuple):
     """A system, and the order that puts its rows in line with the rest of its group."""
 
     system: EncodedSystem
     order: np.ndarray
 
 
-def pair_up(systems: Sequence[System]) -> tuple[list[list[Member]], list[str], list[str]]:
+def pair_up(systems: Sequence[System]) -> tuple[list[list[AlignedSystem]], list[str], list[str]]:
     """Return the groups that share a test set, the names of the systems left over, and notes."""
     encoded = encode_systems(systems)
     (groups, notes), names = same_rows(encoded), encoded[0].names
@@ -98,11 +98,11 @@ def pair_up(systems: Sequence[System]) -> tuple[list[list[Member]], list[str], l
     return [group for group in groups if len(group) > 1], unpaired, notes
 
 
-def used_labels(members: list[Member]) -> list[int]:
+def used_labels(members: list[AlignedSystem]) -> list[int]:
     return sorted({x for one, _ in members for row in one.gold + one.predicted for x in row})
 
 
-def aligned_outcomes(members: list[Member]) -> list[sparse.csr_array]:
+def aligned_outcomes(members: list[AlignedSystem]) -> list[sparse.csr_array]:
     """Return each system's outcomes, with the same rows and labels in the same places."""
     used = used_labels(members)
 
@@ -144,20 +144,20 @@ def encode_systems(systems: Sequence[System]) -> list[EncodedSystem]:
     return encoded
 
 
-def same_rows(systems: Sequence[EncodedSystem]) -> tuple[list[list[Member]], list[str]]:
+def same_rows(systems: Sequence[EncodedSystem]) -> tuple[list[list[AlignedSystem]], list[str]]:
     """Return the groups, and a note for each match made in spite of different texts.
 
     Systems match if their rows have the same text hashes and labels, in any order. They also match
     if their labels come in the same order, and they have one source, or one has no hashes, or the
     order is irregular.
     """
-    by_rows: dict[Any, list[Member]] = {}
+    by_rows: dict[Any, list[AlignedSystem]] = {}
     for system in sorted(systems, key=lambda system: system.hashes is None):
         rows = list(zip(system.hashes or range(len(system.gold)), system.gold, strict=True))
         order = sorted(range(len(rows)), key=rows.__getitem__)
         key = tuple(rows[index] for index in order)
-        by_rows.setdefault(key, []).append(Member(system, np.array(order)))
-    groups: list[list[Member]] = []
+        by_rows.setdefault(key, []).append(AlignedSystem(system, np.array(order)))
+    groups: list[list[AlignedSystem]] = []
     notes = []
     for members in by_rows.values():
         matches = [found for group in groups if (found := _match(members, group))]
@@ -177,7 +177,7 @@ def same_rows(systems: Sequence[EncodedSystem]) -> tuple[list[list[Member]], lis
                 f"test sets of {names}. Compare it with one of them at a time."
             )
         places = np.argsort(own.order)[other.order]
-        group += [Member(system, order[places]) for system, order in members]
+        group += [AlignedSystem(system, order[places]) for system, order in members]
     given = {system.name: position for position, system in enumerate(systems)}
     ordered = [sorted(group, key=lambda one: given[one.system.name]) for group in groups]
     return sorted(ordered, key=lambda group: given[group[0].system.name]), notes
@@ -197,7 +197,9 @@ def _mismatch(a: EncodedSystem, b: EncodedSystem) -> str:
     return f"{a.name} and {b.name} were tested on different texts{advice}"
 
 
-def _match(members: list[Member], group: list[Member]) -> tuple[Any, Member, Member] | None:
+def _match(
+    members: list[AlignedSystem], group: list[AlignedSystem]
+) -> tuple[Any, AlignedSystem, AlignedSystem] | None:
     """Return the group, and one of each side, if their labels show that the rows are the same."""
     for own, other in product(members, group):
         if own.system.gold == other.system.gold:

@@ -1,14 +1,11 @@
-"""Intervals and their settings. Checking a config imports this, so it needs no NumPy."""
+"""An interval, the bootstrap's settings, and Wilson's interval for a proportion."""
 
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import NamedTuple
 
-from textclf_torch.errors import InputError
-
-RESAMPLES = 10_000
-CONFIDENCE = 0.95
-BETA = 2.0
+from textclf_torch._core.validation import Size, checked_fields
+from textclf_torch.settings.jobs import Level, Resamples
 
 
 class Interval(NamedTuple):
@@ -20,29 +17,16 @@ class Interval(NamedTuple):
 class Bootstrap:
     """The bootstrap's settings. With no resamples there are no bootstrap intervals."""
 
-    resamples: int
-    confidence: float
-    seed: int
+    resamples: Resamples
+    confidence: Level
+    seed: Size
 
     def __post_init__(self) -> None:
-        if not 0 <= self.resamples <= 1_000_000:
-            raise InputError(f"`resamples` must be from 0 to 1,000,000, not {self.resamples}.")
-        if not 0 < self.confidence < 1:
-            raise InputError(
-                f"`confidence` must be a fraction such as 0.95, not {self.confidence}."
-            )
-        if self.seed < 0:
-            raise InputError(f"The bootstrap's seed must be 0 or more, not {self.seed}.")
+        checked_fields(self)
 
     @property
     def level(self) -> str:
         return f"{100 * self.confidence:g}%"
-
-
-def check_beta(beta: float) -> float:
-    if not 0 < beta < 1e6:
-        raise InputError(f"`beta` must be a positive number, such as 2, not {beta}.")
-    return float(beta)
 
 
 def wilson(successes: float, trials: float, confidence: float) -> Interval:

@@ -10,19 +10,19 @@ from statistics import NormalDist
 import numpy as np
 
 from textclf_torch.evaluation.intervals import Interval
-from textclf_torch.evaluation.scores import Counts, ratio
+from textclf_torch.evaluation.scores import ConfusionCounts, ratio
 
 
 def is_macro(key: str) -> bool:
     return key.startswith("macro_")
 
 
-def hidden_variance(key: str, counts: Counts) -> float:
+def hidden_variance(key: str, counts: ConfusionCounts) -> float:
     """Return the variance of a macro score that its resamples lack, averaged over any runs."""
     return float(_hidden_by_label(key, counts).sum(axis=-1).mean())
 
 
-def hidden_in_difference(key: str, a: Counts, b: Counts) -> float:
+def hidden_in_difference(key: str, a: ConfusionCounts, b: ConfusionCounts) -> float:
     """Return the same for a paired difference, from the labels on which two systems differ.
 
     Few rows may differ, so one more row's worth is added, as in Agresti and Min's interval.
@@ -43,7 +43,7 @@ def interval(
     return Interval(float(max(low - down, least)), float(min(high + up, 1.0)))
 
 
-def _hidden_by_label(key: str, counts: Counts) -> np.ndarray:
+def _hidden_by_label(key: str, counts: ConfusionCounts) -> np.ndarray:
     """Return by how much each share's variance under Jeffreys' prior exceeds its resampled one."""
     hits, covered = counts.hits, counts.predicted + counts.support > 0
     shares = {"macro_precision": counts.predicted, "macro_recall": counts.support}

@@ -1,7 +1,7 @@
 """Test rows reduced to their distinct outcomes, which is all that a bootstrap needs.
 
 An outcome is a sparse 0/1 vector: [1, entirely right, then for each label: hit, predicted, gold].
-A sum of outcomes is a `Counts`. Label-major columns let new labels join at the end.
+A sum of outcomes is a `ConfusionCounts`. Label-major columns let new labels join at the end.
 """
 
 from collections import Counter
@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from textclf_torch.evaluation.scores import Counts
+from textclf_torch.evaluation.scores import ConfusionCounts
 
 MAX_DISTINCT = 20_000
 GROUPS = 2_048
@@ -41,9 +41,11 @@ def differing_rows(a: sparse.csr_array, b: sparse.csr_array) -> np.ndarray:
     return np.flatnonzero(np.diff((a != b).indptr))
 
 
-def as_counts(totals: np.ndarray) -> Counts:
+def as_counts(totals: np.ndarray) -> ConfusionCounts:
     """Name the columns of summed outcomes, shape (..., 2 + 3 * n_labels)."""
-    return Counts(totals[..., 0], totals[..., 1], *(totals[..., first::3] for first in (2, 3, 4)))
+    return ConfusionCounts(
+        totals[..., 0], totals[..., 1], *(totals[..., first::3] for first in (2, 3, 4))
+    )
 
 
 class OutcomeCounts:

@@ -8,7 +8,7 @@ from scipy import sparse
 from textclf_torch.evaluation import macro
 from textclf_torch.evaluation.intervals import Bootstrap, Interval, wilson
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, differing_rows
-from textclf_torch.evaluation.scores import Counts, f_score, overall_scores
+from textclf_torch.evaluation.scores import ConfusionCounts, f_score, overall_scores
 
 _CHUNK_NUMBERS = 2**18
 _ROUNDING = 1e-12
@@ -32,7 +32,7 @@ def percentile_interval(values: np.ndarray, confidence: float) -> Interval:
 
 
 def interval(
-    key: str, value: float, resampled: np.ndarray, counts: Counts, confidence: float
+    key: str, value: float, resampled: np.ndarray, counts: ConfusionCounts, confidence: float
 ) -> Interval:
     """Return the interval of the overall score named `key`, whose test rows gave `counts`."""
     if macro.is_macro(key):
@@ -46,7 +46,7 @@ def interval(
 
 
 def label_f_intervals(
-    counts: Counts, beta: float, bootstrap: Bootstrap
+    counts: ConfusionCounts, beta: float, bootstrap: Bootstrap
 ) -> list[dict[str, Interval]]:
     """Return each label's intervals of F1 and F-beta, by resampling its 2 x 2 table alone."""
     if not bootstrap.resamples:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from textclf_torch._core.tables import Table
+from textclf_torch._core.result_table import ResultTable
 from textclf_torch.evaluation.coverage import Coverage
 from textclf_torch.evaluation.formatting import interval_text, score_title
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
@@ -52,7 +52,7 @@ class Confusion(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluation(Table):
+class Evaluation(ResultTable):
     """The scores on one test set. As a table, it has a row for each label.
 
     `confusion[i, j]` counts the rows where label i was missed and label j wrongly predicted, and
@@ -255,7 +255,7 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class Comparison(Table):
+class Comparison(ResultTable):
     """The tests of all pairs. As a table, it has a row for each pair.
 
     `changes` sets each system against the first that was listed with its test set.

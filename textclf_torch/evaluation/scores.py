@@ -10,7 +10,7 @@ from textclf_torch.evaluation.coverage import ABSTAINED
 METRICS = ("accuracy", "macro_f1", "micro_f1")
 
 
-class Counts(NamedTuple):
+class ConfusionCounts(NamedTuple):
     """The counts behind every score. Leading axes, if any, run over resamples."""
 
     rows: np.ndarray  # (...)
@@ -43,7 +43,7 @@ def label_scores(
     }
 
 
-def overall_scores(counts: Counts, beta: float = 1.0) -> dict[str, np.ndarray]:
+def overall_scores(counts: ConfusionCounts, beta: float = 1.0) -> dict[str, np.ndarray]:
     """Return accuracy and the averages. Macro ones cover the labels that are true or predicted."""
     per_label = (counts.hits, counts.predicted, counts.support)
     covered = np.count_nonzero(counts.predicted + counts.support, axis=-1)
@@ -75,7 +75,9 @@ def quick_scores(
         right = (gold == predicted).all(axis=1)
         cells = (np.flatnonzero(v) for v in (np.logical_and(gold, predicted), predicted, gold))
         columns = [np.bincount(v % n_labels, weights[v // n_labels], n_labels) for v in cells]
-    scores = overall_scores(Counts(np.asarray(weights.sum()), weights[right].sum(), *columns))
+    scores = overall_scores(
+        ConfusionCounts(np.asarray(weights.sum()), weights[right].sum(), *columns)
+    )
     return {name: float(scores[name]) for name in ("accuracy", "micro_f1", "macro_f1")}
 
 

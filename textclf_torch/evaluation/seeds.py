@@ -24,7 +24,7 @@ Runs = Sequence[grouping.System]
 def mean_intervals(runs: Runs, bootstrap: Bootstrap) -> dict[str, Interval]:
     """Return the interval of each metric's mean over two or more runs."""
     encoded = grouping.encode_systems(runs)
-    alone = [[grouping.Member(one, np.arange(len(one.gold)))] for one in encoded]
+    alone = [[grouping.AlignedSystem(one, np.arange(len(one.gold)))] for one in encoded]
     (table,), sizes = _by_unit(alone)
     resampled = resampling.bootstrap_totals(OutcomeCounts(bootstrap.seed).add(table), bootstrap)
     chunks = [resampling.mean_scores(totals, len(runs)) for totals in resampled]
@@ -57,7 +57,9 @@ def paired_p(first: Runs, second: Runs, metric: str, bootstrap: Bootstrap) -> fl
     return resampling.permutation_p(a, b, metric, bootstrap, n)
 
 
-def _by_unit(seeds: list[list[grouping.Member]]) -> tuple[list[sparse.csr_array], np.ndarray]:
+def _by_unit(
+    seeds: list[list[grouping.AlignedSystem]],
+) -> tuple[list[sparse.csr_array], np.ndarray]:
     """Return each side's outcomes, (units, seeds * width), and each unit's rows in a test set."""
     numbers: dict[Any, int] = {}
     places = [
@@ -76,7 +78,7 @@ def _by_unit(seeds: list[list[grouping.Member]]) -> tuple[list[sparse.csr_array]
     return sides, np.max([units.sum(axis=1) for units in members], axis=0)
 
 
-def _units(member: grouping.Member) -> list[Any]:
+def _units(member: grouping.AlignedSystem) -> list[Any]:
     system, units = member.system, []
     seen: Counter[Any] = Counter()
     for row in member.order.tolist():

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-CORRECTIONS = ("holm", "bonferroni", "none")
-
 
 class McNemar(NamedTuple):
     exact_p: float

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from textclf_torch.errors import InputError
-from textclf_torch.features.ngrams.settings import Settings
+from textclf_torch.settings.ngrams import NgramSettings
 
 DEFAULT_COMPONENTS = 100
 MAX_PROJECTION_VALUES = 500_000_000
@@ -22,7 +22,7 @@ class Reduction(NamedTuple):
         return matrix @ self.projection + self.offset
 
 
-def fit_reduction(matrix: csr_matrix, settings: Settings) -> Reduction:
+def fit_reduction(matrix: csr_matrix, settings: NgramSettings) -> Reduction:
     from sklearn.decomposition import PCA, TruncatedSVD
 
     n_texts, n_terms = matrix.shape

@@ -1,17 +1,16 @@
 """Decide which terms to keep: by frequency, and by what they say about the labels."""
 
-from typing import Any
-
 import numpy as np
-from scipy.sparse import csr_matrix, issparse
+from scipy.sparse import csr_matrix
 
-from textclf_torch.errors import InputError
-from textclf_torch.features.ngrams.settings import Settings
+from textclf_torch.settings.ngrams import NgramSettings
 
 DEFAULT_SELECT_K = 10_000
 
 
-def within_frequency_limits(df: np.ndarray, n_documents: int, settings: Settings) -> np.ndarray:
+def within_frequency_limits(
+    df: np.ndarray, n_documents: int, settings: NgramSettings
+) -> np.ndarray:
     """Return a mask. A whole-number limit is a number of texts, and a float a share of them."""
     low, high = (
         limit if isinstance(limit, int) else limit * n_documents
@@ -30,46 +29,22 @@ def best(scores: np.ndarray, candidates: np.ndarray, k: int) -> np.ndarray:
     return keep
 
 
-def label_scores(
-    matrix: csr_matrix, y: Any, method: str, weights: np.ndarray | None = None
+def relevance(
+    matrix: csr_matrix, targets: np.ndarray, method: str, weights: np.ndarray | None = None
 ) -> np.ndarray:
-    """Return how much each column says about the labels, shape (n_terms,). Weight 2 is two rows."""
-    if y is None:
-        raise InputError(f"`select={method!r}` needs labels. Call fit(texts, labels).")
-    members, multilabel = _members(y)
-    if members.shape[1] != matrix.shape[0]:
-        raise InputError(
-            f"There are {matrix.shape[0]:,} texts but {members.shape[1]:,} labels. "
-            "Give one label a text."
-        )
+    """Return how much each column says about the targets, shape (n_terms,).
+
+    The targets are as `LabelSet.encode` gives them. A row of weight 2 counts as two rows.
+    """
+    if multilabel := targets.ndim == 2:
+        members = csr_matrix(targets.T, dtype=np.float64)
+    else:
+        members = csr_matrix((np.ones(len(targets)), (targets, np.arange(len(targets)))))
     weights = np.ones(matrix.shape[0]) if weights is None else weights
     members.data *= weights[members.indices]
     if method == "chi2":
         return _chi_squared(matrix, members, weights)
     return _mutual_information(matrix, members, weights, multilabel)
-
-
-def _members(y: Any) -> tuple[csr_matrix, bool]:
-    """Return which rows have each label, shape (n_labels, n_rows), and whether y is multilabel."""
-    if not issparse(y):
-        y = y if hasattr(y, "shape") else np.array(list(y), object)
-        if y.ndim == 1 or y.shape[1] == 1:
-            return _members_of_list(np.ravel(y).tolist())
-        if not np.isin(np.asarray(y), (0, 1)).all():
-            return _members_of_list(np.asarray(y).tolist())
-        y = np.asarray(y, np.float32)
-    return csr_matrix(y.T != 0, dtype=np.float64), True
-
-
-def _members_of_list(y: list[Any]) -> tuple[csr_matrix, bool]:
-    multilabel = any(isinstance(cell, list | tuple | set | np.ndarray) for cell in y)
-    numbers: dict[Any, int] = {}
-    labels, rows = [], []
-    for row, cell in enumerate(y):
-        for label in dict.fromkeys(cell) if multilabel else [cell]:
-            labels.append(numbers.setdefault(label, len(numbers)))
-            rows.append(row)
-    return csr_matrix((np.ones(len(rows)), (labels, rows)), (len(numbers), len(y))), multilabel
 
 
 def _chi_squared(matrix: csr_matrix, members: csr_matrix, weights: np.ndarray) -> np.ndarray:

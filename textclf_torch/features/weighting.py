@@ -9,8 +9,8 @@ from scipy.sparse import csr_matrix
 from textclf_torch._core.validation import refuse
 from textclf_torch._kernels.intrinsics import AHEAD, prefetch
 from textclf_torch._kernels.threads import kernel, map_threads, shares
-from textclf_torch.features.ngrams.rows import Rows, allocate
-from textclf_torch.features.ngrams.settings import Settings
+from textclf_torch.features.ngrams.count_matrix import CsrArrays, allocate
+from textclf_torch.settings.ngrams import NgramSettings
 
 if TYPE_CHECKING:
     from textclf_torch.features.ngrams.counts import Counts
@@ -25,25 +25,25 @@ class Scheme(NamedTuple):
     unit_norm: bool = False
 
 
-def _tfidf(settings: Settings) -> Scheme:
+def _tfidf(settings: NgramSettings) -> Scheme:
     return Scheme(False, settings.sublinear_tf, settings.idf == "textbook", settings.norm == "l2")
 
 
 # By `features.weighting`.
-SCHEMES: dict[str, Callable[[Settings], Scheme]] = {
+SCHEMES: dict[str, Callable[[NgramSettings], Scheme]] = {
     "tfidf": _tfidf,
     "counts": lambda _: Scheme(),
     "binary": lambda _: Scheme(binary=True),
 }
 
 
-def scheme_of(settings: Settings) -> Scheme:
+def scheme_of(settings: NgramSettings) -> Scheme:
     if settings.weighting not in SCHEMES:
         refuse("weighting", settings.weighting, f"one of {', '.join(SCHEMES)}")
     return SCHEMES[settings.weighting](settings)
 
 
-def inverse_frequencies(df: np.ndarray, n_documents: int, settings: Settings) -> np.ndarray:
+def inverse_frequencies(df: np.ndarray, n_documents: int, settings: NgramSettings) -> np.ndarray:
     """Return 1 + ln((1 + N) / (1 + df)), the textbook's ln(N / df), or ones, shape (n_terms,)."""
     if settings.weighting != "tfidf" or settings.idf is None:
         return np.ones(len(df), np.float32)
@@ -53,13 +53,13 @@ def inverse_frequencies(df: np.ndarray, n_documents: int, settings: Settings) ->
 
 
 def weigh_rows(
-    rows: Rows, lengths: np.ndarray, edges: np.ndarray, idf: np.ndarray, scheme: Scheme
-) -> Rows:
+    rows: CsrArrays, lengths: np.ndarray, edges: np.ndarray, idf: np.ndarray, scheme: Scheme
+) -> CsrArrays:
     """Weigh counts that are already in the fitted columns. Overwrites `rows`."""
     indptr = np.zeros(len(rows.indptr), np.int64)
     extents = rows.indptr[:-1], rows.indptr[1:]
     _weigh(*rows[:2], *extents, lengths, edges, None, idf, *scheme, *rows[:2], indptr)
-    return Rows(rows.data[: indptr[-1]], rows.indices[: indptr[-1]], indptr)
+    return CsrArrays(rows.data[: indptr[-1]], rows.indices[: indptr[-1]], indptr)
 
 
 def weigh_counts(

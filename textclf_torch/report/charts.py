@@ -35,9 +35,9 @@ def axis(values: Iterable[float], smallest_step: float = 0.0) -> Axis:
     values = list(values)
     low, high = float(min(values)), float(max(values))
     span = high - low if high - low > 1e-4 * abs(high) else abs(high) / 10 or 1
-    rough = max(span / 4, smallest_step)
-    power = 10.0 ** math.floor(math.log10(rough))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    least_step = max(span / 4, smallest_step)
+    power = 10.0 ** math.floor(math.log10(least_step))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least_step)
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
     if first == last:
         first -= 1

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.formatting import count_of, display_width, printable, shorten
-from textclf_torch.evaluation import METRICS, Comparison, formatting
+from textclf_torch.evaluation import Comparison, formatting
+from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.report import charts
 from textclf_torch.report.heatmap import READABLE_LABELS, heatmap
 from textclf_torch.report.highlight import highlight

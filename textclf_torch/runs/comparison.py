@@ -9,15 +9,20 @@ from typing import Any
 
 from textclf_torch import evaluation
 from textclf_torch._core.atomic import replacing
-from textclf_torch.data import ReadOptions, find_files, open_csv, read_predictions
+from textclf_torch.data import ReadOptions
+from textclf_torch.data.predictions import read_predictions
+from textclf_torch.data.sources import find_files
+from textclf_torch.data.writers.safe_csv import open_csv
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import Comparison, System
 from textclf_torch.evaluation.results import ChangedRow, Changes
-from textclf_torch.report import write_comparison_report
-from textclf_torch.runs import config
+from textclf_torch.report.pages import write_comparison_report
 from textclf_torch.runs import folder as names
-from textclf_torch.runs.options import PairedTests, Resampling, absolute, pick, required
-from textclf_torch.runs.row_sources import texts_of
+from textclf_torch.runs.config_file import absolute, to_yaml
+from textclf_torch.runs.rows.sources import texts_of
+from textclf_torch.settings.commands import with_defaults
+from textclf_torch.settings.declaration import pick
+from textclf_torch.settings.jobs import BootstrapSettings, CompareSettings, required
 
 _CHANGES = ("baseline", "system", "change", *ChangedRow._fields)
 
@@ -39,10 +44,10 @@ def compare(runs: Any = None, folder: Any = None, **settings: Any) -> Comparison
     >>> compare(["outputs/tickets", "outputs/tickets"]).pairs[0].significant
     False
     """
-    values = config.completed("compare", settings | {"runs": runs})
+    values = with_defaults("compare", settings | {"runs": runs})
     tests, resampling, options = (
-        PairedTests.of(values),
-        Resampling.of(values),
+        CompareSettings.of(values),
+        BootstrapSettings.of(values),
         pick(ReadOptions, values),
     )
     listed = required(tests.runs, "runs", "[DIR,DIR]")
@@ -53,7 +58,7 @@ def compare(runs: Any = None, folder: Any = None, **settings: Any) -> Comparison
     )
     if len(found) < 2:
         raise InputError("There must be two or more systems to compare, as in `runs=[DIR,DIR]`.")
-    saved = config.to_yaml("compare", values | {"runs": absolute(listed)})
+    saved = to_yaml("compare", values | {"runs": absolute(listed)})
     with names.claiming(folder, saved, also=[names.CHANGES]):
         test = {name: values[name] for name in ("metric", "correction", "alpha")}
         places = dict(_named(found))

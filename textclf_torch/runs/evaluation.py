@@ -6,21 +6,26 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from textclf_torch._core.validation import refuse_changed
-from textclf_torch.data import Corpus, LabelForm, ReadOptions, load_newsgroups
-from textclf_torch.runs import FOR_TRAINING, config
+from textclf_torch.data import Corpus, ReadOptions
+from textclf_torch.data.corpus import LabelForm
+from textclf_torch.data.newsgroups import load_newsgroups
 from textclf_torch.runs import folder as names
-from textclf_torch.runs.dataset import Other, file_batches, read_held_out
-from textclf_torch.runs.in_memory import taking_tables
+from textclf_torch.runs.config_file import absolute, to_yaml
 from textclf_torch.runs.messages import collecting_warnings
-from textclf_torch.runs.options import Data, Scoring, absolute, pick, required
-from textclf_torch.runs.row_columns import found_in
-from textclf_torch.runs.saved import load_text_model, reminding_of_training, training_columns
+from textclf_torch.runs.rows.dataset import Other, file_batches, located_files, read_held_out
+from textclf_torch.runs.rows.in_memory import accepts_tables
+from textclf_torch.runs.rows.row_columns import found_in
+from textclf_torch.runs.saved_model import load_text_model, reminding_of_training, training_columns
+from textclf_torch.settings.commands import with_defaults
+from textclf_torch.settings.data import TRAINING_ONLY, DataSettings
+from textclf_torch.settings.declaration import pick
+from textclf_torch.settings.jobs import ScoringSettings, required
 
 if TYPE_CHECKING:
-    from textclf_torch.runs.results import Run
+    from textclf_torch.runs.results.run import Run
 
 
-@taking_tables
+@accepts_tables
 def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings: Any) -> "Run":
     """Score a saved model on labelled rows, and write the scores and a report to a folder.
 
@@ -40,13 +45,17 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
     >>> evaluate("outputs/tickets", "tickets.csv").evaluation.rows
     300
     """
-    values = config.completed("evaluate", settings | {"model": model, "test": test})
-    data, scoring, folder = Data.of(values), Scoring.of(values), names.chosen(folder, "evaluate")
-    refuse_changed(data, FOR_TRAINING, "in evaluate", "Name the labelled texts with `test=`.")
+    values = with_defaults("evaluate", settings | {"model": model, "test": test})
+    data, scoring, folder = (
+        DataSettings.of(values),
+        ScoringSettings.of(values),
+        names.chosen(folder, "evaluate"),
+    )
+    refuse_changed(data, TRAINING_ONLY, "in evaluate", "Name the labelled texts with `test=`.")
     pick(ReadOptions, values)
     with collecting_warnings() as notes:
         loaded = load_text_model(values)
-        values |= {"model": absolute(values["model"]), **data.located()}
+        values |= {"model": absolute(values["model"]), **located_files(data)}
         if not data.newsgroups:
             roles = [role for role in ("text", "label") if role not in settings]
             values |= training_columns(loaded, required(data.test, "test", "FILE"), values, roles)
@@ -54,24 +63,26 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
                 trained = dict.fromkeys(loaded.columns.get("group", ()), "group")
                 found = found_in(data.test, pick(ReadOptions, values), trained)
                 values["group"] = next(iter(found), None)
-        with names.claiming(folder, config.to_yaml("evaluate", values)):
+        with names.claiming(folder, to_yaml("evaluate", values)):
             from textclf_torch.features.base import Inputs
-            from textclf_torch.runs.results import Trained, conclude, tracking
+            from textclf_torch.runs.results.run import Trained, tracking, write_results
 
             started, options = time.perf_counter(), pick(ReadOptions, values)
             like = LabelForm(loaded.labels.multilabel, classes=tuple(loaded.labels.names))
-            with reminding_of_training(values["model"], options):
-                other = Data.of(values).row_columns | loaded.other_columns
+            with reminding_of_training(values["model"], options, "evaluate"):
+                other = DataSettings.of(values).row_columns | loaded.other_columns
                 rows = _test_rows(data, options, like, other)
             parts = ((part, Inputs(part.texts, columns=part.columns)) for part in rows)
             seconds = {"read": time.perf_counter() - started, "features": 0.0, "fit": 0.0}
             with tracking(folder, scoring) as tracker:
-                return conclude(
+                return write_results(
                     Trained(loaded, parts, seconds), "evaluate", values, folder, notes, tracker
                 )
 
 
-def _test_rows(data: Data, options: ReadOptions, like: LabelForm, other: Other) -> Iterable[Corpus]:
+def _test_rows(
+    data: DataSettings, options: ReadOptions, like: LabelForm, other: Other
+) -> Iterable[Corpus]:
     if data.test is None:
         return load_newsgroups(data.archive, data.strip)[1:]
     if not data.streaming:

@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.validation import argument
-from textclf_torch.data.columns import fold
+from textclf_torch.data.readers.request import fold
 from textclf_torch.errors import InputError
-from textclf_torch.features import as_texts
-from textclf_torch.runs import config
-from textclf_torch.runs.options import Question
-from textclf_torch.runs.saved import load_text_model
+from textclf_torch.features.base import as_texts
+from textclf_torch.runs.saved_model import load_text_model
+from textclf_torch.settings.commands import with_defaults
+from textclf_torch.settings.jobs import ExplainSettings
 
 if TYPE_CHECKING:
-    from textclf_torch.inspection.explanation import ExplainedPrediction, TopTerms
+    from textclf_torch.explanations.terms import ExplainedPrediction, TopTerms
 
 
 def explain(
@@ -34,11 +34,11 @@ def explain(
     >>> explain("outputs/tickets", "Where is my parcel?").predicted
     'delivery'
     """
-    values = config.completed("explain", settings | {"model": model, "text": text})
-    question, loaded = Question.of(values), load_text_model(values)
+    values = with_defaults("explain", settings | {"model": model, "text": text})
+    question, loaded = ExplainSettings.of(values), load_text_model(values)
 
+    from textclf_torch.explanations.terms import TopTerms, explain_prediction, top_terms
     from textclf_torch.features.base import Inputs
-    from textclf_torch.inspection.explanation import TopTerms, explain_prediction, top_terms
 
     if text is None:
         top = top_terms(loaded, question.top_k)

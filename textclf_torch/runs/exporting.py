@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from textclf_torch._core.model_files import find_model
 from textclf_torch.errors import InputError
-from textclf_torch.runs import config
+from textclf_torch.model.files import find_model
 from textclf_torch.runs.folder import is_run_output
-from textclf_torch.runs.options import Export, required
-from textclf_torch.runs.saved import load_text_model
+from textclf_torch.runs.saved_model import load_text_model
+from textclf_torch.settings.commands import with_defaults
+from textclf_torch.settings.jobs import ExportSettings, required
 
 if TYPE_CHECKING:
     from textclf_torch.serving.export.folder import Exported
@@ -35,8 +35,8 @@ def export(model: Any = None, output: Any = None, overwrite: bool = False) -> "E
     >>> export("outputs/tickets", "exported").largest_difference < 1e-4
     True
     """
-    values = config.completed("export", {"model": model, "output": output, "overwrite": overwrite})
-    request = Export.of(values)
+    values = with_defaults("export", {"model": model, "output": output, "overwrite": overwrite})
+    request = ExportSettings.of(values)
     find_model(required(request.model, "model", "DIR"))
     folder = Path(required(request.output, "output", "DIR")).expanduser()
     if is_run_output(folder):

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.atomic import replacing
-from textclf_torch._core.model_files import DESCRIPTION, MODEL, SUMMARY, WEIGHTS
 from textclf_torch._core.validation import argument
 from textclf_torch.errors import DivergenceError, InputError
+from textclf_torch.model.files import DESCRIPTION, MODEL, SUMMARY, WEIGHTS
 
 CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.json", "predictions.csv"
 REPORT, TENSORBOARD = "report.html", "tensorboard"

@@ -11,7 +11,7 @@ from textclf_torch.errors import ConvergenceWarning, DataWarning, InputError
 # The errors that a user can put right. Any other is a bug, and keeps its traceback.
 EXPECTED = (InputError, OSError, MemoryError)
 # Rewrites what a run records, for a caller whose users know the settings by other names.
-wording: ContextVar[Callable[[str], str]] = ContextVar("wording", default=str)
+respell_settings: ContextVar[Callable[[str], str]] = ContextVar("wording", default=str)
 
 
 def describe(error: BaseException) -> str:
@@ -19,7 +19,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         place = f": {error.filename}" if error.filename else ""
         message = f"{error.strerror}{place}. Check the path, its permissions and the free space."
-    return wording.get()(" ".join([message, *getattr(error, "__notes__", [])]))
+    return respell_settings.get()(" ".join([message, *getattr(error, "__notes__", [])]))
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def collecting_warnings(*, shown: bool = True) -> Iterator[list[str]]:
     show = warnings.showwarning
 
     def keep(message: Warning | str, *details: Any, **more: Any) -> None:
-        if (note := wording.get()(str(message))) not in notes:
+        if (note := respell_settings.get()(str(message))) not in notes:
             notes.append(note)
             if shown:
                 show(message, *details, **more)

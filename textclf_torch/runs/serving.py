@@ -4,12 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from textclf_torch._core.extras import require
-from textclf_torch._core.model_files import find_model
-from textclf_torch.runs import config
-from textclf_torch.runs.options import SavedModel, pick, required
-from textclf_torch.runs.saved import load_text_model
-from textclf_torch.serving.server.settings import ServerSettings, token_from_environment
+from textclf_torch._core.imports import require
+from textclf_torch.model.files import find_model
+from textclf_torch.runs.saved_model import load_text_model
+from textclf_torch.settings.commands import with_defaults
+from textclf_torch.settings.jobs import SavedModelSettings, ServerSettings, required
 
 
 def serve(
@@ -33,9 +32,10 @@ def serve(
     >>> import signal
     >>> serve("outputs/tickets", port=0, on_ready=lambda url: signal.raise_signal(signal.SIGTERM))
     """
-    values = config.completed("serve", settings | {"model": model})
-    server, token = pick(ServerSettings, values), token_from_environment()
-    find_model(required(SavedModel.of(values).model, "model", "DIR"))
+    values = with_defaults("serve", settings | {"model": model})
+    server = ServerSettings.of(values)
+    find_model(required(SavedModelSettings.of(values).model, "model", "DIR"))
     process = require("textclf_torch.serving.server.process", "serve")
+    token = process.token_from_environment()
     announce = on_ready or partial(print, "Serving on", flush=True)
     process.run(load_text_model(values), server, token, announce)

@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from textclf_torch.inference.model import Model
+from textclf_torch.model.model import Model
 from textclf_torch.training.auto.blend import BlendProblem
-from textclf_torch.training.rows import Rows
+from textclf_torch.training.rows import LabelledRows
 
 
-def calibrate(model: Model, scores: np.ndarray, rows: Rows, seen: np.ndarray | None) -> np.ndarray:
+def calibrate(
+    model: Model, scores: np.ndarray, rows: LabelledRows, seen: np.ndarray | None
+) -> np.ndarray:
     """Change the model's bias and decision, and return the rows' scores under the new bias.
 
     `scores` is (rows, outputs), from models that never saw these rows. It is a blend of one

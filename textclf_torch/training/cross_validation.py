@@ -6,20 +6,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from textclf_torch._core.formatting import count_of
-from textclf_torch._core.settings import Settings
-from textclf_torch._core.tables import Table
+from textclf_torch._core.result_table import ResultTable
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation import METRICS, quick_scores
-from textclf_torch.inference.model import Model
+from textclf_torch.evaluation import quick_scores
+from textclf_torch.evaluation.scores import METRICS
+from textclf_torch.model.model import Model
+from textclf_torch.settings.checks import check
+from textclf_torch.settings.fit import FitSettings
 from textclf_torch.training.featurizing import prepare
 from textclf_torch.training.fit import fit
 from textclf_torch.training.out_of_fold import Fold, out_of_fold, splits_of
-from textclf_torch.training.rows import Rows
-from textclf_torch.training.settings import check
+from textclf_torch.training.rows import LabelledRows
 
 
 @dataclass(frozen=True)
-class CrossValidation(Table):
+class CrossValidation(ResultTable):
     """Each fold's number of held-out rows, accuracy, macro_f1 and micro_f1."""
 
     folds: list[dict[str, float]]
@@ -43,12 +44,12 @@ class CrossValidation(Table):
 
 
 def cross_validate(
-    settings: Settings,
-    rows: Rows,
+    settings: FitSettings,
+    rows: LabelledRows,
     n_folds: int,
     stratified: bool,
     seed: int,
-    validation: Rows | None,
+    validation: LabelledRows | None,
 ) -> CrossValidation:
     """Fit without each fold in turn, and score on that fold. Scores follow the rows' weights."""
     check(settings)

@@ -8,11 +8,11 @@ import torch
 
 from textclf_torch._core.device import CPU, resolve_device
 from textclf_torch._core.formatting import warn
-from textclf_torch._core.settings import Settings
 from textclf_torch._kernels.intrinsics import LANES
 from textclf_torch.features.base import Inputs
-from textclf_torch.models.kinds import kind_of
-from textclf_torch.models.solvers import SOLVERS, Storage, choose_solver
+from textclf_torch.settings.fit import FitSettings
+from textclf_torch.settings.models import kind_of
+from textclf_torch.settings.solver_choice import SOLVERS, Storage, choose_solver
 
 # The least `Work.size` that takes a GPU, by the solver that a CPU would use. Each is an estimate of
 # where the CPU takes a few seconds, as starting CUDA does. scripts/check_gpu measures both sides.
@@ -56,7 +56,7 @@ class Work(NamedTuple):
         return self.values * math.ceil(self.outputs / LANES) + steps * per_step
 
 
-def choose_device(settings: Settings, work: Work) -> torch.device:
+def choose_device(settings: FitSettings, work: Work) -> torch.device:
     """Return the device that was asked for or, under `auto`, the one that suits the work."""
     name = str(settings.device)
     if not SOLVERS[choose_solver(settings, work.storage, on_gpu=True)].on_gpu:
@@ -70,7 +70,7 @@ def choose_device(settings: Settings, work: Work) -> torch.device:
     return resolve_device("cpu" if name == "auto" and size < least else name)
 
 
-def device_for(settings: Settings, inputs: Inputs, n_outputs: int) -> torch.device:
+def device_for(settings: FitSettings, inputs: Inputs, n_outputs: int) -> torch.device:
     """Return where to fit prepared inputs. A fold stays on the GPU that counted all the rows."""
     counted_on = getattr(inputs.prepared.get("ngrams"), "device", CPU)
     if settings.device == "auto" and counted_on != CPU and not settings.lazy:
@@ -78,6 +78,6 @@ def device_for(settings: Settings, inputs: Inputs, n_outputs: int) -> torch.devi
     return choose_device(settings, Work.of(inputs, n_outputs, None))
 
 
-def counts_with_tensors(settings: Settings, device: torch.device) -> bool:
+def counts_with_tensors(settings: FitSettings, device: torch.device) -> bool:
     """Whether to count by tensor operations. With `optimizer="cg"`, a CPU runs all a GPU would."""
     return device != CPU or settings.optimizer == "cg"

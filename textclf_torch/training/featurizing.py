@@ -8,26 +8,26 @@ import numpy as np
 
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.out_of_memory import explaining_memory
-from textclf_torch._core.settings import Settings
 from textclf_torch.errors import DataWarning
 from textclf_torch.features.base import Featurizer, Inputs, Matrix
 from textclf_torch.features.columns import ColumnFeaturizer
 from textclf_torch.features.matrix import GivenMatrix
 from textclf_torch.features.ngrams import featurizer as ngrams
 from textclf_torch.features.ngrams.counts import Counts
-from textclf_torch.features.ngrams.settings import Settings as NgramSettings
-from textclf_torch.inference.model import Model
-from textclf_torch.models.kinds import PRESENCE_VARIANTS, kind_of
+from textclf_torch.model.model import Model
+from textclf_torch.settings.checks import ngrams_of
+from textclf_torch.settings.fit import ENCODER_SETTINGS, FitSettings, TextSettings
+from textclf_torch.settings.models import PRESENCE_VARIANTS, kind_of
+from textclf_torch.settings.ngrams import NgramSettings
 from textclf_torch.training.auto.features import features_for
-from textclf_torch.training.rows import Rows
-from textclf_torch.training.settings import ENCODER_SETTINGS, TextSettings, ngrams_of
+from textclf_torch.training.rows import LabelledRows
 
 _CHECKED_TEXTS, _MOST_MOVED = 64, 0.005
 
 _FEWER_TERMS = "Try `streaming=True` (in Python, fit_stream), `n_buckets` or shorter n-grams."
 
 
-def prepare(settings: Settings, inputs: Inputs, n_outputs: int = 1) -> Inputs:
+def prepare(settings: FitSettings, inputs: Inputs, n_outputs: int = 1) -> Inputs:
     """Add the work that needs no fit, unless the inputs have it already.
 
     The texts are counted on the device that a fit of `n_outputs` scores a row will take.
@@ -87,7 +87,7 @@ def chooses_ngrams(settings: TextSettings) -> bool:
 
 
 def fit_features(
-    settings: Settings, rows: Rows, robust_columns: bool = True
+    settings: FitSettings, rows: LabelledRows, robust_columns: bool = True
 ) -> tuple[list[Featurizer], list[Matrix]]:
     """Fit each block on prepared rows. Return the featurizers, and those rows' features.
 

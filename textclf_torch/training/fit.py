@@ -4,29 +4,25 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from textclf_torch._core import targets
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.out_of_memory import explaining_memory
-from textclf_torch._core.settings import Settings
 from textclf_torch._core.validation import checked_fields
 from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.torch_threads import torch_threads
 from textclf_torch.errors import InputError
-from textclf_torch.inference.model import Model
-from textclf_torch.models.kinds import kind_of
+from textclf_torch.model.model import Model
+from textclf_torch.settings import instantiate
+from textclf_torch.settings.checks import check, needing_held_out_rows
+from textclf_torch.settings.fit import FitSettings, TextSettings
+from textclf_torch.settings.models import kind_of
+from textclf_torch.solvers.custom import check_custom
+from textclf_torch.solvers.fits import Fit, Targets
+from textclf_torch.solvers.solve import solve
+from textclf_torch.solvers.trainer import NO_CALLBACKS, Callbacks
 from textclf_torch.training.device_choice import device_for
 from textclf_torch.training.featurizing import fit_features, prepare
-from textclf_torch.training.rows import Batches, Rows
-from textclf_torch.training.settings import (
-    TextSettings,
-    check,
-    check_targets,
-    needing_held_out_rows,
-)
-from textclf_torch.training.solving.fits import Fit, Targets
-from textclf_torch.training.solving.solve import solve
+from textclf_torch.training.rows import Batches, LabelledRows
 from textclf_torch.training.thresholds import Thresholding
-from textclf_torch.training.trainer import NO_CALLBACKS, Callbacks
 from textclf_torch.training.tuning import Refitting, Tuning
 from textclf_torch.training.validation import validator
 
@@ -34,9 +30,9 @@ from textclf_torch.training.validation import validator
 @torch_threads()
 @explaining_memory("training", "Try `min_df=2`, `max_features` or fewer rows.")
 def fit(
-    settings: Settings,
-    rows: Rows | Batches,
-    validation: Rows | None = None,
+    settings: FitSettings,
+    rows: LabelledRows | Batches,
+    validation: LabelledRows | None = None,
     callbacks: Callbacks = NO_CALLBACKS,
     columns: dict[str, list[str]] | None = None,
 ) -> Model:
@@ -47,7 +43,7 @@ def fit(
     `columns` are saved with the model.
     """
     check(settings, streamed=isinstance(rows, Batches))
-    check_targets(settings)
+    check_custom(settings)
     started, held_out, training, frequencies = time.perf_counter(), None, None, None
     if isinstance(rows, Batches):
         from textclf_torch.training.streaming import Shard
@@ -80,21 +76,23 @@ def fit(
         else:
             model = _fit_weights(settings, rows, validation or watched, callbacks)
             # Tuning needs the scores to a digit or two.
-            rough = replace(settings, tolerance=max(settings.tolerance, 1e-3))
-            training = Refitting(rows, partial(_fit_weights, rough))
+            loose = replace(settings, tolerance=max(settings.tolerance, 1e-3))
+            training = Refitting(rows, partial(_fit_weights, loose))
     model.settings, model.columns = checked_fields(settings), dict(columns or {})
-    model.settings |= {name: targets.describe(getattr(settings, name)) for name in targets.NAMES}
+    model.settings |= {
+        name: instantiate.describe(getattr(settings, name)) for name in instantiate.NAMES
+    }
     if isinstance(settings, TextSettings):
         model.settings["features"] = settings.features and vars(settings.features).copy()
         model.columns |= settings.feature_columns
     model = Tuning(thresholding, validation, training).finish(model, held_out, frequencies)
-    features = counted - started + model.facts.pop("weighting_seconds", 0.0)
-    model.facts["seconds"] = {"features": features, "fit": time.perf_counter() - started - features}
+    model.details.feature_seconds += counted - started
+    model.details.fit_seconds = time.perf_counter() - started - model.details.feature_seconds
     return model
 
 
 def _thresholding(
-    settings: Settings, labels: LabelSet, validation: Rows | None, callbacks: Callbacks
+    settings: FitSettings, labels: LabelSet, validation: LabelledRows | None, callbacks: Callbacks
 ) -> Thresholding:
     if settings.patience is not None and validation is None:
         raise InputError("`patience` needs validation rows to judge by. Give some.")
@@ -104,9 +102,9 @@ def _thresholding(
 
 
 def _fit_weights(
-    settings: Settings,
-    rows: Rows,
-    validation: Rows | None = None,
+    settings: FitSettings,
+    rows: LabelledRows,
+    validation: LabelledRows | None = None,
     callbacks: Callbacks = NO_CALLBACKS,
 ) -> Model:
     started = time.perf_counter()
@@ -119,4 +117,6 @@ def _fit_weights(
     seconds = time.perf_counter() - started
     gold, fits = Targets(rows.labels, rows.targets, device), [Fit(settings, rows.weights)]
     (solution,) = solve(features, gold, fits, None, validate, callbacks)
-    return solution.model(settings, featurizers, rows.labels, weighting_seconds=seconds)
+    model = solution.model(settings, featurizers, rows.labels)
+    model.details.feature_seconds = seconds
+    return model

@@ -6,10 +6,10 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from textclf_torch._core.settings import Settings
-from textclf_torch.data import Split, folds
+from textclf_torch.data.splits import Split, folds
 from textclf_torch.errors import InputError
-from textclf_torch.training.rows import Rows
+from textclf_torch.settings.fit import FitSettings
+from textclf_torch.training.rows import LabelledRows
 
 T = TypeVar("T")
 
@@ -18,13 +18,13 @@ class Fold(NamedTuple, Generic[T]):
     """What was `fitted` on the `train` rows of a split, and the rows that it has not seen."""
 
     split: Split
-    train: Rows
-    held: Rows
+    train: LabelledRows
+    held: LabelledRows
     fitted: T
 
 
 def splits_of(
-    rows: Rows, settings: Settings, n_folds: int, seed: int, stratified: bool = True
+    rows: LabelledRows, settings: FitSettings, n_folds: int, seed: int, stratified: bool = True
 ) -> list[Split]:
     """Return up to `n_folds` splits.
 
@@ -34,12 +34,12 @@ def splits_of(
     return folds(rows.targets, n_folds, seed, stratified, **apart)
 
 
-def copies_of(rows: Rows, settings: Settings) -> np.ndarray | None:
+def copies_of(rows: LabelledRows, settings: FitSettings) -> np.ndarray | None:
     """Return the keys by which splits keep copies together, unless the settings turn that off."""
     return rows.copy_keys if settings.group_duplicates else None
 
 
-def class_was_seen(rows: Rows, splits: Sequence[Split]) -> np.ndarray:
+def class_was_seen(rows: LabelledRows, splits: Sequence[Split]) -> np.ndarray:
     """Return, for each split's held-out rows in turn, whether it trains on that row's class."""
     if rows.targets.ndim == 2:
         return np.ones(sum(len(split.held) for split in splits), bool)
@@ -47,7 +47,11 @@ def class_was_seen(rows: Rows, splits: Sequence[Split]) -> np.ndarray:
 
 
 def out_of_fold(
-    rows: Rows, splits: Sequence[Split], fit: Callable[[Rows], T], purpose: str, verbose: bool
+    rows: LabelledRows,
+    splits: Sequence[Split],
+    fit: Callable[[LabelledRows], T],
+    purpose: str,
+    verbose: bool,
 ) -> Iterator[Fold[T]]:
     """Fit on each split's training rows alone, so a fold learns its own vocabulary and IDF.
 

@@ -13,8 +13,8 @@ from scipy.sparse import csr_matrix
 
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
-from textclf_torch.inference.model import Model
-from textclf_torch.inference.packing import LEVELS
+from textclf_torch.model.model import Model
+from textclf_torch.model.packing import LEVELS
 
 # A term's name and IDF take about as many bytes as this many weights.
 _TERM_COST = 4
@@ -103,7 +103,7 @@ class Pruner:
             weights=np.vstack([weights, *whole]) if whole else weights,
             bias=(self.bias + lost).astype(np.float32),
             result=replace(self.model.result, nonzero_weights=nonzero),
-            facts=dict(self.model.facts),
+            details=replace(self.model.details),
             layer=None,
             weight_step=float(step),
         )

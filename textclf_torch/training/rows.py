@@ -18,7 +18,7 @@ from textclf_torch.features.base import Inputs
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class LabelledRows:
     """Inputs, their targets as `labels` encodes them, and a weight for each row.
 
     Every split of them keeps `groups` whole, and holds out later `times`. Both are numbers.
@@ -41,7 +41,7 @@ class Rows:
         *,
         groups: Any = None,
         times: Any = None,
-    ) -> "Rows":
+    ) -> "LabelledRows":
         """Encode labels in any form, by `labels` or else by the classes that they have."""
         y = label_rows(y)
         labels = labels or LabelSet.of(y)
@@ -68,17 +68,17 @@ class Rows:
             for start, end in pairwise(matrix.indptr.tolist())
         )
 
-    def unseen_in(self, training: "Rows") -> "Rows | None":
+    def unseen_in(self, training: "LabelledRows") -> "LabelledRows | None":
         """Return these rows less the copies of training rows or of each other, if any are left."""
         fresh = np.flatnonzero(copies.unseen(self.copy_keys, training.copy_keys))
         return self if len(fresh) == len(self) else self.take(fresh) if len(fresh) else None
 
-    def take(self, rows: np.ndarray) -> "Rows":
+    def take(self, rows: np.ndarray) -> "LabelledRows":
         inputs, targets, weights = self.inputs.take(rows), self.targets[rows], self.weights[rows]
         groups, times = (None if one is None else one[rows] for one in (self.groups, self.times))
-        return Rows(inputs, self.labels, targets, weights, groups, times)
+        return LabelledRows(inputs, self.labels, targets, weights, groups, times)
 
-    def without_zero_weights(self) -> "Rows":
+    def without_zero_weights(self) -> "LabelledRows":
         """Drop the rows of weight 0, which would still shape the features, folds and thresholds."""
         if self.weights.all():
             return self
@@ -98,13 +98,13 @@ class Batches(NamedTuple):
 
     batches: Iterable[tuple[Any, Any]]
     scratch: Path | None
-    validation: Callable[[LabelSet], Rows | None]
+    validation: Callable[[LabelSet], LabelledRows | None]
 
 
-def validation_rows(inputs: Inputs, y: Any, weights: Any, labels: LabelSet) -> Rows:
+def validation_rows(inputs: Inputs, y: Any, weights: Any, labels: LabelSet) -> LabelledRows:
     """Encode validation rows by the training labels, and refuse rows that could judge nothing."""
     if len(y := label_rows(y)):
-        rows = Rows.of(inputs, y, weights, labels)
+        rows = LabelledRows.of(inputs, y, weights, labels)
         if (rows.targets if labels.multilabel else rows.targets >= 0).any():
             return rows
     raise InputError("No validation row has a label of the training rows. Give some that do.")

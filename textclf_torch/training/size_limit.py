@@ -9,8 +9,8 @@ import numpy as np
 from textclf_torch._core.validation import argument
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
-from textclf_torch.inference import storage
-from textclf_torch.inference.model import Model
+from textclf_torch.model import storage
+from textclf_torch.model.model import Model
 from textclf_torch.training.pruning import Pruner
 
 # Compressed, a weight takes over a byte. Some that are ranked go with their terms.

@@ -16,32 +16,32 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from textclf_torch._core import limits
 from textclf_torch._core.device import resolve_device
 from textclf_torch._core.labels import LabelSet, form_of, label_rows, label_values
 from textclf_torch._core.ranks import Ranks
-from textclf_torch._core.settings import takes_minibatches
 from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.threads import thread_count
-from textclf_torch.data import check_label_counts, limits
+from textclf_torch.data.checks import check_label_counts
 from textclf_torch.errors import InputError
-from textclf_torch.features import as_texts
-from textclf_torch.features.base import Inputs
+from textclf_torch.features.base import Inputs, as_texts
 from textclf_torch.features.ngrams import featurizer as ngrams
 from textclf_torch.features.ngrams.counts import Counts, stored_counts
-from textclf_torch.inference.model import Model
-from textclf_torch.models.linear import SparseLinear, check_size
-from textclf_torch.models.solvers import Storage, choose_solver
-from textclf_torch.objective.batches import Batch, BatchSource, MemorySource
-from textclf_torch.objective.disk_batches import ShuffledSource, SortedSource
-from textclf_torch.objective.objective import Objective
-from textclf_torch.objective.penalty import Penalty
+from textclf_torch.model.model import Model
+from textclf_torch.settings.checks import ngrams_of
+from textclf_torch.settings.fit import TextSettings, takes_minibatches
+from textclf_torch.settings.solver_choice import Storage, choose_solver
+from textclf_torch.solvers.fits import Fit, Solution, Targets, class_weights_for, loss_for
+from textclf_torch.solvers.linear import SparseLinear, check_size
+from textclf_torch.solvers.objective.batches import Batch, BatchSource, MemorySource
+from textclf_torch.solvers.objective.disk_batches import ShuffledSource, SortedSource
+from textclf_torch.solvers.objective.objective import Objective
+from textclf_torch.solvers.objective.penalty import Penalty
+from textclf_torch.solvers.sequential import minimise
+from textclf_torch.solvers.solve import explaining_fit_memory
+from textclf_torch.solvers.trainer import Callbacks, Validator
 from textclf_torch.training.device_choice import Work, choose_device
-from textclf_torch.training.rows import Rows
-from textclf_torch.training.settings import TextSettings, ngrams_of
-from textclf_torch.training.solving.fits import Fit, Solution, Targets, class_weights_for, loss_for
-from textclf_torch.training.solving.in_turn import minimise
-from textclf_torch.training.solving.solve import explaining_fit_memory
-from textclf_torch.training.trainer import Callbacks, Validator
+from textclf_torch.training.rows import LabelledRows
 from textclf_torch.training.validation import validator
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -109,7 +109,7 @@ class Shard:
         self.frequencies = self.ranks.sum_array(frequencies)
         self.featurizer = ngrams.fit_frequencies(self.frequencies, self.n_rows, self.features)
 
-    def fit(self, validation: Rows | None, callbacks: Callbacks) -> Model:
+    def fit(self, validation: LabelledRows | None, callbacks: Callbacks) -> Model:
         """Fit weights for the buckets that some text uses. The others' weights are zero."""
         settings, n_outputs = self.settings, self.labels.n_outputs
         if settings.lazy and self.ranks.size > 1:
@@ -130,8 +130,9 @@ class Shard:
             linear = SparseLinear(len(used), n_outputs, device)
             linear.table[torch.from_numpy(used).to(device)] = solution.linear.table
             linear.bias = solution.linear.bias
-        facts = {"support": self.support, "n_rows": self.n_rows}
-        return solution._replace(linear=linear).model(settings, [whole], self.labels, **facts)
+        model = solution._replace(linear=linear).model(settings, [whole], self.labels)
+        model.details.n_rows, model.details.label_rows = self.n_rows, self.support.tolist()
+        return model
 
     def _solve(
         self, device: torch.device, validate: Validator | None, callbacks: Callbacks

@@ -9,14 +9,14 @@ from scipy.special import expit, logit
 
 from textclf_torch._core.formatting import listing, shorten
 from textclf_torch._core.labels import LabelSet, evident_positive, indicator
-from textclf_torch._core.settings import Settings
 from textclf_torch._core.validation import argument
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.coverage import NEVER, confidence_of
-from textclf_torch.inference.decision import Decision
-from textclf_torch.models.kinds import kind_of
+from textclf_torch.model.decision import Decision
+from textclf_torch.settings.checks import refuse_conflicting_targets
+from textclf_torch.settings.fit import FitSettings
+from textclf_torch.settings.models import kind_of
 from textclf_torch.training import margins
-from textclf_torch.training.settings import refuse_conflicting_targets
 
 _GRID = np.linspace(-8, 4, 241)
 # A label with this many held-out examples trusts its own threshold and the shared one equally.
@@ -63,7 +63,7 @@ class Thresholding:
     A fit that is `resumed` was checked when it began, perhaps by an earlier release's rules.
     """
 
-    def __init__(self, settings: Settings, labels: LabelSet, resumed: bool = False) -> None:
+    def __init__(self, settings: FitSettings, labels: LabelSet, resumed: bool = False) -> None:
         self.settings, self.labels = settings, labels
         self.has_target = (settings.target_precision, settings.target_recall) != (None, None)
         self.asked = self.has_target or settings.threshold is not None
@@ -84,7 +84,7 @@ class Thresholding:
             )
         self.tunes_f1 = labels.multilabel and not (self.asked and self.positive is None)
         if (
-            settings.metric != Settings.metric
+            settings.metric != FitSettings.metric
             and kind_of(settings).method != "search"
             and not self.tunes_f1
         ):
@@ -163,7 +163,7 @@ def _confidence_for(decision: Decision, held_out: HeldOut, accuracy: float) -> m
 
 
 def thresholds_for_f1(
-    probabilities: np.ndarray, gold: np.ndarray, weights: np.ndarray, settings: Settings
+    probabilities: np.ndarray, gold: np.ndarray, weights: np.ndarray, settings: FitSettings
 ) -> np.ndarray:
     """Return a threshold per label, (k,), from (n, k) probabilities and gold labels.
 

@@ -10,12 +10,12 @@ import numpy as np
 from textclf_torch._core.formatting import warn
 from textclf_torch.evaluation import quick_scores
 from textclf_torch.evaluation.coverage import answers
-from textclf_torch.inference import storage
-from textclf_torch.inference.model import Model
+from textclf_torch.model import storage
+from textclf_torch.model.model import Model
+from textclf_torch.settings.checks import needing_held_out_rows
 from textclf_torch.training.out_of_fold import Fold, class_was_seen, out_of_fold, splits_of
 from textclf_torch.training.pruning import Pruner
-from textclf_torch.training.rows import Rows
-from textclf_torch.training.settings import needing_held_out_rows
+from textclf_torch.training.rows import LabelledRows
 from textclf_torch.training.size_limit import shrink
 from textclf_torch.training.thresholds import HeldOut, Thresholding
 
@@ -25,15 +25,18 @@ _FOLDS = 3
 class Refitting(NamedTuple):
     """The training rows, and how to fit the same kind of model to a part of them."""
 
-    rows: Rows
-    fit: Callable[[Rows], Model]
+    rows: LabelledRows
+    fit: Callable[[LabelledRows], Model]
 
 
 class Tuning:
     """Tunes on the validation rows or, with none, out of fold. A stream has no `training`."""
 
     def __init__(
-        self, thresholding: Thresholding, validation: Rows | None, training: Refitting | None
+        self,
+        thresholding: Thresholding,
+        validation: LabelledRows | None,
+        training: Refitting | None,
     ) -> None:
         self.thresholding, self.validation, self.training = thresholding, validation, training
         self.settings = thresholding.settings
@@ -44,7 +47,7 @@ class Tuning:
     def finish(self, model: Model, found: HeldOut | None, frequencies: np.ndarray | None) -> Model:
         """Return the model to keep. `found` is a search's, and `frequencies` are a stream's.
 
-        A model that had to shrink has `facts["unlimited"]`, the model that it would have been.
+        A model that had to shrink has `details.unlimited`, the model that it would have been.
         """
         settings, small = self.settings, None
         if settings.max_megabytes is not None:
@@ -66,9 +69,9 @@ class Tuning:
             self._tune(small.model, scores[1], None)
             with warnings.catch_warnings(action="ignore"):
                 self._tune(model, scores[0], found)
-            small.model.facts["unlimited"] = model
+            small.model.details.unlimited = model
         if settings.max_megabytes is not None:
-            models[-1].facts["size"] = {**_size(models[-1]), "unlimited": _size(model)}
+            models[-1].details.size = {**_size(models[-1]), "unlimited": _size(model)}
         return models[-1]
 
     def _held_out_scores(self, models: list[Model], n_weights: int | None) -> list[np.ndarray]:
@@ -97,15 +100,14 @@ class Tuning:
             probabilities = model.decision.probabilities(scores)
             held_out = HeldOut(probabilities, self.held.targets, self.held.weights)
         model.decision, unsupported = self.thresholding.apply(model.decision, held_out)
-        if unsupported:
-            model.facts["unsupported"] = unsupported
+        model.details.unsupported_targets = unsupported
         for one in unsupported:
             warn(str(one))
         changed = self.thresholding.asked or needing_held_out_rows(self.settings)
-        if changed and (search := model.facts.get("search")) and search["cv"]:
+        if changed and (search := model.details.search) and search["cv"]:
             # The search's own scores are those of the blend before any of this.
             own = None if self.validation else held_out
-            model.facts["search"] = search | {"cv": own and _scores_as_served(model, own)}
+            model.details.search = search | {"cv": own and _scores_as_served(model, own)}
 
 
 def _scores_as_served(model: Model, held_out: HeldOut) -> dict[str, float]:

@@ -3,18 +3,21 @@
 import numpy as np
 import torch
 
-from textclf_torch._core.settings import Settings
 from textclf_torch.evaluation import quick_scores
 from textclf_torch.features.base import Featurizer
 from textclf_torch.features.device.blocks import matrix_of
-from textclf_torch.models.linear import SparseLinear
-from textclf_torch.training.rows import Rows
-from textclf_torch.training.solving.fits import Targets, decision_for, loss_for
-from textclf_torch.training.trainer import Validator
+from textclf_torch.settings.fit import FitSettings
+from textclf_torch.solvers.fits import Targets, decision_for, loss_for
+from textclf_torch.solvers.linear import SparseLinear
+from textclf_torch.solvers.trainer import Validator
+from textclf_torch.training.rows import LabelledRows
 
 
 def validator(
-    settings: Settings, rows: Rows | None, featurizers: list[Featurizer], device: torch.device
+    settings: FitSettings,
+    rows: LabelledRows | None,
+    featurizers: list[Featurizer],
+    device: torch.device,
 ) -> Validator | None:
     if rows is None:
         return None

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from textclf_torch._core.extras import require
+from textclf_torch._core.imports import require
 from textclf_torch._core.validation import argument
 from textclf_torch.errors import InputError
 

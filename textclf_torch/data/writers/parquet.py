@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute
 import pyarrow.parquet
 
-from textclf_torch.data.spreadsheet import drafting
 from textclf_torch.data.writers import Header, Write
+from textclf_torch.data.writers.safe_csv import drafting
 from textclf_torch.data.writers.values import distinct, python_cells, text_of
 from textclf_torch.errors import InputError
 

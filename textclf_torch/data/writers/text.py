@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from textclf_torch.data import spreadsheet
 from textclf_torch.data.writers import Header, Write
+from textclf_torch.data.writers import safe_csv as spreadsheet
 from textclf_torch.data.writers.values import distinct, plain, python_cells
 
 

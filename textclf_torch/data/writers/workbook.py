@@ -12,8 +12,8 @@ import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
 from textclf_torch._core.formatting import shorten
-from textclf_torch.data.spreadsheet import drafting
 from textclf_torch.data.writers import Header, Write
+from textclf_torch.data.writers.safe_csv import drafting
 from textclf_torch.data.writers.values import python_cells, text_of
 from textclf_torch.errors import InputError
 

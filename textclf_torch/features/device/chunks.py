@@ -14,10 +14,10 @@ from textclf_torch.features.device.scanner import Characters, encode
 from textclf_torch.features.device.strings import Spans, distinct, positions, spread, upload
 from textclf_torch.features.ngrams.blocks import Terms
 from textclf_torch.features.ngrams.characters import CharacterBlock
+from textclf_torch.features.ngrams.count_matrix import BlockCounts
 from textclf_torch.features.ngrams.lexicon import Lexicon
 from textclf_torch.features.ngrams.pairs import PairBlock
 from textclf_torch.features.ngrams.patterns import PatternBlock
-from textclf_torch.features.ngrams.rows import Tally
 from textclf_torch.features.ngrams.scanner import Tokens
 from textclf_torch.features.ngrams.words import WordBlock
 
@@ -69,7 +69,7 @@ class Chunk(NamedTuple):
     n_texts: int
     words: Numbered | None
     characters: CharacterGrams | None
-    patterns: Tally | None
+    patterns: BlockCounts | None
 
 
 class _OnHost(NamedTuple):
@@ -77,7 +77,7 @@ class _OnHost(NamedTuple):
 
     texts: Lexicon
     tokens: Tokens | None
-    patterns: Tally | None
+    patterns: BlockCounts | None
 
 
 def read(terms: Terms, texts: list[str], device: torch.device) -> Iterator[Chunk]:

@@ -20,14 +20,14 @@ from textclf_torch.features.ngrams.featurizer import terms_to_learn
 from textclf_torch.features.ngrams.lexicon import merge, string_hashes
 from textclf_torch.features.ngrams.pairs import PairBlock
 from textclf_torch.features.ngrams.patterns import PatternBlock
-from textclf_torch.features.ngrams.settings import Settings
 from textclf_torch.features.ngrams.words import FirstWordBlock, WordBlock
+from textclf_torch.settings.ngrams import NgramSettings
 
 # The row and the column of each time that a term occurs. The column of an unknown term is -1.
 Occurrences = list[tuple[Tensor, Tensor]]
 
 
-def count(settings: Settings, texts: list[str], device: torch.device) -> DeviceCounts:
+def count(settings: NgramSettings, texts: list[str], device: torch.device) -> DeviceCounts:
     """Return the unpruned counts of every term in the texts."""
     terms = terms_to_learn(settings)
     chunks: Iterable[Chunk] = read(terms, texts, device)
@@ -38,7 +38,7 @@ def count(settings: Settings, texts: list[str], device: torch.device) -> DeviceC
 
 
 def count_known(
-    settings: Settings, terms: Terms, texts: list[str], device: torch.device
+    settings: NgramSettings, terms: Terms, texts: list[str], device: torch.device
 ) -> DeviceCounts:
     """Return the counts of a fitted model's terms."""
     return _counts(settings, terms, read(terms, texts, device), device)
@@ -66,7 +66,7 @@ def _learnt(blocks: list[Block], chunks: list[Chunk]) -> list[Block]:
 
 
 def _counts(
-    settings: Settings, terms: Terms, chunks: Iterable[Chunk], device: torch.device
+    settings: NgramSettings, terms: Terms, chunks: Iterable[Chunk], device: torch.device
 ) -> DeviceCounts:
     parts, lengths, width = [], [], max(len(terms), 1)
     for chunk in chunks:

@@ -12,8 +12,8 @@ from textclf_torch._core.device import free_memory
 from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch._kernels.threads import runs
 from textclf_torch.features.device.strings import upload
+from textclf_torch.features.ngrams.count_matrix import check_nonzeros
 from textclf_torch.features.ngrams.counts import Counts
-from textclf_torch.features.ngrams.rows import check_nonzeros
 from textclf_torch.features.weighting import Scheme
 
 # What weighting holds for each entry at its peak.

@@ -13,8 +13,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from textclf_torch._core.extras import require
 from textclf_torch._core.formatting import listing
+from textclf_torch._core.imports import require
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder.recipe import Dense
 from textclf_torch.features.encoder.source import read_json

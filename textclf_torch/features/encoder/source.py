@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from textclf_torch._core.extras import require
+from textclf_torch._core.imports import require
 from textclf_torch._core.validation import argument
 from textclf_torch.errors import InputError
 

@@ -9,14 +9,14 @@ import numpy as np
 from textclf_torch._kernels.threads import map_threads, text_chunks
 from textclf_torch.features.ngrams.buckets import Buckets
 from textclf_torch.features.ngrams.characters import CharacterBlock
+from textclf_torch.features.ngrams.count_matrix import BlockCounts, CsrArrays, stack
 from textclf_torch.features.ngrams.lexicon import encode
 from textclf_torch.features.ngrams.pairs import PairBlock
 from textclf_torch.features.ngrams.patterns import PatternBlock, named_patterns
 from textclf_torch.features.ngrams.phrases import Phrases
-from textclf_torch.features.ngrams.rows import Rows, Tally, stack
-from textclf_torch.features.ngrams.settings import Settings
 from textclf_torch.features.ngrams.tokenizer import OpeningTokenizer, Tokenizer, listed_stop_words
 from textclf_torch.features.ngrams.words import FirstWordBlock, WordBlock, fixed_words
+from textclf_torch.settings.ngrams import NgramSettings
 
 Block = WordBlock | CharacterBlock | PairBlock | PatternBlock
 # Blocks that can be dropped from counts afterwards. `model="auto"` tries with and without each.
@@ -38,11 +38,11 @@ class Terms:
         """Repeat one value a block over that block's columns."""
         return np.repeat(values, np.diff(self.edges))
 
-    def count(self, texts: list[str]) -> tuple[Rows, np.ndarray]:
+    def count(self, texts: list[str]) -> tuple[CsrArrays, np.ndarray]:
         """Return the counts of the known terms, and the lengths, shape (n_texts, n_blocks)."""
         return self._join([[block.count(texts) for block in self.blocks]])
 
-    def learn(self, texts: list[str]) -> tuple["Terms", Rows, np.ndarray]:
+    def learn(self, texts: list[str]) -> tuple["Terms", CsrArrays, np.ndarray]:
         """Return all the terms of these texts, with what `count` would give for them."""
         chunks = text_chunks(texts)
         blocks, tallies = zip(*(_learn(block, chunks) for block in self.blocks), strict=True)
@@ -78,7 +78,7 @@ class Terms:
         blocks = zip(self.blocks, self.edges, strict=False)
         return np.vstack([block.spans(text) + np.array([first, 0, 0]) for block, first in blocks])
 
-    def _join(self, chunks: list[Any]) -> tuple[Rows, np.ndarray]:
+    def _join(self, chunks: list[Any]) -> tuple[CsrArrays, np.ndarray]:
         rows = stack([[tally.rows for tally in chunk] for chunk in chunks], self.edges)
         return rows, np.concatenate(
             [np.array([t.lengths for t in chunk]).T for chunk in chunks]
@@ -90,13 +90,13 @@ def learns(block: Block) -> bool:
     return not (block.fixed or isinstance(block.terms, Buckets))
 
 
-def _learn(block: Block, chunks: list[list[str]]) -> tuple[Block, list[Tally]]:
+def _learn(block: Block, chunks: list[list[str]]) -> tuple[Block, list[BlockCounts]]:
     if isinstance(block, PatternBlock) or not learns(block):
         return block, map_threads(block.count, chunks)
     return block.learn(chunks)
 
 
-def initial_terms(settings: Settings, stop_words: list[str] | None = None) -> Terms:
+def initial_terms(settings: NgramSettings, stop_words: list[str] | None = None) -> Terms:
     """Return the blocks before any text is read: hashed, fixed, or still empty."""
     stop_words = listed_stop_words(settings) if stop_words is None else stop_words
     tokenizer = Tokenizer(settings, stop_words)

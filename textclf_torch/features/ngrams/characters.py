@@ -11,8 +11,8 @@ import numpy as np
 
 from textclf_torch._kernels.threads import kernel, map_threads
 from textclf_torch.features.ngrams.buckets import Buckets
+from textclf_torch.features.ngrams.count_matrix import BlockCounts, count_columns
 from textclf_torch.features.ngrams.lexicon import Lexicon, Strings, distinct, merge, pack
-from textclf_torch.features.ngrams.rows import Tally, count_columns
 from textclf_torch.features.ngrams.scanner import scan
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
 
@@ -35,11 +35,11 @@ class CharacterBlock:
     ngrams: tuple[int, int]
     terms: Lexicon | Buckets
 
-    def count(self, texts: list[str]) -> Tally:
+    def count(self, texts: list[str]) -> BlockCounts:
         grams, layout = self._cut(texts)
         return self._tally(self.terms.find(grams), layout)
 
-    def learn(self, chunks: list[list[str]]) -> tuple[Self, list[Tally]]:
+    def learn(self, chunks: list[list[str]]) -> tuple[Self, list[BlockCounts]]:
         """Return the block with every n-gram of these texts for its terms, and their counts."""
         lexicons, ids, layouts = zip(*map_threads(self._read, chunks), strict=True)
         terms, renumberings = merge(lexicons)
@@ -76,9 +76,11 @@ class CharacterBlock:
         terms, ids = distinct(grams)
         return pack(terms), ids, layout
 
-    def _tally(self, gram_columns: np.ndarray, layout: _Layout) -> Tally:
+    def _tally(self, gram_columns: np.ndarray, layout: _Layout) -> BlockCounts:
         columns, bounds = _expand(gram_columns, *layout)
-        return Tally(count_columns(columns, bounds, len(self.terms)), bounds[1:] - bounds[:-1])
+        return BlockCounts(
+            count_columns(columns, bounds, len(self.terms)), bounds[1:] - bounds[:-1]
+        )
 
 
 @kernel

@@ -12,7 +12,7 @@ from textclf_torch._kernels.products import take_columns
 from textclf_torch._kernels.threads import kernel, map_threads, shares
 from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams.blocks import Terms
-from textclf_torch.features.ngrams.rows import MAX_NONZEROS
+from textclf_torch.features.ngrams.count_matrix import MAX_NONZEROS
 from textclf_torch.features.weighting import Scheme, weigh_counts
 
 

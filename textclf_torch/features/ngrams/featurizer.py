@@ -14,11 +14,11 @@ from textclf_torch.features import selection
 from textclf_torch.features.base import Arrays, Contributions, Inputs, Matrix
 from textclf_torch.features.ngrams import state
 from textclf_torch.features.ngrams.blocks import OPTIONAL_BLOCKS, Terms, initial_terms
+from textclf_torch.features.ngrams.count_matrix import CsrArrays, stack
 from textclf_torch.features.ngrams.counts import Counts
-from textclf_torch.features.ngrams.rows import Rows, stack
-from textclf_torch.features.ngrams.settings import Settings
 from textclf_torch.features.reduction import Reduction, fit_reduction
 from textclf_torch.features.weighting import inverse_frequencies, scheme_of, weigh_rows
+from textclf_torch.settings.ngrams import NgramSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class NgramFeaturizer:
     """`idf` has one factor a term. Zero empties the column, which is how a bucket is pruned."""
 
     kind: ClassVar[str] = "ngrams"
-    settings: Settings
+    settings: NgramSettings
     terms: Terms
     idf: np.ndarray
     reduction: Reduction | None = None
@@ -45,7 +45,7 @@ class NgramFeaturizer:
         if counts is not None:
             return _on_host(self.weighted(counts))
 
-        def weigh(chunk: list[str]) -> list[Rows]:
+        def weigh(chunk: list[str]) -> list[CsrArrays]:
             return [weigh_rows(*self.terms.count(chunk), self.terms.edges, self.idf, scheme)]
 
         return stack(map_threads(weigh, text_chunks(inputs.texts)), [0]).to_csr(len(self.idf))
@@ -96,7 +96,7 @@ class NgramFeaturizer:
         return cls(*state.restore(description, arrays))
 
 
-def terms_to_learn(settings: Settings) -> Terms:
+def terms_to_learn(settings: NgramSettings) -> Terms:
     """Return the blocks that counting starts from, once their settings have been checked."""
     scheme_of(settings)
     terms = initial_terms(settings)
@@ -105,7 +105,7 @@ def terms_to_learn(settings: Settings) -> Terms:
     return terms
 
 
-def count(settings: Settings, texts: list[str]) -> Counts:
+def count(settings: NgramSettings, texts: list[str]) -> Counts:
     """Return the unpruned counts of every term in the texts."""
     terms, rows, lengths = terms_to_learn(settings).learn(texts)
     return Counts(
@@ -114,7 +114,7 @@ def count(settings: Settings, texts: list[str]) -> Counts:
 
 
 def fit_counts(
-    counts: Counts, y: Any, settings: Settings, weights: np.ndarray | None = None
+    counts: Counts, y: Any, settings: NgramSettings, weights: np.ndarray | None = None
 ) -> tuple[NgramFeaturizer, Matrix]:
     """Return the fit, and the features of the counted rows. Their `weights` guide selection."""
     _require_same_counting(counts, settings)
@@ -124,7 +124,7 @@ def fit_counts(
     keep, idf = _prune(counts.terms, df, totals, len(counts), settings)
     matrix = _weigh_kept(counts, keep, idf, settings)
     if settings.select:
-        scores = selection.label_scores(_on_host(matrix), y, settings.select, weights)
+        scores = selection.relevance(_on_host(matrix), y, settings.select, weights)
         k = settings.select_k or selection.DEFAULT_SELECT_K
         keep[keep] = selection.best(scores, idf[keep] != 0, k)
         _require_terms(keep, len(counts))
@@ -135,7 +135,7 @@ def fit_counts(
     return fitted, reduction.apply(matrix) if reduction else matrix
 
 
-def fit_frequencies(df: np.ndarray, n_documents: int, settings: Settings) -> NgramFeaturizer:
+def fit_frequencies(df: np.ndarray, n_documents: int, settings: NgramSettings) -> NgramFeaturizer:
     """Fit hashed terms from the number of texts that have each."""
     terms = initial_terms(settings)
     for name in ("select", "reduce", "max_features"):
@@ -149,14 +149,14 @@ def fit_frequencies(df: np.ndarray, n_documents: int, settings: Settings) -> Ngr
     return NgramFeaturizer(settings, terms, _prune(terms, df, df, n_documents, settings)[1])
 
 
-def _require_same_counting(counts: Counts, settings: Settings) -> None:
+def _require_same_counting(counts: Counts, settings: NgramSettings) -> None:
     for name, value in settings.counting().items():
         if counts.settings[name] != value:
             raise InputError(f"These counts were made with another {name}. Count the texts again.")
 
 
 def _prune(
-    terms: Terms, df: np.ndarray, totals: np.ndarray, n_documents: int, settings: Settings
+    terms: Terms, df: np.ndarray, totals: np.ndarray, n_documents: int, settings: NgramSettings
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return which raw columns remain, and every raw column's IDF."""
     if n_documents == 0:
@@ -189,6 +189,6 @@ def _on_host(matrix: Any) -> csr_matrix:
     return matrix if isinstance(matrix, csr_matrix) else matrix.to_scipy()
 
 
-def _weigh_kept(counts: Counts, keep: np.ndarray, idf: np.ndarray, settings: Settings) -> Any:
+def _weigh_kept(counts: Counts, keep: np.ndarray, idf: np.ndarray, settings: NgramSettings) -> Any:
     columns = None if keep.all() else np.cumsum(keep, dtype=np.int32) * keep - np.int32(1)
     return counts.weighted(columns, idf[keep], scheme_of(settings))

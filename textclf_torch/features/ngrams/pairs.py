@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from textclf_torch._kernels.threads import kernel, map_threads
+from textclf_torch.features.ngrams.count_matrix import BlockCounts, count_columns
 from textclf_torch.features.ngrams.phrases import Phrases, learn_phrases
-from textclf_torch.features.ngrams.rows import Tally, count_columns
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
 from textclf_torch.features.ngrams.words import number_tokens
 
@@ -24,11 +24,11 @@ class PairBlock:
     window: int
     terms: Phrases
 
-    def count(self, texts: list[str]) -> Tally:
+    def count(self, texts: list[str]) -> BlockCounts:
         tokens = self.tokenizer.tokens(texts)
         return self._tally(*self._pairs(self.terms.tokens.find(tokens.strings), tokens.bounds))
 
-    def learn(self, chunks: list[list[str]]) -> tuple[Self, list[Tally]]:
+    def learn(self, chunks: list[list[str]]) -> tuple[Self, list[BlockCounts]]:
         """Return the block with every pair of these texts for its terms, and their counts."""
         tokens, ids, bounds = number_tokens(self.tokenizer, chunks)
         pairs, edges = zip(*map_threads(self._pairs, ids, bounds), strict=True)
@@ -57,8 +57,10 @@ class PairBlock:
     def _columns(self, pairs: np.ndarray) -> np.ndarray:
         return self.terms.walk(pairs, _twos(pairs))[::2, 1].copy()
 
-    def _tally(self, pairs: np.ndarray, edges: np.ndarray) -> Tally:
-        return Tally(count_columns(self._columns(pairs), edges, len(self.terms)), np.diff(edges))
+    def _tally(self, pairs: np.ndarray, edges: np.ndarray) -> BlockCounts:
+        return BlockCounts(
+            count_columns(self._columns(pairs), edges, len(self.terms)), np.diff(edges)
+        )
 
 
 def _twos(pairs: np.ndarray) -> np.ndarray:

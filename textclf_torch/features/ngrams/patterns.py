@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from textclf_torch.features.ngrams.count_matrix import BlockCounts, count_columns
 from textclf_torch.features.ngrams.lexicon import Lexicon, encode
-from textclf_torch.features.ngrams.rows import Tally, count_columns
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class PatternBlock:
     patterns: dict[str, re.Pattern[str]]
     terms: Lexicon
 
-    def count(self, texts: list[str]) -> Tally:
+    def count(self, texts: list[str]) -> BlockCounts:
         patterns = self._in_use()
         found = [
             [column for column, pattern in patterns for match in pattern.finditer(text) if match[0]]
@@ -28,7 +28,7 @@ class PatternBlock:
         columns = np.array([column for row in found for column in row], np.int32)
         rows = count_columns(columns, np.cumsum([0, *map(len, found)]), len(patterns))
         # Matches are not the units a text is made of, so there is no length to divide by.
-        return Tally(rows, np.ones(len(texts), np.int64))
+        return BlockCounts(rows, np.ones(len(texts), np.int64))
 
     def spans(self, text: str) -> np.ndarray:
         """Return (column, start, end) for each match in the text, shape (n, 3)."""

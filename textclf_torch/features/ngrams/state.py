@@ -16,16 +16,16 @@ from textclf_torch.features.ngrams.buckets import Buckets
 from textclf_torch.features.ngrams.lexicon import PADDING, Lexicon
 from textclf_torch.features.ngrams.patterns import PatternBlock
 from textclf_torch.features.ngrams.phrases import Phrases
-from textclf_torch.features.ngrams.settings import BEFORE_THEY_EXISTED, Settings, check_settings
 from textclf_torch.features.reduction import Reduction
 from textclf_torch.features.weighting import scheme_of
+from textclf_torch.settings.ngrams import OLD_FORMAT_VALUES, NgramSettings, check_ngrams
 
 FORMAT = 3
-Parts = tuple[Settings, Terms, np.ndarray, Reduction | None]
+Parts = tuple[NgramSettings, Terms, np.ndarray, Reduction | None]
 
 
 def dump(
-    settings: Settings, terms: Terms, idf: np.ndarray, reduction: Reduction | None
+    settings: NgramSettings, terms: Terms, idf: np.ndarray, reduction: Reduction | None
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     values = {
         name: list(value) if isinstance(value, tuple) else value
@@ -56,7 +56,7 @@ def restore(description: Any, arrays: Arrays) -> Parts:
 
 
 def _restore(description: Mapping[str, Any], arrays: Arrays) -> Parts:
-    settings = check_settings(**BEFORE_THEY_EXISTED | description["settings"])
+    settings = check_ngrams(**OLD_FORMAT_VALUES | description["settings"])
     scheme_of(settings)
     stop_words = description["stop_words"]
     _require(type(stop_words) is list and set(map(type, stop_words)) <= {str}, "the stop words")

@@ -12,11 +12,11 @@ from textclf_torch.errors import DataWarning
 from textclf_torch.features.ngrams.lexicon import Lexicon, Strings, encode
 from textclf_torch.features.ngrams.numbers import DIGITS, FOLDED, LONG_NUMBER, folded
 from textclf_torch.features.ngrams.scanner import Tokens, scan
-from textclf_torch.features.ngrams.settings import Settings
+from textclf_torch.settings.ngrams import NgramSettings
 
 
 class Tokenizer:
-    def __init__(self, settings: Settings, stop_words: list[str]) -> None:
+    def __init__(self, settings: NgramSettings, stop_words: list[str]) -> None:
         self.name = settings.tokenizer
         self.lowercase = settings.lowercase
         self.replacements = INVISIBLE | (CURLY_QUOTES if settings.straight_quotes else {})
@@ -123,7 +123,7 @@ class Tokenizer:
 class OpeningTokenizer(Tokenizer):
     """Keeps only the first `first_words` tokens of each text."""
 
-    def __init__(self, settings: Settings, stop_words: list[str]) -> None:
+    def __init__(self, settings: NgramSettings, stop_words: list[str]) -> None:
         super().__init__(settings, stop_words)
         self.limit = settings.first_words or 0
 
@@ -135,7 +135,7 @@ class OpeningTokenizer(Tokenizer):
         return Tokens(strings.take(places), kept)
 
 
-def listed_stop_words(settings: Settings) -> list[str]:
+def listed_stop_words(settings: NgramSettings) -> list[str]:
     if settings.stop_words != "english":
         return list(settings.stop_words or [])
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS

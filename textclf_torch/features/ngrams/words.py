@@ -8,11 +8,11 @@ import numpy as np
 from textclf_torch._kernels.threads import kernel, map_threads
 from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams.buckets import Buckets
+from textclf_torch.features.ngrams.count_matrix import BlockCounts, count_columns
 from textclf_torch.features.ngrams.lexicon import Lexicon, distinct, merge, pack
 from textclf_torch.features.ngrams.phrases import Phrases, learn_phrases
-from textclf_torch.features.ngrams.rows import Tally, count_columns
-from textclf_torch.features.ngrams.settings import MAX_NGRAM
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
+from textclf_torch.settings.ngrams import MAX_NGRAM
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,11 @@ class WordBlock:
     terms: Phrases | Buckets
     fixed: bool = False
 
-    def count(self, texts: list[str]) -> Tally:
+    def count(self, texts: list[str]) -> BlockCounts:
         tokens = self.tokenizer.tokens(texts)
         return self._tally(self.terms.find_ngrams(tokens, self.ngrams), tokens.bounds)
 
-    def learn(self, chunks: list[list[str]]) -> tuple[Self, list[Tally]]:
+    def learn(self, chunks: list[list[str]]) -> tuple[Self, list[BlockCounts]]:
         """Return the block with every n-gram of these texts for its terms, and their counts."""
         tokens, ids, bounds = number_tokens(self.tokenizer, chunks)
         terms = learn_phrases(tokens, ids, bounds, self.ngrams)
@@ -48,9 +48,9 @@ class WordBlock:
         edges = starts[tokens.strings.starts[first]], ends[tokens.strings.ends[first + extra] - 1]
         return np.column_stack([columns[first, extra], *edges])
 
-    def _tally(self, columns: np.ndarray, bounds: np.ndarray) -> Tally:
+    def _tally(self, columns: np.ndarray, bounds: np.ndarray) -> BlockCounts:
         rows = count_columns(columns.ravel(), bounds * columns.shape[1], len(self.terms))
-        return Tally(rows, _ngram_totals(bounds, *self.ngrams))
+        return BlockCounts(rows, _ngram_totals(bounds, *self.ngrams))
 
 
 class FirstWordBlock(WordBlock):

@@ -9,8 +9,8 @@ from textclf_torch._core.formatting import shorten
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.ngrams.blocks import Terms
-from textclf_torch.inference.model import Model
-from textclf_torch.inference.predictions import Predictions
+from textclf_torch.model.model import Model
+from textclf_torch.model.predictions import Predictions
 from textclf_torch.serving.export.predict import Classifier
 from textclf_torch.serving.export.vocabulary import is_encodable
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from textclf_torch._core.atomic import holds_only_ours, replacing
-from textclf_torch._core.extras import require
 from textclf_torch._core.formatting import warn
+from textclf_torch._core.imports import require
 from textclf_torch.errors import InputError
-from textclf_torch.inference.model import Model
+from textclf_torch.model.model import Model
 from textclf_torch.serving.export.support import require_exportable
 
 DESCRIPTION, GRAPH = "export.json", "model.onnx"

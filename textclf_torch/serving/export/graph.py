@@ -10,9 +10,9 @@ from onnx import ModelProto
 from scipy.sparse import csr_matrix
 
 from textclf_torch.features.weighting import Scheme, scheme_of
-from textclf_torch.inference.decision import Decision
-from textclf_torch.inference.model import Model
-from textclf_torch.inference.packing import pack
+from textclf_torch.model.decision import Decision
+from textclf_torch.model.model import Model
+from textclf_torch.model.packing import pack
 from textclf_torch.serving.export.builder import BOOL, DOUBLE, INT64, Graph
 from textclf_torch.serving.export.terms import Found, find_terms
 from textclf_torch.serving.export.vocabulary import Json

@@ -3,7 +3,7 @@
 from textclf_torch._core.validation import argument
 from textclf_torch.errors import InputError
 from textclf_torch.features.weighting import scheme_of
-from textclf_torch.inference.model import Model
+from textclf_torch.model.model import Model
 
 # An ONNX file holds 2 GiB, with its tables of terms.
 MAX_WEIGHTS = 400_000_000

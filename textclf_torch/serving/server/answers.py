@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from textclf_torch.explanations.terms import explain_prediction
 from textclf_torch.features.base import Inputs
-from textclf_torch.inference.model import Model
-from textclf_torch.inspection.explanation import explain_prediction
+from textclf_torch.model.model import Model
 from textclf_torch.serving.server.messages import ExplainRequest, PredictRequest
 
 

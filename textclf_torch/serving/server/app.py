@@ -19,11 +19,11 @@ from fastapi_offline import FastAPIOffline
 
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
-from textclf_torch.inference.model import Model
+from textclf_torch.model.model import Model
 from textclf_torch.serving.server import answers, messages
 from textclf_torch.serving.server.guards import HostCheck, is_loopback, read_body, require_token
 from textclf_torch.serving.server.messages import ExplainRequest, PredictRequest
-from textclf_torch.serving.server.settings import ServerSettings
+from textclf_torch.settings.jobs import ServerSettings
 
 # Up to these sizes, handing a request to a thread would take about as long as answering it.
 _SHORT_BYTES, _SHORT_SCORES = 4096, 4096

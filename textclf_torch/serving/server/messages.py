@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from textclf_torch._core.formatting import listing
 from textclf_torch._core.validation import Count, Fraction
 from textclf_torch.features.base import Inputs
-from textclf_torch.serving.server.settings import ServerSettings
+from textclf_torch.settings.jobs import ServerSettings
 
 # Python sorts a run of combining marks in quadratic time, and lets no other thread run meanwhile.
 MAX_MARKS = 500
@@ -25,23 +25,23 @@ Cells = Annotated[
 ]
 
 
-class Rows(Struct, forbid_unknown_fields=True):
+class TextsRequest(Struct, forbid_unknown_fields=True):
     texts: list[str]
     columns: Cells = {}
     min_confidence: Fraction | None = None
 
 
-class PredictRequest(Rows):
+class PredictRequest(TextsRequest):
     top_k: Count | None = None
     probabilities: bool = False
 
 
-class ExplainRequest(Rows):
+class ExplainRequest(TextsRequest):
     label: str | None = None
     against: str | None = None
 
 
-class Prediction(Struct):
+class PredictedRow(Struct):
     """`predicted` is null where the model abstains.
 
     `top_k` adds label_1, confidence_1 and so on. `probabilities` adds probability_LABEL.
@@ -52,7 +52,7 @@ class Prediction(Struct):
     no_known_feature: bool
 
 
-class Explanation(Struct):
+class LabelExplanation(Struct):
     """score = bias + the terms' contributions. A span is [start, end, share], in code points."""
 
     label: str
@@ -63,23 +63,23 @@ class Explanation(Struct):
     spans: list[tuple[int, int, float]]
 
 
-class ExplainedPrediction(Prediction):
-    explanations: list[Explanation]
+class ExplainedRow(PredictedRow):
+    explanations: list[LabelExplanation]
 
 
 class PredictResponse(Struct):
-    predictions: list[Prediction]
+    predictions: list[PredictedRow]
 
 
 class ExplainResponse(Struct):
-    predictions: list[ExplainedPrediction]
+    predictions: list[ExplainedRow]
 
 
 class Refusal(Struct):
     detail: str
 
 
-Request = TypeVar("Request", bound=Rows)
+Request = TypeVar("Request", bound=TextsRequest)
 
 
 def parse(body: bytes, kind: type[Request]) -> Request:
@@ -94,7 +94,7 @@ def parse(body: bytes, kind: type[Request]) -> Request:
         raise HTTPException(422, f"{error!s:.300}. A request looks like {_EXAMPLE}.") from None
 
 
-def inputs_of(request: Rows, needed: list[str], settings: ServerSettings) -> Inputs:
+def inputs_of(request: TextsRequest, needed: list[str], settings: ServerSettings) -> Inputs:
     """Return a request's rows, if they are within the limits and have the needed columns."""
     texts = request.texts
     require_within(len(texts), settings.max_texts, "The request has {} texts", "max_texts")

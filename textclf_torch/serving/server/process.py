@@ -1,5 +1,6 @@
 """Listen on a port, and run the app on uvicorn until a signal stops it."""
 
+import os
 import signal
 import socket
 import threading
@@ -11,11 +12,24 @@ import uvicorn
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.validation import argument
 from textclf_torch.errors import InputError
-from textclf_torch.inference.model import Model
+from textclf_torch.model.model import Model
 from textclf_torch.serving.server.app import create_app
 from textclf_torch.serving.server.connections import Connection
 from textclf_torch.serving.server.guards import is_loopback
-from textclf_torch.serving.server.settings import TOKEN_VARIABLE, ServerSettings
+from textclf_torch.settings.jobs import ServerSettings
+
+TOKEN_VARIABLE = "TEXTCLF_TOKEN"
+
+
+def token_from_environment() -> str | None:
+    token = os.environ.get(TOKEN_VARIABLE)
+    # An empty one is most often a secret that a script failed to fill in.
+    if token is not None and not (token and all("!" <= one <= "~" for one in token)):
+        raise InputError(
+            f"{TOKEN_VARIABLE} is empty, or has a space or a character outside ASCII. "
+            "Set it to a long random word, or unset it to serve without a token."
+        )
+    return token
 
 
 def run(

@@ -11,13 +11,13 @@ from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch.features.base import Featurizer, Inputs
 from textclf_torch.features.device.blocks import matrix_of
 from textclf_torch.features.ngrams.blocks import OPTIONAL_BLOCKS
+from textclf_torch.settings.fit import TextSettings
+from textclf_torch.solvers.fits import Fit, Solution, Targets
+from textclf_torch.solvers.solve import solve
 from textclf_torch.training.auto.features import OPTIONAL_LENGTH
 from textclf_torch.training.auto.members import LAST_LAYER, Member
 from textclf_torch.training.featurizing import fit_features
-from textclf_torch.training.rows import Rows
-from textclf_torch.training.settings import TextSettings
-from textclf_torch.training.solving.fits import Fit, Solution, Targets
-from textclf_torch.training.solving.solve import solve
+from textclf_torch.training.rows import LabelledRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Design:
     factors: torch.Tensor | None
 
     @classmethod
-    def fit(cls, settings: TextSettings, device: torch.device, rows: Rows) -> Self:
+    def fit(cls, settings: TextSettings, device: torch.device, rows: LabelledRows) -> Self:
         featurizers, parts = fit_features(settings, rows)
         terms = featurizers[0].terms  # type: ignore[attr-defined]
         names = [block.name for block in terms.blocks]

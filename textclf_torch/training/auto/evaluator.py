@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from textclf_torch._core.settings import Settings
 from textclf_torch._kernels.torch_threads import map_torch
 from textclf_torch.evaluation import quick_scores
-from textclf_torch.objective.weights import label_support
+from textclf_torch.settings.fit import FitSettings
+from textclf_torch.solvers.fits import class_weights_for, decision_for
+from textclf_torch.solvers.objective.weights import label_support
 from textclf_torch.training.auto.blend import Blend, BlendProblem
 from textclf_torch.training.auto.trials import OutOfFold
-from textclf_torch.training.rows import Rows
-from textclf_torch.training.solving.fits import class_weights_for, decision_for
+from textclf_torch.training.rows import LabelledRows
 from textclf_torch.training.thresholds import HeldOut, thresholds_for_f1
 
 # How much of the class sizes' effect on the biases to take away, when macro-F1 is the aim.
@@ -21,7 +21,7 @@ _AT_ONCE = 4
 
 
 class BlendEvaluator:
-    def __init__(self, settings: Settings, rows: Rows, found: OutOfFold) -> None:
+    def __init__(self, settings: FitSettings, rows: LabelledRows, found: OutOfFold) -> None:
         self.settings, self.labels, self.found = settings, rows.labels, found
         self.decision = decision_for(settings, rows.labels)
         self.targets = rows.targets[found.rows]

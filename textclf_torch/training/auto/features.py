@@ -6,7 +6,7 @@ import numpy as np
 
 from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.features.ngrams.featurizer import count
-from textclf_torch.features.ngrams.settings import Settings
+from textclf_torch.settings.ngrams import NgramSettings
 
 # The length of an optional block in a row, beside the 1 of words and of characters.
 OPTIONAL_LENGTH = 0.6
@@ -22,16 +22,16 @@ _MANY_ROWS = 2000
 _MAX_WEIGHTS = 40_000_000
 
 
-def features_for(texts: list[str]) -> Settings:
+def features_for(texts: list[str]) -> NgramSettings:
     """Return settings that count every block that the search may want."""
     sample = texts[:: len(texts) // _SAMPLE + 1]
-    lengths = count(Settings(word_ngrams=(1, 1)), sample).lengths
+    lengths = count(NgramSettings(word_ngrams=(1, 1)), sample).lengths
     first_words = int(np.clip(np.median(lengths) / 2.5, 4, 40))
     if sum(map(len, texts)) > _LARGE_CORPUS:
-        return Settings(first_words=first_words)
+        return NgramSettings(first_words=first_words)
     long = lengths.mean() > _LONG_TOKENS
     unspaced = sum(map(len, sample)) < _UNSPACED_CHARACTERS * lengths.sum()
-    return Settings(
+    return NgramSettings(
         char_ngrams=(1, 3) if unspaced else (3, 5) if long else (2, 5),
         word_pairs=3 if long else 6,
         first_words=first_words,

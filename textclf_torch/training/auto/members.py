@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
-from textclf_torch._core.settings import Settings
+from textclf_torch.settings.fit import FitSettings
 
 # A member's ranking of the labels settles long before its objective does.
 _TOLERANCE = 2e-2
@@ -44,13 +44,13 @@ class Member:
         values = [f"{key}={value:g}" for key in ("C", "alpha") if (value := getattr(self, key))]
         return " ".join([name, *values, *["balanced"] * self.balanced])
 
-    def settings(self, user: Settings) -> Settings:
-        variant: Any = Settings.variant if self.C else self.model
-        return Settings(
+    def settings(self, user: FitSettings) -> FitSettings:
+        variant: Any = FitSettings.variant if self.C else self.model
+        return FitSettings(
             model=self.model if self.C else "naive_bayes",
             variant=variant,
             C=self.C,
-            alpha=self.alpha or Settings.alpha,
+            alpha=self.alpha or FitSettings.alpha,
             class_weight="balanced" if self.balanced else None,
             tolerance=_TOLERANCE,
             optimizer=user.optimizer,

@@ -13,14 +13,16 @@ import torch
 from tqdm import tqdm
 
 from textclf_torch._core.formatting import count_of
-from textclf_torch._core.settings import MIN_CLASS_ROWS
 from textclf_torch.data.splits import too_few_to_test
 from textclf_torch.errors import ConvergenceWarning
 from textclf_torch.features.ngrams.blocks import OPTIONAL_BLOCKS
 from textclf_torch.features.ngrams.counts import Counts
-from textclf_torch.features.ngrams.settings import check_settings
-from textclf_torch.inference.model import FitResult, Model
-from textclf_torch.models.linear import SparseLinear
+from textclf_torch.model.model import FitResult, Model
+from textclf_torch.settings.data import DataSettings
+from textclf_torch.settings.fit import TextSettings
+from textclf_torch.settings.ngrams import check_ngrams
+from textclf_torch.solvers.fits import Solution, decision_for
+from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.training.auto.blend import Blend
 from textclf_torch.training.auto.design import Design
 from textclf_torch.training.auto.evaluator import BlendEvaluator
@@ -29,9 +31,7 @@ from textclf_torch.training.auto.members import LAST_LAYER, MEMBERS, PROBE, Memb
 from textclf_torch.training.auto.trials import OutOfFold, Trials
 from textclf_torch.training.device_choice import device_for
 from textclf_torch.training.out_of_fold import copies_of
-from textclf_torch.training.rows import Rows
-from textclf_torch.training.settings import BlockSettings, TextSettings
-from textclf_torch.training.solving.fits import Solution, decision_for
+from textclf_torch.training.rows import LabelledRows
 from textclf_torch.training.thresholds import HeldOut
 
 # Held-out rows that are enough to choose the blocks, and to fit the blend and its thresholds.
@@ -45,7 +45,7 @@ _REFIT_SCALE = 0.96
 class Search:
     """`rows` have been counted. `started` is when the time budget began, by `perf_counter`."""
 
-    def __init__(self, settings: TextSettings, rows: Rows, started: float) -> None:
+    def __init__(self, settings: TextSettings, rows: LabelledRows, started: float) -> None:
         self.settings, self.started = settings, started
         self.labels = rows.labels
         self.device = device_for(settings, rows.inputs, rows.labels.n_outputs)
@@ -64,7 +64,7 @@ class Search:
         return [*self.counts.block_names, *(name for name, given in others.items() if given)]
 
     def run(self) -> tuple[Model, HeldOut]:
-        """Return the model, with a report in `facts["search"]`, and its out-of-fold probabilities.
+        """Return the model, with a report in `details.search`, and its out-of-fold probabilities.
 
         Features that the user gave stay as they are. Otherwise the blocks are chosen first.
         """
@@ -95,15 +95,16 @@ class Search:
         result = FitResult("blend", None, True, 0, reason, int(linear.table.count_nonzero()))
         self._warn_if_late()
         few = too_few_to_test(
-            self.rows.targets, copies_of(self.rows, self.settings), MIN_CLASS_ROWS
+            self.rows.targets, copies_of(self.rows, self.settings), DataSettings.min_class_rows
         )
         cv = None if few else scores | {"rows": len(found.rows)}
         report = {"tried": self.tried, "chosen": chosen, "cv": cv}
         solution = Solution(linear, result)
-        model = solution.model(self.settings, design.featurizers, self.labels, search=report)
+        model = solution.model(self.settings, design.featurizers, self.labels)
+        model.details.search = report
         return model, held_out
 
-    def fit_again(self, rows: Rows) -> Model:
+    def fit_again(self, rows: LabelledRows) -> Model:
         """Return the blend that `run` chose, fitted on a part of `self.rows`."""
         design = Design.fit(self._with_features(), self.device, rows)
         result = FitResult("blend", None, True, 0, "", 0)
@@ -135,12 +136,12 @@ class Search:
     def _trials(self, members: list[Member], share: float) -> Trials:
         settings, deadline = self._with_features(), self._deadline(share)
         if not any(member.adding for member in members):
-            settings = replace(settings, **vars(BlockSettings()))
+            settings = replace(settings, **vars(TextSettings()))
         return Trials(settings, self.device, self.rows, members, deadline, self._evaluation_seconds)
 
     def _with_features(self) -> TextSettings:
         pruning = pruning_for(self.counts, self.labels.n_outputs)
-        features = self.settings.features or check_settings(**self.counts.settings, **pruning)
+        features = self.settings.features or check_ngrams(**self.counts.settings, **pruning)
         return replace(self.settings, features=features)
 
     def _refit(self, members: list[Member], blend: Blend, design: Design) -> SparseLinear:

@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 
 from textclf_torch._kernels.block_matrix import BlockMatrix
+from textclf_torch.settings.fit import TextSettings
 from textclf_torch.training.auto.design import Design
 from textclf_torch.training.auto.members import Member, paths_of
 from textclf_torch.training.out_of_fold import Fold, class_was_seen, out_of_fold, splits_of
-from textclf_torch.training.rows import Rows
-from textclf_torch.training.settings import TextSettings
+from textclf_torch.training.rows import LabelledRows
 
 # Below this many rows a third is too much to hold out, and more folds cost little.
 _FEW_ROWS = 3000
@@ -58,7 +58,7 @@ class Trials:
 
     settings: TextSettings
     device: torch.device
-    rows: Rows
+    rows: LabelledRows
     members: Sequence[Member]
     deadline: float
     evaluation_seconds: Callable[[OutOfFold], float]

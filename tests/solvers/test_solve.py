@@ -1,0 +1,200 @@
+"""Many fits on one matrix: each ends where it would have ended alone."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+
+from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer
+from textclf_torch._core.device import CPU
+from textclf_torch._core.labels import LabelSet
+from textclf_torch._kernels.block_matrix import BlockMatrix
+from textclf_torch.data import ReadOptions, read_corpus
+from textclf_torch.errors import ConvergenceWarning, InputError
+from textclf_torch.settings.fit import FitSettings
+from textclf_torch.solvers import batched as in_lots
+from textclf_torch.solvers.checkpoints import Checkpoints
+from textclf_torch.solvers.fits import Fit, Targets
+from textclf_torch.solvers.optimizers.conjugate_gradients import bytes_needed
+from textclf_torch.solvers.solve import solve
+
+SOME = (range(5, 12), range(20, 38))
+MIXED = [
+    ({"model": "svm", "C": 0.1}, None),
+    ({"model": "logistic", "C": 1}, None),
+    ({"model": "nbsvm", "C": 3, "alpha": 0.5}, None),
+    ({"model": "svm", "C": 1}, SOME),
+    ({"model": "naive_bayes"}, SOME),
+    ({"model": "svm", "C": 5, "class_weight": "balanced"}, None),
+    ({"model": "logistic", "C": 30, "tolerance": 1e-2}, None),
+    ({"model": "nbsvm"}, SOME),
+    ({"model": "ovr", "bias": False}, None),
+    ({"model": "ovr", "penalty": "weight_decay", "strength": 0.01}, None),
+]
+
+
+def solved(blocks, y, fits, held=None):
+    labels = LabelSet.of(y)
+    held = None if held is None else BlockMatrix.of(held, CPU)
+    targets = Targets(labels, labels.encode(y), CPU)
+    return list(solve(BlockMatrix.of(blocks, CPU), targets, fits, held))
+
+
+def mixed_fits(n_rows):
+    random = np.random.default_rng(0)
+    return [
+        Fit(FitSettings(optimizer="cg", **options), random.integers(0, 3, n_rows) * 1.0, columns)
+        for options, columns in MIXED
+    ]
+
+
+@pytest.fixture
+def lots(monkeypatch):
+    """The number of fits in each lot that was solved."""
+    sizes, usual = [], in_lots._solve_lot
+    monkeypatch.setattr(in_lots, "_solve_lot", lambda *a: sizes.append(len(a[2])) or usual(*a))
+    return sizes
+
+
+@pytest.mark.parametrize(("n_classes", "multilabel"), [(2, False), (4, False), (4, True)])
+def test_a_batch_of_fits_equals_the_same_fits_made_alone(problem, lots, n_classes, multilabel):
+    (X, y), fits = problem(n_classes, multilabel=multilabel), mixed_fits(300)
+    for fit, found in zip(fits, solved([X], y, fits, [X[:50]]), strict=True):
+        (alone,) = solved([X], y, [fit], [X[:50]])
+        assert found.result.steps == alone.result.steps and found.result.converged
+        assert (found.result.objective or 0) == pytest.approx(alone.result.objective or 0, rel=1e-5)
+        torch.testing.assert_close(found.linear.table, alone.linear.table, atol=1e-3, rtol=0)
+        own = X[:50] if fit.columns is None else X[:50, np.concatenate(fit.columns)]
+        expected = own @ alone.linear.table.numpy() + alone.linear.bias.detach().numpy()
+        np.testing.assert_allclose(found.scores, expected, atol=1e-3)
+    assert sorted(lots) == ([2, 2, 3] if n_classes == 4 and not multilabel else [2, 3, 3])
+
+
+def test_fits_are_cut_into_lots_that_suit_the_memory(problem, lots, monkeypatch):
+    X, y = problem()
+    fits = [Fit(FitSettings(optimizer="cg", C=C), np.ones(300)) for C in range(1, 8)]
+    whole = solved([X], y, fits)
+    monkeypatch.setattr(in_lots, "free_memory", lambda _: 3 * bytes_needed(300, 40, 3))
+    for cut, expected in zip(solved([X], y, fits), whole, strict=True):
+        torch.testing.assert_close(cut.linear.table, expected.linear.table, atol=1e-3, rtol=0)
+    assert lots == [7, 3, 2, 2]
+
+
+def test_a_lot_that_does_not_fit_after_all_is_halved(problem, monkeypatch):
+    def limited(objectives, *others, usual=in_lots.Lot):
+        if len(objectives) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return usual(objectives, *others)
+
+    monkeypatch.setattr(in_lots, "Lot", limited)
+    X, y = problem()
+    fits = [Fit(FitSettings(optimizer="cg", C=C), np.ones(300)) for C in range(1, 8)]
+    expected = [LinearClassifier(C=C).fit(X, y).result_.objective for C in range(1, 8)]
+    assert [one.result.objective for one in solved([X], y, fits)] == pytest.approx(expected, 1e-4)
+
+
+@pytest.mark.parametrize("model", ["svm", "nbsvm", "logistic"])
+def test_a_warm_started_path_ends_where_separate_fits_do(problem, model):
+    (X, y), weights = problem(), np.ones(300)
+    fits = [
+        Fit(FitSettings(model=model, C=C, tolerance=1e-7), weights) for C in (0.1, 0.3, 1.0, 0.2)
+    ]
+    for fit, warm in zip(fits, solved([X], y, fits, [X]), strict=True):
+        np.testing.assert_allclose(warm.scores, solved([X], y, [fit], [X])[0].scores, atol=0.02)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 20])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"model": "ovr"},
+        {"model": "svm"},
+        {"optimizer": "cg"},
+        {"optimizer": "lbfgs"},
+        {"penalty": "l1"},
+        {"optimizer": "adam", "epochs": 2},
+        {"optimizer": "sgd", "epochs": 2, "lazy": True},
+        {"optimizer": "sgd", "epochs": 2, "lazy": True, "penalty": "elastic_net"},
+        {"optimizer": "adam", "epochs": 2, "lazy": True},
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore::textclf_torch.errors.ConvergenceWarning")
+def test_a_dense_block_gives_the_fit_of_the_same_sparse_columns(problem, options, n_classes):
+    X, y = problem(n_classes)
+    dense = np.random.default_rng(0).normal(y[:, None] / n_classes / 4, 0.2, (300, 7))
+    blocks = [X[:, :25], dense, X[:, 25:]]
+    fits = [Fit(FitSettings(C=2, tolerance=1e-8, **options), np.ones(300))]
+    (found,), (expected,) = (solved(one, y, fits) for one in (blocks, [sp.hstack(blocks, "csr")]))
+    assert found.result.solver == expected.result.solver
+    assert found.result.objective == pytest.approx(expected.result.objective, rel=1e-5)
+    if "penalty" not in options:
+        torch.testing.assert_close(found.linear.table, expected.linear.table, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("model", ["logistic", "svm"])
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("kind", ["one long row", "unequal columns", "all zero", "a rare class"])
+def test_cg_holds_up_on_awkward_matrices(problem, model, bias, kind):
+    X, y = problem(4)
+    if kind == "one long row":
+        X = sp.diags(np.r_[1e3, np.ones(299)]) @ X
+    elif kind == "unequal columns":
+        X = X @ sp.diags(np.logspace(-2, 3, 40))
+    elif kind == "all zero":
+        X = 0 * X
+    else:
+        y[0] = 4
+    settings = {"model": model, "C": 1, "bias": bias}
+    found = LinearClassifier(optimizer="cg", **settings).fit(X, y).result_
+    best = LinearClassifier(optimizer="lbfgs", tolerance=1e-9, **settings).fit(X, y).result_
+    assert found.converged and found.objective <= best.objective * (1 + 2e-4)
+    assert (np.diff([value for _, value in found.curves["train/loss"]]) <= 1e-5).all()
+
+
+def test_cg_counts_iterations_and_resumes_exactly(problem, tmp_path):
+    X, y = problem()
+    with pytest.warns(ConvergenceWarning, match="conjugate gradients had not converged after 6"):
+        LinearClassifier(optimizer="cg", epochs=6).fit(X, y)
+    model = LinearClassifier(optimizer="cg", model="nbsvm")
+    with pytest.warns(ConvergenceWarning):
+        model.set_params(epochs=4).fit(X, y, checkpoints=Checkpoints(tmp_path / "state", 0))
+    resuming = Checkpoints(None, resume=tmp_path / "state")
+    resumed = model.set_params(epochs=None).fit(X, y, checkpoints=resuming).coef_
+    np.testing.assert_array_equal(resumed, model.fit(X, y).coef_)
+
+
+@pytest.mark.parametrize("model", ["logistic", "svm"])
+@pytest.mark.parametrize(
+    ("name", "label"), [("banking77/train.csv", "category"), ("reuters/train.jsonl.gz", "labels")]
+)
+def test_cg_reaches_the_dual_solvers_objective_on_real_texts(shared_data, name, label, model):
+    rows = read_corpus(shared_data / name, ReadOptions(label=label), training=False)
+    X = TextVectorizer(word_ngrams=(1, 1)).fit_transform(rows.texts)
+    settings = {"model": model, "device": "cpu"} | ({"threshold": 0.5} if rows.multilabel else {})
+    dual, cg = (
+        LinearClassifier(optimizer=one, **settings).fit(X, rows.labels).result_
+        for one in ("auto", "cg")
+    )
+    assert cg.objective == pytest.approx(dual.objective, rel=1e-4) and cg.steps <= 80
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"penalty": "l1"}, 'needs an L2 penalty, and not `penalty="l1"`'),
+        ({"penalty": "none"}, "needs an L2 penalty"),
+        ({"loss": "focal"}, 'needs a built-in loss, and not `loss="focal"`'),
+        ({"model": "naive_bayes"}, "has no effect"),
+        ({"lr": 0.1}, "has no effect"),
+    ],
+)
+def test_what_cg_cannot_solve_is_refused_by_name(corpus, options, words):
+    with pytest.raises(InputError, match=words):
+        TextClassifier(optimizer="cg", **options).fit(*corpus(30))
+
+
+def test_cg_refuses_a_stream(corpus):
+    with pytest.raises(InputError, match="needs all rows in memory"):
+        TextClassifier(optimizer="cg").fit_stream([corpus(30)])

@@ -1,0 +1,69 @@
+"""Which device and which solver a fit takes. tests/devices has what then runs on a GPU."""
+
+import pytest
+import torch
+
+from textclf_torch.features.base import Inputs
+from textclf_torch.features.ngrams import featurizer
+from textclf_torch.settings.fit import FitSettings
+from textclf_torch.settings.ngrams import check_ngrams
+from textclf_torch.settings.solver_choice import choose_solver
+from textclf_torch.training.device_choice import Work, choose_device
+
+SMALL, MEDIUM = Work(10_000, 25_000, 250_000, 4), Work(100_000, 500_000, 10_000_000, 4)
+LARGE = Work(1_000_000, 2_000_000, 60_000_000, 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "work", "expected"),
+    [
+        ({}, SMALL, "cpu"),
+        ({}, MEDIUM, "cpu"),
+        ({}, LARGE, "cuda"),
+        ({}, MEDIUM._replace(outputs=100), "cuda"),
+        ({}, MEDIUM._replace(storage="disk"), "cuda"),
+        ({"penalty": "l1"}, MEDIUM, "cuda"),
+        ({"optimizer": "cg"}, MEDIUM, "cuda"),
+        ({"model": "auto"}, MEDIUM, "cpu"),
+        ({"model": "auto"}, MEDIUM._replace(outputs=20), "cuda"),
+        ({"optimizer": "adam"}, SMALL, "cpu"),
+        ({"optimizer": "adam"}, SMALL._replace(features=1_000_000), "cuda"),
+        ({"optimizer": "adam", "lazy": True}, LARGE, "cpu"),
+        ({"model": "naive_bayes"}, LARGE, "cpu"),
+        ({"device": "cuda"}, SMALL, "cuda"),
+        ({"device": "cpu"}, LARGE, "cpu"),
+    ],
+    ids=str,
+)
+def test_auto_takes_a_gpu_only_for_work_that_repays_it(monkeypatch, options, work, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    assert choose_device(FitSettings(**options), work).type == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "storage", "on_cpu", "on_gpu"),
+    [
+        ({}, "memory", "dual", "cg"),
+        ({"penalty": "elastic_net", "l1_ratio": 0}, "memory", "dual", "cg"),
+        ({}, "ranks", "lbfgs", "lbfgs"),
+        ({"penalty": "l1"}, "ranks", "working_set", "working_set"),
+        ({"penalty": "l1"}, "disk", "lbfgs", "lbfgs"),
+        ({"penalty": "none"}, "memory", "lbfgs", "lbfgs"),
+        ({"loss": "focal"}, "memory", "lbfgs", "lbfgs"),
+        ({"optimizer": "cg"}, "memory", "cg", "cg"),
+    ],
+    ids=str,
+)
+def test_auto_takes_the_first_solver_that_supports_the_fit(options, storage, on_cpu, on_gpu):
+    found = [choose_solver(FitSettings(**options), storage, on_gpu=one) for one in (False, True)]
+    assert found == [on_cpu, on_gpu]
+
+
+@pytest.mark.parametrize("options", [{}, {"char_ngrams": (2, 5), "word_pairs": 6}], ids=str)
+def test_the_work_is_estimated_before_counting(corpus, options):
+    chosen, texts = check_ngrams(**options), corpus()[0]
+    estimated = Work.of(Inputs(texts), 3, chosen.counting()).values
+    counted = Work.of(Inputs(prepared={"ngrams": featurizer.count(chosen, texts)}), 3, None).values
+    assert 0.4 < estimated / counted < 2.5

@@ -1,0 +1,131 @@
+import shutil
+
+import pytest
+
+from tests.fixtures.processes import QUICK, metrics, run
+from textclf_torch import train
+
+STREAM = "data.streaming=true"
+EXACT = "optimizer.tolerance=1e-7"
+
+
+def together(folder, arguments, n_ranks=2):
+    """Give each rank a run folder of its own, to show that only the first is ever made."""
+    ranks = [([*arguments, f"hydra.run.dir={folder}/rank{n}"], None) for n in range(n_ranks)]
+    ended = run(folder, *ranks)
+    assert [one.status for one in ended] == [0] * n_ranks, ended
+    assert [path.name for path in folder.glob("rank?")] == ["rank0"]
+    assert "Run folder" in ended[0].output
+    assert not any(one.output for one in ended[1:])
+    return metrics(folder / "rank0")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "tolerance"),
+    [
+        ([EXACT, "report.tensorboard=true"], 1e-5),
+        ([EXACT, STREAM, "model=svm", "model.class_weight=balanced"], 1e-5),
+        ([EXACT, "penalty=l1", "penalty.C=1"], 1e-5),
+        (["optimizer=sgd", "penalty.C=1", "trainer.epochs=60", "report.tensorboard=true"], 2e-3),
+        (["optimizer=adam", "penalty.C=1", "trainer.epochs=60", STREAM], 2e-3),
+    ],
+    ids=str,
+)
+def test_two_ranks_with_uneven_shards_reach_the_objective_of_one(
+    shards, tmp_path, train_here, overrides, tolerance
+):
+    two = together(tmp_path, [*shards, *overrides])
+    one = train_here("one", [*shards, *overrides])
+    assert (two["fit"]["processes"], two["data"]["train_rows"]) == (2, 600)
+    assert two["fit"]["objective"] == pytest.approx(one["fit"]["objective"], rel=tolerance)
+    assert two["test"]["accuracy"] == pytest.approx(one["test"]["accuracy"], abs=0.011)
+
+
+@pytest.mark.parametrize("streaming", ["false", "true"])
+def test_one_file_is_split_alike_by_one_rank_and_by_three(data, tmp_path, train_here, streaming):
+    arguments = [f"data.train={data}/whole.csv", f"data.streaming={streaming}", EXACT, *QUICK]
+    arguments += ["data.validation_size=0.1"]
+    three, one = together(tmp_path, arguments, 3), train_here("one", arguments)
+    parts = [f"{part}_rows" for part in ("train", "validation", "test")]
+    assert [three["data"][part] for part in parts] == [one["data"][part] for part in parts]
+    assert sum(three["data"][part] for part in parts) == 600
+    assert three["fit"]["objective"] == pytest.approx(one["fit"]["objective"], rel=1e-5)
+    assert three["validation"] == pytest.approx(one["validation"])
+
+
+@pytest.mark.parametrize(
+    "overrides", [[STREAM, "optimizer=adam"], [STREAM, EXACT], [EXACT]], ids=str
+)
+def test_a_rank_with_no_rows_takes_part(data, tmp_path, train_here, write_csv, overrides):
+    shutil.copy(data / "whole.csv", tmp_path / "a.csv")
+    write_csv(tmp_path / "b.csv", [])
+    arguments = [f"data.train={tmp_path}/?.csv", "data.test_size=0", "model=ovr", *QUICK]
+    arguments += [*overrides, "trainer.epochs=60"]
+    two, one = together(tmp_path, arguments), train_here("one", arguments)
+    assert two["fit"]["objective"] == pytest.approx(one["fit"]["objective"], rel=1e-5)
+
+
+def test_a_shard_with_one_label_in_every_row_joins_a_multilabel_corpus(tmp_path, train_here):
+    (tmp_path / "a.txt").write_text("__label__x red\n__label__y blue\n" * 20)
+    (tmp_path / "b.txt").write_text("__label__x __label__z red hot\n__label__y sky\n" * 20)
+    arguments = [f"data.train={tmp_path}/?.txt", "data.test_size=0", EXACT, *QUICK]
+    two, one = together(tmp_path, [*arguments, STREAM]), train_here("one", arguments)
+    assert two["data"]["multilabel"]
+    assert two["fit"]["objective"] == pytest.approx(one["fit"]["objective"], rel=1e-5)
+
+
+def test_rank_0_reports_the_warnings_of_another(data, tmp_path, write_csv):
+    shutil.copy(data / "whole.csv", tmp_path / "a.csv")
+    write_csv(tmp_path / "b.csv", [("food1", "food"), ("", "food")])
+    found = together(tmp_path, [f"data.train={tmp_path}/?.csv", STREAM, *QUICK])
+    assert any("b.csv: skipped 1 row" in warning for warning in found["warnings"])
+
+
+def test_a_bad_shard_stops_both_ranks_and_leaves_no_folder(data, tmp_path):
+    shutil.copy(data / "whole.csv", tmp_path / "a.csv")
+    (tmp_path / "b.csv").write_text("body,label\nhello,food\n")
+    job = [f"data.train={tmp_path}/?.csv", *QUICK, f"hydra.run.dir={tmp_path}/run"], None
+    first, second = run(tmp_path, job, job)
+    assert first.status == second.status == 1
+    assert "another rank has died" in first.output
+    assert 'b.csv has no column "text"' in second.output
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [("penalty.C=3", "different settings"), ("data.train={}/part-[01].csv", "same files")],
+)
+def test_ranks_that_disagree_are_refused(data, shards, tmp_path, override, cause):
+    arguments = [*shards, f"hydra.run.dir={tmp_path}/run"]
+    for ended in run(tmp_path, (arguments, None), ([*arguments, override.format(data)], None)):
+        assert ended.status == 1
+        assert cause in ended.output
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        (["model=naive_bayes"], "needs all rows in memory"),
+        (["model=nbsvm"], "needs all rows in memory"),
+        (["model=auto"], "needs all rows in memory"),
+        (["model.resample=over"], "needs all rows in memory"),
+        (["cv.folds=3"], "cv.folds needs all rows"),
+        (["features=tfidf"], "features.n_buckets="),
+        (["features=hashed", "features.select=chi2", "features.select_k=5"], "features.n_buckets="),
+        (["optimizer=sgd", "optimizer.lazy=true"], "optimizer.lazy"),
+        (["trainer.device=cuda:1"], "its own GPU"),
+        (["data.train=-"], "Save the input to a file"),
+        (["-m", "seed=1,2"], "sweep cannot run under torchrun"),
+    ],
+    ids=str,
+)
+def test_what_ranks_cannot_share_is_refused_before_they_meet(
+    monkeypatch, tmp_path, capsys, overrides, cause
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
+    assert train.main(overrides) == 1
+    assert cause in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,1 @@
+"""The audit's checks: suspect labels, duplicates, confused classes, drift and texts to label."""

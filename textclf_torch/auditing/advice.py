@@ -1,0 +1,144 @@
+"""An audit's findings as things to do, the most pressing first. Most findings call for none."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from textclf_torch._core.formatting import count_of, listing, shorten
+from textclf_torch.auditing.cross_validator import FEW_ROWS
+
+Findings = dict[str, Any]
+_Step = tuple[str, str, str]
+
+# Leaks matter if they raise the test score by this much, or are this share of the test rows.
+_LEAK_GAIN, _LEAK_SHARE = 0.005, 0.1
+_INSEPARABLE = 0.25
+
+
+def headline(found: Findings) -> str:
+    score, size = (
+        found["score"],
+        f"{count_of(found['rows'], 'row')}, {count_of(found['labels'], 'label')}.",
+    )
+    if score is None:
+        return f"{size} {found['too_few_to_test']}"
+    return (
+        f"{size} Out of fold, "
+        f"{_metric(found)} is {score['value']:.3f} ({score['low']:.3f} to {score['high']:.3f})."
+        f"{'' if actions(found) else ' Nothing needs attention.'}"
+    )
+
+
+def actions(found: Findings) -> list[dict[str, str]]:
+    """Return steps, each with the `section` of the findings, what to `do`, and `why`."""
+    checks = _no_signal, _leaks, _drift, _labels, _classes, _more_labels
+    steps = (step for check in checks for step in check(found))
+    return [dict(zip(("section", "do", "why"), step, strict=True)) for step in steps]
+
+
+def _learns(found: Findings) -> bool:
+    return bool(found["score"] and found["score"]["low"] > found["baseline"])
+
+
+def _no_signal(found: Findings) -> Iterator[_Step]:
+    if found["score"] and not _learns(found):
+        yield (
+            "score",
+            "Add rows, or check the text and label columns.",
+            f"The model is not clearly better than always giving the commonest label, which scores "
+            f"{found['baseline']:.3f}, so it can say little about the labels.",
+        )
+
+
+def _leaks(found: Findings) -> Iterator[_Step]:
+    if not (leaks := found["leaks"]) or not leaks["rows"]:
+        return
+    every, rest = leaks["score_with"]["value"], (leaks["score_without"] or {}).get("value")
+    if (
+        rest is None
+        or every - rest >= _LEAK_GAIN
+        or leaks["rows"] >= _LEAK_SHARE * leaks["test_rows"]
+    ):
+        rows = "rows that train would hold out" if leaks["held_out"] else "test rows"
+        yield (
+            "leaks",
+            "Remove the copies before you trust a test score.",
+            f"Of the {leaks['test_rows']:,} {rows}, {leaks['rows']:,} "
+            f"{'has' if leaks['rows'] == 1 else 'have'} a duplicate among the training rows. "
+            f"The test {_metric(found)} is {every:.3f} with them"
+            f"{'' if rest is None else f', and {rest:.3f} without'}.",
+        )
+
+
+def _drift(found: Findings) -> Iterator[_Step]:
+    if (drift := found["drift"]) and drift["significant"]:
+        auc = drift["auc"]["value"]
+        terms = [one["term"] for one in drift["commoner"] if one["term"].isalnum()][:4]
+        size = "slightly" if auc < 0.55 else "clearly" if auc < 0.75 else "greatly"
+        yield (
+            "drift",
+            "Label some of the new texts, and test on them.",
+            f"They differ {size} from the training texts (AUC {auc:.2f}, where 0.5 is no drift)."
+            f"{f' More of them have {_quoted(terms)}.' if terms else ''}",
+        )
+
+
+def _labels(found: Findings) -> Iterator[_Step]:
+    if likely := found["suspects"]["likely_wrong"]:
+        yield (
+            "suspects",
+            f"Check {count_of(likely, 'label')} that the model firmly disputes.",
+            "suspects.csv marks them as likely_wrong, the worst first.",
+        )
+    copies = found["duplicates"]
+    if texts := copies["contradicted_texts"]:
+        yield (
+            "duplicates",
+            f"Settle the labels of {count_of(texts, 'repeated text')}.",
+            "Copies of the same text have different labels. They come first in duplicates.csv.",
+        )
+    elif groups := copies["conflicting_groups"]:
+        yield (
+            "duplicates",
+            f"Compare the labels in {count_of(groups, 'group')} of near-duplicates.",
+            "Their labels differ, which is right only if the few words that differ decide it. "
+            "They come first in duplicates.csv.",
+        )
+
+
+def _classes(found: Findings) -> Iterator[_Step]:
+    pairs = [one["labels"] for one in found["confused"] if one["share"] >= _INSEPARABLE]
+    # With two classes, such a pair is only the score over again.
+    if pairs and _learns(found) and found["labels"] > 2:
+        yield (
+            "confused",
+            f"Define more sharply, or merge, {count_of(len(pairs), 'pair')} of classes.",
+            f"The model takes a quarter or more of their rows for the other class: "
+            f"{listing([' and '.join(_quoted([one]) for one in pair) for pair in pairs], 3)}.",
+        )
+    if small := list(found["small_classes"]):
+        yield (
+            "small_classes",
+            f"Add rows for {count_of(len(small), 'label')} with fewer than {FEW_ROWS}.",
+            f"That is too few to learn or to judge: {_quoted(small)}. A label that is misspelt, or "
+            "not needed, can be merged into another.",
+        )
+
+
+def _more_labels(found: Findings) -> Iterator[_Step]:
+    if (curve := found["learning_curve"]) and curve["more_labels_pay"] == "likely":
+        listed = found["to_label"] and found["to_label"]["rows"]
+        yield (
+            "learning_curve",
+            "Label more texts, from the top of to_label.csv." if listed else "Label more texts.",
+            f"The last doubling of the rows raised {_metric(found)} by "
+            f"{100 * curve['gain']['value']:.1f} points."
+            f"{'' if found['to_label'] else ' To be told which, give texts with `input=FILE`.'}",
+        )
+
+
+def _metric(found: Findings) -> str:
+    return "micro-F1" if found["multilabel"] else "accuracy"
+
+
+def _quoted(names: list[str]) -> str:
+    return listing([f'"{shorten(name)}"' for name in names], 4)

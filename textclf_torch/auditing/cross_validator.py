@@ -1,0 +1,140 @@
+"""What the audit's checks share: fits without each fold, and a score with its interval."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from textclf_torch._core.copies import first_copies
+from textclf_torch.data.splits import Split
+from textclf_torch.evaluation.intervals import Interval, wilson
+from textclf_torch.model.model import Model
+from textclf_torch.settings.fit import FitSettings
+from textclf_torch.training.fit import fit
+from textclf_torch.training.out_of_fold import copies_of, out_of_fold, splits_of
+from textclf_torch.training.rows import LabelledRows
+
+# A class with fewer rows is too small to learn, or to judge.
+FEW_ROWS = 10
+# The checks need probabilities to a digit or two.
+LOOSE_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class CrossValidator:
+    """How to deal rows into folds, and fit without each. `confidence` is every interval's level."""
+
+    settings: FitSettings
+    n_folds: int = 5
+    seed: int = 0
+    stratified: bool = True
+    confidence: float = 0.95
+
+    def splits(self, rows: LabelledRows, shift: int = 0) -> list[Split]:
+        """Return the folds. Another `shift` deals others."""
+        n_folds, seed = min(self.n_folds, len(rows)), self.seed + shift
+        return splits_of(rows, self.settings, n_folds, seed, self.stratified)
+
+    def covering_splits(self, rows: LabelledRows, shift: int = 0) -> list[Split]:
+        """Return folds that hold every row out once.
+
+        No model can precede the earliest rows, so their folds go by labels and groups alone. Those
+        of texts that several groups share go by labels alone.
+        """
+        keys, left = copies_of(rows, self.settings), np.ones(len(rows), bool)
+        firsts = np.arange(len(rows)) if keys is None else first_copies(keys)
+        found, timeless = [], replace(rows, times=None)
+        for own in rows, timeless, replace(timeless, groups=None):
+            for train, held in self.splits(own, shift) if left.any() else ():
+                covered = left & np.isin(firsts, firsts[held])
+                covered[train] = False
+                if covered.any():
+                    found.append(Split(train, np.flatnonzero(covered)))
+                    left &= ~covered
+        return found
+
+    def fit(self, rows: LabelledRows) -> Model:
+        if self.settings.patience is None:
+            return fit(self.settings, rows)
+        # Early stopping judges by a tenth of these rows, and never by the fold that is scored.
+        train, held = splits_of(rows, self.settings, min(10, len(rows)), self.seed)[-1]
+        return fit(self.settings, rows.take(train), rows.take(held))
+
+    def probabilities(self, rows: LabelledRows, purpose: str) -> np.ndarray:
+        """Return each row's out-of-fold probabilities, shape (rows, labels)."""
+        probabilities, splits = np.zeros((len(rows), len(rows.labels))), self.covering_splits(rows)
+        for fold in out_of_fold(rows, splits, self.fit, purpose, self.settings.verbose):
+            probabilities[fold.split.held] = fold.fitted.probabilities(fold.held.inputs)
+        return probabilities
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: Interval
+
+
+class Outcomes(NamedTuple):
+    """Each row's or group's weighted part in sum(hits) / sum(sizes): accuracy, or micro-F1."""
+
+    hits: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        targets: np.ndarray,
+        decided: np.ndarray,
+        weights: np.ndarray,
+        groups: np.ndarray | None = None,
+    ) -> "Outcomes":
+        if targets.ndim == 1:
+            parts = targets == decided, np.ones(len(targets))
+        else:
+            parts = (targets & decided).sum(1), (targets.sum(1) + decided.sum(1)) / 2
+        if groups is None:
+            return cls(*(weights * part for part in parts))
+        units = np.unique(groups, return_inverse=True)[1]
+        return cls(*(np.bincount(units, weights * part) for part in parts))
+
+    @classmethod
+    def of_rows(cls, rows: LabelledRows, decided: np.ndarray) -> "Outcomes":
+        return cls.of(rows.targets, decided, rows.weights, rows.groups)
+
+    @property
+    def score(self) -> float:
+        return float(self.hits.sum() / (self.sizes.sum() or 1))
+
+    @property
+    def influence(self) -> np.ndarray:
+        """Each row's pull on the score. Its squares sum to the score's variance (delta method)."""
+        return (self.hits - self.score * self.sizes) / (self.sizes.sum() or 1)
+
+    def estimate(self, confidence: float) -> Estimate:
+        """Return the score, with Wilson's interval at the number of rows that has its variance."""
+        score, variance = self.score, float((self.influence**2).sum())
+        trials = round(score * (1 - score) / variance) if variance > 1e-15 else len(self.hits)
+        low, high = wilson(round(score * trials), trials, confidence)
+        return Estimate(score, Interval(min(low, score), max(high, score)))
+
+
+def in_folds(splits: Sequence[Split], n_rows: int) -> np.ndarray:
+    """Return whether each row is held out in some split."""
+    return np.bincount(np.concatenate([split.held for split in splits]), minlength=n_rows) > 0
+
+
+def class_sizes(targets: np.ndarray, n_labels: int) -> np.ndarray:
+    return targets.sum(0) if targets.ndim == 2 else np.bincount(targets, minlength=n_labels)
+
+
+def break_even(targets: np.ndarray, probabilities: np.ndarray) -> float:
+    """Return the one threshold at which as many labels are predicted as the rows have."""
+    n_given = max(int(targets.sum()), 1)
+    return float(np.partition(probabilities, -n_given, axis=None)[-n_given])
+
+
+def likeliest(targets: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Return each row's likeliest class or, for several labels, those that reach `break_even`."""
+    if targets.ndim == 1:
+        return probabilities.argmax(1)
+    return probabilities >= break_even(targets, probabilities)

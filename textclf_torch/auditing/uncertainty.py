@@ -1,0 +1,54 @@
+"""What to label next: the texts that a model is least sure of, one from each group of copies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from textclf_torch.features.base import Inputs
+from textclf_torch.model.model import Model
+
+
+@dataclass(frozen=True)
+class Uncertain:
+    """`margin` is the gap between the probabilities of `predicted` and `alternative`.
+
+    With several labels a row, it is the least gap between a label's probability and the threshold,
+    and `alternative` has that label decided the other way.
+    """
+
+    index: int
+    predicted: str | list[str]
+    alternative: str | list[str]
+    margin: float
+
+
+def least_certain(
+    model: Model, inputs: Inputs, groups: np.ndarray, most: int, threshold: float | None = None
+) -> list[Uncertain]:
+    """Return up to `most` rows by rising margin. Rows of group -1 are left out.
+
+    `threshold` is that of every label of a multilabel model.
+    """
+    eligible, margins = np.flatnonzero(groups >= 0), np.zeros(len(groups))
+    if not len(eligible):
+        return []
+    for start in range(0, len(eligible), model.batch_rows):
+        batch = eligible[start : start + model.batch_rows]
+        probabilities = model.probabilities(inputs.take(batch))
+        if threshold is None:
+            second, first = np.partition(probabilities, -2)[:, -2:].T
+            margins[batch] = first - second
+        else:
+            margins[batch] = np.abs(probabilities - threshold).min(1)
+    order = eligible[np.argsort(margins[eligible], kind="stable")]
+    chosen = order[np.sort(np.unique(groups[order], return_index=True)[1])[:most]]
+    names, found = np.array(model.labels.names, dtype=object), []
+    for row, chances in zip(chosen.tolist(), model.probabilities(inputs.take(chosen)), strict=True):
+        if threshold is None:
+            predicted, alternative = names[np.argsort(-chances, kind="stable")[:2]]
+        else:
+            given = chances >= threshold
+            changed = given ^ (np.arange(len(names)) == np.abs(chances - threshold).argmin())
+            predicted, alternative = names[given].tolist(), names[changed].tolist()
+        found.append(Uncertain(row, predicted, alternative, float(margins[row])))
+    return found

@@ -1,0 +1,191 @@
+"""CSV, TSV and their kin."""
+
+import csv
+import re
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from textclf_torch._core import limits
+from textclf_torch._core.formatting import shorten, warn
+from textclf_torch.data.readers.headers import Row, find_header, read_table
+from textclf_torch.data.readers.request import CHUNK_ROWS, ROW, WHOLE, Chunk, Request, TablePart
+from textclf_torch.data.sources import open_text, without_marks
+from textclf_torch.data.writers.safe_csv import unescape_cell
+from textclf_torch.errors import InputError
+from textclf_torch.settings.reading import ReadOptions
+
+# Ties go to the first: the rarer a character is in prose, the less likely it fits by chance.
+DELIMITERS = "\t;|,"
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    quoted: bool = True
+    padded: bool = False
+    quote: str = '"'
+
+
+def read_delimited(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
+    dialect = choose_dialect(path, options, request)
+    rows = chain.from_iterable(_row_batches(path, options, dialect))
+    for chunk in read_table(path, rows, options, request, dialect.delimiter):
+        parts = chunk.pop(WHOLE, [])
+        chunk = {name: cells if name == ROW else _unescaped(cells) for name, cells in chunk.items()}
+        for names, columns, _ in parts:
+            chunk[WHOLE] = [TablePart(_unescaped(names), list(map(_unescaped, columns)))]
+        yield chunk
+
+
+def _unescaped(cells: list[str]) -> list[str]:
+    return [unescape_cell(cell) if "'" in cell and cell[0] == "'" else cell for cell in cells]
+
+
+def starts_with_header(line: str, request: Request, least: int = 2) -> bool:
+    """Tell whether a line names `least` columns or more, among them the requested ones."""
+    rows = (_split([line], delimiter)[0] for delimiter in DELIMITERS)
+    return any(len(row) >= least and request.is_header(row) for row in rows)
+
+
+def _split(lines: Iterable[str], delimiter: str, quote: str = '"') -> list[Row]:
+    """Parse the start of a file, forgiving bad quotes."""
+    clipped = (line[:1_000_000] for line in lines)
+    padded = delimiter != " "
+    csv.field_size_limit(limits.MAX_HEADER_ROW * 1_000_000)
+    return list(csv.reader(clipped, delimiter=delimiter, quotechar=quote, skipinitialspace=padded))
+
+
+def choose_dialect(path: Path, options: ReadOptions, request: Request) -> Dialect:
+    with open_text(path, options) as stream:
+        lines = [line for line in islice(stream, limits.MAX_HEADER_ROW) if line.strip()]
+    delimiter = options.separator or _choose_delimiter(lines, options, request)
+    if delimiter is None:
+        delimiter = "\t" if ".tsv" in path.name.lower() else ","
+    padded = _is_padded(lines, delimiter, request)
+    dialect = Dialect(delimiter, options.quoting != "none", padded, options.quote)
+    # Many TSV files have no quoting, and only the whole file shows whether this one does.
+    if options.quoting == "auto" and delimiter == "\t" and not _parses(path, options, dialect):
+        warn(
+            f"{path} has quotes that do not pair up, so quotes are read as plain text and each "
+            'line is one row. Set `quoting="none"` to confirm this, or `quoting="csv"`.'
+        )
+        return dialect._replace(quoted=False)
+    return dialect
+
+
+def _is_padded(lines: list[str], delimiter: str, request: Request) -> bool:
+    """Tell whether the header, or else the first line, has a space after each delimiter."""
+    headers = (line for line in lines if request.is_header(_split([line], delimiter)[0]))
+    cells = next(chain(headers, lines), "").split(delimiter)
+    return len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+
+
+def _choose_delimiter(lines: list[str], options: ReadOptions, request: Request) -> str | None:
+    """Return the delimiter that reveals the header, or None if the table has one column."""
+
+    def fit(delimiter: str) -> tuple[float, ...]:
+        rows = _split(lines, delimiter, options.quote)
+        if not options.columns and (index := find_header(rows, request)) is not None:
+            return (2, len(rows[index]) - 1, 0)
+        width, count = Counter(map(len, rows)).most_common(1)[0]
+        expected = len(options.columns or ())
+        if width < max(expected, 2):
+            return (0, 0, 0)
+        return (1, count / len(rows), width == expected)
+
+    if not lines or len(options.columns or ()) == 1:
+        return None
+    best = max(DELIMITERS, key=fit)
+    return best if fit(best)[1] else None
+
+
+def _reader(lines: Iterable[str], dialect: Dialect) -> "csv._reader":  # type: ignore[name-defined]
+    csv.field_size_limit(limits.MAX_TEXT_CHARACTERS)
+    return csv.reader(
+        without_marks(lines),
+        delimiter=dialect.delimiter,
+        quotechar=dialect.quote,
+        quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
+        skipinitialspace=dialect.padded,
+        strict=True,
+    )
+
+
+def _parses(path: Path, options: ReadOptions, dialect: Dialect) -> bool:
+    with open_text(path, options) as stream:
+        try:
+            deque(_reader(stream, dialect), maxlen=0)
+        except csv.Error:
+            return False
+    return True
+
+
+def _row_batches(path: Path, options: ReadOptions, dialect: Dialect) -> Iterator[list[Row]]:
+    watch_for_merges = options.quoting == "auto"
+    with open_text(path, options) as stream:
+        reader = _reader(stream, dialect)
+        while True:
+            lines_before, rows = reader.line_num, list[Row]()
+            try:
+                rows.extend(islice(reader, CHUNK_ROWS))
+            except csv.Error as error:
+                spans = (1 + len(re.findall("\r\n?|\n", " ".join(row))) for row in rows)
+                other = _uses_apostrophes(path, options, dialect)
+                raise _malformed(path, lines_before + sum(spans) + 1, error, other) from None
+            if not rows:
+                return
+            if watch_for_merges and reader.line_num - lines_before > len(rows):
+                watch_for_merges = not _warn_of_merged_rows(path, rows, dialect.delimiter)
+            yield rows
+
+
+def _malformed(path: Path, line: int, error: csv.Error, apostrophes: bool) -> InputError:
+    if "field limit" in str(error):
+        return InputError(
+            f"{path}, line {line:,}: a cell is longer than the limit of "
+            f"{limits.MAX_TEXT_CHARACTERS:,} characters. Shorten it or, if a stray quote opens "
+            'it, set `quoting="none"`.'
+        )
+    fix = (
+        'Quote the whole cell and double the quotes inside it (""), or set `quoting="none"` if '
+        "quotes in this file are plain text."
+    )
+    if apostrophes:
+        fix = 'Other cells are quoted with apostrophes, so set `quote="\'"`.'
+    return InputError(
+        f"{path}, line {line:,}: a cell opens with a quote, but does not end with one. {fix}"
+    )
+
+
+def _uses_apostrophes(path: Path, options: ReadOptions, dialect: Dialect) -> bool:
+    """Tell whether some cells open with an apostrophe, and the file parses with that quote."""
+    with open_text(path, options) as stream:
+        some = any(map(re.compile(f"(^|{re.escape(dialect.delimiter)})'").search, stream))
+    return some and _parses(path, options, dialect._replace(quote="'"))
+
+
+def _warn_of_merged_rows(path: Path, rows: list[Row], delimiter: str) -> bool:
+    """Warn if a quoted cell holds what look like rows, as two stray quotes would make it.
+
+    A line looks like a row if it starts or ends with another row's first or last cell.
+    """
+    starts = {row[0] for row in rows if len(row) > 1} - {""}
+    ends = {row[-1] for row in rows if len(row) > 1} - {""}
+    for cell in chain.from_iterable(rows):
+        if delimiter not in cell or ("\n" not in cell and "\r" not in cell):
+            continue
+        lines = [line.split(delimiter) for line in cell.splitlines()]
+        if (
+            any(len(line) > 1 and line[0] in starts for line in lines[1:])
+            or any(len(line) > 1 and line[-1] in ends for line in lines[:-1])
+            or (delimiter == "\t" and all(len(line) > 1 for line in lines[1:-1] or [[]]))
+        ):
+            warn(
+                f'{path}: the quoted cell "{shorten(cell)}" runs over {len(lines)} lines that look '
+                'like rows of their own, and is read as one text. Set `quoting="none"` if quotes '
+                'in this file are plain text, or `quoting="csv"` if the cell is right.'
+            )
+            return True
+    return False

@@ -1,0 +1,141 @@
+"""A folder for each class with a file for each text, or a file for each class with a line each."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from textclf_torch._core import limits
+from textclf_torch._core.formatting import count_of, listing, warn
+from textclf_torch.data.readers import mail
+from textclf_torch.data.readers.lines import LABEL_PREFIX
+from textclf_torch.data.readers.request import Chunk, Request, batched
+from textclf_torch.data.sources import open_lines, open_text, unreadable
+from textclf_torch.errors import InputError
+from textclf_torch.settings.reading import ReadOptions
+
+_SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
+_DOCUMENT_SUFFIXES = {".pdf", ".doc", ".docx", ".odt", ".pptx", ".png", ".jpg", ".jpeg", ".zip"}
+_TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}
+_STRUCTURED_SUFFIXES = {".json", ".ndjson", ".yml", ".yaml", ".arff", ".arrow", ".feather", ".pq"}
+_NOTES = {"readme", "license", "licence"}
+_SPLITS = {"train", "test", "dev", "val", "valid", "validation"}
+
+
+def read_folder(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
+    """Yield the columns text, label (the first folder below `path`) and file."""
+    entries = _entries(path)
+    if request.labels and not any(entry.is_dir() for entry in entries):
+        yield from _read_class_files(path, entries, options, request)
+        return
+    entries = _classes(path, entries) if request.labels else entries
+    rows = (
+        (file, place, text)
+        for file in _walk(entries)
+        for place, text in enumerate(_read(path, file, options))
+    )
+    for batch in batched(rows, request.chunk_rows):
+        files, places, texts = zip(*batch, strict=True)
+        names = [file.relative_to(path) for file in files]
+        available = {
+            "text": list(texts),
+            "label": [name.parts[0] for name in names],
+            "file": [name.as_posix() for name in names],
+        }
+        yield request.placed(request.from_unnamed(path, available), places, files)
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise unreadable(folder, error) from None
+    return [e for e in entries if e.name[0] != "." and e.name.lower() not in _SYSTEM_FILES]
+
+
+def _walk(entries: list[Path]) -> Iterator[Path]:
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk(_entries(entry))
+        else:
+            yield entry
+
+
+def _read_class_files(
+    path: Path, entries: list[Path], options: ReadOptions, request: Request
+) -> Iterator[Chunk]:
+    """The class is the file's stem or, as in reviews.pos and reviews.neg, its suffix."""
+    names = {e: Path(e.name.removesuffix(".gz")) for e in entries if e.stem.lower() not in _NOTES}
+    suffixes = {name.suffix.lower() for name in names.values()}
+    tables = suffixes & (_TABLE_SUFFIXES | {".json", ".ndjson", ".pq", ".xlsm", ".arrow"})
+    if tables or len(names) < 2 or suffixes & {".eml", *_DOCUMENT_SUFFIXES}:
+        raise InputError(
+            f"{path} has no folders in it. Give a folder that holds a folder or a text file for "
+            f"each class, one file, or a pattern such as {path}/*{min(tables, default='.csv')}."
+        )
+    for file in names:
+        _refuse_structured(file)
+    by_suffix = len({name.stem for name in names.values()}) == 1
+    labels = {file: name.suffix[1:] if by_suffix else name.stem for file, name in names.items()}
+    if notes := [entry.name for entry in entries if entry not in names]:
+        warn(f"{path}: skipped {listing(notes)}. Each other file is read as a class.")
+    splits = _SPLITS.intersection(re.split(r"[\W_]", " ".join(labels.values()).lower()))
+    for file, label in labels.items():
+        is_mail = file.suffix.lower() in mail.SUFFIXES
+        source = closing(mail.messages(file)) if is_mail else open_lines(file, options, alone=False)
+        with source as stream:
+            filled = ((row, line) for row, line in enumerate(stream) if line.strip())
+            texts: list[str] = []
+            for lines in batched(filled, request.chunk_rows):
+                texts = [line.rstrip("\r\n") for _, line in lines]
+                if len(splits) > 1 or LABEL_PREFIX in texts[0]:
+                    raise InputError(
+                        f"The files in {path} look like parts of a data set, not classes. "
+                        f"Name the ones to read, such as {file}."
+                    )
+                available = {"text": texts, "label": [label] * len(texts)}
+                chunk = request.from_unnamed(path, available | {"file": [file.name] * len(texts)})
+                yield request.placed(chunk, (row for row, _ in lines), [file] * len(texts))
+        if not texts:
+            warn(f"{file} is empty, so its class has no rows.")
+
+
+def _classes(path: Path, entries: list[Path]) -> list[Path]:
+    classes = [entry for entry in entries if entry.is_dir()]
+    if {"train", "test"} <= {folder.name.lower() for folder in classes}:
+        raise InputError(
+            f"{path} holds train and test folders, which are not classes. "
+            f"Train on {path / 'train'}, and test on {path / 'test'}."
+        )
+    if loose := [entry.name for entry in entries if not entry.is_dir()]:
+        warn(
+            f"{path}: skipped {count_of(len(loose), 'file')} outside the class folders "
+            f"({listing(loose, 3)})."
+        )
+    if empty := [folder.name for folder in classes if not _entries(folder)]:
+        warn(f"{path}: these class folders are empty: {listing(empty)}.")
+    return classes
+
+
+def _read(root: Path, file: Path, options: ReadOptions) -> Iterable[str]:
+    """Return a file's one text, or a mailbox's messages."""
+    if file.suffix.lower() in mail.SUFFIXES:
+        return mail.messages(file)
+    _refuse_structured(file)
+    if suffixes := _TABLE_SUFFIXES.intersection(map(str.lower, file.suffixes[-2:])):
+        raise InputError(
+            f"Each file in the folder {root} is read as one text, but {file.name} is a table. "
+            f"To read tables, give a pattern such as {file.parent}/*{suffixes.pop()}*."
+        )
+    if file.suffix.lower() in _DOCUMENT_SUFFIXES:
+        raise InputError(f"{file} is not plain text. Save its text as a .txt file, or move it.")
+    with open_text(file, options, alone=False) as stream:
+        return [stream.read(limits.MAX_TEXT_CHARACTERS + 1)]
+
+
+def _refuse_structured(file: Path) -> None:
+    if (suffix := Path(file.name.lower().removesuffix(".gz")).suffix) in _STRUCTURED_SUFFIXES:
+        raise InputError(
+            f"{file} holds {suffix[1:].upper().replace('YML', 'YAML')}, not plain text. Put its "
+            "texts and their labels in a table, such as a CSV file with the columns text and label."
+        )

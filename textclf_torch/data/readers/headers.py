@@ -1,0 +1,197 @@
+"""Rows of cells to named columns: what delimited files and workbooks share."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, compress, islice, zip_longest
+from pathlib import Path
+
+from textclf_torch._core.formatting import count_of, shorten, warn
+from textclf_torch._core.limits import MAX_HEADER_ROW
+from textclf_torch.data.numbers import read_number
+from textclf_torch.data.readers.request import (
+    REPEAT,
+    WHOLE,
+    Chunk,
+    Request,
+    TablePart,
+    batched,
+    fold,
+)
+from textclf_torch.errors import InputError
+from textclf_torch.settings.reading import ReadOptions
+
+Row = list[str]
+
+_NO_HEADER_HINT = (
+    " If the first row is a title, remove it; if it is data, name the columns in order, "
+    'as in `columns=["label", "text"]`.'
+)
+
+
+def find_header(head: Sequence[Row], request: Request) -> int | None:
+    """Return the index of the row that names the requested columns, below any title."""
+    widest = 0
+    for index, row in enumerate(head):
+        # One name alone could be a value in a table whose real header lacks it.
+        if request.is_header(row) and (len(request.required) > 1 or _filled(row) > widest):
+            return index
+        widest = max(widest, _filled(row))
+    return None
+
+
+def read_table(
+    path: Path, rows: Iterator[Row], options: ReadOptions, request: Request, delimiter: str = ""
+) -> Iterator[Chunk]:
+    """Yield the requested columns, and report text that lies to the right of the named ones."""
+    head = list(islice(rows, MAX_HEADER_ROW))
+    names, start = _column_names(path, head, options, request)
+    start += _more_headers(path, head[start:])
+    if len(request.labels) == 1 and options.multilabel is not False:
+        names, request = _with_repeated_label(path, names, request)
+    named = options.columns or {"text", "label", *map(fold, request.required)} & {*map(fold, names)}
+    positions = request.locate(path, names, "" if named else _NO_HEADER_HINT)
+    plain = {name: i for name, i in positions.items() if not name.startswith(REPEAT)}
+    width = max(i for i, name in enumerate(names) if name.strip()) + 1
+    body: Iterator[Row] = chain(head[start:], rows)
+    if len(names) == 1 and delimiter:
+        body = _single_column(body, delimiter)
+    spilled, first_spilled, repeats, seen = 0, 0, 0, 0
+    watched = [*request.required][-1]
+    cases = (str, str.lower, str.upper, str.title) if _filled(names) > 1 else ()
+    spellings = {case(name.strip()) for name in names for case in cases} - {""}
+    if request.whole:  # Even a table with no rows has its columns.
+        yield {name: [] for name in positions} | {WHOLE: [_whole(names, [])]}
+    for batch in batched(body, request.chunk_rows):
+        if set(map(len, batch)) != {width}:
+            spills = [i for i, row in enumerate(batch) if "".join(row[width:]).strip()]
+            if spills and not spilled:
+                first_spilled = start + spills[0] + 1
+            spilled += len(spills)
+            start += len(batch)
+            if delimiter and width > 1:
+                batch = [row for row in batch if len(row) > 1 or _filled(row)]
+            batch = [row + [""] * (width - len(row)) for row in batch if row]
+        else:
+            start += len(batch)
+        places: Sequence[int] = range(seen, seen := seen + len(batch))
+        if not request.keep_blank:
+            filled = [row[0].strip() or _filled(row) for row in batch]
+            if not all(filled):
+                batch, places = list(compress(batch, filled)), list(compress(places, filled))
+        chunk: Chunk = {name: [row[i] for row in batch] for name, i in positions.items()}
+        # One look at the labels spares most batches a search of every row.
+        if not spellings.isdisjoint(map(str.strip, set(chunk[watched]))):
+            kept = [not _is_header_again(path, row, names, plain) for row in batch]
+            rest, places = list(compress(batch, kept)), list(compress(places, kept))
+            repeats += len(batch) - len(rest)
+            chunk = {name: [row[i] for row in rest] for name, i in positions.items()}
+            batch = rest
+        if request.whole:
+            chunk |= {WHOLE: [_whole(names, batch)]}
+        yield request.placed(chunk, places)
+    if spilled:
+        warn(
+            f"{path}: text spills into unnamed columns in {count_of(spilled, 'row')} (first: row "
+            f"{first_spilled:,}). That part is not read, and cells before it may have shifted. "
+            "Put quotes round a cell that holds the delimiter, name the columns, or give the "
+            "file's quote character with `quote=`."
+        )
+    if repeats:
+        warn(f"{path}: skipped {count_of(repeats, 'repeat')} of the header, as in joined exports.")
+
+
+def _more_headers(path: Path, rows: list[Row]) -> int:
+    """Count the rows below the header that describe the columns too, as in a survey's export."""
+    first, below = rows[:1], [row for row in rows[1:] if _filled(row)]
+    if not first or not below:
+        return 0
+    with_ids = below[0][0].startswith('{"ImportId"')
+    # Words stand above two columns of numbers or dates, in a row with no cell twice.
+    above_numbers = sum(
+        top[:1].isalpha()
+        and read_number(top, ".") is None
+        and all(cell[:1].isdigit() for cell in cells)
+        for top, *cells in zip(*first, *below, strict=False)
+    )
+    if not with_ids and (
+        len(below) < 5 or above_numbers < 2 or _filled([*{*first[0]}]) < len(first[0])
+    ):
+        return 0
+    # A label or a category recurs below, and a column's description does not.
+    if not with_ids and any(top in cells for top, *cells in zip(*first, *below, strict=False)):
+        return 0
+    warn(f'{path}: skipped "{shorten(", ".join(first[0]))}", which is a second header.')
+    return 1 + with_ids
+
+
+def _with_repeated_label(path: Path, names: Row, request: Request) -> tuple[Row, Request]:
+    label = request.labels[0]
+    _, *later = [i for i, name in enumerate(names) if name == label] or [0]
+    if not later:
+        return names, request
+    warn(f'{path} has {len(later) + 1} columns named "{label}", which are read as a row\'s tags.')
+    names = [f"{REPEAT}{i}" if i in later else name for i, name in enumerate(names)]
+    return names, replace(request, optional=(*request.optional, *(names[i] for i in later)))
+
+
+def _whole(names: Row, rows: list[Row]) -> TablePart:
+    """Return the named columns, and those past them that have any text."""
+    columns = list(zip_longest(names, *rows, fillvalue=""))
+    while len(columns) > len(names) and not any(columns[-1]):
+        columns.pop()
+    return TablePart([one[0] for one in columns], [list(one[1:]) for one in columns])
+
+
+def _is_header_again(path: Path, row: Row, names: Row, positions: dict[str, int]) -> bool:
+    cells = set(map(fold, row))
+    if not cells >= set(map(fold, positions if len(positions) > 1 else names)) - {""}:
+        return False
+    if any(fold(row[i]) != fold(name) for name, i in positions.items()):
+        raise InputError(
+            f'{path} has a second header, "{shorten(",".join(row))}", with other columns. '
+            "Keep the exports in separate files, and give them as a list."
+        )
+    return True
+
+
+def _filled(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _column_names(
+    path: Path, head: list[Row], options: ReadOptions, request: Request
+) -> tuple[Row, int]:
+    """Return the names, and the index of the first row of data."""
+    filled = [index for index, row in enumerate(head) if _filled(row)]
+    if not filled:
+        raise InputError(f"{path} is empty. It needs a header row, then one row for each text.")
+    first = head[filled[0]]
+    if options.columns:
+        names = [str(name) for name in options.columns]
+        if max(map(len, head)) < len(names):
+            raise InputError(
+                f"`columns` names {len(names)} columns, but {path} has {max(map(len, head))}. "
+                "Correct the list, or set `delimiter=`."
+            )
+        repeats_names = list(map(fold, first[: len(names)])) == list(map(fold, names))
+        return names, filled[0] + 1 if repeats_names else 0
+    index = find_header(head, request)
+    if index is None:
+        # For the message, list the columns of a header rather than a one-cell title.
+        return next((head[i] for i in filled[:5] if _filled(head[i]) > 1), first), 0
+    if index > filled[0] and not first[0].startswith("sep="):
+        title = shorten(" ".join(first).strip())
+        warn(f'{path}: skipped "{title}" and all else above the header in row {index + 1}.')
+    return head[index], index + 1
+
+
+def _single_column(rows: Iterator[Row], delimiter: str) -> Iterator[Row]:
+    """With one column, a delimiter is text, and a blank line before the end is an empty cell."""
+    blank_lines = 0
+    for row in rows:
+        if not row:
+            blank_lines += 1
+            continue
+        yield from ([""] for _ in range(blank_lines))
+        blank_lines = 0
+        yield [delimiter.join(row)]

@@ -1,0 +1,126 @@
+"""Excel workbooks."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from textclf_torch._core.formatting import listing, warn
+from textclf_torch._core.limits import MAX_HEADER_ROW
+from textclf_torch.data.cells import as_text
+from textclf_torch.data.readers.headers import Row, find_header, read_table
+from textclf_torch.data.readers.request import NUMBERS, ROW, WHOLE, Chunk, Request, TablePart, fold
+from textclf_torch.data.sources import unreadable
+from textclf_torch.errors import InputError
+from textclf_torch.settings.reading import ReadOptions
+
+_ERROR_CELL = re.compile(rb'<(?:\w+:)?c (?=[^>]*\bt="e")[^>]*\br="([A-Z]+)(\d+)"')
+
+
+def read_workbook(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    numeric = [name for name, role in request.other.items() if role in NUMBERS]
+    try:
+        with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
+            sheet = _choose_sheet(path, book, options, request)
+            rows = _rows(sheet, typed=request.whole or bool(numeric))
+        if len(request.labels) > 1:
+            _show_errors(path, sheet.name, rows, request)
+    except (CalamineError, OSError, zipfile.BadZipFile) as error:
+        raise unreadable(path, error, "an xlsx workbook") from None
+    for chunk in read_table(path, iter(rows), options, request):
+        parts = chunk.pop(WHOLE, [])
+        for name in chunk.keys() - {ROW} if parts or numeric else ():
+            cells = chunk[name]
+            chunk[name] = [getattr(x, "value", x) if name in numeric else str(x) for x in cells]
+        for names, columns, _ in parts:
+            values = [[getattr(cell, "value", cell or None) for cell in one] for one in columns]
+            chunk[WHOLE] = [TablePart(list(map(str, names)), values)]
+        yield chunk
+
+
+def _show_errors(path: Path, sheet: str, rows: list[Row], request: Request) -> None:
+    """Put #N/A in the label columns' error cells, which are read as empty and would count as 0."""
+    from xml.etree import ElementTree
+
+    wanted = set(map(fold, request.labels))
+    columns = {i for row in rows[:MAX_HEADER_ROW] for i, x in enumerate(row) if fold(x) in wanted}
+    with zipfile.ZipFile(path) as archive:
+        # Only the file's XML tells an error from an empty cell.
+        sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+        ids = next(one.attrib.values() for one in sheets if one.get("name") == sheet)
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        file = next(one.attrib["Target"] for one in links if one.get("Id") in ids)
+        places = _ERROR_CELL.findall(archive.read(file[1:] if file[0] == "/" else f"xl/{file}"))
+    for letters, number in places:
+        row, column = int(number) - 1, reduce(lambda n, c: 26 * n + c - 64, letters, 0) - 1
+        if column in columns and row < len(rows) and not rows[row][column]:
+            rows[row][column] = "#N/A"
+
+
+def count_sheets(path: Path) -> int:
+    from python_calamine import CalamineWorkbook
+
+    with CalamineWorkbook.from_path(path) as book:
+        return len(book.sheet_names)
+
+
+class _Typed(str):
+    """A cell's text, which remembers the number, time or truth value that it stands for."""
+
+    value: Any
+
+
+def _typed_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
+    text = _Typed(as_text(cell))
+    # Excel has one kind of number, and shows a whole one without a point.
+    whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15
+    text.value = int(cell) if whole else cell
+    return text
+
+
+def _choose_sheet(path: Path, book: Any, options: ReadOptions, request: Request) -> Any:
+    """Return the named sheet, or else the first visible one that has the requested columns."""
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+
+    listed = [one for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
+    if options.sheet is None:
+        names = [one.name for one in listed if one.visible == SheetVisibleEnum.Visible]
+    else:
+        names = [one.name for one in listed if fold(one.name) == fold(options.sheet)][:1]
+    if not names:
+        wanted = "visible sheet" if options.sheet is None else f'sheet "{options.sheet}"'
+        found = listing([one.name for one in listed])
+        raise InputError(f"{path} has no {wanted} (found: {found}). Choose one with `sheet=NAME`.")
+    sheets = list(map(book.get_sheet_by_name, names))
+    filled = [sheet for sheet in sheets if sheet.height] or sheets[:1]
+    fitting = [
+        sheet
+        for sheet in filled
+        if options.columns or find_header(_rows(sheet, MAX_HEADER_ROW), request) is not None
+    ]
+    chosen, *others = fitting or filled
+    if others:
+        warn(
+            f'{path} has several sheets ({listing(names)}), and only "{chosen.name}" is read. '
+            "Choose one with `sheet=NAME`."
+        )
+    return chosen
+
+
+def _rows(sheet: Any, most: int | None = None, typed: bool = False) -> list[Row]:
+    """Return rows as text. An error cell is empty, and a merged cell fills each of its rows."""
+    text = _typed_text if typed else as_text
+    rows = [list(map(text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=most)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            if left < len(row) and any(row):
+                row[left] = rows[top][left]
+    while rows and not any(rows[-1]):
+        rows.pop()
+    return rows

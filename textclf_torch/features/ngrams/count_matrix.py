@@ -1,0 +1,168 @@
+"""Turn each text's list of columns into a sparse row of counts, and rows into one matrix."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from textclf_torch._kernels.threads import kernel, map_threads
+from textclf_torch.errors import InputError
+
+MAX_NONZEROS = 2**31 - 1
+
+
+class CsrArrays(NamedTuple):
+    """The arrays of a CSR matrix with sorted columns, without the cost of making SciPy's object."""
+
+    data: np.ndarray
+    indices: np.ndarray
+    indptr: np.ndarray
+
+    def to_csr(self, n_columns: int) -> csr_matrix:
+        arrays = (self.data, self.indices, self.indptr.astype(np.int32))
+        if len(self.indptr) != 2:
+            return csr_matrix(arrays, shape=(len(self.indptr) - 1, n_columns))
+        # SciPy's constructor would be a fifth of the time that predicting one text takes.
+        row = copy.copy(_empty_row(n_columns))
+        row.data, row.indices, row.indptr = arrays
+        return row
+
+
+@lru_cache(16)
+def _empty_row(n_columns: int) -> csr_matrix:
+    return csr_matrix((1, n_columns), dtype=np.float32)
+
+
+class BlockCounts(NamedTuple):
+    """One block's counts for some texts, and each text's number of terms, known or not."""
+
+    rows: CsrArrays
+    lengths: np.ndarray
+
+
+def count_columns(columns: np.ndarray, bounds: np.ndarray, n_columns: int) -> CsrArrays:
+    """Count `columns[bounds[i]:bounds[i + 1]]` into row i, skipping -1. Overwrites `columns`."""
+    return CsrArrays(*_count(columns, bounds, max(n_columns - 1, 1).bit_length()))
+
+
+def allocate(sizes: np.ndarray) -> CsrArrays:
+    """Return unfilled rows of the given sizes."""
+    indptr = np.zeros(len(sizes) + 1, np.int64)
+    np.add.accumulate(sizes, out=indptr[1:])
+    check_nonzeros(indptr[-1])
+    return CsrArrays(np.empty(indptr[-1], np.float32), np.empty(indptr[-1], np.int32), indptr)
+
+
+def check_nonzeros(n_values: int) -> None:
+    if n_values > MAX_NONZEROS:
+        raise InputError(
+            f"The matrix would hold {n_values:,} values; the limit is {MAX_NONZEROS:,}. "
+            "Use fewer n-grams, or `streaming=True`."
+        )
+
+
+def stack(chunks: Sequence[Sequence[CsrArrays]], first_columns: Iterable[int]) -> CsrArrays:
+    """Join a grid: chunks of texts from top to bottom, each with its blocks from left to right."""
+    if len(chunks) == 1 == len(chunks[0]):
+        return chunks[0][0]
+    sizes = [sum(part.indptr[1:] - part.indptr[:-1] for part in chunk) for chunk in chunks]
+    whole = allocate(np.concatenate(sizes))
+
+    def fill(chunk: Sequence[CsrArrays], first_row: int) -> None:
+        cursors = whole.indptr[first_row : first_row + len(chunk[0].indptr) - 1].copy()
+        for part, first_column in zip(chunk, first_columns, strict=False):
+            _place(*part, first_column, cursors, whole.data, whole.indices)
+
+    map_threads(fill, chunks, [0, *accumulate(len(chunk[0].indptr) - 1 for chunk in chunks)])
+    return whole
+
+
+@kernel
+def _place(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    first_column: int,
+    cursors: np.ndarray,
+    out_data: np.ndarray,
+    out_indices: np.ndarray,
+) -> None:
+    for row in range(len(cursors)):
+        start, end = indptr[row], indptr[row + 1]
+        values, columns = data[start:end], indices[start:end]
+        to_values, to_columns = out_data[cursors[row] :], out_indices[cursors[row] :]
+        for i in range(end - start):
+            to_values[i] = values[i]
+            to_columns[i] = columns[i] + first_column
+        cursors[row] += end - start
+
+
+@kernel
+def _insertion_sort(values: np.ndarray) -> None:
+    for i in range(1, len(values)):
+        value, j = values[i], i
+        while j > 0 and values[j - 1] > value:
+            values[j] = values[j - 1]
+            j -= 1
+        values[j] = value
+
+
+@kernel
+def _radix_pass(source: np.ndarray, target: np.ndarray, shift: int, places: np.ndarray) -> None:
+    mask = len(places) - 1
+    places[:] = 0
+    for i in range(len(source)):
+        places[np.uint64((source[i] >> shift) & mask)] += 1
+    total = 0
+    for place in range(len(places)):
+        total, places[place] = total + places[place], total
+    for i in range(len(source)):
+        digit = np.uint64((source[i] >> shift) & mask)
+        target[places[digit]] = source[i]
+        places[digit] += 1
+
+
+@kernel
+def _sort(values: np.ndarray, spare: np.ndarray, places: np.ndarray, bits: int) -> np.ndarray:
+    """Sort numbers of at most `bits` bits. The result is in `values` or in `spare`."""
+    if len(values) <= 40:
+        _insertion_sort(values)
+        return values
+    passes = -(-bits // (11 if len(values) > 600 else 9))
+    width = -(-bits // passes)
+    for done in range(passes):
+        _radix_pass(values, spare, done * width, places[: 1 << width])
+        values, spare = spare, values
+    return values
+
+
+@kernel
+def _count(columns: np.ndarray, bounds: np.ndarray, bits: int) -> tuple[np.ndarray, ...]:
+    # Sorting each row needs no array the size of the vocabulary, so one short text stays cheap.
+    data = np.empty(len(columns), np.float32)
+    indices = np.empty(len(columns), np.int32)
+    indptr = np.empty(len(bounds), np.int64)
+    spare = np.empty(len(columns), np.int32)
+    places = np.empty(1 << 11, np.uint32)
+    indptr[0] = count = 0
+    for row in range(len(bounds) - 1):
+        values = columns[bounds[row] : bounds[row + 1]]
+        size = 0
+        for i in range(len(values)):
+            value = values[i]
+            values[np.uint64(size)] = value
+            size += value >= 0
+        values = _sort(values[:size], spare[:size], places, bits)
+        previous, run = -1, 0
+        for i in range(size):
+            new = values[i] != previous
+            previous = values[i]
+            count += new
+            run = run * (not new) + 1
+            indices[np.uint64(count - 1)], data[np.uint64(count - 1)] = previous, run
+        indptr[row + 1] = count
+    return data[:count], indices[:count], indptr

@@ -1,0 +1,156 @@
+"""`Model`: blocks of features, one layer's weights, and a rule from scores to labels."""
+
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import accumulate, pairwise
+from operator import or_
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from textclf_torch._core.labels import LabelSet
+from textclf_torch._core.out_of_memory import explaining_memory
+from textclf_torch._core.validation import Fraction, checked
+from textclf_torch._kernels.products import multiply
+from textclf_torch.features.base import Featurizer, Inputs, Matrix
+from textclf_torch.model.decision import Decision
+from textclf_torch.model.predictions import Predictions
+
+if TYPE_CHECKING:
+    from textclf_torch.solvers.linear import SparseLinear
+    from textclf_torch.training.thresholds import Unsupported
+
+# Learning curves by name, such as "train/loss", as (step, value) pairs.
+Curves = dict[str, list[tuple[int, float]]]
+_BATCH_ROWS, _BATCH_SCORES = 8192, 4_000_000
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """How a fit ended. `objective` is None for a model that minimises none."""
+
+    solver: str
+    objective: float | None
+    converged: bool
+    steps: int
+    stop_reason: str
+    nonzero_weights: int
+    curves: Curves = field(default_factory=dict, repr=False)
+
+
+@dataclass(eq=False, repr=False)
+class FitDetails:
+    """What a fresh fit knows about itself. It is not saved, so a loaded model has the defaults."""
+
+    device: str | None = None
+    feature_seconds: float = 0.0
+    fit_seconds: float = 0.0
+    # What model="auto" tried and chose, as metrics.json has it.
+    search: dict[str, Any] | None = None
+    # Under max_megabytes: the sizes as metrics.json has them, and the model before it was pruned.
+    size: dict[str, Any] | None = None
+    unlimited: "Model | None" = None
+    unsupported_targets: "list[Unsupported]" = field(default_factory=list)
+    # After streaming: the number of training rows, and the number that have each label.
+    n_rows: int | None = None
+    label_rows: list[int] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        return {"features": self.feature_seconds, "fit": self.fit_seconds}
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    """scores = features @ weights + bias, with float32 weights of shape (features, outputs).
+
+    `settings` are the estimator's arguments, and `columns` the training file's columns by role.
+    `layer` is an `nn.Linear` that holds the weights on a GPU, and then counts and multiplies there.
+    A small model's n-gram weights are multiples of `weight_step`, and are saved packed.
+    """
+
+    featurizers: list[Featurizer]
+    weights: np.ndarray
+    bias: np.ndarray
+    labels: LabelSet
+    decision: Decision
+    result: FitResult
+    settings: dict[str, Any] = field(default_factory=dict)
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    details: FitDetails = field(default_factory=FitDetails)
+    layer: "SparseLinear | None" = None
+    weight_step: float | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The weights are on the host too, so a pickle opens on a machine with no GPU.
+        return vars(self) | {"layer": None}
+
+    def featurizer(self, kind: str) -> Any:
+        """Return the block of one kind, or None."""
+        return next((one for one in self.featurizers if one.kind == kind), None)
+
+    @property
+    def other_columns(self) -> dict[str, str]:
+        """The columns that it needs beside the text, each with its role."""
+        roles = "numeric", "categorical"
+        return {name: role for role in roles for name in self.columns.get(role, ())}
+
+    def weights_by_block(self) -> list[np.ndarray]:
+        """Return views of `weights`, one for each featurizer."""
+        edges = accumulate((one.n_features for one in self.featurizers), initial=0)
+        return [self.weights[start:stop] for start, stop in pairwise(edges)]
+
+    @property
+    def batch_rows(self) -> int:
+        """How many rows to predict at a time, so that many labels need no more memory."""
+        return max(1, min(_BATCH_ROWS, _BATCH_SCORES // len(self.labels)))
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """The probability from which each label is given, for the labels that have one."""
+        thresholds, positive = self.decision.thresholds, self.decision.positive
+        if thresholds is None:
+            return {}
+        names = self.labels.names
+        names = names if self.labels.multilabel or positive is None else [names[positive]]
+        return dict(zip(names, thresholds.tolist(), strict=True))
+
+    @property
+    def positive(self) -> str | None:
+        """The label that a binary model was told is positive, or that its threshold is for."""
+        chosen = self.decision.thresholds is not None or self.settings.get("positive") is not None
+        position = self.decision.positive if chosen and self.decision.link == "binary" else None
+        return None if position is None else self.labels.names[position]
+
+    def scores(self, inputs: Inputs) -> np.ndarray:
+        """Return the scores, shape (rows, outputs)."""
+        return self._blocks_and_scores(inputs)[1]
+
+    def probabilities(self, inputs: Inputs) -> np.ndarray:
+        """Return the probabilities, shape (rows, labels)."""
+        return self.decision.probabilities(self.scores(inputs))
+
+    def predict(self, inputs: Inputs, **options: Any) -> Predictions:
+        """Return each row's labels and confidence. `options` are those of `Predictions`."""
+        blocks, scores = self._blocks_and_scores(inputs)
+        pairs = zip(self.featurizers, blocks, strict=True)
+        known = reduce(or_, (one.is_known(inputs, block) for one, block in pairs))
+        probabilities = self.decision.probabilities(scores)
+        decided = self.decision.decide(probabilities)
+        if options.get("min_confidence") is None:
+            options["min_confidence"] = self.decision.min_confidence
+        else:
+            checked("min_confidence", options["min_confidence"], Fraction | None)
+        return Predictions(self.labels, probabilities, decided, known, **options)
+
+    def _blocks_and_scores(self, inputs: Inputs) -> tuple[list[Matrix], np.ndarray]:
+        activity = f"scoring {len(inputs):,} rows for {len(self.labels):,} labels"
+        with explaining_memory(activity, "Give fewer at a time, as `streaming=True` does."):
+            if self.layer is not None:
+                return self.layer.blocks_and_scores(self.featurizers, inputs)
+            blocks = [one.transform(inputs) for one in self.featurizers]
+            scores = self.bias
+            for block, weights in zip(blocks, self.weights_by_block(), strict=True):
+                dense = isinstance(block, np.ndarray)
+                scores = scores + (block @ weights if dense else multiply(block, weights))
+            return blocks, scores

@@ -1,0 +1,225 @@
+"""The saved model: JSON and safetensors, with a format version. docs/model-format.md has it."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load as from_bytes
+from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save as to_bytes
+
+from textclf_torch._core.atomic import holds_only_ours, replacing
+from textclf_torch._core.labels import LabelSet
+from textclf_torch.errors import InputError
+from textclf_torch.features.base import Arrays, Featurizer
+from textclf_torch.model.decision import LINKS, Decision
+from textclf_torch.model.files import (
+    COMPRESSED,
+    DESCRIPTION,
+    ENCODER,
+    FEATURES,
+    WEIGHTS,
+    find_model,
+)
+from textclf_torch.model.model import FitResult, Model
+from textclf_torch.model.packing import pack, unpack
+from textclf_torch.settings.ngrams import OLD_FORMAT_VALUES
+
+FORMAT_VERSION = 3
+# The only code that a saved model can call for, by `Featurizer.kind`. Each loads on first use.
+_FEATURIZERS = {
+    "ngrams": ("ngrams.featurizer", "NgramFeaturizer"),
+    "matrix": ("matrix", "GivenMatrix"),
+    "encoder": ("encoder.featurizer", "EncoderFeaturizer"),
+    "columns": ("columns", "ColumnFeaturizer"),
+}
+
+
+def save(model: Model, folder: Path) -> None:
+    """Write a model to a folder, whole or not at all."""
+    folder = folder.expanduser().resolve()
+    if folder.exists() and not holds_only_ours(folder, DESCRIPTION, _files_of):
+        raise InputError(f"{folder} holds something other than a model. Choose another folder.")
+    description, files = serialize(model)
+    with replacing(folder) as draft:
+        draft.mkdir()
+        (draft / DESCRIPTION).write_text(description, encoding="utf-8")
+        for name, arrays in files.items():
+            if name.endswith(COMPRESSED):
+                (draft / name).write_bytes(_compressed(arrays))
+                continue
+            try:
+                save_file(arrays, draft / name)
+            except SafetensorError as error:
+                raise OSError(f"Could not write {folder / name}: {error}") from None
+            # safetensors makes its files readable by their owner alone.
+            (draft / name).chmod((draft / DESCRIPTION).stat().st_mode)
+        if model.settings.get("encoder_copy"):
+            model.featurizer("encoder").copy_to(draft / ENCODER)
+
+
+def size(model: Model) -> int:
+    """Return the bytes in the files that `save` writes."""
+    description, files = serialize(model)
+    return len(description) + sum(
+        len(_compressed(arrays) if name.endswith(COMPRESSED) else to_bytes(arrays))
+        for name, arrays in files.items()
+    )
+
+
+def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
+    """Return the text of model.json, and the arrays of each other file."""
+    settings = dict(model.settings)
+    if isinstance(settings.get("class_weight"), Mapping):
+        # As pairs, since JSON would turn a label that is a number into text.
+        settings["class_weight"] = list(settings["class_weight"].items())
+    packed = pack(model)
+    files = {
+        WEIGHTS: packed or {"weight": np.ascontiguousarray(model.weights.T), "bias": model.bias}
+    }
+    blocks = {}
+    for featurizer in model.featurizers:
+        blocks[featurizer.kind], arrays = featurizer.state()
+        if arrays:
+            files.setdefault(FEATURES, {}).update(arrays)
+    if settings.get("encoder_copy"):
+        blocks["encoder"]["copy"] = model.featurizer("encoder").digest()
+    if packed:
+        files = {name + COMPRESSED: arrays for name, arrays in files.items()}
+    description = {
+        "format_version": FORMAT_VERSION,
+        "labels": {"classes": model.labels.classes, "form": model.labels.form},
+        "decision": asdict(model.decision),
+        "features": blocks.pop("ngrams", None),
+        "blocks": blocks,
+        "columns": model.columns,
+        "settings": settings,
+        "fit": vars(model.result) | {"curves": {}},
+        "crc32": {name: _checksum(arrays) for name, arrays in files.items()},
+    }
+    description = json.loads(json.dumps(description, default=_plain))
+    description["checksum"] = _description_checksum(description)
+    return json.dumps(description, indent=1), files
+
+
+def load(folder: Path) -> Model:
+    """Read the model in a folder, or in a run's."""
+    folder = find_model(folder)
+    try:
+        description = json.loads((folder / DESCRIPTION).read_text(encoding="utf-8"))
+        version = description["format_version"]
+        if version <= FORMAT_VERSION:
+            return _restore(folder, description)
+    except (OSError, SafetensorError, LookupError, TypeError, ValueError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"The model in {folder} is damaged: {cause}") from None
+    raise InputError(
+        f"The model in {folder} has format version {version}, and this textclf_torch reads up to "
+        f"{FORMAT_VERSION}. Upgrade textclf_torch."
+    )
+
+
+def _restore(folder: Path, description: dict[str, Any]) -> Model:
+    checked = description["format_version"] > 1 or "checksum" in description
+    if checked and description.pop("checksum") != _description_checksum(description):
+        raise ValueError(f"{DESCRIPTION} was changed after it was saved.")
+    ending = COMPRESSED if WEIGHTS + COMPRESSED in description["crc32"] else ""
+    files = {
+        name: _read(folder / (name + ending), description["crc32"][name + ending])
+        for name in (WEIGHTS, FEATURES)
+        if name + ending in description["crc32"]
+    }
+    weight = unpack(files[WEIGHTS]).T if ending else files[WEIGHTS]["weight"]
+    bias = files[WEIGHTS]["bias"]
+    if description["format_version"] == 1:
+        _migrate_from_1(description, weight.shape[1])
+    blocks = {"ngrams": description["features"], **description["blocks"]}
+    featurizers = [
+        _featurizer(kind, one, files.get(FEATURES, {})) for kind, one in blocks.items() if one
+    ]
+    labels = LabelSet.from_classes(description["labels"]["classes"], description["labels"]["form"])
+    thresholds = description["decision"]["thresholds"]
+    thresholds = None if thresholds is None else np.array(thresholds, dtype=np.float64)
+    decision = Decision(**description["decision"] | {"thresholds": thresholds})
+    trial = decision.probabilities(bias[None])
+    if decision.link not in LINKS or trial.shape != (1, len(labels)) or np.isnan(trial).any():
+        raise ValueError("its labels, decision and weights do not fit together.")
+    decision.decide(trial)
+    if weight.shape != (len(bias), sum(one.n_features for one in featurizers)):
+        raise ValueError("its features and weights do not fit together.")
+    settings = description["settings"] | {"verbose": False}
+    if settings.get("features"):
+        settings["features"] = OLD_FORMAT_VALUES | settings["features"]
+    if isinstance(settings["class_weight"], list):
+        settings["class_weight"] = dict(settings["class_weight"])
+    weights, result = np.ascontiguousarray(weight.T, np.float32), FitResult(**description["fit"])
+    columns = description["columns"]
+    model = Model(featurizers, weights, bias, labels, decision, result, settings, columns)
+    if digest := blocks.get("encoder", {}).get("copy"):
+        model.featurizer("encoder").encoder.copy = folder.resolve() / ENCODER, digest
+    model.weight_step = float(files[WEIGHTS]["step"][0]) if ending else None
+    return model
+
+
+def _read(file: Path, checksum: int) -> dict[str, np.ndarray]:
+    try:
+        compressed = file.suffix == COMPRESSED
+        arrays = from_bytes(gzip.decompress(file.read_bytes())) if compressed else load_file(file)
+    except (EOFError, zlib.error):
+        arrays = {}
+    if not arrays or _checksum(arrays) != checksum:
+        raise ValueError(f"{file.name} is not the file that was saved.")
+    return arrays
+
+
+def _compressed(arrays: dict[str, np.ndarray]) -> bytes:
+    return gzip.compress(to_bytes(arrays), compresslevel=6, mtime=0)
+
+
+def _migrate_from_1(description: dict[str, Any], n_features: int) -> None:
+    settings, features = description["settings"], description["features"]
+    description |= {"blocks": {}, "columns": {}}
+    if features is None:
+        binary = settings["variant"] in ("binarized", "bernoulli")
+        description["blocks"]["matrix"] = {"n_features": n_features, "binary": binary}
+    else:
+        # Format 1 does not say whether a search was given its features.
+        settings["features"] = None if settings["model"] == "auto" else features["settings"]
+
+
+def _featurizer(kind: str, description: Any, arrays: Arrays) -> Featurizer:
+    module, name = _FEATURIZERS[kind]
+    return getattr(import_module(f"textclf_torch.features.{module}"), name).from_state(
+        description, arrays
+    )
+
+
+def _files_of(description: Any) -> set[str]:
+    """Return what the folder of a model holds, or nothing if the description is not a model's."""
+    copy = [ENCODER] if description["settings"].get("encoder_copy") else []
+    return {DESCRIPTION, *description["crc32"], *copy} if "format_version" in description else set()
+
+
+def _description_checksum(description: dict[str, Any]) -> int:
+    # Of the values, so that other line ends or indents, as from a version control system, pass.
+    return zlib.crc32(json.dumps(description, sort_keys=True).encode())
+
+
+def _checksum(arrays: Arrays) -> int:
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
+    return checksum
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise InputError(f"Cannot save {value!r}: labels and settings must be text or numbers.")
+    return value.tolist()

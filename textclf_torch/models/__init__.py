@@ -1,1 +1,0 @@
-"""The one `nn.Linear`, what each model name means, and the closed forms."""

@@ -1,0 +1,1 @@
+"""What train and evaluate write: scores, predictions, the report and the summary."""

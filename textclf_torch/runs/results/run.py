@@ -1,0 +1,215 @@
+"""What train and evaluate leave behind: metrics.json, the report, TensorBoard and a summary."""
+
+import re
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from textclf_torch._core.atomic import replacing
+from textclf_torch._core.formatting import printable
+from textclf_torch._core.result_table import ResultTable
+from textclf_torch.data import Corpus
+from textclf_torch.evaluation import Evaluation, encode, evaluation_summary, quick_scores
+from textclf_torch.evaluation.scores import METRICS
+from textclf_torch.explanations.terms import top_terms
+from textclf_torch.features.base import Inputs
+from textclf_torch.model.model import Model
+from textclf_torch.report import RunReport, write_run_report
+from textclf_torch.report.image import confusion_image
+from textclf_torch.runs import folder as names
+from textclf_torch.runs.results.scoring import Scorer
+from textclf_torch.runs.results.size_cost import SizeCost
+from textclf_torch.runs.results.summary import summary_lines
+from textclf_torch.runs.rows.row_columns import weights_of
+from textclf_torch.runs.rows.sources import source_id
+from textclf_torch.settings.commands import Values, keys
+from textclf_torch.settings.data import DataSettings
+from textclf_torch.settings.jobs import ScoringSettings
+from textclf_torch.solvers.tracking import TensorBoardTracker
+
+if TYPE_CHECKING:
+    from textclf_torch.training.cross_validation import CrossValidation
+
+_NOT_HYPERPARAMETERS = ("bootstrap.", "evaluation.", "report.", "sweep.")
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A model, its test rows, and what is known of its training: nothing, for a loaded one."""
+
+    model: Model
+    test: Iterable[tuple[Corpus, Inputs]] | None
+    seconds: dict[str, float]
+    train_rows: int | None = None
+    train_counts: Mapping[str, int] = field(default_factory=dict)
+    validation: tuple[Corpus, Inputs] | None = None
+    # As in `Dataset`.
+    copied: np.ndarray | None = None
+    left_out: int = 0
+    too_few: str | None = None
+    cv: "CrossValidation | None" = None
+    processes: int = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Run(ResultTable):
+    """A finished run. `metrics` is its metrics.json, and its table is that of `evaluation`."""
+
+    folder: Path
+    metrics: dict[str, Any]
+    facts: dict[str, str]
+    evaluation: Evaluation | None
+
+    def summary(self) -> str:
+        """Return the text that the command prints."""
+        lines = self._footnotes()
+        if self.evaluation:
+            notes = [one for one in self.evaluation.notes if one not in self.metrics["warnings"]]
+            lines += ["", evaluation_summary(replace(self.evaluation, notes=notes))]
+        place = [f"Run folder: {self.folder}", f"Report:     {self.folder / names.REPORT}"]
+        return "\n".join([*lines, "", *place])
+
+    __repr__ = summary
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.metrics
+
+    def records(self) -> list[dict[str, Any]]:
+        return self.evaluation.records() if self.evaluation else []
+
+    def _footnotes(self) -> list[str]:
+        return [printable(f"{name + ':':<18}{value}") for name, value in self.facts.items()]
+
+
+def tracking(
+    folder: Path, scoring: ScoringSettings
+) -> AbstractContextManager[TensorBoardTracker | None]:
+    return TensorBoardTracker(folder / names.TENSORBOARD) if scoring.tensorboard else nullcontext()
+
+
+def write_results(
+    trained: Trained,
+    job: str,
+    values: Values,
+    folder: Path,
+    notes: list[str],
+    tracker: TensorBoardTracker | None,
+) -> Run:
+    """Test the model and write the results. metrics.json comes last, and marks a finished run."""
+    model, started = trained.model, time.perf_counter()
+    scoring = ScoringSettings.of(values)
+    scorer = Scorer(model, scoring, streaming=values["streaming"], group=values["group"])
+    cost, evaluation = SizeCost(model), None
+    if trained.test is not None:
+        evaluation = scorer.run(cost.watching(trained.test), folder / names.PREDICTIONS)
+    metrics = _metrics(trained, evaluation, DataSettings.of(values))
+    metrics["data"]["test_source"] = source_id(values, scorer.positions) if evaluation else None
+    if trained.copied is not None and trained.copied.any():
+        fresh = scorer.without(trained.copied)
+        metrics["test_without_copies"] = fresh and _headline(fresh)
+    metrics |= cost.metrics(evaluation, trained.validation)
+    metrics |= {"seconds": trained.seconds | {"evaluate": time.perf_counter() - started}}
+    metrics |= {"warnings": notes}
+    facts = summary_lines(model, evaluation, metrics, values)
+    report = RunReport(
+        title=f"{'Training' if trained.train_rows else 'Evaluation'} on {_source(values)}",
+        facts=facts,
+        evaluation=evaluation,
+        train_counts=trained.train_counts,
+        curves=model.result.curves,
+        folds=trained.cv.folds if trained.cv else (),
+        top_terms=top_terms(model, scoring.top_terms) if scoring.top_terms else {},
+        mistakes=scorer.mistakes(),
+        notes=notes,
+        search=metrics.get("search", {}).get("tried", ()),
+    )
+    with replacing(folder / names.REPORT) as draft:
+        write_run_report(draft, report)
+    if tracker:
+        if evaluation:
+            tracker.image("test/confusion_matrix", confusion_image(evaluation))
+        tracker.hyperparameters(_hyperparameters(job, values), _final_scores(metrics))
+    names.write_json(folder / names.METRICS, metrics)
+    return Run(folder, metrics, facts, evaluation)
+
+
+def _metrics(trained: Trained, evaluation: Evaluation | None, data: DataSettings) -> dict[str, Any]:
+    model, validation = trained.model, trained.validation
+    metrics: dict[str, Any] = {
+        "data": {
+            "train_rows": trained.train_rows,
+            "validation_rows": len(validation[0]) if validation else 0,
+            "test_rows": evaluation.rows if evaluation else 0,
+            "test_rows_in_train": None if trained.copied is None else int(trained.copied.sum()),
+            "rows_left_out": trained.left_out,
+            "too_few_to_test": trained.too_few,
+            "labels": model.labels.names,
+            "multilabel": model.labels.multilabel,
+            "features": len(model.weights),
+        },
+        "fit": {
+            "model": model.settings["model"],
+            **{key: value for key, value in vars(model.result).items() if key != "curves"},
+            "processes": trained.processes,
+            "device": model.details.device,
+        },
+    }
+    if thresholds := model.thresholds:
+        metrics["thresholds"] = thresholds
+    if model.decision.min_confidence is not None:
+        metrics["min_confidence"] = model.decision.min_confidence
+    if unsupported := model.details.unsupported_targets:
+        metrics["unsupported_targets"] = [one._asdict() for one in unsupported]
+    if model.details.search:
+        metrics["search"] = model.details.search
+    if trained.cv:
+        metrics["cv"] = trained.cv.to_dict()
+    if validation:
+        gold, predicted, known = encode(validation[0].labels, model.predict(validation[1]).served)
+        weights = weights_of(validation[0], data)
+        metrics["validation"] = quick_scores(gold, predicted, len(known) or 1, weights)
+    if evaluation:
+        metrics["test"] = evaluation.to_dict()
+    return metrics
+
+
+def _headline(evaluation: Evaluation) -> dict[str, Any]:
+    scores = {key: evaluation.scores[key] for key in METRICS}
+    intervals = {key: evaluation.intervals[key] for key in METRICS if evaluation.intervals}
+    return {"rows": evaluation.rows, **scores, "intervals": intervals}
+
+
+def _source(values: Values) -> str:
+    if values["data"] == "newsgroups":
+        return "20 Newsgroups"
+    if not (name := values["train"] or values["test"]):
+        return "the bundled sample"
+    path = Path(name[0] if isinstance(name, list) else name)
+    if path.name.endswith(" table.arrow"):
+        return "a table in memory"
+    # A name such as train.csv does not say which data set this is.
+    short = f"{path.parent.name}/{path.name}" if re.match(r"train|test", path.name) else path.name
+    return f"{short} and {len(name) - 1} more" if isinstance(name, list) and name[1:] else short
+
+
+def _hyperparameters(job: str, values: Values) -> dict[str, Any]:
+    """Return every setting, used or not, so that all runs have the same columns."""
+    return {
+        key.removesuffix(".name"): values[name]
+        for name, key in keys(job).items()
+        if not key.startswith(_NOT_HYPERPARAMETERS)
+    }
+
+
+def _final_scores(metrics: dict[str, Any]) -> dict[str, float]:
+    return {
+        f"score/{part}_{key}": metrics[part][key]
+        for part in ("cv", "validation", "test")
+        if part in metrics
+        for key in METRICS
+    }

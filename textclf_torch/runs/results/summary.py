@@ -1,0 +1,153 @@
+"""The lines that describe a run, for the terminal and the top of its report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from textclf_torch._core.formatting import count_of, listing
+from textclf_torch.evaluation import Evaluation
+from textclf_torch.evaluation.coverage import NEVER
+from textclf_torch.evaluation.formatting import interval_text, score_title
+from textclf_torch.model.model import Model
+from textclf_torch.runs.messages import respell_settings
+from textclf_torch.settings.commands import Values
+
+_SPLITS = {"group": 'keep each "{}" whole', "time": 'hold out the latest by "{}"'}
+
+
+def summary_lines(
+    model: Model, evaluation: Evaluation | None, metrics: dict[str, Any], values: Values
+) -> dict[str, str]:
+    """Return each line's text by its title."""
+    lines = _unsupported(model) | _rows_and_fit(metrics, values) | _decision(model, evaluation)
+    return lines | _size(metrics) | _confidence(model, evaluation)
+
+
+def _rows_and_fit(metrics: dict[str, Any], values: Values) -> dict[str, str]:
+    data, fit = metrics["data"], metrics["fit"]
+    rows = [
+        f"{n:,} {part}" for part in ("train", "validation", "test") if (n := data[f"{part}_rows"])
+    ]
+    facts = {
+        "Rows": ", ".join(rows),
+        "Model": f"{fit['model']}, {count_of(len(data['labels']), 'label')}, "
+        f"{count_of(data['features'], 'feature')}, "
+        f"{count_of(fit['nonzero_weights'], 'non-zero weight')}",
+    }
+    if data["rows_left_out"]:
+        facts["Rows"] += f"; {data['rows_left_out']:,} left out to keep the held-out rows fresh"
+    if data["too_few_to_test"] and (
+        values["n_folds"] or (values["test_size"] and not data["test_rows"])
+    ):
+        facts["Not tested"] = f"{data['too_few_to_test']} So none was held out."
+    if data["train_rows"]:
+        if ways := [way.format(values[role]) for role, way in _SPLITS.items() if values[role]]:
+            facts["Splits"] = ", and ".join(ways)
+        if values["weight"]:
+            facts["Weights"] = f'"{values["weight"]}", in all but the test scores'
+        seconds = metrics["seconds"]["features"] + metrics["seconds"]["fit"]
+        steps = f", {count_of(fit['steps'], 'step')}" if fit["steps"] else ""
+        value = "" if fit["objective"] is None else f", objective {fit['objective']:.5f}"
+        took = f"{seconds:.1f} s on {fit['device']}"
+        facts["Fit"] = f"{fit['solver']}{steps}{value}, {took}; {fit['stop_reason']}"
+    else:
+        facts["Loaded from"] = values["model"]
+    if search := metrics.get("search"):
+        facts["Search"] = f"{count_of(len(search['tried']), 'candidate')}; chose {search['chosen']}"
+        if search["cv"]:
+            facts["Out of fold"] = _scores(search["cv"], data["multilabel"])
+    if cv := metrics.get("cv"):
+        facts["Cross-validation"] = f"{_scores(cv, data['multilabel'])} ({len(cv['folds'])} folds)"
+    if "validation" in metrics:
+        facts["Validation"] = _scores(metrics["validation"], data["multilabel"])
+    if "test_without_copies" in metrics:
+        fresh, text = metrics["test_without_copies"], "no score, since every test row is a copy"
+        if fresh:
+            text = f"{_scores(fresh, data['multilabel'])}, on {count_of(fresh['rows'], 'test row')}"
+        facts["Without copies"] = text
+    return facts
+
+
+def _unsupported(model: Model) -> dict[str, str]:
+    """Say first of all if a target is kept by not answering. A saved model knows only that much."""
+    if found := model.details.unsupported_targets:
+        return {"Target not met": respell_settings.get()(" ".join(map(str, found)))}
+    never = [f'"{label}"' for label, least in model.thresholds.items() if least == NEVER]
+    if model.decision.min_confidence == NEVER or never:
+        outcome = f"never gives {listing(never, 10)}" if never else "answers no row"
+        return {"Target not met": f"Its rows could not support its target, so the model {outcome}."}
+    return {}
+
+
+def _decision(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
+    """Say what the thresholds are and, if they are for one label, how that label fared."""
+    thresholds = model.thresholds
+    if not thresholds or model.decision.min_confidence == NEVER:
+        return {}
+    targets = {key: model.settings[f"target_{key}"] for key in ("precision", "recall")}
+    positive = model.settings["positive"]
+    aim = "".join(f", aiming at {key} {goal:g}" for key, goal in targets.items() if goal)
+    if len(thresholds) > 1 and positive is None:
+        given = [least for least in thresholds.values() if least != NEVER]
+        ends = dict.fromkeys(f"{pick(given, default=0):.3g}" for pick in (min, max))
+        which = "each label" if len(given) == len(thresholds) else count_of(len(given), "label")
+        return (
+            {"Decision": f"{which} from a probability of {' to '.join(ends)}{aim}"} if given else {}
+        )
+    label = next(iter(thresholds))
+    if len(thresholds) > 1:
+        label = model.labels.names[model.labels.index(positive, "`positive`")]
+    if thresholds[label] == NEVER:
+        return {}
+    facts = {"Decision": f'"{label}" from a probability of {thresholds[label]:.4g}{aim}'}
+    if evaluation:
+        scores = evaluation.per_class[evaluation.names.index(label)]
+        facts["Its test scores"] = ", ".join(
+            f"{key} {getattr(scores, key):.3f} {interval_text(scores.intervals[key])}"
+            for key in targets
+        )
+    return facts
+
+
+def _confidence(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
+    """Say whether the model is calibrated and where it abstains, and how its answers fared."""
+    facts, least = {}, model.decision.min_confidence
+    if model.settings.get("calibrate"):
+        facts["Calibration"] = f"on held-out rows, temperature {model.decision.temperature:.3g}"
+    if least in (None, NEVER):
+        return facts
+    target = model.settings.get("target_accuracy")
+    aim = "" if target is None else f", aiming at accuracy {target:g}"
+    facts["Abstains"] = f"below a confidence of {least:.4g}{aim}"
+    if found := evaluation and evaluation.probabilities and evaluation.probabilities.answered:
+        right = (
+            f", accuracy {found.accuracy:.3f} {interval_text(found.interval)}" if found.rows else ""
+        )
+        facts["Answered"] = f"{count_of(found.rows, 'test row')} ({found.coverage:.1%}){right}"
+    return facts
+
+
+def _scores(scores: Mapping[str, Any], multilabel: bool) -> str:
+    first = "micro_f1" if multilabel and "micro_f1" in scores else "accuracy"
+    return ", ".join(
+        f"{score_title(key)} {scores[key]:.3f}"
+        + (f" ± {scores['std'][key]:.3f}" if "std" in scores else "")
+        for key in (first, "macro_f1")
+        if scores.get(key) is not None
+    )
+
+
+def _size(metrics: dict[str, Any]) -> dict[str, str]:
+    if not (size := metrics.get("size")):
+        return {}
+    large, own = size["unlimited"], f"{size['megabytes']:.3g} MB"
+    if large["megabytes"] == size["megabytes"]:
+        return {"Size": f"{own}; nothing was pruned"}
+    before = f"{large['megabytes']:.4g} MB with {large['features']:,} features"
+    cost = "unknown, with no test or validation rows"
+    for part in size.keys() & {"test", "validation"}:
+        changes = (
+            f"{score_title(key)} {large[part][key]:.3f} to {value:.3f}"
+            for key, value in size[part].items()
+        )
+        cost = f"{', '.join(changes)}, on the {part} rows"
+    return {"Size": f"{own}, pruned from {before}", "Cost of pruning": cost}

@@ -1,0 +1,1 @@
+"""The rows that a command works on: reading them, splitting them and identifying them."""

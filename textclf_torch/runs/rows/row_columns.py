@@ -1,0 +1,95 @@
+"""The columns that `group`, `time` and `weight` name: read them, check them and split by them."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from textclf_torch._core.formatting import count_of, shorten, warn
+from textclf_torch._core.groups import category_of
+from textclf_torch._core.times import time_numbers
+from textclf_torch.data import Corpus, ReadOptions, holdout
+from textclf_torch.data.reading import has_columns
+from textclf_torch.data.sources import STDIN, Paths, find_files
+from textclf_torch.errors import InputError
+from textclf_torch.runs.messages import collecting_warnings
+from textclf_torch.settings.data import DataSettings
+
+# The solvers sum weighted squares in float32.
+_LARGEST_WEIGHT = 1e15
+
+
+def found_in(path: Paths | None, options: ReadOptions, wanted: dict[str, str]) -> dict[str, str]:
+    """Return those of the columns that a held-out file has. Only training rows need them all."""
+    if path is None or not wanted or (file := find_files(path)[0]) == STDIN or not file.is_file():
+        return {}
+    with collecting_warnings(shown=False):
+        return {name: role for name, role in wanted.items() if has_columns(file, options, [name])}
+
+
+def structure(corpus: Corpus, data: DataSettings) -> dict[str, Any]:
+    """Return the arguments `groups` and `times` of a split."""
+    times = corpus.columns.get(data.time or "")
+    try:
+        seconds = None if times is None else time_numbers(times, len(times), data.time_format)
+    except InputError as error:
+        raise InputError(f'In the column "{data.time}" of `time`: {error}') from None
+    return {"groups": corpus.columns.get(data.group or ""), "times": seconds}
+
+
+def weights_of(corpus: Corpus, data: DataSettings) -> np.ndarray | None:
+    if (cells := corpus.columns.get(data.weight or "")) is None:
+        return None
+    weights = np.full(len(cells), np.nan)
+    for row, cell in enumerate(cells):
+        with suppress(ValueError):
+            weights[row] = float(cell)
+        if not 0 <= weights[row] <= _LARGEST_WEIGHT:
+            raise InputError(
+                f'Row {corpus.positions[row] + 1:,} of the data has "{shorten(cell)}" in the '
+                f'column "{data.weight}", where `weight` needs a number from 0 to '
+                f"{_LARGEST_WEIGHT:g}. Correct the cell."
+            )
+    if not weights.any():
+        raise InputError(
+            f'`weight` is 0 in every training or validation row. Check "{data.weight}".'
+        )
+    return weights
+
+
+def split(
+    corpus: Corpus, keys: np.ndarray | None, share: float, data: DataSettings
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows to train on, and those held out. `keys` say which rows are copies."""
+    order = structure(corpus, data)
+    if data.group and data.time:
+        plain = holdout(corpus.labels, share, data.split_seed, **order)
+        if left_out := len(corpus) - len(plain.train) - len(plain.held):
+            warn(
+                f"{left_out:,} of {len(corpus):,} rows are left out, so that the held-out rows "
+                "are both later than the training rows and of other groups."
+            )
+    return holdout(corpus.labels, share, data.split_seed, **order, copies=keys)
+
+
+def warn_of_leaks(train: Corpus, held: Corpus, part: str, data: DataSettings) -> None:
+    """Check a split that the user made, by giving a file of validation or test rows."""
+    own, theirs = structure(train, data), structure(held, data)
+    if data.group and theirs["groups"] is None and part == "test":
+        warn(
+            f'The test rows have no column "{data.group}", so the intervals take each row as '
+            "independent. Add the column for `group`."
+        )
+    if data.weight and data.weight not in held.columns and part == "validation":
+        warn(f'The validation rows have no column "{data.weight}", so each has weight 1.')
+    seen = set(map(category_of, own["groups"] or ())) - {""}
+    if shared := sum(category_of(group) in seen for group in theirs["groups"] or ()):
+        warn(
+            f"A group of the training rows is also that of {count_of(shared, f'{part} row')}, "
+            "which can flatter the scores."
+        )
+    if theirs["times"] is not None and (early := int((theirs["times"] < own["times"].max()).sum())):
+        warn(
+            f"The last training row is later than {count_of(early, f'{part} row')}, "
+            "which can flatter the scores."
+        )

@@ -1,0 +1,56 @@
+"""Where a run's test rows came from: an identifier of them, and their texts read again."""
+
+import zlib
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from textclf_torch.data import SAMPLE_PATH, ReadOptions, iter_texts
+from textclf_torch.data.corpus import text_hash
+from textclf_torch.data.sources import STDIN, find_files
+from textclf_torch.errors import InputError
+from textclf_torch.runs.config_file import read_config
+from textclf_torch.runs.folder import CONFIG, MODEL
+from textclf_torch.runs.messages import collecting_warnings
+from textclf_torch.runs.rows.dataset import BATCH_ROWS
+from textclf_torch.settings.commands import Values, defaults
+from textclf_torch.settings.declaration import pick
+
+# Past this, reading the files again would take longer than comparing.
+_MOST_BYTES = 200_000_000
+
+
+def source_id(values: Values, positions: int) -> str | None:
+    """Identify test rows whatever columns were read, by their files and a checksum of places."""
+    total = 0
+    with suppress(InputError, OSError):
+        for file in (files := _files(values)):
+            with file.open("rb") as stream:
+                for piece in iter(partial(stream.read, 1 << 20), b""):
+                    total = zlib.crc32(piece, total)
+        if files:
+            return f"{zlib.crc32(ascii(values['sheet']).encode(), total):08x}{positions:08x}"
+    return None
+
+
+def texts_of(run: Path, hashes: set[str]) -> dict[str, str]:
+    """Return texts by hash. A run keeps none, so only those still in its files are found."""
+    found: dict[str, str] = {}
+    with suppress(InputError, OSError, AttributeError), collecting_warnings(shown=False):
+        job = "train" if (run / MODEL).is_dir() else "evaluate"
+        values = defaults(job) | read_config(job, run / CONFIG)
+        files = _files(values)
+        if hashes and 0 < sum(file.stat().st_size for file in files) <= _MOST_BYTES:
+            for texts, _ in iter_texts(files, pick(ReadOptions, values), batch_size=BATCH_ROWS):
+                found |= {key: text for text in texts if (key := text_hash(text)) in hashes}
+                if len(found) == len(hashes):
+                    break
+    return found
+
+
+def _files(values: Values) -> list[Path]:
+    """Return the files with the test rows, or none if one is a folder or can be read only once."""
+    if values["data"] == "newsgroups":
+        return []
+    files = find_files(values["test"] or values["train"] or SAMPLE_PATH)
+    return files if all(file != STDIN and file.is_file() for file in files) else []

@@ -1,0 +1,1 @@
+"""Sweeps: several training runs, ranked by their held-out scores."""

@@ -1,0 +1,97 @@
+"""The train job: plan, claim a folder, fit, test and write the results."""
+
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from textclf_torch._core.formatting import warn
+from textclf_torch.errors import InputError
+from textclf_torch.runs import folder as names
+from textclf_torch.runs.config_file import read_config, to_yaml
+from textclf_torch.runs.messages import collecting_warnings
+from textclf_torch.runs.rows.dataset import Workspace
+from textclf_torch.runs.rows.in_memory import accepts_tables
+from textclf_torch.runs.training.plan import Plan, make_plan, under_torchrun
+from textclf_torch.settings.commands import Values
+from textclf_torch.settings.ngrams import OLD_FORMAT_VALUES
+
+if TYPE_CHECKING:
+    from textclf_torch.runs.results.run import Run
+
+
+@accepts_tables
+def train(
+    train: Any = None, folder: Any = None, *, verbose: bool = False, **settings: Any
+) -> "Run | None":
+    """Train a model, test it, and write the model, its scores and a report to a folder.
+
+    Under torchrun, only rank 0 gets the result.
+
+    Parameters
+    ----------
+    train : path, list of paths or table, optional
+        The labelled rows. By default the bundled sample.
+    folder : path, optional
+        The run's folder. By default a new one in outputs/, or that of `resume`.
+    verbose : bool
+        Show progress bars.
+    **settings
+        The command's settings, as in `label="team", model="auto", min_df=2, n_folds=5`.
+
+    Examples
+    --------
+    >>> train("tickets.csv", "outputs/first", C=10).metrics["data"]["test_rows"]
+    60
+    """
+    given = settings if train is None else settings | {"train": train}
+    if resume := given.get("resume"):
+        given, folder = _interrupted_settings(Path(resume).expanduser()) | given, folder or resume
+    plan = make_plan(given, names.chosen(folder, "train"), verbose=verbose)
+    if os.environ.get("RANK", "0") != "0" and under_torchrun():
+        with collecting_warnings(shown=False) as notes:
+            from textclf_torch.runs.training.fitting import fit_stream
+
+            fit_stream(plan, notes, None)
+        return None
+    return run_plan(plan, Workspace())
+
+
+def run_plan(plan: Plan, workspace: Workspace, *, show_warnings: bool = True) -> "Run":
+    """Carry out a plan, as the only process or as rank 0."""
+    resume, folder = plan.process.resume, plan.folder
+    in_place = resume is not None and Path(resume).expanduser().resolve() == folder.resolve()
+    claim = nullcontext() if in_place else names.claiming(folder, to_yaml("train", plan.values))
+    with claim, collecting_warnings(shown=show_warnings) as notes:
+        for note in plan.notes:
+            warn(note)
+        # Before PyTorch is imported, so that a mistake in the file shows at once.
+        source = plan.data, plan.reading, plan.settings.other_columns
+        dataset = None if plan.sharded else workspace.dataset(*source)
+
+        from textclf_torch.model import storage
+        from textclf_torch.runs.results import run as results
+        from textclf_torch.runs.training import fitting
+
+        with results.tracking(folder, plan.scoring) as tracker:
+            if dataset is None:
+                trained = fitting.fit_stream(plan, notes, tracker)
+            else:
+                trained = fitting.fit_in_memory(plan, dataset, workspace, tracker)
+            storage.save(trained.model, folder / names.MODEL)
+            run = results.write_results(trained, "train", plan.values, folder, notes, tracker)
+        (folder / names.CHECKPOINT).unlink(missing_ok=True)
+    return run
+
+
+def _interrupted_settings(folder: Path) -> Values:
+    if (folder / names.METRICS).exists():
+        raise InputError(f"The run in {folder} has finished, so there is nothing to resume.")
+    if not all((folder / name).is_file() for name in (names.CHECKPOINT, names.CONFIG)):
+        raise InputError(
+            f"There is no checkpoint in {folder}. Give the folder of an interrupted run or, if it "
+            "stopped before its first checkpoint, train again in a new folder."
+        )
+    # A run from before these settings must go on with the terms and the split that it began with.
+    earlier = OLD_FORMAT_VALUES | {"group_duplicates": False, "min_class_rows": 0}
+    return earlier | read_config("train", folder / names.CONFIG)

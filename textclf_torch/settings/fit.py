@@ -1,0 +1,189 @@
+"""The settings of a fit, which the estimators take as arguments."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from textclf_torch._core.validation import Count, Device, Fraction, Positive, Seed, Share, checked
+from textclf_torch.settings.declaration import Condition, Keyword, PathName, setting, settings_of
+from textclf_torch.settings.instantiate import is_custom
+from textclf_torch.settings.models import kind_of
+
+DEFAULT_WEIGHT_DECAY = 1e-5
+
+Metric = Literal["accuracy", "micro_f1", "macro_f1"]
+ClassWeight = Annotated[
+    Literal["balanced"] | Mapping[Any, Positive] | None,
+    Meta(description='balanced, or weights above 0 by label, such as `class_weight={"spam": 5}`'),
+]
+Names = Annotated[list[str] | str | None, Meta(description="a column's name, or a list of names")]
+_Variant = Literal["multinomial", "binarized", "bernoulli", "complement"]
+_Penalty = Literal["l2", "l1", "elastic_net", "weight_decay", "none"]
+_Schedule = Literal["linear", "cosine", "constant"]
+_Pooling = Literal["mean", "cls", "max", "last"]
+_Precision = Literal["auto", "float32", "bfloat16"]
+
+
+def takes_minibatches(settings: "FitSettings") -> bool:
+    return settings.optimizer not in ("auto", "cg", "lbfgs")
+
+
+def _takes_no_optimizer(settings: "FitSettings") -> bool:
+    # The members of model="auto" can be told to use the batched solver, but no other.
+    method = kind_of(settings).method
+    return method != "objective" and not (method == "search" and settings.optimizer == "cg")
+
+
+_NO_OBJECTIVE = Condition(lambda s: kind_of(s).method != "objective", "with {model}")
+_NO_OPTIMIZER = Condition(_takes_no_optimizer, "with {model}")
+_NOT_BAYES = Condition(lambda s: kind_of(s).method != "naive_bayes", "with {model}")
+_NO_COUNTS = Condition(lambda s: _NOT_BAYES.holds(s) and not kind_of(s).scaled, "with {model}")
+_SEARCH = Condition(lambda s: kind_of(s).method == "search", "with {model}")
+_NO_SEARCH = Condition(lambda s: kind_of(s).method != "search", "with {model}")
+_NO_PENALTY = Condition(lambda s: s.penalty == "none", "with {penalty}")
+_DECAY = Condition(lambda s: s.penalty == "weight_decay", "with {penalty}, which takes `strength`")
+_NOT_ELASTIC = Condition(lambda s: s.penalty != "elastic_net", "with {penalty}")
+_MINIBATCHES = Condition(takes_minibatches, "with {optimizer}, which runs for `epochs`")
+_FULL_BATCH = _NO_OBJECTIVE, Condition(lambda s: not takes_minibatches(s), "with {optimizer}")
+_CUSTOM = Condition(
+    lambda s: is_custom(s.optimizer), "with {optimizer}, whose arguments go with its class"
+)
+_NO_MOMENTUM = (
+    *(_NO_OBJECTIVE, _CUSTOM, Condition(lambda s: s.optimizer != "sgd", "with {optimizer}")),
+    Condition(lambda s: s.lazy, "with {lazy}"),
+)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class FitSettings:
+    """The settings of a fit on any features."""
+
+    model: Keyword = setting("model.name", "logistic")
+    """The kind of model: "logistic", "ovr", "svm", "nbsvm", "naive_bayes" or "auto". "auto"
+    chooses several models on the training rows, and blends them into one calibrated layer."""
+    class_weight: ClassWeight = setting("model.class_weight", None)
+    """Either "balanced", or weights by label, as in `class_weight={"spam": 5}`. Others weigh 1."""
+    resample: Literal["over", "under"] | None = setting(
+        "model.resample", None, conflicts=["class_weight"], ignored=[_SEARCH]
+    )
+    """Even out the classes: "over" repeats rows of the small ones, and "under" drops rows."""
+    bias: bool = setting("model.bias", True, ignored=[_NO_OBJECTIVE])
+    """Fit an intercept, which is never penalised."""
+    variant: _Variant = setting("model.variant", "multinomial", ignored=[_NOT_BAYES])
+    """The kind of Naive Bayes."""
+    alpha: Positive = setting("model.alpha", 1.0, ignored=[_NO_COUNTS])
+    """The add-alpha smoothing of "naive_bayes" and "nbsvm"."""
+    metric: Metric = setting("model.metric", "accuracy")
+    """The score that `model="auto"` and multilabel thresholds aim to raise."""
+    time_budget: Positive | None = setting("model.time_budget", None, ignored=[_NO_SEARCH])
+    """The seconds that `model="auto"` may search for."""
+    max_megabytes: Positive | None = setting("model.max_megabytes", None)
+    """Prune and quantize the n-grams until the saved model fits in this many million bytes."""
+
+    loss: Any = setting("loss.name", "auto", ignored=[_NO_OBJECTIVE])
+    """With "auto", the model has its own loss. "focal" takes loss.gamma, "label_smoothing" takes
+    loss.smoothing, and "custom" imports loss._target_. In Python, give any function too."""
+    penalty: _Penalty = setting("penalty.name", "l2", ignored=[_NO_OBJECTIVE])
+    """The penalty on the weights. "weight_decay" is L2 that is stated as a strength."""
+    C: Positive | None = setting("penalty.C", None, ignored=[_NO_OBJECTIVE, _NO_PENALTY, _DECAY])
+    """The inverse of the penalty, as in scikit-learn. By default it is 30, or 1 for an SVM."""
+    strength: Positive | None = setting(
+        "penalty.strength", None, conflicts=["C"], ignored=[_NO_OBJECTIVE, _NO_PENALTY]
+    )
+    """The penalty as PyTorch's weight decay, 1 / (C * rows). For "weight_decay" it is 1e-5."""
+    l1_ratio: Fraction = setting("penalty.l1_ratio", 0.5, ignored=[_NO_OBJECTIVE, _NOT_ELASTIC])
+    """The share of "elastic_net" that is L1."""
+
+    optimizer: Any = setting("optimizer.name", "auto", ignored=[_NO_OPTIMIZER])
+    """With "auto", the fastest solver is chosen. The others are "cg", "lbfgs", "sgd", "adam" and
+    "custom", which imports optimizer._target_. In Python, give any torch.optim class too."""
+    lr: Positive | None = setting("optimizer.lr", None, ignored=_FULL_BATCH)
+    """The learning rate. By default it follows from the features, or is a custom class's own."""
+    momentum: Share = setting("optimizer.momentum", 0.9, ignored=_NO_MOMENTUM)
+    """The momentum of "sgd"."""
+    schedule: _Schedule = setting("optimizer.schedule", "linear", ignored=_FULL_BATCH)
+    """How the learning rate decays."""
+    lazy: bool = setting("optimizer.lazy", False, ignored=[*_FULL_BATCH, _CUSTOM])
+    """Update only the features that a minibatch has. It suits very wide models on a CPU."""
+    tolerance: Positive = setting(
+        "optimizer.tolerance", 1e-5, ignored=[_NO_OBJECTIVE, _MINIBATCHES]
+    )
+    """A full-batch solver stops when the objective is within this share of its minimum."""
+
+    device: Device = setting("trainer.device", "auto")
+    """Where to train: "cpu", "cuda" or "cuda:N". "auto" takes a GPU if the work is large."""
+    epochs: Count | None = setting("trainer.epochs", None, ignored=[_NO_OBJECTIVE])
+    """The number of epochs, or the most iterations that a full-batch solver may take."""
+    batch_size: Count = setting("trainer.batch_size", 256, ignored=_FULL_BATCH)
+    """The rows in a minibatch."""
+    patience: Count | None = setting("trainer.patience", None, ignored=[_NO_OBJECTIVE])
+    """Stop after this many epochs with no better validation loss, and keep the best weights."""
+
+    positive: Any = setting("decision.positive", None)
+    """The label that a threshold or a target is for. Labels of 0/1, true/false or yes/no need none.
+    In a multilabel task, the default is every label."""
+    threshold: Fraction | None = setting("decision.threshold", None)
+    """Predict that label when its probability is at least this."""
+    target_precision: Fraction | None = setting(
+        "decision.target_precision", None, conflicts=["threshold"]
+    )
+    """Tune the threshold on held-out training rows, so that it reaches this precision."""
+    target_recall: Fraction | None = setting(
+        "decision.target_recall", None, conflicts=["threshold", "target_precision"]
+    )
+    """Tune the threshold on held-out training rows, so that it reaches this recall."""
+    target_accuracy: Fraction | None = setting("decision.target_accuracy", None)
+    """Abstain on the least confident rows, so that the other answers reach this accuracy."""
+    calibrate: bool = setting("decision.calibrate", False)
+    """Calibrate the probabilities on held-out training rows, before anything else is tuned."""
+
+    group_duplicates: bool = setting("data.group_duplicates", True)
+    """Keep copies of a text on one side of every split, and count held-out copies once."""
+    seed: Seed = setting("seed", 0)
+    """The seed of shuffling, resampling and the folds that tune. It does not move the test rows."""
+    verbose: Any = setting(None, False)
+    """Show progress bars."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TextSettings(FitSettings):
+    """The settings of a fit on text, which may have an encoder and other columns too."""
+
+    features: Any = setting(None, None)
+    """A TextVectorizer. By default the features are TF-IDF of words and bigrams, or counts for
+    Naive Bayes, and `model="auto"` chooses its own."""
+    encoder: PathName | None = setting("encoder.model", None)
+    """Add a frozen pretrained encoder: "small", "base", "multilingual", a Hub id or a folder."""
+    encoder_revision: str | None = setting("encoder.revision", None, needs="encoder")
+    """A commit, branch or tag on the Hub. The saved model pins the commit."""
+    encoder_pooling: _Pooling | None = setting("encoder.pooling", None, needs="encoder")
+    """How tokens become one vector. By default it is what the encoder's files say, or the mean."""
+    encoder_prefix: str | None = setting("encoder.prefix", None, needs="encoder")
+    """Text to put before each text. By default it is the encoder's own prompt."""
+    encoder_max_tokens: Count = setting("encoder.max_tokens", 1024, needs="encoder")
+    """How many tokens of a text the encoder reads. A warning counts the texts that are cut."""
+    encoder_precision: _Precision = setting("encoder.precision", "auto", needs="encoder")
+    """With "auto", it is bfloat16 if the hardware has that and the answers stay the same."""
+    encoder_copy: bool = setting("encoder.copy", False, needs="encoder")
+    """Save the encoder's files with the model, so that it works offline."""
+    numeric: Names = setting("data.numeric", None)
+    """Columns of numbers to use as features, as in `numeric=["age", "rating"]`."""
+    categorical: Names = setting("data.categorical", None)
+    """Columns of categories to use as features."""
+
+    @property
+    def feature_columns(self) -> dict[str, list[str]]:
+        """The names in `numeric` and in `categorical`, leaving out a setting that has none."""
+        given = {"numeric": self.numeric, "categorical": self.categorical}
+        listed = {role: checked(role, names, Names) for role, names in given.items()}
+        return {role: [one] if isinstance(one, str) else one for role, one in listed.items() if one}
+
+    @property
+    def other_columns(self) -> dict[str, str]:
+        """A map from each of those columns to the setting that named it."""
+        return {name: role for role, names in self.feature_columns.items() for name in names}
+
+
+ENCODER_SETTINGS = [one.name for one in settings_of(TextSettings) if one.name.startswith("encoder")]

@@ -1,0 +1,191 @@
+"""Checkpoints: one safetensors file, replaced atomically, from which a fit goes on exactly."""
+
+import json
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from textclf_torch._core.atomic import replacing
+from textclf_torch.errors import InputError
+from textclf_torch.model.model import Curves
+from textclf_torch.solvers.optimizers.base import Optimizer, pack, unpack
+from textclf_torch.solvers.optimizers.conjugate_gradients import ConjugateGradients
+from textclf_torch.solvers.optimizers.dual import DualAscent
+
+FORMAT_VERSION = 1
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the fit after a checkpoint was saved."""
+
+
+@dataclass
+class Progress:
+    """The trainer's own state, which a checkpoint saves beside the optimizer's."""
+
+    steps: int = 0
+    converged: bool = False
+    curves: Curves = field(default_factory=dict)
+    best_step: int = 0
+    best_loss: float = math.inf
+    best_weights: Tensor | None = None
+
+
+class SavedFit(NamedTuple):
+    """What a fit must know of its checkpoint before it starts. None without one."""
+
+    optimizer: str | None = None
+    n_features: int | None = None
+    # Whether its columns have robust scales and folded categories, which those of 0.2.0 lack.
+    robust_columns: bool = True
+
+
+@dataclass
+class Checkpoints:
+    """Saves to `path` every `seconds` and when interrupted; starts from `resume` if given.
+
+    `fingerprint` stands for the data and the settings; resuming with another is refused.
+    """
+
+    path: Path | None
+    seconds: float = 60.0
+    resume: Path | None = None
+    fingerprint: str = ""
+
+    def __post_init__(self) -> None:
+        self._saved_at = time.monotonic()
+        self._interrupted_at = 0.0
+
+    @cached_property
+    def robust_columns(self) -> bool:
+        return self.saved().robust_columns
+
+    @contextmanager
+    def catching_interrupts(self) -> Iterator[None]:
+        """Put off a first Ctrl-C or SIGTERM to the end of the step, where the state is whole."""
+        if self.path is None or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        self._interrupted_at = 0.0
+        caught = [signal.SIGINT]
+        # A launcher such as submitit has its own use for SIGTERM.
+        if signal.getsignal(signal.SIGTERM) in (signal.SIG_DFL, signal.default_int_handler):
+            caught.append(signal.SIGTERM)
+        previous = {number: signal.signal(number, self._note_signal) for number in caught}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _note_signal(self, number: int, _frame: object) -> None:
+        if not self._interrupted_at:
+            self._interrupted_at = time.monotonic()
+            if number == signal.SIGINT:
+                # Not print: the signal may have come in the middle of a write to the same stream.
+                os.write(2, b"\nStopping after this step. Press Ctrl-C again to stop at once.\n")
+        # A launcher may pass on a signal that its workers have had already; that is no second.
+        elif number == signal.SIGINT and time.monotonic() - self._interrupted_at > 1:
+            raise KeyboardInterrupt
+
+    def after_step(self, optimizer: Optimizer, progress: Progress) -> None:
+        if self.path is None:
+            return
+        ranks = optimizer.objective.source.ranks
+        interrupted = any(ranks.gather(self._interrupted_at))
+        if ranks.rank == 0 and (interrupted or time.monotonic() - self._saved_at >= self.seconds):
+            self._save(self.path, optimizer, progress)
+            self._saved_at = time.monotonic()
+        if interrupted:
+            # No rank may exit, and bring the job down, before the file is written.
+            ranks.gather(None)
+            raise Interrupted(f"Stopped after step {progress.steps}, and saved {self.path}.")
+
+    def _save(self, path: Path, optimizer: Optimizer, progress: Progress) -> None:
+        optimizer.update_model()
+        tensors = {f"optimizer.{name}": part for name, part in optimizer.state_dict().items()}
+        tensors["theta"] = pack(optimizer.model)
+        if progress.best_weights is not None:
+            tensors["best_weights"] = progress.best_weights
+        header = {
+            "format_version": FORMAT_VERSION,
+            "fit": self._identity(optimizer),
+            "robust_columns": self.robust_columns,
+            "progress": vars(progress) | {"best_weights": None},
+        }
+        with replacing(path) as draft:
+            on_host = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+            try:
+                save_file(on_host, draft, {"textclf_torch": json.dumps(header)})
+            except SafetensorError as error:
+                raise OSError(f"Could not write {path}: {error}") from None
+
+    def saved(self) -> SavedFit:
+        if self.resume is None:
+            return SavedFit()
+        with self._opened() as (header, _):
+            return SavedFit(
+                header["fit"][1], header["fit"][-1], header.get("robust_columns", False)
+            )
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[dict[str, Any], Any]]:
+        try:
+            with safe_open(str(self.resume), "pt") as file:
+                header = json.loads(file.metadata()["textclf_torch"])
+                if header["format_version"] <= FORMAT_VERSION:
+                    yield header, file
+                    return
+        except (OSError, SafetensorError, LookupError, TypeError, ValueError) as error:
+            raise InputError(f"{self.resume} is not a readable checkpoint: {error}") from None
+        raise InputError(f"{self.resume} was saved by a newer textclf_torch. Upgrade it.")
+
+    def restore(self, optimizer: Optimizer) -> Progress | None:
+        if self.resume is None:
+            return None
+        with self._opened() as (header, file):
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        identity = self._identity(optimizer)
+        # The dual solver runs on a CPU alone. On a GPU, another goes on from its weights.
+        solvers = header["fit"][1], optimizer.name
+        if handed_over := solvers == (DualAscent.name, ConjugateGradients.name):
+            identity[1] = DualAscent.name
+        if header["fit"] != identity:
+            raise InputError(
+                f"{self.resume} was saved with other data, settings or number of processes. "
+                "Resume with those of the first run, or remove `resume`."
+            )
+        unpack(tensors.pop("theta"), optimizer.model)
+        progress = Progress(**header["progress"])
+        if len(set(optimizer.objective.source.ranks.gather(progress.steps))) > 1:
+            raise InputError(
+                f"The machines' copies of {self.resume} are from different steps. "
+                "Copy that of rank 0 to the others."
+            )
+        progress.best_weights = tensors.pop("best_weights", None)
+        for curve in progress.curves.values():
+            curve[:] = [(step, value) for step, value in curve]
+        if handed_over:
+            progress.converged = False
+        else:
+            optimizer.load_state_dict(
+                {name.removeprefix("optimizer."): tensor for name, tensor in tensors.items()}
+            )
+        return progress
+
+    def _identity(self, optimizer: Optimizer) -> list[str | int]:
+        source = optimizer.objective.source
+        shape = optimizer.model.weight.shape
+        return [self.fingerprint, optimizer.name, source.n_rows, source.ranks.size, *shape]

@@ -1,0 +1,145 @@
+"""The one training loop, for every optimizer, device and source of batches."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from textclf_torch.errors import ConvergenceWarning, DivergenceError
+from textclf_torch.model.model import FitResult
+from textclf_torch.solvers.checkpoints import Checkpoints, Progress
+from textclf_torch.solvers.linear import SparseLinear
+from textclf_torch.solvers.optimizers.base import Optimizer, Step, pack, unpack
+from textclf_torch.solvers.tracking import Tracker
+
+# Returns scores on held-out rows by name, with "loss" among them.
+Validator = Callable[[SparseLinear], dict[str, float]]
+
+
+class Callbacks(NamedTuple):
+    """Where a fit reports to, and saves its state. The inner fits of a search have neither."""
+
+    tracker: Tracker | None = None
+    checkpoints: Checkpoints | None = None
+
+
+NO_CALLBACKS = Callbacks()
+
+
+@dataclass(frozen=True)
+class Trainer:
+    max_steps: int | None = None
+    validate: Validator | None = None
+    # Stop after this many steps with no better validation loss, and restore the best weights.
+    patience: int | None = None
+    tracker: Tracker | None = None
+    checkpoints: Checkpoints | None = None
+    verbose: bool = False
+
+    def fit(self, optimizer: Optimizer) -> FitResult:
+        model, objective = optimizer.model, optimizer.objective
+        max_steps = self.max_steps or optimizer.max_steps
+        checkpoints = self.checkpoints or Checkpoints(None)
+        start = objective.loss.untrained(next(objective.source.chunks()).targets, len(model.bias))
+        progress = checkpoints.restore(optimizer) or Progress()
+        bar = tqdm(
+            desc=optimizer.name,
+            initial=progress.steps,
+            total=max_steps,
+            disable=None if self.verbose else True,
+            leave=False,
+        )
+        with bar, checkpoints.catching_interrupts():
+            while not self._stop_reason(progress, max_steps):
+                step = optimizer.advance(progress.steps)
+                progress.steps += step.iterations
+                progress.converged = step.converged
+                if not math.isfinite(step.loss):
+                    raise divergence(optimizer.name, step.loss)
+                self._observe(optimizer, step, progress)
+                bar.set_postfix_str(f"loss {step.loss:.5f}", refresh=False)
+                bar.update(step.iterations)
+                checkpoints.after_step(optimizer, progress)
+
+        reason = self._stop_reason(progress, max_steps)
+        optimizer.update_model()
+        if progress.best_weights is not None:
+            unpack(progress.best_weights, model)
+            reason += f"; kept the weights of step {progress.best_step}, the best on validation"
+        if optimizer.ranking_only:
+            return FitResult(optimizer.name, None, progress.converged, progress.steps, reason, 0)
+        value = objective.value(model.table, model.bias.detach())
+        # Zero weights are always on offer, so a fit far worse than those has blown up.
+        if not value <= 10 * start:
+            raise divergence(optimizer.name, value)
+        if not progress.converged and not self._out_of_patience(progress):
+            warn_of_no_convergence(optimizer.name, progress.steps)
+        if self.tracker:
+            self.tracker.weights(progress.steps, model.table)
+        nonzero = int(model.table.count_nonzero())
+        return FitResult(
+            optimizer.name,
+            value,
+            progress.converged,
+            progress.steps,
+            reason,
+            nonzero,
+            progress.curves,
+        )
+
+    def _out_of_patience(self, progress: Progress) -> bool:
+        return self.patience is not None and progress.steps - progress.best_step >= self.patience
+
+    def _stop_reason(self, progress: Progress, max_steps: int) -> str:
+        if progress.converged:
+            return "converged"
+        if self._out_of_patience(progress):
+            return f"stopped early: no better validation loss in {self.patience} steps"
+        return "reached the limit of steps" if progress.steps >= max_steps else ""
+
+    def _observe(self, optimizer: Optimizer, step: Step, progress: Progress) -> None:
+        model, number = optimizer.model, progress.steps
+        scalars = {"train/loss": step.loss}
+        # A look at all the weights can cost more than a step, so it comes at steps 1, 4, 16...
+        inspect = self.tracker is not None and math.log2(number) % 2 == 0
+        if self.validate or inspect:
+            optimizer.update_model()
+        if self.validate:
+            scores = self.validate(model)
+            scalars |= {f"validation/{name}": score for name, score in scores.items()}
+            if self.patience is not None and scores["loss"] < progress.best_loss:
+                progress.best_loss, progress.best_step = scores["loss"], number
+                progress.best_weights = pack(model)
+        for name, value in scalars.items():
+            progress.curves.setdefault(name, []).append((number, value))
+        if self.tracker is None:
+            return
+        scalars["train/learning_rate"] = step.learning_rate
+        if step.gradient_norm is not None:
+            scalars["train/gradient_norm"] = step.gradient_norm
+        elif inspect and optimizer.objective.source.ranks.size == 1:
+            # A gradient takes every rank, and only one of them has a tracker.
+            gradient = optimizer.objective.at(pack(model)).gradient
+            scalars["train/gradient_norm"] = float(gradient.norm())
+        self.tracker.scalars(number, scalars)
+        if inspect:
+            self.tracker.weights(number, model.table)
+
+
+def warn_of_no_convergence(solver: str, n_steps: int) -> None:
+    warnings.warn(
+        f"{solver} had not converged after {n_steps} steps. "
+        "Try more `epochs`, or a stronger penalty (a smaller `C`).",
+        ConvergenceWarning,
+        stacklevel=3,
+    )
+
+
+def divergence(solver: str, loss: float) -> DivergenceError:
+    return DivergenceError(
+        f"Training diverged: the objective under {solver} reached {loss:.3g}. "
+        "Try a smaller `lr` (or leave it unset), or features of a smaller size."
+    )

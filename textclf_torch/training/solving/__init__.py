@@ -1,1 +1,0 @@
-"""From a matrix, targets and a list of fits to weights. `solve.py` is the way in."""
