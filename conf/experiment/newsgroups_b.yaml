@@ -9,7 +9,6 @@ features:
   tokenizer: sklearn
   stop_words: english
   sublinear_tf: false
-  word_ngrams: [1, 2]
   max_features: 20000
   min_df: 2
 penalty:

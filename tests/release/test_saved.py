@@ -21,8 +21,8 @@ def each(pattern):
 @each("*/models/*")
 def test_a_released_model_predicts_as_it_did(folder, tmp_path):
     expected = json.loads((folder / "expected.json").read_text("utf-8"))
-    load(folder).save(tmp_path)
-    for model in load(folder), load(tmp_path):
+    load(folder).save(tmp_path / "again")
+    for model in load(folder), load(tmp_path / "again"):
         probabilities = model.predict_proba(expected["input"])
         np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-5)
         predicted = model.predict(expected["input"])

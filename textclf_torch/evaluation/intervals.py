@@ -5,7 +5,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from textclf_torch._core.validation import Size, checked_fields
-from textclf_torch.settings.jobs import Level, Resamples
+from textclf_torch.settings.jobs import Confidence, Resamples
 
 
 class Interval(NamedTuple):
@@ -18,7 +18,7 @@ class Bootstrap:
     """The bootstrap's settings. With no resamples there are no bootstrap intervals."""
 
     resamples: Resamples
-    confidence: Level
+    confidence: Confidence
     seed: Size
 
     def __post_init__(self) -> None:

@@ -13,7 +13,8 @@ from textclf_torch.settings.fit import Metric
 from textclf_torch.settings.reading import Column, ReadOptions
 
 Resamples = Annotated[int, Meta(ge=0, le=10**6, description="a whole number from 0 to 1,000,000")]
-Level = Annotated[float, Meta(gt=0, lt=1, description="a fraction between 0 and 1")]
+Confidence = Annotated[float, Meta(gt=0, lt=1, description="a fraction such as 0.95")]
+_Significance = Annotated[float, Meta(gt=0, lt=1, description="between 0 and 1, such as 0.05")]
 Beta = Annotated[float, Meta(gt=0, lt=1e6, description="a positive number, such as 2")]
 _Folds = Annotated[int, Meta(ge=2, description="a whole number, 2 or more")]
 _Seconds = Annotated[float, Meta(gt=0, lt=1e9, description="a number above 0")]
@@ -63,7 +64,7 @@ class SweepSettings(CheckedSettings):
 class BootstrapSettings(CheckedSettings):
     resamples: Resamples = setting("bootstrap.resamples", 10_000, unused_by=_AUDIT)
     """The number of resamples. With 0 there are no bootstrap intervals."""
-    confidence: Level = setting("bootstrap.confidence", 0.95)
+    confidence: Confidence = setting("bootstrap.confidence", 0.95)
     """The level of every interval."""
     bootstrap_seed: Size = setting("bootstrap.seed", 0, unused_by=_AUDIT)
     """The seed of the resamples."""
@@ -142,7 +143,7 @@ class CompareSettings(CheckedSettings):
     """The score to test. McNemar's test decides accuracy, and a permutation test decides F1."""
     correction: Literal["holm", "bonferroni", "none"] = setting("correction", "holm")
     """How to correct the p-values for the number of pairs, over all test sets."""
-    alpha: Level = setting("alpha", 0.05)
+    alpha: _Significance = setting("alpha", 0.05)
     """The significance level."""
     label_separator: str | None = setting("data.label_separator", None, verbatim=True)
     """The text between several labels in a cell of another system's table."""
@@ -176,7 +177,7 @@ class AuditSettings(CheckedSettings):
     """The share of words and bigrams that near-duplicates have in common, from 0.5 to 1."""
     to_label: Count = setting("audit.to_label", 1000, needs="input")
     """The most rows that to_label.csv may have."""
-    significance: Level = setting("audit.significance", 0.05, needs="input")
+    significance: _Significance = setting("audit.significance", 0.05, needs="input")
     """The significance level of the test for drift."""
 
 

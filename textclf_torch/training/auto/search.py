@@ -136,7 +136,7 @@ class Search:
     def _trials(self, members: list[Member], share: float) -> Trials:
         settings, deadline = self._with_features(), self._deadline(share)
         if not any(member.adding for member in members):
-            settings = replace(settings, **vars(TextSettings()))
+            settings = replace(settings, encoder=None, numeric=None, categorical=None)
         return Trials(settings, self.device, self.rows, members, deadline, self._evaluation_seconds)
 
     def _with_features(self) -> TextSettings:
