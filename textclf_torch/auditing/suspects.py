@@ -1,7 +1,7 @@
 """Suspect labels: rows whose label is not the likeliest for models that never saw them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from textclf_torch.auditing.label_noise import TINY, Doubting, likely_wrong
 from textclf_torch.data.splits import Split
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
-from textclf_torch.settings.fit import TextSettings
+from textclf_torch.settings.fit import ENCODER_SETTINGS, TextSettings
 from textclf_torch.training.featurizing import prepare
 from textclf_torch.training.out_of_fold import out_of_fold
 from textclf_torch.training.rows import LabelledRows
@@ -91,7 +91,7 @@ def _second_opinion(rows: LabelledRows, validator: CrossValidator) -> np.ndarray
         "verbose",
         "threshold",
         "group_duplicates",
-        *(one.name for one in fields(TextSettings)),
+        *("numeric", "categorical", *ENCODER_SETTINGS),
     )
     kept = {name: getattr(validator.settings, name) for name in names}
     settings = TextSettings(**kept, tolerance=LOOSE_TOLERANCE)
