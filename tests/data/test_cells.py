@@ -12,7 +12,7 @@ from textclf_torch import TextClassifier
 from textclf_torch._core.groups import group_numbers
 from textclf_torch._core.times import time_numbers
 from textclf_torch.data import ReadOptions, read_corpus
-from textclf_torch.data.numbers import as_numbers, decimal_of
+from textclf_torch.data.numbers import as_numbers, infer_decimal
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.columns import ColumnFeaturizer
@@ -36,7 +36,7 @@ def test_numbers_read_back_equal_or_are_refused(whole, places, marks, dress):
     cells = [dress.format(f"{value:,.{places}f}".translate(swap)) for value in values]
     assert as_numbers(cells, "x", 0, marks[0]).tolist() == values
     try:
-        decimal = decimal_of(cells, "x", ";")
+        decimal = infer_decimal(cells, "x", ";")
     except InputError as error:
         assert "`decimal=" in str(error) and places != 2
     else:
@@ -126,7 +126,7 @@ def test_a_typed_number_is_never_read_with_thousands(tmp_path, save):
     ]
 
 
-def test_an_error_cell_is_no_zero_though_an_empty_one_is(tmp_path, rows_of):
+def test_an_empty_cell_is_zero_but_an_error_cell_is_refused(tmp_path, rows_of):
     rows = [["text", "a", "b"], ["one", 1, ""], ["two", 0, 1]]
     labels = {"label": ["a", "b"]}
     assert rows_of(workbook(tmp_path / "a.xlsx", rows), **labels) == [

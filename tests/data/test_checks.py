@@ -1,8 +1,9 @@
 import pytest
 
 from textclf_torch._core import limits
+from textclf_torch._core.copies import copy_keys, is_copied
 from textclf_torch.data import Corpus
-from textclf_torch.data.checks import check_training_labels, count_overlap
+from textclf_torch.data.checks import check_training_labels
 from textclf_torch.data.corpus import text_hash
 from textclf_torch.errors import DataWarning, InputError
 
@@ -39,9 +40,9 @@ def test_joined_labels_suggest_the_separator():
         check(["a", "b", "a; b"])
 
 
-def test_overlap_counts_test_rows_but_not_blank_ones():
-    train, test = Corpus(["a", "b", ""], [*"xyx"]), Corpus(["a", "a ", "c", ""], [*"xyxy"])
-    assert count_overlap(train, test) == 2
+def test_a_blank_text_is_never_a_copy():
+    train, test = copy_keys(["a", "b", ""]), copy_keys(["a", "a ", "c", ""])
+    assert is_copied(test, train).tolist() == [True, True, False, False]
 
 
 def test_text_hash_is_64_bit_blake2b():

@@ -65,7 +65,7 @@ def test_columns_of_names_are_tags_or_one_class(save, rows_of):
 @pytest.mark.parametrize(
     "cells", ["y,n\nb,n,y", "x,\nb,,x", "0.3,0.7\nb,0.1,0.2", "1,0\nb,1,maybe"]
 )
-def test_marks_and_scores_in_label_columns_are_no_tags(save, rows_of, cells):
+def test_marks_and_scores_in_label_columns_are_not_tags(save, rows_of, cells):
     with pytest.raises(InputError, match="columns of 0 and 1"):
         rows_of(save(f"text,a,b\na,{cells}\n"), label=["a", "b"])
 
@@ -90,7 +90,7 @@ def test_a_surveys_second_header_is_skipped(save, rows_of, third):
         assert rows_of(path) == ROWS * 3
 
 
-def test_a_first_row_with_unknown_numbers_is_no_header(save, rows_of):
+def test_a_first_row_with_unknown_numbers_is_not_a_header(save, rows_of):
     body = "".join(f"{a},{b},1,2\n" for a, b in ROWS * 3)
     assert len(rows_of(save(f"text,label,x,y\nhello,other,NA,null\n{body}"))) == 7
     assert len(rows_of(save(f"text,label,x,y\nhello,billing,unknown,free\n{body}"))) == 7
@@ -116,12 +116,12 @@ def test_mail_is_its_subject_and_decoded_body(save, rows_of, texts_of, tmp_path)
     assert sorted(rows_of(tmp_path / "files")) == expected
     assert sorted(rows_of(tmp_path / "boxes")) == sorted(expected * 2)
     assert texts_of(tmp_path / "boxes" / "billing.mbox") == ["Café\nwrong fee"] * 2
-    with pytest.raises(InputError, match="no mailbox"):
+    with pytest.raises(InputError, match="not a mailbox"):
         texts_of(save("hello\n", "not.mbox"))
 
 
 @pytest.mark.parametrize(("name", "kind"), [("{}/x.json", "JSON"), ("{}.yml", "YAML")])
-def test_structured_files_in_a_folder_are_no_texts(save, rows_of, tmp_path, name, kind):
+def test_structured_files_in_a_folder_are_not_texts(save, rows_of, tmp_path, name, kind):
     for label in "ab":
         save("{}", "data/" + name.format(label))
     with pytest.raises(InputError, match=f"holds {kind}"):

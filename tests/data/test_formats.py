@@ -151,7 +151,7 @@ def test_written_out_lists_are_ambiguous(save, rows_of):
     assert rows_of(path, multilabel=False) == [("x", "[0, 10]")]
 
 
-def test_folder_a_class(save, tmp_path, rows_of):
+def test_a_folder_for_each_class(save, tmp_path, rows_of):
     for name in ["ham/1.txt", "ham/old/2", "spam/3.txt", "spam/.DS_Store", "README"]:
         save(f"\ufeff{name}\r\n", name)
     with pytest.warns(DataWarning, match="1 file outside the class folders"):

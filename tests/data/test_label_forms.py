@@ -125,7 +125,7 @@ def test_cells_that_fit_no_form_are_refused(cells, message, column):
         labels_in(column(cells))
 
 
-def test_one_choice_a_row_is_a_class(column):
+def test_one_choice_in_each_row_is_a_class(column):
     assert labels_in(column([{"a": 1, "b": 0}, '{"a": false, "b": true}'])) == ["a", "b"]
     assert labels_in(column(["a", {"choices": ["b"]}, "[c]", -1])) == ["a", "b", "[c]", "-1"]
     assert labels_in(column([[0, 1, 0], [1, 0, 0]]), multilabel=False) == ["1", "0"]
@@ -231,7 +231,7 @@ def test_python_text_that_spells_lists_is_warned_of(cells):
         assert LabelSet.of(cells).names == sorted(cells)
 
 
-def test_python_labels_that_are_no_classes():
+def test_python_labels_that_are_not_classes():
     with pytest.raises(InputError, match="continuous"):
         LabelSet.of(np.random.default_rng(0).random(300))
     with pytest.warns(DataWarning, match="Fractions"):

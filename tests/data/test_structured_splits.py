@@ -13,7 +13,7 @@ ROWS = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9), st.integers(0, 2
 
 
 @given(ROWS, st.booleans(), st.booleans(), st.booleans())
-def test_no_split_parts_a_group_or_trains_on_later_rows(rows, grouped, timed, folded):
+def test_splits_keep_groups_whole_and_never_train_on_later_rows(rows, grouped, timed, folded):
     labels, groups, times = np.array(rows).T
     given = {"groups": groups if grouped else None, "times": times if timed else None}
     try:

@@ -1,4 +1,4 @@
-"""Writing a file or a folder so that it appears whole or not at all."""
+"""Write a file or a folder atomically, so that it appears complete or not at all."""
 
 import ctypes
 import errno
@@ -19,25 +19,25 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """Turn a SIGTERM that would end the process at once into an exit that cleans up."""
+def _exit_on_sigterm() -> Iterator[None]:
+    """Turn an unhandled SIGTERM into SystemExit, so that `finally` blocks still clean up."""
     in_main = threading.current_thread() is threading.main_thread()
-    if ours := in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+    if installed := in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
     finally:
-        if ours:
+        if installed:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to make a file or folder at. On success it takes the place of `path`.
+    """Yield a temporary path for a new file or folder, which replaces `path` on success.
 
-    A symbolic link stays, and its target is replaced. What is replaced passes on its permissions.
+    If `path` is a symbolic link, its target is replaced. The old permissions are kept.
     """
-    with _unwinding_on_sigterm():
+    with _exit_on_sigterm():
         yield from _replacing(path.resolve())
 
 
@@ -46,7 +46,7 @@ def _replacing(path: Path) -> Iterator[Path]:
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(_SUFFIX, f".{path.name}.", path.parent))
-    draft, earlier = scratch / "draft", scratch / "earlier"
+    draft, backup = scratch / "draft", scratch / "earlier"
     try:
         yield draft
         for file in filter(Path.is_file, [draft, *draft.rglob("*")]):
@@ -54,22 +54,22 @@ def _replacing(path: Path) -> Iterator[Path]:
                 os.fsync(handle.fileno())
         if path.exists():
             shutil.copymode(path, draft)
-            with suppress(PermissionError, AttributeError):  # Only root may, and not on Windows.
+            with suppress(PermissionError, AttributeError):  # It needs root, and not Windows.
                 os.chown(draft, path.stat().st_uid, path.stat().st_gid)
         if draft.is_dir() and path.is_dir():
             if _exchange(draft, path):
                 return
-            # A folder cannot be renamed over another. A kill just here leaves both in `scratch`.
-            path.rename(earlier)
+            # A folder cannot be renamed over another. A kill after this leaves both in `scratch`.
+            path.rename(backup)
         draft.replace(path)
     finally:
-        if earlier.exists() and not path.exists():
-            earlier.rename(path)
+        if backup.exists() and not path.exists():
+            backup.rename(path)
         shutil.rmtree(scratch, ignore_errors=True)
 
 
 def holds_only_ours(folder: Path, description: str, ours: Callable[[Any], set[str]]) -> bool:
-    """Tell whether a folder is empty, or has only what `ours` finds listed in its JSON file."""
+    """Tell whether a folder has no files but those that `ours` reads from its JSON description."""
     try:
         names = {path.name for path in folder.iterdir()}
         return not names or names <= ours(json.loads((folder / description).read_bytes()))
@@ -78,7 +78,7 @@ def holds_only_ours(folder: Path, description: str, ours: Callable[[Any], set[st
 
 
 def discard_drafts(folder: Path) -> None:
-    """Remove what killed writers left in a folder that nothing else is writing to."""
+    """Remove the temporary files of killed writers. Nothing else may be writing to the folder."""
     for scratch in folder.glob(f".*{_SUFFIX}"):
         shutil.rmtree(scratch, ignore_errors=True)
 

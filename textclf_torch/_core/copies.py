@@ -1,4 +1,4 @@
-"""Which rows are copies of each other. A model must never be judged on a copy of a row it saw."""
+"""Find the rows that are copies of each other, so that no model is tested on a row it saw."""
 
 import hashlib
 import unicodedata
@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-# The first two change only how a text is drawn. The others are what keyboards, phones and word
-# processors put in place of ' and ".
+# The invisible characters change only how a text is drawn. The curly quotes are what keyboards,
+# phones and word processors put in place of ' and ".
 INVISIBLE = {"\xad": "", "\ufe0f": ""}
 CURLY_QUOTES = {
     **dict.fromkeys("\u2018\u2019\u201a\u201b\u02bc\u00b4\u2032", "'"),
@@ -17,7 +17,7 @@ _SPELLINGS = INVISIBLE | CURLY_QUOTES | dict.fromkeys("\u200b\ufeff", "")
 
 
 def plain(text: str) -> str:
-    """Return a text without its case, spacing and Unicode forms. Texts then equal are copies."""
+    """Normalize a text's case, spacing and Unicode form. Texts with equal results are copies."""
     if not text.isascii():
         for old, new in _SPELLINGS.items():
             text = text.replace(old, new)
@@ -26,10 +26,10 @@ def plain(text: str) -> str:
 
 
 def copy_keys(texts: Sequence[str], columns: Iterable[Sequence[object]] = ()) -> np.ndarray:
-    """Return a 64-bit key for each row, which its copies share, in any process.
+    """Return a 64-bit key for each row. Copies have the same key, in any process.
 
-    With `columns`, which are the other features, a copy has equal cells too. A row with no text has
-    nothing that a model could know by heart, so it is no copy, and its key is 0.
+    If `columns` gives other features, copies must have equal cells too. A row with no text has
+    nothing for a model to memorize, so it is never a copy, and its key is 0.
     """
     cells = [[plain(str(cell)) for cell in column] for column in columns]
     rows = zip(map(plain, texts), *cells, strict=True)
@@ -43,7 +43,7 @@ def keys_of(rows: Iterable[bytes | str]) -> np.ndarray:
 
 
 def first_copies(keys: Iterable[object]) -> np.ndarray:
-    """Return for each row the first of its copies, given the rows' keys or else their texts."""
+    """Return the index of each row's first copy. `keys` are from `copy_keys`, or are the texts."""
     if not (isinstance(keys, np.ndarray) and keys.dtype == np.uint64):
         keys = copy_keys(list(map(str, keys)))
     _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
@@ -51,11 +51,11 @@ def first_copies(keys: Iterable[object]) -> np.ndarray:
 
 
 def unseen(held: np.ndarray, trained: np.ndarray) -> np.ndarray:
-    """Return which held-out keys are fit to judge by: not trained on, and each one's first row."""
+    """Return a mask of the held-out keys that are not in `trained`, keeping each key only once."""
     return (first_copies(held) == np.arange(len(held))) & ~is_copied(held, trained)
 
 
 def is_copied(held: np.ndarray, trained: np.ndarray) -> np.ndarray:
-    """Return whether each held-out key is among the others. That is quickest if they are sorted."""
+    """Return a mask of the held-out keys that are in `trained`. It is fastest if that is sorted."""
     known = np.append(np.sort(trained, kind="stable"), np.uint64(2**64 - 1))
     return (known[np.searchsorted(known, held)] == held) & (held != 0)

@@ -1,4 +1,4 @@
-"""Users' texts, names and counts, as they are written in messages and tables."""
+"""Format users' texts, names and counts for messages and tables."""
 
 import unicodedata
 import warnings
@@ -10,7 +10,7 @@ _DIRECTION_OVERRIDES = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u20
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that would move the cursor, recolour or reorder a line."""
+    """Escape the characters that would move the cursor, or recolour or reorder a line."""
     return "".join(
         ascii(char)[1:-1]
         if unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") or char in _DIRECTION_OVERRIDES
@@ -29,7 +29,7 @@ def display_width(text: str) -> int:
 
 
 def shorten(text: str, columns: int = 40) -> str:
-    """Return printable text that fits. The middle goes, since names often differ at the end."""
+    """Return printable text that fits. The middle is cut, since names often differ at the end."""
     # A text may have millions of characters, of which only the ends can show.
     reach = 10 * columns
     text = printable(text if len(text) <= 2 * reach else text[:reach] + text[-reach:])

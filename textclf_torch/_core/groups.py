@@ -1,4 +1,4 @@
-"""Each row's group as a number, from cells of any type."""
+"""Number the groups of rows, from cells of any type."""
 
 import re
 from typing import Any
@@ -12,7 +12,7 @@ _WHOLE = re.compile(r"-?\d+\.0+")
 
 
 def group_numbers(groups: Any, n_rows: int) -> np.ndarray:
-    """Number the groups from 0, by first appearance. A row with none is a group of its own."""
+    """Number groups from 0 by first appearance. Each row with an empty cell is its own group."""
     numbers: dict[Any, int] = {}
     names = enumerate(category_of(group_name(cell)) for cell in cells_of(groups, n_rows, "groups"))
     return np.array([numbers.setdefault(name or row, len(numbers)) for row, name in names], int)
@@ -24,7 +24,7 @@ def group_name(cell: Any) -> str:
 
 
 def category_of(cell: str) -> str:
-    """Return what the spellings of one value share, such as TRUE and True, or 3 and 3.0."""
+    """Normalize a value, so that spellings such as TRUE and True, or 3 and 3.0, are equal."""
     text = plain(cell)
     return text.rstrip("0").removesuffix(".") if _WHOLE.fullmatch(text) else text
 

@@ -1,4 +1,4 @@
-"""Imports that wait until they are needed: optional libraries, and a package's public names."""
+"""Import optional libraries, and a package's public names, only when they are needed."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -7,7 +7,7 @@ from typing import Any
 
 from textclf_torch.errors import InputError
 
-# As in pyproject.toml. A line that named this package would need an index to have it.
+# As in pyproject.toml. Messages list these, since pip may not find this package in an index.
 EXTRAS = {
     "encoders": ["transformers>=5.0", "huggingface_hub>=1.3", "tokenizers>=0.22"],
     "pandas": ["pandas>=2.2"],
@@ -24,7 +24,7 @@ def how_to_install(extra: str) -> str:
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Return a module, or raise InputError with the line that installs it."""
+    """Import a module, or raise InputError with the pip command that installs it."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
@@ -34,7 +34,7 @@ def require(module: str, extra: str) -> ModuleType:
 
 
 def lazy_names(package: str, modules: dict[str, str]) -> Callable[[str], Any]:
-    """Return a package's `__getattr__`. `modules` has each name's module, below textclf_torch."""
+    """Return a package's `__getattr__`. `modules` maps each name to its module in textclf_torch."""
 
     def find(name: str) -> Any:
         if name not in modules:

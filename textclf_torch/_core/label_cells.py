@@ -1,4 +1,4 @@
-"""The labels that one cell holds, whether it comes from a file or from Python."""
+"""Parse the labels in one cell, whether it comes from a file or from Python."""
 
 import ast
 import json
@@ -19,11 +19,11 @@ _BITS = {0: 0, 1: 1, "0": 0, "1": 1, "0.0": 0, "1.0": 1, "False": 0, "True": 1}
 
 
 class CellError(InputError):
-    """A cell that cannot be used. Whoever knows the file adds its name."""
+    """A cell cannot be used. The caller that knows the file adds its name to the message."""
 
 
 class Chosen(list[Any]):
-    """The labels that a mapping chooses. With one in every row, they are ordinary classes."""
+    """The labels that a mapping marks as chosen. If every row has one, the task is multiclass."""
 
 
 class Unquoted(list[Any]):
@@ -31,25 +31,25 @@ class Unquoted(list[Any]):
 
 
 def unpack(cell: Any, separator: str | None = None) -> list[Any] | None:
-    """Return the items of a list or a mapping, or of text that spells one out. Else None."""
+    """Return the items of a list, of a mapping or of text that spells either, or else None."""
     if isinstance(cell, str):
         return _parse(cell.strip(), separator or ",")
     if isinstance(cell, Mapping):
-        return _chosen(cell)
+        return _from_mapping(cell)
     return cell if isinstance(cell, list) else None
 
 
-def _chosen(cell: Mapping[Any, Any]) -> Chosen:
+def _from_mapping(cell: Mapping[Any, Any]) -> Chosen:
     """Read Label Studio's `{"choices": ["a"]}`, or spaCy's `{"a": 1, "b": 0}`."""
     if (choices := cell.get("choices")) is not None and not isinstance(choices, int | float):
         return Chosen([choices] if isinstance(choices, str) else choices)
-    given = {name: value for name, value in cell.items() if value is not None}
-    if (flags := bits(given.values())) is None:
+    scores = {name: value for name, value in cell.items() if value is not None}
+    if (flags := bits(scores.values())) is None:
         raise CellError(
             f'The cell {cell!s:.60} is neither {{"choices": [...]}} nor 0 or 1 for each label. '
             "Turn scores into 0 and 1, or check `label=`."
         )
-    return Chosen(name for name, flag in zip(given, flags, strict=True) if flag)
+    return Chosen(name for name, flag in zip(scores, flags, strict=True) if flag)
 
 
 def _parse(text: str, separator: str) -> list[Any] | None:
@@ -65,7 +65,7 @@ def _parse(text: str, separator: str) -> list[Any] | None:
         return _literal(f"[{','.join(re.findall(_STRING, inner))}]")  # type: ignore[no-any-return]
     value = _literal(text)
     if isinstance(value, dict):
-        return _chosen(value)
+        return _from_mapping(value)
     if brackets != "[]":
         return Unquoted() if value == () else None
     words = inner.replace(",", " ").split()
@@ -98,17 +98,17 @@ def bits(items: Iterable[Any]) -> list[int] | None:
 
 
 def are_vectors(rows: Sequence[Sequence[Any]]) -> bool | None:
-    """Tell vectors from lists of labels, which have no repeats. None if they could be either."""
+    """Tell whether rows are 0/1 vectors or label lists, which never repeat. None means either."""
     rows = [row for row in rows if len(row)]
     flags = [row for row in map(bits, rows) if row is not None]
     widths = set(map(len, rows))
-    # A few damaged vectors do not make the rest lists.
+    # If most rows are vectors, the others are damaged vectors and not lists.
     if 2 * len(flags) > len(rows) and any(len(row) > 2 for row in flags):
         return True
     if len(flags) == len(rows):
         if any(len(set(row)) < len(row) for row in flags):
             return True
         return None if widths == {2} else False
-    # Vectors of other values, such as -1 and 1, must not pass for labels either.
+    # Vectors of other values, such as -1 and 1, must not be mistaken for lists of labels.
     numeric = len(widths) == 1 and all(_NUMBER.fullmatch(str(x)) for row in rows for x in row)
     return numeric and 2 * sum(len(set(row)) < len(row) for row in rows) > len(rows)

@@ -1,9 +1,8 @@
-"""Labels as the user gave them, and as the arrays that models train on.
+"""Convert between the user's labels and the target arrays that models train on.
 
 Targets are class indices, (n,) int64, or for a multilabel task a (n, k) bool matrix.
 """
 
-import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,8 +13,9 @@ from typing import Any, Literal
 import numpy as np
 import scipy.sparse as sp
 
+from textclf_torch._core.formatting import warn
 from textclf_torch._core.label_cells import CellError, Chosen, Unquoted, are_vectors, unpack
-from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.errors import InputError
 
 Form = Literal["single", "lists", "matrix"]
 COLLECTIONS = (list, tuple, set, frozenset)
@@ -26,7 +26,7 @@ _NEGATIVE_AND_POSITIVE = ("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes
 
 @dataclass(frozen=True, eq=False)
 class LabelSet:
-    """The sorted classes, and the form that labels came in and are given back in."""
+    """The sorted classes, and the form in which labels were given and predictions are returned."""
 
     classes: np.ndarray
     form: Form
@@ -76,7 +76,7 @@ class LabelSet:
 
     @property
     def n_outputs(self) -> int:
-        """The scores that a model gives a row. Two classes share one, which is the second's."""
+        """The number of scores for a row. A binary model has one, which is for the second class."""
         return 1 if self.binary else len(self)
 
     def by_output(self, targets: np.ndarray) -> np.ndarray:
@@ -92,7 +92,7 @@ class LabelSet:
         return {value: position for position, value in enumerate(self.classes.tolist())}
 
     def index(self, label: Any, setting: str) -> int:
-        """Return the position of a label that `setting` names; 1 and "1" are the same."""
+        """Return the position of a label that `setting` names. The labels 1 and "1" are equal."""
         if isinstance(label, Hashable) and label in self._positions:
             return self._positions[label]
         if str(label) in self.names:
@@ -105,25 +105,24 @@ class LabelSet:
         rows = label_rows(labels)
         if isinstance(rows, np.ndarray) or self.form == "matrix":
             if not (self.multilabel and is_matrix(rows) and len(rows[0]) == len(self)):
-                raise self._other_form()
+                raise self._wrong_form_error()
             return np.asarray(rows, dtype=bool)
         if not self.multilabel:
             if rows and isinstance(rows[0], Chosen):
                 rows = [row[0] if len(row) == 1 else row for row in rows]
+            positions = map(self._positions.get, rows, repeat(-1))
             try:
-                indices = np.fromiter(
-                    map(self._positions.get, rows, repeat(-1)), np.int64, len(rows)
-                )
+                indices = np.fromiter(positions, np.int64, len(rows))
             except TypeError:
-                raise self._other_form() from None
+                raise self._wrong_form_error() from None
             if rows and isinstance(rows[0], str) != isinstance(self.classes[0], str):
-                raise self._other_form()
+                raise self._wrong_form_error()
             return indices
         if is_matrix(rows):
-            _refuse_vectors(rows, "This model takes a list of labels a row, as does any stream.")
+            _refuse_vectors(rows, "This model, like any stream, takes a label list for each row.")
         targets = np.zeros((len(rows), len(self)), dtype=bool)
         for position, row in enumerate(rows):
-            known = [self._positions[label] for label in _listed(row) if label in self._positions]
+            known = [self._positions[label] for label in _as_list(row) if label in self._positions]
             targets[position, known] = True
         return targets
 
@@ -134,7 +133,7 @@ class LabelSet:
             return targets.astype(np.int64)
         return [self.classes[row].tolist() for row in targets]
 
-    def _other_form(self) -> InputError:
+    def _wrong_form_error(self) -> InputError:
         example = self.classes[:1].tolist()[0]
         expected = {
             "single": f"one label a row, such as {example!r}",
@@ -145,7 +144,7 @@ class LabelSet:
 
 
 def evident_positive(names: Sequence[str]) -> int | None:
-    """Return which of two labels is the positive class, if they say so themselves."""
+    """Return the index of the positive class, if the two names are a pair such as no and yes."""
     folded = [name.strip().casefold().removesuffix(".0") for name in names]
     for negative, positive in _NEGATIVE_AND_POSITIVE:
         if set(folded) == {negative, positive}:
@@ -184,12 +183,12 @@ def label_rows(labels: Any) -> list[Any] | np.ndarray:
     if any(hasattr(kind, "tolist") for kind in kinds):
         rows = [as_python(row) for row in rows]
     if any(issubclass(kind, Mapping) for kind in kinds):
-        return [_chosen(row) for row in rows]
+        return [_as_choices(row) for row in rows]
     return rows
 
 
 def form_of(rows: Any) -> Form:
-    """Return the form of what `label_rows` gave."""
+    """Return the form of the rows that `label_rows` returned."""
     if is_matrix(rows):
         return "matrix"
     if not any(isinstance(row, COLLECTIONS) for row in rows[:1]):
@@ -201,22 +200,22 @@ def form_of(rows: Any) -> Form:
 
 
 def label_values(rows: Any, form: Form) -> Iterable[Any]:
-    """Return the labels of rows that are not a matrix, each once for every row that has it."""
+    """Return every row's labels in one flat iterable. The rows must not be a matrix."""
     if form == "lists":
-        return (label for row in rows for label in dict.fromkeys(_listed(row)))
+        return (label for row in rows for label in dict.fromkeys(_as_list(row)))
     return (row[0] for row in rows) if rows and isinstance(rows[0], Chosen) else rows
 
 
-def _chosen(row: Any) -> Any:
-    """Read a row among mappings, where Label Studio gives a sole choice bare."""
+def _as_choices(row: Any) -> Any:
+    """Read a row of a column of mappings, in which Label Studio writes a single choice as text."""
     if isinstance(row, Mapping):
         return unpack(row)
     return row if isinstance(row, COLLECTIONS) else Chosen([row])
 
 
 def _refuse_vectors(rows: Any, fix: str) -> None:
-    if are_vectors([_listed(row) for row in rows]):
-        raise InputError(f"The rows repeat values, like 0/1 vectors and unlike labels. {fix}")
+    if are_vectors([_as_list(row) for row in rows]):
+        raise InputError(f"The rows repeat values, so they look like 0/1 vectors. {fix}")
 
 
 def _check_classes(classes: list[Any]) -> None:
@@ -227,15 +226,12 @@ def _check_classes(classes: list[Any]) -> None:
             f"{fractions[0]}. Turn them into classes or, if they are names, give them as text."
         )
     if fractions:
-        doubt = f"Fractions such as {fractions[0]} are taken as class names, with no order or size."
+        warn(f"Fractions such as {fractions[0]} are taken as class names, with no order or size.")
     elif spelled := next(filter(_spells_list, classes), None):
-        doubt = (
+        warn(
             f"Text such as {spelled!r:.60} is taken as the name of one class. If it stands for "
             "several labels, give lists, as read_corpus does with `multilabel=True`."
         )
-    else:
-        return
-    warnings.warn(doubt, DataWarning, stacklevel=2)
 
 
 def _spells_list(value: Any) -> bool:
@@ -247,7 +243,7 @@ def _spells_list(value: Any) -> bool:
 
 
 def as_python(value: Any) -> Any:
-    """Return NumPy's and torch's scalars and arrays as Python's. Equal tensors hash apart."""
+    """Convert NumPy and torch values to Python's, since equal tensors have different hashes."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
@@ -259,7 +255,7 @@ def _only_bits(table: np.ndarray) -> bool:
 
 
 def is_matrix(rows: list[Any] | np.ndarray) -> bool:
-    """Whether the rows are a 0/1 matrix. As lists of labels, nested lists of bits make no sense."""
+    """Tell whether the rows are a 0/1 matrix. Equally long lists of 0 and 1 count as one."""
     if isinstance(rows, np.ndarray):
         return True
     return bool(rows) and all(
@@ -270,7 +266,7 @@ def is_matrix(rows: list[Any] | np.ndarray) -> bool:
     )
 
 
-def _listed(row: Any) -> Any:
+def _as_list(row: Any) -> Any:
     if not isinstance(row, COLLECTIONS):
         raise InputError(f"Some rows have a list of labels and some do not, such as {row!r}.")
     return row

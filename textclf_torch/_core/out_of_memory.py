@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from textclf_torch.errors import OutOfMemoryError
 
-# PyTorch, threads and the loader raise general errors, which only their words tell apart.
-_WORDS = (
+# PyTorch, threads and the dynamic loader raise general errors, so only the message shows the cause.
+_MESSAGES = (
     r"(?i)allocate memory|out of memory|bad_alloc|start new thread|failed to map segment"
     r"|STATUS_ALLOC_FAILED"
 )
@@ -20,7 +20,7 @@ def explaining_memory(activity: str, fix: str) -> Iterator[None]:
     except OutOfMemoryError:
         raise
     except (MemoryError, RuntimeError, OSError, ImportError) as error:
-        if not (isinstance(error, MemoryError) or re.search(_WORDS, str(error))):
+        if not (isinstance(error, MemoryError) or re.search(_MESSAGES, str(error))):
             raise
         message = f"Out of memory while {activity}. {fix}"
         if re.search("CUDA|CUBLAS", str(error)):

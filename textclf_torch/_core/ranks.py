@@ -1,4 +1,4 @@
-"""The processes that share one fit. Alone, every reduction is the identity."""
+"""Reduce values over the processes of a distributed fit. With one process, nothing changes."""
 
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -24,10 +24,10 @@ class Ranks:
         return cls()
 
     def sum(self, tensor: Tensor) -> Tensor:
-        """Sum a tensor over ranks, in place, on whichever device it lies."""
+        """Sum a tensor on any device over all ranks, in place."""
         if self.size == 1:
             return tensor
-        # NCCL reduces only what is on a GPU, and every backend only what is contiguous.
+        # NCCL needs a tensor on a GPU, and every backend needs a contiguous one.
         placed = tensor.to("cuda" if dist.get_backend() == "nccl" else tensor.device).contiguous()
         dist.all_reduce(placed)
         return tensor if placed is tensor else tensor.copy_(placed)

@@ -10,7 +10,7 @@ _MAX_HTML_ROWS = 100
 
 
 class ResultTable:
-    """A mixin. A subclass gives `records`, and may give `_footnotes`."""
+    """A mixin. A subclass implements `records`, and may override `_footnotes`."""
 
     def records(self) -> list[dict[str, Any]]:
         """Return the rows, each a dictionary from column name to value."""

@@ -1,4 +1,4 @@
-"""A column of times as numbers. Its spelling is decided once, from all its cells."""
+"""Convert a column of times to numbers. Its format is inferred once, from all its cells."""
 
 import re
 from collections.abc import Iterable
@@ -14,13 +14,13 @@ from textclf_torch.errors import InputError
 
 # A date's parts are matched with spaces between them, whatever separates them in the cell.
 _NUMERIC = "%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d", "%m %Y"
-_NAMED = "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%b %Y"
-_JOINED = {8: ("%Y%m%d", "%d%m%Y", "%m%d%Y"), 6: ("%Y%m", "%m%Y", "%d%m%y", "%m%d%y", "%y%m%d")}
+_WITH_MONTH_NAME = "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%b %Y"
+_PACKED = {8: ("%Y%m%d", "%d%m%Y", "%m%d%Y"), 6: ("%Y%m", "%m%Y", "%d%m%y", "%m%d%y", "%y%m%d")}
 _WEEKDAY = re.compile(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
 _CLOCK = re.compile(
     r"(?i)(?:[ T]|, )(\d{1,2})(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([ap]m)? ?(?:utc|gmt|z)?([+-][\d:]+)?"
 )
-_LONGEST = 100
+_MAX_CHARACTERS = 100
 
 
 def time_numbers(times: Any, n_rows: int, time_format: str | None = None) -> np.ndarray:
@@ -33,70 +33,70 @@ def time_numbers(times: Any, n_rows: int, time_format: str | None = None) -> np.
     cells = cells_of(times, n_rows, "times")
     texts = [cell.isoformat() if isinstance(cell, date) else str(cell).strip() for cell in cells]
     distinct = list(dict.fromkeys(texts))
-    found = _as_told(distinct, time_format) if time_format else _as_found(distinct)
-    return np.array(list(map(dict(zip(distinct, found, strict=True)).get, texts)), float)
+    values = _parse_as(distinct, time_format) if time_format else _infer_and_parse(distinct)
+    return np.array(list(map(dict(zip(distinct, values, strict=True)).get, texts)), float)
 
 
-def _as_told(texts: list[str], time_format: str) -> list[float]:
-    found = []
+def _parse_as(texts: list[str], time_format: str) -> list[float]:
+    values = []
     for text in texts:
         try:
-            number = float(text) if time_format == "number" else _parsed(text, time_format)
+            number = float(text) if time_format == "number" else _strptime(text, time_format)
         except (ValueError, re.error):
             number = np.nan
         if not np.isfinite(number):
             raise InputError(f'The time "{shorten(text)}" does not fit `{time_format=}`.')
-        found.append(number)
-    return found
+        values.append(number)
+    return values
 
 
-def _parsed(text: str, time_format: str) -> float:
+def _strptime(text: str, time_format: str) -> float:
     if text.isdigit():
         # A spreadsheet drops the 0 of 01022024, and strptime would take it for 10 February.
         text = text.zfill(len(date(2000, 1, 1).strftime(time_format)))
     return _seconds(datetime.strptime(text, time_format))
 
 
-def _as_found(texts: list[str]) -> list[float]:
-    numbers = _leading(float, texts)
+def _infer_and_parse(texts: list[str]) -> list[float]:
+    numbers = _parse_prefix(float, texts)
     if len(numbers) == len(texts):
-        _refuse_dates_in_disguise(texts, numbers)
+        _refuse_date_like_numbers(texts, numbers)
         return numbers
-    if len(iso := _leading(_iso, texts)) == len(texts):
+    if len(iso := _parse_prefix(_iso, texts)) == len(texts):
         return iso
-    readings = {form: _dates(texts, form) for form in _NUMERIC + _NAMED}
-    whole = {tuple(found): form for form, found in readings.items() if len(found) == len(texts)}
-    if len(whole) > 1:
-        (first, one), (second, other), *_ = whole.items()
+    readings = {form: _parse_dates(texts, form) for form in _NUMERIC + _WITH_MONTH_NAME}
+    valid = {tuple(times): form for form, times in readings.items() if len(times) == len(texts)}
+    if len(valid) > 1:
+        (first, one), (second, other), *_ = valid.items()
         text = next(text for text, a, b in zip(texts, first, second, strict=True) if a != b)
-        raise _in_doubt(text, one, other)
-    if not whole:
-        # The reading that got furthest stopped at the culprit.
+        raise _ambiguity_error(text, one, other)
+    if not valid:
+        # The format that parsed the most rows stopped at the bad one.
         text = texts[max(map(len, [numbers, *readings.values()]))]
         raise InputError(
             f'The time "{shorten(text)}" cannot be read. Give every row a number, or every row a '
-            "date in one spelling, such as 2024-03-31 14:05. Name any other with `time_format`."
+            "date in one format, such as 2024-03-31 14:05. For an unusual one, set `time_format`."
         )
-    return list(next(iter(whole)))
+    return list(next(iter(valid)))
 
 
-def _refuse_dates_in_disguise(texts: list[str], numbers: list[float]) -> None:
-    """Refuse numbers such as 31012024 and 11.2023, if as dates they come in another order."""
+def _refuse_date_like_numbers(texts: list[str], numbers: list[float]) -> None:
+    """Refuse numbers such as 31012024 and 11.2023 if they would sort differently as dates."""
     width = max(map(len, texts), default=0)
-    forms = _JOINED.get(width + width % 2, ()) if all(map(str.isdigit, texts)) else ()
-    readings = {form: _leading(lambda text: _parsed(text, form), texts) for form in forms}  # noqa: B023
-    readings |= {form: _dates(texts, form) for form in ("%m %Y", "%Y %m")}
+    forms = _PACKED.get(width + width % 2, ()) if all(map(str.isdigit, texts)) else ()
+    readings = {form: _parse_prefix(lambda text: _strptime(text, form), texts) for form in forms}  # noqa: B023
+    readings |= {form: _parse_dates(texts, form) for form in ("%m %Y", "%Y %m")}
     years = _iso("1950-01-01"), _iso("2070-01-01")
     ordered = {
-        form: bool((np.diff(np.array(found)[np.argsort(numbers, kind="stable")]) >= 0).all())
-        for form, found in readings.items()
-        if found and len(found) == len(texts) and years[0] < min(found) <= max(found) < years[1]
+        form: bool((np.diff(np.array(times)[np.argsort(numbers, kind="stable")]) >= 0).all())
+        for form, times in readings.items()
+        if times and len(times) == len(texts) and years[0] < min(times) <= max(times) < years[1]
     }
     if ordered and not any(ordered.values()) and min(map(len, texts)) >= width - 1:
-        raise _in_doubt(texts[0], "number", next(iter(ordered)))
+        raise _ambiguity_error(texts[0], "number", next(iter(ordered)))
 
 
-def _in_doubt(text: str, *forms: str) -> InputError:
+def _ambiguity_error(text: str, *forms: str) -> InputError:
     mark = re.search(r"\W|$", text)[0]  # type: ignore[index]
     choices = " or ".join(f'`time_format="{form.replace(" ", mark)}"`' for form in forms)
     return InputError(
@@ -105,30 +105,30 @@ def _in_doubt(text: str, *forms: str) -> InputError:
     )
 
 
-def _leading(read: Any, texts: Iterable[str]) -> list[float]:
+def _parse_prefix(read: Any, texts: Iterable[str]) -> list[float]:
     """Return the values of the texts up to the first that cannot be read."""
-    found = []
+    values = []
     with suppress(ValueError, OverflowError):
         for text in texts:
             if not np.isfinite(value := read(text)):
                 break
-            found.append(value)
-    return found
+            values.append(value)
+    return values
 
 
-def _dates(texts: list[str], form: str) -> list[float]:
+def _parse_dates(texts: list[str], form: str) -> list[float]:
     def read(text: str) -> float:
-        day, clock = _WEEKDAY.sub("", " ".join(text[:_LONGEST].split())), "00:00"
-        if found := _CLOCK.search(day):
-            hour, rest, half, zone = found.groups("")
-            hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
-            day, clock = day[: found.start()] + day[found.end() :], f"{hours:02}{rest}{zone}"
-        # A month's name counts by its first three letters.
+        day, clock = _WEEKDAY.sub("", " ".join(text[:_MAX_CHARACTERS].split())), "00:00"
+        if match := _CLOCK.search(day):
+            hour, rest, am_pm, zone = match.groups("")
+            hours = int(hour) % 12 + 12 * (am_pm.lower() == "pm") if am_pm else int(hour)
+            day, clock = day[: match.start()] + day[match.end() :], f"{hours:02}{rest}{zone}"
+        # Only the first three letters of a month's name are compared.
         parts = [one[:3] if one.isalpha() else one for one in re.split(r"[-/., ]+", day.strip("."))]
         parts += ["1"] * (form == "%Y %m %d" and len(parts) == 2)
         return _iso(f"{datetime.strptime(' '.join(parts), form).date()}T{clock}")
 
-    return _leading(read, texts)
+    return _parse_prefix(read, texts)
 
 
 def _iso(text: str) -> float:

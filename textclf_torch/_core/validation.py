@@ -22,7 +22,7 @@ Device = Annotated[
     str, Meta(pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N")
 ]
 _BOOLS = bool, bool | None
-_PLAIN = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_DESCRIPTIONS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
 def checked_fields(record: Any) -> dict[str, Any]:
@@ -33,12 +33,11 @@ def checked_fields(record: Any) -> dict[str, Any]:
 
 
 def checked(name: str, value: Any, annotation: Any) -> Any:
-    """Return one value as its annotation has it, or raise InputError."""
-    value = _plain(value)
+    """Return a value converted to its annotated type, or raise InputError."""
+    value = _to_builtin(value)
+    is_bool = annotation in _BOOLS and value in (0, 1)
     try:
-        return convert(
-            bool(value) if annotation in _BOOLS and value in (0, 1) else value, annotation
-        )
+        return convert(bool(value) if is_bool else value, annotation)
     except ValidationError:
         refuse(name, value, _expected(annotation))
 
@@ -48,23 +47,23 @@ def refuse(name: str, value: Any, expected: str) -> NoReturn:
 
 
 def refuse_changed(record: Any, names: Iterable[str], reason: str, fix: str = "Remove it.") -> None:
-    """Refuse settings that are not at their defaults, and would be ignored."""
+    """Refuse any of the named settings that is not at its default, since it would be ignored."""
     for name in names:
         if (value := getattr(record, name)) != getattr(type(record), name):
             raise InputError(f"{argument(name, value)} has no effect {reason}. {fix}")
 
 
 def argument(name: str, value: Any) -> str:
-    """Write a setting as messages show it. The commands respell that as an override."""
+    """Format a setting for a message, as Python takes it. The CLI rewrites it as an override."""
     shown = f'"{value}"' if isinstance(value, str) and value.isidentifier() else f"{value!r:.200}"
     return f"`{name}={shown}`"
 
 
-def _plain(value: Any) -> Any:
+def _to_builtin(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {_plain(key): _plain(item) for key, item in value.items()}
+        return {_to_builtin(key): _to_builtin(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(_to_builtin, value))
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Real) and not isinstance(value, Integral):
@@ -80,4 +79,4 @@ def _expected(annotation: Any) -> str:
         return "a mapping from names to values"
     if get_origin(annotation) is Literal:
         return f"one of {', '.join(one if one.isidentifier() else repr(one) for one in parts)}"
-    return _expected(parts[0]) if parts else _PLAIN[annotation]
+    return _expected(parts[0]) if parts else _DESCRIPTIONS[annotation]

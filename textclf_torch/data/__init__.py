@@ -1,4 +1,4 @@
-"""From files to corpora, and back: readers, writers, splits and checks."""
+"""Read, write, check and split labelled texts."""
 
 from textclf_torch.data.corpus import Corpus
 from textclf_torch.data.reading import iter_corpus, iter_texts, read_corpus

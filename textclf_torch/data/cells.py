@@ -1,4 +1,4 @@
-"""Cells, as any format types them, to texts and labels."""
+"""Convert cells of any type to texts and labels."""
 
 import datetime
 import unicodedata
@@ -16,7 +16,7 @@ def as_text(cell: Any) -> str:
     """Return a cell as a CSV would hold it: the number 1.0 is "1", and a null is empty."""
     if isinstance(cell, str):
         return cell
-    # pandas' NA goes by name, because it cannot be compared and pandas need not be installed.
+    # pandas' NA is recognised by name, since it cannot be compared and pandas is optional.
     if cell is None or type(cell).__name__ == "NAType" or cell != cell:
         return ""
     if isinstance(cell, float | Decimal) and abs(float(cell)) < 1e16 and cell == int(cell):

@@ -1,4 +1,4 @@
-"""Checks on labels and texts, before any training."""
+"""Check the labels before training."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,20 +6,19 @@ from collections.abc import Mapping
 from itertools import chain, islice, product
 
 from textclf_torch._core import limits
-from textclf_torch._core.copies import copy_keys, is_copied
 from textclf_torch._core.formatting import listing, shorten, warn
 from textclf_torch.data.corpus import Corpus
 from textclf_torch.data.readers.request import fold
 from textclf_torch.errors import InputError
 
-# Labels look like ids or texts when they number this share of at least this many rows.
+# Labels look like ids or texts if this share of them is distinct, in at least this many rows.
 _UNIQUE_SHARE = 0.8
 _UNIQUE_MIN_ROWS = 20
-# Unless there are few enough, and each is a few words with no long number: one row a class.
-_MOST_NAMES = 1000
+# They still pass as classes if they are few enough, and each is a few words with no long number.
+_MAX_NAMES = 1000
 _CLASS_NAME = re.compile(r"[^\s,;|@]{1,60}( [^\s,;|@]{1,30}){0,3}")
 _ID = re.compile(r"(?i)^[\W\d_]*$|\d{4}|^id[\W_]*\d|[.!?。]$")
-_NO_CLASS = {"unsup", "unsupervised", "unlabeled", "unlabelled", "unannotated", "#n/a"}
+_UNLABELLED_NAMES = {"unsup", "unsupervised", "unlabeled", "unlabelled", "unannotated", "#n/a"}
 _NUMBER = re.compile(r"-?\d*[.,]?\d+(e-\d+)?")
 _FRACTION = re.compile(r"[.,]\d*[1-9]|e-")
 
@@ -31,7 +30,7 @@ def check_training_labels(corpus: Corpus) -> None:
 
 
 def check_label_counts(counts: Mapping[str, int], n_rows: int, *, multilabel: bool) -> None:
-    """Do `check_training_labels` from the rows that each label has, as a stream knows them."""
+    """Check labels as `check_training_labels` does, from each label's number of rows."""
     if not counts:
         raise InputError("No training row has a label. Check `label=`.")
     examples = listing([f'"{shorten(label)}"' for label in islice(counts, 3)])
@@ -45,8 +44,8 @@ def check_label_counts(counts: Mapping[str, int], n_rows: int, *, multilabel: bo
         raise InputError(
             f"The labels are nearly all unique: {len(counts):,} in {n_rows:,} rows, such as "
             f"{examples}. Check that `label=` names the classes, not ids or texts. If a cell "
-            "holds several labels, set `label_separator=`. Classes with one row each need names "
-            "in words."
+            "holds several labels, set `label_separator=`. Classes with one row each are accepted "
+            "only if their names are words."
         )
     if len(counts) > limits.MAX_LABELS:
         raise InputError(
@@ -56,22 +55,24 @@ def check_label_counts(counts: Mapping[str, int], n_rows: int, *, multilabel: bo
     _warn_of_near_duplicates(counts)
     _warn_of_joined_labels(counts)
     for label in counts:
-        if fold(label) in _NO_CLASS:
+        if fold(label) in _UNLABELLED_NAMES:
             warn(
                 f'"{label}" is read as a class, though its name suggests rows with no label. '
                 f'To leave them out, set `exclude_labels=["{label}"]`.'
             )
-    if all(map(_NUMBER.fullmatch, counts)) and (share := next(filter(_FRACTION.search, counts), 0)):
+    if all(map(_NUMBER.fullmatch, counts)) and (
+        number := next(filter(_FRACTION.search, counts), 0)
+    ):
         warn(
-            f"Fractions such as {share} are taken as class names, with no order or size. If they "
+            f"Fractions such as {number} are taken as class names, with no order or size. If they "
             "are scores or shares of votes, turn them into classes first."
         )
 
 
 def _could_be_class_names(labels: Mapping[str, int]) -> bool:
-    """Whether labels with about one row each read as names, and not as ids, texts or lists."""
+    """Tell whether nearly unique labels look like class names, and not ids, texts or lists."""
     names = sum(bool(_CLASS_NAME.fullmatch(label) and not _ID.search(label)) for label in labels)
-    return len(labels) <= _MOST_NAMES and names >= _UNIQUE_SHARE * len(labels)
+    return len(labels) <= _MAX_NAMES and names >= _UNIQUE_SHARE * len(labels)
 
 
 def _warn_of_joined_labels(counts: Mapping[str, int]) -> None:
@@ -94,8 +95,3 @@ def _warn_of_near_duplicates(counts: Mapping[str, int]) -> None:
             "Some labels differ only by case, spacing, or a final period or .0, and are kept as "
             f"separate classes: {listing(groups, 5)}. If they mean the same, spell them alike."
         )
-
-
-def count_overlap(train: Corpus, test: Corpus) -> int:
-    """Return the number of test rows whose text is a copy of a training text. Blank ones aside."""
-    return int(is_copied(copy_keys(test.texts), copy_keys(train.texts)).sum())

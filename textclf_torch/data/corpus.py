@@ -1,4 +1,4 @@
-"""Texts with their labels, in memory."""
+"""The records that hold texts and their labels in memory."""
 
 import hashlib
 from collections.abc import Iterable
@@ -11,9 +11,9 @@ Labels = list[str] | list[list[str]]
 class LabelForm(NamedTuple):
     """How a file gives its labels.
 
-    `width` is the length of its 0/1 vectors: 0 if it has none, None if that is not known. A saved
-    model does not know it, and gives its `classes` to settle what a test file leaves in doubt.
-    Several label columns are `named` if they hold names, and not 0 and 1.
+    `width` is the length of its 0/1 vectors: 0 if it has none, or None if that is unknown, as it is
+    for a saved model. The model's `classes` then decide how an ambiguous test file is read. `named`
+    is true if several label columns hold names instead of 0 and 1.
     """
 
     multilabel: bool
@@ -37,7 +37,7 @@ class Corpus:
     columns
         Other columns' cells as text, by name.
     positions
-        Each row's place in its file, from 0 below the header, skipped rows included.
+        Each row's index in its file, from 0 below the header. Skipped rows are counted too.
     files
         Each row's file.
 
@@ -94,7 +94,7 @@ class Corpus:
 
 
 def joined(parts: Iterable[Corpus]) -> Corpus:
-    """Return the rows of several corpora as one, in the form of the last."""
+    """Concatenate corpora. The result has the last one's `form`."""
     texts: list[str] = []
     labels: list[Any] = []
     columns: dict[str, list[str]] = {}
@@ -118,5 +118,5 @@ class TextBatch(NamedTuple):
 
 
 def text_hash(text: str) -> str:
-    """Return 16 hex digits that identify a text on any machine, whatever spaces surround it."""
+    """Return 16 hex digits that identify a text on any machine, ignoring surrounding spaces."""
     return hashlib.blake2b(text.strip().encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()

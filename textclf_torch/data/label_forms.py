@@ -1,4 +1,4 @@
-"""The form that a file's labels take, decided once, and its label cells read in that form."""
+"""Infer the form of a file's labels once, and read its label cells in that form."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -21,7 +21,7 @@ _FLAGS = {
 
 
 class SeveralLabelsError(CellError):
-    """A row has several labels, where rows were taken to have one."""
+    """A row has several labels in data that was read as single-label."""
 
 
 def find_form(
@@ -32,7 +32,7 @@ def find_form(
     *,
     confirm_lists: bool = True,
 ) -> LabelForm:
-    """Return the form of `cells`. The options decide first, then `like`, then the cells."""
+    """Return the form of `cells`. The options take precedence, then `like`, then the cells."""
     multilabel = True if options.asks_for_multilabel else options.multilabel
     if like is not None and multilabel is None:
         multilabel = like.multilabel
@@ -47,7 +47,7 @@ def find_form(
         vectors = are_vectors(lists)
         if None in rows:
             vectors = bool(vectors) and 2 * len(lists) > len(rows)
-    # Vectors of two cannot have given a model any other class.
+    # Vectors of length 2 give only the classes 0 and 1, so a model with others rules them out.
     if vectors is None and (like is None or set(like.classes) <= {"0", "1"}):
         vectors = True
         warn(
@@ -56,7 +56,7 @@ def find_form(
         )
     width = max(map(len, lists), default=1) if vectors else 0
     if multilabel is None:
-        multilabel = bool(width) or _shows_lists(file, cells, rows, confirm_lists)
+        multilabel = bool(width) or _has_lists(file, cells, rows, confirm_lists)
     return LabelForm(multilabel, width)
 
 
@@ -69,7 +69,7 @@ def form_of_columns(chunk: Chunk, options: ReadOptions, like: LabelForm | None) 
     rows = [list(filter(None, row)) for row in _label_rows(chunk, options)]
     cells = [cell.lower() for row in rows for cell in row]
     words = [cell for cell in cells if cell not in _FLAGS and any(map(str.isalpha, cell))]
-    # Marks such as y and n, or an opinion on each column's topic, repeat within a row.
+    # Unlike tags, marks such as y and n, or a rating in each column, repeat within a row.
     repeating = sum(len(set(row)) < len(row) for row in rows)
     named = 2 * len(words) > len(cells) and len(set(words)) > 2 and 10 * repeating < len(rows)
     return LabelForm(True, 0, named=named)
@@ -79,14 +79,15 @@ def _label_rows(chunk: Chunk, options: ReadOptions) -> list[tuple[str, ...]]:
     return list(zip(*(map(as_label, chunk[name]) for name in options.label_columns), strict=True))
 
 
-def _shows_lists(file: Path, cells: list[Any], rows: list[Any], confirm: bool) -> bool:
+def _has_lists(file: Path, cells: list[Any], rows: list[Any], confirm: bool) -> bool:
     if any(isinstance(cell, list) for cell in cells):
         return True
+    lists = [(cell, row) for cell, row in zip(cells, rows, strict=True) if row is not None]
     if any(isinstance(row, Chosen) for row in rows):
-        return any(len(row) != 1 and str(cell) != "{}" for cell, row in _unpacked(cells, rows))
+        return any(len(row) != 1 and str(cell) != "{}" for cell, row in lists)
     mixed = None in rows
-    for cell, row in _unpacked(cells, rows):
-        # Brackets round one word, or round a few of the labels, may be part of a name.
+    for cell, row in lists:
+        # Brackets around one word, or around only some of the labels, may be part of a name.
         word = len(row) == 1 and not str(row[0]).isdigit()
         if not isinstance(row, Unquoted) or not (word or mixed):
             if confirm:
@@ -98,10 +99,6 @@ def _shows_lists(file: Path, cells: list[Any], rows: list[Any], confirm: bool) -
     return False
 
 
-def _unpacked(cells: list[Any], rows: list[Any]) -> list[tuple[Any, list[Any]]]:
-    return [(cell, row) for cell, row in zip(cells, rows, strict=True) if row is not None]
-
-
 def _items(cell: Any, separator: str | None) -> list[Any] | None:
     items = unpack(cell, separator)
     return as_text(cell).split(separator) if items is None and separator else items
@@ -109,34 +106,31 @@ def _items(cell: Any, separator: str | None) -> list[Any] | None:
 
 def labels_of(chunk: Chunk, options: ReadOptions, form: LabelForm) -> list[Any]:
     """Return a label or a list of labels for each row, or "" for a row that was not labelled."""
-    if len(options.label_columns) > 1:
-        if not form.named:
-            return _flagged(chunk, options.label_columns)
-        rows = _label_rows(chunk, options)
-        if form.multilabel:
-            cells = (
-                row if not (by := options.label_separator) else by.join(row).split(by)
-                for row in rows
-            )
-            return [list(dict.fromkeys(filter(None, map(str.strip, row)))) for row in cells]
+    if len(options.label_columns) == 1:
+        return read_cells(chunk[options.label_columns[0]], options, form)
+    if not form.named:
+        return _read_flag_columns(chunk, options.label_columns)
+    rows, separator = _label_rows(chunk, options), options.label_separator
+    if not form.multilabel:
         return ["/".join(row).rstrip("/") for row in rows]
-    return read_cells(chunk[options.label_columns[0]], options, form)
+    tags = (separator.join(row).split(separator) if separator else row for row in rows)
+    return [list(dict.fromkeys(filter(None, map(str.strip, row)))) for row in tags]
 
 
-def with_one_spelling_of_truth(
+def unify_booleans(
     labels: list[str], form: LabelForm, classes: Sequence[str]
 ) -> tuple[list[str], LabelForm]:
-    """Spell true and false as in `classes`, or else as they first were, which the form remembers.
+    """Spell true and false as `classes` does, or else as first seen. The form records the choice.
 
-    A workbook's truth values are read as True, and the same table as a CSV has TRUE.
+    This is needed because a workbook's booleans are read as True, while its CSV export has TRUE.
     """
-    if not (found := [one for one in dict.fromkeys(labels) if one.lower() in ("true", "false")]):
+    if not (booleans := [one for one in dict.fromkeys(labels) if one.lower() in ("true", "false")]):
         return labels, form
     known = classes or form.classes
-    first = {one.lower(): one for one in reversed((*known, *found))}
-    spelt = {one: first[one.lower()] for one in found if one not in known}
-    remembered = form._replace(classes=tuple(dict.fromkeys((*known, *spelt.values()))))
-    return [spelt.get(one, one) for one in labels], remembered
+    first = {one.lower(): one for one in reversed((*known, *booleans))}
+    spellings = {one: first[one.lower()] for one in booleans if one not in known}
+    remembered = form._replace(classes=tuple(dict.fromkeys((*known, *spellings.values()))))
+    return [spellings.get(one, one) for one in labels], remembered
 
 
 def read_cells(cells: list[Any], options: ReadOptions, form: LabelForm) -> list[Any]:
@@ -144,8 +138,8 @@ def read_cells(cells: list[Any], options: ReadOptions, form: LabelForm) -> list[
     if not kinds & {list, dict} and kinds not in ({str}, {int}):
         cells = as_strings(cells)
     if form.multilabel:
-        how = form.width, options.label_separator, options.label_vectors
-        return [list((_cached if isinstance(c, str) else _labels)(c, *how)) for c in cells]
+        args = form.width, options.label_separator, options.label_vectors
+        return [list((_cached_labels if isinstance(c, str) else _labels)(c, *args)) for c in cells]
     if kinds & {list, dict}:
         return [_one_label(cell, options, form) for cell in cells]
     # Each distinct label is cleaned once, and its rows share one string.
@@ -155,8 +149,8 @@ def read_cells(cells: list[Any], options: ReadOptions, form: LabelForm) -> list[
 
 def _one_label(cell: Any, options: ReadOptions, form: LabelForm) -> str:
     if isinstance(cell, str) and not form.width:
-        items, insisted = unpack(cell), options.multilabel is False
-        if items is None or isinstance(items, Unquoted) or (insisted and type(items) is list):
+        items, forced = unpack(cell), options.multilabel is False
+        if items is None or isinstance(items, Unquoted) or (forced and type(items) is list):
             return as_label(cell)
     labels = _labels(cell, form.width, None, options.label_vectors)
     if len(labels) > 1:
@@ -186,11 +180,11 @@ def _labels(cell: Any, width: int | None, separator: str | None, vectors: bool |
     return labels
 
 
-_cached = lru_cache(maxsize=4096)(_labels)
+_cached_labels = lru_cache(maxsize=4096)(_labels)
 
 
-def _flagged(chunk: Chunk, columns: Sequence[str]) -> list[Any]:
-    """Return the names of each row's 0/1 columns that are set. -1 in all marks an unscored row."""
+def _read_flag_columns(chunk: Chunk, columns: Sequence[str]) -> list[Any]:
+    """Return the names of the columns that are 1 in each row. A row of all -1 is unlabelled."""
     names, table = list(dict.fromkeys(columns)), []
     for name in names:
         cells = as_strings(chunk[name])

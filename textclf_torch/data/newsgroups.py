@@ -1,4 +1,4 @@
-"""20 Newsgroups, the "bydate" split: 11,314 training posts and 7,532 test posts."""
+"""Load 20 Newsgroups in its "bydate" split: 11,314 training posts and 7,532 test posts."""
 
 import http.client
 import os
@@ -27,16 +27,8 @@ class _Post(NamedTuple):
 def load_newsgroups(archive: PathLike | None = None, strip: bool = True) -> tuple[Corpus, Corpus]:
     """Return 20 Newsgroups as (train, test), ordered by group and file name.
 
-    Parameters
-    ----------
-    archive
-        A local 20news-bydate.tar.gz, in place of scikit-learn's download.
-    strip
-        Remove headers, footers and quotes as scikit-learn does. Posts left empty are kept.
-
-    Examples
-    --------
-    >>> train, test = load_newsgroups("20news-bydate.tar.gz")  # doctest: +SKIP
+    `archive` is a local 20news-bydate.tar.gz to use instead of scikit-learn's download. `strip`
+    removes headers, footers and quotes as scikit-learn does, and keeps the posts left empty.
     """
     posts = sorted(_download() if archive is None else _unpack(Path(os.path.expanduser(archive))))
 
@@ -54,7 +46,7 @@ def load_newsgroups(archive: PathLike | None = None, strip: bool = True) -> tupl
 
 
 def strip_post(post: str) -> str:
-    """Drop the header, all from the last blank or dashed line on, and lines that quote."""
+    """Drop the header, quoted lines and footer, which follows the last blank or dashed line."""
     body = post.partition("\n\n")[2]
     lines = body.strip().split("\n")
     rules = (i for i in range(len(lines) - 1, 0, -1) if not lines[i].strip().strip("-"))
@@ -68,8 +60,9 @@ def strip_post(post: str) -> str:
 
 
 def _unpack(archive: Path) -> Iterator[_Post]:
+    setting, fix = f"`archive={str(archive)!r}`", "Give 20news-bydate.tar.gz."
     if not archive.is_file():
-        raise InputError(f"`archive={str(archive)!r}` is not a file. Give 20news-bydate.tar.gz.")
+        raise InputError(f"{setting} is not a file. {fix}")
     try:
         # Members are read in the order they are stored, so the archive is inflated once.
         with tarfile.open(archive) as tar:
@@ -80,9 +73,7 @@ def _unpack(archive: Path) -> Iterator[_Post]:
                     text = tar.fileobj.read(member.size).decode("latin-1")
                     yield _Post(_FOLDERS[folder], group, name, text)
     except tarfile.TarError:
-        raise InputError(
-            f"`archive={str(archive)!r}` is not a whole tar archive. Give 20news-bydate.tar.gz."
-        ) from None
+        raise InputError(f"{setting} is not a whole tar archive. {fix}") from None
     except (OSError, EOFError, zlib.error) as error:
         raise unreadable(archive, error, "`archive`") from None
 

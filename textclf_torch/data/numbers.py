@@ -1,4 +1,4 @@
-"""Numbers as people write them, with a decimal comma, thousands marks, a currency or a percent."""
+"""Parse numbers with a decimal comma, thousands separators, a currency or a percent sign."""
 
 import re
 import unicodedata
@@ -11,16 +11,16 @@ from textclf_torch._core.formatting import shorten
 from textclf_torch._core.label_cells import CellError
 from textclf_torch.data.cells import as_text
 
-# As R, pandas, SQL and spreadsheets write an empty cell, and a flag.
+# These are how R, pandas, SQL and spreadsheets write missing values and booleans.
 _WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), np.nan)
 _WORDS |= {"false": 0, "true": 1}
-_LARGEST, _LONGEST = 1e100, 400
+_MAX_VALUE, _MAX_LENGTH = 1e100, 400
 _CURRENCY = r"(?:[a-z]{0,2}[$£¥\u0e3f\u20a0-\u20c0]|usd|eur|gbp|chf|jpy|cny|inr|cad|aud)"
-_DRESSED = re.compile(
-    rf"(?P<open>\()?(?P<sign>[+-])?(?:{_CURRENCY} ?)?(?P<later>[+-])?(?P<digits>[\d.,][\d.,' ]*?)"
+_FORMATTED = re.compile(
+    rf"(?P<open>\()?(?P<sign>[+-])?(?:{_CURRENCY} ?)?(?P<sign2>[+-])?(?P<digits>[\d.,][\d.,' ]*?)"
     rf"(?P<power>e[+-]?\d+)? ?(?:(?P<percent>%)|{_CURRENCY})?(?(open)\))"
 )
-# For each decimal mark, the digits that it can be found in. India groups them in twos.
+# For each decimal mark, the pattern of a number's digits. India groups them in twos.
 _DIGITS = {
     mark: re.compile(
         rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?P<by>[{other}' ])(?:\d{{2,3}}(?P=by))*\d{{3}})"
@@ -36,76 +36,71 @@ def read_number(cell: Any, decimal: str) -> float | None:
     text, decimal = as_text(cell).strip(), decimal if isinstance(cell, str) else "."
     if decimal == "." and _PLAIN.fullmatch(text):
         return float(text)
-    if len(text) > _LONGEST or "No" in map(unicodedata.category, text):  # Such as the ² of 10².
+    if len(text) > _MAX_LENGTH or "No" in map(unicodedata.category, text):  # Such as ² in 10².
         return None
     text = unicodedata.normalize("NFKC", text).lower().translate({0x2212: "-", 0x2019: "'"})
-    if not (found := _DRESSED.fullmatch(text)):
+    if not (match := _FORMATTED.fullmatch(text)):
         return _WORDS.get(text)
-    signs = list(filter(None, [found["sign"], found["later"], found["open"] and "-"]))
-    if not (parts := _DIGITS[decimal].fullmatch(found["digits"])) or len(signs) > 1:
+    signs = list(filter(None, [match["sign"], match["sign2"], match["open"] and "-"]))
+    if not (parts := _DIGITS[decimal].fullmatch(match["digits"])) or len(signs) > 1:
         return None
     whole, fraction = re.sub(r"\D", "", parts["whole"]), parts["fraction"] or ""
     if not whole + fraction:
         return None
-    power = int((found["power"] or "e0")[1:]) - 2 * bool(found["percent"])
+    power = int((match["power"] or "e0")[1:]) - 2 * bool(match["percent"])
     value = float(f"{''.join(signs)}{whole}.{fraction}e{power}")
-    return value if abs(value) <= _LARGEST else None
+    return value if abs(value) <= _MAX_VALUE else None
 
 
-def respelt(cell: Any, decimal: str) -> Any:
-    """Return a number's cell with a decimal point and nothing else, and any other cell as it is."""
+def normalize_number(cell: Any, decimal: str) -> Any:
+    """Rewrite a number as plain digits with a decimal point. Other cells are returned unchanged."""
     if not isinstance(cell, str) or (decimal == "." and _PLAIN.fullmatch(cell)):
         return cell
     value = read_number(cell, decimal) if any(map(str.isdecimal, cell)) else None
     return cell if value is None else as_text(value)
 
 
-def depends_on_mark(cell: Any) -> bool:
+def has_point_or_comma(cell: Any) -> bool:
     return isinstance(cell, str) and ("." in cell or "," in cell)
 
 
-def decimal_of(cells: Iterable[Any], column: str, delimiter: str | None = None) -> str:
-    """Return a column's decimal mark, from all its cells. `delimiter` is that of a text file.
+def infer_decimal(cells: Iterable[Any], column: str, delimiter: str | None = None) -> str:
+    """Infer a column's decimal mark from all its cells. Only a text file has a `delimiter`.
 
-    In 1.234 the point is decimal, unless it has a currency, the file has semicolons, or other cells
-    of a text file are whole numbers below 1,000, as where a point marks thousands.
+    The point in 1.234 is taken as decimal unless there is a sign that it may separate thousands: a
+    currency, a semicolon as the delimiter, or whole numbers below 1,000 in a text file's column.
     """
-    needing: dict[str, str] = {}
-    doubtful, has_small = "", False
+    evidence: dict[str, str] = {}  # For each mark, a cell that can be read only with that mark.
+    ambiguous, has_small = "", False
     for cell in cells:
-        if not depends_on_mark(cell):
-            has_small |= (
-                isinstance(cell, str)
-                and cell.strip("+- ").isdecimal()
-                and len(cell.strip("+- ")) < 4
-            )
+        if not has_point_or_comma(cell):
+            digits = cell.strip("+- ") if isinstance(cell, str) else ""
+            has_small |= digits.isdecimal() and len(digits) < 4
             continue
-        fitting = [mark for mark in ".," if read_number(cell, mark) is not None]
-        if len(fitting) == 1:
-            needing.setdefault(fitting[0], cell)
-        elif fitting and "," not in doubtful:
-            doubtful = cell
-    if len(needing) > 1:
-        both = " and ".join(f'"{shorten(cell)}"' for cell in needing.values())
+        marks = [mark for mark in ".," if read_number(cell, mark) is not None]
+        if len(marks) == 1:
+            evidence.setdefault(marks[0], cell)
+        elif marks and "," not in ambiguous:
+            ambiguous = cell
+    if len(evidence) > 1:
+        both = " and ".join(f'"{shorten(cell)}"' for cell in evidence.values())
         raise CellError(f'The column "{column}" has both {both}. Use one decimal mark in it.')
-    suspect = (
-        re.search(f"(?i),|{_CURRENCY}", doubtful) or delimiter == ";" or (delimiter and has_small)
-    )
-    if doubtful and suspect and not needing:
+    risky = re.search(f"(?i),|{_CURRENCY}", ambiguous) or delimiter == ";"
+    if ambiguous and not evidence and (risky or (delimiter and has_small)):
         raise CellError(
-            f'In the column "{column}", the mark in "{shorten(doubtful)}" could be decimal, or '
+            f'In the column "{column}", the mark in "{shorten(ambiguous)}" could be decimal, or '
             'could mark thousands. Say which is the decimal mark: `decimal="."` or `decimal=","`.'
         )
-    return next(iter(needing), ".")
+    return next(iter(evidence), ".")
 
 
 def as_numbers(
     cells: Sequence[Any], column: str, first_row: int = 0, decimal: str | None = None
 ) -> np.ndarray:
-    """Return float64 values, with NaN for an empty cell. `first_row` is for the message.
+    """Return float64 values, with NaN for an empty cell. `first_row` numbers rows in messages.
 
-    With no `decimal` it is a point, and a cell such as 1,234 is refused. So a cell's value never
-    depends on the others in its batch.
+    Without `decimal`, the mark is a point and a cell such as 1,234 is refused. A cell's value thus
+    never depends on the other cells in its batch.
     """
     values = np.empty(len(cells))
     for row, cell in enumerate(cells):

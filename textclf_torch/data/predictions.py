@@ -1,4 +1,4 @@
-"""Predictions files: a run's predictions.csv, or any system's `label,predicted` table."""
+"""Read and write predictions: a run's predictions.csv, or any `label,predicted` table."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from textclf_torch.data import cells
 from textclf_torch.data.corpus import Labels, text_hash
 from textclf_torch.data.label_forms import find_form, read_cells
 from textclf_torch.data.readers.request import Chunk, Request
-from textclf_torch.data.reading import naming, read_chunks
+from textclf_torch.data.reading import naming_file, read_chunks
 from textclf_torch.data.sources import PathLike, find_files
 from textclf_torch.data.writers.safe_csv import open_csv
 from textclf_torch.errors import InputError
@@ -44,9 +44,9 @@ def write_predictions(
 def read_predictions(
     path: PathLike, options: ReadOptions | None = None, group: str | None = None
 ) -> PredictionsFile:
-    """Read every row, in order. An empty prediction stays, as an answer that is wrong.
+    """Read every row, in order. An empty prediction is kept, and counts as wrong.
 
-    Groups are the column `group`, if the file has it, or else those that a run wrote.
+    Groups come from the column that `group` names, or else from the group column that a run wrote.
     """
     options = replace(options or ReadOptions(), label="label")
     optional = (*_OPTIONAL, group) if group else _OPTIONAL
@@ -54,22 +54,22 @@ def read_predictions(
     table: Chunk = {}
     files = find_files(path)
     for file, chunk in read_chunks(files, options, request):
-        with naming(file):
-            for name, column in _with_hashes(chunk, group).items():
+        with naming_file(file):
+            for name, column in _select_columns(chunk, group).items():
                 table.setdefault(name, []).extend(column)
     if not table:
         raise InputError(f"{path} has no rows. It needs a label and a prediction for each text.")
     columns = table["label"], table["predicted"]
-    with naming(files[0]):
+    with naming_file(files[0]):
         form = find_form(files[0], [*columns[0], *columns[1]], options, confirm_lists=False)
         labels, predicted = (read_cells(column, options, form) for column in columns)
     if unlabelled := sum(label == "" for label in labels):
         warn(f"{path} has {count_of(unlabelled, 'row')} with no true label.")
-    whole = {name: column for name, column in table.items() if len(column) == len(labels)}
-    return PredictionsFile(labels, predicted, *map(whole.get, _OPTIONAL))
+    complete = {name: column for name, column in table.items() if len(column) == len(labels)}
+    return PredictionsFile(labels, predicted, *map(complete.get, _OPTIONAL))
 
 
-def _with_hashes(chunk: Chunk, group: str | None) -> Chunk:
+def _select_columns(chunk: Chunk, group: str | None) -> Chunk:
     columns = {name: chunk[name] for name in ("label", "predicted")}
     # In another system's file, a column that happens to be named group may mean anything.
     if group not in chunk and "text_hash" in chunk:

@@ -1,4 +1,4 @@
-"""Files to corpora and to batches of texts, through one streaming reader for each format."""
+"""Read files into corpora, or into batches of texts, with each format's streaming reader."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -9,31 +9,15 @@ from itertools import chain
 from pathlib import Path
 
 from textclf_torch._core.label_cells import CellError
-from textclf_torch.data import cells, numbers
-from textclf_torch.data.annotations import counting_rows, marker_columns
+from textclf_torch.data import cells, label_forms, numbers
+from textclf_torch.data.annotations import marker_columns, select_rows
 from textclf_torch.data.corpus import Corpus, LabelForm, TextBatch, joined
-from textclf_torch.data.label_forms import (
-    SeveralLabelsError,
-    find_form,
-    form_of_columns,
-    labels_of,
-    with_one_spelling_of_truth,
-)
 from textclf_torch.data.readers.delimited import choose_dialect, read_delimited
 from textclf_torch.data.readers.formats import choose_reader
 from textclf_torch.data.readers.lines import has_several_labels, read_fasttext, read_lines
 from textclf_torch.data.readers.parallel_files import find_label_files, read_parallel
-from textclf_torch.data.readers.request import (
-    CHUNK_ROWS,
-    FILE,
-    NUMBERS,
-    REPEAT,
-    ROW,
-    Chunk,
-    Request,
-    fold,
-)
-from textclf_torch.data.row_filter import Selection
+from textclf_torch.data.readers.request import CHUNK_ROWS, FILE, REPEAT, ROW, Chunk, Request, fold
+from textclf_torch.data.row_filter import RowFilter
 from textclf_torch.data.sources import STDIN, Paths, find_files, name_of
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.settings.reading import ReadOptions
@@ -63,7 +47,7 @@ def read_corpus(
     like
         The training corpus's `form`, so that a test file's labels are read in the same way.
     other
-        More columns to keep in the corpus's `columns`, each with the setting that named it.
+        More columns to keep in the corpus's `columns`, each mapped to the setting that named it.
 
     Examples
     --------
@@ -73,10 +57,10 @@ def read_corpus(
     """
     try:
         return joined(_usable_rows(path, options, training, labels, like, other))
-    except SeveralLabelsError:
+    except label_forms.SeveralLabelsError:
         if like is not None or options.multilabel is not None:
             raise
-        # The first rows had one label each. Unlike a stream, this can start again.
+        # A late row has several labels. Unlike a stream, this function can read the file again.
         options = replace(options, multilabel=True)
         return read_corpus(path, options, training=training, labels=labels, other=other)
 
@@ -98,7 +82,7 @@ def iter_corpus(
     path, options, training, labels, like, other
         As for `read_corpus`.
     batch_size
-        The rows in each batch but the last.
+        The number of rows in each batch. The last may have fewer.
 
     Examples
     --------
@@ -112,7 +96,7 @@ def iter_corpus(
 def iter_texts(
     path: Paths, options: ReadOptions, *, id_column: str | None = None, batch_size: int
 ) -> Iterator[TextBatch]:
-    """Yield batches of texts to classify: one for each input row, empty ones too.
+    """Yield batches of texts to classify: one text for each input row, even an empty one.
 
     Parameters
     ----------
@@ -123,7 +107,7 @@ def iter_texts(
     id_column
         A column to return beside the texts, as `ids`.
     batch_size
-        The rows in each batch but the last.
+        The number of rows in each batch. The last may have fewer.
 
     Examples
     --------
@@ -146,8 +130,8 @@ def iter_unlabelled(
     request = Request(options.text_columns, other=dict(other), keep_blank=True, chunk_rows=size)
 
     def parts() -> Iterator[Corpus]:
-        for file, chunk in _placed_chunks(files, options, request):
-            with naming(file):
+        for file, chunk in _chunks_with_origins(files, options, request):
+            with naming_file(file):
                 rows = corpus_of(chunk, request)
             yield rows
 
@@ -158,11 +142,9 @@ def has_columns(file: Path, options: ReadOptions, names: list[str]) -> bool:
     """Tell whether a file can be read, and has all these columns by name."""
     request = Request(other=dict.fromkeys(names), keep_blank=True)
     try:
-        unnamed = file.is_dir() or choose_reader(file, options, request) in (
-            read_lines,
-            read_fasttext,
-        )
-        return not unnamed and any(read_chunks([file], options, request))
+        if file.is_dir() or choose_reader(file, options, request) in (read_lines, read_fasttext):
+            return False
+        return any(read_chunks([file], options, request))
     except InputError:
         return False
 
@@ -170,32 +152,32 @@ def has_columns(file: Path, options: ReadOptions, names: list[str]) -> bool:
 def read_chunks(
     files: list[Path], options: ReadOptions, request: Request, labels: Paths | None = None
 ) -> Iterator[tuple[Path, Chunk]]:
-    """Yield each chunk that has rows, after the file that a complaint about it should name."""
+    """Yield (file, chunk) for each chunk with rows. `file` is the one to name in an error."""
     label_files = files if labels is None else find_label_files(labels, files)
     for file, label_file in zip(files, label_files, strict=True):
         if labels is None:
             chunks = choose_reader(file, options, request)(file, options, request)
         else:
             chunks = read_parallel(file, label_file, options, request)
-        start, decimals = 0, cache(partial(_decimal_in, file, options, request))
+        start, decimal_of_column = 0, cache(partial(_decimal_in, file, options, request))
         for chunk in filter(lambda chunk: any(chunk.values()), chunks):
             if repeats := [chunk.pop(name) for name in list(chunk) if name.startswith(REPEAT)]:
                 rows = zip(chunk[request.labels[0]], *repeats, strict=True)
                 chunk[request.labels[0]] = [list(filter(str.strip, row)) for row in rows]
-            for name in (name for name, role in request.other.items() if role in NUMBERS):
-                with naming(file):
-                    marked = any(map(numbers.depends_on_mark, chunk[name]))
-                    decimal = options.decimal or (decimals(name) if marked else ".")
-                    # A row that `where` leaves out may hold anything. The model checks the others.
+            for name in request.number_columns:
+                with naming_file(file):
+                    marked = any(map(numbers.has_point_or_comma, chunk[name]))
+                    decimal = options.decimal or (decimal_of_column(name) if marked else ".")
+                    # Rows that `where` drops may hold anything, so the model checks the rest later.
                     if request.other[name] == "numeric" and "where" not in request.other.values():
                         numbers.as_numbers(chunk[name], name, start, decimal)
-                chunk[name] = [numbers.respelt(cell, decimal) for cell in chunk[name]]
+                chunk[name] = [numbers.normalize_number(cell, decimal) for cell in chunk[name]]
             start += max(map(len, chunk.values()))
             yield label_file, chunk
 
 
 def _decimal_in(file: Path, options: ReadOptions, request: Request, column: str) -> str:
-    """Read a column to its end, since any of its cells may show how all are to be read."""
+    """Infer a column's decimal mark. The whole file is read, since any cell may decide it."""
     request = replace(request, labels=(), optional=(), whole=False)
     reader, delimiter = choose_reader(file, options, request), None
     with warnings.catch_warnings(action="ignore", category=DataWarning):
@@ -203,27 +185,27 @@ def _decimal_in(file: Path, options: ReadOptions, request: Request, column: str)
             delimiter = choose_dialect(file, options, request).delimiter
         chunks = reader(file, options, request)
         column_cells = chain.from_iterable(chunk[column] for chunk in chunks)
-        return numbers.decimal_of(column_cells, column, delimiter)
+        return numbers.infer_decimal(column_cells, column, delimiter)
 
 
 @contextmanager
-def naming(file: Path) -> Iterator[None]:
-    """Put the file's name on the complaint about a cell."""
+def naming_file(file: Path) -> Iterator[None]:
+    """Add the file's name to the message of any CellError."""
     try:
         yield
     except CellError as error:
         raise type(error)(f"{file}: {error}") from None
 
 
-def _placed_chunks(
+def _chunks_with_origins(
     files: list[Path], options: ReadOptions, request: Request, labels: Paths | None = None
 ) -> Iterator[tuple[Path, Chunk]]:
-    """`read_chunks`, with each row's file and place. A reader that names none dropped no row."""
+    """Like `read_chunks`, but add each row's file and index where the reader did not."""
     start, last = 0, None
-    for file, chunk in read_chunks(files, options, replace(request, places=True), labels):
+    for file, chunk in read_chunks(files, options, replace(request, origins=True), labels):
         size, start = max(map(len, chunk.values())), start if file is last else 0
-        places: Chunk = {ROW: list(range(start, start + size)), FILE: [str(file)] * size}
-        yield file, places | chunk
+        origins: Chunk = {ROW: list(range(start, start + size)), FILE: [str(file)] * size}
+        yield file, origins | chunk
         start, last = start + size, file
 
 
@@ -237,15 +219,15 @@ def corpus_of(chunk: Chunk, request: Request) -> Corpus:
 def _rebatch(parts: Iterator[Corpus], size: int) -> Iterator[Corpus]:
     if size < 1:
         raise InputError(f"The batch size must be at least 1, not {size}.")
-    waiting: list[Corpus] = []
+    pending: list[Corpus] = []
     for part in parts:
-        waiting.append(part)
-        if (n_rows := sum(map(len, waiting))) >= size:
-            rows, full = joined(waiting), n_rows - n_rows % size
+        pending.append(part)
+        if (n_rows := sum(map(len, pending))) >= size:
+            rows, full = joined(pending), n_rows - n_rows % size
             for start in range(0, full, size):
                 yield rows.take(range(start, start + size))
-            waiting = [rows.take(range(full, n_rows))]
-    if rest := joined(waiting):
+            pending = [rows.take(range(full, n_rows))]
+    if rest := joined(pending):
         yield rest
 
 
@@ -257,7 +239,7 @@ def _usable_rows(
     like: LabelForm | None,
     other: Mapping[str, str] | None,
 ) -> Iterator[Corpus]:
-    """Yield at least one batch, or raise. The first decides the form of the labels for all."""
+    """Yield at least one batch, or raise. The first batch decides the form of all the labels."""
     classes = like.classes if like else ()
     wanted: dict[str, str | None] = {**dict.fromkeys(options.conditions, "where"), **(other or {})}
     request = Request(
@@ -265,26 +247,26 @@ def _usable_rows(
     )
     if shared := set(map(fold, request.text)) & set(map(fold, request.labels)):
         raise InputError(f'`text` and `label` both name "{shared.pop()}". Change one.')
-    selection = Selection(options, training, other or {})
+    row_filter = RowFilter(options, training, other or {})
     files, form = find_files(path), None
-    for file, chunk in _placed_chunks(files, options, request, labels):
-        with naming(file):
-            chunk = counting_rows(chunk, options, selection.skipped)
+    for file, chunk in _chunks_with_origins(files, options, request, labels):
+        with naming_file(file):
+            chunk = select_rows(chunk, options, row_filter.skipped)
             if not chunk[ROW]:
                 continue
             if form is None and len(request.labels) > 1:
-                form = form_of_columns(chunk, options, like)
+                form = label_forms.form_of_columns(chunk, options, like)
             elif form is None:
-                form = find_form(file, chunk[request.labels[0]], options, like)
+                form = label_forms.find_form(file, chunk[request.labels[0]], options, like)
                 if not (form.multilabel or like or labels) and options.multilabel is None:
                     form = form._replace(multilabel=_fasttext_has_lists(files, options, request))
             rows = corpus_of(chunk, replace(request, other={**(other or {})}))
-            labelled = labels_of(chunk, options, form)
+            row_labels = label_forms.labels_of(chunk, options, form)
             if not form.multilabel:
-                labelled, form = with_one_spelling_of_truth(labelled, form, classes)
-            rows = replace(rows, labels=labelled, form=form)
-        yield selection.keep(rows)
-    selection.report(name_of(path))
+                row_labels, form = label_forms.unify_booleans(row_labels, form, classes)
+            rows = replace(rows, labels=row_labels, form=form)
+        yield row_filter.keep(rows)
+    row_filter.report(name_of(path))
 
 
 def _fasttext_has_lists(files: list[Path], options: ReadOptions, request: Request) -> bool:

@@ -1,4 +1,4 @@
-"""Which labelled rows are kept, and the account of those that are not."""
+"""Skip the labelled rows that cannot be used, and report how many were skipped and why."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -17,10 +17,10 @@ class NoRowsError(InputError):
     """The input has no row to use."""
 
 
-class Selection:
-    """Filters one reading's batches, then reports on all of them.
+class RowFilter:
+    """Filters the batches of one input, and then reports on all of them.
 
-    `other` has the other columns' roles. Where some are features, a row needs no text.
+    `other` maps the other columns to their settings. If any is a feature, a row needs no text.
     """
 
     def __init__(self, options: ReadOptions, training: bool, other: Mapping[str, str]) -> None:
@@ -30,8 +30,8 @@ class Selection:
         self.unmatched = set(self.excluded)
         self.kept = self.empty = 0
         self.skipped: Counter[str] = Counter()
-        # Rows for each label, if the labels are 0/1 columns or vectors.
-        self.flags: dict[str, int] = {}
+        # The number of rows with each label, if the labels are 0/1 columns or vectors.
+        self.label_counts: dict[str, int] = {}
 
     def keep(self, rows: Corpus) -> Corpus:
         if self.needs_text and not all(map(str.strip, rows.texts)):
@@ -67,7 +67,7 @@ class Selection:
             counts = Counter(chain.from_iterable(rows.labels))
             for name in dict.fromkeys(map(as_label, names)):
                 if name not in self.excluded:
-                    self.flags[name] = self.flags.get(name, 0) + counts[name]
+                    self.label_counts[name] = self.label_counts.get(name, 0) + counts[name]
         else:
             self.empty += sum(not row for row in rows.labels)
 
@@ -83,8 +83,8 @@ class Selection:
         if self.empty and self.options.skip_unlabelled is None:
             warn(
                 f"{name}: {self.empty:,} of {self.kept:,} rows have no label, and are kept as "
-                "examples of none. Set `skip_unlabelled=True` if they are just not labelled yet, "
-                "or `skip_unlabelled=False` to confirm this."
+                "negative examples for every label. Set `skip_unlabelled=True` if they are just "
+                "not labelled yet, or `skip_unlabelled=False` to confirm this."
             )
         if not self.training:
             return
@@ -93,7 +93,7 @@ class Selection:
         constant = [
             f"{rows} has {_quoted(labels)}"
             for rows, count in (("no row", 0), ("every row", self.kept))
-            if (labels := [label for label, n in self.flags.items() if n == count])
+            if (labels := [label for label, n in self.label_counts.items() if n == count])
         ]
         if constant:
             warn(

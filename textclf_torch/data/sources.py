@@ -1,4 +1,4 @@
-"""Finding files, and opening them as text."""
+"""Find files, and open them as text."""
 
 import codecs
 import glob
@@ -30,7 +30,7 @@ def name_of(path: Paths) -> str:
 
 
 def find_files(path: Paths) -> list[Path]:
-    """Return the file or folder at each path or, failing that, a glob's matches in name order."""
+    """Return the file or folder at each path, or else the sorted matches of the path as a glob."""
     if not isinstance(path, str | os.PathLike):
         return [file for one in path or [""] for file in find_files(one)]
     name = os.path.expanduser(path)
@@ -38,12 +38,10 @@ def find_files(path: Paths) -> list[Path]:
         raise InputError("A path is empty. Give a file, a folder or a pattern such as part-*.csv.")
     if name == "-" or os.path.exists(name):
         return [Path(name)]
-    # The second reading is for a folder such as "data [old]", whose brackets are not a pattern.
+    # The second pattern is for a folder such as "data [old]", whose brackets are literal.
     for pattern in (name, name.replace("[", "[[]")):
-        if matches := sorted(glob.glob(pattern, recursive=True)):
-            return [Path(match) for match in matches if not os.path.isdir(match)] or [
-                Path(match) for match in matches
-            ]
+        if matches := list(map(Path, sorted(glob.glob(pattern, recursive=True)))):
+            return [match for match in matches if not os.path.isdir(match)] or matches
     place = "" if os.path.isabs(name) else f" (looked from {Path.cwd()})"
     raise InputError(f"No file or folder matches {name}{place}. Check the path.")
 
@@ -52,12 +50,12 @@ def find_files(path: Paths) -> list[Path]:
 def open_text(
     path: Path, options: ReadOptions, *, newline: str = "", alone: bool = True
 ) -> Iterator[TextIO]:
-    """Open a file, a .gz file or standard input, with line ends as they are and no BOM.
+    """Open a file, a .gz file or standard input. Line ends are kept, and a BOM is dropped.
 
-    A file that is not `alone` is one of a folder, for which another encoding is bad advice.
+    Pass `alone=False` for a folder's files, so that an error does not suggest another `encoding`.
     """
     try:
-        with _decoded(path, options.encoding, options.encoding_errors, newline) as stream:
+        with _open_decoded(path, options.encoding, options.encoding_errors, newline) as stream:
             yield stream
     except UnicodeError as error:
         name, encoding = "Standard input" if path == STDIN else path, options.encoding
@@ -77,7 +75,7 @@ def open_text(
 
 
 @contextmanager
-def _decoded(path: Path, encoding: str, errors: str, newline: str = "") -> Iterator[TextIO]:
+def _open_decoded(path: Path, encoding: str, errors: str, newline: str = "") -> Iterator[TextIO]:
     codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     if path == STDIN:
         wrapper = io.TextIOWrapper(sys.stdin.buffer, codec, errors, newline)
@@ -92,12 +90,12 @@ def _decoded(path: Path, encoding: str, errors: str, newline: str = "") -> Itera
 
 
 def _bad_line(path: Path, encoding: str) -> str:
-    """Name the first line that two ways of mending it disagree on. A pipe cannot be reread."""
+    """Name the first undecodable line, where two error handlers differ. A pipe cannot be reread."""
     if path != STDIN and path.is_file():
         with (
             suppress(UnicodeError, OSError, EOFError, zlib.error),
-            _decoded(path, encoding, "replace") as replaced,
-            _decoded(path, encoding, "backslashreplace") as escaped,
+            _open_decoded(path, encoding, "replace") as replaced,
+            _open_decoded(path, encoding, "backslashreplace") as escaped,
         ):
             for number, (one, other) in enumerate(zip(replaced, escaped, strict=False), 1):
                 if one != other:
@@ -107,20 +105,20 @@ def _bad_line(path: Path, encoding: str) -> str:
 
 @contextmanager
 def open_lines(path: Path, options: ReadOptions, *, alone: bool = True) -> Iterator[Iterator[str]]:
-    """Yield a file's lines. A lone carriage return ends one only in a file with no line feed."""
+    """Yield a file's lines. A lone \\r ends a line only in a file that has no \\n."""
     with open_text(path, options, newline="\n", alone=alone) as stream:
         first = stream.readline()
         head = [first] if first.endswith("\n") else io.StringIO(first, newline="")
-        yield without_marks(chain(head, stream))
+        yield without_boms(chain(head, stream))
 
 
-def without_marks(lines: Iterable[str]) -> Iterator[str]:
-    """Drop the byte-order marks that files joined end to end have at the start of a line."""
+def without_boms(lines: Iterable[str]) -> Iterator[str]:
+    """Drop the byte-order marks that concatenating files leaves at the start of lines."""
     return map(str.removeprefix, lines, repeat("\ufeff"))
 
 
 def unreadable(path: Path, error: Exception, kind: str = "") -> InputError:
-    """Word the failure of the system, or of a format's library, to read a file."""
+    """Return the InputError for a file that the system or a format's library failed to read."""
     reason = str(getattr(error, "strerror", None) or error).rstrip(".")
     return InputError(
         f"Cannot read {path}{kind and ' as ' + kind}: {reason}. "

@@ -1,4 +1,4 @@
-"""Seeded splits that look only at labels, and at any groups, times and copies.
+"""Split rows with a seed, using only their labels and any groups, times and copies.
 
 `labels` is a label for each row, a list of labels for each row, or a 0/1 matrix (dense or sparse).
 A multilabel row is stratified by its rarest label.
@@ -6,6 +6,7 @@ A multilabel row is stratified by its rarest label.
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ Indices = NDArray[np.int64]
 
 
 class Split(NamedTuple):
-    """Row indices, each part in rising order."""
+    """The indices of the training rows and of the held-out rows, each in ascending order."""
 
     train: Indices
     held: Indices
@@ -46,12 +47,12 @@ def holdout(
     fraction
         The share of rows to hold out, between 0 and 1.
     seed
-        Chooses the rows.
+        The seed that chooses the held-out rows.
     groups
         A value for each row. Rows with the same value stay on one side.
     times
         A number or a date for each row. The latest rows are held out, whatever their classes.
-        With `groups` too, rows that would break the order of time are on neither side.
+        With `groups` too, rows are dropped until every training row precedes every held-out row.
     copies
         Each row's text. Texts that differ only in case, spacing or Unicode form are copies. No copy
         of a training row is held out, and of a held-out row's copies only the first is kept.
@@ -66,19 +67,14 @@ def holdout(
         raise InputError(f"The share of rows to hold out must be between 0 and 1, not {fraction}.")
     strata, rng = _strata(labels), _generator(seed)
     if copies is not None:
-        return _apart(
-            strata,
-            copies,
-            groups,
-            times,
-            lambda own: [holdout(own, fraction, seed, groups=groups, times=times)],
-        )[0]
+        split = partial(holdout, fraction=fraction, seed=seed, groups=groups, times=times)
+        return _split_copies(strata, copies, groups, times, lambda y: [split(y)])[0]
     if times is not None:
-        return _forward(len(strata), groups, times, np.array([1 - fraction]))[0]
+        return _split_by_time(len(strata), groups, times, np.array([1 - fraction]))[0]
     if groups is not None:
-        from textclf_torch.data.structured_splits import held_groups
+        from textclf_torch.data.structured_splits import hold_out_groups
 
-        held = held_groups(strata, group_numbers(groups, len(strata)), fraction, rng)
+        held = hold_out_groups(strata, group_numbers(groups, len(strata)), fraction, rng)
         return Split(np.flatnonzero(~held), np.flatnonzero(held))
     sizes = np.bincount(strata)
     quotas = _quotas(sizes, fraction, rng)
@@ -104,21 +100,17 @@ def folds(
 
     Parameters
     ----------
-    labels
-        A label or a list of labels for each row, or a 0/1 matrix.
+    labels, seed, copies
+        As for `holdout`. With `copies`, too few distinct rows give fewer splits.
     n_folds
         The number of splits, from 2 to the number of rows.
-    seed
-        Chooses each row's fold.
     stratified
         Spread each class evenly over the folds.
     groups
         A value for each row. Rows with the same value share a fold, so sizes differ more.
     times
-        A number or a date for each row. The rows are cut into `n_folds + 1` periods, and each but
-        the first is held out from those before it. Too few groups or times give fewer splits.
-    copies
-        As for `holdout`. Too few distinct rows give fewer splits.
+        A number or a date for each row. The rows are cut into `n_folds + 1` periods. Each split
+        tests on one and trains on the earlier ones. Too few groups or times give fewer splits.
 
     Examples
     --------
@@ -132,17 +124,12 @@ def folds(
             "Set `n_folds=` to at least 2, and at most the number of rows."
         )
     if copies is not None:
-        return _apart(
-            strata,
-            copies,
-            groups,
-            times,
-            lambda own: folds(
-                own, min(n_folds, len(own)), seed, stratified, groups=groups, times=times
-            ),
+        split = partial(folds, seed=seed, stratified=stratified, groups=groups, times=times)
+        return _split_copies(
+            strata, copies, groups, times, lambda y: split(y, min(n_folds, len(y)))
         )
     if times is not None:
-        return _forward(len(strata), groups, times, np.arange(1, n_folds + 1) / (n_folds + 1))
+        return _split_by_time(len(strata), groups, times, np.arange(1, n_folds + 1) / (n_folds + 1))
     strata, rng = strata if stratified else np.zeros_like(strata), _generator(seed)
     if groups is None:
         fold = np.empty_like(strata)
@@ -159,10 +146,11 @@ def folds(
 
 
 def too_few_to_test(labels: Any, copies: Any, least: int) -> str | None:
-    """Say why, if the median row's class has under `least` distinct rows. Each tag counts apart."""
+    """Return a reason not to test, if the median row's class has under `least` distinct rows."""
     if getattr(labels, "ndim", 1) == 2:
         labels = [row.nonzero()[0] for row in labels]
     rows = range(len(labels)) if copies is None else np.unique(first_copies(copies)).tolist()
+    # A multilabel row counts once for each of its labels.
     lists = isinstance(labels[0], list | np.ndarray)
     listed = (labels[row] if lists else [labels[row]] for row in rows)
     sizes = np.array(sorted(Counter(chain.from_iterable(listed)).values()) or [0])
@@ -170,14 +158,14 @@ def too_few_to_test(labels: Any, copies: Any, least: int) -> str | None:
         return None
     return (
         f"There are too few rows to test: the typical class has {count_of(typical, 'distinct row')}"
-        f", and under {least} the score of held-out rows is far too low."
+        f", and with fewer than {least} the score of held-out rows is far too low."
     )
 
 
-def _apart(
+def _split_copies(
     strata: Indices, copies: Any, groups: Any, times: Any, split: Callable[[Indices], list[Split]]
 ) -> list[Split]:
-    """Return what `split` makes of some rows' strata, with each row's copies on one side."""
+    """Call `split` on the strata, and keep all copies of a text on one side of each result."""
     if len(copies) != len(strata):
         raise InputError(f"`copies` must have a value for each of the {len(strata):,} rows.")
     firsts = first_copies(copies)
@@ -188,26 +176,27 @@ def _apart(
             Split(np.flatnonzero(np.isin(firsts, distinct[train])), distinct[held])
             for train, held in split(strata[distinct])
         ]
-    # Joining the groups that share a text could leave just one, so the held-out copies go instead.
-    found = []
+    # Merging the groups that share a text could leave one group, so held-out copies are dropped.
+    splits = []
     for train, held in split(strata):
         held = held[~np.isin(firsts[held], firsts[train])]
         if len(held):
-            found.append(Split(train, np.sort(held[np.unique(firsts[held], return_index=True)[1]])))
-    if not found:
+            once = np.unique(firsts[held], return_index=True)[1]
+            splits.append(Split(train, np.sort(held[once])))
+    if not splits:
         raise InputError(
             "Every row that could be held out is a copy of a training row. Give more varied texts, "
             "or set `group_duplicates=False` to test on copies."
         )
-    return found
+    return splits
 
 
-def _forward(n_rows: int, groups: Any, times: Any, cuts: np.ndarray) -> list[Split]:
+def _split_by_time(n_rows: int, groups: Any, times: Any, cuts: np.ndarray) -> list[Split]:
     from textclf_torch.data.structured_splits import forward_splits
 
     groups = None if groups is None else group_numbers(groups, n_rows)
-    found = forward_splits(time_numbers(times, n_rows), groups, cuts)
-    return [Split(np.flatnonzero(train), np.flatnonzero(held)) for train, held in found]
+    masks = forward_splits(time_numbers(times, n_rows), groups, cuts)
+    return [Split(np.flatnonzero(train), np.flatnonzero(held)) for train, held in masks]
 
 
 def _generator(seed: int) -> np.random.Generator:
@@ -232,20 +221,20 @@ def _quotas(sizes: Indices, fraction: float, rng: np.random.Generator) -> Indice
 
 
 def _strata(labels: Any) -> Indices:
-    """Number strata by first appearance, so that how labels are coded does not move a split."""
+    """Number the strata by first appearance, so that recoding the labels gives the same split."""
     if getattr(labels, "ndim", 1) == 2:
         matrix = labels if hasattr(labels, "tocsr") else np.asarray(labels)
         rows, columns = matrix.nonzero()
-        return _number(_rarest(rows, columns, matrix.shape[0]).tolist())
+        return _factorize(_rarest(rows, columns, matrix.shape[0]).tolist())
     values = labels.tolist() if hasattr(labels, "tolist") else list(labels)
     if not values or not isinstance(values[0], list | tuple | set | frozenset | np.ndarray):
-        return _number(values)
+        return _factorize(values)
     rows = np.repeat(np.arange(len(values)), [len(row) for row in values])
     columns = np.unique(list(chain.from_iterable(values)), return_inverse=True)[1]
-    return _number(_rarest(rows, columns, len(values)).tolist())
+    return _factorize(_rarest(rows, columns, len(values)).tolist())
 
 
-def _number(values: list[Any]) -> Indices:
+def _factorize(values: list[Any]) -> Indices:
     codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
     return np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
 

@@ -1,4 +1,4 @@
-"""Read every column of the input, as its format types it, for output beside the predictions."""
+"""Read every column of the input with its original type, to write beside the predictions."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch.data.corpus import Corpus
-from textclf_torch.data.readers.request import WHOLE, Chunk, Request, TablePart
-from textclf_torch.data.reading import corpus_of, naming, read_chunks
+from textclf_torch.data.readers.request import WHOLE, Request, TablePart
+from textclf_torch.data.reading import corpus_of, naming_file, read_chunks
 from textclf_torch.settings.reading import ReadOptions
 
 
@@ -20,22 +20,19 @@ def iter_whole(
         options.text_columns, other=dict(other), keep_blank=True, chunk_rows=batch_size, whole=True
     )
     for file, chunk in read_chunks(files, options, request):
-        with naming(file):
+        with naming_file(file):
             rows = corpus_of(chunk, request)
-        yield rows, _part_of(chunk)
-
-
-def _part_of(chunk: Chunk) -> TablePart:
-    # A user's own reader may give only the columns that were asked for.
-    return chunk[WHOLE][0] if WHOLE in chunk else TablePart(list(chunk), list(chunk.values()))
+        # A user's own reader may return only the requested columns.
+        part = chunk[WHOLE][0] if WHOLE in chunk else TablePart(list(chunk), list(chunk.values()))
+        yield rows, part
 
 
 @dataclass
 class Layout:
-    """The columns of all parts of an input, in the order met. Files and JSON rows may differ.
+    """The union of an input's columns, in order of appearance. Files and JSON rows may differ.
 
-    A column's key is its name, and which of that name it is. `types` has what a writer needs to
-    know of each column's cells, and `metadata` is Parquet's, if all parts have the same.
+    `types` is keyed by (name, occurrence), since names may repeat, and holds what a writer needs to
+    know about each column's cells. `metadata` is Parquet's, if it is the same in all parts.
     """
 
     types: dict[tuple[str, int], Any] = field(default_factory=dict)
@@ -61,15 +58,15 @@ class Layout:
         return [name for name, _ in self.types]
 
     def columns(self, part: TablePart, n_rows: int) -> list[Any]:
-        """Return a part's columns in this layout. One that it lacks is empty."""
-        found = _by_key(part)
-        return [found[key] if key in found else [None] * n_rows for key in self.types]
+        """Return a part's columns in this layout's order. A missing column is filled with None."""
+        by_key = _by_key(part)
+        return [by_key[key] if key in by_key else [None] * n_rows for key in self.types]
 
 
 def _by_key(part: TablePart) -> dict[tuple[str, int], Any]:
     seen: Counter[str] = Counter()
-    found = {}
+    by_key = {}
     for name, cells in zip(part.names, part.columns, strict=True):
         seen[name] += 1
-        found[name, seen[name]] = cells
-    return found
+        by_key[name, seen[name]] = cells
+    return by_key

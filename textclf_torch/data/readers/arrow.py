@@ -1,4 +1,4 @@
-"""Parquet and Arrow files, and the folders that Hugging Face's `save_to_disk` writes."""
+"""Read Parquet and Arrow files, and the folders that Hugging Face's `save_to_disk` writes."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -10,10 +10,11 @@ from textclf_torch._core.formatting import listing
 from textclf_torch.data.readers import nested
 from textclf_torch.data.readers.request import WHOLE, Chunk, Request, TablePart
 from textclf_torch.data.sources import unreadable
+from textclf_torch.data.writers.values import to_microseconds
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
 
-# Takes the columns to read, or None for all, and gives record batches.
+# A function from the columns to read, or None for all, to record batches.
 Batches = Callable[[list[str] | None], Iterable[Any]]
 
 
@@ -37,20 +38,18 @@ def read_parquet(path: Path, options: ReadOptions, request: Request) -> Iterator
 def read_arrow(
     path: Path, options: ReadOptions, request: Request, info: Any = None
 ) -> Iterator[Chunk]:
-    """Read either of Arrow's layouts. `info` is a Hugging Face description of the columns."""
+    """Read Arrow's file or stream layout. `info` is Hugging Face's description of the columns."""
     import pyarrow.ipc
 
     try:
         with pyarrow.memory_map(str(path)) as source:
             is_stream = source.read_at(6, 0) != b"ARROW1"
-            table = (pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file)(
-                source
-            ).read_all()
+            open_ipc = pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file
+            table = open_ipc(source).read_all()
             if info:
                 table = table.replace_schema_metadata({"huggingface": json.dumps({"info": info})})
-            yield from _chunks(
-                path, table.schema, lambda _: table.to_batches(request.chunk_rows), request
-            )
+            size = request.chunk_rows
+            yield from _chunks(path, table.schema, lambda _: table.to_batches(size), request)
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise unreadable(path, error, "an Arrow file") from None
 
@@ -99,7 +98,7 @@ def _chunks(path: Path, schema: Any, batches: Batches, request: Request) -> Iter
             cells = _cells(batch.column(column))
             chunk[name] = [nested.find(cell, rest) for cell in cells] if rest else cells
         if len(classes) == 1 and (known := classes[label := request.labels[0]]):
-            chunk[label] = [_named(path, cell, known) for cell in chunk[label]]
+            chunk[label] = [_class_name(path, cell, known) for cell in chunk[label]]
         if request.whole:
             chunk[WHOLE] = [TablePart(names, batch.columns, schema.metadata)]
         n_rows += len(batch)
@@ -126,7 +125,7 @@ def _class_names(schema: Any, column: str | None, known: tuple[str, ...]) -> dic
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         names = feature["names"]
         ids = list(map(str, range(len(names))))
-        # The metadata outlives a column that was rewritten as text.
+        # A column that was rewritten as text may still have its old ClassLabel metadata.
         if "int" in str(schema.field(column).type) or "double" in str(schema.field(column).type):
             # A model that was trained on the ids is tested on them.
             by_id = not set(known) <= set(names) and set(known) <= {*ids, "-1"}
@@ -134,9 +133,9 @@ def _class_names(schema: Any, column: str | None, known: tuple[str, ...]) -> dic
     return {}
 
 
-def _named(path: Path, cell: Any, classes: dict[Any, Any]) -> Any:
+def _class_name(path: Path, cell: Any, classes: dict[Any, Any]) -> Any:
     if isinstance(cell, list):
-        return [_named(path, item, classes) for item in cell]
+        return [_class_name(path, item, classes) for item in cell]
     if cell == cell and cell not in classes:
         raise InputError(f"{path}: the label {cell} has no name in its ClassLabel. Add the name.")
     return classes.get(cell)
@@ -146,12 +145,8 @@ def _cells(column: Any) -> list[Any]:
     if str(column.type).startswith("map<"):
         return [pairs and dict(pairs) for pairs in column.to_pylist()]
     if getattr(column.type, "unit", None) == "ns":
-        import pyarrow
-
         # Python's times hold microseconds, and pyarrow would need pandas for anything finer.
-        kinds = {"timestamp": pyarrow.timestamp("us", getattr(column.type, "tz", None))}
-        kinds |= {"duration": pyarrow.duration("us"), "time64": pyarrow.time64("us")}
-        column = column.cast(kinds[str(column.type).partition("[")[0]], safe=False)
+        column = to_microseconds(column)
     # Some writers store strings without marking them as such.
     kind = column.type.value_type if hasattr(column, "dictionary") else column.type
     binary = str(kind) in ("binary", "large_binary")

@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin."""
+"""Read CSV, TSV and other delimited text files."""
 
 import csv
 import re
@@ -12,12 +12,12 @@ from textclf_torch._core import limits
 from textclf_torch._core.formatting import shorten, warn
 from textclf_torch.data.readers.headers import Row, find_header, read_table
 from textclf_torch.data.readers.request import CHUNK_ROWS, ROW, WHOLE, Chunk, Request, TablePart
-from textclf_torch.data.sources import open_text, without_marks
+from textclf_torch.data.sources import open_text, without_boms
 from textclf_torch.data.writers.safe_csv import unescape_cell
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
 
-# Ties go to the first: the rarer a character is in prose, the less likely it fits by chance.
+# A tie goes to the earlier delimiter, which is rarer in prose and less likely to fit by chance.
 DELIMITERS = "\t;|,"
 
 
@@ -44,13 +44,13 @@ def _unescaped(cells: list[str]) -> list[str]:
 
 
 def starts_with_header(line: str, request: Request, least: int = 2) -> bool:
-    """Tell whether a line names `least` columns or more, among them the requested ones."""
+    """Tell whether a line names at least `least` columns, including all the requested ones."""
     rows = (_split([line], delimiter)[0] for delimiter in DELIMITERS)
     return any(len(row) >= least and request.is_header(row) for row in rows)
 
 
 def _split(lines: Iterable[str], delimiter: str, quote: str = '"') -> list[Row]:
-    """Parse the start of a file, forgiving bad quotes."""
+    """Parse the first lines of a file, tolerating bad quotes."""
     clipped = (line[:1_000_000] for line in lines)
     padded = delimiter != " "
     csv.field_size_limit(limits.MAX_HEADER_ROW * 1_000_000)
@@ -104,7 +104,7 @@ def _choose_delimiter(lines: list[str], options: ReadOptions, request: Request) 
 def _reader(lines: Iterable[str], dialect: Dialect) -> "csv._reader":  # type: ignore[name-defined]
     csv.field_size_limit(limits.MAX_TEXT_CHARACTERS)
     return csv.reader(
-        without_marks(lines),
+        without_boms(lines),
         delimiter=dialect.delimiter,
         quotechar=dialect.quote,
         quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
@@ -132,8 +132,8 @@ def _row_batches(path: Path, options: ReadOptions, dialect: Dialect) -> Iterator
                 rows.extend(islice(reader, CHUNK_ROWS))
             except csv.Error as error:
                 spans = (1 + len(re.findall("\r\n?|\n", " ".join(row))) for row in rows)
-                other = _uses_apostrophes(path, options, dialect)
-                raise _malformed(path, lines_before + sum(spans) + 1, error, other) from None
+                apostrophes = _uses_apostrophes(path, options, dialect)
+                raise _malformed(path, lines_before + sum(spans) + 1, error, apostrophes) from None
             if not rows:
                 return
             if watch_for_merges and reader.line_num - lines_before > len(rows):

@@ -1,4 +1,4 @@
-"""A folder for each class with a file for each text, or a file for each class with a line each."""
+"""Read a folder that has a subfolder of files for each class, or a file of lines for each."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -28,21 +28,21 @@ def read_folder(path: Path, options: ReadOptions, request: Request) -> Iterator[
     if request.labels and not any(entry.is_dir() for entry in entries):
         yield from _read_class_files(path, entries, options, request)
         return
-    entries = _classes(path, entries) if request.labels else entries
+    entries = _class_folders(path, entries) if request.labels else entries
     rows = (
-        (file, place, text)
+        (file, index, text)
         for file in _walk(entries)
-        for place, text in enumerate(_read(path, file, options))
+        for index, text in enumerate(_texts_in(path, file, options))
     )
     for batch in batched(rows, request.chunk_rows):
-        files, places, texts = zip(*batch, strict=True)
+        files, indices, texts = zip(*batch, strict=True)
         names = [file.relative_to(path) for file in files]
         available = {
             "text": list(texts),
             "label": [name.parts[0] for name in names],
             "file": [name.as_posix() for name in names],
         }
-        yield request.placed(request.from_unnamed(path, available), places, files)
+        yield request.with_origins(request.from_unnamed(path, available), indices, files)
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -64,7 +64,7 @@ def _walk(entries: list[Path]) -> Iterator[Path]:
 def _read_class_files(
     path: Path, entries: list[Path], options: ReadOptions, request: Request
 ) -> Iterator[Chunk]:
-    """The class is the file's stem or, as in reviews.pos and reviews.neg, its suffix."""
+    """Read a text from each line. The class is the file's stem or, as in a.pos, its suffix."""
     names = {e: Path(e.name.removesuffix(".gz")) for e in entries if e.stem.lower() not in _NOTES}
     suffixes = {name.suffix.lower() for name in names.values()}
     tables = suffixes & (_TABLE_SUFFIXES | {".json", ".ndjson", ".pq", ".xlsm", ".arrow"})
@@ -95,12 +95,12 @@ def _read_class_files(
                     )
                 available = {"text": texts, "label": [label] * len(texts)}
                 chunk = request.from_unnamed(path, available | {"file": [file.name] * len(texts)})
-                yield request.placed(chunk, (row for row, _ in lines), [file] * len(texts))
+                yield request.with_origins(chunk, (row for row, _ in lines), [file] * len(texts))
         if not texts:
             warn(f"{file} is empty, so its class has no rows.")
 
 
-def _classes(path: Path, entries: list[Path]) -> list[Path]:
+def _class_folders(path: Path, entries: list[Path]) -> list[Path]:
     classes = [entry for entry in entries if entry.is_dir()]
     if {"train", "test"} <= {folder.name.lower() for folder in classes}:
         raise InputError(
@@ -117,7 +117,7 @@ def _classes(path: Path, entries: list[Path]) -> list[Path]:
     return classes
 
 
-def _read(root: Path, file: Path, options: ReadOptions) -> Iterable[str]:
+def _texts_in(root: Path, file: Path, options: ReadOptions) -> Iterable[str]:
     """Return a file's one text, or a mailbox's messages."""
     if file.suffix.lower() in mail.SUFFIXES:
         return mail.messages(file)

@@ -1,16 +1,11 @@
-"""Which reader a path needs. A new format is a function, and a line in `READERS`."""
+"""Choose the reader for a path. To add a format, write a function and list it in `READERS`."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
 from textclf_torch._core.limits import MAX_HEADER_ROW
-from textclf_torch.data.readers.arrow import (
-    is_saved_dataset,
-    read_arrow,
-    read_parquet,
-    read_saved_dataset,
-)
+from textclf_torch.data.readers import arrow
 from textclf_torch.data.readers.delimited import read_delimited, starts_with_header
 from textclf_torch.data.readers.folders import read_folder
 from textclf_torch.data.readers.json_records import read_json
@@ -24,17 +19,17 @@ from textclf_torch.settings.reading import ReadOptions
 
 Reader = Callable[[Path, ReadOptions, Request], Iterator[Chunk]]
 
-# By `format`, or by suffix.
+# The keys are the values of `format`, and also the suffixes of files.
 READERS: dict[str, Reader] = {
     "csv": read_delimited,
     "tsv": read_delimited,
     "json": read_json,
     "jsonl": read_json,
     "ndjson": read_json,
-    "parquet": read_parquet,
-    "pq": read_parquet,
-    "arrow": read_arrow,
-    "feather": read_arrow,
+    "parquet": arrow.read_parquet,
+    "pq": arrow.read_parquet,
+    "arrow": arrow.read_arrow,
+    "feather": arrow.read_arrow,
     "eml": read_mail,
     "mbox": read_mail,
     "xlsx": read_workbook,
@@ -42,7 +37,7 @@ READERS: dict[str, Reader] = {
     "fasttext": read_fasttext,
     "lines": read_lines,
 }
-# Parquet's mark, then the first byte of a page header.
+# Parquet's magic number, then the first byte of a page header.
 _PARQUET_START = "PAR1\x15"
 _UNSUPPORTED = {"xls", "xlsb", "ods", "numbers", "zip", "tar", "tgz", "bz2", "xz", "zst", "7z"}
 _UNSUPPORTED |= {"yml", "yaml", "arff", "xml", "msg", "pst"}
@@ -52,7 +47,7 @@ def choose_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
     if options.format not in (names := ("auto", *READERS)):
         raise InputError(f"`format={options.format!r}` is not one of: {', '.join(names)}.")
     if path.is_dir():
-        return read_saved_dataset if is_saved_dataset(path) else read_folder
+        return arrow.read_saved_dataset if arrow.is_saved_dataset(path) else read_folder
     if not path.is_file() or path == STDIN:
         # Other readers look at a file's start before they read it, which a pipe does not allow.
         if request.labels or options.format not in ("auto", "lines"):
@@ -72,7 +67,7 @@ def choose_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
 
 
 def choose_label_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
-    """A file of labels alone is a table if it has a header, and else has a label on each line."""
+    """Choose the reader for a file of labels. One with no header has a label on each line."""
     if (reader := READERS.get(_suffix(path), read_delimited)) is not read_delimited:
         return reader
     with open_text(path, options) as stream:
@@ -86,7 +81,7 @@ def _suffix(path: Path) -> str:
 def _reader_by_content(path: Path, options: ReadOptions, request: Request) -> Reader:
     with open_text(path, ReadOptions(encoding="latin-1")) as stream:
         if stream.read(5) == _PARQUET_START:
-            return read_parquet
+            return arrow.read_parquet
     with open_text(path, options) as stream:
         lines = [line for line in islice(stream, MAX_HEADER_ROW) if line.strip()] or [""]
     first = lines[0]

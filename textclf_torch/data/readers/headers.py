@@ -1,4 +1,4 @@
-"""Rows of cells to named columns: what delimited files and workbooks share."""
+"""Find a table's header, and turn its rows into named columns. CSV and Excel share this."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -32,10 +32,10 @@ def find_header(head: Sequence[Row], request: Request) -> int | None:
     """Return the index of the row that names the requested columns, below any title."""
     widest = 0
     for index, row in enumerate(head):
-        # One name alone could be a value in a table whose real header lacks it.
-        if request.is_header(row) and (len(request.required) > 1 or _filled(row) > widest):
+        # A single matching name could be a value in a table whose real header lacks that name.
+        if request.is_header(row) and (len(request.required) > 1 or _n_filled(row) > widest):
             return index
-        widest = max(widest, _filled(row))
+        widest = max(widest, _n_filled(row))
     return None
 
 
@@ -45,22 +45,23 @@ def read_table(
     """Yield the requested columns, and report text that lies to the right of the named ones."""
     head = list(islice(rows, MAX_HEADER_ROW))
     names, start = _column_names(path, head, options, request)
-    start += _more_headers(path, head[start:])
+    start += _count_extra_headers(path, head[start:])
     if len(request.labels) == 1 and options.multilabel is not False:
         names, request = _with_repeated_label(path, names, request)
-    named = options.columns or {"text", "label", *map(fold, request.required)} & {*map(fold, names)}
-    positions = request.locate(path, names, "" if named else _NO_HEADER_HINT)
-    plain = {name: i for name, i in positions.items() if not name.startswith(REPEAT)}
+    familiar = {"text", "label", *map(fold, request.required)}
+    has_header = options.columns or familiar.intersection(map(fold, names))
+    positions = request.locate(path, names, "" if has_header else _NO_HEADER_HINT)
+    unrepeated = {name: i for name, i in positions.items() if not name.startswith(REPEAT)}
     width = max(i for i, name in enumerate(names) if name.strip()) + 1
     body: Iterator[Row] = chain(head[start:], rows)
     if len(names) == 1 and delimiter:
         body = _single_column(body, delimiter)
     spilled, first_spilled, repeats, seen = 0, 0, 0, 0
-    watched = [*request.required][-1]
-    cases = (str, str.lower, str.upper, str.title) if _filled(names) > 1 else ()
+    last_required = [*request.required][-1]
+    cases = (str, str.lower, str.upper, str.title) if _n_filled(names) > 1 else ()
     spellings = {case(name.strip()) for name in names for case in cases} - {""}
     if request.whole:  # Even a table with no rows has its columns.
-        yield {name: [] for name in positions} | {WHOLE: [_whole(names, [])]}
+        yield {name: [] for name in positions} | {WHOLE: [_table_part(names, [])]}
     for batch in batched(body, request.chunk_rows):
         if set(map(len, batch)) != {width}:
             spills = [i for i, row in enumerate(batch) if "".join(row[width:]).strip()]
@@ -69,26 +70,25 @@ def read_table(
             spilled += len(spills)
             start += len(batch)
             if delimiter and width > 1:
-                batch = [row for row in batch if len(row) > 1 or _filled(row)]
+                batch = [row for row in batch if len(row) > 1 or _n_filled(row)]
             batch = [row + [""] * (width - len(row)) for row in batch if row]
         else:
             start += len(batch)
-        places: Sequence[int] = range(seen, seen := seen + len(batch))
+        indices: Sequence[int] = range(seen, seen := seen + len(batch))
         if not request.keep_blank:
-            filled = [row[0].strip() or _filled(row) for row in batch]
+            filled = [row[0].strip() or _n_filled(row) for row in batch]
             if not all(filled):
-                batch, places = list(compress(batch, filled)), list(compress(places, filled))
+                batch, indices = list(compress(batch, filled)), list(compress(indices, filled))
         chunk: Chunk = {name: [row[i] for row in batch] for name, i in positions.items()}
-        # One look at the labels spares most batches a search of every row.
-        if not spellings.isdisjoint(map(str.strip, set(chunk[watched]))):
-            kept = [not _is_header_again(path, row, names, plain) for row in batch]
-            rest, places = list(compress(batch, kept)), list(compress(places, kept))
-            repeats += len(batch) - len(rest)
-            chunk = {name: [row[i] for row in rest] for name, i in positions.items()}
-            batch = rest
+        # Checking one column first spares most batches a search for a repeated header.
+        if not spellings.isdisjoint(map(str.strip, set(chunk[last_required]))):
+            kept = [not _is_header_again(path, row, names, unrepeated) for row in batch]
+            batch, indices = list(compress(batch, kept)), list(compress(indices, kept))
+            repeats += kept.count(False)
+            chunk = {name: [row[i] for row in batch] for name, i in positions.items()}
         if request.whole:
-            chunk |= {WHOLE: [_whole(names, batch)]}
-        yield request.placed(chunk, places)
+            chunk |= {WHOLE: [_table_part(names, batch)]}
+        yield request.with_origins(chunk, indices)
     if spilled:
         warn(
             f"{path}: text spills into unnamed columns in {count_of(spilled, 'row')} (first: row "
@@ -100,28 +100,30 @@ def read_table(
         warn(f"{path}: skipped {count_of(repeats, 'repeat')} of the header, as in joined exports.")
 
 
-def _more_headers(path: Path, rows: list[Row]) -> int:
-    """Count the rows below the header that describe the columns too, as in a survey's export."""
-    first, below = rows[:1], [row for row in rows[1:] if _filled(row)]
+def _count_extra_headers(path: Path, rows: list[Row]) -> int:
+    """Count the rows below the header that also describe the columns, as in a survey's export."""
+    first, below = rows[:1], [row for row in rows[1:] if _n_filled(row)]
     if not first or not below:
         return 0
     with_ids = below[0][0].startswith('{"ImportId"')
-    # Words stand above two columns of numbers or dates, in a row with no cell twice.
-    above_numbers = sum(
-        top[:1].isalpha()
-        and read_number(top, ".") is None
-        and all(cell[:1].isdigit() for cell in cells)
-        for top, *cells in zip(*first, *below, strict=False)
-    )
-    if not with_ids and (
-        len(below) < 5 or above_numbers < 2 or _filled([*{*first[0]}]) < len(first[0])
-    ):
-        return 0
-    # A label or a category recurs below, and a column's description does not.
-    if not with_ids and any(top in cells for top, *cells in zip(*first, *below, strict=False)):
+    if not with_ids and not _looks_like_header(first[0], below):
         return 0
     warn(f'{path}: skipped "{shorten(", ".join(first[0]))}", which is a second header.')
     return 1 + with_ids
+
+
+def _looks_like_header(row: Row, below: list[Row]) -> bool:
+    """Tell whether a row of distinct cells has words above two columns of numbers or dates."""
+    if len(below) < 5 or _n_filled([*{*row}]) < len(row):
+        return False
+    columns = [(top, cells) for top, *cells in zip(row, *below, strict=False)]
+    above_numbers = sum(
+        read_number(top, ".") is None and all(cell[:1].isdigit() for cell in cells)
+        for top, cells in columns
+        if top[:1].isalpha()
+    )
+    # A label or a category recurs below, and a column's description does not.
+    return above_numbers >= 2 and not any(top in cells for top, cells in columns)
 
 
 def _with_repeated_label(path: Path, names: Row, request: Request) -> tuple[Row, Request]:
@@ -134,8 +136,8 @@ def _with_repeated_label(path: Path, names: Row, request: Request) -> tuple[Row,
     return names, replace(request, optional=(*request.optional, *(names[i] for i in later)))
 
 
-def _whole(names: Row, rows: list[Row]) -> TablePart:
-    """Return the named columns, and those past them that have any text."""
+def _table_part(names: Row, rows: list[Row]) -> TablePart:
+    """Return the named columns, and any unnamed ones after them that have text."""
     columns = list(zip_longest(names, *rows, fillvalue=""))
     while len(columns) > len(names) and not any(columns[-1]):
         columns.pop()
@@ -154,7 +156,7 @@ def _is_header_again(path: Path, row: Row, names: Row, positions: dict[str, int]
     return True
 
 
-def _filled(row: Row) -> int:
+def _n_filled(row: Row) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
@@ -162,7 +164,7 @@ def _column_names(
     path: Path, head: list[Row], options: ReadOptions, request: Request
 ) -> tuple[Row, int]:
     """Return the names, and the index of the first row of data."""
-    filled = [index for index, row in enumerate(head) if _filled(row)]
+    filled = [index for index, row in enumerate(head) if _n_filled(row)]
     if not filled:
         raise InputError(f"{path} is empty. It needs a header row, then one row for each text.")
     first = head[filled[0]]
@@ -178,7 +180,7 @@ def _column_names(
     index = find_header(head, request)
     if index is None:
         # For the message, list the columns of a header rather than a one-cell title.
-        return next((head[i] for i in filled[:5] if _filled(head[i]) > 1), first), 0
+        return next((head[i] for i in filled[:5] if _n_filled(head[i]) > 1), first), 0
     if index > filled[0] and not first[0].startswith("sep="):
         title = shorten(" ".join(first).strip())
         warn(f'{path}: skipped "{title}" and all else above the header in row {index + 1}.')
@@ -186,7 +188,7 @@ def _column_names(
 
 
 def _single_column(rows: Iterator[Row], delimiter: str) -> Iterator[Row]:
-    """With one column, a delimiter is text, and a blank line before the end is an empty cell."""
+    """Read one column, where a delimiter is text and a blank line between rows is an empty cell."""
     blank_lines = 0
     for row in rows:
         if not row:

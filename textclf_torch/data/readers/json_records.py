@@ -1,4 +1,4 @@
-"""JSON Lines, which streams, and JSON documents."""
+"""Read JSON Lines as a stream, and JSON documents whole."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -14,41 +14,37 @@ from textclf_torch.data.sources import open_lines, open_text
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
 
-Record = dict[str, Any]
-
 _SHAPE = 'Each row must be an object, such as {"text": "...", "label": "..."}.'
 
 
 def read_json(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
     names: list[str] = []
-    for number, records in enumerate(batched(_named(path, options, request), request.chunk_rows)):
-        places: Sequence[int] = range(len(records))
+    for number, records in enumerate(batched(_records(path, options, request), request.chunk_rows)):
+        indices: Sequence[int] = range(len(records))
         if set(map(type, records)) != {dict}:
             raise InputError(f"{path} has a row that is not a JSON object. {_SHAPE}")
         if label_studio.is_task(records[0]) and not request.is_header(records[0]):
-            places, records = map(
-                list, zip(*label_studio.flatten(path, records, request), strict=True)
-            )
+            pairs = label_studio.flatten(path, records, request)
+            indices, records = map(list, zip(*pairs, strict=True))
         if not names:
             keys = {fold(key): key for key in dict.fromkeys(chain.from_iterable(records))}
             paths = {fold(one): one for one in (*request.required, *request.optional) if "." in one}
             for key, name in paths.items():
-                if nested.root(keys, name) and any(
-                    nested.find(r, name) is not None for r in records
-                ):
+                values = (nested.find(record, name) for record in records)
+                if nested.root(keys, name) and any(value is not None for value in values):
                     keys.setdefault(key, name)
             names = list(request.locate(path, list(keys.values())))
-        chunk = {
-            key: [r[key] if key in r else nested.find(r, key) for r in records] for key in names
-        }
+        chunk = {k: [r[k] if k in r else nested.find(r, k) for r in records] for k in names}
         if request.whole:
-            every = list(dict.fromkeys(chain.from_iterable(records)))
-            chunk[WHOLE] = [TablePart(every, [[r.get(key) for r in records] for key in every])]
-        yield request.placed(chunk, (number * request.chunk_rows + place for place in places))
+            all_keys = list(dict.fromkeys(chain.from_iterable(records)))
+            chunk[WHOLE] = [
+                TablePart(all_keys, [[r.get(key) for r in records] for key in all_keys])
+            ]
+        yield request.with_origins(chunk, (number * request.chunk_rows + i for i in indices))
 
 
-def _named(path: Path, options: ReadOptions, request: Request) -> Iterator[Any]:
-    """Yield the rows. Lists take their names from `columns`, or from a header before them."""
+def _records(path: Path, options: ReadOptions, request: Request) -> Iterator[Any]:
+    """Yield the rows. A list becomes an object, named by `columns` or by an earlier header row."""
     names = list(map(str, options.columns or ()))
     for row in _rows(path, options, request):
         if not isinstance(row, list):
@@ -65,7 +61,7 @@ def _named(path: Path, options: ReadOptions, request: Request) -> Iterator[Any]:
 
 
 def _rows(path: Path, options: ReadOptions, request: Request) -> Iterator[Any]:
-    """Go by the content, since either layout is often saved under the other's suffix."""
+    """Yield the raw rows. The content tells JSON from JSON Lines, as the suffix is often wrong."""
     with open_lines(path, options) as lines:
         filled = filter(None, map(str.strip, lines))
         first, second = next(filled, ""), next(filled, "")
@@ -76,7 +72,7 @@ def _rows(path: Path, options: ReadOptions, request: Request) -> Iterator[Any]:
             for number, line in enumerate(lines, 1):
                 if line.strip():
                     row = _parse(path, line, number)
-                    # Lists of objects on their own lines are documents joined end to end.
+                    # A list of objects on each line means that several documents were concatenated.
                     yield from row if _is_table(row, dict) else [row]
         return
     with open_text(path, options) as stream:
@@ -103,8 +99,8 @@ def _is_table(value: Any, row: Any = dict | list) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], row)
 
 
-def _is_column(part: Any, document: Record) -> bool:
-    """Tell lists of labels beside other columns of their length from rows that are lists."""
+def _is_column(part: Any, document: dict[str, Any]) -> bool:
+    """Tell whether a list of lists is a column of labels, as another list has the same length."""
     lengths = [len(value) for value in document.values() if isinstance(value, list)]
     return _is_table(part, list) and lengths.count(len(part)) > 1
 

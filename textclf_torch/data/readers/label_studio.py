@@ -1,4 +1,4 @@
-"""Label Studio's nested JSON export, as the flat rows of its other exports."""
+"""Flatten Label Studio's nested JSON export into rows like those of its other exports."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,22 +16,22 @@ def is_task(record: Record) -> bool:
 
 
 def flatten(path: Path, tasks: list[Record], request: Request) -> Iterator[tuple[int, Record]]:
-    """Yield each task's place and data, with a column a question. A sole one is also "label"."""
+    """Yield (task index, row) with a column for each question. A lone question is also "label"."""
     try:
         rows = [{**task, **task["data"]} for task in tasks]
-        answers = [_answers(task) if request.labels else [] for task in tasks]
+        per_task = [_answers(task) if request.labels else [] for task in tasks]
     except (AttributeError, KeyError, TypeError):
         raise InputError(f"{path} has a damaged Label Studio task. Export it again.") from None
-    questions = {name for given in answers for answer in given for name in answer}
-    if disputed := sum(len(given) > 1 for given in answers):
+    questions = {name for answers in per_task for answer in answers for name in answer}
+    if disputed := sum(len(answers) > 1 for answers in per_task):
         warn(
             f"{path}: the annotations disagree on {count_of(disputed, 'task')}, and each answer "
             "is read as a row. Mark one as the ground truth to use it alone."
         )
-    for place, (row, given) in enumerate(zip(rows, answers, strict=True)):
-        for answer in given or [{}]:
-            sole = {"label": next(iter(answer.values()), None)} if len(questions) < 2 else {}
-            yield place, sole | row | answer
+    for index, (row, answers) in enumerate(zip(rows, per_task, strict=True)):
+        for answer in answers or [{}]:
+            label = {"label": next(iter(answer.values()), None)} if len(questions) < 2 else {}
+            yield index, label | row | answer
 
 
 def _answers(task: Record) -> list[Record]:

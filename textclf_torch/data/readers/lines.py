@@ -1,4 +1,4 @@
-"""Formats with a text on each line: plain lines, and fastText's `__label__a text`."""
+"""Read formats with a text on each line: plain lines, and fastText's `__label__a text`."""
 
 import re
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _JOINED = re.compile(rf"{LABEL_PREFIX}[^\s,;，]+[,;，]\S")
 
 
 def read_lines(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
-    """Each line is a text or, if no text is asked for, a label."""
+    """Read each line as a text or, if the request has no text column, as a label."""
     role = "text" if request.text else "label"
     with open_lines(path, options) as stream:
         for lines in batched(stream, request.chunk_rows):
@@ -35,7 +35,7 @@ def read_fasttext(path: Path, options: ReadOptions, request: Request) -> Iterato
             texts = ["".join(parts[::2]).strip() for parts in rows]
             labels = [parts[1] if len(parts) == 3 else parts[1::2] or None for parts in rows]
             chunk = request.from_unnamed(path, {"text": texts, "label": labels})
-            yield request.placed(chunk, (number * request.chunk_rows + i for i in kept))
+            yield request.with_origins(chunk, (number * request.chunk_rows + i for i in kept))
 
 
 def _require_spaces(path: Path, lines: list[str]) -> None:

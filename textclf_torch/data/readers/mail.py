@@ -1,4 +1,4 @@
-"""Mail, as .eml and .mbox files. A message's text is its subject and its decoded body."""
+"""Read .eml and .mbox files. A message's text is its subject and its decoded body."""
 
 import re
 from collections.abc import Generator, Iterator
@@ -17,10 +17,10 @@ _HEADER = re.compile(rb"[!-9;-~]+:")
 
 
 def read_mail(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
-    """Yield the columns text and file and, of a mailbox, its name as the label."""
+    """Yield the columns text and file. A mailbox also gives its name as the label."""
     for texts in batched(messages(path), request.chunk_rows):
-        named = {"label": [path.stem] * len(texts)} if path.suffix.lower() != ".eml" else {}
-        yield request.from_unnamed(path, {"text": texts, **named, "file": [path.name] * len(texts)})
+        label = {"label": [path.stem] * len(texts)} if path.suffix.lower() != ".eml" else {}
+        yield request.from_unnamed(path, {"text": texts, **label, "file": [path.name] * len(texts)})
 
 
 def messages(file: Path) -> Generator[str, None, None]:
@@ -32,11 +32,11 @@ def messages(file: Path) -> Generator[str, None, None]:
             return
         with closing(mailbox.mbox(file, create=False)) as box:
             if not len(box) and file.stat().st_size:
-                raise InputError(f'{file} is no mailbox: each message starts with a "From " line.')
+                raise InputError(f'{file} is not a mailbox: no line starts with "From ".')
             raw = b""
             for key in box.iterkeys():
                 first, _, rest = box.get_bytes(key, from_=True).partition(b"\n")
-                if not _HEADER.match(rest):  # A body's own line began with "From ".
+                if not _HEADER.match(rest):  # This "From " line is part of a body.
                     raw += b"\n" + first + b"\n" + rest
                     continue
                 yield from [_text_of(raw)] if raw else []
@@ -47,25 +47,25 @@ def messages(file: Path) -> Generator[str, None, None]:
 
 
 def _text_of(raw: bytes) -> str:
-    # The package's first parser, since the later one fails on some of the headers that spam has.
+    # This uses the legacy compat32 policy, since the newer one fails on some headers of spam.
     import email.errors
     import email.header
 
     message = email.message_from_bytes(raw)
-    bodies: dict[bool, list[str]] = {False: [], True: []}
+    bodies: dict[str, list[str]] = {"plain": [], "html": []}
     for part in message.walk():
-        # A part that claims to have parts, and has none, is text too.
+        # A multipart section that has no subparts is text too.
         is_text = part.get_content_maintype() in ("text", "multipart") and not part.is_multipart()
         if is_text and part.get_content_disposition() != "attachment":
             text = _decoded(part.get_payload(decode=True), part.get_content_charset())
-            is_html = part.get_content_subtype() == "html"
-            bodies[is_html].append(_Visible(text).text() if is_html else text.strip())
+            kind = "html" if part.get_content_subtype() == "html" else "plain"
+            bodies[kind].append(_VisibleText(text).text() if kind == "html" else text.strip())
     try:
         pieces = email.header.decode_header(message.get("subject", ""))
     except email.errors.HeaderParseError:
         pieces = [(str(message["subject"]), None)]
     subject = " ".join("".join(_decoded(*piece) for piece in pieces).split())
-    return "\n".join(filter(None, [subject, *bodies[not any(bodies[False])]]))
+    return "\n".join(filter(None, [subject, *bodies["plain" if any(bodies["plain"]) else "html"]]))
 
 
 def _decoded(content: Any, charset: str | None) -> str:
@@ -77,7 +77,7 @@ def _decoded(content: Any, charset: str | None) -> str:
         return content.decode("utf-8", "replace")
 
 
-class _Visible(HTMLParser):
+class _VisibleText(HTMLParser):
     def __init__(self, html: str) -> None:
         super().__init__()
         self.parts: list[str] = []

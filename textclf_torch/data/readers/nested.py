@@ -1,4 +1,4 @@
-"""A dotted path into nested values, such as responses.label.0.value."""
+"""Follow a dotted path into nested values, such as responses.label.0.value."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,12 +11,12 @@ def find(value: Any, path: str) -> Any:
     if isinstance(value, list):
         key, _, rest = path.partition(".")
         within = key.removeprefix("-").isdecimal() and -len(value) <= int(key) < len(value)
-        found = value[int(key)] if within else None
+        child = value[int(key)] if within else None
     elif isinstance(value, dict) and (start := root(value, path)):
-        found, rest = value[start[0]], start[1]
+        child, rest = value[start[0]], start[1]
     else:
         return None
-    return find(found, rest) if rest else found
+    return find(child, rest) if rest else child
 
 
 def root(names: Iterable[Any], path: str) -> tuple[Any, str] | None:

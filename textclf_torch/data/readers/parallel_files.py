@@ -1,4 +1,4 @@
-"""Texts in one file, and their labels in another, row for row."""
+"""Read texts from one file and their labels from another, row for row."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The contract of every format's reader: asked for columns by name, it yields chunks of them."""
+"""The readers' interface: a reader takes a `Request` for columns, and yields chunks of them."""
 
 import unicodedata
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -12,19 +12,17 @@ from textclf_torch.errors import InputError
 
 T = TypeVar("T")
 
-# Requested name -> its cells, as the format types them. All lists have one length.
+# Each requested column's cells, with the types that the format gives them. All have one length.
 Chunk = dict[str, list[Any]]
 
 CHUNK_ROWS = 2048
-# Asked for `places`, a reader that drops rows adds each kept row's place in its file, from 0, and
-# one that reads a folder adds each row's file. No column can have these names.
+# Special keys of a chunk, which no column can have. If `Request.origins` is set, a reader that
+# drops rows adds each row's index in its file, and a reader of folders adds each row's file.
 ROW, FILE = "\0row", "\0file"
-# In a chunk, the key of a list of one `TablePart`, if the request is for the `whole` table.
+# If `Request.whole` is set, this key has a list of one `TablePart`.
 WHOLE = "\0whole"
-# A table may give its tags in several columns of one name. The later ones are this, and a number.
+# Tags may be in several columns of one name. The later ones get this prefix and a number.
 REPEAT = "\0repeat"
-# The roles of the other columns that hold numbers.
-NUMBERS = "numeric", "weight"
 
 
 class TablePart(NamedTuple):
@@ -41,7 +39,7 @@ class Request:
 
     text: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
-    # Further required columns, each with the setting that named it, if one did.
+    # Further required columns, each mapped to the setting that named it, if any.
     other: dict[str, str | None] = field(default_factory=dict)
     optional: tuple[str, ...] = ()
     # The classes of the model that the labels will be compared with, if there is one.
@@ -49,13 +47,17 @@ class Request:
     keep_blank: bool = False
     chunk_rows: int = CHUNK_ROWS
     whole: bool = False
-    places: bool = False
+    origins: bool = False
 
     @property
     def required(self) -> dict[str, str | None]:
         """Each required column, with the setting that named it."""
         text = dict.fromkeys(self.text, "text")
         return {**text, **dict.fromkeys(self.labels, "label"), **self.other}
+
+    @property
+    def number_columns(self) -> list[str]:
+        return [name for name, setting in self.other.items() if setting in ("numeric", "weight")]
 
     def is_header(self, names: Iterable[Any]) -> bool:
         return set(map(fold, self.required)) <= set(map(fold, names))
@@ -74,7 +76,7 @@ class Request:
         return positions
 
     def from_unnamed(self, path: Path, available: Chunk) -> Chunk:
-        """Serve a format with no header, where "text" and "label" go by any requested name."""
+        """Return the chunk for a format with no header. Its "text" and "label" match any name."""
         chunk = {name: available[name] for name in self.other if name in available}
         for role, names in (("text", self.text), ("label", self.labels)):
             if len(names) == 1 and role in available:
@@ -84,9 +86,9 @@ class Request:
             chunk[WHOLE] = [TablePart(list(available), list(available.values()))]
         return chunk
 
-    def placed(self, chunk: Chunk, rows: Iterable[int], files: Iterable[Path] = ()) -> Chunk:
-        """Add where the rows came from, if that was asked for."""
-        if not self.places:
+    def with_origins(self, chunk: Chunk, rows: Iterable[int], files: Iterable[Path] = ()) -> Chunk:
+        """Add each row's index and file to the chunk, if `origins` is set."""
+        if not self.origins:
             return chunk
         return chunk | {ROW: list(rows)} | ({FILE: list(map(str, files))} if files else {})
 
@@ -106,7 +108,7 @@ class Request:
 
 
 def fold(name: Any) -> str:
-    """Return a column name without the case, spacing and accent encoding it was typed with."""
+    """Normalize a column name's case, spacing and Unicode form, for comparison."""
     return " ".join(unicodedata.normalize("NFKC", str(name)).lstrip("\ufeff").casefold().split())
 
 

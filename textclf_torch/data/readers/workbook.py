@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Read Excel workbooks."""
 
 import re
 import zipfile
@@ -11,7 +11,7 @@ from textclf_torch._core.formatting import listing, warn
 from textclf_torch._core.limits import MAX_HEADER_ROW
 from textclf_torch.data.cells import as_text
 from textclf_torch.data.readers.headers import Row, find_header, read_table
-from textclf_torch.data.readers.request import NUMBERS, ROW, WHOLE, Chunk, Request, TablePart, fold
+from textclf_torch.data.readers.request import ROW, WHOLE, Chunk, Request, TablePart, fold
 from textclf_torch.data.sources import unreadable
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
@@ -22,13 +22,13 @@ _ERROR_CELL = re.compile(rb'<(?:\w+:)?c (?=[^>]*\bt="e")[^>]*\br="([A-Z]+)(\d+)"
 def read_workbook(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
     from python_calamine import CalamineError, CalamineWorkbook
 
-    numeric = [name for name, role in request.other.items() if role in NUMBERS]
+    numeric = request.number_columns
     try:
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
             sheet = _choose_sheet(path, book, options, request)
             rows = _rows(sheet, typed=request.whole or bool(numeric))
         if len(request.labels) > 1:
-            _show_errors(path, sheet.name, rows, request)
+            _mark_errors(path, sheet.name, rows, request)
     except (CalamineError, OSError, zipfile.BadZipFile) as error:
         raise unreadable(path, error, "an xlsx workbook") from None
     for chunk in read_table(path, iter(rows), options, request):
@@ -42,8 +42,8 @@ def read_workbook(path: Path, options: ReadOptions, request: Request) -> Iterato
         yield chunk
 
 
-def _show_errors(path: Path, sheet: str, rows: list[Row], request: Request) -> None:
-    """Put #N/A in the label columns' error cells, which are read as empty and would count as 0."""
+def _mark_errors(path: Path, sheet: str, rows: list[Row], request: Request) -> None:
+    """Write #N/A in the label columns' error cells. They are read as empty, which would mean 0."""
     from xml.etree import ElementTree
 
     wanted = set(map(fold, request.labels))
@@ -54,8 +54,8 @@ def _show_errors(path: Path, sheet: str, rows: list[Row], request: Request) -> N
         ids = next(one.attrib.values() for one in sheets if one.get("name") == sheet)
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
         file = next(one.attrib["Target"] for one in links if one.get("Id") in ids)
-        places = _ERROR_CELL.findall(archive.read(file[1:] if file[0] == "/" else f"xl/{file}"))
-    for letters, number in places:
+        errors = _ERROR_CELL.findall(archive.read(file[1:] if file[0] == "/" else f"xl/{file}"))
+    for letters, number in errors:
         row, column = int(number) - 1, reduce(lambda n, c: 26 * n + c - 64, letters, 0) - 1
         if column in columns and row < len(rows) and not rows[row][column]:
             rows[row][column] = "#N/A"
@@ -68,8 +68,8 @@ def count_sheets(path: Path) -> int:
         return len(book.sheet_names)
 
 
-class _Typed(str):
-    """A cell's text, which remembers the number, time or truth value that it stands for."""
+class _TypedText(str):
+    """A cell's text, which also keeps the original number, time or boolean as `value`."""
 
     value: Any
 
@@ -77,7 +77,7 @@ class _Typed(str):
 def _typed_text(cell: Any) -> str:
     if isinstance(cell, str):
         return cell
-    text = _Typed(as_text(cell))
+    text = _TypedText(as_text(cell))
     # Excel has one kind of number, and shows a whole one without a point.
     whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15
     text.value = int(cell) if whole else cell
@@ -113,10 +113,10 @@ def _choose_sheet(path: Path, book: Any, options: ReadOptions, request: Request)
     return chosen
 
 
-def _rows(sheet: Any, most: int | None = None, typed: bool = False) -> list[Row]:
+def _rows(sheet: Any, max_rows: int | None = None, typed: bool = False) -> list[Row]:
     """Return rows as text. An error cell is empty, and a merged cell fills each of its rows."""
     text = _typed_text if typed else as_text
-    rows = [list(map(text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=most)]
+    rows = [list(map(text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=max_rows)]
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         for row in rows[top + 1 : bottom + 1]:
             if left < len(row) and any(row):

@@ -1,7 +1,7 @@
 """Write a table a batch at a time, in the format that the file's suffix names."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,19 +10,17 @@ from textclf_torch._core.imports import require
 from textclf_torch._core.validation import argument
 from textclf_torch.errors import InputError
 
-# Takes a batch as columns: lists, or Arrow arrays.
+# A function that writes a batch, given as columns. Each is a list or an Arrow array.
 Write = Callable[[list[Any]], None]
 
-_FORMATS = {
-    **{".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"},
-    **{".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx"},
-}
+_FORMATS = {".tsv": "tsv", ".jsonl": "jsonl", ".parquet": "parquet", ".xlsx": "xlsx"}
+_FORMATS |= {".ndjson": "jsonl", ".pq": "parquet"}
 _MODULES = {"parquet": "parquet", "xlsx": "workbook"}
 _UNSUPPORTED = (".json", ".gz", ".xls", ".xlsm", ".ods")
 
 
 class Header(NamedTuple):
-    """What is known before the first row. `types` and `metadata` are for Parquet."""
+    """The facts that a writer needs before any row. `types` and `metadata` are for Parquet."""
 
     names: list[str]
     types: list[Any]
@@ -44,7 +42,7 @@ def format_of(target: Path | None) -> str:
 
 
 def column_types(target: Path | None) -> Callable[[], Any] | None:
-    """Return what makes an item of `Header.types`, if the format has any."""
+    """Return the class of the items of `Header.types`, or None if the format needs no types."""
     if format_of(target) != "parquet":
         return None
     from textclf_torch.data.writers.parquet import ColumnType
@@ -52,11 +50,9 @@ def column_types(target: Path | None) -> Callable[[], Any] | None:
     return ColumnType
 
 
-@contextmanager
-def open_table(target: Path | None, header: Header) -> Iterator[Write]:
-    """Write CSV to standard output (None), or a file that appears only once complete."""
+def open_table(target: Path | None, header: Header) -> AbstractContextManager[Write]:
+    """Open a file that appears only once complete or, for None, write CSV to standard output."""
     name = format_of(target)
     module = import_module(f"{__name__}.{_MODULES.get(name, 'text')}")
     writing: AbstractContextManager[Write] = getattr(module, f"open_{name}")(target, header)
-    with writing as write:
-        yield write
+    return writing

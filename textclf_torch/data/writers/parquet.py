@@ -1,4 +1,4 @@
-"""Parquet, where each column has one type."""
+"""Write Parquet, in which each column has one type."""
 
 import datetime
 from collections.abc import Iterator
@@ -12,14 +12,14 @@ import pyarrow.parquet
 
 from textclf_torch.data.writers import Header, Write
 from textclf_torch.data.writers.safe_csv import drafting
-from textclf_torch.data.writers.values import distinct, python_cells, text_of
+from textclf_torch.data.writers.values import python_cells, text_of, unique_names
 from textclf_torch.errors import InputError
 
-_UNFIT = (pa.ArrowException, OverflowError, UnicodeError)
+_ARROW_ERRORS = (pa.ArrowException, OverflowError, UnicodeError)
 
 
 class ColumnType:
-    """Finds the type that holds all the cells of a column exactly. Failing any, it is text."""
+    """Finds an Arrow type that holds every cell of a column exactly, or else falls back to text."""
 
     def __init__(self) -> None:
         self._types: set[Any] = set()
@@ -28,12 +28,12 @@ class ColumnType:
     def add(self, cells: Any) -> None:
         if not isinstance(cells, list):
             return self._add_array(cells)
-        # Type by type, since Arrow would cut a time to a date to fit a list's first cell.
+        # Each type is converted separately, or Arrow would cut a time to match an earlier date.
         for kind in set(map(type, cells)) - {type(None)}:
             try:
-                own = [""] if kind is str else [cell for cell in cells if type(cell) is kind]
-                self._add_array(pa.array(own))
-            except _UNFIT:
+                values = [""] if kind is str else [cell for cell in cells if type(cell) is kind]
+                self._add_array(pa.array(values))
+            except _ARROW_ERRORS:
                 self._mixed = True
 
     def _add_array(self, array: Any) -> None:
@@ -49,7 +49,7 @@ class ColumnType:
             schema = pa.unify_schemas(schemas, promote_options="permissive")
             # Parquet lacks some of Arrow's types, such as an object with no keys.
             pyarrow.parquet.ParquetWriter(pa.BufferOutputStream(), schema).close()
-        except _UNFIT:
+        except _ARROW_ERRORS:
             return pa.string()
         rounds = pa.types.is_floating(schema[0].type) and self._largest > 2**53
         return pa.string() if self._mixed or rounds else schema[0].type
@@ -57,7 +57,7 @@ class ColumnType:
 
 @contextmanager
 def open_parquet(target: Path, header: Header) -> Iterator[Write]:
-    names = distinct([text_of(name) or "" for name in header.names])
+    names = unique_names([text_of(name) or "" for name in header.names])
     types = [one.resolve() for one in header.types]
     schema = pa.schema(zip(names, types, strict=True), header.metadata)
     with (
@@ -81,7 +81,7 @@ def _array(cells: Any, field: Any) -> Any:
         cells = [combine(one, midnight) if type(one) is datetime.date else one for one in cells]
     try:
         return pa.array(cells, field.type)
-    except _UNFIT as error:
+    except _ARROW_ERRORS as error:
         raise InputError(
             f'Parquet has no one type for the cells of the column "{field.name}" ({error}). '
             "Write .jsonl instead."

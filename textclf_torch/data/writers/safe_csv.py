@@ -1,4 +1,4 @@
-"""CSV output in which no cell runs as a formula when a spreadsheet opens it."""
+"""Write CSV in which no cell runs as a formula when a spreadsheet opens it."""
 
 import csv
 import json
@@ -13,7 +13,7 @@ from typing import Any, TextIO
 from textclf_torch._core.atomic import replacing
 from textclf_torch.errors import InputError
 
-# Apostrophes that were already there count too, or escaping could not be undone.
+# A formula that already has apostrophes is escaped too, or escaping could not be undone.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
@@ -29,7 +29,7 @@ def unescape_cell(cell: str) -> str:
 
 
 class CsvWriter:
-    """Writes a header, then rows as they come. A list or a bool is JSON, and None an empty cell."""
+    """Writes a header, then rows. A list or a bool becomes JSON, and None an empty cell."""
 
     def __init__(self, stream: TextIO, header: Sequence[str], delimiter: str = ",") -> None:
         self._stream = stream

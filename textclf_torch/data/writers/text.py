@@ -1,4 +1,4 @@
-"""CSV, TSV and JSON Lines."""
+"""Write CSV, TSV and JSON Lines."""
 
 import json
 from collections.abc import Iterator
@@ -7,14 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from textclf_torch.data.writers import Header, Write
-from textclf_torch.data.writers import safe_csv as spreadsheet
-from textclf_torch.data.writers.values import distinct, plain, python_cells
+from textclf_torch.data.writers import Header, Write, safe_csv
+from textclf_torch.data.writers.values import json_value, python_cells, unique_names
 
 
 @contextmanager
 def open_csv(target: Path | None, header: Header, delimiter: str = ",") -> Iterator[Write]:
-    with spreadsheet.open_csv(target, header.names, delimiter) as writer:
+    with safe_csv.open_csv(target, header.names, delimiter) as writer:
         yield lambda columns: writer.write_rows(_rows(columns))
 
 
@@ -23,10 +22,10 @@ open_tsv = partial(open_csv, delimiter="\t")
 
 @contextmanager
 def open_jsonl(target: Path, header: Header) -> Iterator[Write]:
-    names, encode = distinct(header.names), json.JSONEncoder(ensure_ascii=False).encode
-    # Half a surrogate pair becomes its own JSON escape.
+    names, encode = unique_names(header.names), json.JSONEncoder(ensure_ascii=False).encode
+    # backslashreplace writes a lone surrogate as a valid JSON escape.
     with (
-        spreadsheet.drafting(target) as draft,
+        safe_csv.drafting(target) as draft,
         draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
     ):
         yield lambda columns: stream.writelines(
@@ -35,4 +34,4 @@ def open_jsonl(target: Path, header: Header) -> Iterator[Write]:
 
 
 def _rows(columns: list[Any]) -> Iterator[tuple[Any, ...]]:
-    return zip(*(map(plain, python_cells(column)) for column in columns), strict=True)
+    return zip(*(map(json_value, python_cells(column)) for column in columns), strict=True)

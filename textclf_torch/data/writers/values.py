@@ -1,4 +1,4 @@
-"""Cells of any type, as the formats that lack their type hold them."""
+"""Convert cells of any type for output formats that lack that type."""
 
 import datetime
 import json
@@ -12,27 +12,31 @@ def python_cells(column: Any) -> list[Any]:
         return column
     if getattr(column.type, "unit", None) != "ns":
         return column.to_pylist()
+    # Python's times stop at microseconds, so finer ones become text.
+    rounded = to_microseconds(column)
+    is_exact = rounded.cast(column.type).equals(column)
+    return (rounded if is_exact else column.cast("string")).to_pylist()
+
+
+def to_microseconds(column: Any) -> Any:
     import pyarrow as pa
 
-    # Python's times stop at microseconds. Finer ones become text.
-    kind = column.type
-    coarse = pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
-    if pa.types.is_timestamp(kind):
-        coarse = pa.timestamp("us", kind.tz)
-    rounded = column.cast(coarse, safe=False)
-    return (rounded if rounded.cast(kind).equals(column) else column.cast("string")).to_pylist()
+    kind = pa.duration("us") if pa.types.is_duration(column.type) else pa.time64("us")
+    if pa.types.is_timestamp(column.type):
+        kind = pa.timestamp("us", column.type.tz)
+    return column.cast(kind, safe=False)
 
 
-def plain(cell: Any) -> Any:
-    """Return a value of JSON: NaN is null, and dates, decimals, bytes and infinities are text."""
+def json_value(cell: Any) -> Any:
+    """Convert a cell for JSON. NaN is null, and dates, decimals, bytes and infinities are text."""
     if cell is None or isinstance(cell, str | int):
         return cell
     if isinstance(cell, float):
         return cell if math.isfinite(cell) else None if math.isnan(cell) else str(cell)
     if isinstance(cell, list | tuple):
-        return list(map(plain, cell))
+        return list(map(json_value, cell))
     if isinstance(cell, dict):
-        return {str(key): plain(item) for key, item in cell.items()}
+        return {str(key): json_value(item) for key, item in cell.items()}
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
     return cell.isoformat() if isinstance(cell, datetime.date | datetime.time) else str(cell)
@@ -40,19 +44,19 @@ def plain(cell: Any) -> Any:
 
 def text_of(cell: Any) -> str | None:
     """Return a cell as text that UTF-8 can hold. A list, an object or a bool is JSON."""
-    if (cell := plain(cell)) is None:
+    if (cell := json_value(cell)) is None:
         return None
     text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def distinct(names: list[str]) -> list[str]:
+def unique_names(names: list[str]) -> list[str]:
     """Number the repeats of a name, as in `note`, `note_2`."""
-    taken, found = set(names), dict[str, None]()
+    taken, unique = set(names), dict[str, None]()
     for name in names:
-        own, number = name, 1
-        while own in found or (number > 1 and own in taken):
+        candidate, number = name, 1
+        while candidate in unique or (number > 1 and candidate in taken):
             number += 1
-            own = f"{name}_{number}"
-        found[own] = None
-    return list(found)
+            candidate = f"{name}_{number}"
+        unique[candidate] = None
+    return list(unique)

@@ -1,4 +1,4 @@
-"""An Excel workbook. Each cell is written by its type, so that no text becomes a formula."""
+"""Write an Excel workbook. Each cell is written by its type, so no text becomes a formula."""
 
 import datetime
 import tempfile
@@ -74,14 +74,14 @@ class _Sheet:
 
 
 def _is_excel_number(cell: Any) -> bool:
-    """Excel rounds to 15 digits, which would change a long id."""
+    """Tell whether Excel can hold a number. Its 15 digits would round a long id."""
     if isinstance(cell, int | Decimal):
         return len(Decimal(cell).as_tuple().digits) <= _DIGITS
     return isinstance(cell, float) and abs(cell) < 1e308
 
 
 def _is_excel_time(cell: Any) -> bool:
-    """Excel has no time zones, and its calendar is right only after 1900."""
+    """Tell whether Excel can hold a time. It has no zones, and is wrong before 1901."""
     if isinstance(cell, datetime.timedelta):
         return cell.days >= 0
     return getattr(cell, "tzinfo", None) is None and getattr(cell, "year", 2000) > 1900
