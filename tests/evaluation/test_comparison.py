@@ -208,7 +208,7 @@ def test_predictions_in_another_spelling_are_noticed():
     [
         ({"metric": "f1"}, "macro_f1"),
         ({"correction": "fdr"}, "holm"),
-        ({"alpha": 5}, "such as 0.05"),
+        ({"alpha": 5}, "`alpha=5`.*between 0 and 1"),
         ({"metric": "micro_f1", "resamples": 0}, "`resamples` above 0"),
     ],
 )

@@ -9,7 +9,7 @@ from scipy import stats
 from sklearn.metrics import f1_score
 
 from textclf_torch.evaluation import System, compare, evaluate, seeds
-from textclf_torch.evaluation.clusters import proportion, score_interval
+from textclf_torch.evaluation.groups import proportion_interval, score_interval
 from textclf_torch.evaluation.intervals import Bootstrap, wilson
 
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "group_statistics.py"))
@@ -28,7 +28,7 @@ def test_intervals_cover_where_those_by_row_do_not(n_groups, uneven):
         groups, gold, predicted, _ = SIMULATION["test_set"](n_groups, uneven, 0.8, random)
         right, sizes = np.bincount(groups, gold == predicted), np.bincount(groups)
         score, resampled = right.sum() / len(gold), (draws @ right) / (draws @ sizes)
-        intervals = wilson(right.sum(), len(gold), 0.95), proportion(right, sizes, 0.95)
+        intervals = wilson(right.sum(), len(gold), 0.95), proportion_interval(right, sizes, 0.95)
         intervals += (score_interval("accuracy", score, resampled, None, sizes, 0.95),)
         covered.append([low <= 0.8 <= high for low, high in intervals])
     by_row, *by_group = np.mean(covered, 0)

@@ -36,7 +36,7 @@ def test_intervals_agree_with_scipy(predictions, monkeypatch, n_labels, multilab
     found = [result.intervals[key] for key in ("accuracy", "macro_f1", "macro_recall", "micro_f1")]
     found.append(result.per_class[0].intervals["f1"])
     np.testing.assert_allclose(found, np.transpose(expected), atol=0.0035)
-    assert any("random groups" in note for note in result.notes) == (max_distinct == 50)
+    assert any("random buckets" in note for note in result.notes) == (max_distinct == 50)
 
 
 def test_intervals_cover_the_truth_93_to_97_percent_of_the_time():

@@ -49,10 +49,11 @@ def test_only_to_frame_needs_pandas(results, monkeypatch):
     [
         ("import textclf_torch.evaluation.intervals", {"numpy", "scipy"}),
         ("import textclf_torch.evaluation.coverage", {"scipy"}),
-        ("from textclf_torch.evaluation import METRICS, quick_scores", {"scipy"}),
+        ("from textclf_torch.evaluation import quick_scores", {"scipy"}),
         (
             "import os; from textclf_torch import evaluation as e, report as r;"
-            "found = e.evaluate([0, 1], [0, 0], ['a', 'b']); r.confusion_image(found);"
+            "from textclf_torch.report.image import confusion_image;"
+            "found = e.evaluate([0, 1], [0, 0], ['a', 'b']); confusion_image(found);"
             "r.write_run_report(os.devnull, r.RunReport(evaluation=found))",
             {"matplotlib", "sklearn", "torch", "pandas", "scipy.stats", "scipy.special"},
         ),
@@ -67,10 +68,7 @@ def test_imports_stay_light(statement, unwanted):
 
 @pytest.mark.parametrize(
     "module",
-    [
-        f"evaluation.{one}"
-        for one in ("accumulator", "comparison", "encoding", "grouping", "summary")
-    ]
+    [f"evaluation.{one}" for one in ("accumulator", "comparison", "encoding", "pairing", "summary")]
     + ["report.pages", "report.records"],
 )
 def test_the_docstrings_examples_run(module):

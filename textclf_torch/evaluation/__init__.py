@@ -1,4 +1,4 @@
-"""Scores, intervals and significance tests. Takes arrays and knows no model."""
+"""Compute scores, intervals and significance tests from predictions, whatever model made them."""
 # ruff: noqa: F401
 
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from textclf_torch.evaluation.accumulator import Accumulator, evaluate
     from textclf_torch.evaluation.comparison import compare
     from textclf_torch.evaluation.encoding import encode
-    from textclf_torch.evaluation.grouping import System
+    from textclf_torch.evaluation.pairing import System
     from textclf_torch.evaluation.results import Comparison, Evaluation
     from textclf_torch.evaluation.scores import quick_scores
     from textclf_torch.evaluation.summary import comparison_summary, evaluation_summary
@@ -18,7 +18,7 @@ _EXPORTS = {
     "accumulator": ("Accumulator", "evaluate"),
     "comparison": ("compare",),
     "encoding": ("encode",),
-    "grouping": ("System",),
+    "pairing": ("System",),
     "results": ("Comparison", "Evaluation"),
     "scores": ("quick_scores",),
     "summary": ("comparison_summary", "evaluation_summary"),

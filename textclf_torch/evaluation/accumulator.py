@@ -13,14 +13,14 @@ from textclf_torch._core.labels import evident_positive
 from textclf_torch._core.validation import Fraction, checked
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import resampling
-from textclf_torch.evaluation.columns import ColumnCheck, InferredNames, in_order
+from textclf_torch.evaluation.columns import ColumnCheck, InferredNames, order_columns, pad_unseen
 from textclf_torch.evaluation.coverage import NEVER, answers
 from textclf_torch.evaluation.encoding import encode, spellings
 from textclf_torch.evaluation.formatting import unseen_note
 from textclf_torch.evaluation.intervals import Bootstrap, wilson
-from textclf_torch.evaluation.outcomes import GROUPS, OutcomeCounts, as_counts, indicators, outcomes
+from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, indicators, outcomes
 from textclf_torch.evaluation.probabilities import ProbabilityScores, ProbabilityTotals
-from textclf_torch.evaluation.ranking import TopHits
+from textclf_torch.evaluation.ranking import PrecisionAtK
 from textclf_torch.evaluation.results import Baseline, ClassScores, Evaluation
 from textclf_torch.evaluation.scores import (
     ConfusionCounts,
@@ -31,8 +31,8 @@ from textclf_torch.evaluation.scores import (
 from textclf_torch.settings.jobs import Beta, ScoringSettings
 
 _FEW_ROWS = 10
-# Past this many sets of labels, the rarer half is forgotten, so that memory stays flat.
-_MOST_SETS = 100_000
+# Past this many distinct sets of labels, the rarer half is dropped, so that memory stays bounded.
+_MAX_LABEL_SETS = 100_000
 
 
 class Accumulator:
@@ -65,16 +65,16 @@ class Accumulator:
         self.names = [spellings(name)[0] for name in names]
         if not self.names or len(set(self.names)) < len(self.names):
             raise InputError("`names` must hold at least one label, and each only once.")
-        named = [self.names.index(name) for name in spellings(positive) if name in self.names]
-        if positive is not None and not named:
+        matches = [self.names.index(name) for name in spellings(positive) if name in self.names]
+        if positive is not None and not matches:
             raise InputError(f"`positive={positive!r}` is not a label ({listing(self.names, 10)}).")
-        self._positive = None if positive is None else named[0]
+        self._positive = None if positive is None else matches[0]
         self._beta = checked("beta", beta, Beta)
         self._bootstrap = Bootstrap(resamples, confidence, seed)
-        self._columns = ColumnCheck(self.names) if isinstance(names, InferredNames) else None
+        self._name_check = ColumnCheck(self.names) if isinstance(names, InferredNames) else None
         self._outcomes, self._n_known, self._binned = OutcomeCounts(seed), len(self.names), True
         self._confusions = sparse.csr_array((len(self.names),) * 2, dtype=np.int64)
-        # The rows that have each set of true labels.
+        # How many rows have each set of true labels. The majority baseline needs this.
         self._label_sets: Counter[tuple[int, ...]] = Counter()
         self._multilabel: bool | None = None
         self._binary = False
@@ -82,7 +82,7 @@ class Accumulator:
         self._min_confidence = min_confidence
         if min_confidence != NEVER:
             checked("min_confidence", min_confidence, Fraction | None)
-        self._top = TopHits()
+        self._at_k = PrecisionAtK()
 
     def update(
         self, gold: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray | None = None
@@ -98,7 +98,7 @@ class Accumulator:
         --------
         >>> Accumulator(["ham", "spam"]).update([0, 1], [0, 0], [[0.9, 0.1], [0.6, 0.4]])
         """
-        gold, predicted = (np.asarray(in_order(one, self.names)) for one in (gold, predicted))
+        gold, predicted = (np.asarray(order_columns(y, self.names)) for y in (gold, predicted))
         if len(gold) == len(predicted) == 0:
             return
         check_arrays(gold, predicted, len(self.names))
@@ -106,18 +106,18 @@ class Accumulator:
             self._start(gold.ndim == 2, probabilities)
         if (self._multilabel, self._totals is None) != (gold.ndim == 2, probabilities is None):
             raise InputError(
-                "Every batch must have the form of the first: one label a row or several, "
-                "with probabilities or without."
+                "This batch differs in form from the first. All batches must be single-label or "
+                "all multilabel, and either all or none must have probabilities."
             )
         if self._totals:
-            probabilities = np.asarray(in_order(probabilities, self.names))
-            if self._columns and probabilities.shape[:-1] == (len(gold),):
-                self._columns.add(predicted, probabilities)
+            probabilities = np.asarray(order_columns(probabilities, self.names))
+            if self._name_check and probabilities.shape[:-1] == (len(gold),):
+                self._name_check.add(predicted, probabilities)
             self._totals.add(gold, predicted, probabilities, len(self.names))
             if self._multilabel:
-                self._top.add(gold, probabilities)
-            padded = np.pad(probabilities, ((0, 0), (0, len(self.names) - probabilities.shape[1])))
-            predicted = answers(predicted, padded.astype(np.float64), self._min_confidence)
+                self._at_k.add(gold, probabilities)
+            padded = pad_unseen(probabilities, len(self.names)).astype(np.float64)
+            predicted = answers(predicted, padded, self._min_confidence)
         self._count(gold, predicted)
 
     def update_labels(
@@ -149,8 +149,8 @@ class Accumulator:
         resampled = resampling.bootstrap_totals(self._outcomes, self._bootstrap)
         chunks = [overall_scores(as_counts(totals), self._beta) for totals in resampled]
         values = {key: np.concatenate([one[key] for one in chunks]) for key in scores if chunks}
-        scores |= self._top.scores()
-        values |= self._top.resampled(self._bootstrap)
+        scores |= self._at_k.scores()
+        values |= self._at_k.resampled(self._bootstrap)
         intervals = {
             key: resampling.interval(key, scores[key], values[key], counts, level) for key in values
         }
@@ -173,11 +173,10 @@ class Accumulator:
         self._multilabel = multilabel
         if probabilities is not None:
             self._n_known = np.shape(probabilities)[-1]
-        if multilabel or (probabilities is not None and self._n_known != 2):
-            if self._positive is not None:
-                raise InputError("Only a binary task has a positive class. Leave `positive` unset.")
-        else:
-            self._binary = self._n_known == 2
+        self._binary = not multilabel and self._n_known == 2
+        known_not_binary = multilabel or (probabilities is not None and not self._binary)
+        if known_not_binary and self._positive is not None:
+            raise InputError("Only a binary task has a positive class. Leave `positive` unset.")
         if probabilities is not None:
             self._totals = ProbabilityTotals(
                 self._n_known, self._binary, self._binned, self._min_confidence
@@ -197,8 +196,8 @@ class Accumulator:
         labels = truth.sorted_indices().indices.tolist()
         for (start, end), n in zip(pairwise(truth.indptr.tolist()), repeats.tolist(), strict=True):
             self._label_sets[tuple(labels[start:end])] += n
-        if len(self._label_sets) > _MOST_SETS:
-            self._label_sets = Counter(dict(self._label_sets.most_common(_MOST_SETS // 2)))
+        if len(self._label_sets) > _MAX_LABEL_SETS:
+            self._label_sets = Counter(dict(self._label_sets.most_common(_MAX_LABEL_SETS // 2)))
 
     def _positive_class(self, counts: ConfusionCounts) -> int | None:
         if self._positive is not None or not self._binary:
@@ -209,8 +208,9 @@ class Accumulator:
     def _baseline(self, counts: ConfusionCounts) -> Baseline:
         labels = min(self._label_sets, key=lambda one: (-self._label_sets[one], one))
         chosen = np.isin(np.arange(len(counts.support)), labels)
-        given = np.array(self._label_sets[labels]), counts.support * chosen, counts.rows * chosen
-        scores = overall_scores(ConfusionCounts(counts.rows, *given, counts.support))
+        correct, hits = np.array(self._label_sets[labels]), counts.support * chosen
+        constant = counts._replace(correct=correct, hits=hits, predicted=counts.rows * chosen)
+        scores = overall_scores(constant)
         name = ", ".join(self.names[label] for label in labels) or "(no label)"
         return Baseline(name, *(float(scores[key]) for key in Baseline._fields[1:]))
 
@@ -220,18 +220,18 @@ class Accumulator:
         scores = label_scores(counts.hits, counts.predicted, counts.support, self._beta)
         f_intervals = resampling.label_f_intervals(counts, self._beta, self._bootstrap)
         table = np.c_[counts.support, counts.predicted, counts.hits].tolist()
-        level, found = self._bootstrap.confidence, []
+        level, labels = self._bootstrap.confidence, []
         for label, (support, predicted, hits) in enumerate(table):
             name, trials = self.names[label], {"precision": predicted, "recall": support}
             intervals = {k: wilson(hits, n, level) for k, n in trials.items()} | f_intervals[label]
             values: dict[str, Any] = {key: float(one[label]) for key, one in scores.items()}
             values["pr_auc"] = areas.label_pr_auc[label] if areas else None
             values["roc_auc"] = areas.label_roc_auc[label] if areas else None
-            found.append(ClassScores(name, support, predicted, hits, **values, intervals=intervals))
-        return found
+            labels.append(ClassScores(name, *table[label], **values, intervals=intervals))
+        return labels
 
     def _notes(self, counts: ConfusionCounts) -> list[str]:
-        notes = self._columns.notes() if self._columns and self._totals else []
+        notes = self._name_check.notes() if self._name_check and self._totals else []
         if unseen := np.flatnonzero(counts.support[self._n_known :]).tolist():
             notes.append(unseen_note([self.names[self._n_known + index] for index in unseen]))
         rare = np.count_nonzero((counts.support > 0) & (counts.support < _FEW_ROWS))
@@ -240,8 +240,8 @@ class Accumulator:
                 f"Labels with fewer than {_FEW_ROWS} test rows: {rare:,}. "
                 "Their F intervals are rough."
             )
-        if self._bootstrap.resamples and self._outcomes.groups is not None:
-            notes.append(f"The bootstrap resampled {GROUPS:,} random groups of rows.")
+        if self._bootstrap.resamples and (buckets := self._outcomes.buckets) is not None:
+            notes.append(f"The bootstrap resampled {buckets.shape[0]:,} random buckets of rows.")
         if self._totals and self._binned:
             notes.append("Curves and areas are approximate: they come from binned probabilities.")
         if abstained := int(counts.rows - counts.predicted.sum()) * (not self._multilabel):
@@ -276,14 +276,14 @@ def evaluate(
         A column for each class of the model. `names` lists those first, then any unseen labels.
     positive, beta
         A binary task's positive class, and the weight of recall in F-beta. By default the class is
-        the 1 of 0/1, true or yes, and else the one that is rarer in `gold`.
+        the one named 1, true or yes, and otherwise the one that is rarer in `gold`.
     resamples, confidence, seed
         The number of bootstrap resamples (0 for none), the intervals' level, and the random seed.
     min_confidence
-        Where the model abstains. A row below it has no answer: it is not right, and it counts
-        against its label's recall but against no label's precision.
+        The model abstains on rows below this confidence. Such a row lowers accuracy and its true
+        label's recall, but no label's precision.
     groups
-        A value for each row, such as its author. The intervals then take whole groups as units.
+        A value for each row, such as its author. The intervals then resample whole groups.
 
     Examples
     --------
@@ -301,13 +301,14 @@ def evaluate(
         seed=seed,
         min_confidence=min_confidence,
     )
-    accumulator._binned = False  # A single batch can be ranked exactly.
+    accumulator._binned = False  # All rows are in one batch, so the curves can be exact.
     accumulator.update(gold, predicted, probabilities)
     if groups is None:
         return accumulator.result()
-    from textclf_torch.evaluation.clusters import by_groups
+    from textclf_torch.evaluation.groups import with_group_intervals
 
-    gold, predicted = (np.asarray(in_order(one, accumulator.names)) for one in (gold, predicted))
+    names, result = accumulator.names, accumulator.result()
+    gold, predicted = (np.asarray(order_columns(y, names)) for y in (gold, predicted))
     if probabilities is not None:
-        probabilities = np.asarray(in_order(probabilities, accumulator.names))
-    return by_groups(accumulator.result(), gold, predicted, probabilities, groups, bootstrap)
+        probabilities = pad_unseen(np.asarray(order_columns(probabilities, names)), len(names))
+    return with_group_intervals(result, gold, predicted, probabilities, groups, bootstrap)

@@ -1,4 +1,4 @@
-"""Make sure that each column of probabilities is read for the label that it belongs to."""
+"""Match each column of probabilities to its label."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,11 +8,11 @@ import numpy as np
 from textclf_torch._core.formatting import listing, shorten, warn
 from textclf_torch.errors import InputError
 
-GIVE_NAMES = "Give encode() the model's labels in column order: `names=model.classes_`."
+_ADVICE = "Give encode() the model's labels in column order: `names=model.classes_`."
 
 
 class InferredNames(list[str]):
-    """Names gathered from the test rows, which may differ from the model's classes."""
+    """Label names collected from the test rows, which may differ from the model's classes."""
 
 
 def column_names(table: Any) -> list[str]:
@@ -21,24 +21,29 @@ def column_names(table: Any) -> list[str]:
     return [] if hasattr(columns, "step") or len(columns) < 2 else [str(one) for one in columns]
 
 
-def in_order(table: Any, names: Sequence[str]) -> Any:
-    """Return a DataFrame whose columns are labels as an array in the order of `names`."""
-    found = column_names(table)
-    if set(found).isdisjoint(names):
+def order_columns(table: Any, names: Sequence[str]) -> Any:
+    """Put a DataFrame's columns in the order of `names`, if they are named after labels."""
+    columns = column_names(table)
+    if set(columns).isdisjoint(names):
         return table
-    wanted = names[: len(found)]
-    if set(found) != set(wanted):
+    wanted = names[: len(columns)]
+    if set(columns) != set(wanted):
         raise InputError(
-            f"The columns ({listing(found, 10)}) are not the labels ({listing(wanted, 10)}). "
-            + GIVE_NAMES
+            f"The columns ({listing(columns, 10)}) are not the labels ({listing(wanted, 10)}). "
+            + _ADVICE
         )
-    return np.asarray(table)[:, [found.index(name) for name in wanted]]
+    return np.asarray(table)[:, [columns.index(name) for name in wanted]]
+
+
+def pad_unseen(probabilities: np.ndarray, n_labels: int) -> np.ndarray:
+    """Append a column of zeros for each label that was not seen in training."""
+    return np.pad(probabilities, ((0, 0), (0, n_labels - probabilities.shape[1])))
 
 
 class ColumnCheck:
-    """Checks inferred names against the predictions, over all batches.
+    """Checks that inferred names match the columns of probabilities, over all batches.
 
-    A column is confirmed if its mean is highest in the rows that predict its label.
+    A column is confirmed if it is at least average in the rows that predict its label.
     """
 
     def __init__(self, names: Sequence[str]) -> None:
@@ -50,7 +55,7 @@ class ColumnCheck:
         if probabilities.shape[1] != len(self._names):
             raise InputError(
                 f"The probabilities have {probabilities.shape[1]:,} columns, but the test rows "
-                f"have {len(self._names):,} labels. {GIVE_NAMES}"
+                f"have {len(self._names):,} labels. {_ADVICE}"
             )
         labels = np.arange(len(self._names))
         chosen = predicted[:, labels] if predicted.ndim == 2 else predicted[:, None] == labels
@@ -59,15 +64,15 @@ class ColumnCheck:
 
     def notes(self) -> list[str]:
         """Warn of the columns that are not confirmed, and return a note for the result."""
-        rows, own, total = self._sums
-        doubtful = np.flatnonzero((rows == 0) | (own * self._rows < 0.9999 * total * rows))
+        rows, in_rows, total = self._sums
+        doubtful = np.flatnonzero((rows == 0) | (in_rows * self._rows < 0.9999 * total * rows))
         if not doubtful.size:
             return []
         examples = listing([f'"{shorten(self._names[label])}"' for label in doubtful.tolist()], 5)
         note = (
-            "The columns of the probabilities were taken to be the test rows' labels, sorted. "
+            "The columns of the probabilities were assumed to be the sorted test labels. "
             f"The predictions do not confirm that for {examples}, so the areas, log loss and "
             "calibration may be wrong."
         )
-        warn(f"{note} {GIVE_NAMES}")
+        warn(f"{note} {_ADVICE}")
         return [note]

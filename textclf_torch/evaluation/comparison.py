@@ -1,4 +1,4 @@
-"""Paired tests of every two systems that share a test set, corrected across all pairs."""
+"""Test every pair of systems that share a test set, and list what changed between them."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -9,10 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation import grouping, macro, resampling
-from textclf_torch.evaluation.clusters import Clusters, score_interval
+from textclf_torch.evaluation import macro, pairing, resampling
 from textclf_torch.evaluation.formatting import p_text, score_title
-from textclf_torch.evaluation.grouping import AlignedSystem
+from textclf_torch.evaluation.groups import RowGroups, score_interval, widened_level
 from textclf_torch.evaluation.intervals import Bootstrap
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, differing_rows
 from textclf_torch.evaluation.results import (
@@ -30,7 +29,7 @@ from textclf_torch.settings.jobs import CompareSettings, ScoringSettings
 
 
 def compare(
-    systems: Iterable[grouping.System],
+    systems: Iterable[pairing.System],
     *,
     metric: str = CompareSettings.metric,
     correction: str = CompareSettings.correction,
@@ -46,10 +45,10 @@ def compare(
     systems
         Two or more, with distinct names.
     metric
-        "accuracy", by McNemar's exact test; "macro_f1" or "micro_f1", by a permutation test.
-        With groups, a permutation test of whole groups decides all three.
+        "accuracy" uses McNemar's exact test, and "macro_f1" and "micro_f1" a permutation test.
+        If the rows have groups, all three use a permutation test that swaps whole groups.
     correction, alpha
-        "holm", "bonferroni" or "none", across all pairs; and the significance level.
+        The correction across all pairs ("holm", "bonferroni" or "none") and the significance level.
     resamples, confidence, seed
         The number of resamples and of permutations, the intervals' level, and the random seed.
 
@@ -64,11 +63,11 @@ def compare(
     CompareSettings(metric=metric, correction=correction, alpha=alpha)  # type: ignore[arg-type]
     if metric != "accuracy" and not resamples:
         raise InputError(f'Testing {metric} needs `resamples` above 0. Or use `metric="accuracy"`.')
-    groups, unpaired, notes = grouping.pair_up(list(systems))
-    grouped = any(system.groups for members in groups for system, _ in members)
+    test_sets, unpaired, notes = pairing.pair_up(list(systems))
+    grouped = any(system.groups for members in test_sets for system, _ in members)
     if grouped and not resamples:
         raise InputError("Testing rows in groups needs `resamples` above 0.")
-    tested = [_TestSet(group, number, bootstrap) for number, group in enumerate(groups, start=1)]
+    tested = [_TestSet(one, number, bootstrap) for number, one in enumerate(test_sets, start=1)]
     pairs = _adjusted([pair for one in tested for pair in one.pairs(metric)], correction)
     n_tests = 1 if correction == "none" else len(pairs)
     notes += dict.fromkeys(note for one in tested for note in one.notes)
@@ -77,7 +76,7 @@ def compare(
     test = " and ".join(dict.fromkeys(_test_name(pair, metric) for pair in pairs))
     scores = [system for one in tested for system in one.systems]
     result = Comparison(metric, test, correction, alpha, bootstrap, scores, pairs, unpaired, notes)
-    changed = [one for test_set in tested for one in test_set.changes()]
+    changed = [one.changes(other) for one in tested for other in range(1, len(one.systems))]
     return replace(result, pairs=[_with_verdict(pair, result) for pair in pairs], changes=changed)
 
 
@@ -90,44 +89,41 @@ def _test_name(pair: Pair, metric: str) -> str:
 class _TestSet:
     """The systems of one test set, resampled together so that every difference is paired."""
 
-    def __init__(
-        self, members: list[grouping.AlignedSystem], number: int, bootstrap: Bootstrap
-    ) -> None:
-        self._bootstrap, self._outcomes = bootstrap, grouping.aligned_outcomes(members)
+    def __init__(self, members: pairing.Members, number: int, bootstrap: Bootstrap) -> None:
+        self._bootstrap, self._outcomes = bootstrap, pairing.aligned_outcomes(members)
         self._members, self._number, rows = members, number, len(members[0].order)
         self.notes: list[str] = []
-        # What is resampled and swapped: each row's outcomes, or each group's sum of them.
-        self._units, self._level, self._groups = self._outcomes, bootstrap.confidence, None
-        if clusters := self._clusters():
-            self._units = [clusters.members @ one for one in self._outcomes]
-            self._level, self._groups = clusters.level(bootstrap.confidence), len(clusters)
-            self.notes.append(clusters.note())
+        # The units that are resampled and swapped are the rows' outcomes, or the groups' sums.
+        self._units, self._level, self._n_groups = self._outcomes, bootstrap.confidence, None
+        if groups := self._row_groups():
+            self._units = [groups.members @ one for one in self._outcomes]
+            self._level, self._n_groups = widened_level(self._level, groups.sizes), len(groups)
+            self.notes.append(groups.note())
         counted = OutcomeCounts(bootstrap.seed).add(sparse.hstack(self._units, format="csr"))
         chunks = map(self._scores, resampling.bootstrap_totals(counted, bootstrap))
         # Shape (n_systems, n_metrics, 1 + resamples), the observed score first.
         self._values = np.concatenate([self._scores(counted.totals()[None]), *chunks], axis=-1)
-        self.systems = []
         self._counts = [as_counts(one.sum(axis=0)) for one in self._outcomes]
+        self._right = [one[:, [1]].toarray().ravel() for one in self._outcomes]
+        self._labels = [members[0].system.names[label] for label in pairing.used_labels(members)]
+        self.systems = []
         for (system, _), values, counts in zip(members, self._values, self._counts, strict=True):
             scores = dict(zip(METRICS, values[:, 0].tolist(), strict=True))
             intervals = {
                 metric: score_interval(
-                    metric, one[0], one[1:], counts, clusters.sizes, bootstrap.confidence
+                    metric, one[0], one[1:], counts, groups.sizes, bootstrap.confidence
                 )
-                if clusters
+                if groups
                 else resampling.interval(metric, one[0], one[1:], counts, self._level)
                 for metric, one in zip(METRICS, values, strict=True)
                 if bootstrap.resamples
             }
-            self.systems.append(
-                SystemScores(
-                    system.name, number, rows, system.multilabel, scores, intervals, self._groups
-                )
-            )
+            identity = system.name, number, rows, system.multilabel
+            self.systems.append(SystemScores(*identity, scores, intervals, self._n_groups))
 
-    def _clusters(self) -> Clusters | None:
+    def _row_groups(self) -> RowGroups | None:
         named = [
-            (system.name, Clusters([system.groups[row] for row in order], len(order)))
+            (system.name, RowGroups([system.groups[row] for row in order], len(order)))
             for system, order in self._members
             if system.groups
         ]
@@ -135,20 +131,13 @@ class _TestSet:
             self.notes.append(f"The systems' groups differ. Those of {named[0][0]} are used.")
         return named[0][1] if named else None
 
-    def changes(self) -> Iterator[Changes]:
-        first, *others = self._members
-        labels = [first.system.names[label] for label in grouping.used_labels(self._members)]
-        for other, outcomes in zip(others, self._outcomes[1:], strict=True):
-            yield changes((first, other), (self._outcomes[0], outcomes), labels, self._number)
-
     def pairs(self, metric: str) -> Iterator[Pair]:
         for (a, first), (b, second) in combinations(enumerate(self.systems), 2):
-            both_outcomes = self._outcomes[a], self._outcomes[b]
-            right_a, right_b = (one[:, [1]].toarray().ravel() for one in both_outcomes)
-            neither, only_b, only_a, both = np.bincount(2 * right_a + right_b, minlength=4).tolist()
-            differing, test = len(differing_rows(*both_outcomes)), mcnemar(only_a, only_b)
+            cells = 2 * self._right[a] + self._right[b]
+            neither, only_b, only_a, both = np.bincount(cells, minlength=4).tolist()
+            test = mcnemar(only_a, only_b)
             gaps = zip(METRICS, self._values[a] - self._values[b], strict=True)
-            units, by_row = (self._units[a], self._units[b]), self._groups is None
+            units, by_row = (self._units[a], self._units[b]), self._n_groups is None
             n_units = len(differing_rows(*units))
             differences = {
                 name: self._difference(name, values, (a, b), n_units) for name, values in gaps
@@ -165,7 +154,7 @@ class _TestSet:
                 only_a_right=only_a,
                 only_b_right=only_b,
                 both_wrong=neither,
-                differing_rows=differing,
+                differing_rows=len(differing_rows(self._outcomes[a], self._outcomes[b])),
                 score_a=first.scores[metric],
                 score_b=second.scores[metric],
                 difference=differences[metric].value,
@@ -178,6 +167,31 @@ class _TestSet:
                 permutation_p=permutation_p,
             )
 
+    def changes(self, other: int) -> Changes:
+        """Return what changed from the first system, the baseline, to the one at index `other`."""
+        (first, order), (second, other_order) = self._members[0], self._members[other]
+        counts = self._counts[0], self._counts[other]
+        before, after = (f_score(c.hits, c.predicted, c.support, 1.0).tolist() for c in counts)
+        labels = map(LabelChange, self._labels, counts[0].support.tolist(), before, after)
+        moved = [one for one in labels if one.before != one.after]
+        moved.sort(key=lambda one: one.before - one.after)
+
+        def named(row: tuple[int, ...]) -> Any:
+            names = [first.names[label] for label in row]
+            return names if first.multilabel or second.multilabel else next(iter(names), None)
+
+        def changed_row(row: int, match: int) -> ChangedRow:
+            text = (first.texts and first.texts[row]) or (second.texts and second.texts[match])
+            was, now = named(first.predicted[row]), named(second.predicted[match])
+            return ChangedRow(row, named(first.gold[row]), was, now, text or "")
+
+        def rows(chosen: np.ndarray) -> list[ChangedRow]:
+            pairs = zip(order[chosen].tolist(), other_order[chosen].tolist(), strict=True)
+            return [changed_row(*pair) for pair in sorted(pairs)]
+
+        gain = self._right[other] - self._right[0]
+        return Changes(first.name, second.name, self._number, moved, rows(gain > 0), rows(gain < 0))
+
     def _scores(self, totals: np.ndarray) -> np.ndarray:
         parts = np.split(totals, len(self._outcomes), axis=1)
         scores = [overall_scores(as_counts(part)) for part in parts]
@@ -189,9 +203,9 @@ class _TestSet:
         value, resampled = float(values[0]), values[1:]
         if not len(resampled):
             return Difference(value, None, None)
-        if macro.is_macro(key) and n_differing:
-            hidden = macro.hidden_in_difference(key, *(self._counts[one] for one in pair))
-            interval = macro.interval(value, resampled, hidden, self._level, least=-1.0)
+        if key.startswith("macro_") and n_differing:
+            missing = macro.missing_variance_of_difference(key, *(self._counts[i] for i in pair))
+            interval = macro.interval(value, resampled, missing, self._level, floor=-1.0)
         else:
             interval = resampling.percentile_interval(resampled, self._level)
         return Difference(value, interval, resampling.bootstrap_p(value, resampled, n_differing))
@@ -226,43 +240,3 @@ def _with_verdict(pair: Pair, comparison: Comparison) -> Pair:
         verdict = f"{better} is better than {worse}: "
         verdict += f"{title} {high:.3f} against {low:.3f}, a significant difference"
     return replace(pair, verdict=f"{verdict} ({evidence}).")
-
-
-def changes(
-    members: tuple[AlignedSystem, AlignedSystem],
-    outcomes: tuple[sparse.csr_array, sparse.csr_array],
-    labels: list[str],
-    test_set: int,
-) -> Changes:
-    """`outcomes` are those of the baseline and of the other system, whose columns are `labels`."""
-    (first, order), (second, other_order) = members
-    was, now = (as_counts(one.sum(axis=0)) for one in outcomes)
-    f1 = [f_score(one.hits, one.predicted, one.support, 1.0).tolist() for one in (was, now)]
-    found = [
-        LabelChange(name, int(was.support[label]), f1[0][label], f1[1][label])
-        for label, name in enumerate(labels)
-        if f1[0][label] != f1[1][label]
-    ]
-    found.sort(key=lambda one: one.before - one.after)
-
-    def named(row: tuple[int, ...]) -> Any:
-        names = [first.names[label] for label in row]
-        return names if first.multilabel or second.multilabel else next(iter(names), None)
-
-    def rows(chosen: np.ndarray) -> list[ChangedRow]:
-        pairs = sorted(zip(order[chosen].tolist(), other_order[chosen].tolist(), strict=True))
-        return [
-            ChangedRow(
-                row,
-                named(first.gold[row]),
-                named(first.predicted[row]),
-                named(second.predicted[other]),
-                (first.texts and first.texts[row]) or (second.texts and second.texts[other]) or "",
-            )
-            for row, other in pairs
-        ]
-
-    before, after = (one[:, [1]].toarray().ravel() for one in outcomes)
-    return Changes(
-        first.name, second.name, test_set, found, rows(after > before), rows(after < before)
-    )

@@ -1,15 +1,15 @@
-"""Count the rows that reach each confidence, and those among them that are right."""
+"""Compute each prediction's confidence, and abstain on the rows below a minimum."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from textclf_torch.evaluation.intervals import Interval, wilson
+from textclf_torch.evaluation.intervals import Interval
 
 MIN_CONFIDENCES = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-# As a threshold or a least confidence, no probability reaches it.
+# A threshold or `min_confidence` that no probability reaches.
 NEVER = 2.0
-# In place of a class index, where the model gives no answer.
+# The class index of a row on which the model gives no answer.
 ABSTAINED = -1
 
 
@@ -26,7 +26,8 @@ class Coverage(NamedTuple):
 def confidence_of(predicted: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """Return the probability of each row's predicted label, shape (n,).
 
-    With several labels it is the lowest of theirs, and with none, one less the highest of all.
+    A multilabel row gets the lowest probability among its predicted labels. If it has none, it
+    gets 1 minus its highest probability.
     """
     if predicted.ndim == 1:
         chosen = probabilities[np.arange(len(predicted)), predicted]
@@ -38,28 +39,10 @@ def confidence_of(predicted: np.ndarray, probabilities: np.ndarray) -> np.ndarra
 def answers(
     predicted: np.ndarray, probabilities: np.ndarray, min_confidence: float | None
 ) -> np.ndarray:
-    """Return what is served. A row that the model abstains on is `ABSTAINED`, or has no labels."""
+    """Return the predictions, with each row below `min_confidence` set to `ABSTAINED` or empty."""
     if not min_confidence:
         return predicted
     sure = confidence_of(predicted, probabilities) >= min_confidence
-    return (
-        np.where(sure, predicted, ABSTAINED) if predicted.ndim == 1 else predicted * sure[:, None]
-    )
-
-
-def coverage_counts(
-    gold: np.ndarray, predicted: np.ndarray, scores: np.ndarray, levels: list[float]
-) -> np.ndarray:
-    """Return, for each level, the rows that reach it and the right ones among them."""
-    answered = confidence_of(predicted, scores)[:, None] >= levels
-    right = (gold == predicted).reshape(len(gold), -1).all(1)
-    return np.c_[answered.sum(0), answered[right].sum(0)]
-
-
-def coverage_levels(
-    counts: np.ndarray, total: int, levels: list[float], confidence: float
-) -> list[Coverage]:
-    return [
-        Coverage(least, n, n / total, right / n if n else None, wilson(right, n, confidence))
-        for least, (n, right) in zip(levels, counts.tolist(), strict=True)
-    ]
+    if predicted.ndim == 1:
+        return np.where(sure, predicted, ABSTAINED)
+    return predicted * sure[:, None]

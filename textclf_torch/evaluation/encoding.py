@@ -10,7 +10,7 @@ import numpy as np
 
 from textclf_torch._core.labels import COLLECTIONS, as_python, is_matrix, label_rows
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation.columns import InferredNames, column_names, in_order
+from textclf_torch.evaluation.columns import InferredNames, column_names, order_columns
 from textclf_torch.evaluation.coverage import ABSTAINED
 
 
@@ -23,7 +23,7 @@ class Encoded(NamedTuple):
 
 
 class LabelRows(NamedTuple):
-    """Each row's labels, whichever form they came in. `columns` are those of a 0/1 matrix."""
+    """Each row's labels as a collection. `columns` names the columns if a 0/1 matrix was given."""
 
     gold: list[Any]
     predicted: list[Any]
@@ -39,10 +39,10 @@ def encode(
     Parameters
     ----------
     gold_labels, predicted_labels
-        A label a row, a list of labels a row, or a 0/1 matrix. Rows are matched by position. A
-        prediction that is None or empty is no answer: it becomes -1, or a row with no labels.
+        One label per row, a list of labels per row, or a 0/1 matrix. Rows are matched by position.
+        A prediction that is None or empty means no answer, and becomes -1 or a row with no labels.
     names
-        The model's `classes_`. Labels that are not among them follow, sorted as `classes_` is.
+        The model's `classes_`. Any other labels are appended, sorted the way `classes_` is.
 
     Examples
     --------
@@ -54,34 +54,34 @@ def encode(
     index, known = number_labels([rows], known)
     both = rows.gold + rows.predicted
     codes = np.array([index[label] for row in both for label in row], dtype=np.int64)
-    places = np.repeat(np.arange(len(both)), [len(row) for row in both])
+    row_of = np.repeat(np.arange(len(both)), [len(row) for row in both])
     encoded: np.ndarray
     if rows.multilabel:
         encoded = np.zeros((len(both), len(known)), dtype=bool)
-        encoded[places, codes] = True
+        encoded[row_of, codes] = True
     else:
         encoded = np.full(len(both), ABSTAINED)
-        encoded[places] = codes
+        encoded[row_of] = codes
     inferred = (names is None and not rows.columns) or isinstance(names, InferredNames)
     gold, predicted = np.split(encoded, 2)
     return Encoded(gold, predicted, InferredNames(known) if inferred else known)
 
 
 def read_labels(gold_labels: Any, predicted_labels: Any, names: Sequence[str] = ()) -> LabelRows:
-    """Decide the labels' form: one a row, lists of them, or a 0/1 matrix."""
+    """Read labels in any form: one per row, a list per row, or a 0/1 matrix."""
     order = names or column_names(gold_labels)
-    sides = [_rows(in_order(labels, order)) for labels in (gold_labels, predicted_labels)]
+    sides = [_rows(order_columns(labels, order)) for labels in (gold_labels, predicted_labels)]
     if len(sides[0]) != len(sides[1]):
-        found = f"There are {len(sides[0]):,} labels but {len(sides[1]):,} predictions."
-        raise InputError(f"{found} Give one prediction for each test row.")
+        counts = f"There are {len(sides[0]):,} labels but {len(sides[1]):,} predictions."
+        raise InputError(f"{counts} Give one prediction for each test row.")
     widths = {len(side[0]) if len(side) and is_matrix(side) else 0 for side in sides}
-    # As in training, nested lists of bits are a matrix, unless something else says otherwise.
+    # As in training, nested lists of 0 and 1 are a matrix, if all the widths agree.
     if len(widths) == 1 and 0 not in widths and (not names or len(names) in widths):
         sides = [np.asarray(side) for side in sides]
     widths = {side.shape[1] for side in sides if isinstance(side, np.ndarray)}
     columns = (names or range(max(widths))) if widths else ()
     if widths - {len(columns)}:
-        raise InputError(f"A 0/1 matrix of labels must have {len(columns):,} columns, one a label.")
+        raise InputError(f"A 0/1 matrix must have one column per label: {len(columns):,} in all.")
     multilabel = bool(widths) or any(isinstance(row, COLLECTIONS) for row in chain(*sides))
     gold, predicted = (
         [[columns[label] for label in row.nonzero()[0].tolist()] for row in side]
@@ -103,7 +103,7 @@ def number_labels(
     gold = dict.fromkeys(x for one in tables for row in (one.columns, *one.gold) for x in row)
     predicted = dict.fromkeys(x for one in tables for row in one.predicted for x in row)
     taken, name_of = set(known), {}
-    # Text first, since a number can take the name of a text but not the reverse.
+    # Strings go first, since the number 1 can join the label "1.0", but a string keeps its name.
     for label in sorted(gold | predicted, key=lambda label: not isinstance(label, str)):
         options = spellings(label)
         name_of[label] = next((name for name in options if name in taken), options[0])
@@ -115,7 +115,7 @@ def number_labels(
 
 
 def spellings(label: Any) -> list[str]:
-    """Return the names that a label answers to, its own first: 1, 1.0 and True are one class."""
+    """Return the names that can mean this label, its own first: 1, 1.0 and True are one class."""
     label = as_python(label)
     whole = isinstance(label, Real) and label % 1 == 0
     equal = [kind(label) for kind in (int, float, bool) if whole and kind(label) == label]
@@ -136,7 +136,7 @@ def _by_value(name: str) -> tuple[float, str]:
 
 def _rows(labels: Any) -> list[Any] | np.ndarray:
     if isinstance(labels, np.ndarray) and labels.ndim == 2 and labels.shape[1] > 1:
-        # A row of -1 is one that an estimator abstained on.
+        # An estimator marks a row on which it abstains with -1 in every column.
         valid = np.isin(labels, (0, 1)).all(1) | (labels == ABSTAINED).all(1)
         return labels == 1 if valid.all() else labels.tolist()
     return label_rows(labels)

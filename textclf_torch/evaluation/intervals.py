@@ -30,7 +30,7 @@ class Bootstrap:
 
 
 def wilson(successes: float, trials: float, confidence: float) -> Interval:
-    """Return Wilson's score interval; with no trials, nothing is known and it is [0, 1]."""
+    """Return Wilson's score interval, or [0, 1] if there are no trials."""
     if trials == 0:
         return Interval(0.0, 1.0)
     z = NormalDist().inv_cdf((1 + confidence) / 2)

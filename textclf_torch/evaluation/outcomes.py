@@ -1,7 +1,7 @@
 """Test rows reduced to their distinct outcomes, which is all that a bootstrap needs.
 
 An outcome is a sparse 0/1 vector: [1, entirely right, then for each label: hit, predicted, gold].
-A sum of outcomes is a `ConfusionCounts`. Label-major columns let new labels join at the end.
+A sum of outcomes is a `ConfusionCounts`. The columns go by label so that new labels can be added.
 """
 
 from collections import Counter
@@ -13,7 +13,7 @@ from scipy import sparse
 from textclf_torch.evaluation.scores import ConfusionCounts
 
 MAX_DISTINCT = 20_000
-GROUPS = 2_048
+N_BUCKETS = 2_048
 
 
 def indicators(labels: np.ndarray, n_labels: int) -> sparse.csr_array:
@@ -51,22 +51,22 @@ def as_counts(totals: np.ndarray) -> ConfusionCounts:
 class OutcomeCounts:
     """The distinct outcomes and how many rows have each.
 
-    Past MAX_DISTINCT, rows go at random into GROUPS groups, and only each group's sum is kept.
-    The totals stay exact, and the groups are independent, so they can be resampled as rows are.
+    Past MAX_DISTINCT outcomes, each row goes to a random bucket, and only the buckets' sums are
+    kept. The totals stay exact, and the buckets are independent, so they can be resampled as rows.
     """
 
     def __init__(self, seed: int) -> None:
         self._distinct: Counter[bytes] = Counter()
-        self.groups: sparse.csr_array | None = None
+        self.buckets: sparse.csr_array | None = None
         self._width = 0
         self._random = np.random.default_rng([seed, 1])
 
     def add(self, rows: sparse.csr_array, repeats: np.ndarray | None = None) -> "OutcomeCounts":
-        """Count each outcome in `rows`, or each group's sum of them, `repeats` times or once."""
+        """Count each row `repeats` times, or once. A row is an outcome, or the sum of a group's."""
         repeats = np.ones(rows.shape[0], dtype=np.int64) if repeats is None else repeats
         self._width = rows.shape[1]
-        if self.groups is not None:
-            self._add_to_groups(rows, repeats)
+        if self.buckets is not None:
+            self._add_to_buckets(rows, repeats)
             return self
         rows = rows.sorted_indices()
         columns = rows.indices.astype(np.int32).repeat(rows.data).tobytes()
@@ -74,14 +74,14 @@ class OutcomeCounts:
         for (start, end), count in zip(spans, repeats.tolist(), strict=True):
             self._distinct[columns[4 * start : 4 * end]] += count
         if len(self._distinct) > MAX_DISTINCT:
-            self._add_to_groups(*self.table())
+            self._add_to_buckets(*self.table())
             self._distinct.clear()
         return self
 
     def table(self) -> tuple[sparse.csr_array, np.ndarray]:
-        """Return the outcomes (n, width) and their row counts, sorted whatever the rows' order."""
-        if self.groups is not None:
-            return self.groups, np.ones(GROUPS, dtype=np.int64)
+        """Return the outcomes (n, width) and their row counts, in an order fixed by content."""
+        if self.buckets is not None:
+            return self.buckets, np.ones(N_BUCKETS, dtype=np.int64)
         keys = sorted(self._distinct)
         columns = np.frombuffer(b"".join(keys), dtype=np.int32).astype(np.int64)
         starts = np.cumsum([0, *(len(key) // 4 for key in keys)])
@@ -93,15 +93,15 @@ class OutcomeCounts:
         table, sizes = self.table()
         return table.T @ sizes
 
-    def _add_to_groups(self, rows: sparse.csr_array, repeats: np.ndarray) -> None:
-        # An outcome with more rows than there are groups is dealt in one draw, not row by row.
-        common = repeats > GROUPS
+    def _add_to_buckets(self, rows: sparse.csr_array, repeats: np.ndarray) -> None:
+        # An outcome with more rows than there are buckets is spread in one draw, not row by row.
+        common = repeats > N_BUCKETS
         singles = np.repeat(np.flatnonzero(~common), repeats[~common])
-        where = self._random.integers(GROUPS, size=len(singles)), singles
-        dealt = sparse.csr_array((np.ones_like(singles), where), shape=(GROUPS, len(repeats)))
-        shares = self._random.multinomial(repeats[common], np.full(GROUPS, 1 / GROUPS))
-        sums = dealt @ rows + sparse.csr_array(shares.T) @ rows[common]
-        if self.groups is not None:
-            self.groups.resize(sums.shape)
-            sums = sums + self.groups
-        self.groups = sums
+        where = self._random.integers(N_BUCKETS, size=len(singles)), singles
+        assigned = sparse.csr_array((np.ones_like(singles), where), (N_BUCKETS, len(repeats)))
+        shares = self._random.multinomial(repeats[common], np.full(N_BUCKETS, 1 / N_BUCKETS))
+        sums = assigned @ rows + sparse.csr_array(shares.T) @ rows[common]
+        if self.buckets is not None:
+            self.buckets.resize(sums.shape)
+            sums = sums + self.buckets
+        self.buckets = sums

@@ -6,12 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation.coverage import (
-    MIN_CONFIDENCES,
-    Coverage,
-    coverage_counts,
-    coverage_levels,
-)
+from textclf_torch.evaluation.coverage import MIN_CONFIDENCES, Coverage, confidence_of
+from textclf_torch.evaluation.intervals import wilson
 from textclf_torch.evaluation.ranking import BinnedRankings, ExactRankings
 
 CALIBRATION_BINS = 10
@@ -25,11 +21,11 @@ class CalibrationBin(NamedTuple):
 
 @dataclass(frozen=True)
 class ProbabilityScores:
-    """An area is None where it is undefined: with no positive row, or no negative one.
+    """The scores that need probabilities. An area is None if either class has no rows.
 
     `pr_auc` (average precision) and `roc_auc` are the positive class's in a binary task, and
-    otherwise the mean over labels. The micro areas and the curve pool all labels.
-    `answered` is the level of `coverage` at which the model itself abstains, if it does.
+    otherwise the mean over labels. The micro areas pool all labels, as the curve does unless the
+    task is binary. `answered` is the entry of `coverage` for the model's own `min_confidence`.
     """
 
     log_loss: float
@@ -48,7 +44,10 @@ class ProbabilityScores:
 
 
 class ProbabilityTotals:
-    """Sums over batches. A `binary` task keeps a calibration for each of its classes."""
+    """Sums what `ProbabilityScores` needs over batches.
+
+    A binary task keeps a calibration for both classes, since the positive one is chosen last.
+    """
 
     def __init__(
         self, n_columns: int, binary: bool, binned: bool, min_confidence: float | None
@@ -67,7 +66,7 @@ class ProbabilityTotals:
         epsilon = float(np.finfo(scores.dtype).eps)
         if gold.ndim == 2:
             truth = gold.astype(bool, copy=False)
-            # Labels first met now were rightly given probability 0 in every earlier row.
+            # A label that is new in this batch was absent, with probability 0, in earlier rows.
             self._calibration[0, 2, 0] += self._rows * (n_labels - self._n_labels)
             likelihood = np.where(truth, scores, 1 - scores)
             self._calibrate(scores.ravel(), truth.ravel())
@@ -81,7 +80,9 @@ class ProbabilityTotals:
             self._loss_terms += len(gold)
         self._loss -= float(np.log(likelihood.clip(epsilon, 1 - epsilon)).sum(dtype=np.float64))
         self._rankings.add(truth, scores)
-        self._coverage = self._coverage + coverage_counts(gold, predicted, scores, self._levels)
+        answered = confidence_of(predicted, scores)[:, None] >= self._levels
+        right = (gold == predicted).reshape(len(gold), -1).all(1)
+        self._coverage = self._coverage + np.c_[answered.sum(0), answered[right].sum(0)]
         self._rows += len(gold)
         self._n_labels = n_labels
 
@@ -93,7 +94,10 @@ class ProbabilityTotals:
         shown = pooled if positive is None else labels[positive]
         calibration = self._calibration[int(positive == 1)]
         (stated, happened, sizes), bins = calibration, calibration.T.tolist()
-        coverage = coverage_levels(self._coverage, self._rows, self._levels, confidence)
+        coverage = [
+            Coverage(level, n, n / self._rows, hits / n if n else None, wilson(hits, n, confidence))
+            for level, (n, hits) in zip(self._levels, self._coverage.tolist(), strict=True)
+        ]
         return ProbabilityScores(
             log_loss=self._loss / self._loss_terms,
             calibration_error=float(np.abs(stated - happened).sum() / sizes.sum()),
@@ -124,8 +128,8 @@ class ProbabilityTotals:
             )
         if not (probabilities.min() >= 0 and probabilities.max() <= 1 + 1e-5):
             raise InputError("`probabilities` must lie between 0 and 1, as predict_proba's do.")
-        single = probabilities.dtype == np.float32
-        scores = np.zeros((n_rows, n_labels), dtype=np.float32 if single else np.float64)
+        dtype = np.float32 if probabilities.dtype == np.float32 else np.float64
+        scores = np.zeros((n_rows, n_labels), dtype=dtype)
         np.minimum(probabilities, 1, out=scores[:, : self._n_columns])
         return scores
 

@@ -1,4 +1,4 @@
-"""Precision-recall curves and the areas under them and under ROC curves."""
+"""Scores that rank probabilities: precision-recall curves, PR and ROC areas, and precision at k."""
 
 from typing import NamedTuple
 
@@ -8,10 +8,11 @@ from textclf_torch.evaluation.intervals import Bootstrap
 
 _CURVE_POINTS = 200
 _LOGIT_RANGE = 20.0
+_K_VALUES = (1, 3, 5)
 
 
 class Ranking(NamedTuple):
-    """For each distinct score that a positive has, from the highest down, three counts."""
+    """Each array has an entry for each distinct score of a positive, from the highest down."""
 
     positives: np.ndarray
     negatives_above: np.ndarray
@@ -23,8 +24,8 @@ class Ranking(NamedTuple):
         return len(self.positives) > 0 and self.n_negatives > 0
 
     def precision(self) -> np.ndarray:
-        found = np.cumsum(self.positives)
-        return found / (found + self.negatives_above + self.negatives_tied)
+        hits = np.cumsum(self.positives)
+        return hits / (hits + self.negatives_above + self.negatives_tied)
 
     def average_precision(self) -> float:
         """Return the sum over thresholds of precision times the gain in recall."""
@@ -32,8 +33,8 @@ class Ranking(NamedTuple):
 
     def roc_auc(self) -> float:
         """Return the chance that a positive outscores a negative, a tie counting half."""
-        lost = np.average(self.negatives_above + self.negatives_tied / 2, weights=self.positives)
-        return float(1 - lost / self.n_negatives)
+        above = np.average(self.negatives_above + self.negatives_tied / 2, weights=self.positives)
+        return float(1 - above / self.n_negatives)
 
     def curve(self) -> list[tuple[float, float]]:
         """Return (recall, precision) points, thinned to evenly spaced recalls."""
@@ -74,7 +75,7 @@ class BinnedRankings:
         known, n_labels = len(self._counts), truth.shape[1]
         if n_labels > known:
             self._counts = np.pad(self._counts, ((0, n_labels - known), (0, 0), (0, 0)))
-            # A label first met now was absent from every earlier row, with probability 0.
+            # A label that is new in this batch was absent, with probability 0, in earlier rows.
             self._counts[known:, 0, -1] = self._rows
         with np.errstate(divide="ignore"):
             log_odds = np.log(scores) - np.log1p(-scores)
@@ -91,23 +92,23 @@ class BinnedRankings:
         return Ranking(positives[kept], above[kept], negatives[kept], int(negatives.sum()))
 
 
-RANKS = (1, 3, 5)
+class PrecisionAtK:
+    """Counts the rows that have 0, 1, ..., k true labels among their k likeliest, for each k.
 
-
-class TopHits:
-    """Counts, for each k, the rows with 0 to k hits. With fewer than k labels, all are taken."""
+    If the model has fewer than k labels, k is lowered to their number.
+    """
 
     def __init__(self) -> None:
         self._rows: dict[str, np.ndarray] = {}
 
     def add(self, gold: np.ndarray, probabilities: np.ndarray) -> None:
-        left, rows = probabilities.astype(np.float64), np.arange(len(gold))
+        remaining, rows = probabilities.astype(np.float64), np.arange(len(gold))
         hits, taken = np.zeros(len(gold), np.int64), 0
-        for k in RANKS:
-            while taken < min(k, left.shape[1]):
-                best = left.argmax(1)
+        for k in _K_VALUES:
+            while taken < min(k, remaining.shape[1]):
+                best = remaining.argmax(1)
                 hits += gold[rows, best] != 0
-                left[rows, best], taken = -1, taken + 1
+                remaining[rows, best], taken = -1, taken + 1
             key = f"precision_at_{k}"
             self._rows[key] = self._rows.get(key, 0) + np.bincount(hits, minlength=taken + 1)
 

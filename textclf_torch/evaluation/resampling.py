@@ -35,10 +35,10 @@ def interval(
     key: str, value: float, resampled: np.ndarray, counts: ConfusionCounts, confidence: float
 ) -> Interval:
     """Return the interval of the overall score named `key`, whose test rows gave `counts`."""
-    if macro.is_macro(key):
-        return macro.interval(value, resampled, macro.hidden_variance(key, counts), confidence)
+    if key.startswith("macro_"):
+        return macro.interval(value, resampled, macro.missing_variance(key, counts), confidence)
     if value in (0, 1):
-        # Every resample has this score too, which does not make it certain.
+        # Every resample has this score too, so percentiles would give an interval of no width.
         trials = {"micro_precision": counts.predicted, "micro_recall": counts.support}.get(key)
         n = float(np.mean(counts.rows if trials is None else trials.sum(axis=-1)))
         return Interval(*map(float, wilson(value * n, n, confidence)))
@@ -54,25 +54,26 @@ def label_f_intervals(
     random = np.random.default_rng([bootstrap.seed, 2])
     errors = counts.predicted - counts.hits, counts.support - counts.hits
     tables, which = np.unique(np.c_[counts.hits, *errors], axis=0, return_inverse=True)
-    found = []
+    intervals = []
     for table in tables:
         if table[0] in (0, table.sum()):
             # All resamples agree. F1 is 2 J / (1 + J), where J is the share of hits in the table.
             ends = wilson(int(table[0]), int(table.sum()), bootstrap.confidence)
-            found.append(dict.fromkeys(("f1", "fbeta"), Interval(*(2 * j / (1 + j) for j in ends))))
+            f1 = Interval(*(2 * j / (1 + j) for j in ends))
+            intervals.append({"f1": f1, "fbeta": f1})
             continue
         shares = np.append(table, counts.rows - table.sum()) / counts.rows
         hits, extra, missed, _ = random.multinomial(counts.rows, shares, bootstrap.resamples).T
         scores = (f_score(hits, hits + extra, hits + missed, weight) for weight in (1.0, beta))
         f1, fbeta = (percentile_interval(one, bootstrap.confidence) for one in scores)
-        found.append({"f1": f1, "fbeta": fbeta})
-    return [found[index] for index in which.ravel()]
+        intervals.append({"f1": f1, "fbeta": fbeta})
+    return [intervals[index] for index in which.ravel()]
 
 
 def bootstrap_p(observed: float, differences: np.ndarray, n_differing: int) -> float:
-    """Return twice the share of resampled differences that lack the observed one's sign.
+    """Return twice the share of resampled differences that are zero or have the opposite sign.
 
-    The floor is 2 / 2^n_differing, the least that an exact paired test gives.
+    The floor is 2 / 2^n_differing, the smallest p-value that an exact paired test can give.
     """
     against = int(np.count_nonzero(np.sign(observed) * differences <= _ROUNDING))
     return min(1.0, max(2 * (against + 1) / (len(differences) + 1), 2.0 ** (1 - n_differing)))
@@ -81,11 +82,11 @@ def bootstrap_p(observed: float, differences: np.ndarray, n_differing: int) -> f
 def permutation_p(
     a: sparse.csr_array, b: sparse.csr_array, metric: str, draws: Bootstrap, n_runs: int = 1
 ) -> float:
-    """Return the share of row swaps between outcomes `a` and `b` that leave as large a gap.
+    """Return the share of row swaps between `a` and `b` whose gap is at least the observed gap.
 
-    With d differing rows and 2^d <= resamples, every swap is tried. Otherwise that many are drawn,
-    and the observed one counts as one more. A row may be a group's sum, and may hold `n_runs`
-    outcomes side by side, whose scores are then averaged.
+    With d differing rows and 2^d <= resamples, every swap is tried. Otherwise `resamples` swaps are
+    drawn, and the observed data counts as one more. A row is an outcome or the sum of a group's. It
+    may hold `n_runs` of those side by side, and the runs' scores are then averaged.
     """
     if not len(differing := differing_rows(a, b)):
         return 1.0
@@ -128,7 +129,7 @@ def _multinomial(sizes: np.ndarray, n_draws: int, random: np.random.Generator) -
     n_rows = int(sizes.sum())
     if n_rows > 10 * len(sizes) or len(sizes) < 200:
         return random.multinomial(n_rows, sizes / n_rows, n_draws)
-    # The same distribution. Picking a row costs about a tenth of an outcome's binomial draw.
+    # Picking rows has the same distribution, and a pick costs about a tenth of a binomial draw.
     outcome_of_row = np.repeat(np.arange(len(sizes)), sizes)
     blocks = (min(16, n_draws - start) for start in range(0, n_draws, 16))  # These fit the cache.
     picks = (outcome_of_row.take(random.integers(n_rows, size=(n, n_rows))) for n in blocks)

@@ -21,7 +21,7 @@ _AREAS = ("pr_auc", "roc_auc", "micro_pr_auc", "micro_roc_auc")
 
 @dataclass(frozen=True)
 class ClassScores:
-    """One label. Precision and recall have Wilson intervals, the F scores bootstrap ones."""
+    """One label's scores. Precision and recall have Wilson intervals, F scores bootstrap ones."""
 
     name: str
     support: int
@@ -55,8 +55,8 @@ class Confusion(NamedTuple):
 class Evaluation(ResultTable):
     """The scores on one test set. As a table, it has a row for each label.
 
-    `confusion[i, j]` counts the rows where label i was missed and label j wrongly predicted, and
-    its diagonal the hits. With one label a row, that is the usual confusion matrix.
+    `confusion[i, j]` counts the rows where label i was missed and label j wrongly predicted. Its
+    diagonal counts the hits. With one label per row, that is the usual confusion matrix.
     """
 
     rows: int
@@ -100,7 +100,7 @@ class Evaluation(ResultTable):
 
     @property
     def abstentions(self) -> list[Coverage]:
-        """The levels of coverage that answer some rows, and fewer than the level before."""
+        """The levels of `min_confidence` that answer some rows, but fewer than the level before."""
         levels = self.probabilities.coverage if self.probabilities else []
         return [one for last, one in pairwise(levels) if 0 < one.rows < last.rows]
 
@@ -114,8 +114,8 @@ class Evaluation(ResultTable):
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the "test" object of metrics.json. What is undefined is None, never NaN."""
-        keys, found = (*_AREAS, "log_loss", "calibration_error"), self.probabilities
+        """Return the "test" object of metrics.json. An undefined score is None, never NaN."""
+        keys, areas = (*_AREAS, "log_loss", "calibration_error"), self.probabilities
         content = {
             "rows": self.rows,
             "groups": self.groups,
@@ -123,10 +123,10 @@ class Evaluation(ResultTable):
             "positive": self.positive,
             **self.scores,
             "beta": self.beta,
-            **{key: getattr(found, key, None) for key in keys},
-            "areas_binned": bool(found and found.binned),
-            "coverage": [one._asdict() for one in found.coverage] if found else [],
-            "answered": found.answered._asdict() if found and found.answered else None,
+            **{key: getattr(areas, key, None) for key in keys},
+            "areas_binned": bool(areas and areas.binned),
+            "coverage": [one._asdict() for one in areas.coverage] if areas else [],
+            "answered": areas.answered._asdict() if areas and areas.answered else None,
             "majority_baseline": self.baseline._asdict(),
             "intervals": self.intervals,
             "bootstrap": asdict(self.bootstrap),
@@ -169,7 +169,7 @@ class SystemScores:
 
 @dataclass(frozen=True)
 class Difference:
-    """A score of a minus that of b, with its paired bootstrap interval and p-value."""
+    """System a's score minus system b's, with its paired bootstrap interval and p-value."""
 
     value: float
     interval: Interval | None
@@ -178,7 +178,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Pair:
-    """Two systems on one test set. `difference` and the bootstrap are of the chosen metric.
+    """Two systems on one test set. `difference` and its tests use the chosen metric.
 
     McNemar's test needs independent rows, so with groups its figures are None.
     """
@@ -221,7 +221,7 @@ class LabelChange(NamedTuple):
 
 
 class ChangedRow(NamedTuple):
-    """`row` is its place in the baseline's rows, from 0. `text` is empty if it is not known."""
+    """A fixed or broken row. `row` indexes the baseline's rows, and an unknown `text` is empty."""
 
     row: int
     label: Any
@@ -232,7 +232,7 @@ class ChangedRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Changes:
-    """From `baseline` to `system`. `labels` runs from the largest gain to the largest loss."""
+    """What changed from `baseline` to `system`. `labels` has the largest gain in F1 first."""
 
     baseline: str
     system: str
@@ -258,7 +258,7 @@ class Changes:
 class Comparison(ResultTable):
     """The tests of all pairs. As a table, it has a row for each pair.
 
-    `changes` sets each system against the first that was listed with its test set.
+    `changes` compares each system with the first listed system that has the same test set.
     """
 
     metric: str

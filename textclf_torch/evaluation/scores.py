@@ -44,7 +44,7 @@ def label_scores(
 
 
 def overall_scores(counts: ConfusionCounts, beta: float = 1.0) -> dict[str, np.ndarray]:
-    """Return accuracy and the averages. Macro ones cover the labels that are true or predicted."""
+    """Return accuracy and the averages. Macro averages skip labels that never occur."""
     per_label = (counts.hits, counts.predicted, counts.support)
     covered = np.count_nonzero(counts.predicted + counts.support, axis=-1)
     hits, predicted, support = (column.sum(axis=-1) for column in per_label)
@@ -75,9 +75,8 @@ def quick_scores(
         right = (gold == predicted).all(axis=1)
         cells = (np.flatnonzero(v) for v in (np.logical_and(gold, predicted), predicted, gold))
         columns = [np.bincount(v % n_labels, weights[v // n_labels], n_labels) for v in cells]
-    scores = overall_scores(
-        ConfusionCounts(np.asarray(weights.sum()), weights[right].sum(), *columns)
-    )
+    counts = ConfusionCounts(np.asarray(weights.sum()), weights[right].sum(), *columns)
+    scores = overall_scores(counts)
     return {name: float(scores[name]) for name in ("accuracy", "micro_f1", "macro_f1")}
 
 
@@ -86,14 +85,11 @@ def check_arrays(gold: np.ndarray, predicted: np.ndarray, n_labels: int) -> None
     if gold.shape != predicted.shape:
         shapes = f"The labels have shape {gold.shape} but the predictions {predicted.shape}."
         raise InputError(f"{shapes} Give one prediction for each test row.")
-    both = gold, predicted
     if gold.ndim == 1:
-        least = zip(both, (0, ABSTAINED), strict=True)
-        valid = all(
-            v.dtype.kind in "iu" and ((v >= low) & (v < n_labels)).all() for v, low in least
-        )
+        sides = (gold, 0), (predicted, ABSTAINED)
+        valid = all(v.dtype.kind in "iu" and ((v >= lo) & (v < n_labels)).all() for v, lo in sides)
     else:
-        bits = all(v.dtype == bool or ((v == 0) | (v == 1)).all() for v in both)
+        bits = all(v.dtype == bool or ((v == 0) | (v == 1)).all() for v in (gold, predicted))
         valid = bits and gold.shape[1:] == (n_labels,)
     if gold.size and not valid:
         raise InputError(

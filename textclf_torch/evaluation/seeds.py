@@ -1,7 +1,7 @@
 """Intervals and a paired test for a score that is the mean over several seeds' runs.
 
-Seeds that move the split have test sets that overlap. So the units that are resampled or swapped
-are the distinct rows, or groups, of all the test sets together, and a unit goes whole.
+If the seed changes the split, the runs' test sets overlap. So a unit is a distinct row, or group,
+of all the test sets together, and it is resampled or swapped in all runs at once.
 """
 
 from collections import Counter
@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from textclf_torch.evaluation import grouping, resampling
-from textclf_torch.evaluation.clusters import score_interval
+from textclf_torch.evaluation import pairing, resampling
+from textclf_torch.evaluation.groups import score_interval
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, indicators
 from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.evaluation.significance import mcnemar
 
-Runs = Sequence[grouping.System]
+Runs = Sequence[pairing.System]
 
 
 def mean_intervals(runs: Runs, bootstrap: Bootstrap) -> dict[str, Interval]:
     """Return the interval of each metric's mean over two or more runs."""
-    encoded = grouping.encode_systems(runs)
-    alone = [[grouping.AlignedSystem(one, np.arange(len(one.gold)))] for one in encoded]
+    encoded = pairing.encode_systems(runs)
+    alone = [[pairing.AlignedSystem(one, np.arange(len(one.gold)))] for one in encoded]
     (table,), sizes = _by_unit(alone)
     resampled = resampling.bootstrap_totals(OutcomeCounts(bootstrap.seed).add(table), bootstrap)
     chunks = [resampling.mean_scores(totals, len(runs)) for totals in resampled]
@@ -40,15 +40,16 @@ def mean_intervals(runs: Runs, bootstrap: Bootstrap) -> dict[str, Interval]:
 
 
 def paired_p(first: Runs, second: Runs, metric: str, bootstrap: Bootstrap) -> float | None:
-    """Return the two-sided p-value of the means' gap.
+    """Return the two-sided p-value of the difference between the two sides' mean scores.
 
-    It is None unless each pair shares its rows, or if the resamples are too few to show a gap.
+    It is None if a seed's two runs have different test rows, or if there are too few resamples.
     """
-    encoded, n = grouping.encode_systems([*first, *second]), len(first)
-    found = [grouping.same_rows(pair)[0] for pair in zip(encoded[:n], encoded[n:], strict=True)]
-    if any(len(test_sets) > 1 for test_sets in found):
+    encoded, n = pairing.encode_systems([*first, *second]), len(first)
+    pairs = zip(encoded[:n], encoded[n:], strict=True)
+    test_sets = [members for pair in pairs for members in pairing.match_test_sets(pair)[0]]
+    if len(test_sets) > n:
         return None
-    (a, b), sizes = _by_unit([test_sets[0] for test_sets in found])
+    (a, b), sizes = _by_unit(test_sets)
     if metric == "accuracy" and n == 1 and sizes.max() == 1:
         gains = (a[:, [1]] - b[:, [1]]).data
         return mcnemar(int((gains > 0).sum()), int((gains < 0).sum())).exact_p
@@ -57,17 +58,15 @@ def paired_p(first: Runs, second: Runs, metric: str, bootstrap: Bootstrap) -> fl
     return resampling.permutation_p(a, b, metric, bootstrap, n)
 
 
-def _by_unit(
-    seeds: list[list[grouping.AlignedSystem]],
-) -> tuple[list[sparse.csr_array], np.ndarray]:
-    """Return each side's outcomes, (units, seeds * width), and each unit's rows in a test set."""
+def _by_unit(seeds: list[pairing.Members]) -> tuple[list[sparse.csr_array], np.ndarray]:
+    """Return each side's outcomes, (units, seeds * width), and each unit's largest row count."""
     numbers: dict[Any, int] = {}
     places = [
         np.array([numbers.setdefault(unit, len(numbers)) for unit in _units(members[0])])
         for members in seeds
     ]
     members = [indicators(one, len(numbers)).T for one in places]
-    aligned = [grouping.aligned_outcomes(one) for one in seeds]
+    aligned = [pairing.aligned_outcomes(one) for one in seeds]
     width = max(one[0].shape[1] for one in aligned)
     sides = []
     for side in zip(*aligned, strict=True):
@@ -78,7 +77,7 @@ def _by_unit(
     return sides, np.max([units.sum(axis=1) for units in members], axis=0)
 
 
-def _units(member: grouping.AlignedSystem) -> list[Any]:
+def _units(member: pairing.AlignedSystem) -> list[Any]:
     system, units = member.system, []
     seen: Counter[Any] = Counter()
     for row in member.order.tolist():

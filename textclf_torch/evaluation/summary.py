@@ -10,7 +10,7 @@ _LARGEST_LABELS = 10
 
 
 def aligned(rows: list[list[str]]) -> list[str]:
-    """Return a table's lines: the first column to the left, the others to the right."""
+    """Return a table's lines: the first column left-aligned, and the others right-aligned."""
     rows = [[shorten(row[0]), *row[1:]] for row in rows]
     widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
     lines = []
@@ -62,7 +62,7 @@ def comparison_summary(comparison: Comparison) -> str:
     lines, level = [], comparison.bootstrap.level
     for systems in comparison.test_sets:
         number = systems[0].test_set
-        # With one label a row, micro F1 only repeats accuracy.
+        # With one label per row, micro F1 only repeats accuracy.
         distinct = systems[0].multilabel or comparison.metric == "micro_f1"
         shown = [metric for metric in METRICS if distinct or metric != "micro_f1"]
         table = [["", *map(score_title, shown)]]
@@ -118,12 +118,12 @@ def _class_table(evaluation: Evaluation) -> list[str]:
     for one in shown:
         scores = (f"{value:.3f}" for value in (one.precision, one.recall, one.f1))
         table.append([one.name, *scores, f"{one.support:,}"])
-    cut = f"  The largest {len(shown)} of {len(covered):,} labels; among equals, the weakest."
+    cut = f"  The largest {len(shown)} of {len(covered):,} labels. Ties go to the lowest F1."
     return aligned(table) + ([cut] if len(shown) < len(covered) else [])
 
 
 def _coverage_table(evaluation: Evaluation) -> list[str]:
-    # A whole set of labels is seldom right, so the table would say little about a tagger.
+    # A whole set of labels is seldom right, so the table would say little for multilabel data.
     if evaluation.multilabel or not evaluation.abstentions:
         return []
     table = [["min_confidence", "coverage", "accuracy", f"{evaluation.bootstrap.level} interval"]]
@@ -135,7 +135,7 @@ def _coverage_table(evaluation: Evaluation) -> list[str]:
 
 def _probability_line(evaluation: Evaluation) -> list[str]:
     titles = "PR area", "ROC area", "log loss", "calibration error"
-    if (found := evaluation.probabilities) is None:
+    if (areas := evaluation.probabilities) is None:
         return []
-    values = found.pr_auc, found.roc_auc, found.log_loss, found.calibration_error
+    values = areas.pr_auc, areas.roc_auc, areas.log_loss, areas.calibration_error
     return [", ".join(f"{t} {v:.3f}" for t, v in zip(titles, values, strict=True) if v is not None)]

@@ -9,7 +9,7 @@ import numpy as np
 from textclf_torch._core.formatting import display_width, shorten
 
 _MAX_POINTS = 400
-# As many as fit side by side under a chart.
+# The number of characters that fit under a chart's x axis.
 _TICK_CHARACTERS = 44
 
 
@@ -55,18 +55,17 @@ def learning_curve(points: Sequence[tuple[float, float]]) -> Line | None:
 
 
 class ScorePlot(NamedTuple):
-    """Places run from 0 to 1. A tick is (place, value, short value); a point (place, value, mean,
-    standard deviation); and `line` has (place, best mean) if the values are numbers."""
+    """A plot of scores against the values of one setting. x runs from 0 to 1."""
 
     y: Axis
-    ticks: list[tuple[float, str, str]]
-    points: list[tuple[float, str, float, float]]
-    line: list[tuple[float, float]]
+    ticks: list[tuple[float, str, str]]  # x, value, shortened value
+    points: list[tuple[float, str, float, float]]  # x, value, mean, standard deviation
+    line: list[tuple[float, float]]  # x, best mean; empty unless the values are numbers
     logarithmic: bool
 
 
 def score_plot(scores: Sequence[tuple[str, float, float]]) -> ScorePlot:
-    """Lay out (a setting's value, mean score, standard deviation): by size, or else in order."""
+    """Plot (value, mean, standard deviation). Values that are not numbers keep their order."""
     values = list(dict.fromkeys(value for value, _, _ in scores))
     try:
         along = np.array(values, float)

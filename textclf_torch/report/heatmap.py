@@ -14,12 +14,12 @@ class Heatmap(NamedTuple):
     labels: list[int]  # positions in the evaluation's names
     names: list[str]
     counts: np.ndarray
-    shares: np.ndarray  # of the true label's rows
+    shares: np.ndarray  # counts, divided by the true label's rows
     caption: str
 
 
 def heatmap(evaluation: Evaluation, max_labels: int = READABLE_LABELS) -> Heatmap:
-    """Return the whole matrix or, past `max_labels`, that of the labels confused most."""
+    """Return the whole matrix or, past `max_labels`, the part for the most confused labels."""
     support = np.array([one.support for one in evaluation.per_class])
     labels = np.flatnonzero(support + [one.predicted for one in evaluation.per_class])
     caption = "All labels"

@@ -1,4 +1,4 @@
-"""Cut a text into pieces shaded by how much they decided a prediction."""
+"""Cut a text into pieces shaded by how much they contributed to a prediction."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -18,7 +18,7 @@ class Piece(NamedTuple):
 def highlight(text: str, spans: Sequence[tuple[int, int, float]]) -> list[Piece]:
     """Shade each character by the sum of the spans that cover it.
 
-    Of a long text, only the stretch with the most evidence is kept.
+    A long text is cut to the stretch with the largest absolute contributions.
     """
     weights = np.zeros(len(text))
     for start, end, contribution in spans:

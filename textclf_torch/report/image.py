@@ -25,7 +25,7 @@ def confusion_image(evaluation: Evaluation) -> np.ndarray:
     cell = max(32, 320 // max(len(names), 1))
     margin, grid = 40 + int(max(map(font.getlength, names), default=0)), cell * len(names)
     image = Image.new("RGB", (margin + grid + 40,) * 2, "white")
-    # Pillow writes only level text, so the image lies on its side for the upright text.
+    # Pillow draws only horizontal text, so the vertical text is drawn before a quarter turn.
     draw = ImageDraw.Draw(image)
     for column, name in enumerate(names):
         draw.text((margin - 6, margin + (column + 0.5) * cell), name, "black", font, "rm")
@@ -48,7 +48,7 @@ def confusion_image(evaluation: Evaluation) -> np.ndarray:
 
 
 def drawable_names(names: list[str], positions: list[int], font: Any) -> list[str]:
-    """Shorten the names. One that the font cannot draw becomes its position: #0, #1, ..."""
+    """Shorten the names. A name that the font cannot draw becomes its position: #0, #1, ..."""
     short, missing = [shorten(name, 26) for name in names], bytes(font.getmask("\U0010ffff"))
     lacking = {c for c in set("".join(short)) if c > "~" and bytes(font.getmask(c)) == missing}
     return [f"#{i}" if lacking & set(s) else s for s, i in zip(short, positions, strict=True)]

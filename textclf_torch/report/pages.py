@@ -1,4 +1,4 @@
-"""Fill the templates. Autoescape keeps users' text from becoming markup."""
+"""Write the HTML reports from templates. Autoescape keeps users' text from becoming markup."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -60,19 +60,7 @@ def write_run_report(path: str | PathLike[str], report: RunReport) -> None:
 
 
 def write_comparison_report(path: str | PathLike[str], comparison: Comparison) -> None:
-    """Write a comparison's report: one HTML file that opens offline.
-
-    Parameters
-    ----------
-    path, comparison
-        The file to write, and the result of `compare`.
-
-    Examples
-    --------
-    >>> import os
-    >>> from textclf_torch.evaluation import System, compare
-    >>> write_comparison_report(os.devnull, compare([System(name, [1], [1]) for name in "ab"]))
-    """
+    """Write the report of a result of `compare`."""
     metric, test_sets = comparison.metric, []
     for systems in comparison.test_sets:
         pairs = [pair for pair in comparison.pairs if pair.test_set == systems[0].test_set]
@@ -83,14 +71,14 @@ def write_comparison_report(path: str | PathLike[str], comparison: Comparison) -
     _write(path, "comparison", title=title, comparison=comparison, test_sets=test_sets, notes=notes)
 
 
-def write_audit_report(path: str | PathLike[str], found: Mapping[str, Any]) -> None:
+def write_audit_report(path: str | PathLike[str], audit: Mapping[str, Any]) -> None:
     """Write an audit's report, from the content of its audit.json."""
     line = None
-    if curve := found["learning_curve"]:
+    if curve := audit["learning_curve"]:
         points = [(one["rows"], one["value"]) for one in curve["points"]]
         ends = (one[end] for one in curve["points"] for end in ("low", "high"))
         line = charts.Line(charts.axis([0, points[-1][0]], 1), charts.axis(ends), points)
-    _write(path, "audit", title="Data audit", found=found, line=line, notes=found["notes"])
+    _write(path, "audit", title="Data audit", audit=audit, line=line, notes=audit["notes"])
 
 
 def write_sweep_report(
@@ -100,7 +88,7 @@ def write_sweep_report(
     score: str,
     notes: Sequence[str],
 ) -> None:
-    """Write a sweep's table, and by each swept setting a plot of the score that ranks."""
+    """Write a sweep's table, and a plot of the ranking score against each swept setting."""
     title = f"Sweep of {count_of(len(table.rows), 'setting')}"
     _write(path, "sweep", title=title, table=table, plots=plots, score=score, notes=notes)
 
@@ -131,7 +119,7 @@ def _is_fractional(value: Any) -> bool:
 
 
 def _cell(value: Any) -> str:
-    """Write any value of a fact or a table."""
+    """Format any value for a table cell or the list of facts."""
     if value is None or (isinstance(value, str) and value.isprintable()):
         return value or ""
     if isinstance(value, bool):
@@ -154,7 +142,7 @@ def _write(path: str | PathLike[str], template: str, **context: Any) -> None:
 
 @cache
 def _environment() -> Any:
-    """Return the templates. Compiling them takes longer than filling them, so it is cached."""
+    """Return the Jinja environment. Compiling takes longer than rendering, so it is cached."""
     import jinja2
 
     class Cache(jinja2.FileSystemBytecodeCache):

@@ -1,4 +1,4 @@
-"""A table of results as LaTeX and as Markdown. Whatever a cell holds is shown as text."""
+"""Format a table of results as LaTeX or Markdown, escaping every cell."""
 
 import re
 from collections.abc import Sequence
@@ -25,12 +25,12 @@ _LATEX = str.maketrans(
     }
 )
 _LIGATURE = re.compile(r"([-,'])(?=\1)")
-# An underscore inside a word is no emphasis, and a bracket before a digit starts an interval.
+# An underscore inside a word and the bracket that opens an interval need no escape.
 _MARKDOWN = re.compile(r"[\\`*<>|&~$]|(?<![^\W_])_|_(?![^\W_])|\[(?!\d\.\d+, \d\.\d+\]( [†‡])?$)")
 
 
 class PaperTable(NamedTuple):
-    """The rows at `bold` are set so. The first `n_names` columns are names, the rest scores."""
+    """`bold` indexes the bold rows. The first `n_names` columns are names, the rest scores."""
 
     header: list[str]
     rows: list[list[str]]
@@ -40,7 +40,7 @@ class PaperTable(NamedTuple):
 
 
 def latex(table: PaperTable) -> str:
-    """Return a float that needs the package booktabs."""
+    """Return a `table` environment, which needs the booktabs package."""
 
     def escaped(text: str) -> str:
         return _LIGATURE.sub(r"\1{}", printable(text).translate(_LATEX))

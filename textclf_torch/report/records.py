@@ -10,8 +10,8 @@ from textclf_torch.evaluation import Evaluation
 class Mistake(NamedTuple):
     """A wrong prediction. A span is (start, end, contribution) in `text`, and spans may overlap.
 
-    A positive contribution speaks for the prediction, a negative one against it. With several
-    labels in a row, the confidence and the spans are `about` one of them.
+    A positive contribution favours the prediction, and a negative one opposes it. For a multilabel
+    row, `about` names the label that the confidence and the spans refer to.
     """
 
     text: str
@@ -33,9 +33,9 @@ class RunReport:
     evaluation, mistakes
         The result of `evaluate`, and wrong predictions to show.
     train_counts, top_terms
-        By label: its number of training rows, and its (term, weight) pairs.
+        Each label's number of training rows, and each label's (term, weight) pairs.
     curves
-        By name: a learning curve's (step, value) points.
+        The (step, value) points of each named learning curve.
     folds, search
         A row of named values for each cross-validation fold, and for each candidate tried.
 

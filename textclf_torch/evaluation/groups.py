@@ -1,8 +1,8 @@
 """Intervals for test rows that come in groups, which are then the independent units.
 
 With few groups, or a few large ones, a percentile interval is too narrow. So its level is raised
-until it is as wide as Student's t would make it, for the effective number of groups. Near 0 or 1
-it also misses the rare groups that the test set lacks, which an interval of log-odds allows for.
+until it is as wide as Student's t would make it, for the effective number of groups. Near 0 or 1,
+percentiles also ignore rare groups that the test set lacks, so a log-odds interval is added.
 """
 
 from dataclasses import replace
@@ -24,8 +24,8 @@ from textclf_torch.evaluation.scores import ConfusionCounts, f_score, overall_sc
 _FEW_GROUPS = 10
 
 
-class Clusters:
-    """The rows' groups. `members` is a (groups, rows) 0/1 matrix."""
+class RowGroups:
+    """The groups of the test rows. `members` is a (groups, rows) 0/1 matrix."""
 
     def __init__(self, groups: Any, n_rows: int) -> None:
         numbers = group_numbers(groups, n_rows)
@@ -35,22 +35,20 @@ class Clusters:
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def level(self, confidence: float) -> float:
-        return widened(confidence, self.sizes)
-
     def note(self) -> str:
-        note = f"Intervals and tests take whole groups of rows: {count_of(len(self), 'group')}."
+        note = f"Intervals and tests treat each group as one unit: {count_of(len(self), 'group')}."
         if (effective := effective_groups(self.sizes)) < _FEW_GROUPS:
-            note += f" They weigh as {effective:.1f} of equal size, too few to trust the intervals."
+            note += f" They amount to {effective:.1f} groups of equal size, which is too few "
+            note += "to trust the intervals."
         return note
 
 
 def effective_groups(sizes: np.ndarray) -> float:
-    """Return Kish's (sum n)^2 / sum n^2: how many groups of equal size would tell as much."""
+    """Return Kish's (sum n)^2 / sum n^2: the equivalent number of groups of equal size."""
     return float(sizes.sum()) ** 2 / float(np.square(sizes, dtype=np.float64).sum() or 1)
 
 
-def widened(confidence: float, sizes: np.ndarray) -> float:
+def widened_level(confidence: float, sizes: np.ndarray) -> float:
     """Return the normal level whose quantile is sqrt(G / (G - 1)) t(G - 1), for G groups."""
     n = max(effective_groups(sizes), 2)
     return float(2 * ndtr(np.sqrt(n / (n - 1)) * stdtrit(n - 1, (1 + confidence) / 2)) - 1)
@@ -64,35 +62,35 @@ def score_interval(
     sizes: np.ndarray,
     level: float,
 ) -> Interval:
-    """Return the span of the bootstrap's interval and the normal one of log-odds, both widened."""
+    """Return the span of the bootstrap interval and a normal interval of log-odds, both widened."""
     if not 0 < score < 1:
-        # Every resample has this score too.
+        # Every resample has this score too, so percentiles would give an interval of no width.
         n = effective_groups(sizes)
         return Interval(*map(float, wilson(score * n, n, level)))
-    level = widened(level, sizes)
+    level = widened_level(level, sizes)
     low, high = resampling.interval(key, score, resampled, counts, level)
     half = ndtri((1 + level) / 2) * max(resampled.std(), 1e-300) / (score * (1 - score))
     lower, upper = expit(logit(score) + np.array([-half, half])).tolist()
     return Interval(min(low, lower), max(high, upper))
 
 
-def proportion(hits: np.ndarray, trials: np.ndarray, confidence: float) -> Interval:
-    """Return Clopper and Pearson's interval for as many trials as the groups' counts are worth."""
+def proportion_interval(hits: np.ndarray, trials: np.ndarray, confidence: float) -> Interval:
+    """Return the Clopper-Pearson interval from each group's counts, for the effective trials."""
     if not (total := int(trials.sum())):
         return Interval(0.0, 1.0)
     share, n = hits.sum() / total, effective_groups(trials)
-    worth = n
+    n_trials = n  # The number of independent trials that would give the same variance.
     if 0 < share < 1 and n >= 2:
         variance = np.square(hits - share * trials).sum() / total**2 * n / (n - 1)
         top = (1 + confidence) / 2
-        worth = min(total, share * (1 - share) / max(variance, 1e-300))
-        worth = max(n, worth * (ndtri(top) / stdtrit(n - 1, top)) ** 2)
-    right, wrong, tail = share * worth, (1 - share) * worth, (1 - confidence) / 2
+        n_trials = min(total, share * (1 - share) / max(variance, 1e-300))
+        n_trials = max(n, n_trials * (ndtri(top) / stdtrit(n - 1, top)) ** 2)
+    right, wrong, tail = share * n_trials, (1 - share) * n_trials, (1 - confidence) / 2
     low = betaincinv(right, wrong + 1, tail) if right else 0
     return Interval(float(low), float(betaincinv(right + 1, wrong, 1 - tail) if wrong else 1))
 
 
-def by_groups(
+def with_group_intervals(
     plain: Evaluation,
     gold: np.ndarray,
     predicted: np.ndarray,
@@ -100,51 +98,47 @@ def by_groups(
     groups: Any,
     bootstrap: Bootstrap,
 ) -> Evaluation:
-    """Return an evaluation with the same scores, and every interval made from whole groups."""
-    clusters, n_labels = Clusters(groups, plain.rows), len(plain.per_class)
+    """Return `plain` with every interval made from groups. `probabilities` is (n, n_labels)."""
+    grouped, n_labels = RowGroups(groups, plain.rows), len(plain.per_class)
     areas, served = plain.probabilities, predicted
-    if areas and probabilities is not None:
-        padded = np.pad(probabilities, ((0, 0), (0, n_labels - probabilities.shape[1])))
-        served = answers(
-            predicted, padded.astype(np.float64), areas.answered and areas.answered.min_confidence
-        )
-    each = outcomes(indicators(gold, n_labels), indicators(served, n_labels))
-    sums = clusters.members @ each
+    if areas and areas.answered and probabilities is not None:
+        served = answers(predicted, probabilities.astype(np.float64), areas.answered.min_confidence)
+    sums = grouped.members @ outcomes(indicators(gold, n_labels), indicators(served, n_labels))
     chunks = [overall_scores(as_counts(part), plain.beta) for part in _resampled(sums, bootstrap)]
     values = {key: np.concatenate([one[key] for one in chunks]) for key in (chunks or [{}])[0]}
     level, columns, counts = bootstrap.confidence, sums.tocsc(), as_counts(sums.sum(axis=0))
     tables = [columns[:, 2 + 3 * label : 5 + 3 * label].toarray() for label in range(n_labels)]
     per_class = [
-        _label(one, table, counts, plain.beta, bootstrap)
+        _label_intervals(one, table, counts, plain.beta, bootstrap)
         for one, table in zip(plain.per_class, tables, strict=True)
     ]
-    notes = [*plain.notes, clusters.note()]
+    notes = [*plain.notes, grouped.note()]
     if rare := sum(0 < np.count_nonzero(table[:, 2]) < _FEW_GROUPS for table in tables):
         notes.append(
             f"Labels in fewer than {_FEW_GROUPS} test groups: {rare:,}. "
             "Their F intervals are rough."
         )
     if areas and probabilities is not None:
-        sureness = confidence_of(predicted, padded)
+        confidences = confidence_of(predicted, probabilities).astype(np.float64)
         right = (gold == predicted).reshape(len(gold), -1).all(1)
 
-        def covered(one: Coverage) -> Coverage:
-            answered = (sureness.astype(np.float64) >= one.min_confidence).astype(np.int64)
-            counts = clusters.members @ (answered * right), clusters.members @ answered
-            return one._replace(interval=proportion(*counts, bootstrap.confidence))
+        def regrouped(one: Coverage) -> Coverage:
+            answered = (confidences >= one.min_confidence).astype(np.int64)
+            counts = grouped.members @ (answered * right), grouped.members @ answered
+            return one._replace(interval=proportion_interval(*counts, bootstrap.confidence))
 
-        areas = replace(areas, coverage=list(map(covered, areas.coverage)))
+        areas = replace(areas, coverage=list(map(regrouped, areas.coverage)))
     return replace(
         plain,
         bootstrap=bootstrap,
         intervals={
-            key: score_interval(key, plain.scores[key], values[key], counts, clusters.sizes, level)
+            key: score_interval(key, plain.scores[key], values[key], counts, grouped.sizes, level)
             for key in values
         },
         per_class=per_class,
         probabilities=areas,
         notes=notes,
-        groups=len(clusters),
+        groups=len(grouped),
     )
 
 
@@ -153,21 +147,19 @@ def _resampled(sums: Any, bootstrap: Bootstrap) -> Any:
     return resampling.bootstrap_totals(counted, bootstrap)
 
 
-def _label(
+def _label_intervals(
     scores: ClassScores, table: np.ndarray, counts: ConfusionCounts, beta: float, draws: Bootstrap
 ) -> ClassScores:
-    """`table` has each group's hits, predictions and support for this label, (groups, 3)."""
+    """Replace one label's intervals. `table` has each group's hits, predictions and support."""
     hits, predicted, support = table.T
     intervals = {
-        "precision": proportion(hits, predicted, draws.confidence),
-        "recall": proportion(hits, support, draws.confidence),
+        "precision": proportion_interval(hits, predicted, draws.confidence),
+        "recall": proportion_interval(hits, support, draws.confidence),
     }
     if draws.resamples:
         totals = np.concatenate(list(_resampled(table, draws))).T
         sizes = predicted + support
         for key, weight in ("f1", 1.0), ("fbeta", beta):
-            found = f_score(totals[0], totals[1], totals[2], weight)
-            intervals[key] = score_interval(
-                key, getattr(scores, key), found, counts, sizes, draws.confidence
-            )
+            score, values = getattr(scores, key), f_score(totals[0], totals[1], totals[2], weight)
+            intervals[key] = score_interval(key, score, values, counts, sizes, draws.confidence)
     return replace(scores, intervals=intervals)

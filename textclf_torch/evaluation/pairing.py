@@ -29,14 +29,14 @@ class System:
     name, gold_labels, predicted_labels
         The name to show, and the true and predicted labels as `encode` takes them.
     text_hashes
-        An identifier of each row, by which to line up systems whose rows come in another order.
+        An identifier of each row. It lines up systems whose rows are in different orders.
     groups
-        A value for each row, such as its author. Intervals and tests then take whole groups.
+        A value for each row, such as its author. Intervals and tests then use whole groups.
     texts
         Each row's text, to show beside the rows that changed.
     source
-        An identifier of the rows as a whole. Systems with the same one, and the same labels in the
-        same order, are paired even if their texts differ.
+        An identifier of the whole test set. Systems with the same source, and the same labels in
+        the same order, are paired even if their texts differ.
 
     Examples
     --------
@@ -53,7 +53,7 @@ class System:
 
 
 class EncodedSystem(NamedTuple):
-    """A system whose rows are sorted tuples of label indices, which all systems share."""
+    """A system whose rows are sorted tuples of indices into `names`, which all systems share."""
 
     name: str
     gold: Rows
@@ -67,22 +67,25 @@ class EncodedSystem(NamedTuple):
 
 
 class AlignedSystem(NamedTuple):
-    """A system, and the order that puts its rows in line with the rest of its group."""
+    """A system, and the order that puts its rows in line with the others of its test set."""
 
     system: EncodedSystem
     order: np.ndarray
 
 
-def pair_up(systems: Sequence[System]) -> tuple[list[list[AlignedSystem]], list[str], list[str]]:
-    """Return the groups that share a test set, the names of the systems left over, and notes."""
+Members = list[AlignedSystem]  # The systems of one test set.
+
+
+def pair_up(systems: Sequence[System]) -> tuple[list[Members], list[str], list[str]]:
+    """Return the systems of each shared test set, the names of the unpaired systems, and notes."""
     encoded = encode_systems(systems)
-    (groups, notes), names = same_rows(encoded), encoded[0].names
-    if len(groups) == len(systems):
+    (test_sets, notes), names = match_test_sets(encoded), encoded[0].names
+    if len(test_sets) == len(systems):
         raise InputError(
             f"No two systems were tested on the same rows: {_mismatch(*encoded[:2])}. "
             "Evaluate them on one test file, or train them on the same split of the same data."
         )
-    unpaired = [group[0].system.name for group in groups if len(group) == 1]
+    unpaired = [members[0].system.name for members in test_sets if len(members) == 1]
     notes += [f"{name} was left out: no other system has its test rows." for name in unpaired]
     for one in encoded:
         gold, predicted = (set(chain(*side)) for side in (one.gold, one.predicted))
@@ -95,22 +98,22 @@ def pair_up(systems: Sequence[System]) -> tuple[list[list[AlignedSystem]], list[
         warn(note)
     unhashed = [one.name for one in encoded if one.hashes is None and one.name not in unpaired]
     notes += [f"{name} has no text hashes, so its rows were matched by order." for name in unhashed]
-    return [group for group in groups if len(group) > 1], unpaired, notes
+    return [members for members in test_sets if len(members) > 1], unpaired, notes
 
 
-def used_labels(members: list[AlignedSystem]) -> list[int]:
+def used_labels(members: Members) -> list[int]:
     return sorted({x for one, _ in members for row in one.gold + one.predicted for x in row})
 
 
-def aligned_outcomes(members: list[AlignedSystem]) -> list[sparse.csr_array]:
+def aligned_outcomes(members: Members) -> list[sparse.csr_array]:
     """Return each system's outcomes, with the same rows and labels in the same places."""
     used = used_labels(members)
 
-    def indicators(rows: Rows) -> sparse.csr_array:
+    def matrix(rows: Rows) -> sparse.csr_array:
         columns, starts = np.searchsorted(used, list(chain(*rows))), np.cumsum([0, *map(len, rows)])
         return sparse.csr_array((np.ones_like(columns), columns, starts), (len(rows), len(used)))
 
-    return [outcomes(indicators(s.gold), indicators(s.predicted))[order] for s, order in members]
+    return [outcomes(matrix(s.gold), matrix(s.predicted))[order] for s, order in members]
 
 
 def encode_systems(systems: Sequence[System]) -> list[EncodedSystem]:
@@ -133,58 +136,58 @@ def encode_systems(systems: Sequence[System]) -> list[EncodedSystem]:
             for rows in (table.gold, table.predicted)
         )
         hashes = None if system.text_hashes is None else list(map(str, system.text_hashes))
-        if not gold or (hashes is not None and len(hashes) != len(gold)):
-            raise InputError(f"{system.name} needs one or more rows, and a text hash each or none.")
         groups = None if system.groups is None else list(map(group_name, system.groups))
         texts = None if system.texts is None else list(system.texts)
-        if any(len(column) != len(gold) for column in (groups, texts) if column is not None):
-            raise InputError(f"{system.name} needs a group and a text for each row, or for none.")
+        if not gold or any(len(x) != len(gold) for x in (hashes, groups, texts) if x is not None):
+            raise InputError(
+                f"{system.name} needs one or more rows. Any text hashes, groups or texts that it "
+                "has must have one entry per row."
+            )
         rest = table.multilabel, names, groups, texts, system.source
         encoded.append(EncodedSystem(system.name, gold, predicted, hashes, *rest))
     return encoded
 
 
-def same_rows(systems: Sequence[EncodedSystem]) -> tuple[list[list[AlignedSystem]], list[str]]:
-    """Return the groups, and a note for each match made in spite of different texts.
+def match_test_sets(systems: Sequence[EncodedSystem]) -> tuple[list[Members], list[str]]:
+    """Return the systems of each test set, and a note for each match despite different texts.
 
     Systems match if their rows have the same text hashes and labels, in any order. They also match
-    if their labels come in the same order, and they have one source, or one has no hashes, or the
-    order is irregular.
+    if their labels come in the same order and `_same_labels` trusts that order.
     """
-    by_rows: dict[Any, list[AlignedSystem]] = {}
+    by_rows: dict[Any, Members] = {}
     for system in sorted(systems, key=lambda system: system.hashes is None):
         rows = list(zip(system.hashes or range(len(system.gold)), system.gold, strict=True))
         order = sorted(range(len(rows)), key=rows.__getitem__)
         key = tuple(rows[index] for index in order)
         by_rows.setdefault(key, []).append(AlignedSystem(system, np.array(order)))
-    groups: list[list[AlignedSystem]] = []
+    test_sets: list[Members] = []
     notes = []
     for members in by_rows.values():
-        matches = [found for group in groups if (found := _match(members, group))]
+        matches = [(known, *pair) for known in test_sets if (pair := _same_labels(members, known))]
         if not matches:
-            groups.append(members)
+            test_sets.append(members)
             continue
-        group, own, other = matches[0]
-        if own.system.hashes is not None:
+        test_set, new, other = matches[0]
+        if new.system.hashes is not None:
             notes.append(
-                f"{own.system.name} and {other.system.name} have different texts but the same true "
-                "labels in the same order, so they were paired as other columns of the same rows."
+                f"{new.system.name} and {other.system.name} have different texts but the same true "
+                "labels in the same order, so they were paired as two columns of the same rows."
             )
         elif len(matches) > 1:
             names = " and ".join(match.system.name for *_, match in matches)
             raise InputError(
-                f"{own.system.name} has no text_hash column, and its labels fit the different "
+                f"{new.system.name} has no text_hash column, and its labels fit the different "
                 f"test sets of {names}. Compare it with one of them at a time."
             )
-        places = np.argsort(own.order)[other.order]
-        group += [AlignedSystem(system, order[places]) for system, order in members]
-    given = {system.name: position for position, system in enumerate(systems)}
-    ordered = [sorted(group, key=lambda one: given[one.system.name]) for group in groups]
-    return sorted(ordered, key=lambda group: given[group[0].system.name]), notes
+        places = np.argsort(new.order)[other.order]
+        test_set += [AlignedSystem(system, order[places]) for system, order in members]
+    position = {system.name: index for index, system in enumerate(systems)}
+    ordered = [sorted(members, key=lambda one: position[one.system.name]) for members in test_sets]
+    return sorted(ordered, key=lambda members: position[members[0].system.name]), notes
 
 
 def _mismatch(a: EncodedSystem, b: EncodedSystem) -> str:
-    """Say why two systems of different groups cannot be paired."""
+    """Say why two systems with different test sets cannot be paired."""
     if len(a.gold) != len(b.gold):
         return f"{a.name} has {count_of(len(a.gold), 'row')} and {b.name} has {len(b.gold):,}"
     if a.hashes is None or b.hashes is None:
@@ -193,27 +196,25 @@ def _mismatch(a: EncodedSystem, b: EncodedSystem) -> str:
     if Counter(a.hashes) == Counter(b.hashes):
         return f"{a.name} and {b.name} have the same texts but different true labels"
     regular = ", and their labels' order is too regular or short to show that the rows are the same"
-    advice = f"{regular} (if they are, leave out one's text hashes)" if a.gold == b.gold else ""
+    advice = f"{regular} (if they are, omit one system's text hashes)" if a.gold == b.gold else ""
     return f"{a.name} and {b.name} were tested on different texts{advice}"
 
 
-def _match(
-    members: list[AlignedSystem], group: list[AlignedSystem]
-) -> tuple[Any, AlignedSystem, AlignedSystem] | None:
-    """Return the group, and one of each side, if their labels show that the rows are the same."""
-    for own, other in product(members, group):
-        if own.system.gold == other.system.gold:
-            known = own.system.source is not None and own.system.source == other.system.source
-            trusted = known or own.system.hashes is None or _is_irregular(own.system.gold)
-            return (group, own, other) if trusted else None
+def _same_labels(members: Members, others: Members) -> tuple[AlignedSystem, AlignedSystem] | None:
+    """Return a system from each side, if their labels show that the sides have the same rows."""
+    for new, other in product(members, others):
+        if new.system.gold == other.system.gold:
+            same_source = new.system.source is not None and new.system.source == other.system.source
+            trusted = same_source or new.system.hashes is None or _is_irregular(new.system.gold)
+            return (new, other) if trusted else None
     return None
 
 
 def _is_irregular(labels: Rows) -> bool:
-    """Whether other rows are unlikely to have this order of labels.
+    """Return whether a different test set is unlikely to have its labels in this order.
 
     Labels that are sorted or follow a pattern compress well. An irregular order takes more bytes
-    than the sorted one: by a minimum, and by half of what a shuffle adds.
+    than the sorted order: at least _MIN_ORDER_BYTES more, and at least half of what a shuffle adds.
     """
     shuffled = [labels[row] for row in np.random.default_rng(0).permutation(len(labels))]
     least, actual, most = map(_compressed_size, (sorted(labels), labels, shuffled))
@@ -221,7 +222,7 @@ def _is_irregular(labels: Rows) -> bool:
 
 
 def _compressed_size(labels: Sequence[tuple[int, ...]]) -> int:
-    # Distances to the label's last row, so that counting through the labels is a pattern too.
+    # Compress the distance to each label's previous row, so that 0, 1, 2, ... is a pattern too.
     last: dict[tuple[int, ...], int] = {}
     distances = []
     for row, label in enumerate(labels):
