@@ -22,7 +22,7 @@ AWKWARD = "abAB_1 \n\t\0\x1c\x85.'\u2019éİßΣﬁ①\u0301\u200c"
 AWKWARD += "\u200d\u200b\xad\ufe0f\xa0हिน้酒ｶﾞㄱㅏ👩🏽❤🇫🇷\ud800\U0010ffff"
 any_text = st.one_of(
     st.text(AWKWARD, max_size=40),
-    # Every class of the scanner, so that each meets each other in each state.
+    # Every class of the scanner, so that every pair of classes occurs in every state.
     st.text("a \u0301\u200d.👩🇫", max_size=30),
     st.text(st.characters(), max_size=20),
     st.text("ab ", max_size=100),
@@ -46,7 +46,7 @@ any_counting = st.fixed_dictionaries(
 
 
 def assert_same_counts(found, expected):
-    """The arrays that a model saves of its terms are equal, and so is every entry."""
+    """Compare the saved arrays of the terms, every count, and the lengths."""
     for ours, theirs in zip(found.terms.blocks, expected.terms.blocks, strict=True):
         np.testing.assert_equal(ours.terms.arrays(), theirs.terms.arrays())
     assert_same_matrix(found.matrix, expected.matrix)
@@ -60,10 +60,10 @@ def assert_same_matrix(found, expected, rtol=0):
     np.testing.assert_allclose(found.data, expected.data, rtol=rtol)
 
 
-def check(device, chosen, texts, new=()):
-    expected = featurizer.count(chosen, texts)
-    assert_same_counts(counting.count(chosen, texts, device), expected)
-    known = counting.count_known(chosen, expected.terms, [*new], device)
+def check(device, ngram_settings, texts, new=()):
+    expected = featurizer.count(ngram_settings, texts)
+    assert_same_counts(counting.count(ngram_settings, texts, device), expected)
+    known = counting.count_known(ngram_settings, expected.terms, [*new], device)
     rows, lengths = expected.terms.count([*new])
     assert_same_matrix(known.matrix, rows.to_csr(len(expected.terms)))
     np.testing.assert_array_equal(known.lengths, lengths)
@@ -78,7 +78,7 @@ def test_counts_of_any_text_equal_the_hosts(device):
     @example([], [], {"char_ngrams": (2, 3), "word_pairs": 2}, 40)
     @example(["🇫🇫🇫 🇫", "🇫\u200d👩\u200d👩a\u200d👩", "\u200d👩\u0301a"], ["🇫"], {}, 40)
     def holds(texts, new, options, chunk):
-        with patch.object(chunks, "_MOST_CHARACTERS", chunk):
+        with patch.object(chunks, "_MAX_CHUNK_CHARACTERS", chunk):
             check(device, check_ngrams(**options), texts, new + texts[:2])
 
     holds()
@@ -107,20 +107,24 @@ def test_a_very_long_word_is_one_term(device):
 
 def test_a_folds_features_equal_the_hosts(device, labelled, options, monkeypatch):
     monkeypatch.setattr(counts, "free_memory", lambda _: 300_000)
-    (texts, y), chosen = labelled, check_ngrams(**options)
+    texts, ngram_settings = labelled[0], check_ngrams(**options)
+    y = np.unique(labelled[1], return_inverse=True)[1]
     train, held = np.flatnonzero(np.arange(300) % 3), np.arange(0, 300, 3)
-    on_host, on_device = featurizer.count(chosen, texts), counting.count(chosen, texts, device)
+    on_host, on_device = (
+        featurizer.count(ngram_settings, texts),
+        counting.count(ngram_settings, texts, device),
+    )
     (expected, theirs), (found, ours) = (
-        featurizer.fit_counts(one[train], y[train], chosen) for one in (on_host, on_device)
+        featurizer.fit_counts(one[train], y[train], ngram_settings) for one in (on_host, on_device)
     )
     np.testing.assert_array_equal(found.idf, expected.idf)
     every = np.arange(len(found.idf))
     assert found.term_names(every) == expected.term_names(every)
-    if not chosen.reduce:
+    if not ngram_settings.reduce:
         assert ours.device == device
         assert_same_matrix(ours.to_scipy(), theirs, rtol=2e-7)
     new = [texts[row] for row in held]
-    for counted in on_device[held], counting.count_known(chosen, found.terms, new, device):
+    for counted in on_device[held], counting.count_known(ngram_settings, found.terms, new, device):
         matrix = found.weighted(counted).to_scipy()
         assert_same_matrix(matrix.sorted_indices(), expected.term_matrix(Inputs(new)), rtol=2e-7)
 
@@ -128,5 +132,5 @@ def test_a_folds_features_equal_the_hosts(device, labelled, options, monkeypatch
 @pytest.mark.parametrize("name", ["hotel_reviews_zh/test.csv", "imdb/test.parquet"])
 def test_counts_of_real_texts_equal_the_hosts(device, shared_data, name):
     texts = read_corpus(shared_data / name, ReadOptions(), training=False).texts[:600]
-    chosen = check_ngrams(char_ngrams=(1, 3), word_pairs=3, first_words=10)
-    check(device, chosen, texts[:400], texts[400:])
+    ngram_settings = check_ngrams(char_ngrams=(1, 3), word_pairs=3, first_words=10)
+    check(device, ngram_settings, texts[:400], texts[400:])

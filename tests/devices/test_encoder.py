@@ -41,7 +41,7 @@ def vectors(folder, texts, device, precision="float32"):
     return encoding.Encoder.of(settings).vectors(texts)
 
 
-def test_the_vectors_are_the_cpus_in_chunks_of_any_size(device, folder, texts, monkeypatch):
+def test_vectors_equal_the_cpus_for_any_chunk_size(device, folder, texts, monkeypatch):
     expected = vectors(folder, texts, "cpu")
     assert expected.std(0).mean() > 0.01
     np.testing.assert_allclose(vectors(folder, texts, "cuda"), expected, atol=1e-5)
@@ -59,7 +59,7 @@ def test_a_model_with_the_dense_block_predicts_as_on_the_cpu(device, folder, tex
     np.testing.assert_allclose(other, cpu, atol=5e-4)
 
 
-def test_batches_suit_the_memory_that_there_is(device, folder, texts, monkeypatch):
+def test_batches_shrink_to_fit_the_free_memory(device, folder, texts, monkeypatch):
     sizes, usual, room = [], network.Network._states, [100]
 
     def limited(self, ids, starts, lengths, longest):
@@ -82,7 +82,7 @@ def test_batches_suit_the_memory_that_there_is(device, folder, texts, monkeypatc
 
 
 def test_tokenizing_and_storing_go_on_while_the_network_runs(device, folder, texts, monkeypatch):
-    """The network's second chunk waits for the third's tokens, and for the first's write."""
+    """Encoding chunk 2 blocks until chunk 3 is tokenized and chunk 1 is written."""
     tokenized, written, calls = threading.Semaphore(0), threading.Semaphore(0), []
     running, tokenize, run = threading.Event(), WindowTokenizer.windows, network.Network.vectors
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.sparse import csr_matrix, hstack
+from scipy.sparse import hstack
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.feature_selection import chi2
@@ -12,7 +12,7 @@ from sklearn.metrics import mutual_info_score
 from sklearn.preprocessing import normalize
 
 from textclf_torch import TextVectorizer
-from textclf_torch.features.selection import label_scores
+from textclf_torch.features.selection import relevance
 
 
 def assert_same(ours, theirs, texts):
@@ -99,21 +99,17 @@ def test_textbook_tfidf_is_count_over_length_times_log_ratio():
     np.testing.assert_allclose(with_unknown_words[0], [0, np.log(3) / 5, 0], 1e-6)
 
 
-def test_label_scores_equal_sklearns(labelled):
+def test_relevance_scores_equal_sklearns(labelled):
     texts, labels = labelled
     matrix = TextVectorizer(max_features=25).fit_transform(texts)
     present = (matrix > 0).toarray().T
     several = np.column_stack([labels == "red", labels != "blue", np.arange(300) % 5 == 0])
-    lists = [[f"label {i}" for i in np.flatnonzero(row)] for row in several]
-    for y, oracle in [
-        (labels, labels),
-        *[(form, several) for form in (several, csr_matrix(several), lists)],
-    ]:
-        columns = oracle.reshape(300, -1).T
+    for targets in np.unique(labels, return_inverse=True)[1], several:
+        columns = targets.reshape(300, -1).T
         gain = [sum(mutual_info_score(term, column) for column in columns) for term in present[:6]]
-        np.testing.assert_allclose(label_scores(matrix, y, "mutual_info")[:6], gain, atol=1e-10)
-        expected = chi2(matrix.astype(float), oracle)[0]
-        np.testing.assert_allclose(label_scores(matrix, y, "chi2"), expected, atol=1e-8)
+        np.testing.assert_allclose(relevance(matrix, targets, "mutual_info")[:6], gain, atol=1e-10)
+        expected = chi2(matrix.astype(float), targets)[0]
+        np.testing.assert_allclose(relevance(matrix, targets, "chi2"), expected, atol=1e-8)
 
 
 def test_selection_keeps_the_best_terms_and_normalises_over_them(labelled):

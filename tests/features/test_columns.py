@@ -18,7 +18,7 @@ OVERRIDES = "data.text=body", "data.numeric=[age]", "data.categorical=channel"
 
 @pytest.fixture(scope="module")
 def table():
-    """The label follows the age, and phone calls; the text says nothing."""
+    """The label depends on the age and the channel, and not on the text."""
     random = np.random.default_rng(0)
     age = random.choice([20.0, 25, 60, 70, np.nan], 200)
     channel = random.choice(["mail", "phone", "chat", None], 200)
@@ -59,7 +59,7 @@ def test_the_columns_carry_what_the_text_lacks(table, name):
     assert scores[0] < 0.75 and scores[1] > 0.95
 
 
-def test_empty_cells_unseen_categories_and_wild_numbers_are_ordinary(model):
+def test_empty_cells_unseen_categories_and_outliers_give_finite_scores(model):
     rows = {"body": ["", "", "", ""], "age": [None, "NA", 1e30, 1e6], "channel": ["", "fax"] * 2}
     scores = model.decision_function(pd.DataFrame(rows))
     assert np.isfinite(scores).all() and abs(scores).max() < 100
@@ -79,11 +79,11 @@ def test_columns_are_found_by_name_in_any_order_and_type(model, table):
 def test_each_fold_learns_its_own_scaling(table, monkeypatch):
     means, fit = [], ColumnFeaturizer.fit
 
-    def noting(*arguments, **options):
+    def recording_fit(*arguments, **options):
         means.append((found := fit(*arguments, **options)).numeric["age"][0])
         return found
 
-    monkeypatch.setattr(ColumnFeaturizer, "fit", noting)
+    monkeypatch.setattr(ColumnFeaturizer, "fit", recording_fit)
     cross_validate(TextClassifier(text="body", **COLUMNS), table, table.label, 3)
     assert len({*means, table.age.mean()}) == 4
 

@@ -54,7 +54,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def encoded(monkeypatch, tmp_path):
-    """The texts that reach the network, from an empty cache."""
+    """Start from an empty cache, and collect the texts that reach the network."""
     monkeypatch.setenv("TEXTCLF_CACHE", str(tmp_path / "cache"))
     seen, encode = [], Encoder._encode
     monkeypatch.setattr(Encoder, "_encode", lambda *a: seen.extend(a[1]) or encode(*a))
@@ -74,8 +74,8 @@ def test_vectors_equal_those_of_sentence_transformers(pooling, tmp_path):
 
 
 def test_bfloat16_is_near_float32():
-    exact, rough = (encoder(precision=one).vectors(TEXTS) for one in ("float32", "bfloat16"))
-    assert (exact * rough).sum(2).min() > 0.999 and not np.array_equal(exact, rough)
+    exact, rounded = (encoder(precision=one).vectors(TEXTS) for one in ("float32", "bfloat16"))
+    assert (exact * rounded).sum(2).min() > 0.999 and not np.array_equal(exact, rounded)
 
 
 def test_e5_gets_its_prefix(folder):
@@ -116,16 +116,16 @@ def test_an_explanation_adds_up_to_the_score(model, text):
     assert found.bias + on_words + rest == pytest.approx(found.score, abs=1e-4)
 
 
-def test_the_words_carry_the_encoders_score(model):
+def test_most_of_the_encoders_score_is_attributed_to_words(model):
     found = model.explain(text := "unexpected shipment", "delivery")
     (word, share), rest = found.terms[0], dict(found.terms)["[encoder]"]
     assert word == "shipment" and share > abs(rest)
     assert [text[start:end] for start, end, _ in found.spans] == text.split()
-    parts, _ = encoder().network().tokens(text, 100)
+    parts, _ = encoder().network().token_parts(text, 100)
     np.testing.assert_allclose(parts.sum(0), encoder().vectors([text])[0], atol=1e-5)
 
 
-def test_another_pooling_is_one_part():
+def test_cls_pooling_is_explained_as_one_term():
     model = TextClassifier(encoder=NAME, encoder_pooling="cls").fit(TEXTS, LABELS)
     found = model.explain("unexpected shipment", "delivery")
     assert [term for term, _ in found.terms] == ["[encoder]"]

@@ -1,4 +1,4 @@
-"""Encoders' folders as people have them, and a Hub that fails."""
+"""The many layouts of encoder folders, and failures of the Hub."""
 
 import json
 import shutil
@@ -80,7 +80,7 @@ def test_a_residual_dense_layer_after_normalizing(tiny, tmp_path, width):
     assert not np.allclose(saved_earlier.vectors(TEXTS), now.vectors(TEXTS), atol=0.01)
 
 
-def test_a_window_that_only_the_tokenizer_gives(tiny, tmp_path):
+def test_the_window_size_can_come_from_the_tokenizer(tiny, tmp_path):
     peer = SentenceTransformer(str(tiny(window=800, max_position_embeddings=1024)))
     assert_matches(peer, tmp_path / "own", ["late " * 350 + "fee " * 350])
 
@@ -151,7 +151,7 @@ def test_predict_can_be_told_where_an_encoder_moved(run, tiny, tmp_path, write_c
 
 
 @pytest.mark.parametrize(("allowed", "saved"), [(1e-9, "float32"), (1.0, "auto")])
-def test_bfloat16_is_kept_only_where_it_holds_the_answers(monkeypatch, tmp_path, allowed, saved):
+def test_bfloat16_is_kept_only_if_the_answers_stay_the_same(monkeypatch, tmp_path, allowed, saved):
     monkeypatch.setattr(
         network, "resolve_precision", lambda one, _: one.replace("auto", "bfloat16")
     )

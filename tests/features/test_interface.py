@@ -47,7 +47,7 @@ def test_containers_and_missing_values_give_the_same_texts():
         ({"a": "b"}, "dict"),
         (pd.DataFrame({"text": ["a"]}), "one column"),
         (["a", b"b"], "index 1.*Decode"),
-        ([["a", "b"]], "one string a row"),
+        ([["a", "b"]], "one string per row"),
         (["a", "b" * (MAX_TEXT_CHARACTERS + 1)], "index 1.*limit"),
         ([], "no texts"),
         (["", " \n"], "empty vocabulary"),
@@ -91,7 +91,7 @@ def test_wrong_settings_are_refused_with_the_cause(settings, message):
         ({"weighting": "bm25"}, None, "one of tfidf"),
         ({"min_df": 3}, None, "empty vocabulary.*min_df"),
         ({"select": "chi2"}, None, "needs labels"),
-        ({"select": "chi2"}, [0], "2 texts but 1 labels"),
+        ({"select": "chi2"}, [0, 1, 0], "2 rows but 3 labels"),
         ({"reduce": "pca", "n_components": 9}, None, "at most 1 components"),
         ({"vocabulary": ["Spam", "spam"]}, None, "twice"),
         ({"vocabulary": ["a"], "tokenizer": "sklearn"}, None, "0 tokens"),
@@ -147,7 +147,8 @@ def test_term_weights_give_the_same_scores(labelled, options):
 
 def test_checking_settings_imports_nothing_heavy():
     code = (
-        "import sys; from textclf_torch.features import check_settings; check_settings(min_df=2);"
+        "import sys; from textclf_torch.settings.ngrams import check_ngrams;"
+        "check_ngrams(min_df=2);"
         "print(sorted({'numpy', 'numba', 'sklearn', 'torch'} & set(sys.modules)))"
     )
     assert run_python(code, PACKAGE.parent) == "[]"
@@ -160,10 +161,10 @@ def test_counting_works_where_no_cache_can_be_written(tmp_path):
     blocked = copy / "features" / "ngrams" / "__pycache__"
     blocked.touch()
     code = (
-        "from textclf_torch.features import TextVectorizer;"
-        "from textclf_torch.features.ngrams import rows;"
+        "from textclf_torch import TextVectorizer;"
+        "from textclf_torch.features.ngrams import count_matrix;"
         "counts = TextVectorizer(n_buckets=8).count(['a b c']);"
-        "print(counts.matrix.sum(), rows._count.stats.cache_path)"
+        "print(counts.matrix.sum(), count_matrix._count.stats.cache_path)"
     )
     folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
     assert run_python(code, tmp_path, **folders) == "5.0 None"

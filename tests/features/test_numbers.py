@@ -1,4 +1,4 @@
-"""A new model's terms hold no long number of its training texts."""
+"""No term of a newly trained model contains a long number from its training texts."""
 
 import re
 from pathlib import Path
@@ -46,7 +46,7 @@ def test_no_term_holds_a_long_number(options):
 
 
 @pytest.mark.parametrize("options", [{"tokenizer": "sklearn"}, {"fold_numbers": False}], ids=str)
-def test_the_ways_to_keep_numbers(options):
+def test_folding_can_be_turned_off(options):
     assert "07700900123" in TextVectorizer(**options).fit(TEXTS).term_names()
 
 

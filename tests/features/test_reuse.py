@@ -6,6 +6,7 @@ from scipy.sparse import vstack
 
 from textclf_torch import TextVectorizer
 from textclf_torch.errors import InputError
+from textclf_torch.features.ngrams.counts import stored_counts
 
 
 def test_fitting_some_rows_of_counts_equals_fitting_their_texts(labelled, options):
@@ -40,19 +41,20 @@ def test_stored_hashed_batches_equal_one_fit_in_memory(texts, extra):
     streamed = TextVectorizer(**options)
     batches = [streamed.count(texts[start : start + 70]) for start in range(0, 300, 70)]
     streamed.fit_document_frequencies(sum(b.document_frequencies() for b in batches), 300)
-    matrix = vstack([streamed.transform_counts(batch.matrix) for batch in batches])
+    restored = [stored_counts(batch.matrix, batch.terms, batch.settings) for batch in batches]
+    matrix = vstack([streamed.transform_counts(counts) for counts in restored])
     assert matrix.shape == (300, 2 * 4096 + 1)
     assert (matrix != TextVectorizer(**options).fit_transform(texts)).nnz == 0
 
 
 def test_a_damaged_stored_matrix_is_refused(texts):
-    vectorizer = TextVectorizer(n_buckets=64).fit(texts)
-    matrix = vectorizer.count(texts).matrix
+    counts = TextVectorizer(n_buckets=64).count(texts)
+    matrix = counts.matrix
     with pytest.raises(InputError, match="columns"):
-        vectorizer.transform_counts(matrix[:, :10])
+        stored_counts(matrix[:, :10], counts.terms, counts.settings)
     matrix.indices[5] = 64
     with pytest.raises(InputError, match="damaged"):
-        vectorizer.transform_counts(matrix)
+        stored_counts(matrix, counts.terms, counts.settings)
 
 
 def test_hashing_collides_about_as_often_as_chance():
@@ -61,7 +63,7 @@ def test_hashing_collides_about_as_often_as_chance():
     assert used == pytest.approx(n_buckets * (1 - np.exp(-59_999 / n_buckets)), rel=0.01)
 
 
-def test_buckets_follow_the_hash_that_saved_models_rest_on():
+def test_buckets_follow_the_hash_that_saved_models_depend_on():
     def mix(value):
         product = value * 0x9E3779B97F4A7C15 % 2**64
         return product ^ product >> 32

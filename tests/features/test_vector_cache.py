@@ -29,7 +29,7 @@ def entries(start, stop):
     return {b"%d" % n: b"%3000d" % n for n in range(start, stop)}
 
 
-def test_the_file_keeps_to_its_limit_and_the_oldest_entries_go(monkeypatch):
+def test_the_file_keeps_to_its_limit_and_the_oldest_entries_are_evicted(monkeypatch):
     monkeypatch.setenv("TEXTCLF_CACHE_MEGABYTES", "1")
     cache = VectorCache()
     for start in range(0, 1000, 100):
@@ -44,14 +44,14 @@ def test_a_limit_of_zero_writes_nothing(monkeypatch):
     assert not cache.read([b"0"]) and not cache.file.parent.exists()
 
 
-def test_a_kill_loses_only_the_entries_in_hand():
+def test_a_kill_loses_only_the_entries_being_written():
     VectorCache().write(entries(0, 10))
     assert subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING]).returncode == 9
     assert VectorCache().read([b"half 0", *entries(0, 10)]) == entries(0, 10)
 
 
 @pytest.mark.filterwarnings("error")
-def test_writers_at_once_lose_nothing():
+def test_concurrent_writers_lose_nothing():
     def write(first):
         for start in range(first, 400, 40):
             VectorCache().write(entries(start, start + 20))
@@ -61,7 +61,7 @@ def test_writers_at_once_lose_nothing():
     assert VectorCache().read(list(entries(0, 400))) == entries(0, 400)
 
 
-def test_a_damaged_cache_is_named_and_passed_over():
+def test_a_damaged_cache_is_ignored_with_a_warning():
     (cache := VectorCache()).file.parent.mkdir()
     cache.file.write_bytes(b"not a database" * 100)
     with pytest.warns(DataWarning, match="vectors.sqlite is not used"):

@@ -1,1 +1,1 @@
-"""Rows to blocks of features. `base.py` has the protocol that every block follows."""
+"""Turn rows into blocks of features. `base.py` has the protocol that every block follows."""

@@ -1,7 +1,7 @@
-"""What a block of features takes, and what it must be able to do once fitted."""
+"""A model's inputs, the check of its texts, and the protocol of a fitted block of features."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from numbers import Number
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
@@ -17,12 +17,12 @@ Arrays = Mapping[str, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """Rows as a model takes them.
+    """The rows that a model is fitted on, or predicts for.
 
-    `prepared` holds, by a featurizer's `kind`, work that needs no fit and that folds can share,
-    such as raw counts. Each value can be indexed by rows, and may stand in for the texts.
-    `names` are the columns of a ready matrix, if it came with any. `columns` has a table's other
-    cells, by the column's name.
+    `prepared` maps a featurizer's `kind` to results that need no fit, such as raw counts, so that
+    folds can share them. Each value can be indexed by rows, and may stand in for the texts.
+    `names` are the column names of a feature matrix, if it has any. `columns` maps the name of
+    each of a table's other columns to its cells.
     """
 
     texts: list[str] = field(default_factory=list)
@@ -41,47 +41,6 @@ class Inputs:
 
     def with_prepared(self, kind: str, part: Any) -> "Inputs":
         return replace(self, prepared={**self.prepared, kind: part})
-
-
-class Contributions(NamedTuple):
-    """A block's part in one row's score, which is `bias` plus the sum of `terms`.
-
-    `spans` place the terms' shares in the text, as (start, end, share).
-    """
-
-    terms: list[tuple[str, float]]
-    spans: list[tuple[int, int, float]]
-    bias: float = 0.0
-
-
-class Featurizer(Protocol):
-    """A fitted block of columns. A model's weights are its blocks' weights, one after another."""
-
-    kind: ClassVar[str]
-
-    @property
-    def n_features(self) -> int: ...
-
-    def transform(self, inputs: Inputs) -> Matrix:
-        """Return the block, float32 of shape (rows, n_features)."""
-
-    def is_known(self, inputs: Inputs, block: Matrix) -> np.ndarray:
-        """Return whether each row has anything that the block was fitted on, shape (rows,)."""
-
-    def explain(self, row: Inputs, weights: np.ndarray) -> Contributions:
-        """Split transform(row) @ weights, for weights of shape (n_features,), into named parts."""
-
-    def term_weights(self, weights: np.ndarray) -> np.ndarray:
-        """Turn weights of shape (n_features, k) into those of the named terms, (n_terms, k)."""
-
-    def term_names(self, terms: np.ndarray) -> list[str]:
-        """Return the names of some rows of `term_weights`."""
-
-    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Return the fit as values for JSON and arrays for safetensors."""
-
-    @classmethod
-    def from_state(cls, description: Mapping[str, Any], arrays: Arrays) -> Self: ...
 
 
 def as_texts(texts: Any) -> list[str]:
@@ -103,7 +62,7 @@ def _as_list(texts: Any) -> list[Any]:
         raise InputError("Expected a list of texts, but got a single string. Pass [text].")
     if getattr(texts, "ndim", 1) != 1:
         raise InputError(
-            f"Expected one text a row, but got a table of shape {texts.shape}. "
+            f"Expected one text per row, but got a table of shape {texts.shape}. "
             'Pass one column of it, such as table["text"].'
         )
     if isinstance(texts, Mapping | Set) or not isinstance(texts, Iterable):
@@ -114,10 +73,65 @@ def _as_list(texts: Any) -> list[Any]:
 
 
 def _as_text(item: Any, row: int) -> str:
-    # pandas' missing values go by name, because pandas need not be installed.
+    # Missing values of pandas are recognised by type name, since pandas may not be installed.
     if item is None or type(item).__name__ in ("NAType", "NaTType"):
         return ""
     if isinstance(item, str | Number):
         return str(item) if item == item else ""
-    fix = "Decode it first." if isinstance(item, bytes) else "Pass one string a row."
+    fix = "Decode it first." if isinstance(item, bytes) else "Pass one string per row."
     raise InputError(f"The item at index {row} is of type {type(item).__name__}, not text. {fix}")
+
+
+class Contributions(NamedTuple):
+    """A block's contribution to one row's score. It equals `bias` plus the sum of `terms`.
+
+    `terms` are (name, contribution). `spans` locate them in the text: (start, end, contribution).
+    """
+
+    terms: list[tuple[str, float]]
+    spans: list[tuple[int, int, float]]
+    bias: float = 0.0
+
+
+class Featurizer(Protocol):
+    """A fitted block of columns. A model's weights are its blocks' weights, concatenated."""
+
+    kind: ClassVar[str]
+
+    @property
+    def n_features(self) -> int: ...
+
+    def transform(self, inputs: Inputs) -> Matrix:
+        """Return the block, float32 of shape (rows, n_features)."""
+
+    def is_known(self, inputs: Inputs, block: Matrix) -> np.ndarray:
+        """Return whether each row has anything that the block was fitted on, shape (rows,)."""
+
+    def explain(self, row: Inputs, weights: np.ndarray) -> Contributions:
+        """Split transform(row) @ weights, for weights of shape (n_features,), into named parts."""
+
+    def term_weights(self, weights: np.ndarray) -> np.ndarray:
+        """Turn weights of shape (n_features, k) into those of the named terms, (n_terms, k)."""
+
+    def term_names(self, terms: np.ndarray) -> list[str]:
+        """Return the names of the terms with these row numbers in `term_weights`."""
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Return the fit as values for JSON and arrays for safetensors."""
+
+    @classmethod
+    def from_state(cls, description: Mapping[str, Any], arrays: Arrays) -> Self: ...
+
+
+class PlainFeaturizer:
+    """A mixin for a dataclass featurizer whose columns are its terms and whose fields are JSON."""
+
+    def term_weights(self, weights: np.ndarray) -> np.ndarray:
+        return weights
+
+    def state(self: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return asdict(self), {}
+
+    @classmethod
+    def from_state(cls, description: Mapping[str, Any], arrays: Arrays) -> Self:
+        return cls(**description)

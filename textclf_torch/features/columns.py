@@ -1,8 +1,8 @@
 """A table's other columns as a block of features: numbers and categories."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from typing import Any, ClassVar, Self
@@ -15,20 +15,21 @@ from textclf_torch._core.groups import category_of
 from textclf_torch.data.cells import as_label
 from textclf_torch.data.numbers import as_numbers
 from textclf_torch.errors import InputError
-from textclf_torch.features.base import Arrays, Contributions, Inputs
+from textclf_torch.features.base import Contributions, Inputs, PlainFeaturizer
 
 MAX_CATEGORIES = 10_000
-# In standard deviations. One wild value must not outvote the whole text.
-_FARTHEST = 5.0
+# In standard deviations. Clipping keeps one outlier from outweighing the whole text.
+_MAX_SCORE = 5.0
 
 
 @dataclass(frozen=True, eq=False)
-class ColumnFeaturizer:
-    """Two features for a number: its standard score, and whether it is empty. One for a category.
+class ColumnFeaturizer(PlainFeaturizer):
+    """A numeric column gives a standard score and an "is empty" flag. Categories are one-hot.
 
-    `numeric` has each column's mean and standard deviation, and `categorical` its categories, of
-    which the empty cell is one. All is divided by the root of the number of columns, so that a
-    row's length is near 1, as the n-grams' is. Unless `folded`, a category has only one spelling.
+    `numeric` has each column's mean and standard deviation. `categorical` has each column's
+    categories, and the empty cell is one of them. Values are divided by sqrt(n_columns), so that a
+    row's norm is near 1, like that of its n-grams. With `folded`, cells match a category through
+    `category_of`; without it, they must match exactly.
     """
 
     kind: ClassVar[str] = "columns"
@@ -40,18 +41,18 @@ class ColumnFeaturizer:
     def fit(
         cls, inputs: Inputs, numeric: list[str], categorical: list[str], *, robust: bool = True
     ) -> Self:
-        """A fit resumed from 0.2.0 is not `robust`, so that its features stay the same."""
+        """`robust` clips outliers and folds spellings. A checkpoint of 0.2.0 resumes without it."""
         moments: dict[str, Sequence[float]] = {}
         for name in numeric:
             values = _numbers(inputs, name)
             values = values[~np.isnan(values)]
-            # A constant column says nothing, whatever it may hold later.
+            # A column that is constant in training gets a score of 0, whatever it holds later.
             varies = len(values) and values.min() < values.max()
             moments[name] = _moments(values, robust) if varies else [0.0, 0.0]
-        spelt = _spelt_alike if robust else list
-        counts = {name: Counter(spelt(_categories(inputs, name))) for name in categorical}
-        most = {name: sorted(dict(one.most_common(MAX_CATEGORIES))) for name, one in counts.items()}
-        return cls(moments, most, folded=robust)
+        respell = _unify_spellings if robust else list
+        counts = {name: Counter(respell(_categories(inputs, name))) for name in categorical}
+        kept = {name: sorted(dict(one.most_common(MAX_CATEGORIES))) for name, one in counts.items()}
+        return cls(moments, kept, folded=robust)
 
     @cached_property
     def names(self) -> list[str]:
@@ -67,55 +68,48 @@ class ColumnFeaturizer:
         return len(self.names)
 
     def without(self, features: np.ndarray) -> "ColumnFeaturizer":
-        """Return the block less some categories, which then count as unknown."""
-        dropped, numbers = set(features.tolist()), count(2 * len(self.numeric))
+        """Return a copy without the categories at these feature indices, which become unknown."""
+        dropped, indices = set(features.tolist()), count(2 * len(self.numeric))
         kept = {
-            name: [category for category in known if next(numbers) not in dropped]
+            name: [category for category in known if next(indices) not in dropped]
             for name, known in self.categorical.items()
         }
         return ColumnFeaturizer(self.numeric, kept, self.folded)
 
     def transform(self, inputs: Inputs) -> csr_matrix:
         n_rows, n_columns = len(inputs), len(self.numeric) + len(self.categorical)
-        places = np.zeros((n_columns, n_rows), np.int32)
+        indices = np.zeros((n_columns, n_rows), np.int32)
         values = np.zeros((n_columns, n_rows), np.float32)
         for column, (name, (mean, deviation)) in enumerate(self.numeric.items()):
             numbers = _numbers(inputs, name)
-            scores = ((numbers - mean) / (deviation or np.inf)).clip(-_FARTHEST, _FARTHEST)
-            places[column] = 2 * column + np.isnan(numbers)
+            scores = ((numbers - mean) / (deviation or np.inf)).clip(-_MAX_SCORE, _MAX_SCORE)
+            indices[column] = 2 * column + np.isnan(numbers)
             values[column] = np.nan_to_num(scores, nan=1)
         start = 2 * len(self.numeric)
         for column, (name, known) in enumerate(self.categorical.items(), len(self.numeric)):
             found = self._positions(inputs, name)
-            places[column], values[column] = (start + found) * (found >= 0), found >= 0
+            indices[column], values[column] = (start + found) * (found >= 0), found >= 0
             start += len(known)
-        rows = (
-            values.T.ravel() / n_columns**0.5,
-            places.T.ravel(),
-            np.arange(n_rows + 1) * n_columns,
-        )
-        matrix = csr_matrix(rows, (n_rows, self.n_features))
+        data, indptr = values.T.ravel() / n_columns**0.5, np.arange(n_rows + 1) * n_columns
+        matrix = csr_matrix((data, indices.T.ravel(), indptr), (n_rows, self.n_features))
         matrix.eliminate_zeros()
         return matrix
 
     def unknown(self, inputs: Inputs) -> Counter[str]:
-        """Count by column the cells that are filled, but with none of its categories."""
-        return Counter(
-            name
-            for name in self.categorical
-            for cell, at in zip(
-                _categories(inputs, name), self._positions(inputs, name), strict=True
-            )
-            if cell and at < 0
-        )
+        """Count, for each column, the non-empty cells whose category was not seen in training."""
+        counts: Counter[str] = Counter()
+        for name in self.categorical:
+            cells = zip(_categories(inputs, name), self._positions(inputs, name), strict=True)
+            counts.update(name for cell, position in cells if cell and position < 0)
+        return counts
 
     def _positions(self, inputs: Inputs, name: str) -> np.ndarray:
         key, cells = category_of if self.folded else str, _categories(inputs, name)
-        found = {cell: self._known[name].get(key(cell), -1) for cell in set(cells)}
+        found = {cell: self._position_of[name].get(key(cell), -1) for cell in set(cells)}
         return np.array([found[cell] for cell in cells], np.int64)
 
     @cached_property
-    def _known(self) -> dict[str, dict[str, int]]:
+    def _position_of(self) -> dict[str, dict[str, int]]:
         key = category_of if self.folded else str
         return {name: dict(zip(map(key, one), count())) for name, one in self.categorical.items()}
 
@@ -130,31 +124,21 @@ class ColumnFeaturizer:
         shares = (weights[block.indices] * block.data).tolist()
         return Contributions(list(zip(names, shares, strict=True)), [])
 
-    def term_weights(self, weights: np.ndarray) -> np.ndarray:
-        return weights
-
     def term_names(self, terms: np.ndarray) -> list[str]:
         return [self.names[term] for term in terms]
 
-    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return asdict(self), {}
-
-    @classmethod
-    def from_state(cls, description: Mapping[str, Any], arrays: Arrays) -> Self:
-        return cls(**description)
-
 
 def _moments(values: np.ndarray, robust: bool) -> list[float]:
-    """Return the mean and deviation, once any value such as 99999999 is drawn in to the others."""
+    """Return the mean and standard deviation. `robust` first clips outliers such as 99999999."""
     middle = np.median(values)
     distances = np.abs(values - middle)
-    reach = _FARTHEST * np.quantile(distances[distances > 0], 0.8, method="lower")
+    reach = _MAX_SCORE * np.quantile(distances[distances > 0], 0.8, method="lower")
     values = values.clip(middle - reach, middle + reach) if robust else values
     return [float(values.mean()), float(values.std())]
 
 
-def _spelt_alike(cells: list[str]) -> list[str]:
-    """Give each category the spelling that it first has."""
+def _unify_spellings(cells: list[str]) -> list[str]:
+    """Replace each cell with the first spelling seen of its category."""
     first: dict[str, str] = {}
     spelt = {cell: first.setdefault(category_of(cell), cell) for cell in dict.fromkeys(cells)}
     return [spelt[cell] for cell in cells]

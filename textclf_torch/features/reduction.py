@@ -1,4 +1,4 @@
-"""LSA and PCA. The input stays sparse: PCA's centring is folded into an offset."""
+"""Reduce terms by LSA or PCA. The input stays sparse, since PCA's centring becomes an offset."""
 
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ def fit_reduction(matrix: csr_matrix, settings: NgramSettings) -> Reduction:
         )
     if k * n_terms > MAX_PROJECTION_VALUES:
         raise InputError(
-            f"{k:,} components of {n_terms:,} terms are past the limit of "
+            f"{k:,} components of {n_terms:,} terms exceed the limit of "
             f"{MAX_PROJECTION_VALUES:,} values. Set `min_df=2` or `max_features`."
         )
     if settings.reduce == "lsa":

@@ -1,4 +1,4 @@
-"""Decide which terms to keep: by frequency, and by what they say about the labels."""
+"""Decide which terms to keep: by frequency, and by their relevance to the labels."""
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -11,7 +11,7 @@ DEFAULT_SELECT_K = 10_000
 def within_frequency_limits(
     df: np.ndarray, n_documents: int, settings: NgramSettings
 ) -> np.ndarray:
-    """Return a mask. A whole-number limit is a number of texts, and a float a share of them."""
+    """Return a mask of terms. An int limit is a number of texts, and a float is a fraction."""
     low, high = (
         limit if isinstance(limit, int) else limit * n_documents
         for limit in (settings.min_df, settings.max_df)
@@ -19,8 +19,8 @@ def within_frequency_limits(
     return (df >= max(low, 1)) & (df <= high)
 
 
-def best(scores: np.ndarray, candidates: np.ndarray, k: int) -> np.ndarray:
-    """Return a mask of the k candidates that score highest. Of equal ones, the first are kept."""
+def top_k(scores: np.ndarray, candidates: np.ndarray, k: int) -> np.ndarray:
+    """Return a mask of the k candidates that score highest. Earlier candidates win ties."""
     if np.count_nonzero(candidates) <= k:
         return candidates
     cut = np.sort(scores[candidates])[-k]
@@ -32,26 +32,26 @@ def best(scores: np.ndarray, candidates: np.ndarray, k: int) -> np.ndarray:
 def relevance(
     matrix: csr_matrix, targets: np.ndarray, method: str, weights: np.ndarray | None = None
 ) -> np.ndarray:
-    """Return how much each column says about the targets, shape (n_terms,).
+    """Score each column by chi-squared or mutual information with the targets, (n_terms,).
 
-    The targets are as `LabelSet.encode` gives them. A row of weight 2 counts as two rows.
+    The targets come from `LabelSet.encode`. A row of weight 2 counts as two rows.
     """
     if multilabel := targets.ndim == 2:
-        members = csr_matrix(targets.T, dtype=np.float64)
+        label_rows = csr_matrix(targets.T, dtype=np.float64)
     else:
-        members = csr_matrix((np.ones(len(targets)), (targets, np.arange(len(targets)))))
+        label_rows = csr_matrix((np.ones(len(targets)), (targets, np.arange(len(targets)))))
     weights = np.ones(matrix.shape[0]) if weights is None else weights
-    members.data *= weights[members.indices]
+    label_rows.data *= weights[label_rows.indices]
     if method == "chi2":
-        return _chi_squared(matrix, members, weights)
-    return _mutual_information(matrix, members, weights, multilabel)
+        return _chi_squared(matrix, label_rows, weights)
+    return _mutual_information(matrix, label_rows, weights, multilabel)
 
 
-def _chi_squared(matrix: csr_matrix, members: csr_matrix, weights: np.ndarray) -> np.ndarray:
+def _chi_squared(matrix: csr_matrix, label_rows: csr_matrix, weights: np.ndarray) -> np.ndarray:
     """Return the sum over labels of (O - E)^2 / E, expanded so that O stays sparse."""
     values = matrix.astype(np.float64)
-    observed = members @ values
-    priors = members @ np.ones(len(weights)) / weights.sum()
+    observed = label_rows @ values
+    priors = label_rows @ np.ones(len(weights)) / weights.sum()
     totals = values.T @ weights
     inverse = np.divide(1, priors, out=np.zeros_like(priors), where=priors > 0)
     squares = observed.power(2).T @ inverse / np.where(totals > 0, totals, 1)
@@ -59,11 +59,11 @@ def _chi_squared(matrix: csr_matrix, members: csr_matrix, weights: np.ndarray) -
 
 
 def _mutual_information(
-    matrix: csr_matrix, members: csr_matrix, weights: np.ndarray, multilabel: bool
+    matrix: csr_matrix, label_rows: csr_matrix, weights: np.ndarray, multilabel: bool
 ) -> np.ndarray:
-    """Return I(term is present; label) in nats. With several labels a row, their sum."""
+    """Return I(term is present; label) in nats. For multilabel data, sum it over labels."""
     present = csr_matrix((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
-    n, joint, df = weights.sum(), members @ present, present.T @ weights
+    n, joint, df = weights.sum(), label_rows @ present, present.T @ weights
 
     def entropy(with_term: np.ndarray, size: float) -> np.ndarray:
         """Return size times the entropy of a term's presence among rows of that total weight."""
@@ -73,7 +73,7 @@ def _mutual_information(
 
     term_entropy = entropy(df, n)
     scores = np.zeros(len(df)) if multilabel else term_entropy.copy()
-    for label, size in enumerate(members @ np.ones(len(weights))):
+    for label, size in enumerate(label_rows @ np.ones(len(weights))):
         row = joint[label]
         scores[row.indices] -= entropy(row.data, size)
         if multilabel:

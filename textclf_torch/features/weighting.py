@@ -1,4 +1,4 @@
-"""Counts to weights in one pass: drop and renumber columns, scale, and normalise each block."""
+"""Weight counts in one pass: drop and renumber columns, scale them, and normalise each block."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,6 +19,8 @@ _SUBLINEAR = 1 + np.log(np.maximum(np.arange(256), 1))
 
 
 class Scheme(NamedTuple):
+    """The steps of a weighting. `per_length` divides by the text's number of terms in a block."""
+
     binary: bool = False
     sublinear: bool = False
     per_length: bool = False
@@ -29,7 +31,7 @@ def _tfidf(settings: NgramSettings) -> Scheme:
     return Scheme(False, settings.sublinear_tf, settings.idf == "textbook", settings.norm == "l2")
 
 
-# By `features.weighting`.
+# The keys are the values of `features.weighting`.
 SCHEMES: dict[str, Callable[[NgramSettings], Scheme]] = {
     "tfidf": _tfidf,
     "counts": lambda _: Scheme(),
@@ -65,17 +67,16 @@ def weigh_rows(
 def weigh_counts(
     counts: "Counts", columns: np.ndarray | None, idf: np.ndarray, scheme: Scheme
 ) -> csr_matrix:
-    """`Counts.weighted` on the host."""
+    """Implement `Counts.weighted` for counts in host memory."""
     scales = idf if columns is None else np.append(idf, np.float32(0))[columns]
     data, indices = counts.source.data, counts.source.indices
     starts, ends = counts.extents()
-    parts = shares(ends - starts)
     sizes = ends - starts
+    parts = shares(sizes)
     if not scales.all():
         kept = scales != 0
-        sizes = np.concatenate(
-            map_threads(lambda p: _sizes(indices, starts[p], ends[p], kept), parts)
-        )
+        by_part = map_threads(lambda p: _kept_per_row(indices, starts[p], ends[p], kept), parts)
+        sizes = np.concatenate(by_part)
     out = allocate(sizes)
 
     def fill(part: slice) -> None:
@@ -88,7 +89,7 @@ def weigh_counts(
 
 
 @kernel
-def _sizes(
+def _kept_per_row(
     indices: np.ndarray, starts: np.ndarray, ends: np.ndarray, kept: np.ndarray
 ) -> np.ndarray:
     sizes = np.empty(len(starts), np.int64)

@@ -1,5 +1,5 @@
 """The n-grams of `ngrams/`, counted and weighted by tensor operations on any device.
 
-The terms and the values are those of the host. The device does all that is done for each
-character or token, and the host sees only each chunk's distinct strings, which it keeps.
+The terms and values equal those that `ngrams/` computes on the host. The device does the work for
+each character and token. The host receives only each chunk's distinct strings, and stores them.
 """

@@ -1,4 +1,4 @@
-"""A fitted model's features of some rows, on the device that will multiply them."""
+"""Compute a fitted model's features for the device that will multiply them."""
 
 import torch
 
@@ -6,12 +6,12 @@ from textclf_torch._kernels.block_matrix import Block, BlockMatrix
 from textclf_torch.features.base import Featurizer, Inputs
 from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
 
-# An estimate of what the host counts in the time that a GPU's hundreds of small steps would take.
+# Below about this size, the host finishes counting before a GPU runs its hundreds of small steps.
 _FEW_CHARACTERS = 200_000
 
 
 def blocks_of(featurizers: list[Featurizer], inputs: Inputs, device: torch.device) -> list[Block]:
-    """Return each featurizer's block. N-grams stay where they were counted."""
+    """Return each featurizer's block. N-grams stay on the device that counted them."""
     return [
         _ngrams(one, inputs, device)
         if isinstance(one, NgramFeaturizer) and not one.reduction
@@ -31,6 +31,5 @@ def _ngrams(featurizer: NgramFeaturizer, inputs: Inputs, device: torch.device) -
         return featurizer.transform(inputs)
     from textclf_torch.features.device.counting import count_known
 
-    return featurizer.weighted(
-        count_known(featurizer.settings, featurizer.terms, inputs.texts, device)
-    )
+    counts = count_known(featurizer.settings, featurizer.terms, inputs.texts, device)
+    return featurizer.weighted(counts)

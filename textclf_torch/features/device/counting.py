@@ -1,4 +1,4 @@
-"""Count the terms of texts on a device: all that they have, or those that a model knows."""
+"""Count terms on a device: either every term of the texts, or only those that a model knows."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -10,20 +10,20 @@ from torch import Tensor
 
 from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch.features.device import phrases
-from textclf_torch.features.device.chunks import Chunk, Numbered, read
+from textclf_torch.features.device.chunks import Chunk, StringIds, read
 from textclf_torch.features.device.counts import DeviceCounts, stacked
-from textclf_torch.features.device.strings import bounds_of, spread, upload
-from textclf_torch.features.ngrams.blocks import Block, Terms, learns
+from textclf_torch.features.device.strings import bounds_of, expand_runs, upload
+from textclf_torch.features.ngrams.blocks import Block, Terms, learns_terms
 from textclf_torch.features.ngrams.buckets import Buckets
 from textclf_torch.features.ngrams.characters import CharacterBlock
 from textclf_torch.features.ngrams.featurizer import terms_to_learn
 from textclf_torch.features.ngrams.lexicon import merge, string_hashes
 from textclf_torch.features.ngrams.pairs import PairBlock
 from textclf_torch.features.ngrams.patterns import PatternBlock
-from textclf_torch.features.ngrams.words import FirstWordBlock, WordBlock
+from textclf_torch.features.ngrams.words import WordBlock
 from textclf_torch.settings.ngrams import NgramSettings
 
-# The row and the column of each time that a term occurs. The column of an unknown term is -1.
+# The row and the column of each occurrence of a term. The column of an unknown term is -1.
 Occurrences = list[tuple[Tensor, Tensor]]
 
 
@@ -31,9 +31,9 @@ def count(settings: NgramSettings, texts: list[str], device: torch.device) -> De
     """Return the unpruned counts of every term in the texts."""
     terms = terms_to_learn(settings)
     chunks: Iterable[Chunk] = read(terms, texts, device)
-    if any(map(learns, terms.blocks)):
+    if any(map(learns_terms, terms.blocks)):
         chunks = list(chunks)
-        terms = Terms(terms.tokenizer, _learnt(terms.blocks, chunks))
+        terms = Terms(terms.tokenizer, _learn_blocks(terms.blocks, chunks))
     return _counts(settings, terms, chunks, device)
 
 
@@ -44,21 +44,21 @@ def count_known(
     return _counts(settings, terms, read(terms, texts, device), device)
 
 
-def _learnt(blocks: list[Block], chunks: list[Chunk]) -> list[Block]:
-    """Return the blocks with every term of the chunks, in the host's order."""
+def _learn_blocks(blocks: list[Block], chunks: list[Chunk]) -> list[Block]:
+    """Return the blocks with every term of the chunks, in the order that the host gives."""
     learnt: list[Block] = []
     tokens = None
     for block in blocks:
         terms: Any = block.terms
-        if learns(block) and isinstance(block, CharacterBlock):
+        if learns_terms(block) and isinstance(block, CharacterBlock):
             terms = merge([one.characters.grams.strings for one in chunks if one.characters])[0]
-        elif learns(block) and isinstance(block, WordBlock | PairBlock):
+        elif learns_terms(block) and isinstance(block, WordBlock | PairBlock):
             if tokens is None:
-                tokens, numbers = merge([_words(block, chunk).strings for chunk in chunks])
+                tokens, token_ids = merge([_words(block, chunk).strings for chunk in chunks])
 
-            def windows(block: Any = block, numbers: Any = numbers) -> Iterator[phrases.Window]:
-                for chunk, own in zip(chunks, numbers, strict=True):
-                    yield _window(block, _words(block, chunk), own)[1]
+            def windows(block: Any = block, token_ids: Any = token_ids) -> Iterator[phrases.Window]:
+                for chunk, chunk_ids in zip(chunks, token_ids, strict=True):
+                    yield _window(block, _words(block, chunk), chunk_ids)[1]
 
             terms = phrases.learn(tokens, windows, getattr(block, "ngrams", (2, 2)))
         learnt.append(replace(block, terms=terms))
@@ -73,12 +73,11 @@ def _counts(
         cells, totals = [], []
         for block, first in zip(terms.blocks, terms.edges.tolist(), strict=False):
             occurrences, total = _occurrences(block, chunk, device)
-            cells += [
-                (rows * width + columns + first)[columns >= 0] for rows, columns in occurrences
-            ]
+            for rows, columns in occurrences:
+                cells.append((rows * width + columns + first)[columns >= 0])
             totals.append(total)
         found, times = torch.cat(cells).unique(return_counts=True)
-        del cells, occurrences
+        del cells, occurrences, rows, columns
         offsets = torch.searchsorted(found, torch.arange(chunk.n_texts + 1, device=device) * width)
         parts.append(SparseRows(offsets.int(), (found % width).int(), times.float(), len(terms)))
         lengths.append(torch.stack(totals, 1))
@@ -98,12 +97,11 @@ def _occurrences(block: Block, chunk: Chunk, device: torch.device) -> tuple[Occu
         assert chunk.characters is not None
         grams, ids, bounds = chunk.characters
         sizes = grams.bounds.diff()[ids]
-        owners, places = spread(sizes)
+        owners, places = expand_runs(sizes)
         columns = grams.mapped(block.terms.find(grams.strings.strings))
-        rows = spread(bounds.diff(), len(ids))[0][owners]
-        return [(rows, columns[grams.bounds[ids][owners] + places])], bounds_of(sizes)[
-            bounds
-        ].diff()
+        rows = expand_runs(bounds.diff(), len(ids))[0][owners]
+        totals = bounds_of(sizes)[bounds].diff()
+        return [(rows, columns[grams.bounds[ids][owners] + places])], totals
     words = _words(block, chunk)
     if isinstance(block, PairBlock):
         spans = range(2, block.window + 2)
@@ -112,7 +110,7 @@ def _occurrences(block: Block, chunk: Chunk, device: torch.device) -> tuple[Occu
     totals = torch.stack([(words.bounds.diff() - span + 1).relu() for span in spans]).sum(0)
     if isinstance(block.terms, Buckets):
         rows, window = _window(block, words, np.arange(len(words.strings)))
-        # The extra hash is what the token -1 finds.
+        # The token id -1 indexes the extra hash.
         hashes = np.append(string_hashes(*words.strings.strings).view(np.int64), 0)
         by_length = phrases.hash_ngrams(block.terms, upload(hashes, device), window)
     else:
@@ -121,29 +119,28 @@ def _occurrences(block: Block, chunk: Chunk, device: torch.device) -> tuple[Occu
     return [(rows, columns) for columns in list(by_length)[spans[0] - 1 :]], totals
 
 
-def _words(block: WordBlock | PairBlock, chunk: Chunk) -> Numbered:
+def _words(block: WordBlock | PairBlock, chunk: Chunk) -> StringIds:
     words = chunk.words
     assert words is not None
-    if isinstance(block, FirstWordBlock):
-        return words.where(words.places()[1] < block.tokenizer.limit)  # type: ignore[attr-defined]
-    return words
+    limit = block.tokenizer.limit
+    return words.where(words.places()[1] < limit) if limit else words
 
 
 def _window(
-    block: WordBlock | PairBlock, words: Numbered, numbers: np.ndarray
+    block: WordBlock | PairBlock, words: StringIds, token_ids: np.ndarray
 ) -> tuple[Tensor, phrases.Window]:
     """Return the row and the tokens of each term that the block looks for.
 
-    `numbers` has the token number of each of the chunk's distinct words.
+    `token_ids` has the id in the vocabulary of each of the chunk's distinct words.
     """
     rows, places = words.places()
-    tokens, left = words.mapped(numbers).long(), words.bounds.diff()[rows] - places
+    tokens, left = words.mapped(token_ids).long(), words.bounds.diff()[rows] - places
 
     def later(steps: int) -> Tensor:
         return tokens.roll(-steps).masked_fill_(left <= steps, -1)
 
     if isinstance(block, WordBlock):
         return rows, [tokens, *map(later, range(1, block.ngrams[1]))]
-    own = tokens.repeat(block.window)
+    firsts = tokens.repeat(block.window)
     others = torch.cat([later(steps) for steps in range(1, block.window + 1)])
-    return rows.repeat(block.window), [own.minimum(others), own.maximum(others)]
+    return rows.repeat(block.window), [firsts.minimum(others), firsts.maximum(others)]

@@ -16,8 +16,8 @@ from textclf_torch.features.ngrams.count_matrix import check_nonzeros
 from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.features.weighting import Scheme
 
-# What weighting holds for each entry at its peak.
-_BYTES_AN_ENTRY = 100
+# The peak memory of weighting, for each non-zero entry.
+_BYTES_PER_ENTRY = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,19 +30,19 @@ class DeviceCounts(Counts):
 
     @property
     def matrix(self) -> csr_matrix:
-        return self._taken(self.rows).to_scipy()
+        return self._take_rows(self.rows).to_scipy()
 
     def weighted(self, columns: np.ndarray | None, idf: np.ndarray, scheme: Scheme) -> SparseRows:
-        """Do the arithmetic of `weighting._weigh`, in its order and its precision."""
+        """Do the arithmetic of `weighting._weigh`, in the same order and precision."""
         columns = np.arange(len(idf), dtype=np.int32) if columns is None else columns
         scales = np.append(idf, np.float32(0))[columns]
-        places = upload(np.where(scales != 0, columns, -1).astype(np.int32), self.device)
-        # With the block's number as its column, the same entries are kept as with `places`.
+        new_columns = upload(np.where(scales != 0, columns, -1).astype(np.int32), self.device)
+        # Renumbering by `blocks` drops the same entries, and gives the block of each kept one.
         blocks = upload(np.where(scales != 0, self.blocks, -1).astype(np.int32), self.device)
         factors, (starts, ends), parts = upload(idf, self.device), self.extents(), []
-        for some in runs(ends - starts, max(free_memory(self.device) // _BYTES_AN_ENTRY, 1)):
-            counts = self._taken(self.rows[some])
-            kept = counts.renumbered(places, len(idf))
+        for part in runs(ends - starts, max(free_memory(self.device) // _BYTES_PER_ENTRY, 1)):
+            counts = self._take_rows(self.rows[part])
+            kept = counts.renumbered(new_columns, len(idf))
             values = kept.values.double()
             if scheme.binary:
                 values.fill_(1)
@@ -52,21 +52,21 @@ class DeviceCounts(Counts):
             if scheme.unit_norm or scheme.per_length:
                 in_block = counts.renumbered(blocks, len(self.terms.blocks)).columns
                 segments = kept.entry_rows().long() * len(self.terms.blocks) + in_block
-                sizes = _sizes(values, segments, self.lengths[some], scheme)
-                values = values.float() * sizes.reciprocal_()[segments]
+                divisors = _divisors(values, segments, self.lengths[part], scheme)
+                values = values.float() * divisors.reciprocal_()[segments]
             parts.append(replace(kept, values=values.float()))
         return stacked(parts)
 
     def _with_columns(self, keep: np.ndarray) -> SparseRows:
-        places = np.cumsum(keep, dtype=np.int32) * keep - np.int32(1)
-        return self._taken(self.rows).renumbered(upload(places, self.device), int(keep.sum()))
+        new_columns = upload(np.cumsum(keep, dtype=np.int32) * keep - np.int32(1), self.device)
+        return self._take_rows(self.rows).renumbered(new_columns, int(keep.sum()))
 
     def _column_sums(self, dtype: type, presence: bool) -> np.ndarray:
-        own = self._taken(self.rows)
-        sums = own.columns.bincount(None if presence else own.values.double(), len(self.terms))
-        return sums.cpu().numpy().astype(dtype)
+        counts = self._take_rows(self.rows)
+        weights = None if presence else counts.values.double()
+        return counts.columns.bincount(weights, len(self.terms)).cpu().numpy().astype(dtype)
 
-    def _taken(self, rows: np.ndarray) -> SparseRows:
+    def _take_rows(self, rows: np.ndarray) -> SparseRows:
         whole = np.array_equal(rows, np.arange(len(self.source)))
         return self.source if whole else self.source.taken_by_gathering(rows)
 
@@ -86,8 +86,8 @@ def stacked(parts: list[SparseRows]) -> SparseRows:
     )
 
 
-def _sizes(values: Tensor, segments: Tensor, lengths: np.ndarray, scheme: Scheme) -> Tensor:
-    """Return what each block of each row is divided by. `segments` numbers those, and is sorted."""
+def _divisors(values: Tensor, segments: Tensor, lengths: np.ndarray, scheme: Scheme) -> Tensor:
+    """Return the divisor of each (row, block). `segments` has each entry's pair, and is sorted."""
     if not scheme.unit_norm:
         return upload(lengths.ravel().clip(1).astype(np.float64), values.device)
     if not len(values):

@@ -1,9 +1,9 @@
 """Word n-grams on a device: learn them, look them up, or hash them.
 
-A `Window` has one tensor of token numbers for each place in an n-gram, and an item for each start.
-A number is -1 past a text's end, or for an unknown token. A prefix of one token is known by that
-token's number. A longer one is known by its place among the sorted keys of its length, where
-key = (the prefix that is one token shorter) * (the number of tokens) + (its last token).
+In a `Window`, `window[n][i]` is the id of token n of the n-gram that starts at position i. It is -1
+past a text's end, or for an unknown token. The id of a one-token prefix is that token's id. The id
+of a longer prefix is its index among the sorted keys of its length, where
+key = (id of the prefix without its last token) * (number of tokens) + (id of its last token).
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -23,7 +23,7 @@ Window: TypeAlias = list[Tensor]
 
 
 class _Index(NamedTuple):
-    """The keys of each length from 2 up, and for each length from 1 the term of each prefix."""
+    """`keys[n - 2]` has the keys of length n. `terms[n - 1]` maps their prefix ids to terms."""
 
     keys: list[Tensor]
     terms: list[Tensor]
@@ -35,7 +35,7 @@ _INDEXES: WeakKeyDictionary[Phrases, dict[torch.device, _Index]] = WeakKeyDictio
 def learn(
     tokens: Lexicon, windows: Callable[[], Iterable[Window]], ngrams: tuple[int, int]
 ) -> Phrases:
-    """Return every n-gram in the windows, in dictionary order. `windows` yields one or more."""
+    """Return every n-gram in one or more windows, in dictionary order."""
     (shortest, longest), base = ngrams, max(len(tokens), 1)
     singles = torch.cat([window[0].unique() for window in windows()]).unique()
     table = torch.arange(base, dtype=torch.int32, device=singles.device)[:, None]
@@ -48,14 +48,14 @@ def learn(
             parts.append(_keys(prefixes, window[length], base).unique())
         found = torch.cat(parts).unique()
         found = found[found >= 0]
-        keys.append(_ended(found))
+        keys.append(_with_sentinel(found))
         table = torch.cat([table[found // base], (found % base).int()[:, None]], 1)
         by_length.append(table)
     kept = by_length[shortest - 1 :]
     grams = torch.cat([F.pad(one, (0, longest - one.shape[1]), value=-1) for one in kept])
     for place in reversed(range(longest)):
         grams = grams[grams[:, place].sort(stable=True).indices]
-    # Tokens that are in no term are dropped. The first place here is the padding's.
+    # Tokens that are in no term are dropped. Item 0 stands for the padding.
     used = torch.zeros(base + 1, dtype=torch.bool, device=grams.device)
     used = used.index_fill_(0, grams.flatten().long() + 1, True)[1:]
     numbers = F.pad(used.cumsum(0).int() - 1, (0, 1), value=-1)
@@ -69,15 +69,15 @@ def find(phrases: Phrases, window: Window) -> Iterator[Tensor]:
         known[device] = _index(phrases, device)
     keys, terms = known[device]
     prefixes = _prefixes(window, keys, max(len(phrases.tokens), 1))
-    return (own[prefix] for own, prefix in zip(terms, prefixes, strict=True))
+    return (table[prefix] for table, prefix in zip(terms, prefixes, strict=True))
 
 
 def hash_ngrams(buckets: Buckets, hashes: Tensor, window: Window) -> Iterator[Tensor]:
-    """`find` by the arithmetic of `ngrams/buckets.py`. `hashes` has one for each token number."""
+    """Do `find` for hashed terms, as `ngrams/buckets.py` does. `hashes` is indexed by token id."""
     state = torch.zeros_like(window[0])
     kept = None
     if buckets.kept is not None:
-        kept = _ended(upload(buckets.kept, state.device).long())
+        kept = _with_sentinel(upload(buckets.kept, state.device).long())
     for tokens in window:
         state = (state ^ high_half(state) ^ hashes[tokens]) * (MULTIPLIER - 2**64)
         found = (high_half(high_half(state) * buckets.n_buckets)).masked_fill_(tokens < 0, -1)
@@ -90,11 +90,11 @@ def _index(phrases: Phrases, device: torch.device) -> _Index:
     index, prefixes, size = _Index([], []), window[0], base
     for length, tokens in enumerate(window, 1):
         if length > 1:
-            own = _keys(prefixes, tokens, base)
-            found = own.unique()
-            index.keys.append(_ended(found[found >= 0]))
-            prefixes, size = _search(index.keys[-1], own), len(index.keys[-1])
-        # The extra place is what the prefix -1 finds.
+            keys = _keys(prefixes, tokens, base)
+            found = keys.unique()
+            index.keys.append(_with_sentinel(found[found >= 0]))
+            prefixes, size = _search(index.keys[-1], keys), len(index.keys[-1])
+        # The prefix id -1 indexes the extra item.
         terms, whole = prefixes.new_full((size + 1,), -1), positions(lengths == length)
         index.terms.append(terms.index_copy_(0, prefixes[whole], whole))
     return index
@@ -111,8 +111,8 @@ def _keys(prefixes: Tensor, tokens: Tensor, base: int) -> Tensor:
     return (prefixes * base + tokens).masked_fill_((prefixes < 0) | (tokens < 0), -1)
 
 
-def _ended(keys: Tensor) -> Tensor:
-    """Add the largest number to sorted keys, so that a search among them always finds a place."""
+def _with_sentinel(keys: Tensor) -> Tensor:
+    """Append the largest int64 to sorted keys, so that a search always returns a valid index."""
     return torch.cat([keys, keys.new_full((1,), torch.iinfo(torch.int64).max)])
 
 

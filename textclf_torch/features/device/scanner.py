@@ -1,7 +1,8 @@
-"""From texts to bytes on a device, and from those to the tokens of `ngrams/scanner.py`.
+"""Upload texts as bytes, and find on the device the same tokens as `ngrams/scanner.py` does.
 
-The host's state machine reads a character at a time. Here each character decides by itself whether
-it continues a token, from the one before it and from the last that was not a mark or a joiner.
+The host's state machine reads a character at a time. Here all characters are decided at once.
+Whether one continues a token depends only on the previous character, and on the latest character
+that is neither a mark nor a joiner.
 """
 
 from functools import cache
@@ -13,23 +14,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from textclf_torch.features.device.strings import Spans, positions, upload
+from textclf_torch.features.ngrams import scanner as host_scanner
 from textclf_torch.features.ngrams.lexicon import PADDING, Lexicon
-from textclf_torch.features.ngrams.numbers import folded
-from textclf_torch.features.ngrams.scanner import (
-    EMOJI,
-    FLAG,
-    JOINER,
-    LETTER,
-    MARK,
-    SINGLE,
-    SPACE,
-    character_classes,
-)
+from textclf_torch.features.ngrams.numbers import fold_numbers
+from textclf_torch.features.ngrams.scanner import EMOJI, FLAG, JOINER, LETTER, MARK, SINGLE, SPACE
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
 
 
 def encode(tokenizer: Tokenizer, texts: list[str]) -> Lexicon:
-    """Return Arrow's buffers of the texts. Those outside ASCII are normalised here, by Python."""
+    """Return the texts as UTF-8, packed by Arrow. Python first normalises the non-ASCII texts."""
     cells = [
         text if text.isascii() else tokenizer.normalise([text])[0].encode("utf-8", "surrogatepass")
         for text in texts
@@ -38,7 +31,8 @@ def encode(tokenizer: Tokenizer, texts: list[str]) -> Lexicon:
     edges = np.frombuffer(offsets, np.int64, len(texts) + 1)
     padded = np.zeros(edges[-1] + PADDING, np.uint8)
     padded[:-PADDING] = np.frombuffer(data, np.uint8, edges[-1])
-    return folded(Lexicon(padded, edges)) if tokenizer.folds_numbers else Lexicon(padded, edges)
+    packed = Lexicon(padded, edges)
+    return fold_numbers(packed) if tokenizer.folds_numbers else packed
 
 
 class Characters:
@@ -49,7 +43,7 @@ class Characters:
 
     def __init__(self, data: Tensor, offsets: Tensor) -> None:
         self.data = data
-        # The first spare byte stands for the end of the last character.
+        # The first byte of padding marks the end of the last character.
         self.edges = positions(data[: len(data) - PADDING + 1] & 0xC0 != 0x80)
         self.bounds = torch.searchsorted(self.edges, offsets)
 
@@ -65,13 +59,14 @@ class Characters:
         wide = positions(points >= 0x80)
         starts = self.edges[wide]
         sizes = (self.edges[wide + 1] - starts).int()
-        own = points[wide] & (torch.full_like(sizes, 0x7F) >> sizes)
+        value = points[wide] & (torch.full_like(sizes, 0x7F) >> sizes)
         for more in 1, 2, 3:
-            own = torch.where(more < sizes, own << 6 | self.data[starts + more].int() & 0x3F, own)
-        return points.index_copy_(0, wide, own)
+            next_bits = self.data[starts + more].int() & 0x3F
+            value = torch.where(more < sizes, value << 6 | next_bits, value)
+        return points.index_copy_(0, wide, value)
 
     def tokens(self, scanner: str) -> tuple[Spans, Tensor]:
-        """Return the tokens, and bounds that say which of them each text has."""
+        """Return the tokens, and the bounds of each text's tokens."""
         kinds = _classes(scanner, self.data.device).index_select(0, self.code_points())
         opens_text = torch.zeros_like(self.edges, dtype=torch.bool)
         opens_text = opens_text.index_fill_(0, self.bounds, True)[:-1]
@@ -88,12 +83,13 @@ class Characters:
 def _continuing(kinds: Tensor, opens_text: Tensor) -> Tensor:
     """Return whether each character belongs to the token of the one before it."""
     before = kinds.roll(1).masked_fill_(opens_text, SPACE)
-    clings = (kinds == MARK) | (kinds == JOINER)
-    # With nothing to cling to, a mark or a joiner begins a word.
-    bases = kinds.masked_fill(clings & (before == SPACE), LETTER)
-    clings &= before != SPACE
-    base_before = bases[~clings][(~clings).cumsum(0) - 1].roll(1).masked_fill_(opens_text, SPACE)
-    continues = clings | (kinds == LETTER) & (base_before == LETTER)
+    attaches = (kinds == MARK) | (kinds == JOINER)
+    # With nothing to attach to, a mark or a joiner begins a word.
+    bases = kinds.masked_fill(attaches & (before == SPACE), LETTER)
+    attaches &= before != SPACE
+    base_before = bases[~attaches][(~attaches).cumsum(0) - 1].roll(1)
+    base_before.masked_fill_(opens_text, SPACE)
+    continues = attaches | (kinds == LETTER) & (base_before == LETTER)
     continues |= (kinds == EMOJI) & (before == JOINER) & (base_before >= SINGLE)
     # Of a run of regional indicators, every second one completes a flag.
     flags = positions(kinds == FLAG)
@@ -104,4 +100,4 @@ def _continuing(kinds: Tensor, opens_text: Tensor) -> Tensor:
 
 @cache
 def _classes(scanner: str, device: torch.device) -> Tensor:
-    return upload(character_classes(scanner), device)
+    return upload(host_scanner.character_classes(scanner), device)

@@ -1,4 +1,4 @@
-"""Strings as places in a tensor of UTF-8 bytes, and their exact numbering."""
+"""Strings as ranges of a tensor of UTF-8 bytes, and collision-free ids for them."""
 
 from itertools import count
 from typing import NamedTuple
@@ -8,14 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from textclf_torch.features.ngrams.lexicon import PADDING, Lexicon
+from textclf_torch.features.ngrams.lexicon import PADDING
 
-# Odd 64-bit numbers, as tensors hold them. Products wrap round.
+# Odd 64-bit multipliers, written as signed because tensors are. Products wrap around.
 _GOLDEN, _SCRAMBLE = 0x9E3779B97F4A7C15 - 2**64, 0xBF58476D1CE4E5B9 - 2**64
 
 
 class Spans(NamedTuple):
-    """String i is `data[starts[i]:ends[i]]`. None is empty, and `data` ends with spare bytes."""
+    """String i is `data[starts[i]:ends[i]]`. No string is empty, and `data` ends in padding."""
 
     data: Tensor
     starts: Tensor
@@ -25,15 +25,12 @@ class Spans(NamedTuple):
         return Spans(self.data, self.starts[rows], self.ends[rows])
 
     def packed(self, margin: int = 0) -> tuple[Tensor, Tensor]:
-        """Return the strings end to end, with `margin` spaces round each, and their offsets."""
+        """Return the strings end to end, with `margin` spaces around each, and their offsets."""
         sizes = self.ends - self.starts
-        offsets, (owners, steps) = bounds_of(sizes + 2 * margin), spread(sizes)
+        offsets, (owners, steps) = bounds_of(sizes + 2 * margin), expand_runs(sizes)
         data = self.data.new_full((len(owners) + 2 * margin * len(sizes) + PADDING,), ord(" "))
         data[offsets[owners] + margin + steps] = self.data[self.starts[owners] + steps]
         return data, offsets
-
-    def on_host(self) -> Lexicon:
-        return Lexicon(*(part.cpu().numpy() for part in self.packed()))
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
@@ -45,12 +42,12 @@ def positions(mask: Tensor) -> Tensor:
 
 
 def bounds_of(sizes: Tensor) -> Tensor:
-    """Return where each of some runs starts, and last where they end."""
+    """Return the start of each run of these sizes, followed by the end of the last run."""
     return F.pad(sizes.cumsum(0), (1, 0))
 
 
-def spread(sizes: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
-    """For runs of these sizes end to end, return each item's run and its place in that run."""
+def expand_runs(sizes: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
+    """For runs of these sizes end to end, return each item's run and its position in that run."""
     bounds = bounds_of(sizes)
     total = int(bounds[-1]) if total is None else total
     owners = torch.repeat_interleave(sizes.long(), output_size=total)
@@ -58,10 +55,10 @@ def spread(sizes: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
 
 
 def distinct(strings: Spans) -> tuple[Spans, Tensor]:
-    """Return the distinct strings, and each string's number among them.
+    """Return the distinct strings, and each string's id among them.
 
-    Strings are grouped by a hash, and then compared with one of their group. Those that differ
-    from it go round again under another hash, so two strings never share a number.
+    Strings are grouped by a hash, and each is compared with its group's representative. Those that
+    differ are grouped again by another hash, so two different strings never share an id.
     """
     chosen, ids, differing = _group(strings, 0)
     for salt in count(1):
@@ -74,20 +71,20 @@ def distinct(strings: Spans) -> tuple[Spans, Tensor]:
 
 
 def _group(strings: Spans, salt: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Return one string of each hash, each string's group, and the strings unlike their group's."""
+    """Return the groups' representatives, each string's group, and the strings that collided."""
     sizes = strings.ends - strings.starts
     n_words = (sizes + 7) // 8
-    bounds, (owners, steps) = bounds_of(n_words), spread(n_words)
-    # Eight bytes make a word. The shift drops those past the string's end.
+    bounds, (owners, steps) = bounds_of(n_words), expand_runs(n_words)
+    # Read eight bytes as one word. The shift drops the bytes past the string's end.
     words = strings.data.unfold(0, 8, 1)[strings.starts[owners] + 8 * steps]
     words = words.contiguous().view(torch.int64)[:, 0]
     words <<= 8 * (8 * steps + 8 - sizes[owners]).clamp_(min=0)
     hashes = bounds_of(_mix(words + (steps + salt) * _GOLDEN))[bounds].diff() + sizes
     groups, ids = hashes.unique(return_inverse=True)
     chosen = torch.empty_like(groups).scatter_(0, ids, torch.arange(len(ids), device=ids.device))
-    models = chosen[ids]
-    theirs = words[(bounds[models][owners] + steps).clamp_(max=len(words) - 1)]
-    differs = (sizes != sizes[models]).index_fill_(0, owners[words != theirs], True)
+    representatives = chosen[ids]
+    theirs = words[(bounds[representatives][owners] + steps).clamp_(max=len(words) - 1)]
+    differs = (sizes != sizes[representatives]).index_fill_(0, owners[words != theirs], True)
     return chosen, ids, positions(differs)
 
 

@@ -1,4 +1,4 @@
-"""Vectors on disk. SQLite keeps the file whole through a kill, and through two runs at once."""
+"""Cache vectors on disk. SQLite keeps the file intact if a run is killed or two run at once."""
 
 import os
 import sqlite3
@@ -12,7 +12,7 @@ from textclf_torch.errors import InputError
 
 DEFAULT_MEGABYTES = 2000
 _WAIT_SECONDS = 60
-_KEYS_A_QUERY = 500
+_KEYS_PER_QUERY = 500
 _USED_BYTES = """
     SELECT (page_count - freelist_count) * page_size
     FROM pragma_page_count(), pragma_freelist_count(), pragma_page_size()
@@ -20,7 +20,7 @@ _USED_BYTES = """
 
 
 class VectorCache:
-    """Bytes by key, in TEXTCLF_CACHE. Past TEXTCLF_CACHE_MEGABYTES the oldest entries go."""
+    """A key-value store in TEXTCLF_CACHE. Above TEXTCLF_CACHE_MEGABYTES it evicts the oldest."""
 
     def __init__(self, enabled: bool = True) -> None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "textclf_torch")
@@ -33,23 +33,23 @@ class VectorCache:
     def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         found: dict[bytes, bytes] = {}
         if self.limit and os.path.isfile(self.file):
-            # This mode falls back to reading alone, and can undo what a killed writer left.
-            reading = partial(sqlite3.connect, f"{self.file.absolute().as_uri()}?mode=rw", uri=True)
-            with self._warning_of_faults(), closing(reading(timeout=_WAIT_SECONDS)) as database:
-                # Another run may have made the file, and not yet its table.
+            # Mode rw can roll back a killed writer's changes, and falls back to read-only.
+            connect = partial(sqlite3.connect, f"{self.file.absolute().as_uri()}?mode=rw", uri=True)
+            with self._warn_on_error(), closing(connect(timeout=_WAIT_SECONDS)) as database:
+                # Another run may have created the file but not yet its table.
                 if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
                     return found
-                for start in range(0, len(keys), _KEYS_A_QUERY):
-                    some = keys[start : start + _KEYS_A_QUERY]
-                    marks = ",".join("?" * len(some))
+                for start in range(0, len(keys), _KEYS_PER_QUERY):
+                    batch = keys[start : start + _KEYS_PER_QUERY]
+                    marks = ",".join("?" * len(batch))
                     query = f"SELECT key, value FROM vectors WHERE key IN ({marks})"
-                    found.update(database.execute(query, some))
+                    found.update(database.execute(query, batch))
         return found
 
     def write(self, entries: Mapping[bytes, bytes]) -> None:
         if not self.limit:
             return
-        with self._warning_of_faults(), closing(self._connect()) as database, database:
+        with self._warn_on_error(), closing(self._connect()) as database, database:
             database.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", entries.items())
             while (over := database.execute(_USED_BYTES).fetchone()[0] - self.limit) > 0:
                 oldest = "SELECT rowid FROM vectors ORDER BY rowid LIMIT ?"
@@ -60,7 +60,7 @@ class VectorCache:
     def _connect(self) -> sqlite3.Connection:
         self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         database = sqlite3.connect(self.file, _WAIT_SECONDS)
-        # So that the file shrinks when entries go, and holds several vectors to a page.
+        # A large page holds several vectors, and vacuuming shrinks the file after evictions.
         database.executescript("""
             PRAGMA page_size = 32768;
             PRAGMA auto_vacuum = FULL;
@@ -69,8 +69,8 @@ class VectorCache:
         return database
 
     @contextmanager
-    def _warning_of_faults(self) -> Iterator[None]:
-        """A cache only saves time, so a run goes on without one that is full or damaged."""
+    def _warn_on_error(self) -> Iterator[None]:
+        """A cache only saves time, so if it is full or damaged the run goes on without it."""
         try:
             yield
         except (sqlite3.Error, OSError) as error:

@@ -4,7 +4,6 @@ import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, field
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,7 +12,7 @@ from tqdm import tqdm
 
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.validation import argument
-from textclf_torch._kernels.threads import one_ahead
+from textclf_torch._kernels.threads import one_ahead, runs
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder import source
 from textclf_torch.features.encoder.cache import VectorCache
@@ -22,15 +21,15 @@ from textclf_torch.features.encoder.recipe import RULES, Recipe, read_recipe
 if TYPE_CHECKING:
     from textclf_torch.features.encoder.network import Network
 
-# Raise it when the same settings come to give other vectors.
+# This is part of every cache key. Raise it whenever the same settings give different vectors.
 _VERSION = 2
-# Characters that are encoded between two writes to the cache. A kill loses two chunks at most.
+# The characters encoded between two writes to the cache. A killed run loses at most two chunks.
 _CPU_CHUNK, _GPU_CHUNK = 200_000, 4_000_000
 
 
 @dataclass(frozen=True)
 class Pin:
-    """All that decides a text's vector, but for the precision."""
+    """Everything that determines a text's vector, except the precision. A saved model pins it."""
 
     name: str
     revision: str
@@ -42,9 +41,9 @@ class Pin:
 
 @dataclass(eq=False)
 class Encoder:
-    """`copy` is the folder and the digest of a saved model's own copy of the files.
+    """`copy` is (folder, digest) if a saved model has its own copy of the encoder's files.
 
-    Without `cached`, the cache on disk is neither read nor written.
+    If `cached` is false, the cache on disk is neither read nor written.
     """
 
     pin: Pin
@@ -57,12 +56,12 @@ class Encoder:
 
     @classmethod
     def of(cls, settings: Any) -> Self:
-        """Find or download the encoder that `TextSettings` name."""
+        """Find or download the encoder that a `TextSettings` names."""
         found = source.locate(settings.encoder, settings.encoder_revision)
         recipe = read_recipe(found.name, found.folder)
         if not (pooling := settings.encoder_pooling or recipe.pooling):
             raise InputError(
-                f"{argument('encoder', settings.encoder)} has a pooling that cannot be run here. "
+                f"{argument('encoder', settings.encoder)} uses an unsupported pooling. "
                 'Choose another, as with `encoder_pooling="mean"`.'
             )
         prefix = recipe.prefix if settings.encoder_prefix is None else settings.encoder_prefix
@@ -103,7 +102,7 @@ class Encoder:
         if n_cut := sum(row[0] for row in rows):
             warn(
                 f"The encoder read only the first {self.pin.max_tokens:,} tokens of {n_cut:,} of "
-                f"{len(texts):,} texts. Training's `encoder_max_tokens` sets that limit."
+                f"{len(texts):,} texts. To read more, train with a higher `encoder_max_tokens`."
             )
         values = np.frombuffer(b"".join(memoryview(row)[2:] for row in rows), np.float32)
         return values.reshape(len(rows), rows[0][1], -1)
@@ -129,26 +128,25 @@ class Encoder:
     def _encode(
         self, texts: list[str], keys: dict[str, bytes], cache: VectorCache
     ) -> dict[bytes, bytes]:
-        """Return the texts' entries, which are also cached.
+        """Encode the texts, and return their cache entries after writing them.
 
-        While the network reads one chunk, a thread tokenizes the next, and another stores the last.
+        While the network reads a chunk, threads tokenize the next and store the previous one.
         """
         network, entries = self.network(), {}
 
         def store(chunk: list[str], vectors: np.ndarray, cut: list[bool]) -> None:
-            # An entry is whether the text was cut, the number of layers, and the vector.
-            own = {
+            # An entry has a byte for truncation, a byte for the number of layers, and the vector.
+            new = {
                 keys[text]: bytes([was_cut, len(vector)]) + vector.tobytes()
                 for text, vector, was_cut in zip(chunk, vectors, cut, strict=True)
             }
-            cache.write(own)
-            entries.update(own)
+            cache.write(new)
+            entries.update(new)
 
-        # Short texts cost their special tokens too, and long ones only what is read of them.
+        # A text's cost includes its special tokens, and excludes what is past `max_tokens`.
         sizes = np.array([min(len(text), 5 * self.pin.max_tokens) + 20 for text in texts])
-        size = _CPU_CHUNK if network.device.type == "cpu" else _GPU_CHUNK
-        starts = np.flatnonzero(np.diff(sizes.cumsum() // size, prepend=-1)).tolist()
-        chunks = [texts[start:stop] for start, stop in pairwise([*starts, len(texts)])]
+        parts = runs(sizes, _CPU_CHUNK if network.device.type == "cpu" else _GPU_CHUNK)
+        chunks = [texts[part] for part in parts]
         tokenize = partial(network.tokenizer.windows, max_tokens=self.pin.max_tokens)
         hidden = None if self.verbose else True
         shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
@@ -156,12 +154,10 @@ class Encoder:
         bar = tqdm(None, title, sizes.sum(), False, disable=hidden, bar_format=shape)
         with bar, ThreadPoolExecutor(1) as writer:
             storing = writer.submit(lambda: None)
-            for start, chunk, windows in zip(
-                starts, chunks, one_ahead(tokenize, chunks), strict=True
-            ):
+            for part, windows in zip(parts, one_ahead(tokenize, chunks), strict=True):
                 vectors = network.vectors(windows)
                 storing.result()
-                storing = writer.submit(store, chunk, vectors, windows.cut)
-                bar.update(sizes[start : start + len(chunk)].sum())
+                storing = writer.submit(store, texts[part], vectors, windows.cut)
+                bar.update(sizes[part].sum())
             storing.result()
         return entries

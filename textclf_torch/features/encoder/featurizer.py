@@ -15,16 +15,16 @@ from textclf_torch.features.base import Arrays, Contributions, Inputs
 from textclf_torch.features.encoder import source
 from textclf_torch.features.encoder.encoding import Encoder, Pin
 
-# Scripts without spaces have a word for each character, as the n-grams do.
+# In scripts without spaces each character is a word, as it is for the n-grams.
 _WORD = regex.compile(r"[\w--\p{Han}--\p{Hiragana}--\p{Katakana}--\p{Thai}]+|\S", regex.V1)
-_WHOLE = "[encoder]"
+_BLOCK_NAME = "[encoder]"
 
 
 @dataclass(frozen=True, eq=False)
 class EncoderFeaturizer:
     """features = (vector - centre) * scale, with `centre` (layers, width) and `scale` (layers, 1).
 
-    The layers get equal shares of a row, whose mean squared length is 1, as the n-grams' is.
+    Each layer is scaled to the same variance, and a row's mean squared norm is 1, as for n-grams.
     """
 
     kind: ClassVar[str] = "encoder"
@@ -55,16 +55,14 @@ class EncoderFeaturizer:
         return np.array([bool(text.strip()) for text in inputs.texts], bool)
 
     def explain(self, row: Inputs, weights: np.ndarray) -> Contributions:
-        """Give each word its tokens' shares. The prefix and the special tokens make one part."""
+        """Sum the tokens' contributions by word. Prefix and special tokens go to `[encoder]`."""
         total, text = float(self.transform(row)[0] @ weights), row.texts[0]
         if not self.encoder.is_sum_of_tokens:
-            return Contributions([(_WHOLE, total)], [])
-        parts, places = self.encoder.network().tokens(text, self.encoder.pin.max_tokens)
-        centred = (parts - self.centre / len(parts)) * self.scale
-        by_character = np.zeros(max(end for _, end in places))
-        for share, (start, end) in zip(
-            centred.reshape(len(parts), -1) @ weights, places, strict=True
-        ):
+            return Contributions([(_BLOCK_NAME, total)], [])
+        parts, offsets = self.encoder.network().token_parts(text, self.encoder.pin.max_tokens)
+        shares = ((parts - self.centre / len(parts)) * self.scale).reshape(len(parts), -1) @ weights
+        by_character = np.zeros(max(end for _, end in offsets))
+        for share, (start, end) in zip(shares, offsets, strict=True):
             start += text[start:end][:1].isspace()
             by_character[start:end] += share / max(end - start, 1)
         words: dict[str, float] = defaultdict(float)
@@ -73,7 +71,7 @@ class EncoderFeaturizer:
             start, end = word.span()
             spans.append((start, end, float(by_character[start:end].sum())))
             words[word[0].lower()] += spans[-1][2]
-        return Contributions([*words.items(), (_WHOLE, total - sum(words.values()))], spans)
+        return Contributions([*words.items(), (_BLOCK_NAME, total - sum(words.values()))], spans)
 
     def term_weights(self, weights: np.ndarray) -> np.ndarray:
         return weights[:0]
@@ -87,10 +85,8 @@ class EncoderFeaturizer:
 
     @classmethod
     def from_state(cls, description: Mapping[str, Any], arrays: Arrays) -> Self:
-        pin = Pin(
-            **{key: description[key] for key in description.keys() & Pin.__dataclass_fields__}
-        )
-        encoder = Encoder(pin, description["precision"])
+        keys = description.keys() & Pin.__dataclass_fields__
+        encoder = Encoder(Pin(**{key: description[key] for key in keys}), description["precision"])
         return cls(encoder, arrays["encoder.centre"], arrays["encoder.scale"])
 
     def digest(self) -> str:

@@ -16,30 +16,29 @@ from torch import Tensor
 from textclf_torch._core.formatting import listing
 from textclf_torch._core.imports import require
 from textclf_torch.errors import InputError
-from textclf_torch.features.encoder.recipe import Dense
+from textclf_torch.features.encoder.recipe import DenseLayer
 from textclf_torch.features.encoder.source import read_json
 
-# Padded tokens in a batch on a CPU. More would no longer fit its cache.
+# The tokens in a batch on a CPU, with padding. A larger batch would not fit the CPU's cache.
 CPU_TOKENS = 1024
 DEFAULT_WINDOW = 512
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"Tanh": torch.tanh, "Identity": torch.clone}
 _VOCABULARIES = "tokenizer.json", "vocab.*", "*.model"
+_LOAD_ERRORS = OSError, ValueError, AttributeError, ImportError, RuntimeError, SafetensorError
 
 
-class Loaded(NamedTuple):
-    """`most` is the most tokens that the model takes at once."""
-
+class LoadedEncoder(NamedTuple):
     tokenizer: Any
     model: Any
     config: Any
-    most: int
+    max_window: int
 
 
 @lru_cache(maxsize=1)
 def load(
     folder: Path, _revision: str, static: bool, device: torch.device, dtype: torch.dtype
-) -> Loaded:
-    """The revision is part of the key, since new weights may be saved into the same folder."""
+) -> LoadedEncoder:
+    """`_revision` is in the cache key because new weights may be saved into the same folder."""
     if not any(file for pattern in _VOCABULARIES for file in folder.glob(pattern)):
         raise InputError(
             f"The encoder in {folder} has no tokenizer files. Save its tokenizer there."
@@ -53,7 +52,7 @@ def load(
     return found
 
 
-def _transformer(folder: Path, dtype: torch.dtype) -> Loaded:
+def _transformer(folder: Path, dtype: torch.dtype) -> LoadedEncoder:
     transformers = require("transformers", "encoders")
     transformers.logging.disable_progress_bar()
     safe = {"trust_remote_code": False, "local_files_only": True}
@@ -67,21 +66,14 @@ def _transformer(folder: Path, dtype: torch.dtype) -> Loaded:
             folder, use_safetensors=True, dtype=dtype, output_loading_info=True, **safe
         )
         backend = tokenizer.backend_tokenizer
-    except (
-        OSError,
-        ValueError,
-        AttributeError,
-        ImportError,
-        RuntimeError,
-        SafetensorError,
-    ) as error:
+    except _LOAD_ERRORS as error:
         cause = str(error).strip().partition("\n")[0]
         if "custom code" in cause:
             cause = "It needs code of its own, which is never run."
         elif "tiktoken" in str(error).lower() or "sentencepiece" in str(error).lower():
             cause = "Its tokenizer needs `pip install sentencepiece protobuf`."
         raise InputError(f"Cannot load the encoder in {folder}. {cause}") from None
-    # The pooler is never run. Any other weight that is missing would be drawn at random.
+    # The pooler is never run. Any other weight that is missing would be initialised randomly.
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
         raise InputError(f"The encoder in {folder} lacks some weights: {listing(missing, 3)}.")
     # A model of images and texts has a tower for each.
@@ -89,18 +81,18 @@ def _transformer(folder: Path, dtype: torch.dtype) -> Loaded:
     positions = getattr(config, "max_position_embeddings", None) or DEFAULT_WINDOW
     table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
     if (padding := getattr(table, "padding_idx", None)) is not None:
-        positions -= padding + 1  # RoBERTa numbers its positions from after the padding's.
-    return Loaded(backend, model, config, min(tokenizer.model_max_length, positions))
+        positions -= padding + 1  # RoBERTa starts its positions after the padding index.
+    return LoadedEncoder(backend, model, config, min(tokenizer.model_max_length, positions))
 
 
-class _Table(torch.nn.Embedding):
-    """Static embeddings, such as model2vec's, as a transformer of no layers."""
+class _StaticEmbeddings(torch.nn.Embedding):
+    """Static embeddings, such as model2vec's, with the interface of a transformer."""
 
     def forward(self, input_ids: Tensor, **_: Any) -> Any:  # type: ignore[override]
         return SimpleNamespace(last_hidden_state=super().forward(input_ids))
 
 
-def _static(folder: Path, dtype: torch.dtype) -> Loaded:
+def _static(folder: Path, dtype: torch.dtype) -> LoadedEncoder:
     tokenizers = require("tokenizers", "encoders")
     try:
         (vectors,) = load_file(folder / "model.safetensors").values()
@@ -111,20 +103,20 @@ def _static(folder: Path, dtype: torch.dtype) -> Loaded:
             f"one table of vectors ({error})."
         ) from None
     tokenizer.post_processor = tokenizers.processors.Sequence([])
-    config = SimpleNamespace(
-        hidden_size=vectors.shape[1], num_hidden_layers=0, num_attention_heads=0
-    )
-    return Loaded(tokenizer, _Table.from_pretrained(vectors.to(dtype)), config, 2**20)
+    width = vectors.shape[1]
+    config = SimpleNamespace(hidden_size=width, num_hidden_layers=0, num_attention_heads=0)
+    model = _StaticEmbeddings.from_pretrained(vectors.to(dtype))
+    return LoadedEncoder(tokenizer, model, config, 2**20)
 
 
-def dense_layer(layer: Dense, device: torch.device, rules: int) -> Callable[[Tensor], Tensor]:
+def dense_layer(layer: DenseLayer, device: torch.device, rules: int) -> Callable[[Tensor], Tensor]:
     config, file = read_json(layer.folder / "config.json"), layer.folder / "model.safetensors"
     activation = _ACTIVATIONS.get(config.get("activation_function", "").rpartition(".")[2])
     ends = {config.get(f"module_{end}_name") or "sentence_embedding" for end in ("input", "output")}
     if not activation or not file.is_file() or ends != {"sentence_embedding"}:
         raise InputError(
-            f"The layer in {layer.folder} needs safetensors weights, tanh or nothing, and the "
-            "pooled vector as its input."
+            f"The dense layer in {layer.folder} is not supported. It needs safetensors weights, "
+            "a tanh or identity activation, and the pooled vector as its input."
         )
     state = {key: part.to(device).float() for key, part in load_file(file).items()}
 
@@ -132,9 +124,8 @@ def dense_layer(layer: Dense, device: torch.device, rules: int) -> Callable[[Ten
         rows = F.normalize(rows) if layer.normalized else rows
         found = activation(F.linear(rows, state["linear.weight"], state.get("linear.bias")))
         if config.get("use_residual") and rules > 1:
-            found += (
-                F.linear(rows, state["residual.weight"]) if "residual.weight" in state else rows
-            )
+            residual = state.get("residual.weight")
+            found += rows if residual is None else F.linear(rows, residual)
         return found
 
     return forward

@@ -1,4 +1,4 @@
-"""Run a transformer: windows of tokens to batches, and token states to vectors."""
+"""Run a transformer on batches of token windows, and pool its token states into vectors."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,61 +15,59 @@ from textclf_torch.features.encoder import loading
 from textclf_torch.features.encoder.recipe import Recipe
 from textclf_torch.features.encoder.windows import Windows, WindowTokenizer
 
-# Padded tokens in a batch. More would add padding and no speed.
-_MOST_GPU_TOKENS = 65_536
-# All but cuDNN's, which makes a plan for each shape of batch, and hardly two batches share one.
+# The tokens in a batch, with padding. A larger batch would add padding and no speed.
+_MAX_GPU_TOKENS = 65_536
+# cuDNN's attention is left out: it plans anew for each batch shape, and shapes rarely repeat.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 # In a model with one of these, such as ModernBERT, a few tokens' states dwarf the others until the
-# last layer. The mean of a middle layer then tells little but the text's length.
+# last layer. The mean of a middle layer then mostly reflects the text's length.
 _FINAL_NORMS = "final_norm", "final_layer_norm", "ln_f", "norm"
 
 
 class Network:
     """A text's vector has one part of unit length for each pooled layer.
 
-    With mean pooling those are the last layer and the one at two thirds of the depth, which knows
-    more of syntax and sentiment. Other poolings were trained for the last alone.
+    With mean pooling those are the last layer and the one at two thirds of the depth, which holds
+    more syntax and sentiment. Other poolings were trained on the last layer, so they use only that.
     """
 
     def __init__(
         self, folder: Path, revision: str, recipe: Recipe, device: torch.device, precision: str
     ) -> None:
         self.recipe, self.device, self.dtype = recipe, device, getattr(torch, precision)
-        place = recipe.static or folder
-        tokenizer, self.model, self.config, most = loading.load(
-            place, revision, bool(recipe.static), device, self.dtype
+        tokenizer, self.model, self.config, limit = loading.load(
+            recipe.static or folder, revision, bool(recipe.static), device, self.dtype
         )
-        size = min(recipe.window or (most if recipe.rules > 1 else loading.DEFAULT_WINDOW), most)
+        size = min(recipe.window or (limit if recipe.rules > 1 else loading.DEFAULT_WINDOW), limit)
         self.tokenizer = WindowTokenizer(tokenizer, recipe, size)
         self.dense = [loading.dense_layer(layer, device, recipe.rules) for layer in recipe.dense]
-        raw = recipe.rules > 1 and any(hasattr(self.model, name) for name in _FINAL_NORMS)
-        self.pools_middle = recipe.pooling == "mean" and not (self.dense or recipe.static or raw)
+        unnormalised = recipe.rules > 1 and any(hasattr(self.model, name) for name in _FINAL_NORMS)
+        last_only = self.dense or recipe.static or unnormalised
+        self.pools_middle = recipe.pooling == "mean" and not last_only
         self.batch_tokens = loading.CPU_TOKENS
         if device.type != "cpu":
-            self.batch_tokens = min(_MOST_GPU_TOKENS, free_memory(device) // self._bytes_a_token())
+            self.batch_tokens = min(_MAX_GPU_TOKENS, free_memory(device) // self._bytes_per_token())
 
     @torch_threads()
     @torch.inference_mode()
     def vectors(self, windows: Windows) -> np.ndarray:
         """Return the texts' vectors, (texts, layers, width).
 
-        The windows go to the device at once, and are read in batches of like length.
+        All windows are uploaded together, and are then read in batches of similar length.
         """
         order = np.argsort(-windows.lengths, kind="stable")
-        starts, lengths = (
-            (windows.lengths.cumsum() - windows.lengths)[order],
-            windows.lengths[order],
-        )
-        ids, facts = map(self._placed, (windows.ids, np.stack([starts, lengths, order])))
+        starts = (windows.lengths.cumsum() - windows.lengths)[order]
+        lengths = windows.lengths[order]
+        ids, table = map(self._upload, (windows.ids, np.stack([starts, lengths, order])))
         parts, done = [], 0
         while done < len(order):
             longest = int(lengths[done])
-            batch = facts[:2, done : done + max(1, self.batch_tokens // longest)]
+            batch = table[:2, done : done + max(1, self.batch_tokens // longest)]
             try:
                 layers = self._states(ids, batch[0], batch[1], longest)
                 parts.append(torch.stack([self._pool(*layer) for layer in layers], 1))
             except torch.OutOfMemoryError:
-                # What a token needs is an estimate.
+                # The memory per token was only an estimate, so halve the batch and try again.
                 if batch.shape[1] == 1:
                     raise
                 self.batch_tokens = batch.shape[1] // 2 * longest
@@ -77,52 +75,48 @@ class Network:
             done += batch.shape[1]
             del layers
         pooled = torch.cat(parts)
-        pooled = torch.empty_like(pooled).index_copy_(0, facts[2], pooled)
-        counts = self._placed(np.bincount(windows.rows))
+        pooled = torch.empty_like(pooled).index_copy_(0, table[2], pooled)
+        counts = self._upload(np.bincount(windows.rows))
         sums = torch.segment_reduce(pooled, "sum", lengths=counts, unsafe=True)
         return F.normalize(sums, dim=2).cpu().numpy()
 
     @torch.inference_mode()
-    def tokens(self, text: str, max_tokens: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
-        """Return each token's part in a mean-pooled vector, (tokens, layers, width), and place.
+    def token_parts(self, text: str, max_tokens: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
+        """Return each token's part of a mean-pooled vector, (tokens, layers, width), and its span.
 
-        The parts sum to the vector. A token of the prefix or a special one has an empty place.
+        The parts sum to the vector. Prefix tokens and special tokens have an empty span.
         """
         windows, states = self.tokenizer.windows([text], max_tokens), []
-        for ids in self._placed(windows.ids).split(windows.lengths.tolist()):
+        for ids in self._upload(windows.ids).split(windows.lengths.tolist()):
             layers = self._states(ids, ids.new_zeros(1), ids.new_full((1,), len(ids)), len(ids))
             states.append(torch.stack([x[0] * mask.T for x, mask in layers], 1).float())
         parts = torch.cat(states)
         parts /= parts.sum(0).norm(dim=1, keepdim=True)
-        return parts.cpu().numpy(), self.tokenizer.places(text, max_tokens)
+        return parts.cpu().numpy(), self.tokenizer.spans(text, max_tokens)
 
-    def _bytes_a_token(self) -> int:
-        """Estimate every layer's kept state, one layer's temporaries, and its attention weights."""
-        config = self.config
-        layers, heads = (
-            getattr(config, f"num_{n}", 12) for n in ("hidden_layers", "attention_heads")
-        )
-        numbers = (
-            getattr(config, "hidden_size", 1024) * (layers + 16) + 3 * heads * self.tokenizer.size
-        )
-        return int(numbers * self.dtype.itemsize)
+    def _bytes_per_token(self) -> int:
+        """Estimate the memory of all layers' states, plus one layer's temporaries and attention."""
+        width = getattr(self.config, "hidden_size", 1024)
+        layers = getattr(self.config, "num_hidden_layers", 12)
+        heads = getattr(self.config, "num_attention_heads", 12)
+        return int((width * (layers + 16) + 3 * heads * self.tokenizer.size) * self.dtype.itemsize)
 
-    def _placed(self, array: np.ndarray) -> Tensor:
+    def _upload(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
     def _states(
         self, ids: Tensor, starts: Tensor, lengths: Tensor, longest: int
     ) -> list[tuple[Tensor, Tensor]]:
-        """Return each pooled layer's states of some windows, (windows, tokens, width), and mask."""
+        """Return (states, mask) for each pooled layer. The states are (windows, tokens, width)."""
         steps = torch.arange(longest, device=self.device)
         mask = steps < lengths[:, None]
         padded = ids[(starts[:, None] + steps).clamp_(max=len(ids) - 1)]
-        two = self.pools_middle
+        both = self.pools_middle
         padded.masked_fill_(~mask, getattr(self.config, "pad_token_id", None) or 0)
         with sdpa_kernel(_ATTENTION) if ids.is_cuda else nullcontext():
-            found = self.model(input_ids=padded, attention_mask=mask, output_hidden_states=two)
+            found = self.model(input_ids=padded, attention_mask=mask, output_hidden_states=both)
         layers = [found.last_hidden_state]
-        if two:
+        if both:
             middle = found.hidden_states[2 * (len(found.hidden_states) - 1) // 3]
             layers += [middle] * (middle.shape == layers[0].shape)
         if skipped := self.tokenizer.n_unpooled:
@@ -130,7 +124,7 @@ class Network:
         return [(layer, mask) for layer in layers]
 
     def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
-        """Return each window's vector times its tokens, so that a text's windows can be summed."""
+        """Return each window's vector times its length, so that a text's windows can be summed."""
         states, lengths = states.float(), mask.sum(1, keepdim=True)
         first = mask.int().argmax(1, keepdim=True)
         match self.recipe.pooling:
@@ -148,12 +142,12 @@ class Network:
 
 
 def resolve_precision(precision: str, device: torch.device) -> str:
-    """Return bfloat16 for `auto` where the hardware multiplies in it."""
+    """Resolve `auto` to bfloat16 if the hardware supports it natively, and else to float32."""
     if precision != "auto":
         return precision
     if device.type == "cuda":
         fast = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        able = torch.cpu.get_capabilities()
-        fast = bool(able.get("avx512_bf16") or able.get("amx_bf16"))
+        capabilities = torch.cpu.get_capabilities()
+        fast = bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
     return "bfloat16" if fast else "float32"

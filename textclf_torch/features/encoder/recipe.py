@@ -1,4 +1,4 @@
-"""How an encoder is to be run, as sentence-transformers' files in its folder say."""
+"""Read how to run an encoder from the sentence-transformers files in its folder."""
 
 import re
 from pathlib import Path
@@ -7,28 +7,28 @@ from typing import Any, NamedTuple
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder.source import file_hash, modules_of, read_json
 
-# A saved model pins the rules that its weights were fitted under. Rules 1 read fewer settings.
+# The version of how a folder is read, which a saved model pins. Version 1 read fewer settings.
 RULES = 2
 _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max", "lasttoken": "last"}
 _E5 = re.compile(r"\be5-(small|base|large)")
 _E5_SMALL_WEIGHTS = "45bfa60070649aae2244fbc9d508537779b93b6f353c17b0f95ceccb1c5116c1"
 
 
-class Dense(NamedTuple):
-    """A layer after pooling. Its input has unit length if it is `normalized`."""
+class DenseLayer(NamedTuple):
+    """A layer after pooling. With `normalized`, its input is first scaled to unit length."""
 
     folder: Path
     normalized: bool
 
 
 class Recipe(NamedTuple):
-    """`window` is the tokens that it was trained on. `static` is the folder of static vectors."""
+    """`window` is the encoder's maximum length in tokens. `static` is a static model's folder."""
 
     pooling: str | None
     prefix: str
     window: int | None
     lowercase: bool
-    dense: list[Dense]
+    dense: list[DenseLayer]
     pools_prefix: bool
     static: Path | None
     rules: int
@@ -36,19 +36,19 @@ class Recipe(NamedTuple):
 
 def read_recipe(name: str, folder: Path, rules: int = RULES) -> Recipe:
     """A plain transformer has none of these files, and gets mean pooling."""
-    pooling, static, earlier = {"pooling_mode": "mean"}, None, ""
-    dense: list[Dense] = []
+    pooling, static, previous = {"pooling_mode": "mean"}, None, ""
+    dense: list[DenseLayer] = []
     for module in modules_of(folder):
         kind, place = module["type"].rpartition(".")[2], folder / module["path"]
         if kind == "Pooling" and not dense:
             pooling = read_json(place / "config.json")
         elif kind == "Dense":
-            dense.append(Dense(place, earlier == "Normalize" and rules > 1))
+            dense.append(DenseLayer(place, previous == "Normalize" and rules > 1))
         elif kind == "StaticEmbedding":
             static = place
         elif kind not in ("Transformer", "Normalize"):
-            raise InputError(f"The encoder {name} has a {kind} module, which cannot be run here.")
-        earlier = kind
+            raise InputError(f"The encoder {name} has a {kind} module, which is not supported.")
+        previous = kind
     options = read_json(folder / "sentence_bert_config.json")
     return Recipe(
         _pooling(pooling),
@@ -65,8 +65,8 @@ def read_recipe(name: str, folder: Path, rules: int = RULES) -> Recipe:
 def _prefix(name: str, folder: Path) -> str:
     prompting = read_json(folder / "config_sentence_transformers.json")
     prompts = prompting.get("prompts") or {}
-    own = next((text for key, text in prompts.items() if key.lower() == "classification"), None)
-    prefix = own or prompts.get(prompting.get("default_prompt_name"))
+    task = next((text for key, text in prompts.items() if key.lower() == "classification"), None)
+    prefix = task or prompts.get(prompting.get("default_prompt_name"))
     return str(prefix or ("query: " if _is_e5(name, folder) else ""))
 
 
@@ -78,8 +78,8 @@ def _is_e5(name: str, folder: Path) -> bool:
         return False
     card, weights = folder / "README.md", folder / "model.safetensors"
     text = card.read_text("utf-8", "replace").lower() if card.is_file() else ""
-    told = bool(_E5.search(text)) and "query: " in text
-    return told or (weights.is_file() and file_hash(weights) == _E5_SMALL_WEIGHTS)
+    in_card = bool(_E5.search(text)) and "query: " in text
+    return in_card or (weights.is_file() and file_hash(weights) == _E5_SMALL_WEIGHTS)
 
 
 def _pooling(config: dict[str, Any]) -> str | None:

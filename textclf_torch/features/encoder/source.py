@@ -19,7 +19,7 @@ PRESETS = {
     "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 }
 # Neither code nor pickles are ever fetched or copied.
-_WANTED = ["*.json", "*.txt", "*.model", "*.safetensors"]
+_ALLOWED = ["*.json", "*.txt", "*.model", "*.safetensors"]
 _OTHER_RUNTIMES = ("onnx", "openvino")
 _HUB_SECONDS = 10
 
@@ -33,7 +33,7 @@ class Source(NamedTuple):
 
 
 class _Bar(tqdm):
-    """Shows on a terminal, and only if there is something to wait for."""
+    """A progress bar that appears only on a terminal, and only after a second."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         options.pop("name", None)
@@ -41,7 +41,7 @@ class _Bar(tqdm):
 
 
 def locate(name: str, revision: str | None) -> Source:
-    """Return the files of a preset, a folder or a Hub id, which are downloaded once."""
+    """Find the files of a preset, a folder or a Hub id, and download them if necessary."""
     folder = Path(name).expanduser()
     if folder.is_absolute() and not folder.is_dir():
         raise InputError(
@@ -66,7 +66,7 @@ def locate(name: str, revision: str | None) -> Source:
 @cache
 def _from_hub(name: str, revision: str | None) -> Source:
     hub = require("huggingface_hub", "encoders")
-    options = {"allow_patterns": _WANTED, "ignore_patterns": [f"{n}/*" for n in _OTHER_RUNTIMES]}
+    options = {"allow_patterns": _ALLOWED, "ignore_patterns": [f"{n}/*" for n in _OTHER_RUNTIMES]}
     download = partial(hub.snapshot_download, name, revision=revision, tqdm_class=_Bar, **options)
     try:
         # The download's own first request would wait for ever on a Hub that does not answer.
@@ -76,11 +76,11 @@ def _from_hub(name: str, revision: str | None) -> Source:
         try:
             folder = Path(download(local_files_only=True))
         except (OSError, ValueError):
-            raise InputError(_why_not(hub.errors, error, name, revision)) from None
+            raise InputError(_download_failure(hub.errors, error, name, revision)) from None
     return Source(name, folder.name, folder)
 
 
-def _why_not(errors: Any, error: Exception, name: str, revision: str | None) -> str:
+def _download_failure(errors: Any, error: Exception, name: str, revision: str | None) -> str:
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, errors.GatedRepoError):
         return (
@@ -90,14 +90,13 @@ def _why_not(errors: Any, error: Exception, name: str, revision: str | None) -> 
     if isinstance(error, errors.HFValidationError) or status in (400, 401, 403, 404):
         at = f" at revision {revision}" if revision else ""
         return (
-            f"{argument('encoder', name)} is not a folder, or a model that the Hugging Face Hub "
-            f"gives you{at}. Check its spelling, or choose from {', '.join(PRESETS)}."
+            f"{argument('encoder', name)} is not a folder, or a model that you can access on the "
+            f"Hugging Face Hub{at}. Check its spelling, or choose from {', '.join(PRESETS)}."
         )
-    cause = (
-        f"status {status}" if status else getattr(error, "strerror", None) or type(error).__name__
-    )
+    reason = getattr(error, "strerror", None) or type(error).__name__
+    cause = f"status {status}" if status else reason
     return (
-        f"The encoder {name} has not been downloaded, and the Hugging Face Hub did not give it "
+        f"The encoder {name} has not been downloaded, and the Hugging Face Hub request failed "
         f"({cause}). Check the network, and try again. To work offline, name a folder, or train "
         "with `encoder_copy=True`."
     )
@@ -106,15 +105,14 @@ def _why_not(errors: Any, error: Exception, name: str, revision: str | None) -> 
 def files(folder: Path) -> list[Path]:
     """Return the files that running an encoder may read, relative to its folder."""
     places = {Path(), *(Path(one["path"]) for one in modules_of(folder))}
-    found = (file for place in places for end in _WANTED for file in (folder / place).glob(end))
+    found = (file for place in places for end in _ALLOWED for file in (folder / place).glob(end))
     return sorted(file.relative_to(folder) for file in found)
 
 
 def digest(folder: Path) -> str:
-    """Return a hash of an encoder's files, which changes if any does."""
-    hashes = [
-        part for file in files(folder) for part in (file.as_posix(), file_hash(folder / file))
-    ]
+    """Return a hash of an encoder's files, which changes if any file does."""
+    pairs = [(file.as_posix(), file_hash(folder / file)) for file in files(folder)]
+    hashes = [part for pair in pairs for part in pair]
     return hashlib.sha256(ascii(hashes).encode()).hexdigest()
 
 
@@ -132,7 +130,7 @@ def _file_hash(file: Path, *_version: int) -> str:
 def modules_of(folder: Path) -> list[dict[str, str]]:
     modules = read_json(folder / "modules.json") or []
     if any(os.path.isabs(one["path"]) or ".." in Path(one["path"]).parts for one in modules):
-        raise InputError(f"{folder / 'modules.json'} names a folder outside its own.")
+        raise InputError(f"{folder / 'modules.json'} names a path outside the encoder's folder.")
     return modules
 
 

@@ -8,14 +8,14 @@ import numpy as np
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder.recipe import Recipe
 
-# Far more than any tokenizer needs, so that a huge text is not tokenized only to be cut.
-_CHARACTERS_A_TOKEN = 32
+# A generous upper bound. Texts are truncated by it first, to avoid tokenizing a huge text whole.
+_CHARACTERS_PER_TOKEN = 32
 
 
 class Windows(NamedTuple):
     """Windows end to end. Window i has `lengths[i]` of the `ids`, and is part of text `rows[i]`.
 
-    `cut` says for each text whether some of it was left out.
+    `cut` says for each text whether it was truncated.
     """
 
     ids: np.ndarray
@@ -24,8 +24,8 @@ class Windows(NamedTuple):
     cut: list[bool]
 
 
-class _Layout(NamedTuple):
-    """A text's first `n_prefix` tokens are the prefix's. Each window has one of the `parts` too."""
+class _WindowPlan(NamedTuple):
+    """Each window of a text has its first `n_prefix` tokens, and then one slice from `parts`."""
 
     n_prefix: int
     parts: list[slice]
@@ -33,7 +33,7 @@ class _Layout(NamedTuple):
 
 
 class WindowTokenizer:
-    """A window has at most `size` tokens, with the special ones and those of the prefix."""
+    """A window has at most `size` tokens, including the special tokens and the prefix."""
 
     def __init__(self, tokenizer: Any, recipe: Recipe, size: int) -> None:
         self.tokenizer, self.recipe, self.size = tokenizer, recipe, size
@@ -48,39 +48,37 @@ class WindowTokenizer:
 
     def windows(self, texts: list[str], max_tokens: int) -> Windows:
         windows, rows, cut = [], [], []
-        for row, found in enumerate(self._encode(texts, max_tokens)):
-            ids, layout = found.ids, self._layout(found, max_tokens)
-            head = self.head + ids[: layout.n_prefix]
-            windows += [head + ids[part] + self.tail or [0] for part in layout.parts]
-            rows += [row] * len(layout.parts)
-            cut.append(layout.cut or len(texts[row]) > max_tokens * _CHARACTERS_A_TOKEN)
+        for row, encoding in enumerate(self._encode(texts, max_tokens)):
+            ids, plan = encoding.ids, self._plan(encoding, max_tokens)
+            head = self.head + ids[: plan.n_prefix]
+            windows += [head + ids[part] + self.tail or [0] for part in plan.parts]
+            rows += [row] * len(plan.parts)
+            cut.append(plan.cut or len(texts[row]) > max_tokens * _CHARACTERS_PER_TOKEN)
         lengths = np.fromiter(map(len, windows), np.int64, len(windows))
         ids = np.fromiter(chain.from_iterable(windows), np.int64, lengths.sum())
         return Windows(ids, lengths, np.array(rows), cut)
 
-    def places(self, text: str, max_tokens: int) -> list[tuple[int, int]]:
-        """Return where in a text each token of its windows is. Other tokens have an empty place."""
-        (found,) = self._encode([text], max_tokens)
-        layout, shift = self._layout(found, max_tokens), len(self.recipe.prefix)
-        own = [(max(start - shift, 0), end - shift) for start, end in found.offsets]
-        head, tail = [(0, 0)] * (len(self.head) + layout.n_prefix), [(0, 0)] * len(self.tail)
-        return [place for part in layout.parts for place in head + own[part] + tail or [(0, 0)]]
+    def spans(self, text: str, max_tokens: int) -> list[tuple[int, int]]:
+        """Return the span in `text` of each token of its windows. Added tokens get (0, 0)."""
+        (encoding,) = self._encode([text], max_tokens)
+        plan, shift = self._plan(encoding, max_tokens), len(self.recipe.prefix)
+        spans = [(max(start - shift, 0), end - shift) for start, end in encoding.offsets]
+        head, tail = [(0, 0)] * (len(self.head) + plan.n_prefix), [(0, 0)] * len(self.tail)
+        return [span for part in plan.parts for span in head + spans[part] + tail or [(0, 0)]]
 
     def _encode(self, texts: list[str], max_tokens: int) -> list[Any]:
-        prefix, most = self.recipe.prefix, max_tokens * _CHARACTERS_A_TOKEN
-        # Half a surrogate pair becomes a question mark, which keeps the places.
-        whole = [(prefix + text[:most]).encode(errors="replace").decode() for text in texts]
+        prefix, limit = self.recipe.prefix, max_tokens * _CHARACTERS_PER_TOKEN
+        # Half a surrogate pair becomes a question mark, which keeps the offsets.
+        whole = [(prefix + text[:limit]).encode(errors="replace").decode() for text in texts]
         whole = [text.lower() for text in whole] if self.recipe.lowercase else whole
         return self.tokenizer.encode_batch(whole, add_special_tokens=False)
 
-    def _layout(self, found: Any, max_tokens: int) -> _Layout:
-        shift, n_tokens = len(self.recipe.prefix), len(found)
-        own = next((n for n in range(n_tokens) if found.token_to_chars(n)[1] > shift), n_tokens)
-        if (room := self.size - len(self.head) - own - len(self.tail)) < 1:
-            raise InputError(f"`encoder_prefix` fills all {self.size} tokens of the window.")
-        read = min(n_tokens - own, max_tokens)
-        count = max(1, -(-read // room))
-        parts = [
-            slice(own + read * n // count, own + read * (n + 1) // count) for n in range(count)
-        ]
-        return _Layout(own, parts, read < n_tokens - own)
+    def _plan(self, encoding: Any, max_tokens: int) -> _WindowPlan:
+        shift, total = len(self.recipe.prefix), len(encoding)
+        n_prefix = next((n for n in range(total) if encoding.token_to_chars(n)[1] > shift), total)
+        if (room := self.size - len(self.head) - n_prefix - len(self.tail)) < 1:
+            raise InputError(f"`encoder_prefix` fills the {self.size}-token window. Shorten it.")
+        n_read = min(total - n_prefix, max_tokens)
+        n_windows = max(1, -(-n_read // room))
+        edges = [n_prefix + n_read * n // n_windows for n in range(n_windows + 1)]
+        return _WindowPlan(n_prefix, list(map(slice, edges, edges[1:])), n_read < total - n_prefix)

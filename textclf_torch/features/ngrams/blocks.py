@@ -1,5 +1,10 @@
-"""Blocks of columns side by side: words, characters, word pairs, first words, patterns."""
+"""Join the blocks of terms side by side: words, characters, word pairs, first words, patterns.
 
+Every block has `count` and `spans`, which do for its columns what those of `Terms` do for all.
+A block's `learn` returns a copy that has every term of the texts, and each chunk's counts.
+"""
+
+import re
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -12,19 +17,19 @@ from textclf_torch.features.ngrams.characters import CharacterBlock
 from textclf_torch.features.ngrams.count_matrix import BlockCounts, CsrArrays, stack
 from textclf_torch.features.ngrams.lexicon import encode
 from textclf_torch.features.ngrams.pairs import PairBlock
-from textclf_torch.features.ngrams.patterns import PatternBlock, named_patterns
+from textclf_torch.features.ngrams.patterns import PatternBlock
 from textclf_torch.features.ngrams.phrases import Phrases
-from textclf_torch.features.ngrams.tokenizer import OpeningTokenizer, Tokenizer, listed_stop_words
+from textclf_torch.features.ngrams.tokenizer import Tokenizer, listed_stop_words
 from textclf_torch.features.ngrams.words import FirstWordBlock, WordBlock, fixed_words
 from textclf_torch.settings.ngrams import NgramSettings
 
 Block = WordBlock | CharacterBlock | PairBlock | PatternBlock
-# Blocks that can be dropped from counts afterwards. `model="auto"` tries with and without each.
+# These blocks can be dropped after counting, so `model="auto"` tries with and without each.
 OPTIONAL_BLOCKS = ("word_pairs", "first_words")
 
 
 class Terms:
-    """What the columns mean. Block i has the columns from `edges[i]` to `edges[i + 1]`."""
+    """The term of each column. Block i has the columns from `edges[i]` to `edges[i + 1]`."""
 
     def __init__(self, tokenizer: Tokenizer, blocks: list[Block]) -> None:
         self.tokenizer = tokenizer
@@ -35,19 +40,19 @@ class Terms:
         return int(self.edges[-1])
 
     def per_column(self, values: Any) -> np.ndarray:
-        """Repeat one value a block over that block's columns."""
+        """Take one value per block, and repeat it for each of that block's columns."""
         return np.repeat(values, np.diff(self.edges))
 
     def count(self, texts: list[str]) -> tuple[CsrArrays, np.ndarray]:
-        """Return the counts of the known terms, and the lengths, shape (n_texts, n_blocks)."""
+        """Return the counts of known terms, and each text's total of terms, (n_texts, n_blocks)."""
         return self._join([[block.count(texts) for block in self.blocks]])
 
     def learn(self, texts: list[str]) -> tuple["Terms", CsrArrays, np.ndarray]:
-        """Return all the terms of these texts, with what `count` would give for them."""
+        """Return every term of these texts, followed by the two results of `count`."""
         chunks = text_chunks(texts)
-        blocks, tallies = zip(*(_learn(block, chunks) for block in self.blocks), strict=True)
+        blocks, counts = zip(*(_learn(block, chunks) for block in self.blocks), strict=True)
         terms = Terms(self.tokenizer, list(blocks))
-        return terms, *terms._join(list(zip(*tallies, strict=True)))
+        return terms, *terms._join(list(zip(*counts, strict=True)))
 
     def subset(self, keep: np.ndarray) -> "Terms":
         """Return the terms where the mask is true, in the same order."""
@@ -58,7 +63,7 @@ class Terms:
         return Terms(self.tokenizer, blocks)
 
     def locate(self, other: "Terms") -> np.ndarray:
-        """Return the column here of each of the other's columns, or -1."""
+        """Return, for each column of `other`, the column of the same term in `self`, or -1."""
         parts = []
         for block, theirs, first in zip(self.blocks, other.blocks, self.edges, strict=False):
             terms: Any = theirs.terms
@@ -69,8 +74,8 @@ class Terms:
     def names(self, columns: np.ndarray) -> np.ndarray:
         names = np.empty(len(columns), object)
         for block, first, last in zip(self.blocks, self.edges, self.edges[1:], strict=False):
-            own = np.flatnonzero((first <= columns) & (columns < last))
-            names[own] = [block.prefix + name for name in block.terms.names(columns[own] - first)]
+            here = np.flatnonzero((first <= columns) & (columns < last))
+            names[here] = [block.prefix + name for name in block.terms.names(columns[here] - first)]
         return names
 
     def spans(self, text: str) -> np.ndarray:
@@ -79,19 +84,18 @@ class Terms:
         return np.vstack([block.spans(text) + np.array([first, 0, 0]) for block, first in blocks])
 
     def _join(self, chunks: list[Any]) -> tuple[CsrArrays, np.ndarray]:
-        rows = stack([[tally.rows for tally in chunk] for chunk in chunks], self.edges)
-        return rows, np.concatenate(
-            [np.array([t.lengths for t in chunk]).T for chunk in chunks]
-        ).copy()
+        rows = stack([[block.rows for block in chunk] for chunk in chunks], self.edges)
+        lengths = [np.array([block.lengths for block in chunk]).T for chunk in chunks]
+        return rows, np.concatenate(lengths).copy()
 
 
-def learns(block: Block) -> bool:
-    """Whether a block's terms come from the training texts."""
+def learns_terms(block: Block) -> bool:
+    """Return whether a block's terms come from the training texts."""
     return not (block.fixed or isinstance(block.terms, Buckets))
 
 
 def _learn(block: Block, chunks: list[list[str]]) -> tuple[Block, list[BlockCounts]]:
-    if isinstance(block, PatternBlock) or not learns(block):
+    if isinstance(block, PatternBlock) or not learns_terms(block):
         return block, map_threads(block.count, chunks)
     return block.learn(chunks)
 
@@ -112,10 +116,11 @@ def initial_terms(settings: NgramSettings, stop_words: list[str] | None = None) 
     if settings.word_pairs:
         blocks.append(PairBlock(tokenizer, settings.word_pairs, _no_phrases(2)))
     if settings.first_words:
-        opening = OpeningTokenizer(settings, stop_words)
+        opening = Tokenizer(settings, stop_words, limit=settings.first_words)
         blocks.append(FirstWordBlock(opening, (1, 1), _no_phrases(1)))
     if settings.patterns:
-        blocks.append(named_patterns(settings.patterns))
+        compiled = {name: re.compile(pattern) for name, pattern in settings.patterns.items()}
+        blocks.append(PatternBlock(compiled, encode(compiled)))
     return Terms(tokenizer, blocks)
 
 

@@ -12,14 +12,14 @@ MULTIPLIER = 0xD6E8FEB86659FD93
 
 
 class Buckets:
-    """Column i is bucket `kept[i]`, or simply bucket i where none were selected out."""
+    """Column i is bucket `kept[i]`, or bucket i if selection has dropped no bucket."""
 
     def __init__(self, n_buckets: int, kept: np.ndarray | None = None) -> None:
         self.n_buckets = n_buckets
         self.kept = kept
         self._columns = None
         if kept is not None:
-            self._columns = np.full(n_buckets + 1, -1, np.int32)  # The extra place maps -1 to -1.
+            self._columns = np.full(n_buckets + 1, -1, np.int32)  # The extra item maps -1 to -1.
             self._columns[kept] = np.arange(len(kept))
 
     def __len__(self) -> int:
@@ -27,9 +27,8 @@ class Buckets:
 
     def find(self, strings: Strings) -> np.ndarray:
         hashes = string_hashes(*strings)
-        return self._column_of(
-            _hash_ngrams(hashes, np.array([0, len(hashes)]), 1, 1, self.n_buckets)
-        )[:, 0]
+        buckets = _hash_ngrams(hashes, np.array([0, len(hashes)]), 1, 1, self.n_buckets)
+        return self._column_of(buckets)[:, 0]
 
     def find_ngrams(self, tokens: Tokens, ngrams: tuple[int, int]) -> np.ndarray:
         hashes = string_hashes(*tokens.strings)
@@ -58,7 +57,7 @@ class Buckets:
 def _hash_ngrams(
     hashes: np.ndarray, bounds: np.ndarray, shortest: int, longest: int, n_buckets: int
 ) -> np.ndarray:
-    """Return at [i, n - 1] the bucket of n tokens from token i on, or -1.
+    """Return an array whose [i, n - 1] is the bucket of the n-gram that starts at token i, or -1.
 
     Saved models depend on this arithmetic: it must never change.
     """

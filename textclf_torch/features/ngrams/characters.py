@@ -1,7 +1,7 @@
 """The block of character n-grams within words, as scikit-learn's `char_wb` defines them.
 
 A word is a run between white space, with a space added on both sides. Each distinct word of a
-chunk of texts is cut up and looked up once, however often it occurs.
+chunk of texts is split into n-grams and looked up once, however often it occurs.
 """
 
 from dataclasses import dataclass, replace
@@ -17,8 +17,8 @@ from textclf_torch.features.ngrams.scanner import scan
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
 
 
-class _Layout(NamedTuple):
-    """Which distinct words each text has, and where each distinct word's n-grams are."""
+class _WordIndex(NamedTuple):
+    """`text_bounds` cuts the ids in `words` by text, and `word_bounds` cuts the n-grams by word."""
 
     words: np.ndarray
     text_bounds: np.ndarray
@@ -36,20 +36,18 @@ class CharacterBlock:
     terms: Lexicon | Buckets
 
     def count(self, texts: list[str]) -> BlockCounts:
-        grams, layout = self._cut(texts)
-        return self._tally(self.terms.find(grams), layout)
+        grams, index = self._split(texts)
+        return self._counts(self.terms.find(grams), index)
 
     def learn(self, chunks: list[list[str]]) -> tuple[Self, list[BlockCounts]]:
-        """Return the block with every n-gram of these texts for its terms, and their counts."""
-        lexicons, ids, layouts = zip(*map_threads(self._read, chunks), strict=True)
+        lexicons, ids, indexes = zip(*map_threads(self._distinct_ngrams, chunks), strict=True)
         terms, renumberings = merge(lexicons)
         block = replace(self, terms=terms)
         return block, map_threads(
-            lambda new, old, layout: block._tally(new[old], layout), renumberings, ids, layouts
+            lambda new, old, index: block._counts(new[old], index), renumberings, ids, indexes
         )
 
     def spans(self, text: str) -> np.ndarray:
-        """Return (column, start, end) for each known term in the text, shape (n, 3)."""
         words = scan(self.tokenizer.encode([text]), "whitespace").strings
         padded = pack(words, margin=1)
         first, last, bounds = _ngrams(padded.data, padded.offsets, *self.ngrams)
@@ -58,36 +56,32 @@ class CharacterBlock:
         shift = words.starts[word] - padded.offsets[word] - 1
         low, high = words.starts[word], words.ends[word] - 1
         starts, ends = self.tokenizer.origins(text)
-        edges = (
-            starts[np.clip(first + shift, low, high)],
-            ends[np.clip(last - 1 + shift, low, high)],
-        )
-        return np.column_stack([columns, *edges])[columns >= 0]
+        first, last = np.clip(first + shift, low, high), np.clip(last - 1 + shift, low, high)
+        return np.column_stack([columns, starts[first], ends[last]])[columns >= 0]
 
-    def _cut(self, texts: list[str]) -> tuple[Strings, _Layout]:
+    def _split(self, texts: list[str]) -> tuple[Strings, _WordIndex]:
         tokens = scan(self.tokenizer.encode(texts), "whitespace")
         words, ids = distinct(tokens.strings)
         padded = pack(words, margin=1)
         starts, ends, bounds = _ngrams(padded.data, padded.offsets, *self.ngrams)
-        return Strings(padded.data, starts, ends), _Layout(ids, tokens.bounds, bounds)
+        return Strings(padded.data, starts, ends), _WordIndex(ids, tokens.bounds, bounds)
 
-    def _read(self, texts: list[str]) -> tuple[Lexicon, np.ndarray, _Layout]:
-        grams, layout = self._cut(texts)
+    def _distinct_ngrams(self, texts: list[str]) -> tuple[Lexicon, np.ndarray, _WordIndex]:
+        grams, index = self._split(texts)
         terms, ids = distinct(grams)
-        return pack(terms), ids, layout
+        return pack(terms), ids, index
 
-    def _tally(self, gram_columns: np.ndarray, layout: _Layout) -> BlockCounts:
-        columns, bounds = _expand(gram_columns, *layout)
-        return BlockCounts(
-            count_columns(columns, bounds, len(self.terms)), bounds[1:] - bounds[:-1]
-        )
+    def _counts(self, gram_columns: np.ndarray, index: _WordIndex) -> BlockCounts:
+        columns, bounds = _expand(gram_columns, *index)
+        rows = count_columns(columns, bounds, len(self.terms))
+        return BlockCounts(rows, bounds[1:] - bounds[:-1])
 
 
 @kernel
 def _ngrams(
     data: np.ndarray, offsets: np.ndarray, shortest: int, longest: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the edges of every word's n-grams. A word under `shortest` counts once, whole."""
+    """Return the byte ranges of each word's n-grams. A word below `shortest` is one n-gram."""
     starts = np.empty(len(data) * (longest - shortest + 1), np.int64)
     ends = np.empty(len(starts), np.int64)
     bounds = np.empty(len(offsets), np.int64)

@@ -26,7 +26,7 @@ class CsrArrays(NamedTuple):
         arrays = (self.data, self.indices, self.indptr.astype(np.int32))
         if len(self.indptr) != 2:
             return csr_matrix(arrays, shape=(len(self.indptr) - 1, n_columns))
-        # SciPy's constructor would be a fifth of the time that predicting one text takes.
+        # SciPy's constructor would take a fifth of the time needed to predict one text.
         row = copy.copy(_empty_row(n_columns))
         row.data, row.indices, row.indptr = arrays
         return row
@@ -50,7 +50,7 @@ def count_columns(columns: np.ndarray, bounds: np.ndarray, n_columns: int) -> Cs
 
 
 def allocate(sizes: np.ndarray) -> CsrArrays:
-    """Return unfilled rows of the given sizes."""
+    """Return uninitialised rows of the given sizes."""
     indptr = np.zeros(len(sizes) + 1, np.int64)
     np.add.accumulate(sizes, out=indptr[1:])
     check_nonzeros(indptr[-1])
@@ -60,7 +60,7 @@ def allocate(sizes: np.ndarray) -> CsrArrays:
 def check_nonzeros(n_values: int) -> None:
     if n_values > MAX_NONZEROS:
         raise InputError(
-            f"The matrix would hold {n_values:,} values; the limit is {MAX_NONZEROS:,}. "
+            f"The matrix would have {n_values:,} non-zeros; the limit is {MAX_NONZEROS:,}. "
             "Use fewer n-grams, or `streaming=True`."
         )
 
@@ -75,14 +75,14 @@ def stack(chunks: Sequence[Sequence[CsrArrays]], first_columns: Iterable[int]) -
     def fill(chunk: Sequence[CsrArrays], first_row: int) -> None:
         cursors = whole.indptr[first_row : first_row + len(chunk[0].indptr) - 1].copy()
         for part, first_column in zip(chunk, first_columns, strict=False):
-            _place(*part, first_column, cursors, whole.data, whole.indices)
+            _copy_block(*part, first_column, cursors, whole.data, whole.indices)
 
     map_threads(fill, chunks, [0, *accumulate(len(chunk[0].indptr) - 1 for chunk in chunks)])
     return whole
 
 
 @kernel
-def _place(
+def _copy_block(
     data: np.ndarray,
     indices: np.ndarray,
     indptr: np.ndarray,
@@ -112,22 +112,22 @@ def _insertion_sort(values: np.ndarray) -> None:
 
 
 @kernel
-def _radix_pass(source: np.ndarray, target: np.ndarray, shift: int, places: np.ndarray) -> None:
-    mask = len(places) - 1
-    places[:] = 0
+def _radix_pass(source: np.ndarray, target: np.ndarray, shift: int, histogram: np.ndarray) -> None:
+    mask = len(histogram) - 1
+    histogram[:] = 0
     for i in range(len(source)):
-        places[np.uint64((source[i] >> shift) & mask)] += 1
+        histogram[np.uint64((source[i] >> shift) & mask)] += 1
     total = 0
-    for place in range(len(places)):
-        total, places[place] = total + places[place], total
+    for value in range(len(histogram)):
+        total, histogram[value] = total + histogram[value], total
     for i in range(len(source)):
         digit = np.uint64((source[i] >> shift) & mask)
-        target[places[digit]] = source[i]
-        places[digit] += 1
+        target[histogram[digit]] = source[i]
+        histogram[digit] += 1
 
 
 @kernel
-def _sort(values: np.ndarray, spare: np.ndarray, places: np.ndarray, bits: int) -> np.ndarray:
+def _sort(values: np.ndarray, spare: np.ndarray, histogram: np.ndarray, bits: int) -> np.ndarray:
     """Sort numbers of at most `bits` bits. The result is in `values` or in `spare`."""
     if len(values) <= 40:
         _insertion_sort(values)
@@ -135,7 +135,7 @@ def _sort(values: np.ndarray, spare: np.ndarray, places: np.ndarray, bits: int) 
     passes = -(-bits // (11 if len(values) > 600 else 9))
     width = -(-bits // passes)
     for done in range(passes):
-        _radix_pass(values, spare, done * width, places[: 1 << width])
+        _radix_pass(values, spare, done * width, histogram[: 1 << width])
         values, spare = spare, values
     return values
 
@@ -147,7 +147,7 @@ def _count(columns: np.ndarray, bounds: np.ndarray, bits: int) -> tuple[np.ndarr
     indices = np.empty(len(columns), np.int32)
     indptr = np.empty(len(bounds), np.int64)
     spare = np.empty(len(columns), np.int32)
-    places = np.empty(1 << 11, np.uint32)
+    histogram = np.empty(1 << 11, np.uint32)
     indptr[0] = count = 0
     for row in range(len(bounds) - 1):
         values = columns[bounds[row] : bounds[row + 1]]
@@ -156,7 +156,7 @@ def _count(columns: np.ndarray, bounds: np.ndarray, bits: int) -> tuple[np.ndarr
             value = values[i]
             values[np.uint64(size)] = value
             size += value >= 0
-        values = _sort(values[:size], spare[:size], places, bits)
+        values = _sort(values[:size], spare[:size], histogram, bits)
         previous, run = -1, 0
         for i in range(size):
             new = values[i] != previous

@@ -18,7 +18,7 @@ from textclf_torch.features.weighting import Scheme, weigh_counts
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """Unpruned counts of the rows `rows` of `source`, which `take` shares and never copies."""
+    """Unpruned term counts: a view of `source[rows]`, so that `take` never copies the matrix."""
 
     source: csr_matrix
     rows: np.ndarray
@@ -61,7 +61,7 @@ class Counts:
         return int((ends - starts).sum())
 
     def without(self, names: Collection[str]) -> "Counts":
-        """Return what counting would have given with `word_pairs` or `first_words` unset."""
+        """Return the counts without the named blocks: `word_pairs`, `first_words` or both."""
         kept = np.array([name not in names for name in self.block_names])
         if kept.all():
             return self
@@ -75,9 +75,9 @@ class Counts:
         return take_columns(self.matrix, np.flatnonzero(keep))
 
     def weighted(self, columns: np.ndarray | None, idf: np.ndarray, scheme: Scheme) -> Any:
-        """Return the weighted matrix, on the host or the device that has the counts.
+        """Return the weighted matrix, on the same device as the counts.
 
-        Column j becomes `columns[j]`, where -1 drops it. None keeps them all.
+        Column j moves to `columns[j]`, or is dropped if that is -1. None keeps every column.
         """
         return weigh_counts(self, columns, idf, scheme)
 
@@ -96,17 +96,18 @@ class Counts:
 
     def _column_sums(self, dtype: type, presence: bool) -> np.ndarray:
         starts, ends = self.extents()
+        data, indices = self.source.data, self.source.indices
 
         def add(rows: slice) -> np.ndarray:
             sums: np.ndarray = np.zeros(len(self.terms), dtype)
-            _add(self.source.data, self.source.indices, starts[rows], ends[rows], presence, sums)
+            _add_rows(data, indices, starts[rows], ends[rows], presence, sums)
             return sums
 
         return np.add.reduce(map_threads(add, shares(ends - starts, MAX_NONZEROS)))
 
 
 def stored_counts(matrix: Any, terms: Terms, settings: dict[str, Any]) -> Counts:
-    """Check a matrix that `Counts.matrix` once gave, and wrap it again."""
+    """Check a stored `Counts.matrix`, and rebuild the `Counts` around it."""
     matrix = csr_matrix(matrix, dtype=np.float32)
     if matrix.shape[1] != len(terms):
         raise InputError(
@@ -127,7 +128,7 @@ def stored_counts(matrix: Any, terms: Terms, settings: dict[str, Any]) -> Counts
 
 
 @kernel
-def _add(
+def _add_rows(
     data: np.ndarray,
     indices: np.ndarray,
     starts: np.ndarray,

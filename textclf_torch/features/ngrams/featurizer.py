@@ -23,7 +23,7 @@ from textclf_torch.settings.ngrams import NgramSettings
 
 @dataclass(frozen=True, eq=False)
 class NgramFeaturizer:
-    """`idf` has one factor a term. Zero empties the column, which is how a bucket is pruned."""
+    """`idf` has one factor per term. A factor of 0 empties the column, which prunes a bucket."""
 
     kind: ClassVar[str] = "ngrams"
     settings: NgramSettings
@@ -51,7 +51,7 @@ class NgramFeaturizer:
         return stack(map_threads(weigh, text_chunks(inputs.texts)), [0]).to_csr(len(self.idf))
 
     def weighted(self, counts: Counts) -> Any:
-        """Return `term_matrix` of the texts behind some counts, where those counts are."""
+        """Return `term_matrix` of texts that are already counted, on the device of the counts."""
         counts = counts.without([b for b in OPTIONAL_BLOCKS if not getattr(self.settings, b)])
         _require_same_counting(counts, self.settings)
         columns = None if counts.terms is self.terms else self.terms.locate(counts.terms)
@@ -62,20 +62,15 @@ class NgramFeaturizer:
 
     def explain(self, row: Inputs, weights: np.ndarray) -> Contributions:
         matrix, reduction = self.term_matrix(row), self.reduction
-        own = (
-            reduction.projection[matrix.indices] @ weights if reduction else weights[matrix.indices]
-        )
-        shares = dict(zip(matrix.indices.tolist(), (own * matrix.data).tolist(), strict=True))
-        places = self.spans(row.texts[0])
-        times = Counter(column for column, _, _ in places)
-        return Contributions(
-            list(zip(self.term_names(matrix.indices), shares.values(), strict=True)),
-            [
-                (start, end, shares.get(column, 0.0) / times[column])
-                for column, start, end in places
-            ],
-            float(reduction.offset @ weights) if reduction else 0.0,
-        )
+        columns = matrix.indices
+        per_term = reduction.projection[columns] @ weights if reduction else weights[columns]
+        shares = dict(zip(columns.tolist(), (per_term * matrix.data).tolist(), strict=True))
+        terms = list(zip(self.term_names(columns), shares.values(), strict=True))
+        # A term's contribution is divided equally among its occurrences.
+        found = self.spans(row.texts[0])
+        times = Counter(column for column, _, _ in found)
+        spans = [(start, end, shares.get(term, 0.0) / times[term]) for term, start, end in found]
+        return Contributions(terms, spans, float(reduction.offset @ weights) if reduction else 0.0)
 
     def spans(self, text: str) -> list[tuple[int, int, int]]:
         """Return (column of `term_matrix`, start, end) for each term found in a text."""
@@ -97,26 +92,25 @@ class NgramFeaturizer:
 
 
 def terms_to_learn(settings: NgramSettings) -> Terms:
-    """Return the blocks that counting starts from, once their settings have been checked."""
+    """Check the weighting and the stop words, and return the blocks that counting starts from."""
     scheme_of(settings)
     terms = initial_terms(settings)
     if isinstance(settings.stop_words, list):
-        terms.tokenizer.warn_of_idle_stop_words()
+        terms.tokenizer.warn_of_split_stop_words()
     return terms
 
 
 def count(settings: NgramSettings, texts: list[str]) -> Counts:
     """Return the unpruned counts of every term in the texts."""
     terms, rows, lengths = terms_to_learn(settings).learn(texts)
-    return Counts(
-        rows.to_csr(len(terms)), np.arange(len(lengths)), lengths, terms, settings.counting()
-    )
+    matrix = rows.to_csr(len(terms))
+    return Counts(matrix, np.arange(len(lengths)), lengths, terms, settings.counting())
 
 
 def fit_counts(
     counts: Counts, y: Any, settings: NgramSettings, weights: np.ndarray | None = None
 ) -> tuple[NgramFeaturizer, Matrix]:
-    """Return the fit, and the features of the counted rows. Their `weights` guide selection."""
+    """Return a fitted featurizer and the rows' features. `y` and `weights` guide selection."""
     _require_same_counting(counts, settings)
     df = counts.document_frequencies()
     by_count = settings.max_features and settings.weighting != "binary"
@@ -126,7 +120,7 @@ def fit_counts(
     if settings.select:
         scores = selection.relevance(_on_host(matrix), y, settings.select, weights)
         k = settings.select_k or selection.DEFAULT_SELECT_K
-        keep[keep] = selection.best(scores, idf[keep] != 0, k)
+        keep[keep] = selection.top_k(scores, idf[keep] != 0, k)
         _require_terms(keep, len(counts))
         matrix = _weigh_kept(counts, keep, idf, settings)
     matrix = _on_host(matrix) if settings.reduce else matrix
@@ -136,7 +130,7 @@ def fit_counts(
 
 
 def fit_frequencies(df: np.ndarray, n_documents: int, settings: NgramSettings) -> NgramFeaturizer:
-    """Fit hashed terms from the number of texts that have each."""
+    """Fit hashed terms from their document frequencies alone."""
     terms = initial_terms(settings)
     for name in ("select", "reduce", "max_features"):
         if getattr(settings, name):
@@ -158,13 +152,13 @@ def _require_same_counting(counts: Counts, settings: NgramSettings) -> None:
 def _prune(
     terms: Terms, df: np.ndarray, totals: np.ndarray, n_documents: int, settings: NgramSettings
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return which raw columns remain, and every raw column's IDF."""
+    """Return a mask of the raw columns to keep, and every raw column's IDF."""
     if n_documents == 0:
         raise InputError("There are no texts to fit the features on.")
     fixed = terms.per_column([block.fixed for block in terms.blocks])
     keep = selection.within_frequency_limits(df, n_documents, settings) & ~fixed
     if settings.max_features:
-        keep = selection.best(totals, keep, settings.max_features)
+        keep = selection.top_k(totals, keep, settings.max_features)
     keep |= fixed
     _require_terms(keep, n_documents, pruned=bool(df.any()))
     idf = inverse_frequencies(df, n_documents, settings)

@@ -13,7 +13,7 @@ import numpy as np
 from textclf_torch._kernels.intrinsics import AHEAD, load, prefetch
 from textclf_torch._kernels.threads import kernel
 
-# Kernels read eight bytes at a time, so every buffer ends with this many spare ones.
+# Kernels read eight bytes at a time, so every buffer ends with this many spare bytes.
 PADDING = 8
 _SPARE = bytes(PADDING)
 
@@ -45,7 +45,7 @@ def encode(strings: Iterable[str]) -> "Lexicon":
 
 
 class Lexicon:
-    """Numbered strings: string i is `data[offsets[i]:offsets[i + 1]]`."""
+    """Strings with ids: string i is `data[offsets[i]:offsets[i + 1]]`."""
 
     def __init__(self, data: np.ndarray, offsets: np.ndarray) -> None:
         self.data = data
@@ -63,7 +63,7 @@ class Lexicon:
         return _build_table(_keys(*self.strings), 2 * len(self))
 
     def find(self, strings: Strings) -> np.ndarray:
-        """Return each string's number, or -1 for one that is not here."""
+        """Return each string's id, or -1 for a string that is not in the lexicon."""
         ids = np.empty(len(strings.starts), np.int32)
         _probe(_keys(*strings), *strings, self._table, *self.strings, ids, -1)
         return ids
@@ -87,7 +87,7 @@ def pack(strings: Strings, margin: int = 0) -> Lexicon:
 
 
 def distinct(strings: Strings) -> tuple[Strings, np.ndarray]:
-    """Return the distinct strings in order of appearance, and each string's number among them."""
+    """Return the distinct strings in order of appearance, and each string's id among them."""
     data, starts, ends = strings
     keys, ids = _keys(*strings), np.empty(len(starts), np.int32)
     firsts, lasts = np.empty_like(starts), np.empty_like(ends)
@@ -102,7 +102,7 @@ def distinct(strings: Strings) -> tuple[Strings, np.ndarray]:
 
 
 def merge(parts: Sequence[Lexicon]) -> tuple[Lexicon, list[np.ndarray]]:
-    """Return the union in code point order, and for each part its strings' numbers in the union."""
+    """Return the union in code point order, and the ids in it of each part's strings."""
     data = np.concatenate([part.data[:-PADDING] for part in parts] + [np.zeros(PADDING, np.uint8)])
     offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]))
     union, ids = distinct(Lexicon(data, offsets).strings)
@@ -117,9 +117,9 @@ def _sorted_order(strings: Strings) -> np.ndarray:
     """Sort by the first eight bytes as one number, and leave only the ties to Python."""
     words = np.ndarray(len(strings.data) - 7, ">u8", strings.data.data, strides=(1,))
     excess = (8 * np.maximum(8 - (strings.ends - strings.starts), 0)).astype(np.uint64)
-    heads = words[strings.starts] >> excess << excess
-    order = np.argsort(heads)
-    same = np.diff(heads[order]) == 0
+    prefixes = words[strings.starts] >> excess << excess
+    order = np.argsort(prefixes)
+    same = np.diff(prefixes[order]) == 0
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
     whole = strings.take(order[tied]).to_bytes()
     order[tied] = order[tied][sorted(range(len(whole)), key=whole.__getitem__)]
@@ -157,7 +157,7 @@ def string_hashes(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.
 
 
 @kernel
-def _home(key: int, mask: int) -> int:
+def _first_slot(key: int, mask: int) -> int:
     return (_mix(key ^ (key >> 29)) >> 24) & mask
 
 
@@ -175,8 +175,8 @@ def _equal(data: np.ndarray, start: int, end: int, other: np.ndarray, at: int, s
 
 
 def _build_table(keys: np.ndarray, room: int) -> np.ndarray:
-    """Return an open-addressed table of (key, id) with over `room` slots. Id -1 is a free one."""
-    # Made by NumPy, which asks for huge pages as numba does not.
+    """Return an open-addressed table of (key, id) with over `room` slots. A free slot has id -1."""
+    # NumPy allocates the table because it asks for huge pages, and numba does not.
     return _fill_table(keys, np.full((max(256, 1 << room.bit_length()), 2), -1, np.int64))
 
 
@@ -184,8 +184,8 @@ def _build_table(keys: np.ndarray, room: int) -> np.ndarray:
 def _fill_table(keys: np.ndarray, table: np.ndarray) -> np.ndarray:
     size = len(table)
     for i in range(len(keys)):
-        prefetch(table, 2 * _home(keys[min(i + AHEAD, len(keys) - 1)], size - 1))
-        slot = _home(keys[i], size - 1)
+        prefetch(table, 2 * _first_slot(keys[min(i + AHEAD, len(keys) - 1)], size - 1))
+        slot = _first_slot(keys[i], size - 1)
         while table[slot, 1] >= 0:
             slot = (slot + 1) & (size - 1)
         table[slot, 0], table[slot, 1] = keys[i], i
@@ -205,16 +205,16 @@ def _probe(
     ids: np.ndarray,
     count: int,
 ) -> tuple[int, int]:
-    """Write each string's id. Return how many were done, and how many strings are now known.
+    """Write each string's id. Return the numbers of ids written and of strings now known.
 
     With `count` = -1, an unknown string gets id -1. Otherwise `known` is `data`, an unknown string
     gets the next id from `count` on, and the loop stops early when the table is half full.
     """
     mask = len(table) - 1
     for i in range(len(starts)):
-        prefetch(table, 2 * _home(keys[min(i + AHEAD, len(keys) - 1)], mask))
+        prefetch(table, 2 * _first_slot(keys[min(i + AHEAD, len(keys) - 1)], mask))
         key, start, end = keys[i], starts[i], ends[i]
-        slot = _home(key, mask)
+        slot = _first_slot(key, mask)
         found = table[slot, 1]
         while found >= 0:
             if table[slot, 0] == key and (

@@ -12,8 +12,8 @@ FOLDED = "0" * DIGITS
 LONG_NUMBER = re.compile(rf"\d{{{DIGITS},}}")
 
 
-def folded(texts: Lexicon) -> Lexicon:
-    """`LONG_NUMBER.sub(FOLDED, text)` for ASCII digits, many times as fast. Overwrites `texts`."""
+def fold_numbers(texts: Lexicon) -> Lexicon:
+    """Do a much faster `LONG_NUMBER.sub(FOLDED, text)` for ASCII digits. Overwrites `texts`."""
     offsets = texts.offsets.copy()
     if not _fold(texts.data, offsets):
         return texts
@@ -23,13 +23,13 @@ def folded(texts: Lexicon) -> Lexicon:
 
 @kernel
 def _fold(data: np.ndarray, offsets: np.ndarray) -> bool:
-    """Move the texts up as their numbers shrink. Return whether there was any number."""
-    # The bytes before `moved` are in their new places, which are `shift` earlier.
+    """Fold numbers in place and close the gaps. Return whether there was any long number."""
+    # The bytes before `moved` are in place. Later ones still have to move back by `shift`.
     start = moved = shift = 0
     found = False
     for text in range(1, len(offsets)):
         end, probe = offsets[text], start + DIGITS - 1
-        # A long number covers one of every DIGITS bytes, so only those are looked at.
+        # A long number spans at least DIGITS bytes, so it is enough to test every DIGITS-th byte.
         while probe < end:
             if 48 <= data[probe] <= 57:
                 first, last = probe, probe + 1

@@ -14,7 +14,7 @@ from textclf_torch.features.ngrams.words import number_tokens
 
 @dataclass(frozen=True)
 class PairBlock:
-    """A term is a phrase of two tokens in dictionary order, at most `window` places apart."""
+    """A term is a phrase of two tokens in dictionary order, at most `window` tokens apart."""
 
     name: ClassVar[str] = "word_pairs"
     prefix: ClassVar[str] = "pair:"
@@ -26,57 +26,55 @@ class PairBlock:
 
     def count(self, texts: list[str]) -> BlockCounts:
         tokens = self.tokenizer.tokens(texts)
-        return self._tally(*self._pairs(self.terms.tokens.find(tokens.strings), tokens.bounds))
+        return self._counts(*self._pairs(self.terms.tokens.find(tokens.strings), tokens.bounds))
 
     def learn(self, chunks: list[list[str]]) -> tuple[Self, list[BlockCounts]]:
-        """Return the block with every pair of these texts for its terms, and their counts."""
         tokens, ids, bounds = number_tokens(self.tokenizer, chunks)
         pairs, edges = zip(*map_threads(self._pairs, ids, bounds), strict=True)
-        terms = learn_phrases(tokens, list(pairs), [_twos(part) for part in pairs], (2, 2))
+        terms = learn_phrases(tokens, list(pairs), [_pair_bounds(part) for part in pairs], (2, 2))
         pairs = tuple(map_threads(terms.tokens.locate(tokens).take, pairs))
         block = replace(self, terms=terms)
         _ = terms.index  # Built once, before the threads ask for it.
-        return block, map_threads(block._tally, pairs, edges)
+        return block, map_threads(block._counts, pairs, edges)
 
     def spans(self, text: str) -> np.ndarray:
         """Return (column, start, end) for both words of each known pair, shape (n, 3)."""
         tokens = self.tokenizer.tokens([text])
-        places = _places(tokens.bounds, self.window)[0].ravel()
+        positions = _pair_positions(tokens.bounds, self.window)[0].ravel()
         pairs = self._pairs(self.terms.tokens.find(tokens.strings), tokens.bounds)[0]
         starts, ends = self.tokenizer.origins(text)
-        edges = starts[tokens.strings.starts[places]], ends[tokens.strings.ends[places] - 1]
+        edges = starts[tokens.strings.starts[positions]], ends[tokens.strings.ends[positions] - 1]
         spans = np.column_stack([self._columns(pairs).repeat(2), *edges])
         return spans[spans[:, 0] >= 0]
 
     def _pairs(self, ids: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the pairs' token numbers end to end, and which pairs each text has."""
-        places, edges = _places(bounds, self.window)
-        left, right = ids[places[:, 0]], ids[places[:, 1]]
+        """Return the pairs' token ids, flattened, and the bounds of each text's pairs."""
+        positions, edges = _pair_positions(bounds, self.window)
+        left, right = ids[positions[:, 0]], ids[positions[:, 1]]
         return np.column_stack([np.minimum(left, right), np.maximum(left, right)]).ravel(), edges
 
     def _columns(self, pairs: np.ndarray) -> np.ndarray:
-        return self.terms.walk(pairs, _twos(pairs))[::2, 1].copy()
+        return self.terms.walk(pairs, _pair_bounds(pairs))[::2, 1].copy()
 
-    def _tally(self, pairs: np.ndarray, edges: np.ndarray) -> BlockCounts:
-        return BlockCounts(
-            count_columns(self._columns(pairs), edges, len(self.terms)), np.diff(edges)
-        )
+    def _counts(self, pairs: np.ndarray, edges: np.ndarray) -> BlockCounts:
+        rows = count_columns(self._columns(pairs), edges, len(self.terms))
+        return BlockCounts(rows, np.diff(edges))
 
 
-def _twos(pairs: np.ndarray) -> np.ndarray:
-    """Return bounds that make each pair a text of its own, whose one bigram it is."""
+def _pair_bounds(pairs: np.ndarray) -> np.ndarray:
+    """Return bounds that make each pair a two-token text, so that it is looked up as a bigram."""
     return np.arange(0, len(pairs) + 1, 2)
 
 
 @kernel
-def _places(bounds: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:
-    places = np.empty((bounds[-1] * window, 2), np.int64)
+def _pair_positions(bounds: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:
+    positions = np.empty((bounds[-1] * window, 2), np.int64)
     edges = np.zeros(len(bounds), np.int64)
     count = 0
     for text in range(len(bounds) - 1):
         for left in range(bounds[text], bounds[text + 1]):
             for right in range(left + 1, min(left + window + 1, bounds[text + 1])):
-                places[count, 0], places[count, 1] = left, right
+                positions[count, 0], positions[count, 1] = left, right
                 count += 1
         edges[text + 1] = count
-    return places[:count], edges
+    return positions[:count], edges

@@ -1,4 +1,4 @@
-"""The block of named regular expressions. They see each text as given, before any normalising."""
+"""The block of named regular expressions. They match the raw text, before normalisation."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from textclf_torch.features.ngrams.count_matrix import BlockCounts, count_columns
-from textclf_torch.features.ngrams.lexicon import Lexicon, encode
+from textclf_torch.features.ngrams.lexicon import Lexicon
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,10 @@ class PatternBlock:
         ]
         columns = np.array([column for row in found for column in row], np.int32)
         rows = count_columns(columns, np.cumsum([0, *map(len, found)]), len(patterns))
-        # Matches are not the units a text is made of, so there is no length to divide by.
+        # Unlike words, matches do not measure a text's length, so the length is always 1.
         return BlockCounts(rows, np.ones(len(texts), np.int64))
 
     def spans(self, text: str) -> np.ndarray:
-        """Return (column, start, end) for each match in the text, shape (n, 3)."""
         found = [
             (column, *match.span())
             for column, pattern in self._in_use()
@@ -42,7 +41,3 @@ class PatternBlock:
 
     def _in_use(self) -> list[tuple[int, re.Pattern[str]]]:
         return list(enumerate(self.patterns[name] for name in self.terms.strings.decode()))
-
-
-def named_patterns(patterns: dict[str, str]) -> PatternBlock:
-    return PatternBlock({name: re.compile(patterns[name]) for name in patterns}, encode(patterns))

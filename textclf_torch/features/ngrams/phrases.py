@@ -1,4 +1,4 @@
-"""Word n-grams as rows of token numbers, found by walking a table of (prefix, token) pairs."""
+"""Word n-grams as rows of token ids, found by walking a table of (prefix, token) pairs."""
 
 from functools import cached_property
 from typing import Any, Self
@@ -26,11 +26,11 @@ class Phrases:
 
     @cached_property
     def index(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each single token's term, and a half-empty table of (prefix, token, term).
+        """The term of each single token, and a half-full hash table of (prefix, token, term).
 
-        A prefix of one token is that token's number. A longer one is n_tokens plus its own slot.
+        A one-token prefix is stored as the token's id, and a longer one as n_tokens plus its slot.
         """
-        # Made by NumPy, which asks for huge pages as numba does not.
+        # NumPy allocates these because it asks for huge pages, and numba does not.
         singles = np.full(len(self.tokens), -1, np.int32)
         pairs = np.full((2 * _count_pairs(self.grams) + 1, 3), -1, np.int32)
         _fill_index(self.grams, singles, pairs)
@@ -40,18 +40,18 @@ class Phrases:
         return self.walk(self.tokens.find(tokens.strings), tokens.bounds)
 
     def walk(self, ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        """Return at [i, n - 1] the term made of n tokens from token i on, or -1."""
+        """Return an array whose [i, n - 1] is the term of the n-gram at token i, or -1."""
         return _walk(ids, bounds, *self.index, self.grams.shape[1])
 
     def locate(self, other: Self) -> np.ndarray:
-        """Return the number here of each of the other's terms, or -1."""
+        """Return, for each term of `other`, its index in `self`, or -1."""
         ids, index = self.tokens.locate(other.tokens), self.index
         parts = np.array_split(other.grams, len(other) // 100_000 + 1)
         return np.concatenate(map_threads(lambda grams: _locate(grams, ids, *index), parts))
 
     def subset(self, columns: np.ndarray) -> "Phrases":
         grams = self.grams.take(columns, axis=0)
-        used = np.zeros(len(self.tokens) + 1, bool)  # The extra place is the padding's.
+        used = np.zeros(len(self.tokens) + 1, bool)  # The padding, -1, indexes the extra item.
         used[grams] = True
         renumbered = np.cumsum(used, dtype=np.int32) - np.int32(1)
         renumbered[-1] = -1
@@ -70,7 +70,7 @@ class Phrases:
 def learn_phrases(
     tokens: Lexicon, ids: list[np.ndarray], bounds: list[np.ndarray], ngrams: tuple[int, int]
 ) -> Phrases:
-    """Return every n-gram of the chunks of token numbers, in dictionary order."""
+    """Return every n-gram of the chunks of token ids, in dictionary order."""
     shortest, longest = ngrams
     grams = np.full((len(tokens), longest), -1, np.int32)
     grams[:, 0] = np.arange(len(tokens))
@@ -82,7 +82,7 @@ def learn_phrases(
 
 
 def _extensions(known: Phrases, ids: list[np.ndarray], bounds: list[np.ndarray]) -> np.ndarray:
-    """Return the distinct `term << 32 | next token` over the longest known terms, sorted."""
+    """Return the sorted, distinct `term << 32 | next token` that extend the longest known terms."""
     index, length = known.index, known.grams.shape[1]
 
     def of_chunk(ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:
@@ -134,7 +134,7 @@ def _insert_extensions(grams: np.ndarray, keys: np.ndarray, length: int) -> np.n
 
 
 @kernel
-def _home(prefix: int, token: int, n_slots: int) -> int:
+def _first_slot(prefix: int, token: int, n_slots: int) -> int:
     key = np.uint64(prefix) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(token)
     mixed = (key * np.uint64(0xD6E8FEB86659FD93)) >> np.uint64(32)
     return int(np.int64((mixed * np.uint64(n_slots)) >> np.uint64(32)))
@@ -142,8 +142,8 @@ def _home(prefix: int, token: int, n_slots: int) -> int:
 
 @kernel
 def _slot(pairs: np.ndarray, prefix: int, token: int) -> int:
-    """Return the slot that holds the pair, or else the free one where it belongs."""
-    slot = _home(prefix, token, len(pairs))
+    """Return the slot that holds the pair, or else the free slot where it belongs."""
+    slot = _first_slot(prefix, token, len(pairs))
     while pairs[slot, 0] >= 0 and (pairs[slot, 0] != prefix or pairs[slot, 1] != token):
         slot = slot + 1 if slot + 1 < len(pairs) else 0
     return slot
@@ -165,7 +165,8 @@ def _fill_index(grams: np.ndarray, singles: np.ndarray, pairs: np.ndarray) -> No
     n_tokens = len(singles)
     for term in range(len(grams)):
         later = min(term + AHEAD, len(grams) - 1)
-        prefetch(pairs, 3 * _home(grams[later, 0], grams[later, 1 % grams.shape[1]], len(pairs)))
+        second = grams[later, 1 % grams.shape[1]]
+        prefetch(pairs, 3 * _first_slot(grams[later, 0], second, len(pairs)))
         prefix = np.int64(grams[term, 0])
         for n in range(1, grams.shape[1]):
             if grams[term, n] < 0:
@@ -190,12 +191,12 @@ def _walk(
         prefixes[i] = ids[i]
         if ids[i] >= 0:
             terms[i, 0] = singles[ids[i]]
-    # One length at a time, so that the slots to come are known early enough to prefetch.
+    # Doing one length at a time makes the next slots known early enough to prefetch them.
     for n in range(1, longest):
         for text in range(len(bounds) - 1):
             for i in range(bounds[text], bounds[text + 1] - n):
                 later = min(i + AHEAD, len(ids) - 1 - n)
-                prefetch(pairs, 3 * _home(prefixes[later], ids[later + n], len(pairs)))
+                prefetch(pairs, 3 * _first_slot(prefixes[later], ids[later + n], len(pairs)))
                 slot = _slot(pairs, prefixes[i], ids[i + n])
                 terms[i, n] = pairs[slot, 2]
                 prefixes[i] = len(singles) + slot
@@ -210,7 +211,7 @@ def _locate(
     for row in range(len(grams)):
         later = min(row + AHEAD, len(grams) - 1)
         second = ids[grams[later, 1 % grams.shape[1]]]
-        prefetch(pairs, 3 * _home(ids[grams[later, 0]], second, len(pairs)))
+        prefetch(pairs, 3 * _first_slot(ids[grams[later, 0]], second, len(pairs)))
         prefix = np.int64(ids[grams[row, 0]])
         terms[row] = singles[prefix] if prefix >= 0 else -1
         for n in range(1, grams.shape[1]):

@@ -1,4 +1,4 @@
-"""Find tokens in UTF-8 text with a small state machine, one table look-up a character.
+"""Find tokens in UTF-8 text with a small state machine, one table look-up per character.
 
 As regular expressions over the classes below, the three scanners are:
 
@@ -25,7 +25,7 @@ OPEN, CLOSE = 64, 128
 _UNSPACED = "".join(
     rf"\p{{{script}}}" for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Mymr")
 )
-# A later line overrides an earlier one, and what none of them matches is SINGLE.
+# A later line overrides an earlier one, and a character that matches none of them is SINGLE.
 _UNICODE_CLASSES = (
     (LETTER, rf"[[\p{{L}}\p{{N}}_]--[{_UNSPACED}\u30fc]]+"),
     (EMOJI, r"[\p{Extended_Pictographic}--\p{L}]+"),
@@ -102,8 +102,8 @@ def _move(state: int, kind: int, two_letters: bool) -> int:
 def _scan(
     data: np.ndarray, offsets: np.ndarray, classes: np.ndarray, moves: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    # Every character writes a token's edges and only CLOSE keeps them: no branch to mispredict.
-    # Unsigned indices spare numba's check for negative ones.
+    # To avoid a branch, every character writes a token's edges, and only CLOSE keeps them.
+    # Unsigned indices skip numba's check for negative ones.
     starts = np.empty(len(data), np.int64)
     ends = np.empty(len(data), np.int64)
     bounds = np.empty(len(offsets), np.int64)

@@ -1,4 +1,4 @@
-"""A fit as JSON and arrays. docs/model-format.md describes the format.
+"""Save and restore fitted n-grams as JSON and arrays, as docs/model-format.md describes.
 
 Kernels do not check their indices, so everything read back is checked here.
 """

@@ -1,22 +1,24 @@
-"""Normalise texts and cut them into words."""
+"""Normalise texts and split them into tokens."""
 
 import re
 import unicodedata
-import warnings
 from itertools import chain
 
 import numpy as np
 
 from textclf_torch._core.copies import CURLY_QUOTES, INVISIBLE
-from textclf_torch.errors import DataWarning
+from textclf_torch._core.formatting import warn
 from textclf_torch.features.ngrams.lexicon import Lexicon, Strings, encode
-from textclf_torch.features.ngrams.numbers import DIGITS, FOLDED, LONG_NUMBER, folded
+from textclf_torch.features.ngrams.numbers import DIGITS, FOLDED, LONG_NUMBER, fold_numbers
 from textclf_torch.features.ngrams.scanner import Tokens, scan
 from textclf_torch.settings.ngrams import NgramSettings
 
 
 class Tokenizer:
-    def __init__(self, settings: NgramSettings, stop_words: list[str]) -> None:
+    """With a `limit`, `tokens` returns only that many tokens from the start of each text."""
+
+    def __init__(self, settings: NgramSettings, stop_words: list[str], limit: int = 0) -> None:
+        self.limit = limit
         self.name = settings.tokenizer
         self.lowercase = settings.lowercase
         self.replacements = INVISIBLE | (CURLY_QUOTES if settings.straight_quotes else {})
@@ -30,43 +32,46 @@ class Tokenizer:
         return [LONG_NUMBER.sub(FOLDED, text) for text in texts] if self.folds_numbers else texts
 
     def encode(self, texts: list[str]) -> Lexicon:
-        """Return `normalise` of the texts as bytes."""
+        """Return the normalised texts as UTF-8."""
         texts = self._unfolded(texts)
         if not self.folds_numbers:
             return encode(texts)
-        return folded(
-            encode(one if one.isascii() else LONG_NUMBER.sub(FOLDED, one) for one in texts)
-        )
+        # The kernel knows only ASCII digits, so the regular expression folds the other texts.
+        parts = (text if text.isascii() else LONG_NUMBER.sub(FOLDED, text) for text in texts)
+        return fold_numbers(encode(parts))
 
     def _unfolded(self, texts: list[str]) -> list[str]:
         if self.name == "unicode":
-            texts = [text if text.isascii() else self._compatible(text) for text in texts]
+            texts = [text if text.isascii() else self._nfkc(text) for text in texts]
         return [text.lower() for text in texts] if self.lowercase else texts
 
     def tokens(self, texts: list[str]) -> Tokens:
-        """Return the words that are not stop words, as places in the normalised texts."""
+        """Return the tokens that are not stop words, as byte ranges of the normalised texts."""
         tokens = self._all_tokens(texts)
-        if self._stop is None:
-            return tokens
-        kept = np.flatnonzero(self.is_kept(tokens.strings))
-        return Tokens(tokens.strings.take(kept), np.searchsorted(kept, tokens.bounds))
+        if self._stop is not None:
+            kept = np.flatnonzero(self.is_kept(tokens.strings))
+            tokens = Tokens(tokens.strings.take(kept), np.searchsorted(kept, tokens.bounds))
+        if self.limit:
+            sizes = np.minimum(np.diff(tokens.bounds), self.limit)
+            bounds = np.concatenate([[0], sizes.cumsum()])
+            kept = np.arange(bounds[-1]) + np.repeat(tokens.bounds[:-1] - bounds[:-1], sizes)
+            tokens = Tokens(tokens.strings.take(kept), bounds)
+        return tokens
 
     def is_kept(self, words: Strings) -> np.ndarray:
-        """Return whether each word is not a stop word, for a tokenizer that has some."""
+        """Return a mask of the words that are not stop words. Needs a list of stop words."""
         assert self._stop is not None
         return self._stop.find(words) < 0
 
-    def warn_of_idle_stop_words(self) -> None:
+    def warn_of_split_stop_words(self) -> None:
         sizes = np.diff(self._all_tokens(self.stop_words).bounds)
         if split := [word for word, size in zip(self.stop_words, sizes, strict=True) if size > 1]:
-            warnings.warn(
+            warn(
                 f"{len(split)} stop words, such as {split[0]!r}, are more than one token, so they "
-                "remove nothing. List their parts in `stop_words`.",
-                DataWarning,
-                stacklevel=2,
+                "remove nothing. List their parts in `stop_words`."
             )
 
-    def _compatible(self, text: str) -> str:
+    def _nfkc(self, text: str) -> str:
         for old, new in self.replacements.items():
             text = text.replace(old, new)
         return unicodedata.normalize("NFKC", text)
@@ -86,13 +91,13 @@ class Tokenizer:
         return Tokens(strings, np.cumsum([0, *sizes]))
 
     def origins(self, text: str) -> tuple[np.ndarray, np.ndarray]:
-        """For each byte of the normalised text, return where its source starts and ends in text."""
+        """For each byte of the normalised text, return where in `text` it starts and ends."""
         starts, ends = self._unfolded_origins(text)
         if not self.folds_numbers:
             return starts, ends
         (unfolded,), kept = self._unfolded([text]), np.ones(len(starts), bool)
         edges = np.flatnonzero(encode([unfolded]).data & 0xC0 != 0x80)
-        # Each byte of a folded number stands for the whole of it.
+        # Each byte of a folded number maps to the whole original number.
         for number in LONG_NUMBER.finditer(unfolded):
             first, last = edges[[*number.span()]]
             starts[first:last], ends[first:last] = starts[first], ends[last - 1]
@@ -106,8 +111,8 @@ class Tokenizer:
 
         pieces: list[str] = []
         for piece in regex.findall(r"\X", text):
-            # A few neighbours, such as Korean letters typed one by one, normalise into one.
-            if pieces and not piece.isascii() and self._fuse(pieces[-1], piece):
+            # Some neighbours, such as Korean letters typed one by one, normalise into one.
+            if pieces and not piece.isascii() and self._merge_when_normalised(pieces[-1], piece):
                 pieces[-1] += piece
             else:
                 pieces.append(piece)
@@ -115,24 +120,9 @@ class Tokenizer:
         sizes = np.diff(encode(self._unfolded(pieces)).offsets)
         return np.repeat(edges[:-1], sizes), np.repeat(edges[1:], sizes)
 
-    def _fuse(self, left: str, right: str) -> bool:
+    def _merge_when_normalised(self, left: str, right: str) -> bool:
         first, second, both = self._unfolded([left, right, left + right])
         return not second or len(first) + len(second) != len(both)
-
-
-class OpeningTokenizer(Tokenizer):
-    """Keeps only the first `first_words` tokens of each text."""
-
-    def __init__(self, settings: NgramSettings, stop_words: list[str]) -> None:
-        super().__init__(settings, stop_words)
-        self.limit = settings.first_words or 0
-
-    def tokens(self, texts: list[str]) -> Tokens:
-        strings, bounds = super().tokens(texts)
-        sizes = np.minimum(np.diff(bounds), self.limit)
-        kept = np.concatenate([[0], sizes.cumsum()])
-        places = np.arange(kept[-1]) + np.repeat(bounds[:-1] - kept[:-1], sizes)
-        return Tokens(strings.take(places), kept)
 
 
 def listed_stop_words(settings: NgramSettings) -> list[str]:

@@ -27,20 +27,18 @@ class WordBlock:
 
     def count(self, texts: list[str]) -> BlockCounts:
         tokens = self.tokenizer.tokens(texts)
-        return self._tally(self.terms.find_ngrams(tokens, self.ngrams), tokens.bounds)
+        return self._counts(self.terms.find_ngrams(tokens, self.ngrams), tokens.bounds)
 
     def learn(self, chunks: list[list[str]]) -> tuple[Self, list[BlockCounts]]:
-        """Return the block with every n-gram of these texts for its terms, and their counts."""
         tokens, ids, bounds = number_tokens(self.tokenizer, chunks)
         terms = learn_phrases(tokens, ids, bounds, self.ngrams)
-        if len(terms.tokens) < len(tokens):  # Some occur only in texts too short for an n-gram.
+        if len(terms.tokens) < len(tokens):  # Tokens in too short a text are in no n-gram.
             ids = map_threads(terms.tokens.locate(tokens).take, ids)
         block = replace(self, terms=terms)
         _ = terms.index  # Built once, before the threads ask for it.
-        return block, map_threads(lambda i, b: block._tally(terms.walk(i, b), b), ids, bounds)
+        return block, map_threads(lambda i, b: block._counts(terms.walk(i, b), b), ids, bounds)
 
     def spans(self, text: str) -> np.ndarray:
-        """Return (column, start, end) for each known term in the text, shape (n, 3)."""
         tokens = self.tokenizer.tokens([text])
         columns = self.terms.find_ngrams(tokens, self.ngrams)
         first, extra = np.nonzero(columns >= 0)
@@ -48,7 +46,7 @@ class WordBlock:
         edges = starts[tokens.strings.starts[first]], ends[tokens.strings.ends[first + extra] - 1]
         return np.column_stack([columns[first, extra], *edges])
 
-    def _tally(self, columns: np.ndarray, bounds: np.ndarray) -> BlockCounts:
+    def _counts(self, columns: np.ndarray, bounds: np.ndarray) -> BlockCounts:
         rows = count_columns(columns.ravel(), bounds * columns.shape[1], len(self.terms))
         return BlockCounts(rows, _ngram_totals(bounds, *self.ngrams))
 
@@ -63,7 +61,7 @@ class FirstWordBlock(WordBlock):
 def number_tokens(
     tokenizer: Tokenizer, chunks: list[list[str]]
 ) -> tuple[Lexicon, list[np.ndarray], list[np.ndarray]]:
-    """Return the distinct tokens in order, and each chunk's token numbers and text bounds."""
+    """Return the distinct tokens in order, and each chunk's token ids and text bounds."""
 
     def read(texts: list[str]) -> tuple[Lexicon, np.ndarray, np.ndarray]:
         tokens = tokenizer.tokens(texts)
@@ -87,7 +85,7 @@ def _ngram_totals(bounds: np.ndarray, shortest: int, longest: int) -> np.ndarray
 
 
 def fixed_words(tokenizer: Tokenizer, vocabulary: list[str]) -> WordBlock:
-    """Return a block with the user's terms, in their order, cut into tokens as texts are."""
+    """Return a block with the user's terms, in the same order, tokenized as texts are."""
     strings, bounds = tokenizer.tokens(vocabulary)
     sizes = np.diff(bounds)
     for row in np.flatnonzero((sizes == 0) | (sizes > MAX_NGRAM)):
