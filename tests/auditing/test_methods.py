@@ -15,7 +15,7 @@ from textclf_torch.auditing import duplicates
 from textclf_torch.auditing.cross_validator import Outcomes
 from textclf_torch.auditing.drift import detect_drift
 from textclf_torch.auditing.duplicates import duplicate_groups
-from textclf_torch.auditing.label_noise import Doubting, likely_wrong
+from textclf_torch.auditing.label_noise import DisputeRule, likely_wrong
 
 
 @pytest.mark.parametrize("similarity", [0.5, 0.8, 1])
@@ -60,7 +60,7 @@ def test_dropped_labels_are_marked_though_the_model_is_shy_and_often_wrong(share
     log_odds = draw.normal(-3, 4, (3000, 6))
     true = draw.random(log_odds.shape) < expit(log_odds)
     given, shy = true & (draw.random(true.shape) >= share), expit(log_odds / 1.5 - 1)
-    marked, changed = likely_wrong(given, shy, Doubting(given, shy)), (given != true).any(1)
+    marked, changed = likely_wrong(given, shy, DisputeRule(given, shy)), (given != true).any(1)
     # An 80% chance of noise takes log-odds above 4.9, which a tenth of the true labels have.
     assert changed.sum() / 20 <= marked.sum() <= changed.sum()
     assert (marked & changed).sum() >= 0.8 * marked.sum()

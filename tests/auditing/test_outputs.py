@@ -1,4 +1,4 @@
-"""The audit's files, and the command round them."""
+"""The audit's files, and the command that writes them."""
 
 import csv
 import json

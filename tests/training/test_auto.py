@@ -197,7 +197,7 @@ def test_class_weights_move_the_decisions(corpus, fitted):
 
 @pytest.mark.parametrize("budget", [25, 50, 200])
 def test_a_budget_cuts_the_search_to_fit(corpus, monkeypatch, budget):
-    """On a clock where each member's fit takes one second, and nothing else takes any."""
+    """On a fake clock, each member's fit takes one second, and all other work is free."""
     clock = [0.0]
 
     def ticking(*arguments, **options):
@@ -216,7 +216,7 @@ def test_a_budget_cuts_the_search_to_fit(corpus, monkeypatch, budget):
 
 @pytest.mark.parametrize("budget", [8, 20, 35, 200])
 def test_a_budget_counts_the_evaluation_of_scores(corpus, monkeypatch, budget):
-    """On a clock where a member takes one second a fold to judge, and the blend three."""
+    """On a fake clock, evaluation takes one second per fold for a member, and three for a blend."""
     clock = [0.0]
 
     def ticking(method, seconds):

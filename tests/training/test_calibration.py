@@ -7,7 +7,7 @@ from textclf_torch._core.labels import LabelSet
 from textclf_torch.errors import DataWarning
 from textclf_torch.model.decision import Decision
 from textclf_torch.settings.fit import FitSettings
-from textclf_torch.training.thresholds import HeldOut, Thresholding
+from textclf_torch.training.thresholds import HeldOut, ThresholdTuner
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +79,7 @@ def test_the_answers_to_new_rows_reach_the_target(rows, settings, tmp_path):
 def test_the_level_is_the_lowest_that_supports_the_target():
     def level(link, held, target):
         labels = LabelSet.of([[0], [1]] if link == "multilabel" else [0, 1])
-        tuner = Thresholding(FitSettings(target_accuracy=target, threshold=0.5), labels)
+        tuner = ThresholdTuner(FitSettings(target_accuracy=target, threshold=0.5), labels)
         return tuner.apply(Decision(link), held)[0].min_confidence
 
     confidence = np.repeat([0.95, 0.9, 0.8, 0.7, 0.6, 0.55], 500)

@@ -16,7 +16,7 @@ def rows(n_each):
 @pytest.mark.parametrize("n_each", [1, 2, 4])
 @pytest.mark.parametrize("model", ["logistic", "auto"])
 def test_all_rows_train_and_the_summary_says_why(train, write_csv, n_each, model):
-    # Copies are no new rows.
+    # Copies do not count as more rows.
     write_csv("few.csv", rows(n_each) * (1 if n_each < 4 else 3))
     found = train("data.train=few.csv", f"model={model}", "cv.folds=2")
     assert not found.metrics.keys() & {"test", "cv"} and found.metrics["data"]["rows_left_out"] == 0

@@ -1,4 +1,4 @@
-"""Defaults that once gave a confident wrong answer."""
+"""Edge cases in which a default could give a confident but wrong answer."""
 
 import csv
 

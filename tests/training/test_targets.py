@@ -1,4 +1,4 @@
-"""A target is kept on new rows, or else by not answering."""
+"""A target holds on new rows. If the data cannot support it, the model does not answer."""
 
 import numpy as np
 import pytest

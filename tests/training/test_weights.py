@@ -1,4 +1,4 @@
-"""Row weights reach all that is tuned or scored."""
+"""Row weights apply to everything that is tuned or scored."""
 
 import numpy as np
 import pytest

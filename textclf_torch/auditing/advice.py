@@ -1,4 +1,4 @@
-"""An audit's findings as things to do, the most pressing first. Most findings call for none."""
+"""Turn an audit's findings into advice, the most urgent first. Most findings need no action."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,63 +14,57 @@ _LEAK_GAIN, _LEAK_SHARE = 0.005, 0.1
 _INSEPARABLE = 0.25
 
 
-def headline(found: Findings) -> str:
-    score, size = (
-        found["score"],
-        f"{count_of(found['rows'], 'row')}, {count_of(found['labels'], 'label')}.",
-    )
-    if score is None:
-        return f"{size} {found['too_few_to_test']}"
+def headline(audit: Findings) -> str:
+    size = f"{count_of(audit['rows'], 'row')}, {count_of(audit['labels'], 'label')}."
+    if (score := audit["score"]) is None:
+        return f"{size} {audit['too_few_to_test']}"
     return (
         f"{size} Out of fold, "
-        f"{_metric(found)} is {score['value']:.3f} ({score['low']:.3f} to {score['high']:.3f})."
-        f"{'' if actions(found) else ' Nothing needs attention.'}"
+        f"{_metric(audit)} is {score['value']:.3f} ({score['low']:.3f} to {score['high']:.3f})."
+        f"{'' if actions(audit) else ' Nothing needs attention.'}"
     )
 
 
-def actions(found: Findings) -> list[dict[str, str]]:
+def actions(audit: Findings) -> list[dict[str, str]]:
     """Return steps, each with the `section` of the findings, what to `do`, and `why`."""
     checks = _no_signal, _leaks, _drift, _labels, _classes, _more_labels
-    steps = (step for check in checks for step in check(found))
+    steps = (step for check in checks for step in check(audit))
     return [dict(zip(("section", "do", "why"), step, strict=True)) for step in steps]
 
 
-def _learns(found: Findings) -> bool:
-    return bool(found["score"] and found["score"]["low"] > found["baseline"])
+def _learns(audit: Findings) -> bool:
+    return bool(audit["score"] and audit["score"]["low"] > audit["baseline"])
 
 
-def _no_signal(found: Findings) -> Iterator[_Step]:
-    if found["score"] and not _learns(found):
+def _no_signal(audit: Findings) -> Iterator[_Step]:
+    if audit["score"] and not _learns(audit):
         yield (
             "score",
             "Add rows, or check the text and label columns.",
-            f"The model is not clearly better than always giving the commonest label, which scores "
-            f"{found['baseline']:.3f}, so it can say little about the labels.",
+            f"The model is not clearly better than always predicting the commonest label, which "
+            f"scores {audit['baseline']:.3f}. So it can say little about the labels.",
         )
 
 
-def _leaks(found: Findings) -> Iterator[_Step]:
-    if not (leaks := found["leaks"]) or not leaks["rows"]:
+def _leaks(audit: Findings) -> Iterator[_Step]:
+    if not (leaks := audit["leaks"]) or not leaks["rows"]:
         return
-    every, rest = leaks["score_with"]["value"], (leaks["score_without"] or {}).get("value")
-    if (
-        rest is None
-        or every - rest >= _LEAK_GAIN
-        or leaks["rows"] >= _LEAK_SHARE * leaks["test_rows"]
-    ):
+    score, without = leaks["score_with"]["value"], (leaks["score_without"] or {}).get("value")
+    many = leaks["rows"] >= _LEAK_SHARE * leaks["test_rows"]
+    if many or without is None or score - without >= _LEAK_GAIN:
         rows = "rows that train would hold out" if leaks["held_out"] else "test rows"
         yield (
             "leaks",
             "Remove the copies before you trust a test score.",
             f"Of the {leaks['test_rows']:,} {rows}, {leaks['rows']:,} "
             f"{'has' if leaks['rows'] == 1 else 'have'} a duplicate among the training rows. "
-            f"The test {_metric(found)} is {every:.3f} with them"
-            f"{'' if rest is None else f', and {rest:.3f} without'}.",
+            f"The test {_metric(audit)} is {score:.3f} with them"
+            f"{'' if without is None else f', and {without:.3f} without'}.",
         )
 
 
-def _drift(found: Findings) -> Iterator[_Step]:
-    if (drift := found["drift"]) and drift["significant"]:
+def _drift(audit: Findings) -> Iterator[_Step]:
+    if (drift := audit["drift"]) and drift["significant"]:
         auc = drift["auc"]["value"]
         terms = [one["term"] for one in drift["commoner"] if one["term"].isalnum()][:4]
         size = "slightly" if auc < 0.55 else "clearly" if auc < 0.75 else "greatly"
@@ -82,14 +76,14 @@ def _drift(found: Findings) -> Iterator[_Step]:
         )
 
 
-def _labels(found: Findings) -> Iterator[_Step]:
-    if likely := found["suspects"]["likely_wrong"]:
+def _labels(audit: Findings) -> Iterator[_Step]:
+    if likely := audit["suspects"]["likely_wrong"]:
         yield (
             "suspects",
             f"Check {count_of(likely, 'label')} that the model firmly disputes.",
             "suspects.csv marks them as likely_wrong, the worst first.",
         )
-    copies = found["duplicates"]
+    copies = audit["duplicates"]
     if texts := copies["contradicted_texts"]:
         yield (
             "duplicates",
@@ -100,44 +94,44 @@ def _labels(found: Findings) -> Iterator[_Step]:
         yield (
             "duplicates",
             f"Compare the labels in {count_of(groups, 'group')} of near-duplicates.",
-            "Their labels differ, which is right only if the few words that differ decide it. "
+            "Their labels differ, which is right only if the few changed words justify it. "
             "They come first in duplicates.csv.",
         )
 
 
-def _classes(found: Findings) -> Iterator[_Step]:
-    pairs = [one["labels"] for one in found["confused"] if one["share"] >= _INSEPARABLE]
-    # With two classes, such a pair is only the score over again.
-    if pairs and _learns(found) and found["labels"] > 2:
+def _classes(audit: Findings) -> Iterator[_Step]:
+    pairs = [one["labels"] for one in audit["confused"] if one["share"] >= _INSEPARABLE]
+    # With only two classes, a confused pair says no more than the score does.
+    if pairs and _learns(audit) and audit["labels"] > 2:
         yield (
             "confused",
-            f"Define more sharply, or merge, {count_of(len(pairs), 'pair')} of classes.",
-            f"The model takes a quarter or more of their rows for the other class: "
+            f"Clarify or merge {count_of(len(pairs), 'pair')} of classes.",
+            f"The model assigns a quarter or more of their rows to the other class: "
             f"{listing([' and '.join(_quoted([one]) for one in pair) for pair in pairs], 3)}.",
         )
-    if small := list(found["small_classes"]):
+    if small := list(audit["small_classes"]):
         yield (
             "small_classes",
-            f"Add rows for {count_of(len(small), 'label')} with fewer than {FEW_ROWS}.",
+            f"Add rows for {count_of(len(small), 'label')} with fewer than {FEW_ROWS} rows.",
             f"That is too few to learn or to judge: {_quoted(small)}. A label that is misspelt, or "
             "not needed, can be merged into another.",
         )
 
 
-def _more_labels(found: Findings) -> Iterator[_Step]:
-    if (curve := found["learning_curve"]) and curve["more_labels_pay"] == "likely":
-        listed = found["to_label"] and found["to_label"]["rows"]
+def _more_labels(audit: Findings) -> Iterator[_Step]:
+    if (curve := audit["learning_curve"]) and curve["more_labels_pay"] == "likely":
+        listed = audit["to_label"] and audit["to_label"]["rows"]
         yield (
             "learning_curve",
             "Label more texts, from the top of to_label.csv." if listed else "Label more texts.",
-            f"The last doubling of the rows raised {_metric(found)} by "
+            f"The last doubling of the rows raised {_metric(audit)} by "
             f"{100 * curve['gain']['value']:.1f} points."
-            f"{'' if found['to_label'] else ' To be told which, give texts with `input=FILE`.'}",
+            f"{'' if audit['to_label'] else ' For suggestions, give texts with `input=FILE`.'}",
         )
 
 
-def _metric(found: Findings) -> str:
-    return "micro-F1" if found["multilabel"] else "accuracy"
+def _metric(audit: Findings) -> str:
+    return "micro-F1" if audit["multilabel"] else "accuracy"
 
 
 def _quoted(names: list[str]) -> str:

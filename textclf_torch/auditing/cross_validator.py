@@ -1,6 +1,6 @@
-"""What the audit's checks share: fits without each fold, and a score with its interval."""
+"""The cross-validation that the audit's checks share, and scores with confidence intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,18 +12,18 @@ from textclf_torch.evaluation.intervals import Interval, wilson
 from textclf_torch.model.model import Model
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.training.fit import fit
-from textclf_torch.training.out_of_fold import copies_of, out_of_fold, splits_of
+from textclf_torch.training.out_of_fold import Fold, copies_of, out_of_fold, splits_of
 from textclf_torch.training.rows import LabelledRows
 
 # A class with fewer rows is too small to learn, or to judge.
 FEW_ROWS = 10
-# The checks need probabilities to a digit or two.
+# The checks need only one or two digits of each probability.
 LOOSE_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
 class CrossValidator:
-    """How to deal rows into folds, and fit without each. `confidence` is every interval's level."""
+    """Splits rows into folds, and fits a model on each. `confidence` is every interval's level."""
 
     settings: FitSettings
     n_folds: int = 5
@@ -32,39 +32,42 @@ class CrossValidator:
     confidence: float = 0.95
 
     def splits(self, rows: LabelledRows, shift: int = 0) -> list[Split]:
-        """Return the folds. Another `shift` deals others."""
+        """Return the folds. `shift` is added to the seed, to get different ones."""
         n_folds, seed = min(self.n_folds, len(rows)), self.seed + shift
         return splits_of(rows, self.settings, n_folds, seed, self.stratified)
 
     def covering_splits(self, rows: LabelledRows, shift: int = 0) -> list[Split]:
         """Return folds that hold every row out once.
 
-        No model can precede the earliest rows, so their folds go by labels and groups alone. Those
-        of texts that several groups share go by labels alone.
+        Splits by time never hold out the earliest rows, so those get folds that ignore time.
+        Texts that several groups share get folds that ignore the groups too.
         """
         keys, left = copies_of(rows, self.settings), np.ones(len(rows), bool)
         firsts = np.arange(len(rows)) if keys is None else first_copies(keys)
-        found, timeless = [], replace(rows, times=None)
-        for own in rows, timeless, replace(timeless, groups=None):
-            for train, held in self.splits(own, shift) if left.any() else ():
+        splits, timeless = [], replace(rows, times=None)
+        for variant in rows, timeless, replace(timeless, groups=None):
+            for train, held in self.splits(variant, shift) if left.any() else ():
                 covered = left & np.isin(firsts, firsts[held])
                 covered[train] = False
                 if covered.any():
-                    found.append(Split(train, np.flatnonzero(covered)))
+                    splits.append(Split(train, np.flatnonzero(covered)))
                     left &= ~covered
-        return found
+        return splits
 
     def fit(self, rows: LabelledRows) -> Model:
         if self.settings.patience is None:
             return fit(self.settings, rows)
-        # Early stopping judges by a tenth of these rows, and never by the fold that is scored.
+        # Early stopping uses a tenth of these rows, and never the fold that will be scored.
         train, held = splits_of(rows, self.settings, min(10, len(rows)), self.seed)[-1]
         return fit(self.settings, rows.take(train), rows.take(held))
+
+    def folds(self, rows: LabelledRows, splits: list[Split], purpose: str) -> Iterator[Fold[Model]]:
+        return out_of_fold(rows, splits, self.fit, purpose, self.settings.verbose)
 
     def probabilities(self, rows: LabelledRows, purpose: str) -> np.ndarray:
         """Return each row's out-of-fold probabilities, shape (rows, labels)."""
         probabilities, splits = np.zeros((len(rows), len(rows.labels))), self.covering_splits(rows)
-        for fold in out_of_fold(rows, splits, self.fit, purpose, self.settings.verbose):
+        for fold in self.folds(rows, splits, purpose):
             probabilities[fold.split.held] = fold.fitted.probabilities(fold.held.inputs)
         return probabilities
 
@@ -75,7 +78,7 @@ class Estimate(NamedTuple):
 
 
 class Outcomes(NamedTuple):
-    """Each row's or group's weighted part in sum(hits) / sum(sizes): accuracy, or micro-F1."""
+    """Weighted totals for each row or group. sum(hits) / sum(sizes) is accuracy or micro-F1."""
 
     hits: np.ndarray
     sizes: np.ndarray
@@ -107,11 +110,11 @@ class Outcomes(NamedTuple):
 
     @property
     def influence(self) -> np.ndarray:
-        """Each row's pull on the score. Its squares sum to the score's variance (delta method)."""
+        """Each row's effect on the score. The squares sum to its variance (delta method)."""
         return (self.hits - self.score * self.sizes) / (self.sizes.sum() or 1)
 
     def estimate(self, confidence: float) -> Estimate:
-        """Return the score, with Wilson's interval at the number of rows that has its variance."""
+        """Return the score, with Wilson's interval at the effective sample size."""
         score, variance = self.score, float((self.influence**2).sum())
         trials = round(score * (1 - score) / variance) if variance > 1e-15 else len(self.hits)
         low, high = wilson(round(score * trials), trials, confidence)
@@ -129,8 +132,8 @@ def class_sizes(targets: np.ndarray, n_labels: int) -> np.ndarray:
 
 def break_even(targets: np.ndarray, probabilities: np.ndarray) -> float:
     """Return the one threshold at which as many labels are predicted as the rows have."""
-    n_given = max(int(targets.sum()), 1)
-    return float(np.partition(probabilities, -n_given, axis=None)[-n_given])
+    n_labels = max(int(targets.sum()), 1)
+    return float(np.partition(probabilities, -n_labels, axis=None)[-n_labels])
 
 
 def likeliest(targets: np.ndarray, probabilities: np.ndarray) -> np.ndarray:

@@ -12,7 +12,6 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.settings.fit import TextSettings
 from textclf_torch.training.featurizing import prepare
-from textclf_torch.training.out_of_fold import out_of_fold
 from textclf_torch.training.rows import LabelledRows
 
 MIN_TEXTS = 20
@@ -21,7 +20,7 @@ _MAX_TEXTS, _TERMS, _MIN_TERM_TEXTS = 20_000, 15, 5
 
 @dataclass(frozen=True)
 class ShiftedTerm:
-    """The share of the texts on each side that have a term."""
+    """A term, and the shares of the training texts and of the input texts that contain it."""
 
     term: str
     train: float
@@ -30,7 +29,7 @@ class ShiftedTerm:
 
 @dataclass(frozen=True)
 class Drift:
-    """`auc` is the chance that a new text looks newer than a training text: 0.5 with no drift."""
+    """`auc` says how well a model tells new texts from training texts. It is 0.5 with no drift."""
 
     significant: bool
     p_value: float
@@ -52,9 +51,9 @@ def detect_drift(
 ) -> Drift | None:
     """Test whether the texts marked `is_new` differ from the rest. None if a side has too few.
 
-    Each group of copies gives one text, drawn blind to its side, so that repeats neither make
-    drift nor hide it. So does each of the `sources`, such as authors, whose texts are not
-    independent. The test is Mann and Whitney's, on out-of-fold scores.
+    One text is drawn at random from each group of copies, so that repeats neither cause drift nor
+    hide it. The same goes for `sources`, such as authors, whose texts are not independent. The test
+    is a Mann-Whitney test on out-of-fold scores.
     """
     order = np.random.default_rng(seed).permutation(len(texts))
     for units in [groups] if sources is None else [groups, sources]:
@@ -63,20 +62,15 @@ def detect_drift(
     if min(map(len, sides)) < MIN_TEXTS:
         return None
     kept = np.concatenate(sides)
-    # Not the user's features, whose limits could drop the very terms that are new.
+    # Use the default features, since the user's limits could drop the very terms that are new.
     settings = TextSettings(
         C=1.0, class_weight="balanced", tolerance=LOOSE_TOLERANCE, seed=seed, device="cpu"
     )
     inputs = prepare(settings, Inputs([texts[row] for row in kept.tolist()]))
-    rows, validator = (
-        LabelledRows.of(inputs, is_new[kept].astype(int)),
-        CrossValidator(settings, seed=seed),
-    )
+    rows = LabelledRows.of(inputs, is_new[kept].astype(int))
+    validator = CrossValidator(settings, seed=seed)
     wins = pairs = variance = 0.0
-    folds = out_of_fold(
-        rows, validator.splits(rows), validator.fit, "the test of drift", verbose=False
-    )
-    for _, _, held, model in folds:
+    for _, _, held, model in validator.folds(rows, validator.splits(rows), "the test of drift"):
         scores = model.scores(held.inputs)[:, 0]
         old, new = np.sort(scores[held.targets == 0]), scores[held.targets == 1]
         wins += sum(np.searchsorted(old, new, side).sum() for side in ("left", "right")) / 2  # type: ignore[call-overload]
@@ -94,17 +88,19 @@ def detect_drift(
 def _shifted_terms(
     counts: Counts, n_old: int, alpha: float
 ) -> tuple[list[ShiftedTerm], list[ShiftedTerm]]:
-    """Return the terms that grew and that shrank, by G-tests with Bonferroni's correction."""
+    """Return the terms that became commoner and rarer, by G-tests with Bonferroni's correction."""
     sizes = np.array([[n_old], [len(counts) - n_old]])
-    having = np.stack([counts[side].document_frequencies() for side in np.s_[:n_old, n_old:]])
-    terms = np.flatnonzero(having.sum(0) >= _MIN_TERM_TEXTS)
-    having = having[:, terms]
+    frequencies = np.stack([counts[side].document_frequencies() for side in np.s_[:n_old, n_old:]])
+    terms = np.flatnonzero(frequencies.sum(0) >= _MIN_TERM_TEXTS)
+    frequencies = frequencies[:, terms]
 
     def log_likelihood(hits: np.ndarray, total: np.ndarray) -> np.ndarray:
         return xlogy(hits, hits / total) + xlogy(total - hits, 1 - hits / total)
 
-    g = 2 * (log_likelihood(having, sizes).sum(0) - log_likelihood(having.sum(0), sizes.sum()))
-    order, (old, new) = np.argsort(-g, kind="stable"), having / sizes
+    g = 2 * (
+        log_likelihood(frequencies, sizes).sum(0) - log_likelihood(frequencies.sum(0), sizes.sum())
+    )
+    order, (old, new) = np.argsort(-g, kind="stable"), frequencies / sizes
     order = order[g[order] > chdtri(1, alpha / max(len(terms), 1))]
 
     def best(wanted: np.ndarray) -> list[ShiftedTerm]:

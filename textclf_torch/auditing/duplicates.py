@@ -1,4 +1,4 @@
-"""Copies and near-copies of texts, by MinHash, in time that grows with the number of terms."""
+"""Find copies and near-copies of texts with MinHash, in time about linear in their length."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -12,7 +12,7 @@ from textclf_torch._kernels.threads import kernel, map_threads
 from textclf_torch.features.ngrams.featurizer import count
 from textclf_torch.settings.ngrams import NgramSettings
 
-# A pair at the limit shares a band's key one time in four, so 24 bands miss one pair in 1,000.
+# A pair right at `similarity` matches in a band one time in four, so 24 bands miss 1 in 1,000.
 _BANDS, _BAND_CHANCE, _MAX_HASHES = 24, 0.25, 16
 
 
@@ -20,7 +20,7 @@ def duplicate_groups(texts: list[str], similarity: float) -> np.ndarray:
     """Return for each text the index of the first text of its group, shape (n,).
 
     Two texts are joined if they are exact copies, or if the Jaccard similarity of their sets of
-    words and word bigrams reaches `similarity`. A group is all that a chain of such pairs joins.
+    words and word bigrams reaches `similarity`. Each connected component of pairs is a group.
     """
     seen: dict[str, int] = {}
     copies = np.array([seen.setdefault(plain(text), len(seen)) for text in texts], np.int64)
@@ -35,7 +35,7 @@ def duplicate_groups(texts: list[str], similarity: float) -> np.ndarray:
 
 
 def refined(groups: np.ndarray, keys: Sequence[Hashable]) -> np.ndarray:
-    """Part each group by its rows' keys, and name each part by its first row."""
+    """Split each group by its rows' keys. A new group's number is the index of its first row."""
     first: dict[Hashable, int] = {}
     pairs = enumerate(zip(groups.tolist(), keys, strict=True))
     return np.array([first.setdefault(pair, row) for row, pair in pairs], np.int64)
@@ -50,7 +50,7 @@ def members(groups: np.ndarray) -> list[np.ndarray]:
 
 
 def _candidates(terms: csr_matrix, similarity: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return pairs of rows that share a band's key. A band gives each row at most two."""
+    """Return pairs of rows that share a band's key. Each band adds at most two per row."""
     n_rows, filled = terms.shape[0], np.flatnonzero(np.diff(terms.indptr))
     n_hashes = max(1, round(math.log(_BAND_CHANCE) / math.log(min(similarity, 0.99))))
     salts = np.random.default_rng(0).integers(2**32, size=(_BANDS, _MAX_HASHES), dtype=np.uint32)
@@ -61,7 +61,7 @@ def _candidates(terms: csr_matrix, similarity: float) -> tuple[np.ndarray, np.nd
         rows, same = filled[order], keys[order[1:]] == keys[order[:-1]]
         later = np.flatnonzero(same) + 1
         firsts = np.maximum.accumulate(np.where(same, 0, np.arange(1, len(rows))))[later - 1]
-        # With the row before it in its bucket, and with the bucket's first.
+        # Pair each row with the previous row in its bucket, and with the bucket's first row.
         return np.unique(rows[np.stack([later - 1, firsts])] * n_rows + rows[later])
 
     return np.divmod(np.unique(np.concatenate(map_threads(pairs, list(salts)))), max(n_rows, 1))
@@ -69,7 +69,7 @@ def _candidates(terms: csr_matrix, similarity: float) -> tuple[np.ndarray, np.nd
 
 @kernel
 def _band_keys(indices: np.ndarray, indptr: np.ndarray, salts: np.ndarray) -> np.ndarray:
-    """Return one key a row, which mixes the least hash of its terms under each salt."""
+    """Return a key for each row, which mixes the minimum hash of its terms under each salt."""
     keys = np.zeros(len(indptr) - 1, np.uint64)
     for row in range(len(keys)):
         terms = indices[indptr[row] : indptr[row + 1]]
@@ -88,7 +88,7 @@ def _jaccard(
     indices: np.ndarray, indptr: np.ndarray, left: np.ndarray, right: np.ndarray
 ) -> np.ndarray:
     """Return |a & b| / |a | b| for each pair of rows, whose indices are sorted."""
-    found = np.empty(len(left))
+    similarities = np.empty(len(left))
     for pair in range(len(left)):
         a = indices[indptr[left[pair]] : indptr[left[pair] + 1]]
         b = indices[indptr[right[pair]] : indptr[right[pair] + 1]]
@@ -96,5 +96,5 @@ def _jaccard(
         while i < len(a) and j < len(b):
             shared += a[i] == b[j]
             i, j = i + (a[i] <= b[j]), j + (b[j] <= a[i])
-        found[pair] = shared / (len(a) + len(b) - shared)
-    return found
+        similarities[pair] = shared / (len(a) + len(b) - shared)
+    return similarities

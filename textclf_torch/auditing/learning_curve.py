@@ -12,7 +12,7 @@ from textclf_torch.data.splits import Split
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.intervals import Interval
 from textclf_torch.model.model import Model
-from textclf_torch.training.out_of_fold import Fold, out_of_fold
+from textclf_torch.training.out_of_fold import Fold
 from textclf_torch.training.rows import LabelledRows
 
 _DIVISORS = (8, 4, 2, 1)
@@ -26,7 +26,7 @@ Verdict = Literal["likely", "unlikely", "unclear"]
 
 @dataclass(frozen=True)
 class LearningCurve:
-    """`points` are (training rows, score). `gain` is what the last doubling of the rows brought."""
+    """`points` are (training rows, score). `gain` is the rise from the last doubling of rows."""
 
     points: list[tuple[int, Estimate]]
     gain: Estimate
@@ -42,10 +42,10 @@ def learning_curve(rows: LabelledRows, validator: CrossValidator) -> LearningCur
     """Return the curve, or None if half of the rows are too few to fit."""
     if len(rows) < 4 * _MIN_ROWS:
         return None
-    # Of splits by time, the last has the most rows to learn from.
+    # With times, start from the last split, which has the most training rows.
     splits = validator.splits(rows)[:: 1 if rows.times is None else -1]
     splits = splits[: np.searchsorted(np.cumsum([len(s.held) for s in splits]), _ENOUGH_HELD) + 1]
-    random, verbose = np.random.default_rng(validator.seed), validator.settings.verbose
+    random = np.random.default_rng(validator.seed)
     shuffled = [Split(train[random.permutation(len(train))], held) for train, held in splits]
     sizes, outcomes = {}, {}
     for divisor in _DIVISORS:
@@ -54,8 +54,7 @@ def learning_curve(rows: LabelledRows, validator: CrossValidator) -> LearningCur
             continue
         # A part may have no term within the frequency limits, though all the rows have some.
         with suppress(InputError):
-            folds = out_of_fold(rows, parts, validator.fit, "the learning curve", verbose)
-            each = map(_outcomes, folds)
+            each = map(_outcomes, validator.folds(rows, parts, "the learning curve"))
             outcomes[divisor] = Outcomes(*map(np.concatenate, zip(*each, strict=True)))
             sizes[divisor] = round(fmean(len(part.train) for part in parts))
     if not outcomes.keys() >= {1, 2}:
@@ -70,7 +69,7 @@ def _outcomes(fold: Fold[Model]) -> Outcomes:
 
 
 def _gain(before: Outcomes, after: Outcomes, confidence: float) -> Estimate:
-    """Return the paired difference. Two more rows, one each way, keep its variance above 0."""
+    """Return the paired difference. An imaginary gain and loss keep its variance above 0."""
     variance = ((after.influence - before.influence) ** 2).sum() + 2 / len(after.hits) ** 2
     gain, half = after.score - before.score, NormalDist().inv_cdf((1 + confidence) / 2)
     half *= float(variance) ** 0.5

@@ -8,13 +8,12 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from textclf_torch.auditing.cross_validator import FEW_ROWS, LOOSE_TOLERANCE, CrossValidator
-from textclf_torch.auditing.label_noise import TINY, Doubting, likely_wrong
+from textclf_torch.auditing.label_noise import TINY, DisputeRule, likely_wrong
 from textclf_torch.data.splits import Split
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
 from textclf_torch.settings.fit import ENCODER_SETTINGS, TextSettings
 from textclf_torch.training.featurizing import prepare
-from textclf_torch.training.out_of_fold import out_of_fold
 from textclf_torch.training.rows import LabelledRows
 
 _WORDS = 4
@@ -24,8 +23,8 @@ _WORDS = 4
 class Suspect:
     """`index` is the row's position. `words` are the terms that favour `likelier`, strongest first.
 
-    With several labels a row, `likelier` is the row's labels with the disputed ones changed. The
-    probabilities are those of the worst one's being as given, and as proposed.
+    For a multilabel row, `likelier` is its list of labels with the disputed ones flipped. The two
+    probabilities are then those of the most disputed label, as it stands and when flipped.
     """
 
     index: int
@@ -39,39 +38,36 @@ class Suspect:
 def find_suspects(
     rows: LabelledRows, validator: CrossValidator, first: np.ndarray
 ) -> list[Suspect]:
-    """Return the suspects, worst first, from `first`, (n, k) out-of-fold probabilities.
+    """Return the suspects, worst first, given the (n, k) out-of-fold probabilities in `first`.
 
     A second round of folds trains without the rows that `first` shows to be likely wrong. Its
-    probabilities are averaged with the first's, geometrically.
+    probabilities and those of `first` are combined by their geometric mean.
     """
-    doubting = Doubting(rows.targets, first)
-    trusted = ~likely_wrong(rows.targets, first, doubting)
+    rule = DisputeRule(rows.targets, first)
+    trusted = ~likely_wrong(rows.targets, first, rule)
     splits = validator.covering_splits(rows, shift=1)
     splits = [Split(train[trusted[train]], held) for train, held in splits]
     probabilities = first.copy()
     words: dict[int, list[str]] = {}
-    folds = out_of_fold(
-        rows, splits, validator.fit, "checking the labels", validator.settings.verbose
-    )
-    for (_, held), _, part, model in folds:
-        probabilities[held] = _mean(first[held], model.probabilities(part.inputs), part)
-        doubts = doubting.of(part.targets, probabilities[held])
-        some = np.flatnonzero(doubts.disputed)
-        found = _words(model, part.take(some), doubts.label[some])
-        words.update(zip(held[some].tolist(), found, strict=True))
-    doubts = doubting.of(rows.targets, probabilities)
-    likely = likely_wrong(rows.targets, probabilities, doubting)
+    for (_, held), _, part, model in validator.folds(rows, splits, "checking the labels"):
+        probabilities[held] = _geometric_mean(first[held], model.probabilities(part.inputs), part)
+        disputes = rule.apply(part.targets, probabilities[held])
+        disputed = np.flatnonzero(disputes.disputed)
+        terms = _words(model, part.take(disputed), disputes.label[disputed])
+        words.update(zip(held[disputed].tolist(), terms, strict=True))
+    disputes = rule.apply(rows.targets, probabilities)
+    likely = likely_wrong(rows.targets, probabilities, rule)
     if likely.any() and (validator.settings.model, validator.settings.loss) != ("logistic", "auto"):
         likely &= _second_opinion(rows, validator)
-    # A model cannot vouch for a class that it has hardly seen, so such rows come last.
-    order = np.lexsort((doubts.probability, ~doubts.judged))
+    # A model cannot judge a class that it has hardly seen, so such rows come last.
+    order = np.lexsort((disputes.probability, ~disputes.judged))
     names = np.array(rows.labels.names, dtype=object)
 
     def suspect(row: int) -> Suspect:
-        label, probability = doubts.label[row], float(doubts.probability[row])
+        label, probability = disputes.label[row], float(disputes.probability[row])
         if rows.labels.multilabel:
-            changes = doubting.disputed_labels(rows.targets[row], probabilities[row])
-            changes &= (doubting.sizes >= FEW_ROWS) | (np.arange(len(names)) == label)
+            changes = rule.disputed_labels(rows.targets[row], probabilities[row])
+            changes &= (rule.sizes >= FEW_ROWS) | (np.arange(len(names)) == label)
             likelier, chance = names[rows.targets[row] ^ changes].tolist(), 1 - probability
         else:
             likelier, chance = names[label], float(probabilities[row, label])
@@ -99,27 +95,26 @@ def _second_opinion(rows: LabelledRows, validator: CrossValidator) -> np.ndarray
     inputs = prepare(settings, replace(rows.inputs, prepared=shared), rows.labels.n_outputs)
     rows = replace(rows, inputs=inputs)
     probabilities = replace(validator, settings=settings).probabilities(rows, "a second opinion")
-    return likely_wrong(rows.targets, probabilities, Doubting(rows.targets, probabilities))
+    return likely_wrong(rows.targets, probabilities, DisputeRule(rows.targets, probabilities))
 
 
-def _mean(one: np.ndarray, other: np.ndarray, rows: LabelledRows) -> np.ndarray:
+def _geometric_mean(one: np.ndarray, other: np.ndarray, rows: LabelledRows) -> np.ndarray:
     mean = np.sqrt(one * other) + TINY
-    rest = (
-        np.sqrt((1 - one) * (1 - other)) + mean if rows.labels.multilabel else mean.sum(1)[:, None]
-    )
-    return mean / rest
+    if rows.labels.multilabel:
+        return mean / (np.sqrt((1 - one) * (1 - other)) + mean)
+    return mean / mean.sum(1)[:, None]
 
 
-def _words(model: Model, rows: LabelledRows, doubted: np.ndarray) -> list[list[str]]:
+def _words(model: Model, rows: LabelledRows, proposed: np.ndarray) -> list[list[str]]:
     """Return each row's terms that add most to the likelier label's lead over the given one."""
-    found: list[list[tuple[float, str]]] = [[] for _ in range(len(rows))]
+    ranked: list[list[tuple[float, str]]] = [[] for _ in range(len(rows))]
     for featurizer, matrix, table in _named_blocks(model, rows.inputs) if len(rows) else ():
         if model.decision.link == "binary":
             table = np.hstack([np.zeros_like(table), table])
         row, terms = np.repeat(np.arange(len(rows)), np.diff(matrix.indptr)), matrix.indices
-        lead = table[terms, doubted[row]]
+        lead = table[terms, proposed[row]]
         if rows.labels.multilabel:
-            lead = np.where(rows.targets[row, doubted[row]], -lead, lead)
+            lead = np.where(rows.targets[row, proposed[row]], -lead, lead)
         else:
             lead = lead - table[terms, rows.targets[row]]
         shares = lead * matrix.data
@@ -130,8 +125,8 @@ def _words(model: Model, rows: LabelledRows, doubted: np.ndarray) -> list[list[s
             places = zip(row[best], terms[best], names, strict=True)
             names = [_as_written(featurizer, rows.inputs.texts[at], *term) for at, *term in places]
         for entry, name in zip(best, names, strict=True):
-            found[row[entry]].append((-shares[entry], name))
-    return [[name for _, name in sorted(terms)[:_WORDS]] for terms in found]
+            ranked[row[entry]].append((-shares[entry], name))
+    return [[name for _, name in sorted(terms)[:_WORDS]] for terms in ranked]
 
 
 def _as_written(featurizer: Any, text: str, bucket: int, name: str) -> str:

@@ -9,11 +9,11 @@ from textclf_torch.model.model import Model
 
 
 @dataclass(frozen=True)
-class Uncertain:
+class UncertainText:
     """`margin` is the gap between the probabilities of `predicted` and `alternative`.
 
-    With several labels a row, it is the least gap between a label's probability and the threshold,
-    and `alternative` has that label decided the other way.
+    For a multilabel row, it is the smallest gap between a label's probability and the threshold,
+    and `alternative` is the list of labels with that one flipped.
     """
 
     index: int
@@ -24,10 +24,10 @@ class Uncertain:
 
 def least_certain(
     model: Model, inputs: Inputs, groups: np.ndarray, most: int, threshold: float | None = None
-) -> list[Uncertain]:
-    """Return up to `most` rows by rising margin. Rows of group -1 are left out.
+) -> list[UncertainText]:
+    """Return up to `most` rows, the smallest margin first. Rows of group -1 are left out.
 
-    `threshold` is that of every label of a multilabel model.
+    A multilabel model needs `threshold`, which applies to every label.
     """
     eligible, margins = np.flatnonzero(groups >= 0), np.zeros(len(groups))
     if not len(eligible):
@@ -42,13 +42,13 @@ def least_certain(
             margins[batch] = np.abs(probabilities - threshold).min(1)
     order = eligible[np.argsort(margins[eligible], kind="stable")]
     chosen = order[np.sort(np.unique(groups[order], return_index=True)[1])[:most]]
-    names, found = np.array(model.labels.names, dtype=object), []
+    names, texts = np.array(model.labels.names, dtype=object), []
     for row, chances in zip(chosen.tolist(), model.probabilities(inputs.take(chosen)), strict=True):
         if threshold is None:
             predicted, alternative = names[np.argsort(-chances, kind="stable")[:2]]
         else:
-            given = chances >= threshold
-            changed = given ^ (np.arange(len(names)) == np.abs(chances - threshold).argmin())
-            predicted, alternative = names[given].tolist(), names[changed].tolist()
-        found.append(Uncertain(row, predicted, alternative, float(margins[row])))
-    return found
+            reached = chances >= threshold
+            changed = reached ^ (np.arange(len(names)) == np.abs(chances - threshold).argmin())
+            predicted, alternative = names[reached].tolist(), names[changed].tolist()
+        texts.append(UncertainText(row, predicted, alternative, float(margins[row])))
+    return texts

@@ -1,1 +1,1 @@
-"""What a model has learnt, and why it gives a text its label."""
+"""Explanations: each label's strongest terms, and why a text gets its label."""

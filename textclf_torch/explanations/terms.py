@@ -14,7 +14,7 @@ from textclf_torch.model.model import Model
 class Explanation(ResultTable):
     """`score` = `bias` + the sum of `terms`, which come largest first by absolute size.
 
-    `spans` are (start, end, contribution) in the text; a term's share is split between its places.
+    `spans` are (start, end, contribution). A repeated term's contribution is split among its spans.
     """
 
     label: str
@@ -49,7 +49,7 @@ class TopTerms(ResultTable, dict[str, list[tuple[str, float]]]):
 
 @dataclass(frozen=True)
 class ExplainedPrediction(ResultTable):
-    """A row's label or labels, with an explanation for each. Other fields go by label."""
+    """A row's predicted labels and their explanations. The dictionaries are keyed by label."""
 
     predicted: str | list[str]
     explanations: list[Explanation]
@@ -70,22 +70,21 @@ class ExplainedPrediction(ResultTable):
 def explain_prediction(
     model: Model, row: Inputs, label: Any = None, against: Any = None
 ) -> ExplainedPrediction:
-    """Explain `label` or else the predicted labels or, if there are none, the likeliest."""
-    found = model.predict(row)
-    probabilities = dict(zip(model.labels.names, found.probabilities[0].tolist(), strict=True))
-    predicted = found.names[0]
-    given = predicted if model.labels.multilabel else [predicted]
-    given = given or [max(probabilities, key=probabilities.__getitem__)]
-    parts = [explain(model, row, one, against) for one in (given if label is None else [label])]
-    return ExplainedPrediction(
-        predicted, parts, probabilities, model.thresholds, bool(found.has_known_feature[0])
-    )
+    """Explain `label`. By default, explain the predicted labels, or the likeliest if none is."""
+    prediction = model.predict(row)
+    probabilities = dict(zip(model.labels.names, prediction.probabilities[0].tolist(), strict=True))
+    predicted = prediction.names[0]
+    labels = predicted if model.labels.multilabel else [predicted]
+    labels = labels or [max(probabilities, key=probabilities.__getitem__)]
+    parts = [explain(model, row, one, against) for one in (labels if label is None else [label])]
+    known = bool(prediction.has_known_feature[0])
+    return ExplainedPrediction(predicted, parts, probabilities, model.thresholds, known)
 
 
 def top_terms(model: Model, n_terms: int) -> TopTerms:
     """Return the terms with the largest positive weights for each label.
 
-    Under a softmax only differences count, so a weight is then given less its term's mean.
+    Under a softmax only differences count, so each term's mean weight is subtracted.
     """
     top = TopTerms({name: [] for name in model.labels.names})
     for featurizer, block in zip(model.featurizers, model.weights_by_block(), strict=True):
@@ -93,7 +92,7 @@ def top_terms(model: Model, n_terms: int) -> TopTerms:
         mean = table.mean(1) if model.decision.link == "softmax" else 0
         size = min(n_terms, len(table))
         for position, terms in enumerate(top.values() if size > 0 else ()):
-            weights = _of_label(model, table, position) - mean
+            weights = _label_column(model, table, position) - mean
             best = np.argpartition(-weights, size - 1)[:size]
             best = best[weights[best] > 0]
             terms += zip(featurizer.term_names(best), weights[best].tolist(), strict=True)
@@ -107,25 +106,24 @@ def explain(model: Model, row: Inputs, label: Any, against: Any = None) -> Expla
     other = None if against is None else model.labels.index(against, "`against`")
 
     def difference(table: np.ndarray) -> np.ndarray:
-        weights = _of_label(model, table, position).astype(np.float64)
-        return weights if other is None else weights - _of_label(model, table, other)
+        weights = _label_column(model, table, position).astype(np.float64)
+        return weights if other is None else weights - _label_column(model, table, other)
 
     pairs = zip(model.featurizers, model.weights_by_block(), strict=True)
     parts = [featurizer.explain(row, difference(block)) for featurizer, block in pairs]
-    # A word has a share from the n-grams, and may have one from an encoder.
+    # The n-grams and an encoder may both contribute to the same word.
     shares: dict[str, float] = {}
     for term, share in (term for part in parts for term in part.terms):
         shares[term] = shares.get(term, 0.0) + share
     terms = sorted(shares.items(), key=lambda term: -abs(term[1]))
     bias = float(difference(model.bias[None])[0] + sum(part.bias for part in parts))
     spans = [span for part in parts for span in part.spans]
-    return Explanation(
-        model.labels.names[position], bias + sum(share for _, share in terms), bias, terms, spans
-    )
+    score = bias + sum(share for _, share in terms)
+    return Explanation(model.labels.names[position], score, bias, terms, spans)
 
 
-def _of_label(model: Model, table: np.ndarray, position: int) -> np.ndarray:
-    """Return one label's column. A binary model's first class has its second's, negated."""
+def _label_column(model: Model, table: np.ndarray, position: int) -> np.ndarray:
+    """Return one label's column. In a binary model, the first class has the negated column."""
     if model.decision.link == "binary":
         return table[:, 0] if position else -table[:, 0]
     return table[:, position]

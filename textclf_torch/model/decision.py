@@ -12,17 +12,17 @@ LINKS = get_args(Link)
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """With z = score / temperature, the links are:
+    """The rule that turns scores into labels. With z = score / temperature, the links are:
 
     binary      one score; (1 - sigmoid(z), sigmoid(z))
     softmax     softmax(z)
     ovr         sigmoid(z), scaled to sum to one
     multilabel  sigmoid(z) for each label
 
-    A multilabel model gives every label that reaches its entry in `thresholds`. Another model
-    gives the likeliest class or, if it has its one threshold, gives `positive` exactly when that
-    class reaches it. The model abstains on a row whose confidence is below `min_confidence`. A
-    threshold or a `min_confidence` above 1 is never reached: its target could not be supported.
+    A multilabel model predicts every label that reaches its entry in `thresholds`. Other models
+    predict the likeliest class, but with a threshold they predict `positive` exactly when it is
+    reached. The model abstains on a row whose confidence is below `min_confidence`. A threshold or
+    a `min_confidence` above 1 is never reached, and marks a target that could not be supported.
     """
 
     link: Link

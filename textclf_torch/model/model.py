@@ -18,7 +18,7 @@ from textclf_torch.model.predictions import Predictions
 
 if TYPE_CHECKING:
     from textclf_torch.solvers.linear import SparseLinear
-    from textclf_torch.training.thresholds import Unsupported
+    from textclf_torch.training.thresholds import UnsupportedTarget
 
 # Learning curves by name, such as "train/loss", as (step, value) pairs.
 Curves = dict[str, list[tuple[int, float]]]
@@ -27,7 +27,7 @@ _BATCH_ROWS, _BATCH_SCORES = 8192, 4_000_000
 
 @dataclass(frozen=True)
 class FitResult:
-    """How a fit ended. `objective` is None for a model that minimises none."""
+    """How a fit ended. `objective` is None if the solver minimises nothing, as in Naive Bayes."""
 
     solver: str
     objective: float | None
@@ -40,7 +40,7 @@ class FitResult:
 
 @dataclass(eq=False, repr=False)
 class FitDetails:
-    """What a fresh fit knows about itself. It is not saved, so a loaded model has the defaults."""
+    """Facts about the training run. They are not saved, so a loaded model has the defaults."""
 
     device: str | None = None
     feature_seconds: float = 0.0
@@ -50,7 +50,7 @@ class FitDetails:
     # Under max_megabytes: the sizes as metrics.json has them, and the model before it was pruned.
     size: dict[str, Any] | None = None
     unlimited: "Model | None" = None
-    unsupported_targets: "list[Unsupported]" = field(default_factory=list)
+    unsupported_targets: "list[UnsupportedTarget]" = field(default_factory=list)
     # After streaming: the number of training rows, and the number that have each label.
     n_rows: int | None = None
     label_rows: list[int] = field(default_factory=list)
@@ -65,8 +65,8 @@ class Model:
     """scores = features @ weights + bias, with float32 weights of shape (features, outputs).
 
     `settings` are the estimator's arguments, and `columns` the training file's columns by role.
-    `layer` is an `nn.Linear` that holds the weights on a GPU, and then counts and multiplies there.
-    A small model's n-gram weights are multiples of `weight_step`, and are saved packed.
+    `layer` is an `nn.Linear` with the weights on a GPU. If it is set, prediction runs there.
+    A pruned model's n-gram weights are multiples of `weight_step`, and are saved packed.
     """
 
     featurizers: list[Featurizer]
@@ -86,12 +86,12 @@ class Model:
         return vars(self) | {"layer": None}
 
     def featurizer(self, kind: str) -> Any:
-        """Return the block of one kind, or None."""
+        """Return the featurizer of one kind, or None if the model has none."""
         return next((one for one in self.featurizers if one.kind == kind), None)
 
     @property
     def other_columns(self) -> dict[str, str]:
-        """The columns that it needs beside the text, each with its role."""
+        """The columns that the model needs besides the text, each with its role."""
         roles = "numeric", "categorical"
         return {name: role for role in roles for name in self.columns.get(role, ())}
 
@@ -102,12 +102,12 @@ class Model:
 
     @property
     def batch_rows(self) -> int:
-        """How many rows to predict at a time, so that many labels need no more memory."""
+        """How many rows to predict at a time. More labels mean fewer rows, to bound the memory."""
         return max(1, min(_BATCH_ROWS, _BATCH_SCORES // len(self.labels)))
 
     @property
     def thresholds(self) -> dict[str, float]:
-        """The probability from which each label is given, for the labels that have one."""
+        """The probability at which each label is predicted, for labels that have a threshold."""
         thresholds, positive = self.decision.thresholds, self.decision.positive
         if thresholds is None:
             return {}
@@ -117,7 +117,7 @@ class Model:
 
     @property
     def positive(self) -> str | None:
-        """The label that a binary model was told is positive, or that its threshold is for."""
+        """A binary model's positive label, if the user named one or the model has a threshold."""
         chosen = self.decision.thresholds is not None or self.settings.get("positive") is not None
         position = self.decision.positive if chosen and self.decision.link == "binary" else None
         return None if position is None else self.labels.names[position]
@@ -145,7 +145,7 @@ class Model:
 
     def _blocks_and_scores(self, inputs: Inputs) -> tuple[list[Matrix], np.ndarray]:
         activity = f"scoring {len(inputs):,} rows for {len(self.labels):,} labels"
-        with explaining_memory(activity, "Give fewer at a time, as `streaming=True` does."):
+        with explaining_memory(activity, "Score fewer at a time, as `streaming=True` does."):
             if self.layer is not None:
                 return self.layer.blocks_and_scores(self.featurizers, inputs)
             blocks = [one.transform(inputs) for one in self.featurizers]

@@ -1,4 +1,4 @@
-"""A small model's weights as stored: the first block's as sparse int8, the others' whole."""
+"""Store a pruned model's n-gram weights as sparse int8, and its other weights as float32."""
 
 import numpy as np
 
@@ -11,8 +11,8 @@ LEVELS = 127
 def pack(model: Model) -> dict[str, np.ndarray] | None:
     """Return the arrays, or None unless `unpack` would give exactly the model's weights.
 
-    Term j has `counts[j]` weights, each `values * step`. `gaps` has the output of its first,
-    and then how far each one's output lies past the last.
+    Term j has `counts[j]` weights, each `values * step`. For each term, `gaps` has the output
+    index of its first weight, and then the difference from each output index to the next.
     """
     if model.weight_step is None:
         return None

@@ -16,7 +16,7 @@ _DIGITS = 6
 
 @dataclass(eq=False, repr=False)
 class Predictions(ResultTable):
-    """`probabilities` is (rows, labels), and `decided` is as `Decision.decide` gives it.
+    """`probabilities` is (rows, labels), and `decided` is the result of `Decision.decide`.
 
     The model abstains on rows below `min_confidence`. `top_k` and `with_probabilities` add columns
     to the table.
@@ -36,7 +36,7 @@ class Predictions(ResultTable):
 
     @property
     def given(self) -> np.ndarray:
-        """`decided`, less the rows that the model abstains on. Scores are of these."""
+        """`decided`, with `ABSTAINED` or no labels where the model abstains. Metrics use this."""
         return answers(self.decided, self.probabilities, self.min_confidence)
 
     @property
@@ -62,18 +62,16 @@ class Predictions(ResultTable):
         return [names[row].tolist() for row in self.decided]
 
     def decoded(self) -> Any:
-        """Return labels in the form of training; None, or -1 in a matrix, where it abstains."""
+        """Return labels in the form used for training. An abstention is None, or -1 in a matrix."""
         labels = self.labels.decode(self.decided)
         if self.min_confidence is None:
             return labels
         answered = self.answered
         if isinstance(labels, list):
             return [row if sure else None for row, sure in zip(labels, answered, strict=True)]
-        return (
-            np.where(answered, labels, None)
-            if labels.ndim == 1
-            else np.where(answered[:, None], labels, -1)
-        )
+        if labels.ndim == 1:
+            return np.where(answered, labels, None)
+        return np.where(answered[:, None], labels, -1)
 
     def ranked(self, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions and probabilities of the k likeliest labels, each (rows, k)."""

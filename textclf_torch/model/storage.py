@@ -1,4 +1,4 @@
-"""The saved model: JSON and safetensors, with a format version. docs/model-format.md has it."""
+"""Save and load a model as JSON and safetensors. docs/model-format.md describes the format."""
 
 import gzip
 import json
@@ -20,20 +20,13 @@ from textclf_torch._core.labels import LabelSet
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Arrays, Featurizer
 from textclf_torch.model.decision import LINKS, Decision
-from textclf_torch.model.files import (
-    COMPRESSED,
-    DESCRIPTION,
-    ENCODER,
-    FEATURES,
-    WEIGHTS,
-    find_model,
-)
+from textclf_torch.model.files import DESCRIPTION, ENCODER, FEATURES, GZIP, WEIGHTS, find_model
 from textclf_torch.model.model import FitResult, Model
 from textclf_torch.model.packing import pack, unpack
 from textclf_torch.settings.ngrams import OLD_FORMAT_VALUES
 
 FORMAT_VERSION = 3
-# The only code that a saved model can call for, by `Featurizer.kind`. Each loads on first use.
+# A saved model can name only these classes, by `Featurizer.kind`. Each is imported on first use.
 _FEATURIZERS = {
     "ngrams": ("ngrams.featurizer", "NgramFeaturizer"),
     "matrix": ("matrix", "GivenMatrix"),
@@ -43,7 +36,7 @@ _FEATURIZERS = {
 
 
 def save(model: Model, folder: Path) -> None:
-    """Write a model to a folder, whole or not at all."""
+    """Write a model to a folder atomically, so that a failed save changes nothing."""
     folder = folder.expanduser().resolve()
     if folder.exists() and not holds_only_ours(folder, DESCRIPTION, _files_of):
         raise InputError(f"{folder} holds something other than a model. Choose another folder.")
@@ -52,7 +45,7 @@ def save(model: Model, folder: Path) -> None:
         draft.mkdir()
         (draft / DESCRIPTION).write_text(description, encoding="utf-8")
         for name, arrays in files.items():
-            if name.endswith(COMPRESSED):
+            if name.endswith(GZIP):
                 (draft / name).write_bytes(_compressed(arrays))
                 continue
             try:
@@ -66,10 +59,10 @@ def save(model: Model, folder: Path) -> None:
 
 
 def size(model: Model) -> int:
-    """Return the bytes in the files that `save` writes."""
+    """Return the total size in bytes of the files that `save` writes."""
     description, files = serialize(model)
     return len(description) + sum(
-        len(_compressed(arrays) if name.endswith(COMPRESSED) else to_bytes(arrays))
+        len(_compressed(arrays) if name.endswith(GZIP) else to_bytes(arrays))
         for name, arrays in files.items()
     )
 
@@ -78,7 +71,7 @@ def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
     """Return the text of model.json, and the arrays of each other file."""
     settings = dict(model.settings)
     if isinstance(settings.get("class_weight"), Mapping):
-        # As pairs, since JSON would turn a label that is a number into text.
+        # Save pairs, since JSON would turn a label that is a number into text.
         settings["class_weight"] = list(settings["class_weight"].items())
     packed = pack(model)
     files = {
@@ -92,7 +85,7 @@ def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
     if settings.get("encoder_copy"):
         blocks["encoder"]["copy"] = model.featurizer("encoder").digest()
     if packed:
-        files = {name + COMPRESSED: arrays for name, arrays in files.items()}
+        files = {name + GZIP: arrays for name, arrays in files.items()}
     description = {
         "format_version": FORMAT_VERSION,
         "labels": {"classes": model.labels.classes, "form": model.labels.form},
@@ -104,13 +97,13 @@ def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
         "fit": vars(model.result) | {"curves": {}},
         "crc32": {name: _checksum(arrays) for name, arrays in files.items()},
     }
-    description = json.loads(json.dumps(description, default=_plain))
+    description = json.loads(json.dumps(description, default=_json_value))
     description["checksum"] = _description_checksum(description)
     return json.dumps(description, indent=1), files
 
 
 def load(folder: Path) -> Model:
-    """Read the model in a folder, or in a run's."""
+    """Read the model in a model's folder or in a run's folder."""
     folder = find_model(folder)
     try:
         description = json.loads((folder / DESCRIPTION).read_text(encoding="utf-8"))
@@ -130,13 +123,13 @@ def _restore(folder: Path, description: dict[str, Any]) -> Model:
     checked = description["format_version"] > 1 or "checksum" in description
     if checked and description.pop("checksum") != _description_checksum(description):
         raise ValueError(f"{DESCRIPTION} was changed after it was saved.")
-    ending = COMPRESSED if WEIGHTS + COMPRESSED in description["crc32"] else ""
+    suffix = GZIP if WEIGHTS + GZIP in description["crc32"] else ""
     files = {
-        name: _read(folder / (name + ending), description["crc32"][name + ending])
+        name: _read(folder / (name + suffix), description["crc32"][name + suffix])
         for name in (WEIGHTS, FEATURES)
-        if name + ending in description["crc32"]
+        if name + suffix in description["crc32"]
     }
-    weight = unpack(files[WEIGHTS]).T if ending else files[WEIGHTS]["weight"]
+    weight = unpack(files[WEIGHTS]).T if suffix else files[WEIGHTS]["weight"]
     bias = files[WEIGHTS]["bias"]
     if description["format_version"] == 1:
         _migrate_from_1(description, weight.shape[1])
@@ -164,13 +157,13 @@ def _restore(folder: Path, description: dict[str, Any]) -> Model:
     model = Model(featurizers, weights, bias, labels, decision, result, settings, columns)
     if digest := blocks.get("encoder", {}).get("copy"):
         model.featurizer("encoder").encoder.copy = folder.resolve() / ENCODER, digest
-    model.weight_step = float(files[WEIGHTS]["step"][0]) if ending else None
+    model.weight_step = float(files[WEIGHTS]["step"][0]) if suffix else None
     return model
 
 
 def _read(file: Path, checksum: int) -> dict[str, np.ndarray]:
     try:
-        compressed = file.suffix == COMPRESSED
+        compressed = file.suffix == GZIP
         arrays = from_bytes(gzip.decompress(file.read_bytes())) if compressed else load_file(file)
     except (EOFError, zlib.error):
         arrays = {}
@@ -196,19 +189,18 @@ def _migrate_from_1(description: dict[str, Any], n_features: int) -> None:
 
 def _featurizer(kind: str, description: Any, arrays: Arrays) -> Featurizer:
     module, name = _FEATURIZERS[kind]
-    return getattr(import_module(f"textclf_torch.features.{module}"), name).from_state(
-        description, arrays
-    )
+    featurizer_class = getattr(import_module(f"textclf_torch.features.{module}"), name)
+    return featurizer_class.from_state(description, arrays)
 
 
 def _files_of(description: Any) -> set[str]:
-    """Return what the folder of a model holds, or nothing if the description is not a model's."""
+    """Return the names in a model's folder, or none if the description is not of a model."""
     copy = [ENCODER] if description["settings"].get("encoder_copy") else []
     return {DESCRIPTION, *description["crc32"], *copy} if "format_version" in description else set()
 
 
 def _description_checksum(description: dict[str, Any]) -> int:
-    # Of the values, so that other line ends or indents, as from a version control system, pass.
+    # Hash the values and not the text, since version control may change line ends or indents.
     return zlib.crc32(json.dumps(description, sort_keys=True).encode())
 
 
@@ -219,7 +211,7 @@ def _checksum(arrays: Arrays) -> int:
     return checksum
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     if not isinstance(value, np.ndarray | np.generic):
         raise InputError(f"Cannot save {value!r}: labels and settings must be text or numbers.")
     return value.tolist()

@@ -1,1 +1,1 @@
-"""From settings and rows to a `Model`. `fit.py` is the one route."""
+"""Training: turn settings and labelled rows into a `Model`. The entry point is in `fit.py`."""

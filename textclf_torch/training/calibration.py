@@ -11,19 +11,19 @@ from textclf_torch.training.rows import LabelledRows
 
 
 def calibrate(
-    model: Model, scores: np.ndarray, rows: LabelledRows, seen: np.ndarray | None
+    model: Model, scores: np.ndarray, rows: LabelledRows, class_seen: np.ndarray | None
 ) -> np.ndarray:
     """Change the model's bias and decision, and return the rows' scores under the new bias.
 
-    `scores` is (rows, outputs), from models that never saw these rows. It is a blend of one
-    member: Platt's scaling for two classes, and temperature scaling with biases for more.
+    `scores` is (rows, outputs), from models that never saw these rows. A blend with one member
+    amounts to Platt scaling for two classes, and to temperature scaling with biases for more.
     """
     link = "softmax" if model.decision.link == "ovr" else model.decision.link
     gold = rows.labels.by_output(rows.targets)
     weights = rows.weights / rows.weights.mean()
     if rows.targets.ndim == 1:
         # A row says nothing of calibration if the model that scored it never saw its class.
-        weights = weights * (rows.targets >= 0 if seen is None else seen)
+        weights = weights * (rows.targets >= 0 if class_seen is None else class_seen)
     member = torch.from_numpy(scores[None].astype(np.float32))
     problem = BlendProblem(member, gold, np.zeros(len(rows)), softmax=link == "softmax")
     (slope,), offsets = problem.solve(weights[:, None])

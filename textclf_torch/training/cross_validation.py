@@ -51,7 +51,7 @@ def cross_validate(
     seed: int,
     validation: LabelledRows | None,
 ) -> CrossValidation:
-    """Fit without each fold in turn, and score on that fold. Scores follow the rows' weights."""
+    """Fit without each fold in turn, and score on that fold. The scores use the row weights."""
     check(settings)
     rows = rows.without_zero_weights()
     rows = replace(rows, inputs=prepare(settings, rows.inputs, rows.labels.n_outputs))
@@ -59,17 +59,15 @@ def cross_validate(
     if len(splits) < n_folds:
         raise InputError(
             f"The rows' groups, times or copies allow only {count_of(len(splits), 'fold')}, and "
-            f"not `n_folds={n_folds}`. Lower it, or give more of them."
+            f"not `n_folds={n_folds}`. Use fewer folds, or add more groups, times or texts."
         )
-    folds = out_of_fold(
-        rows,
-        splits,
-        lambda own: fit(settings, own, validation),
-        "cross-validation",
-        settings.verbose,
-    )
+
+    def fit_fold(train: LabelledRows) -> Model:
+        return fit(settings, train, validation)
+
+    folds = out_of_fold(rows, splits, fit_fold, "cross-validation", settings.verbose)
     with warnings.catch_warnings():
-        # A fold has fewer rows than the model will, and its scores show what came of the target.
+        # A fold has fewer rows than the final model, and a missed target shows in its scores.
         warnings.filterwarnings("ignore", "The held-out rows cannot support")
         return CrossValidation(list(map(_scores, folds)))
 
@@ -77,7 +75,5 @@ def cross_validate(
 def _scores(fold: Fold[Model]) -> dict[str, float]:
     held = fold.held
     decided = fold.fitted.predict(held.inputs).given
-    return {
-        "rows": len(held),
-        **quick_scores(held.targets, decided, len(held.labels), held.weights),
-    }
+    scores = quick_scores(held.targets, decided, len(held.labels), held.weights)
+    return {"rows": len(held), **scores}

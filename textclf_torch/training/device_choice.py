@@ -1,4 +1,4 @@
-"""Where texts are counted and weights fitted. `device="auto"` takes a GPU if the work repays it."""
+"""Choose the device that counts and fits. `device="auto"` takes a GPU only for a large fit."""
 
 import math
 from collections.abc import Mapping
@@ -14,17 +14,17 @@ from textclf_torch.settings.fit import FitSettings
 from textclf_torch.settings.models import kind_of
 from textclf_torch.settings.solver_choice import SOLVERS, Storage, choose_solver
 
-# The least `Work.size` that takes a GPU, by the solver that a CPU would use. Each is an estimate of
-# where the CPU takes a few seconds, as starting CUDA does. scripts/check_gpu measures both sides.
+# The smallest `Work.size` that gets a GPU, for each solver that a CPU might use. At these sizes, a
+# CPU needs a few seconds, which is as long as CUDA takes to start. scripts/check_gpu times both.
 _WORTH_A_GPU = {"dual": 50_000_000, "search": 20_000_000, "naive_bayes": math.inf}
 _WORTH_A_GPU_OTHERWISE = 5_000_000
-# In English prose, for each length of n-gram: the distinct terms of a text, for each character.
+# A text's distinct terms per character, for each length of n-gram, in English prose.
 _WORD_TERMS, _CHARACTER_TERMS = 0.14, 0.5
-_VALUES_A_FEATURE = 8
+_VALUES_PER_FEATURE = 8
 
 
 class Work(NamedTuple):
-    """The size of a fit, over all ranks. `values` are the numbers that its matrix stores."""
+    """The size of a fit, over all ranks. `values` counts the entries that its matrix stores."""
 
     rows: int
     features: int
@@ -34,7 +34,7 @@ class Work(NamedTuple):
 
     @classmethod
     def of(cls, inputs: Inputs, n_outputs: int, counting: Mapping[str, Any] | None) -> "Work":
-        """Measure counts or a matrix. With `counting`, estimate what it would make of the texts."""
+        """Measure prepared inputs or, given `counting` settings, estimate from the raw texts."""
         if counting is None:
             matrix = inputs.prepared.get("ngrams", inputs.prepared.get("matrix"))
             features, values = matrix.shape[1], matrix.nnz
@@ -44,13 +44,13 @@ class Work(NamedTuple):
             words += counting["word_pairs"] or 0
             rate = _WORD_TERMS * words + _CHARACTER_TERMS * characters
             values = int(rate * sum(map(len, inputs.texts)))
-            features = counting["n_buckets"] or values // _VALUES_A_FEATURE
+            features = counting["n_buckets"] or values // _VALUES_PER_FEATURE
         if (vectors := inputs.prepared.get("encoder")) is not None:
             values += vectors.size
         return cls(len(inputs), features, values, n_outputs)
 
     def size(self, batch_size: int | None = None) -> int:
-        """Return the cache lines of weights that a pass touches. A minibatch step touches all."""
+        """Count the cache lines of weights that a pass touches. Each minibatch touches them all."""
         steps = math.ceil(self.rows / batch_size) if batch_size else 0
         per_step = self.features * self.outputs // LANES
         return self.values * math.ceil(self.outputs / LANES) + steps * per_step
@@ -65,9 +65,9 @@ def choose_device(settings: FitSettings, work: Work) -> torch.device:
         name = "cpu"
     solver = choose_solver(settings, work.storage, on_gpu=False)
     searching = kind_of(settings).method == "search"
-    least = _WORTH_A_GPU.get("search" if searching else solver, _WORTH_A_GPU_OTHERWISE)
+    min_size = _WORTH_A_GPU.get("search" if searching else solver, _WORTH_A_GPU_OTHERWISE)
     size = work.size(settings.batch_size if solver == "minibatch" else None)
-    return resolve_device("cpu" if name == "auto" and size < least else name)
+    return resolve_device("cpu" if name == "auto" and size < min_size else name)
 
 
 def device_for(settings: FitSettings, inputs: Inputs, n_outputs: int) -> torch.device:
@@ -76,8 +76,3 @@ def device_for(settings: FitSettings, inputs: Inputs, n_outputs: int) -> torch.d
     if settings.device == "auto" and counted_on != CPU and not settings.lazy:
         return counted_on
     return choose_device(settings, Work.of(inputs, n_outputs, None))
-
-
-def counts_with_tensors(settings: FitSettings, device: torch.device) -> bool:
-    """Whether to count by tensor operations. With `optimizer="cg"`, a CPU runs all a GPU would."""
-    return device != CPU or settings.optimizer == "cg"

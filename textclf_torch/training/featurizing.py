@@ -1,4 +1,4 @@
-"""Which blocks of features some settings call for: what folds can share, and what each fits."""
+"""Build features in two stages: `prepare` once for all folds, and `fit_features` in each fold."""
 
 import warnings
 from contextlib import AbstractContextManager
@@ -23,26 +23,27 @@ from textclf_torch.training.auto.features import features_for
 from textclf_torch.training.rows import LabelledRows
 
 _CHECKED_TEXTS, _MOST_MOVED = 64, 0.005
-
 _FEWER_TERMS = "Try `streaming=True` (in Python, fit_stream), `n_buckets` or shorter n-grams."
 
 
 def prepare(settings: FitSettings, inputs: Inputs, n_outputs: int = 1) -> Inputs:
-    """Add the work that needs no fit, unless the inputs have it already.
+    """Add the n-gram counts and the encoder's vectors, unless the inputs already have them.
 
-    The texts are counted on the device that a fit of `n_outputs` scores a row will take.
+    The texts are counted on the device that will fit a model with `n_outputs` outputs.
     """
     if not isinstance(settings, TextSettings):
         return inputs
     inputs = with_vectors(settings, inputs)
     if "ngrams" in inputs.prepared:
         return inputs
-    from textclf_torch.training.device_choice import Work, choose_device, counts_with_tensors
+    from textclf_torch._core.device import CPU
+    from textclf_torch.training.device_choice import Work, choose_device
 
     with _counting(inputs.texts):
         chosen = _ngrams_to_count(settings, inputs.texts)
         device = choose_device(settings, Work.of(inputs, n_outputs, chosen.counting()))
-        if not counts_with_tensors(settings, device):
+        # With `optimizer="cg"`, a CPU runs the same tensor code as a GPU.
+        if device == CPU and settings.optimizer != "cg":
             return inputs.with_prepared("ngrams", ngrams.count(chosen, inputs.texts))
         from textclf_torch.features.device.counting import count
 
@@ -76,10 +77,10 @@ def with_vectors(settings: TextSettings, inputs: Inputs) -> Inputs:
 
 
 def preparation_key(settings: TextSettings) -> Any:
-    """Return a value that is equal for settings under which `prepare` does the same."""
+    """Return a cache key. Settings with equal keys get the same result from `prepare`."""
     counting = None if chooses_ngrams(settings) else ngrams_of(settings).counting()
-    place = settings.device, settings.optimizer == "cg"
-    return repr([counting, place, *(getattr(settings, name) for name in ENCODER_SETTINGS)])
+    backend = settings.device, settings.optimizer == "cg"
+    return repr([counting, backend, *(getattr(settings, name) for name in ENCODER_SETTINGS)])
 
 
 def chooses_ngrams(settings: TextSettings) -> bool:
@@ -93,51 +94,43 @@ def fit_features(
 
     N-grams that were counted on a device are weighted there, and stay there.
     """
+    inputs = rows.inputs
     if not isinstance(settings, TextSettings):
-        width = rows.inputs.prepared["matrix"].shape[1]
-        given = GivenMatrix(width, settings.variant in PRESENCE_VARIANTS, rows.inputs.names)
-        return [given], [given.transform(rows.inputs)]
-    counts = rows.inputs.prepared["ngrams"]
-    with explaining_memory(
-        f"weighting {len(counts.terms):,} terms", "Try `min_df=2` or `streaming=True`."
-    ):
-        featurizer, matrix = ngrams.fit_counts(
-            counts, rows.targets, ngrams_of(settings), rows.weights
-        )
-    others = _fit_other_blocks(settings, rows.inputs, robust_columns)
-    return [featurizer, *others], [matrix, *(one.transform(rows.inputs) for one in others)]
-
-
-def _fit_other_blocks(settings: TextSettings, inputs: Inputs, robust: bool) -> list[Featurizer]:
-    found: list[Featurizer] = []
+        width = inputs.prepared["matrix"].shape[1]
+        block = GivenMatrix(width, settings.variant in PRESENCE_VARIANTS, inputs.names)
+        return [block], [block.transform(inputs)]
+    counts = inputs.prepared["ngrams"]
+    activity = f"weighting {len(counts.terms):,} terms"
+    with explaining_memory(activity, "Try `min_df=2` or `streaming=True`."):
+        options = ngrams_of(settings)
+        featurizer, matrix = ngrams.fit_counts(counts, rows.targets, options, rows.weights)
+    others: list[Featurizer] = []
     if settings.encoder is not None:
         from textclf_torch.features.encoder.featurizer import Encoder, EncoderFeaturizer
 
-        found.append(EncoderFeaturizer.fit(Encoder.of(settings), inputs.prepared["encoder"]))
+        others.append(EncoderFeaturizer.fit(Encoder.of(settings), inputs.prepared["encoder"]))
     if columns := settings.feature_columns:
         names = columns.get("numeric", []), columns.get("categorical", [])
-        found.append(ColumnFeaturizer.fit(inputs, *names, robust=robust))
-    return found
+        others.append(ColumnFeaturizer.fit(inputs, *names, robust=robust_columns))
+    return [featurizer, *others], [matrix, *(one.transform(inputs) for one in others)]
 
 
 def settle_precision(model: Model, inputs: Inputs) -> None:
-    """Keep an encoder's `auto` precision only if bfloat16 is seen to leave the answers as they are.
+    """Set an encoder's `auto` precision to float32, unless bfloat16 barely moves the probabilities.
 
-    Its rounding differs by batch and by machine, so two runs may each be off in either direction.
+    Rounding differs by batch and by machine, so two runs may differ by twice the measured error.
     """
     block = model.featurizer("encoder")
     if block is None or block.encoder.precision != "auto":
         return
     if block.encoder.hardware()[1] == "float32":
         block.encoder.precision = "float32"
-    else:
-        some = inputs.take(np.unique(np.linspace(0, len(inputs) - 1, _CHECKED_TEXTS).astype(int)))
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
-            rounded, block.encoder.precision = model.scores(some), "float32"
-            moved = rounded - model.scores(Inputs(some.texts, columns=some.columns))
-        # A probability moves by at most a quarter of the widest move between two scores.
-        widest = (
-            np.ptp(np.c_[moved, np.zeros(len(moved))], axis=1).max() / model.decision.temperature
-        )
-        if 2 * widest / 4 <= _MOST_MOVED:
-            block.encoder.precision = "auto"
+        return
+    sample = inputs.take(np.unique(np.linspace(0, len(inputs) - 1, _CHECKED_TEXTS).astype(int)))
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        rounded, block.encoder.precision = model.scores(sample), "float32"
+        errors = rounded - model.scores(Inputs(sample.texts, columns=sample.columns))
+    # A probability moves by at most a quarter of the largest change in the gap between two scores.
+    widest = np.ptp(np.c_[errors, np.zeros(len(errors))], axis=1).max() / model.decision.temperature
+    if 2 * widest / 4 <= _MOST_MOVED:
+        block.encoder.precision = "auto"

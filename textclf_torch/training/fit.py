@@ -22,8 +22,8 @@ from textclf_torch.solvers.trainer import NO_CALLBACKS, Callbacks
 from textclf_torch.training.device_choice import device_for
 from textclf_torch.training.featurizing import fit_features, prepare
 from textclf_torch.training.rows import Batches, LabelledRows
-from textclf_torch.training.thresholds import Thresholding
-from textclf_torch.training.tuning import Refitting, Tuning
+from textclf_torch.training.thresholds import ThresholdTuner
+from textclf_torch.training.tuning import ModelTuner, Refitter
 from textclf_torch.training.validation import validator
 
 
@@ -38,13 +38,13 @@ def fit(
 ) -> Model:
     """Fit features, weights and thresholds to rows in memory, or to a stream.
 
-    Validation rows are scored at every step, decide early stopping, and serve for tuning in place
-    of cross-validation on the training rows. Those that are copies of training rows are left out.
-    `columns` are saved with the model.
+    Validation rows are scored at every step, decide early stopping, and replace cross-validation
+    for tuning. Any that are copies of training rows are left out. `columns` names the training
+    file's columns by role, and is saved with the model.
     """
     check(settings, streamed=isinstance(rows, Batches))
     check_custom(settings)
-    started, held_out, training, frequencies = time.perf_counter(), None, None, None
+    started, held_out, refitter, frequencies = time.perf_counter(), None, None, None
     if isinstance(rows, Batches):
         from textclf_torch.training.streaming import Shard
 
@@ -52,18 +52,18 @@ def fit(
         with Shard(settings, rows.scratch) as shard:
             shard.read(rows.batches)
             validation, counted = rows.validation(shard.labels), time.perf_counter()
-            thresholding = _thresholding(settings, shard.labels, validation, callbacks)
+            thresholds = _threshold_tuner(settings, shard.labels, validation, callbacks)
             if validation is None and (tuned := needing_held_out_rows(settings)):
                 raise InputError(f"A stream needs validation rows for {' and '.join(tuned)}.")
             model, frequencies = shard.fit(validation, callbacks), shard.frequencies
     else:
-        thresholding = _thresholding(settings, rows.labels, validation, callbacks)
+        thresholds = _threshold_tuner(settings, rows.labels, validation, callbacks)
         rows = rows.without_zero_weights()
         if len(rows) < 2:
             raise InputError("There is only one row to train on. A classifier needs two or more.")
-        watched = validation
+        all_validation = validation
         if validation and settings.group_duplicates:
-            # If all are copies, they can still be watched, but the tuning goes out of fold.
+            # If every row is a copy, the trainer still scores them, but tuning uses folds.
             validation = validation.unseen_in(rows)
         rows = replace(rows, inputs=prepare(settings, rows.inputs, rows.labels.n_outputs))
         counted = time.perf_counter()
@@ -72,33 +72,31 @@ def fit(
 
             search = Search(settings, rows, started)
             model, held_out = search.run()
-            training = Refitting(search.rows, search.fit_again)
+            refitter = Refitter(search.rows, search.fit_again)
         else:
-            model = _fit_weights(settings, rows, validation or watched, callbacks)
-            # Tuning needs the scores to a digit or two.
+            model = _fit_weights(settings, rows, validation or all_validation, callbacks)
+            # Tuning needs only one or two digits of each score.
             loose = replace(settings, tolerance=max(settings.tolerance, 1e-3))
-            training = Refitting(rows, partial(_fit_weights, loose))
+            refitter = Refitter(rows, partial(_fit_weights, loose))
     model.settings, model.columns = checked_fields(settings), dict(columns or {})
-    model.settings |= {
-        name: instantiate.describe(getattr(settings, name)) for name in instantiate.NAMES
-    }
+    for name in instantiate.NAMES:
+        model.settings[name] = instantiate.describe(getattr(settings, name))
     if isinstance(settings, TextSettings):
         model.settings["features"] = settings.features and vars(settings.features).copy()
         model.columns |= settings.feature_columns
-    model = Tuning(thresholding, validation, training).finish(model, held_out, frequencies)
+    model = ModelTuner(thresholds, validation, refitter).finish(model, held_out, frequencies)
     model.details.feature_seconds += counted - started
     model.details.fit_seconds = time.perf_counter() - started - model.details.feature_seconds
     return model
 
 
-def _thresholding(
+def _threshold_tuner(
     settings: FitSettings, labels: LabelSet, validation: LabelledRows | None, callbacks: Callbacks
-) -> Thresholding:
+) -> ThresholdTuner:
     if settings.patience is not None and validation is None:
-        raise InputError("`patience` needs validation rows to judge by. Give some.")
-    return Thresholding(
-        settings, labels, bool(callbacks.checkpoints and callbacks.checkpoints.resume)
-    )
+        raise InputError("`patience` needs validation rows to decide when to stop. Give some.")
+    resumed = bool(callbacks.checkpoints and callbacks.checkpoints.resume)
+    return ThresholdTuner(settings, labels, resumed)
 
 
 def _fit_weights(
@@ -115,8 +113,8 @@ def _fit_weights(
     del blocks
     validate = validator(settings, validation, featurizers, device)
     seconds = time.perf_counter() - started
-    gold, fits = Targets(rows.labels, rows.targets, device), [Fit(settings, rows.weights)]
-    (solution,) = solve(features, gold, fits, None, validate, callbacks)
+    targets, fits = Targets(rows.labels, rows.targets, device), [Fit(settings, rows.weights)]
+    (solution,) = solve(features, targets, fits, None, validate, callbacks)
     model = solution.model(settings, featurizers, rows.labels)
     model.details.feature_seconds = seconds
     return model

@@ -1,4 +1,4 @@
-"""The one out-of-fold loop, under cross-validation, tuning, the audit and `model=auto`."""
+"""The out-of-fold loop that cross-validation, tuning, the audit and `model=auto` all use."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Fold(NamedTuple, Generic[T]):
-    """What was `fitted` on the `train` rows of a split, and the rows that it has not seen."""
+    """A split's training rows, its held-out rows, and the result of fitting the training rows."""
 
     split: Split
     train: LabelledRows
@@ -28,10 +28,10 @@ def splits_of(
 ) -> list[Split]:
     """Return up to `n_folds` splits.
 
-    A row's later copies are held out in none. With times, neither are the earliest rows.
+    Only the first copy of a row is ever held out. With times, the earliest rows never are.
     """
-    apart = {"groups": rows.groups, "times": rows.times, "copies": copies_of(rows, settings)}
-    return folds(rows.targets, n_folds, seed, stratified, **apart)
+    rules = {"groups": rows.groups, "times": rows.times, "copies": copies_of(rows, settings)}
+    return folds(rows.targets, n_folds, seed, stratified, **rules)
 
 
 def copies_of(rows: LabelledRows, settings: FitSettings) -> np.ndarray | None:
@@ -40,10 +40,10 @@ def copies_of(rows: LabelledRows, settings: FitSettings) -> np.ndarray | None:
 
 
 def class_was_seen(rows: LabelledRows, splits: Sequence[Split]) -> np.ndarray:
-    """Return, for each split's held-out rows in turn, whether it trains on that row's class."""
+    """Return whether each held-out row's class is among its split's training rows, by split."""
     if rows.targets.ndim == 2:
         return np.ones(sum(len(split.held) for split in splits), bool)
-    return np.concatenate([np.isin(rows.targets[held], rows.targets[own]) for own, held in splits])
+    return np.concatenate([np.isin(rows.targets[s.held], rows.targets[s.train]) for s in splits])
 
 
 def out_of_fold(
@@ -63,5 +63,5 @@ def out_of_fold(
         try:
             yield Fold(split, train, held, fit(train))
         except InputError as error:
-            # Its figures are those of the fold, not of all the user's rows.
+            # The message's numbers describe this fold, and not all the user's rows.
             raise type(error)(f"In fold {number} of {purpose}: {error}") from None

@@ -21,7 +21,7 @@ from textclf_torch.features.base import Inputs
 class LabelledRows:
     """Inputs, their targets as `labels` encodes them, and a weight for each row.
 
-    Every split of them keeps `groups` whole, and holds out later `times`. Both are numbers.
+    `groups` and `times` are numbers. Splits keep each group together, and hold out later times.
     """
 
     inputs: Inputs
@@ -42,7 +42,7 @@ class LabelledRows:
         groups: Any = None,
         times: Any = None,
     ) -> "LabelledRows":
-        """Encode labels in any form, by `labels` or else by the classes that they have."""
+        """Encode labels in any form, with `labels` or else with the classes found in `y`."""
         y = label_rows(y)
         labels = labels or LabelSet.of(y)
         if len(inputs) != len(y):
@@ -57,7 +57,7 @@ class LabelledRows:
 
     @cached_property
     def copy_keys(self) -> np.ndarray:
-        """A key for each row, which its copies share. Without texts, copies have equal features."""
+        """A key for each row, which its copies share. With no texts, features are compared."""
         inputs = self.inputs
         if inputs.texts:
             return copies.copy_keys(inputs.texts, inputs.columns.values())
@@ -69,7 +69,7 @@ class LabelledRows:
         )
 
     def unseen_in(self, training: "LabelledRows") -> "LabelledRows | None":
-        """Return these rows less the copies of training rows or of each other, if any are left."""
+        """Drop copies of training rows, and repeats. Return None if no row is left."""
         fresh = np.flatnonzero(copies.unseen(self.copy_keys, training.copy_keys))
         return self if len(fresh) == len(self) else self.take(fresh) if len(fresh) else None
 
@@ -84,16 +84,14 @@ class LabelledRows:
             return self
         rows = self.take(np.flatnonzero(self.weights))
         if rows.targets.ndim == 1 and (rows.targets == rows.targets[0]).all():
-            raise InputError(
-                "`sample_weight` leaves only one class. A classifier needs two or more."
-            )
+            raise InputError("`sample_weight` leaves only one class. Training needs two or more.")
         return rows
 
 
 class Batches(NamedTuple):
     """This process's share of a stream of (texts, labels), and a folder to keep its counts in.
 
-    `validation` is called after the pass over the batches, which may be what finds those rows.
+    `validation` is called after the pass over the batches, since that pass may collect its rows.
     """
 
     batches: Iterable[tuple[Any, Any]]
@@ -102,7 +100,7 @@ class Batches(NamedTuple):
 
 
 def validation_rows(inputs: Inputs, y: Any, weights: Any, labels: LabelSet) -> LabelledRows:
-    """Encode validation rows by the training labels, and refuse rows that could judge nothing."""
+    """Encode validation rows by the training labels, and refuse them if none has such a label."""
     if len(y := label_rows(y)):
         rows = LabelledRows.of(inputs, y, weights, labels)
         if (rows.targets if labels.multilabel else rows.targets >= 0).any():

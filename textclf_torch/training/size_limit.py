@@ -13,17 +13,17 @@ from textclf_torch.model import storage
 from textclf_torch.model.model import Model
 from textclf_torch.training.pruning import Pruner
 
-# Compressed, a weight takes over a byte. Some that are ranked go with their terms.
-_CANDIDATES_A_BYTE = 1.5
+# A compressed weight takes over a byte, but some ranked weights are dropped with their terms.
+_CANDIDATES_PER_BYTE = 1.5
 _FULL_ENOUGH, _TRIES = 0.98, 16
-# The number with the longest text that a threshold can have.
+# No threshold takes more characters in JSON than this number.
 _LONGEST = 1.2345678901234567e-100
-# For checksums' digits, and for how well a bias compresses once it is calibrated.
+# Room for longer checksums, and for a bias that compresses less well once it is calibrated.
 _SPARE_BYTES = 200
 
 
-class Shrunk(NamedTuple):
-    """A small model, and the argument of `Pruner.keeping` that gave it."""
+class PrunedModel(NamedTuple):
+    """A pruned model, and the argument of `Pruner.keeping` that gave it."""
 
     model: Model
     n_weights: int
@@ -35,32 +35,31 @@ def shrink(
     inputs: Inputs,
     frequencies: np.ndarray | None = None,
     row_weights: np.ndarray | None = None,
-) -> Shrunk | None:
+) -> PrunedModel | None:
     """Return the largest pruned model within the limit. Raise InputError if there is none.
 
-    None means that the model is best left as it is. The last arguments are those of `Pruner`.
+    None means that the model is small enough already. The last arguments are those of `Pruner`.
     """
     limit = megabytes * 1e6
     if model.weights.nbytes <= limit and _size_once_tuned(model) <= limit:
         return None
     if model.featurizer("ngrams") is None:
         _refuse(megabytes, _size_once_tuned(model))
-    pruner = Pruner(
-        model, inputs, math.ceil(_CANDIDATES_A_BYTE * limit) + 1, frequencies, row_weights
-    )
-    best = Shrunk(pruner.keeping(1), 1)
-    if (least := _size_once_tuned(best.model)) > limit:
-        _refuse(megabytes, least)
-    too_many, n = len(pruner) + 1, min(len(pruner), max(2, int((limit - least) / 4)))
+    n_candidates = math.ceil(_CANDIDATES_PER_BYTE * limit) + 1
+    pruner = Pruner(model, inputs, n_candidates, frequencies, row_weights)
+    best = PrunedModel(pruner.keeping(1), 1)
+    if (min_bytes := _size_once_tuned(best.model)) > limit:
+        _refuse(megabytes, min_bytes)
+    too_many, n = len(pruner) + 1, min(len(pruner), max(2, int((limit - min_bytes) / 4)))
     for _ in range(_TRIES):
         if not best.n_weights < n < too_many:
             break
         trial = pruner.keeping(n)
-        filled = (_size_once_tuned(trial) - least) / max(limit - least, 1)
+        filled = (_size_once_tuned(trial) - min_bytes) / max(limit - min_bytes, 1)
         if filled > 1:
             too_many = n
         else:
-            best = Shrunk(trial, n)
+            best = PrunedModel(trial, n)
             if filled >= _FULL_ENOUGH:
                 break
         # Size grows about in proportion to the weights. Where that misleads, bisect.
@@ -79,9 +78,9 @@ def _size_once_tuned(model: Model) -> int:
     return storage.size(replace(model, decision=decision)) + _SPARE_BYTES + len(model.bias)
 
 
-def _refuse(megabytes: float, least: int) -> NoReturn:
+def _refuse(megabytes: float, min_bytes: int) -> NoReturn:
     raise InputError(
         f"{argument('max_megabytes', megabytes)} cannot be met: the labels, the settings and the "
-        f"weights that are never pruned need {math.ceil(least / 1e3) / 1e3:g} MB, which leaves no "
-        "room for any term. Raise the limit well past that."
+        f"weights that are never pruned need {math.ceil(min_bytes / 1e3) / 1e3:g} MB, which leaves "
+        "no room for any term. Set a limit well above that."
     )

@@ -1,4 +1,4 @@
-"""Fitting from batches of text: for corpora larger than memory, and for one rank's share."""
+"""Fit from batches of text, for corpora larger than memory and for training on several ranks."""
 
 import errno
 import pickle
@@ -48,16 +48,16 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Shard:
-    """This rank's rows as hashed counts, and what all ranks know of labels and frequencies."""
+    """This rank's rows as hashed counts, with the labels and term frequencies of all ranks."""
 
     def __init__(self, settings: TextSettings, scratch: Path | None) -> None:
         self.settings, self.features = settings, ngrams_of(settings, streamed=True)
         self.scratch, self.ranks = scratch, Ranks.world()
         self.storage: Storage = "disk" if scratch else "ranks" if self.ranks.size > 1 else "memory"
         self._resources = ExitStack()
-        self._kept: list[tuple[sp.csr_matrix, list[Any]]] = []
+        self._in_memory: list[tuple[sp.csr_matrix, list[Any]]] = []
         self._spilled_at: list[int] = []
-        self._own_rows = self._nonzeros = 0
+        self._local_rows = self._nonzeros = 0
 
     def __enter__(self) -> Self:
         if self.scratch is not None:
@@ -75,34 +75,32 @@ class Shard:
         """Count every text once, then fit the IDF and the labels over all ranks."""
         frequencies = ngrams.count(self.features, [""]).document_frequencies() * 0
         seen: Counter[Any] = Counter()
-        kinds: set[bool] = set()
-        for matrix, own_frequencies, labels in self._counted(batches):
+        has_lists: set[bool] = set()
+        for matrix, batch_frequencies, labels in self._counted(batches):
             form = form_of(labels)
             if form == "matrix":
-                raise InputError("A stream takes a label or a list of labels a row, not a table.")
+                raise InputError("A stream takes a label or list of labels per row, not a table.")
             if len(labels) != matrix.shape[0]:
                 raise InputError(f"A batch has {matrix.shape[0]} texts but {len(labels)} labels.")
             if not len(labels):
                 continue
-            kinds.add(multilabel := form == "lists")
+            has_lists.add(multilabel := form == "lists")
             try:
                 seen.update(label_values(labels, form))
             except TypeError:
                 raise InputError("Some rows have a list of labels and some do not.") from None
-            frequencies += own_frequencies
-            self._keep(matrix, labels)
+            frequencies += batch_frequencies
+            self._store(matrix, labels)
             if len(seen) > limits.MAX_LABELS:
                 # A column of ids would fill memory long before the end of the corpus.
-                _check_labels(seen, self._own_rows, multilabel)
+                _check_labels(seen, self._local_rows, multilabel)
 
-        self.n_rows = sum(self.ranks.gather(self._own_rows))
+        self.n_rows = sum(self.ranks.gather(self._local_rows))
         seen = sum(self.ranks.gather(seen), Counter())
-        kinds = kinds.union(*self.ranks.gather(kinds))
-        if len(kinds) > 1:
-            raise InputError(
-                "Some batches have lists of labels and some do not. Give lists in all."
-            )
-        multilabel = any(kinds)
+        has_lists = has_lists.union(*self.ranks.gather(has_lists))
+        if len(has_lists) > 1:
+            raise InputError("Some batches have lists of labels and some do not. Use lists in all.")
+        multilabel = any(has_lists)
         self.labels = LabelSet.from_values(seen, "lists" if multilabel else "single")
         self.support = np.array([seen[label] for label in self.labels.classes.tolist()])
         _check_labels(seen, self.n_rows, multilabel)
@@ -110,7 +108,7 @@ class Shard:
         self.featurizer = ngrams.fit_frequencies(self.frequencies, self.n_rows, self.features)
 
     def fit(self, validation: LabelledRows | None, callbacks: Callbacks) -> Model:
-        """Fit weights for the buckets that some text uses. The others' weights are zero."""
+        """Fit weights for the buckets that some text uses. The other buckets get zeros."""
         settings, n_outputs = self.settings, self.labels.n_outputs
         if settings.lazy and self.ranks.size > 1:
             raise InputError("`lazy=True` works in one process only. Remove it.")
@@ -156,7 +154,7 @@ class Shard:
             on_disk = self._scratch_file(), batch, self.n_rows, labels.n_outputs, self.ranks
             if takes_minibatches(settings) or on_gpu:
                 source = ShuffledSource(*on_disk)
-                source.write(self._weighted(), self._own_rows, self._nonzeros, settings.seed)
+                source.write(self._weighted(), self._local_rows, self._nonzeros, settings.seed)
             else:
                 source = SortedSource(*on_disk)
                 source.write(self._weighted())
@@ -164,7 +162,7 @@ class Shard:
         penalty = Penalty.from_settings(settings, by_class.total)
         objective = Objective(loss, penalty, source, settings.bias)
         solver = choose_solver(settings, self.storage, on_gpu=on_gpu)
-        # The source's rows have their weights already.
+        # The source has already applied the row weights.
         fits = [Fit(settings, np.ones(0))]
         return next(minimise(linear, objective, by_class, fits, solver, validate, callbacks))
 
@@ -174,15 +172,15 @@ class Shard:
         Reading takes one core, so the next batch is read while this one is counted. A stream's
         size is not known yet, so a GPU counts only if it was asked for by name.
         """
-        counter_of: Callable[[list[str]], Counts] = partial(ngrams.count, self.features)
+        count_terms: Callable[[list[str]], Counts] = partial(ngrams.count, self.features)
         if str(self.settings.device).startswith("cuda"):
             from textclf_torch.features.device import counting
 
             device = resolve_device(str(self.settings.device))
-            counter_of = partial(counting.count, self.features, device=device)
+            count_terms = partial(counting.count, self.features, device=device)
 
         def count(texts: list[str], labels: Any) -> tuple[Any, Any, Any]:
-            counts = counter_of(texts)
+            counts = count_terms(texts)
             return counts.matrix, counts.document_frequencies(), labels
 
         with ThreadPoolExecutor(1) as counter:
@@ -194,33 +192,31 @@ class Shard:
             yield from (job.result() for job in jobs)
 
     def _scratch_file(self) -> IO[bytes]:
-        # A file with no name is gone with the process, however that ends.
+        # The file has no name, so it disappears even if the process is killed.
         return self._resources.enter_context(tempfile.TemporaryFile(dir=self.scratch))
 
-    def _keep(self, matrix: sp.csr_matrix, labels: Any) -> None:
-        self._own_rows += len(labels)
+    def _store(self, matrix: sp.csr_matrix, labels: Any) -> None:
+        self._local_rows += len(labels)
         self._nonzeros += matrix.nnz
         if self.scratch is None:
-            self._kept.append((matrix, labels))
+            self._in_memory.append((matrix, labels))
         else:
             self._spilled_at.append(self._spill.tell())
             # Only this process can reach the file, so what it unpickles is what it wrote.
             pickle.dump((matrix, labels), self._spill, pickle.HIGHEST_PROTOCOL)
 
     def _weighted(self) -> Iterator[tuple[sp.csr_matrix, np.ndarray]]:
-        """Yield the kept counts as features and targets, after a batch with no rows."""
+        """Yield the stored batches as features and targets. The first batch is always empty."""
         yield sp.csr_matrix((0, self._used.n_features), dtype="f"), self.labels.encode([])
-        for matrix, labels in self._released():
+        for matrix, labels in self._pop_batches():
             counts = stored_counts(matrix, self.featurizer.terms, self.features.counting())
-            yield (
-                self._used.term_matrix(Inputs(prepared={"ngrams": counts})),
-                self.labels.encode(labels),
-            )
+            inputs = Inputs(prepared={"ngrams": counts})
+            yield self._used.term_matrix(inputs), self.labels.encode(labels)
 
-    def _released(self) -> Iterator[tuple[sp.csr_matrix, list[Any]]]:
-        """Yield the kept batches, each giving up its memory or disk space as it goes."""
-        while self._kept:
-            yield self._kept.pop(0)
+    def _pop_batches(self) -> Iterator[tuple[sp.csr_matrix, list[Any]]]:
+        """Yield the stored batches, and free the memory or disk space of each in turn."""
+        while self._in_memory:
+            yield self._in_memory.pop(0)
         for position in reversed(self._spilled_at):
             self._spill.seek(position)
             yield pickle.load(self._spill)

@@ -1,4 +1,4 @@
-"""What follows the weights' fit, in order: the size limit, calibration, thresholds, abstaining."""
+"""The steps after the fit, in order: the size limit, calibration, thresholds and abstention."""
 
 import warnings
 from collections.abc import Callable
@@ -17,104 +17,99 @@ from textclf_torch.training.out_of_fold import Fold, class_was_seen, out_of_fold
 from textclf_torch.training.pruning import Pruner
 from textclf_torch.training.rows import LabelledRows
 from textclf_torch.training.size_limit import shrink
-from textclf_torch.training.thresholds import HeldOut, Thresholding
+from textclf_torch.training.thresholds import HeldOut, ThresholdTuner
 
 _FOLDS = 3
 
 
-class Refitting(NamedTuple):
-    """The training rows, and how to fit the same kind of model to a part of them."""
+class Refitter(NamedTuple):
+    """The training rows, and a function that fits the same kind of model to a subset of them."""
 
     rows: LabelledRows
     fit: Callable[[LabelledRows], Model]
 
 
-class Tuning:
-    """Tunes on the validation rows or, with none, out of fold. A stream has no `training`."""
+class ModelTuner:
+    """Tunes on the validation rows or, if there are none, on folds. A stream has no `refitter`."""
 
     def __init__(
-        self,
-        thresholding: Thresholding,
-        validation: LabelledRows | None,
-        training: Refitting | None,
+        self, thresholds: ThresholdTuner, validation: LabelledRows | None, refitter: Refitter | None
     ) -> None:
-        self.thresholding, self.validation, self.training = thresholding, validation, training
-        self.settings = thresholding.settings
-        self.held = validation or (training.rows if training else None)
-        # Whether the model that scored each of `held` had seen its class, if a fold's model did.
-        self.seen: np.ndarray | None = None
+        self.thresholds, self.validation, self.refitter = thresholds, validation, refitter
+        self.settings = thresholds.settings
+        self.rows = validation or (refitter.rows if refitter else None)
+        # With folds, whether the model that scored each of `rows` was trained on that row's class.
+        self.class_seen: np.ndarray | None = None
 
-    def finish(self, model: Model, found: HeldOut | None, frequencies: np.ndarray | None) -> Model:
-        """Return the model to keep. `found` is a search's, and `frequencies` are a stream's.
+    def finish(self, model: Model, known: HeldOut | None, frequencies: np.ndarray | None) -> Model:
+        """Return the final model. If it was pruned, `details.unlimited` is the unpruned one.
 
-        A model that had to shrink has `details.unlimited`, the model that it would have been.
+        `known` holds the out-of-fold probabilities of a search. `frequencies` come from a stream.
         """
         settings, small = self.settings, None
         if settings.max_megabytes is not None:
-            sample = self.training.rows if self.training else self.held
-            assert sample is not None
-            small = shrink(
-                model, settings.max_megabytes, sample.inputs, frequencies, sample.weights
-            )
+            rows = self.refitter.rows if self.refitter else self.validation
+            assert rows is not None
+            small = shrink(model, settings.max_megabytes, rows.inputs, frequencies, rows.weights)
         if self.validation or settings.calibrate:
-            found = None
+            known = None
         models = [model, small.model] if small else [model]
         scores: list[Any] = [None] * len(models)
         wanted = settings.calibrate or settings.target_accuracy is not None
-        if (wanted or self.thresholding.needs_held_out) and self.held and (small or not found):
+        if (wanted or self.thresholds.needs_held_out) and self.rows and (small or not known):
             scores = self._held_out_scores(models, small.n_weights if small else None)
         if small is None:
-            self._tune(model, scores[0], found)
+            self._tune(model, scores[0], known)
         else:
             self._tune(small.model, scores[1], None)
             with warnings.catch_warnings(action="ignore"):
-                self._tune(model, scores[0], found)
+                self._tune(model, scores[0], known)
             small.model.details.unlimited = model
         if settings.max_megabytes is not None:
             models[-1].details.size = {**_size(models[-1]), "unlimited": _size(model)}
         return models[-1]
 
     def _held_out_scores(self, models: list[Model], n_weights: int | None) -> list[np.ndarray]:
-        """Return each model's scores of `held`. Folds prune to as many weights as the whole did."""
+        """Return each model's scores for `rows`. Each fold's model is pruned to `n_weights` too."""
         if self.validation:
             return [one.scores(self.validation.inputs) for one in models]
-        assert self.training is not None
-        rows, fit = self.training
+        assert self.refitter is not None
+        rows, fit = self.refitter
         splits = splits_of(rows, self.settings, min(_FOLDS, len(rows)), self.settings.seed)
-        # A row's later copies are in no fold. With times, neither are the earliest rows.
+        # No fold holds out a row's later copies or, with times, the earliest rows.
         held = np.concatenate([split.held for split in splits])
         order = held.argsort()
-        self.held = rows if len(held) == len(rows) else rows.take(held[order])
-        self.seen = class_was_seen(rows, splits)[order]
-        purpose = "the thresholds" if self.thresholding.needs_held_out else "the confidence"
+        self.rows = rows if len(held) == len(rows) else rows.take(held[order])
+        self.class_seen = class_was_seen(rows, splits)[order]
+        purpose = "the thresholds" if self.thresholds.needs_held_out else "the confidence"
         folds = out_of_fold(rows, splits, fit, f"tuning {purpose}", self.settings.verbose)
         parts = map(partial(_fold_scores, n_weights=n_weights), folds)
-        return [np.concatenate(own)[order] for own in zip(*parts, strict=True)]
+        return [np.concatenate(scores)[order] for scores in zip(*parts, strict=True)]
 
     def _tune(self, model: Model, scores: np.ndarray | None, held_out: HeldOut | None) -> None:
-        if held_out is None and scores is not None and self.held:
+        if held_out is None and scores is not None and self.rows:
             if self.settings.calibrate:
                 from textclf_torch.training.calibration import calibrate
 
-                scores = calibrate(model, scores, self.held, self.seen)
+                scores = calibrate(model, scores, self.rows, self.class_seen)
             probabilities = model.decision.probabilities(scores)
-            held_out = HeldOut(probabilities, self.held.targets, self.held.weights)
-        model.decision, unsupported = self.thresholding.apply(model.decision, held_out)
+            held_out = HeldOut(probabilities, self.rows.targets, self.rows.weights)
+        model.decision, unsupported = self.thresholds.apply(model.decision, held_out)
         model.details.unsupported_targets = unsupported
         for one in unsupported:
             warn(str(one))
-        changed = self.thresholding.asked or needing_held_out_rows(self.settings)
+        changed = self.thresholds.requested or needing_held_out_rows(self.settings)
         if changed and (search := model.details.search) and search["cv"]:
-            # The search's own scores are those of the blend before any of this.
-            own = None if self.validation else held_out
-            model.details.search = search | {"cv": own and _scores_as_served(model, own)}
+            # The search scored its blend before this tuning, so those scores are out of date.
+            folds = None if self.validation else held_out
+            model.details.search = search | {"cv": folds and _scores_as_served(model, folds)}
 
 
 def _scores_as_served(model: Model, held_out: HeldOut) -> dict[str, float]:
     decided = model.decision.decide(held_out.probabilities)
-    given = answers(decided, held_out.probabilities, model.decision.min_confidence)
-    scores = quick_scores(held_out.targets, given, len(model.labels), held_out.weights)
-    return scores | {"rows": len(given)}
+    served = answers(decided, held_out.probabilities, model.decision.min_confidence)
+    scores = quick_scores(held_out.targets, served, len(model.labels), held_out.weights)
+    return scores | {"rows": len(served)}
 
 
 def _fold_scores(fold: Fold[Model], n_weights: int | None) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""The scores of validation rows, which the trainer asks for after every step."""
+"""Build the function that the trainer calls after every step to score the validation rows."""
 
 import numpy as np
 import torch
@@ -36,7 +36,7 @@ def validator(
         scores = linear(batch.features)
         total = (loss.values(scores, batch.targets) * batch.weights).sum()
         predicted = decision.decide(decision.probabilities(scores.cpu().numpy()))
-        found = quick_scores(gold, predicted, len(labels) + single, rows.weights)
-        return {"loss": float(total), **found}
+        metrics = quick_scores(gold, predicted, len(labels) + single, rows.weights)
+        return {"loss": float(total), **metrics}
 
     return validate

@@ -21,16 +21,16 @@ from torch import Tensor
 from textclf_torch._core.device import free_memory
 from textclf_torch._kernels.torch_threads import map_torch
 
-# Ridge penalties, in units of one row's loss: on the weights of scores of unit spread, and on
-# how far the biases lie from their mean.
+# Ridge penalties, in units of one row's loss. The first is on the weights of the standardised
+# scores, and the second on how far the biases lie from their mean.
 _WEIGHT_RIDGE, _BIAS_RIDGE = 0.3, 1.0
 _STEPS = 30
-# Scores are margins or log-odds. A spread below this is noise, and is not scaled up any further.
-_LEAST_SPREAD = 0.1
-# The scores in a block of rows on a CPU, whose temporaries then stay in the cache.
+# Scores are margins or log-odds. A smaller spread is noise, so it is scaled as if it were this.
+_MIN_SPREAD = 0.1
+# A CPU works on blocks of this many scores, so that their temporaries stay in the cache.
 _BLOCK, _THREADS = 1 << 18, 8
 # A GPU's block is as large as its memory allows, at this many bytes for each score.
-_BYTES_A_SCORE = 48
+_BYTES_PER_SCORE = 48
 
 
 class Blend(NamedTuple):
@@ -49,21 +49,21 @@ class _Expansion(NamedTuple):
 
 
 class BlendProblem:
-    """`gold` is a (rows, outputs) bool matrix, and `folds` has each row's fold, in runs."""
+    """`gold` is a (rows, outputs) bool matrix, and `folds` has each row's fold, sorted."""
 
     def __init__(
         self, scores: Tensor, gold: np.ndarray, folds: np.ndarray, *, softmax: bool
     ) -> None:
         self.softmax = softmax
         self.gold = torch.from_numpy(gold).to(scores.device).float()
-        # Under a softmax a row's level means nothing; otherwise the biases take up the level.
+        # A softmax ignores each row's mean score. Otherwise the biases absorb the overall mean.
         centres = scores.mean(2 if softmax else (1, 2), keepdim=True)
         values = scores - centres
-        spreads = values.flatten(1).square().mean(1).sqrt_().clamp_(min=_LEAST_SPREAD)
+        spreads = values.flatten(1).square().mean(1).sqrt_().clamp_(min=_MIN_SPREAD)
         self.scores = values.div_(spreads[:, None, None])
         self.spreads = spreads.cpu().numpy()
         m, n, k = scores.shape
-        block = _BLOCK if scores.is_cpu else free_memory(scores.device) // _BYTES_A_SCORE
+        block = _BLOCK if scores.is_cpu else free_memory(scores.device) // _BYTES_PER_SCORE
         size = max(256, block // (k * (m + 2)))
         self._blocks = [slice(start, start + size) for start in range(0, n, size)]
         self.centres = np.zeros((m, k)) + (0 if softmax else centres[:, 0].cpu().numpy())
@@ -77,19 +77,19 @@ class BlendProblem:
         self.ridge[m:, m:] -= 0.99 * _BIAS_RIDGE / k if softmax or k == 1 else _BIAS_RIDGE / k
         self._theta = np.zeros(m + k)
         if not softmax:
-            # From zero, a rare label's bias would take a Newton step for each unit of its way.
+            # Start at the prior: from zero, a rare label's bias moves only about 1 per Newton step.
             self._theta[m:] = logit((gold.sum(0) + 1) / (n + 2))
 
     def solve(self, row_weights: np.ndarray) -> Blend:
-        """Fit to the rows, with the last solution as the start. A weight of 0 leaves a row out.
+        """Fit the blend, starting from the previous solution. A weight of 0 leaves a row out.
 
         `row_weights` is (rows, 1), or (rows, outputs) where each label has weights of its own.
         """
         m = len(self.scores)
         weights = torch.from_numpy(row_weights).to(self.scores)
         lowest = np.repeat([0, -np.inf], [m, len(self._theta) - m])
-        # Few rows can hide a real signal, and a blend of nothing would ignore the text. So the
-        # first member keeps a weight as large as chance alone could take away.
+        # With few rows, chance could drive every weight to 0, and the blend would ignore the text.
+        # So the first member's weight has a floor that is about the size of the sampling error.
         lowest[0] = min(0.5, 3 / max(1, int(np.count_nonzero(row_weights[:, 0]))) ** 0.5)
         lowest[0] *= min(1, self.spreads[0])
         theta = np.maximum(self._theta, lowest)
@@ -126,18 +126,18 @@ class BlendProblem:
         shares, bias = torch.from_numpy(theta).to(self.scores).tensor_split([len(self.scores)])
 
         def of_block(rows: slice) -> list[Tensor]:
-            scores, gold, own = self.scores[:, rows], self.gold[rows], weights[rows]
+            scores, gold, mass = self.scores[:, rows], self.gold[rows], weights[rows]
             z = (shares @ scores.flatten(1)).view_as(gold).add_(bias)
-            loss = (self._losses(z, gold) * own).sum()
+            loss = (self._losses(z, gold) * mass).sum()
             p = (z.softmax(1) if self.softmax else z.clamp_(min=-28).sigmoid_()).clamp_(min=1e-12)
-            slopes = (p - gold).mul_(own)
+            slopes = (p - gold).mul_(mass)
             gradient = torch.cat([scores.flatten(1) @ slopes.flatten(), slopes.sum(0)])
             if self.softmax:
-                curvatures = p * own
+                curvatures = p * mass
                 scores = scores - (scores * p).sum(2, keepdim=True)
                 biases = curvatures.double().sum(0).diag() - curvatures.T.double() @ p.double()
             else:
-                curvatures = (1 - p).mul_(p).mul_(own)
+                curvatures = (1 - p).mul_(p).mul_(mass)
                 biases = curvatures.sum(0)
             weighted = scores * curvatures
             # The members are nearly collinear, and a GPU's block is too long to sum in float32.
@@ -147,7 +147,7 @@ class BlendProblem:
 
         threads = _THREADS if self.scores.is_cpu else 1
         sums = reduce(lambda a, b: list(map(add, a, b)), map_torch(of_block, self._blocks, threads))
-        # As one tensor, so that the host waits once.
+        # Copy the sums as one tensor, so that the host waits once.
         flat = torch.cat([part.flatten() for part in sums]).cpu()
         loss, gradient, members, across, biases = (
             part.view(like.shape).numpy()
@@ -164,13 +164,13 @@ class BlendProblem:
 def _newton_step(gradient: np.ndarray, hessian: np.ndarray, lowest: np.ndarray) -> np.ndarray:
     """Minimise the quadratic, where the first unknowns may not step below `lowest`.
 
-    The others, one a label, are eliminated first, which leaves a small bounded problem.
+    The biases are eliminated first, which leaves a small bounded problem.
     """
     m = len(lowest)
     across = hessian[:m, m:]
-    # By torch, whose threads we hold in check: NumPy's would spin on beside the next pass.
-    sides = hessian[m:, m:], np.column_stack([across.T, gradient[m:]])
-    solved = torch.linalg.solve(*map(torch.from_numpy, sides)).numpy()
+    # Use torch, whose threads are limited. NumPy's would keep spinning during the next pass.
+    system = hessian[m:, m:], np.column_stack([across.T, gradient[m:]])
+    solved = torch.linalg.solve(*map(torch.from_numpy, system)).numpy()
     coupling, free = solved[:, :m], solved[:, m]
     root = cholesky(hessian[:m, :m] - across @ coupling)
     goal = solve_triangular(root, across @ free - gradient[:m], trans="T")

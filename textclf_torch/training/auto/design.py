@@ -1,4 +1,4 @@
-"""The features of the search, fitted on some rows, and its members as fits on that one matrix."""
+"""Build the one feature matrix that all members of the search share, and fit members on it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from textclf_torch.training.rows import LabelledRows
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """`blocks` has each block's columns. `factors` has already multiplied those of `matrix`."""
+    """A design matrix. `blocks` maps names to columns, which `factors` has already scaled."""
 
     settings: TextSettings
     featurizers: list[Featurizer]
@@ -62,20 +62,15 @@ class Design:
     def solve(
         self, members: Sequence[Member], held_out: BlockMatrix | None = None
     ) -> Iterator[Solution]:
-        """Yield each member's solution. To score `held_out`, those on n-grams may stop early."""
-        trial = held_out is not None
-        fits = [
-            Fit(
-                one.settings(self.settings),
-                self.row_weights,
-                self.columns(one),
-                trial and not one.adding,
-            )
-            for one in members
-        ]
+        """Yield each member's solution. Given `held_out`, fits on n-grams alone may stop early."""
+        fits = []
+        for member in members:
+            settings, columns = member.settings(self.settings), self.columns(member)
+            ranking_only = held_out is not None and not member.adding
+            fits.append(Fit(settings, self.row_weights, columns, ranking_only))
         return solve(self.matrix, self.targets, fits, held_out)
 
     def columns(self, member: Member) -> tuple[range, ...] | None:
-        """Return the columns that a member takes, or None for all."""
+        """Return the columns that a member uses, or None for all."""
         kept = tuple(self.blocks[name] for name in member.blocks(self.blocks))
         return kept if 0 < sum(map(len, kept)) < self.matrix.n_columns else None

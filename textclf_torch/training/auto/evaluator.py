@@ -11,17 +11,17 @@ from textclf_torch.settings.fit import FitSettings
 from textclf_torch.solvers.fits import class_weights_for, decision_for
 from textclf_torch.solvers.objective.weights import label_support
 from textclf_torch.training.auto.blend import Blend, BlendProblem
-from textclf_torch.training.auto.trials import OutOfFold
+from textclf_torch.training.auto.member_scores import MemberScores
 from textclf_torch.training.rows import LabelledRows
 from textclf_torch.training.thresholds import HeldOut, thresholds_for_f1
 
 # How much of the class sizes' effect on the biases to take away, when macro-F1 is the aim.
 _PRIOR_CORRECTIONS = (0.0, 0.25, 0.5, 0.75, 1.0)
-_AT_ONCE = 4
+_THREADS = 4
 
 
 class BlendEvaluator:
-    def __init__(self, settings: FitSettings, rows: LabelledRows, found: OutOfFold) -> None:
+    def __init__(self, settings: FitSettings, rows: LabelledRows, found: MemberScores) -> None:
         self.settings, self.labels, self.found = settings, rows.labels, found
         self.decision = decision_for(settings, rows.labels)
         self.targets = rows.targets[found.rows]
@@ -33,50 +33,48 @@ class BlendEvaluator:
         by_class = class_weights_for(settings, rows.labels, support, float(rows.weights.sum()))
         self.sample_weight = rows.weights[found.rows]
         self.weights = by_class.rows(self.targets, self.sample_weight)
-        # A row says nothing of members that had never seen its class.
-        self.weights[~found.seen] = 0
+        # A row cannot judge members that were not trained on its class.
+        self.weights[~found.class_seen] = 0
         units = np.arange(len(found.rows)) if rows.groups is None else rows.groups[found.rows]
         self.halves = np.unique(units, return_inverse=True)[1] % 2
 
-    def each(self) -> list[dict[str, float]]:
-        """Return `alone` of every member."""
-        at_once = _AT_ONCE if self.found.scores.is_cpu else 1
-        return list(map_torch(self.alone, range(len(self.found.members)), at_once))
+    def each_alone(self) -> list[dict[str, float]]:
+        threads = _THREADS if self.found.scores.is_cpu else 1
+        return list(map_torch(self.alone, range(len(self.found.members)), threads))
 
     def alone(self, member: int) -> dict[str, float]:
-        """Return the scores of one member, once calibrated."""
+        """Return the metrics of one member on its own, after calibrating it."""
         scores = self.found.scores[member : member + 1]
         problem = self._problem(scores)
         z = problem.solve(self.weights).apply(scores)
         everything = np.ones(len(z), bool)
         decided = self._decide(z.cpu().numpy(), everything)
-        return {"log_loss": self._mean(problem.losses(z)), **self._scores(decided, everything)}
+        return {"log_loss": self._mean(problem.losses(z)), **self._metrics(decided, everything)}
 
     def blend(self) -> tuple[Blend, HeldOut, dict[str, float]]:
-        """Return the blend, its probabilities, and its scores.
+        """Return the blend, its out-of-fold probabilities, and its metrics.
 
-        For the scores, each fold gets a blend and thresholds fitted on the other folds.
+        For the metrics, each fold gets a blend and thresholds fitted on the other folds.
         """
         scores, folds = self.found.scores, self.found.folds
         problem, everything = self._problem(scores), np.ones(len(folds), bool)
         blend = self._tuned_for_metric(problem.solve(self.weights), everything)
         probabilities = self.decision.probabilities(blend.apply(scores).cpu().numpy())
         held_out = HeldOut(probabilities, self.targets, self.sample_weight)
-        # A time budget may have left one fold, whose halves then stand in.
+        # A time budget may have left only one fold. Its two halves then serve as the folds.
         folds = folds if folds.any() else self.halves
         decided, losses = np.empty_like(self.targets), np.empty(len(folds))
         for fold in np.unique(folds):
             others = folds != fold
-            z = self._tuned_for_metric(problem.solve(self.weights * others[:, None]), others).apply(
-                scores
-            )
+            fold_blend = problem.solve(self.weights * others[:, None])
+            z = self._tuned_for_metric(fold_blend, others).apply(scores)
             decided[~others] = self._decide(z.cpu().numpy(), others)[~others]
             losses[~others] = problem.losses(z)[~others]
-        summary = {"log_loss": self._mean(losses), **self._scores(decided, everything)}
+        summary = {"log_loss": self._mean(losses), **self._metrics(decided, everything)}
         return blend, held_out, summary
 
     def shares(self, blend: Blend) -> list[float]:
-        """Return each member's part in the spread of the blend's scores."""
+        """Return each member's share of the spread of the blend's scores."""
         axis = 2 if self.decision.link == "softmax" else 1
         sizes = blend.weights * self.found.scores.std(axis, correction=0).mean(1).cpu().numpy()
         return (sizes / (sizes.sum() or 1)).tolist()
@@ -86,17 +84,16 @@ class BlendEvaluator:
         return BlendProblem(scores, self.gold, self.found.folds, softmax=softmax)
 
     def _tuned_for_metric(self, blend: Blend, rows: np.ndarray) -> Blend:
-        """Lift the small classes as far as it raises macro-F1, if that is the metric."""
+        """If the metric is macro-F1, raise the biases of small classes as far as that helps."""
         if self.labels.multilabel or self.settings.metric != "macro_f1" or not rows.any():
             return blend
         z = blend.apply(self.found.scores).cpu().numpy()
 
         def macro_f1(share: float) -> float:
-            return self._scores(self._decide(z - share * self.log_sizes, rows), rows)["macro_f1"]
+            return self._metrics(self._decide(z - share * self.log_sizes, rows), rows)["macro_f1"]
 
-        return blend._replace(
-            bias=blend.bias - max(_PRIOR_CORRECTIONS, key=macro_f1) * self.log_sizes
-        )
+        correction = max(_PRIOR_CORRECTIONS, key=macro_f1)
+        return blend._replace(bias=blend.bias - correction * self.log_sizes)
 
     def _decide(self, z: np.ndarray, tuning: np.ndarray) -> np.ndarray:
         decision = self.decision
@@ -112,7 +109,6 @@ class BlendEvaluator:
     def _mean(self, values: np.ndarray) -> float:
         return float(np.average(values, weights=self.sample_weight))
 
-    def _scores(self, decided: np.ndarray, rows: np.ndarray) -> dict[str, float]:
-        return quick_scores(
-            self.targets[rows], decided[rows], len(self.labels), self.sample_weight[rows]
-        )
+    def _metrics(self, decided: np.ndarray, rows: np.ndarray) -> dict[str, float]:
+        weights = self.sample_weight[rows]
+        return quick_scores(self.targets[rows], decided[rows], len(self.labels), weights)

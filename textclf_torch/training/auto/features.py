@@ -1,4 +1,4 @@
-"""The features that the search starts from. They follow from the texts' shape, not their labels."""
+"""Choose the search's first features from the texts' length and script, without their labels."""
 
 from typing import Any
 
@@ -8,16 +8,16 @@ from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.features.ngrams.featurizer import count
 from textclf_torch.settings.ngrams import NgramSettings
 
-# The length of an optional block in a row, beside the 1 of words and of characters.
+# The L2 norm of each optional block in a row. The blocks of words and characters have norm 1.
 OPTIONAL_LENGTH = 0.6
 
 _SAMPLE = 2000
 _LONG_TOKENS = 60
-# Scripts without spaces have a token for each character; those with spaces, one for every 4 or 5.
+# A token is about 1 character long in a script without spaces, and 4 or 5 in a script with them.
 _UNSPACED_CHARACTERS = 2
 # Past this many characters in all, character n-grams and pairs would take several gigabytes.
 _LARGE_CORPUS = 40_000_000
-# From this many rows on, terms of a single text cost time and bring nothing.
+# From this many rows on, terms that occur in only one text cost time and add no accuracy.
 _MANY_ROWS = 2000
 _MAX_WEIGHTS = 40_000_000
 
@@ -40,8 +40,8 @@ def features_for(texts: list[str]) -> NgramSettings:
 
 def pruning_for(counts: Counts, n_outputs: int) -> dict[str, Any]:
     """Return the limits that keep one member's weights within 160 MB."""
-    most = _MAX_WEIGHTS // n_outputs
+    max_terms = _MAX_WEIGHTS // n_outputs
     return {
         "min_df": 2 if len(counts) >= _MANY_ROWS else 1,
-        "max_features": most if len(counts.terms) > most else None,
+        "max_features": max_terms if len(counts.terms) > max_terms else None,
     }

@@ -1,4 +1,4 @@
-"""The models that may enter the blend, and the blocks of one matrix that each takes."""
+"""The models that may enter the blend, and the blocks of features that each one uses."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -9,16 +9,16 @@ from textclf_torch.settings.fit import FitSettings
 
 # A member's ranking of the labels settles long before its objective does.
 _TOLERANCE = 2e-2
-# A part of the encoder's block. With few rows, it alone can tell topics apart better than all.
+# A part of the encoder's block. With few rows, it can separate topics better than the whole block.
 LAST_LAYER = "encoder's last layer"
 OTHER_BLOCKS = ("encoder", LAST_LAYER, "columns")
 
 
 @dataclass(frozen=True)
 class Member:
-    """`C` is None for Naive Bayes, and `alpha` for the SVM.
+    """One candidate model. Naive Bayes has no `C`, and only it and NBSVM have an `alpha`.
 
-    It takes the blocks of n-grams but those in `without`, and the other blocks in `adding`.
+    It uses every n-gram block that is not in `without`, and any other block that is in `adding`.
     """
 
     model: str
@@ -29,7 +29,7 @@ class Member:
     adding: tuple[str, ...] = ()
 
     def blocks(self, names: Collection[str]) -> list[str]:
-        """Return those of the blocks that it takes."""
+        """Return the blocks among `names` that this member uses."""
         ngrams = [name for name in names if name not in (*OTHER_BLOCKS, *self.without)]
         others = [name for name in names if name in self.adding]
         return others if "ngrams" in self.without else ngrams + others
@@ -58,10 +58,11 @@ class Member:
         )
 
 
-# The member that decides on the optional blocks.
+# This member's log loss decides which optional blocks to keep.
 PROBE = Member("svm", C=0.5)
-# The most useful first, since a time budget cuts from the end. Logistic members on n-grams, BM25,
-# word trigrams and cased characters gain nothing across sets; negation needs each language's words.
+# The most useful come first, since a time budget drops members from the end. Logistic members on
+# n-grams, BM25, word trigrams and cased characters are absent because they gain nothing across data
+# sets. Marking negation would need a list of words for each language.
 MEMBERS = (
     Member("svm", C=0.5),
     Member("svm", C=0.1, without=("ngrams",), adding=("encoder",)),
@@ -81,7 +82,7 @@ MEMBERS = (
 
 
 def usable(members: Sequence[Member], blocks: Collection[str]) -> list[Member]:
-    """Drop the members that these blocks would leave with nothing, or the same as another."""
+    """Drop each member that, given these blocks, has no features or repeats another member."""
     ngrams = set(blocks) - set(OTHER_BLOCKS)
     return [
         member

@@ -27,8 +27,8 @@ from textclf_torch.training.auto.blend import Blend
 from textclf_torch.training.auto.design import Design
 from textclf_torch.training.auto.evaluator import BlendEvaluator
 from textclf_torch.training.auto.features import pruning_for
+from textclf_torch.training.auto.member_scores import MemberScorer, MemberScores
 from textclf_torch.training.auto.members import LAST_LAYER, MEMBERS, PROBE, Member, usable
-from textclf_torch.training.auto.trials import OutOfFold, Trials
 from textclf_torch.training.device_choice import device_for
 from textclf_torch.training.out_of_fold import copies_of
 from textclf_torch.training.rows import LabelledRows
@@ -36,20 +36,20 @@ from textclf_torch.training.thresholds import HeldOut
 
 # Held-out rows that are enough to choose the blocks, and to fit the blend and its thresholds.
 _ROWS_FOR_BLOCKS, _ROWS_FOR_BLEND = 6000, 50_000
-# The shares of a time budget by which the blocks are chosen, and the members fitted.
+# The deadlines for choosing the blocks and for fitting the members, as shares of the time budget.
 _BLOCKS_SHARE, _MEMBERS_SHARE = 0.35, 0.95
-# Fitted on all rows, members spread their scores about 4% wider than the folds calibrated for.
+# Members that are refitted on all rows spread their scores about 4% wider than in the folds.
 _REFIT_SCALE = 0.96
 
 
 class Search:
-    """`rows` have been counted. `started` is when the time budget began, by `perf_counter`."""
+    """Takes prepared `rows`, and the `perf_counter` time at which the time budget `started`."""
 
     def __init__(self, settings: TextSettings, rows: LabelledRows, started: float) -> None:
         self.settings, self.started = settings, started
         self.labels = rows.labels
         self.device = device_for(settings, rows.inputs, rows.labels.n_outputs)
-        # The members' penalties are set for rows of weight 1, so only the ratios may count.
+        # The members' penalties are set for rows of weight 1, so scale the weights to a mean of 1.
         self.rows = replace(rows, weights=rows.weights / rows.weights.mean())
         self.tried: list[dict[str, Any]] = []
 
@@ -61,7 +61,7 @@ class Search:
     def block_names(self) -> list[str]:
         encoder, columns = self.settings.encoder, self.settings.feature_columns
         others = {"encoder": encoder, LAST_LAYER: encoder, "columns": columns}
-        return [*self.counts.block_names, *(name for name, given in others.items() if given)]
+        return [*self.counts.block_names, *(name for name, setting in others.items() if setting)]
 
     def run(self) -> tuple[Model, HeldOut]:
         """Return the model, with a report in `details.search`, and its out-of-fold probabilities.
@@ -69,43 +69,40 @@ class Search:
         Features that the user gave stay as they are. Otherwise the blocks are chosen first.
         """
         if platform.libc_ver()[0] == "glibc":
-            # It holds on to counting's many small arrays, a quarter of the peak on a large corpus.
+            # glibc keeps the small arrays that counting freed: a quarter of a large corpus's peak.
             ctypes.CDLL(None).malloc_trim(0)
         if self.settings.features is None:
             counts = self.counts.without(self._unhelpful_blocks())
             self.rows = replace(self.rows, inputs=self.rows.inputs.with_prepared("ngrams", counts))
         members = usable(MEMBERS, self.block_names)
-        found = self._trials(members, _MEMBERS_SHARE).run(_ROWS_FOR_BLEND)
-        evaluator = BlendEvaluator(self.settings, self.rows, found)
+        scored = self._scorer(members, _MEMBERS_SHARE).run(_ROWS_FOR_BLEND)
+        evaluator = BlendEvaluator(self.settings, self.rows, scored)
         blend, held_out, scores = evaluator.blend()
-        shares = evaluator.shares(blend)
-        for member, alone, share in zip(found.members, evaluator.each(), shares, strict=True):
-            self._note("blend", member, alone | {"share": share})
+        shares, metrics = evaluator.shares(blend), evaluator.each_alone()
+        for member, alone, share in zip(scored.members, metrics, shares, strict=True):
+            self._record("blend", member, alone | {"share": share})
         design = Design.fit(self._with_features(), self.device, self.rows)
         if not self.labels.multilabel:
             blend = Blend(*(part * _REFIT_SCALE for part in blend))
-        self.chosen = found.members, blend
-        linear = self._refit(found.members, blend, design)
+        self.chosen = scored.members, blend
+        linear = self._refit(scored.members, blend, design)
 
         used = int(np.count_nonzero(blend.weights))
         names = [name for name in design.blocks if name != LAST_LAYER]
         chosen = f"{count_of(used, 'model')} on {', '.join(names)}"
-        whole = len(found.members) == len(members)
-        reason = "the search ran to its end" if whole else "the time budget cut the search short"
+        complete = len(scored.members) == len(members)
+        reason = "the search ran to its end" if complete else "the time budget cut the search short"
         result = FitResult("blend", None, True, 0, reason, int(linear.table.count_nonzero()))
         self._warn_if_late()
-        few = too_few_to_test(
-            self.rows.targets, copies_of(self.rows, self.settings), DataSettings.min_class_rows
-        )
-        cv = None if few else scores | {"rows": len(found.rows)}
-        report = {"tried": self.tried, "chosen": chosen, "cv": cv}
-        solution = Solution(linear, result)
-        model = solution.model(self.settings, design.featurizers, self.labels)
-        model.details.search = report
+        copies = copies_of(self.rows, self.settings)
+        too_few = too_few_to_test(self.rows.targets, copies, DataSettings.min_class_rows)
+        cv = None if too_few else scores | {"rows": len(scored.rows)}
+        model = Solution(linear, result).model(self.settings, design.featurizers, self.labels)
+        model.details.search = {"tried": self.tried, "chosen": chosen, "cv": cv}
         return model, held_out
 
     def fit_again(self, rows: LabelledRows) -> Model:
-        """Return the blend that `run` chose, fitted on a part of `self.rows`."""
+        """Return the blend that `run` chose, fitted on a subset of `self.rows`."""
         design = Design.fit(self._with_features(), self.device, rows)
         result = FitResult("blend", None, True, 0, "", 0)
         solution = Solution(self._refit(*self.chosen, design), result)
@@ -115,7 +112,7 @@ class Search:
         """Return the optional blocks that do not lower one SVM's held-out log loss."""
         optional = [name for name in OPTIONAL_BLOCKS if name in self.counts.block_names]
         now = time.perf_counter()
-        # Trying them takes several times as long as counting did, unless that was a GPU's start.
+        # Trying them takes several times as long as counting did. A GPU's time was mostly start-up.
         needed = 4 * (now - self.started) if self.device.type == "cpu" else 0
         if not optional or now + needed > self._deadline(_BLOCKS_SHARE):
             return optional
@@ -123,21 +120,22 @@ class Search:
             replace(PROBE, without=tuple(name for name in optional if name != added))
             for added in (None, *optional)
         ]
-        found = self._trials(probes, _BLOCKS_SHARE).run(_ROWS_FOR_BLOCKS)
-        if len(found.members) == 1:
+        scored = self._scorer(probes, _BLOCKS_SHARE).run(_ROWS_FOR_BLOCKS)
+        if len(scored.members) == 1:
             return optional
-        evaluator = BlendEvaluator(self.settings, self.rows, found)
-        for probe, alone in zip(found.members, evaluator.each(), strict=True):
-            self._note("features", probe, alone)
+        evaluator = BlendEvaluator(self.settings, self.rows, scored)
+        for probe, alone in zip(scored.members, evaluator.each_alone(), strict=True):
+            self._record("features", probe, alone)
         plain, *others = (row["log_loss"] for row in self.tried)
         helpful = [name for name, loss in zip(optional, others, strict=False) if loss < plain]
         return [name for name in optional if name not in helpful]
 
-    def _trials(self, members: list[Member], share: float) -> Trials:
+    def _scorer(self, members: list[Member], share: float) -> MemberScorer:
         settings, deadline = self._with_features(), self._deadline(share)
         if not any(member.adding for member in members):
             settings = replace(settings, encoder=None, numeric=None, categorical=None)
-        return Trials(settings, self.device, self.rows, members, deadline, self._evaluation_seconds)
+        timer = self._evaluation_seconds
+        return MemberScorer(settings, self.device, self.rows, members, deadline, timer)
 
     def _with_features(self) -> TextSettings:
         pruning = pruning_for(self.counts, self.labels.n_outputs)
@@ -154,19 +152,19 @@ class Search:
         bar = tqdm(design.solve(members), "refit", len(members), leave=False, disable=hidden)
         for solution, member, weight in zip(bar, members, weights, strict=True):
             columns = design.columns(member) or [range(len(table))]
-            parts = solution.linear.table.split([len(own) for own in columns])
-            for own, part in zip(columns, parts, strict=True):
-                table[own.start : own.stop].add_(part, alpha=weight)
+            parts = solution.linear.table.split([len(span) for span in columns])
+            for span, part in zip(columns, parts, strict=True):
+                table[span.start : span.stop].add_(part, alpha=weight)
             bias.add_(solution.linear.bias.detach(), alpha=weight)
         if design.factors is not None:
             table *= design.factors[:, None]
         if decision_for(self.settings, self.labels).link == "softmax":
-            # Naive Bayes adds a large amount to every label alike, which would fill explanations.
+            # Naive Bayes adds one large amount to every label, which would swamp explanations.
             table -= table.mean(1, keepdim=True)
             bias -= bias.mean()
         return linear
 
-    def _note(self, stage: str, member: Member, scores: dict[str, float]) -> None:
+    def _record(self, stage: str, member: Member, scores: dict[str, float]) -> None:
         blocks = ", ".join(member.blocks(self.block_names))
         unused = "accuracy" if self.labels.multilabel else "micro_f1"
         shown = {name: score for name, score in scores.items() if name != unused}
@@ -175,14 +173,14 @@ class Search:
     def _deadline(self, share: float) -> float:
         return self.started + share * (self.settings.time_budget or math.inf)
 
-    def _evaluation_seconds(self, found: OutOfFold) -> float:
+    def _evaluation_seconds(self, scored: MemberScores) -> float:
         """Time a member's evaluation, which with hundreds of labels takes longer than its fit."""
         if not self.settings.time_budget:
             return 0.0
-        # A GPU's first time goes on loading its kernels.
+        # A GPU spends its first run loading kernels, so its second run is the one to time.
         for _ in range(1 if self.device.type == "cpu" else 2):
             started = time.perf_counter()
-            BlendEvaluator(self.settings, self.rows, found).alone(0)
+            BlendEvaluator(self.settings, self.rows, scored).alone(0)
         return time.perf_counter() - started
 
     def _warn_if_late(self) -> None:
@@ -190,7 +188,7 @@ class Search:
             warnings.warn(
                 f"The search took {time.perf_counter() - self.started:.1f} s, which is past "
                 f"`time_budget={self.settings.time_budget:g}`. Counting, one fold and one fit "
-                'cannot be cut. Raise the budget, or try `model="svm"`.',
+                'always run. Raise the budget, or try `model="svm"`.',
                 ConvergenceWarning,
                 stacklevel=2,
             )
