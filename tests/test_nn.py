@@ -34,9 +34,8 @@ def test_each_epoch_has_every_row_once_in_a_new_seeded_order(problem):
     def order(batches):
         found = []
         for rows, targets in batches:
-            np.testing.assert_allclose(
-                rows.to_scipy().toarray(), X[targets.numpy()].toarray(), 1e-6
-            )
+            expected = X[targets.numpy()].toarray()
+            np.testing.assert_allclose(rows.to_scipy().toarray(), expected, 1e-6)
             found += targets.tolist()
         return found
 

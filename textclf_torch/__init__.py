@@ -1,4 +1,4 @@
-"""Fast linear text classification in PyTorch, with honest uncertainty."""
+"""Fast linear text classification in PyTorch, with confidence intervals and explanations."""
 
 from typing import TYPE_CHECKING
 

@@ -1,15 +1,13 @@
 """Audit labelled rows for wrong labels, duplicates, leaks and confused classes, in one report.
 
-    python -m textclf_torch.audit data.train=reviews.csv   every row, by 5 folds
+    python -m textclf_torch.audit data.train=reviews.csv   check every row, using 5 folds
     ... data.test=test.csv                                 look for leaks into this test set
-    ... input=new.csv                                      also what to label next, and drift
-    ... model=svm features.char_ngrams=[2,5] cv.folds=10   train's settings, as train takes them
-    ... hydra.run.dir=DIR                                  choose the folder
+    ... input=new.csv                                      report drift and what to label next
+    ... model=svm features.char_ngrams=[2,5] cv.folds=10   any setting of the train command
+    ... hydra.run.dir=DIR                                  choose the output folder
 
-Your files are only read.
+The audit never changes your files.
 """
-
-import sys
 
 from textclf_torch.cli import run_command
 
@@ -19,4 +17,4 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

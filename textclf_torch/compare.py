@@ -2,13 +2,11 @@
 
     python -m textclf_torch.compare 'runs=[DIR,DIR]'
     ... 'runs=[DIR,other_system.csv]'    any file with label and predicted columns
-    ... metric=macro_f1                  by a paired permutation test, in place of McNemar's
+    ... metric=macro_f1                  use a paired permutation test instead of McNemar's
     ... hydra.run.dir=DIR                choose the folder for comparison.json and the report
 
 Runs on one file with the same data.test_size and data.split_seed have the same test rows.
 """
-
-import sys
 
 from textclf_torch.cli import run_command
 
@@ -18,4 +16,4 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

@@ -6,8 +6,7 @@ from textclf_torch.data.splits import too_few_to_test
 from textclf_torch.errors import InputError
 from textclf_torch.estimators.base import BaseClassifier
 from textclf_torch.settings.data import DataSettings
-from textclf_torch.training import cross_validation
-from textclf_torch.training.cross_validation import CrossValidation
+from textclf_torch.training import cross_validation as training
 from textclf_torch.training.out_of_fold import copies_of
 from textclf_torch.training.rows import LabelledRows
 
@@ -27,26 +26,26 @@ def cross_validate(
     groups: Any = None,
     times: Any = None,
     min_class_rows: int = DataSettings.min_class_rows,
-) -> CrossValidation:
-    """Fit without each fold in turn, and score on that fold. The texts are counted once.
+) -> training.CrossValidation:
+    """Hold out each fold in turn, fit on the others, and score on it. Terms are counted once.
 
     Parameters
     ----------
     model : TextClassifier
-        Gives the settings, and is not changed.
-    texts, labels, sample_weight : as X, y and sample_weight are for `fit`
-        The weights also weigh each fold's scores.
+        The estimator whose settings are used. It is not changed.
+    texts, labels, sample_weight : the same as X, y and sample_weight of `fit`
+        The weights also apply to each fold's scores.
     groups, times : arrays of shape (n_rows,), optional
-        The folds keep each group whole, and hold out later times.
+        A group's rows stay in one fold, and held-out rows are later than the training rows.
     n_folds : int
     stratified : bool
         Keep each class's share in every fold.
     seed : int
         The seed of the folds.
     validation : (texts, labels), optional
-        Rows that every fit stops early by.
+        The rows that every fold's fit uses for early stopping.
     min_class_rows : int
-        Refuse rows whose typical class has fewer distinct rows, since the score would be far off.
+        Raise InputError if the median row's class has fewer distinct rows, as scores would mislead.
 
     Examples
     --------
@@ -54,10 +53,9 @@ def cross_validate(
     >>> cross_validate(TextClassifier(), more, labels * 3, n_folds=3).mean("accuracy")
     1.0
     """
-    rows = LabelledRows.of(
-        model._inputs(texts, None), labels, sample_weight, groups=groups, times=times
-    )
-    if few := too_few_to_test(rows.targets, copies_of(rows, model), min_class_rows):
-        raise InputError(f"{few} Add rows, or set `min_class_rows=0`.")
-    held = model._validation(validation, rows.labels, rows.inputs)
-    return cross_validation.cross_validate(model._settings(), rows, n_folds, stratified, seed, held)
+    inputs = model._inputs(texts, None)
+    rows = LabelledRows.of(inputs, labels, sample_weight, groups=groups, times=times)
+    if reason := too_few_to_test(rows.targets, copies_of(rows, model), min_class_rows):
+        raise InputError(f"{reason} Add rows, or set `min_class_rows=0`.")
+    held_out = model._validation(validation, rows.labels, rows.inputs)
+    return training.cross_validate(model._settings(), rows, n_folds, stratified, seed, held_out)

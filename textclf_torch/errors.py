@@ -1,4 +1,4 @@
-"""What the package raises and warns. Commands print these without a traceback."""
+"""The package's errors and warnings. The commands print them without a traceback."""
 
 
 class InputError(ValueError):
@@ -6,7 +6,7 @@ class InputError(ValueError):
 
 
 class DivergenceError(InputError):
-    """Training left the range of useful numbers, so there is no model."""
+    """Training diverged, so no model was produced."""
 
 
 class OutOfMemoryError(MemoryError):
@@ -14,7 +14,7 @@ class OutOfMemoryError(MemoryError):
 
 
 class DataWarning(UserWarning):
-    """Something in the data that the user should know about, though the run can go on."""
+    """Something in the data that the user should know about, though the run can continue."""
 
 
 class ConvergenceWarning(UserWarning):

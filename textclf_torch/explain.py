@@ -4,10 +4,8 @@
     python -m textclf_torch.explain model=DIR 'text=my card was charged twice'
     ... label=billing against=shipping                         why one label and not another
 
-A text's terms and the bias add up to its score exactly.
+The contributions of a text's terms, plus the bias, add up exactly to its score.
 """
-
-import sys
 
 from textclf_torch.cli import run_command
 
@@ -17,4 +15,4 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

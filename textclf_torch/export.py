@@ -3,10 +3,8 @@
     python -m textclf_torch.export model=DIR output=exported
     echo "where is my parcel?" | python exported/predict.py
 
-The folder is checked against the model before it is kept. Needs the export extra.
+The export is kept only if it agrees with the model on sample texts. Needs the export extra.
 """
-
-import sys
 
 from textclf_torch.cli import run_command
 
@@ -16,4 +14,4 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

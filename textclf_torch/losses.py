@@ -1,4 +1,4 @@
-"""Focal loss and label smoothing, written as any user's loss is."""
+"""Focal loss and label smoothing. They use the same interface as a user's custom loss."""
 
 import torch
 import torch.nn.functional as F
@@ -10,14 +10,14 @@ __all__ = ["FocalLoss", "LabelSmoothing"]
 
 
 class FocalLoss(nn.Module):
-    """-(1 - p)^gamma ln p, where p is the probability of the right answer.
+    """Focal loss: -(1 - p)^gamma ln p, where p is the probability of the true label.
 
-    Class indices give a value for each row, and 0/1 targets one for each row and label.
+    The result has shape (rows,) for class indices, and (rows, labels) for 0/1 targets.
 
     Parameters
     ----------
     gamma : float
-        How much less an easy row counts. 0 is the cross-entropy.
+        How strongly to down-weight easy rows. With 0, the loss is the cross-entropy.
 
     Examples
     --------
@@ -32,14 +32,14 @@ class FocalLoss(nn.Module):
     def forward(self, scores: Tensor, targets: Tensor) -> Tensor:
         loss = F.cross_entropy if targets.ndim == 1 else F.binary_cross_entropy_with_logits
         entropy = loss(scores, targets, reduction="none")
-        # At p = 1 a power below 1 has an infinite slope, which the floor avoids.
+        # At p = 1 a power below 1 has an infinite slope, which the clamp avoids.
         return (-torch.expm1(-entropy)).clamp(min=1e-12) ** self.gamma * entropy
 
 
 class LabelSmoothing(nn.Module):
     """The cross-entropy with targets that are mixed with the uniform distribution.
 
-    Class indices give a value for each row, and 0/1 targets one for each row and label.
+    The result has shape (rows,) for class indices, and (rows, labels) for 0/1 targets.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""The parts for a training loop of your own: shuffled sparse batches, and a layer to take them."""
+"""Shuffled sparse batches and a sparse linear layer, for a training loop of your own."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,18 +17,18 @@ __all__ = ["SparseBatches", "SparseLayer"]
 
 
 class SparseBatches:
-    """Batches of a matrix's rows and their targets. Each pass is an epoch, in a new order.
+    """An iterable of (rows, targets) batches. Each pass is one epoch, in a new order.
 
     Parameters
     ----------
     features : sparse matrix, shape (rows, features)
-        What `TextVectorizer` gives.
-    targets : array or tensor of numbers, with a row for each of those
+        For example, the output of `TextVectorizer`.
+    targets : array or tensor of numbers, with one entry for each row of `features`
     batch_size : int
-        The rows in each batch but the last.
+        The number of rows in each batch. The last batch may be smaller.
     shuffle : bool
     seed : int
-        The seed of the orders.
+        The seed of the shuffling.
     device : str or torch.device
         Where the rows are kept.
 
@@ -54,8 +54,8 @@ class SparseBatches:
         self.features = _as_rows(features, device)
         if not isinstance(targets, Tensor):
             if (targets := np.array(targets)).dtype.kind not in "biuf":
-                raise InputError("`targets` must be numbers. Give each label's index or a matrix.")
-            # PyTorch's default types, which its losses expect.
+                raise InputError("`targets` must be numbers. Give class indices or a 0/1 matrix.")
+            # PyTorch's losses expect its default types.
             targets = targets.astype(np.int64 if targets.dtype.kind in "iu" else np.float32)
         self.targets = torch.as_tensor(targets, device=device)
         if len(self.targets) != len(self.features):
@@ -76,17 +76,17 @@ class SparseBatches:
 
 
 class SparseLayer(nn.Module):
-    """rows @ weight + bias, for a batch of `SparseBatches`, a SciPy matrix or a tensor.
+    """A linear layer that takes a batch from `SparseBatches`, a SciPy matrix or a tensor.
 
-    It starts as `nn.Linear` does, but `weight` is (in_features, out_features), as an embedding's
-    is. Gradients reach the weight and the bias, and not the input.
+    It computes rows @ weight + bias, and is initialised like `nn.Linear`. As in `nn.Embedding`,
+    `weight` has shape (in_features, out_features). The input gets no gradient.
 
     Parameters
     ----------
     in_features, out_features : int
     bias : bool
     sparse : bool
-        Give the weight a sparse gradient, so that a step costs what the batch's terms cost. As
+        Give the weight a sparse gradient, so that a step updates only the terms in the batch. As
         with `nn.Embedding`, that needs SGD, Adagrad or SparseAdam.
 
     Examples

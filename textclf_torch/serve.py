@@ -4,10 +4,8 @@
     curl localhost:8000/predict --json '{"texts": ["where is my parcel?"]}'
 
 With TEXTCLF_TOKEN in the environment, requests need the header Authorization: Bearer TOKEN.
-SIGTERM and Ctrl-C finish the requests in hand. Needs the serve extra.
+On SIGTERM or Ctrl-C, the server finishes its current requests and exits. Needs the serve extra.
 """
-
-import sys
 
 from textclf_torch.cli import run_command
 
@@ -17,4 +15,4 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

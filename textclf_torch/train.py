@@ -2,7 +2,7 @@
 
     python -m textclf_torch.train                          the bundled sample
     python -m textclf_torch.train data.train=reviews.csv   columns text and label; 20% held out
-    ... data.text=body data.label=stars data.test=new.csv  other columns; a test file
+    ... data.text=body data.label=stars data.test=new.csv  name the columns; give a test file
     ... model=auto                                         the most accurate model, with no tuning
     ... model=auto encoder=small                           with a pretrained encoder too
     ... data.numeric=rating data.categorical=channel       other columns as features
@@ -12,14 +12,12 @@
     ... decision.positive=spam decision.target_precision=0.99
     ... -m penalty.C=0.1,1,10 optimizer=sgd,adam           a sweep, ranked on validation rows
     ... 'data.train=parts/*.csv' data.streaming=true       a corpus larger than memory
-    ... trainer.resume=DIR                                 go on with an interrupted run
+    ... trainer.resume=DIR                                 resume an interrupted run
     ... --config-path DIR --config-name config             repeat a run
-    ... hydra.run.dir=DIR                                  choose the folder
+    ... hydra.run.dir=DIR                                  choose the output folder
 
 Then use the model with textclf_torch.predict, .evaluate, .compare, .explain, .serve and .export.
 """
-
-import sys
 
 from textclf_torch.cli import run_command
 
@@ -29,4 +27,4 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

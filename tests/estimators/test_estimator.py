@@ -34,9 +34,8 @@ def test_works_with_sklearns_tools(corpus):
     )
     model = TextClassifier(features=TextVectorizer(min_df=2), class_weight={"food": 2})
     copy = pickle.loads(pickle.dumps(clone(model).fit(texts, labels)))
-    np.testing.assert_array_equal(
-        copy.predict_proba(texts), model.fit(texts, labels).predict_proba(texts)
-    )
+    expected = model.fit(texts, labels).predict_proba(texts)
+    np.testing.assert_array_equal(copy.predict_proba(texts), expected)
     assert not hasattr(model.features, "fitted_")
 
 
@@ -65,13 +64,13 @@ def test_multilabel_rows_may_be_lists_sets_or_arrays():
 
 
 @pytest.mark.parametrize("kind", [np.array, np.ndarray.tolist, list, pd.DataFrame, torch.tensor])
-def test_a_table_of_bits_is_a_matrix_in_any_container(kind):
+def test_a_0_1_label_matrix_works_in_any_container(kind):
     model = TextClassifier().fit(TEXTS, kind(MATRIX), validation=(TEXTS, kind(MATRIX)))
     np.testing.assert_array_equal(model.predict(TEXTS), MATRIX)
     assert model.score(TEXTS, kind(MATRIX)) == 1
 
 
-def test_generators_serve_as_lists_do():
+def test_generators_work_like_lists():
     def pair():
         return iter(TEXTS), iter(LISTS)
 
@@ -134,7 +133,7 @@ def test_weights_that_leave_one_class_are_refused():
         (LISTS, (["red"], [["new"]]), "No validation row"),
     ],
 )
-def test_validation_rows_that_could_judge_nothing_are_refused(labels, validation, message):
+def test_validation_rows_that_cannot_be_scored_are_refused(labels, validation, message):
     with pytest.raises(InputError, match=message):
         TextClassifier().fit(TEXTS, labels, validation=validation)
 
@@ -146,7 +145,7 @@ def test_a_validation_matrix_must_have_the_training_columns(problem):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse CSR")
-def test_a_ready_matrix_may_be_sparse_dense_or_a_tensor(problem):
+def test_a_feature_matrix_may_be_sparse_dense_or_a_tensor(problem):
     X, y = problem()
     tensor = torch.from_numpy(X.toarray())
     expected = LinearClassifier().fit(X, y).predict_proba(X)
@@ -297,20 +296,16 @@ def test_top_k_and_abstaining_follow_the_probabilities(corpus):
         assert top == sorted(zip(model.classes_, row, strict=True), key=lambda p: -p[1])[:2]
     sure = probabilities.max(1) >= 0.7
     found = model.predict(texts, min_confidence=0.7)
-    assert (
-        0 < sure.sum() < 40
-        and found.tolist() == np.where(sure, model.predict(texts), None).tolist()
-    )
-    assert model.predict_table(
-        texts, min_confidence=0.7
-    ).to_frame().predicted.isna().tolist() == list(~sure)
+    assert 0 < sure.sum() < 40
+    assert found.tolist() == np.where(sure, model.predict(texts), None).tolist()
+    table = model.predict_table(texts, min_confidence=0.7).to_frame()
+    assert table.predicted.isna().tolist() == list(~sure)
 
 
 @pytest.mark.parametrize(("labels", "unsure"), [(LISTS, None), (MATRIX, [-1, -1])])
 def test_a_multilabel_model_abstains_on_whole_rows(labels, unsure):
-    assert np.array_equal(
-        TextClassifier().fit(TEXTS, labels).predict(["red"], min_confidence=1)[0], unsure
-    )
+    model = TextClassifier().fit(TEXTS, labels)
+    assert np.array_equal(model.predict(["red"], min_confidence=1)[0], unsure)
 
 
 def test_results_show_users_text_as_text_in_a_notebook():

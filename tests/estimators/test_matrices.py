@@ -1,4 +1,4 @@
-"""What `LinearClassifier` does with matrices that are odd, and scikit-learn's own checks."""
+"""`LinearClassifier` on unusual matrices, and scikit-learn's own checks."""
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,8 @@ from textclf_torch._kernels import products
 from textclf_torch.errors import InputError
 
 ROUNDING = "The solvers work in float32 and stop at a tolerance; the check asks for 1e-7."
+BAYES = {"model": "naive_bayes"}
+COUNTING_MODELS = [{"model": "nbsvm"}, BAYES, BAYES | {"variant": "binarized"}]
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": ROUNDING,
     "check_sample_weight_equivalence_on_sparse_data": ROUNDING,
@@ -24,20 +26,19 @@ def test_sklearns_checks(estimator, check):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"model": "svm"}, {"model": "naive_bayes", "variant": "bernoulli"}], ids=str
+    "options", [{}, {"model": "svm"}, BAYES | {"variant": "bernoulli"}], ids=str
 )
 def test_repeated_indices_add_up(problem, options):
     X, y = problem()
     parts = X.data.repeat(4) / 4, X.indices.repeat(4), X.indptr * 4
     repeated = sp.csr_matrix(parts, X.shape, dtype=np.float32)
     found = LinearClassifier(**options).fit(repeated, y).predict_proba(repeated)
-    np.testing.assert_allclose(
-        found, LinearClassifier(**options).fit(X, y).predict_proba(X), atol=1e-3
-    )
+    expected = LinearClassifier(**options).fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
     assert repeated.nnz == 4 * X.nnz
 
 
-def test_a_frames_columns_go_by_name(problem, tmp_path):
+def test_a_frames_columns_are_matched_by_name(problem, tmp_path):
     X, y = problem()
     frame = pd.DataFrame(X.toarray()).add_prefix("c")
     reordered = frame.iloc[:, ::-1]
@@ -45,9 +46,8 @@ def test_a_frames_columns_go_by_name(problem, tmp_path):
     assert model.result_.curves["validation/accuracy"][-1][1] == model.score(frame, y)
     model.save(tmp_path)
     assert list(load(tmp_path).feature_names_in_) == list(frame)
-    np.testing.assert_allclose(
-        load(tmp_path).predict_proba(reordered), model.predict_proba(frame), atol=1e-6
-    )
+    expected = model.predict_proba(frame)
+    np.testing.assert_allclose(load(tmp_path).predict_proba(reordered), expected, atol=1e-6)
     with pytest.raises(InputError, match="differ in: c0, other"):
         model.predict(frame.rename(columns={"c0": "other"}))
 
@@ -59,15 +59,7 @@ def test_values_whose_squares_overflow_are_refused(problem, scale):
         LinearClassifier().fit(X * scale, y)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"model": "nbsvm"},
-        {"model": "naive_bayes"},
-        {"model": "naive_bayes", "variant": "binarized"},
-    ],
-    ids=str,
-)
+@pytest.mark.parametrize("options", COUNTING_MODELS, ids=str)
 def test_models_that_count_refuse_negative_values(problem, options):
     X, y = problem()
     with pytest.raises(InputError, match="never negative"):

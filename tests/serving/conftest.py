@@ -14,7 +14,7 @@ from textclf_torch import TextClassifier, TextVectorizer
 from textclf_torch.data import SAMPLE_PATH, ReadOptions, read_corpus
 from textclf_torch.model import storage
 from textclf_torch.serving.server.app import create_app
-from textclf_torch.serving.server.connections import Connection
+from textclf_torch.serving.server.connections import TimedConnection
 from textclf_torch.serving.server.process import listen
 from textclf_torch.settings.jobs import ServerSettings
 
@@ -45,7 +45,7 @@ def new_texts():
 
 @pytest.fixture(scope="session")
 def fit(corpus):
-    """Return a `Model` of one label in several, of two, or of several labels a text."""
+    """Return a function that fits a `Model` for a task: "single", "binary" or "multilabel"."""
 
     def fit(task="single", min_confidence=None, **settings):
         texts, labels = corpus
@@ -77,7 +77,7 @@ def with_encoder():
 
 @pytest.fixture(scope="session")
 def with_columns():
-    """The label follows the age."""
+    """A model with numeric and categorical columns, whose label depends only on the age."""
     table = {"text": ["a note"] * 12, "age": [20, 70] * 6, "channel": ["mail", "chat", None] * 4}
     classifier = TextClassifier(numeric="age", categorical="channel")
     return classifier.fit(table, ["young", "old"] * 6).model_
@@ -99,7 +99,8 @@ def serving():
     @contextmanager
     def serving(model, token=None, **settings):
         app = create_app(model, ServerSettings(**settings), token)
-        server = uvicorn.Server(uvicorn.Config(app, http=Connection, log_config=None, ws="none"))
+        config = uvicorn.Config(app, http=TimedConnection, log_config=None, ws="none")
+        server = uvicorn.Server(config)
         with listen(ServerSettings(port=0)) as listener:
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             thread = threading.Thread(target=server.run, args=([listener],))

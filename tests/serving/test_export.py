@@ -1,4 +1,4 @@
-"""An export is held to the model that it came from."""
+"""An export must give the same answers as its model."""
 
 import json
 import re
@@ -95,12 +95,8 @@ def test_an_export_gives_the_models_answers(case, fit, save, new_texts, tmp_path
 
 def test_any_mix_of_awkward_characters_gives_the_models_probabilities(abstaining):
     model, classifier = abstaining[0], Classifier(abstaining[1])
-    pieces = [
-        *"aΣΟΔ.'’İ房间ครับ \n\0\x85\xad\u0301\u200b\u200c\u200d\ufe0f",
-        "parcel",
-        "my ",
-        "ΟΔΟΣ",
-    ]
+    characters = "aΣΟΔ.'’İ房间ครับ \n\0\x85\xad\u0301\u200b\u200c\u200d\ufe0f"
+    pieces = [*characters, "parcel", "my ", "ΟΔΟΣ"]
     pieces += "\U0001f44d\U0001f3fd\U0001f469\U0001f4bb\U0001f1eb\U0001f1f7"
 
     @settings(max_examples=300)
@@ -112,7 +108,7 @@ def test_any_mix_of_awkward_characters_gives_the_models_probabilities(abstaining
     check()
 
 
-def test_every_character_that_python_knows_is_normalised_and_cut_alike(tmp_path):
+def test_every_character_that_python_knows_is_normalised_and_tokenized_alike(tmp_path):
     # The large blocks of Chinese and Korean behave alike throughout, so a few of each are enough.
     tried = [
         one
@@ -122,15 +118,14 @@ def test_every_character_that_python_knows_is_normalised_and_cut_alike(tmp_path)
     ]
     text, ours = " ".join(f"a{one}Σ" for one in tried), Tokenizer(NgramSettings(), [])
     tokens = ours.tokens([text]).strings.decode()
-    numbers = vocabulary.numbered(tokens)
-    (file := tmp_path / "words.json").write_text(
-        json.dumps(vocabulary.word_tokenizer(ours, numbers))
-    )
+    numbers = vocabulary.assign_ids(tokens)
+    file = tmp_path / "words.json"
+    file.write_text(json.dumps(vocabulary.word_tokenizer(ours, numbers)))
     found = load_tokenizer(file).encode(text).ids
     assert [a for a, b in zip(tokens, found, strict=True) if numbers[a] != b] == []
 
 
-def test_the_script_answers_each_line_with_nothing_of_ours(abstaining, python):
+def test_the_script_answers_each_line_without_this_package(abstaining, python):
     model, folder = abstaining
     texts = ["Where is my parcel?", "", "房间很干净", "a\rb\u2028c", "bad \ufffd byte"]
     given = "\ufeff" + "\r\n".join(texts)

@@ -19,12 +19,8 @@ def predict(model, save, tmp_path):
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet", "xlsx", "txt"])
 def test_an_earlier_output_is_replaced(predict, tmp_path, suffix):
     (output := tmp_path / f"out.{suffix}").touch()
-    for more in (
-        {"top_k": 2, "probabilities": True},
-        {},
-        {"id_column": "id"},
-        {"keep_columns": True},
-    ):
+    ranked = {"top_k": 2, "probabilities": True}
+    for more in ranked, {}, {"id_column": "id"}, {"keep_columns": True}:
         assert predict(output, **more).rows == 1
     with pytest.raises(InputError, match="would be lost"):
         predict(output)

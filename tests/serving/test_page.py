@@ -19,23 +19,21 @@ def browser():
     if chromium is None:
         pytest.skip("chromium is not on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
+        flags = ["--disable-background-networking"]
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
 
 
 @pytest.fixture
 def page(browser):
-    """A page as narrow as a phone's, which must run without errors and ask only our server."""
+    """A phone-sized page, which must run without errors and contact only the test's server."""
     page, urls, errors = browser.new_page(viewport={"width": 380, "height": 800}), [], []
     page.on("request", lambda request: urls.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
     yield page
     page.close()
     assert errors == []
-    assert [
-        url for url in urls if not url.startswith((urls[0].removesuffix("docs"), "data:"))
-    ] == []
+    allowed = urls[0].removesuffix("docs"), "data:"
+    assert [url for url in urls if not url.startswith(allowed)] == []
 
 
 def test_typing_shows_labels_and_words_and_users_text_stays_text(page, serving):

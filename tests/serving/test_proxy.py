@@ -62,11 +62,9 @@ def test_every_address_in_the_pages_works_under_nginxs_prefix(proxied):
 
 def test_a_probe_may_name_any_host_but_gets_only_the_health(serving, model):
     with serving(model) as client:
-        statuses = [
-            client.get(path, headers={"Host": "pod.example"}).status_code
-            for path in ("/health", "/model")
-        ]
-    assert statuses == [200, 400]
+        client.headers = {"Host": "pod.example"}
+        assert client.get("/health").status_code == 200
+        assert client.get("/model").status_code == 400
 
 
 @pytest.mark.parametrize("allowed", [None, ["https://App.example/"]])
@@ -83,7 +81,7 @@ def test_only_named_sites_may_call_from_a_page(serving, model, allowed):
 
 
 @pytest.mark.parametrize("sent", [b"", b"GET /health HTTP/1.1\r\nHo"])
-def test_a_connection_that_never_asks_is_closed(serving, model, monkeypatch, sent):
+def test_a_connection_that_never_sends_a_request_is_closed(serving, model, monkeypatch, sent):
     monkeypatch.setattr(connections, "IDLE_SECONDS", 0.1)
     with (
         serving(model) as client,

@@ -1,4 +1,4 @@
-"""The server, on loopback, is held to the model and to its stated limits."""
+"""The server, run on loopback, must give the model's answers and enforce its limits."""
 
 import json
 import signal
@@ -35,7 +35,7 @@ def post(client, path, **body):
     return client.post(path, content=json.dumps(body))
 
 
-def begin(port, *headers):
+def open_post(port, *headers):
     """Open a request to /predict by hand, up to the end of its headers."""
     connection = socket.create_connection(("127.0.0.1", port), timeout=60)
     lines = "POST /predict HTTP/1.1", "Host: localhost", *headers, "", ""
@@ -100,7 +100,7 @@ def test_a_model_of_columns_takes_them_from_the_request(serving, with_columns, s
             assert category.is_success
 
 
-def test_an_explanation_adds_up_and_places_its_words(client, model):
+def test_an_explanation_adds_up_and_locates_its_words(client, model):
     text = "\U0001f44d my parcel"
     answer = post(client, "/explain", texts=[text], label="delivery", against="billing").json()
     (found,) = answer["predictions"][0]["explanations"]
@@ -164,16 +164,16 @@ def test_no_request_gives_a_500(client, path, texts, more):
 
 
 def test_a_large_body_is_refused_before_it_ends(client):
-    with begin(client.base_url.port, "Content-Length: 1000000000") as announced:
+    with open_post(client.base_url.port, "Content-Length: 1000000000") as announced:
         assert announced.recv(12) == b"HTTP/1.1 413"
-    with begin(client.base_url.port, "Transfer-Encoding: chunked") as endless:
+    with open_post(client.base_url.port, "Transfer-Encoding: chunked") as endless:
         endless.sendall(b"20000\r\n" + b" " * 0x20000 + b"\r\n")
         assert endless.recv(12) == b"HTTP/1.1 413"
 
 
-def test_a_body_that_stalls_is_given_up(client, monkeypatch):
+def test_a_body_that_stalls_times_out(client, monkeypatch):
     monkeypatch.setattr(guards, "BODY_SECONDS", 0.01)
-    with begin(client.base_url.port, "Content-Length: 10") as stalled:
+    with open_post(client.base_url.port, "Content-Length: 10") as stalled:
         assert stalled.recv(12) == b"HTTP/1.1 408"
 
 
@@ -194,7 +194,7 @@ def test_the_host_header_is_checked(serving, model, settings, accepted, refused)
                 assert status == (200 if host in accepted else 400), host
 
 
-def test_a_token_guards_all_that_tells_of_the_model(serving, model):
+def test_a_token_guards_every_route_that_reveals_the_model(serving, model):
     with serving(model, "s3cret") as client:
         for header in b"", b"Bearer s3cre", b"Basic s3cret", b"Bearer \xff", b"bearer s3cret":
             client.headers = {"Authorization": header}
@@ -209,13 +209,13 @@ def test_a_token_guards_all_that_tells_of_the_model(serving, model):
 def test_a_long_request_holds_up_neither_health_nor_a_short_one(client, monkeypatch):
     started, released, predictions = threading.Event(), threading.Event(), answers.predictions
 
-    def held(model, inputs, request):
+    def blocking(model, inputs, request):
         if len(inputs.texts[0]) > 1000:
             started.set()
             assert released.wait(60)
         return predictions(model, inputs, request)
 
-    monkeypatch.setattr(answers, "predictions", held)
+    monkeypatch.setattr(answers, "predictions", blocking)
     with ThreadPoolExecutor(1) as pool:
         long = pool.submit(post, client, "/predict", texts=["parcel " * 2000])
         assert started.wait(60)
@@ -228,7 +228,7 @@ def test_a_long_request_holds_up_neither_health_nor_a_short_one(client, monkeypa
 def test_the_openapi_schema_describes_the_bodies(client):
     schema = client.get("/openapi.json").json()
     assert set(schema["paths"]) == {"/predict", "/explain", "/health", "/model"}
-    for path, name in ("/predict", "Prediction"), ("/explain", "ExplainedPrediction"):
+    for path, name in ("/predict", "PredictedRow"), ("/explain", "ExplainedRow"):
         body = schema["paths"][path]["post"]["requestBody"]["content"]["application/json"]
         (answer,) = client.post(path, json=body["example"]).json()["predictions"]
         assert set(answer) == set(schema["components"]["schemas"][name]["required"])
@@ -244,7 +244,7 @@ def test_the_command_takes_its_token_and_finishes_a_request_on_sigterm(model, sa
         assert url.host == "127.0.0.1"
         assert httpx.get(url.join("model"), trust_env=False, timeout=60).status_code == 401
         headers = "Authorization: Bearer s3cret", "Expect: 100-continue"
-        with begin(url.port, f"Content-Length: {len(BODY)}", *headers) as request:
+        with open_post(url.port, f"Content-Length: {len(BODY)}", *headers) as request:
             assert request.recv(100).startswith(b"HTTP/1.1 100")
             child.send_signal(signal.SIGTERM)
             with suppress(ConnectionError):
@@ -257,8 +257,8 @@ def test_the_command_takes_its_token_and_finishes_a_request_on_sigterm(model, sa
         assert child.communicate(timeout=60) == (b"", b"") and child.returncode == 0
 
 
-def test_a_wider_address_without_a_token_is_warned_of(model, monkeypatch, recwarn):
-    # The socket stays on loopback, and only passes for a wider one.
+def test_a_public_address_without_a_token_gets_a_warning(model, monkeypatch, recwarn):
+    # The socket stays on loopback, but the server takes it for a public address.
     monkeypatch.setattr(process, "is_loopback", lambda _: False)
     handler = signal.getsignal(signal.SIGTERM)
 

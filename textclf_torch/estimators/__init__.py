@@ -1,1 +1,1 @@
-"""scikit-learn's classes, as adapters round `training.fit` and `inference.Model`."""
+"""The scikit-learn estimators, which are adapters around `training.fit` and `model.Model`."""

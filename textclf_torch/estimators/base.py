@@ -1,4 +1,4 @@
-"""What the two estimators share: everything but how X becomes `Inputs`."""
+"""The base class of both classifiers. A subclass defines how X becomes `Inputs`."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from textclf_torch.solvers.tracking import Tracker
 
 
-def _of_model(path: str, doc: str) -> Any:
+def _model_property(path: str, doc: str) -> Any:
     """Return a property that reads an attribute of the fitted `Model`."""
 
     def read(self: "BaseClassifier") -> Any:
@@ -39,13 +39,13 @@ def _of_model(path: str, doc: str) -> Any:
 
 class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
     model_: Model
-    classes_ = _of_model("labels.classes", "The labels, in the order of the probabilities.")
-    decision_ = _of_model("decision", "How scores become probabilities and labels.")
-    result_ = _of_model("result", "How the fit ended: solver, objective, steps and curves.")
-    coef_ = _of_model("weights.T", "The weights, (labels, features); one row for a binary task.")
-    intercept_ = _of_model("bias", "The biases, (labels,); one for a binary task.")
-    search_ = _of_model("details.search", 'What `model="auto"` tried and chose.')
-    size_ = _of_model("details.size", "The model's size with `max_megabytes` and without it.")
+    classes_ = _model_property("labels.classes", "The labels, in the order of `predict_proba`.")
+    decision_ = _model_property("decision", "How scores become probabilities and labels.")
+    result_ = _model_property("result", "The fit's solver, objective, steps and learning curves.")
+    coef_ = _model_property("weights.T", "The weights, (labels, features). One row if binary.")
+    intercept_ = _model_property("bias", "The biases, (labels,). One value if binary.")
+    search_ = _model_property("details.search", 'What `model="auto"` tried and chose.')
+    size_ = _model_property("details.size", "The model's size with and without `max_megabytes`.")
 
     def fit(
         self,
@@ -59,20 +59,20 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         tracker: "Tracker | None" = None,
         checkpoints: "Checkpoints | None" = None,
     ) -> Self:
-        """Fit the model. A fit that fails leaves the earlier one as it was.
+        """Fit the model. If fitting fails, an earlier fitted model is kept unchanged.
 
         Parameters
         ----------
-        X : texts or a table with them, or for LinearClassifier a matrix
-        y : a label a row, a list of labels a row, or a 0/1 matrix
+        X : texts or a table with a text column; for LinearClassifier, a matrix
+        y : one label per row, a list of labels per row, or a 0/1 matrix
         sample_weight : array of shape (n_rows,), optional
-            Weights for the fit and all that is tuned. A row of weight 0 is left out.
+            Row weights, used in fitting and in all tuning. A row of weight 0 is left out.
         validation : (X, y) or (X, y, sample_weight), optional
             Rows for early stopping, and for tuning thresholds in place of cross-validation.
         groups, times : arrays of shape (n_rows,), optional
-            The folds that tune the model keep each group whole, and hold out later times.
+            In the folds used for tuning, groups stay together and the later rows are held out.
         tracker : Tracker, optional
-            Receives the learning curves, as `solvers.tracking.TensorBoardTracker` does.
+            Receives the learning curves. `solvers.tracking.TensorBoardTracker` is an example.
         checkpoints : Checkpoints, optional
             Where to save the fit's state, and what to resume from.
 
@@ -91,13 +91,13 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=2)
         rows = LabelledRows.of(self._inputs(X, None), y, sample_weight, groups=groups, times=times)
-        held = self._validation(validation, rows.labels, rows.inputs)
-        model = fit(self._settings(), rows, held, Callbacks(tracker, checkpoints))
+        held_out = self._validation(validation, rows.labels, rows.inputs)
+        model = fit(self._settings(), rows, held_out, Callbacks(tracker, checkpoints))
         settle_precision(model, rows.inputs)
-        return self._adopt(model)
+        return self._set_model(model)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Return scores: (n,) for the second class of a binary task, else (n, labels).
+        """Return scores of shape (n, labels) or, if binary, the second class's of shape (n,).
 
         Parameters
         ----------
@@ -132,8 +132,8 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         ----------
         X : rows, as for `fit`
         min_confidence : float, optional
-            Abstain below this confidence: the row gets None, or -1 in a 0/1 matrix. By default
-            it is the one that `target_accuracy` chose; 0 answers every row.
+            Abstain below this confidence: the row gets None, or -1 in a 0/1 matrix. The default
+            is the confidence that was tuned for `target_accuracy`. With 0, every row gets a label.
 
         Examples
         --------
@@ -185,17 +185,15 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         >>> list(model.predict_table(texts).to_dict())
         ['predicted', 'confidence', 'no_known_feature']
         """
-        options = {
-            "top_k": top_k,
-            "with_probabilities": probabilities,
-            "min_confidence": min_confidence,
-        }
-        return self._fitted().predict(self._inputs(X, self.model_), **options)
+        inputs = self._inputs(X, self._fitted())
+        return self.model_.predict(
+            inputs, top_k=top_k, with_probabilities=probabilities, min_confidence=min_confidence
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return accuracy; for a multilabel task, the share of rows with every label right.
 
-        A row that the model abstains on is not right.
+        A row on which the model abstains counts as wrong.
 
         Parameters
         ----------
@@ -209,7 +207,7 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         model, gold = self._fitted(), label_rows(y)
         rows = LabelledRows.of(self._inputs(X, model), gold, sample_weight, model.labels)
         right = model.predict(rows.inputs).given == rows.targets
-        # A class that training never saw has the index of no answer.
+        # A class unseen in training has a negative index, which must not match an abstention.
         right = right.all(1) if model.labels.multilabel else right & (rows.targets >= 0)
         if model.labels.form == "lists" and isinstance(gold, list):
             # A label that training never saw has no column, and counts as missed.
@@ -232,16 +230,15 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         from textclf_torch.evaluation import encode, evaluate
 
         model, gold = self._fitted(), label_rows(y)
-        found = model.predict(
-            LabelledRows.of(self._inputs(X, model), gold, None, model.labels).inputs
-        )
-        encoded = encode(gold, model.labels.decode(found.decided), model.labels.classes.tolist())
+        rows = LabelledRows.of(self._inputs(X, model), gold, None, model.labels)
+        predictions = model.predict(rows.inputs)
+        encoded = encode(gold, model.labels.decode(predictions.decided), self.classes_.tolist())
         options.setdefault("positive", model.positive)
         options.setdefault("min_confidence", model.decision.min_confidence)
-        return evaluate(*encoded, found.probabilities, **options)
+        return evaluate(*encoded, predictions.probabilities, **options)
 
     def save(self, folder: str | Path) -> None:
-        """Write the model, whole or not at all. `textclf_torch.load` reads it.
+        """Write the model to a folder, atomically. `textclf_torch.load` reads it.
 
         Parameters
         ----------
@@ -275,24 +272,24 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         return tags
 
     @abstractmethod
-    def _inputs(self, X: Any, like: Model | Inputs | None) -> Inputs:
-        """Check X, and line it up with a fitted model's columns or the training rows'."""
+    def _inputs(self, X: Any, reference: Model | Inputs | None) -> Inputs:
+        """Check X, and match its columns to `reference`: a fitted model or the training inputs."""
 
     def _settings(self) -> FitSettings:
         return pick(FitSettings, vars(self))
 
     def _validation(
-        self, validation: Any, labels: LabelSet, like: Inputs | None
+        self, validation: Any, labels: LabelSet, reference: Inputs | None
     ) -> LabelledRows | None:
         if validation is None:
             return None
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
-            raise InputError("validation takes a pair of rows and labels, then any weights.")
+            raise InputError("validation must be a pair (X, y), or (X, y, sample_weight).")
         X, y, weights = (*validation, None)[:3]
         X = list(X) if isinstance(X, Iterator) else X
-        return validation_rows(self._inputs(X, like), y, weights, labels)
+        return validation_rows(self._inputs(X, reference), y, weights, labels)
 
-    def _adopt(self, model: Model) -> Self:
+    def _set_model(self, model: Model) -> Self:
         self.__dict__.pop("_linear", None)
         # Only a run needs the unpruned model, which may be a hundred times as large.
         model.details.unlimited = None

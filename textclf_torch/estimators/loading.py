@@ -1,4 +1,4 @@
-"""`load`: a saved model as the estimator that could have fitted it."""
+"""Load a saved model as a fitted estimator."""
 
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ def load(folder: str | Path, device: str = "cpu") -> Any:
     folder : str or Path
         A model's folder, or that of the run that trained it.
     device : {"cpu", "auto", "cuda", "cuda:N"}
-        Where to count and multiply. PyTorch is imported only for a GPU.
+        Where to compute features and scores. PyTorch is imported only for a GPU.
 
     Examples
     --------
@@ -28,9 +28,9 @@ def load(folder: str | Path, device: str = "cpu") -> Any:
     """
     model = load_on(folder, device)
     if model.featurizer("matrix"):
-        return LinearClassifier(**model.settings)._adopt(model)
-    given = model.settings["features"]
-    features = given and TextVectorizer(**vars(check_ngrams(**given)))
+        return LinearClassifier(**model.settings)._set_model(model)
+    ngrams = model.settings["features"]
+    features = ngrams and TextVectorizer(**vars(check_ngrams(**ngrams)))
     names = model.columns.get("text", ["text"])
     text = names if len(names) > 1 else names[0]
-    return TextClassifier(**model.settings | {"features": features}, text=text)._adopt(model)
+    return TextClassifier(**model.settings | {"features": features}, text=text)._set_model(model)

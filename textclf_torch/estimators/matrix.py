@@ -1,4 +1,4 @@
-"""`LinearClassifier`, and the checks of a ready matrix."""
+"""`LinearClassifier`, which takes a matrix of features, and the checks of that matrix."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,13 +20,13 @@ MAX_VALUE = 1e15
 
 
 class _WrongType(InputError, TypeError):
-    """scikit-learn's tools expect a TypeError for a cell that is no number."""
+    """scikit-learn's tools expect a TypeError for a cell that is not a number."""
 
 
 @documented
 @dataclass(kw_only=True, eq=False, repr=False)
 class LinearClassifier(BaseClassifier):
-    """A linear classifier for a ready matrix: SciPy, NumPy, pandas or torch.
+    """A linear classifier for a matrix of precomputed features: SciPy, NumPy, pandas or torch.
 
     A DataFrame's columns are found by name. `model="auto"` and `max_megabytes` need text.
 
@@ -47,21 +47,20 @@ class LinearClassifier(BaseClassifier):
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        """The columns' names, after a fit on a DataFrame."""
+        """The column names, if the model was fitted on a DataFrame."""
         if (names := self._fitted().featurizer("matrix").names) is None:
             raise AttributeError("The model was not fitted on named columns.")
         return np.array(names, object)
 
-    def _inputs(self, X: Any, like: Model | Inputs | None) -> Inputs:
+    def _inputs(self, X: Any, reference: Model | Inputs | None) -> Inputs:
         names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
-        known = like.featurizer("matrix").names if isinstance(like, Model) else like and like.names
+        training = reference.featurizer("matrix") if isinstance(reference, Model) else reference
+        known = None if training is None else training.names
         matrix = _as_matrix(X)
         if names and known and names != known:
             if sorted(names) != sorted(known) or len(set(names)) < len(names):
-                odd = listing(sorted(set(names) ^ set(known)) or ["a repeated name"], 5)
-                raise InputError(
-                    f"The columns of X are not those of training. They differ in: {odd}."
-                )
+                unmatched = listing(sorted(set(names) ^ set(known)) or ["a repeated name"], 5)
+                raise InputError(f"X must have the training columns. They differ in: {unmatched}.")
             positions = {name: position for position, name in enumerate(names)}
             matrix = matrix[:, [positions[name] for name in known]]
         return Inputs(prepared={"matrix": matrix}, names=names)
@@ -99,7 +98,7 @@ def _as_matrix(X: Any) -> sp.csr_matrix:
         matrix.sum_duplicates()
     if matrix.nnz and (largest := max(matrix.data.max(), -matrix.data.min())) > MAX_VALUE:
         raise InputError(
-            f"X has a value of size {largest:.3g}, past the limit of {MAX_VALUE:g}. Scale its "
-            "columns, as scikit-learn's MaxAbsScaler does."
+            f"X has a value of magnitude {largest:.3g}, past the limit of {MAX_VALUE:g}. Scale "
+            "its columns, as scikit-learn's MaxAbsScaler does."
         )
     return matrix

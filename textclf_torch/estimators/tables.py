@@ -1,4 +1,4 @@
-"""A DataFrame, or a dictionary of columns, as a model's inputs."""
+"""Convert a DataFrame, or a dictionary of columns, to a model's inputs."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,17 +10,13 @@ from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs, as_texts
 
 
-def is_table(X: Any) -> bool:
-    return isinstance(X, Mapping) or hasattr(X, "columns")
-
-
 def table_inputs(X: Any, columns: Mapping[str, Sequence[str]]) -> Inputs:
-    """Find the `text`, `numeric` and `categorical` columns by name, as in a file."""
+    """Find the `text`, `numeric` and `categorical` columns by name, as the file readers do."""
     keys = list(X if isinstance(X, Mapping) else X.columns)
     other = {name: role for role in ("numeric", "categorical") for name in columns.get(role, ())}
     request = Request(tuple(columns["text"]), other=dict(other))
     positions = request.locate(Path("X"), list(map(str, keys)))
-    cells = {name: _listed(X[keys[position]], name) for name, position in positions.items()}
+    cells = {name: _as_list(X[keys[position]], name) for name, position in positions.items()}
     if len(set(map(len, cells.values()))) > 1:
         raise InputError("The columns of X differ in length. Give each a cell for every row.")
     for name in columns.get("numeric", ()):
@@ -30,7 +26,7 @@ def table_inputs(X: Any, columns: Mapping[str, Sequence[str]]) -> Inputs:
     return Inputs(texts, columns={name: cells[name] for name in other})
 
 
-def _listed(column: Any, name: str) -> list[Any]:
+def _as_list(column: Any, name: str) -> list[Any]:
     if isinstance(column, str) or not hasattr(column, "__len__"):
-        raise InputError(f'"{name}" of X is one value. Give a list, with a cell for each row.')
+        raise InputError(f'Column "{name}" of X is a single value. Give a list, one cell per row.')
     return column.tolist() if hasattr(column, "tolist") else list(column)

@@ -1,6 +1,6 @@
-"""`TextClassifier`."""
+"""`TextClassifier`, the estimator that takes raw text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -8,14 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 from textclf_torch.data import ReadOptions
 from textclf_torch.errors import InputError
 from textclf_torch.estimators.base import BaseClassifier
-from textclf_torch.estimators.tables import is_table, table_inputs
+from textclf_torch.estimators.tables import table_inputs
 from textclf_torch.estimators.vectorizer import TextVectorizer
-from textclf_torch.explanations.terms import (
-    Explanation,
-    TopTerms,
-    explain_prediction,
-    top_terms,
-)
+from textclf_torch.explanations.terms import Explanation, TopTerms, explain_prediction, top_terms
 from textclf_torch.features.base import Inputs, as_texts
 from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.model.model import Model
@@ -74,7 +69,7 @@ class TextClassifier(TextSettings, BaseClassifier):
     ) -> Self:
         """Fit hashed features and a model in one pass over batches.
 
-        In a `torch.distributed` group every rank gives its own share, and all get the same model.
+        In a `torch.distributed` group each rank passes its own batches, and all get one model.
 
         Parameters
         ----------
@@ -92,7 +87,7 @@ class TextClassifier(TextSettings, BaseClassifier):
         from textclf_torch.training.fit import fit
 
         rows = Batches(batches, scratch, lambda labels: self._validation(validation, labels, None))
-        return self._adopt(fit(self._settings(), rows, None, Callbacks(tracker, checkpoints)))
+        return self._set_model(fit(self._settings(), rows, None, Callbacks(tracker, checkpoints)))
 
     def explain(self, text: Any, label: Any = None, against: Any = None) -> Explanation:
         """Split one text's score into a bias and its terms' contributions, exactly.
@@ -101,7 +96,7 @@ class TextClassifier(TextSettings, BaseClassifier):
         ----------
         text : str, or one row of a table as a dictionary or a Series
         label : label, optional
-            The label to explain. By default the predicted one or, of several, the likeliest.
+            The label to explain. The default is the likeliest of the predicted labels.
         against : label, optional
             Explain how far `label` scores above this one.
 
@@ -112,8 +107,8 @@ class TextClassifier(TextSettings, BaseClassifier):
         """
         X = {name: [cell] for name, cell in text.items()} if hasattr(text, "items") else [text]
         row = self._inputs(X, model := self._fitted())
-        found = explain_prediction(model, row, label, against)
-        return max(found.explanations, key=lambda one: found.probabilities[one.label])
+        result = explain_prediction(model, row, label, against)
+        return max(result.explanations, key=lambda one: result.probabilities[one.label])
 
     def top_terms(self, n_terms: int = 10) -> TopTerms:
         """Return a dictionary from each label to its strongest (term, weight) pairs.
@@ -121,7 +116,7 @@ class TextClassifier(TextSettings, BaseClassifier):
         Parameters
         ----------
         n_terms : int
-            How many to give for each label.
+            How many terms to give for each label.
 
         Examples
         --------
@@ -136,11 +131,11 @@ class TextClassifier(TextSettings, BaseClassifier):
         return TextVectorizer.of(self._fitted().featurizer("ngrams"))
 
     def set_params(self, **params: Any) -> Self:
-        """As in scikit-learn; `features__min_df` and the like also work while features is None."""
+        """Set parameters. Nested ones such as `features__min_df` work even if features is None."""
         nested = any(name.startswith("features__") for name in params)
         if nested and params.get("features", self.features) is None:
-            suited = ngram_settings(TextSettings(model=params.get("model", self.model)))
-            params["features"] = TextVectorizer(**vars(suited))
+            defaults = ngram_settings(TextSettings(model=params.get("model", self.model)))
+            params["features"] = TextVectorizer(**vars(defaults))
         return super().set_params(**params)  # type: ignore[no-any-return]
 
     def _settings(self) -> TextSettings:
@@ -150,17 +145,17 @@ class TextClassifier(TextSettings, BaseClassifier):
         encoder = str(self.encoder) if isinstance(self.encoder, Path) else self.encoder
         return pick(TextSettings, vars(self) | {"features": features, "encoder": encoder})
 
-    def _adopt(self, model: Model) -> Self:
+    def _set_model(self, model: Model) -> Self:
         if self.text != "text":
             model.columns.setdefault("text", list(ReadOptions(self.text).text_columns))
-        return super()._adopt(model)
+        return super()._set_model(model)
 
-    def _inputs(self, X: Any, like: Model | Inputs | None) -> Inputs:
+    def _inputs(self, X: Any, reference: Model | Inputs | None) -> Inputs:
         if isinstance(X, Counts):
             return Inputs(prepared={"ngrams": X})
-        if not is_table(X):
+        if not (isinstance(X, Mapping) or hasattr(X, "columns")):
             return Inputs(as_texts(X))
-        columns = like.columns if isinstance(like, Model) else self.feature_columns
+        columns = reference.columns if isinstance(reference, Model) else self.feature_columns
         return table_inputs(X, {"text": ReadOptions(self.text).text_columns, **columns})
 
     def __sklearn_tags__(self) -> Any:

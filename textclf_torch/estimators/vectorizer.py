@@ -1,7 +1,7 @@
-"""`TextVectorizer`: the n-gram block as a scikit-learn transformer."""
+"""`TextVectorizer`: the n-gram features as a scikit-learn transformer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Word n-grams, character n-grams and named patterns, as float32 CSR with sorted columns.
 
-    Terms are counted, pruned by frequency, weighted, selected by the labels, and reduced.
+    Terms are counted, pruned by frequency, weighted, and optionally selected and reduced.
 
     Parameters
     ----------
@@ -126,7 +126,7 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return self.term_names()
 
     def count(self, texts: Any) -> Counts:
-        """Return the unpruned counts of every term. Needs no fit, and changes none.
+        """Return the unpruned counts of every term. This neither needs nor changes a fit.
 
         Parameters
         ----------
@@ -140,7 +140,7 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return ngrams.count(self._settings(), as_texts(texts))
 
     def fit_counts(self, counts: Counts, y: Any = None) -> csr_matrix:
-        """Do what `fit_transform` would do on the texts behind some counts.
+        """Do what `fit_transform` would do on the texts that were counted.
 
         Parameters
         ----------
@@ -161,7 +161,7 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return _as_sparse(matrix)
 
     def transform_counts(self, counts: Counts) -> csr_matrix:
-        """Return `transform` of the texts behind some counts.
+        """Return what `transform` would return for the texts that were counted.
 
         Parameters
         ----------
@@ -176,7 +176,7 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return _as_sparse(fitted.transform(Inputs(prepared={fitted.kind: counts})))
 
     def fit_document_frequencies(self, df: Any, n_documents: int) -> Self:
-        """Fit hashed features without holding the texts.
+        """Fit hashed features from document frequencies, without keeping the texts in memory.
 
         Parameters
         ----------
@@ -189,9 +189,9 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         >>> hashed.fit_document_frequencies(hashed.count(texts).document_frequencies(), 4)
         TextVectorizer(n_buckets=64)
         """
-        self.fitted_ = ngrams.fit_frequencies(
-            np.asarray(df), int(n_documents), self._hashed_settings()
-        )
+        if not self.n_buckets:
+            raise InputError("Only hashed features line up across batches. Set `n_buckets`.")
+        self.fitted_ = ngrams.fit_frequencies(np.asarray(df), int(n_documents), self._settings())
         return self
 
     def term_matrix(self, texts: Any) -> csr_matrix:
@@ -244,7 +244,7 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return weight @ reduction.projection.T, bias + weight @ reduction.offset
 
     def term_spans(self, text: str) -> list[tuple[int, int, int]]:
-        """Return (column of `term_matrix`, start, end) for each term found, as text[start:end].
+        """Return (column, start, end), where text[start:end] is that column of `term_matrix`.
 
         Parameters
         ----------
@@ -258,7 +258,7 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return self._fitted().spans(as_texts([text])[0])
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Return the fit as values for JSON and arrays for safetensors.
+        """Return the fitted state, as values for JSON and arrays for safetensors.
 
         Examples
         --------
@@ -290,17 +290,11 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string = True
-        tags.input_tags.two_d_array = False
+        tags.input_tags = replace(tags.input_tags, string=True, two_d_array=False)
         return tags
 
     def _settings(self) -> NgramSettings:
         return check_ngrams(**self.get_params(deep=False))
-
-    def _hashed_settings(self) -> NgramSettings:
-        if not self.n_buckets:
-            raise InputError("Only hashed features line up across batches. Set `n_buckets`.")
-        return self._settings()
 
     def _fitted(self) -> ngrams.NgramFeaturizer:
         if not hasattr(self, "fitted_"):

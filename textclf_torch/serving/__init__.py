@@ -1,1 +1,1 @@
-"""A model outside this package: as an ONNX export, or behind an HTTP server."""
+"""Deploy a model, either as an ONNX export or behind an HTTP server."""

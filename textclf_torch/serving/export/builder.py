@@ -1,7 +1,6 @@
 """Write an ONNX graph as nested calls: `graph.Add(x, graph.Mul(y, 2))`."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,11 @@ _OPSETS, _IR_VERSION = {"": 18, _ML: 4}, 9
 
 
 class Graph:
-    """A value is its name. Any other operand becomes a constant: int64 or float64, if untyped."""
+    """An ONNX graph under construction, with a method for each ONNX operator.
+
+    A string operand names a value in the graph. Any other operand becomes a constant, and plain
+    Python numbers become int64 or float64.
+    """
 
     def __init__(self) -> None:
         opsets = [helper.make_opsetid(*pair) for pair in _OPSETS.items()]
@@ -24,7 +27,7 @@ class Graph:
         self._graph.name = "classifier"
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
-        return partial(self._first_output, operator)
+        return lambda *operands, **attributes: self.node(operator, *operands, **attributes)[0]
 
     def node(self, operator: str, *operands: Any, outputs: int = 1, **attributes: Any) -> list[str]:
         inputs = [one if isinstance(one, str) else self._constant(one) for one in operands]
@@ -34,13 +37,13 @@ class Graph:
 
     def look_up(self, queries: str, keys: np.ndarray, values: np.ndarray, default: int) -> str:
         """Return each query's value in a hash table from int64 to int64."""
-        # The runtime refuses an empty table. No query is as low as this key.
+        # ONNX Runtime refuses an empty table, so add a key that no query can equal.
         table = {
             "keys_tensor": np.append(keys, np.iinfo(np.int64).min),
             "values_tensor": np.append(values, default),
             "default_tensor": np.array([default]),
         }
-        # Not as raw bytes: a list of numbers is stored in as few bytes as each one needs.
+        # int64_data is smaller than raw bytes, since protobuf stores it as variable-length numbers.
         tensors = {
             name: TensorProto(data_type=INT64, dims=x.shape, int64_data=x.astype(np.int64).tolist())
             for name, x in table.items()
@@ -54,9 +57,6 @@ class Graph:
     def output(self, name: str, value: str, kind: int, shape: list[Any]) -> None:
         self._graph.node.append(helper.make_node("Identity", [value], [name]))
         self._graph.output.append(helper.make_tensor_value_info(name, kind, shape))
-
-    def _first_output(self, operator: str, *operands: Any, **attributes: Any) -> str:
-        return self.node(operator, *operands, **attributes)[0]
 
     def _constant(self, value: Any) -> str:
         name = f"constant_{len(self._graph.initializer)}"

@@ -1,5 +1,6 @@
-"""Hold a written export to its model, on texts of the model's own terms and on awkward ones."""
+"""Check that an export agrees with its model, on texts made of its terms and on tricky Unicode."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -10,13 +11,12 @@ from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.ngrams.blocks import Terms
 from textclf_torch.model.model import Model
-from textclf_torch.model.predictions import Predictions
 from textclf_torch.serving.export.predict import Classifier
 from textclf_torch.serving.export.vocabulary import is_encodable
 
 TOLERANCE = 1e-4
-_TEXTS_A_BLOCK, _MOST_TERMS = 100, 12
-_AWKWARD = (
+_TEXTS_PER_BLOCK, _MAX_TERMS = 100, 12
+_TRICKY_TEXTS = (
     "",
     " \t\n",
     "a",
@@ -30,51 +30,44 @@ _AWKWARD = (
 )
 
 
-def check(model: Model, folder: Path) -> tuple[int, float]:
+def check_export(model: Model, folder: Path) -> tuple[int, float]:
     """Return the number of texts, and the largest difference in a probability.
 
-    The export's labels are held to the model's rule on the export's own probabilities, so that a
-    tie, which rounding may break either way, fails no export.
+    The expected labels come from applying the model's decision rule to the export's probabilities.
+    Otherwise a tie, which rounding may break either way, could fail a correct export.
     """
     texts, classifier = sample_texts(model.featurizer("ngrams").terms), Classifier(folder)
-    expected, found = model.predict(Inputs(texts)), [classifier.run(text) for text in texts]
-    probabilities = np.array([one["probabilities"] for one in found])
+    expected = model.predict(Inputs(texts))
+    probabilities = np.array([classifier.run(text)["probabilities"] for text in texts])
     differences = np.abs(probabilities - expected.probabilities).max(1)
     worst = int(differences.argmax())
     if not differences[worst] <= TOLERANCE:
         _fail(texts[worst], f"a probability differs by {differences[worst]:.2g}")
-    decision = model.decision
-    ruled = Predictions(
-        model.labels,
-        probabilities,
-        decision.decide(probabilities),
-        expected.has_known_feature,
-        decision.min_confidence,
-    )
-    for text, record in zip(texts, ruled.records(), strict=True):
+    decided = model.decision.decide(probabilities)
+    expected = replace(expected, probabilities=probabilities, decided=decided)
+    for text, record in zip(texts, expected.records(), strict=True):
         answer = classifier.predict(text)
-        confidence = answer.pop("confidence") - record["confidence"]
-        if not answer.items() <= record.items() or abs(confidence) > TOLERANCE:
+        confidence_gap = answer.pop("confidence") - record["confidence"]
+        if not answer.items() <= record.items() or abs(confidence_gap) > TOLERANCE:
             _fail(text, f"it answers {answer}, and the model {record}")
     return len(texts), float(differences[worst])
 
 
 def sample_texts(terms: Terms) -> list[str]:
-    """Return awkward texts, and texts of each block's terms in three cases of letters."""
-    random, texts = np.random.default_rng(0), list(_AWKWARD)
+    """Return the tricky texts, and random texts of each block's terms in varied letter case."""
+    random, texts = np.random.default_rng(0), list(_TRICKY_TEXTS)
     for block in terms.blocks:
-        for n in range(_TEXTS_A_BLOCK if len(block.terms) else 0):
-            columns = random.integers(len(block.terms), size=random.integers(1, _MOST_TERMS))
+        for n in range(_TEXTS_PER_BLOCK if len(block.terms) else 0):
+            columns = random.integers(len(block.terms), size=random.integers(1, _MAX_TERMS))
             names = block.terms.names(columns)
             text = " ".join(filter(is_encodable, [*names, *names[: n % 4]]))
-            texts.append(
-                (text, text, text.upper(), text.title())[n % 4] + "".join(_AWKWARD[n : n + 1])
-            )
+            recased = (text, text, text.upper(), text.title())[n % 4]
+            texts.append(recased + "".join(_TRICKY_TEXTS[n : n + 1]))
     return texts
 
 
 def _fail(text: str, difference: str) -> NoReturn:
     raise InputError(
         f'The export does not match the model: for "{shorten(text, 60)}", {difference}. '
-        "Nothing was written. Use serve, which takes any model."
+        "Nothing was written. Use the serve command, which takes any model."
     )

@@ -1,4 +1,4 @@
-"""Write an export's folder: whole and checked, or not at all."""
+"""Write an export's folder atomically, and keep it only if it agrees with the model."""
 
 import json
 import shutil
@@ -15,7 +15,7 @@ from textclf_torch.serving.export.support import require_exportable
 
 DESCRIPTION, GRAPH = "export.json", "model.onnx"
 _PRODUCER = "textclf_torch"
-_COPIED = "predict.py", "README.md"
+_COPIED_FILES = "predict.py", "README.md"
 
 
 class Exported(NamedTuple):
@@ -29,23 +29,23 @@ class Exported(NamedTuple):
 
 def write_export(model: Model, folder: Path, overwrite: bool = False) -> Exported:
     require_exportable(model)
-    if folder.exists() and not holds_only_ours(folder, DESCRIPTION, _files_of):
+    if folder.exists() and not holds_only_ours(folder, DESCRIPTION, _expected_files):
         raise InputError(f"{folder} holds something other than an export. Choose another `output`.")
     if not overwrite and (folder / DESCRIPTION).exists() and _was_edited(folder):
         raise InputError(
             f"The export in {folder} may have been edited, and the edits would be lost. Choose "
             "another `output`, or set `overwrite=True`."
         )
-    # The script goes first: it turns the runtime's telemetry off before loading it.
+    # Import predict.py first, because it turns ONNX Runtime's telemetry off before loading it.
     require("textclf_torch.serving.export.predict", "export")
     require("onnx", "export")
 
-    from textclf_torch.serving.export.check import check
+    from textclf_torch.serving.export.check import check_export
 
     with replacing(folder) as draft:
         draft.mkdir()
         _write(model, draft)
-        checked = check(model, draft)
+        checked = check_export(model, draft)
     megabytes = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
     if (limit := model.settings.get("max_megabytes")) and megabytes > limit:
         warn(
@@ -57,22 +57,18 @@ def write_export(model: Model, folder: Path, overwrite: bool = False) -> Exporte
 
 def _write(model: Model, folder: Path) -> None:
     from textclf_torch.serving.export.graph import convert
-    from textclf_torch.serving.export.terms import FILES
+    from textclf_torch.serving.export.terms import TOKENIZER_FILES
 
     graph, tokenizers = convert(model)
     (folder / GRAPH).write_bytes(graph.SerializeToString())
+    inputs = {name: TOKENIZER_FILES[name] for name in tokenizers}
     for name, tokenizer in tokenizers.items():
-        (folder / FILES[name]).write_text(json.dumps(tokenizer, ensure_ascii=False), "utf-8")
-    for name in _COPIED:
+        (folder / inputs[name]).write_text(json.dumps(tokenizer, ensure_ascii=False), "utf-8")
+    for name in _COPIED_FILES:
         shutil.copyfile(Path(__file__).with_name(name), folder / name)
-    inputs = {name: FILES[name] for name in tokenizers}
-    description: dict[str, Any] = {
-        "producer": _PRODUCER,
-        "inputs": inputs,
-        "labels": model.labels.names,
-    }
-    description["checksum"] = _checksum(folder, description)
-    (folder / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
+    description = {"producer": _PRODUCER, "inputs": inputs, "labels": model.labels.names}
+    with_checksum = {**description, "checksum": _checksum(folder, description)}
+    (folder / DESCRIPTION).write_text(json.dumps(with_checksum, indent=1), encoding="utf-8")
 
 
 def _checksum(folder: Path, description: dict[str, Any]) -> int:
@@ -88,7 +84,7 @@ def _was_edited(folder: Path) -> bool:
     return description.pop("checksum", None) != _checksum(folder, description)
 
 
-def _files_of(description: Any) -> set[str]:
-    """Return what the folder of an export holds, or nothing if the description is not ours."""
-    files = {DESCRIPTION, GRAPH, *_COPIED, *description["inputs"].values(), "__pycache__"}
+def _expected_files(description: Any) -> set[str]:
+    """Return the file names that an export may hold, or none if another program wrote it."""
+    files = {DESCRIPTION, GRAPH, *_COPIED_FILES, *description["inputs"].values(), "__pycache__"}
     return files if description["producer"] == _PRODUCER else set()

@@ -1,4 +1,4 @@
-"""The whole ONNX graph for one text: terms, their weighting, scores and the decision.
+"""Build the ONNX graph that finds one text's terms, weights them, scores them and picks labels.
 
 Weights are stored as float32 or, for a small model, as sparse int8. The arithmetic is float64.
 """
@@ -14,25 +14,26 @@ from textclf_torch.model.decision import Decision
 from textclf_torch.model.model import Model
 from textclf_torch.model.packing import pack
 from textclf_torch.serving.export.builder import BOOL, DOUBLE, INT64, Graph
-from textclf_torch.serving.export.terms import Found, find_terms
+from textclf_torch.serving.export.terms import TermMatches, find_terms
 from textclf_torch.serving.export.vocabulary import Json
 
 
 def convert(model: Model) -> tuple[ModelProto, dict[str, Json]]:
-    """Return the graph of a model of n-grams alone, and the tokenizer for each of its inputs."""
+    """Return the graph of an n-gram model, and the tokenizer for each input of the graph."""
     graph, ngrams = Graph(), model.featurizer("ngrams")
-    found, tokenizers = find_terms(graph, ngrams.terms)
+    matches, tokenizers = find_terms(graph, ngrams.terms)
     # LSA and PCA are linear, so they fold into the weights and the bias.
     weights, bias = ngrams.term_weights(model.weights), model.bias.astype(np.float64)
     if ngrams.reduction:
         bias += ngrams.reduction.offset @ model.weights
     cuts, scheme = ngrams.terms.edges[1:-1], scheme_of(ngrams.settings)
-    blocks = zip(found, np.split(ngrams.idf, cuts), np.split(weights, cuts), strict=True)
+    blocks = zip(matches, np.split(ngrams.idf, cuts), np.split(weights, cuts), strict=True)
     step = model.weight_step if pack(model) else None
-    scores, squares = zip(*(_block(graph, *block, scheme, step) for block in blocks), strict=True)
-    probabilities = _probabilities(
-        graph, graph.Add(reduce(graph.Add, scores), bias), model.decision
+    scores, squares = zip(
+        *(_block_scores(graph, *block, scheme, step) for block in blocks), strict=True
     )
+    total = graph.Add(reduce(graph.Add, scores), bias)
+    probabilities = _probabilities(graph, total, model.decision)
     predicted, confidence = _decide(graph, probabilities, model.decision, len(model.labels))
     answered = graph.GreaterOrEqual(confidence, float(model.decision.min_confidence or 0))
     graph.output("predicted", predicted, INT64, ["given"] if model.labels.multilabel else [])
@@ -43,33 +44,32 @@ def convert(model: Model) -> tuple[ModelProto, dict[str, Json]]:
     return graph.model, tokenizers
 
 
-def _block(
+def _block_scores(
     graph: Graph,
-    found: Found,
+    matches: TermMatches,
     idf: np.ndarray,
     weights: np.ndarray,
     scheme: Scheme,
     step: float | None,
 ) -> tuple[str, str]:
     """Return a block's part of the scores, and the sum of its squared features before scaling."""
-    columns, _, _, counts = graph.node("Unique", found.columns, outputs=4, sorted=1)
+    columns, _, _, counts = graph.node("Unique", matches.columns, outputs=4, sorted=1)
 
     def rows_of(table: np.ndarray) -> str:
-        # The places with no term count towards one more column, which is all zeros.
+        # Positions with no term point one past the last column, so add a row of zeros there.
         padded = np.concatenate([table, np.zeros((1, *table.shape[1:]), table.dtype)])
         return graph.Cast(graph.Gather(padded, columns), to=DOUBLE)
 
     values = rows_of(idf)
     if not scheme.binary:
         counts = graph.Cast(counts, to=DOUBLE)
-        values = graph.Mul(
-            values, graph.Add(graph.Log(counts), 1.0) if scheme.sublinear else counts
-        )
+        tf = graph.Add(graph.Log(counts), 1.0) if scheme.sublinear else counts
+        values = graph.Mul(values, tf)
     squares = graph.ReduceSumSquare(values, keepdims=0)
     if scheme.unit_norm:
         values = graph.Div(values, graph.Max(graph.Sqrt(squares), np.finfo(np.float64).tiny))
     elif scheme.per_length:
-        values = graph.Div(values, graph.Cast(graph.Max(found.length, 1), to=DOUBLE))
+        values = graph.Div(values, graph.Cast(graph.Max(matches.length, 1), to=DOUBLE))
     if step is None:
         return graph.MatMul(values, rows_of(weights)), squares
     levels = np.rint(weights / np.float32(step)).astype(np.int8)
@@ -77,13 +77,13 @@ def _block(
 
 
 def _sparse_product(graph: Graph, rows: str, values: str, table: csr_matrix) -> str:
-    """Return values @ table[rows]. The row past the table's last is empty."""
+    """Return values @ table[rows]. A row index one past the end selects an empty row."""
     n_outputs, offsets = table.shape[1], np.append(table.indptr, table.nnz).astype(np.int32)
     starts, ends = (
         graph.Unsqueeze(graph.Cast(graph.Gather(offsets, row), to=INT64), [1])
         for row in (rows, graph.Add(rows, 1))
     )
-    # Each row is filled to the longest with one more entry, which is zero.
+    # Pad each row to the longest row's length, with the index of an extra entry that is zero.
     entries = graph.Add(starts, np.arange(np.diff(offsets).max(initial=1)))
     entries = graph.Where(graph.Less(entries, ends), entries, table.nnz)
     outputs = np.append(table.indices, 0).astype(np.min_scalar_type(n_outputs))
@@ -97,12 +97,12 @@ def _sparse_product(graph: Graph, rows: str, values: str, table: csr_matrix) -> 
 
 
 def _probabilities(graph: Graph, scores: str, decision: Decision) -> str:
-    """Restate `Decision.probabilities`."""
+    """Compute `Decision.probabilities` in the graph."""
     z = graph.Div(scores, float(decision.temperature))
     if decision.link == "binary":
         z = graph.Mul(z, [-1.0, 1.0])
     if decision.link != "softmax":
-        # The logarithm of the sigmoid. The runtime's own Sigmoid is an approximation.
+        # Compute the log sigmoid directly, because ONNX Runtime's Sigmoid is an approximation.
         tail = graph.Log(graph.Add(graph.Exp(graph.Neg(graph.Abs(z))), 1.0))
         z = graph.Sub(graph.Min(z, 0.0), tail)
     if decision.link in ("binary", "multilabel"):
@@ -112,14 +112,14 @@ def _probabilities(graph: Graph, scores: str, decision: Decision) -> str:
 
 
 def _decide(graph: Graph, probabilities: str, decision: Decision, n_labels: int) -> tuple[str, str]:
-    """Restate `Decision.decide` and `confidence_of`. Labels are given by their positions."""
+    """Compute `Decision.decide` and `confidence_of` in the graph, with labels as indices."""
     thresholds = decision.thresholds
     if decision.link == "multilabel":
-        given = graph.GreaterOrEqual(probabilities, 0.5 if thresholds is None else thresholds)
-        predicted = graph.Compress(np.arange(n_labels), given, axis=0)
-        lowest = graph.ReduceMin(graph.Where(given, probabilities, 1.0), keepdims=0)
-        of_none = graph.Sub(1.0, graph.ReduceMax(probabilities, keepdims=0))
-        return predicted, graph.Where(graph.Greater(graph.Size(predicted), 0), lowest, of_none)
+        chosen = graph.GreaterOrEqual(probabilities, 0.5 if thresholds is None else thresholds)
+        predicted = graph.Compress(np.arange(n_labels), chosen, axis=0)
+        lowest = graph.ReduceMin(graph.Where(chosen, probabilities, 1.0), keepdims=0)
+        if_no_label = graph.Sub(1.0, graph.ReduceMax(probabilities, keepdims=0))
+        return predicted, graph.Where(graph.Greater(graph.Size(predicted), 0), lowest, if_no_label)
     forced = probabilities
     if thresholds is not None:
         reached = graph.GreaterOrEqual(graph.Gather(forced, decision.positive), thresholds[0])

@@ -2,7 +2,7 @@
 
     echo "Where is my parcel?" | python predict.py [--probabilities]
 
-Reads a text a line, as UTF-8, and writes a JSON object a line. From Python:
+It reads one UTF-8 text per line, and writes one JSON object per line. From Python:
 
     from predict import Classifier
     Classifier().predict("Where is my parcel?")
@@ -27,11 +27,13 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 def load_tokenizer(file: Path) -> Any:
     tokenizer: Any = Tokenizer.from_file(str(file))
-    # From version 1 of the library on, only a compiled tokenizer encodes.
+    # From tokenizers 1.0 on, a tokenizer must be compiled before it can encode.
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 class Classifier:
+    """The exported model in `folder`, which by default is the folder of this file."""
+
     def __init__(self, folder: "str | Path" = Path(__file__).parent) -> None:
         folder = Path(folder)
         description = json.loads((folder / "export.json").read_bytes())
@@ -40,7 +42,7 @@ class Classifier:
             name: load_tokenizer(folder / file) for name, file in description["inputs"].items()
         }
         options = onnxruntime.SessionOptions()
-        # One text is too little work to share out, and optimising only delays the start.
+        # One text is too little work for threads, and optimising the graph only delays the start.
         options.intra_op_num_threads = 1
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self.session = onnxruntime.InferenceSession(
@@ -58,17 +60,20 @@ class Classifier:
         return dict(zip(self.outputs, self.session.run(None, inputs), strict=True))
 
     def predict(self, text: str, probabilities: bool = False) -> dict[str, Any]:
-        """Return the label or the list of labels, which is None where the model abstains."""
-        found = self.run(text)
-        given = found["predicted"].tolist()
-        names = [self.labels[n] for n in given] if isinstance(given, list) else self.labels[given]
+        """Return "predicted", "confidence", "no_known_feature" and, if asked, "probabilities".
+
+        "predicted" is a label, a list of labels, or None if the model abstains.
+        """
+        outputs = self.run(text)
+        ids = outputs["predicted"].tolist()
+        names = [self.labels[n] for n in ids] if isinstance(ids, list) else self.labels[ids]
         answer = {
-            "predicted": names if found["answered"] else None,
-            "confidence": round(float(found["confidence"]), 6),
-            "no_known_feature": bool(found["no_known_feature"]),
+            "predicted": names if outputs["answered"] else None,
+            "confidence": round(float(outputs["confidence"]), 6),
+            "no_known_feature": bool(outputs["no_known_feature"]),
         }
         if probabilities:
-            values = found["probabilities"].round(9).tolist()
+            values = outputs["probabilities"].round(9).tolist()
             answer["probabilities"] = dict(zip(self.labels, values, strict=True))
         return answer
 
@@ -89,5 +94,5 @@ def main(arguments: list[str]) -> None:
 if __name__ == "__main__":
     try:
         main(sys.argv[1:])
-    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+    except BrokenPipeError:  # The reader, such as `head`, closed the pipe.
         sys.exit(141)

@@ -1,4 +1,4 @@
-"""The part of the graph that finds a text's terms, given its tokens' and characters' numbers."""
+"""Build the part of the graph that finds a text's terms, from its token and character ids."""
 
 from typing import Any, NamedTuple
 
@@ -14,74 +14,75 @@ from textclf_torch.serving.export.vocabulary import Json
 
 # The graph's inputs, and the file of the tokenizer that fills each.
 WORDS, CHARACTERS = "input_ids", "character_ids"
-FILES = {WORDS: "tokenizer.json", CHARACTERS: "characters.json"}
+TOKENIZER_FILES = {WORDS: "tokenizer.json", CHARACTERS: "characters.json"}
 _END = np.iinfo(np.int64).max
 
 
-class Found(NamedTuple):
-    """A block's column at each place of a text, or the block's size where there is no term.
+class TermMatches(NamedTuple):
+    """The term found at each position of a text, for one block of features.
 
-    `length` is the number of places that `idf="textbook"` divides by.
+    `columns` has each term's column, or the block's size where no term matches. `length` is the
+    number of positions, which `idf="textbook"` divides by.
     """
 
     columns: str
     length: str | None
 
 
-def find_terms(graph: Graph, terms: Terms) -> tuple[list[Found], dict[str, Json]]:
+def find_terms(graph: Graph, terms: Terms) -> tuple[list[TermMatches], dict[str, Json]]:
     """Add each block's look-up to the graph. Also return the tokenizers, by the graph's input."""
     blocks: list[Any] = terms.blocks
-    of_words = [block for block in blocks if not isinstance(block, CharacterBlock)]
+    word_blocks = [block for block in blocks if not isinstance(block, CharacterBlock)]
     stop_words = terms.tokenizer.normalise(terms.tokenizer.stop_words)
-    tokens = [token for block in of_words for token in block.terms.tokens.strings.decode()]
-    numbers = vocabulary.numbered([*tokens, *stop_words])
-    tokenizers = {WORDS: vocabulary.word_tokenizer(terms.tokenizer, numbers)}
+    tokens = [token for block in word_blocks for token in block.terms.tokens.strings.decode()]
+    token_ids = vocabulary.assign_ids([*tokens, *stop_words])
+    tokenizers = {WORDS: vocabulary.word_tokenizer(terms.tokenizer, token_ids)}
     ids = graph.input(WORDS, INT64, ["tokens"])
     if stop_words:
-        kept = ~np.isin(np.arange(len(numbers)), [numbers[word] or -1 for word in stop_words])
+        kept = ~np.isin(np.arange(len(token_ids)), [token_ids[word] or -1 for word in stop_words])
         ids = graph.Compress(ids, graph.Gather(kept, ids), axis=0)
-    found = []
+    matches = []
     for block in blocks:
         if isinstance(block, CharacterBlock):
             columns, tokenizers[CHARACTERS] = _characters(graph, block)
-            found.append(Found(columns, None))
+            matches.append(TermMatches(columns, None))
         else:
-            found.append(_words(graph, block, ids, numbers))
-    return found, tokenizers
+            matches.append(_words(graph, block, ids, token_ids))
+    return matches, tokenizers
 
 
-def _words(graph: Graph, block: Any, ids: str, numbers: dict[str, int]) -> Found:
-    own = [numbers[token] for token in block.terms.tokens.strings.decode()]
-    grams = np.array([*own, -1])[block.terms.grams]
+def _words(graph: Graph, block: Any, ids: str, token_ids: dict[str, int]) -> TermMatches:
+    block_ids = [token_ids[token] for token in block.terms.tokens.strings.decode()]
+    grams = np.array([*block_ids, -1])[block.terms.grams]
     if isinstance(block, PairBlock):
-        columns = _pairs(graph, ids, grams, block.window, len(numbers))
+        columns = _pairs(graph, ids, grams, block.window, len(token_ids))
         reaches = np.arange(1, block.window + 1)
     else:
         if isinstance(block, FirstWordBlock):
             ids = graph.Slice(ids, [0], [vars(block.tokenizer)["limit"]])
-        columns = _ngrams(graph, ids, grams, len(numbers))
+        columns = _ngrams(graph, ids, grams, len(token_ids))
         reaches = np.arange(block.ngrams[0] - 1, block.ngrams[1])
-    return Found(columns, graph.ReduceSum(graph.Max(graph.Sub(graph.Size(ids), reaches), 0)))
+    return TermMatches(columns, graph.ReduceSum(graph.Max(graph.Sub(graph.Size(ids), reaches), 0)))
 
 
 def _characters(graph: Graph, block: Any) -> tuple[str, Json]:
-    """Words stand two spaces apart, which no term holds, so no term is found across two words."""
+    """Find character n-grams. Words are two spaces apart, so that no term matches across words."""
     terms = block.terms.strings.decode()
-    numbers = vocabulary.numbered("".join(terms))
+    token_ids = vocabulary.assign_ids("".join(terms))
     sizes = np.array([len(term) for term in terms], np.int64)
     grams = np.full((len(terms), sizes.max(initial=1)), -1)
-    grams[np.arange(grams.shape[1]) < sizes[:, None]] = [numbers[one] for one in "".join(terms)]
+    grams[np.arange(grams.shape[1]) < sizes[:, None]] = [token_ids[c] for c in "".join(terms)]
     ids = graph.input(CHARACTERS, INT64, ["characters"])
-    # The first character is a space, unless there is no word. The last word needs one too.
+    # The last word needs a trailing space. Copy the leading one, which an empty text lacks.
     closed = graph.Concat(ids, graph.Slice(ids, [0], [1]), axis=0)
-    columns = _ngrams(graph, closed, grams, len(numbers))
-    return columns, vocabulary.character_tokenizer(block.tokenizer, numbers)
+    columns = _ngrams(graph, closed, grams, len(token_ids))
+    return columns, vocabulary.character_tokenizer(block.tokenizer, token_ids)
 
 
 def _ngrams(graph: Graph, ids: str, grams: np.ndarray, n_ids: int) -> str:
-    """Walk a trie from every place at once. `grams` has each term's ids, padded with -1.
+    """Walk a trie from every position at once. `grams` has each term's ids, padded with -1.
 
-    A node is a term's column or, past those, a prefix that is no term. -1 is no node.
+    Nodes below n_terms are the terms' columns, higher nodes are mere prefixes, and -1 is no match.
     """
     n_terms, sizes = len(grams), (grams >= 0).sum(1)
     prefixes, n_nodes = np.zeros(n_terms, np.int64), n_terms
@@ -110,6 +111,6 @@ def _pairs(graph: Graph, ids: str, grams: np.ndarray, window: int, n_ids: int) -
 
 
 def _shifted(graph: Graph, ids: str, count: int) -> list[str]:
-    """Return the ids from place 0, 1... on, all filled with unknowns to one more than there are."""
+    """Return ids[n:] for each n below `count`, padded with the unknown id to len(ids) + 1."""
     padded = graph.Concat(ids, np.zeros(count, np.int64), axis=0)
     return [graph.Slice(padded, [n], [n + 1 - count or _END]) for n in range(count)]

@@ -1,4 +1,4 @@
-"""A model's answers to checked requests, as JSON."""
+"""Compute the JSON response to a request that has passed its checks."""
 
 import json
 from collections.abc import Iterable
@@ -19,9 +19,9 @@ def predictions(model: Model, inputs: Inputs, request: PredictRequest) -> str:
 
 def explanations(model: Model, inputs: Inputs, request: ExplainRequest) -> str:
     def explained(row: int) -> dict[str, Any]:
-        one = inputs.take(np.array([row]))
-        found = explain_prediction(model, one, request.label, request.against)
-        return {"explanations": found.to_dict()["explanations"]}
+        one_row = inputs.take(np.array([row]))
+        result = explain_prediction(model, one_row, request.label, request.against)
+        return {"explanations": result.to_dict()["explanations"]}
 
     records = _records(model, inputs, min_confidence=request.min_confidence)
     return _json(record | explained(row) for row, record in enumerate(records))
@@ -32,5 +32,5 @@ def _records(model: Model, inputs: Inputs, **options: Any) -> list[dict[str, Any
 
 
 def _json(records: Iterable[dict[str, Any]]) -> str:
-    # A row at a time, since no other thread runs during one call of the encoder.
+    # Encode one row at a time, because json.dumps holds the GIL for the whole of each call.
     return f'{{"predictions": [{", ".join(map(json.dumps, records))}]}}'

@@ -1,4 +1,4 @@
-"""The FastAPI app round a model."""
+"""Build the FastAPI app that serves a model."""
 
 import asyncio
 import base64
@@ -27,7 +27,7 @@ from textclf_torch.settings.jobs import ServerSettings
 
 # Up to these sizes, handing a request to a thread would take about as long as answering it.
 _SHORT_BYTES, _SHORT_SCORES = 4096, 4096
-_SCHEMAS = "#/components/schemas/{name}"
+_SCHEMA_REF = "#/components/schemas/{name}"
 _BODIES = {
     "/predict": (PredictRequest, messages.PredictResponse),
     "/explain": (ExplainRequest, messages.ExplainResponse),
@@ -36,7 +36,7 @@ _BODIES = {
 
 def create_app(model: Model, settings: ServerSettings, token: str | None = None) -> FastAPI:
     """Return the app, with the model's kernels loaded. `settings.host` is where it will listen."""
-    # Every address that a page is given is relative, so a proxy may put any path before it.
+    # All URLs in the pages are relative, so a proxy may serve them under any path prefix.
     app = FastAPIOffline(None, None, title="textclf_torch", version="1", servers=[{"url": "."}])
     if settings.allowed_origins:
         app.add_middleware(
@@ -48,14 +48,14 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
     if is_loopback(settings.host) or settings.allowed_hosts:
         app.add_middleware(HostCheck, allowed=settings.allowed_hosts or [])
     columns = {role: model.columns.get(role, []) for role in ("numeric", "categorical")}
-    needed = list(model.other_columns)
+    other_columns = list(model.other_columns)
     if block := model.featurizer("encoder"):
-        # Nothing of a request is left on disk, and none waits for a run that holds the cache.
+        # Without the cache, requests leave nothing on disk and never wait for the cache's lock.
         block.encoder.cached = False
-    warm_up = Inputs(["Warm up, café"], columns={name: [None] for name in needed})
+    warm_up = Inputs(["Warm up, café"], columns={name: [None] for name in other_columns})
     answers.explanations(model, warm_up, ExplainRequest([]))
-    # One thread: it bounds the memory in use, and an encoder takes one caller at a time.
-    worker, is_slow = ThreadPoolExecutor(1), block is not None
+    # A single worker bounds the memory in use, and an encoder allows only one caller at a time.
+    worker, has_encoder = ThreadPoolExecutor(1), block is not None
     page, policy = _page()
 
     async def read(request: Request) -> bytes:
@@ -74,19 +74,19 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
     async def predict(request: Request) -> Response:
         """Label texts. Each answer has the columns of the predict command."""
         body = await read(request)
-        asked = messages.parse(body, PredictRequest)
-        inputs = messages.inputs_of(asked, needed, settings)
+        parsed = messages.parse(body, PredictRequest)
+        inputs = messages.checked_inputs(parsed, other_columns, settings)
         short = len(body) <= _SHORT_BYTES and len(inputs) * len(model.labels) <= _SHORT_SCORES
-        return await respond(answers.predictions, inputs, asked, short=short and not is_slow)
+        return await respond(answers.predictions, inputs, parsed, short=short and not has_encoder)
 
     @app.post("/explain")
     async def explain(request: Request) -> Response:
         """Label texts, and split each label's score into its terms' contributions."""
-        asked = messages.parse(await read(request), ExplainRequest)
-        inputs = messages.inputs_of(asked, needed, settings)
-        total, subject = sum(map(len, asked.texts)), "The texts to explain have {} characters"
+        parsed = messages.parse(await read(request), ExplainRequest)
+        inputs = messages.checked_inputs(parsed, other_columns, settings)
+        total, subject = sum(map(len, parsed.texts)), "The texts to explain have {} characters"
         messages.require_within(total, settings.max_characters, subject, "max_characters")
-        return await respond(answers.explanations, inputs, asked)
+        return await respond(answers.explanations, inputs, parsed)
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
@@ -124,10 +124,10 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
 
     @app.exception_handler(HTTPException)
     async def refuse(_: Request, error: HTTPException) -> Response:
-        # As ASCII, since a message may quote half a surrogate pair.
+        # json.dumps escapes to ASCII. A message may quote a lone surrogate, which UTF-8 rejects.
         return _json(json.dumps({"detail": error.detail}), error.status_code, error.headers)
 
-    _document(app.openapi(), needed, secured=token is not None)
+    _complete_openapi(app.openapi(), other_columns, secured=token is not None)
     return app
 
 
@@ -136,7 +136,7 @@ def _json(content: str, *status_and_headers: Any) -> Response:
 
 
 def _page() -> tuple[str, str]:
-    """Return the page, and a policy under which it runs its own script and reaches only us."""
+    """Return the page and its Content-Security-Policy: only its own script, only this server."""
     page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     (script,) = re.findall("<script>(.*)</script>", page, re.DOTALL)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -146,18 +146,17 @@ def _page() -> tuple[str, str]:
     )
 
 
-def _document(openapi: dict[str, Any], needed: list[str], secured: bool) -> None:
-    """Add the bodies to the OpenAPI schema, which FastAPI cannot see since it parses none."""
+def _complete_openapi(openapi: dict[str, Any], other_columns: list[str], secured: bool) -> None:
+    """Add the request and response bodies to the schema. FastAPI does not parse or know them."""
     kinds = [messages.Refusal, *(kind for pair in _BODIES.values() for kind in pair)]
-    openapi["components"] = {
-        "schemas": msgspec.json.schema_components(kinds, ref_template=_SCHEMAS)[1]
-    }
+    _, schemas = msgspec.json.schema_components(kinds, ref_template=_SCHEMA_REF)
+    openapi["components"] = {"schemas": schemas}
     example: dict[str, Any] = {"texts": ["Where is my parcel?"]}
-    if needed:
-        example["columns"] = {name: [None] for name in needed}
+    if other_columns:
+        example["columns"] = {name: [None] for name in other_columns}
 
     def content(kind: type, **more: Any) -> dict[str, Any]:
-        schema = {"$ref": _SCHEMAS.format(name=kind.__name__)}
+        schema = {"$ref": _SCHEMA_REF.format(name=kind.__name__)}
         return {"content": {"application/json": {"schema": schema, **more}}}
 
     for path, (request, response) in _BODIES.items():

@@ -26,22 +26,18 @@ def is_loopback(address: str) -> bool:
 
 
 class HostCheck:
-    """Refuse other hosts' names, by which a web page could reach a server on this machine."""
+    """Refuse an unknown Host header, so that no web page can reach the server by DNS rebinding."""
 
     def __init__(self, app: ASGIApp, allowed: Iterable[str]) -> None:
         self.app, self.allowed = app, {name.lower() for name in allowed}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         header = dict(scope.get("headers", ())).get(b"host", b"").decode("latin-1").lower()
-        found = _HOST.fullmatch(header)
-        name = (found[1] or found[2] or "") if found else ""
-        # A load balancer's probe names any host, and learns nothing from the answer.
-        if (
-            scope["type"] != "http"
-            or scope["path"] == "/health"
-            or name in self.allowed
-            or is_loopback(name)
-        ):
+        match = _HOST.fullmatch(header)
+        name = (match[1] or match[2] or "") if match else ""
+        # A load balancer's probe may send any Host, and /health reveals nothing.
+        exempt = scope["type"] != "http" or scope["path"] == "/health"
+        if exempt or name in self.allowed or is_loopback(name):
             return await self.app(scope, receive, send)
         detail = "The Host header names another server. Add the name to allowed_hosts."
         await JSONResponse({"detail": detail}, 400)(scope, receive, send)
@@ -50,8 +46,8 @@ class HostCheck:
 def require_token(request: Request, token: str | None) -> None:
     if token is None:
         return
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(), token.encode()):
+    scheme, _, sent = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not hmac.compare_digest(sent.encode(), token.encode()):
         detail = "This server needs its token. Send the header Authorization: Bearer TOKEN."
         raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
 

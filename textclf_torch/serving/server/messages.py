@@ -1,4 +1,4 @@
-"""What requests and answers hold, and the checks on a request's body."""
+"""The types of the requests and responses, and the checks on a request's body."""
 
 import json
 from typing import Annotated, Any, TypeVar
@@ -13,10 +13,10 @@ from textclf_torch._core.validation import Count, Fraction
 from textclf_torch.features.base import Inputs
 from textclf_torch.settings.jobs import ServerSettings
 
-# Python sorts a run of combining marks in quadratic time, and lets no other thread run meanwhile.
+# Unicode normalisation sorts a run of combining marks in quadratic time, and holds the GIL.
 MAX_MARKS = 500
 _MARK = r"[\p{M}\uff9e\uff9f\xad]"
-_PILE_OF_MARKS = regex.compile(f"(?<!{_MARK}){_MARK}{{{MAX_MARKS + 1}}}")
+_TOO_MANY_MARKS = regex.compile(f"(?<!{_MARK}){_MARK}{{{MAX_MARKS + 1}}}")
 _EXAMPLE = '{"texts": ["Where is my parcel?"]}'
 
 Cells = Annotated[
@@ -84,7 +84,7 @@ Request = TypeVar("Request", bound=TextsRequest)
 
 def parse(body: bytes, kind: type[Request]) -> Request:
     try:
-        # The standard parser, since it takes the half surrogate pairs that cut texts end in.
+        # Unlike msgspec, json accepts a lone surrogate, which a truncated text may end in.
         values = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"The body is not JSON ({error}). Send {_EXAMPLE}.") from None
@@ -94,22 +94,19 @@ def parse(body: bytes, kind: type[Request]) -> Request:
         raise HTTPException(422, f"{error!s:.300}. A request looks like {_EXAMPLE}.") from None
 
 
-def inputs_of(request: TextsRequest, needed: list[str], settings: ServerSettings) -> Inputs:
-    """Return a request's rows, if they are within the limits and have the needed columns."""
+def checked_inputs(request: TextsRequest, names: list[str], settings: ServerSettings) -> Inputs:
+    """Return a request's rows, if they are within the limits and have the columns in `names`."""
     texts = request.texts
     require_within(len(texts), settings.max_texts, "The request has {} texts", "max_texts")
-    columns: dict[str, Any] = {name: request.columns.get(name, []) for name in needed}
+    columns: dict[str, Any] = {name: request.columns.get(name, []) for name in names}
     for name, cells in ("texts", texts), *columns.items():
         for row, cell in enumerate(cells[: len(texts)]):
             _check_size(cell, f"{name}[{row}]", settings)
     for name in "label", "against":
         _check_size(getattr(request, name, None), name, settings)
     if wrong := [name for name, cells in columns.items() if len(cells) != len(texts)]:
-        raise HTTPException(
-            422,
-            f'"columns" needs a cell for each text under: {listing(wrong)}. '
-            "Give null for an empty cell.",
-        )
+        detail = f'In "columns", these need one cell for each text: {listing(wrong)}.'
+        raise HTTPException(422, f"{detail} Give null for an empty cell.")
     return Inputs(texts, columns=columns)
 
 
@@ -117,11 +114,11 @@ def _check_size(value: Any, place: str, settings: ServerSettings) -> None:
     if isinstance(value, str):
         subject = f"{place} has {{}} characters"
         require_within(len(value), settings.max_characters, subject, "max_characters")
-        if len(value) > MAX_MARKS and not value.isascii() and _PILE_OF_MARKS.search(value):
+        if len(value) > MAX_MARKS and not value.isascii() and _TOO_MANY_MARKS.search(value):
             raise HTTPException(413, f"{place} has over {MAX_MARKS} combining marks in a row.")
 
 
 def require_within(size: int, limit: int, subject: str, setting: str) -> None:
     if size > limit:
-        found = f"{size:,}".join(subject.rsplit("{}", 1))
-        raise HTTPException(413, f"{found}; the limit is {limit:,} (the server's {setting}).")
+        problem = f"{size:,}".join(subject.rsplit("{}", 1))
+        raise HTTPException(413, f"{problem}; the limit is {limit:,} (the server's {setting}).")

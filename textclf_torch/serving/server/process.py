@@ -14,7 +14,7 @@ from textclf_torch._core.validation import argument
 from textclf_torch.errors import InputError
 from textclf_torch.model.model import Model
 from textclf_torch.serving.server.app import create_app
-from textclf_torch.serving.server.connections import Connection
+from textclf_torch.serving.server.connections import TimedConnection
 from textclf_torch.serving.server.guards import is_loopback
 from textclf_torch.settings.jobs import ServerSettings
 
@@ -23,11 +23,11 @@ TOKEN_VARIABLE = "TEXTCLF_TOKEN"
 
 def token_from_environment() -> str | None:
     token = os.environ.get(TOKEN_VARIABLE)
-    # An empty one is most often a secret that a script failed to fill in.
+    # An empty token is usually a secret that a script failed to fill in.
     if token is not None and not (token and all("!" <= one <= "~" for one in token)):
         raise InputError(
             f"{TOKEN_VARIABLE} is empty, or has a space or a character outside ASCII. "
-            "Set it to a long random word, or unset it to serve without a token."
+            "Set it to a long random string, or unset it to serve without a token."
         )
     return token
 
@@ -38,7 +38,7 @@ def run(
     with listen(settings) as listener:
         address, port = listener.getsockname()[:2]
         if is_loopback(address):
-            # A name such as the machine's own may stand for loopback.
+            # `host` may be a name that resolves to loopback, so accept it in the Host header.
             allowed = [settings.host, *(settings.allowed_hosts or [])]
             settings = replace(settings, host=address, allowed_hosts=allowed)
         elif token is None:
@@ -48,7 +48,7 @@ def run(
             )
         config = uvicorn.Config(
             create_app(model, settings, token),
-            http=Connection,
+            http=TimedConnection,
             log_level="warning",
             access_log=False,
             ws="none",
@@ -56,13 +56,13 @@ def run(
         server = uvicorn.Server(config)
         # uvicorn raises the signal again once it has stopped, which would end the caller too.
         in_main = threading.current_thread() is threading.main_thread()
-        earlier = signal.signal(signal.SIGTERM, server.handle_exit) if in_main else None
+        old_handler = signal.signal(signal.SIGTERM, server.handle_exit) if in_main else None
         try:
             on_ready(f"http://{f'[{address}]' if ':' in address else address}:{port}")
             server.run([listener])
         finally:
-            if earlier is not None:
-                signal.signal(signal.SIGTERM, earlier)
+            if old_handler is not None:
+                signal.signal(signal.SIGTERM, old_handler)
 
 
 def listen(settings: ServerSettings) -> socket.socket:
@@ -75,6 +75,6 @@ def listen(settings: ServerSettings) -> socket.socket:
             f"Cannot listen on {settings.host}, port {settings.port}: {cause}. "
             "Choose another `port` or `host`."
         ) from None
-    # Connections inherit it. Without it each answer's body waits 40 ms behind its headers.
+    # Connections inherit TCP_NODELAY. Without it, a response's body waits 40 ms after its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
