@@ -134,7 +134,8 @@ class Search:
         settings, deadline = self._with_features(), self._deadline(share)
         if not any(member.adding for member in members):
             settings = replace(settings, encoder=None, numeric=None, categorical=None)
-        return Trials(settings, self.device, self.rows, members, deadline, self._evaluation_seconds)
+        timer = self._evaluation_seconds
+        return MemberScorer(settings, self.device, self.rows, members, deadline, timer)
 
     def _with_features(self) -> TextSettings:
         pruning = pruning_for(self.counts, self.labels.n_outputs)
