@@ -1,4 +1,4 @@
-"""What a GPU fits and predicts, beside what the CPU does."""
+"""A GPU fits and predicts as the CPU does."""
 
 import pickle
 
@@ -37,7 +37,7 @@ def both(kind, *data, **options):
 
 
 def task(problem, name):
-    """Return a matrix and labels, and the setting that spares tags their tuning."""
+    """Return a matrix and labels, and the settings that skip multilabel threshold tuning."""
     n_classes, multilabel = TASKS[name]
     return problem(n_classes, 90, multilabel=multilabel), {"threshold": 0.5} if multilabel else {}
 
@@ -138,10 +138,8 @@ def test_auto_is_what_the_same_code_gives_on_the_cpu(device, corpus, name):
             [label, *["d"] * ("a1 " in text)] for text, label in zip(texts, labels, strict=True)
         ]
     table = {"text": texts, "rating": np.arange(120) % 5}
-    settings = {"model": "auto", "optimizer": "cg"} | (
-        {"numeric": "rating"} if name == "columns" else {}
-    )
-    cpu, other = both(TextClassifier, table, labels, **settings)
+    columns = {"numeric": "rating"} if name == "columns" else {}
+    cpu, other = both(TextClassifier, table, labels, model="auto", optimizer="cg", **columns)
     assert other.linear_.weight.device == device
     assert other.search_["chosen"] == cpu.search_["chosen"]
     assert other.search_["cv"]["log_loss"] == pytest.approx(cpu.search_["cv"]["log_loss"], rel=1e-3)
@@ -149,11 +147,9 @@ def test_auto_is_what_the_same_code_gives_on_the_cpu(device, corpus, name):
 
 
 def test_the_train_command_on_real_texts_scores_as_on_the_cpu(device, shared_data, tmp_path):
-    files = {}
+    files, options = {}, ReadOptions(label="category")
     for part in "train", "test":
-        rows = read_corpus(
-            shared_data / f"banking77/{part}.csv", ReadOptions(label="category"), training=False
-        )
+        rows = read_corpus(shared_data / f"banking77/{part}.csv", options, training=False)
         kept = sorted(set(rows.labels))[:12]
         pairs = zip(rows.texts, rows.labels, strict=True)
         lines = [

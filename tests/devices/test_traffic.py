@@ -1,4 +1,4 @@
-"""How often the host waits for the simulated device, and what it uploads."""
+"""Counts how often the host waits for the simulated device, and what it uploads."""
 
 import numpy as np
 import pytest
@@ -29,27 +29,25 @@ def counted(traffic, work):
 
 
 def test_the_simulation_refuses_what_a_gpu_would_and_counts_its_traffic(device, traffic):
-    placed = torch.ones(2).to(device)
+    on_gpu = torch.ones(2).to(device)
     with pytest.raises(RuntimeError, match="two devices"):
-        placed + torch.ones(2)
+        on_gpu + torch.ones(2)
     with pytest.raises((RuntimeError, TypeError)):
-        placed.numpy()
-    assert counted(traffic, lambda: (float(placed.sum()), placed.unique(), placed * 2)) == (2, 0)
-    assert counted(traffic, lambda: (placed.copy_(torch.ones(2)), placed[torch.tensor([0])])) == (
-        0,
-        2,
-    )
+        on_gpu.numpy()
+    assert counted(traffic, lambda: (float(on_gpu.sum()), on_gpu.unique(), on_gpu * 2)) == (2, 0)
+    ones, index = torch.ones(2), torch.tensor([0])
+    assert counted(traffic, lambda: (on_gpu.copy_(ones), on_gpu[index])) == (0, 2)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam", torch.optim.Adagrad])
 @pytest.mark.parametrize("penalty", ["l2", "elastic_net"])
 def test_a_minibatch_step_has_no_traffic(problem, traffic, optimizer, penalty):
-    def of(batch_size):
+    def traffic_at(batch_size):
         settings = {"optimizer": optimizer, "penalty": penalty, "batch_size": batch_size}
         model = LinearClassifier(device="cuda", epochs=2, **settings)
         return counted(traffic, lambda: model.fit(*problem()))
 
-    assert of(150) == of(20) > (0, 0)
+    assert traffic_at(150) == traffic_at(20) > (0, 0)
 
 
 @pytest.mark.parametrize("model", ["logistic", "nbsvm"])
@@ -57,12 +55,12 @@ def test_a_minibatch_step_has_no_traffic(problem, traffic, optimizer, penalty):
 def test_cg_waits_once_in_four_iterations(device, problem, traffic, model, n_fits):
     X, y = problem()
 
-    def of(epochs):
+    def traffic_at(epochs):
         settings = FitSettings(model=model, C=1e4, tolerance=1e-12, epochs=epochs)
-        fits, targets = [Fit(settings, np.ones(300))] * n_fits, Targets(LabelSet.of(y), y, device)
+        fits, targets = ([Fit(settings, np.ones(300))] * n_fits, Targets(LabelSet.of(y), y, device))
         return counted(traffic, lambda: list(solve(BlockMatrix.of([X], device), targets, fits)))
 
-    assert tuple(np.subtract(of(24), of(8))) == (4, 0)
+    assert tuple(np.subtract(traffic_at(24), traffic_at(8))) == (4, 0)
 
 
 def test_an_lbfgs_iteration_copies_a_few_numbers_to_the_host(problem, traffic):

@@ -1,4 +1,4 @@
-"""Sparse and dense blocks side by side, against one NumPy array."""
+"""A `BlockMatrix` of sparse and dense blocks behaves like one NumPy array."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from textclf_torch._kernels.block_matrix import BlockMatrix
 
 @pytest.fixture(params=["s", "d", "sd", "ds", "ss", "sds", "dds"])
 def pair(request):
-    """A matrix whose blocks are sparse or dense by the letters, and its values."""
+    """Return a matrix with a sparse block for each s and a dense one for each d, and its values."""
     random = np.random.default_rng(0)
     parts = [random.normal(size=(20, 5)) * (random.random((20, 5)) < 0.3) for _ in request.param]
     blocks = [

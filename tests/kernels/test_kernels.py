@@ -1,4 +1,4 @@
-"""The compiled building blocks against NumPy and against their twins in tensor operations."""
+"""The compiled kernels are compared with NumPy, SciPy and plain tensor operations."""
 
 import subprocess
 import sys
@@ -17,23 +17,17 @@ from textclf_torch._kernels.memory import aligned_zeros
 from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch._kernels.threads import kernel
 from textclf_torch.solvers.objective.penalty import Penalty
-from textclf_torch.solvers.optimizers.lazy import pay_penalty
-from textclf_torch.solvers.optimizers.simd import (
-    exp_negative,
-    if_positive,
-    largest,
-    load,
-    store,
-    total,
-)
+from textclf_torch.solvers.optimizers import simd
+from textclf_torch.solvers.optimizers.lazy import apply_penalty
 
 
 @njit
 def formula(x, out, folds):
     for i in range(len(x)):
-        value = load(x, i)
-        store(out, i, if_positive(value, 1 / (2 + value), 3 * exp_negative(0 - abs(value))))
-        folds[i] = total(min(value, 1.0)), largest(value)
+        value = simd.load(x, i)
+        otherwise = 3 * simd.exp_negative(0 - abs(value))
+        simd.store(out, i, simd.if_positive(value, 1 / (2 + value), otherwise))
+        folds[i] = simd.total(min(value, 1.0)), simd.largest(value)
 
 
 @pytest.mark.parametrize("shape", [(320,), (20, 16)])
@@ -49,9 +43,8 @@ def test_one_formula_serves_numbers_and_vectors(shape):
 def test_scattered_gradient_and_norms_equal_scipy(n_labels):
     matrix = sp.random(40, 25, 0.1, "csr", dtype=np.float32, random_state=0)
     rows, slopes = SparseRows.from_scipy(matrix, CPU), torch.randn(40, n_labels)
-    np.testing.assert_allclose(
-        rows.transposed_product(slopes), matrix.T @ slopes.numpy(), atol=1e-6
-    )
+    expected = matrix.T @ slopes.numpy()
+    np.testing.assert_allclose(rows.transposed_product(slopes), expected, atol=1e-6)
     np.testing.assert_allclose(rows.squared_norms, matrix.power(2).sum(1), rtol=1e-6)
 
 
@@ -59,15 +52,15 @@ def test_scattered_gradient_and_norms_equal_scipy(n_labels):
 @pytest.mark.parametrize("rates", [[], [0.5, 2.0, 1.0, 0.5]])
 def test_the_compiled_catch_up_equals_a_plain_one(penalty, rates):
     table, terms = torch.randn(9, 20), np.array([7, 0, 3, 7])
-    found, expected, paid_until = table.clone(), table.clone(), np.linspace(0, 2, 9)
+    found, expected, last_visit = table.clone(), table.clone(), np.linspace(0, 2, 9)
     for term, rate in zip(terms[:3], rates or [1] * 3, strict=False):
-        owed = (2 - paid_until[term]) * rate
-        shrunk = torch.nn.functional.softshrink(table[term], owed * penalty.l1)
-        expected[term] = shrunk * np.exp(-owed * penalty.l2)
+        pending = (2 - last_visit[term]) * rate
+        shrunk = torch.nn.functional.softshrink(table[term], pending * penalty.l1)
+        expected[term] = shrunk * np.exp(-pending * penalty.l2)
     rule = 2.0, penalty.l1, penalty.l2, row_tail(20)
-    pay_penalty(found.numpy(), terms, np.array(rates, np.float32), paid_until, *rule)
+    apply_penalty(found.numpy(), terms, np.array(rates, np.float32), last_visit, *rule)
     torch.testing.assert_close(found, expected)
-    assert paid_until[terms].tolist() == [2] * 4
+    assert last_visit[terms].tolist() == [2] * 4
     changed = (found != table).any(1).nonzero().ravel().tolist()
     assert changed == ([] if penalty == Penalty() else [0, 3, 7])
 

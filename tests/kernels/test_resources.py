@@ -38,7 +38,7 @@ def test_a_forked_child_predicts_and_fits_after_its_parents_fit():
 
 
 def test_a_fit_keeps_to_the_cores_that_it_is_allowed(problem, monkeypatch):
-    """joblib counts them, by affinity and by a container's quota."""
+    """joblib counts the cores, by affinity and by a container's quota."""
     seen, before = [], torch.get_num_threads()
 
     def loss(scores, targets):
@@ -52,7 +52,7 @@ def test_a_fit_keeps_to_the_cores_that_it_is_allowed(problem, monkeypatch):
     assert set(seen) == {(1, 1)} and torch.get_num_threads() == before
 
 
-def test_a_job_in_the_pool_can_share_out_work_of_its_own(monkeypatch):
+def test_a_job_in_the_pool_can_call_map_threads_itself(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     found = threads.map_threads(lambda n: threads.map_threads(abs, [-n, n]), [1, 2, 3])
     assert found == [[1, 1], [2, 2], [3, 3]]
@@ -62,8 +62,8 @@ def test_a_job_in_the_pool_can_share_out_work_of_its_own(monkeypatch):
     ("place", "message"),
     [
         ("features.ngrams.featurizer.count", "counting the terms of 30 texts.*`n_buckets`"),
-        ("training.solving.in_turn.build_optimizer", r"\d+ features x 3 labels.*`min_df=2`"),
-        ("inference.model.multiply", "scoring 30 rows for 3 labels"),
+        ("solvers.sequential.build_optimizer", r"\d+ features x 3 labels.*`min_df=2`"),
+        ("model.model.multiply", "scoring 30 rows for 3 labels"),
     ],
 )
 @pytest.mark.parametrize("allocate", [bytearray, torch.empty])

@@ -33,9 +33,9 @@ def test_scores_and_gradients_equal_dense_linear(n_labels, form):
     assert ours.weight.t().is_contiguous()
 
 
-@pytest.mark.parametrize("cached", [0, sparse._CACHED])
+@pytest.mark.parametrize("cached", [0, sparse._CACHE_FLOATS])
 def test_products_inside_and_beyond_the_cache_equal_dense_ones(cached, monkeypatch):
-    monkeypatch.setattr(sparse, "_CACHED", cached)
+    monkeypatch.setattr(sparse, "_CACHE_FLOATS", cached)
     rows, draws = SparseRows.from_scipy(MATRIX, CPU), torch.Generator().manual_seed(0)
     weights, slopes = torch.randn(12, 5, generator=draws), torch.randn(30, 5, generator=draws)
     torch.testing.assert_close(rows @ weights, DENSE @ weights)
@@ -49,9 +49,8 @@ def test_the_routes_a_gpu_takes_equal_scipy():
     assert (taken.to_scipy() != MATRIX[order]).nnz == 0
     assert (taken.slice(1, 4).to_scipy() != MATRIX[order[1:4]]).nnz == 0
     edges = [0, 7, 7, 20, 30]
-    for start, stop, batch in zip(
-        edges, edges[1:], rows.batches_with_transposes(edges), strict=False
-    ):
+    batches = rows.batches_with_transposes(edges)
+    for start, stop, batch in zip(edges, edges[1:], batches, strict=False):
         assert (batch.to_scipy() != MATRIX[start:stop]).nnz == 0
         assert (batch.T.to_scipy() != MATRIX[start:stop].T).nnz == 0
 

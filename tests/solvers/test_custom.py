@@ -1,4 +1,4 @@
-"""A user's own optimizer and loss, held to the built-in solvers and to the formulas."""
+"""Custom optimizers and losses are compared with the built-in solvers and with their formulas."""
 
 from functools import partial
 
@@ -36,15 +36,15 @@ def test_cross_entropy_as_a_custom_loss_reaches_the_built_in_objective(
     problem, loss, task, settings
 ):
     (X, y), weights = problem(**task), np.arange(300) % 3 + 0.5
-    usual, own = (
+    built_in, custom = (
         LinearClassifier(C=2, loss=one, **settings).fit(X, y, weights) for one in ("auto", loss)
     )
-    assert own.result_.objective == pytest.approx(usual.result_.objective, rel=1e-4)
-    np.testing.assert_allclose(own.predict_proba(X), usual.predict_proba(X), atol=0.02)
+    assert custom.result_.objective == pytest.approx(built_in.result_.objective, rel=1e-4)
+    np.testing.assert_allclose(custom.predict_proba(X), built_in.predict_proba(X), atol=0.02)
 
 
 @pytest.mark.parametrize(
-    ("own", "settings"),
+    ("custom", "settings"),
     [
         ({"optimizer": torch.optim.Adagrad, "lr": 0.5}, {"class_weight": "balanced"}),
         ({"optimizer": {"_target_": "torch.optim.RMSprop", "alpha": 0.9}, "lr": 0.1}, {}),
@@ -53,12 +53,12 @@ def test_cross_entropy_as_a_custom_loss_reaches_the_built_in_objective(
         ({"optimizer": torch.optim.Adam, "lr": 0.1}, {"penalty": "l1"}),
     ],
 )
-def test_a_torch_optimizer_reaches_the_built_in_objective(problem, own, settings):
+def test_a_torch_optimizer_reaches_the_built_in_objective(problem, custom, settings):
     X, y = problem()
-    usual = LinearClassifier(C=1, **settings).fit(X, y)
-    fitted = LinearClassifier(C=1, epochs=100, **own, **settings).fit(X, y)
-    assert fitted.result_.objective == pytest.approx(usual.result_.objective, rel=5e-3)
-    assert fitted.result_.nonzero_weights == pytest.approx(usual.result_.nonzero_weights, abs=4)
+    built_in = LinearClassifier(C=1, **settings).fit(X, y)
+    fitted = LinearClassifier(C=1, epochs=100, **custom, **settings).fit(X, y)
+    assert fitted.result_.objective == pytest.approx(built_in.result_.objective, rel=5e-3)
+    assert fitted.result_.nonzero_weights == pytest.approx(built_in.result_.nonzero_weights, abs=4)
 
 
 def test_the_shipped_losses_equal_their_formulas():
@@ -102,7 +102,7 @@ def test_a_resumed_fit_equals_an_unbroken_one(problem, tmp_path):
     np.testing.assert_array_equal(resumed, model.fit(X, y).coef_)
 
 
-def test_a_stream_takes_both(corpus, tmp_path):
+def test_a_stream_takes_a_custom_optimizer_and_loss(corpus, tmp_path):
     texts, labels = corpus(lean=0.6)
     model = TextClassifier(optimizer=torch.optim.Adagrad, lr=0.5, loss="focal", epochs=5)
     model.set_params(features__n_buckets=1024).fit_stream([(texts, labels)], scratch=tmp_path)

@@ -21,7 +21,7 @@ each_optimizer = pytest.mark.parametrize(
     "options", OPTIMIZERS, ids=lambda options: "-".join(map(str, options.values()))
 )
 full_batch = pytest.mark.parametrize("optimizer", ["auto", "cg", "lbfgs"])
-# The peer's spelling of the penalty changed between the supported versions.
+# scikit-learn's spelling of the penalty changed between the supported versions.
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 
@@ -178,13 +178,13 @@ def test_without_a_penalty_lazy_sgd_takes_the_steps_of_torch_optim(problem, mode
 def test_the_compiled_steps_equal_torch_optims(
     problem, monkeypatch, optimizer, penalty, n_classes, options
 ):
-    monkeypatch.setattr(fused, "_WEIGHTS_A_THREAD", 16)
+    monkeypatch.setattr(fused, "_WEIGHTS_PER_THREAD", 16)
     model = LinearClassifier(
         optimizer=optimizer, penalty=penalty, epochs=3, batch_size=64, **options
     )
     X, y = problem(n_classes)
     scores, curves = model.fit(X, y).decision_function(X), model.result_.curves
-    monkeypatch.setattr(optimizers, "Fused", optimizers.SGDOrAdam)
+    monkeypatch.setattr(optimizers, "FusedSGDOrAdam", optimizers.TorchSGDOrAdam)
     np.testing.assert_allclose(scores, model.fit(X, y).decision_function(X), atol=1e-3)
     np.testing.assert_allclose(curves["train/loss"], model.result_.curves["train/loss"], rtol=1e-4)
 
@@ -192,13 +192,13 @@ def test_the_compiled_steps_equal_torch_optims(
 @pytest.mark.parametrize("strength", [1e-3, 30.0])
 @pytest.mark.parametrize("model", ["logistic", "ovr", "svm"])
 @pytest.mark.filterwarnings("ignore::textclf_torch.errors.ConvergenceWarning")
-def test_shrinking_all_weights_alike_equals_paying_term_by_term(problem, model, strength):
+def test_uniform_decay_equals_the_per_term_penalty(problem, model, strength):
     options = {"optimizer": "sgd", "lazy": True, "strength": strength, "epochs": 2, "batch_size": 4}
-    alike, by_term = (
+    uniform, by_term = (
         LinearClassifier(model=model, **options, **penalty).fit(*problem()).coef_
         for penalty in ({}, {"penalty": "elastic_net", "l1_ratio": 1e-9})
     )
-    np.testing.assert_allclose(alike, by_term, atol=1e-4 * abs(by_term).max())
+    np.testing.assert_allclose(uniform, by_term, atol=1e-4 * abs(by_term).max())
 
 
 def test_large_dense_features_converge(problem):

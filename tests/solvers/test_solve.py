@@ -1,4 +1,4 @@
-"""Many fits on one matrix: each ends where it would have ended alone."""
+"""Fits that are solved together give the same results as fits that are solved alone."""
 
 import numpy as np
 import pytest
@@ -12,22 +12,22 @@ from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch.data import ReadOptions, read_corpus
 from textclf_torch.errors import ConvergenceWarning, InputError
 from textclf_torch.settings.fit import FitSettings
-from textclf_torch.solvers import batched as in_lots
+from textclf_torch.solvers import batched
 from textclf_torch.solvers.checkpoints import Checkpoints
 from textclf_torch.solvers.fits import Fit, Targets
-from textclf_torch.solvers.optimizers.conjugate_gradients import bytes_needed
+from textclf_torch.solvers.optimizers import conjugate_gradients
 from textclf_torch.solvers.solve import solve
 
-SOME = (range(5, 12), range(20, 38))
+SOME_COLUMNS = (range(5, 12), range(20, 38))
 MIXED = [
     ({"model": "svm", "C": 0.1}, None),
     ({"model": "logistic", "C": 1}, None),
     ({"model": "nbsvm", "C": 3, "alpha": 0.5}, None),
-    ({"model": "svm", "C": 1}, SOME),
-    ({"model": "naive_bayes"}, SOME),
+    ({"model": "svm", "C": 1}, SOME_COLUMNS),
+    ({"model": "naive_bayes"}, SOME_COLUMNS),
     ({"model": "svm", "C": 5, "class_weight": "balanced"}, None),
     ({"model": "logistic", "C": 30, "tolerance": 1e-2}, None),
-    ({"model": "nbsvm"}, SOME),
+    ({"model": "nbsvm"}, SOME_COLUMNS),
     ({"model": "ovr", "bias": False}, None),
     ({"model": "ovr", "penalty": "weight_decay", "strength": 0.01}, None),
 ]
@@ -49,44 +49,45 @@ def mixed_fits(n_rows):
 
 
 @pytest.fixture
-def lots(monkeypatch):
-    """The number of fits in each lot that was solved."""
-    sizes, usual = [], in_lots._solve_lot
-    monkeypatch.setattr(in_lots, "_solve_lot", lambda *a: sizes.append(len(a[2])) or usual(*a))
+def batch_sizes(monkeypatch):
+    """The number of fits in each batch that was solved."""
+    sizes, usual = [], batched._solve_batch
+    monkeypatch.setattr(batched, "_solve_batch", lambda *a: sizes.append(len(a[2])) or usual(*a))
     return sizes
 
 
 @pytest.mark.parametrize(("n_classes", "multilabel"), [(2, False), (4, False), (4, True)])
-def test_a_batch_of_fits_equals_the_same_fits_made_alone(problem, lots, n_classes, multilabel):
+def test_batched_fits_equal_separate_fits(problem, batch_sizes, n_classes, multilabel):
     (X, y), fits = problem(n_classes, multilabel=multilabel), mixed_fits(300)
     for fit, found in zip(fits, solved([X], y, fits, [X[:50]]), strict=True):
         (alone,) = solved([X], y, [fit], [X[:50]])
         assert found.result.steps == alone.result.steps and found.result.converged
         assert (found.result.objective or 0) == pytest.approx(alone.result.objective or 0, rel=1e-5)
         torch.testing.assert_close(found.linear.table, alone.linear.table, atol=1e-3, rtol=0)
-        own = X[:50] if fit.columns is None else X[:50, np.concatenate(fit.columns)]
-        expected = own @ alone.linear.table.numpy() + alone.linear.bias.detach().numpy()
+        features = X[:50] if fit.columns is None else X[:50, np.concatenate(fit.columns)]
+        expected = features @ alone.linear.table.numpy() + alone.linear.bias.detach().numpy()
         np.testing.assert_allclose(found.scores, expected, atol=1e-3)
-    assert sorted(lots) == ([2, 2, 3] if n_classes == 4 and not multilabel else [2, 3, 3])
+    assert sorted(batch_sizes) == ([2, 2, 3] if n_classes == 4 and not multilabel else [2, 3, 3])
 
 
-def test_fits_are_cut_into_lots_that_suit_the_memory(problem, lots, monkeypatch):
+def test_fits_are_batched_to_fit_in_memory(problem, batch_sizes, monkeypatch):
     X, y = problem()
     fits = [Fit(FitSettings(optimizer="cg", C=C), np.ones(300)) for C in range(1, 8)]
     whole = solved([X], y, fits)
-    monkeypatch.setattr(in_lots, "free_memory", lambda _: 3 * bytes_needed(300, 40, 3))
+    memory = 3 * conjugate_gradients.bytes_needed(300, 40, 3)
+    monkeypatch.setattr(batched, "free_memory", lambda _: memory)
     for cut, expected in zip(solved([X], y, fits), whole, strict=True):
         torch.testing.assert_close(cut.linear.table, expected.linear.table, atol=1e-3, rtol=0)
-    assert lots == [7, 3, 2, 2]
+    assert batch_sizes == [7, 3, 2, 2]
 
 
-def test_a_lot_that_does_not_fit_after_all_is_halved(problem, monkeypatch):
-    def limited(objectives, *others, usual=in_lots.Lot):
+def test_a_batch_that_runs_out_of_memory_is_halved(problem, monkeypatch):
+    def limited(objectives, *others, usual=conjugate_gradients.BatchedFits):
         if len(objectives) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory.")
         return usual(objectives, *others)
 
-    monkeypatch.setattr(in_lots, "Lot", limited)
+    monkeypatch.setattr(conjugate_gradients, "BatchedFits", limited)
     X, y = problem()
     fits = [Fit(FitSettings(optimizer="cg", C=C), np.ones(300)) for C in range(1, 8)]
     expected = [LinearClassifier(C=C).fit(X, y).result_.objective for C in range(1, 8)]

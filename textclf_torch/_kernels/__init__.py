@@ -1,1 +1,1 @@
-"""Threads, vector instructions and sparse products."""
+"""Provides threads, vector instructions and sparse matrix products."""

@@ -1,4 +1,4 @@
-"""The matrix that the solvers take: sparse and dense blocks side by side, on one device."""
+"""Defines the matrix that the solvers take: sparse and dense blocks side by side on one device."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ Block: TypeAlias = SparseRows | csr_matrix | np.ndarray
 
 @dataclass(frozen=True, eq=False)
 class BlockMatrix:
-    """The columns from `start` on are `dense`, as many as it has, and all others are `sparse`.
+    """`dense` holds a range of columns that begins at `start`, and `sparse` holds all the others.
 
     `sparse` has the width of the whole matrix, and no entry in the dense columns. So a product is
     one sparse and one dense multiplication, however many blocks there were.
@@ -31,7 +31,7 @@ class BlockMatrix:
 
     @classmethod
     def of(cls, blocks: Sequence[Block], device: torch.device) -> "BlockMatrix":
-        """Join blocks from left to right, and upload those on the host. Dense ones are adjacent."""
+        """Join blocks from left to right on `device`. The dense blocks must be adjacent."""
         edges = np.cumsum([0, *(block.shape[1] for block in blocks)]).tolist()
         n_rows, width = blocks[0].shape[0], edges[-1]
         sparse: list[SparseRows] = []
@@ -42,10 +42,10 @@ class BlockMatrix:
                 values = np.require(block, np.float32, ["C", "W"])
                 dense.append((first, torch.from_numpy(values).to(device)))
                 continue
-            own = block if isinstance(block, SparseRows) else SparseRows.from_scipy(block, device)
-            own = own.to(device)
-            columns = own.columns + first if first else own.columns
-            sparse.append(replace(own, columns=columns, n_columns=width))
+            part = block if isinstance(block, SparseRows) else SparseRows.from_scipy(block, device)
+            part = part.to(device)
+            columns = part.columns + first if first else part.columns
+            sparse.append(replace(part, columns=columns, n_columns=width))
         if not sparse:
             sparse = [SparseRows.from_scipy(csr_matrix((n_rows, width), dtype=np.float32), device)]
         joined = reduce(SparseRows.followed_by, sparse)
@@ -67,7 +67,7 @@ class BlockMatrix:
 
     @property
     def n_values(self) -> int:
-        """How many numbers it stores."""
+        """The number of stored values, sparse and dense."""
         return len(self.sparse.values) + (0 if self.dense is None else self.dense.numel())
 
     @property
@@ -95,7 +95,7 @@ class BlockMatrix:
         return total
 
     def expect_many_gradients(self) -> None:
-        """Make the sparse part's transpose, with which a gradient is as cheap as a product."""
+        """Cache the sparse part's transpose, which makes X.T @ G as cheap as X @ W."""
         _ = self.sparse.T
 
     def squared(self) -> "BlockMatrix":
@@ -109,38 +109,38 @@ class BlockMatrix:
             return self.sparse.squared_norms
         return self.dense.norm(dim=1, keepdim=True).square_().add_(self.sparse.squared_norms)
 
-    def take(self, rows: np.ndarray, placed: Tensor) -> "BlockMatrix":
-        """Return some rows. `placed` has the same row numbers on the device."""
+    def take(self, rows: np.ndarray, device_rows: Tensor) -> "BlockMatrix":
+        """Return the given rows. `device_rows` holds the same indices on the device."""
         dense = None
         if self.dense is not None:
             dense = zeros(len(rows), self.dense.shape[1], device=self.device)
-            torch.index_select(self.dense, 0, placed, out=dense)
+            torch.index_select(self.dense, 0, device_rows, out=dense)
         return BlockMatrix(self.sparse.take(rows), dense, self.start)
 
     def batches(self, n_batches: int) -> Iterator[tuple[slice, "BlockMatrix"]]:
-        """Cut the rows into runs whose sizes differ by one at most. Yield each with its rows."""
+        """Yield (row slice, matrix) for consecutive batches whose sizes differ by one at most."""
         edges = (np.arange(n_batches + 1) * len(self) // n_batches).tolist()
         for (start, stop), part in zip(pairwise(edges), self.sparse.batches(edges), strict=True):
             dense = None if self.dense is None else self.dense[start:stop]
             yield slice(start, stop), BlockMatrix(part, dense, self.start)
 
     def take_columns(self, columns: np.ndarray) -> "BlockMatrix":
-        """Return some columns, which are given in rising order."""
+        """Return the given columns, which must be in ascending order."""
         sparse, within = self.sparse.take_columns(columns), self.dense_columns
         first, last = np.searchsorted(columns, [within.start, within.stop]).tolist()
         if self.dense is None or first == last:
             return BlockMatrix(sparse)
         if last - first == self.dense.shape[1]:
             return BlockMatrix(sparse, self.dense, first)
-        own = torch.from_numpy(columns[first:last] - self.start).to(self.device)
-        return BlockMatrix(sparse, self.dense.index_select(1, own), first)
+        indices = torch.from_numpy(columns[first:last] - self.start).to(self.device)
+        return BlockMatrix(sparse, self.dense.index_select(1, indices), first)
 
     def used_columns(self) -> Tensor:
         """Return the column of every sparse entry, and then the dense columns."""
         return self._with_dense_columns(self.sparse.columns)
 
     def compacted(self) -> tuple[Tensor, "BlockMatrix"]:
-        """Return the distinct columns in use, and the matrix over just those. For the CPU."""
+        """Return the distinct columns in use, and a matrix of only those columns. CPU only."""
         used, sparse = self.sparse.compacted()
         if self.dense is None:
             return used, BlockMatrix(sparse)

@@ -1,4 +1,4 @@
-"""Machine instructions that numba has no name for. Only kernels can call them."""
+"""Defines machine instructions that numba does not expose. Only compiled kernels can call them."""
 
 from typing import Any
 
@@ -7,11 +7,14 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
-# How many items ahead a loop asks for memory: about one cache miss's worth of work.
+# Loops prefetch this many items ahead, which is about the work that one cache miss takes.
 AHEAD = 16
-# The floats in a cache line.
+# The number of float32 values in a cache line.
 LANES = 16
 _FULL = (0,) * LANES
+
+Array = np.ndarray
+Tail = tuple[int, ...]
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, target: Any) -> Any:
@@ -34,7 +37,7 @@ def _prefetch(_context: Any, array: Any, _position: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature, arguments, ir.IntType(8))
-        # For reading, into every cache level, as data.
+        # The options mean: for reading, into every cache level, and as data.
         options = [ir.Constant(ir.IntType(32), option) for option in (0, 3, 1)]
         kind = ir.FunctionType(ir.VoidType(), [value.type for value in (address, *options)])
         function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
@@ -69,16 +72,14 @@ load: Any = intrinsic(_load)
 prefetch: Any = intrinsic(_prefetch)
 
 
-def row_tail(width: int) -> tuple[int, ...]:
-    """Return `add_row`'s last argument. A tuple's length is part of the type that is compiled."""
+def row_tail(width: int) -> Tail:
+    """Encode the length of a row's last vector as a tuple's length, which numba compiles in."""
     return (0,) * ((width - 1) % LANES + 1)
 
 
 @njit(forceinline=True, _nrt=False)  # type: ignore[call-overload]
-def add_row(
-    out: np.ndarray, to: int, factor: float, source: np.ndarray, origin: int, tail: tuple[int, ...]
-) -> None:
-    """out[to] += factor * source[origin], for contiguous float32 arrays."""
+def add_row(out: Array, to: int, factor: float, source: Array, origin: int, tail: Tail) -> None:
+    """out[to] += factor * source[origin], for contiguous float32 arrays. See `row_tail`."""
     width = out.shape[1]
     whole = width - len(tail)
     for lane in range(0, whole, LANES):

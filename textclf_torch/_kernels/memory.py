@@ -1,7 +1,7 @@
-"""Large arrays of float32 zeros.
+"""Allocates large arrays of float32 zeros through NumPy.
 
-NumPy asks the system for huge pages and torch does not. They make the first touch of an array
-several times cheaper, and so too every read at a random place.
+NumPy asks the system for huge pages and torch does not. Huge pages make the first touch of an
+array, and every random read from it, several times cheaper.
 """
 
 import math

@@ -1,9 +1,9 @@
-"""Products and checks on SciPy's CSR matrices, with no torch."""
+"""Multiplies, slices and checks SciPy's CSR matrices, without importing torch."""
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from textclf_torch._kernels.intrinsics import AHEAD, LANES, add_row, prefetch, row_tail
+from textclf_torch._kernels.intrinsics import AHEAD, LANES, Array, Tail, add_row, prefetch, row_tail
 from textclf_torch._kernels.threads import kernel, map_threads, shares
 
 # Below this many multiplications, loading a kernel costs more than it saves.
@@ -12,17 +12,15 @@ _SMALL_PRODUCT = 2_000_000
 _PREFETCHED = 128
 
 
-def multiply(matrix: csr_matrix, weights: np.ndarray) -> np.ndarray:
+def multiply(matrix: csr_matrix, weights: Array) -> Array:
     """Return matrix @ weights, for contiguous float32 weights of shape (columns, k)."""
     if matrix.nnz * weights.shape[1] < _SMALL_PRODUCT:
         return matrix @ weights
     return gather(matrix.indptr, matrix.indices, matrix.data, weights)
 
 
-def gather(
-    offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """`multiply` on a CSR matrix's arrays, always by the kernel."""
+def gather(offsets: Array, columns: Array, values: Array, weights: Array) -> Array:
+    """Return X @ weights from the arrays of a CSR matrix X, always with the compiled kernel."""
     out = np.zeros((len(offsets) - 1, weights.shape[1]), np.float32)
     tail = row_tail(weights.shape[1])
 
@@ -33,26 +31,20 @@ def gather(
     return out
 
 
-def take_columns(matrix: csr_matrix, columns: np.ndarray) -> csr_matrix:
+def take_columns(matrix: csr_matrix, columns: Array) -> csr_matrix:
     """Return matrix[:, columns] for distinct columns, several times as fast as SciPy does."""
     places = np.full(matrix.shape[1], -1, matrix.indices.dtype)
     places[columns] = np.arange(len(columns))
-    whole = matrix.data, matrix.indices, matrix.indptr
-    values, indices, offsets = (np.empty_like(array) for array in whole)
-    n = _keep_columns(*whole, places, values, indices, offsets)
+    source = matrix.data, matrix.indices, matrix.indptr
+    values, indices, offsets = (np.empty_like(array) for array in source)
+    n = _keep_columns(source, places, (values, indices, offsets))
     return csr_matrix((values[:n], indices[:n], offsets), shape=(matrix.shape[0], len(columns)))
 
 
 @kernel
-def _keep_columns(
-    values: np.ndarray,
-    columns: np.ndarray,
-    offsets: np.ndarray,
-    places: np.ndarray,
-    out_values: np.ndarray,
-    out_columns: np.ndarray,
-    out_offsets: np.ndarray,
-) -> int:
+def _keep_columns(source: tuple[Array, ...], places: Array, out: tuple[Array, ...]) -> int:
+    values, columns, offsets = source
+    out_values, out_columns, out_offsets = out
     out_offsets[0] = count = 0
     for row in range(len(offsets) - 1):
         for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
@@ -65,13 +57,9 @@ def _keep_columns(
 
 @kernel
 def gather_rows(
-    offsets: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    weights: np.ndarray,
-    out: np.ndarray,
-    tail: tuple[int, ...],
+    offsets: Array, columns: Array, values: Array, weights: Array, out: Array, tail: Tail
 ) -> None:
+    """out += X @ weights."""
     width, last = out.shape[1], np.uint64(len(columns) - 1)
     for row in range(len(out)):
         for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
@@ -83,7 +71,7 @@ def gather_rows(
 
 
 @kernel
-def has_repeats(offsets: np.ndarray, columns: np.ndarray, n_columns: int) -> bool:
+def has_repeats(offsets: Array, columns: Array, n_columns: int) -> bool:
     """Tell whether a row has a column twice, with no sorting. Columns must be in range."""
     last_row = np.full(n_columns, -1, np.int64)
     for row in range(len(offsets) - 1):

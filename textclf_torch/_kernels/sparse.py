@@ -1,4 +1,4 @@
-"""A CSR matrix on a device, and its two products: X @ W and X.T @ G."""
+"""Defines a CSR matrix on any device, with its two products: X @ W and X.T @ G."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -13,17 +13,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from textclf_torch._kernels.intrinsics import AHEAD, add_row, prefetch, row_tail
+from textclf_torch._kernels.intrinsics import AHEAD, Array, Tail, add_row, prefetch, row_tail
 from textclf_torch._kernels.memory import zeros
 from textclf_torch._kernels.products import gather, take_columns
 from textclf_torch._kernels.threads import kernel
 
 _NUMPY_INDEX = {torch.int32: np.int32, torch.int64: np.int64}
 _LONGEST_BAG = 512
-# In floats of the dense factor and the result. While those fit the CPU's cache, `embedding_bag` is
-# two to four times as fast as our kernel, which pays for waking threads and for fetching ahead.
-_CACHED = 1 << 23
-# Entries that are scaled at a time.
+# While the dense factor and the result hold at most this many floats, they fit the CPU's cache.
+# `embedding_bag` is then 2 to 4 times as fast as `gather`, which wakes threads and prefetches.
+_CACHE_FLOATS = 1 << 23
+# `scale_columns` scales this many entries at a time.
 _PIECE = 1 << 20
 
 
@@ -31,16 +31,16 @@ _PIECE = 1 << 20
 class SparseRows:
     """Row i holds `values[offsets[i]:offsets[i + 1]]` at those `columns`.
 
-    `bounds` is the host's copy of `offsets`, so that slicing rows never waits for a GPU. A GPU sums
-    a row serially, so a transpose, where a common term's row is very long, has `long_rows` set and
-    is summed in pieces.
+    `host_offsets` is a copy of `offsets` on the CPU, so that slicing rows never waits for a GPU.
+    A GPU sums each row serially, and in a transpose a frequent term's row is very long. Such a
+    matrix has `long_rows` set, and its rows are summed in pieces.
     """
 
     offsets: Tensor
     columns: Tensor
     values: Tensor
     n_columns: int
-    bounds: np.ndarray | None = None
+    host_offsets: Array | None = None
     long_rows: bool = False
 
     @classmethod
@@ -73,9 +73,13 @@ class SparseRows:
         offsets, columns, values = (p.to(device) for p in (self.offsets, self.columns, self.values))
         return replace(self, offsets=offsets, columns=columns, values=values)
 
+    def arrays(self) -> tuple[Array, Array, Array]:
+        """Return the offsets, columns and values as NumPy views, for a kernel. CPU only."""
+        return self.offsets.numpy(), self.columns.numpy(), self.values.numpy()
+
     def to_scipy(self) -> sp.csr_matrix:
         arrays = tuple(part.cpu().numpy() for part in (self.values, self.columns, self.offsets))
-        return sp.csr_matrix(arrays, shape=(len(self), self.n_columns))
+        return sp.csr_matrix(arrays, shape=self.shape)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         """Return X @ dense, (rows, k), for dense of shape (columns, k). Has no gradient."""
@@ -83,12 +87,13 @@ class SparseRows:
         if not len(self.values):
             return dense.new_zeros(len(self), dense.shape[1])
         if dense.shape[1] == 1 and self.device.type == "cpu":
-            # Faster for one column. On CUDA this is cuSPARSE, which does not repeat bit for bit.
+            # `mv` is faster for one column, but on CUDA its cuSPARSE kernel is nondeterministic.
             return torch.mv(self.tensor, dense[:, 0])[:, None]
-        large = self.device.type == "cpu" and (len(self) + len(dense)) * dense.shape[1] > _CACHED
+        large = (
+            self.device.type == "cpu" and (len(self) + len(dense)) * dense.shape[1] > _CACHE_FLOATS
+        )
         if large and dense.dtype == self.values.dtype == torch.float32:
-            parts = self.offsets, self.columns, self.values, dense
-            return torch.from_numpy(gather(*(part.numpy() for part in parts)))
+            return torch.from_numpy(gather(*self.arrays(), dense.numpy()))
         if not self.long_rows:
             return _bag_sums(self.columns, dense, self.offsets, self.values)
         cuts, pieces, first_pieces = self._pieces
@@ -96,7 +101,7 @@ class SparseRows:
 
     @cached_property
     def _pieces(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Cut long rows. Return the pieces' offsets, their numbers, and each row's first piece."""
+        """Cut long rows. Return the pieces' offsets, their indices, and each row's first piece."""
         steps = partial(torch.arange, dtype=self.offsets.dtype, device=self.device)
         cuts = torch.cat([self.offsets, steps(0, len(self.values), _LONGEST_BAG)]).sort().values
         return cuts, steps(len(cuts) - 1), torch.searchsorted(cuts, self.offsets).to(cuts.dtype)
@@ -106,21 +111,15 @@ class SparseRows:
         """The matrix as a torch CSR tensor."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
-            return torch.sparse_csr_tensor(
-                self.offsets,
-                self.columns,
-                self.values,
-                (len(self), self.n_columns),
-                device=self.device,
-                check_invariants=False,
-            )
+            csr = self.offsets, self.columns, self.values, self.shape
+            return torch.sparse_csr_tensor(*csr, device=self.device, check_invariants=False)
 
     def add_transposed_product(self, total: Tensor, dense: Tensor) -> Tensor:
         """Add X.T @ dense to a contiguous (columns, k) tensor, and return that."""
         if "T" in self.__dict__ or self.device.type != "cpu":
             return total.add_(self.T @ dense)
-        parts = self.offsets, self.columns, self.values, dense.detach().contiguous(), total
-        scatter_rows(*(part.numpy() for part in parts), row_tail(dense.shape[1]))
+        factor = dense.detach().contiguous().numpy()
+        scatter_rows(*self.arrays(), factor, total.numpy(), row_tail(dense.shape[1]))
         return total
 
     def transposed_product(self, dense: Tensor) -> Tensor:
@@ -132,13 +131,13 @@ class SparseRows:
 
     @cached_property
     def T(self) -> "SparseRows":
-        """The transpose. Once it is made, a gradient is as cheap as a product."""
+        """The transpose. Once it is cached, X.T @ G is as cheap as X @ W."""
         if self.device.type == "cpu":
             return SparseRows.from_scipy(self.to_scipy().tocsc().T, self.device)
         return self.transposed_by_sorting()
 
     def transposed_by_sorting(self) -> "SparseRows":
-        """Transpose with tensor operations alone, so that a GPU's matrix never leaves it."""
+        """Transpose with tensor operations alone, so that the matrix stays on its GPU."""
         columns, order = torch.sort(self.columns, stable=True)
         parts = self.entry_rows()[order], self.values[order]
         return _from_sorted(columns, self._column_edges(), *parts, len(self))
@@ -152,7 +151,7 @@ class SparseRows:
         return torch.arange(self.n_columns + 1, dtype=self.columns.dtype, device=self.device)
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> "SparseRows":
-        """Return the matrix with a function of each entry. On a GPU the two share one sort."""
+        """Apply `function` to each value. On a GPU, the result reuses this matrix's transpose."""
         mapped = replace(self, values=function(self.values))
         if "T" in self.__dict__ or self.device.type != "cpu":
             mapped.__dict__["T"] = replace(self.T, values=function(self.T.values))
@@ -169,17 +168,16 @@ class SparseRows:
         return replace(self, values=self.values.square()) @ self.values.new_ones(self.n_columns, 1)
 
     @cached_property
-    def indptr(self) -> np.ndarray:
+    def indptr(self) -> Array:
         """`offsets` on the host."""
-        return self.offsets.cpu().numpy() if self.bounds is None else self.bounds
+        return self.offsets.cpu().numpy() if self.host_offsets is None else self.host_offsets
 
     def slice(self, start: int, stop: int) -> "SparseRows":
         """Return rows start to stop, sharing their values."""
         first, last = int(self.indptr[start]), int(self.indptr[stop])
         offsets = self.offsets[start : stop + 1] - first
-        return SparseRows(
-            offsets, self.columns[first:last], self.values[first:last], self.n_columns
-        )
+        columns, values = self.columns[first:last], self.values[first:last]
+        return SparseRows(offsets, columns, values, self.n_columns)
 
     def batches(self, edges: list[int]) -> Iterator["SparseRows"]:
         """Yield the rows from each edge to the next."""
@@ -188,9 +186,9 @@ class SparseRows:
         return self.batches_with_transposes(edges)
 
     def batches_with_transposes(self, edges: list[int]) -> Iterator["SparseRows"]:
-        """`batches` for a GPU: one sort, by batch and then by column, lays out every transpose.
+        """Yield batches on a GPU. One sort, by batch and then column, builds every transpose.
 
-        A batch and its transpose are then views of that layout, and cost no wait for the host.
+        Each batch and its transpose are then views, so making them never waits for the GPU.
         """
         starts = torch.from_numpy(np.array(edges)).to(self.device, self.columns.dtype)
         rows = self.entry_rows()
@@ -203,18 +201,18 @@ class SparseRows:
         del batch, order
         for start, stop in pairwise(edges):
             part = self.slice(start, stop)
-            own = slice(int(self.indptr[start]), int(self.indptr[stop]))
-            entries = columns[own], column_edges, rows[own], values[own]
+            span = slice(int(self.indptr[start]), int(self.indptr[stop]))
+            entries = columns[span], column_edges, rows[span], values[span]
             part.__dict__["T"] = _from_sorted(*entries, stop - start)
             yield part
 
-    def take(self, rows: np.ndarray) -> "SparseRows":
+    def take(self, rows: Array) -> "SparseRows":
         if self.device.type == "cpu":
             return SparseRows.from_scipy(self.to_scipy()[rows], self.device)
         return self.taken_by_gathering(rows)
 
-    def taken_by_gathering(self, rows: np.ndarray) -> "SparseRows":
-        """`take` with tensor operations alone."""
+    def taken_by_gathering(self, rows: Array) -> "SparseRows":
+        """Return the given rows, using only tensor operations."""
         lengths = np.diff(self.indptr)[rows]
         bounds = np.concatenate([[0], lengths.cumsum()]).astype(_NUMPY_INDEX[self.offsets.dtype])
         offsets = torch.from_numpy(bounds).to(self.device)
@@ -223,10 +221,10 @@ class SparseRows:
         entries = shifts.repeat_interleave(offsets.diff(), output_size=size)
         entries += torch.arange(size, dtype=entries.dtype, device=self.device)
         columns, values = (part.index_select(0, entries) for part in (self.columns, self.values))
-        return replace(self, offsets=offsets, columns=columns, values=values, bounds=bounds)
+        return replace(self, offsets=offsets, columns=columns, values=values, host_offsets=bounds)
 
-    def take_columns(self, columns: np.ndarray) -> "SparseRows":
-        """Return some distinct columns. Of a transpose that is at hand, only they are read."""
+    def take_columns(self, columns: Array) -> "SparseRows":
+        """Return the given distinct columns. A cached transpose spares reading the others."""
         if "T" in self.__dict__:
             transposed = self.T.take(columns)
             taken = replace(transposed.T, long_rows=False)
@@ -246,28 +244,27 @@ class SparseRows:
         return SparseRows(offsets, columns[kept], self.values[kept], n_columns)
 
     def followed_by(self, other: "SparseRows") -> "SparseRows":
-        """Return each row's entries, and after them those of the other's row."""
+        """Return a matrix whose row i has the entries of this row i, then those of `other`'s."""
         size = len(self.values) + len(other.values)
         theirs = torch.arange(len(other.values), device=self.device)
         theirs += self.offsets[1:][other.entry_rows()]
         ours = torch.ones(size, dtype=torch.bool, device=self.device).index_fill_(0, theirs, False)
         columns, values = (
-            own.new_empty(size).masked_scatter_(ours, own).index_copy_(0, theirs, added.to(own))
-            for own, added in ((self.columns, other.columns), (self.values, other.values))
+            old.new_empty(size).masked_scatter_(ours, old).index_copy_(0, theirs, added.to(old))
+            for old, added in ((self.columns, other.columns), (self.values, other.values))
         )
         offsets = self.offsets + other.offsets.to(self.offsets)
         return SparseRows(offsets, columns, values, self.n_columns)
 
     def scale_columns(self, factors: Tensor) -> None:
         """Multiply the columns in place. Call it before any product."""
-        # In pieces, so that the factors are never spread over a copy of the whole matrix.
-        for values, columns in zip(
-            *(p.split(_PIECE) for p in (self.values, self.columns)), strict=True
-        ):
+        # Working in pieces avoids a temporary as large as the whole matrix.
+        pieces = zip(self.values.split(_PIECE), self.columns.split(_PIECE), strict=True)
+        for values, columns in pieces:
             values *= factors.index_select(0, columns)
 
     def compacted(self) -> tuple[Tensor, "SparseRows"]:
-        """Return the columns in use, and the matrix over just those. For the CPU."""
+        """Return the distinct columns in use, and a matrix of only those columns. CPU only."""
         used, columns = map(torch.from_numpy, _renumber(self.columns.numpy(), self.n_columns))
         compact = replace(self, columns=columns.to(self.offsets.dtype), n_columns=len(used))
         return used.long(), compact
@@ -276,7 +273,7 @@ class SparseRows:
 def _from_sorted(
     rows: Tensor, edges: Tensor, columns: Tensor, values: Tensor, n_columns: int
 ) -> SparseRows:
-    """Return the matrix of entries with sorted `rows`. `edges` is 0, 1, ..., the number of rows."""
+    """Build a matrix from entries sorted by `rows`. `edges` is 0, 1, ..., the number of rows."""
     offsets = torch.searchsorted(rows, edges, out_int32=columns.dtype == torch.int32)
     return SparseRows(offsets, columns, values, n_columns, long_rows=n_columns > _LONGEST_BAG)
 
@@ -291,14 +288,9 @@ def _bag_sums(
 
 @kernel
 def scatter_rows(
-    offsets: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    dense: np.ndarray,
-    out: np.ndarray,
-    tail: tuple[int, ...],
+    offsets: Array, columns: Array, values: Array, dense: Array, out: Array, tail: Tail
 ) -> None:
-    """out += X.T @ dense, for a matrix that is used too few times to repay transposing."""
+    """out += X.T @ dense, for a matrix that is used too rarely to be worth transposing."""
     width, last = out.shape[1], np.uint64(len(columns) - 1)
     for row in range(len(dense)):
         for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
@@ -309,7 +301,7 @@ def scatter_rows(
 
 
 @partial(kernel, fastmath={"reassoc", "contract"})
-def _squared_norms(offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _squared_norms(offsets: Array, values: Array) -> Array:
     norms = np.empty((len(offsets) - 1, 1), np.float32)
     for row in range(len(norms)):
         norm = np.float32(0)
@@ -320,9 +312,9 @@ def _squared_norms(offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _renumber(columns: np.ndarray, n_columns: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct columns as they first appear, and each entry's place among them."""
-    # `places` is never cleared, which would cost its length: a place counts if `used` agrees.
+def _renumber(columns: Array, n_columns: int) -> tuple[Array, Array]:
+    """Return the distinct columns in order of appearance, and each entry's index among them."""
+    # Clearing `places` would cost O(n_columns), so an item is valid only if `used` agrees with it.
     places = np.empty(n_columns, np.uint32)
     used, renumbered, count = np.empty_like(columns), np.empty_like(columns), 0
     for entry, column in enumerate(columns):

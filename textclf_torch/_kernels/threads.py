@@ -1,4 +1,4 @@
-"""Compiled kernels that release the GIL, and the plain threads that run them.
+"""Compiles kernels that release the GIL, and runs them on plain Python threads.
 
 Numba's own thread pool is not used: it can clash with torch's OpenMP, and does not survive a fork.
 """
@@ -20,7 +20,7 @@ import numpy as np
 
 Result = TypeVar("Result")
 
-# In characters or non-zeros. Less is not worth a thread; more no longer fits the cache.
+# A job's size in characters or non-zeros. Less is not worth a thread, and more overflows the cache.
 SMALLEST_SHARE = 1 << 16
 LARGEST_SHARE = 1 << 20
 
@@ -31,10 +31,10 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
         compiled = numba.njit(function, nogil=True, cache=True, **options)
     except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
         return numba.njit(function, nogil=True, **options)
-    # With NUMBA_DISABLE_JIT, it is the plain function and has no cache.
-    if kept := getattr(compiled, "_cache", None):
-        # Numba watches only the kernel's own file, though it inlines code and constants of others.
-        index = kept._cache_file
+    # With NUMBA_DISABLE_JIT, the result is the plain function and has no cache.
+    if disk_cache := getattr(compiled, "_cache", None):
+        # Numba checks only the kernel's own file for changes, yet inlines code from other files.
+        index = disk_cache._cache_file
         index._source_stamp = (index._source_stamp, _imports_checksum(function.__module__))
     return compiled
 
@@ -54,9 +54,9 @@ def _imports_checksum(module: str) -> int:
 
 def thread_count() -> int:
     """Return OMP_NUM_THREADS if it is set, else the cores that affinity and CPU quota allow."""
-    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    if asked.isdecimal() and int(asked) > 0:
-        return int(asked)
+    requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if requested.isdecimal() and int(requested) > 0:
+        return int(requested)
     return _allowed_cores(os.getpid())
 
 
@@ -69,7 +69,7 @@ def _allowed_cores(_process: int) -> int:
 
 def map_threads(function: Callable[..., Result], *columns: Sequence[Any]) -> list[Result]:
     """Return `list(map(function, *columns))`, computed on every core."""
-    # A job that waited for others in its own pool could wait for ever.
+    # A job that waited for other jobs in its own pool could deadlock.
     nested = threading.current_thread().name.startswith(__name__)
     if len(columns[0]) <= 1 or nested or (threads := thread_count()) == 1:
         return list(map(function, *columns))
@@ -77,7 +77,7 @@ def map_threads(function: Callable[..., Result], *columns: Sequence[Any]) -> lis
 
 
 def one_ahead(function: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
-    """Yield `map(function, items)`. A thread makes the next result while the caller uses this."""
+    """Yield `map(function, items)`. A thread computes each result while the last is in use."""
     if len(items) <= 1:
         yield from map(function, items)
         return
@@ -96,21 +96,21 @@ def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
 
 
 def shares(sizes: np.ndarray, largest: int = LARGEST_SHARE) -> list[slice]:
-    """Cut rows of the given sizes into one or more runs of about equal work."""
+    """Cut rows of the given sizes into one or more slices of about equal work, for threads."""
     if (total := int(sizes.sum())) <= min(SMALLEST_SHARE, largest):
         return [slice(0, len(sizes))]
     return runs(sizes, min(max(total // thread_count() + 1, SMALLEST_SHARE), largest))
 
 
 def runs(sizes: np.ndarray, size: int) -> list[slice]:
-    """Cut rows of the given sizes into one or more runs of about that total size."""
+    """Cut rows of the given sizes into one or more slices that each total about `size`."""
     ends = np.cumsum(sizes)
     cuts = sorted({0, *np.searchsorted(ends, np.arange(size, ends[-1:].sum(), size)).tolist()})
     return [slice(start, stop) for start, stop in pairwise([*cuts, len(sizes)])]
 
 
 def text_chunks(texts: list[str]) -> list[list[str]]:
-    """Cut texts into one or more runs, each a job for one thread."""
+    """Cut texts into one or more chunks, each a job for one thread."""
     if len(texts) <= 1:
         return [texts]
     return [texts[rows] for rows in shares(np.fromiter(map(len, texts), np.int64, len(texts)))]

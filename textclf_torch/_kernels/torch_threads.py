@@ -1,4 +1,4 @@
-"""How many threads torch may use, so that its own and ours do not compete for the cores."""
+"""Limits torch's threads, so that they do not compete with this package's threads for cores."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 @contextmanager
 def torch_threads(most: int | None = None) -> Iterator[None]:
-    """Hold torch to `most` threads, by default the cores allowed: it knows nothing of quotas."""
+    """Limit torch to `most` threads, or else to `thread_count()`: torch ignores CPU quotas."""
     before = torch.get_num_threads()
     if (wanted := min(before, most or thread_count())) < before:
         torch.set_num_threads(wanted)
@@ -29,7 +29,7 @@ def torch_threads(most: int | None = None) -> Iterator[None]:
 def map_torch(
     function: Callable[[Item], Result], items: Sequence[Item], most: int
 ) -> Iterator[Result]:
-    """Yield `map(function, items)`, from up to `most` threads, in each of which torch has one."""
+    """Yield `map(function, items)` from up to `most` threads, each with torch single-threaded."""
     workers = min(most, len(items), thread_count())
     with torch_threads(1 if min(most, len(items)) > 1 else None):
         if workers <= 1:

@@ -1,1 +1,1 @@
-"""From a matrix, targets and a list of fits to weights. The entry point is `solve.py`."""
+"""Computes weights from a matrix, targets and a list of fits. The entry point is `solve.py`."""

@@ -1,4 +1,4 @@
-"""Checkpoints: one safetensors file, replaced atomically, from which a fit goes on exactly."""
+"""Saves a fit's state atomically to one safetensors file, from which the fit resumes exactly."""
 
 import json
 import math
@@ -44,19 +44,19 @@ class Progress:
 
 
 class SavedFit(NamedTuple):
-    """What a fit must know of its checkpoint before it starts. None without one."""
+    """Facts from a checkpoint that a resumed fit needs early. The defaults mean no checkpoint."""
 
     optimizer: str | None = None
     n_features: int | None = None
-    # Whether its columns have robust scales and folded categories, which those of 0.2.0 lack.
+    # Whether other columns use robust scaling and folded categories. In version 0.2.0 they do not.
     robust_columns: bool = True
 
 
 @dataclass
 class Checkpoints:
-    """Saves to `path` every `seconds` and when interrupted; starts from `resume` if given.
+    """Saves a fit to `path` every `seconds` and on an interrupt, and restores it from `resume`.
 
-    `fingerprint` stands for the data and the settings; resuming with another is refused.
+    `fingerprint` identifies the data and the settings. Resuming with a different one is refused.
     """
 
     path: Path | None
@@ -74,7 +74,7 @@ class Checkpoints:
 
     @contextmanager
     def catching_interrupts(self) -> Iterator[None]:
-        """Put off a first Ctrl-C or SIGTERM to the end of the step, where the state is whole."""
+        """Defer a first Ctrl-C or SIGTERM until the step ends and the state is consistent."""
         if self.path is None or threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -94,9 +94,9 @@ class Checkpoints:
         if not self._interrupted_at:
             self._interrupted_at = time.monotonic()
             if number == signal.SIGINT:
-                # Not print: the signal may have come in the middle of a write to the same stream.
+                # `print` is unsafe here: the signal may have interrupted a write to stderr.
                 os.write(2, b"\nStopping after this step. Press Ctrl-C again to stop at once.\n")
-        # A launcher may pass on a signal that its workers have had already; that is no second.
+        # A launcher may forward a Ctrl-C that its workers already got, so ignore a quick repeat.
         elif number == signal.SIGINT and time.monotonic() - self._interrupted_at > 1:
             raise KeyboardInterrupt
 
@@ -136,9 +136,8 @@ class Checkpoints:
         if self.resume is None:
             return SavedFit()
         with self._opened() as (header, _):
-            return SavedFit(
-                header["fit"][1], header["fit"][-1], header.get("robust_columns", False)
-            )
+            optimizer, n_features = header["fit"][1], header["fit"][-1]
+            return SavedFit(optimizer, n_features, header.get("robust_columns", False))
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[dict[str, Any], Any]]:
@@ -158,7 +157,7 @@ class Checkpoints:
         with self._opened() as (header, file):
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         identity = self._identity(optimizer)
-        # The dual solver runs on a CPU alone. On a GPU, another goes on from its weights.
+        # The dual solver needs a CPU. On a GPU, conjugate gradients continue from its weights.
         solvers = header["fit"][1], optimizer.name
         if handed_over := solvers == (DualAscent.name, ConjugateGradients.name):
             identity[1] = DualAscent.name
@@ -172,7 +171,7 @@ class Checkpoints:
         if len(set(optimizer.objective.source.ranks.gather(progress.steps))) > 1:
             raise InputError(
                 f"The machines' copies of {self.resume} are from different steps. "
-                "Copy that of rank 0 to the others."
+                "Copy rank 0's checkpoint to the other machines."
             )
         progress.best_weights = tensors.pop("best_weights", None)
         for curve in progress.curves.values():

@@ -1,4 +1,4 @@
-"""The early check of a user's own optimizer and loss. It imports PyTorch only if there is one."""
+"""Checks a custom optimizer and loss before training. It imports PyTorch only if one is set."""
 
 from textclf_torch.settings import instantiate
 from textclf_torch.settings.fit import FitSettings

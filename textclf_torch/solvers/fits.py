@@ -1,5 +1,6 @@
-"""What `solve` takes and gives, and the objective that a fit stands for."""
+"""Defines the inputs and results of `solve`, and builds a fit's objective from its settings."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -16,8 +17,8 @@ from textclf_torch.model.decision import Decision
 from textclf_torch.model.model import FitDetails, FitResult, Model
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.settings.models import kind_of
-from textclf_torch.solvers import naive_bayes
 from textclf_torch.solvers.linear import SparseLinear
+from textclf_torch.solvers.naive_bayes import count_by_label, log_count_ratios
 from textclf_torch.solvers.objective.batches import Batch, MemorySource
 from textclf_torch.solvers.objective.custom_loss import CustomLoss
 from textclf_torch.solvers.objective.losses import LOSSES, CrossEntropy, Loss
@@ -25,7 +26,7 @@ from textclf_torch.solvers.objective.objective import Objective
 from textclf_torch.solvers.objective.penalty import Penalty
 from textclf_torch.solvers.objective.weights import ClassWeights, label_support, resampling_counts
 
-# An SVM's scores are margins, not log-odds. This makes rough probabilities of them.
+# An SVM's scores are margins, not log-odds. This temperature gives rough probabilities.
 _MARGIN_TEMPERATURE = 0.25
 
 
@@ -33,8 +34,8 @@ _MARGIN_TEMPERATURE = 0.25
 class Fit:
     """One model to fit. `settings` give its loss, penalty, class weights, scales and solver.
 
-    It uses the matrix's `columns`, which are rising ranges, or else all. With `ranking_only`, it
-    may stop as soon as the labels' order has settled, and only its held-out scores are kept.
+    `columns` are the ascending ranges of columns to use; None means all. With `ranking_only`, the
+    fit may stop once the ranking of the labels has settled, and only its held-out scores are kept.
     """
 
     settings: FitSettings
@@ -45,7 +46,7 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """The rows' labels, as `labels` encodes them. Each form goes to the device once."""
+    """The rows' labels, encoded by `labels`. Each tensor form is copied to the device only once."""
 
     labels: LabelSet
     values: np.ndarray
@@ -56,18 +57,18 @@ class Targets:
         return torch.from_numpy(self.values).to(self.device)
 
     @cached_property
-    def members(self) -> Tensor:
-        """1 where a row has the label of an output, and 0 elsewhere, (n, outputs)."""
+    def indicators(self) -> Tensor:
+        """A (rows, outputs) matrix that is 1 where the row has the output's label, and else 0."""
         return torch.from_numpy(self.labels.by_output(self.values)).to(self.device).float()
 
     def batch(self, features: BlockMatrix, loss: Loss, weights: np.ndarray) -> Batch:
-        """`weights` are the s_i / S of the objective."""
-        placed = torch.from_numpy(weights.astype(np.float32)).to(self.device)
-        return Batch(features, self.indices if loss.takes_indices else self.members, placed)
+        """Return all rows as one batch. `weights` are the s_i / S of the objective."""
+        on_device = torch.from_numpy(weights.astype(np.float32)).to(self.device)
+        return Batch(features, self.indices if loss.takes_indices else self.indicators, on_device)
 
 
 class Solution(NamedTuple):
-    """A fit's layer, which takes the fit's own columns, and its scores of any held-out rows."""
+    """A fitted layer, whose inputs are the fit's `columns`, and the scores of any held-out rows."""
 
     linear: SparseLinear
     result: FitResult
@@ -101,14 +102,14 @@ def is_one_vs_rest(settings: FitSettings, labels: LabelSet) -> bool:
 
 def loss_for(settings: FitSettings, labels: LabelSet, device: torch.device) -> Loss:
     name, one_vs_rest = kind_of(settings).loss, is_one_vs_rest(settings, labels)
-    usual: Loss = LOSSES.get(name, name) if one_vs_rest or labels.binary else CrossEntropy()
+    built_in: Loss = LOSSES.get(name, name) if one_vs_rest or labels.binary else CrossEntropy()
     if settings.loss == "auto":
-        return usual
-    loss = CustomLoss(settings.loss, usual, labels.n_outputs, labels.binary, device)
+        return built_in
+    loss = CustomLoss(settings.loss, built_in, labels.n_outputs, labels.binary, device)
     if one_vs_rest and settings.class_weight and not loss.by_label:
         raise InputError(
-            "`class_weight` weighs each label apart here, so `loss` must return a value for "
-            "each row and label."
+            "In a one-vs-rest model, `class_weight` weights each label separately, so `loss` must "
+            "return a value for each row and label."
         )
     return loss
 
@@ -116,13 +117,24 @@ def loss_for(settings: FitSettings, labels: LabelSet, device: torch.device) -> L
 def class_weights_for(
     settings: FitSettings, labels: LabelSet, support: np.ndarray, total: float
 ) -> ClassWeights:
-    """`support` is the weight of each label's rows, and `total` that of all rows."""
-    one_vs_rest = is_one_vs_rest(settings, labels)
-    return ClassWeights.of(settings.class_weight, labels, support, total, one_vs_rest=one_vs_rest)
+    """`support` is the summed sample weight of each label's rows, and `total` that of all rows."""
+    one_vs_rest, positive = is_one_vs_rest(settings, labels), np.ones(len(labels))
+    if settings.class_weight is None:
+        return ClassWeights(positive, None, total, support)
+    if isinstance(settings.class_weight, Mapping):
+        for label, weight in settings.class_weight.items():
+            positive[labels.index(label, "`class_weight`")] = weight
+    else:
+        rest = total - support if one_vs_rest else total / np.count_nonzero(support)
+        np.divide(rest, support, out=positive, where=(support > 0) & (rest > 0))
+    if not one_vs_rest:
+        return ClassWeights(positive, None, float(positive @ support), support)
+    negative = total / (positive * support + total - support)
+    return ClassWeights(positive * negative, negative, total, support)
 
 
-def weights_of(fit: Fit, targets: Targets) -> tuple[np.ndarray, ClassWeights]:
-    """Return the fit's row weights after any resampling, and the class weights that go on top."""
+def row_and_class_weights(fit: Fit, targets: Targets) -> tuple[np.ndarray, ClassWeights]:
+    """Return the fit's row weights after any resampling, and the class weights that scale them."""
     settings, weights = fit.settings, fit.row_weights
     if settings.resample:
         weights = weights * resampling_counts(targets.values, settings.resample, settings.seed)
@@ -133,15 +145,13 @@ def weights_of(fit: Fit, targets: Targets) -> tuple[np.ndarray, ClassWeights]:
 def objective_of(
     fit: Fit, features: BlockMatrix, targets: Targets
 ) -> tuple[Objective, ClassWeights]:
-    """Return what a fit minimises over a matrix of just its columns, and its class weights."""
+    """Return a fit's objective and class weights. `features` holds only the fit's columns."""
     settings, scale = fit.settings, None
-    row_weights, by_class = weights_of(fit, targets)
+    row_weights, by_class = row_and_class_weights(fit, targets)
     if kind_of(settings).scaled:
-        placed = torch.from_numpy(row_weights[:, None].astype(np.float32)).to(features.device)
-        counts = naive_bayes.count_by_label(
-            features.sparse.mapped(torch.sign), targets.members, placed
-        )
-        scale = naive_bayes.log_count_ratios(counts, settings.alpha)
+        weights = torch.from_numpy(row_weights[:, None].astype(np.float32)).to(features.device)
+        counts = count_by_label(features.sparse.mapped(torch.sign), targets.indicators, weights)
+        scale = log_count_ratios(counts, settings.alpha)
         del counts
     loss = loss_for(settings, targets.labels, features.device)
     shares = by_class.rows(targets.values, row_weights) / by_class.total
@@ -150,7 +160,7 @@ def objective_of(
     return Objective(loss, penalty, source, settings.bias, scale), by_class
 
 
-def first_bias(objective: Objective, by_class: ClassWeights, n_outputs: int) -> Tensor:
-    """Return, on the host, the best bias for weights that are zero, (outputs,)."""
+def initial_bias(objective: Objective, by_class: ClassWeights, n_outputs: int) -> Tensor:
+    """Return the bias that is optimal while all weights are zero, (outputs,), on the CPU."""
     shares = torch.from_numpy(by_class.label_shares[-n_outputs:].clip(1e-6, 1 - 1e-6))
     return objective.loss.best_bias(shares).float() * objective.bias

@@ -1,4 +1,4 @@
-"""The one model: `nn.Linear` over sparse features."""
+"""Defines the layer that every model uses: an `nn.Linear` over sparse features."""
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ def check_size(n_features: int, n_outputs: int) -> None:
 class SparseLinear(nn.Linear):
     """An `nn.Linear` that also takes sparse input, and starts at zero.
 
-    `weight` is (labels, features) as usual, but lies transposed in memory, so that a term's
+    `weight` is (labels, features) as usual, but is stored transposed, so that a term's
     weights are adjacent. While NBSVM trains, `scale` (features, labels) multiplies the weights.
     """
 
@@ -38,7 +38,7 @@ class SparseLinear(nn.Linear):
         self.scale: Tensor | None = None
 
     def reset_parameters(self) -> None:
-        """Every objective here is convex, so there is no symmetry for noise to break."""
+        """Start at zero. The objectives are convex, so a random start would gain nothing."""
         nn.init.zeros_(self.weight)
         nn.init.zeros_(self.bias)
 
@@ -88,6 +88,6 @@ class SparseLinear(nn.Linear):
     def blocks_and_scores(
         self, featurizers: list[Featurizer], inputs: Inputs
     ) -> tuple[list[Block], np.ndarray]:
-        """Count and multiply on the layer's device. Return the features, and the host's scores."""
+        """Featurize and score on the layer's device. Return the blocks, and the scores in NumPy."""
         blocks = blocks_of(featurizers, inputs, self.bias.device)
         return blocks, self.scores(BlockMatrix.of(blocks, self.bias.device)).cpu().numpy()

@@ -1,4 +1,4 @@
-"""Naive Bayes in closed form, as the weights and bias of a linear model, on the matrix's device."""
+"""Computes Naive Bayes in closed form, as a linear model's weights and bias, on any device."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from textclf_torch._kernels.intrinsics import Array
 from textclf_torch._kernels.memory import zeros
 from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch._kernels.threads import kernel
@@ -13,7 +14,7 @@ from textclf_torch.errors import InputError
 
 
 class LabelCounts(NamedTuple):
-    """Weighted sums over rows: of each term (k, d) and of rows (k,), with and without a label."""
+    """Weighted counts of terms (k, d) and rows (k,) per label. `other_*` count rows without it."""
 
     terms: Tensor
     other_terms: Tensor
@@ -21,38 +22,31 @@ class LabelCounts(NamedTuple):
     other_rows: Tensor
 
 
-def count_by_label(matrix: SparseRows, members: Tensor, weights: Tensor) -> LabelCounts:
-    """Count terms by label. `members` is (n, k) zeros and ones; `weights` is (n, 1) or (n, k)."""
+def count_by_label(matrix: SparseRows, indicators: Tensor, weights: Tensor) -> LabelCounts:
+    """Count terms by label. `indicators` is (n, k), of 0 or 1; `weights` is (n, 1) or (n, k)."""
     if len(matrix.values) and matrix.values.min() < 0:
         raise InputError(
             'Naive Bayes and NBSVM need features that are never negative. Try `model="logistic"`.'
         )
-    inside = members * weights
+    weighted = indicators * weights
     if matrix.device.type == "cpu":
-        terms = zeros(members.shape[1], matrix.n_columns, device=matrix.device)
-        parts = matrix.offsets, matrix.columns, matrix.values, inside, terms
-        _add_rows(*(part.numpy() for part in parts))
+        terms = zeros(indicators.shape[1], matrix.n_columns, device=matrix.device)
+        _add_rows(*matrix.arrays(), weighted.numpy(), terms.numpy())
     else:
-        terms = matrix.transposed_product(inside).T
+        terms = matrix.transposed_product(weighted).T
     totals = matrix.transposed_product(weights).T
-    other_terms = torch.sub(totals, terms, out=_like(terms)).relu_()
-    rows = inside.sum(0).double()
+    other_terms = torch.sub(totals, terms, out=_zeros_like(terms)).relu_()
+    rows = weighted.sum(0).double()
     return LabelCounts(terms, other_terms, rows, (weights.sum(0) - rows).relu_())
 
 
 @kernel
-def _add_rows(
-    offsets: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    inside: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """out += inside.T @ X, where `inside`, (n, k), is mostly zeros."""
+def _add_rows(offsets: Array, columns: Array, values: Array, weighted: Array, out: Array) -> None:
+    """out += weighted.T @ X, where `weighted`, (n, k), is mostly zeros."""
     for label in range(len(out)):
         sums = out[label]
-        for row in range(len(inside)):
-            weight = inside[row, label]
+        for row in range(len(weighted)):
+            weight = weighted[row, label]
             if weight != 0:
                 for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
                     sums[np.uint64(columns[entry])] += weight * values[entry]
@@ -60,14 +54,14 @@ def _add_rows(
 
 def log_likelihoods(terms: Tensor, alpha: float) -> Tensor:
     """Return ln P(term | class) = ln((count + alpha) / (total + alpha d)), (k, d)."""
-    smoothed = torch.add(terms, alpha, out=_like(terms))
+    smoothed = torch.add(terms, alpha, out=_zeros_like(terms))
     return smoothed.div_(smoothed.sum(1, keepdim=True)).log_()
 
 
 def log_count_ratios(counts: LabelCounts, alpha: float) -> Tensor:
     """Return ln P(term | label) - ln P(term | not label), (d, k): NBSVM's feature scales."""
     ratios = log_likelihoods(counts.terms, alpha).sub_(log_likelihoods(counts.other_terms, alpha))
-    return _like(ratios.T).copy_(ratios.T)
+    return _zeros_like(ratios.T).copy_(ratios.T)
 
 
 def naive_bayes(
@@ -75,7 +69,7 @@ def naive_bayes(
 ) -> tuple[Tensor, Tensor]:
     """Return (k, d) weights and (k,) biases.
 
-    Scores are joint log-likelihoods or, one versus the rest, each label's log-odds.
+    The scores are joint log-likelihoods, or each label's log-odds under `one_vs_rest`.
     """
     weight, bias = _joint(counts, variant, alpha)
     if not one_vs_rest:
@@ -93,11 +87,11 @@ def _joint(counts: LabelCounts, variant: str, alpha: float) -> tuple[Tensor, Ten
     if variant != "bernoulli":
         return log_likelihoods(counts.terms, alpha), prior
     rows, present = counts.rows[:, None], counts.terms.double()
-    # Rounding can count a term in more rows than there are, which a small alpha would not cover.
+    # Rounding can make a term's count exceed the number of rows by more than a small alpha.
     absent = (rows - present).relu_().add_(alpha).log_()
     bias = prior + (absent - (rows + 2 * alpha).log()).sum(1)
     return present.add_(alpha).log_().sub_(absent), bias
 
 
-def _like(tensor: Tensor) -> Tensor:
+def _zeros_like(tensor: Tensor) -> Tensor:
     return zeros(*tensor.shape, device=tensor.device)

@@ -1,4 +1,4 @@
-"""`solve`: many fits on one matrix, which is put on its device once."""
+"""Defines `solve`, which fits many models on one matrix that is already on its device."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -13,13 +13,13 @@ from textclf_torch._kernels.torch_threads import map_torch
 from textclf_torch.settings.models import kind_of
 from textclf_torch.settings.solver_choice import choose_solver
 from textclf_torch.solvers.batched import solve_batched
-from textclf_torch.solvers.fits import Fit, Solution, Targets, is_one_vs_rest
-from textclf_torch.solvers.linear import check_size
-from textclf_torch.solvers.sequential import solve_naive_bayes, solve_sequentially
+from textclf_torch.solvers.fits import Fit, Solution, Targets, is_one_vs_rest, objective_of
+from textclf_torch.solvers.linear import SparseLinear, check_size
+from textclf_torch.solvers.sequential import minimise, solve_naive_bayes
 from textclf_torch.solvers.trainer import NO_CALLBACKS, Callbacks, Validator
 
-# Groups that run at once on a CPU each keep several copies of their weights, and one of the matrix.
-_MOST_AT_ONCE, _NUMBERS_AT_ONCE = 4, 80_000_000
+# These bound memory: each concurrent group keeps several copies of its weights, and one of X.
+_MAX_THREADS, _MAX_FLOATS = 4, 80_000_000
 
 
 def solve(
@@ -30,48 +30,50 @@ def solve(
     validate: Validator | None = None,
     callbacks: Callbacks = NO_CALLBACKS,
 ) -> Iterator[Solution]:
-    """Yield each fit's solution in order, with its scores of the `held_out` rows on their device.
+    """Yield each fit's solution in order, with the scores of any `held_out` rows on the device.
 
-    Fits that can share work make a group. Under conjugate gradients, a group is solved as columns
-    of one weight tensor. Under another solver, its fits go in turn, each from the last one's
-    weights, and on a CPU several groups run side by side. `validate` and `callbacks` follow a
-    fit step by step, so they are for a list of one.
+    Fits that can share work form a group. Conjugate gradients solve a group as columns of one
+    weight tensor. Other solvers take its fits in order, each starting from the previous one's
+    weights, and on a CPU several groups run in parallel. `validate` and `callbacks` observe a
+    single fit step by step, so pass them only with a list of one fit.
     """
     on_gpu, n_outputs = features.device.type != "cpu", targets.labels.n_outputs
     solvers = [choose_solver(fit.settings, "memory", on_gpu=on_gpu) for fit in fits]
 
     def solve_group(numbers: list[int]) -> list[tuple[int, Solution]]:
         group, solver = [fits[number] for number in numbers], solvers[numbers[0]]
-        own, held = (_columns_of(matrix, group[0]) for matrix in (features, held_out))
-        if at_once > 1:
-            # Products round differently once a transpose is made, so no other thread may make it.
-            own = replace(own, sparse=replace(own.sparse))
-        check_size(own.n_columns, n_outputs)
-        with explaining_fit_memory(own.n_columns, n_outputs):
+        matrix, held_matrix = _columns_of(features, group[0]), _columns_of(held_out, group[0])
+        if n_threads > 1:
+            # Products round differently once the transpose is cached, so give each thread its own.
+            matrix = replace(matrix, sparse=replace(matrix.sparse))
+        check_size(matrix.n_columns, n_outputs)
+        with explaining_fit_memory(matrix.n_columns, n_outputs):
             if solver == "naive_bayes":
-                found = solve_naive_bayes(own, targets, group)
+                solved = solve_naive_bayes(matrix, targets, group)
             elif solver == "cg" and len(group) > 1:
-                found = solve_batched(own, targets, group)
+                solved = solve_batched(matrix, targets, group)
             else:
-                found = solve_sequentially(own, targets, group, solver, validate, callbacks)
-            if held is not None:
-                found = (_scored(*pair, held) for pair in zip(group, found, strict=True))
-            return list(zip(numbers, found, strict=True))
+                linear = SparseLinear(matrix.n_columns, n_outputs, matrix.device)
+                objective, by_class = objective_of(group[0], matrix, targets)
+                solved = minimise(linear, objective, by_class, group, solver, validate, callbacks)
+            if held_matrix is not None:
+                solved = (_scored(*pair, held_matrix) for pair in zip(group, solved, strict=True))
+            return list(zip(numbers, solved, strict=True))
 
-    groups = _groups([_shared(*pair, targets) for pair in zip(fits, solvers, strict=True)])
-    at_once = 1
+    groups = _groups([_group_key(*pair, targets) for pair in zip(fits, solvers, strict=True)])
+    n_threads = 1
     if not on_gpu and "cg" not in solvers:
-        # Much of one fit, and all of it under 17 labels, takes one core.
+        # Much of a fit runs on one core, and all of it does with 16 labels or fewer.
         size = max(features.n_columns * len(targets.labels), features.n_values // 2, 1)
-        at_once = max(1, min(_MOST_AT_ONCE, _NUMBERS_AT_ONCE // size))
+        n_threads = max(1, min(_MAX_THREADS, _MAX_FLOATS // size))
     finished: dict[int, Solution] = {}
-    turn = 0
-    for solutions in map_torch(solve_group, groups, at_once):
+    next_fit = 0
+    for solutions in map_torch(solve_group, groups, n_threads):
         finished.update(solutions)
         solutions.clear()
-        while turn in finished:
-            yield finished.pop(turn)
-            turn += 1
+        while next_fit in finished:
+            yield finished.pop(next_fit)
+            next_fit += 1
 
 
 def explaining_fit_memory(n_features: int, n_outputs: int) -> AbstractContextManager[None]:
@@ -85,7 +87,7 @@ def explaining_fit_memory(n_features: int, n_outputs: int) -> AbstractContextMan
 def _scored(fit: Fit, solution: Solution, held_out: BlockMatrix) -> Solution:
     scores = solution.linear.scores(held_out)
     if fit.ranking_only:
-        # This frees the weights, which could otherwise wait long for their turn.
+        # Free the weights now, since the solution may be held until earlier fits finish.
         solution.linear.to_empty(device="meta")
     return solution._replace(scores=scores)
 
@@ -96,17 +98,17 @@ def _columns_of(matrix: BlockMatrix | None, fit: Fit) -> Any:
     return matrix.take_columns(np.concatenate([np.arange(p.start, p.stop) for p in fit.columns]))
 
 
-def _shared(fit: Fit, solver: str, targets: Targets) -> tuple[Any, ...]:
-    """Return a value that is equal for the fits of one group."""
+def _group_key(fit: Fit, solver: str, targets: Targets) -> tuple[Any, ...]:
+    """Return a key that is equal for fits that can be solved as one group."""
     settings = fit.settings
     if solver == "cg":
         loss = kind_of(settings).loss, is_one_vs_rest(settings, targets.labels)
         return solver, fit.columns, loss, settings.bias, settings.epochs
-    varied = replace(settings, alpha=1) if solver == "naive_bayes" else replace(settings, C=None)
-    return solver, fit.columns, vars(varied), id(fit.row_weights), fit.ranking_only
+    common = replace(settings, alpha=1) if solver == "naive_bayes" else replace(settings, C=None)
+    return solver, fit.columns, vars(common), id(fit.row_weights), fit.ranking_only
 
 
 def _groups(keys: list[Any]) -> list[list[int]]:
-    """Return the positions of each distinct key, in the order in which the keys first come."""
+    """Return the positions of each distinct key, in order of first appearance."""
     firsts = [keys.index(key) for key in keys]
-    return [[at for at, own in enumerate(firsts) if own == first] for first in sorted(set(firsts))]
+    return [[i for i, one in enumerate(firsts) if one == first] for first in sorted(set(firsts))]

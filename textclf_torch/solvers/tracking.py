@@ -1,4 +1,4 @@
-"""Where a run's curves go."""
+"""Logs a run's training curves, weights and scores to TensorBoard."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,7 +38,7 @@ class TensorBoardTracker:
             self.writer.add_scalar(name, value, step)
 
     def weights(self, step: int, weights: "Tensor") -> None:
-        """Log the share of zero weights, and a histogram of a random sample."""
+        """Log the fraction of zero weights, and a histogram of a random sample."""
         if step == self._weights_step:
             return
         self._weights_step = step
@@ -53,10 +53,10 @@ class TensorBoardTracker:
         self.writer.add_image(name, pixels, 0, dataformats="HWC")
 
     def hyperparameters(self, settings: Mapping[str, object], scores: Mapping[str, float]) -> None:
-        """Add this run's row to the HParams tab. Runs line up if they give the same keys."""
+        """Add this run's row to the HParams tab. Runs with the same keys share columns."""
         from torch.utils.tensorboard.summary import hparams
 
-        # A column must have one type in all runs, and a setting may be a number or null.
+        # Use strings: a column needs one type in all runs, but a setting may be a number or None.
         _, start, end = hparams({key: str(value) for key, value in settings.items()}, dict(scores))
         # With no experiment summary, TensorBoard gathers the columns and values of all runs.
         for summary in start, end:

@@ -1,4 +1,4 @@
-"""The one training loop, for every optimizer, device and source of batches."""
+"""Runs the training loop, which is the same for every optimizer, device and source of batches."""
 
 import math
 import warnings
@@ -12,15 +12,15 @@ from textclf_torch.errors import ConvergenceWarning, DivergenceError
 from textclf_torch.model.model import FitResult
 from textclf_torch.solvers.checkpoints import Checkpoints, Progress
 from textclf_torch.solvers.linear import SparseLinear
-from textclf_torch.solvers.optimizers.base import Optimizer, Step, pack, unpack
+from textclf_torch.solvers.optimizers.base import Optimizer, StepResult, pack, unpack
 from textclf_torch.solvers.tracking import Tracker
 
-# Returns scores on held-out rows by name, with "loss" among them.
+# A function that returns named scores on held-out rows, including "loss".
 Validator = Callable[[SparseLinear], dict[str, float]]
 
 
 class Callbacks(NamedTuple):
-    """Where a fit reports to, and saves its state. The inner fits of a search have neither."""
+    """A fit's tracker and checkpoints. The trial fits of a search have neither."""
 
     tracker: Tracker | None = None
     checkpoints: Checkpoints | None = None
@@ -43,7 +43,7 @@ class Trainer:
         model, objective = optimizer.model, optimizer.objective
         max_steps = self.max_steps or optimizer.max_steps
         checkpoints = self.checkpoints or Checkpoints(None)
-        start = objective.loss.untrained(next(objective.source.chunks()).targets, len(model.bias))
+        baseline = objective.loss.at_zero(next(objective.source.chunks()).targets, len(model.bias))
         progress = checkpoints.restore(optimizer) or Progress()
         bar = tqdm(
             desc=optimizer.name,
@@ -64,31 +64,24 @@ class Trainer:
                 bar.update(step.iterations)
                 checkpoints.after_step(optimizer, progress)
 
+        name, converged = optimizer.name, progress.converged
         reason = self._stop_reason(progress, max_steps)
         optimizer.update_model()
         if progress.best_weights is not None:
             unpack(progress.best_weights, model)
             reason += f"; kept the weights of step {progress.best_step}, the best on validation"
         if optimizer.ranking_only:
-            return FitResult(optimizer.name, None, progress.converged, progress.steps, reason, 0)
+            return FitResult(name, None, converged, progress.steps, reason, 0)
         value = objective.value(model.table, model.bias.detach())
-        # Zero weights are always on offer, so a fit far worse than those has blown up.
-        if not value <= 10 * start:
-            raise divergence(optimizer.name, value)
-        if not progress.converged and not self._out_of_patience(progress):
-            warn_of_no_convergence(optimizer.name, progress.steps)
+        # The optimum is no worse than all-zero weights, so a far worse objective means divergence.
+        if not value <= 10 * baseline:
+            raise divergence(name, value)
+        if not converged and not self._out_of_patience(progress):
+            warn_of_no_convergence(name, progress.steps)
         if self.tracker:
             self.tracker.weights(progress.steps, model.table)
         nonzero = int(model.table.count_nonzero())
-        return FitResult(
-            optimizer.name,
-            value,
-            progress.converged,
-            progress.steps,
-            reason,
-            nonzero,
-            progress.curves,
-        )
+        return FitResult(name, value, converged, progress.steps, reason, nonzero, progress.curves)
 
     def _out_of_patience(self, progress: Progress) -> bool:
         return self.patience is not None and progress.steps - progress.best_step >= self.patience
@@ -100,12 +93,12 @@ class Trainer:
             return f"stopped early: no better validation loss in {self.patience} steps"
         return "reached the limit of steps" if progress.steps >= max_steps else ""
 
-    def _observe(self, optimizer: Optimizer, step: Step, progress: Progress) -> None:
+    def _observe(self, optimizer: Optimizer, step: StepResult, progress: Progress) -> None:
         model, number = optimizer.model, progress.steps
         scalars = {"train/loss": step.loss}
-        # A look at all the weights can cost more than a step, so it comes at steps 1, 4, 16...
-        inspect = self.tracker is not None and math.log2(number) % 2 == 0
-        if self.validate or inspect:
+        # Logging all the weights can cost more than a step, so it happens at steps 1, 4, 16...
+        log_weights = self.tracker is not None and math.log2(number) % 2 == 0
+        if self.validate or log_weights:
             optimizer.update_model()
         if self.validate:
             scores = self.validate(model)
@@ -120,12 +113,12 @@ class Trainer:
         scalars["train/learning_rate"] = step.learning_rate
         if step.gradient_norm is not None:
             scalars["train/gradient_norm"] = step.gradient_norm
-        elif inspect and optimizer.objective.source.ranks.size == 1:
-            # A gradient takes every rank, and only one of them has a tracker.
+        elif log_weights and optimizer.objective.source.ranks.size == 1:
+            # With several ranks, all must join in a gradient, but only one has a tracker.
             gradient = optimizer.objective.at(pack(model)).gradient
             scalars["train/gradient_norm"] = float(gradient.norm())
         self.tracker.scalars(number, scalars)
-        if inspect:
+        if log_weights:
             self.tracker.weights(number, model.table)
 
 
@@ -141,5 +134,5 @@ def warn_of_no_convergence(solver: str, n_steps: int) -> None:
 def divergence(solver: str, loss: float) -> DivergenceError:
     return DivergenceError(
         f"Training diverged: the objective under {solver} reached {loss:.3g}. "
-        "Try a smaller `lr` (or leave it unset), or features of a smaller size."
+        "Try a smaller `lr` (or leave it unset), or scale the features down."
     )

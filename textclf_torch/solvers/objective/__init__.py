@@ -1,1 +1,1 @@
-"""What every optimizer minimises: a weighted mean loss, plus a penalty."""
+"""Defines the objective that every optimizer minimises: a weighted mean loss plus a penalty."""

@@ -1,4 +1,4 @@
-"""Where an objective's rows come from."""
+"""Defines a batch of training rows, and the sources that supply batches to an objective."""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,13 +12,13 @@ from torch import Tensor
 from textclf_torch._core.ranks import ALONE, Ranks
 from textclf_torch._kernels.block_matrix import BlockMatrix
 
-# The most chunks that threads work on at once, which bounds a stream's memory.
-MOST_SHARES = 8
+# At most this many threads hold a chunk at once, which bounds a stream's memory.
+MAX_CHUNK_THREADS = 8
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows, their targets as the loss takes them, and their weights s_i / S, (n, 1) or (n, k)."""
+    """Rows, their targets in the loss's form, and their weights s_i / S, (n, 1) or (n, k)."""
 
     features: BlockMatrix
     targets: Tensor
@@ -36,7 +36,7 @@ class Batch:
 
 
 class BatchSource(ABC):
-    """This process's share of the training rows. `n_rows` counts those of all ranks."""
+    """Supplies this process's training rows. `n_rows` counts the rows of all ranks."""
 
     n_rows: int
     ranks: Ranks
@@ -47,17 +47,17 @@ class BatchSource(ABC):
 
     @abstractmethod
     def shuffled(self, n_steps: int, random: np.random.Generator) -> Iterator[tuple[Batch, int]]:
-        """Yield every row once, in shuffled chunks, each with its share of the `n_steps`.
+        """Yield every row once, in shuffled chunks, each with the number of steps to take on it.
 
-        The shares add up to exactly that many, so that ranks keep in step.
+        Those numbers sum to exactly `n_steps`, so that all ranks take the same number of steps.
         """
 
-    def shares(self, n_shares: int) -> list[Iterator[Batch]]:
-        """Deal the chunks into at most that many lots, which threads may go through at once."""
+    def chunks_by_thread(self, n_threads: int) -> list[Iterator[Batch]]:
+        """Divide the chunks among at most `n_threads` iterators, which may run concurrently."""
         return [self.chunks()]
 
     def expect_many_gradients(self) -> None:  # noqa: B027
-        """Prepare, if that pays, for many gradients over all rows."""
+        """Do any preparation that speeds up repeated gradients over all rows."""
 
     def steps_per_epoch(self, batch_size: int) -> int:
         return math.ceil(self.n_rows / batch_size)

@@ -1,4 +1,4 @@
-"""A user's `loss(scores, targets)` as a `Loss`, so that every optimizer can minimise it."""
+"""Wraps a user's `loss(scores, targets)` as a `Loss`, so that every optimizer can minimise it."""
 
 import copy
 import inspect
@@ -27,7 +27,7 @@ def build_loss(setting: Any) -> Function:
         if inspect.isclass(target):
             target, arguments = target(**arguments), {}
         elif isinstance(target, nn.Module):
-            # The user's own object keeps its device and its reduction.
+            # Work on a copy, so that the user's object keeps its device and its reduction.
             target = copy.deepcopy(target)
             if hasattr(target, "reduction"):
                 vars(target)["reduction"] = "none"
@@ -50,20 +50,20 @@ def _signature(target: Any) -> inspect.Signature | None:
 
 
 class CustomLoss(Loss):
-    """Takes the place of `usual`, and its form of targets. Slopes come from autograd.
+    """Replaces the loss `built_in`, and takes the same form of targets. Slopes come from autograd.
 
-    The curvatures stay those of `usual`: they only scale the steps, and do not move the optimum.
+    Curvatures still come from `built_in`: they only scale the steps, and do not move the optimum.
     """
 
     def __init__(
-        self, setting: Any, usual: Loss, n_outputs: int, binary: bool, device: torch.device
+        self, setting: Any, built_in: Loss, n_outputs: int, binary: bool, device: torch.device
     ) -> None:
-        self.usual, self.max_curvature = usual, usual.max_curvature
-        self.takes_indices = usual.takes_indices
+        self.built_in, self.max_curvature = built_in, built_in.max_curvature
+        self.takes_indices = built_in.takes_indices
         function = build_loss(setting)
         if isinstance(function, nn.Module):
             function.to(device)
-        # More rows than labels, so that a loss of the wrong form cannot pass by broadcasting.
+        # Test with more rows than labels, so that a wrong shape cannot pass by broadcasting.
         n_rows, random = n_outputs + 4, torch.Generator().manual_seed(0)
         scores = torch.randn(n_rows, n_outputs, generator=random).to(device)
         targets = torch.arange(n_rows, device=device) % (n_outputs + binary)
@@ -73,14 +73,13 @@ class CustomLoss(Loss):
         if not self.takes_indices:
             embedding = getattr(function, "func", function) is F.hinge_embedding_loss
             embedding |= isinstance(function, nn.HingeEmbeddingLoss)
-            forms = (
-                [partial(_of_margins, function)]
-                if embedding
-                else [function, partial(_of_signs, function)]
-            )
+            if embedding:
+                forms = [partial(_with_margins, function)]
+            else:
+                forms.append(partial(_with_signs, function))
         if binary:
-            # One score for two classes suits a softmax's loss as well as a sigmoid's.
-            forms.insert(0, partial(_of_two_classes, function))
+            # A binary model has one score, which can feed a softmax loss or a sigmoid loss.
+            forms.insert(0, partial(_with_two_scores, function))
         errors, misleading = [], False
         for form in forms:
             try:
@@ -98,7 +97,7 @@ class CustomLoss(Loss):
                 "that a row has the label. Check its sign, and the form of targets that it takes."
             )
         given = "class indices, (rows,)" if self.takes_indices or binary else "0 or 1 in that shape"
-        hint = ' For 0/1 targets, use `model="ovr"`.' * isinstance(usual, CrossEntropy)
+        hint = ' For 0/1 targets, use `model="ovr"`.' * isinstance(built_in, CrossEntropy)
         raise InputError(
             f"The loss {custom.describe(setting)} failed on trial scores: {errors[0]}. It gets "
             f"scores, (rows, labels), and targets that are {given}. It must return a value for "
@@ -106,30 +105,30 @@ class CustomLoss(Loss):
         )
 
     def _adopt(self, function: Function, scores: Tensor, targets: Tensor) -> None:
-        """Use a function if it gives finite values by row, with a gradient. Otherwise raise."""
-        self.function, whole = function, function(scores, targets)
-        if not whole.ndim:
-            # It has reduced over the rows, which have weights. So each row is a batch of its own.
+        """Use `function` as the loss. Raise unless it gives finite row values and a gradient."""
+        self.function, output = function, function(scores, targets)
+        if not output.ndim:
+            # It reduces over rows, but row weights need a value per row, so call it on each row.
             self.function = torch.vmap(lambda row, target: function(row[None], target[None]))
-        elif whole.shape not in (scores.shape, (len(scores),), (len(scores), 1)):
-            raise ValueError(f"it gave shape {tuple(whole.shape)} for {tuple(scores.shape)}")
+        elif output.shape not in (scores.shape, (len(scores),), (len(scores), 1)):
+            raise ValueError(f"it gave shape {tuple(output.shape)} for {tuple(scores.shape)}")
         values, slopes = self.values_and_slopes(scores, targets)
         if not (values.isfinite().all() and slopes.isfinite().all() and slopes.any()):
             raise ValueError("its values or its gradient are not finite, or the gradient is zero")
         reductions = torch.stack([values.mean(), values.sum()])
-        if not whole.ndim and not reductions.isclose(whole.float(), rtol=1e-3).any():
+        if not output.ndim and not reductions.isclose(output.float(), rtol=1e-3).any():
             raise ValueError("it is not a mean or a sum over the rows")
         self.by_label = values.shape == scores.shape
         self.ignores_shift = bool(slopes.sum(1).abs().max() < 1e-5 * slopes.abs().max())
 
     def _prefers_right_answers(self, targets: Tensor, n_outputs: int) -> bool:
-        """Whether a wrong score never loses less than a right one, and each target's loses more."""
+        """Whether wrong scores never lower the loss, and raise it for each kind of target."""
         if self.takes_indices:
             right = F.one_hot(targets, n_outputs).float()
             wrong, kinds = right.roll(1, 1), [targets >= 0]
         else:
-            right, own = targets - 0.5, targets[:, 0] > 0
-            wrong, kinds = torch.cat([-right[:, :1], right[:, 1:]], 1), [own, ~own]
+            right, positive = targets - 0.5, targets[:, 0] > 0
+            wrong, kinds = torch.cat([-right[:, :1], right[:, 1:]], 1), [positive, ~positive]
         rise = (self.values(wrong, targets) - self.values(right, targets)).sum(1)
         return bool((rise >= -1e-6).all()) and all((rise[rows] > 1e-6).any() for rows in kinds)
 
@@ -148,26 +147,26 @@ class CustomLoss(Loss):
         return values.detach(), torch.autograd.grad(values.sum(), scores)[0].contiguous()
 
     def curvatures(self, scores: Tensor, targets: Tensor) -> Tensor:
-        return self.usual.curvatures(scores, targets)
+        return self.built_in.curvatures(scores, targets)
 
     def best_bias(self, shares: Tensor) -> Tensor:
-        return self.usual.best_bias(shares)
+        return self.built_in.best_bias(shares)
 
-    def untrained(self, targets: Tensor, n_outputs: int) -> float:
+    def at_zero(self, targets: Tensor, n_outputs: int) -> float:
         scores = torch.zeros(len(targets), n_outputs, device=targets.device)
         return float(self.values(scores, targets).sum(1).abs().max()) if len(scores) else torch.inf
 
 
-def _of_two_classes(function: Function, scores: Tensor, targets: Tensor) -> Tensor:
+def _with_two_scores(function: Function, scores: Tensor, targets: Tensor) -> Tensor:
     values = function(torch.cat([-scores, scores], 1) / 2, targets[:, 0].long())
     return values.sum(1) if values.shape == (len(scores), 2) else values
 
 
-def _of_signs(function: Function, scores: Tensor, targets: Tensor) -> Tensor:
-    """For a loss such as `SoftMarginLoss`, whose targets are -1 and 1."""
+def _with_signs(function: Function, scores: Tensor, targets: Tensor) -> Tensor:
+    """Call a loss whose targets are -1 and 1, such as `SoftMarginLoss`."""
     return function(scores, 2 * targets - 1)
 
 
-def _of_margins(function: Function, scores: Tensor, targets: Tensor) -> Tensor:
-    """`HingeEmbeddingLoss` takes distances, and is the hinge of those whose target is -1."""
+def _with_margins(function: Function, scores: Tensor, targets: Tensor) -> Tensor:
+    """Call `HingeEmbeddingLoss` on the margins. With every target -1, it is the hinge loss."""
     return function(scores * (2 * targets - 1), -torch.ones_like(targets))

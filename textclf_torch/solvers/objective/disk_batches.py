@@ -1,8 +1,8 @@
-"""Rows on disk, in pieces that each fit in memory: shuffled, or laid out for full passes."""
+"""Keeps training rows on disk in chunks, either shuffled or laid out for full passes."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import IO, cast
 
@@ -12,35 +12,34 @@ import scipy.sparse as sp
 from textclf_torch._core.ranks import Ranks
 from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.threads import map_threads, thread_count
-from textclf_torch.solvers.objective.batches import MOST_SHARES, Batch, BatchSource
+from textclf_torch.solvers.objective.batches import MAX_CHUNK_THREADS, Batch, BatchSource
 from textclf_torch.solvers.objective.sorted_entries import SortedEntries
 
 _Piece = tuple[sp.csr_matrix, np.ndarray]
-# What is in memory at one time holds about this many numbers: non-zeros, and scores of its rows.
+# A chunk holds about this many numbers, counting its non-zeros and its rows' scores.
 _CHUNK_NUMBERS = 4_000_000
-# With a slice of every chunk in every bucket, their number would grow as the square of the corpus.
+# A chunk is cut into at most this many slices. Otherwise the index would grow quadratically.
 _MAX_SLICES = 256
 
 
+@dataclass(eq=False)
 class _OnDisk(BatchSource):
-    def __init__(
-        self,
-        file: IO[bytes],
-        to_batch: Callable[[sp.csr_matrix, np.ndarray], Batch],
-        n_rows: int,
-        n_outputs: int,
-        ranks: Ranks,
-    ) -> None:
-        self.file, self.to_batch, self.n_rows, self.ranks = file, to_batch, n_rows, ranks
+    file: IO[bytes]
+    to_batch: Callable[[sp.csr_matrix, np.ndarray], Batch]
+    n_rows: int
+    n_outputs: int
+    ranks: Ranks
+
+    def _n_numbers(self, n_nonzeros: int, n_rows: int) -> int:
         # A loss and its slopes take several arrays the size of the scores.
-        self._row_numbers = 4 * n_outputs
+        return n_nonzeros + 4 * self.n_outputs * n_rows
 
     def _gathered(self, pieces: Iterable[_Piece]) -> Iterator[_Piece]:
         """Join (matrix, targets) pieces, of which there is at least one, into chunks."""
         waiting: list[_Piece] = []
         numbers = 0
         for matrix, targets in pieces:
-            more = matrix.nnz + self._row_numbers * len(targets)
+            more = self._n_numbers(matrix.nnz, len(targets))
             if numbers and numbers + more > _CHUNK_NUMBERS:
                 yield _joined(waiting)
                 waiting, numbers = [], 0
@@ -50,12 +49,12 @@ class _OnDisk(BatchSource):
 
 
 class SortedSource(_OnDisk):
-    """For the full-batch solvers on the CPU, to which the order of the rows is nothing."""
+    """Stores chunks in column order, for the CPU's full-batch solvers, which need no shuffling."""
 
     def write(self, pieces: Iterable[_Piece]) -> None:
-        self._starts, self._layouts, self._reading = [], [], threading.Lock()
+        self._starts, self._layouts, self._read_lock = [], [], threading.Lock()
         chunks = self._gathered(pieces)
-        while some := list(islice(chunks, min(thread_count(), MOST_SHARES))):
+        while some := list(islice(chunks, min(thread_count(), MAX_CHUNK_THREADS))):
             for arrays in map_threads(_in_column_order, some):
                 self._starts.append(self.file.tell())
                 self._layouts.append([(array.shape, array.dtype) for array in arrays])
@@ -66,15 +65,15 @@ class SortedSource(_OnDisk):
     def chunks(self) -> Iterator[Batch]:
         return map(self._read, self._starts, self._layouts)
 
-    def shares(self, n_shares: int) -> list[Iterator[Batch]]:
+    def chunks_by_thread(self, n_threads: int) -> list[Iterator[Batch]]:
         return [
-            map(self._read, self._starts[first::n_shares], self._layouts[first::n_shares])
-            for first in range(min(n_shares, len(self._starts)))
+            map(self._read, self._starts[first::n_threads], self._layouts[first::n_threads])
+            for first in range(min(n_threads, len(self._starts)))
         ]
 
     def _read(self, start: int, layout: list[tuple[tuple[int, ...], np.dtype]]) -> Batch:
         rows, columns, values, targets = arrays = [np.empty(*array) for array in layout]
-        with self._reading:
+        with self._read_lock:
             self.file.seek(start)
             _fill(self.file, arrays)
         batch = self.to_batch(sp.csr_matrix((len(targets), 1), dtype=np.float32), targets)
@@ -82,54 +81,53 @@ class SortedSource(_OnDisk):
         return replace(batch, features=cast(BlockMatrix, entries))
 
     def shuffled(self, n_steps: int, random: np.random.Generator) -> Iterator[tuple[Batch, int]]:
-        raise TypeError("Entries in column order make no minibatches. Use a ShuffledSource.")
+        raise TypeError("A SortedSource cannot make minibatches. Use a ShuffledSource.")
 
 
 class ShuffledSource(_OnDisk):
-    """Rows are shuffled a chunk at a time, and the chunk's slices are dealt to buckets in turn.
+    """Shuffles each chunk of rows, cuts it into slices, and assigns those to buckets in rotation.
 
-    So a bucket draws on all parts of the input, and rows sorted by label train as well as any.
+    Every bucket thus samples the whole input, so input that is sorted by label still trains well.
     """
 
     def write(self, pieces: Iterable[_Piece], n_rows: int, n_nonzeros: int, seed: int) -> None:
-        """Deal out the pieces, which have these totals."""
-        n_buckets = 1 + (n_nonzeros + self._row_numbers * n_rows) // _CHUNK_NUMBERS
+        """Write the pieces to the buckets. `n_rows` and `n_nonzeros` are totals over all pieces."""
+        n_buckets = 1 + self._n_numbers(n_nonzeros, n_rows) // _CHUNK_NUMBERS
         random = np.random.default_rng([seed, self.ranks.rank])
-        deals, n_slices = [], min(n_buckets, _MAX_SLICES)
+        indexes, n_slices = [], min(n_buckets, _MAX_SLICES)
         for matrix, targets in self._gathered(pieces):
             order = random.permutation(len(targets))
             matrix, targets = matrix[order], targets[order]
             lengths = np.diff(matrix.indptr).astype(np.int32)
             edges = np.arange(n_slices + 1) * len(targets) // n_slices
-            deal = np.empty((n_slices, 3), np.int64)
-            for place, (start, stop) in zip(
-                random.permutation(n_slices), pairwise(edges), strict=True
-            ):
+            index = np.empty((n_slices, 3), np.int64)
+            places = random.permutation(n_slices)
+            for place, (start, stop) in zip(places, pairwise(edges), strict=True):
                 first, last = matrix.indptr[[start, stop]]
-                deal[place] = self.file.tell(), stop - start, last - first
+                index[place] = self.file.tell(), stop - start, last - first
                 columns = matrix.indices[first:last].astype(np.int32, copy=False)
                 for array in lengths[start:stop], targets[start:stop], columns:
                     self.file.write(array.data)
                 self.file.write(matrix.data[first:last].data)
-            deals.append(deal)
+            indexes.append(index)
         self.file.flush()
-        # For each slice of each bucket: its place in the file, its rows and its non-zeros.
-        slices = np.concatenate(deals)
+        # For each slice of each bucket: its file offset, and its numbers of rows and non-zeros.
+        slices = np.concatenate(indexes)
         self._index = [slices[bucket::n_buckets] for bucket in range(min(n_buckets, len(slices)))]
         self._n_features, self._no_targets = matrix.shape[1], targets[:0].copy()
-        self._most_buckets = max(self.ranks.gather(len(self._index)))
+        self._max_buckets = max(self.ranks.gather(len(self._index)))
 
     def chunks(self) -> Iterator[Batch]:
         return map(self._read, range(len(self._index)))
 
     def steps_per_epoch(self, batch_size: int) -> int:
-        return max(super().steps_per_epoch(batch_size), self._most_buckets)
+        return max(super().steps_per_epoch(batch_size), self._max_buckets)
 
     def shuffled(self, n_steps: int, random: np.random.Generator) -> Iterator[tuple[Batch, int]]:
         n_buckets = len(self._index)
-        shares = np.diff(np.arange(n_buckets + 1) * n_steps // n_buckets)
-        for bucket, share in zip(random.permutation(n_buckets), shares, strict=True):
-            yield self._read(bucket).shuffled(random), share
+        steps = np.diff(np.arange(n_buckets + 1) * n_steps // n_buckets)
+        for bucket, bucket_steps in zip(random.permutation(n_buckets), steps, strict=True):
+            yield self._read(bucket).shuffled(random), bucket_steps
 
     def _read(self, bucket: int) -> Batch:
         _, n_rows, n_values = self._index[bucket].sum(0)

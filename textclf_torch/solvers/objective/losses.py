@@ -1,4 +1,4 @@
-"""Losses of (n, k) scores. Values come from PyTorch; derivatives serve the full-batch solvers."""
+"""Defines the built-in losses of (n, k) scores. A loss's slope is its derivative in a score."""
 
 from abc import ABC, abstractmethod
 
@@ -10,9 +10,9 @@ from torch import Tensor
 class Loss(ABC):
     # The largest second derivative that the loss has in any one score.
     max_curvature: float
-    # Whether targets are class indices, (n,), and not 0 or 1 for each output, (n, k).
+    # Whether targets are class indices, (n,). Otherwise they are 0 or 1 for each output, (n, k).
     takes_indices = False
-    # Whether adding one amount to all of a row's scores leaves its loss as it was.
+    # Whether adding a constant to all of a row's scores leaves the loss unchanged.
     ignores_shift = False
 
     @abstractmethod
@@ -33,7 +33,7 @@ class Loss(ABC):
     def derivatives_along(
         self, scores: Tensor, targets: Tensor, move: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return the first and second derivatives of `values` as the scores go along `move`."""
+        """Return the first and second derivatives of `values` in the direction `move`."""
         second = self.curvatures(scores, targets).mul_(move).mul_(move)
         return self.slopes(scores, targets).mul_(move), second
 
@@ -41,15 +41,13 @@ class Loss(ABC):
     def best_bias(self, shares: Tensor) -> Tensor:
         """Return the best constant scores, given each label's share of the rows, (k,)."""
 
-    def untrained(self, targets: Tensor, n_outputs: int) -> float:
-        """Return the most that zero scores lose on a row. Here it is the same for any target."""
+    def at_zero(self, targets: Tensor, n_outputs: int) -> float:
+        """Return the largest loss of a row at zero scores. By default all targets give the same."""
         scores = torch.zeros(1, n_outputs, device=targets.device)
         return float(self.values(scores, targets.new_zeros(1, *targets.shape[1:])).sum())
 
 
 class CrossEntropy(Loss):
-    """Targets are class indices, (n,)."""
-
     max_curvature = 0.25
     takes_indices = ignores_shift = True
 
@@ -81,8 +79,6 @@ class CrossEntropy(Loss):
 
 
 class BinaryCrossEntropy(Loss):
-    """Targets are 0 or 1, (n, k)."""
-
     max_curvature = 0.25
 
     def values(self, scores: Tensor, targets: Tensor) -> Tensor:
@@ -100,7 +96,7 @@ class BinaryCrossEntropy(Loss):
 
 
 class SquaredHinge(Loss):
-    """max(0, 1 - y score)^2 with y = 2 target - 1. Targets are 0 or 1, (n, k)."""
+    """max(0, 1 - y score)^2 with y = 2 target - 1."""
 
     max_curvature = 2.0
 

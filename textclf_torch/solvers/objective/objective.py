@@ -1,4 +1,4 @@
-"""sum_i (s_i / S) loss(x_i W + b, y_i) + penalty(W), over all rows of all ranks.
+"""Computes sum_i (s_i / S) loss(x_i W + b, y_i) + penalty(W), over all rows of all ranks.
 
 Full-batch methods take one (features + 1, labels) tensor, theta: W with b as its last row.
 """
@@ -13,16 +13,17 @@ from torch import Tensor
 from textclf_torch._kernels.memory import zeros
 from textclf_torch._kernels.threads import thread_count
 from textclf_torch._kernels.torch_threads import map_torch
-from textclf_torch.solvers.objective.batches import MOST_SHARES, Batch, BatchSource
+from textclf_torch.solvers.objective.batches import MAX_CHUNK_THREADS, Batch, BatchSource
 from textclf_torch.solvers.objective.losses import Loss
-from textclf_torch.solvers.objective.penalty import Penalty
+from textclf_torch.solvers.objective.penalty import Penalty, soft_threshold
 
-# Each thread that passes over rows has a gradient of its own. The extra ones hold at most this.
-_MOST_SUMS = 100_000_000
+# Each thread sums a gradient of its own. The extra gradients hold at most this many floats.
+_MAX_FLOATS = 100_000_000
+_Accumulator = Callable[[Batch, Tensor, Tensor], Tensor | float]
 
 
-class Point(NamedTuple):
-    """The objective's value, and the gradient of all of it but the L1 term."""
+class ValueAndGradient(NamedTuple):
+    """The objective's value, and the gradient of everything except the L1 term."""
 
     value: float
     gradient: Tensor
@@ -51,7 +52,7 @@ class Objective:
 
         return float(self._sum_over_rows(weights, bias, add, 0)[0] + self.penalty.value(weights))
 
-    def at(self, theta: Tensor) -> Point:
+    def at(self, theta: Tensor) -> ValueAndGradient:
         def add(batch: Batch, scores: Tensor, gradient: Tensor) -> Tensor:
             loss, slopes = self.loss_and_slopes(scores, batch)
             batch.features.add_transposed_product(gradient[:-1], slopes)
@@ -64,21 +65,22 @@ class Objective:
             gradient[:-1] *= self.scale
         if self.penalty.l2:
             gradient[:-1].add_(theta[:-1], alpha=self.penalty.l2)
-        return Point(float(total + self.penalty.value(theta[:-1])), gradient)
+        return ValueAndGradient(float(total + self.penalty.value(theta[:-1])), gradient)
 
-    def steepest(self, theta: Tensor, gradient: Tensor) -> Tensor:
+    def subgradient(self, theta: Tensor, gradient: Tensor) -> Tensor:
         """Return the smallest subgradient of the whole objective, which is zero at the optimum."""
         if not self.penalty.l1:
             return gradient
-        steepest = self.penalty.steepest(theta, gradient)
-        steepest[-1] = gradient[-1]
-        return steepest
+        at_zero, l1 = soft_threshold(gradient, self.penalty.l1), self.penalty.l1
+        subgradient = torch.where(theta == 0, at_zero, gradient.add(theta.sign(), alpha=l1))
+        subgradient[-1] = gradient[-1]
+        return subgradient
 
     def curvature(self, theta: Tensor) -> Tensor:
         """Return the Hessian's diagonal, shaped like theta and kept above zero."""
 
         def add(batch: Batch, scores: Tensor, diagonal: Tensor) -> float:
-            # A row that is fitted well has no curvature now, but a long step would find some.
+            # A well-fitted row has almost no curvature here, but would have some after a long step.
             floor = 1e-3 * self.loss.max_curvature
             rows = self.loss.curvatures(scores, batch.targets).clamp_(min=floor).mul_(batch.weights)
             batch.features.squared().add_transposed_product(diagonal[:-1], rows)
@@ -92,27 +94,24 @@ class Objective:
         return diagonal.clamp_(min=1e-20)
 
     def _sum_over_rows(
-        self,
-        weights: Tensor,
-        bias: Tensor,
-        add: Callable[[Batch, Tensor, Tensor], Tensor | float],
-        n_sums: int,
+        self, weights: Tensor, bias: Tensor, add: _Accumulator, n_sums: int
     ) -> tuple[Tensor, Tensor]:
         """Call `add(batch, scores, sums)` on the chunks of all ranks.
 
-        Return the total of what it returns, and the (n_sums, labels) tensor that it adds to.
+        Return the total of its results, and `sums`: the (n_sums, labels) tensor that it adds to.
         """
         table = weights if self.scale is None else weights * self.scale
 
-        def visit(share: Iterator[Batch]) -> tuple[Tensor, Tensor]:
+        def visit(chunks: Iterator[Batch]) -> tuple[Tensor, Tensor]:
             total = table.new_zeros((), dtype=torch.float64)
             sums = zeros(n_sums, len(bias), device=table.device)
-            for batch in share:
+            for batch in chunks:
                 total += add(batch, (batch.features @ table).add_(bias), sums)
             return total, sums
 
-        most = min(thread_count(), MOST_SHARES, 1 + _MOST_SUMS // table.numel())
-        (total, sums), *others = map_torch(visit, self.source.shares(most), most)
+        n_threads = min(thread_count(), MAX_CHUNK_THREADS, 1 + _MAX_FLOATS // table.numel())
+        jobs = self.source.chunks_by_thread(n_threads)
+        (total, sums), *others = map_torch(visit, jobs, n_threads)
         for other_total, other_sums in others:
             total += other_total
             sums += other_sums

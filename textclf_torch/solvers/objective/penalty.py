@@ -1,4 +1,4 @@
-"""The penalty: l1 |W|_1 + l2 |W|^2 / 2. The bias is never part of W."""
+"""Computes the penalty l1 |W|_1 + l2 |W|^2 / 2. The bias is never penalised."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from textclf_torch.settings.fit import DEFAULT_WEIGHT_DECAY, FitSettings
 from textclf_torch.settings.models import kind_of
 from textclf_torch.settings.solver_choice import l1_share
 
-_CACHED = 2**18
+_CACHE_FLOATS = 2**18
 
 
 @dataclass(frozen=True)
@@ -33,20 +33,15 @@ class Penalty:
 
     def value(self, weights: Tensor) -> Tensor:
         total = weights.new_zeros((), dtype=torch.float64)
-        # On the CPU, a temporary that fits the cache is several times quicker than a whole one.
-        for part in weights.reshape(-1).split(_CACHED) if weights.is_cpu else [weights]:
+        # On the CPU, a temporary that fits the cache is several times quicker than a large one.
+        for part in weights.reshape(-1).split(_CACHE_FLOATS) if weights.is_cpu else [weights]:
             if self.l1:
                 total += self.l1 * part.abs().sum().double()
             if self.l2:
                 total += self.l2 / 2 * part.square().sum().double()
         return total
 
-    def steepest(self, weights: Tensor, gradient: Tensor) -> Tensor:
-        """Return the smallest subgradient, given the gradient of everything but the L1 term."""
-        at_zero = soft_threshold(gradient, self.l1)
-        return torch.where(weights == 0, at_zero, gradient.add(weights.sign(), alpha=self.l1))
-
 
 def soft_threshold(values: Tensor, amount: Tensor | float) -> Tensor:
-    """Move each value towards zero by `amount`, and stop there: the proximal step of L1."""
+    """Move each value towards zero by `amount`, without crossing zero: L1's proximal step."""
     return values - values.clamp(-amount, amount)  # type: ignore[arg-type]

@@ -1,7 +1,7 @@
-"""A sparse matrix as its entries in column order, for full passes on the CPU.
+"""Stores a sparse matrix as its entries in column order, for full passes on the CPU.
 
-A hashed model is far larger than the cache, so a product taken row by row waits for memory at every
-entry. In column order the weights go by once, and only the scores, which are few, are out of order.
+A hashed model is far larger than the cache, so a row-by-row product misses the cache at every
+entry. In column order the weights are read sequentially, and only the few scores at random.
 """
 
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from torch import Tensor
 
-from textclf_torch._kernels.intrinsics import add_row, row_tail
+from textclf_torch._kernels.intrinsics import Array, Tail, add_row, row_tail
 from textclf_torch._kernels.threads import kernel
 
 _LONG_RUN = 32
@@ -18,7 +18,7 @@ _LONG_RUN = 32
 
 @dataclass(frozen=True, eq=False)
 class SortedEntries:
-    """Has the products of `BlockMatrix` that an objective takes, and no way to pick rows."""
+    """Offers the `BlockMatrix` products that an objective needs, but cannot select rows."""
 
     rows: np.ndarray
     columns: np.ndarray
@@ -54,12 +54,7 @@ class SortedEntries:
 
 @kernel
 def _accumulate(
-    out: np.ndarray,
-    to: np.ndarray,
-    values: np.ndarray,
-    source: np.ndarray,
-    origins: np.ndarray,
-    tail: tuple[int, ...],
+    out: Array, to: Array, values: Array, source: Array, origins: Array, tail: Tail
 ) -> None:
     """out[to[e]] += values[e] * source[origins[e]] for every entry e."""
     n, one = np.uint64(len(values)), np.uint64(1)
@@ -70,7 +65,7 @@ def _accumulate(
             add_row(out, place, values[entry], source, origins[entry], tail)
             entry += one
             continue
-        # A common term is summed apart: float32 would round each row away beside a large total.
+        # Sum a frequent term separately: float32 would lose small addends beside a large total.
         while entry < n and to[entry] == place:
             add_row(run, 0, values[entry], source, origins[entry], tail)
             entry += one

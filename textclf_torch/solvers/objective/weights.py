@@ -1,64 +1,36 @@
-"""The row weights s_i of the objective: sample weights, class weights and resampling."""
+"""Computes the objective's row weights s_i from sample weights, class weights and resampling."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from textclf_torch._core.labels import LabelSet, indicator
+from textclf_torch._core.labels import indicator
 from textclf_torch.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
 class ClassWeights:
-    """A weight for the rows with each label and, one versus the rest, for those without; (k,)."""
+    """Per label, the weight of rows that have it and, under one-vs-rest, of rows that lack it."""
 
-    inside: np.ndarray
-    outside: np.ndarray | None
+    positive: np.ndarray
+    negative: np.ndarray | None
     # S: the sum of all row weights, which is the same for every label.
     total: float
-    # The sample weight of each label's rows.
+    # The summed sample weight of each label's rows, (k,) like the other arrays.
     support: np.ndarray
-
-    @classmethod
-    def of(
-        cls,
-        setting: str | Mapping[Any, float] | None,
-        labels: LabelSet,
-        support: np.ndarray,
-        total: float,
-        *,
-        one_vs_rest: bool,
-    ) -> "ClassWeights":
-        """`support` is the sample weight of each label's rows, and `total` that of all rows."""
-        inside = np.ones(len(labels))
-        if setting is None:
-            return cls(inside, None, total, support)
-        if isinstance(setting, Mapping):
-            for label, weight in setting.items():
-                inside[labels.index(label, "`class_weight`")] = weight
-        else:
-            rest = total - support if one_vs_rest else total / np.count_nonzero(support)
-            np.divide(rest, support, out=inside, where=(support > 0) & (rest > 0))
-        if not one_vs_rest:
-            return cls(inside, None, float(inside @ support), support)
-        outside = total / (inside * support + total - support)
-        return cls(inside * outside, outside, total, support)
 
     @property
     def label_shares(self) -> np.ndarray:
-        """The share of S that lies on each label's rows."""
-        return self.inside * self.support / self.total
+        """The fraction of S that belongs to each label's rows."""
+        return self.positive * self.support / self.total
 
     def rows(self, targets: np.ndarray, sample_weight: np.ndarray) -> np.ndarray:
         """Return s_i: (n, 1), or (n, k) where each label has weights of its own."""
-        if self.outside is not None:
-            members = indicator(targets, len(self.inside))
-            return np.where(members, self.inside, self.outside) * sample_weight[:, None]
-        return (sample_weight if targets.ndim == 2 else self.inside[targets] * sample_weight)[
-            :, None
-        ]
+        if self.negative is not None:
+            has_label = indicator(targets, len(self.positive))
+            return np.where(has_label, self.positive, self.negative) * sample_weight[:, None]
+        weights = sample_weight if targets.ndim == 2 else self.positive[targets] * sample_weight
+        return weights[:, None]
 
 
 def label_support(targets: np.ndarray, sample_weight: np.ndarray, n_labels: int) -> np.ndarray:

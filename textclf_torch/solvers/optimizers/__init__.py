@@ -1,18 +1,18 @@
-"""The optimizers, and which of them carries out each solver of `settings/solver_choice.py`."""
+"""Builds the optimizer that implements each solver of `settings/solver_choice.py`."""
 
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.settings.instantiate import is_custom
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.objective import Objective
 from textclf_torch.solvers.optimizers.base import Optimizer
-from textclf_torch.solvers.optimizers.compiled_sgd import CompiledSGD
+from textclf_torch.solvers.optimizers.compiled_sgd import CompiledLazySGD
 from textclf_torch.solvers.optimizers.conjugate_gradients import ConjugateGradients
-from textclf_torch.solvers.optimizers.custom import Custom
+from textclf_torch.solvers.optimizers.custom import CustomOptimizer
 from textclf_torch.solvers.optimizers.dual import DualAscent
-from textclf_torch.solvers.optimizers.fused import Fused
-from textclf_torch.solvers.optimizers.lazy import Lazy
+from textclf_torch.solvers.optimizers.fused import FusedSGDOrAdam
+from textclf_torch.solvers.optimizers.lazy import LazySGDOrAdam
 from textclf_torch.solvers.optimizers.lbfgs import LBFGS
-from textclf_torch.solvers.optimizers.minibatch import SGDOrAdam
+from textclf_torch.solvers.optimizers.minibatch import TorchSGDOrAdam
 from textclf_torch.solvers.optimizers.working_set import WorkingSet
 
 # The dual solver's epochs grow with C |x|^2 times the loss's curvature. Past this, L-BFGS wins.
@@ -26,17 +26,18 @@ def build_optimizer(
     objective: Objective,
     resumed: str | None = None,
 ) -> Optimizer:
-    """`resumed` names a checkpoint's optimizer. If that runs on any device, it is kept."""
+    """`resumed` names a checkpoint's optimizer, which is used again if it runs on every device."""
     if solver in ("dual", "cg"):
         solver = {LBFGS.name: "lbfgs", ConjugateGradients.name: "cg"}.get(resumed or "", solver)
     match solver:
         case "minibatch" if is_custom(settings.optimizer):
-            return Custom(model, objective, settings)
+            return CustomOptimizer(model, objective, settings)
         case "minibatch":
-            return (Fused if model.bias.is_cpu else SGDOrAdam)(model, objective, settings)
+            kind = FusedSGDOrAdam if model.bias.is_cpu else TorchSGDOrAdam
+            return kind(model, objective, settings)
         case "lazy":
-            compiled = settings.optimizer == "sgd" and CompiledSGD.suits(objective)
-            return (CompiledSGD if compiled else Lazy)(model, objective, settings)
+            compiled = settings.optimizer == "sgd" and CompiledLazySGD.supports(objective)
+            return (CompiledLazySGD if compiled else LazySGDOrAdam)(model, objective, settings)
         case "working_set":
             return WorkingSet(model, objective, settings.tolerance)
         case "cg":

@@ -1,4 +1,4 @@
-"""What the trainer asks of an optimizer."""
+"""Defines the interface between the trainer and an optimizer."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -10,32 +10,32 @@ from textclf_torch._kernels.memory import zeros
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.objective import Objective
 
-# A gain is measured against at least this, which ends a fit whose objective falls towards zero.
+# Relative gains use at least this objective, so that a fit ends even if its objective tends to 0.
 SMALLEST_OBJECTIVE = 1e-3
 
 
-class Step(NamedTuple):
-    """One epoch or iteration. Optimizers that pass over rows report the loss met on the way."""
+class StepResult(NamedTuple):
+    """The result of an epoch or iteration. An epoch's loss is summed while the weights change."""
 
     loss: float
     learning_rate: float
     converged: bool
     # None where the optimizer never forms the gradient.
     gradient_norm: float | None = None
-    # More than one where the host waits for a device only after several.
+    # More than 1 for an optimizer that runs several iterations before it waits for the device.
     iterations: int = 1
 
 
 class Optimizer(ABC):
     """Minimises an objective, starting from the model's weights.
 
-    All that changes between steps lives in the model and in `state`, so the two are a checkpoint.
+    Whatever changes between steps is in the model or in `state`, so a checkpoint saves those two.
     """
 
     name: str
     # How many steps to allow when the user sets no number of epochs.
     max_steps = 1000
-    # Set where only a ranking of the labels is wanted: the result is neither checked nor measured.
+    # True if only the labels' ranking matters. The trainer then skips its final checks.
     ranking_only = False
 
     def __init__(self, model: SparseLinear, objective: Objective) -> None:
@@ -44,14 +44,14 @@ class Optimizer(ABC):
         self.state: dict[str, Tensor] = {}
 
     @abstractmethod
-    def advance(self, step: int) -> Step:
+    def advance(self, step: int) -> StepResult:
         """Run epoch or iteration number `step`, counted from 0."""
 
     def update_model(self) -> None:  # noqa: B027
-        """Write the current weights to the model, where the optimizer works on its own copy."""
+        """Write the current weights to the model, if the optimizer works on a copy."""
 
     def continue_from(self, earlier: "Optimizer") -> None:  # noqa: B027
-        """Take over what helps from a fit of the same model and rows under a stronger penalty."""
+        """Warm-start from a fit of the same model and rows under a stronger penalty."""
 
     def state_dict(self) -> dict[str, Tensor]:
         return dict(self.state)
@@ -72,5 +72,4 @@ def unpack(theta: Tensor, model: SparseLinear) -> None:
 
 
 def is_small(gain: float, value: float, tolerance: float) -> bool:
-    """Whether a gain is negligible."""
     return gain <= tolerance * max(value, SMALLEST_OBJECTIVE)

@@ -1,59 +1,54 @@
-"""Nonlinear conjugate gradients for many L2 fits on one matrix at once, on any device.
+"""Solves many L2 fits on one matrix at once by nonlinear conjugate gradients, on any device.
 
 The fits are columns of one weight tensor, so an iteration is two products however many there
 are. Tensors have the shape (rows or features, fits, labels). Each fit has its own step length and
-stops by itself, so it ends where it would have ended alone. Where labels have losses of their own,
-each label has its own step length too.
+stops by itself, so it ends where it would have ended alone. Under one-vs-rest losses, each
+label has its own step length too.
 
-The step length comes from Newton's method on the scores, which needs no further product. Nothing
-in an iteration depends on a value that the host must read, so the host waits only after several.
+The step length comes from Newton's method on the scores, which needs no further product. The host
+reads no value during an iteration, so it waits for the device only once in `WINDOW` iterations.
 """
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.objective import Objective
-from textclf_torch.solvers.optimizers.base import SMALLEST_OBJECTIVE, Optimizer, Step
+from textclf_torch.solvers.optimizers.base import SMALLEST_OBJECTIVE, Optimizer, StepResult
 
-# The iterations between two waits. Convergence is judged on their gain together.
+# Convergence is judged on the total gain of this many iterations.
 WINDOW = 4
 _NEWTON_STEPS = 2
-# At first, a Newton step moves no score further: far from the optimum, curvature can be near zero.
+# The first limit on how far a Newton step moves a score, since curvature can be near zero.
 _FIRST_REACH = 8.0
-# A rise of the objective by this share is rounding.
+# A relative rise of the objective up to this size counts as rounding error.
 _ROUNDING = 1e-6
-# The bias moves as would the weight of a feature whose squares sum to this many mean rows'.
+# The bias is scaled like a feature whose sum of squares is this many times the mean row's.
 _BIAS_ROWS = 20
-# A row is long from this many times the median row's squared length.
+# A row counts as long above this many times the median row's squared norm.
 _LONG_ROW = 4
-# The share of the loss's part of the Hessian's diagonal that goes into the preconditioner. With
-# none, columns of unequal size are slow; with all, so is TF-IDF.
+# The preconditioner uses this fraction of the loss's Hessian diagonal. With 0, columns of unequal
+# scale converge slowly. With 1, TF-IDF features do.
 _DIAGONAL_SHARE = 0.02
 # How many tensors the size of the weights, and of the scores, a fit holds at its peak.
 _WEIGHT_COPIES, _SCORE_COPIES = 9, 10
 
 
 def bytes_needed(n_rows: int, n_features: int, n_outputs: int) -> int:
-    """Return about how much memory one fit of a lot takes."""
+    """Return about how many bytes each fit of a `BatchedFits` takes."""
     return 4 * n_outputs * (_WEIGHT_COPIES * n_features + _SCORE_COPIES * n_rows)
 
 
-class Lot:
-    """Objectives that share their matrix, their loss and whether they have a bias.
+class BatchedFits:
+    """Minimises several objectives that have the same matrix, loss and `bias` flag.
 
-    `weights` and `bias` are where the fits start, and are changed in place.
+    `weights` and `bias` hold the starting point, and are updated in place.
     """
 
     def __init__(
-        self,
-        objectives: Sequence[Objective],
-        weights: Tensor,
-        bias: Tensor,
-        tolerances: Sequence[float],
+        self, objectives: list[Objective], weights: Tensor, bias: Tensor, tolerances: list[float]
     ) -> None:
         batches = [next(one.source.chunks()) for one in objectives]
         self.features, self.loss = batches[0].features, objectives[0].loss
@@ -79,23 +74,23 @@ class Lot:
             "gradient": torch.zeros_like(weights),
             "bias_direction": torch.zeros_like(bias),
             "bias_gradient": torch.zeros_like(bias),
-            # The last gradient's squared size. Where it is infinite, the method starts afresh.
+            # The last gradient's squared, preconditioned norm. Infinity restarts the method.
             "size": torch.full_like(loss, math.inf),
             "reach": torch.full_like(loss, _FIRST_REACH),
             "active": torch.ones_like(self.l2, dtype=torch.bool),
         }
 
     def _precondition(self, has_bias: bool) -> None:
-        """Work out how the gradients of the weights and of the bias are scaled."""
+        """Set `rates` and `bias_rates`, the factors that scale the gradients."""
         n_rows, curvature = len(self.features), self.loss.max_curvature
-        # A row far longer than most is soon fitted, and must not set the scales for all the others.
+        # Weight long rows down: they are soon fitted, and must not set the scales for the rest.
         norms = self.features.squared_norms
-        usual = norms.masked_fill(norms == 0, math.nan).nanmedian()
-        shares = (_LONG_ROW * usual / norms).nan_to_num_(1).clamp_(max=1)
-        shares /= shares.sum()
-        # With a free bias the features may be centred, which removes the one stiff direction.
-        self.mean = self.features.transposed_product(shares * has_bias)
-        squares = self.features.squared().transposed_product(shares).sub_(self.mean.square())
+        median = norms.masked_fill(norms == 0, math.nan).nanmedian()
+        fractions = (_LONG_ROW * median / norms).nan_to_num_(1).clamp_(max=1)
+        fractions /= fractions.sum()
+        # With a bias the features can be centred, which removes the most ill-conditioned direction.
+        self.mean = self.features.transposed_product(fractions * has_bias)
+        squares = self.features.squared().transposed_product(fractions).sub_(self.mean.square())
         variances = squares.clamp_(min=0)[:, :, None]
         if self.scale is not None:
             variances = self.scale.square().mul_(variances)
@@ -103,23 +98,23 @@ class Lot:
         mean_norm = (variances * self.rates).sum(0, True)
         self.bias_rates = has_bias * (self.l2 / curvature + _BIAS_ROWS * mean_norm / n_rows)
 
-    def advance(self, n_iterations: int) -> list[Step]:
-        """Iterate, and stop the fits that had too little to gain. Return a step for each fit."""
+    def advance(self, n_iterations: int) -> list[StepResult]:
+        """Iterate, and stop the fits that had too little to gain. Return each fit's result."""
         state = self.state
         lengths, gains = zip(*(self._iterate() for _ in range(n_iterations)), strict=True)
         values = (state["loss"] + self.l2 / 2 * self._dot(self.weights, self.weights)).sum((0, 2))
         if n_iterations == WINDOW:
-            least = self.tolerances * values.clamp(min=SMALLEST_OBJECTIVE)
-            state["active"] &= (torch.cat(gains).sum((0, 2)) > least).view(1, -1, 1)
+            min_gain = self.tolerances * values.clamp(min=SMALLEST_OBJECTIVE)
+            state["active"] &= (torch.cat(gains).sum((0, 2)) > min_gain).view(1, -1, 1)
         norms = torch.linalg.vector_norm(state["gradient"], dim=(0, 2))
-        facts = values, lengths[-1].mean((0, 2)), state["active"].flatten().float(), norms
+        statistics = values, lengths[-1].mean((0, 2)), state["active"].flatten().float(), norms
         return [
-            Step(value, length, not active, norm, n_iterations)
-            for value, length, active, norm in torch.stack(facts, 1).tolist()
+            StepResult(value, length, not active, norm, n_iterations)
+            for value, length, active, norm in torch.stack(statistics, 1).tolist()
         ]
 
     def _iterate(self) -> tuple[Tensor, Tensor]:
-        """Take a step. Return its length, and what Newton's method expected to gain by it."""
+        """Take a step. Return its length, and the gain that Newton's method predicted."""
         state = self.state
         direction, bias_direction = self._direction()
         scaled = self._scaled(direction)
@@ -147,10 +142,10 @@ class Lot:
         size = self._dot(ascent, gradient) + self._dot(bias_ascent, bias_gradient)
         overlap = self._dot(ascent, state["gradient"])
         overlap += self._dot(bias_ascent, state["bias_gradient"])
-        kept = ((size - overlap) / state["size"]).nan_to_num_(0, 0, 0).relu_()
+        beta = ((size - overlap) / state["size"]).nan_to_num_(0, 0, 0).relu_()
         state.update(gradient=gradient, bias_gradient=bias_gradient, size=size)
-        direction = state["direction"].mul_(kept).sub_(ascent)
-        return direction, state["bias_direction"].mul_(kept).sub_(bias_ascent)
+        direction = state["direction"].mul_(beta).sub_(ascent)
+        return direction, state["bias_direction"].mul_(beta).sub_(bias_ascent)
 
     def _line_search(self, direction: Tensor, move: Tensor) -> tuple[Tensor, Tensor]:
         """Return the length of a step that changes the scores by `move`, and the expected gain.
@@ -160,18 +155,18 @@ class Lot:
         state, scores = self.state, self.state["scores"]
         penalty_slope = self.l2 * self._dot(self.weights, direction)
         penalty_curvature = self.l2 * self._dot(direction, direction)
-        largest = move.abs().amax(self._summed, True)
+        largest = move.abs().amax(self._shared_dims, True)
         longest, length = state["reach"] / largest, torch.zeros_like(largest)
         for step in range(_NEWTON_STEPS):
             at = scores.addcmul(length, move) if step else scores
             parts = self.loss.derivatives_along(at.flatten(0, 1), self.targets, move.flatten(0, 1))
-            slope, curvature = map(self._over_rows, parts)
+            slope, curvature = map(self._sum_over_rows, parts)
             slope += penalty_slope + length * penalty_curvature
             newton = (-slope / (curvature + penalty_curvature)).nan_to_num_(0, 0, 0)
             if step == 0:
                 gain = -slope * newton / 2
             else:
-                # After an overshoot the least lies between here and the start.
+                # After an overshoot, the minimum lies between this point and the start.
                 newton = newton.where(newton * length > -0.9 * length * length, -length / 2)
             length = length + newton.clamp(-longest, longest)
         loss = self._loss(scores.addcmul(length, move))
@@ -185,17 +180,17 @@ class Lot:
         return length.masked_fill_(~taken, 0), gain
 
     def _loss(self, scores: Tensor) -> Tensor:
-        return self._over_rows(self.loss.values(scores.flatten(0, 1), self.targets))
+        return self._sum_over_rows(self.loss.values(scores.flatten(0, 1), self.targets))
 
     @property
-    def _summed(self) -> tuple[int, ...]:
-        """The dimensions that share a step length: under a softmax, the labels do."""
+    def _shared_dims(self) -> tuple[int, ...]:
+        """The dimensions that share a step length: the rows and, under a softmax, the labels."""
         return (0, 2) if self.loss.takes_indices else (0,)
 
     def _dot(self, left: Tensor, right: Tensor) -> Tensor:
-        return (left * right).sum(self._summed, True)
+        return (left * right).sum(self._shared_dims, True)
 
-    def _over_rows(self, values: Tensor) -> Tensor:
+    def _sum_over_rows(self, values: Tensor) -> Tensor:
         """Return the weighted sum of a loss's values, which come as (rows x fits, 1 or labels)."""
         return (values.unflatten(0, self.row_weights.shape[:2]) * self.row_weights).sum(0, True)
 
@@ -207,7 +202,7 @@ class Lot:
 
 
 class ConjugateGradients(Optimizer):
-    """A lot of one fit, under the trainer: with curves, early stopping and checkpoints."""
+    """Runs a single fit under the trainer, which adds curves, early stopping and checkpoints."""
 
     name = "conjugate gradients"
 
@@ -216,13 +211,13 @@ class ConjugateGradients(Optimizer):
     ) -> None:
         super().__init__(model, objective)
         self.tolerance, self.max_steps = tolerance, max_steps or self.max_steps
-        self.lot: Lot | None = None
+        self.batch: BatchedFits | None = None
 
-    def advance(self, step: int) -> Step:
-        # Made at the first step, since a checkpoint may have replaced the model's weights by then.
-        if self.lot is None:
+    def advance(self, step: int) -> StepResult:
+        # Create this at the first step, after any checkpoint has replaced the model's weights.
+        if self.batch is None:
             weights, bias = self.model.table[:, None], self.model.bias.detach()[None, None]
-            self.lot = Lot([self.objective], weights, bias, [self.tolerance])
-            self.lot.state |= self.state
-            self.state = self.lot.state
-        return self.lot.advance(min(WINDOW, self.max_steps - step))[0]
+            self.batch = BatchedFits([self.objective], weights, bias, [self.tolerance])
+            self.batch.state |= self.state
+            self.state = self.batch.state
+        return self.batch.advance(min(WINDOW, self.max_steps - step))[0]

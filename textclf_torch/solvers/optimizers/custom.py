@@ -1,4 +1,4 @@
-"""A user's own `torch.optim` optimizer, which gets the gradient of the whole objective."""
+"""Runs a user's `torch.optim` optimizer on the gradient of the whole objective."""
 
 import io
 import pickle
@@ -15,8 +15,8 @@ from textclf_torch.settings.fit import FitSettings
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.batches import Batch
 from textclf_torch.solvers.objective.objective import Objective
-from textclf_torch.solvers.optimizers.base import Step, is_small, pack, unpack
-from textclf_torch.solvers.optimizers.minibatch import Minibatch
+from textclf_torch.solvers.optimizers.base import StepResult, is_small, pack, unpack
+from textclf_torch.solvers.optimizers.minibatch import AutogradOptimizer
 
 # These compare one step's gradient with the last, so the noise of a minibatch misleads them.
 _FULL_BATCH = (torch.optim.LBFGS, torch.optim.Rprop)
@@ -42,13 +42,13 @@ def check_optimizer(settings: FitSettings) -> None:
     build_torch_optimizer(settings, [nn.Parameter(torch.zeros(2, 2))])
 
 
-class Custom(Minibatch):
+class CustomOptimizer(AutogradOptimizer):
     def __init__(self, model: SparseLinear, objective: Objective, settings: FitSettings) -> None:
         super().__init__(model, objective, settings)
         self.name = type(self.optimizer).__name__
         self.full_batch = isinstance(self.optimizer, _FULL_BATCH)
         if self.full_batch:
-            self.max_steps = settings.epochs or Minibatch.max_steps
+            self.max_steps = settings.epochs or AutogradOptimizer.max_steps
             objective.source.expect_many_gradients()
 
     def make_optimizer(self, objective: Objective, settings: FitSettings) -> torch.optim.Optimizer:
@@ -66,9 +66,10 @@ class Custom(Minibatch):
             if rate is not None and self.settings.schedule != "constant":
                 group["lr"] = rate * factor
 
-    def objective_and_gradient(self, batches: Iterable[Batch], scale: int) -> Tensor:
+    def loss_and_gradient(self, batches: Iterable[Batch], scale: int) -> Tensor:
+        """Add the penalty to the loss and its gradient, and return the whole objective."""
         penalty, weights = self.objective.penalty, self.weights.detach()
-        loss = self.loss_and_gradient(batches, scale)
+        loss = super().loss_and_gradient(batches, scale)
         assert self.weights.grad is not None
         self.weights.grad.add_(weights, alpha=penalty.l2)
         if penalty.l1:
@@ -79,23 +80,23 @@ class Custom(Minibatch):
                 parameter.grad = parameter.grad.to_sparse(1)
         return self.objective.source.ranks.sum(loss * scale) + penalty.value(weights)
 
-    def advance(self, step: int) -> Step:
+    def advance(self, step: int) -> StepResult:
         if not self.full_batch:
             return super().advance(step)
-        self.optimizer.step(lambda: self.objective_and_gradient(self.objective.source.chunks(), 1))  # type: ignore[arg-type,return-value]
+        self.optimizer.step(lambda: self.loss_and_gradient(self.objective.source.chunks(), 1))  # type: ignore[arg-type,return-value]
         value = self.objective.value(self.model.table, self.model.bias.detach())
         values = [*self.state.get("values", torch.empty(0)).tolist(), value][-_WINDOW:]
         self.state["values"] = torch.tensor(values, dtype=torch.float64)
         spread = max(values) - min(values)
         if done := len(values) == _WINDOW and is_small(spread, value, self.settings.tolerance):
             self.after_last_epoch()
-        return Step(value, self.lr, done, float(self.gradient_norm()))
+        return StepResult(value, self.lr, done, float(self.gradient_norm()))
 
     def after_last_epoch(self) -> None:
-        """Zero the weights that a Newton step on each would zero, unless the objective rises.
+        """Zero each weight that a Newton step on it alone would zero, unless the objective rises.
 
-        Subgradient steps leave them hovering, and a proximal step would need the optimizer's
-        own step size for each weight.
+        Subgradient steps leave such weights near zero but not at it. A proximal step would fix
+        that, but needs the optimizer's step size for each weight.
         """
         objective, theta = self.objective, pack(self.model)
         if not objective.penalty.l1:

@@ -1,22 +1,21 @@
-"""One epoch of dual coordinate ascent on sum_i c_i loss(z_i) + |W|^2 / 2, with z_i = x_i W + b.
+"""Runs an epoch of dual coordinate ascent on sum_i c_i loss(z_i) + |W|^2 / 2, for z = x W + b.
 
 W = sum_i c_i x_i a_i, and at the optimum the dual a_i is minus the loss's slope at z_i. A visit to
 row i solves for its a_i exactly, all other rows fixed: with q = c_i |x_i|^2, the new score u obeys
 u = z + q (a(u) - a_i). Each `solve_*` finds the new a_i for one loss, and also returns the row's
 loss and its share of the duality gap, as they were before the visit.
 
-An epoch visits the rows in `order`, and returns the objective and the gap met on the way. `duals`
-holds a, and `solved` holds u. Lanes past the last label have c = 0.
+An epoch visits the rows in `order`, and returns the objective and the gap, summed over the visits.
+`duals` holds a, and `solved` holds u. Vector lanes past the last label have c = 0.
 """
 
 from typing import Any
 
 import numpy as np
 
-from textclf_torch._kernels.intrinsics import LANES, prefetch
+from textclf_torch._kernels.intrinsics import LANES, Array, prefetch
 from textclf_torch.solvers.optimizers.row_kernels import (
-    Array,
-    Problem,
+    DualProblem,
     add_outer_product,
     inline,
     kernel,
@@ -39,10 +38,10 @@ _NEWTON_STEPS = 30
 def solve_hinge(z: Any, y: Any, q: Any, a: Any) -> tuple[Any, Any, Any]:
     sign = 2 * y - 1
     margin, old = 1 - sign * z, sign * a
-    short = max(margin, 0.0)
-    error = short - 0.5 * old
+    hinge = max(margin, 0.0)
+    error = hinge - 0.5 * old
     new = max(old + (margin - 0.5 * old) / (q + 0.5), 0.0)
-    return sign * new, short * short, error * error + old * (short - margin)
+    return sign * new, hinge * hinge, error * error + old * (hinge - margin)
 
 
 @inline
@@ -63,12 +62,12 @@ def log1p(x: Any) -> Any:
 def _solve_sigmoid(z: Any, y: Any, q: Any, a: Any, u: Any) -> tuple[Any, Any, Any, Any]:
     loss = max(z, 0.0) - y * z + log1p(exp_negative(0 - abs(z)))
     p = y - a
-    # The gap is a KL divergence; half the symmetric one agrees to second order, with no log.
+    # The gap is a KL divergence. Half the symmetric KL matches it to second order and needs no log.
     gap = 0.5 * abs((sigmoid(z) - p) * (z - u))
     goal = z + q * p
     for _ in range(_NEWTON_STEPS):
         u -= (u + q * p - goal) / (1 + q * p * (1 - p))
-        # Newton's method cannot cycle on the root's side of the sigmoid's inflection.
+        # Keep u on the root's side of the sigmoid's inflection, where Newton's method cannot cycle.
         u = if_positive(goal - 0.5 * q, max(u, 0.0), min(u, 0.0))
         p = sigmoid(u)
         if largest(abs(u + q * p - goal)) <= 0.05:
@@ -77,10 +76,10 @@ def _solve_sigmoid(z: Any, y: Any, q: Any, a: Any, u: Any) -> tuple[Any, Any, An
 
 
 @kernel
-def separate_epoch(
-    order: Array, problem: Problem, table: Array, bias: Array, duals: Array, solved: Array
+def one_vs_rest_epoch(
+    order: Array, problem: DualProblem, table: Array, bias: Array, duals: Array, solved: Array
 ) -> tuple[float, float]:
-    """For one label or one vector of them: the sigmoid's loss or, with no `solved`, the hinge."""
+    """Solve one label or one vector of labels: log loss, or the hinge if `solved` is empty."""
     value = total_gap = 0.0
     for place, i in enumerate(order):
         later = order[min(place + 2, len(order) - 1)]
@@ -122,12 +121,12 @@ def _softmax(scores: Array, p: Array) -> float:
 
 
 @inline
-def _solve_softmax(zs: Array, ys: Array, q: float, duals: Array, us: Array, room: Array) -> tuple:
-    """Newton's method, with halving, on f(u) = |u - z|^2 / 2 + q (logsumexp(u) - (y - a) u).
+def _solve_softmax(zs: Array, ys: Array, q: float, duals: Array, us: Array, work: Array) -> tuple:
+    """Run damped Newton steps on f(u) = |u - z|^2 / 2 + q (logsumexp(u) - (y - a) u).
 
-    The arrays are one row's, (vectors, 16). The new probabilities are left in `room[0]`.
+    The arrays are one row's, (vectors, 16). The new probabilities are left in `work[0]`.
     """
-    ps, moves, n_parts, zeros = room[0], room[1], len(zs), 0 * load(zs, 0)
+    ps, moves, n_parts, zeros = work[0], work[1], len(zs), 0 * load(zs, 0)
     normaliser, gold, gaps, linear = _softmax(zs, ps), zeros, zeros, zeros
     for j in range(n_parts):
         z, old = load(zs, j), load(ys, j) - load(duals, j)
@@ -137,7 +136,7 @@ def _solve_softmax(zs: Array, ys: Array, q: float, duals: Array, us: Array, room
         store(us, j, z)
     value = q * (normaliser - total(linear))
     for _ in range(_NEWTON_STEPS):
-        # The Hessian is diag(1 + q p) - q p p', which Sherman and Morrison invert.
+        # The Hessian is diag(1 + q p) - q p p', so the Sherman-Morrison formula inverts it.
         along = weight = size = zeros
         for j in range(n_parts):
             p, old = load(ps, j), load(ys, j) - load(duals, j)
@@ -151,7 +150,7 @@ def _solve_softmax(zs: Array, ys: Array, q: float, duals: Array, us: Array, room
             store(us, j, load(us, j) + move)
             size += move * move
         if total(size) < 0.04:
-            # This close, the softmax is as good as linear.
+            # For a move this small, a linear approximation of the softmax is enough.
             for j in range(n_parts):
                 store(ps, j, load(ps, j) * (1 + load(moves, j) - mean))
             break
@@ -173,33 +172,33 @@ def _solve_softmax(zs: Array, ys: Array, q: float, duals: Array, us: Array, room
 @kernel
 def softmax_epoch(
     order: Array,
-    problem: Problem,
+    problem: DualProblem,
     table: Array,
     bias: Array,
     duals: Array,
     solved: Array,
-    room: Array,
+    work: Array,
 ) -> tuple[float, float]:
-    """Targets, duals and `solved` are (n, vectors, 16), and `room` is (3, vectors, 16)."""
-    n_parts, zs = room.shape[1], room[2]
+    """Targets, duals and `solved` are (n, vectors, 16), and `work` is (3, vectors, 16)."""
+    n_parts, zs = work.shape[1], work[2]
     value = total_gap = 0.0
     for place, i in enumerate(order):
         later = order[min(place + 2, len(order) - 1)]
         for array in problem.targets, duals, solved:
             for j in range(n_parts):
                 prefetch(array, LANES * (later * n_parts + j))
-        x, ys, own, c = row(problem, i, later), problem.targets[i], duals[i], problem.costs[i]
+        x, ys, row_duals, c = row(problem, i, later), problem.targets[i], duals[i], problem.costs[i]
         for j in range(n_parts):
             store(zs, j, product(load(bias, j), x, table, j, n_parts))
         q = c * (problem.norms[i] + problem.bias_norm)
-        loss, gap = _solve_softmax(zs, ys, q, own, solved[i], room)
+        loss, gap = _solve_softmax(zs, ys, q, row_duals, solved[i], work)
         penalty = 0 * load(zs, 0)
         for j in range(n_parts):
-            a, b, new = load(own, j), load(bias, j), load(ys, j) - load(room[0], j)
+            a, b, new = load(row_duals, j), load(bias, j), load(ys, j) - load(work[0], j)
             penalty += a * (load(zs, j) - b)
             add_outer_product(c * (new - a), x, table, j, n_parts, problem.factors)
             store(bias, j, b + problem.bias_norm * c * (new - a))
-            store(own, j, new)
+            store(row_duals, j, new)
         value += c * (loss + max(total(penalty), -loss) / 2)
         total_gap += c * gap
     return value, total_gap

@@ -1,13 +1,14 @@
-"""A minibatch's loss and slopes in one compiled call: a dozen small tensor operations cost more."""
+"""Computes a minibatch's loss and slopes in one compiled call, in place of a dozen torch calls."""
 
 import numpy as np
 from torch import Tensor
 
+from textclf_torch._kernels.intrinsics import Array
 from textclf_torch.solvers.objective.batches import Batch
 from textclf_torch.solvers.objective.losses import BinaryCrossEntropy, CrossEntropy
 from textclf_torch.solvers.objective.objective import Objective
 from textclf_torch.solvers.optimizers.dual_kernels import log1p, sigmoid
-from textclf_torch.solvers.optimizers.row_kernels import Array, kernel
+from textclf_torch.solvers.optimizers.row_kernels import kernel
 from textclf_torch.solvers.optimizers.simd import exp_negative
 
 
@@ -44,17 +45,17 @@ def sigmoid_slopes(scores: Array, targets: Array, weights: Array, factor: float)
 def softmax_slopes(scores: Array, targets: Array, weights: Array, factor: float) -> float:
     total = 0.0
     for i in range(len(scores)):
-        top, gold, odds = scores[i, 0], scores[i, targets[i]], np.float32(0)
+        top, gold, exp_sum = scores[i, 0], scores[i, targets[i]], np.float32(0)
         for j in range(scores.shape[1]):
             top = max(top, scores[i, j])
         for j in range(scores.shape[1]):
             scores[i, j] = exp_negative(scores[i, j] - top)
-            odds += scores[i, j]
+            exp_sum += scores[i, j]
         scale = weights[i, 0] * factor
         for j in range(scores.shape[1]):
-            scores[i, j] *= scale / odds
+            scores[i, j] *= scale / exp_sum
         scores[i, targets[i]] -= scale
-        total += weights[i, 0] * (top - gold + np.log(odds))
+        total += weights[i, 0] * (top - gold + np.log(exp_sum))
     return total
 
 

@@ -1,6 +1,6 @@
-"""`torch.optim`'s steps, on the gradient that autograd gives: for GPUs, and the reference.
+"""Runs `torch.optim`'s steps on autograd's gradient, for GPUs and as a reference for fused.py.
 
-`Minibatch` is the one loop. Within an epoch it reads nothing back from the device.
+Within an epoch, the loop reads nothing back from the device.
 """
 
 from abc import abstractmethod
@@ -16,12 +16,12 @@ from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.batches import Batch
 from textclf_torch.solvers.objective.objective import Objective
 from textclf_torch.solvers.objective.penalty import soft_threshold
-from textclf_torch.solvers.optimizers.base import Step
-from textclf_torch.solvers.optimizers.schedule import Scheduled
+from textclf_torch.solvers.optimizers.base import StepResult
+from textclf_torch.solvers.optimizers.schedule import ScheduledOptimizer
 
 
-class Minibatch(Scheduled):
-    """The parameters are contiguous, 2-D views of the model's: some optimizers take no others."""
+class AutogradOptimizer(ScheduledOptimizer):
+    """Optimises contiguous 2-D views of the model's parameters, as some optimizers require."""
 
     def __init__(self, model: SparseLinear, objective: Objective, settings: FitSettings) -> None:
         self.weights = nn.Parameter(model.table)
@@ -35,24 +35,20 @@ class Minibatch(Scheduled):
 
     @abstractmethod
     def set_rates(self, factor: float) -> None:
-        """Put the schedule's factor on the learning rates."""
-
-    @abstractmethod
-    def objective_and_gradient(self, batches: Iterable[Batch], scale: int) -> Tensor:
-        """Return `loss_and_gradient`, with what the optimizer needs of the penalty added."""
+        """Set the learning rates to `factor` times their initial values."""
 
     def after_step(self) -> None:
         """Change the weights in a way that the optimizer's own step cannot."""
 
     def after_last_epoch(self) -> None:
-        """The same, once."""
+        """Make a last change to the weights."""
 
-    def advance(self, step: int) -> Step:
+    def advance(self, step: int) -> StepResult:
         total = self.weights.new_zeros((), dtype=torch.float64)
         for batch, factor in self.updates(step):
             self.set_rates(factor)
-            # Weights sum to 1 over the whole set, so a batch stands for n_updates like it.
-            self.optimizer.step(partial(self.objective_and_gradient, [batch], self.n_updates))  # type: ignore[arg-type]
+            # Row weights sum to 1 over all rows, so a batch's loss is scaled by `n_updates`.
+            self.optimizer.step(partial(self.loss_and_gradient, [batch], self.n_updates))  # type: ignore[arg-type]
             self.after_step()
             total += self.loss
         if step + 1 == self.max_steps:
@@ -61,7 +57,7 @@ class Minibatch(Scheduled):
 
     @torch.enable_grad()
     def loss_and_gradient(self, batches: Iterable[Batch], scale: int) -> Tensor:
-        """Keep this rank's loss on the rows, and set the gradients of `scale` times all ranks'."""
+        """Store and return this rank's loss. Set `.grad` for `scale` times all ranks' loss."""
         objective, losses = self.objective, []
         self.weights.grad = self.bias.grad = None
         for batch in batches:
@@ -80,7 +76,7 @@ class Minibatch(Scheduled):
         return self.weights.new_zeros(()) if gradient is None else gradient.norm()
 
 
-class SGDOrAdam(Minibatch):
+class TorchSGDOrAdam(AutogradOptimizer):
     """L2 is the optimizer's weight decay, and L1 a proximal step after the optimizer's."""
 
     def make_optimizer(self, objective: Objective, settings: FitSettings) -> torch.optim.Optimizer:
@@ -101,11 +97,8 @@ class SGDOrAdam(Minibatch):
         weights, bias = self.optimizer.param_groups
         weights["lr"], bias["lr"] = self.lr * factor, self.bias_lr * factor * self.objective.bias
 
-    def objective_and_gradient(self, batches: Iterable[Batch], scale: int) -> Tensor:
-        return self.loss_and_gradient(batches, scale)
-
     def after_step(self) -> None:
-        """Shrink by lr * l1, over Adam's own denominator: without it, the optimum is another."""
+        """Soft-threshold by lr * l1. Adam divides that by its denominator, to keep the optimum."""
         if not self.objective.penalty.l1:
             return
         group, table = self.optimizer.param_groups[0], self.model.table

@@ -1,7 +1,7 @@
-"""What the compiled solvers share: the problem, and the products of one sparse row.
+"""Defines the data and the single-row products that the compiled solvers share.
 
-Labels lie side by side in lanes of 16, one cache line of float32, so one instruction serves 16
-labels. A table is (features, a multiple of 16), or (features,) for one label.
+Labels are stored in vectors of 16 float32, one cache line, so one instruction serves 16 labels.
+A `table` of weights is (features, a multiple of 16), or (features,) for a single label.
 """
 
 from functools import partial
@@ -11,44 +11,43 @@ import numpy as np
 from numba import njit
 
 from textclf_torch._kernels import threads
-from textclf_torch._kernels.intrinsics import LANES, prefetch
+from textclf_torch._kernels.intrinsics import LANES, Array, prefetch
 from textclf_torch.solvers.optimizers.simd import load, store
 
-# How many entries ahead a loop asks for a table's row.
+# Loops prefetch the weights of the entry that is this far ahead.
 _AHEAD = 24
 _FAST = {"contract", "reassoc", "nsz", "arcp", "nnan", "ninf"}
-# Counting references to a row's slices costs more than a short row does. So these kernels go
-# without numba's runtime, and cannot allocate.
+# Reference counting on a row's slices costs more than processing a short row. So these kernels
+# are compiled without numba's runtime, and cannot allocate.
 kernel = partial(threads.kernel, fastmath=_FAST, error_model="numpy", _nrt=False)
 inline = njit(fastmath=_FAST, error_model="numpy", _nrt=False, forceinline=True)  # type: ignore[call-overload]
 
-Array = np.ndarray
-# A row's sparse columns and values, its dense values, and the column of the first of those.
+# A row's sparse columns and values, its dense values, and the index of the first dense column.
 Row = tuple[Array, Array, Array, int]
 
 
-class Problem(NamedTuple):
-    """The arrays of a `BlockMatrix`, and for one group of labels the facts about each row."""
+class DualProblem(NamedTuple):
+    """The arrays of a `BlockMatrix`, with each row's targets and costs for one group of labels."""
 
     offsets: Array
     columns: Array
     values: Array
-    # The dense columns, from `first_dense` on. With none, this has a width of 0.
+    # The dense columns, from `first_dense` on. The width is 0 if there are none.
     dense: Array
     first_dense: int
     targets: Array
     costs: Array
-    # |x|^2
+    # Each row's |x|^2.
     norms: Array
     # NBSVM's squared scales, shaped like the table, or else empty.
     factors: Array
-    # The squared size of the bias as a feature.
+    # The square of the constant feature that stands for the bias.
     bias_norm: np.float32
 
 
 @inline
-def row(problem: Problem, i: int, later: int) -> Row:
-    """Return row i, and ask for the start of a later one."""
+def row(problem: DualProblem, i: int, later: int) -> Row:
+    """Return row i, and prefetch the start of row `later`."""
     offsets, columns, values = problem.offsets, problem.columns, problem.values
     start, end = offsets[later], offsets[later + 1]
     for entry in range(start, min(end + LANES - 1, start + 256), LANES):
@@ -63,7 +62,7 @@ def row(problem: Problem, i: int, later: int) -> Row:
 
 @inline
 def product(start: Any, x: Row, table: Array, part: int, n_parts: int) -> Any:
-    """Return start + x @ table, over one of the table's `n_parts` vectors a row."""
+    """Return start + x @ table, for vector `part` of the `n_parts` in each row of the table."""
     columns, values, dense, first = x
     for entry in range(len(columns)):
         if table.ndim == 2:
@@ -94,7 +93,7 @@ def _dense_product(dense: Array, table: Array, at: int, step: int) -> Any:
 def add_outer_product(
     change: Any, x: Row, table: Array, part: int, n_parts: int, factors: Array
 ) -> None:
-    """table += outer(x, change) over the same vectors, times `factors` unless that is empty."""
+    """table += outer(x, change) for vector `part`, times `factors` unless that is empty."""
     columns, values, dense, first = x
     for entry in range(len(columns)):
         at, term = columns[entry] * n_parts + part, values[entry] * change

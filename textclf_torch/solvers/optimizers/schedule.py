@@ -1,4 +1,4 @@
-"""What the minibatch optimizers share: their length, learning rates and test of convergence."""
+"""Gives the minibatch optimizers their number of epochs, learning rates and convergence test."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from textclf_torch.settings.fit import FitSettings
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.batches import Batch
 from textclf_torch.solvers.objective.objective import Objective
-from textclf_torch.solvers.optimizers.base import Optimizer, Step, is_small, pack
+from textclf_torch.solvers.optimizers.base import Optimizer, StepResult, is_small, pack
 
 # PyTorch's schedulers need a torch.optim optimizer, which the compiled steps do not have. Making
 # one imports PyTorch's compiler, and that takes longer than most fits.
@@ -20,14 +20,14 @@ SCHEDULES = {
     "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
     "constant": lambda progress: 1.0,
 }
-# By default: 20 epochs; more if that is few updates; fewer, down to 3, if it is very many.
+# By default, run 20 epochs, adjusted to keep the number of updates in range, but at least 3.
 _EPOCHS, _MIN_EPOCHS, _MIN_UPDATES, _MAX_UPDATES = 20, 3, 600, 20_000
 _TOLERANCE = 0.02
 # Adam's constants, which are `torch.optim`'s defaults.
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
-class Scheduled(Optimizer):
+class ScheduledOptimizer(Optimizer):
     """An optimizer that takes minibatch steps for a fixed number of epochs."""
 
     def __init__(self, model: SparseLinear, objective: Objective, settings: FitSettings) -> None:
@@ -42,12 +42,12 @@ class Scheduled(Optimizer):
         self.lr, self.bias_lr = self._learning_rates()
 
     def updates(self, epoch: int) -> Iterator[tuple[Batch, float]]:
-        """Yield an epoch's batches, each with the factor that the schedule puts on the rates."""
+        """Yield an epoch's batches, each with the schedule's factor for the learning rates."""
         for chunk, factors in self.chunks(epoch):
             yield from zip(chunk.split(len(factors)), factors, strict=True)
 
     def chunks(self, epoch: int) -> Iterator[tuple[Batch, list[float]]]:
-        """Yield an epoch's shuffled chunks, each with the factors of the steps that it makes."""
+        """Yield an epoch's shuffled chunks, each with the schedule's factors for its steps."""
         source, schedule = self.objective.source, SCHEDULES[self.settings.schedule]
         random = np.random.default_rng([self.settings.seed, epoch, source.ranks.rank])
         times = ((epoch + index / self.n_updates) / self.max_steps for index in count())
@@ -56,8 +56,8 @@ class Scheduled(Optimizer):
 
     def finish(
         self, epoch: int, loss: torch.Tensor, norm: torch.Tensor | None, factor: float
-    ) -> Step:
-        """Sum up an epoch. After the last, ask what a Newton step on each weight would gain."""
+    ) -> StepResult:
+        """Summarise an epoch. The last has converged if per-weight Newton steps gain little."""
         objective = self.objective
         value = float(objective.source.ranks.sum(loss) + objective.penalty.value(self.model.table))
         converged = False
@@ -65,40 +65,38 @@ class Scheduled(Optimizer):
             theta = pack(self.model)
             point = objective.at(theta)
             curvature = objective.curvature(theta)
-            steepest = objective.steepest(theta, point.gradient)
+            subgradient = objective.subgradient(theta, point.gradient)
             if objective.penalty.l1:
                 # A weight that L1 pulls to zero stops there.
-                move = steepest / curvature
+                move = subgradient / curvature
                 move = torch.where(move * theta > theta.square(), theta, move)
-                gain = float((move * (steepest - curvature * move / 2)).sum())
+                gain = float((move * (subgradient - curvature * move / 2)).sum())
             else:
-                gain = float(steepest.square_().div_(curvature).sum()) / 2
+                gain = float(subgradient.square_().div_(curvature).sum()) / 2
             converged = is_small(gain, max(point.value, 0.1), _TOLERANCE)
-        return Step(value, self.lr * factor, converged, None if norm is None else float(norm))
+        return StepResult(value, self.lr * factor, converged, None if norm is None else float(norm))
 
     def _learning_rates(self) -> tuple[float, float]:
         """Return rates for the weights and the bias that suit the size of the features.
 
-        SGD's is a fraction of the largest stable one, which both the noise of a batch and the
-        steepest direction of the whole set limit. Momentum widens the second limit.
+        SGD's rate is a fraction of the largest stable rate. A batch's noise limits that, and so
+        does the largest curvature over all rows. Momentum relaxes the second limit.
         """
-        mean_norm, steepest = self._feature_sizes()
+        mean_norm, eigenvalue = self._feature_sizes()
+        curvature = self.objective.loss.max_curvature
         if self.adam:
-            lr = self.settings.lr or 0.1 / math.sqrt(
-                mean_norm * 4 * self.objective.loss.max_curvature
-            )
+            lr = self.settings.lr or 0.1 / math.sqrt(mean_norm * 4 * curvature)
             return lr, min(lr, 0.1)
         batch_size = self.objective.source.n_rows / self.n_updates
         widening = (1 + self.momentum) / (1 - self.momentum)
-        curvature = self.objective.loss.max_curvature
-        stiffness = curvature * (4 * mean_norm / batch_size + steepest / widening)
+        stiffness = curvature * (4 * mean_norm / batch_size + eigenvalue / widening)
         stable = 1 / (stiffness + 4 * self.objective.penalty.l2)
         lr = self.settings.lr or stable
         # The bias is a feature of size 1 in every row, far larger than any term.
         return lr, min(lr, 0.25 / (curvature * (4 / batch_size + 1 / widening)))
 
     def _feature_sizes(self) -> tuple[float, float]:
-        """Estimate the weighted mean of |x|^2, and the top eigenvalue of that of x x'."""
+        """Estimate the weighted mean of |x|^2, and the top eigenvalue of the weighted mean x x'."""
         source, scale = self.objective.source, self.objective.scale
         n_parts = source.steps_per_epoch(2048)
         chunks = source.shuffled(n_parts, np.random.default_rng(0))
@@ -110,5 +108,5 @@ class Scheduled(Optimizer):
             vector = vector / vector.norm().clamp(min=1e-20)
             vector = sizes * rows.transposed_product(weights * (rows @ (sizes * vector)))
         mean_norm = (weights * (rows.squared() @ sizes.square())).sum()
-        found = source.ranks.sum(torch.stack([mean_norm, vector.norm()])).tolist()
-        return found[0] or 1.0, found[1]
+        totals = source.ranks.sum(torch.stack([mean_norm, vector.norm()])).tolist()
+        return totals[0] or 1.0, totals[1]

@@ -1,7 +1,7 @@
-"""Sixteen float32 numbers as one value in registers, which numba has no type for. For kernels.
+"""Adds a numba type for kernels: a vector of 16 float32 numbers, held in registers.
 
-A vector takes + - * / and `abs`, `min` and `max`, where a number stands for sixteen of itself. The
-functions here take numbers as well as vectors, so one formula serves one label or sixteen.
+Vectors support + - * /, `abs`, `min` and `max`, and a scalar operand is broadcast. The functions
+here take scalars as well as vectors, so one formula serves one label or sixteen.
 """
 
 import math
@@ -40,7 +40,7 @@ def _item(array: Any) -> Any:
 
 
 def _load(_typing: Any, array: Any, _position: Any) -> Any:
-    """Return an item of a flat array, or of a contiguous 2-D one the vector of that number."""
+    """Return item `position` of a 1-D array, or vector `position` of a contiguous 2-D array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=4)
@@ -61,14 +61,14 @@ load: Any = intrinsic(_load)
 store: Any = intrinsic(_store)
 
 
-def _spread(builder: Any, value: Any) -> Any:
+def _broadcast(builder: Any, value: Any) -> Any:
     if value.type == _FLOATS:
         return value
     first = builder.insert_element(_FLOATS(None), value, _INT(0))
     return builder.shuffle_vector(first, first, _INTS(None))
 
 
-def _instruction(build: Callable[..., Any], *kinds: Any, folds: bool = False) -> Any:
+def _instruction(build: Callable[..., Any], *kinds: Any, reduces: bool = False) -> Any:
     """Return the signature and the code generator for `build(builder, *operands)`.
 
     The operands are all vectors if any is, and else all float32.
@@ -76,14 +76,14 @@ def _instruction(build: Callable[..., Any], *kinds: Any, folds: bool = False) ->
     wide = _VECTOR in kinds
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return build(builder, *(_spread(builder, value) if wide else value for value in arguments))
+        return build(builder, *(_broadcast(builder, x) if wide else x for x in arguments))
 
     operands = (kind if kind == _VECTOR else types.float32 for kind in kinds)
-    return (_VECTOR if wide and not folds else types.float32)(*operands), generate
+    return (_VECTOR if wide and not reduces else types.float32)(*operands), generate
 
 
 def _overload(function: Any, build: Callable[..., Any]) -> None:
-    """Teach one of Python's functions of two operands to take vectors."""
+    """Overload a two-operand Python function to take vectors."""
     both: Any = intrinsic(lambda _, left, right: _instruction(build, left, right))
     overload(function)(lambda x, y: (lambda x, y: both(x, y)) if _VECTOR in (x, y) else None)
 
@@ -100,7 +100,7 @@ def _if_positive(builder: Any, x: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", x, x.type(0.0)), then, otherwise)
 
 
-def _fold(combine: Callable[..., Any], builder: Any, x: Any) -> Any:
+def _reduce(combine: Callable[..., Any], builder: Any, x: Any) -> Any:
     if x.type == _FLOAT:
         return x
     for size in 8, 4, 2, 1:
@@ -110,7 +110,7 @@ def _fold(combine: Callable[..., Any], builder: Any, x: Any) -> Any:
 
 
 def _exp_negative(builder: Any, x: Any) -> Any:
-    """e^x for x <= 0, never below e^-40: 2^n e^r with a whole n, and Taylor's series for e^r."""
+    """Return e^max(x, -40) for x <= 0, as 2^n e^r with an integer n and a Taylor series for e^r."""
     add, times = (partial(_arithmetic, name, builder) for name in ("fadd", "fmul"))
     floats, ints = x.type, _INT if x.type == _FLOAT else _INTS
     x = _pick(">", builder, x, floats(-40.0))
@@ -130,8 +130,9 @@ _overload(max, partial(_pick, ">"))
 _overload(min, partial(_pick, "<"))
 overload(abs)(lambda x: (lambda x: max(x, 0 - x)) if x == _VECTOR else None)
 
-_sum, _maximum = partial(_fold, partial(_arithmetic, "fadd")), partial(_fold, partial(_pick, ">"))
-total: Any = intrinsic(lambda _, x: _instruction(_sum, x, folds=True))
-largest: Any = intrinsic(lambda _, x: _instruction(_maximum, x, folds=True))
+_sum = partial(_reduce, partial(_arithmetic, "fadd"))
+_maximum = partial(_reduce, partial(_pick, ">"))
+total: Any = intrinsic(lambda _, x: _instruction(_sum, x, reduces=True))
+largest: Any = intrinsic(lambda _, x: _instruction(_maximum, x, reduces=True))
 exp_negative: Any = intrinsic(lambda _, x: _instruction(_exp_negative, x))
 if_positive: Any = intrinsic(lambda _, x, then, other: _instruction(_if_positive, x, then, other))

@@ -1,4 +1,4 @@
-"""L1 on a working set: solve over the few terms that can be non-zero, then look for more."""
+"""Solves an L1 fit on a working set: the few terms that may be non-zero, grown at each step."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import torch
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.batches import MemorySource
 from textclf_torch.solvers.objective.objective import Objective
-from textclf_torch.solvers.optimizers.base import Optimizer, Step, is_small, pack, unpack
+from textclf_torch.solvers.optimizers.base import Optimizer, StepResult, is_small, pack, unpack
 from textclf_torch.solvers.optimizers.lbfgs import LBFGS
 
 _FIRST_TERMS = 1000
@@ -23,23 +23,23 @@ class WorkingSet(Optimizer):
         self.tolerance = tolerance
         objective.source.expect_many_gradients()
 
-    def advance(self, step: int) -> Step:
+    def advance(self, step: int) -> StepResult:
         objective = self.objective
         assert isinstance(objective.source, MemorySource)
         theta = pack(self.model)
         point = objective.at(theta)
-        steepest = objective.steepest(theta, point.gradient)
+        subgradient = objective.subgradient(theta, point.gradient)
         active = theta[:-1].abs().amax(1) > 0
-        wanting = (steepest[:-1].abs().amax(1) > 0) & ~active
-        room = max(_FIRST_TERMS, 2 * int(active.sum()))
-        # Terms just short of entering come too: they are the likeliest to enter next.
-        pull = point.gradient[:-1].abs().amax(1)
-        near = active | (pull > 0.9 * objective.penalty.l1)
-        size = max(1, min(room, int(near.sum())))
-        terms = pull.masked_fill_(active, torch.inf).topk(size).indices.sort().values
+        violating = (subgradient[:-1].abs().amax(1) > 0) & ~active
+        max_size = max(_FIRST_TERMS, 2 * int(active.sum()))
+        # Include terms whose gradient is just under the L1 threshold, as they may soon cross it.
+        magnitude = point.gradient[:-1].abs().amax(1)
+        near = active | (magnitude > 0.9 * objective.penalty.l1)
+        size = max(1, min(max_size, int(near.sum())))
+        terms = magnitude.masked_fill_(active, torch.inf).topk(size).indices.sort().values
 
-        # While many terms wait outside, an exact solution for those inside is wasted.
-        settled = int(wanting.sum()) <= 0.05 * int(active.sum())
+        # While many zero weights violate optimality, an exact inner solution is wasted work.
+        settled = int(violating.sum()) <= 0.05 * int(active.sum())
         tolerance = self.tolerance if settled else max(self.tolerance, 1e-3)
         rows = torch.cat([terms, terms.new_full((1,), -1)])
         small = SparseLinear(size, self.model.out_features, theta.device)
@@ -54,13 +54,13 @@ class WorkingSet(Optimizer):
         theta[rows] = inner.state["theta"]
         unpack(theta, self.model)
         exact = settled or is_small(point.value - last.loss, last.loss, self.tolerance)
-        done = exact and last.converged and self._nothing_waits(theta, terms)
-        return Step(last.loss, last.learning_rate, done, float(steepest.norm()))
+        done = exact and last.converged and self._is_optimal(theta, terms)
+        return StepResult(last.loss, last.learning_rate, done, float(subgradient.norm()))
 
-    def _nothing_waits(self, theta: torch.Tensor, terms: torch.Tensor) -> bool:
-        """Whether the terms outside the set have nothing to gain, by a Newton step on each."""
+    def _is_optimal(self, theta: torch.Tensor, terms: torch.Tensor) -> bool:
+        """Whether a Newton step on each term outside the working set would gain next to nothing."""
         point = self.objective.at(theta)
-        outside = self.objective.steepest(theta, point.gradient)
+        outside = self.objective.subgradient(theta, point.gradient)
         outside[terms] = 0
         outside[-1] = 0
         if not outside.any():
