@@ -1,4 +1,4 @@
-"""The published figures of the 20 Newsgroups case study, through the commands' own route."""
+"""The published figures of the 20 Newsgroups case study, reproduced as the commands train."""
 
 import json
 import runpy

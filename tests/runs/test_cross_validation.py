@@ -46,7 +46,7 @@ def test_shuffled_labels_with_chi2_selection_score_chance(train, write_csv):
     result = train(f"data.train={rows}", "data.test_size=0", *settings.split())
     assert result.metrics["cv"]["accuracy"] == pytest.approx(0.5, abs=0.08)
 
-    # Selecting on all rows first would have shown: that is the leak this test can see.
+    # Selecting features on all rows first does beat chance, so this test can detect that leak.
     leaked = list(load(result.folder).vectorizer_.get_feature_names_out())
     model = TextClassifier(features=TextVectorizer(vocabulary=leaked))
     assert cross_validate(model, texts, labels).mean("accuracy") > 0.75

@@ -36,7 +36,7 @@ def write_jsonl(path, records):
 
 
 def table(path):
-    """Return the header and the rows, by another reader than ours."""
+    """Return the header and the rows, read without this package's readers."""
     if path.endswith(".xlsx"):
         cells = list(openpyxl.load_workbook(path).active.iter_rows())
         assert not [

@@ -113,7 +113,7 @@ def test_multilabel_predictions_are_json_lists(run, tagged, files, sample):
 def test_output_never_replaces_the_input_or_a_runs_results(predict, trained):
     before = Path("new.csv").read_bytes(), trained.read("predictions.csv")
     assert "overwrite the input" in predict("output=./new.csv", status=1).err
-    assert "own test results" in predict(f"output={trained.folder}/predictions.csv", status=1).err
+    assert "a run's results" in predict(f"output={trained.folder}/predictions.csv", status=1).err
     assert (Path("new.csv").read_bytes(), trained.read("predictions.csv")) == before
 
 

@@ -1,4 +1,4 @@
-"""The functions of `runs` do what the commands do, and speak of Python's arguments."""
+"""The functions of `runs` do what the commands do, and name Python's arguments in errors."""
 
 import json
 from pathlib import Path

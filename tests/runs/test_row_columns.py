@@ -82,14 +82,14 @@ def test_time_tests_on_the_latest_rows_and_validates_on_those_before(train, sour
 
 @pytest.mark.parametrize("role", ["group=author", "time=day"])
 @pytest.mark.parametrize(
-    "job",
+    "command",
     [
         "train decision.positive=y decision.target_recall=0.9 cv.folds=2",
         "train model=auto decision.calibrate=true",
         "train model.max_megabytes=0.006 decision.target_accuracy=0.9",
     ],
 )
-def test_every_inner_split_respects_them(run, posts, write_csv, monkeypatch, job, role):
+def test_every_inner_split_respects_them(run, posts, write_csv, monkeypatch, command, role):
     by_text, take, parts = {row[0]: row for row in posts[:200]}, LabelledRows.take, []
 
     def taking(rows, chosen):
@@ -99,7 +99,8 @@ def test_every_inner_split_respects_them(run, posts, write_csv, monkeypatch, job
 
     monkeypatch.setattr(LabelledRows, "take", taking)
     write_csv("few.csv", by_text.values(), HEADER)
-    run(*job.split(), "data.train=few.csv", f"data.{role}", "bootstrap.resamples=0", folder="run")
+    overrides = "data.train=few.csv", f"data.{role}", "bootstrap.resamples=0"
+    run(*command.split(), *overrides, folder="run")
     assert len(parts) >= 6
     for own, held in zip(parts[::2], parts[1::2], strict=True):
         if role == "time=day":
@@ -142,7 +143,7 @@ def test_a_test_file_is_checked_for_leaks_and_evaluate_keeps_its_groups(
 ):
     write_csv("test.csv", posts[:50], HEADER)
     result = train(source, "data.test=test.csv", "data.group=author", "data.time=day")
-    assert "is also that of 50 test rows" in result.err and "is later than 50 test" in result.err
+    assert "share a group with 50 test rows" in result.err and "is later than 50 test" in result.err
     request = f"model={result.folder}", "bootstrap.resamples=50", "report.tensorboard=false"
     again = run("evaluate", *request, "data.test=test.csv", folder="again")
     assert again.metrics["test"] == result.metrics["test"] and again.metrics["test"]["groups"]

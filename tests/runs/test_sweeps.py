@@ -84,7 +84,7 @@ def test_sweeping_the_rows_themselves_ranks_each_file_apart(train, sample, write
     write_csv("à (1).csv", sample[:150])
     write_csv("b.csv", sample[150:])
     result = train("-m", "data.train=à (1).csv,b.csv")
-    assert "Each data set is ranked apart" in result.out
+    assert "Each data set is ranked separately" in result.out
     assert {row["data.train"] for row in result.table("summary.csv")} == {"à (1).csv", "b.csv"}
 
 

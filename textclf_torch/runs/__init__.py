@@ -1,8 +1,8 @@
-"""The commands' jobs as functions. Each takes the command's settings by their Python names."""
+"""The commands as functions. Each takes the command's settings by their Python names."""
 
 from textclf_torch._core.imports import lazy_names
 
-_JOBS = {
+_COMMANDS = {
     "train": "runs.training.job",
     "sweep": "runs.sweeps.job",
     "predict": "runs.prediction.job",
@@ -13,5 +13,5 @@ _JOBS = {
     "explain": "runs.explanation",
     "audit": "runs.auditing.job",
 }
-__all__ = list(_JOBS)
-__getattr__ = lazy_names(__name__, _JOBS)
+__all__ = list(_COMMANDS)
+__getattr__ = lazy_names(__name__, _COMMANDS)

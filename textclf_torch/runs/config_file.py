@@ -1,4 +1,4 @@
-"""A run's config.yaml, which repeats the run from any folder."""
+"""Write and read a run's config.yaml, with which the run can be repeated from any folder."""
 
 import os
 import re
@@ -26,8 +26,8 @@ def read_config(command: str, file: Path) -> Values:
 
 
 def literal(text: str) -> str:
-    """Escape `${`, which OmegaConf would take for an interpolation."""
-    return re.sub(r"(\\*)\$\{", lambda found: found[1] * 2 + r"\${", text)
+    """Escape `${`, which OmegaConf would read as an interpolation."""
+    return re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + r"\${", text)
 
 
 def absolute(path: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The evaluate job: a saved model on labelled rows."""
+"""The evaluate command: score a saved model on labelled rows."""
 
 import time
 from collections.abc import Iterable
@@ -9,13 +9,13 @@ from textclf_torch._core.validation import refuse_changed
 from textclf_torch.data import Corpus, ReadOptions
 from textclf_torch.data.corpus import LabelForm
 from textclf_torch.data.newsgroups import load_newsgroups
-from textclf_torch.runs import folder as names
+from textclf_torch.runs import folder as run_folder
 from textclf_torch.runs.config_file import absolute, to_yaml
 from textclf_torch.runs.messages import collecting_warnings
-from textclf_torch.runs.rows.dataset import Other, file_batches, located_files, read_held_out
+from textclf_torch.runs.rows.dataset import OtherColumns, absolute_paths, iter_test, read_held_out
 from textclf_torch.runs.rows.in_memory import accepts_tables
-from textclf_torch.runs.rows.row_columns import found_in
-from textclf_torch.runs.saved_model import load_text_model, reminding_of_training, training_columns
+from textclf_torch.runs.rows.row_columns import columns_present
+from textclf_torch.runs.saved_model import load_text_model, training_columns, with_training_hint
 from textclf_torch.settings.commands import with_defaults
 from textclf_torch.settings.data import TRAINING_ONLY, DataSettings
 from textclf_torch.settings.declaration import pick
@@ -36,7 +36,7 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
     test : path, list of paths or table
         Rows that the model was not trained on.
     folder : path, optional
-        Where to write. By default a new folder in outputs/.
+        The folder to write to. By default it is a new folder in outputs/.
     **settings
         The command's settings, as in `label="team", resamples=1000`.
 
@@ -46,47 +46,43 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
     300
     """
     values = with_defaults("evaluate", settings | {"model": model, "test": test})
-    data, scoring, folder = (
-        DataSettings.of(values),
-        ScoringSettings.of(values),
-        names.chosen(folder, "evaluate"),
-    )
+    data, scoring = DataSettings.of(values), ScoringSettings.of(values)
+    folder = run_folder.choose(folder, "evaluate")
     refuse_changed(data, TRAINING_ONLY, "in evaluate", "Name the labelled texts with `test=`.")
-    pick(ReadOptions, values)
+    pick(ReadOptions, values)  # This checks the options before the model is loaded.
     with collecting_warnings() as notes:
         loaded = load_text_model(values)
-        values |= {"model": absolute(values["model"]), **located_files(data)}
+        values |= {"model": absolute(values["model"]), **absolute_paths(data)}
         if not data.newsgroups:
             roles = [role for role in ("text", "label") if role not in settings]
             values |= training_columns(loaded, required(data.test, "test", "FILE"), values, roles)
             if "group" not in settings and not data.streaming:
-                trained = dict.fromkeys(loaded.columns.get("group", ()), "group")
-                found = found_in(data.test, pick(ReadOptions, values), trained)
-                values["group"] = next(iter(found), None)
-        with names.claiming(folder, to_yaml("evaluate", values)):
+                group_column = dict.fromkeys(loaded.columns.get("group", ()), "group")
+                present = columns_present(data.test, pick(ReadOptions, values), group_column)
+                values["group"] = next(iter(present), None)
+        with run_folder.claiming(folder, to_yaml("evaluate", values)):
             from textclf_torch.features.base import Inputs
             from textclf_torch.runs.results.run import Trained, tracking, write_results
 
             started, options = time.perf_counter(), pick(ReadOptions, values)
             like = LabelForm(loaded.labels.multilabel, classes=tuple(loaded.labels.names))
-            with reminding_of_training(values["model"], options, "evaluate"):
+            with with_training_hint(values["model"], options, "evaluate"):
                 other = DataSettings.of(values).row_columns | loaded.other_columns
                 rows = _test_rows(data, options, like, other)
-            parts = ((part, Inputs(part.texts, columns=part.columns)) for part in rows)
+            batches = ((part, Inputs(part.texts, columns=part.columns)) for part in rows)
             seconds = {"read": time.perf_counter() - started, "features": 0.0, "fit": 0.0}
             with tracking(folder, scoring) as tracker:
-                return write_results(
-                    Trained(loaded, parts, seconds), "evaluate", values, folder, notes, tracker
-                )
+                trained = Trained(loaded, batches, seconds)
+                return write_results(trained, "evaluate", values, folder, notes, tracker)
 
 
 def _test_rows(
-    data: DataSettings, options: ReadOptions, like: LabelForm, other: Other
+    data: DataSettings, options: ReadOptions, like: LabelForm, other: OtherColumns
 ) -> Iterable[Corpus]:
     if data.test is None:
         return load_newsgroups(data.archive, data.strip)[1:]
     if not data.streaming:
         return filter(None, [read_held_out(data.test, data.test_labels, options, like, other)])
-    batches = file_batches(data, options, like, other)
-    # The first is read now, so that a mistake in the options shows here.
+    batches = iter_test(data, options, like, other)
+    # The first batch is read now, so that a mistake in the options raises its error here.
     return chain([next(batches)], batches)

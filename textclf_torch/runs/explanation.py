@@ -1,4 +1,4 @@
-"""The explain job: each label's strongest terms, or each term's part in one text's score."""
+"""The explain command: find each label's strongest terms, or each term's share of a score."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -6,7 +6,7 @@ from textclf_torch._core.formatting import warn
 from textclf_torch._core.validation import argument
 from textclf_torch.data.readers.request import fold
 from textclf_torch.errors import InputError
-from textclf_torch.features.base import as_texts
+from textclf_torch.features.base import Inputs, as_texts
 from textclf_torch.runs.saved_model import load_text_model
 from textclf_torch.settings.commands import with_defaults
 from textclf_torch.settings.jobs import ExplainSettings
@@ -35,31 +35,30 @@ def explain(
     'delivery'
     """
     values = with_defaults("explain", settings | {"model": model, "text": text})
-    question, loaded = ExplainSettings.of(values), load_text_model(values)
+    request, loaded = ExplainSettings.of(values), load_text_model(values)
 
     from textclf_torch.explanations.terms import TopTerms, explain_prediction, top_terms
-    from textclf_torch.features.base import Inputs
 
     if text is None:
-        top = top_terms(loaded, question.top_k)
-        if question.label is None:
+        top = top_terms(loaded, request.top_k)
+        if request.label is None:
             return top
-        name = loaded.labels.names[loaded.labels.index(question.label, "`label`")]
+        name = loaded.labels.names[loaded.labels.index(request.label, "`label`")]
         return TopTerms({name: top[name]})
-    row = Inputs(as_texts([text]), columns=_cells(question.columns or {}, loaded.other_columns))
-    found = explain_prediction(loaded, row, question.label, question.against)
-    if not found.has_known_feature:
-        warn("The text has no feature that the model knows, so only the bias speaks.")
-    return found
+    row = Inputs(as_texts([text]), columns=_row_cells(request.columns or {}, loaded.other_columns))
+    explained = explain_prediction(loaded, row, request.label, request.against)
+    if not explained.has_known_feature:
+        warn("The text has no feature that the model knows, so the bias alone decides.")
+    return explained
 
 
-def _cells(given: dict[str, Any], wanted: dict[str, str]) -> dict[str, list[Any]]:
-    cells = {fold(name): cell for name, cell in given.items()}
-    if cells.keys() != set(map(fold, wanted)):
-        example = argument("columns", dict.fromkeys(wanted, "VALUE"))
+def _row_cells(columns: dict[str, Any], required: dict[str, str]) -> dict[str, list[Any]]:
+    cells = {fold(name): cell for name, cell in columns.items()}
+    if cells.keys() != set(map(fold, required)):
+        example = argument("columns", dict.fromkeys(required, "VALUE"))
         raise InputError(
-            f"The model takes exactly these columns beside the text, empty or not: {example}"
-            if wanted
-            else "The model takes no columns beside the text. Remove `columns`."
+            f"Give exactly the model's other columns, even if some are empty: {example}"
+            if required
+            else "The model takes no columns other than the text. Remove `columns`."
         )
-    return {name: [cells[fold(name)]] for name in wanted}
+    return {name: [cells[fold(name)]] for name in required}

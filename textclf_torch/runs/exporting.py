@@ -1,4 +1,4 @@
-"""The export job: a saved model as a folder that ONNX Runtime runs."""
+"""The export command: write a saved model as a folder that ONNX Runtime can run."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,7 +28,7 @@ def export(model: Any = None, output: Any = None, overwrite: bool = False) -> "E
     output : path
         The folder to write. An earlier export there is replaced.
     overwrite : bool
-        Replace it even if its files were edited.
+        Replace an earlier export even if its files were edited.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""The run folder: claimed by one run, and left clean by a run that fails."""
+"""Name the files of a run's folder, claim the folder, and clean it up if the run fails."""
 
 import json
 import os
@@ -21,45 +21,42 @@ SWEEP_CONFIG, CHANGES = "multirun.yaml", "changes.csv"
 SETTINGS, LATEX, MARKDOWN = SWEEP_TABLES = "settings.csv", "table.tex", "table.md"
 AUDIT, SUSPECTS = "audit.json", "suspects.csv"
 DUPLICATES, TO_LABEL = "duplicates.csv", "to_label.csv"
-_OURS = (CONFIG, METRICS, PREDICTIONS, MODEL, REPORT, TENSORBOARD, CHECKPOINT, COMPARISON, AUDIT)
-_OURS_IN_SWEEP = (SUMMARY, SWEEP_CONFIG)
+_RUN_FILES = (CONFIG, METRICS, PREDICTIONS, MODEL, REPORT, TENSORBOARD, CHECKPOINT)
+_OUTPUTS = (*_RUN_FILES, COMPARISON, AUDIT, SUMMARY, SWEEP_CONFIG)
 
 
-def chosen(folder: Any, job: str) -> Path:
+def choose(folder: Any, command: str) -> Path:
     """Return the folder that was asked for, or else a new one in outputs/."""
-    return Path(folder or f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}_{job}").expanduser()
+    return Path(folder or f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}_{command}").expanduser()
 
 
 def is_run_output(path: Path) -> bool:
-    """Tell whether a path, or what it links to, lies in a model's folder or is a run's own file."""
+    """Tell whether a path, after following links, is in a model's folder or is a run's output."""
     path = path.resolve()
-    marks = METRICS, COMPARISON, SWEEP_CONFIG, AUDIT
-    finished = any((path.parent / name).exists() for name in marks)
-    ours = (*_OURS, *_OURS_IN_SWEEP, *SWEEP_TABLES, CHANGES)
-    in_run = path.name in ours and (finished or path.name == CHECKPOINT)
-    return in_run or ((path.parent / DESCRIPTION).exists() and any(path.parent.glob(f"{WEIGHTS}*")))
+    markers = METRICS, COMPARISON, SWEEP_CONFIG, AUDIT
+    finished = any((path.parent / name).exists() for name in markers)
+    if path.name == CHECKPOINT or (finished and path.name in (*_OUTPUTS, *SWEEP_TABLES, CHANGES)):
+        return True
+    return (path.parent / DESCRIPTION).exists() and any(path.parent.glob(f"{WEIGHTS}*"))
 
 
 def refuse_used(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Choose a folder with `folder=`.")
-    if found := [
-        name for name in (*_OURS, *_OURS_IN_SWEEP, DESCRIPTION) if (folder / name).exists()
-    ]:
-        hint = f" To go on with it, use {argument('resume', str(folder))}." * (CHECKPOINT in found)
-        raise InputError(
-            f"{folder} already holds a run ({found[0]}). "
-            f"Choose another folder with `folder=`.{hint}"
-        )
+    if found := [name for name in (*_OUTPUTS, DESCRIPTION) if (folder / name).exists()]:
+        fix = "Choose another folder with `folder=`."
+        if CHECKPOINT in found:
+            fix += f" To continue that run, use {argument('resume', str(folder))}."
+        raise InputError(f"{folder} already holds a run ({found[0]}). {fix}")
 
 
 @contextmanager
 def claiming(
     folder: Path, content: str, *, marker: str = CONFIG, also: Collection[str] = ()
 ) -> Iterator[None]:
-    """Take a folder by writing its config. A failure with nothing to keep gives it back.
+    """Claim a folder by writing `marker`. Undo that if the run fails with nothing worth keeping.
 
-    `also` are files that only this job writes, whose names a user's own may well have.
+    `also` lists this command's further outputs, whose names a user's own files may well have.
     """
     refuse_used(folder)
     for name in also:
@@ -71,16 +68,19 @@ def claiming(
         # Of two runs that start together, only one can create the file.
         (folder / marker).touch(exist_ok=False)
     except FileExistsError:
-        raise InputError(f"Another run has just taken {folder}. Change `folder=`.") from None
+        raise InputError(f"Another run has just claimed {folder}. Change `folder=`.") from None
     try:
         (folder / marker).write_text(content, encoding="utf-8")
         yield
     except BaseException as error:
-        kept = (
-            (MODEL, SUMMARY) if isinstance(error, DivergenceError) else (MODEL, SUMMARY, CHECKPOINT)
-        )
-        if not any((folder / name).exists() for name in kept):
-            _give_back(folder, existed, also)
+        resumable = (folder / CHECKPOINT).exists() and not isinstance(error, DivergenceError)
+        if not (resumable or (folder / MODEL).exists() or (folder / SUMMARY).exists()):
+            with suppress(OSError):
+                shutil.rmtree(folder / TENSORBOARD, ignore_errors=True)
+                for name in (*_OUTPUTS, *also):
+                    (folder / name).unlink(missing_ok=True)
+                if not existed:
+                    folder.rmdir()
         raise
 
 
@@ -88,12 +88,3 @@ def write_json(path: Path, content: Any) -> None:
     text = json.dumps(content, indent=1, ensure_ascii=False, default=lambda value: value.tolist())
     with replacing(path) as draft:
         draft.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
-
-
-def _give_back(folder: Path, existed: bool, also: Collection[str]) -> None:
-    with suppress(OSError):
-        shutil.rmtree(folder / TENSORBOARD, ignore_errors=True)
-        for name in (*_OURS, *_OURS_IN_SWEEP, *also):
-            (folder / name).unlink(missing_ok=True)
-        if not existed:
-            folder.rmdir()

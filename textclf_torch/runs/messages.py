@@ -1,4 +1,4 @@
-"""Warnings as a run records them, and errors as one line."""
+"""Collect a run's warnings, and describe an error in one line."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -8,10 +8,10 @@ from typing import Any
 
 from textclf_torch.errors import ConvergenceWarning, DataWarning, InputError
 
-# The errors that a user can put right. Any other is a bug, and keeps its traceback.
+# A user can fix these errors. Any other error is a bug, and keeps its traceback.
 EXPECTED = (InputError, OSError, MemoryError)
-# Rewrites what a run records, for a caller whose users know the settings by other names.
-respell_settings: ContextVar[Callable[[str], str]] = ContextVar("wording", default=str)
+# The command line sets this, to rewrite the settings in a recorded message as overrides.
+respell_settings: ContextVar[Callable[[str], str]] = ContextVar("respell_settings", default=str)
 
 
 def describe(error: BaseException) -> str:
@@ -24,7 +24,7 @@ def describe(error: BaseException) -> str:
 
 @contextmanager
 def collecting_warnings(*, shown: bool = True) -> Iterator[list[str]]:
-    """Yield a list that gathers each distinct warning. If `shown`, each is passed on once."""
+    """Yield a list that collects each distinct warning. If `shown`, each is also shown once."""
     notes: list[str] = []
     show = warnings.showwarning
 

@@ -1,4 +1,4 @@
-"""A saved model for a job: load it, and read new files by the columns that it was trained on."""
+"""Load a saved model onto a device, and recall how its training file was read."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,9 +11,7 @@ from textclf_torch.data import ReadOptions
 from textclf_torch.data.reading import has_columns
 from textclf_torch.data.sources import STDIN, find_files
 from textclf_torch.errors import InputError
-from textclf_torch.model import storage
 from textclf_torch.model.files import find_model
-from textclf_torch.model.model import Model
 from textclf_torch.runs.config_file import read_config
 from textclf_torch.runs.folder import CONFIG
 from textclf_torch.runs.messages import collecting_warnings
@@ -25,13 +23,26 @@ if TYPE_CHECKING:
     from textclf_torch.model.model import Model
 
 
+def load_on(folder: str | Path, device: str) -> "Model":
+    """Load a model. With `auto`, only an encoder uses a GPU, since a GPU is slow to start."""
+    # This import is late, so that a command reports a wrong path before the kernels load.
+    from textclf_torch.model import storage
+
+    device = checked("device", device, Device)
+    model = storage.load(Path(folder))
+    if block := model.featurizer("encoder"):
+        block.encoder.device = device
+    if device.startswith("cuda"):
+        from textclf_torch._core.device import resolve_device
+        from textclf_torch.solvers.linear import SparseLinear
+
+        model.layer = SparseLinear.from_arrays(model.weights, model.bias, resolve_device(device))
+    return model
+
+
 def load_text_model(values: Values) -> "Model":
     saved = SavedModelSettings.of(values)
-    # A wrong path shows before the kernels are imported.
     folder = find_model(required(saved.model, "model", "DIR"))
-
-    from textclf_torch.runs.saved_model import load_on
-
     model = load_on(folder, saved.device)
     if model.featurizer("matrix"):
         raise InputError(f"{saved.model} holds a LinearClassifier, which takes a matrix, not text.")
@@ -40,13 +51,13 @@ def load_text_model(values: Values) -> "Model":
             raise InputError(f"{saved.model} has no encoder. Leave `encoder` out.")
         block.encoder.copy = Path(saved.encoder).expanduser().resolve(), block.encoder.pin.revision
     if not model.columns and (trained := _training_options(folder)):
-        # A model of format 1 does not have them, but the run round it does.
+        # A model of format 1 does not store its columns, but its run's config.yaml does.
         model.columns = {"text": list(trained.text_columns), "label": list(trained.label_columns)}
     return model
 
 
 def training_columns(model: "Model", path: Any, values: Values, roles: Iterable[str]) -> Values:
-    """Return, by role, the model's columns that a file has. Other roles keep their defaults."""
+    """Return the training columns of each role, such as text or label, that the file has too."""
     file, found = find_files(path)[0], {}
     for role in roles:
         names = model.columns.get(role, [role])
@@ -59,16 +70,16 @@ def training_columns(model: "Model", path: Any, values: Values, roles: Iterable[
         elif role == "text" and len(names) > 1:
             warn(
                 f"The model was trained on the columns {listing(names)} together, and {file} does "
-                'not have them all, so only "text" is read. Name others with `text=`.'
+                'not have them all, so only "text" is read. Name other columns with `text=`.'
             )
     return found
 
 
 @contextmanager
-def reminding_of_training(model: str, options: ReadOptions, command: str) -> Iterator[None]:
-    """Add to an error the run's reading options that were left unset this time.
+def with_training_hint(model: str, options: ReadOptions, command: str) -> Iterator[None]:
+    """Add a note to an InputError, listing the reading options that only training had set.
 
-    They are only advice: a new file need not look like the training file.
+    The options are not applied, because a new file need not look like the training file.
     """
     try:
         yield
@@ -89,20 +100,3 @@ def _training_options(model: Path) -> ReadOptions | None:
     with suppress(InputError, OSError, AttributeError):
         return pick(ReadOptions, read_config("train", model.parent / CONFIG))
     return None
-
-
-def load_on(folder: str | Path, device: str) -> Model:
-    """`auto` multiplies on the CPU, where that takes less time than starting a GPU.
-
-    An encoder is worth a GPU, and takes one if there is any.
-    """
-    device = checked("device", device, Device)
-    model = storage.load(Path(folder))
-    if block := model.featurizer("encoder"):
-        block.encoder.device = device
-    if device.startswith("cuda"):
-        from textclf_torch._core.device import resolve_device
-        from textclf_torch.solvers.linear import SparseLinear
-
-        model.layer = SparseLinear.from_arrays(model.weights, model.bias, resolve_device(device))
-    return model

@@ -1,4 +1,4 @@
-"""The serve job: answer HTTP requests with a saved model."""
+"""The serve command: answer HTTP requests with a saved model."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,16 +14,16 @@ from textclf_torch.settings.jobs import SavedModelSettings, ServerSettings, requ
 def serve(
     model: Any = None, *, on_ready: Callable[[str], object] | None = None, **settings: Any
 ) -> None:
-    """Serve a model until SIGTERM or Ctrl-C, and then finish the requests in hand.
+    """Serve a model until SIGTERM or Ctrl-C, and then finish the requests in progress.
 
-    If TEXTCLF_TOKEN is set in the environment, requests need it. Needs the `serve` extra.
+    Needs the `serve` extra. If TEXTCLF_TOKEN is set, requests must carry that token.
 
     Parameters
     ----------
     model : path
         A run's folder, or its model/.
     on_ready : callable, optional
-        Called with the server's URL, just before it starts to answer. By default that is printed.
+        Called with the server's URL just before serving starts. By default the URL is printed.
     **settings
         The command's settings, as in `port=8080, max_texts=100`. `port=0` takes any free port.
 

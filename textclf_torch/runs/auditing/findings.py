@@ -1,4 +1,4 @@
-"""Run an audit's checks, and put what they find in terms of the user's files."""
+"""Run an audit's checks, and report each finding by its rows in the user's files."""
 
 from collections import Counter
 from dataclasses import asdict, replace
@@ -32,34 +32,29 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.runs.rows.dataset import Dataset, Workspace
 from textclf_torch.runs.training.fitting import fit_in_memory, training_rows
 from textclf_torch.runs.training.plan import Plan
-from textclf_torch.settings import jobs as options
 from textclf_torch.settings.commands import keys
 from textclf_torch.settings.fit import TextSettings, takes_minibatches
-from textclf_torch.settings.jobs import AuditSettings
+from textclf_torch.settings.jobs import AuditSettings, FoldSettings
 from textclf_torch.settings.models import kind_of
 from textclf_torch.training.featurizing import prepare
 
 Record = dict[str, Any]
 
-_SUSPECTS_SHOWN, _SHOWN, _GROUP_ROWS_SHOWN, _EXCERPT, _DIGITS = 20, 5, 4, 400, 6
+_SUSPECTS_SHOWN, _EXAMPLES_SHOWN, _GROUP_ROWS_SHOWN = 20, 5, 4
+_EXCERPT_LENGTH, _DIGITS = 400, 6
 
 
-class Checks:
-    """`whole` has every row of the training file, and `split` those rows as train parts them."""
+class Auditor:
+    """`whole` is the unsplit training file, `split` is train's split, and `new` is unlabelled."""
 
     def __init__(
-        self,
-        plan: Plan,
-        request: AuditSettings,
-        whole: Dataset,
-        split: Dataset,
-        new: Corpus | None,
+        self, plan: Plan, request: AuditSettings, whole: Dataset, split: Dataset, new: Corpus | None
     ) -> None:
         resolve_device(plan.settings.device)
         self.plan, self.request, self.split, self.new = plan, request, split, new
         self.corpus, self.test = whole.train, whole.test or Corpus([], [])
         self.validator = CrossValidator(
-            _for_folds(plan.settings, self.corpus.multilabel),
+            _fold_settings(plan.settings, self.corpus.multilabel),
             plan.cv.n_folds or CrossValidator.n_folds,
             plan.data.split_seed,
             plan.cv.stratified,
@@ -68,24 +63,23 @@ class Checks:
         rows = training_rows(self.corpus, plan)
         self.rows = replace(rows, inputs=prepare(plan.settings, rows.inputs, rows.labels.n_outputs))
         self.texts = self.corpus.texts + self.test.texts
-        self.cells = self._cells(self.corpus) + self._cells(self.test)
-        self.groups = refined(duplicate_groups(self.texts, request.similarity), self.cells)
+        self.cells = self._feature_cells(self.corpus) + self._feature_cells(self.test)
+        self.duplicate_of = refined(duplicate_groups(self.texts, request.similarity), self.cells)
 
     def run(self) -> tuple[Record, list[Record], list[Record], list[Record]]:
         """Return the findings, then the rows of suspects.csv, duplicates.csv and to_label.csv."""
         rows, names = self.rows, self.rows.labels.names
         probabilities = self.validator.probabilities(rows, "the audit")
-        decided, sizes = (
-            likeliest(rows.targets, probabilities),
-            class_sizes(rows.targets, len(names)),
-        )
-        guess = likeliest(rows.targets, np.broadcast_to(sizes, probabilities.shape))
+        decided = likeliest(rows.targets, probabilities)
+        sizes = class_sizes(rows.targets, len(names))
+        baseline = likeliest(rows.targets, np.broadcast_to(sizes, probabilities.shape))
         suspects, duplicates = self._suspects(probabilities), self._duplicates()
         likely = [one for one in suspects if one["likely_wrong"]]
         splits = self.validator.splits(rows)
-        # Copies count once and, with times, only the rows that earlier ones predict make the score.
+        # Only held-out rows are scored. No fold holds out repeated copies or the earliest times.
         scored = np.flatnonzero(in_folds(splits, len(rows)))
-        held = rows if len(scored) == len(rows) else rows.take(scored)
+        held_out = rows if len(scored) == len(rows) else rows.take(scored)
+        too_few = self.split.too_few
         findings = {
             "rows": len(rows),
             "labels": len(names),
@@ -94,15 +88,13 @@ class Checks:
             "folds": len(splits),
             "confidence": self.validator.confidence,
             "metric": "micro_f1" if rows.labels.multilabel else "accuracy",
-            "too_few_to_test": self.split.too_few,
-            "score": None
-            if self.split.too_few
-            else self._score(Outcomes.of_rows(held, decided[scored])),
-            "baseline": Outcomes.of_rows(held, guess[scored]).score,
+            "too_few_to_test": too_few,
+            "score": None if too_few else self._score(Outcomes.of_rows(held_out, decided[scored])),
+            "baseline": Outcomes.of_rows(held_out, baseline[scored]).score,
             "suspects": {
                 "rows": len(suspects),
                 "likely_wrong": len(likely),
-                "examples": _excerpts(likely[:_SUSPECTS_SHOWN] or suspects[: 2 * _SHOWN]),
+                "examples": _excerpts(likely[:_SUSPECTS_SHOWN] or suspects[: 2 * _EXAMPLES_SHOWN]),
             },
             "duplicates": self._duplicates_summary(duplicates),
             "leaks": self._leaks(),
@@ -119,24 +111,24 @@ class Checks:
         to_label: list[Record] = []
         if self.new is not None:
             groups = duplicate_groups(self.texts + self.new.texts, self.request.similarity)
-            copies = refined(groups, self.cells + self._cells(self.new))
+            copies = refined(groups, self.cells + self._feature_cells(self.new))
             to_label = self._to_label(self.new, copies, probabilities)
             findings["drift"] = self._drift(self.new, groups)
             findings["to_label"] = {
                 "input_rows": len(self.new),
                 "rows": len(to_label),
-                "examples": _excerpts(to_label[:_SHOWN]),
+                "examples": _excerpts(to_label[:_EXAMPLES_SHOWN]),
             }
         opening = {"headline": advice.headline(findings), "actions": advice.actions(findings)}
         return opening | findings, suspects, [row for rows in duplicates for row in rows], to_label
 
-    def _cells(self, corpus: Corpus) -> list[tuple[str, ...]]:
-        """Return each row's other features. Rows that differ in them are no copies to the model."""
+    def _feature_cells(self, corpus: Corpus) -> list[tuple[str, ...]]:
+        """Return each row's cells in the feature columns. Rows that differ there are not copies."""
         columns = [corpus.columns.get(name, ()) for name in self.plan.settings.other_columns]
         return list(zip(*columns, strict=True)) if columns else [()] * len(corpus)
 
-    def _sources(self, corpus: Corpus) -> list[str]:
-        """Return each row's cell of `group`, which is empty if there is none."""
+    def _group_cells(self, corpus: Corpus) -> list[str]:
+        """Return each row's cell of `group`, or empty strings if there is no such column."""
         return corpus.columns.get(self.plan.data.group or "", [""] * len(corpus))
 
     def _score(self, outcomes: Outcomes) -> Record:
@@ -156,9 +148,9 @@ class Checks:
         ]
 
     def _duplicates(self) -> list[list[Record]]:
-        """Return the rows of each group of copies. Those whose labels conflict come first."""
-        found, n_train = [], len(self.corpus)
-        for group in members(self.groups):
+        """Return the rows of each group of copies. Groups with conflicting labels come first."""
+        groups, n_train = [], len(self.corpus)
+        for group in members(self.duplicate_of):
             rows = [
                 _record(self.corpus, row) | {"part": "train"}
                 if row < n_train
@@ -168,15 +160,15 @@ class Checks:
             texts = {plain(row["text"]) for row in rows}
             facts = {"exact": len(texts) == 1, "conflicting": len(set(map(_labels, rows))) > 1}
             if texts != {""}:
-                found.append([row | facts for row in rows])
-        found.sort(key=lambda rows: (not _contradicted_texts(rows), not rows[0]["conflicting"]))
-        return [[{"group": number} | row for row in rows] for number, rows in enumerate(found)]
+                groups.append([row | facts for row in rows])
+        groups.sort(key=lambda rows: (not _contradicted_texts(rows), not rows[0]["conflicting"]))
+        return [[{"group": number} | row for row in rows] for number, rows in enumerate(groups)]
 
     def _duplicates_summary(self, groups: list[list[Record]]) -> Record:
         conflicts = [rows for rows in groups if rows[0]["conflicting"]]
 
         def example(rows: list[Record]) -> Record:
-            # One row of each label first, so that a cut does not hide the conflict.
+            # One row of each label comes first, so that truncation cannot hide the conflict.
             firsts = list({_labels(row): row for row in reversed(rows)}.values())[::-1]
             rest = [row for row in rows[: 2 * _GROUP_ROWS_SHOWN] if row not in firsts]
             return {"size": len(rows), "rows": _excerpts((firsts + rest)[:_GROUP_ROWS_SHOWN])}
@@ -188,22 +180,23 @@ class Checks:
             "rows": sum(map(len, groups)),
             "conflicting_groups": len(conflicts),
             "contradicted_texts": sum(map(_contradicted_texts, conflicts)),
-            "examples": [example(rows) for rows in (conflicts or groups)[:_SHOWN]],
+            "examples": [example(rows) for rows in (conflicts or groups)[:_EXAMPLES_SHOWN]],
         }
 
     def _leaks(self) -> Record | None:
-        """Score train's own model on its test rows, with and without those that it has met."""
+        """Score train's model on its test rows, with and without copies of training rows."""
         train, test = self.split.train, self.split.test
         if test is None:
             return None
-        group_of = dict(zip(zip(self.texts, self.cells, strict=True), self.groups, strict=True))
+        contents = zip(self.texts, self.cells, strict=True)
+        group_of = dict(zip(contents, self.duplicate_of, strict=True))
         trained_on, tested = (
-            [group_of[key] for key in zip(part.texts, self._cells(part), strict=True)]
+            [group_of[key] for key in zip(part.texts, self._feature_cells(part), strict=True)]
             for part in (train, test)
         )
         seen = {group: row for row, group in enumerate(trained_on) if train.texts[row].strip()}
         leaked = np.array([group in seen for group in tested])
-        found: Record = {
+        leaks: Record = {
             "held_out": bool(self.plan.data.held_out_share),
             "test_rows": len(test),
             "rows": int(leaked.sum()),
@@ -211,20 +204,20 @@ class Checks:
             "score_without": None,
             "examples": [
                 _excerpts([_record(test, row), _record(train, seen[tested[row]])])
-                for row in np.flatnonzero(leaked)[:_SHOWN].tolist()
+                for row in np.flatnonzero(leaked)[:_EXAMPLES_SHOWN].tolist()
             ],
         }
         if leaked.any():
-            plan = replace(self.plan, cv=options.FoldSettings())
+            plan = replace(self.plan, cv=FoldSettings())
             trained = fit_in_memory(plan, self.split, Workspace(), None)
             ((_, inputs),) = trained.test or ()
             targets = trained.model.labels.encode(test.labels)
             columns = targets, trained.model.predict(inputs).given, np.ones(len(test))
-            units = group_numbers(self._sources(test), len(test))
+            units = group_numbers(self._group_cells(test), len(test))
             for key, kept in ("score_with", np.ones_like(leaked)), ("score_without", ~leaked):
                 if kept.any():
-                    found[key] = self._score(Outcomes.of(*(one[kept] for one in (*columns, units))))
-        return found
+                    leaks[key] = self._score(Outcomes.of(*(one[kept] for one in (*columns, units))))
+        return leaks
 
     def _confused(self, decided: np.ndarray, probabilities: np.ndarray) -> list[Record]:
         return [
@@ -239,8 +232,8 @@ class Checks:
         ]
 
     def _learning_curve(self) -> Record | None:
-        # A copy is no new label, and in another fold it would be scored from memory.
-        distinct = np.flatnonzero(self.groups[: len(self.rows)] == np.arange(len(self.rows)))
+        # Copies are dropped: they add no information, and would leak between folds.
+        distinct = np.flatnonzero(self.duplicate_of[: len(self.rows)] == np.arange(len(self.rows)))
         curve = learning_curve(self.rows.take(distinct), self.validator)
         if curve is None:
             return None
@@ -251,13 +244,13 @@ class Checks:
         }
 
     def _to_label(self, new: Corpus, groups: np.ndarray, probabilities: np.ndarray) -> list[Record]:
-        own, rows = groups[len(self.texts) :], self.rows
-        # A group is named by its first text, so an earlier name is that of a labelled row.
-        wanted = (own >= len(self.texts)) & np.array([bool(text.strip()) for text in new.texts])
+        new_groups, rows = groups[len(self.texts) :], self.rows
+        # A group's number is the index of its first text, so low numbers are labelled texts.
+        wanted = (new_groups >= len(self.texts)) & np.array([bool(t.strip()) for t in new.texts])
         chosen = least_certain(
             self.validator.fit(rows),
             Inputs(new.texts, columns=new.columns),
-            np.where(wanted, own, -1),
+            np.where(wanted, new_groups, -1),
             self.request.to_label,
             break_even(rows.targets, probabilities) if rows.labels.multilabel else None,
         )
@@ -274,29 +267,29 @@ class Checks:
         rows = [*range(n_train), *range(len(self.texts), len(texts))]
         kept = np.array([row for row in rows if texts[row].strip()])
         level, validator = self.request.significance, self.validator
-        sources = [one for part in (self.corpus, self.test, new) for one in self._sources(part)]
-        found = detect_drift(
+        cells = [one for part in (self.corpus, self.test, new) for one in self._group_cells(part)]
+        drift = detect_drift(
             [texts[row] for row in kept],
             kept >= n_train,
             groups[kept],
             level,
             validator.confidence,
             validator.seed,
-            group_numbers(sources, len(sources))[kept],
+            group_numbers(cells, len(cells))[kept],
         )
-        tested = {"tested": found is not None, "significant": False, "significance": level}
-        return tested | (asdict(found) | {"auc": _estimate(found.auc)} if found else {})
+        tested = {"tested": drift is not None, "significant": False, "significance": level}
+        return tested | (asdict(drift) | {"auc": _estimate(drift.auc)} if drift else {})
 
 
-def _for_folds(settings: TextSettings, multilabel: bool) -> TextSettings:
-    """The checks read probabilities, and only to a digit or two: no tuning, and a rough fit."""
+def _fold_settings(settings: TextSettings, multilabel: bool) -> TextSettings:
+    """Turn off tuning and loosen the tolerance, as the checks need only rough probabilities."""
     names = [name for name, key in keys("train").items() if key.startswith("decision.")]
     names += ["max_megabytes"] + ["metric"] * (kind_of(settings).method != "search")
-    usual = {name: getattr(TextSettings, name) for name in names}
+    changes = {name: getattr(TextSettings, name) for name in names}
     if kind_of(settings).method == "objective" and not takes_minibatches(settings):
-        usual["tolerance"] = max(settings.tolerance, LOOSE_TOLERANCE)
-    usual["threshold"] = 0.5 if multilabel else None
-    return replace(settings, **usual)
+        changes["tolerance"] = max(settings.tolerance, LOOSE_TOLERANCE)
+    changes["threshold"] = 0.5 if multilabel else None
+    return replace(settings, **changes)
 
 
 def _record(corpus: Corpus, index: int) -> Record:
@@ -322,7 +315,7 @@ def _contradicted_texts(rows: list[Record]) -> int:
 
 def _excerpts(records: list[Record]) -> list[Record]:
     return [
-        one | {"text": one["text"][:_EXCERPT] + " …" * (len(one["text"]) > _EXCERPT)}
+        one | {"text": one["text"][:_EXCERPT_LENGTH] + " …" * (len(one["text"]) > _EXCERPT_LENGTH)}
         for one in records
     ]
 

@@ -1,4 +1,4 @@
-"""Which files `predict` may write over. A table may be someone's only copy of their labels."""
+"""Decide which files `predict` may replace. A table may be the only copy of someone's labels."""
 
 import os
 import sys
@@ -20,7 +20,7 @@ from textclf_torch.errors import InputError
 from textclf_torch.runs.folder import is_run_output
 from textclf_torch.runs.messages import collecting_warnings
 
-_ALWAYS = {"predicted", "confidence", "no_known_feature"}
+_BASE_COLUMNS = {"predicted", "confidence", "no_known_feature"}
 
 
 def refuse_protected(inputs: list[Path], target: Path) -> None:
@@ -29,16 +29,14 @@ def refuse_protected(inputs: list[Path], target: Path) -> None:
     if target.is_dir():
         raise InputError(f"{output} is a folder. Give a file, such as predictions.csv.")
     if target.is_file():
-        found = [file.stat() for file in inputs if file.exists()]
+        stats = [file.stat() for file in inputs if file.exists()]
         if STDIN in inputs:
             with suppress(OSError):  # A test or a notebook may have a stream with no descriptor.
-                found.append(os.fstat(sys.stdin.fileno()))
-        if any(os.path.samestat(one, target.stat()) for one in found):
+                stats.append(os.fstat(sys.stdin.fileno()))
+        if any(os.path.samestat(one, target.stat()) for one in stats):
             raise InputError(f"{output} would overwrite the input. Choose another file.")
     if is_run_output(target):
-        raise InputError(
-            f"{output} is part of a model, or a run's own test results. Choose another file."
-        )
+        raise InputError(f"{output} is part of a model or of a run's results. Choose another file.")
 
 
 def require_earlier_output(
@@ -46,20 +44,20 @@ def require_earlier_output(
 ) -> None:
     """Refuse a file unless it is empty, or holds predictions and nothing that a person added.
 
-    `names` are the new output's columns, and `kept` the input's cells, if it keeps them all.
+    `names` are the new output's columns, and `kept` has the input's cells under `keep_columns`.
     """
     if not target.is_file() or not target.stat().st_size:
         return
-    found, n_rows = _earlier(target)
-    ranks = takewhile(lambda n: f"confidence_{n}" in found, count(1))
-    ours = {*_ALWAYS, *(f"{name}_{n}" for n in ranks for name in ("label", "confidence"))}
-    ours |= {f"probability_{label}" for label in labels}
-    safe = _ALWAYS <= found.keys() <= {*ours, *names}
+    existing, n_rows = _count_existing(target)
+    ranks = takewhile(lambda n: f"confidence_{n}" in existing, count(1))
+    added = {*_BASE_COLUMNS, *(f"{name}_{n}" for n in ranks for name in ("label", "confidence"))}
+    added |= {f"probability_{label}" for label in labels}
+    safe = _BASE_COLUMNS <= existing.keys() <= {*added, *names}
     if safe and kept is not None:
-        # Cells that are filled there and blank in the input were typed in.
+        # If the file has more filled cells than the input, a person may have typed them in.
         filled, n_new = _filled_cells(kept)
-        own = (name for name in filled if name not in ours and found[name] > filled[name])
-        safe = all(filled[name] and n_rows != n_new for name in own)
+        fuller = (name for name in filled if name not in added and existing[name] > filled[name])
+        safe = all(filled[name] and n_rows != n_new for name in fuller)
     if not safe:
         raise InputError(
             f"{argument('output', str(target))} holds something other than earlier predictions, "
@@ -67,13 +65,13 @@ def require_earlier_output(
         )
 
 
-def _earlier(table: Path) -> tuple[Counter[str], int]:
-    """Count a table's cells, or none if the file is anything more or less than one table."""
+def _count_existing(table: Path) -> tuple[Counter[str], int]:
+    """Count a file's filled cells and rows, or return no counts unless it is one clean table."""
     options = ReadOptions(text="no_known_feature", format=format_of(table))
-    with suppress(InputError), collecting_warnings(shown=False) as complaints:
-        found = _filled_cells(part for _, part in iter_whole([table], options, {}, 10_000))
-        if not complaints and (options.format != "xlsx" or count_sheets(table) == 1):
-            return found
+    with suppress(InputError), collecting_warnings(shown=False) as notes:
+        counts = _filled_cells(part for _, part in iter_whole([table], options, {}, 10_000))
+        if not notes and (options.format != "xlsx" or count_sheets(table) == 1):
+            return counts
     return Counter(), 0
 
 

@@ -1,4 +1,4 @@
-"""What train and evaluate leave behind: metrics.json, the report, TensorBoard and a summary."""
+"""Write the results of train and evaluate: metrics.json, the report and TensorBoard's scores."""
 
 import re
 import time
@@ -21,7 +21,7 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
 from textclf_torch.report import RunReport, write_run_report
 from textclf_torch.report.image import confusion_image
-from textclf_torch.runs import folder as names
+from textclf_torch.runs import folder as run_folder
 from textclf_torch.runs.results.scoring import Scorer
 from textclf_torch.runs.results.size_cost import SizeCost
 from textclf_torch.runs.results.summary import summary_lines
@@ -40,7 +40,7 @@ _NOT_HYPERPARAMETERS = ("bootstrap.", "evaluation.", "report.", "sweep.")
 
 @dataclass(frozen=True)
 class Trained:
-    """A model, its test rows, and what is known of its training: nothing, for a loaded one."""
+    """A model, its test rows and facts about its training, which a loaded model leaves unset."""
 
     model: Model
     test: Iterable[tuple[Corpus, Inputs]] | None
@@ -48,7 +48,7 @@ class Trained:
     train_rows: int | None = None
     train_counts: Mapping[str, int] = field(default_factory=dict)
     validation: tuple[Corpus, Inputs] | None = None
-    # As in `Dataset`.
+    # `Dataset` describes the next three fields.
     copied: np.ndarray | None = None
     left_out: int = 0
     too_few: str | None = None
@@ -58,7 +58,7 @@ class Trained:
 
 @dataclass(frozen=True, repr=False)
 class Run(ResultTable):
-    """A finished run. `metrics` is its metrics.json, and its table is that of `evaluation`."""
+    """A finished run. `metrics` is its metrics.json, and `to_frame` tabulates its `evaluation`."""
 
     folder: Path
     metrics: dict[str, Any]
@@ -71,8 +71,8 @@ class Run(ResultTable):
         if self.evaluation:
             notes = [one for one in self.evaluation.notes if one not in self.metrics["warnings"]]
             lines += ["", evaluation_summary(replace(self.evaluation, notes=notes))]
-        place = [f"Run folder: {self.folder}", f"Report:     {self.folder / names.REPORT}"]
-        return "\n".join([*lines, "", *place])
+        paths = [f"Run folder: {self.folder}", f"Report:     {self.folder / run_folder.REPORT}"]
+        return "\n".join([*lines, "", *paths])
 
     __repr__ = summary
 
@@ -89,12 +89,13 @@ class Run(ResultTable):
 def tracking(
     folder: Path, scoring: ScoringSettings
 ) -> AbstractContextManager[TensorBoardTracker | None]:
-    return TensorBoardTracker(folder / names.TENSORBOARD) if scoring.tensorboard else nullcontext()
+    logs = folder / run_folder.TENSORBOARD
+    return TensorBoardTracker(logs) if scoring.tensorboard else nullcontext()
 
 
 def write_results(
     trained: Trained,
-    job: str,
+    command: str,
     values: Values,
     folder: Path,
     notes: list[str],
@@ -106,18 +107,19 @@ def write_results(
     scorer = Scorer(model, scoring, streaming=values["streaming"], group=values["group"])
     cost, evaluation = SizeCost(model), None
     if trained.test is not None:
-        evaluation = scorer.run(cost.watching(trained.test), folder / names.PREDICTIONS)
+        batches = cost.scoring_unlimited(trained.test)
+        evaluation = scorer.run(batches, folder / run_folder.PREDICTIONS)
     metrics = _metrics(trained, evaluation, DataSettings.of(values))
     metrics["data"]["test_source"] = source_id(values, scorer.positions) if evaluation else None
     if trained.copied is not None and trained.copied.any():
-        fresh = scorer.without(trained.copied)
-        metrics["test_without_copies"] = fresh and _headline(fresh)
+        unseen = None if trained.copied.all() else scorer.evaluation(~trained.copied)
+        metrics["test_without_copies"] = unseen and _main_scores(unseen)
     metrics |= cost.metrics(evaluation, trained.validation)
-    metrics |= {"seconds": trained.seconds | {"evaluate": time.perf_counter() - started}}
-    metrics |= {"warnings": notes}
+    metrics["seconds"] = trained.seconds | {"evaluate": time.perf_counter() - started}
+    metrics["warnings"] = notes
     facts = summary_lines(model, evaluation, metrics, values)
     report = RunReport(
-        title=f"{'Training' if trained.train_rows else 'Evaluation'} on {_source(values)}",
+        title=f"{'Training' if trained.train_rows else 'Evaluation'} on {_data_name(values)}",
         facts=facts,
         evaluation=evaluation,
         train_counts=trained.train_counts,
@@ -128,13 +130,13 @@ def write_results(
         notes=notes,
         search=metrics.get("search", {}).get("tried", ()),
     )
-    with replacing(folder / names.REPORT) as draft:
+    with replacing(folder / run_folder.REPORT) as draft:
         write_run_report(draft, report)
     if tracker:
         if evaluation:
             tracker.image("test/confusion_matrix", confusion_image(evaluation))
-        tracker.hyperparameters(_hyperparameters(job, values), _final_scores(metrics))
-    names.write_json(folder / names.METRICS, metrics)
+        tracker.hyperparameters(_hyperparameters(command, values), _final_scores(metrics))
+    run_folder.write_json(folder / run_folder.METRICS, metrics)
     return Run(folder, metrics, facts, evaluation)
 
 
@@ -178,13 +180,13 @@ def _metrics(trained: Trained, evaluation: Evaluation | None, data: DataSettings
     return metrics
 
 
-def _headline(evaluation: Evaluation) -> dict[str, Any]:
+def _main_scores(evaluation: Evaluation) -> dict[str, Any]:
     scores = {key: evaluation.scores[key] for key in METRICS}
     intervals = {key: evaluation.intervals[key] for key in METRICS if evaluation.intervals}
     return {"rows": evaluation.rows, **scores, "intervals": intervals}
 
 
-def _source(values: Values) -> str:
+def _data_name(values: Values) -> str:
     if values["data"] == "newsgroups":
         return "20 Newsgroups"
     if not (name := values["train"] or values["test"]):
@@ -197,11 +199,11 @@ def _source(values: Values) -> str:
     return f"{short} and {len(name) - 1} more" if isinstance(name, list) and name[1:] else short
 
 
-def _hyperparameters(job: str, values: Values) -> dict[str, Any]:
+def _hyperparameters(command: str, values: Values) -> dict[str, Any]:
     """Return every setting, used or not, so that all runs have the same columns."""
     return {
         key.removesuffix(".name"): values[name]
-        for name, key in keys(job).items()
+        for name, key in keys(command).items()
         if not key.startswith(_NOT_HYPERPARAMETERS)
     }
 

@@ -1,4 +1,4 @@
-"""What `max_megabytes` cost: the small model's scores beside those that it would have had."""
+"""Measure what `max_megabytes` cost, by scoring the model with and without the limit."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,22 +14,22 @@ Batch = tuple[Corpus, Inputs]
 
 
 class SizeCost:
-    """Does nothing for a model that did not have to shrink."""
+    """Compares a pruned model with the unlimited one. With no pruning, it scores nothing."""
 
     def __init__(self, model: Model) -> None:
         self.model, self.unlimited = model, model.details.unlimited
         model.details.unlimited = None
         self._tested = Accumulator(model.labels.names, resamples=0)
 
-    def watching(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Pass the test rows on, which may be a stream, and score the unlimited model on them."""
+    def scoring_unlimited(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Yield each test batch and score the unlimited model on it, so one pass serves both."""
         for batch in batches:
             yield batch
             if self.unlimited:
                 _score(self.unlimited, batch, self._tested)
 
     def metrics(self, test: Evaluation | None, validation: Batch | None) -> dict[str, Any]:
-        """Return the key `size` of metrics.json. With no test rows, it goes by validation rows."""
+        """Return the `size` entry of metrics.json. Without test rows, it uses validation rows."""
         if self.model.details.size is None:
             return {}
         size = {"max_megabytes": self.model.settings["max_megabytes"], **self.model.details.size}
@@ -54,6 +54,6 @@ def _score(model: Model, batch: Batch, totals: Accumulator) -> Accumulator:
     corpus, inputs = batch
     for start in range(0, len(corpus), model.batch_rows):
         end = min(start + model.batch_rows, len(corpus))
-        found = model.predict(inputs.take(np.arange(start, end)))
-        totals.update_labels(corpus.labels[start:end], found.served, found.probabilities)
+        answers = model.predict(inputs.take(np.arange(start, end)))
+        totals.update_labels(corpus.labels[start:end], answers.served, answers.probabilities)
     return totals

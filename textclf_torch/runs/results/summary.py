@@ -1,4 +1,4 @@
-"""The lines that describe a run, for the terminal and the top of its report."""
+"""Make the lines that describe a run, for the terminal and for the top of its report."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,10 @@ from textclf_torch.model.model import Model
 from textclf_torch.runs.messages import respell_settings
 from textclf_torch.settings.commands import Values
 
-_SPLITS = {"group": 'keep each "{}" whole', "time": 'hold out the latest by "{}"'}
+_SPLITS = {
+    "group": 'keep rows with the same "{}" together',
+    "time": 'hold out the latest rows by "{}"',
+}
 
 
 def summary_lines(
@@ -23,7 +26,7 @@ def summary_lines(
 
 
 def _rows_and_fit(metrics: dict[str, Any], values: Values) -> dict[str, str]:
-    data, fit = metrics["data"], metrics["fit"]
+    data, fit, multilabel = metrics["data"], metrics["fit"], metrics["data"]["multilabel"]
     rows = [
         f"{n:,} {part}" for part in ("train", "validation", "test") if (n := data[f"{part}_rows"])
     ]
@@ -34,16 +37,15 @@ def _rows_and_fit(metrics: dict[str, Any], values: Values) -> dict[str, str]:
         f"{count_of(fit['nonzero_weights'], 'non-zero weight')}",
     }
     if data["rows_left_out"]:
-        facts["Rows"] += f"; {data['rows_left_out']:,} left out to keep the held-out rows fresh"
-    if data["too_few_to_test"] and (
-        values["n_folds"] or (values["test_size"] and not data["test_rows"])
-    ):
-        facts["Not tested"] = f"{data['too_few_to_test']} So none was held out."
+        facts["Rows"] += f"; {data['rows_left_out']:,} left out to avoid leaks and repeats"
+    too_few = data["too_few_to_test"]
+    if too_few and (values["n_folds"] or (values["test_size"] and not data["test_rows"])):
+        facts["Not tested"] = f"{too_few} So no rows were held out."
     if data["train_rows"]:
         if ways := [way.format(values[role]) for role, way in _SPLITS.items() if values[role]]:
             facts["Splits"] = ", and ".join(ways)
         if values["weight"]:
-            facts["Weights"] = f'"{values["weight"]}", in all but the test scores'
+            facts["Weights"] = f'"{values["weight"]}", used everywhere except the test scores'
         seconds = metrics["seconds"]["features"] + metrics["seconds"]["fit"]
         steps = f", {count_of(fit['steps'], 'step')}" if fit["steps"] else ""
         value = "" if fit["objective"] is None else f", objective {fit['objective']:.5f}"
@@ -54,32 +56,32 @@ def _rows_and_fit(metrics: dict[str, Any], values: Values) -> dict[str, str]:
     if search := metrics.get("search"):
         facts["Search"] = f"{count_of(len(search['tried']), 'candidate')}; chose {search['chosen']}"
         if search["cv"]:
-            facts["Out of fold"] = _scores(search["cv"], data["multilabel"])
+            facts["Out of fold"] = _scores(search["cv"], multilabel)
     if cv := metrics.get("cv"):
-        facts["Cross-validation"] = f"{_scores(cv, data['multilabel'])} ({len(cv['folds'])} folds)"
+        facts["Cross-validation"] = f"{_scores(cv, multilabel)} ({len(cv['folds'])} folds)"
     if "validation" in metrics:
-        facts["Validation"] = _scores(metrics["validation"], data["multilabel"])
+        facts["Validation"] = _scores(metrics["validation"], multilabel)
     if "test_without_copies" in metrics:
-        fresh, text = metrics["test_without_copies"], "no score, since every test row is a copy"
-        if fresh:
-            text = f"{_scores(fresh, data['multilabel'])}, on {count_of(fresh['rows'], 'test row')}"
+        unseen, text = metrics["test_without_copies"], "no score, since every test row is a copy"
+        if unseen:
+            text = f"{_scores(unseen, multilabel)}, on {count_of(unseen['rows'], 'test row')}"
         facts["Without copies"] = text
     return facts
 
 
 def _unsupported(model: Model) -> dict[str, str]:
-    """Say first of all if a target is kept by not answering. A saved model knows only that much."""
-    if found := model.details.unsupported_targets:
-        return {"Target not met": respell_settings.get()(" ".join(map(str, found)))}
-    never = [f'"{label}"' for label, least in model.thresholds.items() if least == NEVER]
+    """Report a target that the rows could not support. A loaded model knows only the effect."""
+    if targets := model.details.unsupported_targets:
+        return {"Target not met": respell_settings.get()(" ".join(map(str, targets)))}
+    never = [f'"{label}"' for label, threshold in model.thresholds.items() if threshold == NEVER]
     if model.decision.min_confidence == NEVER or never:
         outcome = f"never gives {listing(never, 10)}" if never else "answers no row"
-        return {"Target not met": f"Its rows could not support its target, so the model {outcome}."}
+        return {"Target not met": f"The rows could not support the target, so the model {outcome}."}
     return {}
 
 
 def _decision(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
-    """Say what the thresholds are and, if they are for one label, how that label fared."""
+    """Report the thresholds and, if they are for one label, that label's test scores."""
     thresholds = model.thresholds
     if not thresholds or model.decision.min_confidence == NEVER:
         return {}
@@ -87,12 +89,10 @@ def _decision(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
     positive = model.settings["positive"]
     aim = "".join(f", aiming at {key} {goal:g}" for key, goal in targets.items() if goal)
     if len(thresholds) > 1 and positive is None:
-        given = [least for least in thresholds.values() if least != NEVER]
-        ends = dict.fromkeys(f"{pick(given, default=0):.3g}" for pick in (min, max))
-        which = "each label" if len(given) == len(thresholds) else count_of(len(given), "label")
-        return (
-            {"Decision": f"{which} from a probability of {' to '.join(ends)}{aim}"} if given else {}
-        )
+        usable = [threshold for threshold in thresholds.values() if threshold != NEVER]
+        ends = " to ".join(dict.fromkeys(f"{end(usable, default=0):.3g}" for end in (min, max)))
+        which = "each label" if len(usable) == len(thresholds) else count_of(len(usable), "label")
+        return {"Decision": f"{which} from a probability of {ends}{aim}"} if usable else {}
     label = next(iter(thresholds))
     if len(thresholds) > 1:
         label = model.labels.names[model.labels.index(positive, "`positive`")]
@@ -109,20 +109,20 @@ def _decision(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
 
 
 def _confidence(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
-    """Say whether the model is calibrated and where it abstains, and how its answers fared."""
-    facts, least = {}, model.decision.min_confidence
+    """Report the calibration, the level for abstaining, and the accuracy of the answered rows."""
+    facts, threshold = {}, model.decision.min_confidence
     if model.settings.get("calibrate"):
         facts["Calibration"] = f"on held-out rows, temperature {model.decision.temperature:.3g}"
-    if least in (None, NEVER):
+    if threshold in (None, NEVER):
         return facts
     target = model.settings.get("target_accuracy")
     aim = "" if target is None else f", aiming at accuracy {target:g}"
-    facts["Abstains"] = f"below a confidence of {least:.4g}{aim}"
-    if found := evaluation and evaluation.probabilities and evaluation.probabilities.answered:
-        right = (
-            f", accuracy {found.accuracy:.3f} {interval_text(found.interval)}" if found.rows else ""
-        )
-        facts["Answered"] = f"{count_of(found.rows, 'test row')} ({found.coverage:.1%}){right}"
+    facts["Abstains"] = f"below a confidence of {threshold:.4g}{aim}"
+    if answered := evaluation and evaluation.probabilities and evaluation.probabilities.answered:
+        text = f"{count_of(answered.rows, 'test row')} ({answered.coverage:.1%})"
+        if answered.rows:
+            text += f", accuracy {answered.accuracy:.3f} {interval_text(answered.interval)}"
+        facts["Answered"] = text
     return facts
 
 
@@ -139,9 +139,9 @@ def _scores(scores: Mapping[str, Any], multilabel: bool) -> str:
 def _size(metrics: dict[str, Any]) -> dict[str, str]:
     if not (size := metrics.get("size")):
         return {}
-    large, own = size["unlimited"], f"{size['megabytes']:.3g} MB"
+    large, after = size["unlimited"], f"{size['megabytes']:.3g} MB"
     if large["megabytes"] == size["megabytes"]:
-        return {"Size": f"{own}; nothing was pruned"}
+        return {"Size": f"{after}; nothing was pruned"}
     before = f"{large['megabytes']:.4g} MB with {large['features']:,} features"
     cost = "unknown, with no test or validation rows"
     for part in size.keys() & {"test", "validation"}:
@@ -150,4 +150,4 @@ def _size(metrics: dict[str, Any]) -> dict[str, str]:
             for key, value in size[part].items()
         )
         cost = f"{', '.join(changes)}, on the {part} rows"
-    return {"Size": f"{own}, pruned from {before}", "Cost of pruning": cost}
+    return {"Size": f"{after}, pruned from {before}", "Cost of pruning": cost}

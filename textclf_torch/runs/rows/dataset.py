@@ -1,4 +1,4 @@
-"""A run's rows in memory, read and counted once for all the jobs that share them."""
+"""Read and split a run's rows in memory, once for all the jobs of a sweep that share them."""
 
 import time
 import zlib
@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,19 +27,19 @@ from textclf_torch.settings.data import DataSettings
 from textclf_torch.settings.declaration import settings_of
 
 T = TypeVar("T")
-# The columns to read beside texts and labels, each with the setting that named it.
-Other = dict[str, str]
+# Maps each column to read besides the texts and labels to the setting that named it.
+OtherColumns = dict[str, str]
 
-# Corpora and count matrices that a sweep keeps at one time.
-_KEPT = 20
+# The most corpora and count matrices that a workspace caches at one time.
+_MAX_CACHED = 20
 BATCH_ROWS = 8192
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`copied` marks the test rows that are copies of training rows.
+    """A run's split rows. `copied` marks the test rows that are copies of training rows.
 
-    `left_out` counts the rows that are in no part. `too_few` says why no rows were held out.
+    `left_out` counts the rows that no part has. `too_few` says why no rows were held out.
     """
 
     train: Corpus
@@ -56,44 +56,35 @@ class Dataset:
         return total if self.validation is None else checksum(self.validation, total)
 
 
-class _Kept(NamedTuple):
-    value: Any
-    notes: list[str]
-
-
 class Workspace:
-    """Remembers what was read and counted, and the warnings that came with it.
+    """A cache of corpora and term counts, which repeats an entry's warnings at each use.
 
-    One that is `shared` by several jobs is worth counting the held-out texts in, too.
+    If a sweep's jobs share it (`shared`), it caches the counts of held-out texts too.
     """
 
     def __init__(self, *, shared: bool = False) -> None:
         self.shared = shared
-        self._kept: dict[Hashable, _Kept] = {}
+        self._cache: dict[Hashable, tuple[Any, list[str]]] = {}
 
-    def dataset(self, data: DataSettings, options: ReadOptions, other: Other) -> Dataset:
+    def dataset(self, data: DataSettings, options: ReadOptions, other: OtherColumns) -> Dataset:
         started = time.perf_counter()
-        unsplit = replace(
-            data, test_size=DataSettings.test_size, validation_size=None, split_seed=0
-        )
+        base = replace(data, test_size=DataSettings.test_size, validation_size=None, split_seed=0)
         with explaining_memory("reading all the rows", "Try `streaming=True`."):
-            key = repr((unsplit, options, other, "read"))
+            key = repr((base, options, other, "read"))
             corpora = self.once(key, lambda: _read(data, options, other))
-        return self.once(
-            repr((data, options, other)), lambda: _split(data, other, *corpora, started)
-        )
+        key = repr((data, options, other))
+        return self.once(key, lambda: _split(data, other, *corpora, started))
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        kept = self._kept.pop(key, None)
-        if kept is None:
-            if len(self._kept) >= _KEPT:
-                del self._kept[next(iter(self._kept))]
+        if key not in self._cache:
+            if len(self._cache) >= _MAX_CACHED:
+                del self._cache[next(iter(self._cache))]
             with collecting_warnings(shown=False) as notes:
-                kept = _Kept(make(), notes)
-        self._kept[key] = kept
-        for note in kept.notes:
+                self._cache[key] = make(), notes
+        value, notes = self._cache[key] = self._cache.pop(key)  # The latest use goes last.
+        for note in notes:
             warn(note)
-        return kept.value  # type: ignore[no-any-return]
+        return value  # type: ignore[no-any-return]
 
 
 def checksum(corpus: Corpus, start: int = 0) -> int:
@@ -108,20 +99,20 @@ def require_task(corpus: Corpus, multilabel: bool, name: str) -> Corpus:
     if corpus.multilabel != multilabel:
         has, wanted = ("one label", "lists of labels")[:: 1 if multilabel else -1]
         raise InputError(
-            f"{name} has {has} in a row, but the model is for {wanted}. "
+            f"{name} has {has} per row, but the model is for {wanted}. "
             "Check `label`, `label_separator` and `multilabel`."
         )
     return corpus
 
 
-def require_fresh(validation: Corpus, fresh: np.ndarray) -> Corpus:
-    """Return the validation rows that are no copies, of which there must be some."""
-    if not fresh.any():
+def without_copies(validation: Corpus, unique: np.ndarray) -> Corpus:
+    """Return the validation rows that `unique` marks as not being copies. There must be some."""
+    if not unique.any():
         raise InputError(
-            "Every validation row is a copy of a training row, so it can judge nothing. Give "
+            "Every validation row is a copy of a training row, so none can be used. Give "
             "other rows, or set `group_duplicates=False`."
         )
-    return validation.take(np.flatnonzero(fresh))
+    return validation.take(np.flatnonzero(unique))
 
 
 def read_held_out(
@@ -129,7 +120,7 @@ def read_held_out(
     labels: Paths | None,
     options: ReadOptions,
     like: LabelForm | None,
-    other: Other | None = None,
+    other: OtherColumns | None = None,
 ) -> Corpus | None:
     if path is None:
         return None
@@ -137,8 +128,8 @@ def read_held_out(
     return require_task(corpus, like is not None and like.multilabel, name_of(path))
 
 
-def file_batches(
-    data: DataSettings, options: ReadOptions, like: LabelForm, other: Other | None = None
+def iter_test(
+    data: DataSettings, options: ReadOptions, like: LabelForm, other: OtherColumns | None = None
 ) -> Iterator[Corpus]:
     """Yield the rows of `data.test`."""
     path, labels = data.test or "", data.test_labels
@@ -148,12 +139,12 @@ def file_batches(
 
 
 def _read(
-    data: DataSettings, options: ReadOptions, other: Other
+    data: DataSettings, options: ReadOptions, other: OtherColumns
 ) -> tuple[Corpus, Corpus | None, Corpus | None]:
     test: Corpus | None
 
-    def columns_of(path: Paths | None) -> Other:
-        return row_columns.found_in(path, options, data.row_columns) | other
+    def columns_of(path: Paths | None) -> OtherColumns:
+        return row_columns.columns_present(path, options, data.row_columns) | other
 
     if data.newsgroups:
         train, test = load_newsgroups(data.archive, data.strip)
@@ -163,8 +154,9 @@ def _read(
             path, options, training=True, labels=data.train_labels, other=data.row_columns | other
         )
         check_training_labels(train)
+        # These two calls only check the columns, so that a bad cell is reported early.
         row_columns.weights_of(train, data)
-        row_columns.structure(train, data)
+        row_columns.groups_and_times(train, data)
         files = data.test, data.test_labels
         test = read_held_out(*files, options, train.form, columns_of(data.test))
     files = data.validation, data.validation_labels
@@ -178,7 +170,7 @@ def _label_names(corpus: Corpus) -> set[str]:
 
 def _split(
     data: DataSettings,
-    other: Other,
+    other: OtherColumns,
     train: Corpus,
     validation: Corpus | None,
     test: Corpus | None,
@@ -187,7 +179,7 @@ def _split(
     def keys_of(corpus: Corpus) -> np.ndarray:
         return copy_keys(corpus.texts, [corpus.columns[name] for name in other])
 
-    given, keys, left_out = {"validation": validation, "test": test}, keys_of(train), 0
+    from_files, keys, left_out = {"validation": validation, "test": test}, keys_of(train), 0
 
     def hold_out(share: float) -> Corpus:
         nonlocal train, keys, left_out
@@ -196,21 +188,20 @@ def _split(
         train, keys, held_rows = train.take(kept), keys[kept], train.take(held)
         return held_rows
 
-    too_few = too_few_to_test(
-        train.labels, keys if data.group_duplicates else None, data.min_class_rows
-    )
+    copies = keys if data.group_duplicates else None
+    too_few = too_few_to_test(train.labels, copies, data.min_class_rows)
     if validation is not None and data.group_duplicates:
-        fresh = unseen(keys_of(validation), keys)
-        left_out, validation = int((~fresh).sum()), require_fresh(validation, fresh)
+        unique = unseen(keys_of(validation), keys)
+        left_out, validation = int((~unique).sum()), without_copies(validation, unique)
     if data.held_out_share and not too_few:
         test = hold_out(data.test_size)
     if data.validation_size:
         if too_few:
             raise InputError(f"{too_few} Give `validation` rows, or set `min_class_rows=0`.")
         validation = hold_out(data.validation_size)
-    for part, held in given.items():
-        if held and data.row_columns:
-            row_columns.warn_of_leaks(train, held, part, data)
+    for part, rows in from_files.items():
+        if rows and data.row_columns:
+            row_columns.warn_of_leaks(train, rows, part, data)
     if validation is not None and (new := _label_names(validation) - _label_names(train)):
         warn(
             "The validation rows have labels that are not in the training rows "
@@ -220,14 +211,13 @@ def _split(
     if copied is not None and copied.any():
         warn(
             f"{copied.sum():,} of the {len(copied):,} test texts are also training texts, "
-            "which can flatter the scores."
+            "which can inflate the scores."
         )
-    return Dataset(
-        train, validation, test, copied, left_out, too_few, time.perf_counter() - started
-    )
+    seconds = time.perf_counter() - started
+    return Dataset(train, validation, test, copied, left_out, too_few, seconds)
 
 
-def located_files(data: DataSettings) -> dict[str, Any]:
+def absolute_paths(data: DataSettings) -> dict[str, Any]:
     """Check that the data's files exist, and return their absolute paths by setting."""
     names = [one.name for one in settings_of(DataSettings) if one.takes_path]
     names.remove("scratch")  # A run makes this folder itself.

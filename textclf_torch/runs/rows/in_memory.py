@@ -1,4 +1,4 @@
-"""Let a job take a DataFrame, an Arrow table or a Hugging Face Dataset in place of a path."""
+"""Let a command take a DataFrame, an Arrow table or a Hugging Face Dataset in place of a path."""
 
 import inspect
 from collections.abc import Callable
@@ -13,37 +13,34 @@ from textclf_torch.errors import InputError
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_ROWS = "train", "validation", "test", "input"
+_TABLE_SETTINGS = "train", "validation", "test", "input"
 
 
-def accepts_tables(job: Callable[P, T]) -> Callable[P, T]:
-    """Give the job each table as an Arrow file that lasts for the call, so one reader serves."""
+def accepts_tables(command: Callable[P, T]) -> Callable[P, T]:
+    """Pass each table to the command as a temporary Arrow file, so it needs no other reader."""
 
-    @wraps(job)
+    @wraps(command)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
-        bound = inspect.signature(job).bind(*args, **kwargs)
+        bound = inspect.signature(command).bind(*args, **kwargs)
         with ExitStack() as stack:
-            for given in bound.arguments, bound.arguments.get("settings", {}):
-                for name in _ROWS:
-                    if _is_table(given.get(name)):
+            for arguments in bound.arguments, bound.arguments.get("settings", {}):
+                for name in _TABLE_SETTINGS:
+                    table = arguments.get(name)
+                    if hasattr(table, "columns") or hasattr(table, "column_names"):
                         folder = stack.enter_context(TemporaryDirectory(prefix="textclf-"))
-                        given[name] = _saved(given[name], Path(folder, f"{name} table.arrow"))
-            return job(*bound.args, **bound.kwargs)
+                        arguments[name] = _write_arrow(table, Path(folder, f"{name} table.arrow"))
+            return command(*bound.args, **bound.kwargs)
 
     return wrapper
 
 
-def _is_table(value: Any) -> bool:
-    return hasattr(value, "columns") or hasattr(value, "column_names")
-
-
-def _saved(rows: Any, file: Path) -> Path:
+def _write_arrow(rows: Any, file: Path) -> Path:
     import pyarrow.ipc
 
     if isinstance(rows, dict):
-        raise InputError(f"That data set has the splits {', '.join(rows)}. Give one of them.")
+        raise InputError(f"The data set has the splits {', '.join(rows)}. Give one of them.")
     if hasattr(rows, "with_format"):
-        # The slice follows any selection or shuffle, and the metadata names a ClassLabel's ids.
+        # Slicing applies any selection or shuffle. The metadata has the names of ClassLabel ids.
         metadata = rows.features.arrow_schema.metadata
         table = rows.with_format("arrow")[:].replace_schema_metadata(metadata)
     elif hasattr(rows, "iloc"):
@@ -63,6 +60,5 @@ def _column(series: Any) -> Any:
         return pyarrow.array(series, from_pandas=True)
     except (pyarrow.ArrowException, OverflowError):
         # A column of mixed types is read as it would be from a CSV file.
-        return [
-            str(one) if isinstance(one, list | dict | bytes) else as_text(one) for one in series
-        ]
+        non_scalar = list | dict | bytes
+        return [str(cell) if isinstance(cell, non_scalar) else as_text(cell) for cell in series]

@@ -1,4 +1,4 @@
-"""The columns that `group`, `time` and `weight` name: read them, check them and split by them."""
+"""Read, check and split by the columns that `group`, `time` and `weight` name."""
 
 from contextlib import suppress
 from typing import Any
@@ -19,15 +19,17 @@ from textclf_torch.settings.data import DataSettings
 _LARGEST_WEIGHT = 1e15
 
 
-def found_in(path: Paths | None, options: ReadOptions, wanted: dict[str, str]) -> dict[str, str]:
-    """Return those of the columns that a held-out file has. Only training rows need them all."""
+def columns_present(
+    path: Paths | None, options: ReadOptions, wanted: dict[str, str]
+) -> dict[str, str]:
+    """Return the `wanted` columns that a file has. Only the training file must have them all."""
     if path is None or not wanted or (file := find_files(path)[0]) == STDIN or not file.is_file():
         return {}
     with collecting_warnings(shown=False):
         return {name: role for name, role in wanted.items() if has_columns(file, options, [name])}
 
 
-def structure(corpus: Corpus, data: DataSettings) -> dict[str, Any]:
+def groups_and_times(corpus: Corpus, data: DataSettings) -> dict[str, Any]:
     """Return the arguments `groups` and `times` of a split."""
     times = corpus.columns.get(data.time or "")
     try:
@@ -60,36 +62,36 @@ def weights_of(corpus: Corpus, data: DataSettings) -> np.ndarray | None:
 def split(
     corpus: Corpus, keys: np.ndarray | None, share: float, data: DataSettings
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows to train on, and those held out. `keys` say which rows are copies."""
-    order = structure(corpus, data)
+    """Return the indices of the training and held-out rows. Copies have equal `keys`."""
+    arguments = groups_and_times(corpus, data)
     if data.group and data.time:
-        plain = holdout(corpus.labels, share, data.split_seed, **order)
-        if left_out := len(corpus) - len(plain.train) - len(plain.held):
+        train, held_out = holdout(corpus.labels, share, data.split_seed, **arguments)
+        if left_out := len(corpus) - len(train) - len(held_out):
             warn(
                 f"{left_out:,} of {len(corpus):,} rows are left out, so that the held-out rows "
-                "are both later than the training rows and of other groups."
+                "are later than the training rows and share no group with them."
             )
-    return holdout(corpus.labels, share, data.split_seed, **order, copies=keys)
+    return holdout(corpus.labels, share, data.split_seed, **arguments, copies=keys)
 
 
-def warn_of_leaks(train: Corpus, held: Corpus, part: str, data: DataSettings) -> None:
+def warn_of_leaks(train: Corpus, held_out: Corpus, part: str, data: DataSettings) -> None:
     """Check a split that the user made, by giving a file of validation or test rows."""
-    own, theirs = structure(train, data), structure(held, data)
-    if data.group and theirs["groups"] is None and part == "test":
+    trained, held = groups_and_times(train, data), groups_and_times(held_out, data)
+    if data.group and held["groups"] is None and part == "test":
         warn(
-            f'The test rows have no column "{data.group}", so the intervals take each row as '
+            f'The test rows have no column "{data.group}", so the intervals treat each row as '
             "independent. Add the column for `group`."
         )
-    if data.weight and data.weight not in held.columns and part == "validation":
+    if data.weight and data.weight not in held_out.columns and part == "validation":
         warn(f'The validation rows have no column "{data.weight}", so each has weight 1.')
-    seen = set(map(category_of, own["groups"] or ())) - {""}
-    if shared := sum(category_of(group) in seen for group in theirs["groups"] or ()):
+    seen = set(map(category_of, trained["groups"] or ())) - {""}
+    if shared := sum(category_of(group) in seen for group in held["groups"] or ()):
         warn(
-            f"A group of the training rows is also that of {count_of(shared, f'{part} row')}, "
-            "which can flatter the scores."
+            f"The training rows share a group with {count_of(shared, f'{part} row')}, "
+            "which can inflate the scores."
         )
-    if theirs["times"] is not None and (early := int((theirs["times"] < own["times"].max()).sum())):
+    if held["times"] is not None and (early := int((held["times"] < trained["times"].max()).sum())):
         warn(
             f"The last training row is later than {count_of(early, f'{part} row')}, "
-            "which can flatter the scores."
+            "which can inflate the scores."
         )

@@ -1,4 +1,4 @@
-"""Where a run's test rows came from: an identifier of them, and their texts read again."""
+"""Identify a run's test rows by their source files, and read their texts again."""
 
 import zlib
 from contextlib import suppress
@@ -16,12 +16,12 @@ from textclf_torch.runs.rows.dataset import BATCH_ROWS
 from textclf_torch.settings.commands import Values, defaults
 from textclf_torch.settings.declaration import pick
 
-# Past this, reading the files again would take longer than comparing.
-_MOST_BYTES = 200_000_000
+# Above this size, reading the files again would take longer than the comparison itself.
+_MAX_BYTES = 200_000_000
 
 
 def source_id(values: Values, positions: int) -> str | None:
-    """Identify test rows whatever columns were read, by their files and a checksum of places."""
+    """Identify test rows by checksums of their files and positions, whichever columns were read."""
     total = 0
     with suppress(InputError, OSError):
         for file in (files := _files(values)):
@@ -33,23 +33,23 @@ def source_id(values: Values, positions: int) -> str | None:
     return None
 
 
-def texts_of(run: Path, hashes: set[str]) -> dict[str, str]:
-    """Return texts by hash. A run keeps none, so only those still in its files are found."""
-    found: dict[str, str] = {}
+def texts_by_hash(run: Path, hashes: set[str]) -> dict[str, str]:
+    """Return texts by hash. A run stores no texts, so only those still in its files are found."""
+    by_hash: dict[str, str] = {}
     with suppress(InputError, OSError, AttributeError), collecting_warnings(shown=False):
-        job = "train" if (run / MODEL).is_dir() else "evaluate"
-        values = defaults(job) | read_config(job, run / CONFIG)
+        command = "train" if (run / MODEL).is_dir() else "evaluate"
+        values = defaults(command) | read_config(command, run / CONFIG)
         files = _files(values)
-        if hashes and 0 < sum(file.stat().st_size for file in files) <= _MOST_BYTES:
+        if hashes and 0 < sum(file.stat().st_size for file in files) <= _MAX_BYTES:
             for texts, _ in iter_texts(files, pick(ReadOptions, values), batch_size=BATCH_ROWS):
-                found |= {key: text for text in texts if (key := text_hash(text)) in hashes}
-                if len(found) == len(hashes):
+                by_hash |= {key: text for text in texts if (key := text_hash(text)) in hashes}
+                if len(by_hash) == len(hashes):
                     break
-    return found
+    return by_hash
 
 
 def _files(values: Values) -> list[Path]:
-    """Return the files with the test rows, or none if one is a folder or can be read only once."""
+    """Return the test rows' files, or [] if any is a folder or can be read only once."""
     if values["data"] == "newsgroups":
         return []
     files = find_files(values["test"] or values["train"] or SAMPLE_PATH)

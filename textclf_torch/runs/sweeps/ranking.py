@@ -1,18 +1,18 @@
-"""A sweep's jobs, gathered into settings that differ in more than their seeds, and ranked."""
+"""Group a sweep's jobs that differ only in their seeds into configurations, and rank those."""
 
 import statistics
 from dataclasses import dataclass, field
 from typing import Any
 
-# As the command and as Python name them.
+# The seeds' names, on the command line and in Python.
 SEEDS = ("seed", "data.split_seed", "split_seed")
-# Scores on different data do not rank against each other. These are the last parts of the keys.
-_OF_THE_DATA = {"data", "train", "train_labels", "label", "exclude_labels", "archive", "strip"}
+# Keys that end in these names choose the data set. Different data sets are ranked separately.
+_DATA_KEYS = {"data", "train", "train_labels", "label", "exclude_labels", "archive", "strip"}
 
 
 @dataclass
 class Job:
-    """`overrides` are its settings as key=value, and `ranked_by` is a key of `scores`."""
+    """One run of a sweep. `overrides` are key=value texts, and `ranked_by` is a key of `scores`."""
 
     number: int
     folder: str
@@ -43,8 +43,8 @@ class Job:
 class Configuration:
     """The finished jobs that differ only in their seeds.
 
-    `p` is the corrected p-value of its test score against the chosen setting's, and `worse` says
-    whether that is significantly lower. Both are None if the two could not be tested.
+    `p` is the corrected p-value of the test score against the best configuration's, and `worse`
+    says whether the score is significantly lower. Both are None if no test was possible.
     """
 
     values: dict[str, str]
@@ -63,10 +63,8 @@ class Configuration:
 
     @property
     def data_set(self) -> tuple[tuple[str, str], ...]:
-        """The values that say which rows and labels it was trained on."""
-        return tuple(
-            one for one in self.values.items() if one[0].rpartition(".")[2] in _OF_THE_DATA
-        )
+        """The (key, value) pairs that choose the training rows and their labels."""
+        return tuple(one for one in self.values.items() if one[0].rpartition(".")[2] in _DATA_KEYS)
 
     def mean(self, key: str) -> float:
         return statistics.fmean(job.scores[key] for job in self.jobs)
@@ -77,24 +75,25 @@ class Configuration:
 
 
 def ranked(jobs: list[Job]) -> list[Configuration]:
-    """Return each data set's settings in turn, by their mean held-out score, the best first."""
-    found: dict[Any, Configuration] = {}
+    """Return the configurations, one data set after another, best mean held-out score first."""
+    by_values: dict[Any, Configuration] = {}
     for job in sorted(jobs, key=lambda job: job.number):
         if not job.error:
             values = {key: value for key, value in job.settings.items() if key not in SEEDS}
-            found.setdefault(frozenset(values.items()), Configuration(values, [])).jobs.append(job)
-    sets = by_data_set(list(found.values()))
-    return [one for own in sets for one in sorted(own, key=lambda setting: -setting.score)]
+            one = by_values.setdefault(frozenset(values.items()), Configuration(values, []))
+            one.jobs.append(job)
+    groups = by_data_set(list(by_values.values()))
+    return [one for group in groups for one in sorted(group, key=lambda one: -one.score)]
 
 
-def by_data_set(settings: list[Configuration]) -> list[list[Configuration]]:
-    """Return the settings of each data set, in their order."""
-    found: dict[Any, list[Configuration]] = {}
-    for setting in settings:
-        found.setdefault(setting.data_set, []).append(setting)
-    return list(found.values())
+def by_data_set(configurations: list[Configuration]) -> list[list[Configuration]]:
+    """Group the configurations by data set, and keep their order."""
+    groups: dict[Any, list[Configuration]] = {}
+    for one in configurations:
+        groups.setdefault(one.data_set, []).append(one)
+    return list(groups.values())
 
 
-def with_ranks(settings: list[Configuration]) -> list[tuple[int, Configuration]]:
-    """Return ranked settings, each after its place among those of its data set, from 1."""
-    return [pair for own in by_data_set(settings) for pair in enumerate(own, start=1)]
+def with_ranks(configurations: list[Configuration]) -> list[tuple[int, Configuration]]:
+    """Pair each ranked configuration with its rank within its data set, counting from 1."""
+    return [pair for group in by_data_set(configurations) for pair in enumerate(group, start=1)]

@@ -1,4 +1,4 @@
-"""Test a sweep's settings against the chosen one, and write its tables and its report."""
+"""Test a sweep's configurations against the best one, and write the tables and the report."""
 
 from pathlib import Path
 from typing import Any
@@ -11,59 +11,59 @@ from textclf_torch.evaluation.intervals import Bootstrap, Interval
 from textclf_torch.evaluation.significance import adjust
 from textclf_torch.report import charts, paper
 from textclf_torch.report.pages import write_sweep_report
-from textclf_torch.runs import folder as names
-from textclf_torch.runs.comparison import system_of
+from textclf_torch.runs import folder as run_folder
+from textclf_torch.runs.comparison import read_system
 from textclf_torch.runs.sweeps.ranking import Configuration, by_data_set, with_ranks
 
 
 def write_tables(
     folder: Path, settings: list[Configuration], swept: list[str], notes: list[str]
 ) -> None:
-    """`settings` are ranked, and differ in the keys `swept`. They gain intervals and tests."""
-    for own in by_data_set(settings):
-        _test(own)
+    """Add intervals and p-values to the ranked `settings`, and write a row for each of them."""
+    for group in by_data_set(settings):
+        _test_against_best(group)
     rows = [_record(rank, one, swept) for rank, one in with_ranks(settings)]
     header = list(dict.fromkeys(key for row in rows for key in row))
-    with open_csv(folder / names.SETTINGS, header) as writer:
+    with open_csv(folder / run_folder.SETTINGS, header) as writer:
         writer.write_rows(map(row.get, header) for row in rows)
     table = _table(settings, swept)
-    for name, text in (names.LATEX, paper.latex(table)), (names.MARKDOWN, paper.markdown(table)):
+    for name, render in (run_folder.LATEX, paper.latex), (run_folder.MARKDOWN, paper.markdown):
         with replacing(folder / name) as draft:
-            draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+            draft.write_text(render(table), encoding="utf-8", errors="backslashreplace")
     plots = {
         key: charts.score_plot(
             [(one.values.get(key, ""), one.score, one.std(one.ranked_by) or 0) for one in settings]
         )
         for key in swept
     }
-    with replacing(folder / names.REPORT) as draft:
+    with replacing(folder / run_folder.REPORT) as draft:
         write_sweep_report(draft, table, plots, _title(settings[0].ranked_by), notes)
 
 
-def _test(settings: list[Configuration]) -> None:
+def _test_against_best(settings: list[Configuration]) -> None:
     chosen = settings[0]
     bootstrap, key = Bootstrap(**chosen.jobs[0].bootstrap), _tested_key(chosen)
-    first, raw = _systems(chosen), {}
-    for place, setting in enumerate(settings):
-        own = _systems(setting) if place else first
+    best_systems, p_values = _systems(chosen), {}
+    for index, setting in enumerate(settings):
+        systems = _systems(setting) if index else best_systems
         setting.intervals = {
             metric: Interval(*ends) for metric, ends in setting.jobs[0].intervals.items()
         }
-        if len(own) > 1 and setting.intervals:
-            setting.intervals = seeds.mean_intervals(list(own.values()), bootstrap)
-        if place and (shared := [seed for seed in first if seed in own]):
-            sides = [first[seed] for seed in shared], [own[seed] for seed in shared]
-            raw[place] = seeds.paired_p(*sides, key.removeprefix("test_"), bootstrap)
-    tested = {place: p for place, p in raw.items() if p is not None}
-    for place, p in zip(tested, adjust(list(tested.values()), "holm"), strict=True):
-        lower = settings[place].mean(key) < chosen.mean(key)
-        settings[place].p, settings[place].worse = p, lower and p < 1 - bootstrap.confidence
+        if len(systems) > 1 and setting.intervals:
+            setting.intervals = seeds.mean_intervals(list(systems.values()), bootstrap)
+        if index and (shared := [seed for seed in best_systems if seed in systems]):
+            sides = [best_systems[seed] for seed in shared], [systems[seed] for seed in shared]
+            p_values[index] = seeds.paired_p(*sides, key.removeprefix("test_"), bootstrap)
+    tested = {index: p for index, p in p_values.items() if p is not None}
+    for index, p in zip(tested, adjust(list(tested.values()), "holm"), strict=True):
+        lower = settings[index].mean(key) < chosen.mean(key)
+        settings[index].p, settings[index].worse = p, lower and p < 1 - bootstrap.confidence
 
 
 def _systems(setting: Configuration) -> dict[Any, System]:
     """Return the test predictions of each seed."""
     tested = (job for job in setting.jobs if "test_accuracy" in job.scores)
-    return {job.seeds: system_of(str(job.number), Path(job.folder)) for job in tested}
+    return {job.seeds: read_system(str(job.number), Path(job.folder)) for job in tested}
 
 
 def _tested_key(chosen: Configuration) -> str:
@@ -106,34 +106,25 @@ def _table(settings: list[Configuration], swept: list[str]) -> paper.PaperTable:
     for row, setting, rank in zip(rows, settings, ranks, strict=True):
         if rank > 1 and key in setting.jobs[0].scores and key in chosen.jobs[0].scores:
             row[-len(tests)] += {False: " †", None: " ‡", True: ""}[setting.worse]
-    # The only setting of one data set among several was not chosen over anything.
-    bold = [
-        place for place, rank in enumerate(ranks) if rank == 1 and ranks[place + 1 :][:1] == [2]
-    ]
+    # A data set's best row is bold if there is a runner-up, or if the table has no other row.
+    bold = [0] if len(rows) == 1 else [row - 1 for row, rank in enumerate(ranks) if rank == 2]
     header = [*swept, *map(_title, held_out + tests)]
-    return paper.PaperTable(
-        header,
-        rows,
-        len(swept),
-        _caption(settings, rows, len(bold)),
-        bold or [0] * (len(rows) == 1),
-    )
+    return paper.PaperTable(header, rows, len(swept), _caption(settings, rows, bool(bold)), bold)
 
 
-def _caption(settings: list[Configuration], rows: list[list[str]], n_chosen: int) -> str:
+def _caption(settings: list[Configuration], rows: list[list[str]], has_bold: bool) -> str:
     chosen, marks = settings[0], {cell[-1:] for row in rows for cell in row[-2:]}
     level = chosen.jobs[0].bootstrap["confidence"]
     counts = sorted({len(setting.jobs) for setting in settings})
     n_seeds = " to ".join(dict.fromkeys(map(str, (counts[0], counts[-1]))))
     sentences = {
-        "Each data set is ranked apart.": len(by_data_set(settings)) > 1,
-        f"The setting in bold was chosen by {_title(chosen.ranked_by)}.": n_chosen
-        or len(rows) == 1,
+        "Each data set is ranked separately.": len(by_data_set(settings)) > 1,
+        f"The setting in bold was chosen by {_title(chosen.ranked_by)}.": has_bold,
         f"Scores are means over {n_seeds} seeds, and ± is their standard deviation.": counts != [1],
         f"Brackets are {100 * level:g}% bootstrap intervals.": chosen.intervals,
         f"† Not significantly worse than the chosen setting in {_title(_tested_key(chosen))}, by "
         f"a two-sided paired test at {1 - level:.3g} with Holm's correction.": "†" in marks,
-        "‡ Not tested, for other test rows or too few resamples.": "‡" in marks,
+        "‡ Not tested, because the test rows differ or the resamples are too few.": "‡" in marks,
     }
     return " ".join(sentence for sentence, applies in sentences.items() if applies)
 

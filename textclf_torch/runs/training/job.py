@@ -1,4 +1,4 @@
-"""The train job: plan, claim a folder, fit, test and write the results."""
+"""The train command: make a plan, claim a folder, fit and test a model, and write the results."""
 
 import os
 from contextlib import nullcontext
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from textclf_torch._core.formatting import warn
 from textclf_torch.errors import InputError
-from textclf_torch.runs import folder as names
+from textclf_torch.runs import folder as run_folder
 from textclf_torch.runs.config_file import read_config, to_yaml
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.rows.dataset import Workspace
@@ -31,9 +31,9 @@ def train(
     Parameters
     ----------
     train : path, list of paths or table, optional
-        The labelled rows. By default the bundled sample.
+        The labelled rows. By default they are the bundled sample.
     folder : path, optional
-        The run's folder. By default a new one in outputs/, or that of `resume`.
+        The run's folder. By default it is a new folder in outputs/, or the folder of `resume`.
     verbose : bool
         Show progress bars.
     **settings
@@ -44,10 +44,11 @@ def train(
     >>> train("tickets.csv", "outputs/first", C=10).metrics["data"]["test_rows"]
     60
     """
-    given = settings if train is None else settings | {"train": train}
-    if resume := given.get("resume"):
-        given, folder = _interrupted_settings(Path(resume).expanduser()) | given, folder or resume
-    plan = make_plan(given, names.chosen(folder, "train"), verbose=verbose)
+    if train is not None:
+        settings["train"] = train
+    if resume := settings.get("resume"):
+        settings = _interrupted_settings(Path(resume).expanduser()) | settings
+    plan = make_plan(settings, run_folder.choose(folder or resume, "train"), verbose=verbose)
     if os.environ.get("RANK", "0") != "0" and under_torchrun():
         with collecting_warnings(shown=False) as notes:
             from textclf_torch.runs.training.fitting import fit_stream
@@ -58,16 +59,17 @@ def train(
 
 
 def run_plan(plan: Plan, workspace: Workspace, *, show_warnings: bool = True) -> "Run":
-    """Carry out a plan, as the only process or as rank 0."""
-    resume, folder = plan.process.resume, plan.folder
+    """Run a plan, as the only process or as rank 0."""
+    resume, folder = plan.recovery.resume, plan.folder
     in_place = resume is not None and Path(resume).expanduser().resolve() == folder.resolve()
-    claim = nullcontext() if in_place else names.claiming(folder, to_yaml("train", plan.values))
+    config = to_yaml("train", plan.values)
+    claim = nullcontext() if in_place else run_folder.claiming(folder, config)
     with claim, collecting_warnings(shown=show_warnings) as notes:
         for note in plan.notes:
             warn(note)
-        # Before PyTorch is imported, so that a mistake in the file shows at once.
+        # The rows are read before PyTorch is imported, so that a bad file is reported at once.
         source = plan.data, plan.reading, plan.settings.other_columns
-        dataset = None if plan.sharded else workspace.dataset(*source)
+        dataset = None if plan.streamed else workspace.dataset(*source)
 
         from textclf_torch.model import storage
         from textclf_torch.runs.results import run as results
@@ -78,20 +80,20 @@ def run_plan(plan: Plan, workspace: Workspace, *, show_warnings: bool = True) ->
                 trained = fitting.fit_stream(plan, notes, tracker)
             else:
                 trained = fitting.fit_in_memory(plan, dataset, workspace, tracker)
-            storage.save(trained.model, folder / names.MODEL)
+            storage.save(trained.model, folder / run_folder.MODEL)
             run = results.write_results(trained, "train", plan.values, folder, notes, tracker)
-        (folder / names.CHECKPOINT).unlink(missing_ok=True)
+        (folder / run_folder.CHECKPOINT).unlink(missing_ok=True)
     return run
 
 
 def _interrupted_settings(folder: Path) -> Values:
-    if (folder / names.METRICS).exists():
+    if (folder / run_folder.METRICS).exists():
         raise InputError(f"The run in {folder} has finished, so there is nothing to resume.")
-    if not all((folder / name).is_file() for name in (names.CHECKPOINT, names.CONFIG)):
+    if not all((folder / name).is_file() for name in (run_folder.CHECKPOINT, run_folder.CONFIG)):
         raise InputError(
             f"There is no checkpoint in {folder}. Give the folder of an interrupted run or, if it "
             "stopped before its first checkpoint, train again in a new folder."
         )
-    # A run from before these settings must go on with the terms and the split that it began with.
-    earlier = OLD_FORMAT_VALUES | {"group_duplicates": False, "min_class_rows": 0}
-    return earlier | read_config("train", folder / names.CONFIG)
+    # An old config lacks these settings, and its run must resume with the same terms and split.
+    old_defaults = OLD_FORMAT_VALUES | {"group_duplicates": False, "min_class_rows": 0}
+    return old_defaults | read_config("train", folder / run_folder.CONFIG)

@@ -1,4 +1,4 @@
-"""Joining the other processes of a torchrun job."""
+"""Join the other processes that torchrun started."""
 
 import os
 import signal
@@ -17,14 +17,13 @@ from textclf_torch.runs.training.plan import under_torchrun
 
 @contextmanager
 def process_group(device: str, timeout_seconds: float) -> Iterator[Ranks]:
-    """Yield this process's place. On CUDA, its local rank's GPU becomes the current one."""
+    """Yield this process's `Ranks`. On CUDA, the GPU of its local rank becomes the current GPU."""
     if not under_torchrun():
         yield ALONE
         return
-    if missing := [
-        name for name in ("RANK", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ
-    ]:
-        raise InputError(f"WORLD_SIZE is set, but not {missing[0]}. Use torchrun, or unset it.")
+    for name in "RANK", "MASTER_ADDR", "MASTER_PORT":
+        if name not in os.environ:
+            raise InputError(f"WORLD_SIZE is set, but not {name}. Use torchrun, or unset it.")
     on_gpu = resolve_device(device).type == "cuda"
     if on_gpu:
         local_rank = int(os.environ.get("LOCAL_RANK", "0"))
@@ -34,33 +33,29 @@ def process_group(device: str, timeout_seconds: float) -> Iterator[Ranks]:
                 "Lower --nproc_per_node, or set `device='cpu'`."
             )
         torch.cuda.set_device(local_rank)
-    on_termination = signal.getsignal(signal.SIGTERM)
+    previous_handler = signal.getsignal(signal.SIGTERM)
     try:
         timeout = timedelta(seconds=timeout_seconds)
         dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timeout)
-        # When a rank fails, torchrun terminates the others. They still have a folder to tidy.
+        # When a rank fails, torchrun sends the others SIGTERM. They must still clean up.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         ranks = Ranks.world()
         # Every rank repeats the solver's sums, whose rounding depends on the number of threads.
         torch.set_num_threads(min(ranks.gather(torch.get_num_threads())))
         yield ranks
     except BaseException as error:
-        # This rank is on its way out, and should live to say why.
+        # This rank is already exiting, and must not be terminated before it prints its error.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        # NCCL would wait here for ranks that are not coming.
+        # NCCL would block here, waiting for ranks that have already failed.
         if dist.is_initialized() and not on_gpu:
             dist.destroy_process_group()
-        if not _lost_a_peer(error):
+        # Gloo reports a lost peer as a plain RuntimeError.
+        from_gloo = isinstance(error, RuntimeError) and "gloo" in str(error).lower()
+        if not (from_gloo or isinstance(error, dist.DistError)):
             raise
         raise ConnectionError(
             f"Rank {os.environ['RANK']} stops: another rank has died, or did not answer within "
-            f"`timeout_seconds={timeout_seconds:g}`. Its own output has the cause."
+            f"`timeout_seconds={timeout_seconds:g}`. That rank's output has the cause."
         ) from None
     dist.destroy_process_group()
-    signal.signal(signal.SIGTERM, on_termination)
-
-
-def _lost_a_peer(error: BaseException) -> bool:
-    # Gloo reports it as a plain RuntimeError.
-    from_gloo = isinstance(error, RuntimeError) and "gloo" in str(error).lower()
-    return from_gloo or isinstance(error, dist.DistError)
+    signal.signal(signal.SIGTERM, previous_handler)

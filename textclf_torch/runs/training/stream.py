@@ -1,4 +1,4 @@
-"""Rows as batches: one rank's share of the training rows, and the held-out rows."""
+"""Read a run's rows in batches: this rank's share of the training rows, and the held-out rows."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -21,36 +21,35 @@ from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.rows.dataset import (
     BATCH_ROWS,
     checksum,
-    file_batches,
+    iter_test,
     read_held_out,
-    require_fresh,
+    without_copies,
 )
 from textclf_torch.settings.data import DataSettings
 
-# Validation rows stay in memory, so a stream gives up no more than these.
+# Validation rows stay in memory, so a stream holds out at most this many.
 MAX_VALIDATION_ROWS = 20_000
 
-# A row's draw decides its part: below 0 it is a test row, and from 1 on a training row. In
-# between it is for validation, where the lowest draws come first if there are too many.
-_TEST, _TRAIN = -1.0, 1.0
-# The later copies of a held-out row are in no part. A stream remembers this many rows for that.
-_LEFT_OUT, _REMEMBERED_ROWS = np.nan, 1_000_000
+# Each row gets a number, its draw. Below 0 it is a test row, from 1 up it is a training row, and
+# in between it is a validation row. If validation has too many rows, it keeps the lowest draws.
+_TEST, _TRAIN, _LEFT_OUT = -1.0, 1.0, np.nan
+# Later copies of a test row are left out. To find them, a stream remembers this many test rows.
+_REMEMBERED_ROWS = 1_000_000
 
 
 class Stream:
-    """The rows of a run, split alike whatever the number of ranks.
+    """The rows of a run. The split does not depend on the number of ranks.
 
-    A stream gives each row a seeded draw, which its copies share. Without `data.streaming`, the
-    split is the stratified one of a run in memory, made from a first pass that keeps no texts.
+    With `data.streaming`, each row gets a seeded random draw, which its copies share. Otherwise a
+    first pass, which keeps no texts, makes the same stratified split as a run in memory.
     """
 
     def __init__(self, data: DataSettings, options: ReadOptions, ranks: Ranks) -> None:
         self.data, self.options, self.ranks = data, options, ranks
         self.checksum = 0
         self.validation: Corpus | None = None
-        self._newsgroups = None
-        if data.newsgroups:
-            self._newsgroups = load_newsgroups(data.archive, data.strip)
+        self._newsgroups = load_newsgroups(data.archive, data.strip) if data.newsgroups else None
+        self._stratified = not data.streaming and bool(data.held_out_share or data.validation_size)
         self._files = find_files(data.train or SAMPLE_PATH)
         self._labels = data.train_labels and find_label_files(data.train_labels, self._files)
         self._sizes = [file.stat().st_size if file.is_file() else 0 for file in self._files]
@@ -62,75 +61,76 @@ class Stream:
         self._whole_files = len(self._files) >= ranks.size
         self._form: LabelForm | None = None
         if len(self._files) > 1:
-            # One shard may happen to have a single label in every row.
-            forms = [form for own in ranks.gather(self._own_forms()) for form in own]
-            self._form = max(forms, default=None)
+            # All files are checked, since a shard of multilabel data may have one label per row.
+            firsts = (next(self._batches(number, 1), None) for number in self._own_files())
+            forms = [first.form for first in firsts if first and first.form]
+            self._form = max(chain.from_iterable(ranks.gather(forms)), default=None)
 
     def training_batches(self) -> Iterator[Corpus]:
         """Yield this rank's training rows. Afterwards `validation` and `checksum` are set."""
-        held, draws = Corpus([], []), np.empty(0)
+        held_out, draws = Corpus([], []), np.empty(0)
         copied: set[int] = set()
-        named = self._named_validation_keys()
+        file_keys = self._validation_file_keys()
         for batch, drawn in self._own_rows():
             self.checksum = checksum(batch, self.checksum)
             self._form = batch.form
-            yield (own := _where(batch, drawn >= _TRAIN))
-            if len(named):
-                copied.update(named[is_copied(named, copy_keys(own.texts))].tolist())
+            yield (train := _select(batch, drawn >= _TRAIN))
+            if len(file_keys):
+                copied.update(file_keys[is_copied(file_keys, copy_keys(train.texts))].tolist())
             chosen = (drawn >= 0) & (drawn < _TRAIN)
-            held, draws = joined([held, _where(batch, chosen)]), np.append(draws, drawn[chosen])
-            if len(held) > 2 * MAX_VALIDATION_ROWS:
-                kept = draws <= self._highest_kept(draws)
-                yield _where(held, ~kept)
-                held, draws = _where(held, kept), draws[kept]
-        kept = draws <= self._highest_kept(np.concatenate(self.ranks.gather(draws)))
-        yield _where(held, ~kept)
+            held_out = joined([held_out, _select(batch, chosen)])
+            draws = np.append(draws, drawn[chosen])
+            if len(held_out) > 2 * MAX_VALIDATION_ROWS:
+                kept = draws <= _validation_cutoff(draws)
+                yield _select(held_out, ~kept)
+                held_out, draws = _select(held_out, kept), draws[kept]
+        kept = draws <= _validation_cutoff(np.concatenate(self.ranks.gather(draws)))
+        yield _select(held_out, ~kept)
         files = self.data.validation, self.data.validation_labels
         self.validation = read_held_out(*files, self.options, self._form)
         if self.data.validation_size:
-            self.validation = joined(self.ranks.gather(_where(held, kept)))
+            self.validation = joined(self.ranks.gather(_select(held_out, kept)))
             if not self.validation:
-                raise InputError("No row fell to validation. Raise `validation_size`.")
+                raise InputError("No row was held out for validation. Raise `validation_size`.")
         if self.validation and self.data.group_duplicates:
-            trained = np.array([key for own in self.ranks.gather(copied) for key in own], np.uint64)
-            fresh = unseen(copy_keys(self.validation.texts), trained)
-            self.validation = require_fresh(self.validation, fresh)
+            trained = np.fromiter(chain.from_iterable(self.ranks.gather(copied)), np.uint64)
+            unique = unseen(copy_keys(self.validation.texts), trained)
+            self.validation = without_copies(self.validation, unique)
         if self.validation:
             self.checksum = checksum(self.validation, self.checksum)
 
     def test_batches(self, multilabel: bool) -> Iterator[Corpus]:
-        """Yield every test row. This needs no other rank."""
+        """Yield every test row, without communicating with other ranks."""
         if self._newsgroups:
             yield self._newsgroups[1]
         elif self.data.test is not None:
-            yield from file_batches(self.data, self.options, self._form or LabelForm(multilabel))
+            yield from iter_test(self.data, self.options, self._form or LabelForm(multilabel))
         else:
             tested = np.zeros(0, np.uint64)
             for number in range(len(self._files)):
-                for batch, drawn in self._drawn(number):
-                    batch = _where(batch, drawn < 0)
+                for batch, drawn in self._batches_with_draws(number):
+                    batch = _select(batch, drawn < 0)
                     if self.data.group_duplicates:
                         keys = copy_keys(batch.texts)
-                        batch = _where(batch, unseen(keys, tested))
+                        batch = _select(batch, unseen(keys, tested))
                         if len(tested) < _REMEMBERED_ROWS:
                             tested = np.sort(np.concatenate([tested, keys]), kind="stable")
                     yield batch
 
-    def _named_validation_keys(self) -> np.ndarray:
-        """Return the keys of a validation file's texts, for the pass to find their copies."""
-        if self.data.validation is None or not self.data.group_duplicates:
+    def _validation_file_keys(self) -> np.ndarray:
+        """Return the copy keys of the validation file, to look for among the training rows."""
+        path, labels = self.data.validation, self.data.validation_labels
+        if path is None or not self.data.group_duplicates:
             return np.zeros(0, np.uint64)
         with collecting_warnings(shown=False):
-            files = self.data.validation, self.data.validation_labels
-            rows = read_corpus(files[0], self.options, training=False, labels=files[1])
-        return copy_keys(rows.texts)
+            return copy_keys(read_corpus(path, self.options, training=False, labels=labels).texts)
 
     def _own_rows(self) -> Iterator[tuple[Corpus, np.ndarray]]:
-        if self._is_stratified:
-            # Every rank must take part, even one that will turn out to have no rows.
+        if self._stratified:
+            # This gathers from all ranks, so even a rank that has no rows must compute it.
             self._stratified_draws  # noqa: B018
         for number in self._own_files():
-            for batch, drawn in self._drawn(number):
+            for batch, drawn in self._batches_with_draws(number):
                 if self._whole_files:
                     yield batch, drawn
                 else:
@@ -138,7 +138,7 @@ class Stream:
                     yield batch.take(rows), drawn[rows]
 
     def _own_files(self) -> Iterable[int]:
-        """Deal out whole files, the largest first, each to the rank that has least so far."""
+        """Return this rank's files. Each file, largest first, goes to the least loaded rank."""
         if not self._whole_files:
             return range(len(self._files))
         sizes = [size + 1 for size in self._sizes]
@@ -146,12 +146,9 @@ class Stream:
         for number in sorted(range(len(sizes)), key=lambda number: -sizes[number]):
             rank = loads.index(min(loads))
             loads[rank] += sizes[number]
-            own += [number] * (rank == self.ranks.rank)
+            if rank == self.ranks.rank:
+                own.append(number)
         return sorted(own)
-
-    def _own_forms(self) -> list[LabelForm]:
-        firsts = (next(self._batches(number, 1), None) for number in self._own_files())
-        return [first.form for first in firsts if first and first.form]
 
     def _batches(self, number: int, size: int) -> Iterator[Corpus]:
         if self._newsgroups:
@@ -169,17 +166,11 @@ class Stream:
             if not str(error).startswith(f"{file} is empty"):
                 warn(str(error))
 
-    @property
-    def _is_stratified(self) -> bool:
-        return not self.data.streaming and bool(
-            self.data.held_out_share or self.data.validation_size
-        )
-
-    def _drawn(self, number: int) -> Iterator[tuple[Corpus, np.ndarray]]:
+    def _batches_with_draws(self, number: int) -> Iterator[tuple[Corpus, np.ndarray]]:
         random = np.random.default_rng([self.data.split_seed, number])
         test, validation, start = self.data.held_out_share, self.data.validation_size, 0
         for batch in self._batches(number, BATCH_ROWS):
-            if self._is_stratified:
+            if self._stratified:
                 yield batch, self._stratified_draws[number][start : start + len(batch)]
             else:
                 draws = random.random(len(batch))
@@ -197,8 +188,8 @@ class Stream:
             pairs = (zip(one.labels, copy_keys(one.texts).tolist(), strict=True) for one in batches)
             return list(chain.from_iterable(pairs))
 
-        readers = self._whole_files or self.ranks.rank == 0
-        own = {number: rows_of(number) for number in self._own_files() if readers}
+        reads = self._whole_files or self.ranks.rank == 0
+        own = {number: rows_of(number) for number in self._own_files() if reads}
         by_file = dict(sorted(item for share in self.ranks.gather(own) for item in share.items()))
         labels = [label for column in by_file.values() for label, _ in column]
         keys = np.array([key for column in by_file.values() for _, key in column], np.uint64)
@@ -206,24 +197,24 @@ class Stream:
         for share, draw in (self.data.held_out_share, _TEST), (self.data.validation_size, 0.0):
             if share:
                 copies = keys[rows] if self.data.group_duplicates else None
-                split = holdout(
-                    [labels[row] for row in rows], share, self.data.split_seed, copies=copies
-                )
+                remaining = [labels[row] for row in rows]
+                split = holdout(remaining, share, self.data.split_seed, copies=copies)
                 draws[rows[split.held]], rows = draw, rows[split.train]
         draws[rows] = _TRAIN
         return np.split(draws, np.cumsum([len(column) for column in by_file.values()])[:-1])
 
-    def _highest_kept(self, draws: np.ndarray) -> float:
-        if len(draws) <= MAX_VALIDATION_ROWS:
-            return _TRAIN
-        return float(np.partition(draws, MAX_VALIDATION_ROWS - 1)[MAX_VALIDATION_ROWS - 1])
+
+def _validation_cutoff(draws: np.ndarray) -> float:
+    if len(draws) <= MAX_VALIDATION_ROWS:
+        return _TRAIN
+    return float(np.partition(draws, MAX_VALIDATION_ROWS - 1)[MAX_VALIDATION_ROWS - 1])
 
 
 def _draws_by_key(keys: np.ndarray, seed: int, otherwise: np.ndarray) -> np.ndarray:
-    """Return a seeded number from 0 to 1 for each key. A key of 0 has no copies to agree with."""
+    """Return a seeded number from 0 to 1 for each key. Empty texts (key 0) take `otherwise`."""
     factor = np.random.default_rng(seed).integers(2**64, dtype=np.uint64) | np.uint64(1)
     return np.where(keys == 0, otherwise, (keys * factor >> np.uint64(11)) / 2.0**53)
 
 
-def _where(corpus: Corpus, chosen: np.ndarray) -> Corpus:
+def _select(corpus: Corpus, chosen: np.ndarray) -> Corpus:
     return corpus if chosen.all() else corpus.take(np.flatnonzero(chosen).tolist())
