@@ -29,7 +29,7 @@ from speed import (
 )
 from speed.bench import HEADER, Bench
 
-from textclf_torch.runs.messages import EXPECTED, describe
+from textclf_torch.runs.messages import USER_ERRORS, describe_error
 
 PARTS = {
     "words": counting.words,
@@ -87,5 +87,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except EXPECTED as error:
-        sys.exit(f"Error: {describe(error)}")
+    except USER_ERRORS as error:
+        sys.exit(f"Error: {describe_error(error)}")

@@ -23,7 +23,7 @@ from textclf_torch import TextClassifier, runs
 from textclf_torch.auditing.drift import detect_drift
 from textclf_torch.auditing.duplicates import duplicate_groups
 from textclf_torch.data import Corpus, ReadOptions, read_corpus
-from textclf_torch.settings.jobs import AuditSettings
+from textclf_torch.settings.command_settings import AuditSettings
 
 SEEDS = range(3)
 NOISE = 0.1

@@ -20,12 +20,12 @@ from textclf_torch.cli.entry import collect_garbage_less_often
 from textclf_torch.cli.messages import command_messages
 from textclf_torch.evaluation import comparison_summary
 from textclf_torch.evaluation.formatting import score_title
-from textclf_torch.evaluation.summary import aligned
+from textclf_torch.evaluation.summary import table_lines
 from textclf_torch.runs import compare
-from textclf_torch.runs.folder import refuse_used
-from textclf_torch.runs.messages import EXPECTED, describe
+from textclf_torch.runs.messages import USER_ERRORS, describe_error
 from textclf_torch.runs.rows.dataset import Dataset, Workspace
-from textclf_torch.runs.training.job import run_plan
+from textclf_torch.runs.run_folder import refuse_used
+from textclf_torch.runs.training.command import run_plan
 from textclf_torch.runs.training.plan import make_plan
 
 SCORES = ("accuracy", "macro_precision", "macro_recall", "macro_f1", "macro_fbeta")
@@ -66,7 +66,7 @@ def case_study(archive: str, folder: Path, workspace: Workspace) -> None:
             warn(note)
     a, b = map(column, results)
     table = [["", "model A", "model B"], *([name, a[name], b[name]] for name in a)]
-    print(*aligned(counts), "", *aligned(table), "", sep="\n")
+    print(*table_lines(counts), "", *table_lines(table), "", sep="\n")
     comparison = compare([plan.folder for plan in plans], folder)
     print(f"{comparison_summary(comparison)}\n\nReport: {folder / 'report.html'}")
     print(*(f"Model {plan.folder.name}: {plan.folder / 'report.html'}" for plan in plans), sep="\n")
@@ -82,5 +82,5 @@ if __name__ == "__main__":
     collect_garbage_less_often()
     try:
         case_study(arguments.archive, arguments.output.expanduser(), Workspace())
-    except EXPECTED as error:
-        sys.exit(f"Error: {describe(error)}")
+    except USER_ERRORS as error:
+        sys.exit(f"Error: {describe_error(error)}")

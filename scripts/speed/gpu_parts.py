@@ -29,7 +29,7 @@ from textclf_torch.runs.training.process_group import process_group
 from textclf_torch.settings.fit import TextSettings
 from textclf_torch.settings.ngrams import check_ngrams
 from textclf_torch.training.auto.features import features_for
-from textclf_torch.training.device_choice import Work
+from textclf_torch.training.device_choice import FitSize
 
 _OUR_CPU = "our CPU path"
 # Documents of 100 to 500 words that make 300 MB.
@@ -179,5 +179,5 @@ def _ours(bench: Bench, **settings: Any) -> TextClassifier:
 
 def _work(texts: list[str], model: TextClassifier, features: Any) -> str:
     """Return the size that `device=auto` compares with its limits."""
-    work = Work.of(Inputs(texts), model.model_.labels.n_outputs, features.counting())
+    work = FitSize.of(Inputs(texts), model.model_.labels.n_outputs, features.counting())
     return f"work {work.size() / 1e6:.3g} million"

@@ -20,7 +20,7 @@ from textclf_torch import TextClassifier
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._kernels.threads import thread_count
 from textclf_torch.evaluation import evaluate
-from textclf_torch.settings.jobs import ScoringSettings
+from textclf_torch.settings.command_settings import ScoringSettings
 
 # The vector size of fastText's paper, several times quicker than its default of 100.
 _FASTTEXT = {"epoch": 25, "wordNgrams": 2, "dim": 10, "lr": 0.5, "verbose": 0}

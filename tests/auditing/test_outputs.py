@@ -114,7 +114,7 @@ def test_a_file_with_an_outputs_name_is_not_overwritten(run, sample, write_csv, 
     ("overrides", "message"),
     [
         ("data.streaming=true", "without data.streaming=true"),
-        ("audit.to_label=5", "input=FILE"),
+        ("audit.to_label=5", "without input"),
         ("audit.similarity=0.1", "from 0.5 to 1"),
         ("data.train=tiny.csv input=missing.csv", "missing.csv"),
         ("data.train=tiny.csv input=blank.csv", "has no text"),

@@ -158,7 +158,7 @@ def test_a_category_or_a_group_has_one_meaning_however_it_is_spelt():
     new = column("EMAIL ", True, "3.0", "30.00", "7", "")
     names = [block.term_names(row.indices) for row in block.transform(new)]
     assert names == [["[c = Email]"], ["[c = TRUE]"], ["[c = 3]"], ["[c = 30]"], [], []]
-    assert block.unknown(new) == {"c": 1}
+    assert block.count_unseen_categories(new) == {"c": 1}
     saved_earlier = ColumnFeaturizer.from_state(
         {"numeric": {}, "categorical": {"c": ["Email"]}}, {}
     )

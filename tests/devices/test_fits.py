@@ -28,7 +28,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::textclf_torch.errors.Convergenc
 @pytest.fixture(autouse=True)
 def _small_work_takes_the_paths_of_large_work(monkeypatch):
     monkeypatch.setattr(sparse, "_LONGEST_BAG", 16)
-    monkeypatch.setattr(blocks, "_FEW_CHARACTERS", 100)
+    monkeypatch.setattr(blocks, "_MIN_DEVICE_CHARACTERS", 100)
 
 
 def both(kind, *data, **options):

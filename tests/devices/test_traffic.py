@@ -103,7 +103,7 @@ def test_counts_from_the_host_are_uploaded_once_for_each_fold(corpus, traffic, m
 
 def test_predicting_many_texts_uploads_no_matrix(corpus, traffic, monkeypatch):
     model = TextClassifier(device="cuda").fit(*corpus(60))
-    monkeypatch.setattr(blocks, "_FEW_CHARACTERS", 100)
+    monkeypatch.setattr(blocks, "_MIN_DEVICE_CHARACTERS", 100)
     monkeypatch.setattr(SparseRows, "from_scipy", lambda *_: pytest.fail("A matrix was uploaded."))
     assert model.score(*corpus(60)) == 1
 

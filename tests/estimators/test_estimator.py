@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer
 from textclf_torch.cross_validation import cross_validate
 from textclf_torch.errors import DataWarning, InputError
-from textclf_torch.training import margins
+from textclf_torch.training import target_thresholds
 
 TEXTS = ["red ball", "red", "ball", "nothing"] * 10
 LISTS = [["colour", "toy"], ["colour"], ["toy"], []] * 10
@@ -179,10 +179,17 @@ def test_a_tuned_threshold_reaches_its_target_on_new_rows(problem, n_classes, ta
 def test_thresholds_for_targets_on_a_worked_example():
     scores, gold = np.repeat([0.9, 0.8, 0.7, 0.7, 0.2], 500), np.repeat([1, 1, 1, 0, 0], 500) > 0
     weights = np.ones(2500)
-    assert margins.for_precision(scores, gold, weights, 0.9).threshold == pytest.approx(0.75)
-    assert margins.for_precision(scores, gold, weights, 0.5).threshold == pytest.approx(0.45)
-    assert margins.for_recall(scores, gold, weights, 0.6).threshold == pytest.approx(0.75)
-    assert margins.for_precision(scores, ~gold, weights, 0.9) == (None, pytest.approx(0.387, 0.01))
+    assert target_thresholds.for_precision(scores, gold, weights, 0.9).threshold == pytest.approx(
+        0.75
+    )
+    assert target_thresholds.for_precision(scores, gold, weights, 0.5).threshold == pytest.approx(
+        0.45
+    )
+    assert target_thresholds.for_recall(scores, gold, weights, 0.6).threshold == pytest.approx(0.75)
+    assert target_thresholds.for_precision(scores, ~gold, weights, 0.9) == (
+        None,
+        pytest.approx(0.387, 0.01),
+    )
 
 
 def test_tuned_multilabel_thresholds_beat_one_half(problem):

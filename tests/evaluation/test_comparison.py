@@ -12,7 +12,7 @@ from statsmodels.stats.multitest import multipletests
 
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.evaluation import System, compare, comparison_summary
-from textclf_torch.evaluation.significance import adjust, mcnemar
+from textclf_torch.evaluation.significance import adjust_p_values, mcnemar
 
 
 def systems(skills, n_rows=500, seed=0):
@@ -47,7 +47,7 @@ def test_mcnemar_equals_statsmodels(only_a, only_b):
 def test_corrections_equal_statsmodels(correction):
     p_values = [0.04, 0.001, 0.0, 0.011, 0.01, 0.01, 0.6, 1.0]
     expected = multipletests(p_values, method=correction)[1]
-    assert adjust(p_values, correction) == pytest.approx(expected)
+    assert adjust_p_values(p_values, correction) == pytest.approx(expected)
 
 
 def test_pairs_stay_within_test_sets_and_are_corrected_across_them():

@@ -141,7 +141,7 @@ def test_threads_and_chunks_change_nothing(labelled, options, monkeypatch):
     results = []
     for n_threads, share in [(1, 1 << 30), (2, 64), (7, 64)]:
         monkeypatch.setenv("OMP_NUM_THREADS", str(n_threads))
-        monkeypatch.setattr(threads, "SMALLEST_SHARE", share)
+        monkeypatch.setattr(threads, "MIN_JOB_SIZE", share)
         assert len(threads.text_chunks(labelled[0])) == n_threads
         vectorizer = TextVectorizer(**options)
         train = vectorizer.fit_transform(*labelled)

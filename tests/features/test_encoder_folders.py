@@ -155,7 +155,7 @@ def test_bfloat16_is_kept_only_if_the_answers_stay_the_same(monkeypatch, tmp_pat
     monkeypatch.setattr(
         network, "resolve_precision", lambda one, _: one.replace("auto", "bfloat16")
     )
-    monkeypatch.setattr(featurizing, "_MOST_MOVED", allowed)
+    monkeypatch.setattr(featurizing, "_MAX_PROBABILITY_CHANGE", allowed)
     TextClassifier(encoder=NAME).fit(TEXTS, LABELS).save(tmp_path / "model")
     assert load(tmp_path / "model").model_.featurizer("encoder").encoder.precision == saved
 

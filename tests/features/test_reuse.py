@@ -6,7 +6,7 @@ from scipy.sparse import vstack
 
 from textclf_torch import TextVectorizer
 from textclf_torch.errors import InputError
-from textclf_torch.features.ngrams.counts import stored_counts
+from textclf_torch.features.ngrams.counts import restore_counts
 
 
 def test_fitting_some_rows_of_counts_equals_fitting_their_texts(labelled, options):
@@ -41,7 +41,7 @@ def test_stored_hashed_batches_equal_one_fit_in_memory(texts, extra):
     streamed = TextVectorizer(**options)
     batches = [streamed.count(texts[start : start + 70]) for start in range(0, 300, 70)]
     streamed.fit_document_frequencies(sum(b.document_frequencies() for b in batches), 300)
-    restored = [stored_counts(batch.matrix, batch.terms, batch.settings) for batch in batches]
+    restored = [restore_counts(batch.matrix, batch.terms, batch.settings) for batch in batches]
     matrix = vstack([streamed.transform_counts(counts) for counts in restored])
     assert matrix.shape == (300, 2 * 4096 + 1)
     assert (matrix != TextVectorizer(**options).fit_transform(texts)).nnz == 0
@@ -51,10 +51,10 @@ def test_a_damaged_stored_matrix_is_refused(texts):
     counts = TextVectorizer(n_buckets=64).count(texts)
     matrix = counts.matrix
     with pytest.raises(InputError, match="columns"):
-        stored_counts(matrix[:, :10], counts.terms, counts.settings)
+        restore_counts(matrix[:, :10], counts.terms, counts.settings)
     matrix.indices[5] = 64
     with pytest.raises(InputError, match="damaged"):
-        stored_counts(matrix, counts.terms, counts.settings)
+        restore_counts(matrix, counts.terms, counts.settings)
 
 
 def test_hashing_collides_about_as_often_as_chance():

@@ -45,7 +45,7 @@ def test_products_inside_and_beyond_the_cache_equal_dense_ones(cached, monkeypat
 def test_the_routes_a_gpu_takes_equal_scipy():
     rows, order = SparseRows.from_scipy(MATRIX, CPU), np.array([4, 29, 0, 4, 17, 3])
     assert (rows.transposed_by_sorting().to_scipy() != MATRIX.T).nnz == 0
-    taken = rows.taken_by_gathering(order)
+    taken = rows.take_on_device(order)
     assert (taken.to_scipy() != MATRIX[order]).nnz == 0
     assert (taken.slice(1, 4).to_scipy() != MATRIX[order[1:4]]).nnz == 0
     edges = [0, 7, 7, 20, 30]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from textclf_torch.runs.rows.dataset import Workspace
-from textclf_torch.runs.training.job import run_plan
+from textclf_torch.runs.training.command import run_plan
 
 SCORES = ("accuracy", "macro_precision", "macro_recall", "macro_f1", "macro_fbeta")
 PUBLISHED = {"a": (0.648, 0.650, 0.635, 0.636, 0.634), "b": (0.557, 0.619, 0.546, 0.567, 0.550)}

@@ -16,7 +16,7 @@ from textclf_torch.features.device.blocks import matrix_of
 from textclf_torch.settings.fit import TextSettings
 from textclf_torch.solvers.solve import solve
 from textclf_torch.training.auto import blend, members, search
-from textclf_torch.training.auto.design import Design
+from textclf_torch.training.auto.design import DesignMatrix
 from textclf_torch.training.auto.evaluator import BlendEvaluator
 from textclf_torch.training.auto.features import features_for
 from textclf_torch.training.featurizing import prepare
@@ -67,7 +67,7 @@ def test_one_layer_equals_the_sum_of_the_members(corpus, topics):
     settings = TextSettings(model="auto", features=features_for(texts))
     rows = LabelledRows.of(prepare(settings, Inputs(texts)), y)
     design, chosen = (
-        Design.fit(settings, CPU, rows),
+        DesignMatrix.fit(settings, CPU, rows),
         members.usable(members.MEMBERS, ["words", "characters"]),
     )
     mixture = blend.Blend(np.linspace(0.1, 1, len(chosen)), np.arange(1 if len(topics) == 2 else 3))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, runs
-from textclf_torch._core.copies import copy_keys, plain
+from textclf_torch._core.copies import copy_keys, normalize_text
 from textclf_torch._core.ranks import ALONE
 from textclf_torch.data import ReadOptions, holdout
 from textclf_torch.data.corpus import text_hash
@@ -110,12 +110,12 @@ def test_the_audit_scores_each_text_once_and_never_from_memory(tripled):
 def test_a_stream_keeps_copies_together(tripled, streaming):
     data = DataSettings(train=tripled[0], validation_size=0.2, streaming=streaming)
     stream = Stream(data, ReadOptions(), ALONE)
-    trained = [plain(text) for batch in stream.training_batches() for text in batch.texts]
-    validation = list(map(plain, stream.validation.texts))
-    tested = [plain(text) for batch in stream.test_batches(False) for text in batch.texts]
+    trained = [normalize_text(text) for batch in stream.training_batches() for text in batch.texts]
+    validation = list(map(normalize_text, stream.validation.texts))
+    tested = [normalize_text(text) for batch in stream.test_batches(False) for text in batch.texts]
     assert len(trained) == 3 * len(set(trained)) and 40 < len(tested) < 80 and len(validation) > 30
     assert sorted([*set(trained), *validation, *tested]) == sorted(
-        {plain(t) for t, _ in tripled[1]}
+        {normalize_text(t) for t, _ in tripled[1]}
     )
 
 

@@ -8,10 +8,10 @@ from textclf_torch.features.ngrams import featurizer
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.settings.ngrams import check_ngrams
 from textclf_torch.settings.solver_choice import choose_solver
-from textclf_torch.training.device_choice import Work, choose_device
+from textclf_torch.training.device_choice import FitSize, choose_device
 
-SMALL, MEDIUM = Work(10_000, 25_000, 250_000, 4), Work(100_000, 500_000, 10_000_000, 4)
-LARGE = Work(1_000_000, 2_000_000, 60_000_000, 4)
+SMALL, MEDIUM = FitSize(10_000, 25_000, 250_000, 4), FitSize(100_000, 500_000, 10_000_000, 4)
+LARGE = FitSize(1_000_000, 2_000_000, 60_000_000, 4)
 
 
 @pytest.mark.parametrize(
@@ -64,6 +64,8 @@ def test_auto_takes_the_first_solver_that_supports_the_fit(options, storage, on_
 @pytest.mark.parametrize("options", [{}, {"char_ngrams": (2, 5), "word_pairs": 6}], ids=str)
 def test_the_work_is_estimated_before_counting(corpus, options):
     chosen, texts = check_ngrams(**options), corpus()[0]
-    estimated = Work.of(Inputs(texts), 3, chosen.counting()).values
-    counted = Work.of(Inputs(prepared={"ngrams": featurizer.count(chosen, texts)}), 3, None).values
+    estimated = FitSize.of(Inputs(texts), 3, chosen.counting()).values
+    counted = FitSize.of(
+        Inputs(prepared={"ngrams": featurizer.count(chosen, texts)}), 3, None
+    ).values
     assert 0.4 < estimated / counted < 2.5

@@ -11,7 +11,7 @@ from safetensors.numpy import load as from_bytes
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, load
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
-from textclf_torch.features.matrix import GivenMatrix
+from textclf_torch.features.matrix import MatrixFeaturizer
 from textclf_torch.model import storage
 from textclf_torch.training.pruning import Pruner
 from textclf_torch.training.size_limit import shrink
@@ -108,7 +108,7 @@ def test_another_block_stays_whole(rows, tmp_path):
     texts, random = rows[0][0], np.random.default_rng(0)
     model = TextClassifier().fit(*rows[0]).model_
     dense = random.normal(size=(20, 3)).astype(np.float32)
-    featurizers = [*model.featurizers, GivenMatrix(20)]
+    featurizers = [*model.featurizers, MatrixFeaturizer(20)]
     model = replace(model, featurizers=featurizers, weights=np.vstack([model.weights, dense]))
     inputs = Inputs(texts, {"matrix": sp.random(len(texts), 20, 0.5, "csr", np.float32)})
     storage.save(shrink(model, LIMIT, inputs).model, tmp_path)

@@ -7,7 +7,7 @@ from textclf_torch import TextClassifier, TextVectorizer
 from textclf_torch._core import limits
 from textclf_torch._core.ranks import ALONE
 from textclf_torch.errors import InputError
-from textclf_torch.solvers import sequential as in_turn
+from textclf_torch.solvers import sequential
 from textclf_torch.solvers.objective import disk_batches
 from textclf_torch.solvers.objective.sorted_entries import SortedEntries
 
@@ -45,13 +45,13 @@ def test_a_stream_sorted_by_label_reaches_the_in_memory_objective(
 
 
 def test_only_the_buckets_in_use_are_trained(corpus, tmp_path, monkeypatch):
-    widths, usual = [], in_turn.build_optimizer
+    widths, usual = [], sequential.build_optimizer
 
     def watched(solver, settings, linear, *others):
         widths.append(linear.in_features)
         return usual(solver, settings, linear, *others)
 
-    monkeypatch.setattr(in_turn, "build_optimizer", watched)
+    monkeypatch.setattr(sequential, "build_optimizer", watched)
     model = TextClassifier().fit_stream([corpus(100)], scratch=tmp_path)
     used = model.vectorizer_.idf_ != 0
     assert widths == [used.sum()] and used.sum() < 1000 and model.coef_.shape == (3, 2**20)

@@ -10,7 +10,7 @@ from statsmodels.stats.proportion import proportion_confint
 from textclf_torch import TextClassifier, load, runs
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.evaluation import encode, evaluate
-from textclf_torch.training import margins
+from textclf_torch.training import target_thresholds
 
 
 @given(
@@ -26,8 +26,8 @@ def test_the_threshold_is_between_rows_and_the_most_generous_with_wilsons_bound(
 
     taken = [probabilities >= level for level in np.unique(probabilities)]
     for choose, size in (
-        (margins.for_precision, lambda rows: rows.sum() + 1),
-        (margins.for_recall, lambda _: right.sum()),
+        (target_thresholds.for_precision, lambda rows: rows.sum() + 1),
+        (target_thresholds.for_recall, lambda _: right.sum()),
     ):
         good = [right[rows].sum() for rows in taken if supports(right[rows].sum(), size(rows))]
         threshold, best = choose(probabilities, right, ones, target)
@@ -35,7 +35,7 @@ def test_the_threshold_is_between_rows_and_the_most_generous_with_wilsons_bound(
         if good:
             assert abs(probabilities - threshold).min() > 0.01
             hits = right[probabilities >= threshold].sum()
-            assert hits == (max if choose is margins.for_precision else min)(good)
+            assert hits == (max if choose is target_thresholds.for_precision else min)(good)
 
 
 @pytest.mark.filterwarnings("ignore:The held-out rows cannot support")

@@ -68,7 +68,7 @@ def _replacing(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def holds_only_ours(folder: Path, description: str, ours: Callable[[Any], set[str]]) -> bool:
+def has_only_listed_files(folder: Path, description: str, ours: Callable[[Any], set[str]]) -> bool:
     """Tell whether a folder has no files but those that `ours` reads from its JSON description."""
     try:
         names = {path.name for path in folder.iterdir()}

@@ -16,7 +16,7 @@ CURLY_QUOTES = {
 _SPELLINGS = INVISIBLE | CURLY_QUOTES | dict.fromkeys("\u200b\ufeff", "")
 
 
-def plain(text: str) -> str:
+def normalize_text(text: str) -> str:
     """Normalize a text's case, spacing and Unicode form. Texts with equal results are copies."""
     if not text.isascii():
         for old, new in _SPELLINGS.items():
@@ -31,12 +31,12 @@ def copy_keys(texts: Sequence[str], columns: Iterable[Sequence[object]] = ()) ->
     If `columns` gives other features, copies must have equal cells too. A row with no text has
     nothing for a model to memorize, so it is never a copy, and its key is 0.
     """
-    cells = [[plain(str(cell)) for cell in column] for column in columns]
-    rows = zip(map(plain, texts), *cells, strict=True)
-    return keys_of(row[0] and "\n".join(row).encode(errors="surrogatepass") for row in rows)
+    cells = [[normalize_text(str(cell)) for cell in column] for column in columns]
+    rows = zip(map(normalize_text, texts), *cells, strict=True)
+    return hash_rows(row[0] and "\n".join(row).encode(errors="surrogatepass") for row in rows)
 
 
-def keys_of(rows: Iterable[bytes | str]) -> np.ndarray:
+def hash_rows(rows: Iterable[bytes | str]) -> np.ndarray:
     """Return a key for each row's bytes, or 0 for a row that is empty."""
     hashes = (hashlib.blake2b(row, digest_size=8).digest() if row else bytes(8) for row in rows)  # type: ignore[arg-type]
     return np.frombuffer(b"".join(hashes), "<u8")
@@ -50,7 +50,7 @@ def first_copies(keys: Iterable[object]) -> np.ndarray:
     return np.where(keys != 0, firsts[which], np.arange(len(keys)))
 
 
-def unseen(held: np.ndarray, trained: np.ndarray) -> np.ndarray:
+def unseen_mask(held: np.ndarray, trained: np.ndarray) -> np.ndarray:
     """Return a mask of the held-out keys that are not in `trained`, keeping each key only once."""
     return (first_copies(held) == np.arange(len(held))) & ~is_copied(held, trained)
 

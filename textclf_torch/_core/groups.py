@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from textclf_torch._core.copies import plain
+from textclf_torch._core.copies import normalize_text
 from textclf_torch.errors import InputError
 
 _WHOLE = re.compile(r"-?\d+\.0+")
@@ -14,7 +14,9 @@ _WHOLE = re.compile(r"-?\d+\.0+")
 def group_numbers(groups: Any, n_rows: int) -> np.ndarray:
     """Number groups from 0 by first appearance. Each row with an empty cell is its own group."""
     numbers: dict[Any, int] = {}
-    names = enumerate(category_of(group_name(cell)) for cell in cells_of(groups, n_rows, "groups"))
+    names = enumerate(
+        normalize_category(group_name(cell)) for cell in cells_of(groups, n_rows, "groups")
+    )
     return np.array([numbers.setdefault(name or row, len(numbers)) for row, name in names], int)
 
 
@@ -23,9 +25,9 @@ def group_name(cell: Any) -> str:
     return "" if missing else str(cell).strip()
 
 
-def category_of(cell: str) -> str:
+def normalize_category(cell: str) -> str:
     """Normalize a value, so that spellings such as TRUE and True, or 3 and 3.0, are equal."""
-    text = plain(cell)
+    text = normalize_text(cell)
     return text.rstrip("0").removesuffix(".") if _WHOLE.fullmatch(text) else text
 
 

@@ -143,7 +143,7 @@ class LabelSet:
         return InputError(f"Give the labels as in training: {expected[self.form]}.")
 
 
-def evident_positive(names: Sequence[str]) -> int | None:
+def infer_positive_class(names: Sequence[str]) -> int | None:
     """Return the index of the positive class, if the two names are a pair such as no and yes."""
     folded = [name.strip().casefold().removesuffix(".0") for name in names]
     for negative, positive in _NEGATIVE_AND_POSITIVE:

@@ -14,7 +14,7 @@ _MESSAGES = (
 
 
 @contextmanager
-def explaining_memory(activity: str, fix: str) -> Iterator[None]:
+def explain_out_of_memory(activity: str, fix: str) -> Iterator[None]:
     try:
         yield
     except OutOfMemoryError:

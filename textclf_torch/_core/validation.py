@@ -43,17 +43,19 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
 
 
 def refuse(name: str, value: Any, expected: str) -> NoReturn:
-    raise InputError(f"{argument(name, value)} is not valid: it must be {expected}.")
+    raise InputError(f"{format_setting(name, value)} is not valid: it must be {expected}.")
 
 
-def refuse_changed(record: Any, names: Iterable[str], reason: str, fix: str = "Remove it.") -> None:
+def refuse_non_default(
+    record: Any, names: Iterable[str], reason: str, fix: str = "Remove it."
+) -> None:
     """Refuse any of the named settings that is not at its default, since it would be ignored."""
     for name in names:
         if (value := getattr(record, name)) != getattr(type(record), name):
-            raise InputError(f"{argument(name, value)} has no effect {reason}. {fix}")
+            raise InputError(f"{format_setting(name, value)} has no effect {reason}. {fix}")
 
 
-def argument(name: str, value: Any) -> str:
+def format_setting(name: str, value: Any) -> str:
     """Format a setting for a message, as Python takes it. The CLI rewrites it as an override."""
     shown = f'"{value}"' if isinstance(value, str) and value.isidentifier() else f"{value!r:.200}"
     return f"`{name}={shown}`"

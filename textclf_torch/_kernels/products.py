@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from textclf_torch._kernels.intrinsics import AHEAD, LANES, Array, Tail, add_row, prefetch, row_tail
-from textclf_torch._kernels.threads import kernel, map_threads, shares
+from textclf_torch._kernels.threads import balanced_slices, kernel, map_threads
 
 # Below this many multiplications, loading a kernel costs more than it saves.
 _SMALL_PRODUCT = 2_000_000
@@ -27,7 +27,7 @@ def gather(offsets: Array, columns: Array, values: Array, weights: Array) -> Arr
     def fill(rows: slice) -> None:
         gather_rows(offsets[rows.start : rows.stop + 1], columns, values, weights, out[rows], tail)
 
-    map_threads(fill, shares(np.diff(offsets)))
+    map_threads(fill, balanced_slices(np.diff(offsets)))
     return out
 
 

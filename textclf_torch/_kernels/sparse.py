@@ -209,9 +209,9 @@ class SparseRows:
     def take(self, rows: Array) -> "SparseRows":
         if self.device.type == "cpu":
             return SparseRows.from_scipy(self.to_scipy()[rows], self.device)
-        return self.taken_by_gathering(rows)
+        return self.take_on_device(rows)
 
-    def taken_by_gathering(self, rows: Array) -> "SparseRows":
+    def take_on_device(self, rows: Array) -> "SparseRows":
         """Return the given rows, using only tensor operations."""
         lengths = np.diff(self.indptr)[rows]
         bounds = np.concatenate([[0], lengths.cumsum()]).astype(_NUMPY_INDEX[self.offsets.dtype])
@@ -234,9 +234,9 @@ class SparseRows:
             return SparseRows.from_scipy(take_columns(self.to_scipy(), columns), self.device)
         places = np.full(self.n_columns, -1, _NUMPY_INDEX[self.columns.dtype])
         places[columns] = np.arange(len(columns))
-        return self.renumbered(torch.from_numpy(places).to(self.device), len(columns))
+        return self.remap_columns(torch.from_numpy(places).to(self.device), len(columns))
 
-    def renumbered(self, places: Tensor, n_columns: int) -> "SparseRows":
+    def remap_columns(self, places: Tensor, n_columns: int) -> "SparseRows":
         """Move column j to `places[j]`, or drop it where that is -1."""
         columns = places.index_select(0, self.columns)
         kept = (columns >= 0).nonzero()[:, 0]

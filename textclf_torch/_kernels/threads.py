@@ -10,19 +10,21 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core.runtime import rtsys
 
 Result = TypeVar("Result")
 
 # A job's size in characters or non-zeros. Less is not worth a thread, and more overflows the cache.
-SMALLEST_SHARE = 1 << 16
-LARGEST_SHARE = 1 << 20
+MIN_JOB_SIZE = 1 << 16
+MAX_JOB_SIZE = 1 << 20
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
@@ -35,8 +37,16 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     if disk_cache := getattr(compiled, "_cache", None):
         # Numba checks only the kernel's own file for changes, yet inlines code from other files.
         index = disk_cache._cache_file
-        index._source_stamp = (index._source_stamp, _imports_checksum(function.__module__))
+        index._version = (index._version, _imports_checksum(function.__module__))
+        disk_cache.load_overload = partial(_load_compiled, disk_cache)
     return compiled
+
+
+def _load_compiled(disk_cache: Any, signature: Any, context: Any) -> Any:
+    """Load cached machine code. Numba's own method first imports its compiler, in half a second."""
+    rtsys.initialize(context)
+    with suppress(OSError):
+        return disk_cache._load_overload(signature, context)
 
 
 @cache
@@ -46,7 +56,7 @@ def _imports_checksum(module: str) -> int:
     package = module.partition(".")[0]
     checksum = zlib.crc32(source)
     for parent, names in re.findall(rf"^from ({package}\S*) import (.+)", source.decode(), re.M):
-        for name in (parent, *(f"{parent}.{child}" for child in names.split(", "))):
+        for name in (parent, *(f"{parent}.{child}" for child in re.findall(r"\w+", names))):
             if name in sys.modules and not hasattr(sys.modules[name], "__path__"):
                 checksum = zlib.crc32(_imports_checksum(name).to_bytes(4), checksum)
     return checksum
@@ -76,7 +86,7 @@ def map_threads(function: Callable[..., Result], *columns: Sequence[Any]) -> lis
     return list(_pool(threads, os.getpid()).map(function, *columns))
 
 
-def one_ahead(function: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
+def map_prefetched(function: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
     """Yield `map(function, items)`. A thread computes each result while the last is in use."""
     if len(items) <= 1:
         yield from map(function, items)
@@ -95,14 +105,14 @@ def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, __name__)
 
 
-def shares(sizes: np.ndarray, largest: int = LARGEST_SHARE) -> list[slice]:
+def balanced_slices(sizes: np.ndarray, largest: int = MAX_JOB_SIZE) -> list[slice]:
     """Cut rows of the given sizes into one or more slices of about equal work, for threads."""
-    if (total := int(sizes.sum())) <= min(SMALLEST_SHARE, largest):
+    if (total := int(sizes.sum())) <= min(MIN_JOB_SIZE, largest):
         return [slice(0, len(sizes))]
-    return runs(sizes, min(max(total // thread_count() + 1, SMALLEST_SHARE), largest))
+    return slices_of_size(sizes, min(max(total // thread_count() + 1, MIN_JOB_SIZE), largest))
 
 
-def runs(sizes: np.ndarray, size: int) -> list[slice]:
+def slices_of_size(sizes: np.ndarray, size: int) -> list[slice]:
     """Cut rows of the given sizes into one or more slices that each total about `size`."""
     ends = np.cumsum(sizes)
     cuts = sorted({0, *np.searchsorted(ends, np.arange(size, ends[-1:].sum(), size)).tolist()})
@@ -113,4 +123,6 @@ def text_chunks(texts: list[str]) -> list[list[str]]:
     """Cut texts into one or more chunks, each a job for one thread."""
     if len(texts) <= 1:
         return [texts]
-    return [texts[rows] for rows in shares(np.fromiter(map(len, texts), np.int64, len(texts)))]
+    return [
+        texts[rows] for rows in balanced_slices(np.fromiter(map(len, texts), np.int64, len(texts)))
+    ]

@@ -12,7 +12,7 @@ from textclf_torch.evaluation.intervals import Interval, wilson
 from textclf_torch.model.model import Model
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.training.fit import fit
-from textclf_torch.training.out_of_fold import Fold, copies_of, out_of_fold, splits_of
+from textclf_torch.training.out_of_fold import Fold, copy_keys_of, out_of_fold, splits_of
 from textclf_torch.training.rows import LabelledRows
 
 # A class with fewer rows is too small to learn, or to judge.
@@ -42,7 +42,7 @@ class CrossValidator:
         Splits by time never hold out the earliest rows, so those get folds that ignore time.
         Texts that several groups share get folds that ignore the groups too.
         """
-        keys, left = copies_of(rows, self.settings), np.ones(len(rows), bool)
+        keys, left = copy_keys_of(rows, self.settings), np.ones(len(rows), bool)
         firsts = np.arange(len(rows)) if keys is None else first_copies(keys)
         splits, timeless = [], replace(rows, times=None)
         for variant in rows, timeless, replace(timeless, groups=None):
@@ -121,7 +121,7 @@ class Outcomes(NamedTuple):
         return Estimate(score, Interval(min(low, score), max(high, score)))
 
 
-def in_folds(splits: Sequence[Split], n_rows: int) -> np.ndarray:
+def is_held_out(splits: Sequence[Split], n_rows: int) -> np.ndarray:
     """Return whether each row is held out in some split."""
     return np.bincount(np.concatenate([split.held for split in splits]), minlength=n_rows) > 0
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import coo_matrix, csr_matrix
 from scipy.sparse.csgraph import connected_components
 
-from textclf_torch._core.copies import plain
+from textclf_torch._core.copies import normalize_text
 from textclf_torch._kernels.threads import kernel, map_threads
 from textclf_torch.features.ngrams.featurizer import count
 from textclf_torch.settings.ngrams import NgramSettings
@@ -23,7 +23,9 @@ def duplicate_groups(texts: list[str], similarity: float) -> np.ndarray:
     words and word bigrams reaches `similarity`. Each connected component of pairs is a group.
     """
     seen: dict[str, int] = {}
-    copies = np.array([seen.setdefault(plain(text), len(seen)) for text in texts], np.int64)
+    copies = np.array(
+        [seen.setdefault(normalize_text(text), len(seen)) for text in texts], np.int64
+    )
     terms = count(NgramSettings(fold_numbers=False), list(seen)).matrix
     del seen
     terms.sort_indices()
@@ -34,14 +36,14 @@ def duplicate_groups(texts: list[str], similarity: float) -> np.ndarray:
     return np.unique(groups, return_index=True)[1][groups]
 
 
-def refined(groups: np.ndarray, keys: Sequence[Hashable]) -> np.ndarray:
+def split_groups(groups: np.ndarray, keys: Sequence[Hashable]) -> np.ndarray:
     """Split each group by its rows' keys. A new group's number is the index of its first row."""
     first: dict[Hashable, int] = {}
     pairs = enumerate(zip(groups.tolist(), keys, strict=True))
     return np.array([first.setdefault(pair, row) for row, pair in pairs], np.int64)
 
 
-def members(groups: np.ndarray) -> list[np.ndarray]:
+def rows_by_group(groups: np.ndarray) -> list[np.ndarray]:
     """Return the rows of each group of two or more, the largest group first."""
     shared = np.flatnonzero(np.bincount(groups)[groups] > 1)
     shared = shared[np.argsort(groups[shared], kind="stable")]

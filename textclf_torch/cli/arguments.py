@@ -1,4 +1,4 @@
-"""Values as people type them, put into Hydra's override grammar. The one place that quotes.
+"""Quote the values that people type, so that Hydra's override grammar reads them unchanged.
 
 Unquoted, the grammar refuses `données.csv`, `a(1).csv` and `great!`, and reads `007` as 7.
 """
@@ -81,7 +81,7 @@ def as_mapping(key: str, value: str) -> dict[str, Any]:
     """Read `{name:value,...}`. Hydra's own grammar has no way to quote a name."""
     pairs: dict[str, Any] = {}
     for item in split(value[1:-1]):
-        # A label may hold colons, and its weight not. Elsewhere it is the value that may.
+        # In class weights the name may contain colons. In other mappings the value may.
         name, colon, rest = item.rpartition(":") if "weight" in key else item.partition(":")
         if not colon or not value.endswith("}"):
             raise InputError(f"{key}={value} is not of the form {{name:value,name:value}}.")

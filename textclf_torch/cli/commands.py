@@ -1,4 +1,4 @@
-"""Each command: call its job in `runs`, and print the result."""
+"""The commands. Each one calls its function in `runs`, and prints the result."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from textclf_torch._core.formatting import count_of, printable
 from textclf_torch.cli.composition import Invocation
 from textclf_torch.cli.messages import say
 from textclf_torch.errors import InputError
-from textclf_torch.runs.folder import CHECKPOINT, REPORT
+from textclf_torch.runs.run_folder import CHECKPOINT, REPORT
 
 
 def train(invocation: Invocation) -> None:
@@ -85,7 +85,7 @@ def explain(invocation: Invocation) -> None:
         print(json.dumps(found.to_dict(), ensure_ascii=False))
     elif config["text"] is None:
         blocks = (
-            f"{printable(label)}\n{_table(found[label]) or '  (no term speaks for it)'}"
+            f"{printable(label)}\n{_table(found[label]) or '  (no term favours it)'}"
             for label in found
         )
         print(*blocks, sep="\n\n")

@@ -23,8 +23,7 @@ from textclf_torch.cli.help import CONF, groups_of, options_of
 from textclf_torch.cli.hints import translated
 from textclf_torch.errors import InputError
 from textclf_torch.runs.config_file import literal
-from textclf_torch.settings.commands import defaults, from_config, settings_by_name, to_config
-from textclf_torch.settings.commands import keys as keys_of
+from textclf_torch.settings.commands import defaults, from_config, keys, settings_by_name, to_config
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.settings.instantiate import NAMES, TARGET
 from textclf_torch.settings.models import kind_of
@@ -56,11 +55,11 @@ class Invocation:
 
     def settings(self) -> Config:
         """Return, by their Python names, the settings that were typed or are not the default."""
-        values, keys = from_config(self.command, self.config), keys_of(self.command)
+        values, key_of = from_config(self.command, self.config), keys(self.command)
         for name, value in values.items():
             written_out = isinstance(value, str) and value.startswith("{")
             if written_out and settings_by_name(self.command)[name].takes_mapping:
-                values[name] = as_mapping(keys[name], value)
+                values[name] = as_mapping(key_of[name], value)
         if isinstance(weights := values.get("class_weight"), dict):
             values["class_weight"] = {str(label): _number(weights[label]) for label in weights}
         if self.experiment:
@@ -69,7 +68,7 @@ class Invocation:
         return {
             name: value
             for name, value in values.items()
-            if keys[name] in self.typed or repr(value) != repr(usual[name])
+            if key_of[name] in self.typed or repr(value) != repr(usual[name])
         }
 
     def _drop_unused_penalty(self, values: Config) -> None:

@@ -1,4 +1,4 @@
-"""From a command line to an exit status."""
+"""Run a command line, and return its exit status."""
 
 import argparse
 import atexit
@@ -8,11 +8,11 @@ import os
 import sys
 from importlib import import_module
 
-from textclf_torch._core.out_of_memory import explaining_memory
+from textclf_torch._core.out_of_memory import explain_out_of_memory
 from textclf_torch.cli.help import help_text
 from textclf_torch.cli.messages import command_messages, say
 from textclf_torch.errors import InputError
-from textclf_torch.runs.messages import EXPECTED, describe
+from textclf_torch.runs.messages import USER_ERRORS, describe_error
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
@@ -33,7 +33,7 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
             if flags.help:
                 print(help_text(command, usage))
             else:
-                with explaining_memory(
+                with explain_out_of_memory(
                     f"running {command}", "Try `streaming=True`, or `min_df=2`."
                 ):
                     _dispatch(command, flags)
@@ -45,17 +45,17 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
         except KeyboardInterrupt as interrupt:
             say(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]))
             return _INTERRUPTED
-        except EXPECTED as error:
+        except USER_ERRORS as error:
             if os.environ.get("HYDRA_FULL_ERROR") == "1":
                 raise
-            say(f"Error: {describe(error)}")
+            say(f"Error: {describe_error(error)}")
             return 1
     return 0
 
 
 def collect_garbage_less_often() -> None:
-    """Spare the passes over all that torch and scikit-learn import, which take over a second."""
-    gc.set_threshold(10_000)
+    """Avoid scanning the objects that torch and scikit-learn import, which takes over a second."""
+    gc.set_threshold(200_000)
     atexit.register(gc.freeze)
 
 

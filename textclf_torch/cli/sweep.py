@@ -12,7 +12,7 @@ from textclf_torch.cli.arguments import as_typed
 from textclf_torch.cli.composition import Composer, Invocation
 from textclf_torch.cli.messages import command_messages, say
 from textclf_torch.errors import InputError
-from textclf_torch.runs.sweeps import job as sweeps
+from textclf_torch.runs.sweeps import command as sweeps
 
 
 def run(composer: Composer) -> None:
@@ -30,7 +30,7 @@ def run(composer: Composer) -> None:
             raise InputError(f"The launcher stopped: {str(error).strip()}") from error
         finally:
             result = sweeps.write_summary(folder)
-            for line in result.trouble():
+            for line in result.problems():
                 say(line)
             if result.jobs:
                 print(result.summary())

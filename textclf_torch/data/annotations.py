@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from textclf_torch._core.groups import category_of
+from textclf_torch._core.groups import normalize_category
 from textclf_torch._core.label_cells import unpack
 from textclf_torch.data.cells import as_text, is_blank
 from textclf_torch.data.readers.request import Chunk
@@ -31,8 +31,8 @@ def select_rows(chunk: Chunk, options: ReadOptions, skipped: Counter[str]) -> Ch
         return _take_rows(chunk, rows)
 
     for name, wanted in options.conditions.items():
-        values = {category_of(as_text(one)) for one in wanted}
-        flags = [category_of(as_text(cell)) in values for cell in chunk[name]]
+        values = {normalize_category(as_text(one)) for one in wanted}
+        flags = [normalize_category(as_text(cell)) in values for cell in chunk[name]]
         chunk = keep(f'another value of "{name}"', flags)
     if chunk.keys() >= set(_TO_LABEL_COLUMNS):
         rows = zip(*(chunk[name] for name in options.label_columns), strict=True)

@@ -8,7 +8,7 @@ from itertools import chain, islice, product
 from textclf_torch._core import limits
 from textclf_torch._core.formatting import listing, shorten, warn
 from textclf_torch.data.corpus import Corpus
-from textclf_torch.data.readers.request import fold
+from textclf_torch.data.readers.request import normalize_name
 from textclf_torch.errors import InputError
 
 # Labels look like ids or texts if this share of them is distinct, in at least this many rows.
@@ -55,7 +55,7 @@ def check_label_counts(counts: Mapping[str, int], n_rows: int, *, multilabel: bo
     _warn_of_near_duplicates(counts)
     _warn_of_joined_labels(counts)
     for label in counts:
-        if fold(label) in _UNLABELLED_NAMES:
+        if normalize_name(label) in _UNLABELLED_NAMES:
             warn(
                 f'"{label}" is read as a class, though its name suggests rows with no label. '
                 f'To leave them out, set `exclude_labels=["{label}"]`.'
@@ -88,7 +88,7 @@ def _warn_of_joined_labels(counts: Mapping[str, int]) -> None:
 def _warn_of_near_duplicates(counts: Mapping[str, int]) -> None:
     spellings = defaultdict(list)
     for label, count in counts.items():
-        key = re.sub(r"(?<=\d)\.0+$|[.。]$", "", fold(label))
+        key = re.sub(r"(?<=\d)\.0+$|[.。]$", "", normalize_name(label))
         spellings[key].append(f'"{shorten(label)}" ({count:,})')
     if groups := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
         warn(

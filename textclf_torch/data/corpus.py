@@ -93,7 +93,7 @@ class Corpus:
         )
 
 
-def joined(parts: Iterable[Corpus]) -> Corpus:
+def concatenate(parts: Iterable[Corpus]) -> Corpus:
     """Concatenate corpora. The result has the last one's `form`."""
     texts: list[str] = []
     labels: list[Any] = []

@@ -8,7 +8,7 @@ from textclf_torch._core.formatting import count_of, warn
 from textclf_torch.data import cells
 from textclf_torch.data.corpus import Labels, text_hash
 from textclf_torch.data.label_forms import find_form, read_cells
-from textclf_torch.data.readers.request import Chunk, Request
+from textclf_torch.data.readers.request import Chunk, ColumnRequest
 from textclf_torch.data.reading import naming_file, read_chunks
 from textclf_torch.data.sources import PathLike, find_files
 from textclf_torch.data.writers.safe_csv import open_csv
@@ -50,7 +50,7 @@ def read_predictions(
     """
     options = replace(options or ReadOptions(), label="label")
     optional = (*_OPTIONAL, group) if group else _OPTIONAL
-    request = Request(other={"label": None, "predicted": None}, optional=optional)
+    request = ColumnRequest(other={"label": None, "predicted": None}, optional=optional)
     table: Chunk = {}
     files = find_files(path)
     for file, chunk in read_chunks(files, options, request):

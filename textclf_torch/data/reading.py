@@ -11,12 +11,20 @@ from pathlib import Path
 from textclf_torch._core.label_cells import CellError
 from textclf_torch.data import cells, label_forms, numbers
 from textclf_torch.data.annotations import marker_columns, select_rows
-from textclf_torch.data.corpus import Corpus, LabelForm, TextBatch, joined
+from textclf_torch.data.corpus import Corpus, LabelForm, TextBatch, concatenate
 from textclf_torch.data.readers.delimited import choose_dialect, read_delimited
 from textclf_torch.data.readers.formats import choose_reader
 from textclf_torch.data.readers.lines import has_several_labels, read_fasttext, read_lines
 from textclf_torch.data.readers.parallel_files import find_label_files, read_parallel
-from textclf_torch.data.readers.request import CHUNK_ROWS, FILE, REPEAT, ROW, Chunk, Request, fold
+from textclf_torch.data.readers.request import (
+    CHUNK_ROWS,
+    FILE,
+    REPEAT,
+    ROW,
+    Chunk,
+    ColumnRequest,
+    normalize_name,
+)
 from textclf_torch.data.row_filter import RowFilter
 from textclf_torch.data.sources import STDIN, Paths, find_files, name_of
 from textclf_torch.errors import DataWarning, InputError
@@ -56,7 +64,7 @@ def read_corpus(
     300
     """
     try:
-        return joined(_usable_rows(path, options, training, labels, like, other))
+        return concatenate(_usable_rows(path, options, training, labels, like, other))
     except label_forms.SeveralLabelsError:
         if like is not None or options.multilabel is not None:
             raise
@@ -127,7 +135,9 @@ def iter_unlabelled(
     files = find_files(path)
     # A pipe must not wait for more lines than a batch needs.
     size = max(batch_size, 1) if STDIN in files else CHUNK_ROWS
-    request = Request(options.text_columns, other=dict(other), keep_blank=True, chunk_rows=size)
+    request = ColumnRequest(
+        options.text_columns, other=dict(other), keep_blank=True, chunk_rows=size
+    )
 
     def parts() -> Iterator[Corpus]:
         for file, chunk in _chunks_with_origins(files, options, request):
@@ -140,7 +150,7 @@ def iter_unlabelled(
 
 def has_columns(file: Path, options: ReadOptions, names: list[str]) -> bool:
     """Tell whether a file can be read, and has all these columns by name."""
-    request = Request(other=dict.fromkeys(names), keep_blank=True)
+    request = ColumnRequest(other=dict.fromkeys(names), keep_blank=True)
     try:
         if file.is_dir() or choose_reader(file, options, request) in (read_lines, read_fasttext):
             return False
@@ -150,7 +160,7 @@ def has_columns(file: Path, options: ReadOptions, names: list[str]) -> bool:
 
 
 def read_chunks(
-    files: list[Path], options: ReadOptions, request: Request, labels: Paths | None = None
+    files: list[Path], options: ReadOptions, request: ColumnRequest, labels: Paths | None = None
 ) -> Iterator[tuple[Path, Chunk]]:
     """Yield (file, chunk) for each chunk with rows. `file` is the one to name in an error."""
     label_files = files if labels is None else find_label_files(labels, files)
@@ -176,7 +186,7 @@ def read_chunks(
             yield label_file, chunk
 
 
-def _decimal_in(file: Path, options: ReadOptions, request: Request, column: str) -> str:
+def _decimal_in(file: Path, options: ReadOptions, request: ColumnRequest, column: str) -> str:
     """Infer a column's decimal mark. The whole file is read, since any cell may decide it."""
     request = replace(request, labels=(), optional=(), whole=False)
     reader, delimiter = choose_reader(file, options, request), None
@@ -198,7 +208,7 @@ def naming_file(file: Path) -> Iterator[None]:
 
 
 def _chunks_with_origins(
-    files: list[Path], options: ReadOptions, request: Request, labels: Paths | None = None
+    files: list[Path], options: ReadOptions, request: ColumnRequest, labels: Paths | None = None
 ) -> Iterator[tuple[Path, Chunk]]:
     """Like `read_chunks`, but add each row's file and index where the reader did not."""
     start, last = 0, None
@@ -209,7 +219,7 @@ def _chunks_with_origins(
         start, last = start + size, file
 
 
-def corpus_of(chunk: Chunk, request: Request) -> Corpus:
+def corpus_of(chunk: Chunk, request: ColumnRequest) -> Corpus:
     texts = cells.texts_of(chunk, request.text)
     columns = {name: cells.as_strings(chunk[name]) for name in request.other}
     positions, files = chunk.get(ROW, []), chunk.get(FILE, [])
@@ -223,11 +233,11 @@ def _rebatch(parts: Iterator[Corpus], size: int) -> Iterator[Corpus]:
     for part in parts:
         pending.append(part)
         if (n_rows := sum(map(len, pending))) >= size:
-            rows, full = joined(pending), n_rows - n_rows % size
+            rows, full = concatenate(pending), n_rows - n_rows % size
             for start in range(0, full, size):
                 yield rows.take(range(start, start + size))
             pending = [rows.take(range(full, n_rows))]
-    if rest := joined(pending):
+    if rest := concatenate(pending):
         yield rest
 
 
@@ -242,10 +252,10 @@ def _usable_rows(
     """Yield at least one batch, or raise. The first batch decides the form of all the labels."""
     classes = like.classes if like else ()
     wanted: dict[str, str | None] = {**dict.fromkeys(options.conditions, "where"), **(other or {})}
-    request = Request(
+    request = ColumnRequest(
         options.text_columns, options.label_columns, wanted, marker_columns(options), classes
     )
-    if shared := set(map(fold, request.text)) & set(map(fold, request.labels)):
+    if shared := set(map(normalize_name, request.text)) & set(map(normalize_name, request.labels)):
         raise InputError(f'`text` and `label` both name "{shared.pop()}". Change one.')
     row_filter = RowFilter(options, training, other or {})
     files, form = find_files(path), None
@@ -269,6 +279,6 @@ def _usable_rows(
     row_filter.report(name_of(path))
 
 
-def _fasttext_has_lists(files: list[Path], options: ReadOptions, request: Request) -> bool:
+def _fasttext_has_lists(files: list[Path], options: ReadOptions, request: ColumnRequest) -> bool:
     fasttext = (file for file in files if choose_reader(file, options, request) is read_fasttext)
     return any(has_several_labels(file, options) for file in fasttext)

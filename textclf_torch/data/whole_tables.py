@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch.data.corpus import Corpus
-from textclf_torch.data.readers.request import WHOLE, Request, TablePart
+from textclf_torch.data.readers.request import WHOLE, ColumnRequest, TablePart
 from textclf_torch.data.reading import corpus_of, naming_file, read_chunks
 from textclf_torch.settings.reading import ReadOptions
 
 
-def iter_whole(
+def iter_with_all_columns(
     files: list[Path], options: ReadOptions, other: Mapping[str, str], batch_size: int
 ) -> Iterator[tuple[Corpus, TablePart]]:
     """Yield the rows of `iter_unlabelled`, at most `batch_size` at a time, with all their cells."""
-    request = Request(
+    request = ColumnRequest(
         options.text_columns, other=dict(other), keep_blank=True, chunk_rows=batch_size, whole=True
     )
     for file, chunk in read_chunks(files, options, request):
@@ -28,7 +28,7 @@ def iter_whole(
 
 
 @dataclass
-class Layout:
+class TableLayout:
     """The union of an input's columns, in order of appearance. Files and JSON rows may differ.
 
     `types` is keyed by (name, occurrence), since names may repeat, and holds what a writer needs to
@@ -40,7 +40,7 @@ class Layout:
     metadata: Any = None
 
     @classmethod
-    def of(cls, parts: Iterable[TablePart], new_type: Callable[[], Any] | None) -> "Layout":
+    def of(cls, parts: Iterable[TablePart], new_type: Callable[[], Any] | None) -> "TableLayout":
         layout = cls()
         for number, part in enumerate(parts):
             for key, cells in _by_key(part).items():

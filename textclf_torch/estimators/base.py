@@ -82,7 +82,7 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         ['billing', 'delivery']
         """
         from textclf_torch.solvers.trainer import Callbacks
-        from textclf_torch.training.featurizing import settle_precision
+        from textclf_torch.training.featurizing import choose_encoder_precision
         from textclf_torch.training.fit import fit
 
         if y is None:
@@ -93,7 +93,7 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         rows = LabelledRows.of(self._inputs(X, None), y, sample_weight, groups=groups, times=times)
         held_out = self._validation(validation, rows.labels, rows.inputs)
         model = fit(self._settings(), rows, held_out, Callbacks(tracker, checkpoints))
-        settle_precision(model, rows.inputs)
+        choose_encoder_precision(model, rows.inputs)
         return self._set_model(model)
 
     def decision_function(self, X: Any) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 from textclf_torch.estimators.matrix import LinearClassifier
 from textclf_torch.estimators.text import TextClassifier
 from textclf_torch.estimators.vectorizer import TextVectorizer
-from textclf_torch.runs.saved_model import load_on
+from textclf_torch.runs.saved_model import load_model
 from textclf_torch.settings.ngrams import check_ngrams
 
 
@@ -26,7 +26,7 @@ def load(folder: str | Path, device: str = "cpu") -> Any:
     >>> load("my_model").predict(["My parcel has not come"]).tolist()
     ['delivery']
     """
-    model = load_on(folder, device)
+    model = load_model(folder, device)
     if model.featurizer("matrix"):
         return LinearClassifier(**model.settings)._set_model(model)
     ngrams = model.settings["features"]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch.data.numbers import as_numbers
-from textclf_torch.data.readers.request import Request
+from textclf_torch.data.readers.request import ColumnRequest
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs, as_texts
 
@@ -14,7 +14,7 @@ def table_inputs(X: Any, columns: Mapping[str, Sequence[str]]) -> Inputs:
     """Find the `text`, `numeric` and `categorical` columns by name, as the file readers do."""
     keys = list(X if isinstance(X, Mapping) else X.columns)
     other = {name: role for role in ("numeric", "categorical") for name in columns.get(role, ())}
-    request = Request(tuple(columns["text"]), other=dict(other))
+    request = ColumnRequest(tuple(columns["text"]), other=dict(other))
     positions = request.locate(Path("X"), list(map(str, keys)))
     cells = {name: _as_list(X[keys[position]], name) for name, position in positions.items()}
     if len(set(map(len, cells.values()))) > 1:

@@ -191,7 +191,9 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         """
         if not self.n_buckets:
             raise InputError("Only hashed features line up across batches. Set `n_buckets`.")
-        self.fitted_ = ngrams.fit_frequencies(np.asarray(df), int(n_documents), self._settings())
+        self.fitted_ = ngrams.fit_document_frequencies(
+            np.asarray(df), int(n_documents), self._settings()
+        )
         return self
 
     def term_matrix(self, texts: Any) -> csr_matrix:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
@@ -9,12 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from textclf_torch._core.formatting import listing
-from textclf_torch._core.labels import evident_positive
+from textclf_torch._core.labels import infer_positive_class
 from textclf_torch._core.validation import Fraction, checked
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import resampling
 from textclf_torch.evaluation.columns import ColumnCheck, InferredNames, order_columns, pad_unseen
-from textclf_torch.evaluation.coverage import NEVER, answers
+from textclf_torch.evaluation.coverage import NEVER, apply_min_confidence
 from textclf_torch.evaluation.encoding import encode, spellings
 from textclf_torch.evaluation.formatting import unseen_note
 from textclf_torch.evaluation.intervals import Bootstrap, wilson
@@ -28,7 +29,7 @@ from textclf_torch.evaluation.scores import (
     label_scores,
     overall_scores,
 )
-from textclf_torch.settings.jobs import Beta, ScoringSettings
+from textclf_torch.settings.command_settings import Beta, ScoringSettings
 
 _FEW_ROWS = 10
 # Past this many distinct sets of labels, the rarer half is dropped, so that memory stays bounded.
@@ -117,7 +118,7 @@ class Accumulator:
             if self._multilabel:
                 self._at_k.add(gold, probabilities)
             padded = pad_unseen(probabilities, len(self.names)).astype(np.float64)
-            predicted = answers(predicted, padded, self._min_confidence)
+            predicted = apply_min_confidence(predicted, padded, self._min_confidence)
         self._count(gold, predicted)
 
     def update_labels(
@@ -146,8 +147,10 @@ class Accumulator:
         positive = self._positive_class(counts)
         areas = self._totals.result(level, positive) if self._totals else None
         scores = {key: float(value) for key, value in overall_scores(counts, self._beta).items()}
-        resampled = resampling.bootstrap_totals(self._outcomes, self._bootstrap)
-        chunks = [overall_scores(as_counts(totals), self._beta) for totals in resampled]
+        with ThreadPoolExecutor(1) as thread:  # The two bootstraps release the GIL as they draw.
+            per_class = thread.submit(self._per_class, counts, areas)
+            resampled = resampling.bootstrap_totals(self._outcomes, self._bootstrap)
+            chunks = [overall_scores(as_counts(totals), self._beta) for totals in resampled]
         values = {key: np.concatenate([one[key] for one in chunks]) for key in scores if chunks}
         scores |= self._at_k.scores()
         values |= self._at_k.resampled(self._bootstrap)
@@ -163,7 +166,7 @@ class Accumulator:
             scores=scores,
             intervals=intervals,
             baseline=self._baseline(counts),
-            per_class=self._per_class(counts, areas),
+            per_class=per_class.result(),
             confusion=self._confusions + sparse.diags_array(counts.hits, dtype=np.int64),
             probabilities=areas,
             notes=self._notes(counts),
@@ -202,7 +205,7 @@ class Accumulator:
     def _positive_class(self, counts: ConfusionCounts) -> int | None:
         if self._positive is not None or not self._binary:
             return self._positive
-        evident = evident_positive(self.names[:2])
+        evident = infer_positive_class(self.names[:2])
         return int(counts.support[1] <= counts.support[0]) if evident is None else evident
 
     def _baseline(self, counts: ConfusionCounts) -> Baseline:
@@ -227,7 +230,9 @@ class Accumulator:
             values: dict[str, Any] = {key: float(one[label]) for key, one in scores.items()}
             values["pr_auc"] = areas.label_pr_auc[label] if areas else None
             values["roc_auc"] = areas.label_roc_auc[label] if areas else None
-            labels.append(ClassScores(name, *table[label], **values, intervals=intervals))
+            labels.append(
+                ClassScores(name, support, predicted, hits, **values, intervals=intervals)
+            )
         return labels
 
     def _notes(self, counts: ConfusionCounts) -> list[str]:

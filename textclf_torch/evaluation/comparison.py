@@ -24,8 +24,8 @@ from textclf_torch.evaluation.results import (
     SystemScores,
 )
 from textclf_torch.evaluation.scores import METRICS, f_score, overall_scores
-from textclf_torch.evaluation.significance import adjust, mcnemar
-from textclf_torch.settings.jobs import CompareSettings, ScoringSettings
+from textclf_torch.evaluation.significance import adjust_p_values, mcnemar
+from textclf_torch.settings.command_settings import CompareSettings, ScoringSettings
 
 
 def compare(
@@ -216,7 +216,7 @@ def _adjusted(pairs: list[Pair], correction: str) -> list[Pair]:
     adjusted: list[dict[str, Any]] = [{} for _ in pairs]
     for name in "mcnemar_p", "mcnemar_chi2_p", "bootstrap_p", "permutation_p":
         raw = {i: p for i, pair in enumerate(pairs) if (p := getattr(pair, name)) is not None}
-        for i, p in zip(raw, adjust(list(raw.values()), correction), strict=True):
+        for i, p in zip(raw, adjust_p_values(list(raw.values()), correction), strict=True):
             adjusted[i][f"{name}_adjusted"] = p
     return [replace(pair, **values) for pair, values in zip(pairs, adjusted, strict=True)]
 

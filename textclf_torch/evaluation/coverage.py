@@ -36,7 +36,7 @@ def confidence_of(predicted: np.ndarray, probabilities: np.ndarray) -> np.ndarra
     return np.where(predicted.any(1), lowest, 1 - probabilities.max(1))
 
 
-def answers(
+def apply_min_confidence(
     predicted: np.ndarray, probabilities: np.ndarray, min_confidence: float | None
 ) -> np.ndarray:
     """Return the predictions, with each row below `min_confidence` set to `ABSTAINED` or empty."""

@@ -15,7 +15,7 @@ from scipy.special import betaincinv, expit, logit, ndtr, ndtri, stdtrit
 from textclf_torch._core.formatting import count_of
 from textclf_torch._core.groups import group_numbers
 from textclf_torch.evaluation import resampling
-from textclf_torch.evaluation.coverage import Coverage, answers, confidence_of
+from textclf_torch.evaluation.coverage import Coverage, apply_min_confidence, confidence_of
 from textclf_torch.evaluation.intervals import Bootstrap, Interval, wilson
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, indicators, outcomes
 from textclf_torch.evaluation.results import ClassScores, Evaluation
@@ -102,7 +102,9 @@ def with_group_intervals(
     grouped, n_labels = RowGroups(groups, plain.rows), len(plain.per_class)
     areas, served = plain.probabilities, predicted
     if areas and areas.answered and probabilities is not None:
-        served = answers(predicted, probabilities.astype(np.float64), areas.answered.min_confidence)
+        served = apply_min_confidence(
+            predicted, probabilities.astype(np.float64), areas.answered.min_confidence
+        )
     sums = grouped.members @ outcomes(indicators(gold, n_labels), indicators(served, n_labels))
     chunks = [overall_scores(as_counts(part), plain.beta) for part in _resampled(sums, bootstrap)]
     values = {key: np.concatenate([one[key] for one in chunks]) for key in (chunks or [{}])[0]}

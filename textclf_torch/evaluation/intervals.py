@@ -5,7 +5,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from textclf_torch._core.validation import Size, checked_fields
-from textclf_torch.settings.jobs import Confidence, Resamples
+from textclf_torch.settings.command_settings import Confidence, Resamples
 
 
 class Interval(NamedTuple):

@@ -26,7 +26,7 @@ def mcnemar(only_a: int, only_b: int) -> McNemar:
     return McNemar(min(1.0, 2 * tail), chi2, math.erfc(math.sqrt(chi2 / 2)))
 
 
-def adjust(p_values: Sequence[float], correction: str) -> list[float]:
+def adjust_p_values(p_values: Sequence[float], correction: str) -> list[float]:
     """Return p-values adjusted by "holm", "bonferroni" or "none"."""
     p = np.array(p_values, dtype=np.float64)
     if correction == "bonferroni":

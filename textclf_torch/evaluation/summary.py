@@ -9,7 +9,7 @@ _ALL_LABELS_UP_TO = 25
 _LARGEST_LABELS = 10
 
 
-def aligned(rows: list[list[str]]) -> list[str]:
+def table_lines(rows: list[list[str]]) -> list[str]:
     """Return a table's lines: the first column left-aligned, and the others right-aligned."""
     rows = [[shorten(row[0]), *row[1:]] for row in rows]
     widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
@@ -70,7 +70,7 @@ def comparison_summary(comparison: Comparison) -> str:
             cells = (f"{one.scores[m]:.3f} {interval_text(one.intervals.get(m))}" for m in shown)
             table.append([one.name, *(cell.rstrip() for cell in cells)])
         title = f"Test set {number}" if len(comparison.test_sets) > 1 else "Test set"
-        lines += [f"{title}: {count_of(systems[0].rows, 'row')}", "", *aligned(table), ""]
+        lines += [f"{title}: {count_of(systems[0].rows, 'row')}", "", *table_lines(table), ""]
         for pair in (pair for pair in comparison.pairs if pair.test_set == number):
             interval = f", {level} interval {interval_text(pair.interval)}" if pair.interval else ""
             difference = f"  {pair.a} minus {pair.b}: {pair.difference:+.4f}{interval}"
@@ -107,7 +107,7 @@ def _score_table(evaluation: Evaluation) -> list[str]:
         title = "exact match" if exact else score_title(key, evaluation.beta)
         score = f"{evaluation.scores[key]:.3f}", interval_text(evaluation.intervals.get(key))
         table.append([title, *score, f"{baseline[key]:.3f}" if key in baseline else ""])
-    return aligned(table)
+    return table_lines(table)
 
 
 def _class_table(evaluation: Evaluation) -> list[str]:
@@ -119,7 +119,7 @@ def _class_table(evaluation: Evaluation) -> list[str]:
         scores = (f"{value:.3f}" for value in (one.precision, one.recall, one.f1))
         table.append([one.name, *scores, f"{one.support:,}"])
     cut = f"  The largest {len(shown)} of {len(covered):,} labels. Ties go to the lowest F1."
-    return aligned(table) + ([cut] if len(shown) < len(covered) else [])
+    return table_lines(table) + ([cut] if len(shown) < len(covered) else [])
 
 
 def _coverage_table(evaluation: Evaluation) -> list[str]:
@@ -130,7 +130,7 @@ def _coverage_table(evaluation: Evaluation) -> list[str]:
     for one in evaluation.abstentions:
         scores = f"{one.coverage:.3f}", f"{one.accuracy:.3f}"
         table.append([f"{one.min_confidence:.4g}", *scores, interval_text(one.interval)])
-    return ["If predict abstains when unsure:", "", *aligned(table), ""]
+    return ["If predict abstains when unsure:", "", *table_lines(table), ""]
 
 
 def _probability_line(evaluation: Evaluation) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from textclf_torch._core.formatting import shorten
-from textclf_torch._core.groups import category_of
+from textclf_torch._core.groups import normalize_category
 from textclf_torch.data.cells import as_label
 from textclf_torch.data.numbers import as_numbers
 from textclf_torch.errors import InputError
@@ -29,7 +29,7 @@ class ColumnFeaturizer(PlainFeaturizer):
     `numeric` has each column's mean and standard deviation. `categorical` has each column's
     categories, and the empty cell is one of them. Values are divided by sqrt(n_columns), so that a
     row's norm is near 1, like that of its n-grams. With `folded`, cells match a category through
-    `category_of`; without it, they must match exactly.
+    `normalize_category`; without it, they must match exactly.
     """
 
     kind: ClassVar[str] = "columns"
@@ -95,7 +95,7 @@ class ColumnFeaturizer(PlainFeaturizer):
         matrix.eliminate_zeros()
         return matrix
 
-    def unknown(self, inputs: Inputs) -> Counter[str]:
+    def count_unseen_categories(self, inputs: Inputs) -> Counter[str]:
         """Count, for each column, the non-empty cells whose category was not seen in training."""
         counts: Counter[str] = Counter()
         for name in self.categorical:
@@ -104,13 +104,13 @@ class ColumnFeaturizer(PlainFeaturizer):
         return counts
 
     def _positions(self, inputs: Inputs, name: str) -> np.ndarray:
-        key, cells = category_of if self.folded else str, _categories(inputs, name)
+        key, cells = normalize_category if self.folded else str, _categories(inputs, name)
         found = {cell: self._position_of[name].get(key(cell), -1) for cell in set(cells)}
         return np.array([found[cell] for cell in cells], np.int64)
 
     @cached_property
     def _position_of(self) -> dict[str, dict[str, int]]:
-        key = category_of if self.folded else str
+        key = normalize_category if self.folded else str
         return {name: dict(zip(map(key, one), count())) for name, one in self.categorical.items()}
 
     def is_known(self, inputs: Inputs, block: csr_matrix) -> np.ndarray:
@@ -140,7 +140,9 @@ def _moments(values: np.ndarray, robust: bool) -> list[float]:
 def _unify_spellings(cells: list[str]) -> list[str]:
     """Replace each cell with the first spelling seen of its category."""
     first: dict[str, str] = {}
-    spelt = {cell: first.setdefault(category_of(cell), cell) for cell in dict.fromkeys(cells)}
+    spelt = {
+        cell: first.setdefault(normalize_category(cell), cell) for cell in dict.fromkeys(cells)
+    }
     return [spelt[cell] for cell in cells]
 
 

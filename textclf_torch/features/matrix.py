@@ -11,7 +11,7 @@ from textclf_torch.features.base import Contributions, Inputs, PlainFeaturizer
 
 
 @dataclass(frozen=True)
-class GivenMatrix(PlainFeaturizer):
+class MatrixFeaturizer(PlainFeaturizer):
     """`names` are a DataFrame's column names. With `binary`, every positive value becomes 1."""
 
     kind: ClassVar[str] = "matrix"

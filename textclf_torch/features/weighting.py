@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix
 
 from textclf_torch._core.validation import refuse
 from textclf_torch._kernels.intrinsics import AHEAD, prefetch
-from textclf_torch._kernels.threads import kernel, map_threads, shares
+from textclf_torch._kernels.threads import balanced_slices, kernel, map_threads
 from textclf_torch.features.ngrams.count_matrix import CsrArrays, allocate
 from textclf_torch.settings.ngrams import NgramSettings
 
@@ -72,7 +72,7 @@ def weigh_counts(
     data, indices = counts.source.data, counts.source.indices
     starts, ends = counts.extents()
     sizes = ends - starts
-    parts = shares(sizes)
+    parts = balanced_slices(sizes)
     if not scales.all():
         kept = scales != 0
         by_part = map_threads(lambda p: _kept_per_row(indices, starts[p], ends[p], kept), parts)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from textclf_torch._core.labels import LabelSet
-from textclf_torch._core.out_of_memory import explaining_memory
+from textclf_torch._core.out_of_memory import explain_out_of_memory
 from textclf_torch._core.validation import Fraction, checked
 from textclf_torch._kernels.products import multiply
 from textclf_torch.features.base import Featurizer, Inputs, Matrix
@@ -145,7 +145,7 @@ class Model:
 
     def _blocks_and_scores(self, inputs: Inputs) -> tuple[list[Matrix], np.ndarray]:
         activity = f"scoring {len(inputs):,} rows for {len(self.labels):,} labels"
-        with explaining_memory(activity, "Score fewer at a time, as `streaming=True` does."):
+        with explain_out_of_memory(activity, "Score fewer at a time, as `streaming=True` does."):
             if self.layer is not None:
                 return self.layer.blocks_and_scores(self.featurizers, inputs)
             blocks = [one.transform(inputs) for one in self.featurizers]

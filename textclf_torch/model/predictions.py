@@ -9,7 +9,7 @@ import numpy as np
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.result_table import ResultTable
 from textclf_torch._core.validation import Count, checked
-from textclf_torch.evaluation.coverage import answers, confidence_of
+from textclf_torch.evaluation.coverage import apply_min_confidence, confidence_of
 
 _DIGITS = 6
 
@@ -37,7 +37,7 @@ class Predictions(ResultTable):
     @property
     def given(self) -> np.ndarray:
         """`decided`, with `ABSTAINED` or no labels where the model abstains. Metrics use this."""
-        return answers(self.decided, self.probabilities, self.min_confidence)
+        return apply_min_confidence(self.decided, self.probabilities, self.min_confidence)
 
     @property
     def served(self) -> list[Any]:

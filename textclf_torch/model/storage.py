@@ -15,7 +15,7 @@ from safetensors.numpy import load as from_bytes
 from safetensors.numpy import load_file, save_file
 from safetensors.numpy import save as to_bytes
 
-from textclf_torch._core.atomic import holds_only_ours, replacing
+from textclf_torch._core.atomic import has_only_listed_files, replacing
 from textclf_torch._core.labels import LabelSet
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Arrays, Featurizer
@@ -29,7 +29,7 @@ FORMAT_VERSION = 3
 # A saved model can name only these classes, by `Featurizer.kind`. Each is imported on first use.
 _FEATURIZERS = {
     "ngrams": ("ngrams.featurizer", "NgramFeaturizer"),
-    "matrix": ("matrix", "GivenMatrix"),
+    "matrix": ("matrix", "MatrixFeaturizer"),
     "encoder": ("encoder.featurizer", "EncoderFeaturizer"),
     "columns": ("columns", "ColumnFeaturizer"),
 }
@@ -38,7 +38,7 @@ _FEATURIZERS = {
 def save(model: Model, folder: Path) -> None:
     """Write a model to a folder atomically, so that a failed save changes nothing."""
     folder = folder.expanduser().resolve()
-    if folder.exists() and not holds_only_ours(folder, DESCRIPTION, _files_of):
+    if folder.exists() and not has_only_listed_files(folder, DESCRIPTION, _files_of):
         raise InputError(f"{folder} holds something other than a model. Choose another folder.")
     description, files = serialize(model)
     with replacing(folder) as draft:

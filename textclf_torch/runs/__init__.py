@@ -3,15 +3,15 @@
 from textclf_torch._core.imports import lazy_names
 
 _COMMANDS = {
-    "train": "runs.training.job",
-    "sweep": "runs.sweeps.job",
-    "predict": "runs.prediction.job",
+    "train": "runs.training.command",
+    "sweep": "runs.sweeps.command",
+    "predict": "runs.prediction.command",
     "export": "runs.exporting",
     "serve": "runs.serving",
     "evaluate": "runs.evaluation",
     "compare": "runs.comparison",
     "explain": "runs.explanation",
-    "audit": "runs.auditing.job",
+    "audit": "runs.auditing.command",
 }
 __all__ = list(_COMMANDS)
 __getattr__ = lazy_names(__name__, _COMMANDS)

@@ -17,12 +17,12 @@ from textclf_torch.errors import InputError
 from textclf_torch.evaluation import Comparison, System
 from textclf_torch.evaluation.results import ChangedRow, Changes
 from textclf_torch.report.pages import write_comparison_report
-from textclf_torch.runs import folder as run_folder
+from textclf_torch.runs import run_folder
 from textclf_torch.runs.config_file import absolute, to_yaml
 from textclf_torch.runs.rows.sources import texts_by_hash
+from textclf_torch.settings.command_settings import BootstrapSettings, CompareSettings, required
 from textclf_torch.settings.commands import with_defaults
 from textclf_torch.settings.declaration import pick
-from textclf_torch.settings.jobs import BootstrapSettings, CompareSettings, required
 
 _CHANGES_HEADER = ("baseline", "system", "change", *ChangedRow._fields)
 

@@ -5,21 +5,21 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from textclf_torch._core.validation import refuse_changed
+from textclf_torch._core.validation import refuse_non_default
 from textclf_torch.data import Corpus, ReadOptions
 from textclf_torch.data.corpus import LabelForm
 from textclf_torch.data.newsgroups import load_newsgroups
-from textclf_torch.runs import folder as run_folder
+from textclf_torch.runs import run_folder
 from textclf_torch.runs.config_file import absolute, to_yaml
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.rows.dataset import OtherColumns, absolute_paths, iter_test, read_held_out
 from textclf_torch.runs.rows.in_memory import accepts_tables
 from textclf_torch.runs.rows.row_columns import columns_present
 from textclf_torch.runs.saved_model import load_text_model, training_columns, with_training_hint
+from textclf_torch.settings.command_settings import ScoringSettings, required
 from textclf_torch.settings.commands import with_defaults
 from textclf_torch.settings.data import TRAINING_ONLY, DataSettings
 from textclf_torch.settings.declaration import pick
-from textclf_torch.settings.jobs import ScoringSettings, required
 
 if TYPE_CHECKING:
     from textclf_torch.runs.results.run import Run
@@ -48,7 +48,7 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
     values = with_defaults("evaluate", settings | {"model": model, "test": test})
     data, scoring = DataSettings.of(values), ScoringSettings.of(values)
     folder = run_folder.choose(folder, "evaluate")
-    refuse_changed(data, TRAINING_ONLY, "in evaluate", "Name the labelled texts with `test=`.")
+    refuse_non_default(data, TRAINING_ONLY, "in evaluate", "Name the labelled texts with `test=`.")
     pick(ReadOptions, values)  # This checks the options before the model is loaded.
     with collecting_warnings() as notes:
         loaded = load_text_model(values)

@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from textclf_torch._core.formatting import warn
-from textclf_torch._core.validation import argument
-from textclf_torch.data.readers.request import fold
+from textclf_torch._core.validation import format_setting
+from textclf_torch.data.readers.request import normalize_name
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs, as_texts
 from textclf_torch.runs.saved_model import load_text_model
+from textclf_torch.settings.command_settings import ExplainSettings
 from textclf_torch.settings.commands import with_defaults
-from textclf_torch.settings.jobs import ExplainSettings
 
 if TYPE_CHECKING:
     from textclf_torch.explanations.terms import ExplainedPrediction, TopTerms
@@ -53,12 +53,12 @@ def explain(
 
 
 def _row_cells(columns: dict[str, Any], required: dict[str, str]) -> dict[str, list[Any]]:
-    cells = {fold(name): cell for name, cell in columns.items()}
-    if cells.keys() != set(map(fold, required)):
-        example = argument("columns", dict.fromkeys(required, "VALUE"))
+    cells = {normalize_name(name): cell for name, cell in columns.items()}
+    if cells.keys() != set(map(normalize_name, required)):
+        example = format_setting("columns", dict.fromkeys(required, "VALUE"))
         raise InputError(
             f"Give exactly the model's other columns, even if some are empty: {example}"
             if required
             else "The model takes no columns other than the text. Remove `columns`."
         )
-    return {name: [cells[fold(name)]] for name in required}
+    return {name: [cells[normalize_name(name)]] for name in required}

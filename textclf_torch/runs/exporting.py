@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from textclf_torch.errors import InputError
 from textclf_torch.model.files import find_model
-from textclf_torch.runs.folder import is_run_output
+from textclf_torch.runs.run_folder import is_run_output
 from textclf_torch.runs.saved_model import load_text_model
+from textclf_torch.settings.command_settings import ExportSettings, required
 from textclf_torch.settings.commands import with_defaults
-from textclf_torch.settings.jobs import ExportSettings, required
 
 if TYPE_CHECKING:
     from textclf_torch.serving.export.folder import Exported

@@ -9,12 +9,12 @@ from typing import Any
 from textclf_torch.errors import ConvergenceWarning, DataWarning, InputError
 
 # A user can fix these errors. Any other error is a bug, and keeps its traceback.
-EXPECTED = (InputError, OSError, MemoryError)
+USER_ERRORS = (InputError, OSError, MemoryError)
 # The command line sets this, to rewrite the settings in a recorded message as overrides.
 respell_settings: ContextVar[Callable[[str], str]] = ContextVar("respell_settings", default=str)
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     message = str(error) or type(error).__name__
     if isinstance(error, OSError) and error.strerror:
         place = f": {error.filename}" if error.filename else ""

@@ -13,17 +13,17 @@ from textclf_torch.data.sources import STDIN, find_files
 from textclf_torch.errors import InputError
 from textclf_torch.model.files import find_model
 from textclf_torch.runs.config_file import read_config
-from textclf_torch.runs.folder import CONFIG
 from textclf_torch.runs.messages import collecting_warnings
+from textclf_torch.runs.run_folder import CONFIG
+from textclf_torch.settings.command_settings import SavedModelSettings, required
 from textclf_torch.settings.commands import Values
 from textclf_torch.settings.declaration import pick, settings_of, shown
-from textclf_torch.settings.jobs import SavedModelSettings, required
 
 if TYPE_CHECKING:
     from textclf_torch.model.model import Model
 
 
-def load_on(folder: str | Path, device: str) -> "Model":
+def load_model(folder: str | Path, device: str) -> "Model":
     """Load a model. With `auto`, only an encoder uses a GPU, since a GPU is slow to start."""
     # This import is late, so that a command reports a wrong path before the kernels load.
     from textclf_torch.model import storage
@@ -43,7 +43,7 @@ def load_on(folder: str | Path, device: str) -> "Model":
 def load_text_model(values: Values) -> "Model":
     saved = SavedModelSettings.of(values)
     folder = find_model(required(saved.model, "model", "DIR"))
-    model = load_on(folder, saved.device)
+    model = load_model(folder, saved.device)
     if model.featurizer("matrix"):
         raise InputError(f"{saved.model} holds a LinearClassifier, which takes a matrix, not text.")
     if saved.encoder is not None:

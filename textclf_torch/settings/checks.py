@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from textclf_torch._core.validation import argument, checked_fields
+from textclf_torch._core.validation import checked_fields, format_setting
 from textclf_torch.errors import InputError
 from textclf_torch.settings import instantiate, ngrams
 from textclf_torch.settings.declaration import refuse_conflicts, shown
@@ -107,7 +107,7 @@ def _check_features(settings: TextSettings, streamed: bool) -> None:
     features = settings.features or ngram_settings(settings, streamed=streamed)
     if features.reduce and kind.counts_terms:
         raise InputError(
-            f"{model} counts terms, and {argument('reduce', features.reduce)} leaves none. "
+            f"{model} counts terms, and {format_setting('reduce', features.reduce)} leaves none. "
             'Remove `reduce`, or try `model="logistic"`.'
         )
     if settings.variant in PRESENCE_VARIANTS and features.weighting == "tfidf":

@@ -6,7 +6,8 @@ from functools import cache
 from typing import Any
 
 from textclf_torch.errors import InputError
-from textclf_torch.settings import instantiate, jobs
+from textclf_torch.settings import command_settings as own
+from textclf_torch.settings import instantiate
 from textclf_torch.settings.data import DataSettings
 from textclf_torch.settings.declaration import Setting, settings_of
 from textclf_torch.settings.fit import TextSettings
@@ -17,19 +18,19 @@ from textclf_torch.settings.reading import ReadOptions
 Values = dict[str, Any]
 
 _TRAINING = (
-    *(DataSettings, ReadOptions, NgramSettings, TextSettings, jobs.RecoverySettings),
-    *(jobs.FoldSettings, jobs.SweepSettings, jobs.ScoringSettings),
+    *(DataSettings, ReadOptions, NgramSettings, TextSettings, own.RecoverySettings),
+    *(own.FoldSettings, own.SweepSettings, own.ScoringSettings),
 )
 # If two of a command's records have a field of one name, the later one declares it.
 COMMANDS: dict[str, tuple[type, ...]] = {
     "train": _TRAINING,
-    "evaluate": (jobs.SavedModelSettings, DataSettings, ReadOptions, jobs.ScoringSettings),
-    "predict": (jobs.SavedModelSettings, jobs.PredictSettings, ReadOptions),
-    "explain": (jobs.ExplainSettings,),
-    "compare": (jobs.CompareSettings, jobs.BootstrapSettings),
-    "audit": (jobs.AuditSettings, *_TRAINING),
-    "export": (jobs.ExportSettings,),
-    "serve": (jobs.SavedModelSettings, jobs.ServerSettings),
+    "evaluate": (own.SavedModelSettings, DataSettings, ReadOptions, own.ScoringSettings),
+    "predict": (own.SavedModelSettings, own.PredictSettings, ReadOptions),
+    "explain": (own.ExplainSettings,),
+    "compare": (own.CompareSettings, own.BootstrapSettings),
+    "audit": (own.AuditSettings, *_TRAINING),
+    "export": (own.ExportSettings,),
+    "serve": (own.SavedModelSettings, own.ServerSettings),
 }
 
 

@@ -22,7 +22,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar, get_args,
 
 from msgspec import Meta
 
-from textclf_torch._core.validation import argument, checked_fields, refuse_changed
+from textclf_torch._core.validation import checked_fields, format_setting, refuse_non_default
 from textclf_torch.errors import InputError
 
 _IS_PATH = Meta(description="a path")
@@ -142,7 +142,7 @@ def refuse_conflicts(record: Any) -> None:
             continue
         if one.needs and getattr(record, one.needs) in (None, False):
             needed = one.needs + "=True" * (getattr(record, one.needs) is False)
-            refuse_changed(record, [one.name], f"without `{needed}`", "Set both, or remove it.")
+            refuse_non_default(record, [one.name], f"without `{needed}`", "Set both, or remove it.")
         for condition in one.ignored:
             if condition.holds(record):
                 reason = re.sub(r"{(\w+)}", lambda name: shown(record, name[1]), condition.reason)
@@ -157,7 +157,7 @@ def shown(record: Any, name: str) -> str:
     """Write a setting and its value for a message. A user's own optimizer or loss is "custom"."""
     value = getattr(record, name)
     custom = callable(value) or (isinstance(value, Mapping) and "_target_" in value)
-    return argument(name, "custom" if custom else value)
+    return format_setting(name, "custom" if custom else value)
 
 
 def documented(record: _Class) -> _Class:

@@ -9,7 +9,7 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
-from textclf_torch._core.validation import argument, refuse
+from textclf_torch._core.validation import format_setting, refuse
 from textclf_torch.errors import InputError
 
 TARGET = "_target_"
@@ -35,7 +35,7 @@ def check(setting: str, value: Any) -> None:
         if isinstance(value, str) or not isinstance(value.get(TARGET), str):
             raise InputError(
                 f"A custom {setting} needs a {TARGET} to import, as in "
-                f"{argument(setting, {TARGET: _EXAMPLES[setting]})}."
+                f"{format_setting(setting, {TARGET: _EXAMPLES[setting]})}."
             )
     elif isinstance(value, str) and value.endswith(")"):
         raise InputError(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from textclf_torch._core.out_of_memory import explaining_memory
+from textclf_torch._core.out_of_memory import explain_out_of_memory
 from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.torch_threads import map_torch
 from textclf_torch.settings.models import kind_of
@@ -47,7 +47,7 @@ def solve(
             # Products round differently once the transpose is cached, so give each thread its own.
             matrix = replace(matrix, sparse=replace(matrix.sparse))
         check_size(matrix.n_columns, n_outputs)
-        with explaining_fit_memory(matrix.n_columns, n_outputs):
+        with explain_fit_out_of_memory(matrix.n_columns, n_outputs):
             if solver == "naive_bayes":
                 solved = solve_naive_bayes(matrix, targets, group)
             elif solver == "cg" and len(group) > 1:
@@ -76,8 +76,8 @@ def solve(
             next_fit += 1
 
 
-def explaining_fit_memory(n_features: int, n_outputs: int) -> AbstractContextManager[None]:
-    return explaining_memory(
+def explain_fit_out_of_memory(n_features: int, n_outputs: int) -> AbstractContextManager[None]:
+    return explain_out_of_memory(
         f"fitting weights for {n_features:,} features x {n_outputs:,} labels, which take "
         f"{4 * n_features * n_outputs / 1e6:,.0f} MB for each of the solver's copies",
         "Try `min_df=2`, `max_features` or, for hashed terms, fewer `n_buckets`.",

@@ -14,8 +14,8 @@ from textclf_torch.settings.fit import FitSettings
 from textclf_torch.settings.models import kind_of
 from textclf_torch.settings.solver_choice import SOLVERS, Storage, choose_solver
 
-# The smallest `Work.size` that gets a GPU, for each solver that a CPU might use. At these sizes, a
-# CPU needs a few seconds, which is as long as CUDA takes to start. scripts/check_gpu times both.
+# The smallest `FitSize.size` that gets a GPU, for each solver that a CPU might use. At these sizes,
+# a CPU needs a few seconds, which is as long as CUDA takes to start. scripts/check_gpu times both.
 _WORTH_A_GPU = {"dual": 50_000_000, "search": 20_000_000, "naive_bayes": math.inf}
 _WORTH_A_GPU_OTHERWISE = 5_000_000
 # A text's distinct terms per character, for each length of n-gram, in English prose.
@@ -23,7 +23,7 @@ _WORD_TERMS, _CHARACTER_TERMS = 0.14, 0.5
 _VALUES_PER_FEATURE = 8
 
 
-class Work(NamedTuple):
+class FitSize(NamedTuple):
     """The size of a fit, over all ranks. `values` counts the entries that its matrix stores."""
 
     rows: int
@@ -33,7 +33,7 @@ class Work(NamedTuple):
     storage: Storage = "memory"
 
     @classmethod
-    def of(cls, inputs: Inputs, n_outputs: int, counting: Mapping[str, Any] | None) -> "Work":
+    def of(cls, inputs: Inputs, n_outputs: int, counting: Mapping[str, Any] | None) -> "FitSize":
         """Measure prepared inputs or, given `counting` settings, estimate from the raw texts."""
         if counting is None:
             matrix = inputs.prepared.get("ngrams", inputs.prepared.get("matrix"))
@@ -56,7 +56,7 @@ class Work(NamedTuple):
         return self.values * math.ceil(self.outputs / LANES) + steps * per_step
 
 
-def choose_device(settings: FitSettings, work: Work) -> torch.device:
+def choose_device(settings: FitSettings, work: FitSize) -> torch.device:
     """Return the device that was asked for or, under `auto`, the one that suits the work."""
     name = str(settings.device)
     if not SOLVERS[choose_solver(settings, work.storage, on_gpu=True)].on_gpu:
@@ -75,4 +75,4 @@ def device_for(settings: FitSettings, inputs: Inputs, n_outputs: int) -> torch.d
     counted_on = getattr(inputs.prepared.get("ngrams"), "device", CPU)
     if settings.device == "auto" and counted_on != CPU and not settings.lazy:
         return counted_on
-    return choose_device(settings, Work.of(inputs, n_outputs, None))
+    return choose_device(settings, FitSize.of(inputs, n_outputs, None))

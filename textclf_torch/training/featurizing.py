@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from textclf_torch._core.formatting import warn
-from textclf_torch._core.out_of_memory import explaining_memory
+from textclf_torch._core.out_of_memory import explain_out_of_memory
 from textclf_torch.errors import DataWarning
 from textclf_torch.features.base import Featurizer, Inputs, Matrix
 from textclf_torch.features.columns import ColumnFeaturizer
-from textclf_torch.features.matrix import GivenMatrix
+from textclf_torch.features.matrix import MatrixFeaturizer
 from textclf_torch.features.ngrams import featurizer as ngrams
 from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.model.model import Model
@@ -22,7 +22,7 @@ from textclf_torch.settings.ngrams import NgramSettings
 from textclf_torch.training.auto.features import features_for
 from textclf_torch.training.rows import LabelledRows
 
-_CHECKED_TEXTS, _MOST_MOVED = 64, 0.005
+_CHECKED_TEXTS, _MAX_PROBABILITY_CHANGE = 64, 0.005
 _FEWER_TERMS = "Try `streaming=True` (in Python, fit_stream), `n_buckets` or shorter n-grams."
 
 
@@ -37,11 +37,11 @@ def prepare(settings: FitSettings, inputs: Inputs, n_outputs: int = 1) -> Inputs
     if "ngrams" in inputs.prepared:
         return inputs
     from textclf_torch._core.device import CPU
-    from textclf_torch.training.device_choice import Work, choose_device
+    from textclf_torch.training.device_choice import FitSize, choose_device
 
     with _counting(inputs.texts):
         chosen = _ngrams_to_count(settings, inputs.texts)
-        device = choose_device(settings, Work.of(inputs, n_outputs, chosen.counting()))
+        device = choose_device(settings, FitSize.of(inputs, n_outputs, chosen.counting()))
         # With `optimizer="cg"`, a CPU runs the same tensor code as a GPU.
         if device == CPU and settings.optimizer != "cg":
             return inputs.with_prepared("ngrams", ngrams.count(chosen, inputs.texts))
@@ -59,7 +59,7 @@ def count_on_host(settings: TextSettings, texts: list[str]) -> Counts:
 def _counting(texts: list[str]) -> AbstractContextManager[None]:
     if 2 * (n_empty := texts.count("")) > len(texts):
         warn(f"{n_empty:,} of the {len(texts):,} texts are empty or missing. Check the column.")
-    return explaining_memory(f"counting the terms of {len(texts):,} texts", _FEWER_TERMS)
+    return explain_out_of_memory(f"counting the terms of {len(texts):,} texts", _FEWER_TERMS)
 
 
 def _ngrams_to_count(settings: TextSettings, texts: list[str]) -> NgramSettings:
@@ -72,7 +72,7 @@ def with_vectors(settings: TextSettings, inputs: Inputs) -> Inputs:
         return inputs
     from textclf_torch.features.encoder.featurizer import Encoder, vectors_of
 
-    with explaining_memory(f"encoding {len(inputs):,} texts", "Try a smaller `encoder`."):
+    with explain_out_of_memory(f"encoding {len(inputs):,} texts", "Try a smaller `encoder`."):
         return inputs.with_prepared("encoder", vectors_of(Encoder.of(settings), inputs))
 
 
@@ -97,11 +97,11 @@ def fit_features(
     inputs = rows.inputs
     if not isinstance(settings, TextSettings):
         width = inputs.prepared["matrix"].shape[1]
-        block = GivenMatrix(width, settings.variant in PRESENCE_VARIANTS, inputs.names)
+        block = MatrixFeaturizer(width, settings.variant in PRESENCE_VARIANTS, inputs.names)
         return [block], [block.transform(inputs)]
     counts = inputs.prepared["ngrams"]
     activity = f"weighting {len(counts.terms):,} terms"
-    with explaining_memory(activity, "Try `min_df=2` or `streaming=True`."):
+    with explain_out_of_memory(activity, "Try `min_df=2` or `streaming=True`."):
         options = ngrams_of(settings)
         featurizer, matrix = ngrams.fit_counts(counts, rows.targets, options, rows.weights)
     others: list[Featurizer] = []
@@ -115,7 +115,7 @@ def fit_features(
     return [featurizer, *others], [matrix, *(one.transform(inputs) for one in others)]
 
 
-def settle_precision(model: Model, inputs: Inputs) -> None:
+def choose_encoder_precision(model: Model, inputs: Inputs) -> None:
     """Set an encoder's `auto` precision to float32, unless bfloat16 barely moves the probabilities.
 
     Rounding differs by batch and by machine, so two runs may differ by twice the measured error.
@@ -123,7 +123,7 @@ def settle_precision(model: Model, inputs: Inputs) -> None:
     block = model.featurizer("encoder")
     if block is None or block.encoder.precision != "auto":
         return
-    if block.encoder.hardware()[1] == "float32":
+    if block.encoder.device_and_precision()[1] == "float32":
         block.encoder.precision = "float32"
         return
     sample = inputs.take(np.unique(np.linspace(0, len(inputs) - 1, _CHECKED_TEXTS).astype(int)))
@@ -132,5 +132,5 @@ def settle_precision(model: Model, inputs: Inputs) -> None:
         errors = rounded - model.scores(Inputs(sample.texts, columns=sample.columns))
     # A probability moves by at most a quarter of the largest change in the gap between two scores.
     widest = np.ptp(np.c_[errors, np.zeros(len(errors))], axis=1).max() / model.decision.temperature
-    if 2 * widest / 4 <= _MOST_MOVED:
+    if 2 * widest / 4 <= _MAX_PROBABILITY_CHANGE:
         block.encoder.precision = "auto"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from textclf_torch._core.labels import LabelSet
-from textclf_torch._core.out_of_memory import explaining_memory
+from textclf_torch._core.out_of_memory import explain_out_of_memory
 from textclf_torch._core.validation import checked_fields
 from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.torch_threads import torch_threads
@@ -15,7 +15,7 @@ from textclf_torch.settings import instantiate
 from textclf_torch.settings.checks import check, needing_held_out_rows
 from textclf_torch.settings.fit import FitSettings, TextSettings
 from textclf_torch.settings.models import kind_of
-from textclf_torch.solvers.custom import check_custom
+from textclf_torch.solvers.custom_checks import check_custom
 from textclf_torch.solvers.fits import Fit, Targets
 from textclf_torch.solvers.solve import solve
 from textclf_torch.solvers.trainer import NO_CALLBACKS, Callbacks
@@ -28,7 +28,7 @@ from textclf_torch.training.validation import validator
 
 
 @torch_threads()
-@explaining_memory("training", "Try `min_df=2`, `max_features` or fewer rows.")
+@explain_out_of_memory("training", "Try `min_df=2`, `max_features` or fewer rows.")
 def fit(
     settings: FitSettings,
     rows: LabelledRows | Batches,

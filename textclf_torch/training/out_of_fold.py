@@ -30,11 +30,11 @@ def splits_of(
 
     Only the first copy of a row is ever held out. With times, the earliest rows never are.
     """
-    rules = {"groups": rows.groups, "times": rows.times, "copies": copies_of(rows, settings)}
+    rules = {"groups": rows.groups, "times": rows.times, "copies": copy_keys_of(rows, settings)}
     return folds(rows.targets, n_folds, seed, stratified, **rules)
 
 
-def copies_of(rows: LabelledRows, settings: FitSettings) -> np.ndarray | None:
+def copy_keys_of(rows: LabelledRows, settings: FitSettings) -> np.ndarray | None:
     """Return the keys by which splits keep copies together, unless the settings turn that off."""
     return rows.copy_keys if settings.group_duplicates else None
 

@@ -63,14 +63,14 @@ class LabelledRows:
             return copies.copy_keys(inputs.texts, inputs.columns.values())
         counts = inputs.prepared.get("ngrams")
         matrix = (inputs.prepared["matrix"] if counts is None else counts.matrix).sorted_indices()
-        return copies.keys_of(
+        return copies.hash_rows(
             matrix.indices[start:end].astype(np.int32).tobytes() + matrix.data[start:end].tobytes()
             for start, end in pairwise(matrix.indptr.tolist())
         )
 
     def unseen_in(self, training: "LabelledRows") -> "LabelledRows | None":
         """Drop copies of training rows, and repeats. Return None if no row is left."""
-        fresh = np.flatnonzero(copies.unseen(self.copy_keys, training.copy_keys))
+        fresh = np.flatnonzero(copies.unseen_mask(self.copy_keys, training.copy_keys))
         return self if len(fresh) == len(self) else self.take(fresh) if len(fresh) else None
 
     def take(self, rows: np.ndarray) -> "LabelledRows":

@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from textclf_torch._core.validation import argument
+from textclf_torch._core.validation import format_setting
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.model import storage
@@ -80,7 +80,7 @@ def _size_once_tuned(model: Model) -> int:
 
 def _refuse(megabytes: float, min_bytes: int) -> NoReturn:
     raise InputError(
-        f"{argument('max_megabytes', megabytes)} cannot be met: the labels, the settings and the "
-        f"weights that are never pruned need {math.ceil(min_bytes / 1e3) / 1e3:g} MB, which leaves "
-        "no room for any term. Set a limit well above that."
+        f"{format_setting('max_megabytes', megabytes)} cannot be met: the labels, the settings "
+        f"and the weights that are never pruned need {math.ceil(min_bytes / 1e3) / 1e3:g} MB, "
+        "which leaves no room for any term. Set a limit well above that."
     )

@@ -26,7 +26,7 @@ from textclf_torch.data.checks import check_label_counts
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs, as_texts
 from textclf_torch.features.ngrams import featurizer as ngrams
-from textclf_torch.features.ngrams.counts import Counts, stored_counts
+from textclf_torch.features.ngrams.counts import Counts, restore_counts
 from textclf_torch.model.model import Model
 from textclf_torch.settings.checks import ngrams_of
 from textclf_torch.settings.fit import TextSettings, takes_minibatches
@@ -38,9 +38,9 @@ from textclf_torch.solvers.objective.disk_batches import ShuffledSource, SortedS
 from textclf_torch.solvers.objective.objective import Objective
 from textclf_torch.solvers.objective.penalty import Penalty
 from textclf_torch.solvers.sequential import minimise
-from textclf_torch.solvers.solve import explaining_fit_memory
+from textclf_torch.solvers.solve import explain_fit_out_of_memory
 from textclf_torch.solvers.trainer import Callbacks, Validator
-from textclf_torch.training.device_choice import Work, choose_device
+from textclf_torch.training.device_choice import FitSize, choose_device
 from textclf_torch.training.rows import LabelledRows
 from textclf_torch.training.validation import validator
 
@@ -105,7 +105,9 @@ class Shard:
         self.support = np.array([seen[label] for label in self.labels.classes.tolist()])
         _check_labels(seen, self.n_rows, multilabel)
         self.frequencies = self.ranks.sum_array(frequencies)
-        self.featurizer = ngrams.fit_frequencies(self.frequencies, self.n_rows, self.features)
+        self.featurizer = ngrams.fit_document_frequencies(
+            self.frequencies, self.n_rows, self.features
+        )
 
     def fit(self, validation: LabelledRows | None, callbacks: Callbacks) -> Model:
         """Fit weights for the buckets that some text uses. The other buckets get zeros."""
@@ -119,11 +121,11 @@ class Shard:
             used[:] = True
         self._used = replace(whole, terms=whole.terms.subset(used), idf=whole.idf[used])
         nonzeros = sum(self.ranks.gather(self._nonzeros))
-        work = Work(self.n_rows, int(used.sum()), nonzeros, n_outputs, self.storage)
+        work = FitSize(self.n_rows, int(used.sum()), nonzeros, n_outputs, self.storage)
         device = choose_device(settings, work)
         check_size(len(used), n_outputs)
         validate = validator(settings, validation, [self._used], device)
-        with explaining_fit_memory(work.features, n_outputs):
+        with explain_fit_out_of_memory(work.features, n_outputs):
             solution = self._solve(device, validate, callbacks)
             linear = SparseLinear(len(used), n_outputs, device)
             linear.table[torch.from_numpy(used).to(device)] = solution.linear.table
@@ -209,7 +211,7 @@ class Shard:
         """Yield the stored batches as features and targets. The first batch is always empty."""
         yield sp.csr_matrix((0, self._used.n_features), dtype="f"), self.labels.encode([])
         for matrix, labels in self._pop_batches():
-            counts = stored_counts(matrix, self.featurizer.terms, self.features.counting())
+            counts = restore_counts(matrix, self.featurizer.terms, self.features.counting())
             inputs = Inputs(prepared={"ngrams": counts})
             yield self._used.term_matrix(inputs), self.labels.encode(labels)
 

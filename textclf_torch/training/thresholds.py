@@ -8,15 +8,15 @@ import numpy as np
 from scipy.special import expit, logit
 
 from textclf_torch._core.formatting import listing, shorten
-from textclf_torch._core.labels import LabelSet, evident_positive, indicator
-from textclf_torch._core.validation import argument
+from textclf_torch._core.labels import LabelSet, indicator, infer_positive_class
+from textclf_torch._core.validation import format_setting
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.coverage import NEVER, confidence_of
 from textclf_torch.model.decision import Decision
 from textclf_torch.settings.checks import refuse_conflicting_targets
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.settings.models import kind_of
-from textclf_torch.training import margins
+from textclf_torch.training.target_thresholds import ThresholdChoice, for_precision, for_recall
 
 _GRID = np.linspace(-8, 4, 241)
 # With this many held-out examples, a label's own threshold and the shared one count equally.
@@ -51,8 +51,8 @@ class UnsupportedTarget(NamedTuple):
         if for_any := " for any of them" * (len(self.labels) > 1):
             outcome = f"never gives these {len(self.labels):,} labels: {names}"
         return (
-            f"The held-out rows cannot support {argument(self.setting, self.target)}, so the model "
-            f"{outcome}. The best target that they support{for_any} is "
+            f"The held-out rows cannot support {format_setting(self.setting, self.target)}, "
+            f"so the model {outcome}. The best target that they support{for_any} is "
             f"{math.floor(100 * self.best) / 100:g}. Lower the target, or add rows."
         )
 
@@ -67,7 +67,7 @@ class ThresholdTuner:
         self.settings, self.labels = settings, labels
         self.has_target = (settings.target_precision, settings.target_recall) != (None, None)
         self.requested = self.has_target or settings.threshold is not None
-        self.positive = evident_positive(labels.names) if labels.binary else None
+        self.positive = infer_positive_class(labels.names) if labels.binary else None
         if not resumed:
             refuse_conflicting_targets(settings)
         if settings.positive is not None:
@@ -77,7 +77,7 @@ class ThresholdTuner:
         elif self.requested and labels.binary and resumed:
             self.positive = 1
         elif self.requested and self.positive is None and not labels.multilabel:
-            choices = [argument("positive", name) for name in labels.names[:2]]
+            choices = [format_setting("positive", name) for name in labels.names[:2]]
             raise InputError(
                 f"With these {len(labels)} classes, a threshold or a target needs its class. "
                 f"Add it, as in {' or '.join(choices)}."
@@ -126,7 +126,7 @@ class ThresholdTuner:
         gold, precision = indicator(targets, len(self.labels)), self.settings.target_precision
         target = self.settings.target_recall if precision is None else precision
         assert target is not None
-        choose = margins.for_recall if precision is None else margins.for_precision
+        choose = for_recall if precision is None else for_precision
         choices = {k: choose(probabilities[:, k], gold[:, k], weights, target) for k in labels}
         failed = [label for label, choice in choices.items() if choice.threshold is None]
         otherwise, unsupported = NEVER, []
@@ -139,7 +139,7 @@ class ThresholdTuner:
             # threshold. It is tuned on their pooled rows or, if that fails too, on all labels.
             for pool in failed, labels:
                 cells = probabilities[:, pool].ravel(), gold[:, pool].ravel()
-                shared, best = margins.for_recall(*cells, weights.repeat(len(pool)), target)
+                shared, best = for_recall(*cells, weights.repeat(len(pool)), target)
                 if shared is not None:
                     break
             otherwise = 0.5 if shared is None else shared
@@ -148,14 +148,12 @@ class ThresholdTuner:
         return [otherwise if one is None else one for one in thresholds], unsupported
 
 
-def _confidence_for(
-    decision: Decision, held_out: HeldOut, accuracy: float
-) -> margins.ThresholdChoice:
+def _confidence_for(decision: Decision, held_out: HeldOut, accuracy: float) -> ThresholdChoice:
     """Return the `min_confidence` that supports an accuracy. All of a row's labels must match."""
     probabilities, targets, weights = held_out
     decided = decision.decide(probabilities)
     right = (decided == targets).reshape(len(targets), -1).all(1)
-    return margins.for_precision(confidence_of(decided, probabilities), right, weights, accuracy)
+    return for_precision(confidence_of(decided, probabilities), right, weights, accuracy)
 
 
 def thresholds_for_f1(

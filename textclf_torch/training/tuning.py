@@ -9,7 +9,7 @@ import numpy as np
 
 from textclf_torch._core.formatting import warn
 from textclf_torch.evaluation import quick_scores
-from textclf_torch.evaluation.coverage import answers
+from textclf_torch.evaluation.coverage import apply_min_confidence
 from textclf_torch.model import storage
 from textclf_torch.model.model import Model
 from textclf_torch.settings.checks import needing_held_out_rows
@@ -107,7 +107,7 @@ class ModelTuner:
 
 def _scores_as_served(model: Model, held_out: HeldOut) -> dict[str, float]:
     decided = model.decision.decide(held_out.probabilities)
-    served = answers(decided, held_out.probabilities, model.decision.min_confidence)
+    served = apply_min_confidence(decided, held_out.probabilities, model.decision.min_confidence)
     scores = quick_scores(held_out.targets, served, len(model.labels), held_out.weights)
     return scores | {"rows": len(served)}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from textclf_torch._core.formatting import listing
 from textclf_torch.data.readers import nested
-from textclf_torch.data.readers.request import WHOLE, Chunk, Request, TablePart
+from textclf_torch.data.readers.request import WHOLE, Chunk, ColumnRequest, TablePart
 from textclf_torch.data.sources import unreadable
 from textclf_torch.data.writers.values import to_microseconds
 from textclf_torch.errors import InputError
@@ -18,7 +18,7 @@ from textclf_torch.settings.reading import ReadOptions
 Batches = Callable[[list[str] | None], Iterable[Any]]
 
 
-def read_parquet(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
+def read_parquet(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
     import pyarrow.parquet
 
     def batches(columns: list[str] | None) -> Any:
@@ -36,7 +36,7 @@ def read_parquet(path: Path, options: ReadOptions, request: Request) -> Iterator
 
 
 def read_arrow(
-    path: Path, options: ReadOptions, request: Request, info: Any = None
+    path: Path, options: ReadOptions, request: ColumnRequest, info: Any = None
 ) -> Iterator[Chunk]:
     """Read Arrow's file or stream layout. `info` is Hugging Face's description of the columns."""
     import pyarrow.ipc
@@ -59,7 +59,7 @@ def is_saved_dataset(folder: Path) -> bool:
     return shards or (folder / "dataset_dict.json").is_file()
 
 
-def read_saved_dataset(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
+def read_saved_dataset(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
     if (path / "dataset_dict.json").is_file():
         splits = sorted(str(one) for one in path.iterdir() if one.is_dir())
         raise InputError(f"{path} holds several splits. Give one of them: {listing(splits)}.")
@@ -74,7 +74,7 @@ def read_saved_dataset(path: Path, options: ReadOptions, request: Request) -> It
         yield from read_arrow(file, options, request, info)
 
 
-def _chunks(path: Path, schema: Any, batches: Batches, request: Request) -> Iterator[Chunk]:
+def _chunks(path: Path, schema: Any, batches: Batches, request: ColumnRequest) -> Iterator[Chunk]:
     import pyarrow
 
     names = schema.names

@@ -11,7 +11,14 @@ from typing import NamedTuple
 from textclf_torch._core import limits
 from textclf_torch._core.formatting import shorten, warn
 from textclf_torch.data.readers.headers import Row, find_header, read_table
-from textclf_torch.data.readers.request import CHUNK_ROWS, ROW, WHOLE, Chunk, Request, TablePart
+from textclf_torch.data.readers.request import (
+    CHUNK_ROWS,
+    ROW,
+    WHOLE,
+    Chunk,
+    ColumnRequest,
+    TablePart,
+)
 from textclf_torch.data.sources import open_text, without_boms
 from textclf_torch.data.writers.safe_csv import unescape_cell
 from textclf_torch.errors import InputError
@@ -28,7 +35,7 @@ class Dialect(NamedTuple):
     quote: str = '"'
 
 
-def read_delimited(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
+def read_delimited(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
     dialect = choose_dialect(path, options, request)
     rows = chain.from_iterable(_row_batches(path, options, dialect))
     for chunk in read_table(path, rows, options, request, dialect.delimiter):
@@ -43,7 +50,7 @@ def _unescaped(cells: list[str]) -> list[str]:
     return [unescape_cell(cell) if "'" in cell and cell[0] == "'" else cell for cell in cells]
 
 
-def starts_with_header(line: str, request: Request, least: int = 2) -> bool:
+def starts_with_header(line: str, request: ColumnRequest, least: int = 2) -> bool:
     """Tell whether a line names at least `least` columns, including all the requested ones."""
     rows = (_split([line], delimiter)[0] for delimiter in DELIMITERS)
     return any(len(row) >= least and request.is_header(row) for row in rows)
@@ -57,7 +64,7 @@ def _split(lines: Iterable[str], delimiter: str, quote: str = '"') -> list[Row]:
     return list(csv.reader(clipped, delimiter=delimiter, quotechar=quote, skipinitialspace=padded))
 
 
-def choose_dialect(path: Path, options: ReadOptions, request: Request) -> Dialect:
+def choose_dialect(path: Path, options: ReadOptions, request: ColumnRequest) -> Dialect:
     with open_text(path, options) as stream:
         lines = [line for line in islice(stream, limits.MAX_HEADER_ROW) if line.strip()]
     delimiter = options.separator or _choose_delimiter(lines, options, request)
@@ -75,14 +82,14 @@ def choose_dialect(path: Path, options: ReadOptions, request: Request) -> Dialec
     return dialect
 
 
-def _is_padded(lines: list[str], delimiter: str, request: Request) -> bool:
+def _is_padded(lines: list[str], delimiter: str, request: ColumnRequest) -> bool:
     """Tell whether the header, or else the first line, has a space after each delimiter."""
     headers = (line for line in lines if request.is_header(_split([line], delimiter)[0]))
     cells = next(chain(headers, lines), "").split(delimiter)
     return len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
 
 
-def _choose_delimiter(lines: list[str], options: ReadOptions, request: Request) -> str | None:
+def _choose_delimiter(lines: list[str], options: ReadOptions, request: ColumnRequest) -> str | None:
     """Return the delimiter that reveals the header, or None if the table has one column."""
 
     def fit(delimiter: str) -> tuple[float, ...]:

@@ -9,7 +9,7 @@ from textclf_torch._core import limits
 from textclf_torch._core.formatting import count_of, listing, warn
 from textclf_torch.data.readers import mail
 from textclf_torch.data.readers.lines import LABEL_PREFIX
-from textclf_torch.data.readers.request import Chunk, Request, batched
+from textclf_torch.data.readers.request import Chunk, ColumnRequest, batched
 from textclf_torch.data.sources import open_lines, open_text, unreadable
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
@@ -22,7 +22,7 @@ _NOTES = {"readme", "license", "licence"}
 _SPLITS = {"train", "test", "dev", "val", "valid", "validation"}
 
 
-def read_folder(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
+def read_folder(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
     """Yield the columns text, label (the first folder below `path`) and file."""
     entries = _entries(path)
     if request.labels and not any(entry.is_dir() for entry in entries):
@@ -62,7 +62,7 @@ def _walk(entries: list[Path]) -> Iterator[Path]:
 
 
 def _read_class_files(
-    path: Path, entries: list[Path], options: ReadOptions, request: Request
+    path: Path, entries: list[Path], options: ReadOptions, request: ColumnRequest
 ) -> Iterator[Chunk]:
     """Read a text from each line. The class is the file's stem or, as in a.pos, its suffix."""
     names = {e: Path(e.name.removesuffix(".gz")) for e in entries if e.stem.lower() not in _NOTES}

@@ -11,13 +11,13 @@ from textclf_torch.data.readers.folders import read_folder
 from textclf_torch.data.readers.json_records import read_json
 from textclf_torch.data.readers.lines import LABEL_PREFIX, read_fasttext, read_lines
 from textclf_torch.data.readers.mail import read_mail
-from textclf_torch.data.readers.request import Chunk, Request
+from textclf_torch.data.readers.request import Chunk, ColumnRequest
 from textclf_torch.data.readers.workbook import read_workbook
 from textclf_torch.data.sources import STDIN, open_text
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
 
-Reader = Callable[[Path, ReadOptions, Request], Iterator[Chunk]]
+Reader = Callable[[Path, ReadOptions, ColumnRequest], Iterator[Chunk]]
 
 # The keys are the values of `format`, and also the suffixes of files.
 READERS: dict[str, Reader] = {
@@ -43,7 +43,7 @@ _UNSUPPORTED = {"xls", "xlsb", "ods", "numbers", "zip", "tar", "tgz", "bz2", "xz
 _UNSUPPORTED |= {"yml", "yaml", "arff", "xml", "msg", "pst"}
 
 
-def choose_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
+def choose_reader(path: Path, options: ReadOptions, request: ColumnRequest) -> Reader:
     if options.format not in (names := ("auto", *READERS)):
         raise InputError(f"`format={options.format!r}` is not one of: {', '.join(names)}.")
     if path.is_dir():
@@ -66,7 +66,7 @@ def choose_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
     return READERS.get(suffix) or _reader_by_content(path, options, request)
 
 
-def choose_label_reader(path: Path, options: ReadOptions, request: Request) -> Reader:
+def choose_label_reader(path: Path, options: ReadOptions, request: ColumnRequest) -> Reader:
     """Choose the reader for a file of labels. One with no header has a label on each line."""
     if (reader := READERS.get(_suffix(path), read_delimited)) is not read_delimited:
         return reader
@@ -78,7 +78,7 @@ def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix[1:]
 
 
-def _reader_by_content(path: Path, options: ReadOptions, request: Request) -> Reader:
+def _reader_by_content(path: Path, options: ReadOptions, request: ColumnRequest) -> Reader:
     with open_text(path, ReadOptions(encoding="latin-1")) as stream:
         if stream.read(5) == _PARQUET_START:
             return arrow.read_parquet

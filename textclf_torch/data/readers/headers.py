@@ -12,10 +12,10 @@ from textclf_torch.data.readers.request import (
     REPEAT,
     WHOLE,
     Chunk,
-    Request,
+    ColumnRequest,
     TablePart,
     batched,
-    fold,
+    normalize_name,
 )
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
@@ -28,7 +28,7 @@ _NO_HEADER_HINT = (
 )
 
 
-def find_header(head: Sequence[Row], request: Request) -> int | None:
+def find_header(head: Sequence[Row], request: ColumnRequest) -> int | None:
     """Return the index of the row that names the requested columns, below any title."""
     widest = 0
     for index, row in enumerate(head):
@@ -40,7 +40,11 @@ def find_header(head: Sequence[Row], request: Request) -> int | None:
 
 
 def read_table(
-    path: Path, rows: Iterator[Row], options: ReadOptions, request: Request, delimiter: str = ""
+    path: Path,
+    rows: Iterator[Row],
+    options: ReadOptions,
+    request: ColumnRequest,
+    delimiter: str = "",
 ) -> Iterator[Chunk]:
     """Yield the requested columns, and report text that lies to the right of the named ones."""
     head = list(islice(rows, MAX_HEADER_ROW))
@@ -48,8 +52,8 @@ def read_table(
     start += _count_extra_headers(path, head[start:])
     if len(request.labels) == 1 and options.multilabel is not False:
         names, request = _with_repeated_label(path, names, request)
-    familiar = {"text", "label", *map(fold, request.required)}
-    has_header = options.columns or familiar.intersection(map(fold, names))
+    familiar = {"text", "label", *map(normalize_name, request.required)}
+    has_header = options.columns or familiar.intersection(map(normalize_name, names))
     positions = request.locate(path, names, "" if has_header else _NO_HEADER_HINT)
     unrepeated = {name: i for name, i in positions.items() if not name.startswith(REPEAT)}
     width = max(i for i, name in enumerate(names) if name.strip()) + 1
@@ -126,7 +130,9 @@ def _looks_like_header(row: Row, below: list[Row]) -> bool:
     return above_numbers >= 2 and not any(top in cells for top, cells in columns)
 
 
-def _with_repeated_label(path: Path, names: Row, request: Request) -> tuple[Row, Request]:
+def _with_repeated_label(
+    path: Path, names: Row, request: ColumnRequest
+) -> tuple[Row, ColumnRequest]:
     label = request.labels[0]
     _, *later = [i for i, name in enumerate(names) if name == label] or [0]
     if not later:
@@ -145,10 +151,10 @@ def _table_part(names: Row, rows: list[Row]) -> TablePart:
 
 
 def _is_header_again(path: Path, row: Row, names: Row, positions: dict[str, int]) -> bool:
-    cells = set(map(fold, row))
-    if not cells >= set(map(fold, positions if len(positions) > 1 else names)) - {""}:
+    cells = set(map(normalize_name, row))
+    if not cells >= set(map(normalize_name, positions if len(positions) > 1 else names)) - {""}:
         return False
-    if any(fold(row[i]) != fold(name) for name, i in positions.items()):
+    if any(normalize_name(row[i]) != normalize_name(name) for name, i in positions.items()):
         raise InputError(
             f'{path} has a second header, "{shorten(",".join(row))}", with other columns. '
             "Keep the exports in separate files, and give them as a list."
@@ -161,7 +167,7 @@ def _n_filled(row: Row) -> int:
 
 
 def _column_names(
-    path: Path, head: list[Row], options: ReadOptions, request: Request
+    path: Path, head: list[Row], options: ReadOptions, request: ColumnRequest
 ) -> tuple[Row, int]:
     """Return the names, and the index of the first row of data."""
     filled = [index for index, row in enumerate(head) if _n_filled(row)]
@@ -175,7 +181,9 @@ def _column_names(
                 f"`columns` names {len(names)} columns, but {path} has {max(map(len, head))}. "
                 "Correct the list, or set `delimiter=`."
             )
-        repeats_names = list(map(fold, first[: len(names)])) == list(map(fold, names))
+        repeats_names = list(map(normalize_name, first[: len(names)])) == list(
+            map(normalize_name, names)
+        )
         return names, filled[0] + 1 if repeats_names else 0
     index = find_header(head, request)
     if index is None:

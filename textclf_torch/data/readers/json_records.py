@@ -9,7 +9,14 @@ from typing import Any
 from textclf_torch._core import limits
 from textclf_torch._core.formatting import count_of, listing, shorten
 from textclf_torch.data.readers import label_studio, nested
-from textclf_torch.data.readers.request import WHOLE, Chunk, Request, TablePart, batched, fold
+from textclf_torch.data.readers.request import (
+    WHOLE,
+    Chunk,
+    ColumnRequest,
+    TablePart,
+    batched,
+    normalize_name,
+)
 from textclf_torch.data.sources import open_lines, open_text
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
@@ -17,7 +24,7 @@ from textclf_torch.settings.reading import ReadOptions
 _SHAPE = 'Each row must be an object, such as {"text": "...", "label": "..."}.'
 
 
-def read_json(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
+def read_json(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
     names: list[str] = []
     for number, records in enumerate(batched(_records(path, options, request), request.chunk_rows)):
         indices: Sequence[int] = range(len(records))
@@ -27,8 +34,12 @@ def read_json(path: Path, options: ReadOptions, request: Request) -> Iterator[Ch
             pairs = label_studio.flatten(path, records, request)
             indices, records = map(list, zip(*pairs, strict=True))
         if not names:
-            keys = {fold(key): key for key in dict.fromkeys(chain.from_iterable(records))}
-            paths = {fold(one): one for one in (*request.required, *request.optional) if "." in one}
+            keys = {normalize_name(key): key for key in dict.fromkeys(chain.from_iterable(records))}
+            paths = {
+                normalize_name(one): one
+                for one in (*request.required, *request.optional)
+                if "." in one
+            }
             for key, name in paths.items():
                 values = (nested.find(record, name) for record in records)
                 if nested.root(keys, name) and any(value is not None for value in values):
@@ -43,7 +54,7 @@ def read_json(path: Path, options: ReadOptions, request: Request) -> Iterator[Ch
         yield request.with_origins(chunk, (number * request.chunk_rows + i for i in indices))
 
 
-def _records(path: Path, options: ReadOptions, request: Request) -> Iterator[Any]:
+def _records(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Any]:
     """Yield the rows. A list becomes an object, named by `columns` or by an earlier header row."""
     names = list(map(str, options.columns or ()))
     for row in _rows(path, options, request):
@@ -60,7 +71,7 @@ def _records(path: Path, options: ReadOptions, request: Request) -> Iterator[Any
             yield dict(zip(names, row, strict=True))
 
 
-def _rows(path: Path, options: ReadOptions, request: Request) -> Iterator[Any]:
+def _rows(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Any]:
     """Yield the raw rows. The content tells JSON from JSON Lines, as the suffix is often wrong."""
     with open_lines(path, options) as lines:
         filled = filter(None, map(str.strip, lines))
@@ -105,7 +116,9 @@ def _is_column(part: Any, document: dict[str, Any]) -> bool:
     return _is_table(part, list) and lengths.count(len(part)) > 1
 
 
-def _document_rows(path: Path, document: Any, options: ReadOptions, request: Request) -> list[Any]:
+def _document_rows(
+    path: Path, document: Any, options: ReadOptions, request: ColumnRequest
+) -> list[Any]:
     """Accept a list of rows, an object of such lists, an object of columns, or a single row."""
     if isinstance(document, list):
         return document
@@ -121,7 +134,11 @@ def _document_rows(path: Path, document: Any, options: ReadOptions, request: Req
             for key, part in document.items()
             if _is_table(part) or (isinstance(part, dict) and request.is_header(part))
         }
-        named = [key for key in parts if options.sheet is None or fold(key) == fold(options.sheet)]
+        named = [
+            key
+            for key in parts
+            if options.sheet is None or normalize_name(key) == normalize_name(options.sheet)
+        ]
         if len(named) == 1 and (options.sheet or not _is_column(parts[named[0]], document)):
             return _document_rows(path, parts[named[0]], options, request)
         if len(parts) > 1 or (parts and options.sheet):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.formatting import count_of, warn
-from textclf_torch.data.readers.request import Request
+from textclf_torch.data.readers.request import ColumnRequest
 from textclf_torch.errors import InputError
 
 Record = dict[str, Any]
@@ -15,7 +15,9 @@ def is_task(record: Record) -> bool:
     return isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list)
 
 
-def flatten(path: Path, tasks: list[Record], request: Request) -> Iterator[tuple[int, Record]]:
+def flatten(
+    path: Path, tasks: list[Record], request: ColumnRequest
+) -> Iterator[tuple[int, Record]]:
     """Yield (task index, row) with a column for each question. A lone question is also "label"."""
     try:
         rows = [{**task, **task["data"]} for task in tasks]

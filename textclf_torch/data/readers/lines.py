@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from textclf_torch._core.formatting import shorten
-from textclf_torch.data.readers.request import Chunk, Request, batched
+from textclf_torch.data.readers.request import Chunk, ColumnRequest, batched
 from textclf_torch.data.sources import open_lines
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
@@ -16,7 +16,7 @@ _LABEL = re.compile(rf"{LABEL_PREFIX}(?<!\S{LABEL_PREFIX})(\S*)\s*")
 _JOINED = re.compile(rf"{LABEL_PREFIX}[^\s,;，]+[,;，]\S")
 
 
-def read_lines(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
+def read_lines(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
     """Read each line as a text or, if the request has no text column, as a label."""
     role = "text" if request.text else "label"
     with open_lines(path, options) as stream:
@@ -24,7 +24,7 @@ def read_lines(path: Path, options: ReadOptions, request: Request) -> Iterator[C
             yield request.from_unnamed(path, {role: [line.rstrip("\r\n") for line in lines]})
 
 
-def read_fasttext(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
+def read_fasttext(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
     with open_lines(path, options) as stream:
         for number, lines in enumerate(batched(stream, request.chunk_rows)):
             if number == 0:

@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any
 
-from textclf_torch.data.readers.request import Chunk, Request, batched
+from textclf_torch.data.readers.request import Chunk, ColumnRequest, batched
 from textclf_torch.data.sources import unreadable
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
@@ -16,7 +16,7 @@ SUFFIXES = {".eml", ".mbox"}
 _HEADER = re.compile(rb"[!-9;-~]+:")
 
 
-def read_mail(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
+def read_mail(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
     """Yield the columns text and file. A mailbox also gives its name as the label."""
     for texts in batched(messages(path), request.chunk_rows):
         label = {"label": [path.stem] * len(texts)} if path.suffix.lower() != ".eml" else {}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from textclf_torch.data.readers.request import fold
+from textclf_torch.data.readers.request import normalize_name
 
 
 def find(value: Any, path: str) -> Any:
@@ -21,8 +21,8 @@ def find(value: Any, path: str) -> Any:
 
 def root(names: Iterable[Any], path: str) -> tuple[Any, str] | None:
     """Return the longest of the names that the path starts with, and the rest of the path."""
-    known, steps = {fold(name): name for name in names}, path.split(".")
+    known, steps = {normalize_name(name): name for name in names}, path.split(".")
     for n in range(len(steps), 0, -1):
-        if (start := fold(".".join(steps[:n]))) in known:
+        if (start := normalize_name(".".join(steps[:n]))) in known:
             return known[start], ".".join(steps[n:])
     return None

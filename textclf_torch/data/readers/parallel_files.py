@@ -8,7 +8,7 @@ from typing import Any
 
 from textclf_torch._core.formatting import count_of
 from textclf_torch.data.readers.formats import choose_label_reader, choose_reader
-from textclf_torch.data.readers.request import ROW, Chunk, Request, batched
+from textclf_torch.data.readers.request import ROW, Chunk, ColumnRequest, batched
 from textclf_torch.data.sources import Paths, find_files
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
@@ -28,10 +28,10 @@ def find_label_files(labels: Paths, files: list[Path]) -> list[Path]:
 
 
 def read_parallel(
-    file: Path, labels: Path, options: ReadOptions, request: Request
+    file: Path, labels: Path, options: ReadOptions, request: ColumnRequest
 ) -> Iterator[Chunk]:
     for_texts = replace(request, labels=(), keep_blank=True)
-    for_labels = Request(labels=request.labels, classes=request.classes, keep_blank=True)
+    for_labels = ColumnRequest(labels=request.labels, classes=request.classes, keep_blank=True)
     plain = replace(options, columns=None, delimiter=None, format="auto")
     texts = choose_reader(file, options, for_texts)(file, options, for_texts)
     cells = choose_label_reader(labels, plain, for_labels)(labels, plain, for_labels)

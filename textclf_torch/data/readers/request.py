@@ -1,4 +1,4 @@
-"""The readers' interface: a reader takes a `Request` for columns, and yields chunks of them."""
+"""The readers' interface: a reader takes a `ColumnRequest`, and yields chunks of columns."""
 
 import unicodedata
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -16,10 +16,10 @@ T = TypeVar("T")
 Chunk = dict[str, list[Any]]
 
 CHUNK_ROWS = 2048
-# Special keys of a chunk, which no column can have. If `Request.origins` is set, a reader that
-# drops rows adds each row's index in its file, and a reader of folders adds each row's file.
+# Special keys of a chunk, which no column can have. If `ColumnRequest.origins` is set, a reader
+# that drops rows adds each row's index in its file, and a reader of folders adds its file.
 ROW, FILE = "\0row", "\0file"
-# If `Request.whole` is set, this key has a list of one `TablePart`.
+# If `ColumnRequest.whole` is set, this key has a list of one `TablePart`.
 WHOLE = "\0whole"
 # Tags may be in several columns of one name. The later ones get this prefix and a number.
 REPEAT = "\0repeat"
@@ -34,7 +34,7 @@ class TablePart(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class ColumnRequest:
     """The columns to read. `keep_blank` keeps rows in which every cell is empty."""
 
     text: tuple[str, ...] = ()
@@ -60,14 +60,16 @@ class Request:
         return [name for name, setting in self.other.items() if setting in ("numeric", "weight")]
 
     def is_header(self, names: Iterable[Any]) -> bool:
-        return set(map(fold, self.required)) <= set(map(fold, names))
+        return set(map(normalize_name, self.required)) <= set(map(normalize_name, names))
 
     def locate(self, path: Path, names: Sequence[str], hint: str = "") -> dict[str, int]:
         """Return the position of each requested column. Optional ones may be left out."""
         positions = {}
         for wanted in (*self.required, *self.optional):
             matches = [i for i, name in enumerate(names) if name == wanted]
-            matches = matches or [i for i, name in enumerate(names) if fold(name) == fold(wanted)]
+            matches = matches or [
+                i for i, name in enumerate(names) if normalize_name(name) == normalize_name(wanted)
+            ]
             if len(matches) > 1 and wanted in self.required:
                 raise InputError(f'{path} has {len(matches)} columns named "{wanted}". Rename one.')
             if matches:
@@ -107,7 +109,7 @@ class Request:
         raise InputError(f"{path} has no column {wanted} (found: {found}). {fix}{hint}")
 
 
-def fold(name: Any) -> str:
+def normalize_name(name: Any) -> str:
     """Normalize a column name's case, spacing and Unicode form, for comparison."""
     return " ".join(unicodedata.normalize("NFKC", str(name)).lstrip("\ufeff").casefold().split())
 

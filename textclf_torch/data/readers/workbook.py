@@ -11,7 +11,14 @@ from textclf_torch._core.formatting import listing, warn
 from textclf_torch._core.limits import MAX_HEADER_ROW
 from textclf_torch.data.cells import as_text
 from textclf_torch.data.readers.headers import Row, find_header, read_table
-from textclf_torch.data.readers.request import ROW, WHOLE, Chunk, Request, TablePart, fold
+from textclf_torch.data.readers.request import (
+    ROW,
+    WHOLE,
+    Chunk,
+    ColumnRequest,
+    TablePart,
+    normalize_name,
+)
 from textclf_torch.data.sources import unreadable
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
@@ -19,7 +26,7 @@ from textclf_torch.settings.reading import ReadOptions
 _ERROR_CELL = re.compile(rb'<(?:\w+:)?c (?=[^>]*\bt="e")[^>]*\br="([A-Z]+)(\d+)"')
 
 
-def read_workbook(path: Path, options: ReadOptions, request: Request) -> Iterator[Chunk]:
+def read_workbook(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     numeric = request.number_columns
@@ -42,12 +49,14 @@ def read_workbook(path: Path, options: ReadOptions, request: Request) -> Iterato
         yield chunk
 
 
-def _mark_errors(path: Path, sheet: str, rows: list[Row], request: Request) -> None:
+def _mark_errors(path: Path, sheet: str, rows: list[Row], request: ColumnRequest) -> None:
     """Write #N/A in the label columns' error cells. They are read as empty, which would mean 0."""
     from xml.etree import ElementTree
 
-    wanted = set(map(fold, request.labels))
-    columns = {i for row in rows[:MAX_HEADER_ROW] for i, x in enumerate(row) if fold(x) in wanted}
+    wanted = set(map(normalize_name, request.labels))
+    columns = {
+        i for row in rows[:MAX_HEADER_ROW] for i, x in enumerate(row) if normalize_name(x) in wanted
+    }
     with zipfile.ZipFile(path) as archive:
         # Only the file's XML tells an error from an empty cell.
         sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
@@ -84,7 +93,7 @@ def _typed_text(cell: Any) -> str:
     return text
 
 
-def _choose_sheet(path: Path, book: Any, options: ReadOptions, request: Request) -> Any:
+def _choose_sheet(path: Path, book: Any, options: ReadOptions, request: ColumnRequest) -> Any:
     """Return the named sheet, or else the first visible one that has the requested columns."""
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
@@ -92,7 +101,9 @@ def _choose_sheet(path: Path, book: Any, options: ReadOptions, request: Request)
     if options.sheet is None:
         names = [one.name for one in listed if one.visible == SheetVisibleEnum.Visible]
     else:
-        names = [one.name for one in listed if fold(one.name) == fold(options.sheet)][:1]
+        names = [
+            one.name for one in listed if normalize_name(one.name) == normalize_name(options.sheet)
+        ][:1]
     if not names:
         wanted = "visible sheet" if options.sheet is None else f'sheet "{options.sheet}"'
         found = listing([one.name for one in listed])

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from textclf_torch._core.imports import require
-from textclf_torch._core.validation import argument
+from textclf_torch._core.validation import format_setting
 from textclf_torch.errors import InputError
 
 # A function that writes a batch, given as columns. Each is a list or an Arrow array.
@@ -33,7 +33,7 @@ def format_of(target: Path | None) -> str:
     suffix = target.suffix.lower() if target else ""
     if suffix in _UNSUPPORTED:
         raise InputError(
-            f"{argument('output', str(target))} names a format that cannot be written. "
+            f"{format_setting('output', str(target))} names a format that cannot be written. "
             "End it in .csv, .tsv, .jsonl, .parquet or .xlsx."
         )
     if suffix == ".xlsx":

@@ -7,7 +7,7 @@ from textclf_torch.features.base import Featurizer, Inputs
 from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
 
 # Below about this size, the host finishes counting before a GPU runs its hundreds of small steps.
-_FEW_CHARACTERS = 200_000
+_MIN_DEVICE_CHARACTERS = 200_000
 
 
 def blocks_of(featurizers: list[Featurizer], inputs: Inputs, device: torch.device) -> list[Block]:
@@ -27,7 +27,7 @@ def matrix_of(featurizers: list[Featurizer], inputs: Inputs, device: torch.devic
 def _ngrams(featurizer: NgramFeaturizer, inputs: Inputs, device: torch.device) -> Block:
     if featurizer.kind in inputs.prepared:
         return featurizer.weighted(inputs.prepared[featurizer.kind])
-    if device.type == "cpu" or sum(map(len, inputs.texts)) < _FEW_CHARACTERS:
+    if device.type == "cpu" or sum(map(len, inputs.texts)) < _MIN_DEVICE_CHARACTERS:
         return featurizer.transform(inputs)
     from textclf_torch.features.device.counting import count_known
 

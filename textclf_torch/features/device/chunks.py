@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from textclf_torch._core.device import free_memory
-from textclf_torch._kernels.threads import one_ahead, runs
+from textclf_torch._kernels.threads import map_prefetched, slices_of_size
 from textclf_torch.features.device.scanner import Characters, encode
 from textclf_torch.features.device.strings import Spans, distinct, expand_runs, positions, upload
 from textclf_torch.features.ngrams.blocks import Terms
@@ -85,8 +85,8 @@ def read(terms: Terms, texts: list[str], device: torch.device) -> Iterator[Chunk
     bytes_per_character = _BYTES_PER_TERM * _terms_per_character(terms)
     size = min(_MAX_CHUNK_CHARACTERS, free_memory(device) // bytes_per_character)
     lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-    parts = [texts[rows] for rows in runs(lengths + 1, max(size, 1))]
-    for prepared in one_ahead(partial(_prepare, terms), parts):
+    parts = [texts[rows] for rows in slices_of_size(lengths + 1, max(size, 1))]
+    for prepared in map_prefetched(partial(_prepare, terms), parts):
         yield _on_device(terms, prepared, device)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from textclf_torch._core.device import free_memory
 from textclf_torch._kernels.sparse import SparseRows
-from textclf_torch._kernels.threads import runs
+from textclf_torch._kernels.threads import slices_of_size
 from textclf_torch.features.device.strings import upload
 from textclf_torch.features.ngrams.count_matrix import check_nonzeros
 from textclf_torch.features.ngrams.counts import Counts
@@ -40,9 +40,11 @@ class DeviceCounts(Counts):
         # Renumbering by `blocks` drops the same entries, and gives the block of each kept one.
         blocks = upload(np.where(scales != 0, self.blocks, -1).astype(np.int32), self.device)
         factors, (starts, ends), parts = upload(idf, self.device), self.extents(), []
-        for part in runs(ends - starts, max(free_memory(self.device) // _BYTES_PER_ENTRY, 1)):
+        for part in slices_of_size(
+            ends - starts, max(free_memory(self.device) // _BYTES_PER_ENTRY, 1)
+        ):
             counts = self._take_rows(self.rows[part])
-            kept = counts.renumbered(new_columns, len(idf))
+            kept = counts.remap_columns(new_columns, len(idf))
             values = kept.values.double()
             if scheme.binary:
                 values.fill_(1)
@@ -50,7 +52,7 @@ class DeviceCounts(Counts):
                 values.log_().add_(1)
             values *= factors.index_select(0, kept.columns)
             if scheme.unit_norm or scheme.per_length:
-                in_block = counts.renumbered(blocks, len(self.terms.blocks)).columns
+                in_block = counts.remap_columns(blocks, len(self.terms.blocks)).columns
                 segments = kept.entry_rows().long() * len(self.terms.blocks) + in_block
                 divisors = _divisors(values, segments, self.lengths[part], scheme)
                 values = values.float() * divisors.reciprocal_()[segments]
@@ -59,7 +61,7 @@ class DeviceCounts(Counts):
 
     def _with_columns(self, keep: np.ndarray) -> SparseRows:
         new_columns = upload(np.cumsum(keep, dtype=np.int32) * keep - np.int32(1), self.device)
-        return self._take_rows(self.rows).renumbered(new_columns, int(keep.sum()))
+        return self._take_rows(self.rows).remap_columns(new_columns, int(keep.sum()))
 
     def _column_sums(self, dtype: type, presence: bool) -> np.ndarray:
         counts = self._take_rows(self.rows)
@@ -68,7 +70,7 @@ class DeviceCounts(Counts):
 
     def _take_rows(self, rows: np.ndarray) -> SparseRows:
         whole = np.array_equal(rows, np.arange(len(self.source)))
-        return self.source if whole else self.source.taken_by_gathering(rows)
+        return self.source if whole else self.source.take_on_device(rows)
 
 
 def stacked(parts: list[SparseRows]) -> SparseRows:

@@ -11,8 +11,8 @@ import numpy as np
 from tqdm import tqdm
 
 from textclf_torch._core.formatting import warn
-from textclf_torch._core.validation import argument
-from textclf_torch._kernels.threads import one_ahead, runs
+from textclf_torch._core.validation import format_setting
+from textclf_torch._kernels.threads import map_prefetched, slices_of_size
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder import source
 from textclf_torch.features.encoder.cache import VectorCache
@@ -61,7 +61,7 @@ class Encoder:
         recipe = read_recipe(found.name, found.folder)
         if not (pooling := settings.encoder_pooling or recipe.pooling):
             raise InputError(
-                f"{argument('encoder', settings.encoder)} uses an unsupported pooling. "
+                f"{format_setting('encoder', settings.encoder)} uses an unsupported pooling. "
                 'Choose another, as with `encoder_pooling="mean"`.'
             )
         prefix = recipe.prefix if settings.encoder_prefix is None else settings.encoder_prefix
@@ -86,7 +86,9 @@ class Encoder:
 
     def vectors(self, texts: list[str]) -> np.ndarray:
         """Return float32 vectors, (texts, layers, width), for one or more texts."""
-        settings = ascii((_VERSION, *astuple(self.pin)[1:], self.hardware()[1])).encode()
+        settings = ascii(
+            (_VERSION, *astuple(self.pin)[1:], self.device_and_precision()[1])
+        ).encode()
         salt = hashlib.sha256(settings).digest()
         keys = {
             text: hashlib.blake2b(
@@ -112,13 +114,13 @@ class Encoder:
 
         if not self.copy and Path(self.pin.name).is_absolute():
             source.locate(self.pin.name, self.pin.revision)  # It may have changed since last time.
-        return Network(self.folder, self.pin.revision, self._recipe(), *self.hardware())
+        return Network(self.folder, self.pin.revision, self._recipe(), *self.device_and_precision())
 
     def _recipe(self) -> Recipe:
         recipe = read_recipe(self.pin.name, self.folder, self.pin.rules)
         return recipe._replace(pooling=self.pin.pooling, prefix=self.pin.prefix)
 
-    def hardware(self) -> tuple[Any, str]:
+    def device_and_precision(self) -> tuple[Any, str]:
         from textclf_torch._core.device import resolve_device
         from textclf_torch.features.encoder.network import resolve_precision
 
@@ -145,7 +147,7 @@ class Encoder:
 
         # A text's cost includes its special tokens, and excludes what is past `max_tokens`.
         sizes = np.array([min(len(text), 5 * self.pin.max_tokens) + 20 for text in texts])
-        parts = runs(sizes, _CPU_CHUNK if network.device.type == "cpu" else _GPU_CHUNK)
+        parts = slices_of_size(sizes, _CPU_CHUNK if network.device.type == "cpu" else _GPU_CHUNK)
         chunks = [texts[part] for part in parts]
         tokenize = partial(network.tokenizer.windows, max_tokens=self.pin.max_tokens)
         hidden = None if self.verbose else True
@@ -154,7 +156,7 @@ class Encoder:
         bar = tqdm(None, title, sizes.sum(), False, disable=hidden, bar_format=shape)
         with bar, ThreadPoolExecutor(1) as writer:
             storing = writer.submit(lambda: None)
-            for part, windows in zip(parts, one_ahead(tokenize, chunks), strict=True):
+            for part, windows in zip(parts, map_prefetched(tokenize, chunks), strict=True):
                 vectors = network.vectors(windows)
                 storing.result()
                 storing = writer.submit(store, texts[part], vectors, windows.cut)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from textclf_torch._core.imports import require
-from textclf_torch._core.validation import argument
+from textclf_torch._core.validation import format_setting
 from textclf_torch.errors import InputError
 
 PRESETS = {
@@ -57,8 +57,8 @@ def locate(name: str, revision: str | None) -> Source:
     described = any((source.folder / name).is_file() for name in ("config.json", "modules.json"))
     if not described or not any(file.suffix == ".safetensors" for file in files(source.folder)):
         raise InputError(
-            f"{argument('encoder', name)} is not a transformer with a config.json and safetensors "
-            "weights. Weights in other formats can run code, and are never loaded."
+            f"{format_setting('encoder', name)} is not a transformer with a config.json and "
+            "safetensors weights. Weights in other formats can run code, and are never loaded."
         )
     return source
 
@@ -90,8 +90,8 @@ def _download_failure(errors: Any, error: Exception, name: str, revision: str | 
     if isinstance(error, errors.HFValidationError) or status in (400, 401, 403, 404):
         at = f" at revision {revision}" if revision else ""
         return (
-            f"{argument('encoder', name)} is not a folder, or a model that you can access on the "
-            f"Hugging Face Hub{at}. Check its spelling, or choose from {', '.join(PRESETS)}."
+            f"{format_setting('encoder', name)} is not a folder, or a model that you can access "
+            f"on the Hugging Face Hub{at}. Check its spelling, or choose from {', '.join(PRESETS)}."
         )
     reason = getattr(error, "strerror", None) or type(error).__name__
     cause = f"status {status}" if status else reason

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from textclf_torch._kernels.products import take_columns
-from textclf_torch._kernels.threads import kernel, map_threads, shares
+from textclf_torch._kernels.threads import balanced_slices, kernel, map_threads
 from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams.blocks import Terms
 from textclf_torch.features.ngrams.count_matrix import MAX_NONZEROS
@@ -103,10 +103,10 @@ class Counts:
             _add_rows(data, indices, starts[rows], ends[rows], presence, sums)
             return sums
 
-        return np.add.reduce(map_threads(add, shares(ends - starts, MAX_NONZEROS)))
+        return np.add.reduce(map_threads(add, balanced_slices(ends - starts, MAX_NONZEROS)))
 
 
-def stored_counts(matrix: Any, terms: Terms, settings: dict[str, Any]) -> Counts:
+def restore_counts(matrix: Any, terms: Terms, settings: dict[str, Any]) -> Counts:
     """Check a stored `Counts.matrix`, and rebuild the `Counts` around it."""
     matrix = csr_matrix(matrix, dtype=np.float32)
     if matrix.shape[1] != len(terms):

@@ -129,7 +129,9 @@ def fit_counts(
     return fitted, reduction.apply(matrix) if reduction else matrix
 
 
-def fit_frequencies(df: np.ndarray, n_documents: int, settings: NgramSettings) -> NgramFeaturizer:
+def fit_document_frequencies(
+    df: np.ndarray, n_documents: int, settings: NgramSettings
+) -> NgramFeaturizer:
     """Fit hashed terms from their document frequencies alone."""
     terms = initial_terms(settings)
     for name in ("select", "reduce", "max_features"):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from textclf_torch._core.copies import plain
+from textclf_torch._core.copies import normalize_text
 from textclf_torch._core.device import resolve_device
 from textclf_torch._core.groups import group_numbers
 from textclf_torch.auditing import advice
@@ -19,11 +19,11 @@ from textclf_torch.auditing.cross_validator import (
     Outcomes,
     break_even,
     class_sizes,
-    in_folds,
+    is_held_out,
     likeliest,
 )
 from textclf_torch.auditing.drift import detect_drift
-from textclf_torch.auditing.duplicates import duplicate_groups, members, refined
+from textclf_torch.auditing.duplicates import duplicate_groups, rows_by_group, split_groups
 from textclf_torch.auditing.learning_curve import learning_curve
 from textclf_torch.auditing.suspects import find_suspects
 from textclf_torch.auditing.uncertainty import least_certain
@@ -32,9 +32,9 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.runs.rows.dataset import Dataset, Workspace
 from textclf_torch.runs.training.fitting import fit_in_memory, training_rows
 from textclf_torch.runs.training.plan import Plan
+from textclf_torch.settings.command_settings import AuditSettings, FoldSettings
 from textclf_torch.settings.commands import keys
 from textclf_torch.settings.fit import TextSettings, takes_minibatches
-from textclf_torch.settings.jobs import AuditSettings, FoldSettings
 from textclf_torch.settings.models import kind_of
 from textclf_torch.training.featurizing import prepare
 
@@ -64,7 +64,9 @@ class Auditor:
         self.rows = replace(rows, inputs=prepare(plan.settings, rows.inputs, rows.labels.n_outputs))
         self.texts = self.corpus.texts + self.test.texts
         self.cells = self._feature_cells(self.corpus) + self._feature_cells(self.test)
-        self.duplicate_of = refined(duplicate_groups(self.texts, request.similarity), self.cells)
+        self.duplicate_of = split_groups(
+            duplicate_groups(self.texts, request.similarity), self.cells
+        )
 
     def run(self) -> tuple[Record, list[Record], list[Record], list[Record]]:
         """Return the findings, then the rows of suspects.csv, duplicates.csv and to_label.csv."""
@@ -77,7 +79,7 @@ class Auditor:
         likely = [one for one in suspects if one["likely_wrong"]]
         splits = self.validator.splits(rows)
         # Only held-out rows are scored. No fold holds out repeated copies or the earliest times.
-        scored = np.flatnonzero(in_folds(splits, len(rows)))
+        scored = np.flatnonzero(is_held_out(splits, len(rows)))
         held_out = rows if len(scored) == len(rows) else rows.take(scored)
         too_few = self.split.too_few
         findings = {
@@ -111,7 +113,7 @@ class Auditor:
         to_label: list[Record] = []
         if self.new is not None:
             groups = duplicate_groups(self.texts + self.new.texts, self.request.similarity)
-            copies = refined(groups, self.cells + self._feature_cells(self.new))
+            copies = split_groups(groups, self.cells + self._feature_cells(self.new))
             to_label = self._to_label(self.new, copies, probabilities)
             findings["drift"] = self._drift(self.new, groups)
             findings["to_label"] = {
@@ -150,14 +152,14 @@ class Auditor:
     def _duplicates(self) -> list[list[Record]]:
         """Return the rows of each group of copies. Groups with conflicting labels come first."""
         groups, n_train = [], len(self.corpus)
-        for group in members(self.duplicate_of):
+        for group in rows_by_group(self.duplicate_of):
             rows = [
                 _record(self.corpus, row) | {"part": "train"}
                 if row < n_train
                 else _record(self.test, row - n_train) | {"part": "test"}
                 for row in group.tolist()
             ]
-            texts = {plain(row["text"]) for row in rows}
+            texts = {normalize_text(row["text"]) for row in rows}
             facts = {"exact": len(texts) == 1, "conflicting": len(set(map(_labels, rows))) > 1}
             if texts != {""}:
                 groups.append([row | facts for row in rows])
@@ -309,7 +311,9 @@ def _contradicted_texts(rows: list[Record]) -> int:
     """Count the texts whose exact copies have different labels."""
     if not rows[0]["conflicting"]:
         return 0
-    texts = Counter(text for text, _ in {(plain(row["text"]), _labels(row)) for row in rows})
+    texts = Counter(
+        text for text, _ in {(normalize_text(row["text"]), _labels(row)) for row in rows}
+    )
     return sum(n_labels > 1 for n_labels in texts.values())
 
 

@@ -8,24 +8,24 @@ from contextlib import suppress
 from itertools import count, takewhile
 from pathlib import Path
 
-from textclf_torch._core.validation import argument
+from textclf_torch._core.validation import format_setting
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.cells import is_blank
 from textclf_torch.data.readers.request import TablePart
 from textclf_torch.data.readers.workbook import count_sheets
 from textclf_torch.data.sources import STDIN
-from textclf_torch.data.whole_tables import iter_whole
+from textclf_torch.data.whole_tables import iter_with_all_columns
 from textclf_torch.data.writers import format_of
 from textclf_torch.errors import InputError
-from textclf_torch.runs.folder import is_run_output
 from textclf_torch.runs.messages import collecting_warnings
+from textclf_torch.runs.run_folder import is_run_output
 
 _BASE_COLUMNS = {"predicted", "confidence", "no_known_feature"}
 
 
 def refuse_protected(inputs: list[Path], target: Path) -> None:
     """Refuse the outputs that even `overwrite` does not allow."""
-    output = argument("output", str(target))
+    output = format_setting("output", str(target))
     if target.is_dir():
         raise InputError(f"{output} is a folder. Give a file, such as predictions.csv.")
     if target.is_file():
@@ -60,8 +60,8 @@ def require_earlier_output(
         safe = all(filled[name] and n_rows != n_new for name in fuller)
     if not safe:
         raise InputError(
-            f"{argument('output', str(target))} holds something other than earlier predictions, "
-            "which would be lost. Choose another file, or set `overwrite=True`."
+            f"{format_setting('output', str(target))} holds something other than earlier "
+            "predictions, which would be lost. Choose another file, or set `overwrite=True`."
         )
 
 
@@ -69,7 +69,9 @@ def _count_existing(table: Path) -> tuple[Counter[str], int]:
     """Count a file's filled cells and rows, or return no counts unless it is one clean table."""
     options = ReadOptions(text="no_known_feature", format=format_of(table))
     with suppress(InputError), collecting_warnings(shown=False) as notes:
-        counts = _filled_cells(part for _, part in iter_whole([table], options, {}, 10_000))
+        counts = _filled_cells(
+            part for _, part in iter_with_all_columns([table], options, {}, 10_000)
+        )
         if not notes and (options.format != "xlsx" or count_sheets(table) == 1):
             return counts
     return Counter(), 0

@@ -21,15 +21,15 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
 from textclf_torch.report import RunReport, write_run_report
 from textclf_torch.report.image import confusion_image
-from textclf_torch.runs import folder as run_folder
+from textclf_torch.runs import run_folder
 from textclf_torch.runs.results.scoring import Scorer
 from textclf_torch.runs.results.size_cost import SizeCost
 from textclf_torch.runs.results.summary import summary_lines
 from textclf_torch.runs.rows.row_columns import weights_of
 from textclf_torch.runs.rows.sources import source_id
+from textclf_torch.settings.command_settings import ScoringSettings
 from textclf_torch.settings.commands import Values, keys
 from textclf_torch.settings.data import DataSettings
-from textclf_torch.settings.jobs import ScoringSettings
 from textclf_torch.solvers.tracking import TensorBoardTracker
 
 if TYPE_CHECKING:

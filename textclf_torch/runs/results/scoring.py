@@ -19,7 +19,7 @@ from textclf_torch.model.model import Model
 from textclf_torch.model.predictions import Predictions
 from textclf_torch.report.records import Mistake
 from textclf_torch.runs.rows.dataset import require_task
-from textclf_torch.settings.jobs import ScoringSettings
+from textclf_torch.settings.command_settings import ScoringSettings
 
 
 class _WrongRow(NamedTuple):

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from textclf_torch._core.copies import copy_keys, is_copied, unseen
+from textclf_torch._core.copies import copy_keys, is_copied, unseen_mask
 from textclf_torch._core.formatting import listing, shorten, warn
-from textclf_torch._core.out_of_memory import explaining_memory
+from textclf_torch._core.out_of_memory import explain_out_of_memory
 from textclf_torch.data import SAMPLE_PATH, Corpus, ReadOptions, iter_corpus, read_corpus
 from textclf_torch.data.checks import check_training_labels
 from textclf_torch.data.corpus import LabelForm
@@ -69,7 +69,7 @@ class Workspace:
     def dataset(self, data: DataSettings, options: ReadOptions, other: OtherColumns) -> Dataset:
         started = time.perf_counter()
         base = replace(data, test_size=DataSettings.test_size, validation_size=None, split_seed=0)
-        with explaining_memory("reading all the rows", "Try `streaming=True`."):
+        with explain_out_of_memory("reading all the rows", "Try `streaming=True`."):
             key = repr((base, options, other, "read"))
             corpora = self.once(key, lambda: _read(data, options, other))
         key = repr((data, options, other))
@@ -191,7 +191,7 @@ def _split(
     copies = keys if data.group_duplicates else None
     too_few = too_few_to_test(train.labels, copies, data.min_class_rows)
     if validation is not None and data.group_duplicates:
-        unique = unseen(keys_of(validation), keys)
+        unique = unseen_mask(keys_of(validation), keys)
         left_out, validation = int((~unique).sum()), without_copies(validation, unique)
     if data.held_out_share and not too_few:
         test = hold_out(data.test_size)

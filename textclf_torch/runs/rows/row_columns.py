@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from textclf_torch._core.formatting import count_of, shorten, warn
-from textclf_torch._core.groups import category_of
+from textclf_torch._core.groups import normalize_category
 from textclf_torch._core.times import time_numbers
 from textclf_torch.data import Corpus, ReadOptions, holdout
 from textclf_torch.data.reading import has_columns
@@ -84,8 +84,8 @@ def warn_of_leaks(train: Corpus, held_out: Corpus, part: str, data: DataSettings
         )
     if data.weight and data.weight not in held_out.columns and part == "validation":
         warn(f'The validation rows have no column "{data.weight}", so each has weight 1.')
-    seen = set(map(category_of, trained["groups"] or ())) - {""}
-    if shared := sum(category_of(group) in seen for group in held["groups"] or ()):
+    seen = set(map(normalize_category, trained["groups"] or ())) - {""}
+    if shared := sum(normalize_category(group) in seen for group in held["groups"] or ()):
         warn(
             f"The training rows share a group with {count_of(shared, f'{part} row')}, "
             "which can inflate the scores."

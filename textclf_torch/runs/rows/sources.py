@@ -10,9 +10,9 @@ from textclf_torch.data.corpus import text_hash
 from textclf_torch.data.sources import STDIN, find_files
 from textclf_torch.errors import InputError
 from textclf_torch.runs.config_file import read_config
-from textclf_torch.runs.folder import CONFIG, MODEL
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.rows.dataset import BATCH_ROWS
+from textclf_torch.runs.run_folder import CONFIG, MODEL
 from textclf_torch.settings.commands import Values, defaults
 from textclf_torch.settings.declaration import pick
 

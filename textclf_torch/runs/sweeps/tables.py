@@ -8,10 +8,10 @@ from textclf_torch.data.writers.safe_csv import open_csv
 from textclf_torch.evaluation import System, seeds
 from textclf_torch.evaluation.formatting import interval_text, score_title
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
-from textclf_torch.evaluation.significance import adjust
+from textclf_torch.evaluation.significance import adjust_p_values
 from textclf_torch.report import charts, paper
 from textclf_torch.report.pages import write_sweep_report
-from textclf_torch.runs import folder as run_folder
+from textclf_torch.runs import run_folder
 from textclf_torch.runs.comparison import read_system
 from textclf_torch.runs.sweeps.ranking import Configuration, by_data_set, with_ranks
 
@@ -55,7 +55,7 @@ def _test_against_best(settings: list[Configuration]) -> None:
             sides = [best_systems[seed] for seed in shared], [systems[seed] for seed in shared]
             p_values[index] = seeds.paired_p(*sides, key.removeprefix("test_"), bootstrap)
     tested = {index: p for index, p in p_values.items() if p is not None}
-    for index, p in zip(tested, adjust(list(tested.values()), "holm"), strict=True):
+    for index, p in zip(tested, adjust_p_values(list(tested.values()), "holm"), strict=True):
         lower = settings[index].mean(key) < chosen.mean(key)
         settings[index].p, settings[index].worse = p, lower and p < 1 - bootstrap.confidence
 

@@ -17,10 +17,10 @@ from textclf_torch._core.labels import LabelSet
 from textclf_torch.data import Corpus
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
-from textclf_torch.runs.folder import CHECKPOINT
 from textclf_torch.runs.results.run import Trained
 from textclf_torch.runs.rows.dataset import Dataset, Workspace
 from textclf_torch.runs.rows.row_columns import groups_and_times, weights_of
+from textclf_torch.runs.run_folder import CHECKPOINT
 from textclf_torch.runs.training.plan import Plan, resume_key
 from textclf_torch.runs.training.process_group import process_group
 from textclf_torch.runs.training.stream import Stream
@@ -64,7 +64,7 @@ def fit_in_memory(
     checkpoints = _checkpoints(plan)
     checkpoints.fingerprint = _fingerprint(plan, [dataset.checksum])
     model = fit(settings, rows, validation, Callbacks(tracker, checkpoints), plan.columns)
-    featurizing.settle_precision(model, rows.inputs)
+    featurizing.choose_encoder_precision(model, rows.inputs)
     seconds |= model.details.seconds
     seconds["features"] += counted - started
     labels: Any = chain.from_iterable(train.labels) if train.multilabel else train.labels

@@ -5,26 +5,26 @@ import os
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from textclf_torch._core.validation import refuse_changed
+from textclf_torch._core.validation import refuse_non_default
 from textclf_torch.data import ReadOptions
-from textclf_torch.data.readers.request import fold
+from textclf_torch.data.readers.request import normalize_name
 from textclf_torch.errors import InputError
 from textclf_torch.runs.rows.dataset import absolute_paths
 from textclf_torch.settings import checks
-from textclf_torch.settings.commands import Values, defaults, with_defaults
-from textclf_torch.settings.data import ROW_ROLES, DataSettings
-from textclf_torch.settings.declaration import pick
-from textclf_torch.settings.fit import FitSettings, TextSettings
-from textclf_torch.settings.instantiate import describe, is_custom
-from textclf_torch.settings.jobs import (
+from textclf_torch.settings.command_settings import (
     FoldSettings,
     RecoverySettings,
     ScoringSettings,
     SweepSettings,
 )
+from textclf_torch.settings.commands import Values, defaults, with_defaults
+from textclf_torch.settings.data import ROW_ROLES, DataSettings
+from textclf_torch.settings.declaration import pick
+from textclf_torch.settings.fit import FitSettings, TextSettings
+from textclf_torch.settings.instantiate import describe, is_custom
 from textclf_torch.settings.models import kind_of
 from textclf_torch.settings.ngrams import OLD_FORMAT_VALUES, NgramSettings
-from textclf_torch.solvers.custom import check_custom
+from textclf_torch.solvers.custom_checks import check_custom
 
 VALIDATION_SIZE = 0.1
 SWEEP_VALIDATION_SIZE = 0.2
@@ -106,20 +106,22 @@ def make_plan(
 def _check_sources(data: DataSettings, reading: ReadOptions) -> None:
     if data.train is None and not data.newsgroups:
         fix = "Name the training file too or, to test a saved model, use evaluate."
-        refuse_changed(data, ("test", "validation"), "without `train`", fix)
-        refuse_changed(data, ROW_ROLES, "without `train`", _NAME_THE_FILE)
+        refuse_non_default(data, ("test", "validation"), "without `train`", fix)
+        refuse_non_default(data, ROW_ROLES, "without `train`", _NAME_THE_FILE)
     for name, role in data.row_columns.items():
-        if fold(name) in map(fold, reading.label_columns):
+        if normalize_name(name) in map(normalize_name, reading.label_columns):
             raise InputError(f'`{role}` and `label` both name "{name}". Change one of them.')
     if data.train is None and data.validation is None:
-        refuse_changed(reading, vars(reading), "without `train`", _NAME_THE_FILE)
+        refuse_non_default(reading, vars(reading), "without `train`", _NAME_THE_FILE)
 
 
 def _check_columns(settings: TextSettings, data: DataSettings, reading: ReadOptions) -> None:
     for role, names in settings.feature_columns.items():
         if data.train is None:
-            refuse_changed(settings, [role], "without `train`", _NAME_THE_FILE)
-        if shared := set(map(fold, names)) & set(map(fold, reading.label_columns)):
+            refuse_non_default(settings, [role], "without `train`", _NAME_THE_FILE)
+        if shared := set(map(normalize_name, names)) & set(
+            map(normalize_name, reading.label_columns)
+        ):
             raise InputError(
                 f'`{role}` and `label` both name "{shared.pop()}", which would give the answer '
                 f"away. Remove it from `{role}`."

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from textclf_torch._core.copies import copy_keys, is_copied, unseen
+from textclf_torch._core.copies import copy_keys, is_copied, unseen_mask
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.ranks import Ranks
 from textclf_torch.data import SAMPLE_PATH, Corpus, ReadOptions, holdout, iter_corpus, read_corpus
-from textclf_torch.data.corpus import LabelForm, joined
+from textclf_torch.data.corpus import LabelForm, concatenate
 from textclf_torch.data.newsgroups import load_newsgroups
 from textclf_torch.data.readers.parallel_files import find_label_files
 from textclf_torch.data.row_filter import NoRowsError
@@ -78,7 +78,7 @@ class Stream:
             if len(file_keys):
                 copied.update(file_keys[is_copied(file_keys, copy_keys(train.texts))].tolist())
             chosen = (drawn >= 0) & (drawn < _TRAIN)
-            held_out = joined([held_out, _select(batch, chosen)])
+            held_out = concatenate([held_out, _select(batch, chosen)])
             draws = np.append(draws, drawn[chosen])
             if len(held_out) > 2 * MAX_VALIDATION_ROWS:
                 kept = draws <= _validation_cutoff(draws)
@@ -89,12 +89,12 @@ class Stream:
         files = self.data.validation, self.data.validation_labels
         self.validation = read_held_out(*files, self.options, self._form)
         if self.data.validation_size:
-            self.validation = joined(self.ranks.gather(_select(held_out, kept)))
+            self.validation = concatenate(self.ranks.gather(_select(held_out, kept)))
             if not self.validation:
                 raise InputError("No row was held out for validation. Raise `validation_size`.")
         if self.validation and self.data.group_duplicates:
             trained = np.fromiter(chain.from_iterable(self.ranks.gather(copied)), np.uint64)
-            unique = unseen(copy_keys(self.validation.texts), trained)
+            unique = unseen_mask(copy_keys(self.validation.texts), trained)
             self.validation = without_copies(self.validation, unique)
         if self.validation:
             self.checksum = checksum(self.validation, self.checksum)
@@ -112,7 +112,7 @@ class Stream:
                     batch = _select(batch, drawn < 0)
                     if self.data.group_duplicates:
                         keys = copy_keys(batch.texts)
-                        batch = _select(batch, unseen(keys, tested))
+                        batch = _select(batch, unseen_mask(keys, tested))
                         if len(tested) < _REMEMBERED_ROWS:
                             tested = np.sort(np.concatenate([tested, keys]), kind="stable")
                     yield batch

@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from textclf_torch._core.atomic import holds_only_ours, replacing
+from textclf_torch._core.atomic import has_only_listed_files, replacing
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.imports import require
 from textclf_torch.errors import InputError
@@ -29,7 +29,7 @@ class Exported(NamedTuple):
 
 def write_export(model: Model, folder: Path, overwrite: bool = False) -> Exported:
     require_exportable(model)
-    if folder.exists() and not holds_only_ours(folder, DESCRIPTION, _expected_files):
+    if folder.exists() and not has_only_listed_files(folder, DESCRIPTION, _expected_files):
         raise InputError(f"{folder} holds something other than an export. Choose another `output`.")
     if not overwrite and (folder / DESCRIPTION).exists() and _was_edited(folder):
         raise InputError(

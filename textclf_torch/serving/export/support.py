@@ -1,6 +1,6 @@
 """Refuse models that cannot be exported exactly. This module does not need the export extra."""
 
-from textclf_torch._core.validation import argument
+from textclf_torch._core.validation import format_setting
 from textclf_torch.errors import InputError
 from textclf_torch.features.weighting import scheme_of
 from textclf_torch.model.model import Model
@@ -27,7 +27,7 @@ def require_exportable(model: Model) -> None:
         settings, scheme = ngrams.settings, scheme_of(ngrams.settings)
         reasons += [why for name, why in _SETTING_REASONS.items() if getattr(settings, name)]
         if settings.char_ngrams and scheme.per_length and not scheme.unit_norm:
-            reasons.append(f"`char_ngrams` under {argument('idf', 'textbook')} need a `norm`")
+            reasons.append(f"`char_ngrams` under {format_setting('idf', 'textbook')} need a `norm`")
         if (size := len(ngrams.idf) * len(model.bias)) > MAX_WEIGHTS:
             reasons.append(f"its {size:,} weights are past the limit of {MAX_WEIGHTS:,}")
     if reasons:

@@ -23,7 +23,7 @@ from textclf_torch.model.model import Model
 from textclf_torch.serving.server import answers, messages
 from textclf_torch.serving.server.guards import HostCheck, is_loopback, read_body, require_token
 from textclf_torch.serving.server.messages import ExplainRequest, PredictRequest
-from textclf_torch.settings.jobs import ServerSettings
+from textclf_torch.settings.command_settings import ServerSettings
 
 # Up to these sizes, handing a request to a thread would take about as long as answering it.
 _SHORT_BYTES, _SHORT_SCORES = 4096, 4096

@@ -10,13 +10,13 @@ from dataclasses import replace
 import uvicorn
 
 from textclf_torch._core.formatting import warn
-from textclf_torch._core.validation import argument
+from textclf_torch._core.validation import format_setting
 from textclf_torch.errors import InputError
 from textclf_torch.model.model import Model
 from textclf_torch.serving.server.app import create_app
 from textclf_torch.serving.server.connections import TimedConnection
 from textclf_torch.serving.server.guards import is_loopback
-from textclf_torch.settings.jobs import ServerSettings
+from textclf_torch.settings.command_settings import ServerSettings
 
 TOKEN_VARIABLE = "TEXTCLF_TOKEN"
 
@@ -43,8 +43,8 @@ def run(
             settings = replace(settings, host=address, allowed_hosts=allowed)
         elif token is None:
             warn(
-                f"With {argument('host', settings.host)} and no token, anyone who can reach this "
-                f"machine can use the model. Set {TOKEN_VARIABLE} in the environment."
+                f"With {format_setting('host', settings.host)} and no token, anyone who can reach "
+                f"this machine can use the model. Set {TOKEN_VARIABLE} in the environment."
             )
         config = uvicorn.Config(
             create_app(model, settings, token),

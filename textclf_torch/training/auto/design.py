@@ -21,7 +21,7 @@ from textclf_torch.training.rows import LabelledRows
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class DesignMatrix:
     """A design matrix. `blocks` maps names to columns, which `factors` has already scaled."""
 
     settings: TextSettings

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch.settings.fit import TextSettings
-from textclf_torch.training.auto.design import Design
+from textclf_torch.training.auto.design import DesignMatrix
 from textclf_torch.training.auto.members import Member, paths_of
 from textclf_torch.training.out_of_fold import Fold, class_was_seen, out_of_fold, splits_of
 from textclf_torch.training.rows import LabelledRows
@@ -43,7 +43,7 @@ class MemberScores(NamedTuple):
 class _FoldFeatures(NamedTuple):
     """The features of a fold's training rows and of its held-out rows, on the device."""
 
-    design: Design
+    design: DesignMatrix
     held_out: BlockMatrix
 
 
@@ -117,11 +117,11 @@ class MemberScorer:
 
     def _fold_features(self) -> Iterator[_FoldFeatures]:
         """Yield each fold's features when they are asked for, and time how long they take."""
-        fit = partial(Design.fit, self.settings, self.device)
+        fit = partial(DesignMatrix.fit, self.settings, self.device)
         folds = out_of_fold(self.rows, self.splits, fit, "the search", self.settings.verbose)
         return (self._next_fold(folds) for _ in self.splits)
 
-    def _next_fold(self, folds: Iterator[Fold[Design]]) -> _FoldFeatures:
+    def _next_fold(self, folds: Iterator[Fold[DesignMatrix]]) -> _FoldFeatures:
         started, fold = time.perf_counter(), next(folds)
         features = _FoldFeatures(fold.fitted, fold.fitted.transform(fold.held.inputs))
         self.feature_seconds += time.perf_counter() - started

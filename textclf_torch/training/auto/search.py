@@ -24,13 +24,13 @@ from textclf_torch.settings.ngrams import check_ngrams
 from textclf_torch.solvers.fits import Solution, decision_for
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.training.auto.blend import Blend
-from textclf_torch.training.auto.design import Design
+from textclf_torch.training.auto.design import DesignMatrix
 from textclf_torch.training.auto.evaluator import BlendEvaluator
 from textclf_torch.training.auto.features import pruning_for
 from textclf_torch.training.auto.member_scores import MemberScorer, MemberScores
 from textclf_torch.training.auto.members import LAST_LAYER, MEMBERS, PROBE, Member, usable
 from textclf_torch.training.device_choice import device_for
-from textclf_torch.training.out_of_fold import copies_of
+from textclf_torch.training.out_of_fold import copy_keys_of
 from textclf_torch.training.rows import LabelledRows
 from textclf_torch.training.thresholds import HeldOut
 
@@ -81,7 +81,7 @@ class Search:
         shares, metrics = evaluator.shares(blend), evaluator.each_alone()
         for member, alone, share in zip(scored.members, metrics, shares, strict=True):
             self._record("blend", member, alone | {"share": share})
-        design = Design.fit(self._with_features(), self.device, self.rows)
+        design = DesignMatrix.fit(self._with_features(), self.device, self.rows)
         if not self.labels.multilabel:
             blend = Blend(*(part * _REFIT_SCALE for part in blend))
         self.chosen = scored.members, blend
@@ -94,7 +94,7 @@ class Search:
         reason = "the search ran to its end" if complete else "the time budget cut the search short"
         result = FitResult("blend", None, True, 0, reason, int(linear.table.count_nonzero()))
         self._warn_if_late()
-        copies = copies_of(self.rows, self.settings)
+        copies = copy_keys_of(self.rows, self.settings)
         too_few = too_few_to_test(self.rows.targets, copies, DataSettings.min_class_rows)
         cv = None if too_few else scores | {"rows": len(scored.rows)}
         model = Solution(linear, result).model(self.settings, design.featurizers, self.labels)
@@ -103,7 +103,7 @@ class Search:
 
     def fit_again(self, rows: LabelledRows) -> Model:
         """Return the blend that `run` chose, fitted on a subset of `self.rows`."""
-        design = Design.fit(self._with_features(), self.device, rows)
+        design = DesignMatrix.fit(self._with_features(), self.device, rows)
         result = FitResult("blend", None, True, 0, "", 0)
         solution = Solution(self._refit(*self.chosen, design), result)
         return solution.model(self.settings, design.featurizers, self.labels)
@@ -142,7 +142,7 @@ class Search:
         features = self.settings.features or check_ngrams(**self.counts.settings, **pruning)
         return replace(self.settings, features=features)
 
-    def _refit(self, members: list[Member], blend: Blend, design: Design) -> SparseLinear:
+    def _refit(self, members: list[Member], blend: Blend, design: DesignMatrix) -> SparseLinear:
         """Fit the members that have a weight on all rows, and sum them into one layer."""
         weights = blend.weights[blend.weights > 0].tolist()
         members = [member for member, weight in zip(members, blend.weights, strict=True) if weight]

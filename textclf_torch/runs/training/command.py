@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from textclf_torch._core.formatting import warn
 from textclf_torch.errors import InputError
-from textclf_torch.runs import folder as run_folder
+from textclf_torch.runs import run_folder
 from textclf_torch.runs.config_file import read_config, to_yaml
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.rows.dataset import Workspace

@@ -17,14 +17,14 @@ from textclf_torch._core.result_table import ResultTable
 from textclf_torch.data.writers.safe_csv import open_csv
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.scores import METRICS
-from textclf_torch.evaluation.summary import aligned
-from textclf_torch.runs import folder as run_folder
-from textclf_torch.runs.messages import EXPECTED, describe
+from textclf_torch.evaluation.summary import table_lines
+from textclf_torch.runs import run_folder
+from textclf_torch.runs.messages import USER_ERRORS, describe_error
 from textclf_torch.runs.rows.dataset import Workspace
 from textclf_torch.runs.rows.in_memory import accepts_tables
 from textclf_torch.runs.sweeps import ranking
 from textclf_torch.runs.sweeps.ranking import SEEDS, Configuration, Job, by_data_set, with_ranks
-from textclf_torch.runs.training.job import run_plan
+from textclf_torch.runs.training.command import run_plan
 from textclf_torch.runs.training.plan import make_plan, under_torchrun
 from textclf_torch.settings import instantiate
 from textclf_torch.settings.commands import Values, with_defaults
@@ -72,9 +72,9 @@ class Sweep(ResultTable):
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        return {"jobs": self.records(), "trouble": self.trouble()}
+        return {"jobs": self.records(), "trouble": self.problems()}
 
-    def trouble(self) -> list[str]:
+    def problems(self) -> list[str]:
         """Return a line for each warning, and for each job that failed."""
         # Sweeping the seeds is fair if every configuration ran with the same set of seeds.
         same_seeds = len({frozenset(job.seeds for job in one.jobs) for one in self.settings}) < 2
@@ -107,7 +107,7 @@ class Sweep(ResultTable):
         for job in (job for job in self.jobs if job.error):
             values = (job.settings.get(key, "") for key in keys)
             rows.append(["-", str(job.number), *values, "failed"])
-        lines, files = aligned(rows), [f"Summary: {self.folder / run_folder.SUMMARY}"]
+        lines, files = table_lines(rows), [f"Summary: {self.folder / run_folder.SUMMARY}"]
         sets = by_data_set(self.settings)
         for ranked in sets if len(sets) < len(self.settings) or len(sets) == 1 else ():
             best, first = ranked[0].jobs[0], " (the first seed of the best setting)" * seeded
@@ -122,7 +122,7 @@ class Sweep(ResultTable):
             files += [f"Report:  {self.folder / run_folder.REPORT}"]
         return "\n".join([*lines, "", *files])
 
-    _footnotes = trouble
+    _footnotes = problems
 
 
 @accepts_tables
@@ -195,8 +195,8 @@ def run_job(sweep: Path, job: Job, settings: Callable[[], Values], *, verbose: b
         intervals = metrics.get("test", {}).get("intervals") or {}
         job.intervals = {key: intervals[key] for key in METRICS if key in intervals}
         job.bootstrap = plan.scoring.arguments
-    except EXPECTED as error:
-        job.error = describe(error)
+    except USER_ERRORS as error:
+        job.error = describe_error(error)
     except Exception as error:
         # Raising this would lose the results of the other jobs.
         traceback.print_exc()
@@ -222,7 +222,7 @@ def write_summary(folder: Path) -> Sweep:
     if settings:
         from textclf_torch.runs.sweeps.tables import write_tables
 
-        write_tables(folder, settings, result.swept_but_seeds, result.trouble())
+        write_tables(folder, settings, result.swept_but_seeds, result.problems())
     return result
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.atomic import replacing
-from textclf_torch._core.validation import argument
+from textclf_torch._core.validation import format_setting
 from textclf_torch.errors import DivergenceError, InputError
 from textclf_torch.model.files import DESCRIPTION, MODEL, SUMMARY, WEIGHTS
 
@@ -46,7 +46,7 @@ def refuse_used(folder: Path) -> None:
     if found := [name for name in (*_OUTPUTS, DESCRIPTION) if (folder / name).exists()]:
         fix = "Choose another folder with `folder=`."
         if CHECKPOINT in found:
-            fix += f" To continue that run, use {argument('resume', str(folder))}."
+            fix += f" To continue that run, use {format_setting('resume', str(folder))}."
         raise InputError(f"{folder} already holds a run ({found[0]}). {fix}")
 
 

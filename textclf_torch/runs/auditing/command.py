@@ -8,23 +8,23 @@ from typing import Any
 from textclf_torch._core.atomic import replacing
 from textclf_torch._core.formatting import printable
 from textclf_torch._core.result_table import ResultTable
-from textclf_torch._core.validation import refuse_changed
+from textclf_torch._core.validation import refuse_non_default
 from textclf_torch.data import Corpus, ReadOptions
-from textclf_torch.data.corpus import joined
-from textclf_torch.data.readers.request import fold
+from textclf_torch.data.corpus import concatenate
+from textclf_torch.data.readers.request import normalize_name
 from textclf_torch.data.reading import has_columns, iter_unlabelled
 from textclf_torch.data.sources import STDIN, find_files, name_of
 from textclf_torch.data.writers.safe_csv import open_csv
 from textclf_torch.errors import InputError
-from textclf_torch.runs import folder as run_folder
+from textclf_torch.runs import run_folder
 from textclf_torch.runs.config_file import absolute, to_yaml
 from textclf_torch.runs.messages import collecting_warnings, respell_settings
 from textclf_torch.runs.rows.dataset import BATCH_ROWS, Workspace, absolute_paths
 from textclf_torch.runs.rows.in_memory import accepts_tables
 from textclf_torch.runs.rows.row_columns import columns_present
 from textclf_torch.runs.training.plan import Plan, make_plan, under_torchrun
+from textclf_torch.settings.command_settings import AuditSettings, RecoverySettings
 from textclf_torch.settings.commands import Values, keys, with_defaults
-from textclf_torch.settings.jobs import AuditSettings, RecoverySettings
 
 Record = dict[str, Any]
 
@@ -99,7 +99,7 @@ def audit(
     request = AuditSettings.of(values)
     if values["train"] is None and values["data"] == "files":
         fix = "Name the labelled rows to compare these texts with."
-        refuse_changed(request, ["input"], "without `train`", fix)
+        refuse_non_default(request, ["input"], "without `train`", fix)
     plan = _plan(values, run_folder.choose(folder, "audit"), verbose)
     if request.input is not None:
         find_files(request.input)
@@ -128,7 +128,7 @@ def _plan(values: Values, folder: Path, verbose: bool) -> Plan:
             "An audit needs all rows in memory, in one process. Run it without `streaming=True` "
             "or torchrun, on a sample if the rows are too many."
         )
-    refuse_changed(RecoverySettings.of(values), ["resume"], "in an audit")
+    refuse_non_default(RecoverySettings.of(values), ["resume"], "in an audit")
     settings = {name: values[name] for name in keys("train")}
     return make_plan(settings | {"checkpoint_seconds": None}, folder, verbose=verbose)
 
@@ -137,7 +137,9 @@ def _read_input(path: Any, plan: Plan) -> Corpus:
     reading = _input_options(find_files(path)[0], plan)
     texts = dict.fromkeys(plan.reading.text_columns[1:] and plan.reading.text_columns, "text")
     optional = columns_present(path, reading, plan.data.row_columns | texts)
-    new = joined(iter_unlabelled(path, reading, optional | plan.settings.other_columns, BATCH_ROWS))
+    new = concatenate(
+        iter_unlabelled(path, reading, optional | plan.settings.other_columns, BATCH_ROWS)
+    )
     if not any(map(str.strip, new.texts)):
         raise InputError(f"{name_of(path)} has no text. Check `input=`.")
     return new
@@ -192,7 +194,7 @@ def _with_training_columns(table: Record, records: list[Record], plan: Plan) -> 
     first, *others = plan.reading.text_columns
     # If the input has a single text column, the whole text goes in the first training column.
     texts = [one["columns"].get(first, one["text"]) for one in records]
-    by_role = {
+    by_role: dict[str, Record] = {
         "text": {first: texts} | {name: cells(name) for name in others},
         "label": dict.fromkeys(plan.reading.label_columns, table["label"]),
     }
@@ -201,7 +203,7 @@ def _with_training_columns(table: Record, records: list[Record], plan: Plan) -> 
         name: cells(name, 1 if role == "weight" else "")
         for name, role in plan.data.row_columns.items()
     }
-    taken = set(map(fold, [*by_role["text"], *by_role["label"], *extra]))
+    taken = set(map(normalize_name, [*by_role["text"], *by_role["label"], *extra]))
     merged: Record = {}
     for name, column in table.items():
         merged |= by_role.get(name) or {f"audit_{name}" if name in taken else name: column}

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from textclf_torch._core.formatting import shorten, warn
 from textclf_torch.data import Corpus, ReadOptions
-from textclf_torch.data.corpus import joined
+from textclf_torch.data.corpus import concatenate
 from textclf_torch.data.readers.request import TablePart
 from textclf_torch.data.reading import iter_unlabelled
 from textclf_torch.data.sources import STDIN, find_files
-from textclf_torch.data.whole_tables import Layout, iter_whole
+from textclf_torch.data.whole_tables import TableLayout, iter_with_all_columns
 from textclf_torch.data.writers import Header, column_types, format_of, open_table
 from textclf_torch.errors import InputError
 from textclf_torch.model.files import find_model
@@ -24,9 +24,9 @@ from textclf_torch.runs.prediction.overwriting import refuse_protected, require_
 from textclf_torch.runs.rows.dataset import OtherColumns
 from textclf_torch.runs.rows.in_memory import accepts_tables
 from textclf_torch.runs.saved_model import load_text_model, training_columns, with_training_hint
+from textclf_torch.settings.command_settings import PredictSettings, required
 from textclf_torch.settings.commands import with_defaults
 from textclf_torch.settings.declaration import pick
-from textclf_torch.settings.jobs import PredictSettings, required
 
 
 class RowCounts(NamedTuple):
@@ -87,7 +87,7 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
     if target is not None and not request.overwrite:
         files, kept_cells = find_files(source), None
         if request.keep_columns and all(file != STDIN and file.is_file() for file in files):
-            kept_cells = (part for _, part in iter_whole(files, options, {}, batch_rows))
+            kept_cells = (part for _, part in iter_with_all_columns(files, options, {}, batch_rows))
         with collecting_warnings(shown=False):
             require_earlier_output(target, header.names, loaded.labels.names, kept_cells)
     n_rows = n_unknown = n_abstained = 0
@@ -97,7 +97,9 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
         for rows, kept in chain(first, batches):
             inputs = Inputs(rows.texts, columns=rows.columns)
             predictions = loaded.predict(inputs, **arguments)
-            new_categories.update(column_block.unknown(inputs) if column_block else ())
+            new_categories.update(
+                column_block.count_unseen_categories(inputs) if column_block else ()
+            )
             write([*layout.columns(kept, len(rows)), *predictions.to_dict().values()])
             n_rows += len(rows)
             n_unknown += int((~predictions.has_known_feature).sum())
@@ -121,16 +123,16 @@ def _open_input(
     other: OtherColumns,
     size: int,
     target: Path | None,
-) -> tuple[Layout, Iterator[tuple[Corpus, TablePart]]]:
+) -> tuple[TableLayout, Iterator[tuple[Corpus, TablePart]]]:
     """Return the layout of the columns to copy to the output, and batches with their cells."""
     files, new_type = find_files(request.input or ""), column_types(target)
     pipes = [file == STDIN or not (file.is_file() or file.is_dir()) for file in files]
     if request.keep_columns and not any(pipes):
         # The layout needs a first pass, since a late row or file may add a column or a type.
         with collecting_warnings(shown=False):
-            parts = iter_whole(files, options, other, size)
-            layout = Layout.of((part for _, part in parts), new_type)
-        parts = iter_whole(files, options, other, size)
+            parts = iter_with_all_columns(files, options, other, size)
+            layout = TableLayout.of((part for _, part in parts), new_type)
+        parts = iter_with_all_columns(files, options, other, size)
         return layout, ((rows, part) for rows, part in parts if rows)
     if request.keep_columns and not all(pipes):
         raise InputError("`keep_columns=True` cannot mix a pipe with files. Save it to a file.")
@@ -138,12 +140,12 @@ def _open_input(
     name = "text" if request.keep_columns else request.id_column
     names = [] if name is None else [str(name)]
     batches = _batches(request.input, options, dict.fromkeys(names, "id_column") | other, size)
-    layout = Layout.of([TablePart(names, [[""]] * len(names))], new_type)
+    layout = TableLayout.of([TablePart(names, [[""]] * len(names))], new_type)
     pairs = ((rows, TablePart(names, [rows.columns[one] for one in names])) for rows in batches)
     return layout, pairs
 
 
-def _header(layout: Layout, added: list[str], multilabel: bool, target: Path | None) -> Header:
+def _header(layout: TableLayout, added: list[str], multilabel: bool, target: Path | None) -> Header:
     """Return the input's columns, then the `added` ones. A clashing name gets the prefix input_."""
     names, taken = layout.names, {*layout.names, *added}
     for position, name in enumerate(layout.names):
@@ -155,7 +157,7 @@ def _header(layout: Layout, added: list[str], multilabel: bool, target: Path | N
             warn(f'The input\'s column "{old}" is written as "{new}".')
     examples = {"predicted": [""] if multilabel else "", "no_known_feature": False}
     cells = [[examples.get(name, "" if name.startswith("label_") else 0.0)] for name in added]
-    types = Layout.of([TablePart(added, cells)], column_types(target)).types
+    types = TableLayout.of([TablePart(added, cells)], column_types(target)).types
     metadata = layout.metadata if names == layout.names else None
     return Header(names + added, [*layout.types.values(), *types.values()], layout.n_rows, metadata)
 
@@ -169,7 +171,7 @@ def _batches(source: Any, options: ReadOptions, other: OtherColumns, size: int) 
     for row in iter_unlabelled(source, options, other, 1):
         rows.append(row)
         if len(rows) == size or os.name != "posix" or not select.select([sys.stdin], [], [], 0)[0]:
-            yield joined(rows)
+            yield concatenate(rows)
             rows = []
     if rows:
-        yield joined(rows)
+        yield concatenate(rows)
