@@ -50,6 +50,10 @@ class FitDetails:
     # Under max_megabytes: the sizes as metrics.json has them, and the model before it was pruned.
     size: dict[str, Any] | None = None
     unlimited: "Model | None" = None
+    # What was learnt from label names and unlabelled texts, as metrics.json has it.
+    few_labels: dict[str, Any] | None = None
+    # Under encoder_distill: the model with the encoder, which labelled the student's texts.
+    teacher: "Model | None" = None
     unsupported_targets: "list[UnsupportedTarget]" = field(default_factory=list)
     # After streaming: the number of training rows, and the number that have each label.
     n_rows: int | None = None
