@@ -11,8 +11,8 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from textclf_torch.evaluation import System, compare, evaluate
+from textclf_torch.evaluation.comparing.significance import mcnemar
 from textclf_torch.evaluation.intervals import wilson
-from textclf_torch.evaluation.significance import mcnemar
 
 NAMES, RESAMPLES = ["a", "b", "c"], 1000
 # The groups, whether their sizes differ, and the rate at which each of three equally likely

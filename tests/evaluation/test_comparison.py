@@ -12,7 +12,7 @@ from statsmodels.stats.multitest import multipletests
 
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.evaluation import System, compare, comparison_summary
-from textclf_torch.evaluation.significance import adjust_p_values, mcnemar
+from textclf_torch.evaluation.comparing.significance import adjust_p_values, mcnemar
 
 
 def systems(skills, n_rows=500, seed=0):

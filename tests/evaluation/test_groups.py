@@ -8,7 +8,8 @@ import pytest
 from scipy import stats
 from sklearn.metrics import f1_score
 
-from textclf_torch.evaluation import System, compare, evaluate, seeds
+from textclf_torch.evaluation import System, compare, evaluate
+from textclf_torch.evaluation.comparing import seeds
 from textclf_torch.evaluation.groups import proportion_interval, score_interval
 from textclf_torch.evaluation.intervals import Bootstrap, wilson
 

@@ -136,7 +136,7 @@ def test_multilabel_confusions_pair_a_missed_label_with_a_wrong_one():
         ({"probabilities": [[np.nan, 1], [0, 1]]}, "between 0 and 1"),
         ({"probabilities": [[0.5, 0.5]]}, "Give 2 rows"),
         ({"positive": "c"}, "not a label"),
-        ({"confidence": 95}, "`confidence=95`.*between 0 and 1"),
+        ({"confidence": 95}, "`confidence=95`.*a fraction such as 0.95"),
         ({"resamples": -1}, "`resamples=-1`"),
         ({"beta": 0}, "`beta=0`"),
     ],

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain, islice, product
 
 from textclf_torch._core import limits
@@ -23,10 +23,14 @@ _NUMBER = re.compile(r"-?\d*[.,]?\d+(e-\d+)?")
 _FRACTION = re.compile(r"[.,]\d*[1-9]|e-")
 
 
-def check_training_labels(corpus: Corpus) -> None:
-    """Refuse labels that nothing can be learnt from, and warn of near-duplicates."""
+def check_training_labels(corpus: Corpus, named: Iterable[str] = ()) -> None:
+    """Refuse labels that nothing can be learnt from, and warn of near-duplicates.
+
+    The `named` labels are classes too, even if no row has them.
+    """
     labels = chain.from_iterable(corpus.labels) if corpus.multilabel else corpus.labels
-    check_label_counts(Counter(map(str, labels)), len(corpus), multilabel=corpus.multilabel)
+    counts = dict.fromkeys(named, 0) | Counter(map(str, labels))
+    check_label_counts(counts, len(corpus), multilabel=corpus.multilabel)
 
 
 def check_label_counts(counts: Mapping[str, int], n_rows: int, *, multilabel: bool) -> None:
@@ -40,7 +44,7 @@ def check_label_counts(counts: Mapping[str, int], n_rows: int, *, multilabel: bo
             "add rows of another, or check `label=`."
         )
     unique = n_rows >= _UNIQUE_MIN_ROWS and len(counts) >= _UNIQUE_SHARE * sum(counts.values()) > 1
-    if unique and not _could_be_class_names(counts):
+    if unique and all(counts.values()) and not _could_be_class_names(counts):
         raise InputError(
             f"The labels are nearly all unique: {len(counts):,} in {n_rows:,} rows, such as "
             f"{examples}. Check that `label=` names the classes, not ids or texts. If a cell "

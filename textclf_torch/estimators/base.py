@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from textclf_torch._core.labels import LabelSet, label_rows
+from textclf_torch.data.label_names import as_descriptions
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.model import storage
@@ -19,7 +20,7 @@ from textclf_torch.model.model import Model
 from textclf_torch.model.predictions import Predictions
 from textclf_torch.settings.declaration import pick
 from textclf_torch.settings.fit import FitSettings
-from textclf_torch.training.rows import LabelledRows, validation_rows
+from textclf_torch.training.rows import LabelledRows, labels_with, validation_rows
 
 if TYPE_CHECKING:
     from textclf_torch.evaluation import Evaluation
@@ -37,6 +38,16 @@ def _model_property(path: str, doc: str) -> Any:
     return property(read, lambda self, value: setattr(self.model_, path, value), doc=doc)
 
 
+def _as_triple(validation: Any) -> tuple[Any, Any, Any] | None:
+    """Return the validation rows' X, y and weights, in forms that can be read twice."""
+    if validation is None:
+        return None
+    if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+        raise InputError("validation must be a pair (X, y), or (X, y, sample_weight).")
+    X, y, weights = (*validation, None)[:3]
+    return list(X) if isinstance(X, Iterator) else X, label_rows(y), weights
+
+
 class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
     model_: Model
     classes_ = _model_property("labels.classes", "The labels, in the order of `predict_proba`.")
@@ -49,13 +60,15 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
+        X: Any = None,
+        y: Any = None,
         sample_weight: Any = None,
         validation: tuple[Any, ...] | None = None,
         *,
         groups: Any = None,
         times: Any = None,
+        label_names: Any = None,
+        unlabelled: Any = None,
         tracker: "Tracker | None" = None,
         checkpoints: "Checkpoints | None" = None,
     ) -> Self:
@@ -71,6 +84,10 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
             Rows for early stopping, and for tuning thresholds in place of cross-validation.
         groups, times : arrays of shape (n_rows,), optional
             In the folds used for tuning, groups stay together and the later rows are held out.
+        label_names : list of labels, or dict from label to description, optional
+            Labels for an encoder to learn from their names. With these, X and y may be left out.
+        unlabelled : texts, optional
+            Texts with no label, for a model with an encoder to learn from.
         tracker : Tracker, optional
             Receives the learning curves. `solvers.tracking.TensorBoardTracker` is an example.
         checkpoints : Checkpoints, optional
@@ -85,15 +102,23 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         from textclf_torch.training.featurizing import choose_encoder_precision
         from textclf_torch.training.fit import fit
 
+        descriptions = None if label_names is None else as_descriptions(label_names)
+        if descriptions and X is None and y is None:
+            X, y = [], []
         if y is None:
             raise InputError("fit requires y to be passed, but the target y is None.")
         if getattr(y, "shape", ())[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=2)
-        rows = LabelledRows.of(self._inputs(X, None), y, sample_weight, groups=groups, times=times)
-        held_out = self._validation(validation, rows.labels, rows.inputs)
+        inputs, y, validation = self._inputs(X, None), label_rows(y), _as_triple(validation)
+        labels = labels_with(y, descriptions or (), self.out_of_scope, validation and validation[1])
+        rows = LabelledRows.of(inputs, y, sample_weight, labels, groups=groups, times=times)
+        rows = rows.with_texts(
+            descriptions, None if unlabelled is None else self._inputs(unlabelled, inputs)
+        )
+        held_out = self._validation(validation, labels, inputs)
         model = fit(self._settings(), rows, held_out, Callbacks(tracker, checkpoints))
-        choose_encoder_precision(model, rows.inputs)
+        choose_encoder_precision(model, rows)
         return self._set_model(model)
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -235,6 +260,7 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         encoded = encode(gold, model.labels.decode(predictions.decided), self.classes_.tolist())
         options.setdefault("positive", model.positive)
         options.setdefault("min_confidence", model.decision.min_confidence)
+        options.setdefault("out_of_scope", model.settings.get("out_of_scope"))
         return evaluate(*encoded, predictions.probabilities, **options)
 
     def save(self, folder: str | Path) -> None:
@@ -281,18 +307,15 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
     def _validation(
         self, validation: Any, labels: LabelSet, reference: Inputs | None
     ) -> LabelledRows | None:
-        if validation is None:
+        if (triple := _as_triple(validation)) is None:
             return None
-        if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
-            raise InputError("validation must be a pair (X, y), or (X, y, sample_weight).")
-        X, y, weights = (*validation, None)[:3]
-        X = list(X) if isinstance(X, Iterator) else X
+        X, y, weights = triple
         return validation_rows(self._inputs(X, reference), y, weights, labels)
 
     def _set_model(self, model: Model) -> Self:
         self.__dict__.pop("_linear", None)
-        # Only a run needs the unpruned model, which may be a hundred times as large.
-        model.details.unlimited = None
+        # Only a run needs the unpruned model and the teacher, which may be far larger.
+        model.details.unlimited = model.details.teacher = None
         self.model_ = model
         return self
 

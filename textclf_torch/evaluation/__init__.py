@@ -7,9 +7,9 @@ from textclf_torch._core.imports import lazy_names
 
 if TYPE_CHECKING:
     from textclf_torch.evaluation.accumulator import Accumulator, evaluate
-    from textclf_torch.evaluation.comparison import compare
+    from textclf_torch.evaluation.comparing.comparison import compare
+    from textclf_torch.evaluation.comparing.pairing import System
     from textclf_torch.evaluation.encoding import encode
-    from textclf_torch.evaluation.pairing import System
     from textclf_torch.evaluation.results import Comparison, Evaluation
     from textclf_torch.evaluation.scores import quick_scores
     from textclf_torch.evaluation.summary import comparison_summary, evaluation_summary

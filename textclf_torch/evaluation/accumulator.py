@@ -22,6 +22,7 @@ from textclf_torch.evaluation.intervals import Bootstrap, wilson
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, indicators, outcomes
 from textclf_torch.evaluation.probabilities import ProbabilityScores, ProbabilityTotals
 from textclf_torch.evaluation.ranking import PrecisionAtK
+from textclf_torch.evaluation.rejection import RejectionTotals
 from textclf_torch.evaluation.results import Baseline, ClassScores, Evaluation
 from textclf_torch.evaluation.scores import (
     ConfusionCounts,
@@ -41,7 +42,7 @@ class Accumulator:
 
     Parameters
     ----------
-    names, positive, beta, resamples, confidence, seed, min_confidence
+    names, positive, beta, resamples, confidence, seed, min_confidence, out_of_scope
         As in `evaluate`.
 
     Examples
@@ -62,14 +63,14 @@ class Accumulator:
         confidence: float = ScoringSettings.confidence,
         seed: int = 0,
         min_confidence: float | None = None,
+        out_of_scope: Any = None,
     ) -> None:
         self.names = [spellings(name)[0] for name in names]
         if not self.names or len(set(self.names)) < len(self.names):
             raise InputError("`names` must hold at least one label, and each only once.")
-        matches = [self.names.index(name) for name in spellings(positive) if name in self.names]
-        if positive is not None and not matches:
-            raise InputError(f"`positive={positive!r}` is not a label ({listing(self.names, 10)}).")
-        self._positive = None if positive is None else matches[0]
+        self._positive = self._index("positive", positive)
+        self._out_of_scope = self._index("out_of_scope", out_of_scope)
+        self._rejection: RejectionTotals | None = None
         self._beta = checked("beta", beta, Beta)
         self._bootstrap = Bootstrap(resamples, confidence, seed)
         self._name_check = ColumnCheck(self.names) if isinstance(names, InferredNames) else None
@@ -115,6 +116,8 @@ class Accumulator:
             if self._name_check and probabilities.shape[:-1] == (len(gold),):
                 self._name_check.add(predicted, probabilities)
             self._totals.add(gold, predicted, probabilities, len(self.names))
+            if self._rejection:
+                self._rejection.add(gold, probabilities)
             if self._multilabel:
                 self._at_k.add(gold, probabilities)
             padded = pad_unseen(probabilities, len(self.names)).astype(np.float64)
@@ -157,6 +160,7 @@ class Accumulator:
         intervals = {
             key: resampling.interval(key, scores[key], values[key], counts, level) for key in values
         }
+        rejection = self._rejection.result(self.names, counts, level) if self._rejection else None
         return Evaluation(
             rows=int(counts.rows),
             multilabel=self._multilabel,
@@ -170,7 +174,14 @@ class Accumulator:
             confusion=self._confusions + sparse.diags_array(counts.hits, dtype=np.int64),
             probabilities=areas,
             notes=self._notes(counts),
+            out_of_scope=rejection,
         )
+
+    def _index(self, setting: str, label: Any) -> int | None:
+        matches = [self.names.index(name) for name in spellings(label) if name in self.names]
+        if label is not None and not matches:
+            raise InputError(f"`{setting}={label!r}` is not a label ({listing(self.names, 10)}).")
+        return None if label is None else matches[0]
 
     def _start(self, multilabel: bool, probabilities: np.ndarray | None) -> None:
         self._multilabel = multilabel
@@ -180,6 +191,10 @@ class Accumulator:
         known_not_binary = multilabel or (probabilities is not None and not self._binary)
         if known_not_binary and self._positive is not None:
             raise InputError("Only a binary task has a positive class. Leave `positive` unset.")
+        if self._out_of_scope is not None:
+            if multilabel:
+                raise InputError("`out_of_scope` is for one label a row. Leave it unset.")
+            self._rejection = RejectionTotals(self._out_of_scope, self._binned)
         if probabilities is not None:
             self._totals = ProbabilityTotals(
                 self._n_known, self._binary, self._binned, self._min_confidence
@@ -269,6 +284,7 @@ def evaluate(
     confidence: float = ScoringSettings.confidence,
     seed: int = 0,
     min_confidence: float | None = None,
+    out_of_scope: Any = None,
     groups: Any = None,
 ) -> Evaluation:
     """Score predictions, with confidence intervals.
@@ -287,6 +303,8 @@ def evaluate(
     min_confidence
         The model abstains on rows below this confidence. Such a row lowers accuracy and its true
         label's recall, but no label's precision.
+    out_of_scope
+        The label that means "none of these". The result's `out_of_scope` then has its scores.
     groups
         A value for each row, such as its author. The intervals then resample whole groups.
 
@@ -305,6 +323,7 @@ def evaluate(
         confidence=confidence,
         seed=seed,
         min_confidence=min_confidence,
+        out_of_scope=out_of_scope,
     )
     accumulator._binned = False  # All rows are in one batch, so the curves can be exact.
     accumulator.update(gold, predicted, probabilities)

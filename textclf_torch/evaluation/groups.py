@@ -130,8 +130,18 @@ def with_group_intervals(
             return one._replace(interval=proportion_interval(*counts, bootstrap.confidence))
 
         areas = replace(areas, coverage=list(map(regrouped, areas.coverage)))
+    if rejection := plain.out_of_scope:
+        outside = gold == plain.names.index(rejection.label)
+        rates = {"in_scope_accuracy": ~outside, "recall": outside}
+        hits, trials = grouped.members.multiply(gold == served), grouped.members
+        intervals = {
+            key: proportion_interval(hits @ rates[key], trials @ rates[key], level)
+            for key in rejection.intervals
+        }
+        rejection = rejection._replace(intervals=intervals)
     return replace(
         plain,
+        out_of_scope=rejection,
         bootstrap=bootstrap,
         intervals={
             key: score_interval(key, plain.scores[key], values[key], counts, grouped.sizes, level)

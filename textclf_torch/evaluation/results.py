@@ -13,6 +13,7 @@ from textclf_torch.evaluation.coverage import Coverage
 from textclf_torch.evaluation.formatting import interval_text, score_title
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
 from textclf_torch.evaluation.probabilities import ProbabilityScores
+from textclf_torch.evaluation.rejection import RejectionScores
 from textclf_torch.evaluation.scores import METRICS
 
 _MAX_DENSE_LABELS = 1_000
@@ -72,6 +73,7 @@ class Evaluation(ResultTable):
     probabilities: ProbabilityScores | None
     notes: list[str]
     groups: int | None = None
+    out_of_scope: RejectionScores | None = None
 
     @property
     def names(self) -> list[str]:
@@ -127,6 +129,7 @@ class Evaluation(ResultTable):
             "areas_binned": bool(areas and areas.binned),
             "coverage": [one._asdict() for one in areas.coverage] if areas else [],
             "answered": areas.answered._asdict() if areas and areas.answered else None,
+            **({"out_of_scope": self.out_of_scope._asdict()} if self.out_of_scope else {}),
             "majority_baseline": self.baseline._asdict(),
             "intervals": self.intervals,
             "bootstrap": asdict(self.bootstrap),

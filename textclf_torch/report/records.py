@@ -22,6 +22,14 @@ class Mistake(NamedTuple):
     about: str | None = None
 
 
+class ClassShare(NamedTuple):
+    """The share of some unlabelled texts that a model gives one label, and a few of those texts."""
+
+    label: str
+    share: float
+    examples: Sequence[str]
+
+
 @dataclass(frozen=True)
 class RunReport:
     """The content of `write_run_report`'s page. An empty section is left out.
@@ -38,6 +46,8 @@ class RunReport:
         The (step, value) points of each named learning curve.
     folds, search
         A row of named values for each cross-validation fold, and for each candidate tried.
+    shares
+        For a model with no score, each label's share of the unlabelled texts.
 
     Examples
     --------
@@ -54,3 +64,4 @@ class RunReport:
     mistakes: Sequence[Mistake] = ()
     notes: Sequence[str] = ()
     search: Sequence[Mapping[str, Any]] = ()
+    shares: Sequence[ClassShare] = ()

@@ -20,7 +20,7 @@ CHECKPOINT, COMPARISON = "checkpoint.safetensors", "comparison.json"
 SWEEP_CONFIG, CHANGES = "multirun.yaml", "changes.csv"
 SETTINGS, LATEX, MARKDOWN = SWEEP_TABLES = "settings.csv", "table.tex", "table.md"
 AUDIT, SUSPECTS = "audit.json", "suspects.csv"
-DUPLICATES, TO_LABEL = "duplicates.csv", "to_label.csv"
+DUPLICATES, TO_LABEL, SAMPLE = "duplicates.csv", "to_label.csv", "random_sample.csv"
 _RUN_FILES = (CONFIG, METRICS, PREDICTIONS, MODEL, REPORT, TENSORBOARD, CHECKPOINT)
 _OUTPUTS = (*_RUN_FILES, COMPARISON, AUDIT, SUMMARY, SWEEP_CONFIG)
 

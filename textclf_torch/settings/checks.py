@@ -56,9 +56,24 @@ def refuse_conflicting_targets(settings: FitSettings) -> None:
         )
 
 
-def needing_held_out_rows(settings: FitSettings) -> list[str]:
-    """Return the settings in use that a stream can meet only with validation rows."""
-    names = "target_precision", "target_recall", "target_accuracy", "calibrate", "max_megabytes"
+def check_few_labels(settings: FitSettings, *, label_names: bool, unlabelled: bool) -> None:
+    """Check that the settings can use the label names and the unlabelled texts that were given."""
+    text = settings if isinstance(settings, TextSettings) else TextSettings()
+    if text.encoder_distill and not unlabelled:
+        raise InputError("`encoder_distill` needs texts to teach with. Give them as `unlabelled`.")
+    for name in ["label_names"] * label_names + ["unlabelled"] * unlabelled:
+        if text.encoder is None:
+            raise InputError(
+                f'`{name}` needs an encoder. Add `model="auto"` and `encoder="small"`.'
+            )
+        for role in text.feature_columns:
+            raise InputError(f"`{name}` has only text, and cannot go with `{role}`. Keep one.")
+
+
+def needing_held_out_rows(settings: FitSettings, *, sized: bool = True) -> list[str]:
+    """Return the settings in use that are tuned on held-out rows. A stream's size limit is too."""
+    names = ["target_precision", "target_recall", "target_accuracy", "calibrate", "out_of_scope"]
+    names += ["max_megabytes"] * sized
     return [f"`{name}`" for name in names if getattr(settings, name) != getattr(FitSettings, name)]
 
 
@@ -80,6 +95,8 @@ def _check_blocks(settings: TextSettings, streamed: bool) -> None:
             "`max_megabytes` cannot shrink the encoder that `encoder_copy` puts in the model's "
             "folder. Keep one."
         )
+    if settings.encoder_copy and settings.encoder_distill:
+        raise InputError("`encoder_distill` saves no encoder for `encoder_copy` to copy. Keep one.")
     names = [name for names in columns.values() for name in names]
     for name in (name for name in names if names.count(name) > 1):
         raise InputError(f'`numeric` and `categorical` name "{name}" twice. Keep one.')

@@ -21,6 +21,7 @@ _NEWSGROUPS = Condition(lambda s: s.newsgroups, 'with `data="newsgroups"`')
 _FILES = Condition(lambda s: not s.newsgroups, 'without `data="newsgroups"`')
 _HAS_TEST = Condition(lambda s: s.test is not None, "beside `test`")
 _HAS_VALIDATION = Condition(lambda s: s.validation is not None, "beside `validation`")
+_NOT_FEW_LABELS = ("evaluate", "audit")
 
 
 def _of_training(key: str, default: Any, **rules: Any) -> Any:
@@ -38,6 +39,11 @@ class DataSettings(CheckedSettings):
     """Labelled rows for early stopping, for tuning thresholds and for ranking a sweep."""
     test: Paths = setting("data.test", None, ignored=[_NEWSGROUPS])
     """The labelled rows to score: a file, a folder of classes, a glob or a list of these."""
+    label_names: PathName | None = setting("data.label_names", None, unused_by=_NOT_FEW_LABELS)
+    """A table with a "label" and, if you like, a "description" column, for an encoder to learn
+    from. With it, `train` may be left out."""
+    unlabelled: Paths = setting("data.unlabelled", None, unused_by=_NOT_FEW_LABELS)
+    """Texts with no label, for a model with an encoder to learn from."""
     train_labels: Paths = _of_training("data.train_labels", None, needs="train")
     """A file with a label on each line, if `train` has only texts."""
     validation_labels: Paths = _of_training("data.validation_labels", None, needs="validation")
@@ -99,6 +105,11 @@ class DataSettings(CheckedSettings):
     @property
     def newsgroups(self) -> bool:
         return self.data == "newsgroups"
+
+    @property
+    def uses_sample(self) -> bool:
+        """Whether the rows are the bundled sample, since no others were named."""
+        return self.train is None and self.label_names is None and not self.newsgroups
 
     @property
     def held_out_share(self) -> float:

@@ -136,6 +136,9 @@ class FitSettings:
     """Tune the threshold on held-out training rows, so that it reaches this recall."""
     target_accuracy: Fraction | None = setting("decision.target_accuracy", None)
     """Abstain on the least confident rows, so that the other answers reach this accuracy."""
+    out_of_scope: Any = setting("decision.out_of_scope", None)
+    """The label that means "none of these". The model gives it when no other label scores high
+    enough, and held-out rows with that label decide how high."""
     calibrate: bool = setting("decision.calibrate", False)
     """Calibrate the probabilities on held-out training rows, before anything else is tuned."""
 
@@ -168,6 +171,9 @@ class TextSettings(FitSettings):
     """With "auto", it is bfloat16 if the hardware has that and the answers stay the same."""
     encoder_copy: bool = setting("encoder.copy", False, needs="encoder")
     """Save the encoder's files with the model, so that it works offline."""
+    encoder_distill: bool = setting("encoder.distill", False, needs="encoder")
+    """Let the encoder's model label the `unlabelled` texts, and save an n-gram model that learns
+    those labels. That model needs no encoder."""
     numeric: Names = setting("data.numeric", None)
     """Columns of numbers to use as features, as in `numeric=["age", "rating"]`."""
     categorical: Names = setting("data.categorical", None)

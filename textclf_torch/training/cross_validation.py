@@ -13,7 +13,7 @@ from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.model.model import Model
 from textclf_torch.settings.checks import check
 from textclf_torch.settings.fit import FitSettings
-from textclf_torch.training.featurizing import prepare
+from textclf_torch.training.featurizing import prepare, without_counts
 from textclf_torch.training.fit import fit
 from textclf_torch.training.out_of_fold import Fold, out_of_fold, splits_of
 from textclf_torch.training.rows import LabelledRows
@@ -74,6 +74,7 @@ def cross_validate(
 
 def _scores(fold: Fold[Model]) -> dict[str, float]:
     held = fold.held
-    decided = fold.fitted.predict(held.inputs).given
+    inputs = without_counts(held.inputs) if fold.fitted.details.few_labels else held.inputs
+    decided = fold.fitted.predict(inputs).given
     scores = quick_scores(held.targets, decided, len(held.labels), held.weights)
     return {"rows": len(held), **scores}

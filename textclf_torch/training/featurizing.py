@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -68,12 +69,19 @@ def _ngrams_to_count(settings: TextSettings, texts: list[str]) -> NgramSettings:
 
 def with_vectors(settings: TextSettings, inputs: Inputs) -> Inputs:
     """Add the encoder's vectors, if the settings name one."""
-    if settings.encoder is None or "encoder" in inputs.prepared:
+    if settings.encoder is None or "encoder" in inputs.prepared or not len(inputs):
         return inputs
     from textclf_torch.features.encoder.featurizer import Encoder, vectors_of
 
     with explain_out_of_memory(f"encoding {len(inputs):,} texts", "Try a smaller `encoder`."):
         return inputs.with_prepared("encoder", vectors_of(Encoder.of(settings), inputs))
+
+
+def without_counts(inputs: Inputs) -> Inputs:
+    """Drop the n-gram counts, for a model that may count other terms in the texts."""
+    return replace(
+        inputs, prepared={k: part for k, part in inputs.prepared.items() if k != "ngrams"}
+    )
 
 
 def preparation_key(settings: TextSettings) -> Any:
@@ -115,7 +123,7 @@ def fit_features(
     return [featurizer, *others], [matrix, *(one.transform(inputs) for one in others)]
 
 
-def choose_encoder_precision(model: Model, inputs: Inputs) -> None:
+def choose_encoder_precision(model: Model, rows: LabelledRows) -> None:
     """Set an encoder's `auto` precision to float32, unless bfloat16 barely moves the probabilities.
 
     Rounding differs by batch and by machine, so two runs may differ by twice the measured error.
@@ -126,7 +134,9 @@ def choose_encoder_precision(model: Model, inputs: Inputs) -> None:
     if block.encoder.device_and_precision()[1] == "float32":
         block.encoder.precision = "float32"
         return
+    inputs = Inputs(rows.all_texts()) if rows.descriptions is not None else rows.inputs
     sample = inputs.take(np.unique(np.linspace(0, len(inputs) - 1, _CHECKED_TEXTS).astype(int)))
+    sample = without_counts(sample)
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         rounded, block.encoder.precision = model.scores(sample), "float32"
         errors = rounded - model.scores(Inputs(sample.texts, columns=sample.columns))

@@ -1,9 +1,9 @@
 """Labelled rows as `fit` takes them."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +11,9 @@ import numpy as np
 
 from textclf_torch._core import copies
 from textclf_torch._core.groups import group_numbers
-from textclf_torch._core.labels import LabelSet, label_rows
+from textclf_torch._core.labels import LabelSet, form_of, label_rows, label_values
 from textclf_torch._core.times import time_numbers
+from textclf_torch.data.unlabelled import new_texts
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 
@@ -22,6 +23,8 @@ class LabelledRows:
     """Inputs, their targets as `labels` encodes them, and a weight for each row.
 
     `groups` and `times` are numbers. Splits keep each group together, and hold out later times.
+    `descriptions` maps label names to text, and `unlabelled` has texts with no label. Every subset
+    of the rows keeps both, and no split ever holds them out.
     """
 
     inputs: Inputs
@@ -30,6 +33,8 @@ class LabelledRows:
     weights: np.ndarray
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
+    descriptions: Mapping[str, str] | None = None
+    unlabelled: Inputs | None = None
 
     @classmethod
     def of(
@@ -52,14 +57,31 @@ class LabelledRows:
         weights = _as_weights(sample_weight, len(y))
         return cls(inputs, labels, labels.encode(y), weights, groups, times)
 
+    def with_texts(
+        self, descriptions: Mapping[Any, str] | None, unlabelled: Inputs | None
+    ) -> "LabelledRows":
+        by_name = descriptions and {str(label): text for label, text in descriptions.items()}
+        return replace(self, descriptions=by_name, unlabelled=unlabelled)
+
     def __len__(self) -> int:
         return len(self.targets)
+
+    @property
+    def support(self) -> np.ndarray:
+        """The number of rows that have each label."""
+        single = self.targets.ndim == 1
+        return np.bincount(self.targets, None, len(self.labels)) if single else self.targets.sum(0)
+
+    @property
+    def relative_weights(self) -> np.ndarray:
+        """The weights, scaled to a mean of 1."""
+        return self.weights / self.weights.mean()
 
     @cached_property
     def copy_keys(self) -> np.ndarray:
         """A key for each row, which its copies share. With no texts, features are compared."""
         inputs = self.inputs
-        if inputs.texts:
+        if inputs.texts or not len(self):
             return copies.copy_keys(inputs.texts, inputs.columns.values())
         counts = inputs.prepared.get("ngrams")
         matrix = (inputs.prepared["matrix"] if counts is None else counts.matrix).sorted_indices()
@@ -73,10 +95,41 @@ class LabelledRows:
         fresh = np.flatnonzero(copies.unseen_mask(self.copy_keys, training.copy_keys))
         return self if len(fresh) == len(self) else self.take(fresh) if len(fresh) else None
 
+    def without_labelled_texts(self, validation: "LabelledRows | None") -> "LabelledRows":
+        """Drop the unlabelled texts that are empty, repeated, or copies of a labelled row."""
+        if self.unlabelled is None:
+            return self
+        labelled = self.inputs.texts + (validation.inputs.texts if validation else [])
+        kept = new_texts(self.unlabelled.texts, labelled)
+        complete = len(kept) == len(self.unlabelled)
+        return self if complete else replace(self, unlabelled=self.unlabelled.take(kept))
+
+    def all_texts(self) -> list[str]:
+        """Return every text that a model may have learnt from, with or without a label."""
+        described = [f"{name} {text}" for name, text in (self.descriptions or {}).items()]
+        return self.inputs.texts + described + (self.unlabelled.texts if self.unlabelled else [])
+
     def take(self, rows: np.ndarray) -> "LabelledRows":
         inputs, targets, weights = self.inputs.take(rows), self.targets[rows], self.weights[rows]
         groups, times = (None if one is None else one[rows] for one in (self.groups, self.times))
-        return LabelledRows(inputs, self.labels, targets, weights, groups, times)
+        return replace(
+            self, inputs=inputs, targets=targets, weights=weights, groups=groups, times=times
+        )
+
+    def followed_by(self, inputs: Inputs, targets: np.ndarray, weights: Any) -> "LabelledRows":
+        """Return rows to fit on, and never to split. A new weight of 1 equals the average row's.
+
+        Only the texts are kept, with the encoder's vectors if the new inputs have them.
+        """
+        parts = [one for one in (self.inputs, inputs) if len(one)]
+        kinds = {"encoder"} & inputs.prepared.keys()
+        prepared = {kind: np.concatenate([one.prepared[kind] for one in parts]) for kind in kinds}
+        return LabelledRows(
+            Inputs(self.inputs.texts + inputs.texts, prepared),
+            self.labels,
+            np.concatenate([self.targets, targets]),
+            np.concatenate([self.weights, weights * (self.weights.mean() if len(self) else 1)]),
+        )
 
     def without_zero_weights(self) -> "LabelledRows":
         """Drop the rows of weight 0, which would still shape the features, folds and thresholds."""
@@ -97,6 +150,19 @@ class Batches(NamedTuple):
     batches: Iterable[tuple[Any, Any]]
     scratch: Path | None
     validation: Callable[[LabelSet], LabelledRows | None]
+
+
+def labels_with(y: Any, named: Iterable[Any], out_of_scope: Any, validation_y: Any) -> LabelSet:
+    """Return the labels of `y`, those that are `named`, and `out_of_scope` if validation has it."""
+    y, more = label_rows(y), list(named)
+    if (form := form_of(y)) == "matrix":
+        labels = LabelSet.of(y)
+        for label in more:
+            labels.index(label, "`label_names`")
+        return labels
+    if out_of_scope is not None and validation_y is not None and form == "single":
+        more += [label for label in label_rows(validation_y) if str(label) == str(out_of_scope)]
+    return LabelSet.from_values(chain(label_values(y, form), more), form)
 
 
 def validation_rows(inputs: Inputs, y: Any, weights: Any, labels: LabelSet) -> LabelledRows:

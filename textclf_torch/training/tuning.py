@@ -1,4 +1,4 @@
-"""The steps after the fit, in order: the size limit, calibration, thresholds and abstention."""
+"""The steps after the fit, in order: the size limit, calibration, rejection and thresholds."""
 
 import warnings
 from collections.abc import Callable
@@ -10,11 +10,13 @@ import numpy as np
 from textclf_torch._core.formatting import warn
 from textclf_torch.evaluation import quick_scores
 from textclf_torch.evaluation.coverage import apply_min_confidence
+from textclf_torch.features.base import Inputs
 from textclf_torch.model import storage
 from textclf_torch.model.model import Model
 from textclf_torch.settings.checks import needing_held_out_rows
 from textclf_torch.training.out_of_fold import Fold, class_was_seen, out_of_fold, splits_of
 from textclf_torch.training.pruning import Pruner
+from textclf_torch.training.rejection import tune_rejection
 from textclf_torch.training.rows import LabelledRows
 from textclf_torch.training.size_limit import shrink
 from textclf_torch.training.thresholds import HeldOut, ThresholdTuner
@@ -50,12 +52,14 @@ class ModelTuner:
         if settings.max_megabytes is not None:
             rows = self.refitter.rows if self.refitter else self.validation
             assert rows is not None
-            small = shrink(model, settings.max_megabytes, rows.inputs, frequencies, rows.weights)
-        if self.validation or settings.calibrate:
+            inputs, weights = _rows_to_prune_by(rows)
+            small = shrink(model, settings.max_megabytes, inputs, frequencies, weights)
+        needs_scores = settings.calibrate or settings.out_of_scope is not None
+        if self.validation or needs_scores:
             known = None
         models = [model, small.model] if small else [model]
         scores: list[Any] = [None] * len(models)
-        wanted = settings.calibrate or settings.target_accuracy is not None
+        wanted = needs_scores or settings.target_accuracy is not None
         if (wanted or self.thresholds.needs_held_out) and self.rows and (small or not known):
             scores = self._held_out_scores(models, small.n_weights if small else None)
         if small is None:
@@ -92,6 +96,8 @@ class ModelTuner:
                 from textclf_torch.training.calibration import calibrate
 
                 scores = calibrate(model, scores, self.rows, self.class_seen)
+            if self.settings.out_of_scope is not None:
+                scores = tune_rejection(model, scores, self.rows)
             probabilities = model.decision.probabilities(scores)
             held_out = HeldOut(probabilities, self.rows.targets, self.rows.weights)
         model.decision, unsupported = self.thresholds.apply(model.decision, held_out)
@@ -114,11 +120,17 @@ def _scores_as_served(model: Model, held_out: HeldOut) -> dict[str, float]:
 
 def _fold_scores(fold: Fold[Model], n_weights: int | None) -> list[np.ndarray]:
     """Return the held-out scores of the fold's model and, with `n_weights`, of a pruned copy."""
-    models, train = [fold.fitted], fold.train
+    models = [fold.fitted]
     if n_weights is not None:
-        pruner = Pruner(fold.fitted, train.inputs, n_weights + 1, None, train.weights)
-        models.append(pruner.keeping(n_weights))
+        inputs, weights = _rows_to_prune_by(fold.train)
+        models.append(Pruner(fold.fitted, inputs, n_weights + 1, None, weights).keeping(n_weights))
     return [one.scores(fold.held.inputs) for one in models]
+
+
+def _rows_to_prune_by(rows: LabelledRows) -> tuple[Inputs, np.ndarray | None]:
+    if rows.unlabelled is None and rows.descriptions is None:
+        return rows.inputs, rows.weights
+    return Inputs(rows.all_texts()), None
 
 
 def _size(model: Model) -> dict[str, Any]:

@@ -9,22 +9,22 @@ from textclf_torch._core.atomic import replacing
 from textclf_torch._core.formatting import printable
 from textclf_torch._core.result_table import ResultTable
 from textclf_torch._core.validation import refuse_non_default
-from textclf_torch.data import Corpus, ReadOptions
-from textclf_torch.data.corpus import concatenate
 from textclf_torch.data.readers.request import normalize_name
-from textclf_torch.data.reading import has_columns, iter_unlabelled
-from textclf_torch.data.sources import STDIN, find_files, name_of
+from textclf_torch.data.sources import find_files
 from textclf_torch.data.writers.safe_csv import open_csv
 from textclf_torch.errors import InputError
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.config_file import absolute, to_yaml
 from textclf_torch.runs.messages import collecting_warnings, respell_settings
-from textclf_torch.runs.rows.dataset import BATCH_ROWS, Workspace, absolute_paths
+from textclf_torch.runs.rows.dataset import Workspace, absolute_paths
 from textclf_torch.runs.rows.in_memory import accepts_tables
-from textclf_torch.runs.rows.row_columns import columns_present
+from textclf_torch.runs.rows.unlabelled import read_unlabelled
 from textclf_torch.runs.training.plan import Plan, make_plan, under_torchrun
 from textclf_torch.settings.command_settings import AuditSettings, RecoverySettings
 from textclf_torch.settings.commands import Values, keys, with_defaults
+from textclf_torch.settings.data import DataSettings
+from textclf_torch.settings.declaration import pick
+from textclf_torch.settings.fit import TextSettings
 
 Record = dict[str, Any]
 
@@ -112,7 +112,9 @@ def audit(
         split = workspace.dataset(data, plan.reading, other)
         unsplit = replace(data, test_size=0.0) if data.held_out_share else data
         whole = workspace.dataset(replace(unsplit, validation_size=None), plan.reading, other)
-        new = None if request.input is None else _read_input(request.input, plan)
+        new = None
+        if request.input is not None:
+            new = read_unlabelled(request.input, "input", data, plan.reading, other)
 
         from textclf_torch.runs.auditing.findings import Auditor
 
@@ -129,38 +131,13 @@ def _plan(values: Values, folder: Path, verbose: bool) -> Plan:
             "or torchrun, on a sample if the rows are too many."
         )
     refuse_non_default(RecoverySettings.of(values), ["resume"], "in an audit")
+    fix = "An audit checks labelled rows. Give texts with no label as `input`."
+    refuse_non_default(DataSettings.of(values), ["label_names", "unlabelled"], "in an audit", fix)
+    refuse_non_default(
+        pick(TextSettings, values), ["encoder_distill", "out_of_scope"], "in an audit"
+    )
     settings = {name: values[name] for name in keys("train")}
     return make_plan(settings | {"checkpoint_seconds": None}, folder, verbose=verbose)
-
-
-def _read_input(path: Any, plan: Plan) -> Corpus:
-    reading = _input_options(find_files(path)[0], plan)
-    texts = dict.fromkeys(plan.reading.text_columns[1:] and plan.reading.text_columns, "text")
-    optional = columns_present(path, reading, plan.data.row_columns | texts)
-    new = concatenate(
-        iter_unlabelled(path, reading, optional | plan.settings.other_columns, BATCH_ROWS)
-    )
-    if not any(map(str.strip, new.texts)):
-        raise InputError(f"{name_of(path)} has no text. Check `input=`.")
-    return new
-
-
-def _input_options(file: Path, plan: Plan) -> ReadOptions:
-    """Return the first reading options that find the file's texts: training's, or the defaults."""
-    trained, text = plan.reading, plan.reading.text
-    plain = ReadOptions(encoding=trained.encoding, encoding_errors=trained.encoding_errors)
-    candidates = [replace(plain, text=text), plain]
-    if plan.data.train and file.suffix == find_files(plan.data.train)[0].suffix:
-        if trained.format != "auto" and not trained.columns:
-            return trained
-        # `columns` names a headerless file's columns, but fits any file, so it is tried last.
-        candidates.insert(len(candidates) if trained.columns else 0, trained)
-    if file != STDIN and file.is_file():
-        with collecting_warnings(shown=False):
-            for options in candidates:
-                if has_columns(file, options, list(options.text_columns)):
-                    return options
-    return replace(plain, text=text) if len(trained.text_columns) == 1 else plain
 
 
 def _write(result: Audit, plan: Plan) -> None:

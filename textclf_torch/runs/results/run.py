@@ -21,9 +21,11 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
 from textclf_torch.report import RunReport, write_run_report
 from textclf_torch.report.image import confusion_image
+from textclf_torch.report.records import ClassShare
 from textclf_torch.runs import run_folder
+from textclf_torch.runs.results import unscored
+from textclf_torch.runs.results.larger_model import LargerModel, distillation_metrics, size_metrics
 from textclf_torch.runs.results.scoring import Scorer
-from textclf_torch.runs.results.size_cost import SizeCost
 from textclf_torch.runs.results.summary import summary_lines
 from textclf_torch.runs.rows.row_columns import weights_of
 from textclf_torch.runs.rows.sources import source_id
@@ -54,6 +56,8 @@ class Trained:
     too_few: str | None = None
     cv: "CrossValidation | None" = None
     processes: int = 1
+    unlabelled: Inputs | None = None
+    sample: Corpus | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,6 +68,7 @@ class Run(ResultTable):
     metrics: dict[str, Any]
     facts: dict[str, str]
     evaluation: Evaluation | None
+    shares: list[ClassShare] = field(default_factory=list)
 
     def summary(self) -> str:
         """Return the text that the command prints."""
@@ -71,6 +76,8 @@ class Run(ResultTable):
         if self.evaluation:
             notes = [one for one in self.evaluation.notes if one not in self.metrics["warnings"]]
             lines += ["", evaluation_summary(replace(self.evaluation, notes=notes))]
+        if self.shares:
+            lines += ["", *unscored.share_lines(self.shares)]
         paths = [f"Run folder: {self.folder}", f"Report:     {self.folder / run_folder.REPORT}"]
         return "\n".join([*lines, "", *paths])
 
@@ -102,33 +109,44 @@ def write_results(
     tracker: TensorBoardTracker | None,
 ) -> Run:
     """Test the model and write the results. metrics.json comes last, and marks a finished run."""
-    model, started = trained.model, time.perf_counter()
+    model, details, started = trained.model, trained.model.details, time.perf_counter()
     scoring = ScoringSettings.of(values)
     scorer = Scorer(model, scoring, streaming=values["streaming"], group=values["group"])
-    cost, evaluation = SizeCost(model), None
+    unpruned, teacher = (LargerModel(model, one) for one in (details.unlimited, details.teacher))
+    details.unlimited = details.teacher = evaluation = None
     if trained.test is not None:
-        batches = cost.scoring_unlimited(trained.test)
+        batches = teacher.also_scoring(unpruned.also_scoring(trained.test))
         evaluation = scorer.run(batches, folder / run_folder.PREDICTIONS)
     metrics = _metrics(trained, evaluation, DataSettings.of(values))
     metrics["data"]["test_source"] = source_id(values, scorer.positions) if evaluation else None
     if trained.copied is not None and trained.copied.any():
         unseen = None if trained.copied.all() else scorer.evaluation(~trained.copied)
         metrics["test_without_copies"] = unseen and _main_scores(unseen)
-    metrics |= cost.metrics(evaluation, trained.validation)
+    metrics |= size_metrics(model, *unpruned.scores(evaluation, trained.validation))
+    texts, shares = trained.unlabelled, []
+    if texts and trained.sample:
+        shares = unscored.class_shares(model, texts, values["split_seed"])
+        unscored.write_texts_to_label(model, texts, trained.sample, folder)
+        metrics["few_labels"]["shares"] = {one.label: one.share for one in shares}
+        metrics["few_labels"]["sample_rows"] = len(trained.sample)
+    if texts and teacher.larger:
+        scores = teacher.scores(evaluation, trained.validation)
+        metrics |= distillation_metrics(model, teacher.larger, scores, texts.texts, trained.sample)
     metrics["seconds"] = trained.seconds | {"evaluate": time.perf_counter() - started}
     metrics["warnings"] = notes
     facts = summary_lines(model, evaluation, metrics, values)
     report = RunReport(
-        title=f"{'Training' if trained.train_rows else 'Evaluation'} on {_data_name(values)}",
+        title=f"{'Training' if command == 'train' else 'Evaluation'} on {_data_name(values)}",
         facts=facts,
         evaluation=evaluation,
-        train_counts=trained.train_counts,
+        train_counts=trained.train_counts if trained.train_rows else {},
         curves=model.result.curves,
         folds=trained.cv.folds if trained.cv else (),
         top_terms=top_terms(model, scoring.top_terms) if scoring.top_terms else {},
         mistakes=scorer.mistakes(),
         notes=notes,
         search=metrics.get("search", {}).get("tried", ()),
+        shares=shares,
     )
     with replacing(folder / run_folder.REPORT) as draft:
         write_run_report(draft, report)
@@ -137,7 +155,7 @@ def write_results(
             tracker.image("test/confusion_matrix", confusion_image(evaluation))
         tracker.hyperparameters(_hyperparameters(command, values), _final_scores(metrics))
     run_folder.write_json(folder / run_folder.METRICS, metrics)
-    return Run(folder, metrics, facts, evaluation)
+    return Run(folder, metrics, facts, evaluation, shares)
 
 
 def _metrics(trained: Trained, evaluation: Evaluation | None, data: DataSettings) -> dict[str, Any]:
@@ -169,6 +187,8 @@ def _metrics(trained: Trained, evaluation: Evaluation | None, data: DataSettings
         metrics["unsupported_targets"] = [one._asdict() for one in unsupported]
     if model.details.search:
         metrics["search"] = model.details.search
+    if model.details.few_labels:
+        metrics["few_labels"] = dict(model.details.few_labels)
     if trained.cv:
         metrics["cv"] = trained.cv.to_dict()
     if validation:
@@ -189,7 +209,8 @@ def _main_scores(evaluation: Evaluation) -> dict[str, Any]:
 def _data_name(values: Values) -> str:
     if values["data"] == "newsgroups":
         return "20 Newsgroups"
-    if not (name := values["train"] or values["test"]):
+    sources = (values[key] for key in ("train", "test", "unlabelled", "label_names"))
+    if not (name := next(filter(None, sources), None)):
         return "the bundled sample"
     path = Path(name[0] if isinstance(name, list) else name)
     if path.name.endswith(" table.arrow"):

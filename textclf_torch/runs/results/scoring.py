@@ -51,6 +51,7 @@ class Scorer:
             "beta": scoring.beta,
             "positive": model.positive,
             "min_confidence": model.decision.min_confidence,
+            "out_of_scope": model.settings.get("out_of_scope"),
         }
         self._accumulator = Accumulator(self.names, **self._options) if streaming else None
         self._batches: list[tuple[Any, Any, np.ndarray]] = []

@@ -9,6 +9,7 @@ from textclf_torch.evaluation.coverage import NEVER
 from textclf_torch.evaluation.formatting import interval_text, score_title
 from textclf_torch.model.model import Model
 from textclf_torch.runs.messages import respell_settings
+from textclf_torch.runs.run_folder import SAMPLE, TO_LABEL
 from textclf_torch.settings.commands import Values
 
 _SPLITS = {
@@ -21,7 +22,8 @@ def summary_lines(
     model: Model, evaluation: Evaluation | None, metrics: dict[str, Any], values: Values
 ) -> dict[str, str]:
     """Return each line's text by its title."""
-    lines = _unsupported(model) | _rows_and_fit(metrics, values) | _decision(model, evaluation)
+    lines = _unsupported(model) | _unscored(metrics) | _rows_and_fit(metrics, values)
+    lines |= _few_labels(metrics) | _decision(model, evaluation) | _rejection(evaluation)
     return lines | _size(metrics) | _confidence(model, evaluation)
 
 
@@ -30,18 +32,20 @@ def _rows_and_fit(metrics: dict[str, Any], values: Values) -> dict[str, str]:
     rows = [
         f"{n:,} {part}" for part in ("train", "validation", "test") if (n := data[f"{part}_rows"])
     ]
+    if n_texts := metrics.get("few_labels", {}).get("unlabelled_texts"):
+        rows.append(f"{n_texts:,} unlabelled")
     facts = {
-        "Rows": ", ".join(rows),
+        "Rows": ", ".join(rows) or "none",
         "Model": f"{fit['model']}, {count_of(len(data['labels']), 'label')}, "
         f"{count_of(data['features'], 'feature')}, "
         f"{count_of(fit['nonzero_weights'], 'non-zero weight')}",
     }
     if data["rows_left_out"]:
         facts["Rows"] += f"; {data['rows_left_out']:,} left out to avoid leaks and repeats"
-    too_few = data["too_few_to_test"]
+    too_few = data["train_rows"] and data["too_few_to_test"]
     if too_few and (values["n_folds"] or (values["test_size"] and not data["test_rows"])):
         facts["Not tested"] = f"{too_few} So no rows were held out."
-    if data["train_rows"]:
+    if data["train_rows"] is not None:
         if ways := [way.format(values[role]) for role, way in _SPLITS.items() if values[role]]:
             facts["Splits"] = ", and ".join(ways)
         if values["weight"]:
@@ -67,6 +71,56 @@ def _rows_and_fit(metrics: dict[str, Any], values: Values) -> dict[str, str]:
             text = f"{_scores(unseen, multilabel)}, on {count_of(unseen['rows'], 'test row')}"
         facts["Without copies"] = text
     return facts
+
+
+def _unscored(metrics: dict[str, Any]) -> dict[str, str]:
+    """Say that a model of few labels has no score, and how to get one."""
+    few, data, facts = metrics.get("few_labels", {}), metrics["data"], {}
+    if data["train_rows"] == 0 and not (data["test_rows"] or data["validation_rows"]):
+        facts["No score"] = "No labelled row has checked this model, and it may be poor."
+        facts["Next"] = (
+            "Add `unlabelled=FILE` to see what it says of your texts, and to improve it."
+        )
+    if n_rows := few.get("sample_rows"):
+        facts["Next"] = (
+            f"Label the {count_of(n_rows, 'text')} in {SAMPLE}, which the model never saw, and run "
+            f"evaluate on them for a first score. The texts in {TO_LABEL} would teach it most."
+        )
+    return {title: respell_settings.get()(text) for title, text in facts.items()}
+
+
+def _few_labels(metrics: dict[str, Any]) -> dict[str, str]:
+    """Report the weight of the label names, and set a distilled model beside its teacher."""
+    if not (few := metrics.get("few_labels")):
+        return {}
+    weight = few["name_weight"]
+    unused = "not used, since they do not predict the labels of the rows"
+    facts = {"Label names": f"each counts as {weight:.2g} rows" if weight else unused}
+    if distilled := metrics.get("distillation"):
+        for title in "Student", "Teacher":
+            one = distilled[title.lower()]
+            scores = [
+                f"{part} {_scores(one[part], metrics['data']['multilabel'])}"
+                for part in one.keys() & {"test", "validation"}
+            ]
+            facts[title] = "; ".join([*scores, f"{one['texts_per_second']:,.0f} texts a second"])
+        facts["Student"] += "; it is the saved model"
+        if distilled["agreement"] is not None:
+            facts["Teacher"] += f"; the two agree on {distilled['agreement']:.0%} of the sample"
+    return facts
+
+
+def _rejection(evaluation: Evaluation | None) -> dict[str, str]:
+    if not (scores := evaluation and evaluation.out_of_scope):
+        return {}
+    titles = {"in_scope_accuracy": "in-scope accuracy", "recall": f'recall of "{scores.label}"'}
+    parts = [
+        f"{title} {getattr(scores, key):.3f} {interval_text(scores.intervals[key])}"
+        for key, title in titles.items()
+        if key in scores.intervals
+    ]
+    area = [] if scores.roc_auc is None else [f"ROC area {scores.roc_auc:.3f}"]
+    return {"Out of scope": ", ".join(parts + area)}
 
 
 def _unsupported(model: Model) -> dict[str, str]:

@@ -6,23 +6,26 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from textclf_torch._core.copies import copy_keys, is_copied, unseen_mask
-from textclf_torch._core.formatting import listing, shorten, warn
+from textclf_torch._core.formatting import warn
 from textclf_torch._core.out_of_memory import explain_out_of_memory
 from textclf_torch.data import SAMPLE_PATH, Corpus, ReadOptions, iter_corpus, read_corpus
 from textclf_torch.data.checks import check_training_labels
 from textclf_torch.data.corpus import LabelForm
+from textclf_torch.data.label_names import read_label_names
 from textclf_torch.data.newsgroups import load_newsgroups
 from textclf_torch.data.sources import Paths, find_files, name_of
 from textclf_torch.data.splits import too_few_to_test
+from textclf_torch.data.unlabelled import new_texts
 from textclf_torch.errors import InputError
 from textclf_torch.runs.config_file import absolute
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.rows import row_columns
+from textclf_torch.runs.rows.unlabelled import read_unlabelled
 from textclf_torch.settings.data import DataSettings
 from textclf_torch.settings.declaration import settings_of
 
@@ -33,13 +36,16 @@ OtherColumns = dict[str, str]
 # The most corpora and count matrices that a workspace caches at one time.
 _MAX_CACHED = 20
 BATCH_ROWS = 8192
+# The most texts in the random sample to label. They give an accuracy to about 7 points.
+_SAMPLE_ROWS = 200
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """A run's split rows. `copied` marks the test rows that are copies of training rows.
 
-    `left_out` counts the rows that no part has. `too_few` says why no rows were held out.
+    `left_out` counts the rows that no part has. `too_few` says why no rows were held out. If
+    nothing else can score the model, `sample` has random texts that were taken out of `unlabelled`.
     """
 
     train: Corpus
@@ -49,11 +55,26 @@ class Dataset:
     left_out: int
     too_few: str | None
     seconds: float
+    descriptions: dict[str, str] | None = None
+    unlabelled: Corpus | None = None
+    sample: Corpus | None = None
 
     @cached_property
     def checksum(self) -> int:
-        total = checksum(self.train)
-        return total if self.validation is None else checksum(self.validation, total)
+        total = zlib.crc32(ascii(self.descriptions).encode()) if self.descriptions else 0
+        for part in filter(None, (self.train, self.validation, self.unlabelled)):
+            total = checksum(part, total)
+        return total
+
+
+class _Files(NamedTuple):
+    """What a run's files hold, before any split."""
+
+    train: Corpus
+    validation: Corpus | None
+    test: Corpus | None
+    descriptions: dict[str, str] | None
+    unlabelled: Corpus | None
 
 
 class Workspace:
@@ -71,9 +92,9 @@ class Workspace:
         base = replace(data, test_size=DataSettings.test_size, validation_size=None, split_seed=0)
         with explain_out_of_memory("reading all the rows", "Try `streaming=True`."):
             key = repr((base, options, other, "read"))
-            corpora = self.once(key, lambda: _read(data, options, other))
+            files = self.once(key, lambda: _read(data, options, other))
         key = repr((data, options, other))
-        return self.once(key, lambda: _split(data, other, *corpora, started))
+        return self.once(key, lambda: _split(data, other, files, started))
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._cache:
@@ -138,29 +159,37 @@ def iter_test(
     )
 
 
-def _read(
-    data: DataSettings, options: ReadOptions, other: OtherColumns
-) -> tuple[Corpus, Corpus | None, Corpus | None]:
-    test: Corpus | None
+def _read(data: DataSettings, options: ReadOptions, other: OtherColumns) -> _Files:
+    def held_out(path: Paths | None, labels: Paths | None) -> Corpus | None:
+        columns = row_columns.columns_present(path, options, data.row_columns) | other
+        return read_held_out(path, labels, options, train.form, columns)
 
-    def columns_of(path: Paths | None) -> OtherColumns:
-        return row_columns.columns_present(path, options, data.row_columns) | other
-
+    train, test, descriptions, unlabelled = Corpus([], []), None, None, None
     if data.newsgroups:
         train, test = load_newsgroups(data.archive, data.strip)
-    else:
+    elif data.train or data.uses_sample:
         path = data.train or SAMPLE_PATH
         train = read_corpus(
             path, options, training=True, labels=data.train_labels, other=data.row_columns | other
         )
-        check_training_labels(train)
         # These two calls only check the columns, so that a bad cell is reported early.
         row_columns.weights_of(train, data)
         row_columns.groups_and_times(train, data)
-        files = data.test, data.test_labels
-        test = read_held_out(*files, options, train.form, columns_of(data.test))
-    files = data.validation, data.validation_labels
-    return train, read_held_out(*files, options, train.form, columns_of(data.validation)), test
+    elif options.multilabel or options.label_separator:
+        raise InputError(
+            "`label_names` alone gives each text one label. For several, give `train` rows too."
+        )
+    if data.label_names is not None:
+        descriptions = read_label_names(data.label_names, options, _label_names(train))
+        form = train.form or LabelForm(False)
+        train = replace(train, form=form._replace(classes=form.classes or tuple(descriptions)))
+    if not data.newsgroups:
+        check_training_labels(train, descriptions or ())
+        test = held_out(data.test, data.test_labels)
+    if data.unlabelled is not None:
+        unlabelled = read_unlabelled(data.unlabelled, "unlabelled", data, options, {})
+    validation = held_out(data.validation, data.validation_labels)
+    return _Files(train, validation, test, descriptions, unlabelled)
 
 
 def _label_names(corpus: Corpus) -> set[str]:
@@ -168,14 +197,9 @@ def _label_names(corpus: Corpus) -> set[str]:
     return set(chain.from_iterable(labels) if corpus.multilabel else labels)
 
 
-def _split(
-    data: DataSettings,
-    other: OtherColumns,
-    train: Corpus,
-    validation: Corpus | None,
-    test: Corpus | None,
-    started: float,
-) -> Dataset:
+def _split(data: DataSettings, other: OtherColumns, files: _Files, started: float) -> Dataset:
+    train, validation, test, descriptions, _ = files
+
     def keys_of(corpus: Corpus) -> np.ndarray:
         return copy_keys(corpus.texts, [corpus.columns[name] for name in other])
 
@@ -189,7 +213,9 @@ def _split(
         return held_rows
 
     copies = keys if data.group_duplicates else None
-    too_few = too_few_to_test(train.labels, copies, data.min_class_rows)
+    too_few: str | None = "There are no labelled rows."
+    if train:
+        too_few = too_few_to_test(train.labels, copies, data.min_class_rows)
     if validation is not None and data.group_duplicates:
         unique = unseen_mask(keys_of(validation), keys)
         left_out, validation = int((~unique).sum()), without_copies(validation, unique)
@@ -202,19 +228,33 @@ def _split(
     for part, rows in from_files.items():
         if rows and data.row_columns:
             row_columns.warn_of_leaks(train, rows, part, data)
-    if validation is not None and (new := _label_names(validation) - _label_names(train)):
-        warn(
-            "The validation rows have labels that are not in the training rows "
-            f"({listing(sorted(map(shorten, new)), 5)}). They count as wrong."
-        )
     copied = None if test is None else is_copied(keys_of(test), keys)
     if copied is not None and copied.any():
         warn(
             f"{copied.sum():,} of the {len(copied):,} test texts are also training texts, "
             "which can inflate the scores."
         )
+    unscored = bool(too_few) and not (test or validation or train.multilabel)
+    texts = _unlabelled_and_sample(files, unscored, data.split_seed)
     seconds = time.perf_counter() - started
-    return Dataset(train, validation, test, copied, left_out, too_few, seconds)
+    return Dataset(
+        train, validation, test, copied, left_out, too_few, seconds, descriptions, *texts
+    )
+
+
+def _unlabelled_and_sample(
+    files: _Files, unscored: bool, seed: int
+) -> tuple[Corpus | None, Corpus | None]:
+    """Return the texts to learn from, none of which is a copy of a row, and any sample to label."""
+    if files.unlabelled is None:
+        return None, None
+    labelled = [text for part in files[:3] if isinstance(part, Corpus) for text in part.texts]
+    kept = new_texts(files.unlabelled.texts, labelled)
+    n_sampled = min(_SAMPLE_ROWS, len(kept) // 5) if unscored else 0
+    sampled = np.random.default_rng(seed).choice(kept, n_sampled, replace=False)
+    return files.unlabelled.take(np.setdiff1d(kept, sampled)), files.unlabelled.take(
+        sampled
+    ) or None
 
 
 def absolute_paths(data: DataSettings) -> dict[str, Any]:

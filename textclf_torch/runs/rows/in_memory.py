@@ -13,7 +13,7 @@ from textclf_torch.errors import InputError
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_TABLE_SETTINGS = "train", "validation", "test", "input"
+_TABLE_SETTINGS = "train", "validation", "test", "input", "unlabelled", "label_names"
 
 
 def accepts_tables(command: Callable[P, T]) -> Callable[P, T]:

@@ -5,10 +5,11 @@ from typing import Any
 
 from textclf_torch._core.atomic import replacing
 from textclf_torch.data.writers.safe_csv import open_csv
-from textclf_torch.evaluation import System, seeds
+from textclf_torch.evaluation import System
+from textclf_torch.evaluation.comparing import seeds
+from textclf_torch.evaluation.comparing.significance import adjust_p_values
 from textclf_torch.evaluation.formatting import interval_text, score_title
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
-from textclf_torch.evaluation.significance import adjust_p_values
 from textclf_torch.report import charts, paper
 from textclf_torch.report.pages import write_sweep_report
 from textclf_torch.runs import run_folder

@@ -63,7 +63,8 @@ def run_plan(plan: Plan, workspace: Workspace, *, show_warnings: bool = True) ->
     resume, folder = plan.recovery.resume, plan.folder
     in_place = resume is not None and Path(resume).expanduser().resolve() == folder.resolve()
     config = to_yaml("train", plan.values)
-    claim = nullcontext() if in_place else run_folder.claiming(folder, config)
+    also = [run_folder.SAMPLE, run_folder.TO_LABEL] if plan.data.unlabelled else []
+    claim = nullcontext() if in_place else run_folder.claiming(folder, config, also=also)
     with claim, collecting_warnings(shown=show_warnings) as notes:
         for note in plan.notes:
             warn(note)

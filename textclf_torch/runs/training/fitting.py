@@ -3,7 +3,6 @@
 import hashlib
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -12,7 +11,7 @@ from typing import Any
 
 from textclf_torch._core.atomic import discard_drafts
 from textclf_torch._core.device import resolve_device
-from textclf_torch._core.formatting import warn
+from textclf_torch._core.formatting import listing, shorten, warn
 from textclf_torch._core.labels import LabelSet
 from textclf_torch.data import Corpus
 from textclf_torch.errors import InputError
@@ -30,7 +29,7 @@ from textclf_torch.solvers.trainer import Callbacks
 from textclf_torch.training import featurizing
 from textclf_torch.training.cross_validation import cross_validate
 from textclf_torch.training.fit import fit
-from textclf_torch.training.rows import Batches, LabelledRows, validation_rows
+from textclf_torch.training.rows import Batches, LabelledRows, labels_with, validation_rows
 
 
 def fit_in_memory(
@@ -38,21 +37,29 @@ def fit_in_memory(
 ) -> Trained:
     settings, train, started = plan.settings, dataset.train, time.perf_counter()
     resolve_device(settings.device)
-    rows = training_rows(train, plan)
+    held_out, named = dataset.validation, dataset.descriptions or ()
+    labels = labels_with(train.labels, named, settings.out_of_scope, held_out and held_out.labels)
+    rows, unlabelled = training_rows(train, plan, labels), None
+    if dataset.unlabelled:
+        unlabelled = featurizing.with_vectors(settings, Inputs(dataset.unlabelled.texts))
+    rows = rows.with_texts(dataset.descriptions, unlabelled)
 
     def prepared(corpus: Corpus) -> Inputs:
         raw = _inputs(corpus, plan)
         if corpus is dataset.test and settings.encoder and settings.encoder_precision == "auto":
             return raw  # The test texts are encoded after the fit has chosen the precision.
         # A search picks n-grams to suit the training texts, so other texts cannot be counted yet.
-        if corpus is not train and (featurizing.chooses_ngrams(settings) or not workspace.shared):
+        if not corpus or (
+            corpus is not train and (featurizing.chooses_ngrams(settings) or not workspace.shared)
+        ):
             return featurizing.with_vectors(settings, raw)
         key = dataset, id(corpus), featurizing.preparation_key(settings)
         n_outputs = rows.labels.n_outputs
         return workspace.once(key, lambda: featurizing.prepare(settings, raw, n_outputs))
 
     rows, validation = replace(rows, inputs=prepared(train)), None
-    if held_out := dataset.validation:
+    if held_out:
+        _warn_of_new_labels(held_out, labels)
         weights = weights_of(held_out, plan.data)
         validation = validation_rows(prepared(held_out), held_out.labels, weights, rows.labels)
     test = [(dataset.test, prepared(dataset.test))] if dataset.test else None
@@ -64,22 +71,32 @@ def fit_in_memory(
     checkpoints = _checkpoints(plan)
     checkpoints.fingerprint = _fingerprint(plan, [dataset.checksum])
     model = fit(settings, rows, validation, Callbacks(tracker, checkpoints), plan.columns)
-    featurizing.choose_encoder_precision(model, rows.inputs)
+    featurizing.choose_encoder_precision(model, rows)
     seconds |= model.details.seconds
     seconds["features"] += counted - started
-    labels: Any = chain.from_iterable(train.labels) if train.multilabel else train.labels
     return Trained(
         model,
         test,
         seconds,
         train_rows=len(train),
-        train_counts=Counter(labels),
+        train_counts=dict(zip(labels.names, rows.support.tolist(), strict=True)),
         validation=(held_out, validation.inputs) if held_out and validation else None,
         copied=dataset.copied,
         left_out=dataset.left_out,
         too_few=dataset.too_few,
         cv=cv,
+        unlabelled=unlabelled,
+        sample=dataset.sample,
     )
+
+
+def _warn_of_new_labels(validation: Corpus, labels: LabelSet) -> None:
+    given: Any = validation.labels
+    if new := set(chain.from_iterable(given) if validation.multilabel else given) - {*labels.names}:
+        warn(
+            "The validation rows have labels that are not in the training rows "
+            f"({listing(sorted(map(shorten, new)), 5)}). They count as wrong."
+        )
 
 
 def _inputs(corpus: Corpus, plan: Plan) -> Inputs:
@@ -88,9 +105,11 @@ def _inputs(corpus: Corpus, plan: Plan) -> Inputs:
     return Inputs(corpus.texts, columns=columns)
 
 
-def training_rows(corpus: Corpus, plan: Plan) -> LabelledRows:
+def training_rows(corpus: Corpus, plan: Plan, labels: LabelSet | None = None) -> LabelledRows:
     inputs, weights = _inputs(corpus, plan), weights_of(corpus, plan.data)
-    return LabelledRows.of(inputs, corpus.labels, weights, **groups_and_times(corpus, plan.data))
+    return LabelledRows.of(
+        inputs, corpus.labels, weights, labels, **groups_and_times(corpus, plan.data)
+    )
 
 
 def fit_stream(plan: Plan, notes: list[str], tracker: Tracker | None) -> Trained:

@@ -72,6 +72,8 @@ def make_plan(
     settings = replace(pick(TextSettings, values), verbose=verbose)
     settings.features = _ngrams(values, settings, streamed)
     checks.check(settings, streamed=streamed)
+    given = {"label_names": data.label_names is not None, "unlabelled": data.unlabelled is not None}
+    checks.check_few_labels(settings, **given)
     _check_columns(settings, data, reading)
     check_custom(settings)
     if values["resume"] is None:
@@ -105,13 +107,16 @@ def make_plan(
 
 def _check_sources(data: DataSettings, reading: ReadOptions) -> None:
     if data.train is None and not data.newsgroups:
+        refuse_non_default(data, ROW_ROLES, "without `train`", _NAME_THE_FILE)
+    if data.uses_sample:
+        fix = "Name the training file too, or list the labels in `label_names`."
+        refuse_non_default(data, ["unlabelled"], "without `train`", fix)
         fix = "Name the training file too or, to test a saved model, use evaluate."
         refuse_non_default(data, ("test", "validation"), "without `train`", fix)
-        refuse_non_default(data, ROW_ROLES, "without `train`", _NAME_THE_FILE)
     for name, role in data.row_columns.items():
         if normalize_name(name) in map(normalize_name, reading.label_columns):
             raise InputError(f'`{role}` and `label` both name "{name}". Change one of them.')
-    if data.train is None and data.validation is None:
+    if data.train is None and not (data.validation or data.label_names or data.unlabelled):
         refuse_non_default(reading, vars(reading), "without `train`", _NAME_THE_FILE)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -19,6 +19,9 @@ from textclf_torch.training.auto.members import LAST_LAYER, Member
 from textclf_torch.training.featurizing import fit_features
 from textclf_torch.training.rows import LabelledRows
 
+if TYPE_CHECKING:
+    from textclf_torch.training.few_labels.learner import FewLabelLearner
+
 
 @dataclass(frozen=True, eq=False)
 class DesignMatrix:
@@ -27,13 +30,20 @@ class DesignMatrix:
     settings: TextSettings
     featurizers: list[Featurizer]
     matrix: BlockMatrix
+    rows: LabelledRows
     targets: Targets
-    row_weights: np.ndarray
     blocks: dict[str, range]
     factors: torch.Tensor | None
+    learner: "FewLabelLearner | None"
 
     @classmethod
-    def fit(cls, settings: TextSettings, device: torch.device, rows: LabelledRows) -> Self:
+    def fit(
+        cls,
+        settings: TextSettings,
+        device: torch.device,
+        learner: "FewLabelLearner | None",
+        rows: LabelledRows,
+    ) -> Self:
         featurizers, parts = fit_features(settings, rows)
         terms = featurizers[0].terms  # type: ignore[attr-defined]
         names = [block.name for block in terms.blocks]
@@ -51,7 +61,7 @@ class DesignMatrix:
             if other.kind == "encoder":
                 blocks[LAST_LAYER] = blocks["encoder"][: other.centre.shape[1]]  # type: ignore[attr-defined]
         targets = Targets(rows.labels, rows.targets, device)
-        return cls(settings, featurizers, matrix, targets, rows.weights, blocks, factors)
+        return cls(settings, featurizers, matrix, rows, targets, blocks, factors, learner)
 
     def transform(self, inputs: Inputs) -> BlockMatrix:
         matrix = matrix_of(self.featurizers, inputs, self.matrix.device)
@@ -64,11 +74,23 @@ class DesignMatrix:
     ) -> Iterator[Solution]:
         """Yield each member's solution. Given `held_out`, fits on n-grams alone may stop early."""
         fits = []
-        for member in members:
+        for member in (member for member in members if not member.also):
             settings, columns = member.settings(self.settings), self.columns(member)
             ranking_only = held_out is not None and not member.adding
-            fits.append(Fit(settings, self.row_weights, columns, ranking_only))
-        return solve(self.matrix, self.targets, fits, held_out)
+            fits.append(Fit(settings, self.rows.weights, columns, ranking_only))
+        solutions = solve(self.matrix, self.targets, fits, held_out)
+        for member in members:
+            yield self._learnt(member, held_out) if member.also else next(solutions)
+
+    def _learnt(self, member: Member, held_out: BlockMatrix | None) -> Solution:
+        assert self.learner is not None
+        block: Any = self.featurizers[1]
+        in_fold, self_trained = held_out is not None, member.also == "unlabelled"
+        solution = self.learner.member(self.rows, block, self_trained, in_fold, self.matrix.device)
+        if held_out is None:
+            return solution
+        last_layer = held_out.take_columns(np.array(self.blocks[LAST_LAYER]))
+        return solution._replace(scores=solution.linear.scores(last_layer))
 
     def columns(self, member: Member) -> tuple[range, ...] | None:
         """Return the columns that a member uses, or None for all."""

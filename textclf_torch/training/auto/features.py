@@ -38,6 +38,16 @@ def features_for(texts: list[str]) -> NgramSettings:
     )
 
 
+def student_features(texts: list[str], n_outputs: int) -> NgramSettings:
+    """Return the words and characters of a distilled model, which has to be quick to run."""
+    characters = features_for(texts).char_ngrams
+    return NgramSettings(
+        char_ngrams=characters and (characters if characters[0] == 1 else (3, 4)),
+        min_df=2 if len(texts) >= _MANY_ROWS else 1,
+        max_features=_MAX_WEIGHTS // n_outputs,
+    )
+
+
 def pruning_for(counts: Counts, n_outputs: int) -> dict[str, Any]:
     """Return the limits that keep one member's weights within 160 MB."""
     max_terms = _MAX_WEIGHTS // n_outputs

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, chain
 from operator import attrgetter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,9 @@ from textclf_torch.training.auto.design import DesignMatrix
 from textclf_torch.training.auto.members import Member, paths_of
 from textclf_torch.training.out_of_fold import Fold, class_was_seen, out_of_fold, splits_of
 from textclf_torch.training.rows import LabelledRows
+
+if TYPE_CHECKING:
+    from textclf_torch.training.few_labels.learner import FewLabelLearner
 
 # Below this many rows a third is too much to hold out, and more folds cost little.
 _FEW_ROWS = 3000
@@ -58,6 +61,7 @@ class MemberScorer:
 
     settings: TextSettings
     device: torch.device
+    learner: "FewLabelLearner | None"
     rows: LabelledRows
     members: Sequence[Member]
     deadline: float
@@ -117,7 +121,7 @@ class MemberScorer:
 
     def _fold_features(self) -> Iterator[_FoldFeatures]:
         """Yield each fold's features when they are asked for, and time how long they take."""
-        fit = partial(DesignMatrix.fit, self.settings, self.device)
+        fit = partial(DesignMatrix.fit, self.settings, self.device, self.learner)
         folds = out_of_fold(self.rows, self.splits, fit, "the search", self.settings.verbose)
         return (self._next_fold(folds) for _ in self.splits)
 

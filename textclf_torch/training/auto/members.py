@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
+from typing import Any, Literal
 
 from textclf_torch.settings.fit import FitSettings
 
@@ -19,6 +19,7 @@ class Member:
     """One candidate model. Naive Bayes has no `C`, and only it and NBSVM have an `alpha`.
 
     It uses every n-gram block that is not in `without`, and any other block that is in `adding`.
+    A `FewLabelLearner` fits a member that `also` learns from label names or from unlabelled texts.
     """
 
     model: str
@@ -27,6 +28,7 @@ class Member:
     without: tuple[str, ...] = ()
     balanced: bool = False
     adding: tuple[str, ...] = ()
+    also: Literal["names", "unlabelled"] | None = None
 
     def blocks(self, names: Collection[str]) -> list[str]:
         """Return the blocks among `names` that this member uses."""
@@ -40,6 +42,10 @@ class Member:
         return replace(self, C=None) if self.C else replace(self, alpha=None)
 
     def __str__(self) -> str:
+        if self.also:
+            return (
+                f"{self.model} with {'label names' if self.also == 'names' else 'unlabelled texts'}"
+            )
         name = self.model if self.C else f"{self.model} naive_bayes"
         values = [f"{key}={value:g}" for key in ("C", "alpha") if (value := getattr(self, key))]
         return " ".join([name, *values, *["balanced"] * self.balanced])
@@ -79,6 +85,8 @@ MEMBERS = (
     Member("nbsvm", C=0.3, alpha=0.5, without=("characters",)),
     Member("svm", C=0.5, without=("characters",)),
 )
+WITH_NAMES = Member("logistic", without=("ngrams",), adding=(LAST_LAYER,), also="names")
+SELF_TRAINED = replace(WITH_NAMES, also="unlabelled")
 
 
 def usable(members: Sequence[Member], blocks: Collection[str]) -> list[Member]:

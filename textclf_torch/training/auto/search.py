@@ -6,7 +6,7 @@ import platform
 import time
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -28,11 +28,22 @@ from textclf_torch.training.auto.design import DesignMatrix
 from textclf_torch.training.auto.evaluator import BlendEvaluator
 from textclf_torch.training.auto.features import pruning_for
 from textclf_torch.training.auto.member_scores import MemberScorer, MemberScores
-from textclf_torch.training.auto.members import LAST_LAYER, MEMBERS, PROBE, Member, usable
+from textclf_torch.training.auto.members import (
+    LAST_LAYER,
+    MEMBERS,
+    PROBE,
+    SELF_TRAINED,
+    WITH_NAMES,
+    Member,
+    usable,
+)
 from textclf_torch.training.device_choice import device_for
 from textclf_torch.training.out_of_fold import copy_keys_of
 from textclf_torch.training.rows import LabelledRows
 from textclf_torch.training.thresholds import HeldOut
+
+if TYPE_CHECKING:
+    from textclf_torch.training.few_labels.learner import FewLabelLearner
 
 # Held-out rows that are enough to choose the blocks, and to fit the blend and its thresholds.
 _ROWS_FOR_BLOCKS, _ROWS_FOR_BLEND = 6000, 50_000
@@ -45,12 +56,18 @@ _REFIT_SCALE = 0.96
 class Search:
     """Takes prepared `rows`, and the `perf_counter` time at which the time budget `started`."""
 
-    def __init__(self, settings: TextSettings, rows: LabelledRows, started: float) -> None:
-        self.settings, self.started = settings, started
+    def __init__(
+        self,
+        settings: TextSettings,
+        rows: LabelledRows,
+        started: float,
+        learner: "FewLabelLearner | None",
+    ) -> None:
+        self.settings, self.started, self.learner = settings, started, learner
         self.labels = rows.labels
         self.device = device_for(settings, rows.inputs, rows.labels.n_outputs)
         # The members' penalties are set for rows of weight 1, so scale the weights to a mean of 1.
-        self.rows = replace(rows, weights=rows.weights / rows.weights.mean())
+        self.rows = replace(rows, weights=rows.relative_weights)
         self.tried: list[dict[str, Any]] = []
 
     @property
@@ -75,13 +92,17 @@ class Search:
             counts = self.counts.without(self._unhelpful_blocks())
             self.rows = replace(self.rows, inputs=self.rows.inputs.with_prepared("ngrams", counts))
         members = usable(MEMBERS, self.block_names)
+        if self.learner:
+            named = bool(self.learner.name_weights(self.rows).any())
+            # The blend leans on its first member when the rows are too few to say otherwise.
+            members[:0] = [SELF_TRAINED] * self.learner.spreads + [WITH_NAMES] * named
         scored = self._scorer(members, _MEMBERS_SHARE).run(_ROWS_FOR_BLEND)
         evaluator = BlendEvaluator(self.settings, self.rows, scored)
         blend, held_out, scores = evaluator.blend()
         shares, metrics = evaluator.shares(blend), evaluator.each_alone()
         for member, alone, share in zip(scored.members, metrics, shares, strict=True):
             self._record("blend", member, alone | {"share": share})
-        design = DesignMatrix.fit(self._with_features(), self.device, self.rows)
+        design = DesignMatrix.fit(self._with_features(), self.device, self.learner, self.rows)
         if not self.labels.multilabel:
             blend = Blend(*(part * _REFIT_SCALE for part in blend))
         self.chosen = scored.members, blend
@@ -103,7 +124,7 @@ class Search:
 
     def fit_again(self, rows: LabelledRows) -> Model:
         """Return the blend that `run` chose, fitted on a subset of `self.rows`."""
-        design = DesignMatrix.fit(self._with_features(), self.device, rows)
+        design = DesignMatrix.fit(self._with_features(), self.device, self.learner, rows)
         result = FitResult("blend", None, True, 0, "", 0)
         solution = Solution(self._refit(*self.chosen, design), result)
         return solution.model(self.settings, design.featurizers, self.labels)
@@ -135,7 +156,9 @@ class Search:
         if not any(member.adding for member in members):
             settings = replace(settings, encoder=None, numeric=None, categorical=None)
         timer = self._evaluation_seconds
-        return MemberScorer(settings, self.device, self.rows, members, deadline, timer)
+        return MemberScorer(
+            settings, self.device, self.learner, self.rows, members, deadline, timer
+        )
 
     def _with_features(self) -> TextSettings:
         pruning = pruning_for(self.counts, self.labels.n_outputs)

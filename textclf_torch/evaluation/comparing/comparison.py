@@ -9,7 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation import macro, pairing, resampling
+from textclf_torch.evaluation import macro, resampling
+from textclf_torch.evaluation.comparing import pairing
+from textclf_torch.evaluation.comparing.significance import adjust_p_values, mcnemar
 from textclf_torch.evaluation.formatting import p_text, score_title
 from textclf_torch.evaluation.groups import RowGroups, score_interval, widened_level
 from textclf_torch.evaluation.intervals import Bootstrap
@@ -24,7 +26,6 @@ from textclf_torch.evaluation.results import (
     SystemScores,
 )
 from textclf_torch.evaluation.scores import METRICS, f_score, overall_scores
-from textclf_torch.evaluation.significance import adjust_p_values, mcnemar
 from textclf_torch.settings.command_settings import CompareSettings, ScoringSettings
 
 

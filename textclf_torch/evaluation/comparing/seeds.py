@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from textclf_torch.evaluation import pairing, resampling
+from textclf_torch.evaluation import resampling
+from textclf_torch.evaluation.comparing import pairing
+from textclf_torch.evaluation.comparing.significance import mcnemar
 from textclf_torch.evaluation.groups import score_interval
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, indicators
 from textclf_torch.evaluation.scores import METRICS
-from textclf_torch.evaluation.significance import mcnemar
 
 Runs = Sequence[pairing.System]
 

@@ -1,0 +1,76 @@
+"""Read a list of labels with their descriptions, from a file or from Python's values."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from textclf_torch._core import limits
+from textclf_torch._core.formatting import shorten
+from textclf_torch._core.labels import as_python
+from textclf_torch.data import cells
+from textclf_torch.data.readers.request import ColumnRequest, normalize_name
+from textclf_torch.data.reading import has_columns, read_chunks
+from textclf_torch.data.sources import find_files
+from textclf_torch.errors import InputError
+from textclf_torch.settings.reading import ReadOptions
+
+_LABEL, _DESCRIPTION = "label", "description"
+
+
+def read_label_names(path: str, trained: ReadOptions, known: Iterable[str] = ()) -> dict[str, str]:
+    """Return each label's description, or "". A .txt file may have just a label on each line.
+
+    A label that differs from a `known` one only in case or spacing takes the known spelling.
+    """
+    options = ReadOptions(encoding=trained.encoding, encoding_errors=trained.encoding_errors)
+    spellings = {normalize_name(label): label for label in known}
+    spellings |= {label: label for label in known}
+    pairs: list[tuple[str, str]] = []
+    for file in find_files(path):
+        columns = (_LABEL, *trained.label_columns[:1])
+        column = next((one for one in columns if has_columns(file, options, [one])), None)
+        lines = column is None and file.suffix.lower() in ("", ".txt")
+        request = ColumnRequest((), (), {column or _LABEL: None}, (_DESCRIPTION,))
+        for _, chunk in read_chunks(
+            [file], replace(options, format="lines") if lines else options, request
+        ):
+            labels = [label.strip() for label in cells.as_strings(chunk[column or _LABEL])]
+            texts = cells.as_strings(chunk.get(_DESCRIPTION, [""] * len(labels)))
+            pairs += [pair for pair in zip(labels, map(str.strip, texts), strict=True) if any(pair)]
+    descriptions: dict[str, str] = {}
+    for label, text in pairs:
+        if not label:
+            raise InputError(f'In {path}, the description "{shorten(text)}" has no label. Add it.')
+        label = spellings.get(label) or spellings.setdefault(normalize_name(label), label)
+        # A label may have several rows, such as one for each example.
+        descriptions[label] = f"{descriptions.get(label, '')} {text}".strip()
+    return _checked(descriptions, str(path))
+
+
+def as_descriptions(label_names: Any) -> dict[Any, str]:
+    """Return each label's description, from a list of labels, a mapping or a table."""
+    if hasattr(label_names, "columns"):
+        if _LABEL not in label_names.columns:
+            raise InputError(f'The table in `label_names` needs a column "{_LABEL}".')
+        table, labels = label_names, list(label_names[_LABEL])
+        texts = table[_DESCRIPTION] if _DESCRIPTION in table.columns else [""] * len(labels)
+        label_names = dict(zip(labels, texts, strict=True))
+    if isinstance(label_names, str | Path) or not isinstance(label_names, Iterable):
+        raise InputError("`label_names` must be a list of labels, or a dict of their descriptions.")
+    pairs = (
+        label_names.items()
+        if isinstance(label_names, Mapping)
+        else ((one, "") for one in label_names)
+    )
+    return _checked(
+        {as_python(label): cells.as_text(text).strip() for label, text in pairs}, "`label_names`"
+    )
+
+
+def _checked(descriptions: dict[Any, str], source: str) -> dict[Any, str]:
+    if not 0 < len(descriptions) <= limits.MAX_LABELS:
+        raise InputError(
+            f"{source} has {len(descriptions):,} labels. Give from 1 to {limits.MAX_LABELS:,}."
+        )
+    return descriptions

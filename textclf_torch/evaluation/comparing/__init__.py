@@ -1,0 +1,1 @@
+"""Compare systems: pair their rows, test the differences, and correct for their number."""
