@@ -54,14 +54,7 @@ def predict(invocation: Invocation) -> None:
 
 
 def export(invocation: Invocation) -> None:
-    done = runs.export(**invocation.settings())
-    print(
-        f"Wrote {done.folder} ({done.megabytes:.1f} MB). On {done.checked_texts} sample texts its "
-        f"probabilities are within {done.largest_difference:.0e} of the model's. To use it:\n"
-        f"  python {shlex.quote(str(done.folder / 'predict.py'))} < texts.txt\n"
-        "Its vocabulary holds words of the training texts. Training with features.min_df=2 or more "
-        "drops the rare ones."
-    )
+    print(runs.export(**invocation.settings()).summary())
 
 
 def serve(invocation: Invocation) -> None:

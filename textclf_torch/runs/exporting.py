@@ -14,7 +14,12 @@ if TYPE_CHECKING:
     from textclf_torch.serving.export.folder import Exported
 
 
-def export(model: Any = None, output: Any = None, overwrite: bool = False) -> "Exported":
+def export(
+    model: Any = None,
+    output: Any = None,
+    overwrite: bool = False,
+    precision: str = ExportSettings.precision,
+) -> "Exported":
     """Write a folder that labels raw text with `onnxruntime` and `tokenizers` alone.
 
     The folder is kept only if it agrees with the model on sample texts. A model that has no exact
@@ -29,13 +34,17 @@ def export(model: Any = None, output: Any = None, overwrite: bool = False) -> "E
         The folder to write. An earlier export there is replaced.
     overwrite : bool
         Replace an earlier export even if its files were edited.
+    precision : {"float32", "int8"}
+        With "int8", an encoder is smaller and faster, and a few answers change.
 
     Examples
     --------
     >>> export("outputs/tickets", "exported").largest_difference < 1e-4
     True
     """
-    values = with_defaults("export", {"model": model, "output": output, "overwrite": overwrite})
+    values = with_defaults(
+        "export", {"model": model, "output": output, "overwrite": overwrite, "precision": precision}
+    )
     request = ExportSettings.of(values)
     find_model(required(request.model, "model", "DIR"))
     folder = Path(required(request.output, "output", "DIR")).expanduser()

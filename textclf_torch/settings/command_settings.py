@@ -133,6 +133,8 @@ class ExportSettings(ModelFolder):
     """The folder to write. An earlier export there is replaced."""
     overwrite: bool = setting("overwrite", False)
     """Replace an earlier export even if its files were edited."""
+    precision: Literal["float32", "int8"] = setting("precision", "float32")
+    """With "int8", an encoder is a quarter of the size and faster, and a few answers change."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Write an export's folder atomically, and keep it only if it agrees with the model."""
 
 import json
+import shlex
 import shutil
 import zlib
 from pathlib import Path
@@ -25,6 +26,16 @@ class Exported(NamedTuple):
     megabytes: float
     checked_texts: int
     largest_difference: float
+
+    def summary(self) -> str:
+        """Return the text that the command prints."""
+        return (
+            f"Wrote {self.folder} ({self.megabytes:.1f} MB). On {self.checked_texts} sample texts "
+            f"its probabilities are within {self.largest_difference:.0e} of the model's. To use it:"
+            f"\n  python {shlex.quote(str(self.folder / 'predict.py'))} < texts.txt\n"
+            "Its vocabulary holds words of the training texts. Training with features.min_df=2 or "
+            "more drops the rare ones."
+        )
 
 
 def write_export(model: Model, folder: Path, overwrite: bool = False) -> Exported:
