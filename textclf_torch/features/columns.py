@@ -19,7 +19,7 @@ from textclf_torch.features.base import Contributions, Inputs, PlainFeaturizer
 
 MAX_CATEGORIES = 10_000
 # In standard deviations. Clipping keeps one outlier from outweighing the whole text.
-_MAX_SCORE = 5.0
+MAX_SCORE = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +67,11 @@ class ColumnFeaturizer(PlainFeaturizer):
     def n_features(self) -> int:
         return len(self.names)
 
+    @cached_property
+    def filled(self) -> np.ndarray:
+        """Whether each feature stands for a value, and not for an empty cell."""
+        return np.array([not name.endswith(" is empty]") for name in self.names], bool)
+
     def without(self, features: np.ndarray) -> "ColumnFeaturizer":
         """Return a copy without the categories at these feature indices, which become unknown."""
         dropped, indices = set(features.tolist()), count(2 * len(self.numeric))
@@ -82,7 +87,7 @@ class ColumnFeaturizer(PlainFeaturizer):
         values = np.zeros((n_columns, n_rows), np.float32)
         for column, (name, (mean, deviation)) in enumerate(self.numeric.items()):
             numbers = _numbers(inputs, name)
-            scores = ((numbers - mean) / (deviation or np.inf)).clip(-_MAX_SCORE, _MAX_SCORE)
+            scores = ((numbers - mean) / (deviation or np.inf)).clip(-MAX_SCORE, MAX_SCORE)
             indices[column] = 2 * column + np.isnan(numbers)
             values[column] = np.nan_to_num(scores, nan=1)
         start = 2 * len(self.numeric)
@@ -114,8 +119,7 @@ class ColumnFeaturizer(PlainFeaturizer):
         return {name: dict(zip(map(key, one), count())) for name, one in self.categorical.items()}
 
     def is_known(self, inputs: Inputs, block: csr_matrix) -> np.ndarray:
-        filled = np.array([not name.endswith(" is empty]") for name in self.names], bool)
-        return abs(block) @ filled > 0
+        return abs(block) @ self.filled > 0
 
     def explain(self, row: Inputs, weights: np.ndarray) -> Contributions:
         block = self.transform(row)
@@ -132,7 +136,7 @@ def _moments(values: np.ndarray, robust: bool) -> list[float]:
     """Return the mean and standard deviation. `robust` first clips outliers such as 99999999."""
     middle = np.median(values)
     distances = np.abs(values - middle)
-    reach = _MAX_SCORE * np.quantile(distances[distances > 0], 0.8, method="lower")
+    reach = MAX_SCORE * np.quantile(distances[distances > 0], 0.8, method="lower")
     values = values.clip(middle - reach, middle + reach) if robust else values
     return [float(values.mean()), float(values.std())]
 

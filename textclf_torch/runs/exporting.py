@@ -1,17 +1,29 @@
 """The export command: write a saved model as a folder that ONNX Runtime can run."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from textclf_torch.data import ReadOptions
+from textclf_torch.data.reading import iter_unlabelled
+from textclf_torch.data.sources import find_files
 from textclf_torch.errors import InputError
 from textclf_torch.model.files import find_model
-from textclf_torch.runs.run_folder import is_run_output
-from textclf_torch.runs.saved_model import load_text_model
+from textclf_torch.runs.config_file import read_config
+from textclf_torch.runs.messages import collecting_warnings
+from textclf_torch.runs.run_folder import CONFIG, is_run_output
+from textclf_torch.runs.saved_model import load_text_model, training_columns
 from textclf_torch.settings.command_settings import ExportSettings, required
 from textclf_torch.settings.commands import with_defaults
+from textclf_torch.settings.declaration import pick
 
 if TYPE_CHECKING:
-    from textclf_torch.serving.export.folder import Exported
+    from textclf_torch.model.model import Model
+    from textclf_torch.serving.export.folder import RealRows
+    from textclf_torch.serving.export.result import Exported
+
+# The agreement is measured on this many rows, drawn from at most the first `_READ_ROWS` of a file.
+_AGREEMENT_ROWS, _READ_ROWS = 500, 50_000
 
 
 def export(
@@ -19,6 +31,8 @@ def export(
     output: Any = None,
     overwrite: bool = False,
     precision: str = ExportSettings.precision,
+    input: Any = None,
+    encoder: Any = None,
 ) -> "Exported":
     """Write a folder that labels raw text with `onnxruntime` and `tokenizers` alone.
 
@@ -35,7 +49,13 @@ def export(
     overwrite : bool
         Replace an earlier export even if its files were edited.
     precision : {"float32", "int8"}
-        With "int8", an encoder is smaller and faster, and a few answers change.
+        With "int8", an encoder is smaller and faster, and a few answers change. The result's
+        `agreement` gives the share that stay the same.
+    input : path, optional
+        With "int8", a file of texts to measure the agreement on. Up to 500 are used. By default
+        they come from the run's test, validation or training file, or else are made up.
+    encoder : path, optional
+        The new place of an encoder's folder that has moved since training.
 
     Examples
     --------
@@ -46,11 +66,51 @@ def export(
         "export", {"model": model, "output": output, "overwrite": overwrite, "precision": precision}
     )
     request = ExportSettings.of(values)
-    find_model(required(request.model, "model", "DIR"))
+    saved = find_model(required(request.model, "model", "DIR"))
     folder = Path(required(request.output, "output", "DIR")).expanduser()
     if is_run_output(folder):
         raise InputError(f"{folder} is part of a model or a run. Choose another `output`.")
+    if input is not None and request.precision != "int8":
+        raise InputError('`input` is used only with `precision="int8"`. Leave it out.')
 
     from textclf_torch.serving.export.folder import write_export
 
-    return write_export(load_text_model(values), folder, request.overwrite)
+    loaded, rows = load_text_model(values | {"encoder": encoder}), None
+    if input is not None:
+        options = pick(ReadOptions, training_columns(loaded, input, {}, ["text"]))
+        rows = _draw_rows(loaded, input, options)
+    elif request.precision == "int8" and loaded.featurizer("encoder"):
+        rows = _rows_of_run(loaded, saved.parent)
+    return write_export(loaded, folder, request.overwrite, request.precision, rows)
+
+
+def _rows_of_run(model: "Model", run: Path) -> "RealRows | None":
+    """Return rows of the first file of the run's config.yaml that is still on this machine."""
+    # A model may have been moved away from its run, and a run away from its files.
+    with suppress(InputError, OSError, AttributeError), collecting_warnings(shown=False):
+        config = read_config("train", run / CONFIG)
+        for path in filter(None, map(config.get, ("test", "validation", "train"))):
+            with suppress(InputError, OSError):
+                if _is_on_disk(path):
+                    return _draw_rows(model, path, pick(ReadOptions, config))
+    return None
+
+
+def _is_on_disk(path: Any) -> bool:
+    """Reading a pipe or a URL that the user did not ask for could wait for ever."""
+    return "://" not in str(path) and all(one.is_file() or one.is_dir() for one in find_files(path))
+
+
+def _draw_rows(model: "Model", path: Any, options: ReadOptions) -> "RealRows":
+    """Draw rows at even steps, since a file may be sorted by label."""
+    import numpy as np
+
+    from textclf_torch.features.base import Inputs
+    from textclf_torch.serving.export.folder import RealRows
+
+    name = ", ".join(map(str, path)) if isinstance(path, list) else str(path)
+    rows = next(iter_unlabelled(path, options, model.other_columns, _READ_ROWS), None)
+    if not rows:
+        raise InputError(f"{name} has no texts to measure the agreement on. Give another `input`.")
+    drawn = np.unique(np.linspace(0, len(rows) - 1, _AGREEMENT_ROWS).round().astype(int))
+    return RealRows(Inputs(rows.texts, columns=rows.columns).take(drawn), name)

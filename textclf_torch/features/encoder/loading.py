@@ -36,7 +36,12 @@ class LoadedEncoder(NamedTuple):
 
 @lru_cache(maxsize=1)
 def load(
-    folder: Path, _revision: str, static: bool, device: torch.device, dtype: torch.dtype
+    folder: Path,
+    _revision: str,
+    static: bool,
+    device: torch.device,
+    dtype: torch.dtype,
+    packed: bool,
 ) -> LoadedEncoder:
     """`_revision` is in the cache key because new weights may be saved into the same folder."""
     if not any(file for pattern in _VOCABULARIES for file in folder.glob(pattern)):
@@ -46,7 +51,7 @@ def load(
     found = _static(folder, dtype) if static else _transformer(folder, dtype)
     found.tokenizer.no_padding()
     found.tokenizer.no_truncation()
-    if device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64"):
+    if packed and device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64"):
         _pack_linear_layers(found.model)
     found.model.to(device).eval()
     return found

@@ -29,14 +29,21 @@ class Network:
 
     With mean pooling those are the last layer and the one at two thirds of the depth, which holds
     more syntax and sentiment. Other poolings were trained on the last layer, so they use only that.
+    `packed` weights are faster on a CPU, but cannot be traced.
     """
 
     def __init__(
-        self, folder: Path, revision: str, recipe: Recipe, device: torch.device, precision: str
+        self,
+        folder: Path,
+        revision: str,
+        recipe: Recipe,
+        device: torch.device,
+        precision: str,
+        packed: bool = True,
     ) -> None:
         self.recipe, self.device, self.dtype = recipe, device, getattr(torch, precision)
         tokenizer, self.model, self.config, limit = loading.load(
-            recipe.static or folder, revision, bool(recipe.static), device, self.dtype
+            recipe.static or folder, revision, bool(recipe.static), device, self.dtype, packed
         )
         size = min(recipe.window or (limit if recipe.rules > 1 else loading.DEFAULT_WINDOW), limit)
         self.tokenizer = WindowTokenizer(tokenizer, recipe, size)
@@ -94,6 +101,18 @@ class Network:
         parts /= parts.sum(0).norm(dim=1, keepdim=True)
         return parts.cpu().numpy(), self.tokenizer.spans(text, max_tokens)
 
+    def pool_unpadded(self, ids: Tensor) -> Tensor:
+        """Pool windows of one length, (windows, tokens), into (windows, layers, width).
+
+        Each vector is multiplied by its number of pooled tokens. The export traces this method.
+        """
+        if skipped := self.tokenizer.n_unpooled:
+            steps = torch.ones_like(ids).cumsum(1) - 1
+            mask = steps >= steps[:, -1:].clamp(max=skipped)
+        else:
+            mask = torch.ones_like(ids, dtype=torch.bool)
+        return torch.stack([self._pool(layer, mask) for layer in self._layers(ids, None)], 1)
+
     def _bytes_per_token(self) -> int:
         """Estimate the memory of all layers' states, plus one layer's temporaries and attention."""
         width = getattr(self.config, "hidden_size", 1024)
@@ -111,17 +130,21 @@ class Network:
         steps = torch.arange(longest, device=self.device)
         mask = steps < lengths[:, None]
         padded = ids[(starts[:, None] + steps).clamp_(max=len(ids) - 1)]
-        both = self.pools_middle
         padded.masked_fill_(~mask, getattr(self.config, "pad_token_id", None) or 0)
+        layers = self._layers(padded, mask)
+        if skipped := self.tokenizer.n_unpooled:
+            mask = mask & (steps >= (lengths[:, None] - 1).clamp(max=skipped))
+        return [(layer, mask) for layer in layers]
+
+    def _layers(self, ids: Tensor, mask: Tensor | None) -> list[Tensor]:
+        both = self.pools_middle
         with sdpa_kernel(_ATTENTION) if ids.is_cuda else nullcontext():
-            found = self.model(input_ids=padded, attention_mask=mask, output_hidden_states=both)
+            found = self.model(input_ids=ids, attention_mask=mask, output_hidden_states=both)
         layers = [found.last_hidden_state]
         if both:
             middle = found.hidden_states[2 * (len(found.hidden_states) - 1) // 3]
             layers += [middle] * (middle.shape == layers[0].shape)
-        if skipped := self.tokenizer.n_unpooled:
-            mask = mask & (steps >= (lengths[:, None] - 1).clamp(max=skipped))
-        return [(layer, mask) for layer in layers]
+        return layers
 
     def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
         """Return each window's vector times its length, so that a text's windows can be summed."""

@@ -9,7 +9,7 @@ from textclf_torch.errors import InputError
 from textclf_torch.features.encoder.recipe import Recipe
 
 # A generous upper bound. Texts are truncated by it first, to avoid tokenizing a huge text whole.
-_CHARACTERS_PER_TOKEN = 32
+CHARACTERS_PER_TOKEN = 32
 
 
 class Windows(NamedTuple):
@@ -44,7 +44,7 @@ class WindowTokenizer:
         # Some encoders read their prefix, and leave it and the tokens before it out of the pooling.
         self.n_unpooled = 0
         if recipe.prefix and not recipe.pools_prefix:
-            self.n_unpooled = len(self.head) + len(self._encode([""], 1)[0])
+            self.n_unpooled = len(self.head) + len(self.prefix_ids())
 
     def windows(self, texts: list[str], max_tokens: int) -> Windows:
         windows, rows, cut = [], [], []
@@ -53,7 +53,7 @@ class WindowTokenizer:
             head = self.head + ids[: plan.n_prefix]
             windows += [head + ids[part] + self.tail or [0] for part in plan.parts]
             rows += [row] * len(plan.parts)
-            cut.append(plan.cut or len(texts[row]) > max_tokens * _CHARACTERS_PER_TOKEN)
+            cut.append(plan.cut or len(texts[row]) > max_tokens * CHARACTERS_PER_TOKEN)
         lengths = np.fromiter(map(len, windows), np.int64, len(windows))
         ids = np.fromiter(chain.from_iterable(windows), np.int64, lengths.sum())
         return Windows(ids, lengths, np.array(rows), cut)
@@ -66,8 +66,16 @@ class WindowTokenizer:
         head, tail = [(0, 0)] * (len(self.head) + plan.n_prefix), [(0, 0)] * len(self.tail)
         return [span for part in plan.parts for span in head + spans[part] + tail or [(0, 0)]]
 
+    def prefix_ids(self) -> list[int]:
+        """Return the ids of the prefix alone. A text's first word may change the last of them."""
+        return self._encode([""], 1)[0].ids
+
+    def split_prefixes(self, texts: list[str]) -> list[tuple[list[int], int]]:
+        """Return the ids of each text with its prefix, and how many of them are the prefix's."""
+        return [(one.ids, self._plan(one, 1).n_prefix) for one in self._encode(texts, 1)]
+
     def _encode(self, texts: list[str], max_tokens: int) -> list[Any]:
-        prefix, limit = self.recipe.prefix, max_tokens * _CHARACTERS_PER_TOKEN
+        prefix, limit = self.recipe.prefix, max_tokens * CHARACTERS_PER_TOKEN
         # Half a surrogate pair becomes a question mark, which keeps the offsets.
         whole = [(prefix + text[:limit]).encode(errors="replace").decode() for text in texts]
         whole = [text.lower() for text in whole] if self.recipe.lowercase else whole

@@ -1,69 +1,79 @@
-"""Check that an export agrees with its model, on texts made of its terms and on tricky Unicode."""
+"""Compare an export's answers with those of its model in float32."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from textclf_torch._core.formatting import shorten
-from textclf_torch.errors import InputError
+from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.base import Inputs
-from textclf_torch.features.ngrams.blocks import Terms
 from textclf_torch.model.model import Model
+from textclf_torch.model.predictions import Predictions
 from textclf_torch.serving.export.predict import Classifier
-from textclf_torch.serving.export.vocabulary import is_encodable
 
-TOLERANCE = 1e-4
-_TEXTS_PER_BLOCK, _MAX_TERMS = 100, 12
-_TRICKY_TEXTS = (
-    "",
-    " \t\n",
-    "a",
-    "  I don\u2019t know\u2026 \u201cWHY\u201d?!\r\nIt's \u00a35.99, e-mail a_b@example.org ",
-    "ΟΔΟΣ Σ İstanbul Straße cafe\u0301 ﬁne Ｗｉｄｅ ½ ㋿",
-    "房间很干净，服务不错。ありがとう カード 한국어 สวัสดีครับ",
-    "مرحبا بالعالم שלום नमस्ते दुनिया Привет",
-    "\U0001f44d\U0001f3fd \U0001f469\u200d\U0001f4bb \U0001f1eb\U0001f1f7\U0001f1e9 \u2764\ufe0f",
-    "soft\xadhyphen zero\u200bwidth nul\0byte no\xa0break\x1fend [UNK]",
-    "call 07700900123 or x١٢٣٤٥٦٧٨y, not 123456",
-)
+# An encoder adds up many more rounding errors than the n-grams do.
+TOLERANCE, ENCODER_TOLERANCE = 1e-4, 1e-3
 
 
-def check_export(model: Model, folder: Path) -> tuple[int, float]:
-    """Return the number of texts, and the largest difference in a probability.
+class _Answers(NamedTuple):
+    """The model's predictions for some rows, and the export's answers and probabilities."""
+
+    expected: Predictions
+    answers: list[dict[str, Any]]
+    probabilities: np.ndarray
+
+    @property
+    def differences(self) -> np.ndarray:
+        return np.abs(self.probabilities - self.expected.probabilities).max(1)
+
+
+def check_export(model: Model, folder: Path, rows: Inputs) -> float:
+    """Return the largest difference in a probability, or raise InputError if the export is wrong.
 
     The expected labels come from applying the model's decision rule to the export's probabilities.
     Otherwise a tie, which rounding may break either way, could fail a correct export.
     """
-    texts, classifier = sample_texts(model.featurizer("ngrams").terms), Classifier(folder)
-    expected = model.predict(Inputs(texts))
-    probabilities = np.array([classifier.run(text)["probabilities"] for text in texts])
-    differences = np.abs(probabilities - expected.probabilities).max(1)
-    worst = int(differences.argmax())
-    if not differences[worst] <= TOLERANCE:
-        _fail(texts[worst], f"a probability differs by {differences[worst]:.2g}")
-    decided = model.decision.decide(probabilities)
-    expected = replace(expected, probabilities=probabilities, decided=decided)
-    for text, record in zip(texts, expected.records(), strict=True):
-        answer = classifier.predict(text)
+    found = _answer(model, folder, rows)
+    tolerance = ENCODER_TOLERANCE if model.featurizer("encoder") else TOLERANCE
+    differences, worst = found.differences, int(found.differences.argmax())
+    if not differences[worst] <= tolerance:
+        _fail(rows.texts[worst], f"a probability differs by {differences[worst]:.2g}")
+    decided = model.decision.decide(found.probabilities)
+    records = replace(found.expected, probabilities=found.probabilities, decided=decided).records()
+    for text, answer, record in zip(rows.texts, found.answers, records, strict=True):
         confidence_gap = answer.pop("confidence") - record["confidence"]
         if not answer.items() <= record.items() or abs(confidence_gap) > TOLERANCE:
             _fail(text, f"it answers {answer}, and the model {record}")
-    return len(texts), float(differences[worst])
+    return float(differences[worst])
 
 
-def sample_texts(terms: Terms) -> list[str]:
-    """Return the tricky texts, and random texts of each block's terms in varied letter case."""
-    random, texts = np.random.default_rng(0), list(_TRICKY_TEXTS)
-    for block in terms.blocks:
-        for n in range(_TEXTS_PER_BLOCK if len(block.terms) else 0):
-            columns = random.integers(len(block.terms), size=random.integers(1, _MAX_TERMS))
-            names = block.terms.names(columns)
-            text = " ".join(filter(is_encodable, [*names, *names[: n % 4]]))
-            recased = (text, text, text.upper(), text.title())[n % 4]
-            texts.append(recased + "".join(_TRICKY_TEXTS[n : n + 1]))
-    return texts
+def measure_agreement(model: Model, folder: Path, rows: Inputs) -> tuple[float, float]:
+    """Return the share of rows with the model's own labels, and the largest difference.
+
+    An abstention agrees only with an abstention.
+    """
+    found = _answer(model, folder, rows)
+    if not np.isfinite(found.differences).all():
+        _fail(rows.texts[found.differences.argmax()], "a probability is not a number")
+    pairs = zip(found.answers, found.expected.served, strict=True)
+    same = sum(answer["predicted"] == labels for answer, labels in pairs)
+    return same / len(rows), float(found.differences.max())
+
+
+def _answer(model: Model, folder: Path, rows: Inputs) -> _Answers:
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # Of texts that are cut.
+        expected = model.predict(rows)
+    classifier = Classifier(folder)
+    encoded = [
+        classifier.encode(text, {name: cells[row] for name, cells in rows.columns.items()})
+        for row, text in enumerate(rows.texts)
+    ]
+    outputs = classifier.run_batch(encoded)
+    probabilities = np.array([one["probabilities"] for one in outputs])
+    return _Answers(expected, list(map(classifier.answer, outputs)), probabilities)
 
 
 def _fail(text: str, difference: str) -> NoReturn:

@@ -1,9 +1,11 @@
-"""Build the ONNX graph that finds one text's terms, weights them, scores them and picks labels.
+"""Build the ONNX graph that scores one row's blocks of features, and picks its labels.
 
 Weights are stored as float32 or, for a small model, as sparse int8. The arithmetic is float64.
 """
 
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 from onnx import ModelProto
@@ -13,35 +15,50 @@ from textclf_torch.features.weighting import Scheme, scheme_of
 from textclf_torch.model.decision import Decision
 from textclf_torch.model.model import Model
 from textclf_torch.model.packing import pack
+from textclf_torch.serving.export.blocks import BlockScores, column_scores, encoder_scores
 from textclf_torch.serving.export.builder import BOOL, DOUBLE, INT64, Graph
 from textclf_torch.serving.export.terms import TermMatches, find_terms
 from textclf_torch.serving.export.vocabulary import Json
 
 
 def convert(model: Model) -> tuple[ModelProto, dict[str, Json]]:
-    """Return the graph of an n-gram model, and the tokenizer for each input of the graph."""
-    graph, ngrams = Graph(), model.featurizer("ngrams")
-    matches, tokenizers = find_terms(graph, ngrams.terms)
-    # LSA and PCA are linear, so they fold into the weights and the bias.
-    weights, bias = ngrams.term_weights(model.weights), model.bias.astype(np.float64)
-    if ngrams.reduction:
-        bias += ngrams.reduction.offset @ model.weights
-    cuts, scheme = ngrams.terms.edges[1:-1], scheme_of(ngrams.settings)
-    blocks = zip(matches, np.split(ngrams.idf, cuts), np.split(weights, cuts), strict=True)
-    step = model.weight_step if pack(model) else None
-    scores, squares = zip(
-        *(_block_scores(graph, *block, scheme, step) for block in blocks), strict=True
-    )
-    total = graph.Add(reduce(graph.Add, scores), bias)
+    """Return a model's graph, and the tokenizer for each input of the graph that has one."""
+    graph = Graph()
+    blocks = zip(model.featurizers, model.weights_by_block(), strict=True)
+    converters: dict[str, Callable[..., BlockScores]] = {
+        "ngrams": partial(_ngram_scores, step=model.weight_step if pack(model) else None),
+        "encoder": encoder_scores,
+        "columns": column_scores,
+    }
+    parts = [converters[block.kind](graph, block, weights) for block, weights in blocks]
+    total = graph.Add(reduce(graph.Add, [part.scores for part in parts]), model.bias.astype(float))
+    known = reduce(graph.Or, [part.known for part in parts])
     probabilities = _probabilities(graph, total, model.decision)
     predicted, confidence = _decide(graph, probabilities, model.decision, len(model.labels))
     answered = graph.GreaterOrEqual(confidence, float(model.decision.min_confidence or 0))
     graph.output("predicted", predicted, INT64, ["given"] if model.labels.multilabel else [])
     graph.output("confidence", confidence, DOUBLE, [])
     graph.output("answered", answered, BOOL, [])
-    graph.output("no_known_feature", graph.LessOrEqual(reduce(graph.Add, squares), 0.0), BOOL, [])
+    graph.output("no_known_feature", graph.Not(known), BOOL, [])
     graph.output("probabilities", probabilities, DOUBLE, [len(model.labels)])
-    return graph.model, tokenizers
+    return graph.model, {name: one for part in parts for name, one in part.tokenizers.items()}
+
+
+def _ngram_scores(
+    graph: Graph, ngrams: Any, weights: np.ndarray, step: float | None
+) -> BlockScores:
+    matches, tokenizers = find_terms(graph, ngrams.terms)
+    cuts, scheme = ngrams.terms.edges[1:-1], scheme_of(ngrams.settings)
+    # LSA and PCA are linear, so they fold into the weights and a constant.
+    tables = np.split(ngrams.term_weights(weights), cuts)
+    blocks = zip(matches, np.split(ngrams.idf, cuts), tables, strict=True)
+    scores, squares = zip(
+        *(_block_scores(graph, *block, scheme, step) for block in blocks), strict=True
+    )
+    total = reduce(graph.Add, scores)
+    if ngrams.reduction:
+        total = graph.Add(total, (ngrams.reduction.offset @ weights).astype(np.float64))
+    return BlockScores(total, graph.Greater(reduce(graph.Add, squares), 0.0), tokenizers)
 
 
 def _block_scores(

@@ -7,11 +7,10 @@ from textclf_torch.model.model import Model
 
 # An ONNX file holds at most 2 GiB, and the tables of terms must fit beside the weights.
 MAX_WEIGHTS = 400_000_000
+# An encoder has a file to itself.
+MAX_ENCODER_WEIGHTS = 530_000_000
 
-_BLOCK_REASONS = {
-    "encoder": "its encoder (`encoder`) is a neural network with a tokenizer of its own",
-    "columns": "it reads other columns (`numeric`, `categorical`), and an export takes only a text",
-}
+_BLOCKS = "ngrams", "encoder", "columns"
 _SETTING_REASONS = {
     "n_buckets": "hashed features (`n_buckets`) need a hash function that ONNX lacks",
     "token_pattern": "`token_pattern` needs Python's regular expressions",
@@ -19,10 +18,15 @@ _SETTING_REASONS = {
 }
 
 
-def require_exportable(model: Model) -> None:
-    """Raise InputError with every reason why the model has no exact export."""
-    others = [one.kind for one in model.featurizers if one.kind != "ngrams"]
-    reasons = [_BLOCK_REASONS.get(kind, f"ONNX cannot run its {kind} features") for kind in others]
+def require_exportable(model: Model, precision: str) -> None:
+    """Raise InputError with every reason why the model has no such export."""
+    if precision == "int8" and not model.featurizer("encoder"):
+        raise InputError(
+            f"{format_setting('precision', precision)} shrinks an encoder, and this model has "
+            "none. Leave it out. To shrink the n-grams, train with `max_megabytes`."
+        )
+    others = [one.kind for one in model.featurizers if one.kind not in _BLOCKS]
+    reasons = [f"ONNX cannot run its {kind} features" for kind in others]
     if ngrams := model.featurizer("ngrams"):
         settings, scheme = ngrams.settings, scheme_of(ngrams.settings)
         reasons += [why for name, why in _SETTING_REASONS.items() if getattr(settings, name)]

@@ -12,9 +12,8 @@ from textclf_torch.serving.export import vocabulary
 from textclf_torch.serving.export.builder import INT64, Graph
 from textclf_torch.serving.export.vocabulary import Json
 
-# The graph's inputs, and the file of the tokenizer that fills each.
+# The graph's inputs.
 WORDS, CHARACTERS = "input_ids", "character_ids"
-TOKENIZER_FILES = {WORDS: "tokenizer.json", CHARACTERS: "characters.json"}
 _END = np.iinfo(np.int64).max
 
 

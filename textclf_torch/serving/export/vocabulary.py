@@ -1,4 +1,4 @@
-"""Translate this package's tokenizer into a `tokenizer.json` for the tokenizers library.
+"""Translate this package's rules for words and categories into files for the tokenizers library.
 
 Character classes are written out as ranges of code points, because that library's regular
 expressions follow a different version of Unicode.
@@ -6,13 +6,15 @@ expressions follow a different version of Unicode.
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
 
+from textclf_torch._core.copies import CURLY_QUOTES, INVISIBLE
+from textclf_torch._core.groups import normalize_category
 from textclf_torch.features.ngrams import scanner
 from textclf_torch.features.ngrams.numbers import DIGITS, FOLDED
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
@@ -20,6 +22,8 @@ from textclf_torch.features.ngrams.tokenizer import Tokenizer
 Json = dict[str, Any]
 # This token has id 0. No text is ever split into it.
 UNKNOWN = "[UNK]"
+# A cell may be "[UNK]", but it is stripped, so it is never a space.
+UNKNOWN_CATEGORY = " "
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Before version 1, the library's NFKC is that of Unicode 9. These ranges gained NFKC forms later.
 _NEWER_FORMS = (
@@ -51,37 +55,88 @@ def character_tokenizer(source: Tokenizer, ids: dict[str, int]) -> Json:
     return _tokenizer([*_normalizers(source), *spacing], None, {"type": "BPE", "merges": []}, ids)
 
 
+def category_key(category: str, folded: bool) -> str:
+    """Return what `category_tokenizer` turns a category into before it looks that up."""
+    # The library has no case folding, so it lowercases. Only Cherokee is folded to capitals.
+    return normalize_category(category).lower() if folded else category
+
+
+def category_tokenizer(ids: dict[str, int], folded: bool) -> Json:
+    """Return a tokenizer that gives a cell one id, or none if the cell is empty.
+
+    It follows `as_label` and, if `folded`, `normalize_category`. `ids` are by `category_key`.
+    """
+    steps = [_replace(r"\r\n?", "\n"), {"type": "NFC"}]
+    if folded:
+        spellings = INVISIBLE | CURLY_QUOTES | dict.fromkeys("\u200b\ufeff", "")
+        lowercase = {one.lower() for one in _characters() if one.lower() != one.casefold()}
+        folds = {one: one.casefold().lower() for one in sorted(lowercase)}
+        steps += [*_nfkc(spellings), {"type": "Lowercase"}, *_substitutions(folds)]
+        steps.append(_replace(f"{_spaces()}+", " "))
+    steps.append(_replace(rf"\A{_spaces()}+|{_spaces()}+\z", ""))
+    if folded:
+        steps.append(_replace(rf"\A-?{_digits()}+\K\.0+\z", ""))
+    return _tokenizer(steps, None, {"type": "WordLevel"}, ids, UNKNOWN_CATEGORY)
+
+
+def nonblank_tokenizer() -> Json:
+    """Return a tokenizer that gives one id, or none if `str.strip` would leave nothing."""
+    steps = [_replace(rf"\A{_spaces()}+", "")]
+    return _tokenizer(steps, None, {"type": "WordLevel"}, {UNKNOWN: 0})
+
+
 def is_encodable(text: str) -> bool:
     return not _SURROGATE.search(text)
 
 
-def _tokenizer(steps: list[Json], split: Json | None, model: Json, ids: dict[str, int]) -> Json:
+def _tokenizer(
+    steps: list[Json], split: Json | None, model: Json, ids: dict[str, int], unknown: str = UNKNOWN
+) -> Json:
     vocabulary = {token: number for token, number in ids.items() if is_encodable(token)}
     return {
         "version": "1.0",
         "added_tokens": [],
         "normalizer": {"type": "Sequence", "normalizers": steps},
         "pre_tokenizer": split,
-        "model": model | {"unk_token": UNKNOWN, "vocab": vocabulary},
+        "model": model | {"unk_token": unknown, "vocab": vocabulary},
     }
 
 
 def _normalizers(source: Tokenizer) -> list[Json]:
-    steps = []
-    if source.name == "unicode":
-        newer = map(chr, chain.from_iterable(starmap(range, _NEWER_FORMS)))
-        forms = {one: unicodedata.normalize("NFKC", one) for one in newer}
-        sources: dict[str, list[int]] = {}
-        for old, new in (source.replacements | forms).items():
-            if old != new:
-                sources.setdefault(new, []).append(ord(old))
-        steps += [*(_replace(_ranges(old), new) for new, old in sources.items()), {"type": "NFKC"}]
+    steps = _nfkc(source.replacements) if source.name == "unicode" else []
     if source.lowercase:
         steps += [_replace(_final_sigma(), "ς"), {"type": "Lowercase"}]
     if source.folds_numbers:
-        digits = [point for point in range(scanner.ASSIGNED[0][1]) if chr(point).isdecimal()]
-        steps.append(_replace(f"{_ranges(digits)}{{{DIGITS},}}", FOLDED))
+        steps.append(_replace(f"{_digits()}{{{DIGITS},}}", FOLDED))
     return steps
+
+
+def _nfkc(replacements: dict[str, str]) -> list[Json]:
+    """Return the steps that replace some characters, and then apply Python's NFKC."""
+    forms = {one: unicodedata.normalize("NFKC", one) for one in _characters(_NEWER_FORMS)}
+    return [*_substitutions(replacements | forms), {"type": "NFKC"}]
+
+
+def _substitutions(replacements: dict[str, str]) -> list[Json]:
+    sources: dict[str, list[int]] = {}
+    for old, new in replacements.items():
+        if old != new:
+            sources.setdefault(new, []).append(ord(old))
+    return [_replace(_ranges(old), new) for new, old in sources.items()]
+
+
+def _characters(ranges: Iterable[tuple[int, int]] = scanner.ASSIGNED) -> Iterator[str]:
+    return map(chr, chain.from_iterable(starmap(range, ranges)))
+
+
+@cache
+def _spaces() -> str:
+    return _ranges([ord(one) for one in _characters() if one.isspace()])
+
+
+@cache
+def _digits() -> str:
+    return _ranges([ord(one) for one in _characters() if one.isdecimal()])
 
 
 def _replace(pattern: str, content: str) -> Json:
@@ -92,7 +147,7 @@ def _replace(pattern: str, content: str) -> Json:
 def _final_sigma() -> str:
     """Match a capital sigma that ends a word. `str.lower` knows that rule; the library does not."""
     cased, skipped = [], []
-    for one in map(chr, chain.from_iterable(starmap(range, scanner.ASSIGNED))):
+    for one in _characters():
         if f"{one}Σ".lower().endswith("ς"):
             cased.append(ord(one))
         elif f"a{one}Σ".lower().endswith("ς"):
