@@ -91,7 +91,8 @@ def _in_float32(model: Model) -> Model:
     if block is None:
         return model
     exact = replace(block.encoder, precision="float32", device="cpu", cached=False, verbose=False)
-    blocks = [replace(block, encoder=exact) if one is block else one for one in model.featurizers]
+    changed = replace(block, encoder=exact)
+    blocks = [changed if one is block else one for one in model.featurizers]
     return replace(model, featurizers=blocks, layer=None)
 
 

@@ -5,8 +5,9 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
 from textclf_torch.serving.server import answers, messages
+from textclf_torch.serving.server.batching import Batcher
 from textclf_torch.serving.server.guards import HostCheck, is_loopback, read_body, require_token
 from textclf_torch.serving.server.messages import ExplainRequest, PredictRequest
 from textclf_torch.settings.command_settings import ServerSettings
@@ -55,20 +57,13 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
     warm_up = Inputs(["Warm up, café"], columns={name: [None] for name in other_columns})
     answers.explanations(model, warm_up, ExplainRequest([]))
     # A single worker bounds the memory in use, and an encoder allows only one caller at a time.
-    worker, has_encoder = ThreadPoolExecutor(1), block is not None
+    worker = ThreadPoolExecutor(1)
+    batcher = Batcher(model, worker, settings.max_texts) if block else None
     page, policy = _page()
 
     async def read(request: Request) -> bytes:
         require_token(request, token)
         return await read_body(request, settings.max_bytes)
-
-    async def respond(answer: Callable[..., str], *request: Any, short: bool = False) -> Response:
-        try:
-            if short:
-                return _json(answer(model, *request))
-            return _json(await asyncio.wrap_future(worker.submit(answer, model, *request)))
-        except InputError as error:
-            raise HTTPException(422, str(error)) from None
 
     @app.post("/predict")
     async def predict(request: Request) -> Response:
@@ -76,8 +71,12 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
         body = await read(request)
         parsed = messages.parse(body, PredictRequest)
         inputs = messages.checked_inputs(parsed, other_columns, settings)
-        short = len(body) <= _SHORT_BYTES and len(inputs) * len(model.labels) <= _SHORT_SCORES
-        return await respond(answers.predictions, inputs, parsed, short=short and not has_encoder)
+        if batcher:
+            return await _response_of(batcher.submit(inputs, parsed))
+        if len(body) > _SHORT_BYTES or len(inputs) * len(model.labels) > _SHORT_SCORES:
+            return await _response_of(worker.submit(answers.predictions, model, inputs, parsed))
+        with _refusing_bad_input():
+            return _json(answers.predictions(model, inputs, parsed))
 
     @app.post("/explain")
     async def explain(request: Request) -> Response:
@@ -86,7 +85,7 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
         inputs = messages.checked_inputs(parsed, other_columns, settings)
         total, subject = sum(map(len, parsed.texts)), "The texts to explain have {} characters"
         messages.require_within(total, settings.max_characters, subject, "max_characters")
-        return await respond(answers.explanations, inputs, parsed)
+        return await _response_of(worker.submit(answers.explanations, model, inputs, parsed))
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
@@ -129,6 +128,19 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
 
     _complete_openapi(app.openapi(), other_columns, secured=token is not None)
     return app
+
+
+@contextmanager
+def _refusing_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise HTTPException(422, str(error)) from None
+
+
+async def _response_of(answer: Future[str]) -> Response:
+    with _refusing_bad_input():
+        return _json(await asyncio.wrap_future(answer))
 
 
 def _json(content: str, *status_and_headers: Any) -> Response:
