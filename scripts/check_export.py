@@ -1,63 +1,144 @@
-"""Hold the ONNX export to its model on every test row of public data sets.
+"""Compare exports with their float32 models on the test rows of public data sets.
 
     python -m venv bare && bare/bin/pip install onnxruntime tokenizers
-    python scripts/check_export.py DATA_FOLDER WORK_FOLDER bare/bin/python [SET ...]
+    python scripts/check_export.py DATA_FOLDER WORK_FOLDER bare/bin/python [CASE ...]
 
-Each export runs in that other Python, which must have no PyTorch. Models are kept in the work
-folder, and used again.
+Each export runs in that other Python, which must have no PyTorch. Every model is `auto`. Those with
+an encoder use random samples of the rows, and are exported as int8 too. Models are kept in the work
+folder, and used again. The status is 1 if an exact export changes a label, or a probability by more
+than 1e-3.
 """
 
 import argparse
 import json
 import subprocess
+import sys
+import warnings
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from benchmark_accuracy import read
 
 from textclf_torch import TextClassifier, load, runs
+from textclf_torch.data import Corpus, ReadOptions, read_corpus
+from textclf_torch.features.base import Inputs
 
-_ANSWER = """
-import importlib.util, json, sys
-assert importlib.util.find_spec("torch") is None, "This Python has PyTorch."
-from predict import Classifier
-classifier = Classifier()
-json.dump([classifier.predict(text, True) for text in json.load(sys.stdin)], sys.stdout)
-"""
+_COLUMNS = {
+    "numeric": ["Age", "Rating", "Positive Feedback Count"],
+    "categorical": ["Division Name", "Department Name", "Class Name"],
+}
+CASES: dict[str, tuple[str, dict[str, Any]]] = {
+    "banking77": ("banking77", {}),
+    "goemotions": ("goemotions", {}),
+    "chinese": ("hotel_reviews_zh", {}),
+    "clothing_columns": ("clothing_reviews", _COLUMNS),
+    "banking77_small": ("banking77", {"encoder": "small"}),
+    "imdb_small": ("imdb", {"encoder": "small"}),
+    "chinese_multilingual": ("hotel_reviews_zh", {"encoder": "multilingual"}),
+}
+# A review of this many characters takes more than one of the encoder's windows.
+_LONG, _TOLERANCE = 2500, 1e-3
+_HAS_TORCH = "import importlib.util as u; raise SystemExit(u.find_spec('torch') is not None)"
+_HEADER = (
+    "| case | precision | test rows | same labels | largest difference | accuracy | export, MB |"
+)
 
 
-def compare(folder: Path, texts: list[str], python: Path) -> list[str]:
-    """Return the rows, those with the same labels, the largest difference, and the size."""
-    exported, model = runs.export(folder / "model", folder / "export"), load(folder / "model")
-    given = json.dumps(texts).encode()
-    command = [str(python.absolute()), "-c", _ANSWER]
-    answers = json.loads(subprocess.check_output(command, input=given, cwd=exported.folder))
-    pairs = zip(answers, model.predict(texts), strict=True)
-    same = sum(answer["predicted"] == label for answer, label in pairs)
+class Comparison(NamedTuple):
+    n_rows: int
+    n_same: int
+    difference: float
+    accuracy: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        counts = f"{self.n_rows:,} | {self.n_same:,}"
+        return f"{counts} | {self.difference:.1e} | {self.accuracy:.3f} | {self.megabytes:.0f}"
+
+
+def rows_of(case: str, arguments: argparse.Namespace) -> tuple[Corpus, ...]:
+    """Return the training rows and the test rows."""
+    name, settings = CASES[case]
+    if name == "clothing_reviews":
+        options = ReadOptions(text=["Title", "Review Text"], label="Recommended IND")
+        other = {column: role for role, columns in _COLUMNS.items() for column in columns}
+        files = (arguments.data / name / f"{part}.csv" for part in ("train", "test"))
+        return tuple(read_corpus(file, options, training=False, other=other) for file in files)
+    train, test = read(arguments.data, name)
+    if name == "imdb":
+        return tuple(sample(part, arguments.long_rows, _LONG) for part in (train, test))
+    if "encoder" in settings:
+        return sample(train, arguments.train_rows), sample(test, arguments.test_rows)
+    return train, test
+
+
+def sample(rows: Corpus, size: int, min_characters: int = 0) -> Corpus:
+    eligible = [row for row, text in enumerate(rows.texts) if len(text) >= min_characters]
+    return rows.take(sorted(np.random.default_rng(0).permutation(eligible)[:size].tolist()))
+
+
+def compare(folder: Path, precision: str, test: Corpus, python: Path) -> Comparison:
+    model = load(folder / "model").model_
+    if block := model.featurizer("encoder"):
+        block.encoder.precision = "float32"
+    expected = model.predict(Inputs(test.texts, columns=test.columns))
+    exported = runs.export(folder / "model", folder / precision, precision=precision)
+    table = {"text": test.texts, **test.columns}
+    rows = (dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True))
+    script = exported.folder / "predict.py"
+    command = [str(python), "-I", str(script), "--jsonl", "--probabilities"]
+    output = subprocess.check_output(command, input="\n".join(map(json.dumps, rows)).encode())
+    answers = list(map(json.loads, output.splitlines()))
+    labels = [answer["predicted"] for answer in answers]
     probabilities = np.array([list(answer["probabilities"].values()) for answer in answers])
-    difference = np.abs(probabilities - model.predict_proba(texts)).max()
-    return [f"{len(texts):,}", f"{same:,}", f"{difference:.1e}", f"{exported.megabytes:.0f}"]
+    return Comparison(
+        len(test),
+        count_equal(labels, expected.served),
+        np.abs(probabilities - expected.probabilities).max(),
+        count_equal(labels, test.labels) / len(test),
+        exported.megabytes,
+    )
 
 
-def main() -> None:
+def count_equal(labels: list[Any], others: list[Any]) -> int:
+    pairs = zip(labels, others, strict=True)
+    return sum(set(a) == set(b) if isinstance(a, list) else a == b for a, b in pairs)
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     for name in "data", "work", "python":
         parser.add_argument(name, type=Path)
-    parser.add_argument("sets", nargs="*", default=["banking77", "goemotions", "hotel_reviews_zh"])
-    arguments = parser.parse_args()
-    print("| data | model | test rows | same labels | largest difference | export, MB |")
-    print("| --- " * 6 + "|")
-    for name in arguments.sets:
-        train, test = read(arguments.data, name)
-        for model in "logistic", "auto":
-            folder = arguments.work / f"{name}_{model}"
-            if not (folder / "model").exists():
-                TextClassifier(model=model).fit(train.texts, train.labels).save(folder / "model")
-            cells = compare(folder, test.texts, arguments.python)
-            print(f"| {' | '.join([name, model, *cells])} |", flush=True)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
+    parser.add_argument("--train-rows", type=int, default=1000, help="for an encoder")
+    parser.add_argument("--test-rows", type=int, default=1000, help="for an encoder")
+    parser.add_argument("--long-rows", type=int, default=200, help="of IMDB, to train and to test")
+    arguments = parser.parse_intermixed_args()
+    if unknown := [case for case in arguments.cases if case not in CASES]:
+        parser.error(f"there is no case named {unknown[0]}. Choose from {', '.join(CASES)}.")
+    python = arguments.python.absolute()
+    if subprocess.call([python, "-I", "-c", _HAS_TORCH]):
+        parser.error(f"{python} has PyTorch. Give a Python that has none.")
+    warnings.filterwarnings("ignore", "The encoder read only")
+    print(_HEADER, "| --- " * 7 + "|", sep="\n")
+    failed = False
+    for case in arguments.cases or CASES:
+        settings, (train, test) = CASES[case][1], rows_of(case, arguments)
+        folder = arguments.work / f"{case}_{len(train)}"
+        if not (folder / "model").exists():
+            classifier = TextClassifier(model="auto", **settings)
+            classifier.fit({"text": train.texts, **train.columns}, train.labels)
+            classifier.save(folder / "model")
+        for precision in ("float32", "int8") if "encoder" in settings else ("float32",):
+            found = compare(folder, precision, test, python)
+            print(f"| {case} | {precision} | {found} |", flush=True)
+            is_exact = found.n_same == found.n_rows and found.difference <= _TOLERANCE
+            failed |= precision == "float32" and not is_exact
+    return int(failed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

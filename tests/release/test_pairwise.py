@@ -12,6 +12,7 @@ from fastapi.testclient import TestClient
 from textclf_torch import load, runs
 from textclf_torch.data import SAMPLE_PATH
 from textclf_torch.errors import InputError
+from textclf_torch.features.encoder import tracing
 from textclf_torch.serving.server.app import create_app
 from textclf_torch.settings.command_settings import ServerSettings
 
@@ -66,7 +67,6 @@ REFUSED = {
     )
     for one, other in product(ones.split(), others.split())
 }
-UNEXPORTABLE = {"columns": "numeric", "encoder": "encoder", "streaming": "n_buckets"}
 
 
 def covering_cases():
@@ -104,6 +104,20 @@ def table(tmp_path_factory):
     return path, {name: [row[name] for row in rows[:12]] for name in ("text", "stars", "channel")}
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _trace_each_encoder_once():
+    trace, traced = tracing.trace, {}
+
+    def once(encoder, *limits):
+        if encoder.pin not in traced:
+            traced[encoder.pin] = trace(encoder, *limits)
+        return traced[encoder.pin]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tracing, "trace", once)
+        yield
+
+
 @pytest.mark.parametrize("case", list(covering_cases()), ids="-".join)
 @pytest.mark.filterwarnings("ignore")
 def test_a_case_trains_and_gives_the_same_labels_however_it_is_used(case, table, tmp_path):
@@ -114,8 +128,8 @@ def test_a_case_trains_and_gives_the_same_labels_however_it_is_used(case, table,
         assert sum(file.stat().st_size for file in (folder / "model").iterdir()) <= 30_000
     model = load(folder)
     expected = np.array(model.predict(rows if "columns" in case else rows["text"]), object).tolist()
-    if "export" in case and (reasons := [UNEXPORTABLE[one] for one in case if one in UNEXPORTABLE]):
-        with pytest.raises(InputError, match=reasons[0]):
+    if "export" in case and "streaming" in case:
+        with pytest.raises(InputError, match="n_buckets"):
             runs.export(folder, tmp_path / "exported")
         assert not (tmp_path / "exported").exists()
     elif "export" in case:

@@ -1,4 +1,7 @@
+import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -10,6 +13,7 @@ import httpx
 import pytest
 import uvicorn
 
+from tests.fixtures.exports import as_json_lines
 from textclf_torch import TextClassifier, TextVectorizer
 from textclf_torch.data import SAMPLE_PATH, ReadOptions, read_corpus
 from textclf_torch.model import storage
@@ -130,3 +134,23 @@ def python():
                 child.kill()
 
     return python
+
+
+@pytest.fixture
+def node(cache):
+    """Return a function that gives the answers of the README's Node example for some `Inputs`."""
+    if not shutil.which("npm"):
+        pytest.skip("npm is not on PATH")
+    page = (ROOT / "textclf_torch" / "serving" / "export" / "README.md").read_text("utf-8")
+    # The two test processes may install at the same time, so each has a folder.
+    place = cache.mkdir(f"node_{os.environ.get('PYTEST_XDIST_WORKER', 'main')}")
+    install = re.search(r"^npm install .*", page, re.MULTILINE)[0].split()
+    if not (place / "package-lock.json").exists():
+        subprocess.run([*install, "--prefix", place], check=True)
+    (place / "classify.cjs").write_text(re.search(r"```js\n(.*?)```", page, re.DOTALL)[1], "utf-8")
+
+    def node(folder, inputs):
+        command = ["node", place / "classify.cjs", folder, *as_json_lines(inputs)]
+        return list(map(json.loads, subprocess.check_output(command).splitlines()))
+
+    return node

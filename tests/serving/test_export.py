@@ -1,20 +1,20 @@
 """An export must give the same answers as its model."""
 
 import json
-import re
 import shutil
-import subprocess
 import sys
 import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.fixtures.exports import assert_same
 from textclf_torch import TextClassifier, export, runs
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.base import Inputs
@@ -24,7 +24,6 @@ from textclf_torch.serving.export.folder import write_export
 from textclf_torch.serving.export.predict import Classifier, load_tokenizer
 from textclf_torch.settings.ngrams import NgramSettings
 
-DOCS = Path(__file__).resolve().parents[2] / "docs" / "deploying.md"
 EVERY_BLOCK = {"char_ngrams": (1, 4), "word_pairs": 3, "first_words": 2}
 TEXTBOOK = {"idf": "textbook", "norm": None}
 CASES = {
@@ -55,12 +54,6 @@ CASES = {
 }
 
 
-def assert_same(answers, expected):
-    for answer, record in zip(answers, expected.records(), strict=True):
-        assert answer["predicted"] == record["predicted"]
-        assert answer["confidence"] == pytest.approx(record["confidence"], abs=1e-4)
-
-
 def test_a_small_model_with_many_labels_gives_a_small_export(tmp_path):
     texts = [f"tag{n} word{n} filler{(n + k) % 7}" for n in range(300) for k in range(3)]
     labels = [text.split()[0] for text in texts]
@@ -86,9 +79,6 @@ def test_an_export_gives_the_models_answers(case, fit, save, new_texts, tmp_path
     answers = [classifier.predict(text, probabilities=True) for text in new_texts]
     expected = model.predict(Inputs(new_texts))
     assert_same(answers, expected)
-    found = [list(answer["probabilities"].values()) for answer in answers]
-    np.testing.assert_allclose(found, expected.probabilities, rtol=0, atol=1e-4)
-    assert [not one["no_known_feature"] for one in answers] == expected.has_known_feature.tolist()
     assert expected.answered.any() and expected.answered.all() != ("abstaining" in case)
     onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
 
@@ -140,19 +130,53 @@ def test_the_script_answers_each_line_without_this_package(abstaining, python):
     assert Classifier(folder).predict("half \ud83d") == Classifier(folder).predict("half \ufffd")
 
 
-def test_the_node_example_gives_the_models_answers(abstaining, fit, new_texts, tmp_path, cache):
-    if not shutil.which("npm"):
-        pytest.skip("npm is not on PATH")
-    page, place = DOCS.read_text("utf-8"), cache.mkdir("node")
-    install = re.search(r"^npm install .*", page, re.MULTILINE)[0].split()
-    if not (place / "package-lock.json").exists():
-        subprocess.run([*install, "--prefix", place], check=True)
-    (place / "classify.cjs").write_text(re.search(r"```js\n(.*?)```", page, re.DOTALL)[1], "utf-8")
-    tagger = fit("multilabel", threshold=0.9)
-    texts = [text for text in new_texts if "\0" not in text]
+def test_the_script_answers_a_line_while_its_input_stays_open(abstaining, python):
+    model, folder = abstaining
+    texts, answers = ["Where is my parcel?", "房间很干净"], []
+    given = "".join(f"{text}\n" for text in texts).encode()
+    with python(folder / "predict.py") as child, ThreadPoolExecutor(1) as reader:
+        try:
+            # The first write ends in the middle of the second line, and of a character.
+            for part in given[:-3], given[-3:]:
+                child.stdin.write(part)
+                child.stdin.flush()
+                answers.append(json.loads(reader.submit(child.stdout.readline).result(60)))
+        finally:
+            child.stdin.close()
+    assert_same(answers, model.predict(Inputs(texts)))
+
+
+def test_a_program_needs_only_the_tokenizers_that_inputs_names(abstaining):
+    model, folder = abstaining
+    description, text = json.loads((folder / "export.json").read_bytes()), "I was charged twice"
+    assert description["inputs"] == {
+        "input_ids": "tokenizer.json",
+        "character_ids": "characters.json",
+    }
+    feeds = {
+        name: np.array(load_tokenizer(folder / file).encode(text).ids)
+        for name, file in description["inputs"].items()
+    }
+    names = ["predicted", "confidence", "answered", "no_known_feature", "probabilities"]
+    predicted, *_, found = onnxruntime.InferenceSession(folder / "model.onnx").run(names, feeds)
+    assert description["labels"][predicted] == model.predict(Inputs([text])).names[0]
+    np.testing.assert_allclose(found, model.probabilities(Inputs([text]))[0], atol=1e-5)
+
+
+def test_exporting_without_an_encoder_needs_no_torch(with_columns, save, python, tmp_path):
+    script = (
+        "import sys; sys.modules.update(torch=None, onnxscript=None); "
+        "from textclf_torch import export; sys.exit(export.main(sys.argv[1:]))"
+    )
+    with python("-c", script, f"model={save(with_columns)}", f"output={tmp_path}") as child:
+        out, err = child.communicate()
+    assert (child.returncode, err) == (0, b"") and b"rows.jsonl" in out
+
+
+def test_the_node_example_gives_the_models_answers(abstaining, fit, new_texts, tmp_path, node):
+    tagger, rows = fit("multilabel", threshold=0.9), Inputs(new_texts)
     for model, folder in abstaining, (tagger, write_export(tagger, tmp_path).folder):
-        out = subprocess.check_output(["node", place / "classify.cjs", folder, *texts])
-        assert_same(map(json.loads, out.splitlines()), model.predict(Inputs(texts)))
+        assert_same(node(folder, rows), model.predict(rows))
 
 
 @pytest.mark.parametrize(
@@ -169,10 +193,11 @@ def test_settings_with_no_exact_form_are_refused_by_name(fit, features, named, t
     assert not any(tmp_path.iterdir())
 
 
-def test_other_blocks_are_refused_by_name(with_encoder, with_columns, save, tmp_path):
-    for model, named in (with_encoder, "`encoder`"), (with_columns, "`numeric`, `categorical`"):
-        with pytest.raises(InputError, match=f"cannot be exported exactly.*{named}.*serve"):
-            runs.export(save(model), tmp_path / "out")
+def test_int8_is_refused_for_a_model_with_no_encoder(model, save, tmp_path, capsys):
+    assert export.main([f"model={save(model)}", f"output={tmp_path}", "precision=int8"]) == 1
+    assert "precision=int8 shrinks an encoder" in capsys.readouterr().err
+    with pytest.raises(InputError, match="`input` is used only with"):
+        runs.export(save(model), tmp_path, input="texts.csv")
     assert not any(tmp_path.iterdir())
 
 

@@ -156,12 +156,17 @@ class Network:
             case "max":
                 pooled = states.masked_fill(~mask[..., None], -torch.inf).amax(1)
             case "cls":
-                pooled = states.take_along_dim(first[..., None], 1)[:, 0]
+                pooled = _states_at(states, first)
             case _:
-                pooled = states.take_along_dim((first + lengths - 1)[..., None], 1)[:, 0]
+                pooled = _states_at(states, first + lengths - 1)
         for layer in self.dense:
             pooled = layer(pooled)
         return pooled * lengths
+
+
+def _states_at(states: Tensor, positions: Tensor) -> Tensor:
+    """Return each window's state at its position. Tracing `take_along_dim` would fix the shapes."""
+    return states.gather(1, positions[..., None].expand(-1, -1, states.shape[2]))[:, 0]
 
 
 def resolve_precision(precision: str, device: torch.device) -> str:
