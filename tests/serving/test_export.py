@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -14,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.fixtures.exports import assert_same
+from tests.fixtures.exports import assert_same, known_characters
 from textclf_torch import TextClassifier, export, runs
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.base import Inputs
@@ -99,13 +98,7 @@ def test_any_mix_of_awkward_characters_gives_the_models_probabilities(abstaining
 
 
 def test_every_character_that_python_knows_is_normalised_and_tokenized_alike(tmp_path):
-    # The large blocks of Chinese and Korean behave alike throughout, so a few of each are enough.
-    tried = [
-        one
-        for one in map(chr, range(0xE1000))
-        if (kind := unicodedata.category(one)) not in ("Cn", "Cs", "Co")
-        and (kind != "Lo" or unicodedata.east_asian_width(one) != "W" or ord(one) % 97 == 0)
-    ]
+    tried = known_characters()
     text, ours = " ".join(f"a{one}Σ" for one in tried), Tokenizer(NgramSettings(), [])
     tokens = ours.tokens([text]).strings.decode()
     numbers = vocabulary.assign_ids(tokens)
@@ -220,6 +213,15 @@ def test_a_failed_check_keeps_the_earlier_export(model, tmp_path, monkeypatch, f
         write_export(model, folder)
     assert (folder / "model.onnx").read_bytes() == before
     assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_a_graph_that_onnx_runtime_cannot_run_is_refused(model, tmp_path, monkeypatch):
+    broken, tokenizers = graph.convert(model)
+    broken.graph.node[0].op_type = "Unheard"
+    monkeypatch.setattr(graph, "convert", lambda _: (broken, tokenizers))
+    with pytest.raises(InputError, match=r"does not run.*Nothing was written"):
+        write_export(model, tmp_path / "out")
+    assert not any(tmp_path.iterdir())
 
 
 def test_the_command_replaces_an_export_and_nothing_else(model, abstaining, save, tmp_path, capsys):

@@ -2,7 +2,6 @@
 
 import json
 import math
-import unicodedata
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
@@ -15,7 +14,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.fixtures.exports import as_json_lines, assert_same
+from tests.fixtures.exports import as_json_lines, assert_same, known_characters
 from textclf_torch import TextClassifier, runs
 from textclf_torch._core.groups import normalize_category
 from textclf_torch.data.cells import as_label
@@ -75,12 +74,7 @@ def test_the_node_example_reads_columns(exported, node):
 
 
 def test_every_character_that_python_knows_is_folded_alike(tmp_path):
-    tried = [
-        one
-        for one in map(chr, range(0xE1000))
-        if (kind := unicodedata.category(one)) not in ("Cn", "Cs", "Co")
-        and (kind != "Lo" or unicodedata.east_asian_width(one) != "W" or ord(one) % 97 == 0)
-    ]
+    tried = known_characters()
     cells = ["a".join(tried[start : start + 20]) for start in range(0, len(tried), 20)]
     keys = [normalize_category(as_label(cell)).lower() for cell in cells]
     ids = {key: number for number, key in enumerate(dict.fromkeys([" ", *keys]))}

@@ -16,6 +16,7 @@ from textclf_torch.serving.export.predict import Classifier
 
 # An encoder adds up many more rounding errors than the n-grams do.
 TOLERANCE, ENCODER_TOLERANCE = 1e-4, 1e-3
+_ADVICE = "Nothing was written. Use the serve command, which takes any model."
 
 
 class _Answers(NamedTuple):
@@ -66,18 +67,22 @@ def measure_agreement(model: Model, folder: Path, rows: Inputs) -> tuple[float, 
 def _answer(model: Model, folder: Path, rows: Inputs) -> _Answers:
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # Of texts that are cut.
         expected = model.predict(rows)
-    classifier = Classifier(folder)
-    encoded = [
-        classifier.encode(text, {name: cells[row] for name, cells in rows.columns.items()})
-        for row, text in enumerate(rows.texts)
-    ]
-    outputs = classifier.run_batch(encoded)
+    try:
+        classifier = Classifier(folder)
+        encoded = [
+            classifier.encode(text, {name: cells[row] for name, cells in rows.columns.items()})
+            for row, text in enumerate(rows.texts)
+        ]
+        outputs = classifier.run_batch(encoded)
+    except MemoryError:
+        raise
+    except Exception as error:  # ONNX Runtime's errors have no base class in common.
+        raise InputError(f"The export does not run: {shorten(str(error), 300)} {_ADVICE}") from None
     probabilities = np.array([one["probabilities"] for one in outputs])
     return _Answers(expected, list(map(classifier.answer, outputs)), probabilities)
 
 
 def _fail(text: str, difference: str) -> NoReturn:
     raise InputError(
-        f'The export does not match the model: for "{shorten(text, 60)}", {difference}. '
-        "Nothing was written. Use the serve command, which takes any model."
+        f'The export does not match the model: for "{shorten(text, 60)}", {difference}. {_ADVICE}'
     )
