@@ -5,6 +5,8 @@
     ... id_column=text                      keep each text beside its label
     ... keep_columns=true output=out.xlsx   copy every column; also .tsv, .jsonl or .parquet
     ... top_k=3 min_confidence=0.8          add the 3 likeliest labels; abstain when unsure
+    ... 'input=raw/*.jsonl.zst' output=out/ a file for each shard; a second run skips those done
+    ... keep=good min_confidence=0.9        write only the rows that are given this label
     echo "where is my parcel?" | python -m textclf_torch.predict model=DIR input=-
 
 The run's report shows the coverage and accuracy that each min_confidence gives.

@@ -69,26 +69,26 @@ def test_min_confidence_abstains(predict):
 
 def test_standard_input_is_answered_before_it_ends(predict, monkeypatch):
     reading, writing = os.pipe()
-    answered, in_time, write_rows = threading.Semaphore(0), [], CsvWriter.write_rows
+    answered, in_time, write = threading.Semaphore(0), [], CsvWriter.write_columns
 
-    def noting(self, rows):
-        write_rows(self, rows)
+    def noting(self, columns):
+        write(self, columns)
         answered.release()
 
     def type_lines():
         with open(writing, "wb", buffering=0) as stream:
             stream.write(b"Where is my parcel?\n")
-            in_time.extend(answered.acquire(timeout=30) for _ in ("header", "row"))
+            in_time.append(answered.acquire(timeout=30))
             stream.write(b'\n"refund, please\r\nno line end')
 
-    monkeypatch.setattr(CsvWriter, "write_rows", noting)
+    monkeypatch.setattr(CsvWriter, "write_columns", noting)
     typist = threading.Thread(target=type_lines)
     typist.start()
     with open(reading) as stdin:
         monkeypatch.setattr(sys, "stdin", stdin)
         rows = predict("input=-").rows
     typist.join()
-    assert in_time == [True, True] and rows[0]["predicted"] == "delivery"
+    assert in_time == [True] and rows[0]["predicted"] == "delivery"
     assert [row["no_known_feature"] for row in rows] == ["false", "true", "false", "false"]
 
 

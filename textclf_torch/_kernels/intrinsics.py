@@ -9,6 +9,8 @@ from numba.extending import intrinsic
 
 # Loops prefetch this many items ahead, which is about the work that one cache miss takes.
 AHEAD = 16
+# A loop that has no branch gets through its items sooner, so it must look further ahead.
+FAR_AHEAD = 64
 # The number of float32 values in a cache line.
 LANES = 16
 _FULL = (0,) * LANES

@@ -8,9 +8,10 @@ import re
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
@@ -19,6 +20,8 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba.core.runtime import rtsys
+
+from textclf_torch._kernels.packed_texts import Texts, sizes_of
 
 Result = TypeVar("Result")
 
@@ -88,15 +91,36 @@ def map_threads(function: Callable[..., Result], *columns: Sequence[Any]) -> lis
 
 def map_prefetched(function: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
     """Yield `map(function, items)`. A thread computes each result while the last is in use."""
-    if len(items) <= 1:
-        yield from map(function, items)
-        return
+    return map(function, items) if len(items) <= 1 else read_ahead(map(function, items))
+
+
+def read_ahead(items: Iterator[Result]) -> Generator[Result, None, None]:
+    """Yield the items. A thread fetches each while the last is in use."""
+    end: Any = object()
+    fetch = partial(copy_context().run, lambda: next(items, end))
     with ThreadPoolExecutor(1) as thread:
-        job = thread.submit(function, items[0])
-        for item in items[1:]:
-            result, job = job.result(), thread.submit(function, item)
-            yield result
-        yield job.result()
+        job = thread.submit(fetch)
+        while (item := job.result()) is not end:
+            job = thread.submit(fetch)
+            yield item
+
+
+@contextmanager
+def in_background(function: Callable[..., None]) -> Iterator[Callable[..., None]]:
+    """Yield a function that waits for its previous call, and starts `function` on a thread."""
+    jobs: list[Future[None]] = []
+
+    def finish() -> None:
+        while jobs:
+            jobs.pop().result()
+
+    def start(*arguments: Any) -> None:
+        finish()
+        jobs.append(thread.submit(function, *arguments))
+
+    with ThreadPoolExecutor(1) as thread:
+        yield start
+        finish()
 
 
 @cache
@@ -119,10 +143,8 @@ def slices_of_size(sizes: np.ndarray, size: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise([*cuts, len(sizes)])]
 
 
-def text_chunks(texts: list[str]) -> list[list[str]]:
+def text_chunks(texts: Texts, largest: int = MAX_JOB_SIZE) -> list[Texts]:
     """Cut texts into one or more chunks, each a job for one thread."""
     if len(texts) <= 1:
         return [texts]
-    return [
-        texts[rows] for rows in balanced_slices(np.fromiter(map(len, texts), np.int64, len(texts)))
-    ]
+    return [texts[rows] for rows in balanced_slices(sizes_of(texts), largest)]

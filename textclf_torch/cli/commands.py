@@ -42,15 +42,23 @@ def evaluate(invocation: Invocation) -> None:
 
 def predict(invocation: Invocation) -> None:
     settings = invocation.settings()
-    rows, abstained, least = runs.predict(**settings)
+    counts = runs.predict(**settings)
+    rows, abstained, least = counts.rows, counts.abstained, counts.min_confidence
     if abstained:
         share = f"{abstained:,} of {count_of(rows, 'row')} ({abstained / rows:.1%})"
         why = f"below min_confidence={least:g}"
         if least and least > 1:
             why = "since its training rows could not support its target"
         say(f"Abstained on {share}, {why}")
-    if settings.get("output") not in (None, "-"):
-        say(f"Wrote {count_of(rows, 'row')} to {settings['output']}")
+    written = count_of(rows, "row")
+    if settings.get("keep") is not None:
+        written = f"{counts.written:,} of {written}"
+    if counts.shards:
+        written += f" from {count_of(counts.shards, 'shard')}"
+    if settings.get("output") not in (None, "-") and (counts.shards or not counts.skipped):
+        say(f"Wrote {written} to {settings['output']}")
+    if counts.skipped:
+        say(f"Skipped {count_of(counts.skipped, 'shard')} that an earlier run finished")
 
 
 def export(invocation: Invocation) -> None:

@@ -2,13 +2,15 @@
 
 import datetime
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 from textclf_torch._core import limits
 from textclf_torch._core.formatting import shorten
 from textclf_torch._core.label_cells import CellError
+from textclf_torch._kernels.packed_texts import PackedTexts, Texts, sizes_of
 from textclf_torch.data.readers.request import Chunk
 
 
@@ -51,6 +53,24 @@ def texts_of(chunk: Chunk, columns: Sequence[str]) -> list[str]:
             f"{limits.MAX_TEXT_CHARACTERS:,} characters. Shorten or split it."
         )
     return [text if text.isascii() and "\r" not in text else _normalize(text) for text in texts]
+
+
+def packed_texts_of(chunk: Chunk, columns: Sequence[str]) -> Texts:
+    """Return the texts of `texts_of`, which stay packed if the reader packed them."""
+    texts: Any = chunk[columns[0]]
+    if not isinstance(texts, PackedTexts):
+        return texts_of(chunk, columns)
+    if sizes_of(texts).max() > limits.MAX_TEXT_CHARACTERS:  # The limit counts characters.
+        return texts_of({columns[0]: list(texts)}, columns)
+    return _normalize_packed()(texts)
+
+
+@cache
+def _normalize_packed() -> Callable[[PackedTexts], PackedTexts]:
+    # This import is late, because it loads the kernels.
+    from textclf_torch._kernels.character_map import CharacterMap
+
+    return CharacterMap(_normalize, "\r".__eq__)
 
 
 def _normalize(text: str) -> str:

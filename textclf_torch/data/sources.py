@@ -2,18 +2,18 @@
 
 import codecs
 import glob
-import gzip
 import io
 import os
 import sys
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, repeat
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from textclf_torch._core.formatting import listing
+from textclf_torch.data.compression import READ_ERRORS, open_binary
+from textclf_torch.data.remote import RemotePath, as_path, is_url
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
 
@@ -31,6 +31,8 @@ def name_of(path: Paths) -> str:
 
 def find_files(path: Paths) -> list[Path]:
     """Return the file or folder at each path, or else the sorted matches of the path as a glob."""
+    if isinstance(path, RemotePath) or is_url(path):
+        return _find_at_url(path if isinstance(path, RemotePath) else as_path(str(path)))
     if not isinstance(path, str | os.PathLike):
         return [file for one in path or [""] for file in find_files(one)]
     name = os.path.expanduser(path)
@@ -46,17 +48,34 @@ def find_files(path: Paths) -> list[Path]:
     raise InputError(f"No file or folder matches {name}{place}. Check the path.")
 
 
+def _find_at_url(path: Any) -> list[Path]:
+    if not isinstance(path, RemotePath):
+        return find_files(path)
+    if not (found := path.matches() or [path] * path.exists()):
+        raise InputError(f"No file matches {path}. Check the URL, and your access to it.")
+    return list[Any](found)
+
+
 @contextmanager
 def open_text(
     path: Path, options: ReadOptions, *, newline: str = "", alone: bool = True
 ) -> Iterator[TextIO]:
-    """Open a file, a .gz file or standard input. Line ends are kept, and a BOM is dropped.
+    """Open standard input, or a file that may be compressed. Line ends are kept, but no BOM.
 
     Pass `alone=False` for a folder's files, so that an error does not suggest another `encoding`.
     """
+    with (
+        explaining_errors(path, options, alone),
+        _open_decoded(path, options.encoding, options.encoding_errors, newline) as stream,
+    ):
+        yield stream
+
+
+@contextmanager
+def explaining_errors(path: Path, options: ReadOptions, alone: bool = True) -> Iterator[None]:
+    """Turn an error in reading or decoding a text file into an InputError."""
     try:
-        with _open_decoded(path, options.encoding, options.encoding_errors, newline) as stream:
-            yield stream
+        yield
     except UnicodeError as error:
         name, encoding = "Standard input" if path == STDIN else path, options.encoding
         fix = f"Save this file as {encoding}, since `encoding` applies to every file in the folder."
@@ -70,7 +89,7 @@ def open_text(
             f"{getattr(error, 'reason', error)}). {fix} To read stray bytes as a placeholder, set "
             '`encoding_errors="replace"`.'
         ) from None
-    except (OSError, EOFError, zlib.error) as error:
+    except READ_ERRORS as error:
         raise unreadable(path, error) from None
 
 
@@ -84,8 +103,7 @@ def _open_decoded(path: Path, encoding: str, errors: str, newline: str = "") -> 
         finally:
             wrapper.detach()
     else:
-        opener = gzip.open if path.suffix.lower() == ".gz" else open
-        with opener(path, "rt", encoding=codec, errors=errors, newline=newline) as stream:
+        with open_binary(path) as file, io.TextIOWrapper(file, codec, errors, newline) as stream:
             yield stream
 
 
@@ -93,7 +111,7 @@ def _bad_line(path: Path, encoding: str) -> str:
     """Name the first undecodable line, where two error handlers differ. A pipe cannot be reread."""
     if path != STDIN and path.is_file():
         with (
-            suppress(UnicodeError, OSError, EOFError, zlib.error),
+            suppress(UnicodeError, *READ_ERRORS),
             _open_decoded(path, encoding, "replace") as replaced,
             _open_decoded(path, encoding, "backslashreplace") as escaped,
         ):

@@ -1,30 +1,57 @@
-"""Read every column of the input with its original type, to write beside the predictions."""
+"""Read rows to predict for, with the input's columns to write beside the predictions."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from textclf_torch.data.corpus import Corpus
-from textclf_torch.data.readers.request import WHOLE, ColumnRequest, TablePart
-from textclf_torch.data.reading import corpus_of, naming_file, read_chunks
+from textclf_torch._kernels.packed_texts import Texts
+from textclf_torch.data import cells
+from textclf_torch.data.readers.request import WHOLE, Chunk, ColumnRequest, TablePart
+from textclf_torch.data.reading import naming_file, read_chunks
 from textclf_torch.settings.reading import ReadOptions
 
 
-def iter_with_all_columns(
-    files: list[Path], options: ReadOptions, other: Mapping[str, str], batch_size: int
-) -> Iterator[tuple[Corpus, TablePart]]:
-    """Yield the rows of `iter_unlabelled`, at most `batch_size` at a time, with all their cells."""
-    request = ColumnRequest(
-        options.text_columns, other=dict(other), keep_blank=True, chunk_rows=batch_size, whole=True
-    )
+class InputBatch(NamedTuple):
+    """Rows to predict for. `columns` are the request's other columns, as text.
+
+    `part` has the cells to copy to the output: every column with its own type if the request is
+    for whole rows, or else the id column.
+    """
+
+    texts: Texts
+    columns: dict[str, list[str]]
+    part: TablePart
+
+    @classmethod
+    def of(cls, chunk: Chunk, request: ColumnRequest, ids: list[str]) -> "InputBatch":
+        columns = {name: cells.as_strings(chunk[name]) for name in request.other}
+        if not request.whole:
+            part = TablePart(ids, [columns[name] for name in ids])
+        elif WHOLE in chunk:
+            part = chunk[WHOLE][0]
+        else:  # A user's own reader may return only the requested columns.
+            part = TablePart(list(chunk), list(chunk.values()))
+        return cls(cells.packed_texts_of(chunk, request.text), columns, part)
+
+
+def iter_batches(
+    files: list[Path], options: ReadOptions, request: ColumnRequest, ids: Iterable[str] = ()
+) -> Iterator[InputBatch]:
+    """Yield a batch for each chunk. `ids` are among the request's other columns."""
     for file, chunk in read_chunks(files, options, request):
         with naming_file(file):
-            rows = corpus_of(chunk, request)
-        # A user's own reader may return only the requested columns.
-        part = chunk[WHOLE][0] if WHOLE in chunk else TablePart(list(chunk), list(chunk.values()))
-        yield rows, part
+            batch = InputBatch.of(chunk, request, list(ids))
+        yield batch
+
+
+def iter_parts(
+    files: list[Path], options: ReadOptions, request: ColumnRequest
+) -> Iterator[TablePart]:
+    """Yield every cell of the files, with its own type."""
+    request = replace(request, whole=True, lines=False)
+    return (batch.part for batch in iter_batches(files, options, request))
 
 
 @dataclass
@@ -43,11 +70,11 @@ class TableLayout:
     def of(cls, parts: Iterable[TablePart], new_type: Callable[[], Any] | None) -> "TableLayout":
         layout = cls()
         for number, part in enumerate(parts):
-            for key, cells in _by_key(part).items():
+            for key, column in _by_key(part).items():
                 if key not in layout.types:
                     layout.types[key] = new_type and new_type()
                 if new_type:
-                    layout.types[key].add(cells)
+                    layout.types[key].add(column)
             layout.n_rows += len(part.columns[0]) if part.columns else 0
             same = number == 0 or layout.metadata == part.metadata
             layout.metadata = part.metadata if same else None
@@ -66,7 +93,7 @@ class TableLayout:
 def _by_key(part: TablePart) -> dict[tuple[str, int], Any]:
     seen: Counter[str] = Counter()
     by_key = {}
-    for name, cells in zip(part.names, part.columns, strict=True):
+    for name, column in zip(part.names, part.columns, strict=True):
         seen[name] += 1
-        by_key[name, seen[name]] = cells
+        by_key[name, seen[name]] = column
     return by_key

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from textclf_torch._core.limits import MAX_TEXT_CHARACTERS
+from textclf_torch._kernels.packed_texts import PackedTexts, Texts
 from textclf_torch.errors import InputError
 
 Matrix: TypeAlias = csr_matrix | np.ndarray
@@ -22,22 +23,30 @@ class Inputs:
     `prepared` maps a featurizer's `kind` to results that need no fit, such as raw counts, so that
     folds can share them. Each value can be indexed by rows, and may stand in for the texts.
     `names` are the column names of a feature matrix, if it has any. `columns` maps the name of
-    each of a table's other columns to its cells.
+    each of a table's other columns to its cells. `packed` stands in for `texts` where only n-grams
+    need them; see `Model.inputs`.
     """
 
     texts: list[str] = field(default_factory=list)
     prepared: Mapping[str, Any] = field(default_factory=dict)
     names: list[str] | None = None
     columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    packed: PackedTexts | None = None
 
     def __len__(self) -> int:
-        return len(self.texts) or next((part.shape[0] for part in self.prepared.values()), 0)
+        return len(self.any_texts) or next((part.shape[0] for part in self.prepared.values()), 0)
+
+    @property
+    def any_texts(self) -> Texts:
+        """The texts, whether they are packed or not."""
+        return self.texts if self.packed is None else self.packed
 
     def take(self, rows: np.ndarray) -> "Inputs":
-        texts = [self.texts[row] for row in rows.tolist()] if self.texts else []
+        strings = self.texts if self.packed is None else list(self.packed)
+        texts = [strings[row] for row in rows.tolist()] if strings else []
         prepared = {kind: part[rows] for kind, part in self.prepared.items()}
         columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
-        return replace(self, texts=texts, prepared=prepared, columns=columns)
+        return replace(self, texts=texts, prepared=prepared, columns=columns, packed=None)
 
     def with_prepared(self, kind: str, part: Any) -> "Inputs":
         return replace(self, prepared={**self.prepared, kind: part})

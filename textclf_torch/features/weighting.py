@@ -89,6 +89,16 @@ def weigh_counts(
 
 
 @kernel
+def term_frequency(count: float, binary: bool, sublinear: bool) -> float:
+    """Return 1, 1 + ln(count) or the count."""
+    if binary:
+        return 1.0
+    if sublinear:
+        return _SUBLINEAR[int(count)] if 0 <= count < 256 else 1 + np.log(count)
+    return float(count)
+
+
+@kernel
 def _kept_per_row(
     indices: np.ndarray, starts: np.ndarray, ends: np.ndarray, kept: np.ndarray
 ) -> np.ndarray:
@@ -135,11 +145,7 @@ def _weigh(
                 i += one
                 if scales[column] == 0:
                     continue
-                if binary:
-                    value = np.float64(1)
-                elif sublinear:
-                    value = _SUBLINEAR[int(value)] if 0 <= value < 256 else 1 + np.log(value)
-                value *= scales[column]
+                value = term_frequency(value, binary, sublinear) * scales[column]
                 squares += value * value
                 out_data[count] = value
                 out_indices[count] = column if columns is None else columns[column]

@@ -1,7 +1,8 @@
 """`Model`: blocks of features, one layer's weights, and a rule from scores to labels."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate, pairwise
 from operator import or_
 from typing import TYPE_CHECKING, Any
@@ -11,8 +12,10 @@ import numpy as np
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.out_of_memory import explain_out_of_memory
 from textclf_torch._core.validation import Fraction, checked
+from textclf_torch._kernels.packed_texts import PackedTexts, Texts
 from textclf_torch._kernels.products import multiply
-from textclf_torch.features.base import Featurizer, Inputs, Matrix
+from textclf_torch.features.base import Featurizer, Inputs
+from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
 from textclf_torch.model.decision import Decision
 from textclf_torch.model.predictions import Predictions
 
@@ -126,9 +129,15 @@ class Model:
         position = self.decision.positive if chosen and self.decision.link == "binary" else None
         return None if position is None else self.labels.names[position]
 
+    def inputs(self, texts: Texts, columns: Mapping[str, Sequence[Any]]) -> Inputs:
+        """Return rows to predict for. Packed texts become strings only for an encoder."""
+        if isinstance(texts, PackedTexts) and not self.featurizer("encoder"):
+            return Inputs(packed=texts, columns=columns)
+        return Inputs(list(texts), columns=columns)
+
     def scores(self, inputs: Inputs) -> np.ndarray:
         """Return the scores, shape (rows, outputs)."""
-        return self._blocks_and_scores(inputs)[1]
+        return self._score(inputs)[0]
 
     def probabilities(self, inputs: Inputs) -> np.ndarray:
         """Return the probabilities, shape (rows, labels)."""
@@ -136,9 +145,8 @@ class Model:
 
     def predict(self, inputs: Inputs, **options: Any) -> Predictions:
         """Return each row's labels and confidence. `options` are those of `Predictions`."""
-        blocks, scores = self._blocks_and_scores(inputs)
-        pairs = zip(self.featurizers, blocks, strict=True)
-        known = reduce(or_, (one.is_known(inputs, block) for one, block in pairs))
+        scores, known_by_block = self._score(inputs)
+        known = reduce(or_, (is_known() for is_known in known_by_block))
         probabilities = self.decision.probabilities(scores)
         decided = self.decision.decide(probabilities)
         if options.get("min_confidence") is None:
@@ -147,14 +155,27 @@ class Model:
             checked("min_confidence", options["min_confidence"], Fraction | None)
         return Predictions(self.labels, probabilities, decided, known, **options)
 
-    def _blocks_and_scores(self, inputs: Inputs) -> tuple[list[Matrix], np.ndarray]:
+    def _score(self, inputs: Inputs) -> tuple[np.ndarray, list[Callable[[], np.ndarray]]]:
+        """Return the scores, and for each block a function that gives its `is_known`."""
         activity = f"scoring {len(inputs):,} rows for {len(self.labels):,} labels"
         with explain_out_of_memory(activity, "Score fewer at a time, as `streaming=True` does."):
             if self.layer is not None:
-                return self.layer.blocks_and_scores(self.featurizers, inputs)
-            blocks = [one.transform(inputs) for one in self.featurizers]
-            scores = self.bias
-            for block, weights in zip(blocks, self.weights_by_block(), strict=True):
-                dense = isinstance(block, np.ndarray)
-                scores = scores + (block @ weights if dense else multiply(block, weights))
-            return blocks, scores
+                blocks, scores = self.layer.blocks_and_scores(self.featurizers, inputs)
+                pairs = zip(self.featurizers, blocks, strict=True)
+                return scores, [partial(one.is_known, inputs, block) for one, block in pairs]
+            parts, known = zip(
+                *map(partial(_score_block, inputs), self.featurizers, self.weights_by_block()),
+                strict=True,
+            )
+            return sum(parts, self.bias), list(known)
+
+
+def _score_block(
+    inputs: Inputs, featurizer: Featurizer, weights: np.ndarray
+) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
+    if isinstance(featurizer, NgramFeaturizer) and featurizer.kind not in inputs.prepared:
+        scores, known = featurizer.score(inputs.any_texts, weights)
+        return scores, lambda: known
+    block = featurizer.transform(inputs)
+    scores = block @ weights if isinstance(block, np.ndarray) else multiply(block, weights)
+    return scores, partial(featurizer.is_known, inputs, block)

@@ -1,6 +1,6 @@
 """A model's answers to some rows, and the table that `predict` makes of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -60,6 +60,19 @@ class Predictions(ResultTable):
         if self.decided.ndim == 1:
             return names[self.decided].tolist()
         return [names[row].tolist() for row in self.decided]
+
+    def has_any(self, positions: list[int]) -> np.ndarray:
+        """Return whether each row is given any of the labels at these positions, shape (rows,)."""
+        given = self.given
+        return np.isin(given, positions) if given.ndim == 1 else given[:, positions].sum(1) > 0
+
+    def take(self, rows: np.ndarray) -> "Predictions":
+        return replace(
+            self,
+            probabilities=self.probabilities[rows],
+            decided=self.decided[rows],
+            has_known_feature=self.has_known_feature[rows],
+        )
 
     def decoded(self) -> Any:
         """Return labels in the form used for training. An abstention is None, or -1 in a matrix."""

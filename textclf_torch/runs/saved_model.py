@@ -1,5 +1,6 @@
 """Load a saved model onto a device, and recall how its training file was read."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,7 +12,7 @@ from textclf_torch.data import ReadOptions
 from textclf_torch.data.reading import has_columns
 from textclf_torch.data.sources import STDIN, find_files
 from textclf_torch.errors import InputError
-from textclf_torch.model.files import find_model
+from textclf_torch.model.files import DESCRIPTION, find_model
 from textclf_torch.runs.config_file import read_config
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.run_folder import CONFIG
@@ -56,9 +57,14 @@ def load_text_model(values: Values) -> "Model":
     return model
 
 
+def model_digest(folder: str | Path) -> str:
+    """Identify a saved model. Its description holds the checksums of its other files."""
+    return hashlib.sha256((find_model(folder) / DESCRIPTION).read_bytes()).hexdigest()
+
+
 def training_columns(model: "Model", path: Any, values: Values, roles: Iterable[str]) -> Values:
     """Return the training columns of each role, such as text or label, that the file has too."""
-    file, found = find_files(path)[0], {}
+    file, found = find_files(path[:1] if isinstance(path, list) else path)[0], {}
     for role in roles:
         names = model.columns.get(role, [role])
         if names == [role] or file == STDIN:

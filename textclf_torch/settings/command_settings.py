@@ -108,15 +108,19 @@ class SavedModelSettings(ModelFolder):
 @dataclass(frozen=True)
 class PredictSettings(CheckedSettings):
     input: Paths = setting("input", None)
-    """A file, a folder, a glob or a list. With -, each line of standard input is a text."""
+    """A file, a folder, a glob, a URL or a list. With -, each line of standard input is a text."""
     output: PathName | None = setting("output", None)
-    """A .csv, .tsv, .jsonl, .parquet or .xlsx file. By default, CSV goes to standard output."""
+    """A .csv, .tsv, .jsonl, .parquet or .xlsx file. A folder, such as out/, gets a file for each
+    input file. By default, CSV goes to standard output."""
     overwrite: bool = setting("overwrite", False)
-    """Replace the output file even if it is not an earlier output of predict."""
+    """Replace an output file even if it is not an earlier output of predict."""
     id_column: str | int | None = setting("id_column", None, ignored=[_ALL_KEPT])
     """A column of the input to copy into the output, such as an id or the text itself."""
     keep_columns: bool = setting("keep_columns", False)
     """Write all the input's columns before the predictions."""
+    keep: str | int | list[Any] | None = setting("keep", None)
+    """Write only the rows that are given this label, or any label of a list. They keep all their
+    columns, unless there is an `id_column`."""
     top_k: Count | None = setting("top_k", None)
     """Add columns for this many of the likeliest labels and their probabilities."""
     probabilities: bool = setting("probabilities", False)

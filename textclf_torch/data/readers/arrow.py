@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.formatting import listing
+from textclf_torch._kernels.packed_texts import PackedTexts
 from textclf_torch.data.readers import nested
 from textclf_torch.data.readers.request import WHOLE, Chunk, ColumnRequest, TablePart
 from textclf_torch.data.sources import unreadable
@@ -16,18 +17,24 @@ from textclf_torch.settings.reading import ReadOptions
 
 # A function from the columns to read, or None for all, to record batches.
 Batches = Callable[[list[str] | None], Iterable[Any]]
+# Packed texts are read in batches of about this size, however long each is.
+_BATCH_BYTES = 1 << 24
 
 
 def read_parquet(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
     import pyarrow.parquet
 
     def batches(columns: list[str] | None) -> Any:
-        return file.iter_batches(request.chunk_rows, columns=columns, use_threads=False)
+        size = request.chunk_rows
+        if request.packed and file.num_row_groups:
+            first = file.metadata.row_group(0)
+            size = min(size, _BATCH_BYTES * first.num_rows // max(first.total_byte_size, 1) or size)
+        return file.iter_batches(size, columns=columns, use_threads=False)
 
     try:
         # Buffered reads keep a huge row group from being loaded whole.
         with (
-            path.open("rb") as stream,
+            path.open("rb", buffering=0) as stream,
             pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False) as file,
         ):
             yield from _chunks(path, file.schema_arrow, batches, request)
@@ -42,16 +49,24 @@ def read_arrow(
     import pyarrow.ipc
 
     try:
-        with pyarrow.memory_map(str(path)) as source:
+        with (
+            pyarrow.memory_map(str(path))
+            if isinstance(path, Path)
+            else path.open("rb", 0) as source
+        ):
             is_stream = source.read_at(6, 0) != b"ARROW1"
             open_ipc = pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file
             table = open_ipc(source).read_all()
             if info:
                 table = table.replace_schema_metadata({"huggingface": json.dumps({"info": info})})
-            size = request.chunk_rows
-            yield from _chunks(path, table.schema, lambda _: table.to_batches(size), request)
+            yield from table_chunks(path, table, request)
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise unreadable(path, error, "an Arrow file") from None
+
+
+def table_chunks(name: Path, table: Any, request: ColumnRequest) -> Iterator[Chunk]:
+    """Read an Arrow table that is in memory. `name` stands for it in messages."""
+    return _chunks(name, table.schema, lambda _: table.to_batches(request.chunk_rows), request)
 
 
 def is_saved_dataset(folder: Path) -> bool:
@@ -93,8 +108,11 @@ def _chunks(path: Path, schema: Any, batches: Batches, request: ColumnRequest) -
     }
     n_rows = 0
     for batch in batches(None if request.whole else list({one for one, _ in stored.values()})):
-        chunk = {}
+        chunk: dict[str, Any] = {}
         for name, (column, rest) in stored.items():
+            if name == request.packed_column and (texts := _packed(batch.column(column), rest)):
+                chunk[name] = texts
+                continue
             cells = _cells(batch.column(column))
             chunk[name] = [nested.find(cell, rest) for cell in cells] if rest else cells
         if len(classes) == 1 and (known := classes[label := request.labels[0]]):
@@ -106,6 +124,17 @@ def _chunks(path: Path, schema: Any, batches: Batches, request: ColumnRequest) -
     if request.whole and not n_rows:
         columns = pyarrow.RecordBatch.from_pylist([], schema).columns
         yield {name: [] for name in stored} | {WHOLE: [TablePart(names, columns, schema.metadata)]}
+
+
+def _packed(column: Any, path: str) -> PackedTexts | None:
+    """Return a column of text, or a field of its structs, without copying it. Else return None."""
+    while path and str(column.type).startswith("struct<"):
+        names = [one.name for one in column.type]
+        name, path = nested.root(names, path) or (None, path)
+        if names.count(name) != 1:
+            return None
+        column = column.flatten()[names.index(name)]
+    return None if path else PackedTexts.from_arrow(column)
 
 
 def _has_path(kind: Any, path: str) -> bool:

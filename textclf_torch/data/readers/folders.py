@@ -7,6 +7,7 @@ from pathlib import Path
 
 from textclf_torch._core import limits
 from textclf_torch._core.formatting import count_of, listing, warn
+from textclf_torch.data.compression import format_suffix, split_compression
 from textclf_torch.data.readers import mail
 from textclf_torch.data.readers.lines import LABEL_PREFIX
 from textclf_torch.data.readers.request import Chunk, ColumnRequest, batched
@@ -65,7 +66,7 @@ def _read_class_files(
     path: Path, entries: list[Path], options: ReadOptions, request: ColumnRequest
 ) -> Iterator[Chunk]:
     """Read a text from each line. The class is the file's stem or, as in a.pos, its suffix."""
-    names = {e: Path(e.name.removesuffix(".gz")) for e in entries if e.stem.lower() not in _NOTES}
+    names = {e: split_compression(e.name)[0] for e in entries if e.stem.lower() not in _NOTES}
     suffixes = {name.suffix.lower() for name in names.values()}
     tables = suffixes & (_TABLE_SUFFIXES | {".json", ".ndjson", ".pq", ".xlsm", ".arrow"})
     if tables or len(names) < 2 or suffixes & {".eml", *_DOCUMENT_SUFFIXES}:
@@ -134,7 +135,7 @@ def _texts_in(root: Path, file: Path, options: ReadOptions) -> Iterable[str]:
 
 
 def _refuse_structured(file: Path) -> None:
-    if (suffix := Path(file.name.lower().removesuffix(".gz")).suffix) in _STRUCTURED_SUFFIXES:
+    if (suffix := format_suffix(file)) in _STRUCTURED_SUFFIXES:
         raise InputError(
             f"{file} holds {suffix[1:].upper().replace('YML', 'YAML')}, not plain text. Put its "
             "texts and their labels in a table, such as a CSV file with the columns text and label."

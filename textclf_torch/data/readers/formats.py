@@ -5,6 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 from textclf_torch._core.limits import MAX_HEADER_ROW
+from textclf_torch.data.compression import format_suffix
 from textclf_torch.data.readers import arrow
 from textclf_torch.data.readers.delimited import read_delimited, starts_with_header
 from textclf_torch.data.readers.folders import read_folder
@@ -13,6 +14,7 @@ from textclf_torch.data.readers.lines import LABEL_PREFIX, read_fasttext, read_l
 from textclf_torch.data.readers.mail import read_mail
 from textclf_torch.data.readers.request import Chunk, ColumnRequest
 from textclf_torch.data.readers.workbook import read_workbook
+from textclf_torch.data.remote import RemotePath
 from textclf_torch.data.sources import STDIN, open_text
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
@@ -39,7 +41,7 @@ READERS: dict[str, Reader] = {
 }
 # Parquet's magic number, then the first byte of a page header.
 _PARQUET_START = "PAR1\x15"
-_UNSUPPORTED = {"xls", "xlsb", "ods", "numbers", "zip", "tar", "tgz", "bz2", "xz", "zst", "7z"}
+_UNSUPPORTED = {"xls", "xlsb", "ods", "numbers", "zip", "tar", "tgz", "7z"}
 _UNSUPPORTED |= {"yml", "yaml", "arff", "xml", "msg", "pst"}
 
 
@@ -47,6 +49,8 @@ def choose_reader(path: Path, options: ReadOptions, request: ColumnRequest) -> R
     if options.format not in (names := ("auto", *READERS)):
         raise InputError(f"`format={options.format!r}` is not one of: {', '.join(names)}.")
     if path.is_dir():
+        if isinstance(path, RemotePath):
+            raise InputError(f"{path} is a folder. Give a pattern, such as {path}/*.parquet.")
         return arrow.read_saved_dataset if arrow.is_saved_dataset(path) else read_folder
     if not path.is_file() or path == STDIN:
         # Other readers look at a file's start before they read it, which a pipe does not allow.
@@ -75,7 +79,7 @@ def choose_label_reader(path: Path, options: ReadOptions, request: ColumnRequest
 
 
 def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix[1:]
+    return format_suffix(path)[1:]
 
 
 def _reader_by_content(path: Path, options: ReadOptions, request: ColumnRequest) -> Reader:

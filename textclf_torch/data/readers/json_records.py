@@ -1,15 +1,17 @@
 """Read JSON Lines as a stream, and JSON documents whole."""
 
+import io
 import json
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
 from textclf_torch._core import limits
 from textclf_torch._core.formatting import count_of, listing, shorten
-from textclf_torch.data.readers import label_studio, nested
+from textclf_torch.data.readers import json_blocks, label_studio, nested
 from textclf_torch.data.readers.request import (
+    LINES,
     WHOLE,
     Chunk,
     ColumnRequest,
@@ -17,18 +19,40 @@ from textclf_torch.data.readers.request import (
     batched,
     normalize_name,
 )
-from textclf_torch.data.sources import open_lines, open_text
+from textclf_torch.data.sources import explaining_errors, open_lines, open_text, without_boms
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
 
 _SHAPE = 'Each row must be an object, such as {"text": "...", "label": "..."}.'
 
 
+class _Line(dict[str, Any]):
+    """A row that remembers its line, so that it can be written out as it came."""
+
+    text: str
+
+
+class _Parsed(dict[str, Any]):
+    """A chunk that Arrow has parsed, in place of its rows."""
+
+
 def read_json(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
     names: list[str] = []
-    for number, records in enumerate(batched(_records(path, options, request), request.chunk_rows)):
+    for parsed, group in groupby(_records(path, options, request), lambda r: type(r) is _Parsed):
+        if parsed:
+            names = names or list(request.required)
+            yield from group
+        else:
+            yield from _chunks(path, group, names, request)
+
+
+def _chunks(
+    path: Path, rows: Iterable[Any], names: list[str], request: ColumnRequest
+) -> Iterator[Chunk]:
+    """Gather rows into chunks. If `names` is empty, the first chunk fills it with the columns."""
+    for number, records in enumerate(batched(rows, request.chunk_rows)):
         indices: Sequence[int] = range(len(records))
-        if set(map(type, records)) != {dict}:
+        if not set(map(type, records)) <= {dict, _Line}:
             raise InputError(f"{path} has a row that is not a JSON object. {_SHAPE}")
         if label_studio.is_task(records[0]) and not request.is_header(records[0]):
             pairs = label_studio.flatten(path, records, request)
@@ -44,14 +68,23 @@ def read_json(path: Path, options: ReadOptions, request: ColumnRequest) -> Itera
                 values = (nested.find(record, name) for record in records)
                 if nested.root(keys, name) and any(value is not None for value in values):
                     keys.setdefault(key, name)
-            names = list(request.locate(path, list(keys.values())))
+            names += list(request.locate(path, list(keys.values())))
         chunk = {k: [r[k] if k in r else nested.find(r, k) for r in records] for k in names}
-        if request.whole:
+        if request.lines:
+            chunk[WHOLE] = [TablePart([LINES], [list(map(_open_line, records))])]
+        elif request.whole:
             all_keys = list(dict.fromkeys(chain.from_iterable(records)))
             chunk[WHOLE] = [
                 TablePart(all_keys, [[r.get(key) for r in records] for key in all_keys])
             ]
         yield request.with_origins(chunk, (number * request.chunk_rows + i for i in indices))
+
+
+def _open_line(record: dict[str, Any]) -> bytes:
+    is_line = record and isinstance(record, _Line)
+    line = record.text if is_line else json.dumps(record, ensure_ascii=False)  # type: ignore[attr-defined]
+    # backslashreplace writes a lone surrogate as a valid JSON escape.
+    return line[:-1].encode(errors="backslashreplace")
 
 
 def _records(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Any]:
@@ -76,15 +109,22 @@ def _rows(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[
     with open_lines(path, options) as lines:
         filled = filter(None, map(str.strip, lines))
         first, second = next(filled, ""), next(filled, "")
+    if not first and request.lines:  # An earlier filter may have kept no row.
+        return
     if not first:
         raise InputError(f"{path} is empty. {_SHAPE}")
-    if first[0] + first[-1] + second[:1] in ("{}{", "[]["):
+    shape = first[0] + first[-1] + second[:1]
+    # A file with no line feed may end its lines with carriage returns, which Arrow does not read.
+    if (
+        shape == "{}{"
+        and json_blocks.can_parse(options, request)
+        and _has_line_feeds(path, options)
+    ):
+        yield from _rows_by_block(path, options, request)
+        return
+    if shape in ("{}{", "[]["):
         with open_lines(path, options) as lines:
-            for number, line in enumerate(lines, 1):
-                if line.strip():
-                    row = _parse(path, line, number)
-                    # A list of objects on each line means that several documents were concatenated.
-                    yield from row if _is_table(row, dict) else [row]
+            yield from _line_rows(path, lines, 1, request)
         return
     with open_text(path, options) as stream:
         document = stream.read(limits.MAX_JSON_CHARACTERS + 1)
@@ -94,6 +134,38 @@ def _rows(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[
             "document. Save it as JSON Lines, which has no limit."
         )
     yield from _document_rows(path, _parse(path, document), options, request)
+
+
+def _has_line_feeds(path: Path, options: ReadOptions) -> bool:
+    with open_text(path, options, newline="\n") as stream:
+        return stream.readline().endswith("\n")
+
+
+def _rows_by_block(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Any]:
+    number = 1
+    with explaining_errors(path, options):
+        for block in json_blocks.iter_blocks(path):
+            if chunks := json_blocks.parse_block(block, request):
+                yield from map(_Parsed, chunks)
+                number += sum(len(chunk[request.text[0]]) for chunk in chunks)
+            else:
+                text = str(block, "utf-8", options.encoding_errors)
+                lines = without_boms(io.StringIO(text, newline="\n"))
+                yield from _line_rows(path, lines, number, request)
+                number += text.count("\n")
+
+
+def _line_rows(
+    path: Path, lines: Iterable[str], first: int, request: ColumnRequest
+) -> Iterator[Any]:
+    for number, line in enumerate(lines, first):
+        if line.strip():
+            row = _parse(path, line, number)
+            if request.lines and isinstance(row, dict):
+                row = _Line(row)
+                row.text = line.strip()
+            # A list of objects on each line means that several documents were concatenated.
+            yield from row if _is_table(row, dict) else [row]
 
 
 def _parse(path: Path, text: str, line: int | None = None) -> Any:

@@ -30,6 +30,8 @@ def messages(file: Path) -> Generator[str, None, None]:
         if file.suffix.lower() == ".eml":
             yield _text_of(file.read_bytes())
             return
+        if not isinstance(file, Path):
+            raise InputError(f"{file} is a mailbox, which is read only from disk. Download it.")
         with closing(mailbox.mbox(file, create=False)) as box:
             if not len(box) and file.stat().st_size:
                 raise InputError(f'{file} is not a mailbox: no line starts with "From ".')

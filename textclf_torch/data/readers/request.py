@@ -21,6 +21,9 @@ CHUNK_ROWS = 2048
 ROW, FILE = "\0row", "\0file"
 # If `ColumnRequest.whole` is set, this key has a list of one `TablePart`.
 WHOLE = "\0whole"
+# If `ColumnRequest.lines` is set too, JSON gives a `TablePart` with only this column. Its cells are
+# the bytes of each row as one line, without the closing brace.
+LINES = "\0lines"
 # Tags may be in several columns of one name. The later ones get this prefix and a number.
 REPEAT = "\0repeat"
 
@@ -35,7 +38,10 @@ class TablePart(NamedTuple):
 
 @dataclass(frozen=True)
 class ColumnRequest:
-    """The columns to read. `keep_blank` keeps rows in which every cell is empty."""
+    """The columns to read. `keep_blank` keeps rows in which every cell is empty.
+
+    With `packed`, a reader may give `packed_column` as `PackedTexts` in place of a list.
+    """
 
     text: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
@@ -48,12 +54,20 @@ class ColumnRequest:
     chunk_rows: int = CHUNK_ROWS
     whole: bool = False
     origins: bool = False
+    packed: bool = False
+    lines: bool = False
 
     @property
     def required(self) -> dict[str, str | None]:
         """Each required column, with the setting that named it."""
         text = dict.fromkeys(self.text, "text")
         return {**text, **dict.fromkeys(self.labels, "label"), **self.other}
+
+    @property
+    def packed_column(self) -> str | None:
+        """The text column, unless it is joined with others or is also needed as strings."""
+        alone = len(self.text) == 1 and self.text[0] not in self.other
+        return self.text[0] if self.packed and alone else None
 
     @property
     def number_columns(self) -> list[str]:

@@ -57,7 +57,7 @@ def _mark_errors(path: Path, sheet: str, rows: list[Row], request: ColumnRequest
     columns = {
         i for row in rows[:MAX_HEADER_ROW] for i, x in enumerate(row) if normalize_name(x) in wanted
     }
-    with zipfile.ZipFile(path) as archive:
+    with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
         # Only the file's XML tells an error from an empty cell.
         sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
         ids = next(one.attrib.values() for one in sheets if one.get("name") == sheet)
@@ -73,7 +73,7 @@ def _mark_errors(path: Path, sheet: str, rows: list[Row], request: ColumnRequest
 def count_sheets(path: Path) -> int:
     from python_calamine import CalamineWorkbook
 
-    with CalamineWorkbook.from_path(path) as book:
+    with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
         return len(book.sheet_names)
 
 

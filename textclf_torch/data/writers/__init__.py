@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from textclf_torch._core.imports import require
 from textclf_torch._core.validation import format_setting
+from textclf_torch.data.compression import format_suffix, split_compression
 from textclf_torch.errors import InputError
 
 # A function that writes a batch, given as columns. Each is a list or an Arrow array.
@@ -16,7 +17,7 @@ Write = Callable[[list[Any]], None]
 _FORMATS = {".tsv": "tsv", ".jsonl": "jsonl", ".parquet": "parquet", ".xlsx": "xlsx"}
 _FORMATS |= {".ndjson": "jsonl", ".pq": "parquet"}
 _MODULES = {"parquet": "parquet", "xlsx": "workbook"}
-_UNSUPPORTED = (".json", ".gz", ".xls", ".xlsm", ".ods")
+_UNSUPPORTED = (".json", ".xls", ".xlsm", ".ods")
 
 
 class Header(NamedTuple):
@@ -30,11 +31,13 @@ class Header(NamedTuple):
 
 def format_of(target: Path | None) -> str:
     """Return the format to write, which is CSV unless the suffix names another."""
-    suffix = target.suffix.lower() if target else ""
-    if suffix in _UNSUPPORTED:
+    suffix = format_suffix(target) if target else ""
+    compressed = target and split_compression(target.name)[1]
+    if suffix in _UNSUPPORTED or (compressed and _FORMATS.get(suffix) in _MODULES):
         raise InputError(
             f"{format_setting('output', str(target))} names a format that cannot be written. "
-            "End it in .csv, .tsv, .jsonl, .parquet or .xlsx."
+            "End it in .csv, .tsv, .jsonl, .parquet or .xlsx. "
+            "The first three may be followed by .gz, .zst, .bz2 or .xz."
         )
     if suffix == ".xlsx":
         require("xlsxwriter", "excel")

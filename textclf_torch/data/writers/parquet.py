@@ -6,16 +6,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute
 import pyarrow.parquet
 
+from textclf_torch._kernels.packed_texts import PackedTexts
 from textclf_torch.data.writers import Header, Write
 from textclf_torch.data.writers.safe_csv import drafting
 from textclf_torch.data.writers.values import python_cells, text_of, unique_names
 from textclf_torch.errors import InputError
 
 _ARROW_ERRORS = (pa.ArrowException, OverflowError, UnicodeError)
+# Predictions have these types. They avoid `pa.array`, whose first call imports pandas.
+_PLAIN_TYPES: dict[type, Any] = {str: pa.string(), float: pa.float64(), bool: pa.bool_()}
 
 
 class ColumnType:
@@ -30,15 +33,19 @@ class ColumnType:
             return self._add_array(cells)
         # Each type is converted separately, or Arrow would cut a time to match an earlier date.
         for kind in set(map(type, cells)) - {type(None)}:
+            if kind in _PLAIN_TYPES:
+                self._types.add(_PLAIN_TYPES[kind])
+                continue
             try:
-                values = [""] if kind is str else [cell for cell in cells if type(cell) is kind]
-                self._add_array(pa.array(values))
+                self._add_array(pa.array([cell for cell in cells if type(cell) is kind]))
             except _ARROW_ERRORS:
                 self._mixed = True
 
     def _add_array(self, array: Any) -> None:
         self._types.add(array.type)
         if pa.types.is_integer(array.type):
+            import pyarrow.compute
+
             ends = pyarrow.compute.min_max(array).as_py().values()
             self._largest = max(self._largest, *(abs(end or 0) for end in ends))
 
@@ -70,10 +77,27 @@ def open_parquet(target: Path, header: Header) -> Iterator[Write]:
         )
 
 
+def _are_short_and_ascii(cells: list[str]) -> bool:
+    return all(map(str.isascii, cells)) and sum(map(len, cells)) < 2**31
+
+
+def _plain_array(cells: Any, kind: Any) -> Any:
+    """Return floats, bools or strings as an Arrow array. None of them may be missing."""
+    if kind == pa.string():
+        texts = PackedTexts.of(cells)
+        buffers = [texts.offsets.astype(np.int32), texts.data]
+    else:
+        buffers = [np.packbits(cells, bitorder="little") if kind == pa.bool_() else np.array(cells)]
+    return pa.Array.from_buffers(kind, len(cells), [None, *map(pa.py_buffer, buffers)])
+
+
 def _array(cells: Any, field: Any) -> Any:
     if not isinstance(cells, list) and cells.type == field.type:
         return cells
     cells = python_cells(cells)
+    kind = type(cells[0]) if len(set(map(type, cells))) == 1 else object
+    if _PLAIN_TYPES.get(kind) == field.type and (kind is not str or _are_short_and_ascii(cells)):
+        return _plain_array(cells, field.type)
     if field.type == pa.string():
         cells = list(map(text_of, cells))
     elif pa.types.is_timestamp(field.type):

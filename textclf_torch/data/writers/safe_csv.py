@@ -1,16 +1,20 @@
 """Write CSV in which no cell runs as a formula when a spreadsheet opens it."""
 
 import csv
+import io
 import json
+import math
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TextIO
 
 from textclf_torch._core.atomic import replacing
+from textclf_torch.data.compression import open_binary
+from textclf_torch.data.remote import RemotePath
 from textclf_torch.errors import InputError
 
 # A formula that already has apostrophes is escaped too, or escaping could not be undone.
@@ -45,6 +49,20 @@ class CsvWriter:
         self._writer.writerows(map(_format, row) for row in rows)
         self._stream.flush()
 
+    def write_columns(self, columns: Iterable[list[Any]]) -> None:
+        """Write the same rows as `write_rows`, but faster."""
+        self._writer.writerows(zip(*map(_format_column, columns), strict=True))
+        self._stream.flush()
+
+
+def _format_column(cells: list[Any]) -> Iterable[Any]:
+    kinds = set(map(type, cells))
+    if kinds == {float} and math.isfinite(sum(cells)):
+        return cells
+    if kinds <= {str, bool, type(None)}:
+        return map({cell: _format(cell) for cell in set(cells)}.__getitem__, cells)
+    return map(_format, cells)
+
 
 def _format(value: Any) -> str:
     if isinstance(value, str):
@@ -62,9 +80,11 @@ def open_csv(
     if path is None:
         yield CsvWriter(sys.stdout, header, delimiter)
         return
+    target: Any = path if isinstance(path, RemotePath) else Path(os.path.expanduser(path))
     with (
-        drafting(Path(os.path.expanduser(path))) as draft,
-        draft.open("w", encoding="utf-8", errors="replace", newline="") as stream,
+        drafting(target) as draft,
+        open_binary(draft, "wb", target.suffix) as file,
+        io.TextIOWrapper(file, "utf-8", "replace", newline="") as stream,
     ):
         yield CsvWriter(stream, header, delimiter)
 
@@ -72,11 +92,18 @@ def open_csv(
 @contextmanager
 def drafting(target: Path) -> Iterator[Path]:
     """Yield the path to write, so that `target` appears only once complete."""
+    try:
+        with _draft_of(target) as draft:
+            yield draft
+    except OSError as error:
+        reason = str(error.strerror or error).rstrip(".")
+        raise InputError(f"Cannot write {target}: {reason}. Choose another path.") from None
+
+
+def _draft_of(target: Path) -> AbstractContextManager[Path]:
+    if isinstance(target, RemotePath):
+        return target.uploading()
     # A device, a pipe or an open descriptor such as /dev/stdout is written to, not replaced.
     descriptor = target.is_symlink() and target.parts[1:2] in (("dev",), ("proc",))
     in_place = descriptor or (target.exists() and not target.is_file())
-    try:
-        with nullcontext(target) if in_place else replacing(target) as draft:
-            yield draft
-    except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror}. Choose another path.") from None
+    return nullcontext(target) if in_place else replacing(target)

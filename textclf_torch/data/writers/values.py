@@ -42,12 +42,32 @@ def json_value(cell: Any) -> Any:
     return cell.isoformat() if isinstance(cell, datetime.date | datetime.time) else str(cell)
 
 
+def json_values(column: Any) -> list[Any]:
+    """Apply `json_value` to a list or an Arrow array. Most columns need no change."""
+    cells = python_cells(column)
+    kinds = set(map(type, cells))
+    if kinds <= {str, int, bool, type(None)} or (kinds == {float} and math.isfinite(sum(cells))):
+        return cells
+    return list(map(json_value, cells))
+
+
 def text_of(cell: Any) -> str | None:
     """Return a cell as text that UTF-8 can hold. A list, an object or a bool is JSON."""
     if (cell := json_value(cell)) is None:
         return None
     text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def without_clashes(names: list[str], added: list[str]) -> list[str]:
+    """Return the input's column names. One that is also in `added` gets the prefix input_."""
+    names, taken = list(names), {*names, *added}
+    for position, name in enumerate(names):
+        if name in added:
+            while names[position] in taken:
+                names[position] = f"input_{names[position]}"
+            taken.add(names[position])
+    return names
 
 
 def unique_names(names: list[str]) -> list[str]:

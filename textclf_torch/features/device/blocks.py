@@ -3,6 +3,7 @@
 import torch
 
 from textclf_torch._kernels.block_matrix import Block, BlockMatrix
+from textclf_torch._kernels.packed_texts import sizes_of
 from textclf_torch.features.base import Featurizer, Inputs
 from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
 
@@ -27,9 +28,9 @@ def matrix_of(featurizers: list[Featurizer], inputs: Inputs, device: torch.devic
 def _ngrams(featurizer: NgramFeaturizer, inputs: Inputs, device: torch.device) -> Block:
     if featurizer.kind in inputs.prepared:
         return featurizer.weighted(inputs.prepared[featurizer.kind])
-    if device.type == "cpu" or sum(map(len, inputs.texts)) < _MIN_DEVICE_CHARACTERS:
+    if device.type == "cpu" or sizes_of(inputs.any_texts).sum() < _MIN_DEVICE_CHARACTERS:
         return featurizer.transform(inputs)
     from textclf_torch.features.device.counting import count_known
 
-    counts = count_known(featurizer.settings, featurizer.terms, inputs.texts, device)
+    counts = count_known(featurizer.settings, featurizer.terms, inputs.any_texts, device)
     return featurizer.weighted(counts)

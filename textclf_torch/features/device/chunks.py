@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from textclf_torch._core.device import free_memory
+from textclf_torch._kernels.packed_texts import Texts, sizes_of
 from textclf_torch._kernels.threads import map_prefetched, slices_of_size
-from textclf_torch.features.device.scanner import Characters, encode
+from textclf_torch.features.device.scanner import Characters
 from textclf_torch.features.device.strings import Spans, distinct, expand_runs, positions, upload
-from textclf_torch.features.ngrams.blocks import Terms
+from textclf_torch.features.ngrams.blocks import Terms, count_block
 from textclf_torch.features.ngrams.characters import CharacterBlock
 from textclf_torch.features.ngrams.count_matrix import BlockCounts
 from textclf_torch.features.ngrams.lexicon import Lexicon
@@ -80,12 +81,11 @@ class _HostChunk(NamedTuple):
     patterns: BlockCounts | None
 
 
-def read(terms: Terms, texts: list[str], device: torch.device) -> Iterator[Chunk]:
+def read(terms: Terms, texts: Texts, device: torch.device) -> Iterator[Chunk]:
     """Yield one or more chunks. The host prepares the next while the device works on this one."""
     bytes_per_character = _BYTES_PER_TERM * _terms_per_character(terms)
     size = min(_MAX_CHUNK_CHARACTERS, free_memory(device) // bytes_per_character)
-    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-    parts = [texts[rows] for rows in slices_of_size(lengths + 1, max(size, 1))]
+    parts = [texts[rows] for rows in slices_of_size(sizes_of(texts) + 1, max(size, 1))]
     for prepared in map_prefetched(partial(_prepare, terms), parts):
         yield _on_device(terms, prepared, device)
 
@@ -100,16 +100,18 @@ def _has_words(terms: Terms) -> bool:
     return any(isinstance(block, WordBlock | PairBlock) for block in terms.blocks)
 
 
-def _prepare(terms: Terms, texts: list[str]) -> _HostChunk:
+def _prepare(terms: Terms, texts: Texts) -> _HostChunk:
     tokenizer = terms.tokenizer
     tokens = tokenizer.tokens(texts) if tokenizer.pattern and _has_words(terms) else None
-    patterns = (block.count(texts) for block in terms.blocks if isinstance(block, PatternBlock))
-    return _HostChunk(encode(tokenizer, texts), tokens, next(patterns, None))
+    patterns = (
+        count_block(block, texts) for block in terms.blocks if isinstance(block, PatternBlock)
+    )
+    return _HostChunk(tokenizer.encode(texts), tokens, next(patterns, None))
 
 
 def _on_device(terms: Terms, host: _HostChunk, device: torch.device) -> Chunk:
     tokenizer, words, grams = terms.tokenizer, None, None
-    texts = Characters.of(host.texts, tokenizer.lowercase, device)
+    texts = Characters.of(host.texts, device)
     if host.tokens is not None:
         spans = Spans(*(upload(part, device) for part in host.tokens.strings))
         words = StringIds.of(spans, upload(host.tokens.bounds, device))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from textclf_torch._kernels.packed_texts import Texts
 from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch.features.device import phrases
 from textclf_torch.features.device.chunks import Chunk, StringIds, read
@@ -38,7 +39,7 @@ def count(settings: NgramSettings, texts: list[str], device: torch.device) -> De
 
 
 def count_known(
-    settings: NgramSettings, terms: Terms, texts: list[str], device: torch.device
+    settings: NgramSettings, terms: Terms, texts: Texts, device: torch.device
 ) -> DeviceCounts:
     """Return the counts of a fitted model's terms."""
     return _counts(settings, terms, read(terms, texts, device), device)

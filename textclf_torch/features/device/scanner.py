@@ -7,8 +7,6 @@ that is neither a mark nor a joiner.
 
 from functools import cache
 
-import numpy as np
-import pyarrow as pa
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,23 +14,7 @@ from torch import Tensor
 from textclf_torch.features.device.strings import Spans, positions, upload
 from textclf_torch.features.ngrams import scanner as host_scanner
 from textclf_torch.features.ngrams.lexicon import PADDING, Lexicon
-from textclf_torch.features.ngrams.numbers import fold_numbers
 from textclf_torch.features.ngrams.scanner import EMOJI, FLAG, JOINER, LETTER, MARK, SINGLE, SPACE
-from textclf_torch.features.ngrams.tokenizer import Tokenizer
-
-
-def encode(tokenizer: Tokenizer, texts: list[str]) -> Lexicon:
-    """Return the texts as UTF-8, packed by Arrow. Python first normalises the non-ASCII texts."""
-    cells = [
-        text if text.isascii() else tokenizer.normalise([text])[0].encode("utf-8", "surrogatepass")
-        for text in texts
-    ]
-    _, offsets, data = pa.array(cells, pa.large_binary()).buffers()
-    edges = np.frombuffer(offsets, np.int64, len(texts) + 1)
-    padded = np.zeros(edges[-1] + PADDING, np.uint8)
-    padded[:-PADDING] = np.frombuffer(data, np.uint8, edges[-1])
-    packed = Lexicon(padded, edges)
-    return fold_numbers(packed) if tokenizer.folds_numbers else packed
 
 
 class Characters:
@@ -48,11 +30,8 @@ class Characters:
         self.bounds = torch.searchsorted(self.edges, offsets)
 
     @classmethod
-    def of(cls, texts: Lexicon, lowercase: bool, device: torch.device) -> "Characters":
-        data = upload(texts.data, device)
-        if lowercase:
-            data = torch.where((data >= ord("A")) & (data <= ord("Z")), data + 32, data)
-        return cls(data, upload(texts.offsets, device))
+    def of(cls, texts: Lexicon, device: torch.device) -> "Characters":
+        return cls(upload(texts.data, device), upload(texts.offsets, device))
 
     def code_points(self) -> Tensor:
         points = self.data[self.edges[:-1]].int()

@@ -1,16 +1,18 @@
 """Join the blocks of terms side by side: words, characters, word pairs, first words, patterns.
 
-Every block has `count` and `spans`, which do for its columns what those of `Terms` do for all.
+Every block has `find`, which lists each text's columns, and `spans`, which locates them in a text.
 A block's `learn` returns a copy that has every term of the texts, and each chunk's counts.
 """
 
 import re
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
+from textclf_torch._kernels.packed_texts import Texts
 from textclf_torch._kernels.threads import map_threads, text_chunks
 from textclf_torch.features.ngrams.buckets import Buckets
 from textclf_torch.features.ngrams.characters import CharacterBlock
@@ -43,9 +45,9 @@ class Terms:
         """Take one value per block, and repeat it for each of that block's columns."""
         return np.repeat(values, np.diff(self.edges))
 
-    def count(self, texts: list[str]) -> tuple[CsrArrays, np.ndarray]:
+    def count(self, texts: Texts) -> tuple[CsrArrays, np.ndarray]:
         """Return the counts of known terms, and each text's total of terms, (n_texts, n_blocks)."""
-        return self._join([[block.count(texts) for block in self.blocks]])
+        return self._join([[count_block(block, texts) for block in self.blocks]])
 
     def learn(self, texts: list[str]) -> tuple["Terms", CsrArrays, np.ndarray]:
         """Return every term of these texts, followed by the two results of `count`."""
@@ -94,9 +96,13 @@ def learns_terms(block: Block) -> bool:
     return not (block.fixed or isinstance(block.terms, Buckets))
 
 
-def _learn(block: Block, chunks: list[list[str]]) -> tuple[Block, list[BlockCounts]]:
+def count_block(block: Block, texts: Texts) -> BlockCounts:
+    return block.find(texts).counted(len(block.terms))
+
+
+def _learn(block: Block, chunks: list[Texts]) -> tuple[Block, list[BlockCounts]]:
     if isinstance(block, PatternBlock) or not learns_terms(block):
-        return block, map_threads(block.count, chunks)
+        return block, map_threads(partial(count_block, block), chunks)
     return block.learn(chunks)
 
 

@@ -9,9 +9,10 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from textclf_torch._kernels.packed_texts import Texts
 from textclf_torch._kernels.threads import kernel, map_threads
 from textclf_torch.features.ngrams.buckets import Buckets
-from textclf_torch.features.ngrams.count_matrix import BlockCounts, count_columns
+from textclf_torch.features.ngrams.count_matrix import BlockCounts, FoundTerms
 from textclf_torch.features.ngrams.lexicon import Lexicon, Strings, distinct, merge, pack
 from textclf_torch.features.ngrams.scanner import scan
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
@@ -35,16 +36,19 @@ class CharacterBlock:
     ngrams: tuple[int, int]
     terms: Lexicon | Buckets
 
-    def count(self, texts: list[str]) -> BlockCounts:
+    def find(self, texts: Texts) -> FoundTerms:
         grams, index = self._split(texts)
-        return self._counts(self.terms.find(grams), index)
+        return _found(self.terms.find(grams), index)
 
-    def learn(self, chunks: list[list[str]]) -> tuple[Self, list[BlockCounts]]:
+    def learn(self, chunks: list[Texts]) -> tuple[Self, list[BlockCounts]]:
         lexicons, ids, indexes = zip(*map_threads(self._distinct_ngrams, chunks), strict=True)
         terms, renumberings = merge(lexicons)
         block = replace(self, terms=terms)
         return block, map_threads(
-            lambda new, old, index: block._counts(new[old], index), renumberings, ids, indexes
+            lambda new, old, index: _found(new[old], index).counted(len(terms)),
+            renumberings,
+            ids,
+            indexes,
         )
 
     def spans(self, text: str) -> np.ndarray:
@@ -59,22 +63,22 @@ class CharacterBlock:
         first, last = np.clip(first + shift, low, high), np.clip(last - 1 + shift, low, high)
         return np.column_stack([columns, starts[first], ends[last]])[columns >= 0]
 
-    def _split(self, texts: list[str]) -> tuple[Strings, _WordIndex]:
+    def _split(self, texts: Texts) -> tuple[Strings, _WordIndex]:
         tokens = scan(self.tokenizer.encode(texts), "whitespace")
         words, ids = distinct(tokens.strings)
         padded = pack(words, margin=1)
         starts, ends, bounds = _ngrams(padded.data, padded.offsets, *self.ngrams)
         return Strings(padded.data, starts, ends), _WordIndex(ids, tokens.bounds, bounds)
 
-    def _distinct_ngrams(self, texts: list[str]) -> tuple[Lexicon, np.ndarray, _WordIndex]:
+    def _distinct_ngrams(self, texts: Texts) -> tuple[Lexicon, np.ndarray, _WordIndex]:
         grams, index = self._split(texts)
         terms, ids = distinct(grams)
         return pack(terms), ids, index
 
-    def _counts(self, gram_columns: np.ndarray, index: _WordIndex) -> BlockCounts:
-        columns, bounds = _expand(gram_columns, *index)
-        rows = count_columns(columns, bounds, len(self.terms))
-        return BlockCounts(rows, bounds[1:] - bounds[:-1])
+
+def _found(gram_columns: np.ndarray, index: _WordIndex) -> FoundTerms:
+    columns, bounds = _expand(gram_columns, *index)
+    return FoundTerms(columns, bounds, bounds[1:] - bounds[:-1])
 
 
 @kernel

@@ -44,9 +44,17 @@ class BlockCounts(NamedTuple):
     lengths: np.ndarray
 
 
-def count_columns(columns: np.ndarray, bounds: np.ndarray, n_columns: int) -> CsrArrays:
-    """Count `columns[bounds[i]:bounds[i + 1]]` into row i, skipping -1. Overwrites `columns`."""
-    return CsrArrays(*_count(columns, bounds, max(n_columns - 1, 1).bit_length()))
+class FoundTerms(NamedTuple):
+    """Text i has the terms `columns[bounds[i]:bounds[i + 1]]`, in which -1 is an unknown term."""
+
+    columns: np.ndarray
+    bounds: np.ndarray
+    lengths: np.ndarray
+
+    def counted(self, n_columns: int) -> BlockCounts:
+        """Return a row of counts for each text. Overwrites `columns`."""
+        rows = _count(self.columns, self.bounds, max(n_columns - 1, 1).bit_length())
+        return BlockCounts(CsrArrays(*rows), self.lengths)
 
 
 def allocate(sizes: np.ndarray) -> CsrArrays:

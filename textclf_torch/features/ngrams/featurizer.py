@@ -3,22 +3,27 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from textclf_torch._kernels.packed_texts import Texts
 from textclf_torch._kernels.threads import map_threads, text_chunks
 from textclf_torch.errors import InputError
 from textclf_torch.features import selection
 from textclf_torch.features.base import Arrays, Contributions, Inputs, Matrix
-from textclf_torch.features.ngrams import state
+from textclf_torch.features.ngrams import scoring, state
 from textclf_torch.features.ngrams.blocks import OPTIONAL_BLOCKS, Terms, initial_terms
 from textclf_torch.features.ngrams.count_matrix import CsrArrays, stack
 from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.features.reduction import Reduction, fit_reduction
 from textclf_torch.features.weighting import inverse_frequencies, scheme_of, weigh_rows
 from textclf_torch.settings.ngrams import NgramSettings
+
+# Scoring takes texts in jobs of this size, so that their tokens stay in the cache.
+_SCORING_JOB_SIZE = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +50,21 @@ class NgramFeaturizer:
         if counts is not None:
             return _on_host(self.weighted(counts))
 
-        def weigh(chunk: list[str]) -> list[CsrArrays]:
+        def weigh(chunk: Texts) -> list[CsrArrays]:
             return [weigh_rows(*self.terms.count(chunk), self.terms.edges, self.idf, scheme)]
 
-        return stack(map_threads(weigh, text_chunks(inputs.texts)), [0]).to_csr(len(self.idf))
+        return stack(map_threads(weigh, text_chunks(inputs.any_texts)), [0]).to_csr(len(self.idf))
+
+    def score(self, texts: Texts, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return `transform` times the weights, and `is_known`, without a matrix of terms."""
+        reduction = self.reduction
+        table = reduction.projection if reduction else weights
+        work = partial(scoring.score, self.terms, self.idf, scheme_of(self.settings), table)
+        parts = map_threads(work, text_chunks(texts, _SCORING_JOB_SIZE))
+        scores, known = (
+            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        )
+        return (scores + reduction.offset) @ weights if reduction else scores, known
 
     def weighted(self, counts: Counts) -> Any:
         """Return `term_matrix` of texts that are already counted, on the device of the counts."""

@@ -10,12 +10,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from textclf_torch._kernels.intrinsics import AHEAD, load, prefetch
+from textclf_torch._kernels.intrinsics import AHEAD, FAR_AHEAD, load, prefetch
+from textclf_torch._kernels.packed_texts import PADDING as PADDING
+from textclf_torch._kernels.packed_texts import PackedTexts
 from textclf_torch._kernels.threads import kernel
-
-# Kernels read eight bytes at a time, so every buffer ends with this many spare bytes.
-PADDING = 8
-_SPARE = bytes(PADDING)
 
 
 class Strings(NamedTuple):
@@ -39,9 +37,8 @@ class Strings(NamedTuple):
 
 def encode(strings: Iterable[str]) -> "Lexicon":
     """Return the strings end to end, in the given order."""
-    parts = [string.encode("utf-8", "surrogatepass") for string in strings]
-    offsets = np.add.accumulate([0, *map(len, parts)])
-    return Lexicon(np.frombuffer(bytearray().join([*parts, _SPARE]), np.uint8), offsets)
+    packed = PackedTexts.of(strings)
+    return Lexicon(packed.data, packed.offsets)
 
 
 class Lexicon:
@@ -64,8 +61,10 @@ class Lexicon:
 
     def find(self, strings: Strings) -> np.ndarray:
         """Return each string's id, or -1 for a string that is not in the lexicon."""
-        ids = np.empty(len(strings.starts), np.int32)
-        _probe(_keys(*strings), *strings, self._table, *self.strings, ids, -1)
+        keys = _keys(*strings)
+        ids = _find_keys(keys, self._table)
+        if not _all_equal(keys, *strings, self.data, self.offsets, ids):
+            _probe(keys, *strings, self._table, *self.strings, ids, -1)
         return ids
 
     def locate(self, other: Self) -> np.ndarray:
@@ -190,6 +189,51 @@ def _fill_table(keys: np.ndarray, table: np.ndarray) -> np.ndarray:
             slot = (slot + 1) & (size - 1)
         table[slot, 0], table[slot, 1] = keys[i], i
     return table
+
+
+@kernel
+def _find_keys(keys: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Return the id of the first string with each key, or -1.
+
+    Each round tries one slot for every key that is still pending. So no branch depends on what the
+    table holds, and the processor waits for many slots at once.
+    """
+    ids, mask, n_pending = np.empty(len(keys), np.int32), len(table) - 1, len(keys)
+    pending, slots = np.empty(len(keys), np.uint32), np.empty(len(keys), np.uint32)
+    for i in range(len(keys)):
+        pending[i], slots[i] = i, _first_slot(keys[i], mask)
+    while n_pending:
+        n_tried, n_pending = n_pending, 0
+        for j in range(n_tried):
+            prefetch(table, 2 * slots[np.uint64(min(j + FAR_AHEAD, n_tried - 1))])
+            i, slot = pending[j], slots[j]
+            ids[i] = found = table[slot, 1]
+            pending[np.uint64(n_pending)], slots[np.uint64(n_pending)] = i, (slot + 1) & mask
+            n_pending += (found >= 0) & (table[slot, 0] != keys[i])
+    return ids
+
+
+@kernel
+def _all_equal(
+    keys: np.ndarray,
+    data: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    known: np.ndarray,
+    offsets: np.ndarray,
+    ids: np.ndarray,
+) -> bool:
+    """Tell whether each string that was found by its hash has the bytes of the one found."""
+    hashed, count, equal = np.empty(len(keys), np.uint32), 0, True
+    for i in range(len(keys)):
+        hashed[np.uint64(count)] = i
+        count += (keys[i] < 0) & (ids[i] >= 0)
+    for j in range(count):
+        prefetch(offsets, ids[hashed[min(j + 2 * AHEAD, count - 1)]])
+        prefetch(known, offsets[ids[hashed[min(j + AHEAD, count - 1)]]])
+        at, found = hashed[j], np.uint32(ids[hashed[j]])
+        equal &= _equal(data, starts[at], ends[at], known, offsets[found], offsets[found + 1])
+    return equal
 
 
 @kernel

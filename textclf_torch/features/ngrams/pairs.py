@@ -5,8 +5,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from textclf_torch._kernels.packed_texts import Texts
 from textclf_torch._kernels.threads import kernel, map_threads
-from textclf_torch.features.ngrams.count_matrix import BlockCounts, count_columns
+from textclf_torch.features.ngrams.count_matrix import BlockCounts, FoundTerms
 from textclf_torch.features.ngrams.phrases import Phrases, learn_phrases
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
 from textclf_torch.features.ngrams.words import number_tokens
@@ -24,18 +25,18 @@ class PairBlock:
     window: int
     terms: Phrases
 
-    def count(self, texts: list[str]) -> BlockCounts:
+    def find(self, texts: Texts) -> FoundTerms:
         tokens = self.tokenizer.tokens(texts)
-        return self._counts(*self._pairs(self.terms.tokens.find(tokens.strings), tokens.bounds))
+        return self._found(*self._pairs(self.terms.tokens.find(tokens.strings), tokens.bounds))
 
-    def learn(self, chunks: list[list[str]]) -> tuple[Self, list[BlockCounts]]:
+    def learn(self, chunks: list[Texts]) -> tuple[Self, list[BlockCounts]]:
         tokens, ids, bounds = number_tokens(self.tokenizer, chunks)
         pairs, edges = zip(*map_threads(self._pairs, ids, bounds), strict=True)
         terms = learn_phrases(tokens, list(pairs), [_pair_bounds(part) for part in pairs], (2, 2))
         pairs = tuple(map_threads(terms.tokens.locate(tokens).take, pairs))
         block = replace(self, terms=terms)
         _ = terms.index  # Built once, before the threads ask for it.
-        return block, map_threads(block._counts, pairs, edges)
+        return block, map_threads(lambda p, e: block._found(p, e).counted(len(terms)), pairs, edges)
 
     def spans(self, text: str) -> np.ndarray:
         """Return (column, start, end) for both words of each known pair, shape (n, 3)."""
@@ -56,9 +57,8 @@ class PairBlock:
     def _columns(self, pairs: np.ndarray) -> np.ndarray:
         return self.terms.walk(pairs, _pair_bounds(pairs))[::2, 1].copy()
 
-    def _counts(self, pairs: np.ndarray, edges: np.ndarray) -> BlockCounts:
-        rows = count_columns(self._columns(pairs), edges, len(self.terms))
-        return BlockCounts(rows, np.diff(edges))
+    def _found(self, pairs: np.ndarray, edges: np.ndarray) -> FoundTerms:
+        return FoundTerms(self._columns(pairs), edges, np.diff(edges))
 
 
 def _pair_bounds(pairs: np.ndarray) -> np.ndarray:

@@ -6,7 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from textclf_torch.features.ngrams.count_matrix import BlockCounts, count_columns
+from textclf_torch._kernels.packed_texts import Texts
+from textclf_torch.features.ngrams.count_matrix import FoundTerms
 from textclf_torch.features.ngrams.lexicon import Lexicon
 
 
@@ -19,16 +20,16 @@ class PatternBlock:
     patterns: dict[str, re.Pattern[str]]
     terms: Lexicon
 
-    def count(self, texts: list[str]) -> BlockCounts:
+    def find(self, texts: Texts) -> FoundTerms:
         patterns = self._in_use()
         found = [
             [column for column, pattern in patterns for match in pattern.finditer(text) if match[0]]
             for text in texts
         ]
         columns = np.array([column for row in found for column in row], np.int32)
-        rows = count_columns(columns, np.cumsum([0, *map(len, found)]), len(patterns))
+        bounds = np.cumsum([0, *map(len, found)])
         # Unlike words, matches do not measure a text's length, so the length is always 1.
-        return BlockCounts(rows, np.ones(len(texts), np.int64))
+        return FoundTerms(columns, bounds, np.ones(len(texts), np.int64))
 
     def spans(self, text: str) -> np.ndarray:
         found = [

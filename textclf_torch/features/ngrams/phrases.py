@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from textclf_torch._kernels.intrinsics import AHEAD, prefetch
+from textclf_torch._kernels.intrinsics import AHEAD, FAR_AHEAD, prefetch
 from textclf_torch._kernels.threads import kernel, map_threads
 from textclf_torch.features.ngrams.lexicon import Lexicon
 from textclf_torch.features.ngrams.scanner import Tokens
@@ -184,22 +184,35 @@ def _fill_index(grams: np.ndarray, singles: np.ndarray, pairs: np.ndarray) -> No
 def _walk(
     ids: np.ndarray, bounds: np.ndarray, singles: np.ndarray, pairs: np.ndarray, longest: int
 ) -> np.ndarray:
-    terms = np.empty((len(ids), longest), np.int32)
+    terms, prefixes = np.empty((len(ids), longest), np.int32), np.empty(len(ids), np.int64)
     terms.reshape(-1)[:] = -1
-    prefixes = np.empty(len(ids), np.int64)
     for i in range(len(ids)):
         prefixes[i] = ids[i]
         if ids[i] >= 0:
-            terms[i, 0] = singles[ids[i]]
-    # Doing one length at a time makes the next slots known early enough to prefetch them.
+            terms[i, 0] = singles[np.uint32(ids[i])]
+    pending, slots = np.empty(len(ids), np.uint32), np.empty(len(ids), np.uint32)
     for n in range(1, longest):
+        n_pending, tokens = 0, ids[n:]
         for text in range(len(bounds) - 1):
-            for i in range(bounds[text], bounds[text + 1] - n):
-                later = min(i + AHEAD, len(ids) - 1 - n)
-                prefetch(pairs, 3 * _first_slot(prefixes[later], ids[later + n], len(pairs)))
-                slot = _slot(pairs, prefixes[i], ids[i + n])
-                terms[i, n] = pairs[slot, 2]
-                prefixes[i] = len(singles) + slot
+            for at in range(np.uint64(bounds[text]), np.uint64(max(bounds[text + 1] - n, 0))):
+                slot = _first_slot(prefixes[at], tokens[at], len(pairs))
+                pending[np.uint64(n_pending)], slots[np.uint64(n_pending)] = at, slot
+                n_pending += 1
+        # This is `_slot` in rounds, for the reason that `lexicon._find_keys` gives.
+        while n_pending:
+            n_tried, n_pending = n_pending, 0
+            for j in range(n_tried):
+                later = 3 * slots[np.uint64(min(j + FAR_AHEAD, n_tried - 1))]
+                prefetch(pairs, later)
+                prefetch(pairs, later + 2)
+                at, tried, prefix = pending[j], slots[j], prefixes[pending[j]]
+                differs = (pairs[tried, 0] != prefix) | (pairs[tried, 1] != tokens[at])
+                goes_on = differs & (pairs[tried, 0] >= 0)
+                terms[at, n] = pairs[tried, 2]
+                prefixes[at] = prefix + (len(singles) + tried - prefix) * (not goes_on)
+                pending[np.uint64(n_pending)] = at
+                slots[np.uint64(n_pending)] = tried + 1 if tried + 1 < len(pairs) else 0
+                n_pending += goes_on
     return terms
 
 

@@ -18,7 +18,8 @@ from textclf_torch._kernels.threads import kernel
 from textclf_torch.features.ngrams.lexicon import Lexicon, Strings
 
 SPACE, LETTER, MARK, JOINER, SINGLE, EMOJI, FLAG = range(7)
-# A state is the offset of its row in the table of moves. A move is a state plus these two flags.
+# Each class has one number with a byte for the move from each state, and a state is the shift that
+# finds its byte. A move is a state plus these two flags.
 OUTSIDE, IN_WORD, IN_SYMBOL, JOINED, HALF_FLAG, ONE_LETTER = range(0, 48, 8)
 OPEN, CLOSE = 64, 128
 
@@ -58,10 +59,10 @@ def character_classes(scanner: str) -> np.ndarray:
 @cache
 def _tables(scanner: str) -> tuple[np.ndarray, np.ndarray]:
     """Return the class of every code point, and the move for every state and class."""
-    moves = np.zeros(48, np.uint8)
+    moves = np.zeros(7, np.int64)
     for state in range(0, 48, 8):
         for kind in range(7):
-            moves[state + kind] = _move(state, kind, two_letters=scanner == "sklearn")
+            moves[kind] |= _move(state, kind, two_letters=scanner == "sklearn") << state
     if scanner == "sklearn":
         return _classes(SPACE, [(LETTER, re.compile(r"\w+"))]), moves
     if scanner == "whitespace":
@@ -117,13 +118,13 @@ def _scan(
                 point = np.int64(point) & (0x7F >> size)
                 for i in range(1, size):
                     point = (point << 6) | (data[position + i] & 0x3F)
-            move = moves[np.uint64(state + classes[np.uint64(point)])]
+            move = moves[classes[np.uint64(point)]] >> state
             starts[np.uint64(count)], ends[np.uint64(count)] = start, position
-            count += move >> 7
+            count += move >> 7 & 1
             start = position if move & OPEN else start
             state = move & (OPEN - 1)
             position += size
         starts[count], ends[count] = start, end
-        count += moves[state + SPACE] >> 7
+        count += moves[SPACE] >> state + 7 & 1
         bounds[text + 1] = count
     return starts[:count], ends[:count], bounds

@@ -2,16 +2,21 @@
 
 import re
 import unicodedata
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
 
 from textclf_torch._core.copies import CURLY_QUOTES, INVISIBLE
 from textclf_torch._core.formatting import warn
+from textclf_torch._kernels.character_map import CharacterMap
+from textclf_torch._kernels.packed_texts import PackedTexts, Texts
 from textclf_torch.features.ngrams.lexicon import Lexicon, Strings, encode
 from textclf_torch.features.ngrams.numbers import DIGITS, FOLDED, LONG_NUMBER, fold_numbers
 from textclf_torch.features.ngrams.scanner import Tokens, scan
 from textclf_torch.settings.ngrams import NgramSettings
+
+Replacements = tuple[tuple[str, str], ...]
 
 
 class Tokenizer:
@@ -27,25 +32,23 @@ class Tokenizer:
         self.stop_words = stop_words
         self._stop = encode(sorted(set(self.normalise(stop_words)))) if stop_words else None
 
-    def normalise(self, texts: list[str]) -> list[str]:
-        texts = self._unfolded(texts)
-        return [LONG_NUMBER.sub(FOLDED, text) for text in texts] if self.folds_numbers else texts
+    def normalise(self, texts: Texts) -> list[str]:
+        return [_normalise(text, *self._steps, self.folds_numbers) for text in texts]
 
-    def encode(self, texts: list[str]) -> Lexicon:
-        """Return the normalised texts as UTF-8."""
-        texts = self._unfolded(texts)
-        if not self.folds_numbers:
-            return encode(texts)
-        # The kernel knows only ASCII digits, so the regular expression folds the other texts.
-        parts = (text if text.isascii() else LONG_NUMBER.sub(FOLDED, text) for text in texts)
-        return fold_numbers(encode(parts))
+    def encode(self, texts: Texts) -> Lexicon:
+        """Return the results of `normalise` as UTF-8."""
+        packed = _character_map(*self._steps, self.folds_numbers)(PackedTexts.of(texts))
+        encoded = Lexicon(packed.data, packed.offsets)
+        return fold_numbers(encoded) if self.folds_numbers else encoded
+
+    @property
+    def _steps(self) -> tuple[Replacements | None, bool]:
+        return tuple(self.replacements.items()) if self.name == "unicode" else None, self.lowercase
 
     def _unfolded(self, texts: list[str]) -> list[str]:
-        if self.name == "unicode":
-            texts = [text if text.isascii() else self._nfkc(text) for text in texts]
-        return [text.lower() for text in texts] if self.lowercase else texts
+        return [_normalise(text, *self._steps, False) for text in texts]
 
-    def tokens(self, texts: list[str]) -> Tokens:
+    def tokens(self, texts: Texts) -> Tokens:
         """Return the tokens that are not stop words, as byte ranges of the normalised texts."""
         tokens = self._all_tokens(texts)
         if self._stop is not None:
@@ -71,12 +74,7 @@ class Tokenizer:
                 "remove nothing. List their parts in `stop_words`."
             )
 
-    def _nfkc(self, text: str) -> str:
-        for old, new in self.replacements.items():
-            text = text.replace(old, new)
-        return unicodedata.normalize("NFKC", text)
-
-    def _all_tokens(self, texts: list[str]) -> Tokens:
+    def _all_tokens(self, texts: Texts) -> Tokens:
         if self.pattern is None:
             return scan(self.encode(texts), self.name)
         texts = self.normalise(texts)
@@ -123,6 +121,31 @@ class Tokenizer:
     def _merge_when_normalised(self, left: str, right: str) -> bool:
         first, second, both = self._unfolded([left, right, left + right])
         return not second or len(first) + len(second) != len(both)
+
+
+def _normalise(text: str, replacements: Replacements | None, lowercase: bool, folds: bool) -> str:
+    """Without `replacements`, the text keeps its Unicode form."""
+    if replacements is not None and not text.isascii():
+        for old, new in replacements:
+            text = text.replace(old, new)
+        text = unicodedata.normalize("NFKC", text)
+    text = text.lower() if lowercase else text
+    return LONG_NUMBER.sub(FOLDED, text) if folds else text
+
+
+@cache
+def _character_map(replacements: Replacements | None, lowercase: bool, folds: bool) -> CharacterMap:
+    """Return `_normalise` for packed texts. It may leave runs of ASCII digits to `fold_numbers`."""
+
+    def is_contextual(character: str) -> bool:
+        # A capital sigma has another lower case at the end of a word.
+        return any(
+            (lowercase and one == "Σ") or (folds and one.isdecimal() and not one.isascii())
+            for one in _normalise(character, replacements, False, False)
+        )
+
+    normalise = partial(_normalise, replacements=replacements, lowercase=lowercase, folds=folds)
+    return CharacterMap(normalise, is_contextual)
 
 
 def listed_stop_words(settings: NgramSettings) -> list[str]:

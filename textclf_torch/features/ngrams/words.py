@@ -5,10 +5,11 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from textclf_torch._kernels.packed_texts import Texts
 from textclf_torch._kernels.threads import kernel, map_threads
 from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams.buckets import Buckets
-from textclf_torch.features.ngrams.count_matrix import BlockCounts, count_columns
+from textclf_torch.features.ngrams.count_matrix import BlockCounts, FoundTerms
 from textclf_torch.features.ngrams.lexicon import Lexicon, distinct, merge, pack
 from textclf_torch.features.ngrams.phrases import Phrases, learn_phrases
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
@@ -25,18 +26,20 @@ class WordBlock:
     terms: Phrases | Buckets
     fixed: bool = False
 
-    def count(self, texts: list[str]) -> BlockCounts:
+    def find(self, texts: Texts) -> FoundTerms:
         tokens = self.tokenizer.tokens(texts)
-        return self._counts(self.terms.find_ngrams(tokens, self.ngrams), tokens.bounds)
+        return self._found(self.terms.find_ngrams(tokens, self.ngrams), tokens.bounds)
 
-    def learn(self, chunks: list[list[str]]) -> tuple[Self, list[BlockCounts]]:
+    def learn(self, chunks: list[Texts]) -> tuple[Self, list[BlockCounts]]:
         tokens, ids, bounds = number_tokens(self.tokenizer, chunks)
         terms = learn_phrases(tokens, ids, bounds, self.ngrams)
         if len(terms.tokens) < len(tokens):  # Tokens in too short a text are in no n-gram.
             ids = map_threads(terms.tokens.locate(tokens).take, ids)
         block = replace(self, terms=terms)
         _ = terms.index  # Built once, before the threads ask for it.
-        return block, map_threads(lambda i, b: block._counts(terms.walk(i, b), b), ids, bounds)
+        return block, map_threads(
+            lambda i, b: block._found(terms.walk(i, b), b).counted(len(terms)), ids, bounds
+        )
 
     def spans(self, text: str) -> np.ndarray:
         tokens = self.tokenizer.tokens([text])
@@ -46,9 +49,9 @@ class WordBlock:
         edges = starts[tokens.strings.starts[first]], ends[tokens.strings.ends[first + extra] - 1]
         return np.column_stack([columns[first, extra], *edges])
 
-    def _counts(self, columns: np.ndarray, bounds: np.ndarray) -> BlockCounts:
-        rows = count_columns(columns.ravel(), bounds * columns.shape[1], len(self.terms))
-        return BlockCounts(rows, _ngram_totals(bounds, *self.ngrams))
+    def _found(self, columns: np.ndarray, bounds: np.ndarray) -> FoundTerms:
+        lengths = _ngram_totals(bounds, *self.ngrams)
+        return FoundTerms(columns.ravel(), bounds * columns.shape[1], lengths)
 
 
 class FirstWordBlock(WordBlock):
@@ -59,11 +62,11 @@ class FirstWordBlock(WordBlock):
 
 
 def number_tokens(
-    tokenizer: Tokenizer, chunks: list[list[str]]
+    tokenizer: Tokenizer, chunks: list[Texts]
 ) -> tuple[Lexicon, list[np.ndarray], list[np.ndarray]]:
     """Return the distinct tokens in order, and each chunk's token ids and text bounds."""
 
-    def read(texts: list[str]) -> tuple[Lexicon, np.ndarray, np.ndarray]:
+    def read(texts: Texts) -> tuple[Lexicon, np.ndarray, np.ndarray]:
         tokens = tokenizer.tokens(texts)
         words, ids = distinct(tokens.strings)
         return pack(words), ids, tokens.bounds

@@ -11,13 +11,15 @@ from pathlib import Path
 from textclf_torch._core.validation import format_setting
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.cells import is_blank
-from textclf_torch.data.readers.request import TablePart
+from textclf_torch.data.readers.request import ColumnRequest, TablePart
 from textclf_torch.data.readers.workbook import count_sheets
+from textclf_torch.data.remote import RemotePath
 from textclf_torch.data.sources import STDIN
-from textclf_torch.data.whole_tables import iter_with_all_columns
+from textclf_torch.data.whole_tables import iter_parts
 from textclf_torch.data.writers import format_of
 from textclf_torch.errors import InputError
 from textclf_torch.runs.messages import collecting_warnings
+from textclf_torch.runs.prediction.labeller import Labeller
 from textclf_torch.runs.run_folder import is_run_output
 
 _BASE_COLUMNS = {"predicted", "confidence", "no_known_feature"}
@@ -28,36 +30,48 @@ def refuse_protected(inputs: list[Path], target: Path) -> None:
     output = format_setting("output", str(target))
     if target.is_dir():
         raise InputError(f"{output} is a folder. Give a file, such as predictions.csv.")
-    if target.is_file():
-        stats = [file.stat() for file in inputs if file.exists()]
-        if STDIN in inputs:
-            with suppress(OSError):  # A test or a notebook may have a stream with no descriptor.
-                stats.append(os.fstat(sys.stdin.fileno()))
-        if any(os.path.samestat(one, target.stat()) for one in stats):
-            raise InputError(f"{output} would overwrite the input. Choose another file.")
-    if is_run_output(target):
+    if (isinstance(target, RemotePath) and target in inputs) or _is_local_input(inputs, target):
+        raise InputError(f"{output} would overwrite the input. Choose another file.")
+    if not isinstance(target, RemotePath) and is_run_output(target):
         raise InputError(f"{output} is part of a model or of a run's results. Choose another file.")
 
 
+def _is_local_input(inputs: list[Path], target: Path) -> bool:
+    if isinstance(target, RemotePath) or not target.is_file():
+        return False
+    stats = [file.stat() for file in inputs if isinstance(file, Path) and file.exists()]
+    if STDIN in inputs:
+        with suppress(OSError):  # A test or a notebook may have a stream with no descriptor.
+            stats.append(os.fstat(sys.stdin.fileno()))
+    return any(os.path.samestat(one, target.stat()) for one in stats)
+
+
 def require_earlier_output(
-    target: Path, names: list[str], labels: list[str], kept: Iterable[TablePart] | None
+    labeller: Labeller, target: Path, names: list[str], kept: Iterable[TablePart] | None
 ) -> None:
     """Refuse a file unless it is empty, or holds predictions and nothing that a person added.
 
-    `names` are the new output's columns, and `kept` has the input's cells under `keep_columns`.
+    `names` are the new output's columns, and `kept` has the input's cells if it keeps them all.
     """
     if not target.is_file() or not target.stat().st_size:
         return
     existing, n_rows = _count_existing(target)
     ranks = takewhile(lambda n: f"confidence_{n}" in existing, count(1))
     added = {*_BASE_COLUMNS, *(f"{name}_{n}" for n in ranks for name in ("label", "confidence"))}
-    added |= {f"probability_{label}" for label in labels}
-    safe = _BASE_COLUMNS <= existing.keys() <= {*added, *names}
+    added |= {f"probability_{label}" for label in labeller.model.labels.names}
+    safe = existing.keys() >= _BASE_COLUMNS
     if safe and kept is not None:
-        # If the file has more filled cells than the input, a person may have typed them in.
         filled, n_new = _filled_cells(kept)
-        fuller = (name for name in filled if name not in added and existing[name] > filled[name])
+        names = [*names, *filled]
+        own = [name for name in filled if name not in added]
+        # If the file has more filled cells than the input, a person may have typed them in.
+        fuller = (name for name in own if existing[name] > filled[name])
         safe = all(filled[name] and n_rows != n_new for name in fuller)
+        if (
+            labeller.filters
+        ):  # With only some of the rows, any cell could be a blank that was filled.
+            safe &= all(filled[name] == n_new or not existing[name] for name in own)
+    safe &= existing.keys() <= {*added, *names}
     if not safe:
         raise InputError(
             f"{format_setting('output', str(target))} holds something other than earlier "
@@ -69,9 +83,8 @@ def _count_existing(table: Path) -> tuple[Counter[str], int]:
     """Count a file's filled cells and rows, or return no counts unless it is one clean table."""
     options = ReadOptions(text="no_known_feature", format=format_of(table))
     with suppress(InputError), collecting_warnings(shown=False) as notes:
-        counts = _filled_cells(
-            part for _, part in iter_with_all_columns([table], options, {}, 10_000)
-        )
+        request = ColumnRequest(options.text_columns, keep_blank=True, chunk_rows=10_000)
+        counts = _filled_cells(iter_parts([table], options, request))
         if not notes and (options.format != "xlsx" or count_sheets(table) == 1):
             return counts
     return Counter(), 0

@@ -1,0 +1,84 @@
+"""Multiply each text's weighted terms by a model's weights, without building a matrix.
+
+A text's terms are counted in a small hash table, which needs no sorting. Sums are in float64, and
+in the order in which the terms first occur, so a score does not depend on the rest of the batch.
+"""
+
+import numpy as np
+
+from textclf_torch._kernels.intrinsics import prefetch
+from textclf_torch._kernels.packed_texts import Texts
+from textclf_torch._kernels.threads import kernel
+from textclf_torch.features.ngrams.blocks import Terms
+from textclf_torch.features.weighting import Scheme, term_frequency
+
+
+def score(
+    terms: Terms, idf: np.ndarray, scheme: Scheme, weights: np.ndarray, texts: Texts
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return X @ weights as float32, (texts, k), and whether each row of X has any value."""
+    scores, known = np.zeros((len(texts), weights.shape[1])), np.zeros(len(texts), bool)
+    for block, first, last in zip(terms.blocks, terms.edges, terms.edges[1:], strict=False):
+        _add_block(*block.find(texts), idf[first:last], weights[first:last], *scheme, scores, known)
+    return scores.astype(np.float32), known
+
+
+@kernel
+def _add_block(
+    columns: np.ndarray,
+    bounds: np.ndarray,
+    lengths: np.ndarray,
+    idf: np.ndarray,
+    weights: np.ndarray,
+    binary: bool,
+    sublinear: bool,
+    per_length: bool,
+    unit_norm: bool,
+    scores: np.ndarray,
+    known: np.ndarray,
+) -> None:
+    """Add one block's share to `scores`. The arithmetic is that of `weighting._weigh`."""
+    width, most = weights.shape[1], 0
+    for row in range(len(scores)):
+        most = max(most, min(bounds[row + 1] - bounds[row], len(idf) + 1))
+    # A slot holds a column plus 2 in its high half, and the count in its low half. Unknown terms
+    # share a slot, which spares a branch. At most a quarter of the slots are used.
+    bits = 13
+    while 1 << bits < 4 * most:
+        bits += 1
+    slots, used = np.zeros(1 << bits, np.int64), np.empty(most + 1, np.uint32)
+    sums, mask = np.empty(width), np.uint64(len(slots) - 1)
+    for row in range(len(scores)):
+        n_used = 0
+        for i in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
+            column = np.int64(columns[i])
+            prefetch(idf, column)
+            prefetch(weights, column * width)
+            key = column + 2
+            slot = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)
+            # Both conditions are tested at once, since either alone is hard to predict.
+            while (slots[slot] >> 32) * ((slots[slot] >> 32) - key) != 0:
+                slot = (slot + np.uint64(1)) & mask
+            used[np.uint64(n_used)] = slot
+            n_used += slots[slot] == 0
+            slots[slot] = (slots[slot] | key << 32) + 1
+        squares = total = 0.0
+        sums[:] = 0
+        for i in range(n_used):
+            entry, slots[used[i]] = slots[used[i]], 0
+            if entry >> 32 == 1:
+                continue
+            term = np.uint64((entry >> 32) - 2)
+            value = term_frequency(entry & 0xFFFFFFFF, binary, sublinear) * idf[term]
+            squares += value * value
+            if width == 1:
+                total += value * weights[term, 0]
+            else:
+                for output in range(width):
+                    sums[output] += value * weights[term, output]
+        if squares > 0:
+            known[row] = True
+            sums[0] += total
+            divisor = np.sqrt(squares) if unit_norm else max(lengths[row], 1) if per_length else 1
+            for output in range(width):
+                scores[row, output] += sums[output] / divisor

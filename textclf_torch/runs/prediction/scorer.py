@@ -1,0 +1,159 @@
+"""A picklable function from Arrow batches to labelled ones, for a cluster's own scheduler."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from textclf_torch.data.readers.arrow import table_chunks
+from textclf_torch.data.readers.request import ColumnRequest
+from textclf_torch.data.reading import naming_file
+from textclf_torch.data.whole_tables import InputBatch
+from textclf_torch.data.writers.values import without_clashes
+from textclf_torch.errors import InputError
+from textclf_torch.model.files import find_model
+from textclf_torch.runs.prediction.labeller import Labeller, select_cells
+from textclf_torch.runs.saved_model import load_text_model, model_digest
+from textclf_torch.settings.command_settings import PredictSettings
+from textclf_torch.settings.commands import defaults, with_defaults
+from textclf_torch.settings.declaration import pick
+from textclf_torch.settings.reading import ReadOptions
+
+if TYPE_CHECKING:
+    from textclf_torch.model.model import Model
+
+# This stands for a file's name in messages.
+_BATCH = Path("The batch")
+
+
+class BatchScorer:
+    """Add the columns of `predict` to Arrow batches, in Ray Data, Spark or Hugging Face datasets.
+
+    Call it with a `pyarrow.Table` or `RecordBatch` to get one back, or with an iterator of them
+    to get an iterator. Its pickle holds only settings, and each process loads the model once.
+
+    Parameters
+    ----------
+    model : path
+        A run's folder, or its model/. Every worker needs it at the same absolute path.
+    text : str or list of str, optional
+        The column of texts. By default it is the model's training column, or else "text".
+    keep : label or list of labels, optional
+        Return only the rows that are given one of these labels.
+    min_confidence : float, optional
+        Abstain below this confidence. By default it is the model's own.
+    top_k : int, optional
+        Add columns for this many of the likeliest labels and their probabilities.
+    probabilities : bool
+        Add a column for every label's probability.
+    device : str
+        Where to score: "cpu", "cuda" or "cuda:N". "auto" takes a GPU only for an encoder.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> scorer = BatchScorer("outputs/tickets")
+    >>> scorer(pa.table({"text": ["Where is my parcel?"]}))["predicted"].to_pylist()
+    ['delivery']
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        text: str | list[str] | None = None,
+        keep: Any = None,
+        min_confidence: float | None = None,
+        top_k: int | None = None,
+        probabilities: bool = False,
+        device: str = "auto",
+    ) -> None:
+        settings = {"keep": keep, "min_confidence": min_confidence, "top_k": top_k}
+        settings |= {"model": find_model(model).resolve(), "probabilities": probabilities}
+        self._names_text = text is not None
+        settings |= {"device": device, "text": "text" if text is None else text}
+        self._values = with_defaults("predict", settings)
+        PredictSettings.of(self._values)
+        # With the digest in the pickle, a cache of results is not reused for a retrained model.
+        self._digest = model_digest(model)
+
+    def __call__(self, batch: Any) -> Any:
+        if isinstance(batch, pa.Table):
+            return self._label(batch)
+        if isinstance(batch, pa.RecordBatch):
+            table = self._label(pa.Table.from_batches([batch]))
+            columns = [column.combine_chunks() for column in table.columns]
+            return pa.RecordBatch.from_arrays(columns, schema=table.schema)
+        if (
+            isinstance(batch, Iterable)
+            and not isinstance(batch, str)
+            and not hasattr(batch, "keys")
+        ):
+            return map(self, batch)
+        raise InputError(
+            f"Expected an Arrow table or batch, but got a {type(batch).__name__}. Pass "
+            'batch_format="pyarrow" to Ray Data, or call with_format("arrow") on a Dataset.'
+        )
+
+    def output_schema(self, schema: pa.Schema) -> pa.Schema:
+        """Return the schema of the results, which Spark's `mapInArrow` needs in advance.
+
+        Parameters
+        ----------
+        schema : pyarrow.Schema
+            The schema of the input.
+
+        Examples
+        --------
+        >>> import pyarrow as pa
+        >>> BatchScorer("outputs/tickets").output_schema(pa.schema({"text": pa.string()})).names
+        ['text', 'predicted', 'confidence', 'no_known_feature']
+        """
+        return _schema(schema, self._labeller())
+
+    def _labeller(self) -> Labeller:
+        model = _load(self._values["model"], self._digest, self._values["device"])
+        return Labeller(model, self._values, self._names_text)
+
+    def _label(self, table: pa.Table) -> pa.Table:
+        labeller, values = self._labeller(), self._values
+        trained = labeller.model.columns.get("text")
+        if trained and not self._names_text and _has_columns(table, trained):
+            values = values | {"text": trained}
+        request = labeller.column_request(pick(ReadOptions, values), whole=True)
+        schema, batches = _schema(table.schema, labeller), []
+        # A batch with no rows may have no columns either.
+        for chunk in table_chunks(_BATCH, table, request) if len(table) else ():
+            with naming_file(_BATCH):
+                batch = InputBatch.of(chunk, request, [])
+            predictions, mask = labeller.label(batch)
+            columns = [select_cells(column, mask) for column in batch.part.columns]
+            columns += map(pa.array, predictions.to_dict().values(), schema.types[len(columns) :])
+            batches.append(pa.RecordBatch.from_arrays(columns, schema=schema))
+        return pa.Table.from_batches(batches, schema)
+
+
+def _has_columns(table: pa.Table, names: list[str]) -> bool:
+    try:
+        list(table_chunks(_BATCH, table.slice(0, 0), ColumnRequest(tuple(names))))
+    except InputError:
+        return False
+    return True
+
+
+def _schema(schema: pa.Schema, labeller: Labeller) -> pa.Schema:
+    names = without_clashes(schema.names, list(labeller.added))
+    added = [pa.field(name, pa.scalar(cell).type) for name, cell in labeller.added.items()]
+    return pa.schema([*map(pa.Field.with_name, schema, names), *added])
+
+
+@lru_cache(4)
+def _load(folder: str, digest: str, device: str) -> "Model":
+    if model_digest(folder) != digest:
+        raise InputError(
+            f"The model in {folder} is not the one that this scorer was made with. "
+            "Copy that model to every worker, or make the scorer again."
+        )
+    return load_text_model(defaults("predict") | {"model": folder, "device": device})
