@@ -1,7 +1,7 @@
 """Time textclf_torch beside scikit-learn, LIBLINEAR and fastText, and print a Markdown table.
 
     pip install -e '.[bench]'
-    python scripts/benchmark.py DATA_FOLDER [NAME ...] [--device cuda]
+    python scripts/benchmark.py DATA_FOLDER [NAME ...] [--device cuda] [--megabytes 500]
 
 docs/performance.md describes the data folder and the method.
 """
@@ -9,6 +9,8 @@ docs/performance.md describes the data folder and the method.
 import argparse
 import sys
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -17,6 +19,7 @@ from speed import (
     auditing,
     commands,
     conjugate,
+    corpus,
     counting,
     deploying,
     encoding,
@@ -27,11 +30,11 @@ from speed import (
     products,
     solvers,
 )
-from speed.bench import HEADER, Bench
+from speed.bench import HEADER, Bench, Rows
 
 from textclf_torch.runs.messages import USER_ERRORS, describe_error
 
-PARTS = {
+PARTS: dict[str, Callable[[Bench], Rows]] = {
     "words": counting.words,
     "bigrams": counting.bigrams,
     "characters": counting.characters,
@@ -49,6 +52,7 @@ PARTS = {
     "one_text": pipelines.one_text,
     "bootstrap": pipelines.bootstrap,
     "commands": commands.commands,
+    "corpus": corpus.corpus,
     "audit": auditing.audit,
     "audit_growth": auditing.growth,
     "export": deploying.export,
@@ -69,6 +73,12 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="holds a folder for each data set")
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
     parser.add_argument("--device", default="cpu", help="where our models train: cpu or cuda[:N]")
+    parser.add_argument(
+        "--megabytes",
+        type=float,
+        default=corpus.MEGABYTES,
+        help="the size of the text in the part corpus",
+    )
     arguments = parser.parse_intermixed_args()
     if unknown := [name for name in arguments.names if name not in PARTS]:
         parser.error(f"there is no part named {unknown[0]}. Choose from {', '.join(PARTS)}.")
@@ -79,8 +89,9 @@ def main() -> None:
     warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
     bench = Bench(arguments.data, arguments.device)
     print(bench.describe(), HEADER, sep="\n\n")
+    parts = PARTS | {"corpus": partial(corpus.corpus, megabytes=arguments.megabytes)}
     for name in arguments.names or PARTS:
-        for row in PARTS[name](bench):
+        for row in parts[name](bench):
             print(row, flush=True)
 
 

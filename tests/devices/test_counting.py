@@ -9,9 +9,10 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from tests.devices.conftest import ON_CUDA
+from textclf_torch._kernels.packed_texts import PackedTexts
 from textclf_torch.data import ReadOptions, read_corpus
 from textclf_torch.features.base import Inputs
-from textclf_torch.features.device import chunks, counting, counts, strings
+from textclf_torch.features.device import blocks, chunks, counting, counts, strings
 from textclf_torch.features.ngrams import featurizer
 from textclf_torch.settings.ngrams import check_ngrams
 
@@ -134,3 +135,13 @@ def test_counts_of_real_texts_equal_the_hosts(device, shared_data, name):
     texts = read_corpus(shared_data / name, ReadOptions(), training=False).texts[:600]
     ngram_settings = check_ngrams(char_ngrams=(1, 3), word_pairs=3, first_words=10)
     check(device, ngram_settings, texts[:400], texts[400:])
+
+
+def test_a_model_counts_packed_texts_on_its_device(device, labelled, monkeypatch):
+    texts = [*labelled[0][:40], "CAFE\u0301 12345678", ""]
+    ngrams = check_ngrams(char_ngrams=(2, 3), patterns={"shout": "!"})
+    fitted = featurizer.fit_counts(featurizer.count(ngrams, texts), None, ngrams)[0]
+    monkeypatch.setattr(blocks, "_MIN_DEVICE_CHARACTERS", 0)
+    (found,) = blocks.blocks_of([fitted], Inputs(packed=PackedTexts.of(texts)[1:]), device)
+    found = found if device.type == "cpu" else found.to_scipy()
+    assert_same_matrix(found, fitted.transform(Inputs(texts[1:])), 1e-6)

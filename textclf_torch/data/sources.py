@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, repeat
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 from textclf_torch._core.formatting import listing
 from textclf_torch.data.compression import READ_ERRORS, open_binary
@@ -26,7 +26,8 @@ STDIN = Path("-")
 
 
 def name_of(path: Paths) -> str:
-    return str(path) if isinstance(path, str | os.PathLike) else listing(list(map(str, path)), 3)
+    is_one = isinstance(path, str | os.PathLike | RemotePath)
+    return str(path) if is_one else listing(list(map(str, cast(Sequence[Any], path))), 3)
 
 
 def find_files(path: Paths) -> list[Path]:

@@ -44,9 +44,9 @@ class ColumnType:
     def _add_array(self, array: Any) -> None:
         self._types.add(array.type)
         if pa.types.is_integer(array.type):
-            import pyarrow.compute
+            from pyarrow.compute import min_max
 
-            ends = pyarrow.compute.min_max(array).as_py().values()
+            ends = min_max(array).as_py().values()
             self._largest = max(self._largest, *(abs(end or 0) for end in ends))
 
     def resolve(self) -> Any:

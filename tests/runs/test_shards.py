@@ -1,0 +1,271 @@
+"""`predict` with a folder as its output, and as a filter."""
+
+import gzip
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.fixtures.commands import parse_csv
+from tests.fixtures.processes import LOOPBACK, PATIENCE
+from textclf_torch import load, runs
+from textclf_torch.errors import InputError
+
+PARCEL, FEE = "Where is my parcel?", "I was charged twice"
+OURS = ["predicted", "confidence", "no_known_feature"]
+
+
+def write(name, texts=(PARCEL, FEE)):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    data = "".join(json.dumps({"text": text}) + "\n" for text in texts).encode()
+    Path(name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+
+
+def contents(folder):
+    files = filter(Path.is_file, Path(folder).rglob("*"))
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
+def outputs(folder="out"):
+    return sorted(name for name in contents(folder) if name[0] != ".")
+
+
+@pytest.fixture
+def predict(run, trained):
+    write("in/x/a.jsonl")
+    write("in/y/a.jsonl", [FEE])
+
+    def predict(*overrides, status=0):
+        request = f"model={trained.folder}", "input=in/*/*.jsonl", "output=out/"
+        return run("predict", *request, *overrides, status=status).err
+
+    return predict
+
+
+def test_each_shard_gets_the_output_that_it_would_get_alone(trained):
+    write("in/x/a.json.gz")
+    write("in/y/a.json.gz", [FEE])
+    pq.write_table(pa.table({"text": [PARCEL]}), "in/b.parquet")
+    for name in "c.txt", "d.tsv", "_SUCCESS", ".hidden":
+        Path("in", name).write_text(f"text\n{FEE}\n")
+    counts = runs.predict(trained.folder, "in", "out/")
+    names = {"b.parquet": "b.parquet", "c.txt.csv": "c.txt", "d.tsv": "d.tsv"}
+    names |= {f"{part}/a.json.jsonl.gz": f"{part}/a.json.gz" for part in "xy"}
+    assert outputs() == list(names) and (counts.rows, counts.shards) == (7, 5)
+    for output, source in names.items():
+        runs.predict(trained.folder, f"in/{source}", f"alone/{output}")
+        assert contents("alone")[output] == contents("out")[output]
+
+
+def test_a_second_run_does_only_what_changed(predict, tagged):
+    assert "3 rows from 2 shards" in predict()
+    assert predict("trainer.device=cpu") == "Skipped 2 shards that an earlier run finished\n"
+    write("in/z/new.jsonl")
+    write("in/y/a.jsonl", [FEE, FEE])
+    assert "4 rows from 2 shards" in predict()
+    Path("out/x/a.jsonl").unlink()
+    assert "2 rows from 1 shard" in predict()
+    assert "from 3 shards" in predict("top_k=2")
+    assert "from 3 shards" in predict("top_k=2", f"model={tagged.folder}")
+    assert json.loads(Path("out/x/a.jsonl").read_text().splitlines()[1])["predicted"] == ["billing"]
+    Path("in").rename("moved")
+    assert "Skipped 3" in predict("top_k=2", f"model={tagged.folder}", "input=moved")
+
+
+def test_a_globs_names_do_not_depend_on_what_it_matches(predict):
+    Path("in/y/a.jsonl").unlink()
+    predict()
+    assert outputs() == ["x/a.jsonl"]
+    write("other/a.jsonl")
+    predict("input=[in/x/a.jsonl,other/a.jsonl,other/*]", "output=both/")
+    assert outputs("both") == ["in/x/a.jsonl", "other/a.jsonl"]
+
+
+def test_earlier_outputs_that_match_the_input_are_not_shards(predict):
+    predict("input=**/*.jsonl")
+    assert "Skipped 2" in predict("input=**/*.jsonl") and len(outputs()) == 2
+
+
+def test_a_users_files_are_never_replaced(predict):
+    write("out/x/a.jsonl", ["mine"])
+    assert "is not an output of predict" in predict(status=1)
+    edited = Path("out/y/a.jsonl").read_text().replace("billing", "account")
+    Path("out/y/a.jsonl").write_text(edited)
+    assert "2 of 2 shards failed" in predict("top_k=1", status=1)
+    assert (
+        "mine" in Path("out/x/a.jsonl").read_text() and Path("out/y/a.jsonl").read_text() == edited
+    )
+    assert "from 2 shards" in predict("top_k=1", "overwrite=true")
+
+
+def test_another_inputs_output_is_not_replaced(predict):
+    predict("input=in/x/*")
+    before = contents("out")
+    assert f"is the output of {Path('in/x/a.jsonl').resolve()}" in predict("input=in/y/*", status=1)
+    assert contents("out") == before
+
+
+def test_mistaken_folders_are_refused(predict, trained):
+    write("in/x/a.json")
+    write("in/x/a.json.jsonl")
+    Path("empty").mkdir()
+    before = contents("in")
+    for overrides, message in [
+        (["output=in/", "overwrite=true"], "would overwrite the input"),
+        (["output=in/x/a.jsonl/"], "is a file"),
+        (["input=in/x/*"], "would have the same output"),
+        (["input=-"], "is a pipe"),
+        (["input=empty"], "no file to label"),
+        (["input=in/y/*", f"output={trained.folder}/model"], "part of a model"),
+        (["keep=nonsense"], "billing"),
+    ]:
+        assert message in predict(*overrides, status=1)
+    assert contents("in") == before and not Path("out").exists()
+
+
+def test_a_bad_shard_is_named_and_the_others_finish(predict, trained):
+    write("in/a/bad.jsonl", [FEE] * 3)
+    with open("in/a/bad.jsonl", "a") as file:
+        file.write('{"text": "cut')
+    messages = predict(status=1)
+    assert "bad.jsonl, line 4" in messages and "1 of 3 shards failed: in/a/bad.jsonl" in messages
+    assert outputs() == ["x/a.jsonl", "y/a.jsonl"]
+    with pytest.warns(match="line 4"), pytest.raises(InputError, match="1 of 3 shards failed"):
+        runs.predict(trained.folder, "in/*/*.jsonl", Path("out"))
+
+
+KILLED = """
+import os, shutil, signal, sys
+from itertools import count
+from textclf_torch import runs
+
+def predict(folder, **more):
+    runs.predict(sys.argv[1], "in/*/*.jsonl", folder, **more)
+
+predict("earlier/", top_k=1)
+predict("unbroken/", keep="billing")
+for last in count():
+    shutil.copytree("earlier", f"killed/{last}")
+    if not os.fork():
+        steps, changes = count(), ("os.mkdir", "os.rename", "os.remove", "os.rmdir")
+        sys.addaudithook(
+            lambda event, _: event in changes and next(steps) == last and os.kill(os.getpid(), 9)
+        )
+        predict(f"killed/{last}/", keep="billing")
+        os._exit(0)
+    if not os.wait()[1]:
+        break
+"""
+
+
+def test_killed_at_any_step_and_run_again_gives_the_same_files(predict, trained):
+    subprocess.run([sys.executable, "-c", KILLED, trained.folder], check=True, timeout=PATIENCE)
+    earlier, unbroken, killed = (
+        contents("earlier"),
+        contents("unbroken"),
+        [*Path("killed").iterdir()],
+    )
+    assert len(killed) > 10
+    for folder in killed:
+        assert all(
+            contents(folder)[one] in (earlier[one], unbroken[one]) for one in outputs(folder)
+        )
+        runs.predict(trained.folder, "in/*/*.jsonl", folder, keep="billing")
+        assert contents(folder) == unbroken
+
+
+def test_ranks_share_the_shards(predict, monkeypatch):
+    write("in/z/a.jsonl")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank, expected in ("1", "y"), ("0", "xyz"):
+        monkeypatch.setenv("RANK", rank)
+        assert "Skipped" not in predict()
+        assert outputs() == [f"{part}/a.jsonl" for part in expected]
+
+
+def test_under_torchrun_a_bad_shard_stops_no_other_rank(trained):
+    Path("in").mkdir()
+    Path("in/a.jsonl").write_text("{")
+    write("in/b.jsonl", [PARCEL] * 200_000)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
+    command += ["--master_addr=127.0.0.1", f"--master_port={port}", "-m", "textclf_torch.predict"]
+    command += [f"model={trained.folder}", "input=in", "output=out/"]
+    done = subprocess.run(command, env=os.environ | LOOPBACK, capture_output=True, timeout=PATIENCE)
+    assert done.returncode == 1 and b"1 of 2 shards failed: in/a.jsonl" in done.stderr
+    assert contents("out")["b.jsonl"].count(b"\n") == 200_000 and outputs() == ["b.jsonl"]
+
+
+@pytest.mark.parametrize("target", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("source", ["csv", "jsonl", "parquet"])
+def test_a_filter_keeps_the_whole_rows_of_its_label(trained, files, monkeypatch, source, target):
+    monkeypatch.setattr("textclf_torch.model.model._BATCH_ROWS", 7)
+    frame = pd.read_csv(files / "test.csv").assign(id=range(80))
+    frame.to_csv("in.csv", index=False)
+    frame.to_json("in.jsonl", orient="records", lines=True)
+    frame.to_parquet("in.parquet")
+    settings = {"keep": ["billing", "delivery"], "min_confidence": 0.6}
+    for _ in range(2):
+        counts = runs.predict(trained.folder, f"in.{source}", f"out.{target}", **settings)
+    read = {"csv": pd.read_csv, "parquet": pd.read_parquet}
+    found = read.get(target, lambda name: pd.read_json(name, lines=True))(f"out.{target}")
+    labels = load(trained.folder).predict(frame["text"], min_confidence=0.6)
+    expected = frame.assign(predicted=labels).query("predicted in ['billing', 'delivery']")
+    assert (
+        list(found) == [*frame, *OURS] and 0 < counts.written == len(expected) < counts.rows == 80
+    )
+    assert found[list(expected)].astype(str).values.tolist() == expected.astype(str).values.tolist()
+
+
+def test_a_filter_of_tags_of_ids_and_of_a_pipe(run, trained, tagged, monkeypatch):
+    write("in.jsonl")
+    tags = run("predict", f"model={tagged.folder}", "input=in.jsonl", "keep=question").rows
+    assert [row["text"] for row in tags] == [PARCEL]
+    Path("in.csv").write_text(f"id,text\n1,{PARCEL}\n2,{FEE}\n")
+    request = f"model={trained.folder}", "keep=billing"
+    result = run("predict", *request, "input=in.csv", "id_column=id", "output=out.csv")
+    (row,) = parse_csv(Path("out.csv").read_text())
+    assert list(row) == ["id", *OURS] and row["id"] == "2" and "Wrote 1 of 2 rows" in result.err
+    Path("lines.txt").write_text(f"{PARCEL}\n{FEE}\n")
+    with open("lines.txt") as stdin:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        assert [row["text"] for row in run("predict", *request, "input=-").rows] == [FEE]
+
+
+@pytest.mark.parametrize("end", ["\n", " \r\n\n"])
+def test_filtered_json_lines_are_copied_as_they_were(trained, end):
+    lines = [
+        f'{{"text":"{FEE} caf\\u00e9", "n":1.10,"m":{{"confidence":1}}}}',
+        f'{{"text":"{PARCEL}"}}',
+    ]
+    Path("in.jsonl").write_text(
+        end.join([*lines, f'{{"confidence":7,"text":"{FEE}"}}']), newline=""
+    )
+    runs.predict(trained.folder, "in.jsonl", "out.jsonl", keep="billing")
+    copied, renamed = Path("out.jsonl").read_text().splitlines()
+    assert copied.startswith(lines[0][:-1] + ', "predicted": "billing"')
+    assert list(json.loads(copied)) == ["text", "n", "m", *OURS]
+    assert list(json.loads(renamed).items())[:2] == [("input_confidence", 7), ("text", FEE)]
+
+
+def test_filters_can_follow_each_other_through_empty_shards(predict):
+    predict("keep=delivery")
+    assert Path("out/y/a.jsonl").read_bytes() == b""
+    assert "1 of 1 row from 2 shards" in predict("keep=delivery", "input=out", "output=again/")
+    assert json.loads(Path("again/x/a.jsonl").read_text())["input_predicted"] == "delivery"
+
+
+def test_a_filter_keeps_labels_that_were_typed_into_its_output(trained):
+    Path("in.csv").write_text(f"text,label\n{PARCEL},delivery\n{FEE},\n")
+    runs.predict(trained.folder, "in.csv", "out.csv", keep="billing")
+    Path("out.csv").write_text(Path("out.csv").read_text().replace("twice,,", "twice,billing,"))
+    with pytest.raises(InputError, match="would be lost"):
+        runs.predict(trained.folder, "in.csv", "out.csv", keep="billing")
