@@ -133,7 +133,7 @@ def test_a_failed_write_gives_the_folder_back(audit, sample, monkeypatch):
     def fail(*_):
         raise InputError("The disk is full.")
 
-    monkeypatch.setattr("textclf_torch.report.pages.write_audit_report", fail)
+    monkeypatch.setattr("textclf_torch.report.audit_page.write_audit_report", fail)
     with pytest.raises(InputError, match="full"):
         audit(sample[:30])
     assert [file.name for file in Path().iterdir()] == ["train.csv"]

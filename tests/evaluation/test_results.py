@@ -69,7 +69,7 @@ def test_imports_stay_light(statement, unwanted):
 @pytest.mark.parametrize(
     "module",
     [f"evaluation.{one}" for one in ("accumulator", "comparison", "encoding", "pairing", "summary")]
-    + ["report.pages", "report.records"],
+    + ["report.run_page", "report.records"],
 )
 def test_the_docstrings_examples_run(module):
     failed, attempted = doctest.testmod(import_module(f"textclf_torch.{module}"))

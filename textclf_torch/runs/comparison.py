@@ -16,7 +16,7 @@ from textclf_torch.data.writers.safe_csv import open_csv
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import Comparison, System
 from textclf_torch.evaluation.results import ChangedRow, Changes
-from textclf_torch.report.pages import write_comparison_report
+from textclf_torch.report.comparison_pages import write_comparison_report
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.config_file import absolute, to_yaml
 from textclf_torch.runs.rows.sources import texts_by_hash

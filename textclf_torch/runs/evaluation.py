@@ -62,7 +62,9 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
                 values["group"] = next(iter(present), None)
         with run_folder.claiming(folder, to_yaml("evaluate", values)):
             from textclf_torch.features.base import Inputs
-            from textclf_torch.runs.results.run import Trained, tracking, write_results
+            from textclf_torch.runs.results.run import write_results
+            from textclf_torch.runs.results.tensorboard import tracking
+            from textclf_torch.runs.results.trained import Trained
 
             started, options = time.perf_counter(), pick(ReadOptions, values)
             like = LabelForm(loaded.labels.multilabel, classes=tuple(loaded.labels.names))

@@ -141,7 +141,7 @@ def _plan(values: Values, folder: Path, verbose: bool) -> Plan:
 
 
 def _write(result: Audit, plan: Plan) -> None:
-    from textclf_torch.report.pages import write_audit_report
+    from textclf_torch.report.audit_page import write_audit_report
 
     tables = {run_folder.SUSPECTS: result.suspects, run_folder.DUPLICATES: result.duplicates}
     if result.findings["to_label"] is not None:

@@ -1,63 +1,29 @@
 """Write the results of train and evaluate: metrics.json, the report and TensorBoard's scores."""
 
-import re
 import time
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from textclf_torch._core.atomic import replacing
 from textclf_torch._core.formatting import printable
 from textclf_torch._core.result_table import ResultTable
-from textclf_torch.data import Corpus
 from textclf_torch.evaluation import Evaluation, encode, evaluation_summary, quick_scores
 from textclf_torch.evaluation.scores import METRICS
-from textclf_torch.explanations.terms import top_terms
-from textclf_torch.features.base import Inputs
-from textclf_torch.model.model import Model
-from textclf_torch.report import RunReport, write_run_report
-from textclf_torch.report.image import confusion_image
 from textclf_torch.report.records import ClassShare
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.results import unscored
 from textclf_torch.runs.results.larger_model import LargerModel, distillation_metrics, size_metrics
+from textclf_torch.runs.results.pages import write_pages
 from textclf_torch.runs.results.scoring import Scorer
 from textclf_torch.runs.results.summary import summary_lines
+from textclf_torch.runs.results.tensorboard import log_results
+from textclf_torch.runs.results.trained import Trained
 from textclf_torch.runs.rows.row_columns import weights_of
 from textclf_torch.runs.rows.sources import source_id
 from textclf_torch.settings.command_settings import ScoringSettings
-from textclf_torch.settings.commands import Values, keys
+from textclf_torch.settings.commands import Values
 from textclf_torch.settings.data import DataSettings
 from textclf_torch.solvers.tracking import TensorBoardTracker
-
-if TYPE_CHECKING:
-    from textclf_torch.training.cross_validation import CrossValidation
-
-_NOT_HYPERPARAMETERS = ("bootstrap.", "evaluation.", "report.", "sweep.")
-
-
-@dataclass(frozen=True)
-class Trained:
-    """A model, its test rows and facts about its training, which a loaded model leaves unset."""
-
-    model: Model
-    test: Iterable[tuple[Corpus, Inputs]] | None
-    seconds: dict[str, float]
-    train_rows: int | None = None
-    train_counts: Mapping[str, int] = field(default_factory=dict)
-    validation: tuple[Corpus, Inputs] | None = None
-    # `Dataset` describes the next three fields.
-    copied: np.ndarray | None = None
-    left_out: int = 0
-    too_few: str | None = None
-    cv: "CrossValidation | None" = None
-    processes: int = 1
-    unlabelled: Inputs | None = None
-    sample: Corpus | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,13 +57,6 @@ class Run(ResultTable):
 
     def _footnotes(self) -> list[str]:
         return [printable(f"{name + ':':<18}{value}") for name, value in self.facts.items()]
-
-
-def tracking(
-    folder: Path, scoring: ScoringSettings
-) -> AbstractContextManager[TensorBoardTracker | None]:
-    logs = folder / run_folder.TENSORBOARD
-    return TensorBoardTracker(logs) if scoring.tensorboard else nullcontext()
 
 
 def write_results(
@@ -135,27 +94,12 @@ def write_results(
     metrics["seconds"] = trained.seconds | {"evaluate": time.perf_counter() - started}
     metrics["warnings"] = notes
     facts = summary_lines(model, evaluation, metrics, values)
-    report = RunReport(
-        title=f"{'Training' if command == 'train' else 'Evaluation'} on {_data_name(values)}",
-        facts=facts,
-        evaluation=evaluation,
-        train_counts=trained.train_counts if trained.train_rows else {},
-        curves=model.result.curves,
-        folds=trained.cv.folds if trained.cv else (),
-        top_terms=top_terms(model, scoring.top_terms) if scoring.top_terms else {},
-        mistakes=scorer.mistakes(),
-        notes=notes,
-        search=metrics.get("search", {}).get("tried", ()),
-        shares=shares,
-    )
-    with replacing(folder / run_folder.REPORT) as draft:
-        write_run_report(draft, report)
+    run = Run(folder, metrics, facts, evaluation, shares)
+    write_pages(trained, command, values, run, scorer.worst)
     if tracker:
-        if evaluation:
-            tracker.image("test/confusion_matrix", confusion_image(evaluation))
-        tracker.hyperparameters(_hyperparameters(command, values), _final_scores(metrics))
+        log_results(tracker, command, values, metrics, evaluation)
     run_folder.write_json(folder / run_folder.METRICS, metrics)
-    return Run(folder, metrics, facts, evaluation, shares)
+    return run
 
 
 def _metrics(trained: Trained, evaluation: Evaluation | None, data: DataSettings) -> dict[str, Any]:
@@ -204,35 +148,3 @@ def _main_scores(evaluation: Evaluation) -> dict[str, Any]:
     scores = {key: evaluation.scores[key] for key in METRICS}
     intervals = {key: evaluation.intervals[key] for key in METRICS if evaluation.intervals}
     return {"rows": evaluation.rows, **scores, "intervals": intervals}
-
-
-def _data_name(values: Values) -> str:
-    if values["data"] == "newsgroups":
-        return "20 Newsgroups"
-    sources = (values[key] for key in ("train", "test", "unlabelled", "label_names"))
-    if not (name := next(filter(None, sources), None)):
-        return "the bundled sample"
-    path = Path(name[0] if isinstance(name, list) else name)
-    if path.name.endswith(" table.arrow"):
-        return "a table in memory"
-    # A name such as train.csv does not say which data set this is.
-    short = f"{path.parent.name}/{path.name}" if re.match(r"train|test", path.name) else path.name
-    return f"{short} and {len(name) - 1} more" if isinstance(name, list) and name[1:] else short
-
-
-def _hyperparameters(command: str, values: Values) -> dict[str, Any]:
-    """Return every setting, used or not, so that all runs have the same columns."""
-    return {
-        key.removesuffix(".name"): values[name]
-        for name, key in keys(command).items()
-        if not key.startswith(_NOT_HYPERPARAMETERS)
-    }
-
-
-def _final_scores(metrics: dict[str, Any]) -> dict[str, float]:
-    return {
-        f"score/{part}_{key}": metrics[part][key]
-        for part in ("cv", "validation", "test")
-        if part in metrics
-        for key in METRICS
-    }

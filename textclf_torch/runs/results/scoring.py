@@ -1,10 +1,9 @@
-"""Score a model on batches of test rows, write predictions.csv and find the worst mistakes."""
+"""Score a model on batches of test rows, and write predictions.csv."""
 
-import heapq
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,28 +12,11 @@ from textclf_torch.data import Corpus
 from textclf_torch.data.predictions import write_predictions
 from textclf_torch.evaluation import Accumulator, Evaluation, encode, evaluate
 from textclf_torch.evaluation.formatting import unseen_note
-from textclf_torch.explanations.terms import explain
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
-from textclf_torch.model.predictions import Predictions
-from textclf_torch.report.records import Mistake
+from textclf_torch.runs.results.mistakes import WorstMistakes
 from textclf_torch.runs.rows.dataset import require_task
 from textclf_torch.settings.command_settings import ScoringSettings
-
-
-class _WrongRow(NamedTuple):
-    """`wrong_label` is the label that the model was most confidently wrong about.
-
-    A false positive is preferred to a missed label, because a model with many labels is almost
-    certain about every rare label that it misses.
-    """
-
-    false_positive: bool
-    confidence: float
-    label: Any
-    predicted: Any
-    wrong_label: str
-    row: Inputs
 
 
 class Scorer:
@@ -55,8 +37,7 @@ class Scorer:
         }
         self._accumulator = Accumulator(self.names, **self._options) if streaming else None
         self._batches: list[tuple[Any, Any, np.ndarray]] = []
-        self._n_mistakes = scoring.mistakes
-        self._worst: list[_WrongRow] = []
+        self.worst = WorstMistakes(model, scoring.mistakes)
 
     def run(self, batches: Iterable[tuple[Corpus, Inputs]], predictions: Path) -> Evaluation:
         if self._group:
@@ -82,19 +63,6 @@ class Scorer:
             **self._options,
         )
 
-    def mistakes(self) -> list[Mistake]:
-        """Return the most confident mistakes, with the words that decided them."""
-        mistakes = []
-        for false_positive, confidence, label, predicted, wrong_label, row in self._worst:
-            against = label if label in self.names else None
-            spans = explain(self.model, row, wrong_label, against).spans
-            if not false_positive:
-                # The label was missed, so words that favour it count against the mistake.
-                spans = [(start, end, -share) for start, end, share in spans]
-            about = wrong_label if isinstance(label, list) else None
-            mistakes.append(Mistake(row.texts[0], label, predicted, confidence, spans, about))
-        return mistakes
-
     def _predict(
         self, batches: Iterable[tuple[Corpus, Inputs]]
     ) -> Iterator[tuple[str, Any, Any, float]]:
@@ -110,34 +78,6 @@ class Scorer:
                     self._batches.append((labels, answers.names, answers.probabilities))
                 else:
                     self._accumulator.update_labels(labels, answers.names, answers.probabilities)
-                self._keep_worst(labels, inputs, answers)
+                self.worst.update(corpus, start, inputs, answers)
                 confidence = answers.confidence.round(6).tolist()
                 yield from zip(inputs.texts, labels, answers.served, confidence, strict=True)
-
-    def _keep_worst(self, labels: list[Any], inputs: Inputs, answers: Predictions) -> None:
-        gold = encode(labels, answers.names, self.names).gold
-        decided, probabilities = answers.decided, answers.probabilities
-        if decided.ndim == 1:
-            wrong_labels, false_positive = decided, gold != decided
-            confidence = np.where(false_positive, answers.confidence, -1)
-        else:
-            wrong = gold[:, : len(self.names)] != decided
-            false_positive = (wrong & decided).any(1)
-            wrong &= decided | ~false_positive[:, None]
-            by_label = np.where(wrong, np.where(decided, probabilities, 1 - probabilities), -1)
-            wrong_labels, confidence = by_label.argmax(1), by_label.max(1)
-        confidence = np.where(answers.answered, confidence, -1)
-        false_positive = false_positive & answers.answered
-        candidates = [
-            _WrongRow(
-                bool(false_positive[row]),
-                float(confidence[row]),
-                labels[row],
-                answers.names[row],
-                self.names[wrong_labels[row]],
-                inputs.take(np.array([row])),
-            )
-            for row in np.lexsort((-confidence, ~false_positive))[: self._n_mistakes]
-            if confidence[row] >= 0
-        ]
-        self._worst = heapq.nlargest(self._n_mistakes, self._worst + candidates, lambda w: w[:2])

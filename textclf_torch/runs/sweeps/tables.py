@@ -11,7 +11,7 @@ from textclf_torch.evaluation.comparing.significance import adjust_p_values
 from textclf_torch.evaluation.formatting import interval_text, score_title
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
 from textclf_torch.report import charts, paper
-from textclf_torch.report.pages import write_sweep_report
+from textclf_torch.report.comparison_pages import write_sweep_report
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.comparison import read_system
 from textclf_torch.runs.sweeps.ranking import Configuration, by_data_set, with_ranks

@@ -73,16 +73,17 @@ def run_plan(plan: Plan, workspace: Workspace, *, show_warnings: bool = True) ->
         dataset = None if plan.streamed else workspace.dataset(*source)
 
         from textclf_torch.model import storage
-        from textclf_torch.runs.results import run as results
+        from textclf_torch.runs.results.run import write_results
+        from textclf_torch.runs.results.tensorboard import tracking
         from textclf_torch.runs.training import fitting
 
-        with results.tracking(folder, plan.scoring) as tracker:
+        with tracking(folder, plan.scoring) as tracker:
             if dataset is None:
                 trained = fitting.fit_stream(plan, notes, tracker)
             else:
                 trained = fitting.fit_in_memory(plan, dataset, workspace, tracker)
             storage.save(trained.model, folder / run_folder.MODEL)
-            run = results.write_results(trained, "train", plan.values, folder, notes, tracker)
+            run = write_results(trained, "train", plan.values, folder, notes, tracker)
         (folder / run_folder.CHECKPOINT).unlink(missing_ok=True)
     return run
 

@@ -16,7 +16,7 @@ from textclf_torch._core.labels import LabelSet
 from textclf_torch.data import Corpus
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
-from textclf_torch.runs.results.run import Trained
+from textclf_torch.runs.results.trained import Trained
 from textclf_torch.runs.rows.dataset import Dataset, Workspace
 from textclf_torch.runs.rows.row_columns import groups_and_times, weights_of
 from textclf_torch.runs.run_folder import CHECKPOINT

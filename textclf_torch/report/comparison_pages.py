@@ -1,0 +1,37 @@
+"""Write the reports of a comparison and of a sweep."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+from textclf_torch._core.formatting import count_of
+from textclf_torch.evaluation import Comparison
+from textclf_torch.report import charts
+from textclf_torch.report.paper import PaperTable
+from textclf_torch.report.rendering import write_page
+
+
+def write_comparison_report(path: str | PathLike[str], comparison: Comparison) -> None:
+    """Write the report of a result of `compare`."""
+    metric, test_sets = comparison.metric, []
+    for systems in comparison.test_sets:
+        pairs = [pair for pair in comparison.pairs if pair.test_set == systems[0].test_set]
+        scores = [v for s in systems for v in (s.scores[metric], *s.intervals.get(metric, ()))]
+        gaps = [v for pair in pairs for v in (pair.difference, *(pair.interval or ()))]
+        test_sets.append((systems, charts.axis(scores), pairs, charts.axis([-1e-3, 1e-3, *gaps])))
+    title, notes = f"Comparison of {len(comparison.systems)} systems", comparison.notes
+    write_page(
+        path, "comparison", title=title, comparison=comparison, test_sets=test_sets, notes=notes
+    )
+
+
+def write_sweep_report(
+    path: Path,
+    table: PaperTable,
+    plots: Mapping[str, charts.ScorePlot],
+    score: str,
+    notes: Sequence[str],
+) -> None:
+    """Write a sweep's table, and a plot of the ranking score against each swept setting."""
+    title = f"Sweep of {count_of(len(table.rows), 'setting')}"
+    write_page(path, "sweep", title=title, table=table, plots=plots, score=score, notes=notes)

@@ -1,0 +1,56 @@
+"""Gather what a run's report shows, and write it."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from textclf_torch._core.atomic import replacing
+from textclf_torch.explanations.terms import top_terms
+from textclf_torch.report import RunReport, write_run_report
+from textclf_torch.runs import run_folder
+from textclf_torch.runs.results.mistakes import WorstMistakes
+from textclf_torch.runs.results.trained import Trained
+from textclf_torch.settings.command_settings import ScoringSettings
+from textclf_torch.settings.commands import Values
+
+if TYPE_CHECKING:
+    from textclf_torch.runs.results.run import Run
+
+
+def write_pages(
+    trained: Trained,
+    command: str,
+    values: Values,
+    run: "Run",
+    worst: WorstMistakes,
+) -> None:
+    model, scoring = trained.model, ScoringSettings.of(values)
+    report = RunReport(
+        title=f"{'Training' if command == 'train' else 'Evaluation'} on {_data_name(values)}",
+        facts=run.facts,
+        evaluation=run.evaluation,
+        train_counts=trained.train_counts if trained.train_rows else {},
+        curves=model.result.curves,
+        folds=trained.cv.folds if trained.cv else (),
+        top_terms=top_terms(model, scoring.top_terms) if scoring.top_terms else {},
+        mistakes=worst.explained(),
+        notes=run.metrics["warnings"],
+        search=run.metrics.get("search", {}).get("tried", ()),
+        shares=run.shares,
+    )
+    with replacing(run.folder / run_folder.REPORT) as draft:
+        write_run_report(draft, report)
+
+
+def _data_name(values: Values) -> str:
+    if values["data"] == "newsgroups":
+        return "20 Newsgroups"
+    sources = (values[key] for key in ("train", "test", "unlabelled", "label_names"))
+    if not (name := next(filter(None, sources), None)):
+        return "the bundled sample"
+    path = Path(name[0] if isinstance(name, list) else name)
+    if path.name.endswith(" table.arrow"):
+        return "a table in memory"
+    # A name such as train.csv does not say which data set this is.
+    short = f"{path.parent.name}/{path.name}" if re.match(r"train|test", path.name) else path.name
+    return f"{short} and {len(name) - 1} more" if isinstance(name, list) and name[1:] else short
