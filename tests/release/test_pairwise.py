@@ -14,7 +14,7 @@ from textclf_torch.data import SAMPLE_PATH
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder import tracing
 from textclf_torch.serving.server.app import create_app
-from textclf_torch.settings.command_settings import ServerSettings
+from textclf_torch.settings.saved_model import ServerSettings
 
 # For each factor, its choices and their settings.
 FACTORS = {

@@ -20,7 +20,7 @@ from textclf_torch.model import storage
 from textclf_torch.serving.server.app import create_app
 from textclf_torch.serving.server.connections import TimedConnection
 from textclf_torch.serving.server.process import listen
-from textclf_torch.settings.command_settings import ServerSettings
+from textclf_torch.settings.saved_model import ServerSettings
 
 ROOT = Path(__file__).resolve().parents[2]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

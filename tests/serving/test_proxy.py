@@ -13,7 +13,7 @@ import pytest
 
 from textclf_torch.errors import InputError
 from textclf_torch.serving.server import connections
-from textclf_torch.settings.command_settings import ServerSettings
+from textclf_torch.settings.saved_model import ServerSettings
 
 NGINX = """daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
 http {

@@ -19,7 +19,7 @@ from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.model import storage
 from textclf_torch.serving.server import answers, guards, process
-from textclf_torch.settings.command_settings import ServerSettings
+from textclf_torch.settings.saved_model import ServerSettings
 
 PARCEL = {"texts": ["Where is my parcel?"]}
 BODY = json.dumps(PARCEL).encode()

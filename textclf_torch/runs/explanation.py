@@ -8,8 +8,8 @@ from textclf_torch.data.readers.request import normalize_name
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs, as_texts
 from textclf_torch.runs.saved_model import load_text_model
-from textclf_torch.settings.command_settings import ExplainSettings
 from textclf_torch.settings.commands import with_defaults
+from textclf_torch.settings.saved_model import ExplainSettings
 
 if TYPE_CHECKING:
     from textclf_torch.explanations.terms import ExplainedPrediction, TopTerms

@@ -13,9 +13,10 @@ from textclf_torch.runs.config_file import read_config
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.run_folder import CONFIG, is_run_output
 from textclf_torch.runs.saved_model import load_text_model, training_columns
-from textclf_torch.settings.command_settings import ExportSettings, required
+from textclf_torch.settings.command_settings import required
 from textclf_torch.settings.commands import with_defaults
 from textclf_torch.settings.declaration import pick
+from textclf_torch.settings.saved_model import ExportSettings
 
 if TYPE_CHECKING:
     from textclf_torch.model.model import Model
@@ -62,9 +63,8 @@ def export(
     >>> export("outputs/tickets", "exported").largest_difference < 1e-4
     True
     """
-    values = with_defaults(
-        "export", {"model": model, "output": output, "overwrite": overwrite, "precision": precision}
-    )
+    given = {"model": model, "output": output, "overwrite": overwrite, "precision": precision}
+    values = with_defaults("export", given | {"input": input, "encoder": encoder})
     request = ExportSettings.of(values)
     saved = find_model(required(request.model, "model", "DIR"))
     folder = Path(required(request.output, "output", "DIR")).expanduser()
@@ -75,7 +75,7 @@ def export(
 
     from textclf_torch.serving.export.folder import write_export
 
-    loaded, rows = load_text_model(values | {"encoder": encoder}), None
+    loaded, rows = load_text_model(values), None
     if input is not None:
         options = pick(ReadOptions, training_columns(loaded, input, {}, ["text"]))
         rows = _draw_rows(loaded, input, options)

@@ -16,9 +16,10 @@ from textclf_torch.model.files import DESCRIPTION, find_model
 from textclf_torch.runs.config_file import read_config
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.run_folder import CONFIG
-from textclf_torch.settings.command_settings import SavedModelSettings, required
+from textclf_torch.settings.command_settings import required
 from textclf_torch.settings.commands import Values
 from textclf_torch.settings.declaration import pick, settings_of, shown
+from textclf_torch.settings.saved_model import SavedModelSettings
 
 if TYPE_CHECKING:
     from textclf_torch.model.model import Model

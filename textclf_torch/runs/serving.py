@@ -7,8 +7,9 @@ from typing import Any
 from textclf_torch._core.imports import require
 from textclf_torch.model.files import find_model
 from textclf_torch.runs.saved_model import load_text_model
-from textclf_torch.settings.command_settings import SavedModelSettings, ServerSettings, required
+from textclf_torch.settings.command_settings import required
 from textclf_torch.settings.commands import with_defaults
+from textclf_torch.settings.saved_model import SavedModelSettings, ServerSettings
 
 
 def serve(

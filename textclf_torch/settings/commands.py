@@ -7,7 +7,7 @@ from typing import Any
 
 from textclf_torch.errors import InputError
 from textclf_torch.settings import command_settings as own
-from textclf_torch.settings import instantiate
+from textclf_torch.settings import instantiate, saved_model
 from textclf_torch.settings.data import DataSettings
 from textclf_torch.settings.declaration import Setting, settings_of
 from textclf_torch.settings.fit import TextSettings
@@ -24,13 +24,13 @@ _TRAINING = (
 # If two of a command's records have a field of one name, the later one declares it.
 COMMANDS: dict[str, tuple[type, ...]] = {
     "train": _TRAINING,
-    "evaluate": (own.SavedModelSettings, DataSettings, ReadOptions, own.ScoringSettings),
-    "predict": (own.SavedModelSettings, own.PredictSettings, ReadOptions),
-    "explain": (own.ExplainSettings,),
+    "evaluate": (saved_model.SavedModelSettings, DataSettings, ReadOptions, own.ScoringSettings),
+    "predict": (saved_model.SavedModelSettings, saved_model.PredictSettings, ReadOptions),
+    "explain": (saved_model.ExplainSettings,),
     "compare": (own.CompareSettings, own.BootstrapSettings),
     "audit": (own.AuditSettings, *_TRAINING),
-    "export": (own.ExportSettings,),
-    "serve": (own.SavedModelSettings, own.ServerSettings),
+    "export": (saved_model.ExportSettings,),
+    "serve": (saved_model.SavedModelSettings, saved_model.ServerSettings),
 }
 
 

@@ -14,10 +14,11 @@ from textclf_torch.runs.prediction.shards import label_shards
 from textclf_torch.runs.prediction.table import write_table
 from textclf_torch.runs.rows.in_memory import accepts_tables
 from textclf_torch.runs.saved_model import load_text_model
-from textclf_torch.settings.command_settings import PredictSettings, required
+from textclf_torch.settings.command_settings import required
 from textclf_torch.settings.commands import with_defaults
 from textclf_torch.settings.declaration import pick
 from textclf_torch.settings.reading import ReadOptions
+from textclf_torch.settings.saved_model import PredictSettings
 
 
 @accepts_tables

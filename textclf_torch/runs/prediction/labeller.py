@@ -12,9 +12,9 @@ from textclf_torch.data import ReadOptions
 from textclf_torch.data.readers.request import ColumnRequest
 from textclf_torch.data.whole_tables import InputBatch
 from textclf_torch.runs.saved_model import training_columns
-from textclf_torch.settings.command_settings import PredictSettings
 from textclf_torch.settings.commands import Values
 from textclf_torch.settings.declaration import pick
+from textclf_torch.settings.saved_model import PredictSettings
 
 if TYPE_CHECKING:
     from textclf_torch.model.model import Model

@@ -16,10 +16,10 @@ from textclf_torch.errors import InputError
 from textclf_torch.model.files import find_model
 from textclf_torch.runs.prediction.labeller import Labeller, select_cells
 from textclf_torch.runs.saved_model import load_text_model, model_digest
-from textclf_torch.settings.command_settings import PredictSettings
 from textclf_torch.settings.commands import defaults, with_defaults
 from textclf_torch.settings.declaration import pick
 from textclf_torch.settings.reading import ReadOptions
+from textclf_torch.settings.saved_model import PredictSettings
 
 if TYPE_CHECKING:
     from textclf_torch.model.model import Model

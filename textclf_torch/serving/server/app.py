@@ -25,7 +25,7 @@ from textclf_torch.serving.server import answers, messages
 from textclf_torch.serving.server.batching import Batcher
 from textclf_torch.serving.server.guards import HostCheck, is_loopback, read_body, require_token
 from textclf_torch.serving.server.messages import ExplainRequest, PredictRequest
-from textclf_torch.settings.command_settings import ServerSettings
+from textclf_torch.settings.saved_model import ServerSettings
 
 # Up to these sizes, handing a request to a thread would take about as long as answering it.
 _SHORT_BYTES, _SHORT_SCORES = 4096, 4096

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from textclf_torch._core.formatting import listing
 from textclf_torch._core.validation import Count, Fraction
 from textclf_torch.features.base import Inputs
-from textclf_torch.settings.command_settings import ServerSettings
+from textclf_torch.settings.saved_model import ServerSettings
 
 # Unicode normalisation sorts a run of combining marks in quadratic time, and holds the GIL.
 MAX_MARKS = 500

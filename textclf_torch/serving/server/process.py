@@ -16,7 +16,7 @@ from textclf_torch.model.model import Model
 from textclf_torch.serving.server.app import create_app
 from textclf_torch.serving.server.connections import TimedConnection
 from textclf_torch.serving.server.guards import is_loopback
-from textclf_torch.settings.command_settings import ServerSettings
+from textclf_torch.settings.saved_model import ServerSettings
 
 TOKEN_VARIABLE = "TEXTCLF_TOKEN"
 
