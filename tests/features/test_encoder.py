@@ -195,7 +195,7 @@ def test_auto_has_a_member_on_the_last_layer_alone(sample):
     settings = TextSettings(encoder=NAME)
     texts, labels = map(list, zip(*sample[:40], strict=True))
     rows = LabelledRows.of(prepare(settings, Inputs(texts)), labels)
-    design = DesignMatrix.fit(settings, torch.device("cpu"), rows)
+    design = DesignMatrix.fit(settings, torch.device("cpu"), None, rows)
     last = design.matrix.take_columns(np.array(design.blocks[LAST_LAYER])).dense.numpy()
     vectors = rows.inputs.prepared["encoder"][:, 0]
     assert np.corrcoef(last.ravel(), (vectors - vectors.mean(0)).ravel())[0, 1] > 0.9999

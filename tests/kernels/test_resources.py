@@ -63,7 +63,7 @@ def test_a_job_in_the_pool_can_call_map_threads_itself(monkeypatch):
     [
         ("features.ngrams.featurizer.count", "counting the terms of 30 texts.*`n_buckets`"),
         ("solvers.sequential.build_optimizer", r"\d+ features x 3 labels.*`min_df=2`"),
-        ("model.model.multiply", "scoring 30 rows for 3 labels"),
+        ("features.ngrams.featurizer.NgramFeaturizer.score", "scoring 30 rows for 3 labels"),
     ],
 )
 @pytest.mark.parametrize("allocate", [bytearray, torch.empty])

@@ -85,7 +85,10 @@ def test_python_names_and_arguments_remain(name):
         assert found is not None
         return
     now = arguments(found)
-    assert now["positional"][: len(pinned["positional"])] == pinned["positional"]
+    # An argument may gain a default, since every call that worked before still works.
+    for old, new in zip(pinned["positional"], now["positional"], strict=False):
+        assert old in (new, new.partition("=")[0])
+    assert len(now["positional"]) >= len(pinned["positional"])
     assert set(pinned["keyword"]) <= {*now["keyword"], *now["positional"]}
     added = {*now["keyword"], *now["positional"]} - {*pinned["keyword"], *pinned["positional"]}
     assert all("=" in argument for argument in added)

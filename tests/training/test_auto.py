@@ -67,7 +67,7 @@ def test_one_layer_equals_the_sum_of_the_members(corpus, topics):
     settings = TextSettings(model="auto", features=features_for(texts))
     rows = LabelledRows.of(prepare(settings, Inputs(texts)), y)
     design, chosen = (
-        DesignMatrix.fit(settings, CPU, rows),
+        DesignMatrix.fit(settings, CPU, None, rows),
         members.usable(members.MEMBERS, ["words", "characters"]),
     )
     mixture = blend.Blend(np.linspace(0.1, 1, len(chosen)), np.arange(1 if len(topics) == 2 else 3))

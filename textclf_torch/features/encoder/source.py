@@ -21,6 +21,7 @@ PRESETS = {
 # Neither code nor pickles are ever fetched or copied.
 _ALLOWED = ["*.json", "*.txt", "*.model", "*.safetensors"]
 _OTHER_RUNTIMES = ("onnx", "openvino")
+_DESCRIPTIONS = "config.json", "modules.json"
 _HUB_SECONDS = 10
 
 
@@ -54,7 +55,7 @@ def locate(name: str, revision: str | None) -> Source:
         source = Source(str(folder.resolve()), digest(folder), folder)
         if revision not in (None, source.revision):
             raise InputError(f"The encoder in {folder} has changed since the model was trained.")
-    described = any((source.folder / name).is_file() for name in ("config.json", "modules.json"))
+    described = any((source.folder / name).is_file() for name in _DESCRIPTIONS)
     if not described or not any(file.suffix == ".safetensors" for file in files(source.folder)):
         raise InputError(
             f"{format_setting('encoder', name)} is not a transformer with a config.json and "
@@ -67,14 +68,18 @@ def locate(name: str, revision: str | None) -> Source:
 def _from_hub(name: str, revision: str | None) -> Source:
     hub = require("huggingface_hub", "encoders")
     options = {"allow_patterns": _ALLOWED, "ignore_patterns": [f"{n}/*" for n in _OTHER_RUNTIMES]}
-    download = partial(hub.snapshot_download, name, revision=revision, tqdm_class=_Bar, **options)
+    download = partial(hub.snapshot_download, name, tqdm_class=_Bar, **options)
+    commit = revision
     try:
         # The download's own first request would wait for ever on a Hub that does not answer.
-        hub.HfApi().model_info(name, revision=revision, timeout=_HUB_SECONDS)
-        folder = Path(download())
+        listed = hub.HfApi().model_info(name, revision=revision, timeout=_HUB_SECONDS).siblings
+        # As in transformers, a file decides the commit. A mirror's listing may name one it lacks.
+        for first in {one.rfilename for one in listed or ()} & set(_DESCRIPTIONS):
+            commit = Path(hub.hf_hub_download(name, first, revision=commit)).parent.name
+        folder = Path(download(revision=commit))
     except Exception as error:  # The network's errors have no base class in common.
         try:
-            folder = Path(download(local_files_only=True))
+            folder = Path(download(revision=revision, local_files_only=True))
         except (OSError, ValueError):
             raise InputError(_download_failure(hub.errors, error, name, revision)) from None
     return Source(name, folder.name, folder)
