@@ -2,7 +2,7 @@
 
     python scripts/benchmark_few_labels.py DATA_FOLDER [PART ...] [--encoder base]
 
-The parts are banking, harm, rejection, speed and growth. Only the last two are timed.
+The parts are banking, harm, uneven, rejection, speed and growth. Only the last two are timed.
 """
 
 import argparse
@@ -83,6 +83,31 @@ def harm(folder: Path, encoder: str) -> Table:
             ]
         draws = [train.take(holdout(train.labels, 0.1, seed).train) for seed in _DRAWS]
         yield [name, "90%", *means([accuracies(used, rows, train, test, False) for rows in draws])]
+
+
+def uneven(folder: Path, encoder: str) -> Table:
+    """Keep 5 / k of the kth class, in the texts and the test. Then add TREC's questions."""
+    (train, test), strays = read(folder, "banking77"), read(folder, "trec")[0].texts[:1000]
+    yield ["rows a class", "with names", "uneven texts", "and texts of no class"]
+    for size in 0, 5:
+        results = []
+        for seed in _DRAWS:
+            random, rows = np.random.default_rng(seed), draw(train, size, seed)
+            names = random.permutation(np.unique(train.labels)).tolist()
+            kept = {name: min(1, 5 / rank) for rank, name in enumerate(names, 1)}
+            chosen = random.random(len(train)) < [kept[label] for label in train.labels]
+            texts = [
+                train.texts[row]
+                for row in new_texts(train.texts, rows.texts + test.texts)
+                if chosen[row]
+            ]
+            weights, found = [kept[label] for label in test.labels], []
+            for unlabelled in None, texts, texts + strays:
+                model = classifier(encoder)
+                model.fit(rows.texts, rows.labels, label_names=names, unlabelled=unlabelled)
+                found.append(np.average(model.predict(test.texts) == test.labels, weights=weights))
+            results.append(found)
+        yield [size, *means(results)]
 
 
 def _spam(folder: Path) -> tuple[Corpus, Corpus]:
@@ -171,7 +196,7 @@ def growth(folder: Path, encoder: str) -> Table:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (banking, harm, rejection, speed, growth)}
+    parts = {part.__name__: part for part in (banking, harm, uneven, rejection, speed, growth)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

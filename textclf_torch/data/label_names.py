@@ -1,21 +1,23 @@
 """Read a list of labels with their descriptions, from a file or from Python's values."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from textclf_torch._core import limits
-from textclf_torch._core.formatting import shorten
+from textclf_torch._core.formatting import shorten, warn
 from textclf_torch._core.labels import as_python
 from textclf_torch.data import cells
-from textclf_torch.data.readers.request import ColumnRequest, normalize_name
+from textclf_torch.data.readers.request import WHOLE, ColumnRequest, normalize_name
 from textclf_torch.data.reading import has_columns, read_chunks
 from textclf_torch.data.sources import find_files
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
 
 _LABEL, _DESCRIPTION = "label", "description"
+_DESCRIBED = re.compile(r"\t|: | [-\u2013\u2014=] ")
 
 
 def read_label_names(path: str, trained: ReadOptions, known: Iterable[str] = ()) -> dict[str, str]:
@@ -28,16 +30,7 @@ def read_label_names(path: str, trained: ReadOptions, known: Iterable[str] = ())
     spellings |= {label: label for label in known}
     pairs: list[tuple[str, str]] = []
     for file in find_files(path):
-        columns = (_LABEL, *trained.label_columns[:1])
-        column = next((one for one in columns if has_columns(file, options, [one])), None)
-        lines = column is None and file.suffix.lower() in ("", ".txt")
-        request = ColumnRequest((), (), {column or _LABEL: None}, (_DESCRIPTION,))
-        for _, chunk in read_chunks(
-            [file], replace(options, format="lines") if lines else options, request
-        ):
-            labels = [label.strip() for label in cells.as_strings(chunk[column or _LABEL])]
-            texts = cells.as_strings(chunk.get(_DESCRIPTION, [""] * len(labels)))
-            pairs += [pair for pair in zip(labels, map(str.strip, texts), strict=True) if any(pair)]
+        pairs += _read_pairs(file, options, (_LABEL, *trained.label_columns[:1]))
     descriptions: dict[str, str] = {}
     for label, text in pairs:
         if not label:
@@ -46,6 +39,38 @@ def read_label_names(path: str, trained: ReadOptions, known: Iterable[str] = ())
         # A label may have several rows, such as one for each example.
         descriptions[label] = f"{descriptions.get(label, '')} {text}".strip()
     return _checked(descriptions, str(path))
+
+
+def _read_pairs(file: Path, options: ReadOptions, columns: Iterable[str]) -> list[tuple[str, str]]:
+    """Return the (label, description) of each row that is not empty."""
+    column = next((one for one in columns if has_columns(file, options, [one])), None)
+    lines = column is None and file.suffix.lower() in ("", ".txt")
+    request = ColumnRequest((), (), {column or _LABEL: None}, (_DESCRIPTION,))
+    options, pairs = replace(options, format="lines") if lines else options, []
+    for _, chunk in read_chunks([file], options, request):
+        labels = [label.strip() for label in cells.as_strings(chunk[column or _LABEL])]
+        texts = cells.as_strings(chunk.get(_DESCRIPTION, [""] * len(labels)))
+        pairs += [pair for pair in zip(labels, map(str.strip, texts), strict=True) if any(pair)]
+    if not lines:
+        if not has_columns(file, options, [_DESCRIPTION]) and _is_wider(file, options, request):
+            warn(
+                f'{file} has no column "{_DESCRIPTION}", so only the names of its labels are read.'
+            )
+        return pairs
+    if pairs and all(_DESCRIBED.search(label) for label, _ in pairs):
+        raise InputError(
+            f'Each line of {file} seems to have a label and a description, as in "'
+            f'{shorten(pairs[0][0])}". Save them as a table with the columns "{_LABEL}" and '
+            f'"{_DESCRIPTION}".'
+        )
+    has_header = bool(pairs) and normalize_name(pairs[0][0]).rstrip("s:") == _LABEL
+    return pairs[has_header:]
+
+
+def _is_wider(file: Path, options: ReadOptions, request: ColumnRequest) -> bool:
+    """Tell whether a table has more than its column of labels."""
+    chunks = read_chunks([file], options, replace(request, whole=True))
+    return any(len(chunk[WHOLE][0].names) > 1 for _, chunk in chunks if WHOLE in chunk)
 
 
 def as_descriptions(label_names: Any) -> dict[Any, str]:

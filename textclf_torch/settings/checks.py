@@ -56,7 +56,9 @@ def refuse_conflicting_targets(settings: FitSettings) -> None:
         )
 
 
-def check_few_labels(settings: FitSettings, *, label_names: bool, unlabelled: bool) -> None:
+def check_few_labels(
+    settings: FitSettings, *, label_names: bool, unlabelled: bool, multilabel: bool = False
+) -> None:
     """Check that the settings can use the label names and the unlabelled texts that were given."""
     text = settings if isinstance(settings, TextSettings) else TextSettings()
     if text.encoder_distill and not unlabelled:
@@ -68,6 +70,11 @@ def check_few_labels(settings: FitSettings, *, label_names: bool, unlabelled: bo
             )
         for role in text.feature_columns:
             raise InputError(f"`{name}` has only text, and cannot go with `{role}`. Keep one.")
+    if multilabel and unlabelled and not text.encoder_distill:
+        raise InputError(
+            "`unlabelled` spreads one label for each text, and these rows have several. Remove it, "
+            "or add `encoder_distill=True` to teach an n-gram model with those texts."
+        )
 
 
 def needing_held_out_rows(settings: FitSettings, *, sized: bool = True) -> list[str]:

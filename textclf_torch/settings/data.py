@@ -89,6 +89,11 @@ class DataSettings(CheckedSettings):
         super().__post_init__()
         if self.streaming:
             self.refuse_row_columns()
+        if self.unlabelled is not None and self.uses_sample:
+            raise InputError(
+                "`unlabelled` needs labels to learn. Give their names as `label_names`, or "
+                "labelled rows as `train`."
+            )
 
     def refuse_row_columns(self) -> None:
         for role in self.row_columns.values():

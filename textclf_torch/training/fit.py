@@ -49,8 +49,12 @@ def fit(
             model, frequencies = shard.fit(validation, callbacks), shard.frequencies
     else:
         thresholds = _threshold_tuner(settings, rows.labels, validation, callbacks)
-        given = {"label_names": rows.descriptions, "unlabelled": rows.unlabelled}
-        check_few_labels(settings, **{name: one is not None for name, one in given.items()})
+        check_few_labels(
+            settings,
+            label_names=rows.descriptions is not None,
+            unlabelled=rows.unlabelled is not None,
+            multilabel=rows.labels.multilabel,
+        )
         rows = rows.without_zero_weights()
         if len(rows) < 2 and rows.descriptions is None:
             raise InputError("There is only one row to train on. A classifier needs two or more.")

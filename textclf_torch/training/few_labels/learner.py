@@ -81,7 +81,10 @@ class FewLabelLearner:
         self.texts, self.named = texts, np.array(list(map(bool, texts)))
         self.named &= self.named.sum() > 1  # A name is centred among the others.
         encoder = Encoder.of(settings)
-        vectors = encoder.vectors(texts) if self.named.any() else None
+        vectors = None
+        if self.named.any():
+            phrased = [phrasing.format(text) for phrasing in names.PHRASINGS for text in texts]
+            vectors = np.mean(np.split(encoder.vectors(phrased), len(names.PHRASINGS)), 0)
         known = self.unlabelled or rows.inputs
         reference = known.prepared["encoder"] if len(known) else vectors[self.named]  # type: ignore[index]
         self.block = block = EncoderFeaturizer.fit(encoder, reference)

@@ -21,6 +21,8 @@ _WORD = re.compile(r"[^\W\d_]{2,}|[\u3040-\u9fff\uac00-\ud7af]")
 _ABBREVIATION = re.compile(r"[A-Z]{1,4}")
 _EMPTY_WORDS = {"label", "class", "category", "cat", "topic", "group", "type", "tag", "cluster"}
 _EMPTY_WORDS |= {"true", "false", "yes", "no"}
+# A name's vector is the mean over these phrasings, which lies nearer to real texts than its own.
+PHRASINGS = "{}", "This is about {}.", "I have a question about {}."
 
 
 def label_texts(names: list[str], descriptions: Mapping[str, str]) -> list[str]:

@@ -32,7 +32,7 @@ def learner_for(
         kind_of(settings).method != "search" or np.median(rows.support) >= _MANY_ROWS
     ):
         return rows, None
-    _check_task(settings, rows, validation)
+    _check_rows(settings, rows, validation)
     texts = names.label_texts(rows.labels.names, rows.descriptions or {})
     if settings.out_of_scope is not None:
         texts[rows.labels.index(settings.out_of_scope, "`out_of_scope`")] = ""
@@ -82,14 +82,9 @@ def _labels_without_rows(settings: TextSettings, rows: LabelledRows) -> list[int
     return [label for label in empty if rows.labels.names[label] != str(settings.out_of_scope)]
 
 
-def _check_task(
+def _check_rows(
     settings: TextSettings, rows: LabelledRows, validation: LabelledRows | None
 ) -> None:
-    if rows.labels.multilabel and rows.unlabelled is not None and not settings.encoder_distill:
-        raise InputError(
-            "`unlabelled` spreads one label for each text, and these rows have several. Remove it, "
-            "or add `encoder_distill=True` to teach an n-gram model with those texts."
-        )
     if len(rows) < 2 and not validation and (tuned := needing_held_out_rows(settings, sized=False)):
         raise InputError(
             f"There are no labelled rows to tune {' and '.join(tuned)} on, and labels that a model "

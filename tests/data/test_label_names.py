@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import pytest
+
+from textclf_torch.data import ReadOptions
+from textclf_torch.data.label_names import read_label_names
+from textclf_torch.errors import DataWarning, InputError
+
+DESCRIBED = {"billing": "charges, refunds", "late delivery": ""}
+BARE = dict.fromkeys(DESCRIBED, "")
+
+
+def read(name, content, known=()):
+    Path(name).write_bytes(content.encode())
+    return read_label_names(name, ReadOptions(), known)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.csv", 'label,description\nbilling,"charges, refunds"\nlate delivery,\n', DESCRIBED),
+        (
+            "a.csv",
+            "\ufeffLabel ; Description\r\nbilling ;charges, refunds\r\n;\r\nlate delivery;",
+            DESCRIBED,
+        ),
+        ("a.csv", 'label,description\nbilling,"charges, refunds"\nlate delivery\n', DESCRIBED),
+        (
+            "a.tsv",
+            "description\tlabel\ncharges,\tbilling\n\tlate delivery\nrefunds\tBilling\n",
+            DESCRIBED,
+        ),
+        (
+            "a.jsonl",
+            '{"label":"billing","description":"charges, refunds"}\n{"label":"late delivery"}',
+            DESCRIBED,
+        ),
+        ("a.csv", "label\nbilling\nlate delivery\n", BARE),
+        ("a.txt", "\ufeffbilling \r\n\r\nlate delivery", BARE),
+        ("a.txt", "label\nbilling\nlate delivery\n", BARE),
+        ("a.txt", "label\tdescription\nbilling\tcharges, refunds\nlate delivery\t\n", DESCRIBED),
+    ],
+)
+def test_a_list_of_labels_reads_the_same_however_it_was_saved(name, content, expected):
+    assert read(name, content) == expected
+
+
+def test_descriptions_under_another_name_are_not_lost_in_silence():
+    with pytest.warns(DataWarning, match='no column "description"'):
+        assert read("a.csv", "label,definition\nbilling,charges\nlate delivery,parcels\n") == BARE
+
+
+def test_a_name_takes_the_spelling_of_the_training_rows():
+    assert list(read("a.txt", "BILLING\nLate  delivery", BARE)) == list(BARE)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "billing\nlate delivery\n", 'no column "label"'),
+        ("a.csv", "label,description\nbilling,charges\n,parcels\n", '"parcels" has no label'),
+        ("a.txt", "billing: charges\ndelivery: parcels\n", "description"),
+        ("a.txt", "billing\tcharges\ndelivery\tparcels\n", "description"),
+        ("a.txt", "\n", "a.txt"),
+    ],
+)
+def test_a_doubtful_list_is_refused(name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(name, content)

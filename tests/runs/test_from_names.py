@@ -1,0 +1,129 @@
+"""The commands, from a list of names and unlabelled texts to a small export."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from textclf_torch import load
+
+ENCODER = "model=auto", "encoder=small"
+AWKWARD = "=1+1 <script>my parcel</script> is late, case {}"
+
+
+@pytest.fixture(scope="module")
+def inputs(sample, write_csv, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    (folder / "names.txt").write_text("\n".join(sorted({label for _, label in sample})))
+    texts = [text for text, _ in sample] + [AWKWARD.format(letter) for letter in "abcdefghijklmnop"]
+    write_csv(folder / "texts.csv", zip(texts), ["text"])
+    return f"data.label_names={folder}/names.txt", f"data.unlabelled={folder}/texts.csv"
+
+
+@pytest.fixture(scope="module")
+def unscored(train, inputs):
+    return train(*ENCODER, *inputs)
+
+
+def test_a_run_with_no_labels_says_that_it_has_no_score(unscored, sample):
+    metrics, report = unscored.metrics, unscored.read("report.html")
+    assert "test" not in metrics and "validation" not in metrics
+    assert "may be poor" in unscored.out and "may be poor" in report
+    shares = metrics["few_labels"]["shares"]
+    assert shares.keys() == {label for _, label in sample}
+    assert sum(shares.values()) == pytest.approx(1)
+    assert all(f"{share:.1%}" in unscored.out for share in shares.values())
+    assert "<script>" not in report
+
+
+def test_the_random_sample_is_unseen_and_gives_a_first_score(unscored, run, write_csv, sample):
+    drawn, unsure = unscored.table("random_sample.csv"), unscored.table("to_label.csv")
+    assert len(drawn) + unscored.metrics["few_labels"]["unlabelled_texts"] == len(sample) + 16
+    assert {row["label"] for row in drawn} == {""} and list(drawn[0]) == ["text", "label"]
+    assert not {row["text"] for row in drawn} & {row["text"] for row in unsure}
+    assert not [row for row in drawn + unsure if row["text"].startswith("=")]
+    truth = dict(sample)
+    write_csv("labelled.csv", [(row["text"], truth.get(row["text"], "delivery")) for row in drawn])
+    scored = run("evaluate", f"model={unscored.folder}", "data.test=labelled.csv", folder="scored")
+    assert scored.metrics["test"]["accuracy"] > 0.5
+
+
+def test_the_labelled_sample_leaves_the_unlabelled_texts_as_a_test_file(
+    unscored, train, inputs, write_csv, sample
+):
+    """The sample's file escapes formulas, and those texts must still be known as copies."""
+    drawn, truth = unscored.table("random_sample.csv"), dict(sample)
+    assert [row for row in drawn if "=1+1" in row["text"]]
+    write_csv("test.csv", [(row["text"], truth.get(row["text"], "delivery")) for row in drawn])
+    again = train(*ENCODER, *inputs, "data.test=test.csv")
+    assert again.metrics["few_labels"]["unlabelled_texts"] == len(sample) + 16 - len(drawn)
+
+
+def test_held_out_rows_and_folds_are_real_rows_and_never_unlabelled(train, inputs, files):
+    result = train("encoder=small", f"data.train={files}/test.csv", inputs[1], "cv.folds=2")
+    data = result.metrics["data"]
+    assert data["train_rows"] + data["test_rows"] == 80
+    assert result.metrics["few_labels"]["unlabelled_texts"] == 316 - 80
+    assert len(result.metrics["cv"]["folds"]) == 2
+
+
+@pytest.fixture(scope="module")
+def student(train, inputs, files, sample, write_csv):
+    strays = [f"The {bird} nests in {place}" for bird in ("owl", "wren") for place in "ABCD"]
+    rows = write_csv(files / "few.csv", sample[:40] + [(text, "other") for text in strays])
+    sources = f"data.train={rows}", f"data.test={files}/test.csv", inputs[1]
+    limits = "decision.out_of_scope=other", "model.max_megabytes=0.1"
+    return train(*ENCODER, *sources, *limits, "encoder.distill=true")
+
+
+def test_the_student_is_set_beside_its_teacher_and_keeps_its_size_limit(student):
+    both = student.metrics["distillation"]
+    assert both["student"]["test"]["accuracy"] == student.metrics["test"]["accuracy"] > 0.6
+    assert f"accuracy {both['teacher']['test']['accuracy']:.3f}" in student.out
+    assert student.out.count("texts a second") == 2
+    assert student.metrics["size"]["megabytes"] <= 0.1
+
+
+def test_the_student_predicts_without_pytorch_and_explains_itself_exactly(student, run):
+    script = (
+        "import sys; from textclf_torch import runs; runs.predict(sys.argv[1], 'in.txt', 'out.csv')"
+        "; assert not {'torch', 'transformers'} & set(sys.modules)"
+    )
+    Path("in.txt").write_text("My parcel has not come\nThe owl nests in E\n")
+    subprocess.run([sys.executable, "-c", script, student.folder], check=True)
+    assert [line.split(",")[0] for line in Path("out.csv").read_text("utf-8-sig").split()[1:]] == [
+        "delivery",
+        "other",
+    ]
+    model, text = load(student.folder), "My parcel has not come"
+    found = json.loads(run("explain", f"model={student.folder}", f"text={text}", "json=true").out)
+    (found,) = found["explanations"]
+    total = found["bias"] + sum(term[-1] for term in found["terms"])
+    assert total == pytest.approx(np.max(model.decision_function([text])), abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["student", "unscored"])
+def test_the_export_gives_the_models_answers(name, request, run, sample):
+    folder = request.getfixturevalue(name).folder
+    run("export", f"model={folder}", "output=exported")
+    texts = [text for text, _ in sample[220:250]] + ["The owl nests in E"]
+    command = [sys.executable, "exported/predict.py"]
+    lines = subprocess.check_output(command, input="\n".join(texts), text=True).splitlines()
+    assert [json.loads(line)["predicted"] for line in lines] == list(load(folder).predict(texts))
+
+
+@pytest.mark.parametrize(
+    ("command", "overrides", "message"),
+    [
+        ("train", ["data.streaming=true", "data.train={files}/train.csv"], "streaming"),
+        ("train", ["data.label_separator=|"], "one label"),
+        ("train", ["data.label_names=null"], "needs labels to learn"),
+        ("audit", ["data.train={files}/train.csv"], "data.label_names"),
+    ],
+)
+def test_what_cannot_use_names_says_so(run, inputs, files, command, overrides, message):
+    overrides = [one.format(files=files) for one in overrides]
+    assert message in run(command, *ENCODER, *inputs, *overrides, status=1, folder="run").err

@@ -1,0 +1,197 @@
+"""Learning from label names and unlabelled texts, with a real encoder on the bundled sample."""
+
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from sklearn.neighbors import NearestNeighbors
+
+from textclf_torch import TextClassifier, load
+from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.training.few_labels import neighbours
+from textclf_torch.training.few_labels.learner import FewLabelLearner
+from textclf_torch.training.few_labels.names import label_texts
+
+pytestmark = pytest.mark.filterwarnings("ignore:There are no labelled rows")
+
+
+@pytest.fixture(scope="module")
+def parts(sample):
+    """The labelled pairs to draw from, the unlabelled texts, and the test texts and labels."""
+    return (
+        sample[:220],
+        [text for text, _ in sample[:220]],
+        *map(list, zip(*sample[220:], strict=True)),
+    )
+
+
+def first(pairs, n_rows):
+    """Return the texts and labels of each class's first rows."""
+    labels = [label for _, label in pairs]
+    kept = [pair for row, pair in enumerate(pairs) if labels[:row].count(pair[1]) < n_rows]
+    return tuple(map(list, zip(*kept, strict=True)))
+
+
+def classifier(**settings):
+    return TextClassifier(**{"model": "auto", "encoder": "small"} | settings)
+
+
+@pytest.mark.parametrize(
+    ("names", "descriptions", "expected"),
+    [
+        (["card_arrival", "topUp/failed"], {}, ["card arrival", "top Up failed"]),
+        (["comp.sys.mac", "e-mail"], {}, ["comp sys mac", "e mail"]),
+        (["0", "1"], {"1": "a complaint"}, ["", "a complaint"]),
+        (["LABEL_0", "class 1", "yes"], {}, ["", "", ""]),
+        (["ABBR", "DESC", "LOC"], {}, ["", "", ""]),
+        (["HR", "sales", "legal"], {"sales": "quotes"}, ["HR", "sales: quotes", "legal"]),
+        (["好", "差评"], {}, ["好", "差评"]),
+    ],
+)
+def test_a_name_becomes_words_and_a_code_becomes_nothing(names, descriptions, expected):
+    assert label_texts(names, descriptions) == expected
+
+
+def test_names_alone_train_a_model_that_warns_and_saves(parts, tmp_path):
+    _, _, texts, labels = parts
+    with pytest.warns(DataWarning, match="nothing has checked this model"):
+        model = classifier().fit(label_names=sorted(set(labels)))
+    assert model.score(texts, labels) > 2 / len(set(labels))
+    model.save(tmp_path / "model")
+    np.testing.assert_allclose(
+        load(tmp_path / "model").predict_proba(texts), model.predict_proba(texts), atol=1e-5
+    )
+
+
+def test_unlabelled_texts_improve_on_the_names(parts):
+    _, unlabelled, texts, labels = parts
+    names = sorted(set(labels))
+    alone = classifier().fit(label_names=names).score(texts, labels)
+    assert classifier().fit(label_names=names, unlabelled=unlabelled).score(texts, labels) > alone
+
+
+def test_codes_are_refused_without_rows_and_descriptions_stand_in_for_them(parts):
+    _, _, texts, labels = parts
+    names = sorted(set(labels))
+    with pytest.raises(InputError, match='nothing to learn "0", "1"'):
+        classifier().fit(label_names=range(len(names)))
+    by_name = classifier().fit(label_names=names).predict(texts)
+    by_code = classifier().fit(label_names=dict(enumerate(names))).predict(texts)
+    assert [names[code] for code in by_code] == list(by_name)
+
+
+def test_the_rows_decide_how_much_a_name_counts(parts):
+    texts, labels = first(parts[0], 4)
+    names = sorted(set(labels))
+    right = classifier().fit(texts, labels).model_.details.few_labels
+    assert right["name_weight"] > 0.5
+    swapped = [names[names.index(label) - 1] for label in labels]
+    wrong = classifier().fit(texts, swapped, label_names=names).model_.details.few_labels
+    assert wrong["name_weight"] == 0
+
+
+def test_a_label_with_no_rows_is_learnt_from_its_name(parts):
+    pairs, _, texts, labels = parts
+    rows = first([pair for pair in pairs if pair[1] != "delivery"], 2)
+    with pytest.warns(DataWarning, match='No training row has the label "delivery"'):
+        model = classifier().fit(*rows, label_names=sorted(set(labels)))
+    delivery = np.array(labels) == "delivery"
+    assert (model.predict(texts)[delivery] == "delivery").mean() > 1 / len(set(labels))
+
+
+def test_a_large_class_and_texts_of_no_class_swallow_no_small_class(parts):
+    pairs, _, texts, labels = parts
+    rare = {"delivery", "returns"}
+    uneven = [text for text, label in pairs if label not in rare] + first(pairs, 7)[0]
+    strays = [f"The {bird} nests in {place}" for bird in ("owl", "wren") for place in "ABCDEFGH"]
+    found = classifier().fit(*first(pairs, 2), unlabelled=uneven + strays).predict(texts)
+    assert np.mean(found == labels) > 0.7
+    assert all(np.mean(found[np.array(labels) == label] == label) > 0.3 for label in rare)
+
+
+@pytest.mark.parametrize("settings", [{}, {"model": "logistic"}, {"encoder_distill": True}])
+def test_no_fold_learns_its_held_out_labels_and_only_real_rows_are_held_out(parts, settings):
+    """On random labels, any leak through the model's own labels would support the target."""
+    _, unlabelled, _, _ = parts
+    labels = np.random.default_rng(0).choice(["billing", "delivery"], 60).tolist()
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        model = classifier(target_accuracy=0.85, **settings)
+        model.fit(unlabelled[:60], labels, unlabelled=unlabelled)
+    assert model.model_.details.unsupported_targets
+    assert model.model_.details.few_labels["unlabelled_texts"] == 160
+
+
+def test_copies_of_rows_and_of_validation_rows_are_not_unlabelled_texts(parts, monkeypatch):
+    pairs, unlabelled, texts, labels = parts
+    seen, usual = [], FewLabelLearner.__init__
+
+    def recording(self, settings, rows, names):
+        seen.extend(rows.unlabelled.texts)
+        usual(self, settings, rows, names)
+
+    monkeypatch.setattr(FewLabelLearner, "__init__", recording)
+    rows = first(pairs, 2)
+    given = [*unlabelled, *unlabelled[:9], *(f" {text.upper()}" for text in texts), ""]
+    classifier().fit(*rows, validation=(texts, labels), unlabelled=given)
+    assert seen == [text for text in unlabelled if text not in rows[0]]
+
+
+def test_several_labels_take_names_and_a_student_but_no_spreading(parts):
+    pairs, unlabelled, texts, labels = parts
+    rows, tags = first(pairs, 6)
+    tags = [[tag, *["question"] * ("?" in row)] for row, tag in zip(rows, tags, strict=True)]
+    with pytest.raises(InputError, match="spreads one label for each text"):
+        classifier().fit(rows, tags, unlabelled=unlabelled)
+    student = classifier(encoder_distill=True).fit(rows, tags, unlabelled=unlabelled)
+    assert student.model_.featurizer("encoder") is None
+    found = student.predict_table(texts).names
+    assert np.mean([label in row for label, row in zip(labels, found, strict=True)]) > 0.5
+
+
+@pytest.mark.parametrize(
+    ("settings", "given", "message"),
+    [
+        ({"encoder": None}, {"label_names": ["a b", "c d"]}, "`label_names` needs an encoder"),
+        ({"encoder_distill": True}, {"label_names": ["cats", "dogs"]}, "needs texts to teach"),
+        ({"target_accuracy": 0.9}, {"label_names": ["cats", "dogs"]}, "no labelled rows to tune"),
+        ({}, {"label_names": "names.csv"}, "must be a list of labels"),
+        ({}, {"label_names": ["cats", "dogs"], "unlabelled": ["", " "]}, "None of the 2 texts"),
+        ({}, {"label_names": ["cats"]}, "only one class"),
+        ({}, {"unlabelled": ["a cat"]}, "requires y"),
+    ],
+)
+def test_what_cannot_be_learnt_from_is_refused(settings, given, message):
+    with pytest.raises(InputError, match=message):
+        classifier(**settings).fit(**given)
+
+
+@pytest.fixture(scope="module")
+def clusters():
+    random = np.random.default_rng(0)
+    points = random.normal(size=(40, 24))[random.integers(40, size=3000)]
+    points += 0.4 * random.normal(size=points.shape)
+    exact = NearestNeighbors(n_neighbors=10, metric="cosine").fit(points).kneighbors()[1]
+    return torch.tensor(points, dtype=torch.float32), exact
+
+
+def share_found(found, exact):
+    return np.mean([len({*a} & {*b}) for a, b in zip(found.tolist(), exact, strict=True)]) / 10
+
+
+def test_neighbours_found_in_blocks_are_scikit_learns(clusters, monkeypatch):
+    monkeypatch.setattr(neighbours, "_BLOCK", 100_000)
+    assert share_found(neighbours.nearest_neighbours(clusters[0], 10, 0), clusters[1]) > 0.999
+
+
+def test_trees_find_most_neighbours_and_none_twice(clusters, monkeypatch):
+    monkeypatch.setattr(neighbours, "_EXACT_ROWS", 500)
+    monkeypatch.setattr(neighbours, "_LEAF_ROWS", 400)
+    found = neighbours.nearest_neighbours(clusters[0], 10, 0)
+    assert share_found(found, clusters[1]) > 0.9
+    assert all(len({row, *near}) == 11 for row, near in enumerate(found.tolist()))
+
+
+def test_the_graph_averages_over_neighbours_even_among_equal_rows():
+    graph = neighbours.neighbour_graph(torch.ones(3, 4), 10, 0)
+    assert (graph @ torch.tensor([[2.0], [4.0], [6.0]])).ravel().tolist() == [5, 4, 3]
