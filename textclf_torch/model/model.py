@@ -123,6 +123,13 @@ class Model:
         return dict(zip(names, thresholds.tolist(), strict=True))
 
     @property
+    def threshold_label(self) -> int | None:
+        """The position of the one label that the user named, or that a lone threshold is for."""
+        if (named := self.settings.get("positive")) is not None:
+            return self.labels.index(named, "`positive`")
+        return self.decision.positive if self.thresholds and not self.labels.multilabel else None
+
+    @property
     def positive(self) -> str | None:
         """A binary model's positive label, if the user named one or the model has a threshold."""
         chosen = self.decision.thresholds is not None or self.settings.get("positive") is not None

@@ -34,6 +34,8 @@ def export(
     precision: str = ExportSettings.precision,
     input: Any = None,
     encoder: Any = None,
+    threshold: float | None = None,
+    positive: Any = None,
 ) -> "Exported":
     """Write a folder that labels raw text with `onnxruntime` and `tokenizers` alone.
 
@@ -57,6 +59,10 @@ def export(
         they come from the run's test, validation or training file, or else are made up.
     encoder : path, optional
         The new place of an encoder's folder that has moved since training.
+    threshold : float, optional
+        Predict the `positive` label from this probability, in place of the model's own threshold.
+    positive : label, optional
+        The label that `threshold` is for. By default it is the one of training.
 
     Examples
     --------
@@ -64,7 +70,8 @@ def export(
     True
     """
     given = {"model": model, "output": output, "overwrite": overwrite, "precision": precision}
-    values = with_defaults("export", given | {"input": input, "encoder": encoder})
+    given |= {"input": input, "encoder": encoder, "threshold": threshold, "positive": positive}
+    values = with_defaults("export", given)
     request = ExportSettings.of(values)
     saved = find_model(required(request.model, "model", "DIR"))
     folder = Path(required(request.output, "output", "DIR")).expanduser()

@@ -43,6 +43,7 @@ def load_model(folder: str | Path, device: str) -> "Model":
 
 
 def load_text_model(values: Values) -> "Model":
+    """Load the model that a command names, with the threshold that the command gives it."""
     saved = SavedModelSettings.of(values)
     folder = find_model(required(saved.model, "model", "DIR"))
     model = load_model(folder, saved.device)
@@ -55,7 +56,9 @@ def load_text_model(values: Values) -> "Model":
     if not model.columns and (trained := _training_options(folder)):
         # A model of format 1 does not store its columns, but its run's config.yaml does.
         model.columns = {"text": list(trained.text_columns), "label": list(trained.label_columns)}
-    return model
+    from textclf_torch.model.thresholds import with_threshold
+
+    return with_threshold(model, saved.threshold, saved.positive)
 
 
 def model_digest(folder: str | Path) -> str:

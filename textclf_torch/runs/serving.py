@@ -26,7 +26,7 @@ def serve(
     on_ready : callable, optional
         Called with the server's URL just before serving starts. By default the URL is printed.
     **settings
-        The command's settings, as in `port=8080, max_texts=100`. `port=0` takes any free port.
+        The command's settings, as in `port=8080, threshold=0.3`. `port=0` takes any free port.
 
     Examples
     --------

@@ -30,7 +30,16 @@ class ModelFolder(CheckedSettings):
 
 
 @dataclass(frozen=True)
-class SavedModelSettings(ModelFolder):
+class DecisionSettings(ModelFolder):
+    threshold: Fraction | None = setting("decision.threshold", None)
+    """Predict the `positive` label from this probability, in place of the model's own threshold."""
+    positive: Any = setting("decision.positive", None)
+    """The label that `threshold` is for. By default it is the one of training. If there was none,
+    labels of 0/1, true/false or yes/no need none, and a multilabel model takes every label."""
+
+
+@dataclass(frozen=True)
+class SavedModelSettings(DecisionSettings):
     device: Device = setting("trainer.device", "auto")
     """Where to score: "cpu", "cuda" or "cuda:N". "auto" takes a GPU only for an encoder."""
     encoder: PathName | None = setting("encoder.model", None)
@@ -64,7 +73,7 @@ class PredictSettings(CheckedSettings):
 
 
 @dataclass(frozen=True)
-class ExportSettings(ModelFolder):
+class ExportSettings(DecisionSettings):
     output: PathName | None = setting("output", None)
     """The folder to write. An earlier export there is replaced."""
     overwrite: bool = setting("overwrite", False)

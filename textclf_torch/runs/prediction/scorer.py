@@ -19,7 +19,7 @@ from textclf_torch.runs.saved_model import load_text_model, model_digest
 from textclf_torch.settings.commands import defaults, with_defaults
 from textclf_torch.settings.declaration import pick
 from textclf_torch.settings.reading import ReadOptions
-from textclf_torch.settings.saved_model import PredictSettings
+from textclf_torch.settings.saved_model import DecisionSettings, PredictSettings
 
 if TYPE_CHECKING:
     from textclf_torch.model.model import Model
@@ -42,6 +42,10 @@ class BatchScorer:
         The column of texts. By default it is the model's training column, or else "text".
     keep : label or list of labels, optional
         Return only the rows that are given one of these labels.
+    threshold : float, optional
+        Predict the `positive` label from this probability, in place of the model's own threshold.
+    positive : label, optional
+        The label that `threshold` is for. By default it is the one of training.
     min_confidence : float, optional
         Abstain below this confidence. By default it is the model's own.
     top_k : int, optional
@@ -65,6 +69,8 @@ class BatchScorer:
         *,
         text: str | list[str] | None = None,
         keep: Any = None,
+        threshold: float | None = None,
+        positive: Any = None,
         min_confidence: float | None = None,
         top_k: int | None = None,
         probabilities: bool = False,
@@ -72,10 +78,12 @@ class BatchScorer:
     ) -> None:
         settings = {"keep": keep, "min_confidence": min_confidence, "top_k": top_k}
         settings |= {"model": find_model(model).resolve(), "probabilities": probabilities}
+        settings |= {"threshold": threshold, "positive": positive}
         self._names_text = text is not None
         settings |= {"device": device, "text": "text" if text is None else text}
         self._values = with_defaults("predict", settings)
         PredictSettings.of(self._values)
+        DecisionSettings.of(self._values)
         # With the digest in the pickle, a cache of results is not reused for a retrained model.
         self._digest = model_digest(model)
 
@@ -114,8 +122,12 @@ class BatchScorer:
         return _schema(schema, self._labeller())
 
     def _labeller(self) -> Labeller:
-        model = _load(self._values["model"], self._digest, self._values["device"])
-        return Labeller(model, self._values, self._names_text)
+        from textclf_torch.model.thresholds import with_threshold
+
+        values = self._values
+        model = _load(values["model"], self._digest, values["device"])
+        model = with_threshold(model, values["threshold"], values["positive"])
+        return Labeller(model, values, self._names_text)
 
     def _label(self, table: pa.Table) -> pa.Table:
         labeller, values = self._labeller(), self._values
