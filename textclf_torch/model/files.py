@@ -5,7 +5,7 @@ from pathlib import Path
 from textclf_torch.errors import InputError
 
 DESCRIPTION, WEIGHTS, FEATURES = "model.json", "weights.safetensors", "features.safetensors"
-ENCODER = "encoder"
+ENCODER, CARD = "encoder", "README.md"
 # The suffix of a pruned model's two safetensors files.
 GZIP = ".gz"
 # A run's folder holds the first, and a sweep's folder holds the second.

@@ -119,7 +119,7 @@ class Model:
         if thresholds is None:
             return {}
         names = self.labels.names
-        names = names if self.labels.multilabel or positive is None else [names[positive]]
+        names = names if self.labels.multilabel else [names[positive or 0]]
         return dict(zip(names, thresholds.tolist(), strict=True))
 
     @property

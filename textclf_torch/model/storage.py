@@ -19,8 +19,17 @@ from textclf_torch._core.atomic import has_only_listed_files, replacing
 from textclf_torch._core.labels import LabelSet
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Arrays, Featurizer
+from textclf_torch.model.card import card, is_edited, reserved_bytes
 from textclf_torch.model.decision import LINKS, Decision
-from textclf_torch.model.files import DESCRIPTION, ENCODER, FEATURES, GZIP, WEIGHTS, find_model
+from textclf_torch.model.files import (
+    CARD,
+    DESCRIPTION,
+    ENCODER,
+    FEATURES,
+    GZIP,
+    WEIGHTS,
+    find_model,
+)
 from textclf_torch.model.model import FitResult, Model
 from textclf_torch.model.packing import pack, unpack
 from textclf_torch.settings.ngrams import OLD_FORMAT_VALUES
@@ -40,10 +49,15 @@ def save(model: Model, folder: Path) -> None:
     folder = folder.expanduser().resolve()
     if folder.exists() and not has_only_listed_files(folder, DESCRIPTION, _files_of):
         raise InputError(f"{folder} holds something other than a model. Choose another folder.")
+    if (folder / CARD).exists() and is_edited(folder / CARD):
+        raise InputError(
+            f"{folder / CARD} has edits that saving would lose. Move it, or choose another folder."
+        )
     description, files = serialize(model)
     with replacing(folder) as draft:
         draft.mkdir()
         (draft / DESCRIPTION).write_text(description, encoding="utf-8")
+        (draft / CARD).write_bytes(card(model))
         for name, arrays in files.items():
             if name.endswith(GZIP):
                 (draft / name).write_bytes(_compressed(arrays))
@@ -61,7 +75,8 @@ def save(model: Model, folder: Path) -> None:
 def size(model: Model) -> int:
     """Return the total size in bytes of the files that `save` writes."""
     description, files = serialize(model)
-    return len(description) + sum(
+    text_bytes = len(description) + (reserved_bytes(model) or len(card(model)))
+    return text_bytes + sum(
         len(_compressed(arrays) if name.endswith(GZIP) else to_bytes(arrays))
         for name, arrays in files.items()
     )
@@ -196,7 +211,8 @@ def _featurizer(kind: str, description: Any, arrays: Arrays) -> Featurizer:
 def _files_of(description: Any) -> set[str]:
     """Return the names in a model's folder, or none if the description is not of a model."""
     copy = [ENCODER] if description["settings"].get("encoder_copy") else []
-    return {DESCRIPTION, *description["crc32"], *copy} if "format_version" in description else set()
+    names = {DESCRIPTION, CARD, *description["crc32"], *copy}
+    return names if "format_version" in description else set()
 
 
 def _description_checksum(description: dict[str, Any]) -> int:

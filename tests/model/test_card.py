@@ -1,0 +1,121 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+from sklearn.metrics import accuracy_score
+
+from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, load, runs
+from textclf_torch.errors import InputError
+from textclf_torch.model import storage
+from textclf_torch.model.card import card
+from textclf_torch.model.card_sections import file_name
+
+QUICK = {"tensorboard": False, "resamples": 20}
+MARKUP = ["<img src=x>", "[a](http://b.c) www.d.org", "a|b\\|c", "`x`` *y*", "# h &amp; ![i](j)"]
+
+
+def parsed(text):
+    """Return the inline tokens that a Markdown parser finds."""
+    blocks = MarkdownIt("commonmark").enable("table").parse(text)
+    return [token for block in blocks for token in block.children or ()]
+
+
+def test_a_run_writes_its_scores_and_nothing_of_its_texts_or_folders(corpus, write_csv, tmp_path):
+    texts, labels = corpus(lean=0.1)
+    rows = [
+        (text, label, f"secret{n % 3}")
+        for n, (text, label) in enumerate(zip(texts, labels, strict=True))
+    ]
+    file = write_csv(tmp_path / "tickets.csv", rows, ("text", "label", "channel"))
+    settings = {"categorical": "channel", "stop_words": ["food3"], "C": 7}
+    run = runs.train(file, "run", **settings, **QUICK)
+    text = Path("run/model/README.md").read_text()
+    answers = np.loadtxt("run/predictions.csv", str, delimiter=",")
+    gold, predicted = (answers[1:, list(answers[0]).index(key)] for key in ("label", "predicted"))
+    assert f"| accuracy | {accuracy_score(gold, predicted):.3f} [" in text
+    assert "240 rows of `tickets.csv`" in text and "| `penalty.C` | `7" in text
+    assert all(f"| `{label}` |" in text for label in labels)
+    private = {*" ".join(texts).split(), "secret", str(tmp_path)}
+    assert [word for word in private if word in text] == []
+    runs.evaluate("run", file, **QUICK)
+    assert Path("run/model/README.md").read_text() == text
+
+    scores = {"rows": 9, "accuracy": 0.25, "macro_f1": 0.5, "intervals": {"accuracy": [0.1, 0.4]}}
+    run.metrics["test"]["slices"] = [
+        {"column": "channel", "value": value, **scores, "p_value": 0.01, "worse": value == "chat"}
+        for value in ("mail", "chat")
+    ]
+    text = card(storage.load(Path("run")), run.metrics).decode()
+    worse = "| `channel` | `chat` | 9 | 0.250 [0.100, 0.400] | 0.500 | yes |\n| `channel` | `mail`"
+    assert worse in text and "significantly worse on 1 slice" in text
+
+
+def test_labels_stay_text(corpus, write_csv):
+    texts, labels = corpus(topics=list("abcde"))
+    labels = [MARKUP["abcde".index(label)] for label in labels]
+    runs.train(write_csv("rows.csv", zip(texts, labels, strict=True)), "run", **QUICK)
+    load("run").save("again")
+    for folder in "run/model", "again":
+        tokens = parsed(Path(folder, "README.md").read_text())
+        assert {token.type for token in tokens} == {"text", "code_inline"}
+        assert set(MARKUP) <= {token.content for token in tokens if token.type == "code_inline"}
+
+
+def test_an_estimator_says_what_it_knows(corpus, problem):
+    features = TextVectorizer(vocabulary=["food1", "sport1"])
+    model = TextClassifier(features=features, positive="food", threshold=0.25).fit(*corpus())
+    model.model_.details.few_labels = {"name_weight": 2.0, "unlabelled_texts": 1200}
+    model.model_.settings["encoder"] = "/home/someone/encoders/mine"
+    model.save("text")
+    text = Path("text/README.md").read_text()
+    assert "has no score" in text and "0.25 for `food`" in text and "food1" not in text
+    assert "names or descriptions" in text and "1,200 unlabelled texts" in text
+    assert "`mine`" in text and "someone" not in text
+    LinearClassifier().fit(*problem()).save("matrix")
+    assert "40 from a matrix" in Path("matrix/README.md").read_text()
+
+
+def test_an_edited_card_loads_and_is_never_lost(corpus):
+    model, file = TextClassifier().fit(*corpus()), Path("saved/README.md")
+    model.save("saved")
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    model.save("saved")
+    for edited in file.read_text().replace("Limits", "Our limits"), "My own notes":
+        file.write_text(edited)
+        assert load("saved").predict(["food1"]) == model.predict(["food1"])
+        with pytest.raises(InputError, match="has edits that saving would lose"):
+            model.save("saved")
+        assert file.read_text() == edited
+    file.unlink()
+    load("saved").save("saved")
+    assert file.is_file()
+
+
+def test_the_pinned_models_get_a_card_when_they_are_saved_again():
+    pinned = sorted(Path(__file__).parents[1].glob("release/saved/*/models/**/model.json"))
+    pinned = [file.parent for file in pinned if "encoder" not in file.parent.name]
+    assert len(pinned) > 10
+    for number, source in enumerate(pinned):
+        folder = shutil.copytree(source, Path(str(number)), ignore=lambda *_: ["expected.json"])
+        storage.save(storage.load(folder), folder)
+        assert "## Labels" in (folder / "README.md").read_text() or source.name.startswith("small")
+
+
+def test_a_card_with_many_labels_is_cut_to_fit_a_size_limit(corpus, write_csv):
+    texts, labels = corpus(600, [f"topic_{letter}_" for letter in "abcdefghijklmnopqrstuvwxyz"])
+    file = write_csv("rows.csv", zip(texts, labels, strict=True))
+    run = runs.train(file, "run", max_megabytes=0.03, **QUICK)
+    size = sum(file.stat().st_size for file in Path("run/model").iterdir())
+    assert size == round(run.metrics["size"]["megabytes"] * 1e6) <= 30_000
+    text = Path("run/model/README.md").read_text()
+    assert "| accuracy |" in text and "of 26." in text
+    load("run").save("run/model")
+
+
+@pytest.mark.parametrize(
+    "path", ["/home/me/a.csv", "C:\\Users\\me\\a.csv", "https://me:key@host/b/a.csv?token=c/d"]
+)
+def test_a_file_is_named_without_its_place(path):
+    assert file_name(path) == "a.csv"
