@@ -8,27 +8,42 @@ from textclf_torch.evaluation import Evaluation
 
 READABLE_LABELS = 30
 _EXCERPT_LABELS = 20
+OTHER = -1
 
 
 class Heatmap(NamedTuple):
-    labels: list[int]  # positions in the evaluation's names
+    labels: list[int]  # positions in the evaluation's names; an excerpt ends with OTHER
     names: list[str]
     counts: np.ndarray
     shares: np.ndarray  # counts, divided by the true label's rows
     caption: str
 
+    @property
+    def is_excerpt(self) -> bool:
+        return OTHER in self.labels
+
 
 def heatmap(evaluation: Evaluation, max_labels: int = READABLE_LABELS) -> Heatmap:
-    """Return the whole matrix or, past `max_labels`, the part for the most confused labels."""
+    """Return the whole matrix or, past `max_labels`, the part for the most confused labels.
+
+    That part has a last row and column for all other labels, so it keeps every error. The cell
+    where they meet counts only the errors among those labels.
+    """
     support = np.array([one.support for one in evaluation.per_class])
     labels = np.flatnonzero(support + [one.predicted for one in evaluation.per_class])
-    caption = "All labels"
+    matrix, caption, rest = evaluation.confusion, "All labels", labels[:0]
     if len(labels) > max_labels:
-        matrix = evaluation.confusion
         confused = matrix.sum(axis=0) + matrix.sum(axis=1) - 2 * matrix.diagonal()
         caption = f"The {_EXCERPT_LABELS} most confused of {len(labels):,} labels"
-        labels = labels[np.lexsort((-support[labels], -confused[labels]))[:_EXCERPT_LABELS]]
-    counts = evaluation.confusion[labels][:, labels].toarray()
-    shares = counts / np.maximum(support[labels], 1)[:, None]
-    names = evaluation.names
-    return Heatmap(labels.tolist(), [names[label] for label in labels], counts, shares, caption)
+        ranked = labels[np.lexsort((-support[labels], -confused[labels]))]
+        labels, rest = np.split(ranked, [_EXCERPT_LABELS])
+    counts, rows = matrix[labels][:, labels].toarray(), support[labels]
+    positions, names = labels.tolist(), [evaluation.per_class[label].name for label in labels]
+    if len(rest):
+        among = matrix[rest][:, rest]
+        last_row = [*matrix[rest][:, labels].sum(axis=0), among.sum() - among.diagonal().sum()]
+        counts = np.vstack([np.c_[counts, matrix[labels][:, rest].sum(axis=1)], last_row])
+        rows = np.append(rows, support[rest].sum())
+        positions, names = [*positions, OTHER], [*names, f"other ({len(rest):,} labels)"]
+    shares = (counts / np.maximum(rows, 1)[:, None]).clip(max=1)
+    return Heatmap(positions, names, counts, shares, caption)

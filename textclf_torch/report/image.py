@@ -32,12 +32,13 @@ def confusion_image(evaluation: Evaluation) -> np.ndarray:
     draw.text((margin + grid / 2, 14), "true label", "gray", font, "mm")
     image = image.transpose(Image.Transpose.ROTATE_90)
     draw, middle = ImageDraw.Draw(image), margin + grid / 2
-    draw.text((middle, 20), shown.caption, "black", font, "mm")
+    caption = shown.caption + '; "other" against "other" counts only errors' * shown.is_excerpt
+    draw.text((middle, 20), caption, "black", font, "mm")
     title = "predicted instead" if evaluation.multilabel else "predicted"
     draw.text((middle, image.height - 14), title, "gray", font, "mm")
     for row, name in enumerate(names):
         draw.text((margin - 6, 40 + (row + 0.5) * cell), name, "black", font, "rm")
-    for (row, column), share in np.ndenumerate(shown.shares.clip(max=1)):
+    for (row, column), share in np.ndenumerate(shown.shares):
         x, y, colour = margin + column * cell, 40 + row * cell, _PALE + share**0.5 * (_DARK - _PALE)
         draw.rectangle((x, y, x + cell - 2, y + cell - 2), tuple(colour.astype(int).tolist()))
         if count := shown.counts[row, column]:

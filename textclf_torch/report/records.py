@@ -5,13 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from textclf_torch.evaluation import Evaluation
+from textclf_torch.evaluation.intervals import Interval
+
+WORDS = "the words"
 
 
 class Mistake(NamedTuple):
     """A wrong prediction. A span is (start, end, contribution) in `text`, and spans may overlap.
 
     A positive contribution favours the prediction, and a negative one opposes it. For a multilabel
-    row, `about` names the label that the confidence and the spans refer to.
+    row, `about` names the label that the confidence and the spans refer to. `causes` splits
+    the score into the words, each column, the bias and so on, with the largest first. `place` is
+    the row's place in its file, in words.
     """
 
     text: str
@@ -20,6 +25,53 @@ class Mistake(NamedTuple):
     confidence: float
     spans: Sequence[tuple[int, int, float]] = ()
     about: str | None = None
+    causes: Sequence[tuple[str, float]] = ()
+    place: str | None = None
+
+    @property
+    def words_decided(self) -> bool:
+        return not self.causes or self.causes[0][0] == WORDS
+
+
+class TargetScore(NamedTuple):
+    """A test score that the user set a target for. `verdict` completes "The target is ..."."""
+
+    title: str
+    score: float
+    interval: Interval | None
+    target: float
+    met: bool
+    verdict: str
+
+
+class OperatingPoint(NamedTuple):
+    """The test scores at a threshold, which is None if each label has its own.
+
+    `flagged` is the share of rows that get the label. If there are none, `precision` is None.
+    """
+
+    threshold: float | None
+    precision: float | None
+    recall: float
+    flagged: float
+
+
+class Thresholds(NamedTuple):
+    """The model's `own` threshold and some `others`, with a curve of (recall, precision) points.
+
+    With no `label`, all labels are pooled. The scores are from before the model `abstains`.
+    """
+
+    label: str | None
+    own: OperatingPoint | None
+    others: Sequence[OperatingPoint]
+    curve: Sequence[tuple[float, float]]
+    abstains: bool = False
+
+    @property
+    def rows(self) -> list[OperatingPoint]:
+        points = [*([self.own] if self.own else []), *self.others]
+        return sorted(points, key=lambda one: one.threshold or 0)
 
 
 class ClassShare(NamedTuple):
@@ -48,6 +100,8 @@ class RunReport:
         A row of named values for each cross-validation fold, and for each candidate tried.
     shares
         For a model with no score, each label's share of the unlabelled texts.
+    targets, thresholds
+        The scores that the page leads with, and what other thresholds would give.
 
     Examples
     --------
@@ -65,3 +119,5 @@ class RunReport:
     notes: Sequence[str] = ()
     search: Sequence[Mapping[str, Any]] = ()
     shares: Sequence[ClassShare] = ()
+    targets: Sequence[TargetScore] = ()
+    thresholds: Thresholds | None = None

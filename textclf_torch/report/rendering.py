@@ -12,6 +12,7 @@ from textclf_torch._core.formatting import count_of, display_width, printable, s
 from textclf_torch.evaluation import formatting
 from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.report import charts
+from textclf_torch.report.navigation import with_section_links, with_word_breaks
 
 
 def is_fractional(value: Any) -> bool:
@@ -37,6 +38,7 @@ def _cell(value: Any) -> str:
 
 def write_page(path: str | PathLike[str], template: str, **context: Any) -> None:
     page = _environment().get_template(f"{template}.html").render(context)
+    page = with_word_breaks(with_section_links(page))
     Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
 
 

@@ -48,7 +48,10 @@ def write_run_report(path: str | PathLike[str], report: RunReport) -> None:
         top_terms=top_terms,
         curves={name: line for name, line in curves.items() if line},
         folds=_fold_rows(report.folds),
-        mistakes=[(one, highlight(one.text, one.spans)) for one in report.mistakes],
+        mistakes=[
+            (one, highlight(one.text, one.spans if one.words_decided else ()))
+            for one in report.mistakes
+        ],
     )
 
 

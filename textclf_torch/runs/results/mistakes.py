@@ -7,11 +7,17 @@ import numpy as np
 
 from textclf_torch.data import Corpus
 from textclf_torch.evaluation import encode
-from textclf_torch.explanations.terms import explain
+from textclf_torch.explanations.terms import Explanation, explain
 from textclf_torch.features.base import Inputs
+from textclf_torch.model.card_sections import file_name
 from textclf_torch.model.model import Model
 from textclf_torch.model.predictions import Predictions
-from textclf_torch.report.records import Mistake
+from textclf_torch.report.records import WORDS, Mistake
+from textclf_torch.runs.results.thresholds import ThresholdCounts
+
+# The end of the name of the file that stands for a table in memory.
+IN_MEMORY = " table.arrow"
+_CAUSES, _NEGLIGIBLE = 5, 0.05
 
 
 class _WrongRow(NamedTuple):
@@ -27,19 +33,26 @@ class _WrongRow(NamedTuple):
     predicted: Any
     wrong_label: str
     row: Inputs
+    place: str
 
 
 class WorstMistakes:
-    """Keeps the `n_mistakes` most confident mistakes of the batches that it is shown."""
+    """Keeps the `n_mistakes` most confident mistakes of the batches that it is shown.
+
+    `thresholds` counts the mistakes that other thresholds would have made on the same batches.
+    """
 
     def __init__(self, model: Model, n_mistakes: int) -> None:
         self.model, self.names, self._n_mistakes = model, model.labels.names, n_mistakes
         self._worst: list[_WrongRow] = []
+        self._n_rows = 0
+        self.thresholds = ThresholdCounts(model)
 
     def update(self, corpus: Corpus, start: int, inputs: Inputs, answers: Predictions) -> None:
         """Look at the answers to `inputs`, which are the rows of `corpus` from `start` on."""
         labels = corpus.labels[start : start + len(inputs)]
         gold = encode(labels, answers.names, self.names).gold
+        self.thresholds.update(gold, answers)
         decided, probabilities = answers.decided, answers.probabilities
         if decided.ndim == 1:
             wrong_labels, false_positive = decided, gold != decided
@@ -60,21 +73,54 @@ class WorstMistakes:
                 answers.names[row],
                 self.names[wrong_labels[row]],
                 inputs.take(np.array([row])),
+                _place(corpus, start + row, self._n_rows + row),
             )
             for row in np.lexsort((-confidence, ~false_positive))[: self._n_mistakes]
             if confidence[row] >= 0
         ]
+        self._n_rows += len(inputs)
         self._worst = heapq.nlargest(self._n_mistakes, self._worst + candidates, lambda w: w[:2])
 
     def explained(self) -> list[Mistake]:
-        """Return the most confident mistakes, with the words that decided them."""
+        """Return the most confident mistakes, with what decided them."""
         mistakes = []
-        for false_positive, confidence, label, predicted, wrong_label, row in self._worst:
-            against = label if label in self.names else None
-            spans = explain(self.model, row, wrong_label, against).spans
-            if not false_positive:
-                # The label was missed, so words that favour it count against the mistake.
-                spans = [(start, end, -share) for start, end, share in spans]
+        for false_positive, confidence, label, predicted, wrong_label, row, place in self._worst:
+            # A binary model's one score is already the lead of one class over the other.
+            against = label if label in self.names and not self.model.labels.binary else None
+            found = explain(self.model, row, wrong_label, against)
+            # If the label was missed, whatever favours it counts against the mistake.
+            sign = 1 if false_positive else -1
+            spans = [(start, end, sign * share) for start, end, share in found.spans]
+            causes = _causes(self.model, row, found, sign)
             about = wrong_label if isinstance(label, list) else None
-            mistakes.append(Mistake(row.texts[0], label, predicted, confidence, spans, about))
+            mistakes.append(
+                Mistake(row.texts[0], label, predicted, confidence, spans, about, causes, place)
+            )
         return mistakes
+
+
+def _place(corpus: Corpus, row: int, index: int) -> str:
+    """Say where the user finds a row of `corpus`. `index` counts from the first test row."""
+    if not corpus.lines:
+        return f"test row {index + 1}"
+    name, line = file_name(corpus.files[row]), corpus.lines[row]
+    return f"row {line}" if name.endswith(IN_MEMORY) else f"{name}, line {line}"
+
+
+def _causes(model: Model, row: Inputs, found: Explanation, sign: int) -> list[tuple[str, float]]:
+    """Split a score by its source. The part that did most for the mistake comes first.
+
+    If the score itself is against the mistake, a threshold made up the difference.
+    """
+    parts = {WORDS: sum(share for _, _, share in found.spans), "the bias": found.bias}
+    if block := model.featurizer("columns"):
+        terms = dict(found.terms)
+        cells = block.explain(row, np.zeros(block.n_features)).terms
+        parts |= {f"the column {name}": terms.get(name, 0.0) for name, _ in cells}
+    if model.featurizer("encoder"):
+        parts["the encoder"] = found.score - sum(parts.values())
+    if model.thresholds and sign * found.score < 0:
+        parts["the threshold"] = -found.score
+    first, *rest = sorted(((k, sign * share) for k, share in parts.items()), key=lambda p: -p[1])
+    rest = [part for part in rest if part[0] == WORDS or abs(part[1]) > _NEGLIGIBLE * first[1]]
+    return [first, *sorted(rest, key=lambda part: -abs(part[1]))[: _CAUSES - 1]]

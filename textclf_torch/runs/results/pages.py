@@ -1,14 +1,20 @@
-"""Gather what a run's report shows, and write it."""
+"""Write a run's report, and the card of the model that it trained."""
 
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from textclf_torch._core.atomic import replacing
+from textclf_torch._core.formatting import listing
 from textclf_torch.explanations.terms import top_terms
+from textclf_torch.model.card import card
+from textclf_torch.model.card_sections import file_name
+from textclf_torch.model.files import CARD, MODEL
 from textclf_torch.report import RunReport, write_run_report
 from textclf_torch.runs import run_folder
-from textclf_torch.runs.results.mistakes import WorstMistakes
+from textclf_torch.runs.results.mistakes import IN_MEMORY, WorstMistakes
+from textclf_torch.runs.results.summary import TARGET
+from textclf_torch.runs.results.targets import target_scores
 from textclf_torch.runs.results.trained import Trained
 from textclf_torch.settings.command_settings import ScoringSettings
 from textclf_torch.settings.commands import Values
@@ -27,7 +33,7 @@ def write_pages(
     model, scoring = trained.model, ScoringSettings.of(values)
     report = RunReport(
         title=f"{'Training' if command == 'train' else 'Evaluation'} on {_data_name(values)}",
-        facts=run.facts,
+        facts={title: text for title, text in run.facts.items() if title != TARGET},
         evaluation=run.evaluation,
         train_counts=trained.train_counts if trained.train_rows else {},
         curves=model.result.curves,
@@ -37,9 +43,27 @@ def write_pages(
         notes=run.metrics["warnings"],
         search=run.metrics.get("search", {}).get("tried", ()),
         shares=run.shares,
+        targets=target_scores(model, run.evaluation),
+        thresholds=worst.thresholds.result(run.evaluation) if run.evaluation else None,
     )
     with replacing(run.folder / run_folder.REPORT) as draft:
         write_run_report(draft, report)
+    if command == "train":
+        with replacing(run.folder / MODEL / CARD) as draft:
+            draft.write_bytes(card(model, run.metrics, _file_names(values)))
+
+
+def _file_names(values: Values) -> dict[str, str]:
+    """Name the source of each kind of rows, without the folders of this machine."""
+    if values["data"] == "newsgroups":
+        return dict.fromkeys(("train", "test"), _data_name(values))
+    names = {} if values["train"] else {"train": _data_name(values)}
+    for role in "train", "validation", "test":
+        if source := values[role]:
+            paths = source if isinstance(source, list) else [source]
+            in_memory = paths[0].endswith(IN_MEMORY)
+            names[role] = "a table in memory" if in_memory else listing([*map(file_name, paths)], 3)
+    return names
 
 
 def _data_name(values: Values) -> str:
@@ -49,7 +73,7 @@ def _data_name(values: Values) -> str:
     if not (name := next(filter(None, sources), None)):
         return "the bundled sample"
     path = Path(name[0] if isinstance(name, list) else name)
-    if path.name.endswith(" table.arrow"):
+    if path.name.endswith(IN_MEMORY):
         return "a table in memory"
     # A name such as train.csv does not say which data set this is.
     short = f"{path.parent.name}/{path.name}" if re.match(r"train|test", path.name) else path.name

@@ -9,9 +9,11 @@ from textclf_torch.evaluation.coverage import NEVER
 from textclf_torch.evaluation.formatting import interval_text, score_title
 from textclf_torch.model.model import Model
 from textclf_torch.runs.messages import respell_settings
+from textclf_torch.runs.results.targets import target_scores
 from textclf_torch.runs.run_folder import SAMPLE, TO_LABEL
 from textclf_torch.settings.commands import Values
 
+TARGET = "Target"
 _SPLITS = {
     "group": 'keep rows with the same "{}" together',
     "time": 'hold out the latest rows by "{}"',
@@ -22,9 +24,19 @@ def summary_lines(
     model: Model, evaluation: Evaluation | None, metrics: dict[str, Any], values: Values
 ) -> dict[str, str]:
     """Return each line's text by its title."""
-    lines = _unsupported(model) | _unscored(metrics) | _rows_and_fit(metrics, values)
+    lines = _targets(model, evaluation) | _unsupported(model) | _unscored(metrics)
+    lines |= _rows_and_fit(metrics, values)
     lines |= _few_labels(metrics) | _decision(model, evaluation) | _rejection(evaluation)
     return lines | _size(metrics) | _confidence(model, evaluation)
+
+
+def _targets(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
+    sentences = [
+        f"Test {one.title}: {one.score:.3f} {interval_text(one.interval)}".rstrip()
+        + f". The target of {one.target:g} is {one.verdict}."
+        for one in target_scores(model, evaluation)
+    ]
+    return {TARGET: " ".join(sentences)} if sentences else {}
 
 
 def _rows_and_fit(metrics: dict[str, Any], values: Values) -> dict[str, str]:
@@ -140,16 +152,14 @@ def _decision(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
     if not thresholds or model.decision.min_confidence == NEVER:
         return {}
     targets = {key: model.settings[f"target_{key}"] for key in ("precision", "recall")}
-    positive = model.settings["positive"]
+    positive = model.threshold_label
     aim = "".join(f", aiming at {key} {goal:g}" for key, goal in targets.items() if goal)
-    if len(thresholds) > 1 and positive is None:
+    if positive is None:
         usable = [threshold for threshold in thresholds.values() if threshold != NEVER]
         ends = " to ".join(dict.fromkeys(f"{end(usable, default=0):.3g}" for end in (min, max)))
         which = "each label" if len(usable) == len(thresholds) else count_of(len(usable), "label")
         return {"Decision": f"{which} from a probability of {ends}{aim}"} if usable else {}
-    label = next(iter(thresholds))
-    if len(thresholds) > 1:
-        label = model.labels.names[model.labels.index(positive, "`positive`")]
+    label = model.labels.names[positive]
     if thresholds[label] == NEVER:
         return {}
     facts = {"Decision": f'"{label}" from a probability of {thresholds[label]:.4g}{aim}'}
