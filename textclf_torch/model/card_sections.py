@@ -184,8 +184,9 @@ class CardSections:
 
     def _settings(self) -> str:
         settings, rows = self.model.settings, []
-        for record, values in (TextSettings, settings), (NgramSettings, settings.get("features")):
-            for one in settings_of(record) if values else ():
+        ngrams = settings.get("features") or {}
+        for record, values in (TextSettings, settings), (NgramSettings, ngrams):
+            for one in settings_of(record):
                 value = plain(values.get(one.name, one.default))
                 if one.key and (value != plain(one.default) or one.name == "model"):
                     rows.append([_code(one.key.removesuffix(".name")), _setting(one.name, value)])
@@ -197,7 +198,8 @@ class CardSections:
         yield "It may do worse on rows from another source, language or time than its own."
         if not model.labels.multilabel and model.settings.get("out_of_scope") is None:
             yield "It has no answer for a row that fits none of its labels."
-        if not (model.settings.get("calibrate") or model.settings["model"] == "auto"):
+        blended = model.settings["model"] == "auto" and not self._few_labels
+        if not (blended or model.settings.get("calibrate")):
             yield "Its probabilities were not calibrated."
         if worse := sum(bool(one["worse"]) for one in test.get("slices") or ()):
             yield f"It is significantly worse on {count_of(worse, 'slice')}."
