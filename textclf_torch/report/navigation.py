@@ -10,7 +10,7 @@ _HEADING = re.compile(r"<h2[^>]*>(.*?)</h2>", re.DOTALL)
 _TAG = re.compile(r"<[^>]*>")
 # The first alternative skips what cannot hold a <wbr>. The second is a long run with no space.
 _LONG_NAME = re.compile(r"<(svg|head)\b.*?</\1>|<[^>]*>|([^\s<]{17,})", re.DOTALL)
-_JOINT = re.compile(r"(?<=[_/=])(?=[^_/=])|(?<=[^\W\d][.,])(?=[^\W\d])")
+_JOINT = re.compile(r"(?<=[_/])(?=[^_/])|(?<=[^\W\d][.,])(?=[^\W\d])")
 
 
 def with_section_links(page: str) -> str:
