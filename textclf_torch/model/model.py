@@ -119,8 +119,15 @@ class Model:
         if thresholds is None:
             return {}
         names = self.labels.names
-        names = names if self.labels.multilabel or positive is None else [names[positive]]
+        names = names if self.labels.multilabel else [names[positive or 0]]
         return dict(zip(names, thresholds.tolist(), strict=True))
+
+    @property
+    def threshold_label(self) -> int | None:
+        """The position of the one label that the user named, or that a lone threshold is for."""
+        if (named := self.settings.get("positive")) is not None:
+            return self.labels.index(named, "`positive`")
+        return self.decision.positive if self.thresholds and not self.labels.multilabel else None
 
     @property
     def positive(self) -> str | None:
