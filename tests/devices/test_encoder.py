@@ -12,6 +12,7 @@ from textclf_torch.features.encoder import encoding, network
 from textclf_torch.features.encoder.cache import VectorCache
 from textclf_torch.features.encoder.windows import WindowTokenizer
 from textclf_torch.settings.fit import TextSettings
+from textclf_torch.training.few_labels import learner, neighbours
 
 transformers = pytest.importorskip("transformers")
 
@@ -57,6 +58,27 @@ def test_a_model_with_the_dense_block_predicts_as_on_the_cpu(device, folder, tex
         for name in ("cpu", "cuda")
     )
     np.testing.assert_allclose(other, cpu, atol=5e-4)
+
+
+@pytest.mark.parametrize(("n_rows", "distil"), [(6, True), (12, False)])
+def test_names_and_unlabelled_texts_teach_as_on_the_cpu(
+    device, folder, corpus, monkeypatch, n_rows, distil
+):
+    monkeypatch.setattr(neighbours, "_EXACT_ROWS", 30)
+    monkeypatch.setattr(neighbours, "_LEAF_ROWS", 30)
+    monkeypatch.setattr(learner, "_ROUNDS", 1)
+    rows, labels = corpus(60, lean=0.9, seed=1)
+    chosen = np.argsort([labels[:row].count(one) for row, one in enumerate(labels)])[:n_rows]
+    settings = {"encoder": folder, "encoder_precision": "float32", "encoder_distill": distil}
+    settings |= {"optimizer": "cg", "tolerance": 1e-3, "out_of_scope": "travel" if distil else None}
+    cpu, other = (
+        TextClassifier(device=name, **settings)
+        .fit(np.take(rows, chosen), np.take(labels, chosen), unlabelled=corpus(60, lean=0.9)[0])
+        .predict(rows)
+        for name in ("cpu", "cuda")
+    )
+    assert np.mean(cpu == labels) > 0.6
+    assert np.mean(cpu == other) >= 0.95
 
 
 def test_batches_shrink_to_fit_the_free_memory(device, folder, texts, monkeypatch):

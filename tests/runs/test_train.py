@@ -26,7 +26,8 @@ def contents(folder):
 def test_run_folder_and_metrics_have_the_documented_parts(trained):
     names = "config.yaml metrics.json model predictions.csv report.html tensorboard"
     assert sorted(path.name for path in trained.folder.iterdir()) == names.split()
-    assert {path.suffix for path in trained.folder.glob("model/*")} == {".json", ".safetensors"}
+    suffixes = {path.suffix for path in trained.folder.glob("model/*")}
+    assert suffixes == {".json", ".safetensors", ".md"}
     for section, keys in KEYS.items():
         assert set(keys.split()) <= trained.metrics[section].keys()
     assert trained.err == ""
