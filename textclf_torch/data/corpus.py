@@ -40,6 +40,10 @@ class Corpus:
         Each row's index in its file, from 0 below the header. Skipped rows are counted too.
     files
         Each row's file.
+    lines
+        The number, from 1, that a person sees beside each row on opening its file: the row in a
+        spreadsheet for a table, and the line in an editor for JSON Lines or plain text. In other
+        formats it is the position plus 1.
 
     Examples
     --------
@@ -53,6 +57,7 @@ class Corpus:
     columns: dict[str, list[str]] = field(default_factory=dict, repr=False, kw_only=True)
     positions: list[int] = field(default_factory=list, compare=False, repr=False, kw_only=True)
     files: list[str] = field(default_factory=list, compare=False, repr=False, kw_only=True)
+    lines: list[int] = field(default_factory=list, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if len(self.texts) != len(self.labels):
@@ -90,6 +95,7 @@ class Corpus:
             columns={name: some(cells) for name, cells in self.columns.items()},
             positions=self.positions and some(self.positions),
             files=self.files and some(self.files),
+            lines=self.lines and some(self.lines),
         )
 
 
@@ -98,16 +104,19 @@ def concatenate(parts: Iterable[Corpus]) -> Corpus:
     texts: list[str] = []
     labels: list[Any] = []
     columns: dict[str, list[str]] = {}
-    positions, files, form = [], [], None
+    positions, files, lines, form = [], [], [], None
     for part in parts:
         texts += part.texts
         labels += part.labels
         positions += part.positions
         files += part.files
+        lines += part.lines
         form = part.form
         for name, cells in part.columns.items():
             columns.setdefault(name, []).extend(cells)
-    return Corpus(texts, labels, form=form, columns=columns, positions=positions, files=files)
+    return Corpus(
+        texts, labels, form=form, columns=columns, positions=positions, files=files, lines=lines
+    )
 
 
 class TextBatch(NamedTuple):

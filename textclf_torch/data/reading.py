@@ -19,6 +19,7 @@ from textclf_torch.data.readers.parallel_files import find_label_files, read_par
 from textclf_torch.data.readers.request import (
     CHUNK_ROWS,
     FILE,
+    LINE,
     REPEAT,
     ROW,
     Chunk,
@@ -210,20 +211,22 @@ def naming_file(file: Path) -> Iterator[None]:
 def _chunks_with_origins(
     files: list[Path], options: ReadOptions, request: ColumnRequest, labels: Paths | None = None
 ) -> Iterator[tuple[Path, Chunk]]:
-    """Like `read_chunks`, but add each row's file and index where the reader did not."""
+    """Like `read_chunks`, but add each row's file, index and line where the reader did not."""
     start, last = 0, None
     for file, chunk in read_chunks(files, options, replace(request, origins=True), labels):
         size, start = max(map(len, chunk.values())), start if file is last else 0
         origins: Chunk = {ROW: list(range(start, start + size)), FILE: [str(file)] * size}
-        yield file, origins | chunk
+        chunk = origins | chunk
+        yield file, chunk if LINE in chunk else chunk | {LINE: [row + 1 for row in chunk[ROW]]}
         start, last = start + size, file
 
 
 def corpus_of(chunk: Chunk, request: ColumnRequest) -> Corpus:
     texts = cells.texts_of(chunk, request.text)
     columns = {name: cells.as_strings(chunk[name]) for name in request.other}
-    positions, files = chunk.get(ROW, []), chunk.get(FILE, [])
-    return Corpus(texts, [""] * len(texts), columns=columns, positions=positions, files=files)
+    rows, files, lines = (chunk.get(key, []) for key in (ROW, FILE, LINE))
+    labels = [""] * len(texts)
+    return Corpus(texts, labels, columns=columns, positions=rows, files=files, lines=lines)
 
 
 def _rebatch(parts: Iterator[Corpus], size: int) -> Iterator[Corpus]:

@@ -13,7 +13,7 @@ from textclf_torch._core.formatting import shorten, warn
 from textclf_torch.data.readers.headers import Row, find_header, read_table
 from textclf_torch.data.readers.request import (
     CHUNK_ROWS,
-    ROW,
+    ORIGINS,
     WHOLE,
     Chunk,
     ColumnRequest,
@@ -40,7 +40,7 @@ def read_delimited(path: Path, options: ReadOptions, request: ColumnRequest) -> 
     rows = chain.from_iterable(_row_batches(path, options, dialect))
     for chunk in read_table(path, rows, options, request, dialect.delimiter):
         parts = chunk.pop(WHOLE, [])
-        chunk = {name: cells if name == ROW else _unescaped(cells) for name, cells in chunk.items()}
+        chunk |= {name: _unescaped(cells) for name, cells in chunk.items() if name not in ORIGINS}
         for names, columns, _ in parts:
             chunk[WHOLE] = [TablePart(_unescaped(names), list(map(_unescaped, columns)))]
         yield chunk

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, compress, islice, zip_longest
 from pathlib import Path
+from typing import Any
 
 from textclf_torch._core.formatting import count_of, shorten, warn
 from textclf_torch._core.limits import MAX_HEADER_ROW
@@ -66,33 +67,37 @@ def read_table(
     spellings = {case(name.strip()) for name in names for case in cases} - {""}
     if request.whole:  # Even a table with no rows has its columns.
         yield {name: [] for name in positions} | {WHOLE: [_table_part(names, [])]}
+    # Excel takes a first line such as "sep=;" as an instruction, and gives it no row.
+    first_line = 0 if delimiter and "".join(head[0]).startswith("sep=") else 1
     for batch in batched(body, request.chunk_rows):
+        lines: Sequence[int] = range(first_line + start, first_line + start + len(batch))
         if set(map(len, batch)) != {width}:
             spills = [i for i, row in enumerate(batch) if "".join(row[width:]).strip()]
             if spills and not spilled:
                 first_spilled = start + spills[0] + 1
             spilled += len(spills)
             start += len(batch)
-            if delimiter and width > 1:
-                batch = [row for row in batch if len(row) > 1 or _n_filled(row)]
-            batch = [row + [""] * (width - len(row)) for row in batch if row]
+            least = 2 if delimiter and width > 1 else 1
+            kept = [len(row) >= least or _n_filled(row) > 0 for row in batch]
+            batch, lines = _select(kept, batch, lines)
+            batch = [row + [""] * (width - len(row)) for row in batch]
         else:
             start += len(batch)
         indices: Sequence[int] = range(seen, seen := seen + len(batch))
         if not request.keep_blank:
             filled = [row[0].strip() or _n_filled(row) for row in batch]
             if not all(filled):
-                batch, indices = list(compress(batch, filled)), list(compress(indices, filled))
+                batch, indices, lines = _select(filled, batch, indices, lines)
         chunk: Chunk = {name: [row[i] for row in batch] for name, i in positions.items()}
         # Checking one column first spares most batches a search for a repeated header.
         if not spellings.isdisjoint(map(str.strip, set(chunk[last_required]))):
             kept = [not _is_header_again(path, row, names, unrepeated) for row in batch]
-            batch, indices = list(compress(batch, kept)), list(compress(indices, kept))
+            batch, indices, lines = _select(kept, batch, indices, lines)
             repeats += kept.count(False)
             chunk = {name: [row[i] for row in batch] for name, i in positions.items()}
         if request.whole:
             chunk |= {WHOLE: [_table_part(names, batch)]}
-        yield request.with_origins(chunk, indices)
+        yield request.with_origins(chunk, indices, lines=lines)
     if spilled:
         warn(
             f"{path}: text spills into unnamed columns in {count_of(spilled, 'row')} (first: row "
@@ -102,6 +107,10 @@ def read_table(
         )
     if repeats:
         warn(f"{path}: skipped {count_of(repeats, 'repeat')} of the header, as in joined exports.")
+
+
+def _select(flags: Sequence[Any], *columns: Sequence[Any]) -> list[list[Any]]:
+    return [list(compress(column, flags)) for column in columns]
 
 
 def _count_extra_headers(path: Path, rows: list[Row]) -> int:

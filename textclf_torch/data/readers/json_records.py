@@ -24,6 +24,8 @@ from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
 
 _SHAPE = 'Each row must be an object, such as {"text": "...", "label": "..."}.'
+# A row with its line in JSON Lines or, in a document, its position from 1.
+_Numbered = tuple[int, Any]
 
 
 class _Line(dict[str, Any]):
@@ -38,19 +40,21 @@ class _Parsed(dict[str, Any]):
 
 def read_json(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
     names: list[str] = []
-    for parsed, group in groupby(_records(path, options, request), lambda r: type(r) is _Parsed):
+    records = _records(path, options, request)
+    for parsed, group in groupby(records, lambda pair: type(pair[1]) is _Parsed):
         if parsed:
             names = names or list(request.required)
-            yield from group
+            yield from (chunk for _, chunk in group)
         else:
             yield from _chunks(path, group, names, request)
 
 
 def _chunks(
-    path: Path, rows: Iterable[Any], names: list[str], request: ColumnRequest
+    path: Path, rows: Iterable[_Numbered], names: list[str], request: ColumnRequest
 ) -> Iterator[Chunk]:
     """Gather rows into chunks. If `names` is empty, the first chunk fills it with the columns."""
-    for number, records in enumerate(batched(rows, request.chunk_rows)):
+    for number, batch in enumerate(batched(rows, request.chunk_rows)):
+        records = [record for _, record in batch]
         indices: Sequence[int] = range(len(records))
         if not set(map(type, records)) <= {dict, _Line}:
             raise InputError(f"{path} has a row that is not a JSON object. {_SHAPE}")
@@ -77,7 +81,8 @@ def _chunks(
             chunk[WHOLE] = [
                 TablePart(all_keys, [[r.get(key) for r in records] for key in all_keys])
             ]
-        yield request.with_origins(chunk, (number * request.chunk_rows + i for i in indices))
+        positions = (number * request.chunk_rows + i for i in indices)
+        yield request.with_origins(chunk, positions, lines=(batch[i][0] for i in indices))
 
 
 def _open_line(record: dict[str, Any]) -> bytes:
@@ -87,12 +92,12 @@ def _open_line(record: dict[str, Any]) -> bytes:
     return line[:-1].encode(errors="backslashreplace")
 
 
-def _records(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Any]:
+def _records(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[_Numbered]:
     """Yield the rows. A list becomes an object, named by `columns` or by an earlier header row."""
     names = list(map(str, options.columns or ()))
-    for row in _rows(path, options, request):
+    for line, row in _rows(path, options, request):
         if not isinstance(row, list):
-            yield row
+            yield line, row
         elif not names and request.is_header(row):
             names = list(map(str, row))
         elif len(row) != len(names):
@@ -101,10 +106,10 @@ def _records(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterat
                 f'{shorten(str(row))}. Name each in order, as in `columns=["text", "label"]`.'
             )
         elif row != names:
-            yield dict(zip(names, row, strict=True))
+            yield line, dict(zip(names, row, strict=True))
 
 
-def _rows(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Any]:
+def _rows(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[_Numbered]:
     """Yield the raw rows. The content tells JSON from JSON Lines, as the suffix is often wrong."""
     with open_lines(path, options) as lines:
         filled = filter(None, map(str.strip, lines))
@@ -133,7 +138,7 @@ def _rows(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[
             f"{path} is past the limit of {limits.MAX_JSON_CHARACTERS:,} characters for one JSON "
             "document. Save it as JSON Lines, which has no limit."
         )
-    yield from _document_rows(path, _parse(path, document), options, request)
+    yield from enumerate(_document_rows(path, _parse(path, document), options, request), 1)
 
 
 def _has_line_feeds(path: Path, options: ReadOptions) -> bool:
@@ -141,12 +146,12 @@ def _has_line_feeds(path: Path, options: ReadOptions) -> bool:
         return stream.readline().endswith("\n")
 
 
-def _rows_by_block(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Any]:
+def _rows_by_block(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[_Numbered]:
     number = 1
     with explaining_errors(path, options):
         for block in json_blocks.iter_blocks(path):
             if chunks := json_blocks.parse_block(block, request):
-                yield from map(_Parsed, chunks)
+                yield from ((number, _Parsed(chunk)) for chunk in chunks)
                 number += sum(len(chunk[request.text[0]]) for chunk in chunks)
             else:
                 text = str(block, "utf-8", options.encoding_errors)
@@ -157,7 +162,7 @@ def _rows_by_block(path: Path, options: ReadOptions, request: ColumnRequest) -> 
 
 def _line_rows(
     path: Path, lines: Iterable[str], first: int, request: ColumnRequest
-) -> Iterator[Any]:
+) -> Iterator[_Numbered]:
     for number, line in enumerate(lines, first):
         if line.strip():
             row = _parse(path, line, number)
@@ -165,7 +170,8 @@ def _line_rows(
                 row = _Line(row)
                 row.text = line.strip()
             # A list of objects on each line means that several documents were concatenated.
-            yield from row if _is_table(row, dict) else [row]
+            for one in row if _is_table(row, dict) else [row]:
+                yield number, one
 
 
 def _parse(path: Path, text: str, line: int | None = None) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from textclf_torch._core.formatting import count_of
 from textclf_torch.data.readers.formats import choose_label_reader, choose_reader
-from textclf_torch.data.readers.request import ROW, Chunk, ColumnRequest, batched
+from textclf_torch.data.readers.request import LINE, ORIGINS, ROW, Chunk, ColumnRequest, batched
 from textclf_torch.data.sources import Paths, find_files
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
@@ -31,7 +31,9 @@ def read_parallel(
     file: Path, labels: Path, options: ReadOptions, request: ColumnRequest
 ) -> Iterator[Chunk]:
     for_texts = replace(request, labels=(), keep_blank=True)
-    for_labels = ColumnRequest(labels=request.labels, classes=request.classes, keep_blank=True)
+    for_labels = ColumnRequest(
+        labels=request.labels, classes=request.classes, keep_blank=True, origins=request.origins
+    )
     plain = replace(options, columns=None, delimiter=None, format="auto")
     texts = choose_reader(file, options, for_texts)(file, options, for_texts)
     cells = choose_label_reader(labels, plain, for_labels)(labels, plain, for_labels)
@@ -52,7 +54,9 @@ def _paired(
         if None not in pair:
             counts = [number, number]
             if any(map(_is_filled, pair)):
-                yield {ROW: number - 1} | pair[0] | pair[1]
+                # A row's file is its file of labels, so its line is the one in that file.
+                origins = {ROW: pair[0].get(ROW, number - 1), LINE: pair[1].get(LINE, number)}
+                yield pair[0] | pair[1] | origins
         elif _is_filled(pair[0] or pair[1]):  # Blank lines may end either file.
             counts[pair[0] is None] = number
     if counts[0] != counts[1]:
@@ -63,4 +67,5 @@ def _paired(
 
 
 def _is_filled(row: dict[str, Any]) -> bool:
-    return any(name != ROW and cell is not None and str(cell).strip() for name, cell in row.items())
+    cells = (cell for name, cell in row.items() if name not in ORIGINS)
+    return any(cell is not None and str(cell).strip() for cell in cells)

@@ -17,8 +17,9 @@ Chunk = dict[str, list[Any]]
 
 CHUNK_ROWS = 2048
 # Special keys of a chunk, which no column can have. If `ColumnRequest.origins` is set, a reader
-# that drops rows adds each row's index in its file, and a reader of folders adds its file.
-ROW, FILE = "\0row", "\0file"
+# that drops rows adds each row's index in its file, and a reader of folders adds its file. A reader
+# adds `Corpus.lines` too, if a header or blank lines can make them differ from the index plus 1.
+ORIGINS = ROW, FILE, LINE = "\0row", "\0file", "\0line"
 # If `ColumnRequest.whole` is set, this key has a list of one `TablePart`.
 WHOLE = "\0whole"
 # If `ColumnRequest.lines` is set too, JSON gives a `TablePart` with only this column. Its cells are
@@ -102,10 +103,17 @@ class ColumnRequest:
             chunk[WHOLE] = [TablePart(list(available), list(available.values()))]
         return chunk
 
-    def with_origins(self, chunk: Chunk, rows: Iterable[int], files: Iterable[Path] = ()) -> Chunk:
-        """Add each row's index and file to the chunk, if `origins` is set."""
+    def with_origins(
+        self,
+        chunk: Chunk,
+        rows: Iterable[int],
+        files: Iterable[Path] = (),
+        lines: Iterable[int] = (),
+    ) -> Chunk:
+        """Add each row's index, file and line to the chunk, if `origins` is set."""
         if not self.origins:
             return chunk
+        chunk = chunk | ({LINE: list(lines)} if lines else {})
         return chunk | {ROW: list(rows)} | ({FILE: list(map(str, files))} if files else {})
 
     def _require(

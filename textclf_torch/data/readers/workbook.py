@@ -12,7 +12,7 @@ from textclf_torch._core.limits import MAX_HEADER_ROW
 from textclf_torch.data.cells import as_text
 from textclf_torch.data.readers.headers import Row, find_header, read_table
 from textclf_torch.data.readers.request import (
-    ROW,
+    ORIGINS,
     WHOLE,
     Chunk,
     ColumnRequest,
@@ -40,7 +40,7 @@ def read_workbook(path: Path, options: ReadOptions, request: ColumnRequest) -> I
         raise unreadable(path, error, "an xlsx workbook") from None
     for chunk in read_table(path, iter(rows), options, request):
         parts = chunk.pop(WHOLE, [])
-        for name in chunk.keys() - {ROW} if parts or numeric else ():
+        for name in chunk.keys() - ORIGINS if parts or numeric else ():
             cells = chunk[name]
             chunk[name] = [getattr(x, "value", x) if name in numeric else str(x) for x in cells]
         for names, columns, _ in parts:
