@@ -2,7 +2,7 @@
 
     python -m textclf_torch.audit data.train=reviews.csv   check every row, using 5 folds
     ... data.test=test.csv                                 look for leaks into this test set
-    ... input=new.csv                                      report drift and what to label next
+    ... input=new.csv                                      report drift, and list texts to label
     ... model=svm features.char_ngrams=[2,5] cv.folds=10   any setting of the train command
     ... hydra.run.dir=DIR                                  choose the output folder
 

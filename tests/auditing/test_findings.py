@@ -58,7 +58,7 @@ def test_with_several_labels_a_missing_a_spare_and_a_swapped_one_are_found(audit
     assert top == {3: ["cat", "dog"], 10: ["cat"], 21: ["dog"]}
     assert [one["likely_wrong"] for one in found.suspects[:3]] == [True] * 3
     assert len(found.suspects) < 10 and found.findings["metric"] == "micro_f1"
-    assert len(found.to_label) == len(new)
+    assert len(found.to_label + found.random_sample) == len(new)
     assert all(len({*one["predicted"]} ^ {*one["alternative"]}) == 1 for one in found.to_label)
 
 
@@ -141,11 +141,12 @@ def test_to_label_has_the_smallest_margins_and_no_copies(audit, sample):
     chances = model.predict_proba(fresh)
     chances.sort()
     margins = chances[:, -1] - chances[:, -2]
+    margins[[one["row"] - 2 for one in found.random_sample]] = 1
     assert [one["row"] - 2 for one in found.to_label] == margins.argsort()[:30].tolist()
     assert [one["margin"] for one in found.to_label] == pytest.approx(
         sorted(margins)[:30], abs=1e-5
     )
-    assert audit(train, new).findings["to_label"]["rows"] == len(fresh)
+    assert audit(train, new).findings["to_label"]["rows"] == len(fresh) - len(found.random_sample)
 
 
 def test_columns_are_features_and_tell_copies_apart(audit, topics, write_csv):
@@ -158,7 +159,7 @@ def test_columns_are_features_and_tell_copies_apart(audit, topics, write_csv):
     assert [(one["row"], one["words"][0]) for one in found.suspects] == [(0, "[shop = a]")]
     assert found.duplicates == [] and found.findings["leaks"]["rows"] == 0
     names, row = (found.folder / "to_label.csv").read_text().splitlines()
-    assert names.endswith(",audit_margin,file,margin,shop") and row.endswith(",0,c")
+    assert names.endswith(",audit_margin,file,row,margin,shop") and row.endswith(",0,c")
 
 
 def test_an_encoder_sees_each_text_once_and_raises_the_score(audit, sample, monkeypatch, tmp_path):
@@ -169,6 +170,6 @@ def test_an_encoder_sees_each_text_once_and_raises_the_score(audit, sample, monk
     monkeypatch.setattr(Encoder, "_encode", lambda *a: seen.extend(a[1]) or encode(*a))
     train, new = sample[:90], [text for text, _ in sample[90:100]]
     found = audit(train, new, encoder="sentence-transformers/all-MiniLM-L6-v2")
-    assert len(seen) == len(set(seen)) == 100
+    assert len(seen) == len(set(seen)) == 100 - len(found.random_sample)
     assert found.findings["score"]["low"] > audit(train).findings["score"]["value"]
     assert len(found.to_label) == 10 and any(one["words"] for one in found.suspects)

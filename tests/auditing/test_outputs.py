@@ -52,6 +52,8 @@ def test_row_counts_the_rows_that_were_skipped(audit, topics, suffix):
     suspects = table(found.folder / "suspects.csv")[:2]
     assert {int(one["row"]) for one in suspects} == {5, len(rows) - 10}
     assert all(rows[int(one["row"])] == (one["text"], one["label"]) for one in suspects)
+    first_line = 2 if suffix in ("csv", "xlsx") else 1
+    assert all(int(one["line"]) == int(one["row"]) + first_line for one in suspects)
 
 
 def test_row_starts_again_in_each_file_and_a_line_break_in_a_cell_is_no_row(audit, topics):
@@ -60,6 +62,38 @@ def test_row_starts_again_in_each_file_and_a_line_break_in_a_cell_is_no_row(audi
     files = write(Path("a.csv"), rows[:40]), write(Path("b.csv"), rows[40:])
     worst = audit(tuple(map(str, files))).suspects[0]
     assert (Path(worst["file"]).name, worst["row"], worst["text"]) == ("b.csv", 4, rows[44][0])
+
+
+def test_the_page_the_text_and_the_file_give_the_spreadsheets_number(audit, topics):
+    rows = topics(["cat", "dog"] * 60)
+    rows[44] = rows[44][0], "dog"
+    rows[10:10] = [()] * 3
+    found = audit(rows)
+    shown = 1 + Path("train.csv").read_text().splitlines().index(",".join(rows[47]))
+    assert table(found.folder / "suspects.csv")[0]["line"] == str(shown) == "49"
+    assert "Start with line 49 of " in found.summary()
+    assert "line 49</span>" in (found.folder / "report.html").read_text("utf-8")
+
+
+def test_the_random_sample_is_apart_from_the_hard_cases_and_serves_as_a_test_set(
+    audit, sample, write_csv
+):
+    train, fresh = sample[:200], [text for text, _ in sample[200:]]
+    new = ["", train[0][0], *fresh, *(text.upper() for text in fresh)]
+    found = audit(train, new, to_label=1000)
+    drawn, hard = (table(found.folder / name) for name in ("random_sample.csv", "to_label.csv"))
+    assert list(drawn[0]) == ["line", "text", "label", "file", "row"]
+    assert len(drawn) == found.findings["to_label"]["sample_rows"] == len(fresh) // 5
+    assert sorted(one["text"].lower() for one in drawn + hard) == sorted(map(str.lower, fresh))
+    assert all(new[int(one["line"]) - 2] == one["text"] and not one["label"] for one in drawn)
+    # No model has a say in the sample, so it keeps its share of the hard cases.
+    assert audit(train, new, model="naive_bayes", to_label=5).random_sample == found.random_sample
+
+    labelled = [(one | {"label": dict(sample)[one["text"]]}).values() for one in drawn]
+    again = audit(train, new, test=write_csv("test.csv", labelled, list(drawn[0])))
+    assert again.findings["leaks"]["test_rows"] == len(drawn)
+    offered = {one["text"].lower() for one in again.to_label + again.random_sample}
+    assert offered.isdisjoint(one["text"].lower() for one in drawn)
 
 
 def test_in_a_file_for_each_class_row_is_the_line(audit, topics):
@@ -75,7 +109,7 @@ def test_no_cell_is_a_formula_and_the_texts_read_back(audit, topics):
     rows = [(f"=cmd|{text}", f"@{label}") for text, label in topics(["cat", "dog"] * 30)]
     new = [f"+{text}" for text, _ in topics(["cat"] * 5, seed=1)]
     found = audit([*rows, (rows[0][0], "@dog")], new)
-    for name in "suspects.csv", "duplicates.csv", "to_label.csv":
+    for name in "suspects.csv", "duplicates.csv", "to_label.csv", "random_sample.csv":
         cells = [cell for row in table(found.folder / name) for cell in row.values()]
         assert any(cell.startswith("'") for cell in cells)
         assert not any(cell.startswith(("=", "+", "-", "@")) for cell in cells)
@@ -103,7 +137,7 @@ def test_the_command_only_reads_and_its_list_joins_the_training_file(run, sample
     assert repeated.out.replace("repeated/", "out/") == done.out
 
 
-@pytest.mark.parametrize("name", ["suspects.csv", "to_label.csv"])
+@pytest.mark.parametrize("name", ["suspects.csv", "to_label.csv", "random_sample.csv"])
 def test_a_file_with_an_outputs_name_is_not_overwritten(run, sample, write_csv, name):
     content = Path(write_csv(name, sample)).read_bytes()
     assert f"already holds {name}" in run("audit", f"data.train={name}", folder=".", status=1).err

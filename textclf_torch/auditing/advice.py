@@ -1,6 +1,7 @@
 """Turn an audit's findings into advice, the most urgent first. Most findings need no action."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.formatting import count_of, listing, shorten
@@ -70,7 +71,9 @@ def _drift(audit: Findings) -> Iterator[_Step]:
         size = "slightly" if auc < 0.55 else "clearly" if auc < 0.75 else "greatly"
         yield (
             "drift",
-            "Label some of the new texts, and test on them.",
+            "Label the new texts in random_sample.csv, and test on them."
+            if audit["to_label"]["sample_rows"]
+            else "Label some of the new texts, and test on them.",
             f"They differ {size} from the training texts (AUC {auc:.2f}, where 0.5 is no drift)."
             f"{f' More of them have {_quoted(terms)}.' if terms else ''}",
         )
@@ -78,10 +81,11 @@ def _drift(audit: Findings) -> Iterator[_Step]:
 
 def _labels(audit: Findings) -> Iterator[_Step]:
     if likely := audit["suspects"]["likely_wrong"]:
+        firsts = [one for one in audit["suspects"]["examples"] if one["likely_wrong"]]
         yield (
             "suspects",
             f"Check {count_of(likely, 'label')} that the model firmly disputes.",
-            "suspects.csv marks them as likely_wrong, the worst first.",
+            f"Start with {_places(firsts[:3])}. suspects.csv marks them all as likely_wrong.",
         )
     copies = audit["duplicates"]
     if texts := copies["contradicted_texts"]:
@@ -128,6 +132,18 @@ def _more_labels(audit: Findings) -> Iterator[_Step]:
             f"{100 * curve['gain']['value']:.1f} points."
             f"{'' if audit['to_label'] else ' For suggestions, give texts with `input=FILE`.'}",
         )
+
+
+def _places(rows: list[Findings]) -> str:
+    """Return where some rows are, as in "lines 310, 12 of a.csv and line 4 of b.csv"."""
+    by_file: dict[str | None, list[str]] = {}
+    for row in rows:
+        by_file.setdefault(row["file"], []).append(str(row["line"]))
+    return " and ".join(
+        f"line{'s' * (len(lines) > 1)} {', '.join(lines)}"
+        + (f" of {shorten('/'.join(Path(file).parts[-2:]), 60)}" if file else "")
+        for file, lines in by_file.items()
+    )
 
 
 def _metric(audit: Findings) -> str:

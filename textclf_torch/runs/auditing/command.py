@@ -28,14 +28,16 @@ from textclf_torch.settings.fit import TextSettings
 
 Record = dict[str, Any]
 
-_ROW = ("row", "text", "label")
+_ROW, _ORIGIN = ("line", "text", "label"), ("file", "row")
 _COLUMNS = {
     run_folder.SUSPECTS: (
         *(*_ROW, "likelier_label", "likely_wrong", "probability", "likelier_probability"),
-        *("words", "file"),
+        *("words", *_ORIGIN),
     ),
-    run_folder.DUPLICATES: ("group", *_ROW, "part", "exact", "conflicting", "file"),
-    run_folder.TO_LABEL: (*_ROW, "predicted", "alternative", "margin", "file"),
+    run_folder.DUPLICATES: ("group", *_ROW, "part", "exact", "conflicting", *_ORIGIN),
+    run_folder.TO_LABEL: (*_ROW, "predicted", "alternative", "margin", *_ORIGIN),
+    # The sample shows none of the model's answers, which could sway the person who labels it.
+    run_folder.SAMPLE: (*_ROW, *_ORIGIN),
 }
 
 
@@ -48,6 +50,7 @@ class Audit(ResultTable):
     suspects: list[Record] = field(repr=False)
     duplicates: list[Record] = field(repr=False)
     to_label: list[Record] = field(repr=False)
+    random_sample: list[Record] = field(repr=False)
 
     def records(self) -> list[Record]:
         return self.suspects
@@ -81,7 +84,7 @@ def audit(
     folder : path, optional
         The folder to write to. By default it is a new folder in outputs/.
     input : path, list of paths or table, optional
-        Unlabelled texts, to choose what to label next and to test for drift.
+        Unlabelled texts, to choose which to label for training and for testing, and to find drift.
     verbose : bool
         Show progress bars.
     **settings
@@ -144,11 +147,12 @@ def _write(result: Audit, plan: Plan) -> None:
     from textclf_torch.report.audit_page import write_audit_report
 
     tables = {run_folder.SUSPECTS: result.suspects, run_folder.DUPLICATES: result.duplicates}
+    to_fill = {run_folder.TO_LABEL: result.to_label, run_folder.SAMPLE: result.random_sample}
     if result.findings["to_label"] is not None:
-        tables[run_folder.TO_LABEL] = result.to_label
+        tables |= to_fill
     for name, records in tables.items():
         table = {column: [one[column] for one in records] for column in _COLUMNS[name]}
-        if name == run_folder.TO_LABEL:
+        if name in to_fill:
             table = _with_training_columns(table, records, plan)
         with open_csv(result.folder / name, list(table)) as writer:
             writer.write_rows(zip(*table.values(), strict=True))

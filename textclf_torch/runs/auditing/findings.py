@@ -25,8 +25,10 @@ from textclf_torch.auditing.cross_validator import (
 from textclf_torch.auditing.drift import detect_drift
 from textclf_torch.auditing.duplicates import duplicate_groups, rows_by_group, split_groups
 from textclf_torch.auditing.learning_curve import learning_curve
+from textclf_torch.auditing.random_sample import random_sample
 from textclf_torch.auditing.suspects import find_suspects
 from textclf_torch.auditing.uncertainty import least_certain
+from textclf_torch.auditing.variety import varied
 from textclf_torch.data import Corpus
 from textclf_torch.features.base import Inputs
 from textclf_torch.runs.rows.dataset import Dataset, Workspace
@@ -41,6 +43,8 @@ from textclf_torch.training.featurizing import prepare
 Record = dict[str, Any]
 
 _SUSPECTS_SHOWN, _EXAMPLES_SHOWN, _GROUP_ROWS_SHOWN = 20, 5, 4
+# The page opens with this many suspects. Weaker ones fill any gap.
+_FIRST_SUSPECTS = 6
 _EXCERPT_LENGTH, _DIGITS = 400, 6
 
 
@@ -68,15 +72,14 @@ class Auditor:
             duplicate_groups(self.texts, request.similarity), self.cells
         )
 
-    def run(self) -> tuple[Record, list[Record], list[Record], list[Record]]:
-        """Return the findings, then the rows of suspects.csv, duplicates.csv and to_label.csv."""
+    def run(self) -> tuple[Record, list[Record], list[Record], list[Record], list[Record]]:
+        """Return the findings, then the suspects, duplicates, texts to label and random sample."""
         rows, names = self.rows, self.rows.labels.names
         probabilities = self.validator.probabilities(rows, "the audit")
         decided = likeliest(rows.targets, probabilities)
         sizes = class_sizes(rows.targets, len(names))
         baseline = likeliest(rows.targets, np.broadcast_to(sizes, probabilities.shape))
         suspects, duplicates = self._suspects(probabilities), self._duplicates()
-        likely = [one for one in suspects if one["likely_wrong"]]
         splits = self.validator.splits(rows)
         # Only held-out rows are scored. No fold holds out repeated copies or the earliest times.
         scored = np.flatnonzero(is_held_out(splits, len(rows)))
@@ -95,8 +98,8 @@ class Auditor:
             "baseline": Outcomes.of_rows(held_out, baseline[scored]).score,
             "suspects": {
                 "rows": len(suspects),
-                "likely_wrong": len(likely),
-                "examples": _excerpts(likely[:_SUSPECTS_SHOWN] or suspects[: 2 * _EXAMPLES_SHOWN]),
+                "likely_wrong": sum(one["likely_wrong"] for one in suspects),
+                "examples": _varied_examples(suspects),
             },
             "duplicates": self._duplicates_summary(duplicates),
             "leaks": self._leaks(),
@@ -111,18 +114,27 @@ class Auditor:
             "to_label": None,
         }
         to_label: list[Record] = []
+        sample: list[Record] = []
         if self.new is not None:
             groups = duplicate_groups(self.texts + self.new.texts, self.request.similarity)
             copies = split_groups(groups, self.cells + self._feature_cells(self.new))
-            to_label = self._to_label(self.new, copies, probabilities)
+            unlabelled = self._unlabelled_groups(self.new, copies)
+            # The sample is drawn first. Without the hard cases, it would flatter the model.
+            groups_found, firsts = np.unique(unlabelled, return_index=True)
+            sampled = random_sample(firsts[groups_found >= 0], self.plan.data.split_seed)
+            sample = [_new_record(self.new, row) for row in sampled.tolist()]
+            unlabelled[np.isin(unlabelled, unlabelled[sampled])] = -1
+            to_label = self._to_label(self.new, unlabelled, probabilities)
             findings["drift"] = self._drift(self.new, groups)
             findings["to_label"] = {
                 "input_rows": len(self.new),
                 "rows": len(to_label),
+                "sample_rows": len(sample),
                 "examples": _excerpts(to_label[:_EXAMPLES_SHOWN]),
             }
         opening = {"headline": advice.headline(findings), "actions": advice.actions(findings)}
-        return opening | findings, suspects, [row for rows in duplicates for row in rows], to_label
+        copied = [row for rows in duplicates for row in rows]
+        return opening | findings, suspects, copied, to_label, sample
 
     def _feature_cells(self, corpus: Corpus) -> list[tuple[str, ...]]:
         """Return each row's cells in the feature columns. Rows that differ there are not copies."""
@@ -245,22 +257,26 @@ class Auditor:
             "more_labels_pay": curve.more_labels_pay,
         }
 
-    def _to_label(self, new: Corpus, groups: np.ndarray, probabilities: np.ndarray) -> list[Record]:
-        new_groups, rows = groups[len(self.texts) :], self.rows
+    def _unlabelled_groups(self, new: Corpus, groups: np.ndarray) -> np.ndarray:
+        """Return each new text's group of copies, or -1 if it is empty or copies a labelled row."""
+        new_groups = groups[len(self.texts) :]
         # A group's number is the index of its first text, so low numbers are labelled texts.
         wanted = (new_groups >= len(self.texts)) & np.array([bool(t.strip()) for t in new.texts])
+        return np.where(wanted, new_groups, -1)
+
+    def _to_label(self, new: Corpus, groups: np.ndarray, probabilities: np.ndarray) -> list[Record]:
+        rows = self.rows
         chosen = least_certain(
             self.validator.fit(rows),
             Inputs(new.texts, columns=new.columns),
-            np.where(wanted, new_groups, -1),
+            groups,
             self.request.to_label,
             break_even(rows.targets, probabilities) if rows.labels.multilabel else None,
         )
         return [
-            _record(new, one.index)
+            _new_record(new, one.index)
             | {"predicted": one.predicted, "alternative": one.alternative}
             | {"margin": round(one.margin, _DIGITS)}
-            | {"columns": {name: cells[one.index] for name, cells in new.columns.items()}}
             for one in chosen
         ]
 
@@ -296,11 +312,30 @@ def _fold_settings(settings: TextSettings, multilabel: bool) -> TextSettings:
 
 def _record(corpus: Corpus, index: int) -> Record:
     return {
+        "line": corpus.lines[index] if corpus.lines else index + 1,
         "row": corpus.positions[index] if corpus.positions else index,
         "text": corpus.texts[index],
         "label": corpus.labels[index],
         "file": corpus.files[index] if corpus.files else None,
     }
+
+
+def _new_record(new: Corpus, index: int) -> Record:
+    return _record(new, index) | {
+        "columns": {name: one[index] for name, one in new.columns.items()}
+    }
+
+
+def _varied_examples(suspects: list[Record]) -> list[Record]:
+    """Return a suspect of each pattern, the likely wrong first. `alike` counts the others."""
+    likely = [one for one in suspects if one["likely_wrong"]]
+    groups = varied(likely, _SUSPECTS_SHOWN)
+    if len(groups) < _FIRST_SUSPECTS:
+        weaker = [one for one in suspects if not one["likely_wrong"]]
+        more = varied(likely + weaker, len(groups) + _FIRST_SUSPECTS)
+        groups += [rows for rows in more if not rows[0]["likely_wrong"]]
+        del groups[_FIRST_SUSPECTS:]
+    return _excerpts([first | {"alike": len(others)} for first, *others in groups])
 
 
 def _labels(record: Record) -> Any:
