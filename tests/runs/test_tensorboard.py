@@ -1,8 +1,12 @@
 import json
 
+import numpy as np
 import pytest
+from tensorboard import context
+from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tensorboard.plugins.hparams import metadata
+from tensorboard.plugins.base_plugin import TBContext
+from tensorboard.plugins.hparams import backend_context, metadata
 
 
 def events_of(folder):
@@ -43,3 +47,63 @@ def test_all_runs_line_up_in_hparams(sweep, trained):
     )
     assert auto.keys() == adam.keys() == single.keys()
     assert auto.items() ^ adam.items() == {("optimizer", "auto"), ("optimizer", "adam")}
+
+
+def opening_columns(folder):
+    """Return the settings and the scalars in the order that the HParams tab is given them."""
+    runs = plugin_event_multiplexer.EventMultiplexer().AddRunsFromDirectory(str(folder)).Reload()
+    provider = data_provider.MultiplexerDataProvider(runs, str(folder))
+    backend, ctx = (
+        backend_context.Context(TBContext(data_provider=provider)),
+        context.RequestContext(),
+    )
+    found = backend.experiment_from_metadata(ctx, "", True, backend.hparams_metadata(ctx, ""), [])
+    settings = {one.name: one.differs for one in found.hparam_infos}
+    return settings, [one.name.tag for one in found.metric_infos]
+
+
+def test_hparams_open_on_what_a_sweep_varies(sweep):
+    settings, scalars = opening_columns(sweep)
+    assert next(iter(settings.items())) == ("optimizer", True) and sum(settings.values()) == 1
+    assert all(tag.startswith("score/") for tag in scalars[:5])
+
+
+@pytest.fixture(scope="module")
+def separate(run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("separate")
+    for name, setting in {"auto": "model=auto", "folds": "cv.folds=3"}.items():
+        run("train", setting, "report.tensorboard=true", folder=folder / name)
+    return folder
+
+
+def test_hparams_open_on_what_separate_runs_differ_in(separate):
+    settings, scalars = opening_columns(separate)
+    assert list(settings)[:3] == ["cv.folds", "features.weighting", "model"]
+    assert sum(settings.values()) == 3 and all(tag.startswith("score/") for tag in scalars[:5])
+
+
+def test_each_fold_of_cross_validation_is_a_step(separate):
+    folds = json.loads((separate / "folds/metrics.json").read_text())["cv"]["folds"]
+    points = events_of(separate / "folds").Scalars("score_by_fold/macro_f1")
+    assert [one.step for one in points] == [1, 2, 3]
+    assert [one.value for one in points] == pytest.approx([one["macro_f1"] for one in folds])
+
+
+def test_the_blend_and_each_member_have_folds_that_average_to_their_scores(separate):
+    search = json.loads((separate / "auto/metrics.json").read_text())["search"]
+    logs = separate / "auto/tensorboard"
+    members = [one for one in search["tried"] if one["stage"] == "blend"]
+    folders = sorted(filter(lambda path: path.is_dir(), logs.iterdir()))
+    assert [path.name[3:] for path in folders] == [
+        f"{one['model']} on {one['features']}" for one in members
+    ]
+    for folder, overall in zip([logs, *folders], [search["cv"], *members], strict=True):
+        events = EventAccumulator(str(folder)).Reload()
+        for key in "accuracy", "log_loss":
+            values = [one.value for one in events.Scalars(f"search_by_fold/{key}")]
+            mean = np.average(values, weights=search["folds"]["rows"])
+            assert len(set(values)) > 1 and mean == pytest.approx(overall[key], rel=1e-5)
+    events = EventAccumulator(str(logs)).Reload()
+    table = events.Tensors("search/text_summary")[0].tensor_proto.string_val[0].decode()
+    assert all(f"| {one['model']} |" in table and f"{one['share']:.4f}" in table for one in members)
+    assert events.Scalars("score/cv_accuracy")[0].value == pytest.approx(search["cv"]["accuracy"])

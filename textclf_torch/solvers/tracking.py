@@ -52,13 +52,21 @@ class TensorBoardTracker:
         """Log a (height, width, 3) picture."""
         self.writer.add_image(name, pixels, 0, dataformats="HWC")
 
+    def text(self, name: str, markdown: str) -> None:
+        self.writer.add_text(name, markdown, 0)
+
+    def child(self, name: str) -> "TensorBoardTracker":
+        """Return a run inside this one. Runs that log the same tag are lines of one chart."""
+        return TensorBoardTracker(Path(self.writer.log_dir, name))
+
     def hyperparameters(self, settings: Mapping[str, object], scores: Mapping[str, float]) -> None:
         """Add this run's row to the HParams tab. Runs with the same keys share columns."""
         from torch.utils.tensorboard.summary import hparams
 
         # Use strings: a column needs one type in all runs, but a setting may be a number or None.
         _, start, end = hparams({key: str(value) for key, value in settings.items()}, dict(scores))
-        # With no experiment summary, TensorBoard gathers the columns and values of all runs.
+        # With no experiment summary, TensorBoard gathers the columns of all runs, and opens on
+        # those that differ. It would apply any one summary to every run in its folder.
         for summary in start, end:
             self.writer._get_file_writer().add_summary(summary)
         self.scalars(0, scores)

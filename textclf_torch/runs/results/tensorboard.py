@@ -1,4 +1,4 @@
-"""Log a run's settings and final scores to TensorBoard."""
+"""Log a run's settings, final scores, folds and members to TensorBoard."""
 
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -13,6 +13,8 @@ from textclf_torch.settings.commands import Values, keys
 from textclf_torch.solvers.tracking import TensorBoardTracker
 
 _NOT_HYPERPARAMETERS = ("bootstrap.", "evaluation.", "report.", "sweep.")
+# The HParams tab opens on the first five scalars by name, so these must sort after "score/".
+_CV_FOLDS, _SEARCH_FOLDS = "score_by_fold", "search_by_fold"
 
 
 def tracking(
@@ -31,7 +33,31 @@ def log_results(
 ) -> None:
     if evaluation:
         tracker.image("test/confusion_matrix", confusion_image(evaluation))
+    if "cv" in metrics:
+        _log_folds(tracker, _CV_FOLDS, metrics["cv"]["folds"])
+    if "search" in metrics:
+        _log_search(tracker, metrics["search"])
     tracker.hyperparameters(_hyperparameters(command, values), _final_scores(metrics))
+
+
+def _log_folds(tracker: TensorBoardTracker, group: str, folds: list[dict[str, float]]) -> None:
+    for number, fold in enumerate(folds, start=1):
+        tracker.scalars(number, {f"{group}/{key}": fold[key] for key in fold if key != "rows"})
+
+
+def _log_search(tracker: TensorBoardTracker, search: dict[str, Any]) -> None:
+    """Log the blend's folds, each member's folds as a run of its own, and a table of them all."""
+    _log_folds(tracker, _SEARCH_FOLDS, search["folds"]["blend"] or [])
+    members = [one for one in search["tried"] if one["stage"] == "blend"]
+    for number, (member, folds) in enumerate(zip(members, search["folds"]["members"], strict=True)):
+        with tracker.child(f"{number + 1:02} {member['model']} on {member['features']}") as child:
+            _log_folds(child, _SEARCH_FOLDS, folds)
+    names = list(members[0])
+    rows = [names, ["---"] * len(names)]
+    for one in search["tried"]:
+        cells = (one.get(name, "") for name in names)
+        rows.append([cell if isinstance(cell, str) else f"{cell:.4f}" for cell in cells])
+    tracker.text("search", "\n".join(f"| {' | '.join(row)} |" for row in rows))
 
 
 def _hyperparameters(command: str, values: Values) -> dict[str, Any]:
@@ -44,9 +70,11 @@ def _hyperparameters(command: str, values: Values) -> dict[str, Any]:
 
 
 def _final_scores(metrics: dict[str, Any]) -> dict[str, float]:
+    # Without `cv.folds`, a search's own folds give the cross-validated scores.
+    parts = {"cv": metrics.get("search", {}).get("cv")} | metrics
     return {
-        f"score/{part}_{key}": metrics[part][key]
+        f"score/{part}_{key}": parts[part][key]
         for part in ("cv", "validation", "test")
-        if part in metrics
+        if parts.get(part)
         for key in METRICS
     }

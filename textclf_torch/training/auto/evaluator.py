@@ -1,6 +1,7 @@
 """Fit blend weights to out-of-fold scores, and estimate the blend's log loss and accuracy."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -18,6 +19,13 @@ from textclf_torch.training.thresholds import HeldOut, thresholds_for_f1
 # How much of the class sizes' effect on the biases to take away, when macro-F1 is the aim.
 _PRIOR_CORRECTIONS = (0.0, 0.25, 0.5, 0.75, 1.0)
 _THREADS = 4
+
+
+class HeldOutMetrics(NamedTuple):
+    """The log loss and the scores on all held-out rows, and on those of each fold."""
+
+    overall: dict[str, float]
+    by_fold: list[dict[str, float]]
 
 
 class BlendEvaluator:
@@ -38,20 +46,20 @@ class BlendEvaluator:
         units = np.arange(len(found.rows)) if rows.groups is None else rows.groups[found.rows]
         self.halves = np.unique(units, return_inverse=True)[1] % 2
 
-    def each_alone(self) -> list[dict[str, float]]:
+    def each_alone(self) -> list[HeldOutMetrics]:
         threads = _THREADS if self.found.scores.is_cpu else 1
         return list(map_torch(self.alone, range(len(self.found.members)), threads))
 
-    def alone(self, member: int) -> dict[str, float]:
+    def alone(self, member: int) -> HeldOutMetrics:
         """Return the metrics of one member on its own, after calibrating it."""
         scores = self.found.scores[member : member + 1]
         problem = self._problem(scores)
         z = problem.solve(self.weights).apply(scores)
         everything = np.ones(len(z), bool)
         decided = self._decide(z.cpu().numpy(), everything)
-        return {"log_loss": self._mean(problem.losses(z)), **self._metrics(decided, everything)}
+        return self._summarize(problem.losses(z), decided)
 
-    def blend(self) -> tuple[Blend, HeldOut, dict[str, float]]:
+    def blend(self) -> tuple[Blend, HeldOut, HeldOutMetrics]:
         """Return the blend, its out-of-fold probabilities, and its metrics.
 
         For the metrics, each fold gets a blend and thresholds fitted on the other folds.
@@ -70,8 +78,7 @@ class BlendEvaluator:
             z = self._tuned_for_metric(fold_blend, others).apply(scores)
             decided[~others] = self._decide(z.cpu().numpy(), others)[~others]
             losses[~others] = problem.losses(z)[~others]
-        summary = {"log_loss": self._mean(losses), **self._metrics(decided, everything)}
-        return blend, held_out, summary
+        return blend, held_out, self._summarize(losses, decided)
 
     def shares(self, blend: Blend) -> list[float]:
         """Return each member's share of the spread of the blend's scores."""
@@ -106,8 +113,14 @@ class BlendEvaluator:
             decision = replace(decision, thresholds=tuned)
         return decision.decide(probabilities)
 
-    def _mean(self, values: np.ndarray) -> float:
-        return float(np.average(values, weights=self.sample_weight))
+    def _summarize(self, losses: np.ndarray, decided: np.ndarray) -> HeldOutMetrics:
+        def metrics(rows: np.ndarray) -> dict[str, float]:
+            loss = float(np.average(losses[rows], weights=self.sample_weight[rows]))
+            return {"log_loss": loss, **self._metrics(decided, rows)}
+
+        folds = self.found.folds
+        by_fold = [metrics(folds == fold) for fold in np.unique(folds)]
+        return HeldOutMetrics(metrics(np.ones(len(folds), bool)), by_fold)
 
     def _metrics(self, decided: np.ndarray, rows: np.ndarray) -> dict[str, float]:
         weights = self.sample_weight[rows]

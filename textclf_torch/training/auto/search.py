@@ -101,7 +101,7 @@ class Search:
         blend, held_out, scores = evaluator.blend()
         shares, metrics = evaluator.shares(blend), evaluator.each_alone()
         for member, alone, share in zip(scored.members, metrics, shares, strict=True):
-            self._record("blend", member, alone | {"share": share})
+            self._record("blend", member, alone.overall | {"share": share})
         design = DesignMatrix.fit(self._with_features(), self.device, self.learner, self.rows)
         if not self.labels.multilabel:
             blend = Blend(*(part * _REFIT_SCALE for part in blend))
@@ -117,9 +117,14 @@ class Search:
         self._warn_if_late()
         copies = copy_keys_of(self.rows, self.settings)
         too_few = too_few_to_test(self.rows.targets, copies, DataSettings.min_class_rows)
-        cv = None if too_few else scores | {"rows": len(scored.rows)}
+        cv = None if too_few else scores.overall | {"rows": len(scored.rows)}
         model = Solution(linear, result).model(self.settings, design.featurizers, self.labels)
-        model.details.search = {"tried": self.tried, "chosen": chosen, "cv": cv}
+        folds = {
+            "rows": np.bincount(scored.folds).tolist(),
+            "members": [alone.by_fold for alone in metrics],
+            "blend": None if too_few else scores.by_fold,
+        }
+        model.details.search = {"tried": self.tried, "chosen": chosen, "cv": cv, "folds": folds}
         return model, held_out
 
     def fit_again(self, rows: LabelledRows) -> Model:
@@ -146,7 +151,7 @@ class Search:
             return optional
         evaluator = BlendEvaluator(self.settings, self.rows, scored)
         for probe, alone in zip(scored.members, evaluator.each_alone(), strict=True):
-            self._record("features", probe, alone)
+            self._record("features", probe, alone.overall)
         plain, *others = (row["log_loss"] for row in self.tried)
         helpful = [name for name, loss in zip(optional, others, strict=False) if loss < plain]
         return [name for name in optional if name not in helpful]
