@@ -105,7 +105,7 @@ def serving():
         app = create_app(model, ServerSettings(**settings), token)
         config = uvicorn.Config(app, http=TimedConnection, log_config=None, ws="none")
         server = uvicorn.Server(config)
-        with listen(ServerSettings(port=0)) as listener:
+        with listen(ServerSettings(port=settings.get("port", 0))) as listener:
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             thread = threading.Thread(target=server.run, args=([listener],))
             thread.start()

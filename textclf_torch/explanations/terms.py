@@ -1,6 +1,7 @@
 """Exact explanations: a score is a bias plus the contributions of a row's terms."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -103,12 +104,7 @@ def top_terms(model: Model, n_terms: int) -> TopTerms:
 def explain(model: Model, row: Inputs, label: Any, against: Any = None) -> Explanation:
     """Explain one row's score for a label or, with `against`, its lead over that label's score."""
     position = model.labels.index(label, "`label`")
-    other = None if against is None else model.labels.index(against, "`against`")
-
-    def difference(table: np.ndarray) -> np.ndarray:
-        weights = _label_column(model, table, position).astype(np.float64)
-        return weights if other is None else weights - _label_column(model, table, other)
-
+    difference = partial(label_weights, model, label=label, against=against)
     pairs = zip(model.featurizers, model.weights_by_block(), strict=True)
     parts = [featurizer.explain(row, difference(block)) for featurizer, block in pairs]
     # The n-grams and an encoder may both contribute to the same word.
@@ -120,6 +116,14 @@ def explain(model: Model, row: Inputs, label: Any, against: Any = None) -> Expla
     spans = [span for part in parts for span in part.spans]
     score = bias + sum(share for _, share in terms)
     return Explanation(model.labels.names[position], score, bias, terms, spans)
+
+
+def label_weights(model: Model, table: np.ndarray, label: Any, against: Any) -> np.ndarray:
+    """Return a label's column of a table of weights, minus that of `against` unless it is None."""
+    weights = _label_column(model, table, model.labels.index(label, "`label`")).astype(np.float64)
+    if against is None:
+        return weights
+    return weights - _label_column(model, table, model.labels.index(against, "`against`"))
 
 
 def _label_column(model: Model, table: np.ndarray, position: int) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from textclf_torch.explanations.breakdown import break_down
 from textclf_torch.explanations.terms import explain_prediction
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
@@ -43,13 +44,33 @@ def joint_predictions(model: Model, requests: list[tuple[Inputs, PredictRequest]
 
 
 def explanations(model: Model, inputs: Inputs, request: ExplainRequest) -> str:
-    def explained(row: int) -> dict[str, Any]:
-        one_row = inputs.take(np.array([row]))
-        result = explain_prediction(model, one_row, request.label, request.against)
-        return {"explanations": result.to_dict()["explanations"]}
+    options = {
+        "min_confidence": request.min_confidence,
+        "with_probabilities": request.probabilities,
+    }
+    return _json(
+        record | {"explanations": _explained(model, inputs.take(np.array([row])), request)}
+        for row, record in enumerate(_records(model, inputs, **options))
+    )
 
-    records = _records(model, inputs, min_confidence=request.min_confidence)
-    return _json(record | explained(row) for row, record in enumerate(records))
+
+def _explained(model: Model, row: Inputs, request: ExplainRequest) -> list[dict[str, Any]]:
+    against = request.against
+    if request.breakdown and against is None and model.decision.link in ("softmax", "ovr"):
+        against = _closest_rival(model, row, request.label)
+    result = explain_prediction(model, row, request.label, against)
+    entries: list[dict[str, Any]] = result.to_dict()["explanations"]
+    for entry, one in zip(entries, result.explanations, strict=True) if request.breakdown else ():
+        entry |= {"against": against} | break_down(model, row, one, against).to_dict()
+    return entries
+
+
+def _closest_rival(model: Model, row: Inputs, label: str | None) -> str:
+    """Return the likeliest class other than `label`, or than the predicted one."""
+    prediction = model.predict(row)
+    own = prediction.decided[0] if label is None else model.labels.index(label, "`label`")
+    first, second = prediction.ranked(2)[0][0]
+    return model.labels.names[second if first == own else first]
 
 
 def _records(model: Model, inputs: Inputs, **options: Any) -> list[dict[str, Any]]:

@@ -23,6 +23,7 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
 from textclf_torch.serving.server import answers, messages
 from textclf_torch.serving.server.batching import Batcher
+from textclf_torch.serving.server.description import describe
 from textclf_torch.serving.server.guards import HostCheck, is_loopback, read_body, require_token
 from textclf_torch.serving.server.messages import ExplainRequest, PredictRequest
 from textclf_torch.settings.saved_model import ServerSettings
@@ -49,13 +50,13 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
         )
     if is_loopback(settings.host) or settings.allowed_hosts:
         app.add_middleware(HostCheck, allowed=settings.allowed_hosts or [])
-    columns = {role: model.columns.get(role, []) for role in ("numeric", "categorical")}
+    description = describe(model, settings)
     other_columns = list(model.other_columns)
     if block := model.featurizer("encoder"):
         # Without the cache, requests leave nothing on disk and never wait for the cache's lock.
         block.encoder.cached = False
     warm_up = Inputs(["Warm up, café"], columns={name: [None] for name in other_columns})
-    answers.explanations(model, warm_up, ExplainRequest([]))
+    answers.explanations(model, warm_up, ExplainRequest([], breakdown=True))
     # A single worker bounds the memory in use, and an encoder allows only one caller at a time.
     worker = ThreadPoolExecutor(1)
     batcher = Batcher(model, worker, settings.max_texts) if block else None
@@ -85,7 +86,10 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
         inputs = messages.checked_inputs(parsed, other_columns, settings)
         total, subject = sum(map(len, parsed.texts)), "The texts to explain have {} characters"
         messages.require_within(total, settings.max_characters, subject, "max_characters")
-        return await _response_of(worker.submit(answers.explanations, model, inputs, parsed))
+        response = await _response_of(worker.submit(answers.explanations, model, inputs, parsed))
+        # This tells the page that the server was restarted with another model.
+        response.headers["Model-Id"] = description["id"]
+        return response
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
@@ -93,19 +97,11 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
         """Answer as long as the server is up. Needs no token."""
         return {"status": "ok"}
 
-    @app.get("/model")
-    async def describe(request: Request) -> Response:
+    @app.get("/model", name="describe")
+    async def describe_model(request: Request) -> Response:
         """Give the model's labels, thresholds and other columns, and the server's limits."""
         require_token(request, token)
-        facts = {
-            "labels": model.labels.names,
-            "multilabel": model.labels.multilabel,
-            "thresholds": model.thresholds,
-            "min_confidence": model.decision.min_confidence,
-            "columns": columns,
-            "limits": {name: x for name, x in vars(settings).items() if name.startswith("max_")},
-        }
-        return _json(json.dumps(facts))
+        return _json(json.dumps(description))
 
     @app.get("/", include_in_schema=False)
     async def home() -> Response:

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from textclf_torch._core.formatting import listing
 from textclf_torch._core.validation import Count, Fraction
+from textclf_torch.explanations.breakdown import CellState
 from textclf_torch.features.base import Inputs
 from textclf_torch.settings.saved_model import ServerSettings
 
@@ -22,6 +23,13 @@ _EXAMPLE = '{"texts": ["Where is my parcel?"]}'
 Cells = Annotated[
     dict[str, list[str | int | float | bool | None]],
     Meta(description="For a model that reads other columns: a cell for each text, by column."),
+]
+Breakdown = Annotated[
+    bool,
+    Meta(
+        description="Also split each score by whole words and columns. With one label a row and "
+        "three or more labels, `against` then defaults to the likeliest other label."
+    ),
 ]
 
 
@@ -39,6 +47,8 @@ class PredictRequest(TextsRequest):
 class ExplainRequest(TextsRequest):
     label: str | None = None
     against: str | None = None
+    probabilities: bool = False
+    breakdown: Breakdown = False
 
 
 class PredictedRow(Struct):
@@ -52,8 +62,17 @@ class PredictedRow(Struct):
     no_known_feature: bool
 
 
+class ColumnContribution(Struct):
+    name: str
+    state: CellState
+    contribution: float
+
+
 class LabelExplanation(Struct):
-    """score = bias + the terms' contributions. A span is [start, end, share], in code points."""
+    """score = bias + the terms' contributions. A span is [start, end, share], in code points.
+
+    `breakdown` adds the last four fields. Then also score = bias + words + columns + rest.
+    """
 
     label: str
     probability: float
@@ -61,6 +80,10 @@ class LabelExplanation(Struct):
     bias: float
     terms: list[tuple[str, float]]
     spans: list[tuple[int, int, float]]
+    against: str | None = None
+    words: list[tuple[int, int, float]] = []
+    columns: list[ColumnContribution] = []
+    rest: float = 0.0
 
 
 class ExplainedRow(PredictedRow):
