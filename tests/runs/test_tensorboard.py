@@ -106,4 +106,3 @@ def test_the_blend_and_each_member_have_folds_that_average_to_their_scores(separ
     events = EventAccumulator(str(logs)).Reload()
     table = events.Tensors("search/text_summary")[0].tensor_proto.string_val[0].decode()
     assert all(f"| {one['model']} |" in table and f"{one['share']:.4f}" in table for one in members)
-    assert events.Scalars("score/cv_accuracy")[0].value == pytest.approx(search["cv"]["accuracy"])

@@ -70,11 +70,9 @@ def _hyperparameters(command: str, values: Values) -> dict[str, Any]:
 
 
 def _final_scores(metrics: dict[str, Any]) -> dict[str, float]:
-    # Without `cv.folds`, a search's own folds give the cross-validated scores.
-    parts = {"cv": metrics.get("search", {}).get("cv")} | metrics
     return {
-        f"score/{part}_{key}": parts[part][key]
+        f"score/{part}_{key}": metrics[part][key]
         for part in ("cv", "validation", "test")
-        if parts.get(part)
+        if part in metrics
         for key in METRICS
     }
