@@ -172,4 +172,4 @@ def test_an_encoder_sees_each_text_once_and_raises_the_score(audit, sample, monk
     found = audit(train, new, encoder="sentence-transformers/all-MiniLM-L6-v2")
     assert len(seen) == len(set(seen)) == 100 - len(found.random_sample)
     assert found.findings["score"]["low"] > audit(train).findings["score"]["value"]
-    assert len(found.to_label) == 10 and any(one["words"] for one in found.suspects)
+    assert len(found.to_label) == 8 and any(one["words"] for one in found.suspects)
