@@ -1,4 +1,4 @@
-"""The commands. Each one calls its function in `runs`, and prints the result."""
+"""The commands. Each calls its function in `runs`, prints the result, and may return a status."""
 
 import json
 import os
@@ -12,6 +12,9 @@ from textclf_torch.cli.composition import Invocation
 from textclf_torch.cli.messages import say
 from textclf_torch.errors import InputError
 from textclf_torch.runs.run_folder import CHECKPOINT, REPORT
+
+# An error has status 1, and Python's own usage errors have 2.
+_WORSE = 3
 
 
 def train(invocation: Invocation) -> None:
@@ -69,11 +72,12 @@ def serve(invocation: Invocation) -> None:
     runs.serve(**invocation.settings())
 
 
-def compare(invocation: Invocation) -> None:
+def compare(invocation: Invocation) -> int:
     from textclf_torch.evaluation import comparison_summary
 
     comparison = runs.compare(folder=invocation.folder, **invocation.settings())
     print(f"{comparison_summary(comparison)}\n\nReport: {invocation.folder / REPORT}")
+    return _WORSE if comparison.gate and comparison.gate.failed else 0
 
 
 def audit(invocation: Invocation) -> None:

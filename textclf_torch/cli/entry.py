@@ -23,6 +23,7 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     flags, unknown = _parser(command).parse_known_intermixed_args(arguments)
     flags.multirun |= "hydra.mode=MULTIRUN" in flags.overrides
+    status = 0
     with command_messages("sweep" if flags.multirun else command):
         try:
             if unknown:
@@ -36,7 +37,7 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
                 with explain_out_of_memory(
                     f"running {command}", "Try `streaming=True`, or `min_df=2`."
                 ):
-                    _dispatch(command, flags)
+                    status = _dispatch(command, flags)
             sys.stdout.flush()
         except BrokenPipeError:
             # The reader, such as `head`, has had enough. Python would complain again on exit.
@@ -50,7 +51,7 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
                 raise
             say(f"Error: {describe_error(error)}")
             return 1
-    return 0
+    return status
 
 
 def collect_garbage_less_often() -> None:
@@ -59,7 +60,7 @@ def collect_garbage_less_often() -> None:
     atexit.register(gc.freeze)
 
 
-def _dispatch(command: str, flags: argparse.Namespace) -> None:
+def _dispatch(command: str, flags: argparse.Namespace) -> int:
     collect_garbage_less_often()
     # Read when torch loads. By default its idle threads spin, and take cores from those at work.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -73,7 +74,9 @@ def _dispatch(command: str, flags: argparse.Namespace) -> None:
                 raise InputError(f"Only train can sweep. Run {command} once for each value.")
             import_module("textclf_torch.cli.sweep").run(composer)
         else:
-            getattr(import_module("textclf_torch.cli.commands"), command)(composer.invocation())
+            run = getattr(import_module("textclf_torch.cli.commands"), command)
+            return run(composer.invocation()) or 0
+    return 0
 
 
 def _parser(command: str) -> argparse.ArgumentParser:

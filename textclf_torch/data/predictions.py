@@ -1,7 +1,9 @@
 """Read and write predictions: a run's predictions.csv, or any `label,predicted` table."""
 
+import csv
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.formatting import count_of, warn
@@ -11,11 +13,13 @@ from textclf_torch.data.label_forms import find_form, read_cells
 from textclf_torch.data.readers.request import Chunk, ColumnRequest
 from textclf_torch.data.reading import naming_file, read_chunks
 from textclf_torch.data.sources import PathLike, find_files
-from textclf_torch.data.writers.safe_csv import open_csv
+from textclf_torch.data.writers.safe_csv import open_csv, unescape_cell
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
 
 HEADER = ("row", "text_hash", "label", "predicted", "confidence")
+# A run writes each slice column under this prefix, so that no name can clash with the others.
+_SLICE = "slice:"
 _OPTIONAL = ("text_hash", "group", "text")
 
 
@@ -28,35 +32,49 @@ class PredictionsFile:
     text_hashes: list[str] | None
     groups: list[str] | None = None
     texts: list[str] | None = None
+    slices: dict[str, list[str]] = field(default_factory=dict)
 
 
 def write_predictions(
-    path: PathLike, rows: Iterable[tuple[str, Any, Any, Any]], groups: Sequence[str] | None = None
+    path: PathLike,
+    rows: Iterable[tuple[Any, ...]],
+    grouped: bool = False,
+    slices: Sequence[str] = (),
 ) -> None:
-    """Write (text, label, predicted, confidence) rows as they come, numbered from 0."""
-    with open_csv(path, (*HEADER, "group") if groups else HEADER) as writer:
-        writer.write_rows(
-            (number, text_hash(text), *rest, *([groups[number]] if groups else []))
-            for number, (text, *rest) in enumerate(rows)
-        )
+    """Write rows as they come, numbered from 0.
+
+    A row is (text, label, predicted, confidence), then any group, then a cell for each of `slices`.
+    """
+    header = (*HEADER, *["group"] * grouped, *(_SLICE + name for name in slices))
+    with open_csv(path, header) as writer:
+        writer.write_rows((n, text_hash(text), *rest) for n, (text, *rest) in enumerate(rows))
 
 
 def read_predictions(
-    path: PathLike, options: ReadOptions | None = None, group: str | None = None
+    path: PathLike,
+    options: ReadOptions | None = None,
+    group: str | None = None,
+    slices: Iterable[str] | None = None,
 ) -> PredictionsFile:
     """Read every row, in order. An empty prediction is kept, and counts as wrong.
 
     Groups come from the column that `group` names, or else from the group column that a run wrote.
+    Unless `slices` is None, the slice columns are those that it names and those that a run wrote.
     """
     options = replace(options or ReadOptions(), label="label")
-    optional = (*_OPTIONAL, group) if group else _OPTIONAL
+    files, sliced = find_files(path), {name: name for name in slices or ()}
+    if slices is not None:
+        sliced |= _written_slices(files[0])
+    optional = (*_OPTIONAL, *sliced.values(), *filter(None, [group]))
     request = ColumnRequest(other={"label": None, "predicted": None}, optional=optional)
     table: Chunk = {}
-    files = find_files(path)
     for file, chunk in read_chunks(files, options, request):
         with naming_file(file):
             for name, column in _select_columns(chunk, group).items():
                 table.setdefault(name, []).extend(column)
+            for name, source in sliced.items():
+                column = cells.as_strings(chunk.get(source, []))
+                table.setdefault(_SLICE + name, []).extend(map(unescape_cell, column))
     if not table:
         raise InputError(f"{path} has no rows. It needs a label and a prediction for each text.")
     columns = table["label"], table["predicted"]
@@ -66,7 +84,19 @@ def read_predictions(
     if unlabelled := sum(label == "" for label in labels):
         warn(f"{path} has {count_of(unlabelled, 'row')} with no true label.")
     complete = {name: column for name, column in table.items() if len(column) == len(labels)}
-    return PredictionsFile(labels, predicted, *map(complete.get, _OPTIONAL))
+    found = {name: complete[_SLICE + name] for name in sliced if _SLICE + name in complete}
+    hashes, groups, texts = map(complete.get, _OPTIONAL)
+    return PredictionsFile(labels, predicted, hashes, groups, texts, found)
+
+
+def _written_slices(file: Path) -> dict[str, str]:
+    """Return the header of each slice column by its name, if the file is a run's predictions."""
+    if file.suffix != ".csv" or not file.is_file():
+        return {}
+    with file.open("rb") as stream:
+        header = stream.readline().decode(errors="replace")
+    names = next(csv.reader([header])) if header.startswith(",".join(HEADER)) else []
+    return {name.removeprefix(_SLICE): name for name in names if name.startswith(_SLICE)}
 
 
 def _select_columns(chunk: Chunk, group: str | None) -> Chunk:

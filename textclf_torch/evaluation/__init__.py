@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "accumulator": ("Accumulator", "evaluate"),
-    "comparison": ("compare",),
+    "comparing.comparison": ("compare",),
+    "comparing.pairing": ("System",),
     "encoding": ("encode",),
-    "pairing": ("System",),
     "results": ("Comparison", "Evaluation"),
     "scores": ("quick_scores",),
     "summary": ("comparison_summary", "evaluation_summary"),

@@ -286,6 +286,7 @@ def evaluate(
     min_confidence: float | None = None,
     out_of_scope: Any = None,
     groups: Any = None,
+    slices: Any = None,
 ) -> Evaluation:
     """Score predictions, with confidence intervals.
 
@@ -307,6 +308,9 @@ def evaluate(
         The label that means "none of these". The result's `out_of_scope` then has its scores.
     groups
         A value for each row, such as its author. The intervals then resample whole groups.
+    slices
+        A DataFrame, or a dict of columns, with a value for each row. The result's `slices` then
+        has the scores of each value's rows.
 
     Examples
     --------
@@ -327,12 +331,21 @@ def evaluate(
     )
     accumulator._binned = False  # All rows are in one batch, so the curves can be exact.
     accumulator.update(gold, predicted, probabilities)
-    if groups is None:
-        return accumulator.result()
-    from textclf_torch.evaluation.groups import with_group_intervals
-
     names, result = accumulator.names, accumulator.result()
+    if groups is None and slices is None:
+        return result
+    from textclf_torch.evaluation.groups import with_group_intervals
+    from textclf_torch.evaluation.slices import with_slices
+    from textclf_torch.evaluation.slicing import as_columns
+
     gold, predicted = (np.asarray(order_columns(y, names)) for y in (gold, predicted))
     if probabilities is not None:
         probabilities = pad_unseen(np.asarray(order_columns(probabilities, names)), len(names))
-    return with_group_intervals(result, gold, predicted, probabilities, groups, bootstrap)
+    if groups is not None:
+        result = with_group_intervals(result, gold, predicted, probabilities, groups, bootstrap)
+    if slices is None:
+        return result
+    if probabilities is not None:
+        predicted = apply_min_confidence(predicted, probabilities.astype(float), min_confidence)
+    batch = gold, predicted, as_columns(slices, result.rows)
+    return with_slices(result, lambda: [batch], groups)

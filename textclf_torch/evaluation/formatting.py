@@ -9,6 +9,15 @@ def score_title(key: str, beta: float = 1.0) -> str:
     return key.replace("fbeta", f"F{beta:g}").replace("f1", "F1").replace("_", " ")
 
 
+def metric_title(metric: str, label: str | None) -> str:
+    """Return 'recall of "spam"', or an overall score's title if there is no label."""
+    return score_title(metric) + ("" if label is None else f' of "{shorten(label)}"')
+
+
+def slice_title(column: str, value: str) -> str:
+    return f"{shorten(column)}={shorten(value)}"
+
+
 def interval_text(interval: Interval | None) -> str:
     return "" if interval is None else f"[{interval.low:.3f}, {interval.high:.3f}]"
 

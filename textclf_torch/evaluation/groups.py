@@ -51,7 +51,8 @@ def effective_groups(sizes: np.ndarray) -> float:
 def widened_level(confidence: float, sizes: np.ndarray) -> float:
     """Return the normal level whose quantile is sqrt(G / (G - 1)) t(G - 1), for G groups."""
     n = max(effective_groups(sizes), 2)
-    return float(2 * ndtr(np.sqrt(n / (n - 1)) * stdtrit(n - 1, (1 + confidence) / 2)) - 1)
+    level = 2 * ndtr(np.sqrt(n / (n - 1)) * stdtrit(n - 1, (1 + confidence) / 2)) - 1
+    return min(float(level), 1 - 1e-15)  # With two groups it rounds to 1, which has no quantile.
 
 
 def score_interval(

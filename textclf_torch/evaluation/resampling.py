@@ -88,6 +88,28 @@ def permutation_p(
     drawn, and the observed data counts as one more. A row is an outcome or the sum of a group's. It
     may hold `n_runs` of those side by side, and the runs' scores are then averaged.
     """
+    return _permutation_p(a, b, metric, draws, n_runs, np.abs, draws.resamples)
+
+
+def permutation_p_of_loss(
+    before: sparse.csr_array, after: sparse.csr_array, metric: str, draws: Bootstrap
+) -> float:
+    """Return the one-sided `permutation_p` of a fall in the score from `before` to `after`.
+
+    A large p-value needs few draws, so drawing stops once 200 swaps have lost as much.
+    """
+    return _permutation_p(before, after, metric, draws, 1, np.positive, 200)
+
+
+def _permutation_p(
+    a: sparse.csr_array,
+    b: sparse.csr_array,
+    metric: str,
+    draws: Bootstrap,
+    n_runs: int,
+    size_of: np.ufunc,
+    enough: int,
+) -> float:
     if not len(differing := differing_rows(a, b)):
         return 1.0
     totals, exact = (a.sum(axis=0), b.sum(axis=0)), 2 ** len(differing) <= draws.resamples
@@ -98,7 +120,7 @@ def permutation_p(
 
     def distance(moved: np.ndarray) -> np.ndarray:
         one, other = (mean_scores(t, n_runs) for t in (totals[0] + moved, totals[1] - moved))
-        return np.abs(one[metric] - other[metric])
+        return size_of(one[metric] - other[metric])
 
     observed, extreme = distance(np.zeros(a.shape[1])) - _ROUNDING, 0
     random, repeated = np.random.default_rng([draws.seed, 3]), sizes > 1
@@ -110,6 +132,8 @@ def permutation_p(
             swaps = random.integers(2, size=(len(chunk), len(sizes)), dtype=bool).astype(float)
             swaps[:, repeated] = random.binomial(sizes[repeated], 0.5, (len(chunk), repeated.sum()))
         extreme += int(np.count_nonzero(distance(swaps @ change) >= observed))
+        if extreme >= enough and not exact:
+            return (extreme + 1) / (int(chunk[-1]) + 2)
     return extreme / 2 ** len(sizes) if exact else (extreme + 1) / (draws.resamples + 1)
 
 

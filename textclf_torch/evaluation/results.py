@@ -8,9 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from textclf_torch._core.formatting import count_of, listing, shorten
 from textclf_torch._core.result_table import ResultTable
+from textclf_torch.evaluation.comparing.data_sets import DataSetTable
 from textclf_torch.evaluation.coverage import Coverage
-from textclf_torch.evaluation.formatting import interval_text, score_title
+from textclf_torch.evaluation.formatting import (
+    interval_text,
+    metric_title,
+    score_title,
+    slice_title,
+)
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
 from textclf_torch.evaluation.probabilities import ProbabilityScores
 from textclf_torch.evaluation.rejection import RejectionScores
@@ -35,6 +42,32 @@ class ClassScores:
     pr_auc: float | None
     roc_auc: float | None
     intervals: dict[str, Interval]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SliceScores:
+    """The scores of the rows that share a value of a column.
+
+    `precision` and `recall` are those of a binary task's positive class. `others` is the other
+    rows' score in the evaluation's `slice_metric`. `p_value` is corrected for the number of slices.
+    """
+
+    column: str
+    value: str
+    rows: int
+    accuracy: float
+    macro_f1: float
+    micro_f1: float
+    precision: float | None = None
+    recall: float | None = None
+    intervals: dict[str, Interval]
+    others: float | None
+    p_value: float
+    worse: bool
+
+    @property
+    def title(self) -> str:
+        return slice_title(self.column, self.value)
 
 
 class Baseline(NamedTuple):
@@ -74,6 +107,7 @@ class Evaluation(ResultTable):
     notes: list[str]
     groups: int | None = None
     out_of_scope: RejectionScores | None = None
+    slices: list[SliceScores] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:
@@ -98,6 +132,25 @@ class Evaluation(ResultTable):
         return (
             f"Macro averages cover the {covered:,} of {total:,} labels "
             "that occur in the test labels or the predictions."
+        )
+
+    @property
+    def slice_metric(self) -> str:
+        """The score in which each slice is tested against the other rows."""
+        return "micro_f1" if self.multilabel else "accuracy"
+
+    @property
+    def weak_slices(self) -> list[SliceScores]:
+        """The slices that are significantly worse than the other rows, the clearest first."""
+        return sorted((one for one in self.slices if one.worse), key=lambda one: one.p_value)
+
+    @property
+    def slice_statement(self) -> str:
+        n_weak, score = len(self.weak_slices), score_title(self.slice_metric)
+        return (
+            f"{n_weak or 'None'} of {count_of(len(self.slices), 'slice')} "
+            f"{'have' if n_weak > 1 else 'has'} significantly lower {score} "
+            f"than the other rows, at {1 - self.bootstrap.confidence:.3g} with Holm's correction."
         )
 
     @property
@@ -137,6 +190,7 @@ class Evaluation(ResultTable):
             "labels": self.names,
             "macro_labels": [one.name for one in self.covered],
             "per_class": {one.pop("name"): one for one in map(dict, map(vars, self.per_class))},
+            "slices": [vars(one) for one in self.slices],
             "most_confused": [pair._asdict() for pair in self.most_confused(20)],
         }
         return dict(json.loads(json.dumps(content)), confusion_matrix=self._confusion_matrix())
@@ -257,11 +311,54 @@ class Changes:
         return vars(self) | {"labels": [one._asdict() for one in self.labels]} | rows
 
 
+@dataclass(frozen=True, kw_only=True)
+class Regression:
+    """A score in which `system` is significantly worse than `baseline`.
+
+    `scope` is "overall", "label" or "slice". `label` is set if the score is one label's, and
+    `column` and `value` name a slice. `p_value` is corrected for all the gate's tests.
+    """
+
+    system: str
+    baseline: str
+    test_set: int
+    scope: str
+    column: str | None = None
+    value: str | None = None
+    metric: str
+    label: str | None
+    rows: int
+    before: float
+    after: float
+    p_value: float = 1.0
+
+    @property
+    def place(self) -> str:
+        if self.column is not None:
+            return f"slice {slice_title(self.column, self.value or '')}"
+        return f'label "{shorten(self.label or "")}"' if self.scope == "label" else "all rows"
+
+    @property
+    def score_name(self) -> str:
+        return metric_title(self.metric, None if self.scope == "label" else self.label)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The result of `fail_if_worse`: the number of tests, the slice columns, and what was worse."""
+
+    failed: bool
+    tests: int
+    columns: list[str]
+    regressions: list[Regression]
+
+
 @dataclass(frozen=True)
 class Comparison(ResultTable):
     """The tests of all pairs. As a table, it has a row for each pair.
 
     `changes` compares each system with the first listed system that has the same test set.
+    `gate` is None without `fail_if_worse`, and `data_sets` is None if there is one test set.
     """
 
     metric: str
@@ -274,6 +371,29 @@ class Comparison(ResultTable):
     unpaired: list[str]
     notes: list[str]
     changes: list[Changes] = field(default_factory=list, repr=False)
+    label: str | None = None
+    gate: Gate | None = None
+    data_sets: DataSetTable | None = None
+
+    @property
+    def title(self) -> str:
+        """The name of the score that was tested."""
+        return metric_title(self.metric, self.label)
+
+    @property
+    def gate_statement(self) -> str:
+        if self.gate is None:
+            return ""
+        verdict = "A later system is" if self.gate.failed else "No later system is"
+        columns = listing(list(map(shorten, self.gate.columns)), 5)
+        slices = f"on the slices of {columns}" if self.gate.columns else "on no slices"
+        level = f"{count_of(self.gate.tests, 'one-sided test')} at {self.alpha:g}"
+        if self.correction != "none":
+            level += f" with {self.correction.title()}'s correction"
+        return (
+            f"{verdict} significantly worse than the first. They were compared overall, on each "
+            f"label and {slices}, and differ enough for {level}."
+        )
 
     @property
     def test_sets(self) -> list[list[SystemScores]]:
@@ -292,7 +412,7 @@ class Comparison(ResultTable):
         return [_record(pair, {"difference": pair.interval}) for pair in self.pairs]
 
     def _footnotes(self) -> list[str]:
-        return self.notes
+        return [*filter(None, [self.gate_statement]), *self.notes]
 
 
 def _record(row: Any, intervals: dict[str, Any]) -> dict[str, Any]:

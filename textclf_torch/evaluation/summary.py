@@ -1,7 +1,8 @@
 """Short summaries for the terminal."""
 
 from textclf_torch._core.formatting import count_of, display_width, listing, printable, shorten
-from textclf_torch.evaluation.formatting import interval_text, score_title
+from textclf_torch.evaluation.comparing.data_sets import DataSetTable
+from textclf_torch.evaluation.formatting import interval_text, p_number, score_title
 from textclf_torch.evaluation.results import Changes, Comparison, Evaluation
 from textclf_torch.evaluation.scores import METRICS
 
@@ -9,9 +10,9 @@ _ALL_LABELS_UP_TO = 25
 _LARGEST_LABELS = 10
 
 
-def table_lines(rows: list[list[str]]) -> list[str]:
+def table_lines(rows: list[list[str]], first_width: int = 40) -> list[str]:
     """Return a table's lines: the first column left-aligned, and the others right-aligned."""
-    rows = [[shorten(row[0]), *row[1:]] for row in rows]
+    rows = [[shorten(row[0], first_width), *row[1:]] for row in rows]
     widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:
@@ -41,7 +42,7 @@ def evaluation_summary(evaluation: Evaluation) -> str:
         heading += f', positive class "{shorten(evaluation.positive)}"'
     baseline = shorten(evaluation.baseline.label)
     lines = [heading, "", *_score_table(evaluation), "", *_class_table(evaluation), ""]
-    lines += _coverage_table(evaluation) + _probability_line(evaluation)
+    lines += _slice_lines(evaluation) + _coverage_table(evaluation) + _probability_line(evaluation)
     lines.append(f'The baseline always answers "{baseline}". {evaluation.macro_statement}')
     return "\n".join(lines + evaluation.notes)
 
@@ -66,10 +67,18 @@ def comparison_summary(comparison: Comparison) -> str:
         distinct = systems[0].multilabel or comparison.metric == "micro_f1"
         shown = [metric for metric in METRICS if distinct or metric != "micro_f1"]
         table = [["", *map(score_title, shown)]]
+        if comparison.label is not None:
+            shown.insert(0, comparison.metric)
+            table[0].insert(1, comparison.title)
         for one in systems:
             cells = (f"{one.scores[m]:.3f} {interval_text(one.intervals.get(m))}" for m in shown)
             table.append([one.name, *(cell.rstrip() for cell in cells)])
-        title = f"Test set {number}" if len(comparison.test_sets) > 1 else "Test set"
+        title = f"Test set {number}" if comparison.data_sets else "Test set"
+        if (
+            comparison.data_sets
+            and (name := comparison.data_sets.data_sets[number - 1]) != title.lower()
+        ):
+            title += f" ({shorten(name)})"
         lines += [f"{title}: {count_of(systems[0].rows, 'row')}", "", *table_lines(table), ""]
         for pair in (pair for pair in comparison.pairs if pair.test_set == number):
             interval = f", {level} interval {interval_text(pair.interval)}" if pair.interval else ""
@@ -78,7 +87,31 @@ def comparison_summary(comparison: Comparison) -> str:
         for changes in (one for one in comparison.changes if one.test_set == number):
             lines += _change_lines(changes)
         lines.append("")
-    return "\n".join(lines + [printable(note) for note in comparison.notes]).rstrip()
+    if comparison.data_sets:
+        lines += [*data_set_lines(comparison.data_sets), ""]
+    lines += [*map(printable, comparison.notes), *[""] * bool(comparison.notes)]
+    return "\n".join(lines + _gate_lines(comparison)).rstrip()
+
+
+def data_set_lines(table: DataSetTable) -> list[str]:
+    cells = table_lines([list(map(shorten, table.header)), *table.rows], 60)
+    return ["Systems by data sets:", "", *cells, "", table.caption, printable(table.verdict)]
+
+
+def _gate_lines(comparison: Comparison) -> list[str]:
+    if (gate := comparison.gate) is None:
+        return []
+    lines = [f"The gate {'failed' if gate.failed else 'passed'}. {comparison.gate_statement}"]
+    for pair in dict.fromkeys((one.system, one.baseline) for one in gate.regressions):
+        found = [one for one in gate.regressions if (one.system, one.baseline) == pair]
+        table = [["worse on", "score", "rows", "before", "after", "corrected p"]]
+        for one in found[:_ALL_LABELS_UP_TO]:
+            scores = f"{one.before:.3f}", f"{one.after:.3f}", p_number(one.p_value)
+            table.append([one.place, one.score_name, f"{one.rows:,}", *scores])
+        lines += ["", printable("{} against {}:".format(*pair)), *table_lines(table, 87)]
+        if more := len(found[_ALL_LABELS_UP_TO:]):
+            lines.append(f"  The report lists {more:,} more.")
+    return lines
 
 
 def _change_lines(changes: Changes) -> list[str]:
@@ -120,6 +153,18 @@ def _class_table(evaluation: Evaluation) -> list[str]:
         table.append([one.name, *scores, f"{one.support:,}"])
     cut = f"  The largest {len(shown)} of {len(covered):,} labels. Ties go to the lowest F1."
     return table_lines(table) + ([cut] if len(shown) < len(covered) else [])
+
+
+def _slice_lines(evaluation: Evaluation) -> list[str]:
+    if not evaluation.slices:
+        return []
+    key, level = evaluation.slice_metric, evaluation.bootstrap.level
+    table = [["slice", "rows", score_title(key), f"{level} interval", "other rows", "corrected p"]]
+    for one in evaluation.weak_slices:
+        scores = f"{getattr(one, key):.3f}", interval_text(one.intervals.get(key))
+        test = f"{one.others:.3f}", p_number(one.p_value)
+        table.append([one.title, f"{one.rows:,}", *scores, *test])
+    return [evaluation.slice_statement, "", *([*table_lines(table, 81), ""] if table[1:] else [])]
 
 
 def _coverage_table(evaluation: Evaluation) -> list[str]:

@@ -3,12 +3,24 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 from textclf_torch._core.formatting import count_of
 from textclf_torch.evaluation import Comparison
+from textclf_torch.evaluation.comparing.data_sets import DataSetTable
 from textclf_torch.report import charts
 from textclf_torch.report.paper import PaperTable
 from textclf_torch.report.rendering import write_page
+
+
+class Winner(NamedTuple):
+    """A sweep's best job on one data set. `clear` says that it is significantly the best."""
+
+    heading: str
+    folder: str
+    overrides: str
+    verdict: str
+    clear: bool
 
 
 def write_comparison_report(path: str | PathLike[str], comparison: Comparison) -> None:
@@ -31,7 +43,10 @@ def write_sweep_report(
     plots: Mapping[str, charts.ScorePlot],
     score: str,
     notes: Sequence[str],
+    winners: Sequence[Winner],
+    data_sets: DataSetTable | None,
 ) -> None:
-    """Write a sweep's table, and a plot of the ranking score against each swept setting."""
+    """Write a sweep's winners, its tables, and a plot of the score against each swept setting."""
     title = f"Sweep of {count_of(len(table.rows), 'setting')}"
-    write_page(path, "sweep", title=title, table=table, plots=plots, score=score, notes=notes)
+    content = {"table": table, "plots": plots, "winners": winners, "data_sets": data_sets}
+    write_page(path, "sweep", title=title, score=score, notes=notes, **content)

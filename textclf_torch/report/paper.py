@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from textclf_torch._core.formatting import printable
+from textclf_torch.evaluation.comparing.data_sets import DataSetTable
 
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
@@ -20,6 +21,7 @@ _LATEX = str.maketrans(
         "`": r"\textasciigrave{}",
         '"': r"\texttt{\char34}",
         "±": r"$\pm$",
+        "↓": r"$\downarrow$",
         "†": r"$^\dagger$",
         "‡": r"$^\ddagger$",
     }
@@ -37,6 +39,10 @@ class PaperTable(NamedTuple):
     n_names: int
     caption: str
     bold: Sequence[int] = (0,)
+
+
+def of_data_sets(table: DataSetTable) -> PaperTable:
+    return PaperTable(table.header, table.rows, 1, f"{table.verdict} {table.caption}", ())
 
 
 def latex(table: PaperTable) -> str:

@@ -14,7 +14,7 @@ from textclf_torch.runs.config_file import absolute, to_yaml
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.rows.dataset import OtherColumns, absolute_paths, iter_test, read_held_out
 from textclf_torch.runs.rows.in_memory import accepts_tables
-from textclf_torch.runs.rows.row_columns import columns_present
+from textclf_torch.runs.rows.row_columns import checked_slices, columns_present
 from textclf_torch.runs.saved_model import load_text_model, training_columns, with_training_hint
 from textclf_torch.settings.command_settings import ScoringSettings, required
 from textclf_torch.settings.commands import with_defaults
@@ -49,7 +49,8 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
     data, scoring = DataSettings.of(values), ScoringSettings.of(values)
     folder = run_folder.choose(folder, "evaluate")
     refuse_non_default(data, TRAINING_ONLY, "in evaluate", "Name the labelled texts with `test=`.")
-    pick(ReadOptions, values)  # This checks the options before the model is loaded.
+    # This checks the options before the model is loaded.
+    checked_slices(scoring.slices, data, pick(ReadOptions, values))
     with collecting_warnings() as notes:
         loaded = load_text_model(values)
         values |= {"model": absolute(values["model"]), **absolute_paths(data)}
@@ -69,7 +70,8 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
             started, options = time.perf_counter(), pick(ReadOptions, values)
             like = LabelForm(loaded.labels.multilabel, classes=tuple(loaded.labels.names))
             with with_training_hint(values["model"], options, "evaluate"):
-                other = DataSettings.of(values).row_columns | loaded.other_columns
+                other = checked_slices(scoring.slices, data, options)
+                other |= DataSettings.of(values).row_columns | loaded.other_columns
                 rows = _test_rows(data, options, like, other)
             batches = ((part, Inputs(part.texts, columns=part.columns)) for part in rows)
             seconds = {"read": time.perf_counter() - started, "features": 0.0, "fit": 0.0}

@@ -1,14 +1,14 @@
 """The settings of scoring, comparing and auditing, and of a run apart from its fit."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta
 
-from textclf_torch._core.validation import Count, NonNegative, Size
+from textclf_torch._core.validation import Count, NonNegative, Size, refuse_non_default
 from textclf_torch.errors import InputError
 from textclf_torch.settings.declaration import CheckedSettings, PathName, Paths, setting
-from textclf_torch.settings.fit import Metric
+from textclf_torch.settings.fit import Metric, Names
 from textclf_torch.settings.reading import Column, ReadOptions
 
 Resamples = Annotated[int, Meta(ge=0, le=10**6, description="a whole number from 0 to 1,000,000")]
@@ -18,7 +18,21 @@ Beta = Annotated[float, Meta(gt=0, lt=1e6, description="a positive number, such 
 _Folds = Annotated[int, Meta(ge=2, description="a whole number, 2 or more")]
 _Seconds = Annotated[float, Meta(gt=0, lt=1e9, description="a number above 0")]
 _Similarity = Annotated[float, Meta(ge=0.5, le=1, description="from 0.5 to 1")]
+_Tested = Literal[Metric, "precision", "recall", "f1"]
 _AUDIT = ("audit",)
+# The name under which the slices of short and long texts stand among those of the columns.
+TEXT_LENGTH = "text length"
+
+
+def slice_columns(slices: Names) -> dict[str, str]:
+    """Return the columns that `slices` names, each mapped to that setting as the readers want."""
+    names = [slices] if isinstance(slices, str) else slices or []
+    if TEXT_LENGTH in names:
+        raise InputError(
+            f'`slices` always has "{TEXT_LENGTH}", which is no column. Remove it from the list, '
+            "or rename the column."
+        )
+    return dict.fromkeys(names, "slices")
 
 
 @dataclass(frozen=True)
@@ -70,6 +84,9 @@ class BootstrapSettings(CheckedSettings):
 class ScoringSettings(BootstrapSettings):
     beta: Beta = setting("evaluation.beta", 2.0, unused_by=_AUDIT)
     """The beta of the F-beta score."""
+    slices: Names = setting("evaluation.slices", None, unused_by=_AUDIT)
+    """Columns of the test rows. Each value is scored separately, as are short and long texts.
+    `slices=[]` gives only those two."""
     top_terms: Size = setting("report.top_terms", 10, unused_by=_AUDIT)
     """How many terms the report lists for each label."""
     mistakes: Size = setting("report.mistakes", 20, unused_by=_AUDIT)
@@ -82,10 +99,17 @@ class ScoringSettings(BootstrapSettings):
 class CompareSettings(CheckedSettings):
     runs: Paths = setting("runs", None)
     """Folders of runs or sweeps, globs, or any system's table with label and predicted columns."""
-    metric: Metric = setting("metric", "accuracy")
-    """The score to test. McNemar's test decides accuracy, and a permutation test decides F1."""
+    metric: _Tested = setting("metric", "accuracy")
+    """The score to test. McNemar's test decides accuracy, and a permutation test the others."""
+    label: Any = setting("label", None)
+    """The label whose "precision", "recall" or "f1" is the `metric`."""
+    fail_if_worse: bool = setting("fail_if_worse", False)
+    """Exit with status 3 if a later system is significantly worse than the first, overall or on a
+    label or slice. In Python, read the result's `gate`."""
+    slices: Names = setting("evaluation.slices", None, needs="fail_if_worse")
+    """Columns of other systems' tables to test slices of. A run brings its own slices."""
     correction: Literal["holm", "bonferroni", "none"] = setting("correction", "holm")
-    """How to correct the p-values for the number of pairs, over all test sets."""
+    """How to correct the p-values for the number of tests, over all test sets."""
     alpha: _Significance = setting("alpha", 0.05)
     """The significance level."""
     label_separator: str | None = setting("data.label_separator", None, verbatim=True)
@@ -94,6 +118,20 @@ class CompareSettings(CheckedSettings):
     """A column of other systems' tables. The tests then treat each group of rows as one unit."""
     encoding: str = setting("data.encoding", ReadOptions.encoding)
     """The encoding of other systems' tables."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.metric in get_args(Metric):
+            reason, fix = (
+                f'with `metric="{self.metric}"`',
+                'Set `metric="recall"`, precision or f1.',
+            )
+            refuse_non_default(self, ["label"], reason, fix)
+        elif self.label is None:
+            raise InputError(
+                f'`metric="{self.metric}"` is a score of one label. Add `label=NAME`, or use '
+                "accuracy, macro_f1 or micro_f1."
+            )
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from textclf_torch._core.formatting import listing, shorten
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import macro, resampling
-from textclf_torch.evaluation.comparing import pairing
+from textclf_torch.evaluation.comparing import data_sets, gate, pairing
 from textclf_torch.evaluation.comparing.significance import adjust_p_values, mcnemar
-from textclf_torch.evaluation.formatting import p_text, score_title
-from textclf_torch.evaluation.groups import RowGroups, score_interval, widened_level
-from textclf_torch.evaluation.intervals import Bootstrap
+from textclf_torch.evaluation.encoding import spellings
+from textclf_torch.evaluation.formatting import p_text
+from textclf_torch.evaluation.groups import (
+    RowGroups,
+    proportion_interval,
+    score_interval,
+    widened_level,
+)
+from textclf_torch.evaluation.intervals import Bootstrap, Interval, wilson
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, differing_rows
 from textclf_torch.evaluation.results import (
     ChangedRow,
@@ -33,6 +40,8 @@ def compare(
     systems: Iterable[pairing.System],
     *,
     metric: str = CompareSettings.metric,
+    label: Any = None,
+    fail_if_worse: bool = False,
     correction: str = CompareSettings.correction,
     alpha: float = CompareSettings.alpha,
     resamples: int = ScoringSettings.resamples,
@@ -45,9 +54,13 @@ def compare(
     ----------
     systems
         Two or more, with distinct names.
-    metric
-        "accuracy" uses McNemar's exact test, and "macro_f1" and "micro_f1" a permutation test.
-        If the rows have groups, all three use a permutation test that swaps whole groups.
+    metric, label
+        "accuracy", "macro_f1" or "micro_f1", or the "precision", "recall" or "f1" of `label`.
+        Accuracy uses McNemar's exact test, and the others a permutation test. If the rows have
+        groups, all use a permutation test that swaps whole groups.
+    fail_if_worse
+        Also test whether a later system is worse than the first of its test set, overall or on a
+        label or slice. The result's `gate` has the answer in `failed`, and lists its `regressions`.
     correction, alpha
         The correction across all pairs ("holm", "bonferroni" or "none") and the significance level.
     resamples, confidence, seed
@@ -61,15 +74,24 @@ def compare(
     'new'
     """
     bootstrap = Bootstrap(resamples, confidence, seed)
-    CompareSettings(metric=metric, correction=correction, alpha=alpha)  # type: ignore[arg-type]
+    request = {"metric": metric, "correction": correction, "alpha": alpha}
+    CompareSettings.of(request | {"label": label, "fail_if_worse": fail_if_worse})
     if metric != "accuracy" and not resamples:
         raise InputError(f'Testing {metric} needs `resamples` above 0. Or use `metric="accuracy"`.')
     test_sets, unpaired, notes = pairing.pair_up(list(systems))
+    if fail_if_worse and unpaired:
+        raise InputError(
+            f"`fail_if_worse` must test every system, but no other has the test rows of "
+            f"{listing(unpaired, 5)}. Evaluate them all on one test file."
+        )
     grouped = any(system.groups for members in test_sets for system, _ in members)
     if grouped and not resamples:
         raise InputError("Testing rows in groups needs `resamples` above 0.")
-    tested = [_TestSet(one, number, bootstrap) for number, one in enumerate(test_sets, start=1)]
-    pairs = _adjusted([pair for one in tested for pair in one.pairs(metric)], correction)
+    tested = [
+        _TestSet(members, number, bootstrap, _score_of(members, metric, label))
+        for number, members in enumerate(test_sets, start=1)
+    ]
+    pairs = _adjusted([pair for one in tested for pair in one.pairs()], correction)
     n_tests = 1 if correction == "none" else len(pairs)
     notes += dict.fromkeys(note for one in tested for note in one.notes)
     if (metric != "accuracy" or grouped) and n_tests / (resamples + 1) >= alpha:
@@ -78,7 +100,26 @@ def compare(
     scores = [system for one in tested for system in one.systems]
     result = Comparison(metric, test, correction, alpha, bootstrap, scores, pairs, unpaired, notes)
     changed = [one.changes(other) for one in tested for other in range(1, len(one.systems))]
-    return replace(result, pairs=[_with_verdict(pair, result) for pair in pairs], changes=changed)
+    result = replace(result, label=tested[0].label, changes=changed)
+    result = replace(result, pairs=[_with_verdict(pair, result) for pair in pairs])
+    if fail_if_worse:
+        checks = [check for one in tested for check in one.checks()]
+        result = replace(result, gate=gate.decide(checks, correction, alpha, bootstrap))
+    return replace(result, data_sets=data_sets.of_comparison(result))
+
+
+def _score_of(members: pairing.Members, metric: str, label: Any) -> gate.Score:
+    if label is None:
+        return gate.Score(metric)
+    first = members[0].system
+    names = [first.names[index] for index in pairing.used_labels(members)]
+    for name in spellings(label):
+        if name in names:
+            return gate.Score(metric, names.index(name))
+    raise InputError(
+        f"`label={label!r}` is not a label in the test rows of {first.name} "
+        f"({listing(list(map(shorten, names)), 10)})."
+    )
 
 
 def _test_name(pair: Pair, metric: str) -> str:
@@ -90,13 +131,17 @@ def _test_name(pair: Pair, metric: str) -> str:
 class _TestSet:
     """The systems of one test set, resampled together so that every difference is paired."""
 
-    def __init__(self, members: pairing.Members, number: int, bootstrap: Bootstrap) -> None:
+    def __init__(
+        self, members: pairing.Members, number: int, bootstrap: Bootstrap, score: gate.Score
+    ) -> None:
+        self._score, self._metrics = score, list(dict.fromkeys([*METRICS, score.metric]))
         self._bootstrap, self._outcomes = bootstrap, pairing.aligned_outcomes(members)
         self._members, self._number, rows = members, number, len(members[0].order)
         self.notes: list[str] = []
         # The units that are resampled and swapped are the rows' outcomes, or the groups' sums.
         self._units, self._level, self._n_groups = self._outcomes, bootstrap.confidence, None
-        if groups := self._row_groups():
+        self._groups = groups = self._row_groups()
+        if groups:
             self._units = [groups.members @ one for one in self._outcomes]
             self._level, self._n_groups = widened_level(self._level, groups.sizes), len(groups)
             self.notes.append(groups.note())
@@ -107,20 +152,38 @@ class _TestSet:
         self._counts = [as_counts(one.sum(axis=0)) for one in self._outcomes]
         self._right = [one[:, [1]].toarray().ravel() for one in self._outcomes]
         self._labels = [members[0].system.names[label] for label in pairing.used_labels(members)]
+        self.label = None if score.label is None else self._labels[score.label]
         self.systems = []
-        for (system, _), values, counts in zip(members, self._values, self._counts, strict=True):
-            scores = dict(zip(METRICS, values[:, 0].tolist(), strict=True))
+        for index, ((system, _), values) in enumerate(zip(members, self._values, strict=True)):
+            scores = dict(zip(self._metrics, values[:, 0].tolist(), strict=True))
             intervals = {
-                metric: score_interval(
-                    metric, one[0], one[1:], counts, groups.sizes, bootstrap.confidence
-                )
-                if groups
-                else resampling.interval(metric, one[0], one[1:], counts, self._level)
-                for metric, one in zip(METRICS, values, strict=True)
+                metric: self._interval(index, metric, one[0], one[1:])
+                for metric, one in zip(self._metrics, values, strict=True)
                 if bootstrap.resamples
             }
             identity = system.name, number, rows, system.multilabel
             self.systems.append(SystemScores(*identity, scores, intervals, self._n_groups))
+
+    def _interval(self, system: int, metric: str, value: float, resampled: np.ndarray) -> Interval:
+        counts, level = self._counts[system], self._bootstrap.confidence
+        sizes = self._groups.sizes if self._groups else None
+        if metric not in METRICS and (label := self._score.label) is not None:
+            # A label's score gets the same kind of interval as in an evaluation.
+            hits, predicted, support = self._score.view(self._units[system]).toarray()[:, 2:].T
+            trials = {"precision": predicted, "recall": support}.get(metric)
+            if trials is not None and self._groups:
+                return proportion_interval(hits, trials, level)
+            if trials is not None:
+                return wilson(int(hits.sum()), int(trials.sum()), level)
+            if not self._groups:
+                return resampling.label_f_intervals(counts, 1.0, self._bootstrap)[label]["f1"]
+            sizes = predicted + support
+        if sizes is None:
+            return resampling.interval(metric, value, resampled, counts, level)
+        return score_interval(metric, value, resampled, counts, sizes, level)
+
+    def checks(self) -> Iterator[gate.Check]:
+        return gate.checks_of(self._members, self._groups, self._score, self._number)
 
     def _row_groups(self) -> RowGroups | None:
         named = [
@@ -132,12 +195,13 @@ class _TestSet:
             self.notes.append(f"The systems' groups differ. Those of {named[0][0]} are used.")
         return named[0][1] if named else None
 
-    def pairs(self, metric: str) -> Iterator[Pair]:
+    def pairs(self) -> Iterator[Pair]:
+        metric = self._score.metric
         for (a, first), (b, second) in combinations(enumerate(self.systems), 2):
             cells = 2 * self._right[a] + self._right[b]
             neither, only_b, only_a, both = np.bincount(cells, minlength=4).tolist()
             test = mcnemar(only_a, only_b)
-            gaps = zip(METRICS, self._values[a] - self._values[b], strict=True)
+            gaps = zip(self._metrics, self._values[a] - self._values[b], strict=True)
             units, by_row = (self._units[a], self._units[b]), self._n_groups is None
             n_units = len(differing_rows(*units))
             differences = {
@@ -145,7 +209,10 @@ class _TestSet:
             }
             permutation_p = test.exact_p  # For accuracy, the two tests are the same.
             if metric != "accuracy" or not by_row:
-                permutation_p = resampling.permutation_p(*units, metric, self._bootstrap)
+                one, other = map(self._score.view, units)
+                permutation_p = resampling.permutation_p(
+                    one, other, self._score.key, self._bootstrap
+                )
             yield Pair(
                 a=first.name,
                 b=second.name,
@@ -196,7 +263,10 @@ class _TestSet:
     def _scores(self, totals: np.ndarray) -> np.ndarray:
         parts = np.split(totals, len(self._outcomes), axis=1)
         scores = [overall_scores(as_counts(part)) for part in parts]
-        return np.array([[one[metric] for metric in METRICS] for one in scores])
+        if self._score.label is not None:
+            for one, part in zip(scores, parts, strict=True):
+                one[self._score.metric] = self._score.of(part)
+        return np.array([[one[metric] for metric in self._metrics] for one in scores])
 
     def _difference(
         self, key: str, values: np.ndarray, pair: tuple[int, int], n_differing: int
@@ -229,7 +299,7 @@ def _with_verdict(pair: Pair, comparison: Comparison) -> Pair:
     evidence = f"{_test_name(pair, comparison.metric)}, {p_text(p, at_most=at_floor)}"
     if comparison.correction != "none" and len(comparison.pairs) > 1:
         evidence += f" after {comparison.correction.title()} correction"
-    title = score_title(comparison.metric)
+    title = comparison.title
     if not pair.differing_rows:
         verdict = f"{pair.a} and {pair.b} make identical predictions"
     elif p >= comparison.alpha:

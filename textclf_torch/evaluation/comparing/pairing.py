@@ -15,6 +15,7 @@ from textclf_torch._core.groups import group_name
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.encoding import number_labels, read_labels
 from textclf_torch.evaluation.outcomes import outcomes
+from textclf_torch.evaluation.slicing import as_columns
 
 Rows = tuple[tuple[int, ...], ...]
 _MIN_ORDER_BYTES = 8
@@ -37,6 +38,9 @@ class System:
     source
         An identifier of the whole test set. Systems with the same source, and the same labels in
         the same order, are paired even if their texts differ.
+    slices
+        A DataFrame, or a dict of columns, with a value for each row. `fail_if_worse` tests each
+        value's rows. It is enough that one system of a test set has a column.
 
     Examples
     --------
@@ -50,6 +54,7 @@ class System:
     groups: Sequence[Any] | None = None
     texts: Sequence[str] | None = None
     source: str | None = None
+    slices: Any = None
 
 
 class EncodedSystem(NamedTuple):
@@ -64,6 +69,7 @@ class EncodedSystem(NamedTuple):
     groups: list[str] | None
     texts: list[str] | None
     source: str | None
+    slices: dict[str, list[str]]
 
 
 class AlignedSystem(NamedTuple):
@@ -116,6 +122,15 @@ def aligned_outcomes(members: Members) -> list[sparse.csr_array]:
     return [outcomes(matrix(s.gold), matrix(s.predicted))[order] for s, order in members]
 
 
+def aligned_slices(members: Members) -> dict[str, list[str]]:
+    """Return each slice column in the order of the outcomes, from the first system that has it."""
+    columns: dict[str, list[str]] = {}
+    for system, order in members:
+        for name, cells in system.slices.items():
+            columns.setdefault(name, [cells[row] for row in order])
+    return columns
+
+
 def encode_systems(systems: Sequence[System]) -> list[EncodedSystem]:
     if len(systems) < 2:
         raise InputError("A comparison needs at least two runs or predictions files.")
@@ -143,7 +158,8 @@ def encode_systems(systems: Sequence[System]) -> list[EncodedSystem]:
                 f"{system.name} needs one or more rows. Any text hashes, groups or texts that it "
                 "has must have one entry per row."
             )
-        rest = table.multilabel, names, groups, texts, system.source
+        slices = {} if system.slices is None else as_columns(system.slices, len(gold))
+        rest = table.multilabel, names, groups, texts, system.source, slices
         encoded.append(EncodedSystem(system.name, gold, predicted, hashes, *rest))
     return encoded
 

@@ -13,17 +13,20 @@ class McNemar(NamedTuple):
     chi2_p: float
 
 
-def mcnemar(only_a: int, only_b: int) -> McNemar:
-    """Test the counts of rows that only one system gets right, with no continuity correction."""
+def sign_test(wins: int, losses: int) -> float:
+    """Return P(X <= wins) for X ~ Binomial(wins + losses, 1/2). There must be some losses."""
     from scipy.special import betainc
 
+    return float(betainc(losses, wins + 1, 0.5))
+
+
+def mcnemar(only_a: int, only_b: int) -> McNemar:
+    """Test the counts of rows that only one system gets right, with no continuity correction."""
     if only_a == only_b:
         return McNemar(1.0, 0.0, 1.0)
     fewer, more = sorted((only_a, only_b))
-    # P(X <= fewer) for X ~ Binomial(fewer + more, 1/2), as an incomplete beta function.
-    tail = float(betainc(more, fewer + 1, 0.5))
     chi2 = (more - fewer) ** 2 / (more + fewer)
-    return McNemar(min(1.0, 2 * tail), chi2, math.erfc(math.sqrt(chi2 / 2)))
+    return McNemar(min(1.0, 2 * sign_test(fewer, more)), chi2, math.erfc(math.sqrt(chi2 / 2)))
 
 
 def adjust_p_values(p_values: Sequence[float], correction: str) -> list[float]:

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,16 @@ from textclf_torch.data import Corpus
 from textclf_torch.data.predictions import write_predictions
 from textclf_torch.evaluation import Accumulator, Evaluation, encode, evaluate
 from textclf_torch.evaluation.formatting import unseen_note
+from textclf_torch.evaluation.slicing import text_lengths
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
 from textclf_torch.runs.results.mistakes import WorstMistakes
+from textclf_torch.runs.results.slices import SliceRows
 from textclf_torch.runs.rows.dataset import require_task
-from textclf_torch.settings.command_settings import ScoringSettings
+from textclf_torch.settings.command_settings import TEXT_LENGTH, ScoringSettings, slice_columns
+
+# Beyond this size, the rows that wait for their slices go to a file in the run's folder.
+_SLICE_BYTES = 2**24
 
 
 class Scorer:
@@ -27,6 +33,9 @@ class Scorer:
     ) -> None:
         self._group = group
         self._groups: list[str] = []
+        self._slices = (
+            [] if scoring.slices is None else [*slice_columns(scoring.slices), TEXT_LENGTH]
+        )
         self.positions = 0  # A checksum of the rows' positions in their files.
         self.model, self.names = model, model.labels.names
         self._options: dict[str, Any] = scoring.arguments | {
@@ -43,8 +52,13 @@ class Scorer:
         if self._group:
             batches = list(batches)
             self._groups = [one for part, _ in batches for one in part.columns.get(self._group, ())]
-        write_predictions(predictions, self._predict(batches), self._groups)
-        evaluation = self._accumulator.result() if self._accumulator else self.evaluation()
+        with SpooledTemporaryFile(_SLICE_BYTES, "w+", dir=str(predictions.parent)) as file:
+            sliced = SliceRows(file)
+            rows = self._predict(batches, sliced)
+            write_predictions(predictions, rows, bool(self._groups), self._slices)
+            evaluation = self._accumulator.result() if self._accumulator else self.evaluation()
+            if self._slices:
+                evaluation = sliced.score(evaluation, self._groups)
         if unseen := evaluation.per_class[len(self.names) :]:
             warn(unseen_note([one.name for one in unseen]))
         return evaluation
@@ -64,8 +78,8 @@ class Scorer:
         )
 
     def _predict(
-        self, batches: Iterable[tuple[Corpus, Inputs]]
-    ) -> Iterator[tuple[str, Any, Any, float]]:
+        self, batches: Iterable[tuple[Corpus, Inputs]], sliced: SliceRows
+    ) -> Iterator[tuple[Any, ...]]:
         size = self.model.batch_rows
         for corpus, all_inputs in batches:
             self.positions = zlib.crc32(np.array(corpus.positions, "<i8").tobytes(), self.positions)
@@ -80,4 +94,12 @@ class Scorer:
                     self._accumulator.update_labels(labels, answers.names, answers.probabilities)
                 self.worst.update(corpus, start, inputs, answers)
                 confidence = answers.confidence.round(6).tolist()
-                yield from zip(inputs.texts, labels, answers.served, confidence, strict=True)
+                part = slice(start, start + size)
+                columns = [corpus.columns[str(self._group)][part]] if self._groups else []
+                if self._slices:
+                    cells = {name: corpus.columns[name][part] for name in self._slices[:-1]}
+                    cells[TEXT_LENGTH] = text_lengths(corpus.texts[part])
+                    sliced.add(labels, answers.served, cells)
+                    columns += cells.values()
+                row = inputs.texts, labels, answers.served, confidence, *columns
+                yield from zip(*row, strict=True)

@@ -87,13 +87,21 @@ class Workspace:
         self.shared = shared
         self._cache: dict[Hashable, tuple[Any, list[str]]] = {}
 
-    def dataset(self, data: DataSettings, options: ReadOptions, other: OtherColumns) -> Dataset:
+    def dataset(
+        self,
+        data: DataSettings,
+        options: ReadOptions,
+        other: OtherColumns,
+        slices: OtherColumns | None = None,
+    ) -> Dataset:
+        """Read and split the rows. `other` are feature columns, and only test rows get `slices`."""
         started = time.perf_counter()
+        extra = {name: role for name, role in (slices or {}).items() if name not in other}
         base = replace(data, test_size=DataSettings.test_size, validation_size=None, split_seed=0)
         with explain_out_of_memory("reading all the rows", "Try `streaming=True`."):
-            key = repr((base, options, other, "read"))
-            files = self.once(key, lambda: _read(data, options, other))
-        key = repr((data, options, other))
+            key = repr((base, options, other, extra, "read"))
+            files = self.once(key, lambda: _read(data, options, other, extra))
+        key = repr((data, options, other, extra))
         return self.once(key, lambda: _split(data, other, files, started))
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -159,9 +167,11 @@ def iter_test(
     )
 
 
-def _read(data: DataSettings, options: ReadOptions, other: OtherColumns) -> _Files:
-    def held_out(path: Paths | None, labels: Paths | None) -> Corpus | None:
-        columns = row_columns.columns_present(path, options, data.row_columns) | other
+def _read(
+    data: DataSettings, options: ReadOptions, other: OtherColumns, slices: OtherColumns
+) -> _Files:
+    def held_out(path: Paths | None, labels: Paths | None, extra: OtherColumns) -> Corpus | None:
+        columns = extra | row_columns.columns_present(path, options, data.row_columns) | other
         return read_held_out(path, labels, options, train.form, columns)
 
     train, test, descriptions, unlabelled = Corpus([], []), None, None, None
@@ -169,9 +179,8 @@ def _read(data: DataSettings, options: ReadOptions, other: OtherColumns) -> _Fil
         train, test = load_newsgroups(data.archive, data.strip)
     elif data.train or data.uses_sample:
         path = data.train or SAMPLE_PATH
-        train = read_corpus(
-            path, options, training=True, labels=data.train_labels, other=data.row_columns | other
-        )
+        columns = (slices if data.test is None else {}) | data.row_columns | other
+        train = read_corpus(path, options, training=True, labels=data.train_labels, other=columns)
         # These two calls only check the columns, so that a bad cell is reported early.
         row_columns.weights_of(train, data)
         row_columns.groups_and_times(train, data)
@@ -185,10 +194,10 @@ def _read(data: DataSettings, options: ReadOptions, other: OtherColumns) -> _Fil
         train = replace(train, form=form._replace(classes=form.classes or tuple(descriptions)))
     if not data.newsgroups:
         check_training_labels(train, descriptions or ())
-        test = held_out(data.test, data.test_labels)
+        test = held_out(data.test, data.test_labels, slices)
     if data.unlabelled is not None:
         unlabelled = read_unlabelled(data.unlabelled, "unlabelled", data, options, {})
-    validation = held_out(data.validation, data.validation_labels)
+    validation = held_out(data.validation, data.validation_labels, {})
     return _Files(train, validation, test, descriptions, unlabelled)
 
 
@@ -221,6 +230,9 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
         left_out, validation = int((~unique).sum()), without_copies(validation, unique)
     if data.held_out_share and not too_few:
         test = hold_out(data.test_size)
+    # Slice columns must not reach the fit, or the checksum that a resumed run compares.
+    used = data.row_columns | other
+    train = replace(train, columns={k: cells for k, cells in train.columns.items() if k in used})
     if data.validation_size:
         if too_few:
             raise InputError(f"{too_few} Give `validation` rows, or set `min_class_rows=0`.")

@@ -9,11 +9,14 @@ from textclf_torch._core.formatting import count_of, shorten, warn
 from textclf_torch._core.groups import normalize_category
 from textclf_torch._core.times import time_numbers
 from textclf_torch.data import Corpus, ReadOptions, holdout
-from textclf_torch.data.reading import has_columns
+from textclf_torch.data.readers.request import ColumnRequest, normalize_name
+from textclf_torch.data.reading import has_columns, read_chunks
 from textclf_torch.data.sources import STDIN, Paths, find_files
 from textclf_torch.errors import InputError
 from textclf_torch.runs.messages import collecting_warnings
+from textclf_torch.settings.command_settings import slice_columns
 from textclf_torch.settings.data import DataSettings
+from textclf_torch.settings.fit import Names
 
 # The solvers sum weighted squares in float32.
 _LARGEST_WEIGHT = 1e15
@@ -27,6 +30,29 @@ def columns_present(
         return {}
     with collecting_warnings(shown=False):
         return {name: role for name, role in wanted.items() if has_columns(file, options, [name])}
+
+
+def checked_slices(slices: Names, data: DataSettings, options: ReadOptions) -> dict[str, str]:
+    """Return the columns that `slices` names, if the test rows can have them."""
+    columns = slice_columns(slices)
+    if columns and data.newsgroups:
+        raise InputError("20 Newsgroups has no columns. For short and long texts, use `slices=[]`.")
+    for name in columns:
+        if [normalize_name(name)] == list(map(normalize_name, options.text_columns)):
+            raise InputError(
+                f'`slices` and `text` both name "{name}". Remove it from `slices`, which always '
+                "scores short and long texts."
+            )
+    return columns
+
+
+def require_columns(path: Paths, options: ReadOptions, wanted: dict[str, str]) -> None:
+    """Refuse now any file that would later turn out to lack one of the `wanted` columns."""
+    request = ColumnRequest(options.text_columns, options.label_columns, {**wanted})
+    for file in find_files(path) if wanted else ():
+        if file != STDIN and (file.is_file() or file.is_dir()):
+            with collecting_warnings(shown=False):
+                next(read_chunks([file], options, request), None)
 
 
 def groups_and_times(corpus: Corpus, data: DataSettings) -> dict[str, Any]:

@@ -12,17 +12,18 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from textclf_torch._core.formatting import shorten
+from textclf_torch._core.formatting import printable, shorten
 from textclf_torch._core.result_table import ResultTable
 from textclf_torch.data.writers.safe_csv import open_csv
 from textclf_torch.errors import InputError
+from textclf_torch.evaluation.comparing.data_sets import DataSetTable
 from textclf_torch.evaluation.scores import METRICS
-from textclf_torch.evaluation.summary import table_lines
+from textclf_torch.evaluation.summary import data_set_lines, table_lines
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.messages import USER_ERRORS, describe_error
 from textclf_torch.runs.rows.dataset import Workspace
 from textclf_torch.runs.rows.in_memory import accepts_tables
-from textclf_torch.runs.sweeps import ranking
+from textclf_torch.runs.sweeps import ranking, verdicts
 from textclf_torch.runs.sweeps.ranking import SEEDS, Configuration, Job, by_data_set, with_ranks
 from textclf_torch.runs.training.command import run_plan
 from textclf_torch.runs.training.plan import make_plan, under_torchrun
@@ -57,6 +58,11 @@ class Sweep(ResultTable):
     @property
     def swept_but_seeds(self) -> list[str]:
         return [key for key in self.swept if key not in SEEDS]
+
+    @property
+    def data_sets(self) -> DataSetTable | None:
+        """The table of settings by data sets, if the sweep has several of each."""
+        return verdicts.over_data_sets(self.settings, self.swept_but_seeds)
 
     def records(self) -> list[dict[str, Any]]:
         ranks = {job.number: rank for rank, one in with_ranks(self.settings) for job in one.jobs}
@@ -108,16 +114,13 @@ class Sweep(ResultTable):
             values = (job.settings.get(key, "") for key in keys)
             rows.append(["-", str(job.number), *values, "failed"])
         lines, files = table_lines(rows), [f"Summary: {self.folder / run_folder.SUMMARY}"]
-        sets = by_data_set(self.settings)
-        for ranked in sets if len(sets) < len(self.settings) or len(sets) == 1 else ():
-            best, first = ranked[0].jobs[0], " (the first seed of the best setting)" * seeded
-            data = " ".join(f"{key}={value}" for key, value in ranked[0].data_set if key in keys)
-            heading = f"Best on {data}" if data else "Best"
-            lines += ["", f"{heading}: job {best.number}{first}, in {best.folder}"]
-            overrides = (one for one in best.overrides if not one.startswith("sweep"))
-            lines += [f"Its overrides: {shlex.join(overrides) or '(none)'}"]
-        if len(sets) > 1:
+        for best in verdicts.winners(self.settings, keys):
+            lines += ["", printable(f"{best.heading}, in {best.folder}")]
+            lines += [f"Its overrides: {best.overrides}", *filter(None, [printable(best.verdict)])]
+        if len(sets := by_data_set(self.settings)) > 1:
             lines += ["", "Each data set is ranked separately, since it has its own rows."]
+        if self.data_sets:
+            lines += ["", *data_set_lines(self.data_sets)]
         if sets:
             files += [f"Report:  {self.folder / run_folder.REPORT}"]
         return "\n".join([*lines, "", *files])
@@ -192,6 +195,8 @@ def run_job(sweep: Path, job: Job, settings: Callable[[], Values], *, verbose: b
             raise InputError(f"{metrics['data']['too_few_to_test']} So this job cannot be ranked.")
         job.scores = {f"{part}_{key}": metrics[part][key] for part in parts for key in METRICS}
         job.error, job.ranked_by, job.notes = None, f"{parts[0]}_{metric}", metrics["warnings"]
+        if parts[0] == "validation" and plan.data.test is not None:
+            job.ranked_on_test = plan.values["test"] == plan.values["validation"]
         intervals = metrics.get("test", {}).get("intervals") or {}
         job.intervals = {key: intervals[key] for key in METRICS if key in intervals}
         job.bootstrap = plan.scoring.arguments
@@ -222,6 +227,7 @@ def write_summary(folder: Path) -> Sweep:
     if settings:
         from textclf_torch.runs.sweeps.tables import write_tables
 
+        verdicts.add_tests(settings)
         write_tables(folder, settings, result.swept_but_seeds, result.problems())
     return result
 

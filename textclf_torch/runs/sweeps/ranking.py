@@ -24,6 +24,8 @@ class Job:
     # The test scores' intervals, and the arguments of the `Bootstrap` that gave them.
     intervals: dict[str, list[float]] = field(default_factory=dict)
     bootstrap: dict[str, Any] = field(default_factory=dict)
+    # Whether one file is both the validation and the test rows, so that no test would be fair.
+    ranked_on_test: bool = False
 
     @property
     def score(self) -> float | None:
@@ -43,8 +45,8 @@ class Job:
 class Configuration:
     """The finished jobs that differ only in their seeds.
 
-    `p` is the corrected p-value of the test score against the best configuration's, and `worse`
-    says whether the score is significantly lower. Both are None if no test was possible.
+    `p` is the corrected p-value of the test score against the best configuration's. `worse` and
+    `better` say whether the score is significantly lower or higher. All are None with no test.
     """
 
     values: dict[str, str]
@@ -52,6 +54,7 @@ class Configuration:
     intervals: dict[str, Any] = field(default_factory=dict)
     p: float | None = None
     worse: bool | None = None
+    better: bool | None = None
 
     @property
     def ranked_by(self) -> str:
@@ -60,6 +63,11 @@ class Configuration:
     @property
     def score(self) -> float:
         return self.mean(self.ranked_by)
+
+    @property
+    def tested(self) -> str:
+        """The key of the test score in the metric that ranks."""
+        return f"test_{self.ranked_by.partition('_')[2]}"
 
     @property
     def data_set(self) -> tuple[tuple[str, str], ...]:

@@ -69,7 +69,7 @@ def run_plan(plan: Plan, workspace: Workspace, *, show_warnings: bool = True) ->
         for note in plan.notes:
             warn(note)
         # The rows are read before PyTorch is imported, so that a bad file is reported at once.
-        source = plan.data, plan.reading, plan.settings.other_columns
+        source = plan.data, plan.reading, plan.settings.other_columns, plan.slices
         dataset = None if plan.streamed else workspace.dataset(*source)
 
         from textclf_torch.model import storage

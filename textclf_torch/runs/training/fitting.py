@@ -119,7 +119,7 @@ def fit_stream(plan: Plan, notes: list[str], tracker: Tracker | None) -> Trained
     with process_group(plan.settings.device, plan.recovery.timeout_seconds) as ranks:
         if len(set(ranks.gather(_fingerprint(plan, [])))) > 1:
             raise InputError("The ranks have different settings. Give all ranks the same ones.")
-        stream = Stream(plan.data, plan.reading, ranks)
+        stream = Stream(plan.data, plan.reading, ranks, plan.slices)
 
         def batches() -> Iterator[tuple[list[str], Any]]:
             nonlocal read_seconds

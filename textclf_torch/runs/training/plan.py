@@ -10,12 +10,14 @@ from textclf_torch.data import ReadOptions
 from textclf_torch.data.readers.request import normalize_name
 from textclf_torch.errors import InputError
 from textclf_torch.runs.rows.dataset import absolute_paths
+from textclf_torch.runs.rows.row_columns import checked_slices
 from textclf_torch.settings import checks
 from textclf_torch.settings.command_settings import (
     FoldSettings,
     RecoverySettings,
     ScoringSettings,
     SweepSettings,
+    slice_columns,
 )
 from textclf_torch.settings.commands import Values, defaults, with_defaults
 from textclf_torch.settings.data import ROW_ROLES, DataSettings
@@ -50,6 +52,11 @@ class Plan:
     def streamed(self) -> bool:
         """Whether the rows come as a stream, and not as one corpus in memory."""
         return self.data.streaming or under_torchrun()
+
+    @property
+    def slices(self) -> dict[str, str]:
+        """The columns that the test rows need for their slices."""
+        return slice_columns(self.scoring.slices)
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -87,6 +94,9 @@ def make_plan(
         notes.append(f"{reason}, so `validation_size={size}` of the training rows is held out.")
     recovery, sweep = RecoverySettings.of(values), SweepSettings.of(values)
     scoring = ScoringSettings.of(values)
+    checked_slices(scoring.slices, data, reading)
+    if not (data.test or data.newsgroups or (data.test_size and (data.train or data.uses_sample))):
+        refuse_non_default(scoring, ["slices"], "without test rows")
     values |= {"validation_size": data.validation_size, "resume": None, **absolute_paths(data)}
     if settings.encoder is not None:
         from textclf_torch.features.encoder.encoding import Encoder

@@ -20,11 +20,13 @@ from textclf_torch.errors import InputError
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.rows.dataset import (
     BATCH_ROWS,
+    OtherColumns,
     checksum,
     iter_test,
     read_held_out,
     without_copies,
 )
+from textclf_torch.runs.rows.row_columns import require_columns
 from textclf_torch.settings.data import DataSettings
 
 # Validation rows stay in memory, so a stream holds out at most this many.
@@ -44,8 +46,16 @@ class Stream:
     first pass, which keeps no texts, makes the same stratified split as a run in memory.
     """
 
-    def __init__(self, data: DataSettings, options: ReadOptions, ranks: Ranks) -> None:
+    def __init__(
+        self,
+        data: DataSettings,
+        options: ReadOptions,
+        ranks: Ranks,
+        slices: OtherColumns | None = None,
+    ) -> None:
         self.data, self.options, self.ranks = data, options, ranks
+        self._slices = slices or {}
+        require_columns(data.test or data.train or SAMPLE_PATH, options, self._slices)
         self.checksum = 0
         self.validation: Corpus | None = None
         self._newsgroups = load_newsgroups(data.archive, data.strip) if data.newsgroups else None
@@ -104,11 +114,12 @@ class Stream:
         if self._newsgroups:
             yield self._newsgroups[1]
         elif self.data.test is not None:
-            yield from iter_test(self.data, self.options, self._form or LabelForm(multilabel))
+            like = self._form or LabelForm(multilabel)
+            yield from iter_test(self.data, self.options, like, self._slices)
         else:
             tested = np.zeros(0, np.uint64)
             for number in range(len(self._files)):
-                for batch, drawn in self._batches_with_draws(number):
+                for batch, drawn in self._batches_with_draws(number, self._slices):
                     batch = _select(batch, drawn < 0)
                     if self.data.group_duplicates:
                         keys = copy_keys(batch.texts)
@@ -150,14 +161,22 @@ class Stream:
                 own.append(number)
         return sorted(own)
 
-    def _batches(self, number: int, size: int) -> Iterator[Corpus]:
+    def _batches(
+        self, number: int, size: int, other: OtherColumns | None = None
+    ) -> Iterator[Corpus]:
         if self._newsgroups:
             yield self._newsgroups[0]
             return
         file, labels = self._files[number], self._labels[number] if self._labels else None
         try:
             yield from iter_corpus(
-                file, self.options, training=True, batch_size=size, labels=labels, like=self._form
+                file,
+                self.options,
+                training=True,
+                batch_size=size,
+                labels=labels,
+                like=self._form,
+                other=other,
             )
         except NoRowsError as error:
             if len(self._files) == 1:
@@ -166,10 +185,12 @@ class Stream:
             if not str(error).startswith(f"{file} is empty"):
                 warn(str(error))
 
-    def _batches_with_draws(self, number: int) -> Iterator[tuple[Corpus, np.ndarray]]:
+    def _batches_with_draws(
+        self, number: int, other: OtherColumns | None = None
+    ) -> Iterator[tuple[Corpus, np.ndarray]]:
         random = np.random.default_rng([self.data.split_seed, number])
         test, validation, start = self.data.held_out_share, self.data.validation_size, 0
-        for batch in self._batches(number, BATCH_ROWS):
+        for batch in self._batches(number, BATCH_ROWS, other):
             if self._stratified:
                 yield batch, self._stratified_draws[number][start : start + len(batch)]
             else:
