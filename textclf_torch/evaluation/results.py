@@ -385,15 +385,17 @@ class Comparison(ResultTable):
         if self.gate is None:
             return ""
         verdict = "A later system is" if self.gate.failed else "No later system is"
-        columns = listing(list(map(shorten, self.gate.columns)), 5)
-        slices = f"on the slices of {columns}" if self.gate.columns else "on no slices"
+        verdict += " significantly worse than the first."
+        if not self.gate.tests:
+            return f"{verdict} They differ on too few rows for any test."
+        columns = listing(list(map(shorten, self.gate.columns)), 10)
+        slices = f", each label, and the slices of {columns}"
+        if not self.gate.columns:
+            slices = " and each label, since no system has slices"
         level = f"{count_of(self.gate.tests, 'one-sided test')} at {self.alpha:g}"
         if self.correction != "none":
             level += f" with {self.correction.title()}'s correction"
-        return (
-            f"{verdict} significantly worse than the first. They were compared overall, on each "
-            f"label and {slices}, and differ enough for {level}."
-        )
+        return f"{verdict} The gate covers all rows{slices} ({level})."
 
     @property
     def test_sets(self) -> list[list[SystemScores]]:

@@ -77,7 +77,10 @@ class Slicer:
 
     def _cut(self, numbers: np.ndarray) -> None:
         shares = [0.5] if self.column == TEXT_LENGTH else [0.25, 0.5, 0.75]
-        self._edges = np.unique(np.quantile(numbers, shares, method="lower")).tolist()
+        # If many rows share the largest number, a cut at that number would divide nothing.
+        highest = numbers[numbers < numbers.max()].max(initial=numbers.min())
+        cuts = np.quantile(numbers, shares, method="lower").clip(max=highest)
+        self._edges = np.unique(cuts).tolist()
         edges = [f"{edge:.12g}" for edge in self._edges]
         between = map("over {}, up to {}".format, edges, edges[1:])
         self.values = [f"up to {edges[0]}", *between, f"over {edges[-1]}"]

@@ -43,10 +43,10 @@ class DataSetTable:
 
     @property
     def rows(self) -> list[list[str]]:
-        marks, rows = {True: " ↓", False: "", None: " ‡"}, []
+        marks, rows = {True: "↓ ", False: "", None: "‡ "}, []
         for name, scores, worse in zip(self.systems, self.scores, self.worse, strict=True):
             pairs = zip(scores, worse, strict=True)
-            cells = ["" if score is None else f"{score:.3f}{marks[flag]}" for score, flag in pairs]
+            cells = ["" if score is None else f"{marks[flag]}{score:.3f}" for score, flag in pairs]
             known = [score for score in scores if score is not None]
             mean = f"{statistics.fmean(known):.3f}" if known == scores else ""
             count = f"{worse.count(True)} of {len(worse) - worse.count(None)}"

@@ -22,6 +22,7 @@ from textclf_torch.evaluation.slicing import choose_slicers
 
 # Enough permutations are drawn for a p-value this many times below the corrected level.
 _HEADROOM, _MAX_PERMUTATIONS = 20, 10**6
+_SCOPES = "overall", "label", "slice"
 
 
 class Score(NamedTuple):
@@ -120,6 +121,6 @@ def decide(checks: Sequence[Check], correction: str, alpha: float, bootstrap: Bo
     p_values = adjust_p_values([one.p_value(draws) for one in possible], correction)
     found = [replace(one.found, p_value=p) for one, p in zip(possible, p_values, strict=True)]
     worse = [one for one in found if one.p_value < alpha]
-    worse.sort(key=lambda one: (one.scope != "overall", one.p_value, one.after - one.before))
+    worse.sort(key=lambda one: (_SCOPES.index(one.scope), one.p_value, one.after - one.before))
     columns = dict.fromkeys(one.found.column for one in checks)
     return Gate(bool(worse), len(possible), list(filter(None, columns)), worse)
