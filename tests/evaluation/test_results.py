@@ -68,7 +68,8 @@ def test_imports_stay_light(statement, unwanted):
 
 @pytest.mark.parametrize(
     "module",
-    [f"evaluation.{one}" for one in ("accumulator", "comparison", "encoding", "pairing", "summary")]
+    [f"evaluation.{one}" for one in ("accumulator", "encoding", "summary")]
+    + [f"evaluation.comparing.{one}" for one in ("comparison", "pairing")]
     + ["report.run_page", "report.records"],
 )
 def test_the_docstrings_examples_run(module):

@@ -32,6 +32,8 @@ def write_comparison_report(path: str | PathLike[str], comparison: Comparison) -
         gaps = [v for pair in pairs for v in (pair.difference, *(pair.interval or ()))]
         test_sets.append((systems, charts.axis(scores), pairs, charts.axis([-1e-3, 1e-3, *gaps])))
     title, notes = f"Comparison of {len(comparison.systems)} systems", comparison.notes
+    if table := comparison.data_sets:
+        title = f"Comparison of {len(table.systems)} systems on {len(table.data_sets)} data sets"
     write_page(
         path, "comparison", title=title, comparison=comparison, test_sets=test_sets, notes=notes
     )
