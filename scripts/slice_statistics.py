@@ -19,9 +19,9 @@ _ROWS, _LABELS, _AUTHORS = 1_000, 5, 60
 
 
 class Rows(NamedTuple):
-    gold: np.ndarray
+    gold: Any
     columns: dict[str, np.ndarray]
-    groups: np.ndarray | None
+    groups: Any
 
 
 def draw_rows(random: np.random.Generator, kind: str) -> Rows:
@@ -37,7 +37,7 @@ def draw_rows(random: np.random.Generator, kind: str) -> Rows:
     return Rows(gold, columns, authors if kind == "groups" else None)
 
 
-def predict(random: np.random.Generator, rows: Rows, share: Any) -> np.ndarray:
+def predict(random: np.random.Generator, rows: Rows, share: Any) -> Any:
     known = np.broadcast_to(share, _ROWS)
     if rows.groups is not None:
         known = known + random.uniform(-0.2, 0.2, _AUTHORS)[rows.groups]
