@@ -126,6 +126,8 @@ def rejection(folder: Path, encoder: str) -> Table:
         random = np.random.default_rng(seed)
         held = random.permutation(np.unique(train.labels))[:20]
         inside = np.flatnonzero(~np.isin(train.labels, held))
+        known = train.take(inside)
+        plain = classifier(encoder).fit(known.texts, known.labels)
         for way, shown, tested in ("seen", held, held), ("unseen", held[:10], held[10:]):
             others = random.permutation(np.flatnonzero(np.isin(train.labels, shown)))[:100]
             rows = train.take([*inside, *others])
@@ -137,17 +139,16 @@ def rejection(folder: Path, encoder: str) -> Table:
             found: Any = model.evaluate(part.texts, gold, resamples=0).out_of_scope
             scores = [found.roc_auc, found.in_scope_accuracy, found.recall]
             results.setdefault(f"`out_of_scope`, {way} kinds", []).append(scores)
-            if way == "seen":
-                abstaining = _abstaining(encoder, train.take(inside), part, gold, scores[1])
-                results.setdefault("abstaining on confidence", []).append(abstaining)
+            abstaining = _abstaining(plain, part, gold, scores[1])
+            results.setdefault(f"abstaining, {way} kinds", []).append(abstaining)
     yield from ([way, *means(scores)] for way, scores in results.items())
 
 
 def _abstaining(
-    encoder: str, rows: Corpus, test: Corpus, gold: np.ndarray, accuracy: float
+    model: TextClassifier, test: Corpus, gold: np.ndarray, accuracy: float
 ) -> list[float]:
     """Score the best confidence level that still gives this in-scope accuracy on the test rows."""
-    answers = classifier(encoder).fit(rows.texts, rows.labels).predict_table(test.texts)
+    answers = model.predict_table(test.texts)
     outside, right = gold == _OTHER, np.array(answers.names) == gold
     level = np.sort(answers.confidence[right])[::-1][: round(accuracy * (~outside).sum())][-1]
     kept = answers.confidence >= level

@@ -28,7 +28,7 @@ def as_text(cell: Any) -> str:
     if isinstance(cell, list | dict | bytes):
         raise CellError(
             f"A cell holds {shorten(str(cell))} where one text or value belongs. "
-            "Check `text=` and `label=`."
+            "Check `text=`, `label=` and any other columns that you named."
         )
     return str(cell)
 

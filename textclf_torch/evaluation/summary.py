@@ -7,7 +7,7 @@ from textclf_torch.evaluation.results import Changes, Comparison, Evaluation
 from textclf_torch.evaluation.scores import METRICS
 
 _ALL_LABELS_UP_TO = 25
-_LARGEST_LABELS = 10
+_WEAKEST_LABELS = 10
 
 
 def table_lines(rows: list[list[str]], first_width: int = 40) -> list[str]:
@@ -146,12 +146,12 @@ def _score_table(evaluation: Evaluation) -> list[str]:
 def _class_table(evaluation: Evaluation) -> list[str]:
     shown = covered = evaluation.covered
     if len(covered) > _ALL_LABELS_UP_TO:
-        shown = sorted(covered, key=lambda one: (-one.support, one.f1))[:_LARGEST_LABELS]
+        shown = sorted(covered, key=lambda one: (one.f1, -one.support))[:_WEAKEST_LABELS]
     table = [["label", "precision", "recall", "F1", "rows"]]
     for one in shown:
         scores = (f"{value:.3f}" for value in (one.precision, one.recall, one.f1))
         table.append([one.name, *scores, f"{one.support:,}"])
-    cut = f"  The largest {len(shown)} of {len(covered):,} labels. Ties go to the lowest F1."
+    cut = f"  The {len(shown)} of {len(covered):,} labels with the lowest F1."
     return table_lines(table) + ([cut] if len(shown) < len(covered) else [])
 
 

@@ -20,7 +20,7 @@ from textclf_torch.runs.rows.dataset import Workspace, absolute_paths
 from textclf_torch.runs.rows.in_memory import accepts_tables
 from textclf_torch.runs.rows.unlabelled import read_unlabelled
 from textclf_torch.runs.training.plan import Plan, make_plan, under_torchrun
-from textclf_torch.settings.command_settings import AuditSettings, RecoverySettings
+from textclf_torch.settings.command_settings import AuditSettings, RecoverySettings, ScoringSettings
 from textclf_torch.settings.commands import Values, keys, with_defaults
 from textclf_torch.settings.data import DataSettings
 from textclf_torch.settings.declaration import pick
@@ -134,6 +134,7 @@ def _plan(values: Values, folder: Path, verbose: bool) -> Plan:
             "or torchrun, on a sample if the rows are too many."
         )
     refuse_non_default(RecoverySettings.of(values), ["resume"], "in an audit")
+    refuse_non_default(ScoringSettings.of(values), ["slices"], "in an audit")
     fix = "An audit checks labelled rows. Give texts with no label as `input`."
     refuse_non_default(DataSettings.of(values), ["label_names", "unlabelled"], "in an audit", fix)
     refuse_non_default(

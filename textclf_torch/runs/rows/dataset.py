@@ -13,6 +13,7 @@ import numpy as np
 from textclf_torch._core.copies import copy_keys, is_copied, unseen_mask
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.out_of_memory import explain_out_of_memory
+from textclf_torch.auditing.random_sample import random_sample
 from textclf_torch.data import SAMPLE_PATH, Corpus, ReadOptions, iter_corpus, read_corpus
 from textclf_torch.data.checks import check_training_labels
 from textclf_torch.data.corpus import LabelForm
@@ -36,8 +37,6 @@ OtherColumns = dict[str, str]
 # The most corpora and count matrices that a workspace caches at one time.
 _MAX_CACHED = 20
 BATCH_ROWS = 8192
-# The most texts in the random sample to label. They give an accuracy to about 7 points.
-_SAMPLE_ROWS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -262,11 +261,8 @@ def _unlabelled_and_sample(
         return None, None
     labelled = [text for part in files[:3] if isinstance(part, Corpus) for text in part.texts]
     kept = new_texts(files.unlabelled.texts, labelled)
-    n_sampled = min(_SAMPLE_ROWS, len(kept) // 5) if unscored else 0
-    sampled = np.random.default_rng(seed).choice(kept, n_sampled, replace=False)
-    return files.unlabelled.take(np.setdiff1d(kept, sampled)), files.unlabelled.take(
-        sampled
-    ) or None
+    sampled, texts = random_sample(kept, seed) if unscored else kept[:0], files.unlabelled
+    return texts.take(np.setdiff1d(kept, sampled)), texts.take(sampled) or None
 
 
 def absolute_paths(data: DataSettings) -> dict[str, Any]:
