@@ -27,9 +27,16 @@ def table(command: str, *sections: str) -> str:
             meaning = re.sub("`.+?`", lambda name: f"`{as_overrides(name[0], command)}`", meaning)
             meaning = re.sub(r'"(\S+?)"(?![^`]*`(?:[^`]*`[^`]*`)*[^`]*$)', r"`\1`", meaning)
             meaning = re.sub(r"\w+\._target_", r"`\g<0>`", meaning)
+            meaning = _without_repeated_choices(meaning)
             shown = "" if default in ("null", "NAME") else f"`{default}` "
             lines.append(f"| `{key}` | {shown}| {meaning} |")
     return "\n".join(lines) + "\n"
+
+
+def _without_repeated_choices(meaning: str) -> str:
+    sentences, _, choices = meaning.partition(" The choices are ")
+    named = all(choice in sentences for choice in re.findall("`.+?`", choices))
+    return sentences if named else f"{sentences} One of {choices}"
 
 
 def with_tables(page: str) -> str:

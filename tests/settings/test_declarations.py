@@ -97,5 +97,8 @@ def test_the_manual_has_the_tables_that_the_declarations_give():
     page = script["PAGE"].read_text("utf-8")
     assert page == script["with_tables"](page), "Run python scripts/settings_tables.py."
     listed = set(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE))
+    manual = "".join(one.read_text("utf-8") for one in (ROOT / "docs").glob("*.md"))
     for command in COMMANDS:
-        assert {one.key for part in help_sections(command).values() for one in part} <= listed
+        keys = {one.key for part in help_sections(command).values() for one in part}
+        assert command != "train" or keys <= listed
+        assert [key for key in keys if not re.search(rf"[` ']{key}[`=]", manual)] == []

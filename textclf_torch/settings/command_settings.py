@@ -105,7 +105,7 @@ class CompareSettings(CheckedSettings):
     """The label whose "precision", "recall" or "f1" is the `metric`."""
     fail_if_worse: bool = setting("fail_if_worse", False)
     """Exit with status 3 if a later system is significantly worse than the first, overall or on a
-    label or slice. In Python, read the result's `gate`."""
+    label or slice. In Python, read the result's gate."""
     slices: Names = setting("evaluation.slices", None, needs="fail_if_worse")
     """Columns of other systems' tables to test slices of. A run brings its own slices."""
     correction: Literal["holm", "bonferroni", "none"] = setting("correction", "holm")

@@ -54,7 +54,7 @@ def defaults(command: str) -> Values:
 def with_defaults(command: str, given: Values) -> Values:
     """Return every setting of a command: the given ones as plain values, and the defaults."""
     for name in sorted(given.keys() - keys(command).keys()):
-        raise InputError(f"{command} has no setting {name}. docs/configuration.md lists them.")
+        raise InputError(f"{command} has no setting {name}. Its --help lists them.")
     return defaults(command) | plain(given)
 
 
