@@ -3,9 +3,12 @@
 import csv
 import json
 import random
+import runpy
 from itertools import combinations, product
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from fastapi.testclient import TestClient
 
@@ -13,7 +16,10 @@ from textclf_torch import load, runs
 from textclf_torch.data import SAMPLE_PATH
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder import tracing
+from textclf_torch.model.thresholds import with_threshold
+from textclf_torch.runs.saved_model import load_text_model
 from textclf_torch.serving.server.app import create_app
+from textclf_torch.settings.commands import with_defaults
 from textclf_torch.settings.saved_model import ServerSettings
 
 # For each factor, its choices and their settings.
@@ -38,6 +44,9 @@ FACTORS = {
         "ngrams": {},
         "columns": {"numeric": ["stars"], "categorical": ["channel"]},
         "encoder": {"encoder": "small"},
+        "names": {"encoder": "small", "label_names": "names.txt"},
+        "texts": {"encoder": "small", "unlabelled": "texts.txt"},
+        "student": {"encoder": "small", "unlabelled": "texts.txt", "encoder_distill": True},
     },
     "rows": {
         "plain": {},
@@ -47,8 +56,12 @@ FACTORS = {
     },
     "source": {"memory": {}, "streaming": {"streaming": True, "n_buckets": 4096}},
     "size": {"whole": {}, "small": {"max_megabytes": 0.03}},
-    "use": {"predict": {}, "export": {}, "serve": {}},
+    "scope": {"closed": {}, "open": {"out_of_scope": "product"}},
+    "slices": {"overall": {}, "sliced": {"slices": ["channel"]}},
+    "threshold": {"saved": {}, "moved": {}},
+    "use": {"predict": {}, "shards": {}, "export": {}, "serve": {}},
 }
+ENCODERS = "encoder names texts student"
 # Choices that the manual says cannot go together, and the setting that the refusal must name.
 REFUSED = {
     (one, other): name
@@ -57,27 +70,33 @@ REFUSED = {
         ("naive_bayes", "cg", "optimizer"),
         ("cg", "streaming", "optimizer"),
         ("nbsvm naive_bayes", "columns", "numeric"),
-        ("nbsvm naive_bayes", "encoder", "encoder"),
+        ("nbsvm naive_bayes", ENCODERS, "encoder"),
         ("nbsvm naive_bayes auto", "streaming", "model"),
         ("columns", "streaming", "numeric"),
-        ("encoder", "streaming", "encoder"),
+        (ENCODERS, "streaming", "encoder"),
         ("groups", "streaming", "group"),
         ("times", "streaming", "time"),
         ("weights", "streaming", "weight"),
     )
     for one, other in product(ones.split(), others.split())
 }
+# These depend on the labels, so they are refused after reading.
+REFUSED_LATER = {
+    ("binary", "open"): "out_of_scope",
+    ("multilabel", "open"): "out_of_scope",
+    ("multilabel", "texts"): "unlabelled",
+}
 
 
 def covering_cases():
     """Take, among seeded draws of cases that can run, whichever has the most pairs not yet met."""
-    cases = [
-        case for case in product(*FACTORS.values()) if not REFUSED.keys() & combinations(case, 2)
-    ]
-    unmet, draw = {pair for case in cases for pair in combinations(case, 2)}, random.Random(0)
+    refused, draw = REFUSED.keys() | REFUSED_LATER.keys(), random.Random(0)
+    unmet = {pair for a, b in combinations(FACTORS.values(), 2) for pair in product(a, b)} - refused
     while unmet:
         wanted = set(min(unmet))
-        drawn = draw.choices([case for case in cases if wanted <= set(case)], k=100)
+        choices = [sorted(wanted & factor.keys() or factor) for factor in FACTORS.values()]
+        drawn = (tuple(map(draw.choice, choices)) for _ in range(400))
+        drawn = [case for case in drawn if refused.isdisjoint(combinations(case, 2))]
         yield (best := max(drawn, key=lambda case: len(unmet.intersection(combinations(case, 2)))))
         unmet -= set(combinations(best, 2))
 
@@ -118,32 +137,66 @@ def _trace_each_encoder_once():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _names_and_texts(sample, request):
+    names = ["yes", "no"] if "[binary" in request.node.name else {label for _, label in sample}
+    Path("names.txt").write_text("\n".join(sorted(names)))
+    Path("texts.txt").write_text(
+        "\n".join(" ".join(text.split()) for text, _ in sample[180:]), "utf-8"
+    )
+
+
 @pytest.mark.parametrize("case", list(covering_cases()), ids="-".join)
 @pytest.mark.filterwarnings("ignore")
-def test_a_case_trains_and_gives_the_same_labels_however_it_is_used(case, table, tmp_path):
-    (path, rows), folder = table, tmp_path / "run"
+def test_a_case_trains_and_gives_the_same_labels_however_it_is_used(case, table):
+    (path, rows), folder = table, Path("run")
     run = runs.train(path, folder, resamples=20, tensorboard=False, **settings_of(case))
-    assert run.metrics["test"]["roc_auc"] > 0.6
+    test = run.metrics["test"]
+    assert test["roc_auc"] > 0.6 and bool(test["out_of_scope"]) == ("open" in case)
+    by_channel = [one["rows"] for one in test["slices"] if one["column"] == "channel"]
+    assert sum(by_channel) == test["rows"] * ("sliced" in case)
     if "small" in case:
         assert sum(file.stat().st_size for file in (folder / "model").iterdir()) <= 30_000
-    model = load(folder)
+    model, moved = load(folder), {}
+    if "moved" in case:
+        moved = {"threshold": 0.2, "positive": "yes" if "binary" in case else "billing"}
+        model.model_ = with_threshold(model.model_, **moved)
     expected = np.array(model.predict(rows if "columns" in case else rows["text"]), object).tolist()
     if "export" in case and "streaming" in case:
         with pytest.raises(InputError, match="n_buckets"):
-            runs.export(folder, tmp_path / "exported")
-        assert not (tmp_path / "exported").exists()
-    elif "export" in case:
-        assert runs.export(folder, tmp_path / "exported").largest_difference < 1e-4
+            runs.export(folder, "exported", **moved)
+        assert not Path("exported").exists()
+        return
+    if "export" in case:
+        runs.export(folder, "exported", **moved)
+        exported = runpy.run_path("exported/predict.py")["Classifier"]("exported")
+        columns = {name: rows[name] for name in model.model_.other_columns}
+        answers = exported.predict_batch(rows["text"], columns=columns or None)
     elif "serve" in case:
-        client = TestClient(create_app(model.model_, ServerSettings(), None), "http://localhost")
-        columns = {name: rows[name] for name in ("stars", "channel")}
-        for route in "/predict", "/explain":
-            answer = client.post(route, json={"texts": rows["text"], "columns": columns}).json()
-            assert [one["predicted"] for one in answer["predictions"]] == expected
+        served = load_text_model(with_defaults("serve", {"model": folder} | moved))
+        client = TestClient(create_app(served, ServerSettings(), None), "http://localhost")
+        request = {"texts": rows["text"], "columns": {n: rows[n] for n in ("stars", "channel")}}
+        answers, explained = (
+            client.post(route, json=request).json()["predictions"]
+            for route in ("/predict", "/explain")
+        )
+        assert [one["predicted"] for one in explained] == expected
+    elif "shards" in case:
+        with pa.output_stream("in.jsonl.zst") as stream:
+            stream.write("\n".join(map(json.dumps, pa.table(rows).to_pylist())).encode())
+        assert runs.predict(folder, "in.*", "out/", **moved).shards == 1
+        answers = map(json.loads, pa.input_stream("out/in.jsonl.zst").read().splitlines())
     else:
-        runs.predict(folder, path, output := tmp_path / "labelled.jsonl", keep_columns=True)
-        found = [json.loads(line)["predicted"] for line in output.read_text("utf-8").splitlines()]
-        assert found[: len(expected)] == expected
+        runs.predict(folder, path, "out.jsonl", keep_columns=True, **moved)
+        answers = map(json.loads, Path("out.jsonl").read_text("utf-8").splitlines()[:12])
+    assert [one["predicted"] for one in answers] == expected
+
+
+@pytest.mark.parametrize("pair", REFUSED_LATER, ids="-".join)
+def test_a_pair_that_the_labels_rule_out_is_refused_by_name(pair, table):
+    with pytest.raises(InputError, match=f"`{REFUSED_LATER[pair]}"):
+        runs.train(table[0], "run", **settings_of(pair))
+    assert not Path("run").exists()
 
 
 @pytest.mark.parametrize("pair", REFUSED, ids="-".join)
