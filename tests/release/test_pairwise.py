@@ -152,7 +152,7 @@ def test_a_case_trains_and_gives_the_same_labels_however_it_is_used(case, table)
     (path, rows), folder = table, Path("run")
     run = runs.train(path, folder, resamples=20, tensorboard=False, **settings_of(case))
     test = run.metrics["test"]
-    assert test["roc_auc"] > 0.6 and bool(test["out_of_scope"]) == ("open" in case)
+    assert test["roc_auc"] > 0.6 and bool(test.get("out_of_scope")) == ("open" in case)
     by_channel = [one["rows"] for one in test["slices"] if one["column"] == "channel"]
     assert sum(by_channel) == test["rows"] * ("sliced" in case)
     if "small" in case:
