@@ -124,7 +124,7 @@ def _killed_and_resumed(command: list[str], out: Path) -> str:
     shutil.rmtree(out)
     with subprocess.Popen([sys.executable, *command], stderr=subprocess.DEVNULL) as job:
         # This waits for the draft of the next shard too, so that the kill leaves half a file.
-        while job.poll() is None and (2 * n_done() < n_shards or not any(out.rglob("draft"))):
+        while job.poll() is None and (2 * n_done() < n_shards or not any(out.rglob("draft-*"))):
             time.sleep(0.002)
         job.kill()
     notes = f"killed with {n_done()} of {n_shards} shards done"

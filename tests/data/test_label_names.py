@@ -2,17 +2,17 @@ from pathlib import Path
 
 import pytest
 
-from textclf_torch.data import ReadOptions
-from textclf_torch.data.label_names import read_label_names
+from textclf_torch.data import Corpus, ReadOptions
+from textclf_torch.data.label_names import read_label_names, with_listed_spelling
 from textclf_torch.errors import DataWarning, InputError
 
 DESCRIBED = {"billing": "charges, refunds", "late delivery": ""}
 BARE = dict.fromkeys(DESCRIBED, "")
 
 
-def read(name, content, known=()):
+def read(name, content):
     Path(name).write_bytes(content.encode())
-    return read_label_names(name, ReadOptions(), known)
+    return read_label_names(name, ReadOptions())
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,8 @@ def read(name, content, known=()):
         ),
         ("a.csv", "label\nbilling\nlate delivery\n", BARE),
         ("a.txt", "\ufeffbilling \r\n\r\nlate delivery", BARE),
+        ("a.csv", "Category\nbilling\nlate delivery\n", BARE),
+        ("a.txt", "Categories:\nbilling\nlate delivery\n", BARE),
         ("a.txt", "label\nbilling\nlate delivery\n", BARE),
         ("a.txt", "label\tdescription\nbilling\tcharges, refunds\nlate delivery\t\n", DESCRIBED),
     ],
@@ -50,14 +52,15 @@ def test_descriptions_under_another_name_are_not_lost_in_silence():
         assert read("a.csv", "label,definition\nbilling,charges\nlate delivery,parcels\n") == BARE
 
 
-def test_a_name_takes_the_spelling_of_the_training_rows():
-    assert list(read("a.txt", "BILLING\nLate  delivery", BARE)) == list(BARE)
+def test_rows_take_the_spelling_of_the_list():
+    rows = Corpus(["a", "b"], [["BILLING", "billing"], ["Late  delivery", "Other"]])
+    assert with_listed_spelling(rows, BARE).labels == [["billing"], ["late delivery", "Other"]]
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "billing\nlate delivery\n", 'no column "label"'),
+        ("a.csv", "billing\nlate delivery\n", "Type that word"),
         ("a.csv", "label,description\nbilling,charges\n,parcels\n", '"parcels" has no label'),
         ("a.txt", "billing: charges\ndelivery: parcels\n", "description"),
         ("a.txt", "billing\tcharges\ndelivery\tparcels\n", "description"),

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from textclf_torch import load
+from textclf_torch.data.predictions import text_hash
 
 ENCODER = "model=auto", "encoder=small"
 AWKWARD = "=1+1 <script>my parcel</script> is late, case {}"
@@ -42,7 +43,12 @@ def test_a_run_with_no_labels_says_that_it_has_no_score(unscored, sample):
 def test_the_random_sample_is_unseen_and_gives_a_first_score(unscored, run, write_csv, sample):
     drawn, unsure = unscored.table("random_sample.csv"), unscored.table("to_label.csv")
     assert len(drawn) + unscored.metrics["few_labels"]["unlabelled_texts"] == len(sample) + 16
-    assert {row["label"] for row in drawn} == {""} and list(drawn[0]) == ["text", "label"]
+    assert {row["label"] for row in drawn} == {""} and list(drawn[0]) == ["text", "label", "line"]
+    assert all(
+        sample[int(row["line"]) - 2][0] == row["text"]
+        for row in drawn + unsure
+        if int(row["line"]) < 302 and row["text"][0] != "'"
+    )
     assert not {row["text"] for row in drawn} & {row["text"] for row in unsure}
     assert not [row for row in drawn + unsure if row["text"].startswith("=")]
     truth = dict(sample)
@@ -68,6 +74,25 @@ def test_held_out_rows_and_folds_are_real_rows_and_never_unlabelled(train, input
     assert data["train_rows"] + data["test_rows"] == 80
     assert result.metrics["few_labels"]["unlabelled_texts"] == 316 - 80
     assert len(result.metrics["cv"]["folds"]) == 2
+    assert len(result.table("to_label.csv")) == 200 and "random_sample" not in result.out
+
+
+def test_labels_typed_in_another_case_are_the_listed_ones(train, inputs, files, sample, write_csv):
+    write_csv("typed.csv", [(text, label.title()) for text, label in sample[:12]])
+    result = train(*ENCODER, inputs[0], "data.train=typed.csv", f"data.test={files}/test.csv")
+    assert result.metrics["data"]["labels"] == sorted({label for _, label in sample})
+
+
+def test_rows_that_were_chosen_for_being_hard_are_never_test_rows(train, sample, write_csv):
+    header = "text", "label", "alternative", "margin"
+    write_csv("hard.csv", [(*row, "", 0.1) for row in sample[:100]], header)
+    alone = train("data.train=hard.csv")
+    assert "test" not in alone.metrics and "chosen for being hard" in alone.out
+    write_csv("usual.csv", sample[100:])
+    mixed = train("data.train=[usual.csv,hard.csv]")
+    tested = {row["text_hash"] for row in mixed.table("predictions.csv")}
+    assert tested and tested <= {text_hash(text) for text, _ in sample[100:]}
+    assert mixed.metrics["data"]["train_rows"] == 300 - len(tested)
 
 
 @pytest.fixture(scope="module")

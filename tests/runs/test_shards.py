@@ -16,7 +16,7 @@ import pytest
 from tests.fixtures.commands import parse_csv
 from tests.fixtures.processes import LOOPBACK, PATIENCE
 from textclf_torch import load, runs
-from textclf_torch.errors import InputError
+from textclf_torch.errors import DataWarning, InputError
 
 PARCEL, FEE = "Where is my parcel?", "I was charged twice"
 OURS = ["predicted", "confidence", "no_known_feature"]
@@ -77,6 +77,18 @@ def test_a_second_run_does_only_what_changed(predict, tagged):
     assert json.loads(Path("out/x/a.jsonl").read_text().splitlines()[1])["predicted"] == ["billing"]
     Path("in").rename("moved")
     assert "Skipped 3" in predict("top_k=2", f"model={tagged.folder}", "input=moved")
+
+
+def test_a_shard_that_fails_leaves_no_output_of_an_earlier_run(trained):
+    Path("a.jsonl").write_text('{"text": "Where is my parcel?"}\n')
+    runs.predict(trained.folder, "a.jsonl", "stale/")
+    earlier = Path("stale/a.jsonl").read_bytes()
+    Path("a.jsonl").write_text('{"text": "Where is my parcel?"}\n{"text": "cut')
+    Path("b.jsonl.zst").touch()
+    with pytest.warns(DataWarning), pytest.raises(InputError, match="2 of 2 shards failed"):
+        runs.predict(trained.folder, ["a.jsonl", "b.jsonl.zst"], "stale/")
+    assert [path.name for path in Path("stale").iterdir()] == [".predict"]
+    assert Path("stale/.predict/a.jsonl.d/earlier").read_bytes() == earlier
 
 
 def test_a_globs_names_do_not_depend_on_what_it_matches(predict):

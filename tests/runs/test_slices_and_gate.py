@@ -170,3 +170,40 @@ def test_a_sweep_keeps_its_choice_when_the_test_rows_disagree(sample, write_csv)
     grid = {"class_weight": [None, {"billing": 1e4}]}
     sweep = runs.sweep(grid, resamples=50, tensorboard=False, **files)
     assert sweep.jobs[0].number == 1 and "Its lead did not hold" in sweep.summary()
+
+
+@pytest.fixture(scope="module")
+def moderated(train, noisy, write_csv, tmp_path_factory):
+    """A run with a target for recall. In the quiet channel, the offensive texts look harmless."""
+    texts, labels = noisy(3000, shares=[0.1, 0.9], lean=0.45)
+    harmless = noisy(3000, shares=[0, 1], lean=0.9, seed=1)[0]
+    rows = [
+        (harmless[n], label, "quiet") if n % 4 == 0 and n >= 1000 else (text, label, "loud")
+        for n, (text, label) in enumerate(zip(texts, labels, strict=True))
+    ]
+    folder = tmp_path_factory.mktemp("moderated")
+    files = [
+        f"data.{name}={write_csv(folder / f'{name}.csv', part, HEADER[:3])}"
+        for name, part in (("train", rows[:1000]), ("test", rows[1000:]))
+    ]
+    return train(*files, SLICES, "decision.positive=offensive", "decision.target_recall=0.9"), files
+
+
+def test_slices_are_tested_in_the_score_of_the_target(moderated):
+    run = moderated[0]
+    (quiet,) = [one for one in run.metrics["test"]["slices"] if one["value"] == "quiet"]
+    assert (
+        quiet["worse"] and quiet["metric"] == "recall" and quiet["recall"] < 0.5 < quiet["others"]
+    )
+    assert f"recall {quiet['recall']:.3f}" in run.out and "worse in recall" in run.read(
+        "report.html"
+    )
+    assert "| macro F1 | recall | worse |" in run.read("model/README.md")
+
+
+def test_the_gate_holds_a_later_model_to_the_first_ones_target(moderated, train, run):
+    first, files = moderated
+    later = train(*files)
+    assert later.metrics["test"]["accuracy"] > first.metrics["test"]["accuracy"]
+    gated = run("compare", f"runs=[{first.folder},{later.folder}]", "fail_if_worse=true", status=3)
+    assert 'tests accuracy and recall of "offensive" on all rows' in " ".join(gated.out.split())

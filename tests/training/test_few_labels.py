@@ -94,7 +94,7 @@ def test_the_rows_decide_how_much_a_name_counts(parts):
 def test_a_label_with_no_rows_is_learnt_from_its_name(parts):
     pairs, _, texts, labels = parts
     rows = first([pair for pair in pairs if pair[1] != "delivery"], 2)
-    with pytest.warns(DataWarning, match='No training row has the label "delivery"'):
+    with pytest.warns(DataWarning, match='from their names alone: "delivery"'):
         model = classifier().fit(*rows, label_names=sorted(set(labels)))
     delivery = np.array(labels) == "delivery"
     assert (model.predict(texts)[delivery] == "delivery").mean() > 1 / len(set(labels))

@@ -10,15 +10,15 @@ from textclf_torch.data.cells import as_text, is_blank
 from textclf_torch.data.readers.request import Chunk
 from textclf_torch.settings.reading import ReadOptions
 
-# These columns identify an audit's to_label.csv, where a blank label means not labelled yet.
-_TO_LABEL_COLUMNS = "alternative", "margin"
+# These columns identify a to_label.csv, where a blank label means not labelled yet.
+TO_LABEL_COLUMNS = "alternative", "margin"
 _PRODIGY_COLUMNS = "answer", "_view_id"
 _STYLE = "config.choice_style"
 
 
 def marker_columns(options: ReadOptions) -> tuple[str, ...]:
     """Return the optional columns that show which labelling tool wrote a table."""
-    return *_TO_LABEL_COLUMNS, *_PRODIGY_COLUMNS, _STYLE, f"{options.label_columns[0]}.status"
+    return *TO_LABEL_COLUMNS, *_PRODIGY_COLUMNS, _STYLE, f"{options.label_columns[0]}.status"
 
 
 def select_rows(chunk: Chunk, options: ReadOptions, skipped: Counter[str]) -> Chunk:
@@ -34,7 +34,7 @@ def select_rows(chunk: Chunk, options: ReadOptions, skipped: Counter[str]) -> Ch
         values = {normalize_category(as_text(one)) for one in wanted}
         flags = [normalize_category(as_text(cell)) in values for cell in chunk[name]]
         chunk = keep(f'another value of "{name}"', flags)
-    if chunk.keys() >= set(_TO_LABEL_COLUMNS):
+    if chunk.keys() >= set(TO_LABEL_COLUMNS):
         rows = zip(*(chunk[name] for name in options.label_columns), strict=True)
         chunk = keep("no label", (not all(map(is_blank, row)) for row in rows))
     if chunk.keys() >= set(_PRODIGY_COLUMNS) and "answer" not in (label, *options.conditions):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from textclf_torch._core import limits
 from textclf_torch._core.formatting import shorten, warn
 from textclf_torch._core.labels import as_python
 from textclf_torch.data import cells
+from textclf_torch.data.corpus import Corpus
 from textclf_torch.data.readers.request import WHOLE, ColumnRequest, normalize_name
 from textclf_torch.data.reading import has_columns, read_chunks
 from textclf_torch.data.sources import find_files
@@ -17,34 +19,46 @@ from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
 
 _LABEL, _DESCRIPTION = "label", "description"
+_HEADINGS = _LABEL, "labels", "category", "categories", "class", "intent", "topic", "name"
 _DESCRIBED = re.compile(r"\t|: | [-\u2013\u2014=] ")
 
 
-def read_label_names(path: str, trained: ReadOptions, known: Iterable[str] = ()) -> dict[str, str]:
-    """Return each label's description, or "". A .txt file may have just a label on each line.
-
-    A label that differs from a `known` one only in case or spacing takes the known spelling.
-    """
+def read_label_names(path: str, trained: ReadOptions) -> dict[str, str]:
+    """Return each label's description, or "". A .txt file may have just a label on each line."""
     options = ReadOptions(encoding=trained.encoding, encoding_errors=trained.encoding_errors)
-    spellings = {normalize_name(label): label for label in known}
-    spellings |= {label: label for label in known}
+    spellings: dict[str, str] = {}
     pairs: list[tuple[str, str]] = []
     for file in find_files(path):
-        pairs += _read_pairs(file, options, (_LABEL, *trained.label_columns[:1]))
+        pairs += _read_pairs(file, options, (*trained.label_columns[:1], *_HEADINGS))
     descriptions: dict[str, str] = {}
     for label, text in pairs:
         if not label:
             raise InputError(f'In {path}, the description "{shorten(text)}" has no label. Add it.')
-        label = spellings.get(label) or spellings.setdefault(normalize_name(label), label)
+        label = spellings.setdefault(normalize_name(label), label)
         # A label may have several rows, such as one for each example.
         descriptions[label] = f"{descriptions.get(label, '')} {text}".strip()
     return _checked(descriptions, str(path))
+
+
+def with_listed_spelling(corpus: Corpus, listed: Iterable[str]) -> Corpus:
+    """Respell the labels that differ from a listed one only in case or spacing."""
+    by_key = {normalize_name(label): label for label in listed}
+    spell = cache(lambda label: by_key.get(normalize_name(label), label))
+    rows: Any = corpus.labels
+    labels: Any = [
+        [*dict.fromkeys(map(spell, row))] if corpus.multilabel else spell(row) for row in rows
+    ]
+    return replace(corpus, labels=labels)
 
 
 def _read_pairs(file: Path, options: ReadOptions, columns: Iterable[str]) -> list[tuple[str, str]]:
     """Return the (label, description) of each row that is not empty."""
     column = next((one for one in columns if has_columns(file, options, [one])), None)
     lines = column is None and file.suffix.lower() in ("", ".txt")
+    # Whatever a readable table's first row is, it has this column under these options.
+    headless = replace(options, columns=[_LABEL, _DESCRIPTION])
+    if column is None and not lines and has_columns(file, headless, [_LABEL]):
+        raise InputError(f'{file} has no column "{_LABEL}". Type that word above the labels.')
     request = ColumnRequest((), (), {column or _LABEL: None}, (_DESCRIPTION,))
     options, pairs = replace(options, format="lines") if lines else options, []
     for _, chunk in read_chunks([file], options, request):
@@ -63,7 +77,7 @@ def _read_pairs(file: Path, options: ReadOptions, columns: Iterable[str]) -> lis
             f'{shorten(pairs[0][0])}". Save them as a table with the columns "{_LABEL}" and '
             f'"{_DESCRIPTION}".'
         )
-    has_header = bool(pairs) and normalize_name(pairs[0][0]).rstrip("s:") == _LABEL
+    has_header = bool(pairs) and normalize_name(pairs[0][0].rstrip(":")) in _HEADINGS
     return pairs[has_header:]
 
 

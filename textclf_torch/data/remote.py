@@ -102,6 +102,9 @@ class RemotePath:
         with self.open(buffering=0) as file:
             return bytes(file.read())
 
+    def replace(self, target: "RemotePath") -> None:
+        self._system.move(self._key, target._key)
+
     def unlink(self) -> None:
         self._system.delete_file(self._key)
 

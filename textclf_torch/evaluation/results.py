@@ -48,8 +48,9 @@ class ClassScores:
 class SliceScores:
     """The scores of the rows that share a value of a column.
 
-    `precision` and `recall` are those of a binary task's positive class. `others` is the other
-    rows' score in the evaluation's `slice_metric`. `p_value` is corrected for the number of slices.
+    `precision` and `recall` are those of a binary task's positive class. `metric` is the tested
+    score that is most clearly lower, and `others` is the other rows' value of it. `p_value` is
+    corrected for the number of tests.
     """
 
     column: str
@@ -61,6 +62,7 @@ class SliceScores:
     precision: float | None = None
     recall: float | None = None
     intervals: dict[str, Interval]
+    metric: str
     others: float | None
     p_value: float
     worse: bool
@@ -146,7 +148,8 @@ class Evaluation(ResultTable):
 
     @property
     def slice_statement(self) -> str:
-        n_weak, score = len(self.weak_slices), score_title(self.slice_metric)
+        keys = dict.fromkeys([self.slice_metric, *(one.metric for one in self.slices)])
+        n_weak, score = len(self.weak_slices), " or ".join(map(score_title, keys))
         return (
             f"{n_weak or 'None'} of {count_of(len(self.slices), 'slice')} "
             f"{'have' if n_weak > 1 else 'has'} significantly lower {score} "
@@ -345,12 +348,13 @@ class Regression:
 
 @dataclass(frozen=True)
 class Gate:
-    """The result of `fail_if_worse`: the number of tests, the slice columns, and what was worse."""
+    """The result of `fail_if_worse`: the tests, their slices and scores, and what was worse."""
 
     failed: bool
     tests: int
     columns: list[str]
     regressions: list[Regression]
+    scores: list[str]
 
 
 @dataclass(frozen=True)
@@ -389,13 +393,14 @@ class Comparison(ResultTable):
         if not self.gate.tests:
             return f"{verdict} They differ on too few rows for any test."
         columns = listing(list(map(shorten, self.gate.columns)), 10)
-        slices = f", each label, and the slices of {columns}"
+        slices = f" and the slices of {columns}, and each label's F1"
         if not self.gate.columns:
-            slices = " and each label, since no system has slices"
+            slices = ", and each label's F1, since no system has slices"
         level = f"{count_of(self.gate.tests, 'one-sided test')} at {self.alpha:g}"
         if self.correction != "none":
             level += f" with {self.correction.title()}'s correction"
-        return f"{verdict} The gate covers all rows{slices} ({level})."
+        scores = " and ".join(self.gate.scores)
+        return f"{verdict} The gate tests {scores} on all rows{slices} ({level})."
 
     @property
     def test_sets(self) -> list[list[SystemScores]]:

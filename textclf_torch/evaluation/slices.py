@@ -2,6 +2,7 @@
 
 The test is Fisher's, one-sided, on hits among trials. With one label per row, a row is one trial.
 With several, each hit or error in a label is a trial, and the share of hits rises with micro F1.
+A binary task's target for precision or recall adds a test of that score.
 Trials in one row or group are correlated, so the counts are first divided by the design effect.
 """
 
@@ -30,15 +31,20 @@ _MAX_RESAMPLES = 2_000
 
 
 def with_slices(
-    plain: Evaluation, batches: Callable[[], Iterable[Batch]], groups: Any = None
+    plain: Evaluation,
+    batches: Callable[[], Iterable[Batch]],
+    groups: Any = None,
+    target: str | None = None,
 ) -> Evaluation:
     """Return `plain` with its slices. The batches are read twice. With `groups`, give only one."""
+    tested = [plain.slice_metric, *([target] if target and plain.positive is not None else [])]
     slicers = choose_slicers(columns for *_, columns in batches())
     members = None if groups is None else RowGroups(groups, plain.rows).members.tocsc()
     totals: dict[tuple[int, int], _Totals] = defaultdict(lambda: _Totals(plain.bootstrap.seed))
+    gaps: dict[tuple[int, int, str], _Gap] = defaultdict(_Gap)
     for gold, predicted, columns in batches():
         rows = outcomes(*(indicators(side, len(plain.per_class)) for side in (gold, predicted)))
-        trials = _hits_and_trials(rows, plain.multilabel)
+        trials = np.hstack([_hits_and_trials(rows, key, plain) for key in tested])
         every = trials if members is None else members @ trials
         for number, slicer in enumerate(slicers):
             assigned = slicer.assign(columns[slicer.column])
@@ -47,54 +53,67 @@ def with_slices(
                 units, inside = rows[chosen], trials * (assigned == index)[:, None]
                 if members is not None:
                     units, inside = members[:, chosen] @ units, members @ inside
-                totals[number, index].add(sparse.csr_array(units), np.c_[inside, every - inside])
+                totals[number, index].add(sparse.csr_array(units))
+                sides = (np.hsplit(one, len(tested)) for one in (inside, every - inside))
+                for key, own, others in zip(tested, *sides, strict=True):
+                    gaps[number, index, key].add(np.c_[own, others])
     filled = {key: one for key, one in totals.items() if one.n_units}
-    p_values = adjust_p_values([one.p_value() for one in filled.values()], "holm")
-    slices = [
-        SliceScores(
-            column=slicers[number].column,
-            value=slicers[number].values[index],
-            **one.scores(plain),
-            p_value=p,
-            worse=p < 1 - plain.bootstrap.confidence,
+    tests = [(*place, key) for place in filled for key in tested]
+    raw = [gaps[test].p_value() if filled[test[:2]].n_units > 1 else 1.0 for test in tests]
+    p_values, slices = dict(zip(tests, adjust_p_values(raw, "holm"), strict=True)), []
+    for (number, index), one in filled.items():
+        p, key = min((p_values[number, index, key], key) for key in tested)
+        slices.append(
+            SliceScores(
+                column=slicers[number].column,
+                value=slicers[number].values[index],
+                **one.scores(plain),
+                metric=key,
+                others=gaps[number, index, key].score_of_others(key),
+                p_value=p,
+                worse=p < 1 - plain.bootstrap.confidence,
+            )
         )
-        for ((number, index), one), p in zip(filled.items(), p_values, strict=True)
-    ]
     notes = [note for slicer in slicers for note in slicer.notes]
     if members is not None and (alone := sum(one.n_units == 1 for one in filled.values())):
         notes.append(f"Slices that lie in one group: {alone:,}. One group is too few to test.")
     return replace(plain, slices=slices, notes=[*plain.notes, *notes])
 
 
-def _hits_and_trials(rows: sparse.csr_array, multilabel: bool) -> np.ndarray:
-    """Return each row's hits and trials, shape (n, 2)."""
-    if not multilabel:
+def _hits_and_trials(rows: sparse.csr_array, key: str, plain: Evaluation) -> np.ndarray:
+    """Return each row's hits and trials in a score, shape (n, 2)."""
+    if key == "accuracy":
         return rows[:, [1, 0]].toarray()
-    hits, predicted, support = (rows[:, first::3].sum(axis=1) for first in (2, 3, 4))
-    return np.c_[hits, predicted + support - hits]
+    if key == "micro_f1":
+        hits, predicted, support = (rows[:, first::3].sum(axis=1) for first in (2, 3, 4))
+        return np.c_[hits, predicted + support - hits]
+    hits = 3 * plain.names.index(str(plain.positive)) + 2
+    return rows[:, [hits, hits + (1 if key == "precision" else 2)]].toarray()
 
 
-class _Totals:
-    """What the batches add up to for one slice. A unit is a row, or the sum of a group's rows."""
+class _Gap:
+    """The sums and the products of the units' hits and trials, inside a slice and outside it."""
 
-    def __init__(self, seed: int) -> None:
-        self._outcomes, self.n_units = OutcomeCounts(seed), 0
-        # The sums and the products of the units' hits and trials, inside the slice and outside it.
+    def __init__(self) -> None:
         self._sums, self._products = np.zeros(4), np.zeros((4, 4))
 
-    def add(self, units: sparse.csr_array, counts: np.ndarray) -> None:
-        if len(filled := np.flatnonzero(np.diff(units.indptr))):
-            self._outcomes.add(units[filled])
-            self.n_units += len(filled)
+    def add(self, counts: np.ndarray) -> None:
         counts = counts.astype(np.float64)
         self._sums += counts.sum(axis=0)
         self._products += counts.T @ counts
+
+    def score_of_others(self, key: str) -> float | None:
+        hits, trials = self._sums[2:].tolist()
+        if not trials:
+            return None
+        # Micro F1 is 2 J / (1 + J), where J is the share of hits.
+        return float(2 * hits / (hits + trials) if key == "micro_f1" else hits / trials)
 
     def p_value(self) -> float:
         from scipy.stats import hypergeom
 
         hits, trials = self._sums[::2], self._sums[1::2]
-        if self.n_units < 2 or not trials.all() or hits.sum() in (0, trials.sum()):
+        if not trials.all() or hits.sum() in (0, trials.sum()):
             return 1.0
         table = np.rint(np.c_[hits, trials - hits] / self._design_effect())
         if not (table.sum(axis=0).all() and table.sum(axis=1).all()):
@@ -122,6 +141,18 @@ class _Totals:
         modelled = 1 + correlation * (squares(weights, size) / (1 / trials).sum() - 1)
         return max(1.0, modelled, squares(weights, residual) / independent)
 
+
+class _Totals:
+    """What the batches add up to for one slice. A unit is a row, or the sum of a group's rows."""
+
+    def __init__(self, seed: int) -> None:
+        self._outcomes, self.n_units = OutcomeCounts(seed), 0
+
+    def add(self, units: sparse.csr_array) -> None:
+        if len(filled := np.flatnonzero(np.diff(units.indptr))):
+            self._outcomes.add(units[filled])
+            self.n_units += len(filled)
+
     def scores(self, plain: Evaluation) -> dict[str, Any]:
         (table, repeats), totals = self._outcomes.table(), self._outcomes.totals()
         counts, level = as_counts(totals), plain.bootstrap.confidence
@@ -145,11 +176,7 @@ class _Totals:
                 if totals[column]:
                     scores[key] = float(counts.hits[label] / totals[column])
                     intervals[key] = interval(3 * label + 2, column)
-        hits, trials = self._sums[2:].tolist()
-        # Micro F1 is 2 J / (1 + J), where J is the share of hits.
-        others = trials and (2 * hits / (hits + trials) if plain.multilabel else hits / trials)
-        rest = {"others": others if trials else None, "intervals": intervals}
-        return {"rows": int(counts.rows), **scores, **rest}
+        return {"rows": int(counts.rows), **scores, "intervals": intervals}
 
     def _f1_intervals(
         self, plain: Evaluation, scores: dict[str, float], sizes: np.ndarray | None

@@ -158,10 +158,11 @@ def _class_table(evaluation: Evaluation) -> list[str]:
 def _slice_lines(evaluation: Evaluation) -> list[str]:
     if not evaluation.slices:
         return []
-    key, level = evaluation.slice_metric, evaluation.bootstrap.level
-    table = [["slice", "rows", score_title(key), f"{level} interval", "other rows", "corrected p"]]
+    level = evaluation.bootstrap.level
+    table = [["slice", "rows", "score", f"{level} interval", "other rows", "corrected p"]]
     for one in evaluation.weak_slices:
-        scores = f"{getattr(one, key):.3f}", interval_text(one.intervals.get(key))
+        score = f"{score_title(one.metric)} {getattr(one, one.metric):.3f}"
+        scores = score, interval_text(one.intervals.get(one.metric))
         test = f"{one.others:.3f}", p_number(one.p_value)
         table.append([one.title, f"{one.rows:,}", *scores, *test])
     return [evaluation.slice_statement, "", *([*table_lines(table, 81), ""] if table[1:] else [])]

@@ -144,28 +144,31 @@ class CardSections:
         return f"{task}. The weakest come first.\n\n{_table(header, rows, n_rows)}"
 
     def _slices(self, n_rows: int) -> str:
+        slices = sorted(self._test.get("slices") or (), key=lambda one: not one["worse"])
+        if not slices:
+            return ""
+        titles = {key: score_title(key) for key in ("accuracy", "macro_f1")}
+        if self.model.labels.multilabel:
+            titles["accuracy"] = "exact match"
+        elif key := self.model.positive and self.model.target_metric:
+            titles[key] = key
         rows = [
             [
                 *(_code(one[key]) for key in ("column", "value")),
                 f"{one['rows']:,}",
-                *(_score(one, key) for key in ("accuracy", "macro_f1")),
+                *(_score(one, key) for key in titles),
                 "yes" if one["worse"] else "",
             ]
-            for one in sorted(self._test.get("slices") or (), key=lambda one: not one["worse"])
+            for one in slices
         ]
-        if not rows:
-            return ""
-        accuracy = "exact match" if self.model.labels.multilabel else "accuracy"
-        table = _table(
-            ["column", "value", "test rows", accuracy, "macro F1", "worse"], rows, n_rows
-        )
+        table = _table(["column", "value", "test rows", *titles.values(), "worse"], rows, n_rows)
         return f"A slice is marked worse after correcting for the number of slices.\n\n{table}"
 
     def _decision(self, n_rows: int) -> Iterator[str]:
         model, least = self.model, self.model.decision.min_confidence
         thresholds = {name: one for name, one in model.thresholds.items() if one != NEVER}
         if not model.thresholds:
-            yield "It gives the likeliest label."
+            yield "It gives the label with the highest score."
         elif thresholds:
             parts = [f"{one:.4g} for {_code(name)}" for name, one in thresholds.items()]
             yield f"The probability needed is {listing(parts, n_rows)}."
@@ -180,7 +183,7 @@ class CardSections:
             if (target := model.settings.get(f"target_{key}")) is not None:
                 yield f"It was tuned on held-out rows for a target {key} of {target:g}."
         if (label := model.settings.get("out_of_scope")) is not None:
-            yield f"It gives {_code(label)} when no other label scores high enough."
+            yield f"The label {_code(label)} wins when no other label scores high enough."
 
     def _settings(self) -> str:
         settings, rows = self.model.settings, []

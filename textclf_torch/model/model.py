@@ -130,6 +130,12 @@ class Model:
         return self.decision.positive if self.thresholds and not self.labels.multilabel else None
 
     @property
+    def target_metric(self) -> str | None:
+        """The score that the thresholds were tuned to reach: "precision", "recall" or None."""
+        aimed = (key for key in ("precision", "recall") if self.settings.get(f"target_{key}"))
+        return next(aimed, None)
+
+    @property
     def positive(self) -> str | None:
         """A binary model's positive label, if the user named one or the model has a threshold."""
         chosen = self.decision.thresholds is not None or self.settings.get("positive") is not None

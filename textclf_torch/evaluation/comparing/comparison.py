@@ -1,6 +1,7 @@
 """Test every pair of systems that share a test set, and list what changed between them."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -183,7 +184,11 @@ class _TestSet:
         return score_interval(metric, value, resampled, counts, sizes, level)
 
     def checks(self) -> Iterator[gate.Check]:
-        return gate.checks_of(self._members, self._groups, self._score, self._number)
+        scores = [self._score]
+        if target := self._members[0].system.target:
+            with suppress(InputError):  # No test row has the target's label, so there is no score.
+                scores.append(_score_of(self._members, *target))
+        return gate.checks_of(self._members, self._groups, [*dict.fromkeys(scores)], self._number)
 
     def _row_groups(self) -> RowGroups | None:
         named = [

@@ -67,7 +67,7 @@ class Check(NamedTuple):
 
 
 def checks_of(
-    members: pairing.Members, groups: RowGroups | None, score: Score, number: int
+    members: pairing.Members, groups: RowGroups | None, scores: list[Score], number: int
 ) -> Iterator[Check]:
     """Yield the tests of each later system of a test set against its first."""
     first, outcomes = members[0].system, pairing.aligned_outcomes(members)
@@ -97,18 +97,19 @@ def checks_of(
             yield Check(found, tested.key, before, after)
 
     whole = units()
-    yield from checks(whole, score, scope="overall")
+    for score in scores:
+        yield from checks(whole, score, scope="overall")
     for label in range(len(labels)):
-        if Score("f1", label) != score:
+        if Score("f1", label) not in scores:
             yield from checks(whole, Score("f1", label), scope="label")
     columns = pairing.aligned_slices(members)
     for slicer in choose_slicers([columns]):
         assigned = slicer.assign(columns[slicer.column])
         for index, value in enumerate(slicer.values):
             if 0 < len(rows := np.flatnonzero(assigned == index)) < len(assigned):
-                yield from checks(
-                    units(rows), score, scope="slice", column=slicer.column, value=value
-                )
+                tables, place = units(rows), {"column": slicer.column, "value": value}
+                for score in scores:
+                    yield from checks(tables, score, scope="slice", **place)
 
 
 def decide(checks: Sequence[Check], correction: str, alpha: float, bootstrap: Bootstrap) -> Gate:
@@ -123,4 +124,5 @@ def decide(checks: Sequence[Check], correction: str, alpha: float, bootstrap: Bo
     worse = [one for one in found if one.p_value < alpha]
     worse.sort(key=lambda one: (_SCOPES.index(one.scope), one.p_value, one.after - one.before))
     columns = dict.fromkeys(one.found.column for one in checks)
-    return Gate(bool(worse), len(possible), list(filter(None, columns)), worse)
+    scores = dict.fromkeys(one.found.score_name for one in checks if one.found.scope == "overall")
+    return Gate(bool(worse), len(possible), list(filter(None, columns)), worse, list(scores))

@@ -41,6 +41,9 @@ class System:
     slices
         A DataFrame, or a dict of columns, with a value for each row. `fail_if_worse` tests each
         value's rows. It is enough that one system of a test set has a column.
+    target
+        A score that the system was tuned for, as in `("recall", "spam")`. If the system is the
+        first of its test set, `fail_if_worse` tests that score too.
 
     Examples
     --------
@@ -55,6 +58,7 @@ class System:
     texts: Sequence[str] | None = None
     source: str | None = None
     slices: Any = None
+    target: tuple[str, Any] | None = None
 
 
 class EncodedSystem(NamedTuple):
@@ -70,6 +74,7 @@ class EncodedSystem(NamedTuple):
     texts: list[str] | None
     source: str | None
     slices: dict[str, list[str]]
+    target: tuple[str, Any] | None
 
 
 class AlignedSystem(NamedTuple):
@@ -159,7 +164,7 @@ def encode_systems(systems: Sequence[System]) -> list[EncodedSystem]:
                 "has must have one entry per row."
             )
         slices = {} if system.slices is None else as_columns(system.slices, len(gold))
-        rest = table.multilabel, names, groups, texts, system.source, slices
+        rest = table.multilabel, names, groups, texts, system.source, slices, system.target
         encoded.append(EncodedSystem(system.name, gold, predicted, hashes, *rest))
     return encoded
 

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from textclf_torch._core.atomic import discard_drafts
+from textclf_torch._core.formatting import warn
 from textclf_torch.data.remote import RemotePath
 from textclf_torch.data.writers.safe_csv import drafting
 from textclf_torch.errors import InputError
@@ -43,7 +44,7 @@ class ShardOutput:
 
     def __init__(self, folder: Path, relative: PurePath) -> None:
         self.path = folder / relative.as_posix()
-        self._hidden = folder / RECORDS / relative.as_posix()
+        self._hidden = folder / RECORDS / f"{relative.as_posix()}.d"
         self._record = self._hidden / "record.json"
 
     def record(self) -> dict[str, Any]:
@@ -81,6 +82,17 @@ class ShardOutput:
             else:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 draft.replace(self.path)
+
+    @contextmanager
+    def never_stale(self) -> Iterator[None]:
+        """On bad input, hide an earlier run's output, which would pass for this run's."""
+        try:
+            yield
+        except InputError:
+            if self.path.is_file() and self.record().get("crc32") == _checksum(self.path):
+                self.path.replace(place := self._hidden / "earlier")
+                warn(f"{self.path} was out of date, and has been moved to {place}.")
+            raise
 
     def _require_own(self, source: str) -> None:
         record, fix = self.record(), "Choose another folder, or set `overwrite=True`."

@@ -56,7 +56,9 @@ def label_shards(
                 n_skipped += 1
                 continue
             refuse_protected([file], output.path)
-            with output.writing(file, job, values["overwrite"]) as draft:
+            with output.writing(file, job, values["overwrite"]) as draft, output.never_stale():
+                if split_compression(file.name)[1] and not file.stat().st_size:
+                    raise InputError("It has no bytes, so it is not a whole compressed file.")
                 write_table(labeller, [file], draft, is_shard=True)
         except USER_ERRORS as error:
             failed.append(str(file))
@@ -65,7 +67,8 @@ def label_shards(
     if failed := _failures_of_all_ranks(failed):
         raise InputError(
             f"{len(failed):,} of {count_of(len(shards), 'shard')} failed: {listing(failed, 10)}. "
-            "The warnings say why. Any others are done, and running this again skips them."
+            f"The warnings say why. The other {len(shards) - len(failed):,} are done, and running "
+            "this again skips them."
         )
     return counts
 

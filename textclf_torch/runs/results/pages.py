@@ -31,6 +31,7 @@ def write_pages(
     worst: WorstMistakes,
 ) -> None:
     model, scoring = trained.model, ScoringSettings.of(values)
+    terms = top_terms(model, scoring.top_terms) if scoring.top_terms else {}
     report = RunReport(
         title=f"{'Training' if command == 'train' else 'Evaluation'} on {_data_name(values)}",
         facts={title: text for title, text in run.facts.items() if title != TARGET},
@@ -38,7 +39,7 @@ def write_pages(
         train_counts=trained.train_counts if trained.train_rows else {},
         curves=model.result.curves,
         folds=trained.cv.folds if trained.cv else (),
-        top_terms=top_terms(model, scoring.top_terms) if scoring.top_terms else {},
+        top_terms=terms if any(terms.values()) else {},
         mistakes=worst.explained(),
         notes=run.metrics["warnings"],
         search=run.metrics.get("search", {}).get("tried", ()),

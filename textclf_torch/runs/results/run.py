@@ -83,9 +83,12 @@ def write_results(
         metrics["test_without_copies"] = unseen and _main_scores(unseen)
     metrics |= size_metrics(model, *unpruned.scores(evaluation, trained.validation))
     texts, shares = trained.unlabelled, []
+    if texts and not model.labels.multilabel:
+        unscored.write_texts_to_label(
+            model, texts, trained.unlabelled_lines, trained.sample, folder
+        )
     if texts and trained.sample:
         shares = unscored.class_shares(model, texts, values["split_seed"])
-        unscored.write_texts_to_label(model, texts, trained.sample, folder)
         metrics["few_labels"]["shares"] = {one.label: one.share for one in shares}
         metrics["few_labels"]["sample_rows"] = len(trained.sample)
     if texts and teacher.larger:
@@ -125,6 +128,10 @@ def _metrics(trained: Trained, evaluation: Evaluation | None, data: DataSettings
     }
     if thresholds := model.thresholds:
         metrics["thresholds"] = thresholds
+    if key := model.target_metric:
+        label = None if model.threshold_label is None else model.labels.names[model.threshold_label]
+        metric, value = f"micro_{key}" if label is None else key, model.settings[f"target_{key}"]
+        metrics["target"] = {"metric": metric, "label": label, "value": value}
     if model.decision.min_confidence is not None:
         metrics["min_confidence"] = model.decision.min_confidence
     if unsupported := model.details.unsupported_targets:

@@ -58,7 +58,7 @@ class Scorer:
             write_predictions(predictions, rows, bool(self._groups), self._slices)
             evaluation = self._accumulator.result() if self._accumulator else self.evaluation()
             if self._slices:
-                evaluation = sliced.score(evaluation, self._groups)
+                evaluation = sliced.score(evaluation, self._groups, self.model.target_metric)
         if unseen := evaluation.per_class[len(self.names) :]:
             warn(unseen_note([one.name for one in unseen]))
         return evaluation

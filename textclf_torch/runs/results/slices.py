@@ -17,7 +17,7 @@ class SliceRows:
     def add(self, labels: Any, predicted: Any, columns: dict[str, list[str]]) -> None:
         self._file.write(json.dumps([labels, predicted, columns]) + "\n")
 
-    def score(self, evaluation: Evaluation, groups: list[str]) -> Evaluation:
+    def score(self, evaluation: Evaluation, groups: list[str], target: str | None) -> Evaluation:
         from textclf_torch.evaluation.slices import Batch, with_slices
 
         def batches() -> Iterator[Batch]:
@@ -28,7 +28,7 @@ class SliceRows:
             for labels, predicted, columns in parts:
                 yield *encode(labels, predicted, evaluation.names)[:2], columns
 
-        return with_slices(evaluation, batches, groups or None)
+        return with_slices(evaluation, batches, groups or None, target)
 
 
 def _joined(labels: Any, predicted: Any, columns: Any) -> tuple[Any, Any, dict[str, list[str]]]:

@@ -52,6 +52,8 @@ def _rows_and_fit(metrics: dict[str, Any], values: Values) -> dict[str, str]:
         f"{count_of(data['features'], 'feature')}, "
         f"{count_of(fit['nonzero_weights'], 'non-zero weight')}",
     }
+    if values.get("encoder") and data["train_rows"] is not None and not values["encoder_distill"]:
+        facts["Model"] += f", with the encoder {values['encoder']}"
     if data["rows_left_out"]:
         facts["Rows"] += f"; {data['rows_left_out']:,} left out to avoid leaks and repeats"
     too_few = data["train_rows"] and data["too_few_to_test"]
@@ -93,10 +95,13 @@ def _unscored(metrics: dict[str, Any]) -> dict[str, str]:
         facts["Next"] = (
             "Add `unlabelled=FILE` to see what it says of your texts, and to improve it."
         )
+    if few.get("unlabelled_texts") and not data["multilabel"]:
+        facts["Next"] = f"To teach the model most, label {TO_LABEL} and add it with `train=FILE`."
     if n_rows := few.get("sample_rows"):
         facts["Next"] = (
-            f"Label the {count_of(n_rows, 'text')} in {SAMPLE}, which the model never saw, and run "
-            f"evaluate on them for a first score. The texts in {TO_LABEL} would teach it most."
+            f"For a first score, label all {count_of(n_rows, 'text')} in {SAMPLE} and add it with "
+            f"`test=FILE`. {facts['Next']} If a text fits no category, label it other, "
+            'and set `out_of_scope="other"`.'
         )
     return {title: respell_settings.get()(text) for title, text in facts.items()}
 
@@ -107,7 +112,11 @@ def _few_labels(metrics: dict[str, Any]) -> dict[str, str]:
         return {}
     weight = few["name_weight"]
     unused = "not used, since they do not predict the labels of the rows"
-    facts = {"Label names": f"each counts as {weight:.2g} rows" if weight else unused}
+    facts = {
+        "Label names": f"each name weighs as much as {weight:.2g} training rows"
+        if weight
+        else unused
+    }
     if distilled := metrics.get("distillation"):
         for title in "Student", "Teacher":
             one = distilled[title.lower()]
@@ -165,7 +174,7 @@ def _decision(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
     facts = {"Decision": f'"{label}" from a probability of {thresholds[label]:.4g}{aim}'}
     if evaluation:
         scores = evaluation.per_class[evaluation.names.index(label)]
-        facts["Its test scores"] = ", ".join(
+        facts["On the test rows"] = ", ".join(
             f"{key} {getattr(scores, key):.3f} {interval_text(scores.intervals[key])}"
             for key in targets
         )

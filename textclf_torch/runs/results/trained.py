@@ -1,6 +1,6 @@
 """What train and evaluate hand over to have its results written."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -31,4 +31,5 @@ class Trained:
     cv: "CrossValidation | None" = None
     processes: int = 1
     unlabelled: Inputs | None = None
+    unlabelled_lines: Sequence[int] = ()
     sample: Corpus | None = None

@@ -1,5 +1,6 @@
-"""For a run with no score: what the model says of the unlabelled texts, and which to label."""
+"""What a model says of the unlabelled texts, and which of them to label."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +46,13 @@ def share_lines(shares: list[ClassShare]) -> list[str]:
     return ["What the model says of the unlabelled texts:", "", *lines]
 
 
-def write_texts_to_label(model: Model, texts: Inputs, sample: Corpus, folder: Path) -> None:
-    """Write the random sample, and the texts that the model is least sure of.
+def write_texts_to_label(
+    model: Model, texts: Inputs, lines: Sequence[int], sample: Corpus | None, folder: Path
+) -> None:
+    """Write any random sample, and the texts that the model is least sure of.
 
-    Both files have the training file's columns. The sample shows none of the model's answers, so
-    that they cannot sway the person who labels it.
+    Both files have the training file's columns, and each text's line in its own file. The sample
+    shows none of the model's answers, so that they cannot sway the person who labels it.
     """
 
     def write(name: str, rows: list[str], more: dict[str, list[Any]]) -> None:
@@ -59,9 +62,11 @@ def write_texts_to_label(model: Model, texts: Inputs, sample: Corpus, folder: Pa
         with open_csv(folder / name, list(table)) as writer:
             writer.write_rows(zip(*table.values(), strict=True))
 
-    write(run_folder.SAMPLE, sample.texts, {})
+    if sample:
+        write(run_folder.SAMPLE, sample.texts, {"line": sample.lines})
     unsure = least_certain(model, texts, np.arange(len(texts)), _TO_LABEL)
     keys = "predicted", "alternative", "margin"
     guesses = {key: [getattr(one, key) for one in unsure] for key in keys}
     guesses["margin"] = [round(margin, 4) for margin in guesses["margin"]]
+    guesses["line"] = [lines[one.index] for one in unsure]
     write(run_folder.TO_LABEL, [texts.texts[one.index] for one in unsure], guesses)

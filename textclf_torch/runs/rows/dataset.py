@@ -2,10 +2,9 @@
 
 import time
 import zlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,10 +14,13 @@ from textclf_torch._core.formatting import warn
 from textclf_torch._core.out_of_memory import explain_out_of_memory
 from textclf_torch.auditing.random_sample import random_sample
 from textclf_torch.data import SAMPLE_PATH, Corpus, ReadOptions, iter_corpus, read_corpus
+from textclf_torch.data.annotations import TO_LABEL_COLUMNS
 from textclf_torch.data.checks import check_training_labels
 from textclf_torch.data.corpus import LabelForm
-from textclf_torch.data.label_names import read_label_names
+from textclf_torch.data.label_names import read_label_names, with_listed_spelling
 from textclf_torch.data.newsgroups import load_newsgroups
+from textclf_torch.data.reading import has_columns
+from textclf_torch.data.remote import as_path
 from textclf_torch.data.sources import Paths, find_files, name_of
 from textclf_torch.data.splits import too_few_to_test
 from textclf_torch.data.unlabelled import new_texts
@@ -67,13 +69,14 @@ class Dataset:
 
 
 class _Files(NamedTuple):
-    """What a run's files hold, before any split."""
+    """What a run's files hold, before any split. `hard` names the to_label.csv files."""
 
     train: Corpus
     validation: Corpus | None
     test: Corpus | None
     descriptions: dict[str, str] | None
     unlabelled: Corpus | None
+    hard: set[str]
 
 
 class Workspace:
@@ -188,7 +191,8 @@ def _read(
             "`label_names` alone gives each text one label. For several, give `train` rows too."
         )
     if data.label_names is not None:
-        descriptions = read_label_names(data.label_names, options, _label_names(train))
+        descriptions = read_label_names(data.label_names, options)
+        train = with_listed_spelling(train, descriptions)
         form = train.form or LabelForm(False)
         train = replace(train, form=form._replace(classes=form.classes or tuple(descriptions)))
     if not data.newsgroups:
@@ -197,25 +201,36 @@ def _read(
     if data.unlabelled is not None:
         unlabelled = read_unlabelled(data.unlabelled, "unlabelled", data, options, {})
     validation = held_out(data.validation, data.validation_labels, {})
-    return _Files(train, validation, test, descriptions, unlabelled)
+    if descriptions:
+        validation, test = (
+            one and with_listed_spelling(one, descriptions) for one in (validation, test)
+        )
+    return _Files(train, validation, test, descriptions, unlabelled, _hard_files(train, options))
 
 
-def _label_names(corpus: Corpus) -> set[str]:
-    labels: Any = corpus.labels
-    return set(chain.from_iterable(labels) if corpus.multilabel else labels)
+def _hard_files(train: Corpus, options: ReadOptions) -> set[str]:
+    """Return the files whose rows a model chose for being hard. Those must not be test rows."""
+    names, marks = set(train.files), list(TO_LABEL_COLUMNS)
+    tables = (name for name in names if name.lower().endswith((".csv", ".tsv", ".xlsx")))
+    with collecting_warnings(shown=False):
+        return {name for name in tables if has_columns(as_path(name), options, marks)}
 
 
 def _split(data: DataSettings, other: OtherColumns, files: _Files, started: float) -> Dataset:
-    train, validation, test, descriptions, _ = files
+    train, validation, test, descriptions, *_ = files
 
     def keys_of(corpus: Corpus) -> np.ndarray:
         return copy_keys(corpus.texts, [corpus.columns[name] for name in other])
 
     from_files, keys, left_out = {"validation": validation, "test": test}, keys_of(train), 0
 
-    def hold_out(share: float) -> Corpus:
+    def hold_out(share: float, never: Collection[str] = ()) -> Corpus:
         nonlocal train, keys, left_out
         kept, held = row_columns.split(train, keys if data.group_duplicates else None, share, data)
+        if never:
+            barred = np.isin(train.files, list(never))[held]
+            # These rows may share a group or a time with the held-out ones, and then cannot train.
+            kept, held = kept if data.row_columns else np.union1d(kept, held[barred]), held[~barred]
         left_out += len(train) - len(kept) - len(held)
         train, keys, held_rows = train.take(kept), keys[kept], train.take(held)
         return held_rows
@@ -227,8 +242,9 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
     if validation is not None and data.group_duplicates:
         unique = unseen_mask(keys_of(validation), keys)
         left_out, validation = int((~unique).sum()), without_copies(validation, unique)
-    if data.held_out_share and not too_few:
-        test = hold_out(data.test_size)
+    all_hard = bool(train) and files.hard >= set(train.files or [""])
+    if data.held_out_share and not too_few and not all_hard:
+        test = hold_out(data.test_size, files.hard) or None
     # Slice columns must not reach the fit, or the checksum that a resumed run compares.
     used = data.row_columns | other
     train = replace(train, columns={k: cells for k, cells in train.columns.items() if k in used})
@@ -245,6 +261,8 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
             f"{copied.sum():,} of the {len(copied):,} test texts are also training texts, "
             "which can inflate the scores."
         )
+    if all_hard:
+        too_few = "The training rows were chosen for being hard, so they would score far too low."
     unscored = bool(too_few) and not (test or validation or train.multilabel)
     texts = _unlabelled_and_sample(files, unscored, data.split_seed)
     seconds = time.perf_counter() - started

@@ -86,6 +86,7 @@ def fit_in_memory(
         too_few=dataset.too_few,
         cv=cv,
         unlabelled=unlabelled,
+        unlabelled_lines=dataset.unlabelled.lines if dataset.unlabelled else (),
         sample=dataset.sample,
     )
 

@@ -137,6 +137,8 @@ def _write(
         "producer": _PRODUCER,
         "inputs": inputs,
         "labels": model.labels.names,
+        "thresholds": model.thresholds,
+        "min_confidence": model.decision.min_confidence,
         "encoder": encoder,
         "text": model.columns.get("text") or ["text"],
         "numeric": list(columns.numeric) if columns else [],

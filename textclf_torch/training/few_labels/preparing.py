@@ -41,7 +41,7 @@ def learner_for(
         names.refuse_unknowable([rows.labels.names[label] for label in rowless if not texts[label]])
         if rowless and len(rows):
             listed = listing([f'"{shorten(rows.labels.names[label])}"' for label in rowless], 5)
-            warn(f"No training row has the label {listed}, so only its name teaches it.")
+            warn(f"With no training rows, these are learnt from their names alone: {listed}.")
     rows = rows.without_labelled_texts(validation)
     unlabelled = rows.unlabelled and with_vectors(settings, rows.unlabelled)
     rows = replace(rows, inputs=with_vectors(settings, rows.inputs), unlabelled=unlabelled)
