@@ -55,9 +55,9 @@ def _read_pairs(file: Path, options: ReadOptions, columns: Iterable[str]) -> lis
     """Return the (label, description) of each row that is not empty."""
     column = next((one for one in columns if has_columns(file, options, [one])), None)
     lines = column is None and file.suffix.lower() in ("", ".txt")
-    # Whatever a readable table's first row is, it has this column under these options.
-    headless = replace(options, columns=[_LABEL, _DESCRIPTION])
-    if column is None and not lines and has_columns(file, headless, [_LABEL]):
+    # If naming the columns makes the table readable, then it lacks only its header.
+    named = (replace(options, columns=[_LABEL, _DESCRIPTION][:width]) for width in (1, 2))
+    if column is None and not lines and any(has_columns(file, one, [_LABEL]) for one in named):
         raise InputError(f'{file} has no column "{_LABEL}". Type that word above the labels.')
     request = ColumnRequest((), (), {column or _LABEL: None}, (_DESCRIPTION,))
     options, pairs = replace(options, format="lines") if lines else options, []
