@@ -42,6 +42,20 @@ def test_every_frame_is_read(suffix, kind, trained):
     assert runs.predict(trained.folder, name, "out.csv").rows == 600
 
 
+def test_an_empty_frame_or_padding_hides_no_later_frame(suffix):
+    first, second = frames(suffix, "jsonl")
+    gap = CODECS[suffix][0](b"") + bytes(8 * (suffix == "xz"))
+    Path(name := f"a.jsonl.{suffix}").write_bytes(first + gap + second)
+    assert len(read_corpus(name, ReadOptions(), training=True)) == 600
+
+
+def test_a_later_frame_that_is_damaged_from_its_start_is_refused(suffix):
+    whole = CODECS[suffix][0](b'{"text": "late", "label": "a"}\n{"text": "fee", "label": "b"}\n')
+    Path(name := f"a.jsonl.{suffix}").write_bytes(whole + b"\x55" + whole[1:])
+    with pytest.raises(InputError, match=f"Cannot read {name}"):
+        read_corpus(name, ReadOptions(), training=True)
+
+
 @pytest.mark.parametrize("kind", ["csv", "jsonl"])
 def test_a_cut_or_misnamed_file_is_refused(suffix, kind, trained):
     first, second = frames(suffix, kind)

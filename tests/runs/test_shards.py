@@ -273,6 +273,7 @@ def test_filters_can_follow_each_other_through_empty_shards(predict):
     assert Path("out/y/a.jsonl").read_bytes() == b""
     assert "1 of 1 row from 2 shards" in predict("keep=delivery", "input=out", "output=again/")
     assert json.loads(Path("again/x/a.jsonl").read_text())["input_predicted"] == "delivery"
+    assert "1 row from 2 shards" in predict("input=out", "output=plain/")
 
 
 def test_a_filter_keeps_labels_that_were_typed_into_its_output(trained):

@@ -1,8 +1,10 @@
 """Read and write files that are compressed as their last suffix says."""
 
+import bz2
+import io
 import lzma
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from gzip import GzipFile
 from pathlib import Path, PurePath
@@ -11,8 +13,10 @@ from typing import Any
 SUFFIXES = ".gz", ".zst", ".bz2", ".xz"
 # What a missing, damaged or truncated file raises.
 READ_ERRORS = OSError, EOFError, zlib.error, lzma.LZMAError
-# Unlike Python's bz2, Arrow's reports a damaged frame that follows a whole one.
-_ARROW_CODECS = {".zst": "zstd", ".bz2": "bz2"}
+_STREAMED: dict[str, Any] = {
+    ".bz2": (bz2.BZ2Decompressor, bz2.BZ2File),
+    ".xz": (lzma.LZMADecompressor, lzma.LZMAFile),
+}
 _BUFFER_BYTES = 1 << 20
 
 
@@ -39,11 +43,42 @@ def _coded(file: Any, mode: str, suffix: str) -> Any:
     if suffix == ".gz":
         # Without a name or a time in the header, the same rows always give the same bytes.
         return GzipFile("", mode, 6, file, mtime=0)
-    if suffix == ".xz":
-        return lzma.LZMAFile(file, mode)
-    if suffix not in _ARROW_CODECS:
+    if suffix in _STREAMED:
+        decompressor, writer = _STREAMED[suffix]
+        if mode == "wb":
+            return writer(file, mode)
+        return io.BufferedReader(_Streams(file, decompressor), _BUFFER_BYTES)
+    if suffix != ".zst":
         return nullcontext(file)
     import pyarrow
 
     wrap = pyarrow.input_stream if mode == "rb" else pyarrow.output_stream
-    return wrap(file, compression=_ARROW_CODECS[suffix], buffer_size=_BUFFER_BYTES)
+    return wrap(file, compression="zstd", buffer_size=_BUFFER_BYTES)
+
+
+class _Streams(io.RawIOBase):
+    """Reads streams that follow each other. Python's own files end silently at a damaged one."""
+
+    def __init__(self, file: Any, new_decompressor: Callable[[], Any]) -> None:
+        self._file, self._new, self._current = file, new_decompressor, new_decompressor()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        found = b""
+        while not found:
+            data = b""
+            if self._current.eof:
+                # Zeros may pad the gap between two streams.
+                data = self._current.unused_data.lstrip(b"\0")
+                while not data:
+                    if not (data := self._file.read(_BUFFER_BYTES)):
+                        return 0
+                    data = data.lstrip(b"\0")
+                self._current = self._new()
+            elif self._current.needs_input and not (data := self._file.read(_BUFFER_BYTES)):
+                raise EOFError("It ends in the middle of its compressed data")
+            found = self._current.decompress(data, len(buffer))
+        buffer[: len(found)] = found
+        return len(found)

@@ -139,6 +139,11 @@ def without_boms(lines: Iterable[str]) -> Iterator[str]:
 def unreadable(path: Path, error: Exception, kind: str = "") -> InputError:
     """Return the InputError for a file that the system or a format's library failed to read."""
     reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+    if "Frame requires too much memory" in reason:
+        return InputError(
+            f"{path} was compressed with zstd's --long option, which Arrow cannot read. Compress "
+            "it again, as in: zstd -dc --long=31 FILE | zstd -o NEW.zst"
+        )
     return InputError(
         f"Cannot read {path}{kind and ' as ' + kind}: {reason}. "
         "Check that it is complete, readable and of the kind that its name says."

@@ -114,7 +114,7 @@ def _rows(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[
     with open_lines(path, options) as lines:
         filled = filter(None, map(str.strip, lines))
         first, second = next(filled, ""), next(filled, "")
-    if not first and request.lines:  # An earlier filter may have kept no row.
+    if not first and request.may_be_empty:
         return
     if not first:
         raise InputError(f"{path} is empty. {_SHAPE}")

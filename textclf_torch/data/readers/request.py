@@ -57,6 +57,8 @@ class ColumnRequest:
     origins: bool = False
     packed: bool = False
     lines: bool = False
+    # A shard may have no rows, since an earlier filter may have kept none.
+    may_be_empty: bool = False
 
     @property
     def required(self) -> dict[str, str | None]:

@@ -42,6 +42,7 @@ def write_table(
 
     options = labeller.read_options(files)
     request = labeller.column_request(options, labeller.keeps_columns)
+    request = replace(request, may_be_empty=is_shard or labeller.filters)
     pipes = [file == STDIN or not (file.is_file() or file.is_dir()) for file in files]
     # A file that cannot be read should fail before a header is written.
     with with_training_hint(labeller.values["model"], options, "predict"):
