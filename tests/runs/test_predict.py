@@ -141,7 +141,8 @@ def test_the_runs_coverage_table_is_what_predict_then_does(run, trained, files, 
     assert (len(right), sum(right) / len(right)) == (level["rows"], level["accuracy"])
     assert f"Abstained on {80 - len(right)} of 80 rows" in result.err
     assert re.search(rf"0.6 +{level['coverage']:.3f} +{level['accuracy']:.3f}", trained.out)
-    assert f"<td>{level['coverage']:.3f}</td>" in trained.read("report.html").split("Abstaining")[1]
+    report = trained.read("report.html")
+    assert f"<td>{level['coverage']:.3f}</td>" in report.split("Abstaining")[-1]
 
 
 def test_a_failed_read_recalls_the_options_of_training(run, train, sample, write_csv):
