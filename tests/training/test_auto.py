@@ -77,7 +77,7 @@ def test_one_layer_equals_the_sum_of_the_members(corpus, topics):
     expected = mixture.apply(
         torch.stack([one.linear.scores(matrix.take_columns(own)) for one, own in each])
     )
-    linear = search.Search(settings, rows, 0.0)._refit(chosen, mixture, design)
+    linear = search.Search(settings, rows, 0.0, None)._refit(chosen, mixture, design)
     if len(topics) > 2:
         expected -= expected.mean(1, keepdims=True)
     scores = linear.scores(matrix_of(design.featurizers, Inputs(texts), CPU))

@@ -111,12 +111,13 @@ def test_to_label_csv_trains_beside_the_first_file_on_its_labelled_rows(noisy, w
     with open("audit/to_label.csv", newline="") as file:
         listed = list(csv.DictReader(file))
     expected = {row[0]: list(map(str, row[:4])) for row in rows(40, 1)}
-    assert len(listed) == 40 and all(
+    # The other 8 texts are the random sample.
+    assert len(listed) == 32 and all(
         [row[n] for n in header[:4]] == expected[row["title"]] for row in listed
     )
     for row in listed[:7]:
         row[names[0]] = "a|c" if form == "tags" else "1"
     write_csv("to_label.csv", [row.values() for row in listed], list(listed[0]))
-    with pytest.warns(UserWarning, match="skipped 33 rows with no label"):
+    with pytest.warns(UserWarning, match="skipped 25 rows with no label"):
         run = runs.train(["old.csv", "to_label.csv"], test_size=0, **settings)
     assert run.metrics["data"]["train_rows"] == 127 and np.isfinite(run.metrics["fit"]["objective"])

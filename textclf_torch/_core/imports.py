@@ -14,7 +14,7 @@ EXTRAS = {
     "remote": ["fsspec>=2024.6"],
     "launchers": ["hydra-joblib-launcher>=1.2", "hydra-submitit-launcher>=1.2"],
     "excel": ["xlsxwriter>=3.3.7"],
-    "export": ["onnx>=1.17", "onnxruntime>=1.20", "tokenizers>=0.21"],
+    "export": ["onnx>=1.17", "onnxscript>=0.5", "onnxruntime>=1.20", "tokenizers>=0.21"],
     "serve": ["fastapi>=0.115", "fastapi-offline>=1.7.3", "starlette>=0.40", "uvicorn>=0.30"],
 }
 

@@ -24,7 +24,7 @@ def summary_lines(
     model: Model, evaluation: Evaluation | None, metrics: dict[str, Any], values: Values
 ) -> dict[str, str]:
     """Return each line's text by its title."""
-    lines = _targets(model, evaluation) | _unsupported(model) | _unscored(metrics)
+    lines = _unsupported(model) | _targets(model, evaluation) | _unscored(metrics)
     lines |= _rows_and_fit(metrics, values)
     lines |= _few_labels(metrics) | _decision(model, evaluation) | _rejection(evaluation)
     return lines | _size(metrics) | _confidence(model, evaluation)
