@@ -48,21 +48,39 @@ def _prefetch(_context: Any, array: Any, _position: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
+def _find_among_eight(_context: Any, array: Any, _position: Any, _value: Any) -> Any:
+    """Return the index of the first of `array[position:][:8]`, int64, to equal a value, or 8."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(64), 8)
+        items = builder.load(_address(context, builder, signature, arguments, vector), align=8)
+        equal = builder.icmp_signed("==", items, _repeated(builder, vector, arguments[2]))
+        first = builder.cttz(builder.bitcast(equal, ir.IntType(8)), ir.IntType(1)(0))
+        return builder.zext(first, ir.IntType(64))
+
+    return types.int64(array, types.int64, types.int64), generate
+
+
+def _repeated(builder: Any, vector: Any, value: Any) -> Any:
+    index = ir.IntType(32)
+    first = builder.insert_element(vector(None), value, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, vector.count)(None))
+
+
 def _multiply_add(
     _typing: Any, out: Any, _at: Any, _factor: Any, source: Any, _origin: Any, lanes: Any
 ) -> tuple[Any, Any]:
     """out.flat[at:][:n] += factor * source.flat[origin:][:n], as one vector of n = len(lanes)."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector, index = ir.VectorType(ir.FloatType(), len(lanes)), ir.IntType(32)
+        vector = ir.VectorType(ir.FloatType(), len(lanes))
 
         def pointer(which: int) -> Any:
             array = context.make_array(signature.args[which])(context, builder, arguments[which])
             first = builder.gep(array.data, [arguments[which + 1]])
             return builder.bitcast(first, vector.as_pointer())
 
-        factors = builder.insert_element(vector(None), arguments[2], index(0))
-        factors = builder.shuffle_vector(factors, factors, ir.VectorType(index, len(lanes))(None))
+        factors = _repeated(builder, vector, arguments[2])
         term = builder.fmul(factors, builder.load(pointer(3), align=4))
         builder.store(builder.fadd(builder.load(pointer(0), align=4), term), pointer(0), align=4)
 
@@ -70,6 +88,7 @@ def _multiply_add(
 
 
 _add_vector: Any = intrinsic(_multiply_add)
+find_among_eight: Any = intrinsic(_find_among_eight)
 load: Any = intrinsic(_load)
 prefetch: Any = intrinsic(_prefetch)
 

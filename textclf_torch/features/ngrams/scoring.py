@@ -4,6 +4,8 @@ A text's terms are counted in a small hash table, which needs no sorting. Sums a
 in the order in which the terms first occur, so a score does not depend on the rest of the batch.
 """
 
+from functools import cache
+
 import numpy as np
 
 from textclf_torch._kernels.intrinsics import prefetch
@@ -12,15 +14,36 @@ from textclf_torch._kernels.threads import kernel
 from textclf_torch.features.ngrams.blocks import Terms
 from textclf_torch.features.weighting import Scheme, term_frequency
 
+_LOW_HALF = np.uint64(0xFFFFFFFF)
+
 
 def score(
     terms: Terms, idf: np.ndarray, scheme: Scheme, weights: np.ndarray, texts: Texts
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return X @ weights as float32, (texts, k), and whether each row of X has any value."""
+    _keep_freed_memory()
     scores, known = np.zeros((len(texts), weights.shape[1])), np.zeros(len(texts), bool)
     for block, first, last in zip(terms.blocks, terms.edges, terms.edges[1:], strict=False):
         _add_block(*block.find(texts), idf[first:last], weights[first:last], *scheme, scores, known)
     return scores.astype(np.float32), known
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Make glibc keep each job's memory for the next, since getting it anew can double the time.
+
+    It keeps up to twice the largest block that has been freed. This block is never touched.
+    """
+    np.empty(1 << 24, np.uint8)
+
+
+@kernel
+def _table_bits(n_terms: int) -> int:
+    """Return the size, as a power of 2, of a table that the terms fill to at most a quarter."""
+    bits = 13
+    while 1 << bits < 4 * n_terms:
+        bits += 1
+    return bits
 
 
 @kernel
@@ -41,35 +64,35 @@ def _add_block(
     width, most = weights.shape[1], 0
     for row in range(len(scores)):
         most = max(most, min(bounds[row + 1] - bounds[row], len(idf) + 1))
-    # A slot holds a column plus 2 in its high half, and the count in its low half. Unknown terms
-    # share a slot, which spares a branch. At most a quarter of the slots are used.
-    bits = 13
-    while 1 << bits < 4 * most:
-        bits += 1
-    slots, used = np.zeros(1 << bits, np.int64), np.empty(most + 1, np.uint32)
-    sums, mask = np.empty(width), np.uint64(len(slots) - 1)
+    # A slot holds the count in its high half, and a column plus 2 in its low half. Unknown terms
+    # share a slot, which spares a branch.
+    slots, used = np.zeros(1 << _table_bits(most), np.uint64), np.empty(most + 1, np.uint32)
+    sums, frequencies = np.empty(width), np.empty(min(len(columns) + 1, 256))
+    for count in range(len(frequencies)):
+        frequencies[count] = term_frequency(count, binary, sublinear)
     for row in range(len(scores)):
-        n_used = 0
+        bits, n_used = _table_bits(min(bounds[row + 1] - bounds[row], most)), np.uint64(0)
         for i in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
             column = np.int64(columns[i])
             prefetch(idf, column)
             prefetch(weights, column * width)
-            key = column + 2
-            slot = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)
-            # Both conditions are tested at once, since either alone is hard to predict.
-            while (slots[slot] >> 32) * ((slots[slot] >> 32) - key) != 0:
-                slot = (slot + np.uint64(1)) & mask
-            used[np.uint64(n_used)] = slot
-            n_used += slots[slot] == 0
-            slots[slot] = (slots[slot] | key << 32) + 1
+            key = np.uint64(column + 2)
+            slot = key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)
+            # "Neither free nor this term's" is one test, since either alone is hard to predict.
+            while min(slots[slot], slots[slot] & _LOW_HALF ^ key) != 0:
+                slot = (slot + np.uint64(1)) & np.uint64((1 << bits) - 1)
+            entry = slots[slot]
+            used[n_used], slots[slot] = slot, (entry | key) + (_LOW_HALF + np.uint64(1))
+            n_used += np.uint64(entry == 0)
         squares = total = 0.0
         sums[:] = 0
         for i in range(n_used):
             entry, slots[used[i]] = slots[used[i]], 0
-            if entry >> 32 == 1:
+            if entry & _LOW_HALF == 1:
                 continue
-            term = np.uint64((entry >> 32) - 2)
-            value = term_frequency(entry & 0xFFFFFFFF, binary, sublinear) * idf[term]
+            term, times = (entry & _LOW_HALF) - np.uint64(2), entry >> np.uint64(32)
+            tf = frequencies[times] if times < 256 else term_frequency(times, binary, sublinear)
+            value = tf * idf[term]
             squares += value * value
             if width == 1:
                 total += value * weights[term, 0]
