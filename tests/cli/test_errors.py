@@ -127,3 +127,8 @@ def test_predict_and_explain_import_no_reporting(trained):
     statuses, modules = imports_of(f"predict {model} input=rows.csv", f"explain {model}")
     unused = {"tensorboard", "matplotlib", "jinja2", "openpyxl", "torch._dynamo"}
     assert statuses == {0} and not modules & unused
+
+
+def test_predict_builds_no_matrix_and_so_imports_none_of_scipys_parts(trained):
+    statuses, modules = imports_of(f"predict model={trained.folder} input=rows.csv")
+    assert statuses == {0} and not modules & {"scipy.sparse", "scipy.special", "torch"}

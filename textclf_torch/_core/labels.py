@@ -11,7 +11,7 @@ from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.label_cells import CellError, Chosen, Unquoted, are_vectors, unpack
@@ -162,7 +162,7 @@ def label_rows(labels: Any) -> list[Any] | np.ndarray:
 
     The result can be read many times, which a generator cannot.
     """
-    if sp.issparse(labels):
+    if scipy.sparse.issparse(labels):
         labels = labels.toarray()
     elif hasattr(labels, "cpu"):
         labels = labels.detach().cpu().numpy()

@@ -1,7 +1,9 @@
 """Multiplies, slices and checks SciPy's CSR matrices, without importing torch."""
 
+from __future__ import annotations
+
 import numpy as np
-from scipy.sparse import csr_matrix
+import scipy
 
 from textclf_torch._kernels.intrinsics import AHEAD, LANES, Array, Tail, add_row, prefetch, row_tail
 from textclf_torch._kernels.threads import balanced_slices, kernel, map_threads
@@ -12,7 +14,7 @@ _SMALL_PRODUCT = 2_000_000
 _PREFETCHED = 128
 
 
-def multiply(matrix: csr_matrix, weights: Array) -> Array:
+def multiply(matrix: scipy.sparse.csr_matrix, weights: Array) -> Array:
     """Return matrix @ weights, for contiguous float32 weights of shape (columns, k)."""
     if matrix.nnz * weights.shape[1] < _SMALL_PRODUCT:
         return matrix @ weights
@@ -31,14 +33,16 @@ def gather(offsets: Array, columns: Array, values: Array, weights: Array) -> Arr
     return out
 
 
-def take_columns(matrix: csr_matrix, columns: Array) -> csr_matrix:
+def take_columns(matrix: scipy.sparse.csr_matrix, columns: Array) -> scipy.sparse.csr_matrix:
     """Return matrix[:, columns] for distinct columns, several times as fast as SciPy does."""
     places = np.full(matrix.shape[1], -1, matrix.indices.dtype)
     places[columns] = np.arange(len(columns))
     source = matrix.data, matrix.indices, matrix.indptr
     values, indices, offsets = (np.empty_like(array) for array in source)
     n = _keep_columns(source, places, (values, indices, offsets))
-    return csr_matrix((values[:n], indices[:n], offsets), shape=(matrix.shape[0], len(columns)))
+    return scipy.sparse.csr_matrix(
+        (values[:n], indices[:n], offsets), shape=(matrix.shape[0], len(columns))
+    )
 
 
 @kernel

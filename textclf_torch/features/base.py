@@ -1,18 +1,20 @@
 """A model's inputs, the check of its texts, and the protocol of a fitted block of features."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import asdict, dataclass, field, replace
 from numbers import Number
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
-from scipy.sparse import csr_matrix
+import scipy
 
 from textclf_torch._core.limits import MAX_TEXT_CHARACTERS
 from textclf_torch._kernels.packed_texts import PackedTexts, Texts
 from textclf_torch.errors import InputError
 
-Matrix: TypeAlias = csr_matrix | np.ndarray
+Matrix: TypeAlias = "scipy.sparse.csr_matrix | np.ndarray"
 Arrays = Mapping[str, np.ndarray]
 
 
@@ -41,14 +43,14 @@ class Inputs:
         """The texts, whether they are packed or not."""
         return self.texts if self.packed is None else self.packed
 
-    def take(self, rows: np.ndarray) -> "Inputs":
+    def take(self, rows: np.ndarray) -> Inputs:
         strings = self.texts if self.packed is None else list(self.packed)
         texts = [strings[row] for row in rows.tolist()] if strings else []
         prepared = {kind: part[rows] for kind, part in self.prepared.items()}
         columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
         return replace(self, texts=texts, prepared=prepared, columns=columns, packed=None)
 
-    def with_prepared(self, kind: str, part: Any) -> "Inputs":
+    def with_prepared(self, kind: str, part: Any) -> Inputs:
         return replace(self, prepared={**self.prepared, kind: part})
 
 

@@ -1,9 +1,11 @@
 """Reduce terms by LSA or PCA. The input stays sparse, since PCA's centring becomes an offset."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_matrix
+import scipy
 
 from textclf_torch.errors import InputError
 from textclf_torch.settings.ngrams import NgramSettings
@@ -18,11 +20,11 @@ class Reduction(NamedTuple):
     projection: np.ndarray
     offset: np.ndarray
 
-    def apply(self, matrix: csr_matrix) -> np.ndarray:
+    def apply(self, matrix: scipy.sparse.csr_matrix) -> np.ndarray:
         return matrix @ self.projection + self.offset
 
 
-def fit_reduction(matrix: csr_matrix, settings: NgramSettings) -> Reduction:
+def fit_reduction(matrix: scipy.sparse.csr_matrix, settings: NgramSettings) -> Reduction:
     from sklearn.decomposition import PCA, TruncatedSVD
 
     n_texts, n_terms = matrix.shape

@@ -1,7 +1,9 @@
 """Decide which terms to keep: by frequency, and by their relevance to the labels."""
 
+from __future__ import annotations
+
 import numpy as np
-from scipy.sparse import csr_matrix
+import scipy
 
 from textclf_torch.settings.ngrams import NgramSettings
 
@@ -30,16 +32,21 @@ def top_k(scores: np.ndarray, candidates: np.ndarray, k: int) -> np.ndarray:
 
 
 def relevance(
-    matrix: csr_matrix, targets: np.ndarray, method: str, weights: np.ndarray | None = None
+    matrix: scipy.sparse.csr_matrix,
+    targets: np.ndarray,
+    method: str,
+    weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """Score each column by chi-squared or mutual information with the targets, (n_terms,).
 
     The targets come from `LabelSet.encode`. A row of weight 2 counts as two rows.
     """
     if multilabel := targets.ndim == 2:
-        label_rows = csr_matrix(targets.T, dtype=np.float64)
+        label_rows = scipy.sparse.csr_matrix(targets.T, dtype=np.float64)
     else:
-        label_rows = csr_matrix((np.ones(len(targets)), (targets, np.arange(len(targets)))))
+        label_rows = scipy.sparse.csr_matrix(
+            (np.ones(len(targets)), (targets, np.arange(len(targets))))
+        )
     weights = np.ones(matrix.shape[0]) if weights is None else weights
     label_rows.data *= weights[label_rows.indices]
     if method == "chi2":
@@ -47,7 +54,9 @@ def relevance(
     return _mutual_information(matrix, label_rows, weights, multilabel)
 
 
-def _chi_squared(matrix: csr_matrix, label_rows: csr_matrix, weights: np.ndarray) -> np.ndarray:
+def _chi_squared(
+    matrix: scipy.sparse.csr_matrix, label_rows: scipy.sparse.csr_matrix, weights: np.ndarray
+) -> np.ndarray:
     """Return the sum over labels of (O - E)^2 / E, expanded so that O stays sparse."""
     values = matrix.astype(np.float64)
     observed = label_rows @ values
@@ -59,10 +68,15 @@ def _chi_squared(matrix: csr_matrix, label_rows: csr_matrix, weights: np.ndarray
 
 
 def _mutual_information(
-    matrix: csr_matrix, label_rows: csr_matrix, weights: np.ndarray, multilabel: bool
+    matrix: scipy.sparse.csr_matrix,
+    label_rows: scipy.sparse.csr_matrix,
+    weights: np.ndarray,
+    multilabel: bool,
 ) -> np.ndarray:
     """Return I(term is present; label) in nats. For multilabel data, sum it over labels."""
-    present = csr_matrix((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
+    present = scipy.sparse.csr_matrix(
+        (np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape
+    )
     n, joint, df = weights.sum(), label_rows @ present, present.T @ weights
 
     def entropy(with_term: np.ndarray, size: float) -> np.ndarray:

@@ -1,10 +1,12 @@
 """Weight counts in one pass: drop and renumber columns, scale them, and normalise each block."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_matrix
+import scipy
 
 from textclf_torch._core.validation import refuse
 from textclf_torch._kernels.intrinsics import AHEAD, prefetch
@@ -65,8 +67,8 @@ def weigh_rows(
 
 
 def weigh_counts(
-    counts: "Counts", columns: np.ndarray | None, idf: np.ndarray, scheme: Scheme
-) -> csr_matrix:
+    counts: Counts, columns: np.ndarray | None, idf: np.ndarray, scheme: Scheme
+) -> scipy.sparse.csr_matrix:
     """Implement `Counts.weighted` for counts in host memory."""
     scales = idf if columns is None else np.append(idf, np.float32(0))[columns]
     data, indices = counts.source.data, counts.source.indices

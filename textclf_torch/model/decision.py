@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 import numpy as np
-from scipy.special import expit, log_expit
 
 Link = Literal["binary", "softmax", "ovr", "multilabel"]
 LINKS = get_args(Link)
@@ -35,11 +34,11 @@ class Decision:
         """Return (n, classes) probabilities."""
         z = scores.astype(np.float64) / self.temperature
         if self.link == "multilabel":
-            return expit(z)
+            return _sigmoid(z)
         if self.link == "binary":
-            return expit(z * (-1.0, 1.0))
+            return _sigmoid(z * (-1.0, 1.0))
         if self.link == "ovr":
-            z = log_expit(z)
+            z = -np.logaddexp(0, -z)
         odds = np.exp(z - z.max(1, keepdims=True))
         return odds / odds.sum(1, keepdims=True)
 
@@ -53,3 +52,9 @@ class Decision:
         reached = probabilities[:, self.positive] >= self.thresholds[0]
         forced[:, self.positive] = np.where(reached, 2, -1)
         return forced.argmax(1)
+
+
+def _sigmoid(z: np.ndarray) -> np.ndarray:
+    """Return SciPy's `expit`, without the time that importing it would add to every `predict`."""
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-z))

@@ -1,5 +1,7 @@
 """Turn each text's list of columns into a sparse row of counts, and rows into one matrix."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -7,7 +9,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_matrix
+import scipy
 
 from textclf_torch._kernels.threads import kernel, map_threads
 from textclf_torch.errors import InputError
@@ -22,10 +24,10 @@ class CsrArrays(NamedTuple):
     indices: np.ndarray
     indptr: np.ndarray
 
-    def to_csr(self, n_columns: int) -> csr_matrix:
+    def to_csr(self, n_columns: int) -> scipy.sparse.csr_matrix:
         arrays = (self.data, self.indices, self.indptr.astype(np.int32))
         if len(self.indptr) != 2:
-            return csr_matrix(arrays, shape=(len(self.indptr) - 1, n_columns))
+            return scipy.sparse.csr_matrix(arrays, shape=(len(self.indptr) - 1, n_columns))
         # SciPy's constructor would take a fifth of the time needed to predict one text.
         row = copy.copy(_empty_row(n_columns))
         row.data, row.indices, row.indptr = arrays
@@ -33,8 +35,8 @@ class CsrArrays(NamedTuple):
 
 
 @lru_cache(16)
-def _empty_row(n_columns: int) -> csr_matrix:
-    return csr_matrix((1, n_columns), dtype=np.float32)
+def _empty_row(n_columns: int) -> scipy.sparse.csr_matrix:
+    return scipy.sparse.csr_matrix((1, n_columns), dtype=np.float32)
 
 
 class BlockCounts(NamedTuple):

@@ -1,12 +1,14 @@
 """Raw counts, kept so that folds and searches need not read the texts again."""
 
+from __future__ import annotations
+
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_matrix
+import scipy
 
 from textclf_torch._kernels.products import take_columns
 from textclf_torch._kernels.threads import balanced_slices, kernel, map_threads
@@ -20,7 +22,7 @@ from textclf_torch.features.weighting import Scheme, weigh_counts
 class Counts:
     """Unpruned term counts: a view of `source[rows]`, so that `take` never copies the matrix."""
 
-    source: csr_matrix
+    source: scipy.sparse.csr_matrix
     rows: np.ndarray
     lengths: np.ndarray
     """Each row's number of terms in each block, shape (n_rows, n_blocks)."""
@@ -31,7 +33,7 @@ class Counts:
         return len(self.rows)
 
     @property
-    def matrix(self) -> csr_matrix:
+    def matrix(self) -> scipy.sparse.csr_matrix:
         """The counts as float32 CSR, shape (n_rows, n_terms)."""
         whole = np.array_equal(self.rows, np.arange(self.source.shape[0]))
         return self.source if whole else self.source[self.rows]
@@ -45,7 +47,7 @@ class Counts:
     def block_names(self) -> list[str]:
         return [block.name for block in self.terms.blocks]
 
-    def take(self, rows: Any) -> "Counts":
+    def take(self, rows: Any) -> Counts:
         """Return the given rows: indices (which may repeat), a mask or a slice."""
         return replace(self, rows=self.rows[rows], lengths=np.ascontiguousarray(self.lengths[rows]))
 
@@ -60,7 +62,7 @@ class Counts:
         starts, ends = self.extents()
         return int((ends - starts).sum())
 
-    def without(self, names: Collection[str]) -> "Counts":
+    def without(self, names: Collection[str]) -> Counts:
         """Return the counts without the named blocks: `word_pairs`, `first_words` or both."""
         kept = np.array([name not in names for name in self.block_names])
         if kept.all():
@@ -108,7 +110,7 @@ class Counts:
 
 def restore_counts(matrix: Any, terms: Terms, settings: dict[str, Any]) -> Counts:
     """Check a stored `Counts.matrix`, and rebuild the `Counts` around it."""
-    matrix = csr_matrix(matrix, dtype=np.float32)
+    matrix = scipy.sparse.csr_matrix(matrix, dtype=np.float32)
     if matrix.shape[1] != len(terms):
         raise InputError(
             f"The stored counts have {matrix.shape[1]:,} columns, but these settings give "

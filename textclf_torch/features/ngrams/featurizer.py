@@ -1,5 +1,7 @@
 """The n-gram block: its fitted terms and weights, and how they are learnt from counts."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +9,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.sparse import csr_matrix
+import scipy
 
 from textclf_torch._kernels.packed_texts import Texts
 from textclf_torch._kernels.threads import map_threads, text_chunks
@@ -44,7 +46,7 @@ class NgramFeaturizer:
         matrix = self.term_matrix(inputs)
         return self.reduction.apply(matrix) if self.reduction else matrix
 
-    def term_matrix(self, inputs: Inputs) -> csr_matrix:
+    def term_matrix(self, inputs: Inputs) -> scipy.sparse.csr_matrix:
         """Return the weighted, selected terms before any reduction."""
         scheme, counts = scheme_of(self.settings), inputs.prepared.get(self.kind)
         if counts is not None:
@@ -197,8 +199,8 @@ def _require_terms(keep: np.ndarray, n_documents: int, pruned: bool = True) -> N
     raise InputError(f"The {n_documents:,} training texts give an empty vocabulary: {cause}.")
 
 
-def _on_host(matrix: Any) -> csr_matrix:
-    return matrix if isinstance(matrix, csr_matrix) else matrix.to_scipy()
+def _on_host(matrix: Any) -> scipy.sparse.csr_matrix:
+    return matrix if isinstance(matrix, scipy.sparse.csr_matrix) else matrix.to_scipy()
 
 
 def _weigh_kept(counts: Counts, keep: np.ndarray, idf: np.ndarray, settings: NgramSettings) -> Any:
