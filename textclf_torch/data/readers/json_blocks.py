@@ -16,8 +16,6 @@ from textclf_torch.data.readers.request import LINES, WHOLE, Chunk, ColumnReques
 from textclf_torch.settings.reading import ReadOptions
 
 _BLOCK_BYTES = 1 << 23
-# Arrow parses the pieces of a block on several threads. A piece must hold any line.
-_PIECE_BYTES = 1 << 21
 
 
 def can_parse(options: ReadOptions, request: ColumnRequest) -> bool:
@@ -50,7 +48,7 @@ def parse_block(block: memoryview, request: ColumnRequest) -> list[Chunk] | None
     starts, lasts = np.append(0, breaks[:-1] + 1), breaks - 1 - (data[breaks - 1] == ord("\r"))
     if (data[starts] != ord("{")).any() or (data[lasts] != ord("}")).any():
         return None
-    table = _parse(block, request, int((breaks - starts).max()) + 1)
+    table = _parse(block, request, int(breaks[0]))
     if table is None or len(table) != len(breaks) or any(one.null_count for one in table.columns):
         return None
     chunks, done = [], 0
@@ -67,20 +65,21 @@ def parse_block(block: memoryview, request: ColumnRequest) -> list[Chunk] | None
     return chunks
 
 
-def _parse(block: memoryview, request: ColumnRequest, longest: int) -> Any:
+def _parse(block: memoryview, request: ColumnRequest, first_break: int) -> Any:
     """Return the required columns as a table, or None if Arrow cannot read the block."""
     import pyarrow as pa
     import pyarrow.json
 
     buffer = pa.py_buffer(block)
-    reading = pyarrow.json.ReadOptions(block_size=max(_PIECE_BYTES, longest))
+    # The other cores are scoring, and pieces from several threads would have to be joined.
+    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block))
     try:
         # Arrow's parser does not check the encoding, so the block is checked as one string.
         ends = pa.py_buffer(np.array([0, len(block)], np.int64))
         pa.Array.from_buffers(pa.large_string(), 1, [None, ends, buffer]).validate(full=True)
         types = dict.fromkeys(request.required, pa.string())
         if request.other:
-            first = pyarrow.json.read_json(pa.BufferReader(bytes(block[:longest]).split(b"\n")[0]))
+            first = pyarrow.json.read_json(pa.BufferReader(buffer[:first_break]))
             numbers = (one for one in first.schema if one.type in (pa.int64(), pa.bool_()))
             types |= {one.name: one.type for one in numbers if one.name in request.other}
         parsing = pyarrow.json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore")
