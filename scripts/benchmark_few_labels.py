@@ -177,7 +177,7 @@ def speed(folder: Path, encoder: str) -> Table:
 def growth(folder: Path, encoder: str) -> Table:
     """Time the fit alone, on noisy copies of Banking77's vectors."""
     train, test = read(folder, "banking77")
-    settings = TextSettings(model="auto", encoder=encoder, encoder_precision="bfloat16")
+    settings = TextSettings(model="auto", encoder=encoder)
     vectors, rows = Encoder.of(settings).vectors(train.texts), draw(train, 5, 0)
     random = np.random.default_rng(0)
     yield ["unlabelled texts", "fit, s", "peak memory, GB", "accuracy"]

@@ -167,7 +167,8 @@ def _restore(folder: Path, description: dict[str, Any]) -> Model:
         settings["features"] = OLD_FORMAT_VALUES | settings["features"]
     if isinstance(settings["class_weight"], list):
         settings["class_weight"] = dict(settings["class_weight"])
-    weights, result = np.ascontiguousarray(weight.T, np.float32), FitResult(**description["fit"])
+    # NumPy's own copy is on huge pages, where scoring finds a weight sooner.
+    weights, result = np.array(weight.T, np.float32, order="C"), FitResult(**description["fit"])
     columns = description["columns"]
     model = Model(featurizers, weights, bias, labels, decision, result, settings, columns)
     if digest := blocks.get("encoder", {}).get("copy"):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from textclf_torch._kernels.intrinsics import load
 from textclf_torch._kernels.threads import kernel
 from textclf_torch.features.ngrams.lexicon import Lexicon, Strings
 
@@ -103,15 +104,25 @@ def _move(state: int, kind: int, two_letters: bool) -> int:
 def _scan(
     data: np.ndarray, offsets: np.ndarray, classes: np.ndarray, moves: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    # To avoid a branch, every character writes a token's edges, and only CLOSE keeps them.
     # Unsigned indices skip numba's check for negative ones.
-    starts = np.empty(len(data), np.int64)
-    ends = np.empty(len(data), np.int64)
-    bounds = np.empty(len(offsets), np.int64)
+    starts, ends = np.empty(len(data), np.int64), np.empty(len(data), np.int64)
+    bounds, ascii_moves = np.empty(len(offsets), np.int64), moves[classes[:0x80]]
+
+    def step(move: int, position: int, count: int, start: int) -> tuple[int, int, int]:
+        # To avoid a branch, every character writes a token's edges, and only CLOSE keeps them.
+        starts[np.uint64(count)], ends[np.uint64(count)] = start, position
+        return move & (OPEN - 1), count + (move >> 7 & 1), position if move & OPEN else start
+
     bounds[0] = count = start = 0
     for text in range(len(offsets) - 1):
         position, end, state = offsets[text], offsets[text + 1], OUTSIDE
         while position < end:
+            if position + 8 <= end and load(data, position) & ~0x7F7F7F7F7F7F7F7F == 0:
+                for i in range(8):
+                    move = ascii_moves[data[np.uint64(position + i)]] >> state
+                    state, count, start = step(move, position + i, count, start)
+                position += 8
+                continue
             point, size = data[np.uint64(position)], 1
             if point >= 0x80:
                 size = 2 + (point >= 0xE0) + (point >= 0xF0)
@@ -119,10 +130,7 @@ def _scan(
                 for i in range(1, size):
                     point = (point << 6) | (data[position + i] & 0x3F)
             move = moves[classes[np.uint64(point)]] >> state
-            starts[np.uint64(count)], ends[np.uint64(count)] = start, position
-            count += move >> 7 & 1
-            start = position if move & OPEN else start
-            state = move & (OPEN - 1)
+            state, count, start = step(move, position, count, start)
             position += size
         starts[count], ends[count] = start, end
         count += moves[SPACE] >> state + 7 & 1

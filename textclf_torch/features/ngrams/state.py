@@ -63,7 +63,7 @@ def _restore(description: Mapping[str, Any], arrays: Arrays) -> Parts:
     initial = initial_terms(settings, stop_words)
     blocks = [replace(block, terms=_terms(block, arrays)) for block in initial.blocks]
     terms = Terms(initial.tokenizer, blocks)
-    idf = _array(arrays, "idf", np.float32, 1)
+    idf = _array(arrays, "idf", np.float32, 1).copy()  # The copy is on huge pages.
     _require(len(idf) == len(terms) > 0 and idf.min() >= 0, "idf")
     if not settings.reduce:
         return settings, terms, idf, None
