@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.metrics import roc_auc_score
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -29,6 +30,7 @@ from textclf_torch.data import Corpus, ReadOptions, holdout, read_corpus
 from textclf_torch.data.unlabelled import new_texts
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.encoder.encoding import Encoder
+from textclf_torch.features.encoder.network import resolve_precision
 from textclf_torch.settings.fit import TextSettings
 from textclf_torch.training.fit import fit
 from textclf_torch.training.rows import LabelledRows
@@ -38,7 +40,8 @@ _DRAWS, _OTHER = range(3), "other"
 
 
 def classifier(encoder: str, **settings: Any) -> TextClassifier:
-    return TextClassifier(model="auto", encoder=encoder, encoder_precision="bfloat16", **settings)
+    fastest: Any = resolve_precision("auto", torch.device("cpu"))
+    return TextClassifier(model="auto", encoder=encoder, encoder_precision=fastest, **settings)
 
 
 def accuracies(encoder: str, rows: Corpus, pool: Corpus, test: Corpus, distil: bool) -> list[float]:
