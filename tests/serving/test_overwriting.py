@@ -91,3 +91,23 @@ with replacing(pathlib.Path({str(tmp_path / "out.csv")!r})) as draft:
         child.send_signal(signal.SIGTERM)
         assert child.wait(60) == 143
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_a_corrected_label_is_kept_unless_asked(predict, model, tmp_path, suffix):
+    predict(output := tmp_path / f"out.{suffix}")
+    written = output.read_text()
+    given = next(name for name in model.labels.names if name in written)
+    output.write_text(corrected := written.replace(given, given[::-1]))
+    with pytest.raises(InputError, match="changed since predict wrote it"):
+        predict(output)
+    assert output.read_text() == corrected
+    predict(output, overwrite=True)
+    predict(output)
+    assert output.read_text() == written
+
+
+def test_predict_needs_no_cache_that_it_can_write(predict, tmp_path, monkeypatch):
+    (blocked := tmp_path / "file").touch()
+    monkeypatch.setenv("TEXTCLF_CACHE", str(blocked))
+    assert [predict(tmp_path / "out.csv").rows for _ in range(2)] == [1, 1]

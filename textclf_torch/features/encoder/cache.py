@@ -5,8 +5,8 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
-from pathlib import Path
 
+from textclf_torch._core.cache_folder import cache_folder
 from textclf_torch._core.formatting import warn
 from textclf_torch.errors import InputError
 
@@ -23,8 +23,7 @@ class VectorCache:
     """A key-value store in TEXTCLF_CACHE. Above TEXTCLF_CACHE_MEGABYTES it evicts the oldest."""
 
     def __init__(self, enabled: bool = True) -> None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "textclf_torch")
-        self.file = Path(os.environ.get("TEXTCLF_CACHE") or home, "vectors.sqlite").expanduser()
+        self.file = cache_folder() / "vectors.sqlite"
         megabytes = os.environ.get("TEXTCLF_CACHE_MEGABYTES") or str(DEFAULT_MEGABYTES)
         if not megabytes.isdecimal():
             raise InputError(f"TEXTCLF_CACHE_MEGABYTES is {megabytes}. Give a whole number.")

@@ -9,7 +9,11 @@ from textclf_torch.data.sources import find_files
 from textclf_torch.data.writers import format_of
 from textclf_torch.model.files import find_model
 from textclf_torch.runs.prediction.labeller import Labeller, RowCounts
-from textclf_torch.runs.prediction.overwriting import refuse_protected, require_earlier_output
+from textclf_torch.runs.prediction.overwriting import (
+    refuse_protected,
+    remember_output,
+    require_earlier_output,
+)
 from textclf_torch.runs.prediction.shards import label_shards
 from textclf_torch.runs.prediction.table import write_table
 from textclf_torch.runs.rows.in_memory import accepts_tables
@@ -61,4 +65,6 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
     labeller = Labeller(load_text_model(values), values, "text" in settings)
     check = partial(require_earlier_output, labeller) if target and not request.overwrite else None
     write_table(labeller, files, target, check=check)
+    if target:
+        remember_output(target)
     return labeller.report()

@@ -1,5 +1,6 @@
 """Decide which files `predict` may replace. A table may be the only copy of someone's labels."""
 
+import hashlib
 import os
 import sys
 from collections import Counter
@@ -8,6 +9,7 @@ from contextlib import suppress
 from itertools import count, takewhile
 from pathlib import Path
 
+from textclf_torch._core.cache_folder import cache_folder
 from textclf_torch._core.validation import format_setting
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.cells import is_blank
@@ -77,6 +79,35 @@ def require_earlier_output(
             f"{format_setting('output', str(target))} holds something other than earlier "
             "predictions, which would be lost. Choose another file, or set `overwrite=True`."
         )
+    if _was_edited(target):
+        raise InputError(
+            f"{format_setting('output', str(target))} has changed since predict wrote it, and any "
+            "corrections would be lost. Choose another file, or set `overwrite=True`."
+        )
+
+
+def remember_output(target: Path) -> None:
+    """Keep a local output's hash in the cache. Nothing in a table shows a corrected label."""
+    if isinstance(target, Path) and target.is_file():
+        with suppress(OSError, RuntimeError):
+            digest, record = _digest(target), _record_of(target)
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.write_bytes(digest)
+
+
+def _was_edited(target: Path) -> bool:
+    with suppress(OSError, RuntimeError):
+        return isinstance(target, Path) and _record_of(target).read_bytes() != _digest(target)
+    return False
+
+
+def _record_of(target: Path) -> Path:
+    return cache_folder() / "outputs" / hashlib.sha256(bytes(target.resolve())).hexdigest()
+
+
+def _digest(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()
 
 
 def _count_existing(table: Path) -> tuple[Counter[str], int]:
