@@ -52,7 +52,7 @@ def parse_block(block: memoryview, request: ColumnRequest) -> list[Chunk] | None
     if table is None or len(table) != len(breaks) or any(one.null_count for one in table.columns):
         return None
     chunks, done = [], 0
-    for batch in table.combine_chunks().to_batches(request.chunk_rows):
+    for batch in table.to_batches(request.chunk_rows):
         chunk: dict[str, Any] = {name: batch[name].to_pylist() for name in request.other}
         chunk[request.text[0]] = texts = PackedTexts.from_arrow(batch[request.text[0]])
         if texts is None:

@@ -38,15 +38,6 @@ def _keep_freed_memory() -> None:
 
 
 @kernel
-def _table_bits(n_terms: int) -> int:
-    """Return the size, as a power of 2, of a table that the terms fill to at most a quarter."""
-    bits = 13
-    while 1 << bits < 4 * n_terms:
-        bits += 1
-    return bits
-
-
-@kernel
 def _add_block(
     columns: np.ndarray,
     bounds: np.ndarray,
@@ -65,13 +56,14 @@ def _add_block(
     for row in range(len(scores)):
         most = max(most, min(bounds[row + 1] - bounds[row], len(idf) + 1))
     # A slot holds the count in its high half, and a column plus 2 in its low half. Unknown terms
-    # share a slot, which spares a branch.
-    slots, used = np.zeros(1 << _table_bits(most), np.uint64), np.empty(most + 1, np.uint32)
-    sums, frequencies = np.empty(width), np.empty(min(len(columns) + 1, 256))
-    for count in range(len(frequencies)):
-        frequencies[count] = term_frequency(count, binary, sublinear)
+    # share a slot, which spares a branch. At most a quarter of the slots are used.
+    bits = 13
+    while 1 << bits < 4 * most:
+        bits += 1
+    slots, used = np.zeros(1 << bits, np.uint64), np.empty(most + 1, np.uint32)
+    sums, mask = np.empty(width), np.uint64(len(slots) - 1)
     for row in range(len(scores)):
-        bits, n_used = _table_bits(min(bounds[row + 1] - bounds[row], most)), np.uint64(0)
+        n_used = np.uint64(0)
         for i in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
             column = np.int64(columns[i])
             prefetch(idf, column)
@@ -80,7 +72,7 @@ def _add_block(
             slot = key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)
             # "Neither free nor this term's" is one test, since either alone is hard to predict.
             while min(slots[slot], slots[slot] & _LOW_HALF ^ key) != 0:
-                slot = (slot + np.uint64(1)) & np.uint64((1 << bits) - 1)
+                slot = (slot + np.uint64(1)) & mask
             entry = slots[slot]
             used[n_used], slots[slot] = slot, (entry | key) + (_LOW_HALF + np.uint64(1))
             n_used += np.uint64(entry == 0)
@@ -91,8 +83,7 @@ def _add_block(
             if entry & _LOW_HALF == 1:
                 continue
             term, times = (entry & _LOW_HALF) - np.uint64(2), entry >> np.uint64(32)
-            tf = frequencies[times] if times < 256 else term_frequency(times, binary, sublinear)
-            value = tf * idf[term]
+            value = term_frequency(np.int64(times), binary, sublinear) * idf[term]
             squares += value * value
             if width == 1:
                 total += value * weights[term, 0]
