@@ -111,7 +111,8 @@ def test_to_label_csv_trains_beside_the_first_file_on_its_labelled_rows(noisy, w
     with open("audit/to_label.csv", newline="") as file:
         listed = list(csv.DictReader(file))
     expected = {row[0]: list(map(str, row[:4])) for row in rows(40, 1)}
-    # The other 8 texts are the random sample.
+    with open("audit/random_sample.csv", newline="") as file:
+        assert sorted(row["title"] for row in [*listed, *csv.DictReader(file)]) == sorted(expected)
     assert len(listed) == 32 and all(
         [row[n] for n in header[:4]] == expected[row["title"]] for row in listed
     )
