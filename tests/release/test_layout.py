@@ -13,6 +13,8 @@ ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = ROOT / "textclf_torch"
 MODULES = sorted(PACKAGE.rglob("*.py"))
 NODES = [node for file in MODULES for node in ast.walk(ast.parse(file.read_text("utf-8")))]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = PROJECT["optional-dependencies"]
 MANUAL = "\n".join(
     page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 )
@@ -34,25 +36,46 @@ def test_the_tests_mirror_the_package():
     assert tested == folders | {"devices", "release"}
 
 
-def test_every_imported_package_is_declared():
-    def normal(requirement):
-        return re.match(r"[\w-]+", requirement)[0].lower().replace("_", "-")
+def normal(requirement):
+    return re.match(r"[\w-]+", requirement)[0].lower().replace("_", "-")
 
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = project["optional-dependencies"]
-    for_users = (one for name in extras.keys() - {"test", "bench"} for one in extras[name])
-    declared = set(map(normal, [*project["dependencies"], *for_users]))
-    imported = {node.module for node in NODES if isinstance(node, ast.ImportFrom)}
-    imported |= {one.name for node in NODES if isinstance(node, ast.Import) for one in node.names}
-    imported |= {
+
+def installed_by(*extras):
+    """Return the packages that the project asks for with these extras, and theirs in turn."""
+    found = set(map(normal, PROJECT["dependencies"]))
+    for requirement in (one for name in extras for one in EXTRAS[name]):
+        nested = re.fullmatch(r"textclf_torch\[(.+)\]", requirement)
+        found |= installed_by(*nested[1].split(",")) if nested else {normal(requirement)}
+    return found
+
+
+def imported_by(nodes):
+    names = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    names |= {one.name for node in nodes if isinstance(node, ast.Import) for one in node.names}
+    names |= {
         node.args[0].value
-        for node in NODES
+        for node in nodes
         if isinstance(node, ast.Call) and ast.unparse(node.func) == "require"
     }
-    outside = {name.partition(".")[0] for name in imported} - set(sys.stdlib_module_names)
-    providers = packages_distributions()
-    for name in outside - {"textclf_torch"}:
+    return {name.partition(".")[0] for name in names} - {*sys.stdlib_module_names, "textclf_torch"}
+
+
+def test_every_imported_package_is_declared():
+    declared, providers = installed_by(*EXTRAS.keys() - {"test", "bench"}), packages_distributions()
+    for name in imported_by(NODES):
         assert declared & set(map(normal, providers[name])), name
+
+
+def test_the_bench_extra_installs_all_that_the_benchmarks_use():
+    scripts = sorted((ROOT / "scripts").rglob("*.py"))
+    nodes = [node for file in scripts for node in ast.walk(ast.parse(file.read_text("utf-8")))]
+    own = {name for file in scripts for name in (file.stem, file.parent.name)}
+    # FastAPI and scikit-learn bring the first two. The tests do not install fastText.
+    declared = installed_by("bench") | {"pydantic", "threadpoolctl"}
+    providers = packages_distributions() | {"fasttext": ["fasttext-numpy2"]}
+    for name in imported_by(nodes) - own:
+        assert declared & set(map(normal, providers.get(name, [name]))), name
+    assert installed_by("encoders", "export", "serve") <= declared
 
 
 def test_the_manual_shows_every_pinned_name_and_every_top_level_module():
