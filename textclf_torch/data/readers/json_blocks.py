@@ -15,7 +15,7 @@ from textclf_torch.data.compression import open_binary
 from textclf_torch.data.readers.request import LINES, WHOLE, Chunk, ColumnRequest, TablePart
 from textclf_torch.settings.reading import ReadOptions
 
-_BLOCK_BYTES = 1 << 23
+_BLOCK_BYTES = 1 << 22
 
 
 def can_parse(options: ReadOptions, request: ColumnRequest) -> bool:

@@ -25,7 +25,7 @@ from textclf_torch.features.weighting import inverse_frequencies, scheme_of, wei
 from textclf_torch.settings.ngrams import NgramSettings
 
 # Scoring takes texts in jobs of this size, so that their tokens stay in the cache.
-_SCORING_JOB_SIZE = 1 << 18
+_SCORING_JOB_SIZE = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
