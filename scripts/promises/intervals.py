@@ -40,18 +40,20 @@ def intervals(folder: Path) -> Iterator[list[str]]:
             covered = []
             for _ in range(_DRAWS):
                 drawn = random.integers(len(pool), size=n_each * len(models[0].classes_))
-                found = _intervals([pool.labels, *given], drawn, random.integers(1, 6, len(drawn)))
+                repeats = random.integers(1, 6, len(drawn))
+                found = _intervals([pool.labels, *given], list(models[0].classes_), drawn, repeats)
                 covered.append([a <= one <= b for one, (a, b) in zip(truths, found, strict=True)])
             yield [name, str(n_each), *(f"{share:.0%}" for share in np.mean(covered, 0))]
 
 
-def _intervals(columns: list[list], drawn: np.ndarray, repeats: np.ndarray) -> list:
+def _intervals(columns: list[list], names: list, drawn: np.ndarray, repeats: np.ndarray) -> list:
     gold, a, b = ([column[row] for row in drawn] for column in columns)
-    alone = evaluate(*encode(gold, a), resamples=_RESAMPLES).intervals
-    plain = compare([System("a", gold, a), System("b", gold, b)], resamples=_RESAMPLES)
+    alone = evaluate(*encode(gold, a, names), resamples=_RESAMPLES).intervals
+    systems = [System("a", gold, a, n_labels=len(names)), System("b", gold, b)]
+    plain = compare(systems, resamples=_RESAMPLES)
     groups = np.arange(len(drawn)).repeat(repeats).tolist()
     gold, a, b = ([column[row] for row in groups] for column in (gold, a, b))
-    systems = [System("a", gold, a, groups=groups), System("b", gold, b)]
+    systems = [System("a", gold, a, groups=groups, n_labels=len(names)), System("b", gold, b)]
     grouped = compare(systems, resamples=_RESAMPLES)
     gaps = [one.pairs[0].differences["macro_f1"].interval for one in (plain, grouped)]
     return [*map(alone.get, _SCORES), gaps[0], grouped.systems[0].intervals["macro_f1"], gaps[1]]

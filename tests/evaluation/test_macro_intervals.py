@@ -53,3 +53,57 @@ def test_nor_is_a_perfect_accuracy_or_a_perfect_label():
     found = evaluate(gold, gold, NAMES[:2], resamples=200)
     assert found.intervals["accuracy"] == pytest.approx((0.839, 1), abs=1e-3)
     assert found.per_class[0].intervals["f1"] == pytest.approx((0.839, 1), abs=1e-3)
+
+
+def long_tail(n_rows, random):
+    """Each label is rarer than the last. Only the first ten are ever predicted, and rightly."""
+    shares = 1 / np.arange(1, N_LABELS + 1) ** 1.5
+    gold = random.choice(N_LABELS, n_rows, p=shares / shares.sum())
+    true_f1 = 9 + 2 * shares[0] / (2 * shares[0] + shares[10:].sum())
+    return gold, np.where(gold < 10, gold, 0), true_f1 / N_LABELS
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_they_cover_though_the_test_set_lacks_rare_labels(copies):
+    random, covered = np.random.default_rng(0), []
+    for _ in range(DRAWS // 2):
+        gold, predicted, true = long_tail(5 * N_LABELS, random)
+        groups = np.arange(len(gold)).repeat(copies).tolist() if copies > 1 else None
+        gold, predicted = gold.repeat(copies), predicted.repeat(copies)
+        alone = evaluate(gold, predicted, NAMES, groups=groups, resamples=200)
+        systems = [
+            System(name, gold.tolist(), given.tolist(), groups=groups, n_labels=N_LABELS)
+            for name, given in (("a", predicted), ("b", gold * 0))
+        ]
+        compared = compare(systems, resamples=200).systems[0]
+        found = alone.intervals["macro_f1"], compared.intervals["macro_f1"]
+        covered.append([low <= true <= high for low, high in found])
+    assert np.mean(covered, 0).min() >= 0.92
+
+
+def test_no_label_is_taken_for_missing_when_the_test_set_has_them_all():
+    gold = np.arange(N_LABELS)
+    assert evaluate(gold, gold, NAMES, resamples=200).intervals["macro_f1"].low > 0.85
+
+
+def test_a_test_set_of_a_few_whole_labels_is_not_taken_to_miss_the_others():
+    gold = np.arange(3).repeat(50)
+    predicted = np.roll(gold, 5)
+    among_many, alone = (
+        evaluate(gold, predicted, names, resamples=200) for names in (NAMES, NAMES[:3])
+    )
+    assert among_many.intervals["macro_f1"] == pytest.approx(alone.intervals["macro_f1"])
+
+
+def test_systems_that_agree_on_a_few_rows_may_still_differ():
+    gold, predicted = ["a", "b"] * 5, ["a"] * 10
+    (pair,) = compare([System(name, gold, predicted) for name in "xy"], resamples=200).pairs
+    for difference in pair.differences.values():
+        assert difference.interval == pytest.approx((-0.278, 0.278), abs=1e-3)
+
+
+def test_and_so_may_systems_that_agree_on_the_few_rows_of_one_label():
+    gold = ["rare"] * 10 + ["a", "b"] * 100
+    systems = [System("x", gold, gold), System("y", gold, gold[:10] + ["a"] * 200)]
+    (pair,) = compare(systems, metric="recall", label="rare", resamples=200).pairs
+    assert pair.interval == pytest.approx((-0.278, 0.278), abs=1e-3)

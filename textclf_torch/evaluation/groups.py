@@ -14,7 +14,7 @@ from scipy.special import betaincinv, expit, logit, ndtr, ndtri, stdtrit
 
 from textclf_torch._core.formatting import count_of
 from textclf_torch._core.groups import group_numbers
-from textclf_torch.evaluation import resampling
+from textclf_torch.evaluation import macro, resampling
 from textclf_torch.evaluation.coverage import Coverage, apply_min_confidence, confidence_of
 from textclf_torch.evaluation.intervals import Bootstrap, Interval, wilson
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, indicators, outcomes
@@ -109,7 +109,7 @@ def with_group_intervals(
     sums = grouped.members @ outcomes(indicators(gold, n_labels), indicators(served, n_labels))
     chunks = [overall_scores(as_counts(part), plain.beta) for part in _resampled(sums, bootstrap)]
     values = {key: np.concatenate([one[key] for one in chunks]) for key in (chunks or [{}])[0]}
-    level, columns, counts = bootstrap.confidence, sums.tocsc(), as_counts(sums.sum(axis=0))
+    level, columns, counts = bootstrap.confidence, sums.tocsc(), macro.independent_counts(sums)
     tables = [columns[:, 2 + 3 * label : 5 + 3 * label].toarray() for label in range(n_labels)]
     per_class = [
         _label_intervals(one, table, counts, plain.beta, bootstrap)

@@ -36,7 +36,8 @@ def interval(
 ) -> Interval:
     """Return the interval of the overall score named `key`, whose test rows gave `counts`."""
     if key.startswith("macro_"):
-        return macro.interval(value, resampled, macro.missing_variance(key, counts), confidence)
+        share, missing = macro.seen_share(counts), macro.missing_variance(key, counts)
+        return macro.interval(value, value * share, resampled, missing, confidence)
     if value in (0, 1):
         # Every resample has this score too, so percentiles would give an interval of no width.
         trials = {"micro_precision": counts.predicted, "micro_recall": counts.support}.get(key)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from textclf_torch.evaluation import resampling
+from textclf_torch.evaluation import macro, resampling
 from textclf_torch.evaluation.comparing.significance import adjust_p_values
 from textclf_torch.evaluation.groups import RowGroups, proportion_interval, score_interval
 from textclf_torch.evaluation.intervals import Interval, wilson
@@ -181,7 +181,8 @@ class _Totals:
     def _f1_intervals(
         self, plain: Evaluation, scores: dict[str, float], sizes: np.ndarray | None
     ) -> dict[str, Interval]:
-        bootstrap, counts = plain.bootstrap, as_counts(self._outcomes.totals())
+        bootstrap, (table, repeats) = plain.bootstrap, self._outcomes.table()
+        counts = macro.independent_counts(table, repeats=repeats)
         if self.n_units < 2:
             return dict.fromkeys(METRICS[1:], Interval(0.0, 1.0))
         fewer = replace(bootstrap, resamples=min(bootstrap.resamples, _MAX_RESAMPLES))

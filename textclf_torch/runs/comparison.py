@@ -165,19 +165,20 @@ def read_system(
     slices: Iterable[str] | None = None,
 ) -> System:
     """Read a run's predictions, or another system's file, as `read_predictions` does."""
-    source = target = None
+    source, target, n_labels = None, None, 0
     if path.is_dir():
         read = read_predictions(
             path / run_folder.PREDICTIONS, slices=None if slices is None else ()
         )
         with suppress(OSError, ValueError, LookupError, TypeError):  # Old runs lack these keys.
             metrics = json.loads((path / run_folder.METRICS).read_bytes())
+            n_labels = len(metrics["data"]["labels"])
             source = metrics["data"]["test_source"]
             target = metrics["target"]["metric"], metrics["target"]["label"]
     else:
         read = read_predictions(path, options, group, slices)
     rows = read.labels, read.predicted, read.text_hashes, read.groups, read.texts
-    return System(name, *rows, source, read.slices, target)
+    return System(name, *rows, source, read.slices, target, n_labels)
 
 
 def _add_texts(changes: list[Changes], systems: dict[str, System], paths: dict[str, Path]) -> None:

@@ -18,6 +18,7 @@ from textclf_torch.evaluation.encoding import spellings
 from textclf_torch.evaluation.formatting import p_text
 from textclf_torch.evaluation.groups import (
     RowGroups,
+    effective_groups,
     proportion_interval,
     score_interval,
     widened_level,
@@ -151,6 +152,8 @@ class _TestSet:
         # Shape (n_systems, n_metrics, 1 + resamples), the observed score first.
         self._values = np.concatenate([self._scores(counted.totals()[None]), *chunks], axis=-1)
         self._counts = [as_counts(one.sum(axis=0)) for one in self._outcomes]
+        n_labels = max(system.n_labels for system, _ in members)
+        self._independent = [macro.independent_counts(one, n_labels) for one in self._units]
         self._right = [one[:, [1]].toarray().ravel() for one in self._outcomes]
         self._labels = [members[0].system.names[label] for label in pairing.used_labels(members)]
         self.label = None if score.label is None else self._labels[score.label]
@@ -179,6 +182,7 @@ class _TestSet:
             if not self._groups:
                 return resampling.label_f_intervals(counts, 1.0, self._bootstrap)[label]["f1"]
             sizes = predicted + support
+        counts = self._independent[system]
         if sizes is None:
             return resampling.interval(metric, value, resampled, counts, level)
         return score_interval(metric, value, resampled, counts, sizes, level)
@@ -279,9 +283,19 @@ class _TestSet:
         value, resampled = float(values[0]), values[1:]
         if not len(resampled):
             return Difference(value, None, None)
+        a, b = (self._independent[index] for index in pair)
         if key.startswith("macro_") and n_differing:
-            missing = macro.missing_variance_of_difference(key, *(self._counts[i] for i in pair))
-            interval = macro.interval(value, resampled, missing, self._level, floor=-1.0)
+            first, second = (self.systems[index].scores[key] for index in pair)
+            over_all = first * macro.seen_share(a) - second * macro.seen_share(b)
+            missing = macro.missing_variance_of_difference(key, a, b)
+            interval = macro.interval(value, over_all, resampled, missing, self._level, floor=-1.0)
+        elif not np.ptp(values):
+            # Every resample gives this difference, yet a share of other rows may not.
+            n = effective_groups(self._groups.sizes) if self._groups else float(a.rows)
+            if key not in METRICS:
+                n = float((a.predicted if key == "precision" else a.support)[self._score.label])
+            most = wilson(0, n, self._bootstrap.confidence).high
+            interval = Interval(max(value - most, -1.0), min(value + most, 1.0))
         else:
             interval = resampling.percentile_interval(resampled, self._level)
         return Difference(value, interval, resampling.bootstrap_p(value, resampled, n_differing))

@@ -44,6 +44,8 @@ class System:
     target
         A score that the system was tuned for, as in `("recall", "spam")`. If the system is the
         first of its test set, `fail_if_worse` tests that score too.
+    n_labels
+        How many labels the system knows. Macro intervals allow for those that the test set lacks.
 
     Examples
     --------
@@ -59,6 +61,7 @@ class System:
     source: str | None = None
     slices: Any = None
     target: tuple[str, Any] | None = None
+    n_labels: int = 0
 
 
 class EncodedSystem(NamedTuple):
@@ -75,6 +78,7 @@ class EncodedSystem(NamedTuple):
     source: str | None
     slices: dict[str, list[str]]
     target: tuple[str, Any] | None
+    n_labels: int
 
 
 class AlignedSystem(NamedTuple):
@@ -165,7 +169,7 @@ def encode_systems(systems: Sequence[System]) -> list[EncodedSystem]:
             )
         slices = {} if system.slices is None else as_columns(system.slices, len(gold))
         rest = table.multilabel, names, groups, texts, system.source, slices, system.target
-        encoded.append(EncodedSystem(system.name, gold, predicted, hashes, *rest))
+        encoded.append(EncodedSystem(system.name, gold, predicted, hashes, *rest, system.n_labels))
     return encoded
 
 

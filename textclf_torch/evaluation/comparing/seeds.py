@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from textclf_torch.evaluation import resampling
+from textclf_torch.evaluation import macro, resampling
 from textclf_torch.evaluation.comparing import pairing
 from textclf_torch.evaluation.comparing.significance import mcnemar
 from textclf_torch.evaluation.groups import score_interval
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
-from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, indicators
-from textclf_torch.evaluation.scores import METRICS
+from textclf_torch.evaluation.outcomes import OutcomeCounts, indicators
+from textclf_torch.evaluation.scores import METRICS, ConfusionCounts
 
 Runs = Sequence[pairing.System]
 
@@ -31,7 +31,10 @@ def mean_intervals(runs: Runs, bootstrap: Bootstrap) -> dict[str, Interval]:
     chunks = [resampling.mean_scores(totals, len(runs)) for totals in resampled]
     values = {key: np.concatenate([one[key] for one in chunks]) for key in METRICS}
     means, level = resampling.mean_scores(table.sum(axis=0), len(runs)), bootstrap.confidence
-    counts = as_counts(table.sum(axis=0).reshape(len(runs), -1))
+    n_labels = max(one.n_labels for one in encoded)
+    columns = np.split(np.arange(table.shape[1]), len(runs))
+    by_run = (macro.independent_counts(table[:, own], n_labels) for own in columns)
+    counts = ConfusionCounts(*map(np.array, zip(*by_run, strict=True)))
     return {
         key: score_interval(key, float(means[key]), values[key], counts, sizes, level)
         if sizes.max() > 1
