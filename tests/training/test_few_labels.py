@@ -195,3 +195,23 @@ def test_trees_find_most_neighbours_and_none_twice(clusters, monkeypatch):
 def test_the_graph_averages_over_neighbours_even_among_equal_rows():
     graph = neighbours.neighbour_graph(torch.ones(3, 4), 10, 0)
     assert (graph @ torch.tensor([[2.0], [4.0], [6.0]])).ravel().tolist() == [5, 4, 3]
+
+
+def test_neighbours_share_a_class_and_not_just_a_phrasing():
+    random = np.random.default_rng(0)
+    classes, vectors = np.arange(300) % 10, random.normal(0, 0.1, (300, 64))
+    vectors[np.arange(300), classes] += 0.4
+    vectors[:, 60:] = random.normal(0, 1, (300, 4))
+    plain = torch.tensor(vectors, dtype=torch.float32)
+    whitened = neighbours.whitened_within_classes(plain, torch.tensor(classes))
+    before, after = (
+        np.mean(classes[neighbours.nearest_neighbours(one, 5, 0)] == classes[:, None])
+        for one in (plain, whitened)
+    )
+    assert after > before + 0.1
+
+
+def test_whitening_keeps_the_angles_of_texts_that_are_each_a_class():
+    vectors = torch.tensor(np.random.default_rng(0).normal(0, 0.25, (3, 16)), dtype=torch.float32)
+    whitened = neighbours.whitened_within_classes(vectors, torch.arange(3))
+    assert whitened @ whitened.T * 5 == pytest.approx((vectors @ vectors.T).numpy(), abs=0.01)

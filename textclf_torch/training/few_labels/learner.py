@@ -23,7 +23,7 @@ from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.solve import solve
 from textclf_torch.training.device_choice import FitSize, choose_device
 from textclf_torch.training.few_labels import names
-from textclf_torch.training.few_labels.neighbours import neighbour_graph
+from textclf_torch.training.few_labels.neighbours import neighbour_graph, whitened_within_classes
 from textclf_torch.training.rows import LabelledRows
 
 # Probabilities are squared before they are spread, so that a sure neighbour outweighs unsure ones.
@@ -48,28 +48,24 @@ class ModelLabels(NamedTuple):
         return self.confidence * min(_TEXT_WEIGHT, _TOTAL_WEIGHT / len(self.targets))
 
 
-class Pool:
-    """The features of unlabelled texts on a device, and the graph of their neighbours."""
+class Pool(NamedTuple):
+    """The features of unlabelled texts, on the host and on a device."""
 
-    def __init__(self, features: np.ndarray, device: torch.device, seed: int) -> None:
-        self.features, self.seed = features, seed
-        self.matrix = BlockMatrix.of([features], device)
+    features: np.ndarray
+    matrix: BlockMatrix
 
-    @cached_property
-    def graph(self) -> SparseRows:
-        assert self.matrix.dense is not None
-        return neighbour_graph(self.matrix.dense, _NEIGHBOURS, self.seed)
 
-    def spread(self, probabilities: Tensor) -> ModelLabels:
-        """Mix each text's (n, classes) probabilities with its neighbours', and take the best."""
-        mixed = probabilities
-        for _ in range(_STEPS if len(probabilities) > 1 else 0):
-            mixed = (self.graph @ mixed).lerp_(probabilities, 1 - _FROM_NEIGHBOURS)
-        # This keeps one class from swallowing others. Dividing by the total itself would force
-        # classes of equal size.
-        mixed = mixed / mixed.sum(0).sqrt_().clamp_(min=1e-6)
-        best, targets = mixed.max(1)
-        return ModelLabels(targets.cpu().numpy(), (best / mixed.sum(1)).cpu().numpy())
+def _spread(graph: SparseRows | None, probabilities: Tensor) -> ModelLabels:
+    """Mix each text's (n, classes) probabilities with its neighbours', and take the best."""
+    mixed = probabilities
+    if graph is not None:
+        for _ in range(_STEPS):
+            mixed = (graph @ mixed).lerp_(probabilities, 1 - _FROM_NEIGHBOURS)
+    # This keeps one class from swallowing others. Dividing by the total itself would force
+    # classes of equal size.
+    mixed = mixed / mixed.sum(0).sqrt_().clamp_(min=1e-6)
+    best, targets = mixed.max(1)
+    return ModelLabels(targets.cpu().numpy(), (best / mixed.sum(1)).cpu().numpy())
 
 
 class FewLabelLearner:
@@ -153,9 +149,14 @@ class FewLabelLearner:
 
     def _labels_of(self, pool: Pool, rows: LabelledRows, solution: Solution) -> ModelLabels:
         """Label the pool, starting from a model that has not seen it."""
-        found = pool.spread(self._probabilities(solution, pool))
+        probabilities, vectors, graph = self._probabilities(solution, pool), pool.matrix.dense, None
+        if vectors is not None and len(vectors) > 1:
+            vectors = whitened_within_classes(vectors, probabilities.argmax(1))
+            graph = neighbour_graph(vectors, _NEIGHBOURS, self.settings.seed)
+        found = _spread(graph, probabilities)
+        del vectors, probabilities  # With a million texts, these take gigabytes.
         for _ in range(_ROUNDS - 1):
-            found = pool.spread(self._probabilities(self._fit(rows, pool, found), pool))
+            found = _spread(graph, self._probabilities(self._fit(rows, pool, found), pool))
         return found
 
     def _probabilities(self, solution: Solution, pool: Pool) -> Tensor:
@@ -192,11 +193,12 @@ class FewLabelLearner:
     @cached_property
     def _pool(self) -> Pool:
         assert self.unlabelled is not None
-        return Pool(self._features(self.unlabelled), self.device, self.settings.seed)
+        features = self._features(self.unlabelled)
+        return Pool(features, BlockMatrix.of([features], self.device))
 
     @cached_property
     def _sample(self) -> Pool:
         if len(features := self._pool.features) <= _FOLD_TEXTS:
             return self._pool
         chosen = np.random.default_rng(self.settings.seed).permutation(len(features))[:_FOLD_TEXTS]
-        return Pool(features[chosen], self.device, self.settings.seed)
+        return Pool(features[chosen], BlockMatrix.of([features[chosen]], self.device))

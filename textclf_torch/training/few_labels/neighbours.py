@@ -20,6 +20,21 @@ _EXACT_ROWS, _LEAF_ROWS, _TREES = 20_000, 4096, 3
 _BLOCK = 1 << 24
 # A split's direction comes from a few power iterations on a sample, so it differs between trees.
 _SAMPLE, _ITERATIONS = 256, 2
+# Whitening adds this multiple of the mean variance to every direction's, so it shrinks only the
+# few that vary most. The classes are a model's guesses, so full whitening would do harm.
+_SHRINKAGE = 4.0
+
+
+def whitened_within_classes(vectors: Tensor, classes: Tensor) -> Tensor:
+    """Shrink the directions in which texts of one class differ, such as their phrasing."""
+    members = (classes[:, None] == classes.unique()).to(vectors.dtype)
+    sums = members.T @ vectors
+    scatter = vectors.T @ vectors - sums.T @ (sums / members.sum(0)[:, None])
+    variances, directions = torch.linalg.eigh(scatter.cpu().double())
+    # Where each class has only one distinct text, the scatter is just rounding error.
+    variances = variances.clamp(min=0) + 1e-6 * len(vectors)
+    whitening = directions / (variances / variances.mean() + _SHRINKAGE).sqrt()
+    return vectors @ whitening.to(vectors.device, vectors.dtype)
 
 
 def neighbour_graph(vectors: Tensor, n_neighbours: int, seed: int) -> SparseRows:
