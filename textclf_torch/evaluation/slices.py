@@ -181,10 +181,10 @@ class _Totals:
     def _f1_intervals(
         self, plain: Evaluation, scores: dict[str, float], sizes: np.ndarray | None
     ) -> dict[str, Interval]:
-        bootstrap, (table, repeats) = plain.bootstrap, self._outcomes.table()
-        counts = macro.independent_counts(table, repeats=repeats)
         if self.n_units < 2:
             return dict.fromkeys(METRICS[1:], Interval(0.0, 1.0))
+        bootstrap, (table, repeats) = plain.bootstrap, self._outcomes.table()
+        counts = macro.independent_counts(table, repeats=repeats)
         fewer = replace(bootstrap, resamples=min(bootstrap.resamples, _MAX_RESAMPLES))
         resampled = resampling.bootstrap_totals(self._outcomes, fewer)
         chunks, intervals = [overall_scores(as_counts(one)) for one in resampled], {}

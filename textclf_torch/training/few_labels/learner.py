@@ -48,11 +48,11 @@ class ModelLabels(NamedTuple):
         return self.confidence * min(_TEXT_WEIGHT, _TOTAL_WEIGHT / len(self.targets))
 
 
-class Pool(NamedTuple):
+class Pool:
     """The features of unlabelled texts, on the host and on a device."""
 
-    features: np.ndarray
-    matrix: BlockMatrix
+    def __init__(self, features: np.ndarray, device: torch.device) -> None:
+        self.features, self.matrix = features, BlockMatrix.of([features], device)
 
 
 def _spread(graph: SparseRows | None, probabilities: Tensor) -> ModelLabels:
@@ -193,12 +193,11 @@ class FewLabelLearner:
     @cached_property
     def _pool(self) -> Pool:
         assert self.unlabelled is not None
-        features = self._features(self.unlabelled)
-        return Pool(features, BlockMatrix.of([features], self.device))
+        return Pool(self._features(self.unlabelled), self.device)
 
     @cached_property
     def _sample(self) -> Pool:
         if len(features := self._pool.features) <= _FOLD_TEXTS:
             return self._pool
         chosen = np.random.default_rng(self.settings.seed).permutation(len(features))[:_FOLD_TEXTS]
-        return Pool(features[chosen], BlockMatrix.of([features[chosen]], self.device))
+        return Pool(features[chosen], self.device)
