@@ -27,7 +27,7 @@ from benchmark_blocks import draw
 
 from textclf_torch import TextClassifier, runs
 from textclf_torch.data import Corpus, ReadOptions, holdout, read_corpus
-from textclf_torch.data.unlabelled import new_texts
+from textclf_torch.data.copies import new_texts
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.encoder.encoding import Encoder
 from textclf_torch.features.encoder.network import resolve_precision

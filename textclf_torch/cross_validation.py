@@ -7,7 +7,6 @@ from textclf_torch.errors import InputError
 from textclf_torch.estimators.base import BaseClassifier
 from textclf_torch.settings.data import DataSettings
 from textclf_torch.training import cross_validation as training
-from textclf_torch.training.out_of_fold import copy_keys_of
 from textclf_torch.training.rows import LabelledRows
 
 __all__ = ["cross_validate"]
@@ -49,13 +48,13 @@ def cross_validate(
 
     Examples
     --------
-    >>> more = [f"{text}, case {n}" for n in range(3) for text in texts]
+    >>> more = [f"{text} {when}" for when in ("just now", "last week", "as ever") for text in texts]
     >>> cross_validate(TextClassifier(), more, labels * 3, n_folds=3).mean("accuracy")
     1.0
     """
     inputs = model._inputs(texts, None)
     rows = LabelledRows.of(inputs, labels, sample_weight, groups=groups, times=times)
-    if reason := too_few_to_test(rows.targets, copy_keys_of(rows, model), min_class_rows):
+    if reason := too_few_to_test(rows.targets, rows.copy_keys(model), min_class_rows):
         raise InputError(f"{reason} Add rows, or set `min_class_rows=0`.")
     held_out = model._validation(validation, rows.labels, rows.inputs)
     return training.cross_validate(model._settings(), rows, n_folds, stratified, seed, held_out)

@@ -10,8 +10,8 @@ from sklearn.metrics import f1_score
 
 from textclf_torch.evaluation import System, compare, evaluate
 from textclf_torch.evaluation.comparing import seeds
-from textclf_torch.evaluation.groups import proportion_interval, score_interval
 from textclf_torch.evaluation.intervals import Bootstrap, wilson
+from textclf_torch.evaluation.units import proportion_interval, score_interval
 
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "group_statistics.py"))
 NAMES, DRAWS = ["a", "b", "c"], Bootstrap(10_000, 0.95, 0)

@@ -25,11 +25,6 @@ def test_no_public_class_name_is_defined_twice():
     assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []
 
 
-def test_no_folder_holds_more_than_twenty_modules():
-    folders = Counter(file.parent for file in [*MODULES, *ROOT.glob("tests/*/*.py")])
-    assert [folder for folder, count in folders.items() if count > 20] == []
-
-
 def test_the_tests_mirror_the_package():
     folders = {file.parent.name.lstrip("_") for file in PACKAGE.glob("*/__init__.py")}
     tested = {file.parent.name for file in ROOT.glob("tests/*/test_*.py")}

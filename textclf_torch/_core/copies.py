@@ -1,8 +1,15 @@
-"""Find the rows that are copies of each other, so that no model is tested on a row it saw."""
+"""Normalize texts for comparison, and work with the keys that copies of a row share.
+
+`data/copies.py` makes the keys. A key is a 64-bit number, and the key 0 marks a row with no text.
+Such a row gives a model nothing to memorize, so it is never a copy of another.
+"""
 
 import hashlib
+import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Literal
 
 import numpy as np
 
@@ -14,26 +21,59 @@ CURLY_QUOTES = {
     **dict.fromkeys("\u201c\u201d\u201e\u201f", '"'),
 }
 _SPELLINGS = INVISIBLE | CURLY_QUOTES | dict.fromkeys("\u200b\ufeff", "")
+# Turkish pairs the capital I with a dotless i, and a dotted capital with i. Lowercasing does not
+# know the language, so after it these spellings are replaced, and all four letters become one.
+TURKISH_I = {"i\u0307": "i", "\u0131": "i"}
+# These scripts put no spaces between words. They are written as the `regex` package names them.
+UNSPACED_SCRIPTS = "".join(
+    rf"\p{{{script}}}" for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Mymr")
+)
+# Combining marks are not word characters to `re`, apart from the two half-width Japanese ones.
+_POSSIBLE_MARKS = re.compile(r"[\W\uff9e\uff9f]{100,}")
+_SHORT_TEXT = 500
+
+
+def unicode_form(form: Literal["NFC", "NFKC"], text: str) -> str:
+    """Return `unicodedata.normalize(form, text)`, in time that is about linear in the length.
+
+    Python puts combining marks in order with an insertion sort, whose time grows with the square
+    of their number. So long runs of marks are sorted here first, which leaves the result the same.
+    """
+    if len(text) > _SHORT_TEXT:
+        if unicodedata.is_normalized(form, text):
+            return text
+        decomposed: Literal["NFD", "NFKD"] = "NFD" if form == "NFC" else "NFKD"
+        text = _POSSIBLE_MARKS.sub(lambda run: _with_sorted_marks(decomposed, run[0]), text)
+    return unicodedata.normalize(form, text)
+
+
+def _with_sorted_marks(form: Literal["NFD", "NFKD"], text: str) -> str:
+    characters = "".join(unicodedata.normalize(form, character) for character in text)
+    runs = groupby(characters, lambda character: unicodedata.combining(character) > 0)
+    return "".join("".join(sorted(run, key=unicodedata.combining)) for _, run in runs)
+
+
+def replace_all(text: str, replacements: Iterable[tuple[str, str]]) -> str:
+    for old, new in replacements:
+        text = text.replace(old, new)
+    return text
+
+
+def fold_spelling(text: str) -> str:
+    """Remove the differences of case, of Unicode form and of the style of quotes from a text."""
+    if not text.isascii():
+        text = unicode_form("NFKC", replace_all(text, _SPELLINGS.items()))
+    return text.casefold()
 
 
 def normalize_text(text: str) -> str:
-    """Normalize a text's case, spacing and Unicode form. Texts with equal results are copies."""
-    if not text.isascii():
-        for old, new in _SPELLINGS.items():
-            text = text.replace(old, new)
-        text = unicodedata.normalize("NFKC", text)
-    return " ".join(text.casefold().split())
+    """Normalize a text's spelling and spacing. Texts with equal results are exact copies."""
+    return " ".join(fold_spelling(text).split())
 
 
-def copy_keys(texts: Sequence[str], columns: Iterable[Sequence[object]] = ()) -> np.ndarray:
-    """Return a 64-bit key for each row. Copies have the same key, in any process.
-
-    If `columns` gives other features, copies must have equal cells too. A row with no text has
-    nothing for a model to memorize, so it is never a copy, and its key is 0.
-    """
-    cells = [[normalize_text(str(cell)) for cell in column] for column in columns]
-    rows = zip(map(normalize_text, texts), *cells, strict=True)
-    return hash_rows(row[0] and "\n".join(row).encode(errors="surrogatepass") for row in rows)
+def text_hash(text: str) -> str:
+    """Return 16 hex digits that identify a text on any machine, ignoring surrounding spaces."""
+    return hashlib.blake2b(text.strip().encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()
 
 
 def hash_rows(rows: Iterable[bytes | str]) -> np.ndarray:
@@ -42,10 +82,8 @@ def hash_rows(rows: Iterable[bytes | str]) -> np.ndarray:
     return np.frombuffer(b"".join(hashes), "<u8")
 
 
-def first_copies(keys: Iterable[object]) -> np.ndarray:
-    """Return the index of each row's first copy. `keys` are from `copy_keys`, or are the texts."""
-    if not (isinstance(keys, np.ndarray) and keys.dtype == np.uint64):
-        keys = copy_keys(list(map(str, keys)))
+def first_copies(keys: np.ndarray) -> np.ndarray:
+    """Return, for each row, the index of the first row that has the same key."""
     _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
     return np.where(keys != 0, firsts[which], np.arange(len(keys)))
 
@@ -59,3 +97,9 @@ def is_copied(held: np.ndarray, trained: np.ndarray) -> np.ndarray:
     """Return a mask of the held-out keys that are in `trained`. It is fastest if that is sorted."""
     known = np.append(np.sort(trained, kind="stable"), np.uint64(2**64 - 1))
     return (known[np.searchsorted(known, held)] == held) & (held != 0)
+
+
+def draws_by_key(keys: np.ndarray, seed: int, otherwise: np.ndarray) -> np.ndarray:
+    """Return a seeded number from 0 to 1 for each key. Rows with no text take `otherwise`."""
+    factor = np.random.default_rng(seed).integers(2**64, dtype=np.uint64) | np.uint64(1)
+    return np.where(keys == 0, otherwise, (keys * factor >> np.uint64(11)) / 2.0**53)

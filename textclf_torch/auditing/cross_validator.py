@@ -12,7 +12,7 @@ from textclf_torch.evaluation.intervals import Interval, wilson
 from textclf_torch.model.model import Model
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.training.fit import fit
-from textclf_torch.training.out_of_fold import Fold, copy_keys_of, out_of_fold, splits_of
+from textclf_torch.training.out_of_fold import Fold, out_of_fold, splits_of
 from textclf_torch.training.rows import LabelledRows
 
 # A class with fewer rows is too small to learn, or to judge.
@@ -42,7 +42,7 @@ class CrossValidator:
         Splits by time never hold out the earliest rows, so those get folds that ignore time.
         Texts that several groups share get folds that ignore the groups too.
         """
-        keys, left = copy_keys_of(rows, self.settings), np.ones(len(rows), bool)
+        keys, left = rows.copy_keys(self.settings), np.ones(len(rows), bool)
         firsts = np.arange(len(rows)) if keys is None else first_copies(keys)
         splits, timeless = [], replace(rows, times=None)
         for variant in rows, timeless, replace(timeless, groups=None):
@@ -94,7 +94,8 @@ class Outcomes(NamedTuple):
         if targets.ndim == 1:
             parts = targets == decided, np.ones(len(targets))
         else:
-            parts = (targets & decided).sum(1), (targets.sum(1) + decided.sum(1)) / 2
+            given = decided > 0
+            parts = (targets & given).sum(1), (targets.sum(1) + given.sum(1)) / 2
         if groups is None:
             return cls(*(weights * part for part in parts))
         units = np.unique(groups, return_inverse=True)[1]

@@ -12,7 +12,7 @@ from textclf_torch.data.splits import Split
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.intervals import Interval
 from textclf_torch.model.model import Model
-from textclf_torch.training.out_of_fold import Fold
+from textclf_torch.training.out_of_fold import Fold, scored_splits
 from textclf_torch.training.rows import LabelledRows
 
 _DIVISORS = (8, 4, 2, 1)
@@ -43,7 +43,9 @@ def learning_curve(rows: LabelledRows, validator: CrossValidator) -> LearningCur
     if len(rows) < 4 * _MIN_ROWS:
         return None
     # With times, start from the last split, which has the most training rows.
-    splits = validator.splits(rows)[:: 1 if rows.times is None else -1]
+    splits = scored_splits(rows, validator.splits(rows))[:: 1 if rows.times is None else -1]
+    if not splits:
+        return None
     splits = splits[: np.searchsorted(np.cumsum([len(s.held) for s in splits]), _ENOUGH_HELD) + 1]
     random = np.random.default_rng(validator.seed)
     shuffled = [Split(train[random.permutation(len(train))], held) for train, held in splits]

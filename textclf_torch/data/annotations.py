@@ -10,15 +10,16 @@ from textclf_torch.data.cells import as_text, is_blank
 from textclf_torch.data.readers.request import Chunk
 from textclf_torch.settings.reading import ReadOptions
 
-# These columns identify a to_label.csv, where a blank label means not labelled yet.
-TO_LABEL_COLUMNS = "alternative", "margin"
+# The files that we write for labelling have this column, which says how each row was chosen. Where
+# it is filled in, a blank label means that the row has not been labelled yet.
+CHOSEN, HARD, RANDOM = "textclf_chosen", "hard", "random"
 _PRODIGY_COLUMNS = "answer", "_view_id"
 _STYLE = "config.choice_style"
 
 
 def marker_columns(options: ReadOptions) -> tuple[str, ...]:
     """Return the optional columns that show which labelling tool wrote a table."""
-    return *TO_LABEL_COLUMNS, *_PRODIGY_COLUMNS, _STYLE, f"{options.label_columns[0]}.status"
+    return CHOSEN, *_PRODIGY_COLUMNS, _STYLE, f"{options.label_columns[0]}.status"
 
 
 def select_rows(chunk: Chunk, options: ReadOptions, skipped: Counter[str]) -> Chunk:
@@ -34,9 +35,11 @@ def select_rows(chunk: Chunk, options: ReadOptions, skipped: Counter[str]) -> Ch
         values = {normalize_category(as_text(one)) for one in wanted}
         flags = [normalize_category(as_text(cell)) in values for cell in chunk[name]]
         chunk = keep(f'another value of "{name}"', flags)
-    if chunk.keys() >= set(TO_LABEL_COLUMNS):
-        rows = zip(*(chunk[name] for name in options.label_columns), strict=True)
-        chunk = keep("no label", (not all(map(is_blank, row)) for row in rows))
+    if CHOSEN in chunk:
+        rows = zip(chunk[CHOSEN], *(chunk[name] for name in options.label_columns), strict=True)
+        chunk = keep(
+            "no label", (is_blank(how) or not all(map(is_blank, row)) for how, *row in rows)
+        )
     if chunk.keys() >= set(_PRODIGY_COLUMNS) and "answer" not in (label, *options.conditions):
         chunk = keep("an answer other than accept", (one == "accept" for one in chunk["answer"]))
         if set(chunk.get(_STYLE, ())) == {"single"}:
@@ -47,6 +50,11 @@ def select_rows(chunk: Chunk, options: ReadOptions, skipped: Counter[str]) -> Ch
         chunk = _take_rows(chunk, [row for row, answers in enumerate(per_row) for _ in answers])
         chunk[label] = [answer for answers in per_row for answer in answers]
     return chunk
+
+
+def hard_rows(chunk: Chunk) -> list[bool]:
+    """Return whether each row was chosen for being hard, or [] if the table does not say."""
+    return [as_text(cell).strip().lower() == HARD for cell in chunk.get(CHOSEN, ())]
 
 
 def _take_rows(chunk: Chunk, rows: list[int]) -> Chunk:

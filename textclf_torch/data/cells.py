@@ -1,13 +1,13 @@
 """Convert cells of any type to texts and labels."""
 
 import datetime
-import unicodedata
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import cache
 from typing import Any
 
 from textclf_torch._core import limits
+from textclf_torch._core.copies import unicode_form
 from textclf_torch._core.formatting import shorten
 from textclf_torch._core.label_cells import CellError
 from textclf_torch._kernels.packed_texts import PackedTexts, Texts, sizes_of
@@ -74,7 +74,7 @@ def _normalize_packed() -> Callable[[PackedTexts], PackedTexts]:
 
 
 def _normalize(text: str) -> str:
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+    return unicode_form("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def as_label(cell: Any) -> str:

@@ -1,6 +1,5 @@
 """The records that hold texts and their labels in memory."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -44,6 +43,8 @@ class Corpus:
         The number, from 1, that a person sees beside each row on opening its file: the row in a
         spreadsheet for a table, and the line in an editor for JSON Lines or plain text. In other
         formats it is the position plus 1.
+    hard
+        Whether a model chose each row for being hard, as in a to_label.csv. No score uses those.
 
     Examples
     --------
@@ -58,6 +59,7 @@ class Corpus:
     positions: list[int] = field(default_factory=list, compare=False, repr=False, kw_only=True)
     files: list[str] = field(default_factory=list, compare=False, repr=False, kw_only=True)
     lines: list[int] = field(default_factory=list, compare=False, repr=False, kw_only=True)
+    hard: list[bool] = field(default_factory=list, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if len(self.texts) != len(self.labels):
@@ -96,6 +98,7 @@ class Corpus:
             positions=self.positions and some(self.positions),
             files=self.files and some(self.files),
             lines=self.lines and some(self.lines),
+            hard=self.hard and some(self.hard),
         )
 
 
@@ -104,18 +107,26 @@ def concatenate(parts: Iterable[Corpus]) -> Corpus:
     texts: list[str] = []
     labels: list[Any] = []
     columns: dict[str, list[str]] = {}
-    positions, files, lines, form = [], [], [], None
+    positions, files, lines, hard, form = [], [], [], [], None
     for part in parts:
         texts += part.texts
         labels += part.labels
         positions += part.positions
         files += part.files
         lines += part.lines
+        hard += part.hard or [False] * len(part)
         form = part.form
         for name, cells in part.columns.items():
             columns.setdefault(name, []).extend(cells)
     return Corpus(
-        texts, labels, form=form, columns=columns, positions=positions, files=files, lines=lines
+        texts,
+        labels,
+        form=form,
+        columns=columns,
+        positions=positions,
+        files=files,
+        lines=lines,
+        hard=hard,
     )
 
 
@@ -124,8 +135,3 @@ class TextBatch(NamedTuple):
 
     texts: list[str]
     ids: list[str] | None
-
-
-def text_hash(text: str) -> str:
-    """Return 16 hex digits that identify a text on any machine, ignoring surrounding spaces."""
-    return hashlib.blake2b(text.strip().encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from textclf_torch._core.copies import text_hash
 from textclf_torch._core.formatting import count_of, warn
 from textclf_torch.data import cells
-from textclf_torch.data.corpus import Labels, text_hash
+from textclf_torch.data.corpus import Labels
 from textclf_torch.data.label_forms import find_form, read_cells
 from textclf_torch.data.readers.request import Chunk, ColumnRequest
 from textclf_torch.data.reading import naming_file, read_chunks
@@ -81,12 +82,24 @@ def read_predictions(
     with naming_file(files[0]):
         form = find_form(files[0], [*columns[0], *columns[1]], options, confirm_lists=False)
         labels, predicted = (read_cells(column, options, form) for column in columns)
-    if unlabelled := sum(label == "" for label in labels):
-        warn(f"{path} has {count_of(unlabelled, 'row')} with no true label.")
-    complete = {name: column for name, column in table.items() if len(column) == len(labels)}
+    if form.multilabel and not any(map(cells.is_blank, columns[0])):
+        # This file has another way to write "no labels", such as [], so a blank is no answer.
+        pairs = zip(columns[1], predicted, strict=True)
+        predicted = [None if cells.is_blank(cell) else row for cell, row in pairs]
+    table |= {"label": labels, "predicted": predicted}
+    rows = [row for row, label in enumerate(labels) if label != ""]
+    if not rows:
+        raise InputError(f"{path} has no true labels. Check its column `label`.")
+    if unlabelled := len(labels) - len(rows):
+        warn(f"{path} has {count_of(unlabelled, 'row')} with no true label, which are left out.")
+    complete = {
+        name: [column[row] for row in rows]
+        for name, column in table.items()
+        if len(column) == len(labels)
+    }
     found = {name: complete[_SLICE + name] for name in sliced if _SLICE + name in complete}
     hashes, groups, texts = map(complete.get, _OPTIONAL)
-    return PredictionsFile(labels, predicted, hashes, groups, texts, found)
+    return PredictionsFile(complete["label"], complete["predicted"], hashes, groups, texts, found)
 
 
 def _written_slices(file: Path) -> dict[str, str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from textclf_torch._core.label_cells import CellError
 from textclf_torch.data import cells, label_forms, numbers
-from textclf_torch.data.annotations import marker_columns, select_rows
+from textclf_torch.data.annotations import hard_rows, marker_columns, select_rows
 from textclf_torch.data.corpus import Corpus, LabelForm, TextBatch, concatenate
 from textclf_torch.data.readers.delimited import choose_dialect, read_delimited
 from textclf_torch.data.readers.formats import choose_reader
@@ -277,7 +277,7 @@ def _usable_rows(
             row_labels = label_forms.labels_of(chunk, options, form)
             if not form.multilabel:
                 row_labels, form = label_forms.unify_booleans(row_labels, form, classes)
-            rows = replace(rows, labels=row_labels, form=form)
+            rows = replace(rows, labels=row_labels, form=form, hard=hard_rows(chunk))
         yield row_filter.keep(rows)
     row_filter.report(name_of(path))
 

@@ -17,6 +17,7 @@ from textclf_torch._core.copies import first_copies
 from textclf_torch._core.formatting import count_of
 from textclf_torch._core.groups import group_numbers
 from textclf_torch._core.times import time_numbers
+from textclf_torch.data.copies import as_keys
 from textclf_torch.errors import InputError
 
 Indices = NDArray[np.int64]
@@ -54,8 +55,9 @@ def holdout(
         A number or a date for each row. The latest rows are held out, whatever their classes.
         With `groups` too, rows are dropped until every training row precedes every held-out row.
     copies
-        Each row's text. Texts that differ only in case, spacing or Unicode form are copies. No copy
-        of a training row is held out, and of a held-out row's copies only the first is kept.
+        Each row's text. Texts are copies if they differ only in case, spacing, links, handles,
+        numbers, punctuation or a few words. No copy of a training row is held out, and of a
+        held-out row's copies only the first is kept.
 
     Examples
     --------
@@ -145,6 +147,19 @@ def folds(
     return [Split(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_folds)]
 
 
+def without_hard_rows(split: Split, hard: Any, *, structured: bool) -> Split:
+    """Take the rows that were chosen for being hard out of the held-out side. They score too low.
+
+    They train instead, unless the split is `structured` by groups or times. They may then share a
+    group or a time with the held-out rows, and are left out.
+    """
+    if hard is None or not np.any(hard):
+        return split
+    barred = np.asarray(hard)[split.held]
+    train = split.train if structured else np.union1d(split.train, split.held[barred])
+    return Split(train, split.held[~barred])
+
+
 def too_few_to_test(labels: Any, copies: Any, least: int) -> str | None:
     """Return a reason not to test, if the median row's class has under `least` distinct rows."""
     if getattr(labels, "ndim", 1) == 2:
@@ -156,9 +171,16 @@ def too_few_to_test(labels: Any, copies: Any, least: int) -> str | None:
     sizes = np.array(sorted(Counter(chain.from_iterable(listed)).values()) or [0])
     if (typical := int(sizes[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)])) >= least:
         return None
-    return (
+    reason = (
         f"There are too few rows to test: the typical class has {count_of(typical, 'distinct row')}"
         f", and with fewer than {least} the score of held-out rows is far too low."
+    )
+    if 2 * len(rows) > len(labels):
+        return reason
+    return (
+        f"{reason} The {len(labels):,} rows are copies or near-copies of only "
+        f"{count_of(len(rows), 'text')}, as happens with texts made from a few templates. If the "
+        "details in which they differ decide the label, set `group_near_duplicates=False`."
     )
 
 
@@ -168,7 +190,7 @@ def _split_copies(
     """Call `split` on the strata, and keep all copies of a text on one side of each result."""
     if len(copies) != len(strata):
         raise InputError(f"`copies` must have a value for each of the {len(strata):,} rows.")
-    firsts = first_copies(copies)
+    firsts = first_copies(as_keys(copies))
     if len(distinct := np.unique(firsts)) in (1, len(strata)):
         return split(strata)
     if groups is None and times is None:

@@ -15,8 +15,8 @@ from textclf_torch._core.validation import Fraction, checked
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import resampling
 from textclf_torch.evaluation.columns import ColumnCheck, InferredNames, order_columns, pad_unseen
-from textclf_torch.evaluation.coverage import NEVER, apply_min_confidence
-from textclf_torch.evaluation.encoding import encode, spellings
+from textclf_torch.evaluation.coverage import NEVER, apply_min_confidence, is_abstention
+from textclf_torch.evaluation.encoding import Encoded, encode, spellings
 from textclf_torch.evaluation.formatting import unseen_note
 from textclf_torch.evaluation.intervals import Bootstrap, wilson
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, indicators, outcomes
@@ -84,7 +84,7 @@ class Accumulator:
         self._min_confidence = min_confidence
         if min_confidence != NEVER:
             checked("min_confidence", min_confidence, Fraction | None)
-        self._at_k = PrecisionAtK()
+        self._at_k, self._n_abstained = PrecisionAtK(), 0
 
     def update(
         self, gold: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray | None = None
@@ -129,10 +129,12 @@ class Accumulator:
         gold_labels: Iterable[Any],
         predicted_labels: Iterable[Any],
         probabilities: np.ndarray | None = None,
-    ) -> None:
+    ) -> Encoded:
         """Add a batch of labels as `encode` takes them. New labels are appended to `names`."""
-        gold, predicted, self.names = encode(gold_labels, predicted_labels, self.names)
-        self.update(gold, predicted, probabilities)
+        encoded = encode(gold_labels, predicted_labels, self.names)
+        self.names = encoded.names
+        self.update(encoded.gold, encoded.predicted, probabilities)
+        return encoded
 
     def result(self) -> Evaluation:
         """Return the evaluation of all the batches so far.
@@ -158,7 +160,8 @@ class Accumulator:
         scores |= self._at_k.scores()
         values |= self._at_k.resampled(self._bootstrap)
         intervals = {
-            key: resampling.interval(key, scores[key], values[key], counts, level) for key in values
+            key: resampling.interval(key, scores[key], values[key], counts, level, self._beta)
+            for key in values
         }
         rejection = self._rejection.result(self.names, counts, level) if self._rejection else None
         return Evaluation(
@@ -207,7 +210,8 @@ class Accumulator:
             pairs, repeats = np.unique(codes, return_counts=True)
             gold, predicted = pairs // (n_labels + 1), pairs % (n_labels + 1) - 1
         truth, guess = indicators(gold, n_labels), indicators(predicted, n_labels)
-        self._outcomes.add(outcomes(truth, guess), repeats)
+        self._outcomes.add(outcomes(truth, guess, is_abstention(predicted)), repeats)
+        self._n_abstained += int(repeats[is_abstention(predicted)].sum())
         hits = truth * guess
         self._confusions.resize((n_labels, n_labels))
         self._confusions += (truth - hits).T @ ((guess - hits) * repeats[:, None])
@@ -264,7 +268,7 @@ class Accumulator:
             notes.append(f"The bootstrap resampled {buckets.shape[0]:,} random buckets of rows.")
         if self._totals and self._binned:
             notes.append("Curves and areas are approximate: they come from binned probabilities.")
-        if abstained := int(counts.rows - counts.predicted.sum()) * (not self._multilabel):
+        if abstained := self._n_abstained:
             notes.append(
                 f"Rows with no answer: {abstained:,}. They lower accuracy and recall, and leave "
                 "precision as it is."
@@ -334,18 +338,23 @@ def evaluate(
     names, result = accumulator.names, accumulator.result()
     if groups is None and slices is None:
         return result
-    from textclf_torch.evaluation.groups import with_group_intervals
     from textclf_torch.evaluation.slices import with_slices
     from textclf_torch.evaluation.slicing import as_columns
+    from textclf_torch.evaluation.unit_totals import UnitTotals
+    from textclf_torch.evaluation.units import Units
 
     gold, predicted = (np.asarray(order_columns(y, names)) for y in (gold, predicted))
     if probabilities is not None:
-        probabilities = pad_unseen(np.asarray(order_columns(probabilities, names)), len(names))
-    if groups is not None:
-        result = with_group_intervals(result, gold, predicted, probabilities, groups, bootstrap)
+        probabilities = np.asarray(order_columns(probabilities, names))
+    units = None if groups is None else Units.of(result.rows, groups)
+    if units is not None:
+        totals = UnitTotals(len(units), min_confidence)
+        totals.add(units.numbers, gold, predicted, probabilities, len(names))
+        result = totals.with_intervals(result, bootstrap, units.note())
     if slices is None:
         return result
     if probabilities is not None:
-        predicted = apply_min_confidence(predicted, probabilities.astype(float), min_confidence)
+        padded = pad_unseen(probabilities, len(names)).astype(float)
+        predicted = apply_min_confidence(predicted, padded, min_confidence)
     batch = gold, predicted, as_columns(slices, result.rows)
-    return with_slices(result, lambda: [batch], groups)
+    return with_slices(result, lambda: [batch], units)

@@ -9,7 +9,8 @@ from textclf_torch.evaluation.intervals import Interval
 MIN_CONFIDENCES = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 # A threshold or `min_confidence` that no probability reaches.
 NEVER = 2.0
-# The class index of a row on which the model gives no answer.
+# Marks a row on which the model gives no answer: as its class index or, in a multilabel matrix, in
+# every column. That differs from a row of zeros, which is the answer "none of these labels".
 ABSTAINED = -1
 
 
@@ -23,6 +24,16 @@ class Coverage(NamedTuple):
     interval: Interval
 
 
+def confidence_levels(min_confidence: float | None) -> list[float]:
+    """Return the levels at which coverage is reported, the model's own among them."""
+    return sorted({*MIN_CONFIDENCES, min_confidence or 0.0})
+
+
+def is_abstention(predicted: np.ndarray) -> np.ndarray:
+    """Return whether each row of class indices, or of a multilabel matrix, has no answer."""
+    return predicted == ABSTAINED if predicted.ndim == 1 else (predicted[:, :1] == ABSTAINED).any(1)
+
+
 def confidence_of(predicted: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """Return the probability of each row's predicted label, shape (n,).
 
@@ -33,16 +44,17 @@ def confidence_of(predicted: np.ndarray, probabilities: np.ndarray) -> np.ndarra
         chosen = probabilities[np.arange(len(predicted)), predicted]
         return np.where(predicted == ABSTAINED, -1, chosen)
     lowest = np.where(predicted, probabilities, 1).min(1)
-    return np.where(predicted.any(1), lowest, 1 - probabilities.max(1))
+    confidence = np.where(predicted.any(1), lowest, 1 - probabilities.max(1))
+    return np.where(is_abstention(predicted), -1, confidence)
 
 
 def apply_min_confidence(
     predicted: np.ndarray, probabilities: np.ndarray, min_confidence: float | None
 ) -> np.ndarray:
-    """Return the predictions, with each row below `min_confidence` set to `ABSTAINED` or empty."""
+    """Return the predictions, with each row below `min_confidence` set to `ABSTAINED`."""
     if not min_confidence:
         return predicted
     sure = confidence_of(predicted, probabilities) >= min_confidence
     if predicted.ndim == 1:
         return np.where(sure, predicted, ABSTAINED)
-    return predicted * sure[:, None]
+    return np.where(sure[:, None], predicted, np.int8(ABSTAINED))

@@ -11,7 +11,7 @@ import numpy as np
 from textclf_torch._core.labels import COLLECTIONS, as_python, is_matrix, label_rows
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.columns import InferredNames, column_names, order_columns
-from textclf_torch.evaluation.coverage import ABSTAINED
+from textclf_torch.evaluation.coverage import ABSTAINED, is_abstention
 
 
 class Encoded(NamedTuple):
@@ -23,12 +23,16 @@ class Encoded(NamedTuple):
 
 
 class LabelRows(NamedTuple):
-    """Each row's labels as a collection. `columns` names the columns if a 0/1 matrix was given."""
+    """Each row's labels as a collection. `columns` names the columns if a 0/1 matrix was given.
+
+    `abstained` marks the rows with no answer, whose entry in `predicted` is empty.
+    """
 
     gold: list[Any]
     predicted: list[Any]
     multilabel: bool
     columns: Sequence[Any]
+    abstained: np.ndarray
 
 
 def encode(
@@ -40,7 +44,7 @@ def encode(
     ----------
     gold_labels, predicted_labels
         One label per row, a list of labels per row, or a 0/1 matrix. Rows are matched by position.
-        A prediction that is None or empty means no answer, and becomes -1 or a row with no labels.
+        A prediction that is None or "" means no answer. It becomes -1, or a matrix row of -1.
     names
         The model's `classes_`. Any other labels are appended, sorted the way `classes_` is.
 
@@ -64,6 +68,8 @@ def encode(
         encoded[row_of] = codes
     inferred = (names is None and not rows.columns) or isinstance(names, InferredNames)
     gold, predicted = np.split(encoded, 2)
+    if rows.multilabel and rows.abstained.any():
+        predicted = np.where(rows.abstained[:, None], np.int8(ABSTAINED), predicted)
     return Encoded(gold, predicted, InferredNames(known) if inferred else known)
 
 
@@ -89,8 +95,11 @@ def read_labels(gold_labels: Any, predicted_labels: Any, names: Sequence[str] = 
         else [row if isinstance(row, COLLECTIONS) else (row,) for row in side]
         for side in sides
     )
-    predicted = [() if len(row) == 1 and _is_no_answer(*row) else row for row in predicted]
-    return LabelRows(gold, predicted, multilabel, columns)
+    abstained = np.array([len(row) == 1 and _is_no_answer(*row) for row in predicted], bool)
+    if isinstance(predicted_labels, np.ndarray) and isinstance(sides[1], np.ndarray):
+        abstained = is_abstention(predicted_labels)
+    predicted = [() if none else row for row, none in zip(predicted, abstained, strict=True)]
+    return LabelRows(gold, predicted, multilabel, columns, abstained)
 
 
 def number_labels(

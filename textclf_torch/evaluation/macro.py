@@ -42,9 +42,9 @@ def seen_share(counts: ConfusionCounts) -> float:
     return float(ratio(seen, np.minimum(seen + once, trials.shape[-1])).mean())
 
 
-def missing_variance(key: str, counts: ConfusionCounts) -> float:
+def missing_variance(key: str, counts: ConfusionCounts, beta: float = 1.0) -> float:
     """Return the variance of a macro score that resampling misses. Several runs are averaged."""
-    return float(_missing_by_label(key, counts).sum(axis=-1).mean())
+    return float(_missing_by_label(key, counts, beta).sum(axis=-1).mean())
 
 
 def missing_variance_of_difference(key: str, a: ConfusionCounts, b: ConfusionCounts) -> float:
@@ -76,7 +76,7 @@ def interval(
     return Interval(float(max(low - down, floor)), float(min(high + up, 1.0)))
 
 
-def _missing_by_label(key: str, counts: ConfusionCounts) -> np.ndarray:
+def _missing_by_label(key: str, counts: ConfusionCounts, beta: float = 1.0) -> np.ndarray:
     """Return each label's part: its variance under Jeffreys' prior, less its resampled variance."""
     hits, covered = counts.hits, counts.predicted + counts.support > 0
     denominators = {"macro_precision": counts.predicted, "macro_recall": counts.support}
@@ -84,6 +84,10 @@ def _missing_by_label(key: str, counts: ConfusionCounts) -> np.ndarray:
     seen, smoothed = ratio(hits, trials), (hits + 0.5) / (trials + 1)
     extra = smoothed * (1 - smoothed) / (trials + 2) - ratio(seen * (1 - seen), trials)
     if key not in denominators:
-        # F1 is 2 J / (1 + J), where J is the share of hits among the label's hits and errors.
-        extra *= (2 / (1 + smoothed) ** 2) ** 2
+        # This is the slope of the formula in `resampling.f_interval_from_hits`. The cost of an
+        # error is smoothed with half an error of each kind.
+        weight = beta**2 if key == "macro_fbeta" else 1.0
+        wrong, missed = counts.predicted - hits + 0.5, counts.support - hits + 0.5
+        cost = (wrong + weight * missed) / (wrong + missed)
+        extra *= ((1 + weight) * cost / ((1 + weight) * smoothed + cost * (1 - smoothed)) ** 2) ** 2
     return ratio(extra.clip(0) * covered, covered.sum(axis=-1, keepdims=True) ** 2)

@@ -10,6 +10,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
+from textclf_torch.evaluation.coverage import is_abstention
 from textclf_torch.evaluation.scores import ConfusionCounts
 
 MAX_DISTINCT = 20_000
@@ -18,15 +19,23 @@ N_BUCKETS = 2_048
 
 def indicators(labels: np.ndarray, n_labels: int) -> sparse.csr_array:
     """Return indices (n,) or a 0/1 matrix as a sparse (n, n_labels) matrix. -1 is no label."""
-    rows = np.nonzero(labels if labels.ndim == 2 else labels >= 0)[0]
-    columns = np.nonzero(labels)[1] if labels.ndim == 2 else labels[rows]
+    rows, *found = np.nonzero(labels > 0 if labels.ndim == 2 else labels >= 0)
+    columns = found[0] if labels.ndim == 2 else labels[rows]
     return sparse.csr_array((np.ones_like(rows), (rows, columns)), (len(labels), n_labels))
 
 
-def outcomes(gold: sparse.csr_array, predicted: sparse.csr_array) -> sparse.csr_array:
-    """Return each row's outcome, shape (n, 2 + 3 * n_labels)."""
+def row_outcomes(gold: np.ndarray, predicted: np.ndarray, n_labels: int) -> sparse.csr_array:
+    """Return the `outcomes` of the arrays that `encode` gives."""
+    sides = indicators(gold, n_labels), indicators(predicted, n_labels)
+    return outcomes(*sides, is_abstention(predicted))
+
+
+def outcomes(
+    gold: sparse.csr_array, predicted: sparse.csr_array, abstained: np.ndarray
+) -> sparse.csr_array:
+    """Return each row's outcome, shape (n, 2 + 3 * n_labels). An abstention is never right."""
     n_rows, n_labels = gold.shape
-    right = np.flatnonzero(np.diff((gold != predicted).indptr) == 0)
+    right = np.flatnonzero((np.diff((gold != predicted).indptr) == 0) & ~abstained)
     rows = [np.arange(n_rows), right]
     columns = [np.zeros(n_rows, dtype=np.int64), np.ones_like(right)]
     for offset, part in enumerate((gold * predicted, predicted, gold), start=2):

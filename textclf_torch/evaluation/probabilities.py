@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation.coverage import MIN_CONFIDENCES, Coverage, confidence_of
+from textclf_torch.evaluation.coverage import Coverage, confidence_levels, confidence_of
 from textclf_torch.evaluation.intervals import wilson
 from textclf_torch.evaluation.ranking import BinnedRankings, ExactRankings
 
@@ -57,7 +57,7 @@ class ProbabilityTotals:
         self._rankings = BinnedRankings(n_columns) if binned else ExactRankings()
         self._calibration = np.zeros((2, 3, CALIBRATION_BINS))
         self._coverage, self._min_confidence = np.array(0), min_confidence
-        self._levels = sorted({*MIN_CONFIDENCES, min_confidence or 0.0})
+        self._levels = confidence_levels(min_confidence)
 
     def add(
         self, gold: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray, n_labels: int

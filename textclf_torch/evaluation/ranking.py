@@ -92,6 +92,19 @@ class BinnedRankings:
         return Ranking(positives[kept], above[kept], negatives[kept], int(negatives.sum()))
 
 
+def hits_at_k(gold: np.ndarray, probabilities: np.ndarray) -> dict[str, tuple[np.ndarray, int]]:
+    """Return each row's number of true labels among its k likeliest, and k, by the score's key."""
+    remaining, rows = probabilities.astype(np.float64), np.arange(len(gold))
+    hits, taken, by_key = np.zeros(len(gold), np.int64), 0, {}
+    for k in _K_VALUES:
+        while taken < min(k, remaining.shape[1]):
+            best = remaining.argmax(1)
+            hits = hits + (gold[rows, best] != 0)
+            remaining[rows, best], taken = -1, taken + 1
+        by_key[f"precision_at_{k}"] = hits, taken
+    return by_key
+
+
 class PrecisionAtK:
     """Counts the rows that have 0, 1, ..., k true labels among their k likeliest, for each k.
 
@@ -102,15 +115,8 @@ class PrecisionAtK:
         self._rows: dict[str, np.ndarray] = {}
 
     def add(self, gold: np.ndarray, probabilities: np.ndarray) -> None:
-        remaining, rows = probabilities.astype(np.float64), np.arange(len(gold))
-        hits, taken = np.zeros(len(gold), np.int64), 0
-        for k in _K_VALUES:
-            while taken < min(k, remaining.shape[1]):
-                best = remaining.argmax(1)
-                hits += gold[rows, best] != 0
-                remaining[rows, best], taken = -1, taken + 1
-            key = f"precision_at_{k}"
-            self._rows[key] = self._rows.get(key, 0) + np.bincount(hits, minlength=taken + 1)
+        for key, (hits, k) in hits_at_k(gold, probabilities).items():
+            self._rows[key] = self._rows.get(key, 0) + np.bincount(hits, minlength=k + 1)
 
     def scores(self) -> dict[str, float]:
         return {key: float(_precision(rows)) for key, rows in self._rows.items()}

@@ -8,7 +8,7 @@ from scipy import sparse
 from textclf_torch.evaluation import macro
 from textclf_torch.evaluation.intervals import Bootstrap, Interval, wilson
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, differing_rows
-from textclf_torch.evaluation.scores import ConfusionCounts, f_score, overall_scores
+from textclf_torch.evaluation.scores import ConfusionCounts, f_score, overall_scores, ratio
 
 _CHUNK_NUMBERS = 2**18
 _ROUNDING = 1e-12
@@ -32,11 +32,16 @@ def percentile_interval(values: np.ndarray, confidence: float) -> Interval:
 
 
 def interval(
-    key: str, value: float, resampled: np.ndarray, counts: ConfusionCounts, confidence: float
+    key: str,
+    value: float,
+    resampled: np.ndarray,
+    counts: ConfusionCounts,
+    confidence: float,
+    beta: float = 1.0,
 ) -> Interval:
     """Return the interval of the overall score named `key`, whose test rows gave `counts`."""
     if key.startswith("macro_"):
-        share, missing = macro.seen_share(counts), macro.missing_variance(key, counts)
+        share, missing = macro.seen_share(counts), macro.missing_variance(key, counts, beta)
         return macro.interval(value, value * share, resampled, missing, confidence)
     if value in (0, 1):
         # Every resample has this score too, so percentiles would give an interval of no width.
@@ -58,10 +63,12 @@ def label_f_intervals(
     intervals = []
     for table in tables:
         if table[0] in (0, table.sum()):
-            # All resamples agree. F1 is 2 J / (1 + J), where J is the share of hits in the table.
-            ends = wilson(int(table[0]), int(table.sum()), bootstrap.confidence)
-            f1 = Interval(*(2 * j / (1 + j) for j in ends))
-            intervals.append({"f1": f1, "fbeta": f1})
+            # All resamples agree, so the intervals come from the share of hits in the table.
+            share = wilson(int(table[0]), int(table.sum()), bootstrap.confidence)
+            f1, fbeta = (
+                f_interval_from_hits(share, table[1], table[2], weight) for weight in (1.0, beta)
+            )
+            intervals.append({"f1": f1, "fbeta": fbeta})
             continue
         shares = np.append(table, counts.rows - table.sum()) / counts.rows
         hits, extra, missed, _ = random.multinomial(counts.rows, shares, bootstrap.resamples).T
@@ -69,6 +76,17 @@ def label_f_intervals(
         f1, fbeta = (percentile_interval(one, bootstrap.confidence) for one in scores)
         intervals.append({"f1": f1, "fbeta": fbeta})
     return [intervals[index] for index in which.ravel()]
+
+
+def f_interval_from_hits(share: Interval, extra: int, missed: int, beta: float) -> Interval:
+    """Turn the interval of J, the share of hits among a label's hits and errors, into F-beta's.
+
+    F-beta is (1 + b^2) J / ((1 + b^2) J + w (1 - J)), where w is the mean cost of an error: 1 for
+    an `extra` prediction and b^2 for a `missed` row. If no error was seen, the higher cost is used.
+    """
+    cost = (extra + beta**2 * missed) / (extra + missed) if extra + missed else max(1.0, beta**2)
+    hits = (1 + beta**2) * np.array(share)
+    return Interval(*ratio(hits, hits + cost * (1 - np.array(share))).tolist())
 
 
 def bootstrap_p(observed: float, differences: np.ndarray, n_differing: int) -> float:

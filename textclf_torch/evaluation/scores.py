@@ -73,7 +73,8 @@ def quick_scores(
         columns = [np.bincount(labels, each, n_labels) for labels, each in parts]
     else:
         right = (gold == predicted).all(axis=1)
-        cells = (np.flatnonzero(v) for v in (np.logical_and(gold, predicted), predicted, gold))
+        given = predicted > 0
+        cells = (np.flatnonzero(v) for v in (np.logical_and(gold, given), given, gold))
         columns = [np.bincount(v % n_labels, weights[v // n_labels], n_labels) for v in cells]
     counts = ConfusionCounts(np.asarray(weights.sum()), weights[right].sum(), *columns)
     scores = overall_scores(counts)
@@ -89,7 +90,10 @@ def check_arrays(gold: np.ndarray, predicted: np.ndarray, n_labels: int) -> None
         sides = (gold, 0), (predicted, ABSTAINED)
         valid = all(v.dtype.kind in "iu" and ((v >= lo) & (v < n_labels)).all() for v, lo in sides)
     else:
-        bits = all(v.dtype == bool or ((v == 0) | (v == 1)).all() for v in (gold, predicted))
+        answers = (
+            predicted if predicted.dtype == bool else predicted[(predicted != ABSTAINED).any(-1)]
+        )
+        bits = all(v.dtype == bool or ((v == 0) | (v == 1)).all() for v in (gold, answers))
         valid = bits and gold.shape[1:] == (n_labels,)
     if gold.size and not valid:
         raise InputError(

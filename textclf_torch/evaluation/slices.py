@@ -16,12 +16,12 @@ from scipy import sparse
 
 from textclf_torch.evaluation import macro, resampling
 from textclf_torch.evaluation.comparing.significance import adjust_p_values
-from textclf_torch.evaluation.groups import RowGroups, proportion_interval, score_interval
 from textclf_torch.evaluation.intervals import Interval, wilson
-from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, indicators, outcomes
+from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, row_outcomes
 from textclf_torch.evaluation.results import Evaluation, SliceScores
 from textclf_torch.evaluation.scores import METRICS, overall_scores
 from textclf_torch.evaluation.slicing import Columns, choose_slicers
+from textclf_torch.evaluation.units import Units, proportion_interval, score_interval
 
 # Encoded true labels, encoded predictions, and the columns to slice by.
 Batch = tuple[np.ndarray, np.ndarray, Columns]
@@ -33,27 +33,25 @@ _MAX_RESAMPLES = 2_000
 def with_slices(
     plain: Evaluation,
     batches: Callable[[], Iterable[Batch]],
-    groups: Any = None,
+    units: Units | None = None,
     target: str | None = None,
 ) -> Evaluation:
-    """Return `plain` with its slices. The batches are read twice. With `groups`, give only one."""
+    """Return `plain` with its slices. The batches are read twice. With `units`, give only one."""
     tested = [plain.slice_metric, *([target] if target and plain.positive is not None else [])]
     slicers = choose_slicers(columns for *_, columns in batches())
-    members = None if groups is None else RowGroups(groups, plain.rows).members.tocsc()
     totals: dict[tuple[int, int], _Totals] = defaultdict(lambda: _Totals(plain.bootstrap.seed))
     gaps: dict[tuple[int, int, str], _Gap] = defaultdict(_Gap)
     for gold, predicted, columns in batches():
-        rows = outcomes(*(indicators(side, len(plain.per_class)) for side in (gold, predicted)))
+        rows = row_outcomes(gold, predicted, len(plain.per_class))
+        batch_units = Units.of(len(gold), units)
         trials = np.hstack([_hits_and_trials(rows, key, plain) for key in tested])
-        every = trials if members is None else members @ trials
+        every = batch_units.sum(trials)
         for number, slicer in enumerate(slicers):
             assigned = slicer.assign(columns[slicer.column])
             for index in range(len(slicer.values)):
                 chosen = np.flatnonzero(assigned == index)
-                units, inside = rows[chosen], trials * (assigned == index)[:, None]
-                if members is not None:
-                    units, inside = members[:, chosen] @ units, members @ inside
-                totals[number, index].add(sparse.csr_array(units))
+                inside = batch_units.sum(trials * (assigned == index)[:, None])
+                totals[number, index].add(sparse.csr_array(batch_units.sum(rows[chosen], chosen)))
                 sides = (np.hsplit(one, len(tested)) for one in (inside, every - inside))
                 for key, own, others in zip(tested, *sides, strict=True):
                     gaps[number, index, key].add(np.c_[own, others])
@@ -75,7 +73,7 @@ def with_slices(
             )
         )
     notes = [note for slicer in slicers for note in slicer.notes]
-    if members is not None and (alone := sum(one.n_units == 1 for one in filled.values())):
+    if units is not None and (alone := sum(one.n_units == 1 for one in filled.values())):
         notes.append(f"Slices that lie in one group: {alone:,}. One group is too few to test.")
     return replace(plain, slices=slices, notes=[*plain.notes, *notes])
 

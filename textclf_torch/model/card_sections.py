@@ -1,7 +1,7 @@
 """The sections of a model's card, in Markdown.
 
-A card is made to be shared. So it has no training text, term or category, and no folder of the
-user's machine. Users' names go in code spans, where Markdown reads no markup or link.
+A card is made to be shared. So it has no training text, term, category or other cell, and no
+folder of the user's machine. Users' names go in code spans, where Markdown reads no markup or link.
 """
 
 import re
@@ -144,25 +144,34 @@ class CardSections:
         return f"{task}. The weakest come first.\n\n{_table(header, rows, n_rows)}"
 
     def _slices(self, n_rows: int) -> str:
-        slices = sorted(self._test.get("slices") or (), key=lambda one: not one["worse"])
-        if not slices:
+        """Summarize each column's slices. Their values are users' cells, and so are left out."""
+        by_column: dict[str, list[Mapping[str, Any]]] = {}
+        for scores in self._test.get("slices") or ():
+            by_column.setdefault(scores["column"], []).append(scores)
+        if not by_column:
             return ""
-        titles = {key: score_title(key) for key in ("accuracy", "macro_f1")}
-        if self.model.labels.multilabel:
-            titles["accuracy"] = "exact match"
-        elif key := self.model.positive and self.model.target_metric:
-            titles[key] = key
+        keys = ["micro_f1" if self.model.labels.multilabel else "accuracy"]
+        if target := self.model.positive and self.model.target_metric:
+            keys.append(target)
+
+        def span(slices: list[Mapping[str, Any]], key: str) -> str:
+            values = [scores[key] for scores in slices if scores[key] is not None]
+            return f"{min(values):.3f} to {max(values):.3f}" if values else ""
+
         rows = [
             [
-                *(_code(one[key]) for key in ("column", "value")),
-                f"{one['rows']:,}",
-                *(_score(one, key) for key in titles),
-                "yes" if one["worse"] else "",
+                _code(column),
+                f"{len(slices):,}",
+                f"{sum(scores['worse'] for scores in slices):,}",
+                *(span(slices, key) for key in keys),
             ]
-            for one in slices
+            for column, slices in by_column.items()
         ]
-        table = _table(["column", "value", "test rows", *titles.values(), "worse"], rows, n_rows)
-        return f"A slice is marked worse after correcting for the number of slices.\n\n{table}"
+        header = ["column", "slices", "significantly worse", *map(score_title, keys)]
+        return (
+            "A slice is the test rows that share a value of a column. The run's report names the "
+            f"values, which this card leaves out.\n\n{_table(header, rows, n_rows)}"
+        )
 
     def _decision(self, n_rows: int) -> Iterator[str]:
         model, least = self.model, self.model.decision.min_confidence

@@ -57,6 +57,8 @@ class FitDetails:
     few_labels: dict[str, Any] | None = None
     # Under encoder_distill: the model with the encoder, which labelled the student's texts.
     teacher: "Model | None" = None
+    # For a student: its decision without any threshold or target, since its teacher has none.
+    untargeted_decision: Decision | None = None
     unsupported_targets: "list[UnsupportedTarget]" = field(default_factory=list)
     # After streaming: the number of training rows, and the number that have each label.
     n_rows: int | None = None

@@ -34,7 +34,7 @@ from textclf_torch.model.model import FitResult, Model
 from textclf_torch.model.packing import pack, unpack
 from textclf_torch.settings.ngrams import OLD_FORMAT_VALUES
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # A saved model can name only these classes, by `Featurizer.kind`. Each is imported on first use.
 _FEATURIZERS = {
     "ngrams": ("ngrams.featurizer", "NgramFeaturizer"),

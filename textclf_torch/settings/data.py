@@ -59,8 +59,12 @@ class DataSettings(CheckedSettings):
     that needs some, 0.1 for `patience`, and otherwise none."""
     split_seed: Size = _of_training("data.split_seed", 0)
     """The seed that chooses the held-out rows, and which rows go in each fold."""
-    group_duplicates: bool = _of_training("data.group_duplicates", FitSettings.group_duplicates)
-    """The fit's own setting of this name, which the splits follow too."""
+    group_duplicates: bool = setting("data.group_duplicates", FitSettings.group_duplicates)
+    """Keep copies of a text on one side of every split, and count them as one unit in intervals."""
+    group_near_duplicates: bool = setting(
+        "data.group_near_duplicates", FitSettings.group_near_duplicates
+    )
+    """Treat texts as copies even if they differ in a link, a handle, a number or a few words."""
     # With fewer rows, holding one out makes its class much weaker than the others. The held-out
     # score is then far below the model's score on new rows.
     min_class_rows: Size = _of_training("data.min_class_rows", 5)

@@ -144,6 +144,9 @@ class FitSettings:
 
     group_duplicates: bool = setting("data.group_duplicates", True)
     """Keep copies of a text on one side of every split, and count held-out copies once."""
+    group_near_duplicates: bool = setting("data.group_near_duplicates", True)
+    """Treat texts as copies even if they differ in a link, a handle, a number or a few words. Turn
+    this off if such details decide the label."""
     seed: Seed = setting("seed", 0)
     """The seed of shuffling, resampling and the folds that tune. It does not move the test rows."""
     verbose: Any = setting(None, False)

@@ -36,10 +36,15 @@ _NOT_TFIDF = Condition(
 )
 
 # A saved model that lacks one of these settings was trained with this value, and must keep it.
-OLD_FORMAT_VALUES: dict[str, Any] = {"straight_quotes": False, "fold_numbers": False}
+OLD_FORMAT_VALUES: dict[str, Any] = {
+    "straight_quotes": False,
+    "fold_numbers": False,
+    "tokenizer_version": 1,
+    "min_phrase_df": 1,
+}
 _COUNTING = (
     "word_ngrams char_ngrams tokenizer token_pattern lowercase vocabulary stop_words patterns "
-    "n_buckets word_pairs first_words straight_quotes fold_numbers"
+    "n_buckets word_pairs first_words straight_quotes fold_numbers tokenizer_version"
 )
 
 
@@ -70,8 +75,13 @@ class NgramSettings:
     straight_quotes: bool = setting("features.straight_quotes", True)
     """Read curly quotes and apostrophes as straight ones, under the "unicode" tokenizer."""
     fold_numbers: bool = setting("features.fold_numbers", True)
-    """Read every run of 7 or more digits as one token, under the "unicode" tokenizer. No term then
-    holds a phone or account number."""
+    """Read every number of 7 or more digits as one token, under the "unicode" tokenizer, even if
+    spaces, dashes, dots or brackets divide it. No term then holds a phone or card number."""
+    tokenizer_version: Annotated[int, Meta(ge=1, le=2, description="1 or 2")] = setting(
+        "features.tokenizer_version", 2
+    )
+    """The rules of the "unicode" tokenizer. Models of 0.3.0 and earlier have version 1, which folds
+    only unbroken numbers, and keeps the Turkish dotted and dotless i apart from i."""
     vocabulary: _Vocabulary | None = setting("features.vocabulary", None, needs="word_ngrams")
     """A fixed list of words and phrases, in the order of the columns."""
     stop_words: _StopWords | None = setting("features.stop_words", None, needs="word_ngrams")
@@ -80,6 +90,9 @@ class NgramSettings:
         "features.min_df", 1, ignored=_FIXED_TERMS
     )
     """Drop terms that are in fewer texts than this. A float is a share of the texts."""
+    min_phrase_df: Count = setting("features.min_phrase_df", 2)
+    """Drop a term of several words unless it is in this many texts that are not copies of each
+    other. With 1, the phrases of a single text can be chained, which recovers it from the model."""
     max_df: Annotated[Count | Fraction, _FREQUENCY] = setting(
         "features.max_df", 1.0, ignored=_FIXED_TERMS
     )

@@ -15,7 +15,7 @@ from textclf_torch.settings.checks import check
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.training.featurizing import prepare, without_counts
 from textclf_torch.training.fit import fit
-from textclf_torch.training.out_of_fold import Fold, out_of_fold, splits_of
+from textclf_torch.training.out_of_fold import Fold, out_of_fold, scored_splits, splits_of
 from textclf_torch.training.rows import LabelledRows
 
 
@@ -55,10 +55,10 @@ def cross_validate(
     check(settings)
     rows = rows.without_zero_weights()
     rows = replace(rows, inputs=prepare(settings, rows.inputs, rows.labels.n_outputs))
-    splits = splits_of(rows, settings, n_folds, seed, stratified)
+    splits = scored_splits(rows, splits_of(rows, settings, n_folds, seed, stratified))
     if len(splits) < n_folds:
         raise InputError(
-            f"The rows' groups, times or copies allow only {count_of(len(splits), 'fold')}, and "
+            f"The rows' groups, times, copies or hard rows allow only {count_of(len(splits), 'fold')}, and "
             f"not `n_folds={n_folds}`. Use fewer folds, or add more groups, times or texts."
         )
 

@@ -61,7 +61,7 @@ def fit(
         all_validation = validation
         if validation and settings.group_duplicates:
             # If every row is a copy, the trainer still scores them, but tuning uses folds.
-            validation = validation.unseen_in(rows)
+            validation = validation.unseen_in(rows, settings.group_near_duplicates)
         fitter = MemoryFitter(rows, validation, all_validation, started)
         model, held_out, refitter = fitter.fit(settings, callbacks)
         counted = fitter.counted

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from textclf_torch.data.splits import Split, folds
+from textclf_torch.data.splits import Split, folds, without_hard_rows
 from textclf_torch.errors import InputError
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.training.rows import LabelledRows
@@ -30,13 +30,15 @@ def splits_of(
 
     Only the first copy of a row is ever held out. With times, the earliest rows never are.
     """
-    rules = {"groups": rows.groups, "times": rows.times, "copies": copy_keys_of(rows, settings)}
+    rules = {"groups": rows.groups, "times": rows.times, "copies": rows.copy_keys(settings)}
     return folds(rows.targets, n_folds, seed, stratified, **rules)
 
 
-def copy_keys_of(rows: LabelledRows, settings: FitSettings) -> np.ndarray | None:
-    """Return the keys by which splits keep copies together, unless the settings turn that off."""
-    return rows.copy_keys if settings.group_duplicates else None
+def scored_splits(rows: LabelledRows, splits: Sequence[Split]) -> list[Split]:
+    """Return the splits for a score that will be reported, which hold out no hard rows."""
+    structured = rows.groups is not None or rows.times is not None
+    fair = (without_hard_rows(split, rows.hard, structured=structured) for split in splits)
+    return [split for split in fair if len(split.held)]
 
 
 def class_was_seen(rows: LabelledRows, splits: Sequence[Split]) -> np.ndarray:

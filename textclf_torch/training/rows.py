@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from textclf_torch._core import copies
+from textclf_torch._core.copies import hash_rows, unseen_mask
 from textclf_torch._core.groups import group_numbers
 from textclf_torch._core.labels import LabelSet, form_of, label_rows, label_values
 from textclf_torch._core.times import time_numbers
-from textclf_torch.data.unlabelled import new_texts
+from textclf_torch.data.copies import copy_keys, new_texts, split_by_cells
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
+from textclf_torch.settings.fit import FitSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,8 @@ class LabelledRows:
 
     `groups` and `times` are numbers. Splits keep each group together, and hold out later times.
     `descriptions` maps label names to text, and `unlabelled` has texts with no label. Every subset
-    of the rows keeps both, and no split ever holds them out.
+    of the rows keeps both, and no split ever holds them out. `hard` marks the rows that a model
+    chose for being hard. They help to tune a model, but no reported score uses them.
     """
 
     inputs: Inputs
@@ -35,6 +36,7 @@ class LabelledRows:
     times: np.ndarray | None = None
     descriptions: Mapping[str, str] | None = None
     unlabelled: Inputs | None = None
+    hard: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -77,30 +79,49 @@ class LabelledRows:
         """The weights, scaled to a mean of 1."""
         return self.weights / self.weights.mean()
 
-    @cached_property
-    def copy_keys(self) -> np.ndarray:
-        """A key for each row, which its copies share. With no texts, features are compared."""
-        inputs = self.inputs
-        if inputs.texts or not len(self):
-            return copies.copy_keys(inputs.texts, inputs.columns.values())
+    def copy_keys(self, settings: FitSettings) -> np.ndarray | None:
+        """Return the keys by which splits keep copies together, or None if that is turned off."""
+        if not settings.group_duplicates:
+            return None
+        inputs, near = self.inputs, settings.group_near_duplicates
         counts = inputs.prepared.get("ngrams")
-        matrix = (inputs.prepared["matrix"] if counts is None else counts.matrix).sorted_indices()
-        return copies.hash_rows(
+        if near and counts is not None and counts.copies is not None:
+            return split_by_cells(counts.copies, inputs.columns.values())
+        if inputs.texts or not len(self):
+            return copy_keys(inputs.texts, inputs.columns.values(), near=near)
+        return self._feature_keys()
+
+    def _feature_keys(self) -> np.ndarray:
+        """Return keys that rows with equal features share, for rows that come without texts."""
+        counts = self.inputs.prepared.get("ngrams")
+        matrix = self.inputs.prepared["matrix"] if counts is None else counts.matrix
+        matrix = matrix.sorted_indices()
+        return hash_rows(
             matrix.indices[start:end].astype(np.int32).tobytes() + matrix.data[start:end].tobytes()
             for start, end in pairwise(matrix.indptr.tolist())
         )
 
-    def unseen_in(self, training: "LabelledRows") -> "LabelledRows | None":
+    def unseen_in(self, training: "LabelledRows", near: bool) -> "LabelledRows | None":
         """Drop copies of training rows, and repeats. Return None if no row is left."""
-        fresh = np.flatnonzero(copies.unseen_mask(self.copy_keys, training.copy_keys))
+        own, other = self.inputs, training.inputs
+        if own.texts and other.texts:
+            columns = ([*cells, *other.columns[name]] for name, cells in own.columns.items())
+            keys = np.split(copy_keys(own.texts + other.texts, columns, near=near), [len(self)])
+        elif own.texts or other.texts:
+            return self  # Texts cannot be compared with counts, and an empty side has no copies.
+        else:
+            keys = [self._feature_keys(), training._feature_keys()]
+        fresh = np.flatnonzero(unseen_mask(*keys))
         return self if len(fresh) == len(self) else self.take(fresh) if len(fresh) else None
 
-    def without_labelled_texts(self, validation: "LabelledRows | None") -> "LabelledRows":
+    def without_labelled_texts(
+        self, validation: "LabelledRows | None", near: bool
+    ) -> "LabelledRows":
         """Drop the unlabelled texts that are empty, repeated, or copies of a labelled row."""
         if self.unlabelled is None:
             return self
         labelled = self.inputs.texts + (validation.inputs.texts if validation else [])
-        kept = new_texts(self.unlabelled.texts, labelled)
+        kept = new_texts(self.unlabelled.texts, labelled, near=near)
         complete = len(kept) == len(self.unlabelled)
         return self if complete else replace(self, unlabelled=self.unlabelled.take(kept))
 
@@ -111,10 +132,9 @@ class LabelledRows:
 
     def take(self, rows: np.ndarray) -> "LabelledRows":
         inputs, targets, weights = self.inputs.take(rows), self.targets[rows], self.weights[rows]
-        groups, times = (None if one is None else one[rows] for one in (self.groups, self.times))
-        return replace(
-            self, inputs=inputs, targets=targets, weights=weights, groups=groups, times=times
-        )
+        optional = {"groups": self.groups, "times": self.times, "hard": self.hard}
+        taken: Any = {name: None if part is None else part[rows] for name, part in optional.items()}
+        return replace(self, inputs=inputs, targets=targets, weights=weights, **taken)
 
     def followed_by(self, inputs: Inputs, targets: np.ndarray, weights: Any) -> "LabelledRows":
         """Return rows to fit on, and never to split. A new weight of 1 equals the average row's.
@@ -165,10 +185,12 @@ def labels_with(y: Any, named: Iterable[Any], out_of_scope: Any, validation_y: A
     return LabelSet.from_values(chain(label_values(y, form), more), form)
 
 
-def validation_rows(inputs: Inputs, y: Any, weights: Any, labels: LabelSet) -> LabelledRows:
+def validation_rows(
+    inputs: Inputs, y: Any, weights: Any, labels: LabelSet, groups: Any = None
+) -> LabelledRows:
     """Encode validation rows by the training labels, and refuse them if none has such a label."""
     if len(y := label_rows(y)):
-        rows = LabelledRows.of(inputs, y, weights, labels)
+        rows = LabelledRows.of(inputs, y, weights, labels, groups=groups)
         if (rows.targets if labels.multilabel else rows.targets >= 0).any():
             return rows
     raise InputError("No validation row has a label of the training rows. Give some that do.")

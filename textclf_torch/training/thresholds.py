@@ -27,11 +27,17 @@ _LABELS_LISTED = 10
 
 
 class HeldOut(NamedTuple):
-    """Held-out rows, with (rows, labels) probabilities from a model that never saw them."""
+    """Held-out rows, with (rows, labels) probabilities from a model that never saw them.
+
+    `groups` has a number for each row, if the rows come in groups such as authors. `reported`
+    marks the rows that a reported score may use, if that is not all of them.
+    """
 
     probabilities: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
+    groups: np.ndarray | None = None
+    reported: np.ndarray | None = None
 
 
 class UnsupportedTarget(NamedTuple):
@@ -74,7 +80,8 @@ class ThresholdTuner:
             if len(labels) != 2 and not self.requested:
                 raise InputError("`positive` needs a threshold or a target. Give one.")
             self.positive = labels.index(settings.positive, "`positive`")
-        elif self.requested and labels.binary and resumed:
+        elif self.requested and self.positive is None and labels.binary and resumed:
+            # A run of 0.2.0 had no need to name its class. Its threshold was for the second one.
             self.positive = 1
         elif self.requested and self.positive is None and not labels.multilabel:
             choices = [format_setting("positive", name) for name in labels.names[:2]]
@@ -96,7 +103,7 @@ class ThresholdTuner:
         unsupported: list[UnsupportedTarget] = []
         thresholds = np.full(len(self.labels), 0.5)
         if self.tunes_f1 and held_out:
-            thresholds = thresholds_for_f1(*held_out, settings)
+            thresholds = thresholds_for_f1(*held_out[:3], settings)
         chosen = list(range(len(self.labels))) if self.positive is None else [self.positive]
         if settings.threshold is not None:
             thresholds[chosen] = settings.threshold
@@ -118,16 +125,24 @@ class ThresholdTuner:
             decision = replace(decision, min_confidence=NEVER)
         return decision, unsupported
 
+    def untargeted(self, decision: Decision, held_out: HeldOut | None) -> Decision:
+        """Return the decision that `apply` would give if no threshold or target had been set."""
+        if not (self.labels.multilabel and held_out):
+            return decision
+        return replace(decision, thresholds=thresholds_for_f1(*held_out[:3], self.settings))
+
     def _for_target(
         self, labels: list[int], held_out: HeldOut
     ) -> tuple[list[float], list[UnsupportedTarget]]:
         """Return the thresholds of some labels, under a target for precision or for recall."""
-        probabilities, targets, weights = held_out
+        probabilities, targets, weights, groups, _ = held_out
         gold, precision = indicator(targets, len(self.labels)), self.settings.target_precision
         target = self.settings.target_recall if precision is None else precision
         assert target is not None
         choose = for_recall if precision is None else for_precision
-        choices = {k: choose(probabilities[:, k], gold[:, k], weights, target) for k in labels}
+        choices = {
+            k: choose(probabilities[:, k], gold[:, k], weights, target, groups) for k in labels
+        }
         failed = [label for label, choice in choices.items() if choice.threshold is None]
         otherwise, unsupported = NEVER, []
         if failed and precision is not None:
@@ -139,7 +154,8 @@ class ThresholdTuner:
             # threshold. It is tuned on their pooled rows or, if that fails too, on all labels.
             for pool in failed, labels:
                 cells = probabilities[:, pool].ravel(), gold[:, pool].ravel()
-                shared, best = for_recall(*cells, weights.repeat(len(pool)), target)
+                pooled = None if groups is None else groups.repeat(len(pool))
+                shared, best = for_recall(*cells, weights.repeat(len(pool)), target, pooled)
                 if shared is not None:
                     break
             otherwise = 0.5 if shared is None else shared
@@ -150,10 +166,10 @@ class ThresholdTuner:
 
 def _confidence_for(decision: Decision, held_out: HeldOut, accuracy: float) -> ThresholdChoice:
     """Return the `min_confidence` that supports an accuracy. All of a row's labels must match."""
-    probabilities, targets, weights = held_out
+    probabilities, targets, weights, groups, _ = held_out
     decided = decision.decide(probabilities)
     right = (decided == targets).reshape(len(targets), -1).all(1)
-    return for_precision(confidence_of(decided, probabilities), right, weights, accuracy)
+    return for_precision(confidence_of(decided, probabilities), right, weights, accuracy, groups)
 
 
 def thresholds_for_f1(

@@ -99,7 +99,11 @@ class ModelTuner:
             if self.settings.out_of_scope is not None:
                 scores = tune_rejection(model, scores, self.rows)
             probabilities = model.decision.probabilities(scores)
-            held_out = HeldOut(probabilities, self.rows.targets, self.rows.weights)
+            rows, hard = self.rows, self.rows.hard
+            reported = None if hard is None or hard.all() else ~hard
+            held_out = HeldOut(probabilities, rows.targets, rows.weights, rows.groups, reported)
+        if model.details.teacher:
+            model.details.untargeted_decision = self.thresholds.untargeted(model.decision, held_out)
         model.decision, unsupported = self.thresholds.apply(model.decision, held_out)
         model.details.unsupported_targets = unsupported
         for one in unsupported:
@@ -114,8 +118,9 @@ class ModelTuner:
 def _scores_as_served(model: Model, held_out: HeldOut) -> dict[str, float]:
     decided = model.decision.decide(held_out.probabilities)
     served = apply_min_confidence(decided, held_out.probabilities, model.decision.min_confidence)
-    scores = quick_scores(held_out.targets, served, len(model.labels), held_out.weights)
-    return scores | {"rows": len(served)}
+    rows = slice(None) if held_out.reported is None else held_out.reported
+    targets, weights = held_out.targets[rows], held_out.weights[rows]
+    return quick_scores(targets, served[rows], len(model.labels), weights) | {"rows": len(targets)}
 
 
 def _fold_scores(fold: Fold[Model], n_weights: int | None) -> list[np.ndarray]:

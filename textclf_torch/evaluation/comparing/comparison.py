@@ -16,13 +16,6 @@ from textclf_torch.evaluation.comparing import data_sets, gate, pairing
 from textclf_torch.evaluation.comparing.significance import adjust_p_values, mcnemar
 from textclf_torch.evaluation.encoding import spellings
 from textclf_torch.evaluation.formatting import p_text
-from textclf_torch.evaluation.groups import (
-    RowGroups,
-    effective_groups,
-    proportion_interval,
-    score_interval,
-    widened_level,
-)
 from textclf_torch.evaluation.intervals import Bootstrap, Interval, wilson
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, differing_rows
 from textclf_torch.evaluation.results import (
@@ -35,6 +28,7 @@ from textclf_torch.evaluation.results import (
     SystemScores,
 )
 from textclf_torch.evaluation.scores import METRICS, f_score, overall_scores
+from textclf_torch.evaluation.units import Units
 from textclf_torch.settings.command_settings import CompareSettings, ScoringSettings
 
 
@@ -86,13 +80,15 @@ def compare(
             f"`fail_if_worse` must test every system, but no other has the test rows of "
             f"{listing(unpaired, 5)}. Evaluate them all on one test file."
         )
-    grouped = any(system.groups for members in test_sets for system, _ in members)
-    if grouped and not resamples:
-        raise InputError("Testing rows in groups needs `resamples` above 0.")
+    if fail_if_worse:
+        gate.refuse_unreadable_baselines(test_sets)
     tested = [
         _TestSet(members, number, bootstrap, _score_of(members, metric, label))
         for number, members in enumerate(test_sets, start=1)
     ]
+    grouped = not all(test_set.units.are_rows for test_set in tested)
+    if grouped and not resamples:
+        raise InputError("Testing rows in groups, or repeated texts, needs `resamples` above 0.")
     pairs = _adjusted([pair for one in tested for pair in one.pairs()], correction)
     n_tests = 1 if correction == "none" else len(pairs)
     notes += dict.fromkeys(note for one in tested for note in one.notes)
@@ -140,20 +136,19 @@ class _TestSet:
         self._bootstrap, self._outcomes = bootstrap, pairing.aligned_outcomes(members)
         self._members, self._number, rows = members, number, len(members[0].order)
         self.notes: list[str] = []
-        # The units that are resampled and swapped are the rows' outcomes, or the groups' sums.
-        self._units, self._level, self._n_groups = self._outcomes, bootstrap.confidence, None
-        self._groups = groups = self._row_groups()
-        if groups:
-            self._units = [groups.members @ one for one in self._outcomes]
-            self._level, self._n_groups = widened_level(self._level, groups.sizes), len(groups)
-            self.notes.append(groups.note())
-        counted = OutcomeCounts(bootstrap.seed).add(sparse.hstack(self._units, format="csr"))
+        self.units = units = self._find_units()
+        self._by_unit = [sparse.csr_array(units.sum(outcomes)) for outcomes in self._outcomes]
+        self._level, n_groups = units.level(bootstrap.confidence), None
+        if not units.are_rows:
+            n_groups = len(units)
+            self.notes.append(units.note())
+        counted = OutcomeCounts(bootstrap.seed).add(sparse.hstack(self._by_unit, format="csr"))
         chunks = map(self._scores, resampling.bootstrap_totals(counted, bootstrap))
         # Shape (n_systems, n_metrics, 1 + resamples), the observed score first.
         self._values = np.concatenate([self._scores(counted.totals()[None]), *chunks], axis=-1)
         self._counts = [as_counts(one.sum(axis=0)) for one in self._outcomes]
         n_labels = max(system.n_labels for system, _ in members)
-        self._independent = [macro.independent_counts(one, n_labels) for one in self._units]
+        self._independent = [macro.independent_counts(one, n_labels) for one in self._by_unit]
         self._right = [one[:, [1]].toarray().ravel() for one in self._outcomes]
         self._labels = [members[0].system.names[label] for label in pairing.used_labels(members)]
         self.label = None if score.label is None else self._labels[score.label]
@@ -166,43 +161,41 @@ class _TestSet:
                 if bootstrap.resamples
             }
             identity = system.name, number, rows, system.multilabel
-            self.systems.append(SystemScores(*identity, scores, intervals, self._n_groups))
+            self.systems.append(SystemScores(*identity, scores, intervals, n_groups))
 
     def _interval(self, system: int, metric: str, value: float, resampled: np.ndarray) -> Interval:
         counts, level = self._counts[system], self._bootstrap.confidence
-        sizes = self._groups.sizes if self._groups else None
+        sizes = None
         if metric not in METRICS and (label := self._score.label) is not None:
             # A label's score gets the same kind of interval as in an evaluation.
-            hits, predicted, support = self._score.view(self._units[system]).toarray()[:, 2:].T
+            hits, predicted, support = self._score.view(self._by_unit[system]).toarray()[:, 2:].T
             trials = {"precision": predicted, "recall": support}.get(metric)
-            if trials is not None and self._groups:
-                return proportion_interval(hits, trials, level)
             if trials is not None:
-                return wilson(int(hits.sum()), int(trials.sum()), level)
-            if not self._groups:
+                return self.units.proportion_interval(hits, trials, level)
+            if self.units.are_rows:
                 return resampling.label_f_intervals(counts, 1.0, self._bootstrap)[label]["f1"]
             sizes = predicted + support
         counts = self._independent[system]
-        if sizes is None:
-            return resampling.interval(metric, value, resampled, counts, level)
-        return score_interval(metric, value, resampled, counts, sizes, level)
+        return self.units.score_interval(metric, value, resampled, counts, level, sizes)
 
     def checks(self) -> Iterator[gate.Check]:
         scores = [self._score]
         if target := self._members[0].system.target:
             with suppress(InputError):  # No test row has the target's label, so there is no score.
                 scores.append(_score_of(self._members, *target))
-        return gate.checks_of(self._members, self._groups, [*dict.fromkeys(scores)], self._number)
+        return gate.checks_of(self._members, self.units, [*dict.fromkeys(scores)], self._number)
 
-    def _row_groups(self) -> RowGroups | None:
+    def _find_units(self) -> Units:
+        """Return the units of the first system that has groups, or those of repeated texts."""
+        n_rows = len(self._members[0].order)
         named = [
-            (system.name, RowGroups([system.groups[row] for row in order], len(order)))
+            (system.name, Units.of(n_rows, [system.groups[row] for row in order]))
             for system, order in self._members
             if system.groups
         ]
-        if any(not np.array_equal(one.sizes, named[0][1].sizes) for _, one in named):
+        if any(not np.array_equal(units.sizes, named[0][1].sizes) for _, units in named):
             self.notes.append(f"The systems' groups differ. Those of {named[0][0]} are used.")
-        return named[0][1] if named else None
+        return named[0][1] if named else Units.of(n_rows, None, pairing.text_keys(self._members))
 
     def pairs(self) -> Iterator[Pair]:
         metric = self._score.metric
@@ -211,7 +204,7 @@ class _TestSet:
             neither, only_b, only_a, both = np.bincount(cells, minlength=4).tolist()
             test = mcnemar(only_a, only_b)
             gaps = zip(self._metrics, self._values[a] - self._values[b], strict=True)
-            units, by_row = (self._units[a], self._units[b]), self._n_groups is None
+            units, by_row = (self._by_unit[a], self._by_unit[b]), self.units.are_rows
             n_units = len(differing_rows(*units))
             differences = {
                 name: self._difference(name, values, (a, b), n_units) for name, values in gaps
@@ -291,7 +284,7 @@ class _TestSet:
             interval = macro.interval(value, over_all, resampled, missing, self._level, floor=-1.0)
         elif not np.ptp(values):
             # Every resample gives this difference, yet a share of other rows may not.
-            n = effective_groups(self._groups.sizes) if self._groups else float(a.rows)
+            n = self.units.effective_number
             if key not in METRICS:
                 n = float((a.predicted if key == "precision" else a.support)[self._score.label])
             most = wilson(0, n, self._bootstrap.confidence).high

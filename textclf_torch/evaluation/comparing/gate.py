@@ -10,19 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from textclf_torch.errors import InputError
 from textclf_torch.evaluation import resampling
 from textclf_torch.evaluation.comparing import pairing
 from textclf_torch.evaluation.comparing.significance import adjust_p_values, sign_test
-from textclf_torch.evaluation.groups import RowGroups
 from textclf_torch.evaluation.intervals import Bootstrap
 from textclf_torch.evaluation.outcomes import as_counts, differing_rows
 from textclf_torch.evaluation.results import Gate, Regression
 from textclf_torch.evaluation.scores import overall_scores
 from textclf_torch.evaluation.slicing import choose_slicers
+from textclf_torch.evaluation.units import Units
 
 # Enough permutations are drawn for a p-value this many times below the corrected level.
 _HEADROOM, _MAX_PERMUTATIONS = 20, 10**6
 _SCOPES = "overall", "label", "slice"
+_ANSWERED = "answered by the first system"
 
 
 class Score(NamedTuple):
@@ -66,17 +68,25 @@ class Check(NamedTuple):
         return resampling.permutation_p_of_loss(self.before, self.after, self.key, draws)
 
 
+def refuse_unreadable_baselines(test_sets: list[pairing.Members]) -> None:
+    """Refuse a first system whose predictions are blank or misspelt. Anything would beat it."""
+    for first in (members[0].system for members in test_sets):
+        problem = pairing.misspelt_labels(first)
+        if any(first.gold) and not any(first.predicted):
+            problem = f"{first.name} predicts no label on any row. Check its `predicted` column."
+        if problem:
+            raise InputError(f"`fail_if_worse` cannot judge against this baseline. {problem}")
+
+
 def checks_of(
-    members: pairing.Members, groups: RowGroups | None, scores: list[Score], number: int
+    members: pairing.Members, units: Units, scores: list[Score], number: int
 ) -> Iterator[Check]:
     """Yield the tests of each later system of a test set against its first."""
     first, outcomes = members[0].system, pairing.aligned_outcomes(members)
     labels = [first.names[label] for label in pairing.used_labels(members)]
-    by_group = None if groups is None else groups.members.tocsc()
 
-    def units(rows: Any = slice(None)) -> list[sparse.csr_array]:
-        tables = [one[rows] for one in outcomes]
-        return tables if by_group is None else [by_group[:, rows] @ one for one in tables]
+    def by_unit(rows: Any = slice(None)) -> list[sparse.csr_array]:
+        return [sparse.csr_array(units.sum(table[rows], rows)) for table in outcomes]
 
     def checks(tables: list[sparse.csr_array], tested: Score, **place: str) -> Iterator[Check]:
         counts = as_counts(tables[0].sum(axis=0))
@@ -96,18 +106,23 @@ def checks_of(
             )
             yield Check(found, tested.key, before, after)
 
-    whole = units()
+    whole = by_unit()
     for score in scores:
         yield from checks(whole, score, scope="overall")
     for label in range(len(labels)):
         if Score("f1", label) not in scores:
             yield from checks(whole, Score("f1", label), scope="label")
+    # Blank answers lower the first system's scores, and would let a poor later system pass.
+    if (abstained := first.abstained[members[0].order]).any():
+        tables = by_unit(np.flatnonzero(~abstained))
+        for score in scores:
+            yield from checks(tables, score, scope="slice", column=_ANSWERED, value="yes")
     columns = pairing.aligned_slices(members)
     for slicer in choose_slicers([columns]):
         assigned = slicer.assign(columns[slicer.column])
         for index, value in enumerate(slicer.values):
             if 0 < len(rows := np.flatnonzero(assigned == index)) < len(assigned):
-                tables, place = units(rows), {"column": slicer.column, "value": value}
+                tables, place = by_unit(rows), {"column": slicer.column, "value": value}
                 for score in scores:
                     yield from checks(tables, score, scope="slice", **place)
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from textclf_torch._core.copies import hash_rows, text_hash
 from textclf_torch._core.formatting import count_of, warn
 from textclf_torch._core.groups import group_name
 from textclf_torch.errors import InputError
@@ -19,6 +20,8 @@ from textclf_torch.evaluation.slicing import as_columns
 
 Rows = tuple[tuple[int, ...], ...]
 _MIN_ORDER_BYTES = 8
+_MIN_RENAMED_ROWS = 5
+_EMPTY_TEXT = text_hash("")
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class EncodedSystem(NamedTuple):
     slices: dict[str, list[str]]
     target: tuple[str, Any] | None
     n_labels: int
+    abstained: np.ndarray
 
 
 class AlignedSystem(NamedTuple):
@@ -94,7 +98,7 @@ Members = list[AlignedSystem]  # The systems of one test set.
 def pair_up(systems: Sequence[System]) -> tuple[list[Members], list[str], list[str]]:
     """Return the systems of each shared test set, the names of the unpaired systems, and notes."""
     encoded = encode_systems(systems)
-    (test_sets, notes), names = match_test_sets(encoded), encoded[0].names
+    test_sets, notes = match_test_sets(encoded)
     if len(test_sets) == len(systems):
         raise InputError(
             f"No two systems were tested on the same rows: {_mismatch(*encoded[:2])}. "
@@ -102,13 +106,7 @@ def pair_up(systems: Sequence[System]) -> tuple[list[Members], list[str], list[s
         )
     unpaired = [members[0].system.name for members in test_sets if len(members) == 1]
     notes += [f"{name} was left out: no other system has its test rows." for name in unpaired]
-    for one in encoded:
-        gold, predicted = (set(chain(*side)) for side in (one.gold, one.predicted))
-        if gold and predicted and not gold & predicted:
-            notes.append(
-                f'No prediction of {one.name} is a test label ("{names[min(predicted)]}" against '
-                f'"{names[min(gold)]}"), so all are wrong. Write both columns with the same names.'
-            )
+    notes += filter(None, map(misspelt_labels, encoded))
     for note in notes:
         warn(note)
     unhashed = [one.name for one in encoded if one.hashes is None and one.name not in unpaired]
@@ -128,7 +126,48 @@ def aligned_outcomes(members: Members) -> list[sparse.csr_array]:
         columns, starts = np.searchsorted(used, list(chain(*rows))), np.cumsum([0, *map(len, rows)])
         return sparse.csr_array((np.ones_like(columns), columns, starts), (len(rows), len(used)))
 
-    return [outcomes(matrix(s.gold), matrix(s.predicted))[order] for s, order in members]
+    return [
+        outcomes(matrix(s.gold), matrix(s.predicted), s.abstained)[order] for s, order in members
+    ]
+
+
+def text_keys(members: Members) -> np.ndarray | None:
+    """Return keys that the repeats of an aligned row share, if some system has text hashes."""
+    for system, order in members:
+        if system.hashes:
+            hashes = (system.hashes[row] for row in order)
+            return hash_rows(b"" if key == _EMPTY_TEXT else ascii(key).encode() for key in hashes)
+    return None
+
+
+def misspelt_labels(system: EncodedSystem) -> str | None:
+    """Say how a system's predictions seem to use other names than the true labels, if they do.
+
+    A predicted name that is never a true label stands for a label that is never predicted, if the
+    two mostly fall on the same rows.
+    """
+    gold, predicted = Counter(chain(*system.gold)), Counter(chain(*system.predicted))
+    names, advice = system.names, "Write both columns with the same names."
+    if gold and predicted and gold.keys().isdisjoint(predicted):
+        return (
+            f'No prediction of {system.name} is a test label ("{names[min(predicted)]}" against '
+            f'"{names[min(gold)]}"), so all are wrong. {advice}'
+        )
+    together = Counter(
+        (given, true)
+        for answers, labels in zip(system.predicted, system.gold, strict=True)
+        for given in answers
+        if given not in gold
+        for true in labels
+        if true not in predicted
+    )
+    for (given, true), n_rows in together.most_common():
+        if n_rows >= _MIN_RENAMED_ROWS and 2 * n_rows > max(predicted[given], gold[true] / 2):
+            return (
+                f'{system.name} never predicts the test label "{names[true]}", and predicts '
+                f'"{names[given]}" on {n_rows:,} of its rows, which all count as wrong. {advice}'
+            )
+    return None
 
 
 def aligned_slices(members: Members) -> dict[str, list[str]]:
@@ -169,7 +208,8 @@ def encode_systems(systems: Sequence[System]) -> list[EncodedSystem]:
             )
         slices = {} if system.slices is None else as_columns(system.slices, len(gold))
         rest = table.multilabel, names, groups, texts, system.source, slices, system.target
-        encoded.append(EncodedSystem(system.name, gold, predicted, hashes, *rest, system.n_labels))
+        last = system.n_labels, table.abstained
+        encoded.append(EncodedSystem(system.name, gold, predicted, hashes, *rest, *last))
     return encoded
 
 

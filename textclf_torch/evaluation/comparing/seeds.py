@@ -14,10 +14,10 @@ from scipy import sparse
 from textclf_torch.evaluation import macro, resampling
 from textclf_torch.evaluation.comparing import pairing
 from textclf_torch.evaluation.comparing.significance import mcnemar
-from textclf_torch.evaluation.groups import score_interval
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
 from textclf_torch.evaluation.outcomes import OutcomeCounts, indicators
 from textclf_torch.evaluation.scores import METRICS, ConfusionCounts
+from textclf_torch.evaluation.units import score_interval
 
 Runs = Sequence[pairing.System]
 

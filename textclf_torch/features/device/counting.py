@@ -35,7 +35,7 @@ def count(settings: NgramSettings, texts: list[str], device: torch.device) -> De
     if any(map(learns_terms, terms.blocks)):
         chunks = list(chunks)
         terms = Terms(terms.tokenizer, _learn_blocks(terms.blocks, chunks))
-    return _counts(settings, terms, chunks, device)
+    return _counts(settings, terms, chunks, device).with_copies_of(texts)
 
 
 def count_known(

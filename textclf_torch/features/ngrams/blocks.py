@@ -21,6 +21,7 @@ from textclf_torch.features.ngrams.lexicon import encode
 from textclf_torch.features.ngrams.pairs import PairBlock
 from textclf_torch.features.ngrams.patterns import PatternBlock
 from textclf_torch.features.ngrams.phrases import Phrases
+from textclf_torch.features.ngrams.scanner import scan
 from textclf_torch.features.ngrams.tokenizer import Tokenizer, listed_stop_words
 from textclf_torch.features.ngrams.words import FirstWordBlock, WordBlock, fixed_words
 from textclf_torch.settings.ngrams import NgramSettings
@@ -44,6 +45,30 @@ class Terms:
     def per_column(self, values: Any) -> np.ndarray:
         """Take one value per block, and repeat it for each of that block's columns."""
         return np.repeat(values, np.diff(self.edges))
+
+    @property
+    def may_learn_phrases(self) -> bool:
+        """Whether some block learns terms of several words from the training texts."""
+        return any(
+            learns_terms(block) and (not isinstance(block, WordBlock) or block.ngrams[1] > 1)
+            for block in self.blocks
+        )
+
+    def is_learnt_phrase(self) -> np.ndarray:
+        """Return a mask of the terms that were learnt from the texts and have several tokens.
+
+        A character n-gram has several if it crosses punctuation, or is in a script with no spaces.
+        """
+        masks = []
+        for block in self.blocks:
+            terms: Any = block.terms
+            if not learns_terms(block):
+                masks.append(np.zeros(len(terms), bool))
+            elif isinstance(block, CharacterBlock):
+                masks.append(np.diff(scan(terms, "unicode").bounds) > 1)
+            else:
+                masks.append((terms.grams[:, 1:2] >= 0).any(1))
+        return np.concatenate(masks)
 
     def count(self, texts: Texts) -> tuple[CsrArrays, np.ndarray]:
         """Return the counts of known terms, and each text's total of terms, (n_texts, n_blocks)."""

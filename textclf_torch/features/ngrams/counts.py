@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy
 
+from textclf_torch._core.copies import first_copies
 from textclf_torch._kernels.products import take_columns
 from textclf_torch._kernels.threads import balanced_slices, kernel, map_threads
+from textclf_torch.data.copies import copy_keys
 from textclf_torch.errors import InputError
 from textclf_torch.features.ngrams.blocks import Terms
 from textclf_torch.features.ngrams.count_matrix import MAX_NONZEROS
@@ -28,6 +30,8 @@ class Counts:
     """Each row's number of terms in each block, shape (n_rows, n_blocks)."""
     terms: Terms
     settings: dict[str, Any]
+    copies: np.ndarray | None = None
+    """A key for each row, which its copies share. It is None if no term has several words."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -49,7 +53,9 @@ class Counts:
 
     def take(self, rows: Any) -> Counts:
         """Return the given rows: indices (which may repeat), a mask or a slice."""
-        return replace(self, rows=self.rows[rows], lengths=np.ascontiguousarray(self.lengths[rows]))
+        lengths = np.ascontiguousarray(self.lengths[rows])
+        copies = None if self.copies is None else self.copies[rows]
+        return replace(self, rows=self.rows[rows], lengths=lengths, copies=copies)
 
     __getitem__ = take
 
@@ -71,7 +77,7 @@ class Counts:
         matrix = self._with_columns(self.terms.per_column(kept))
         lengths = np.ascontiguousarray(self.lengths[:, kept])
         settings = self.settings | dict.fromkeys(names)
-        return type(self)(matrix, np.arange(len(self)), lengths, terms, settings)
+        return type(self)(matrix, np.arange(len(self)), lengths, terms, settings, self.copies)
 
     def _with_columns(self, keep: np.ndarray) -> Any:
         return take_columns(self.matrix, np.flatnonzero(keep))
@@ -91,6 +97,27 @@ class Counts:
     def document_frequencies(self) -> np.ndarray:
         """Return the number of rows that have each term, shape (n_terms,)."""
         return self._column_sums(np.int32, presence=True).astype(np.int64)
+
+    def with_copies_of(self, texts: list[str]) -> Self:
+        """Add `copies`, if the terms need them. The texts are those that were counted."""
+        return replace(self, copies=copy_keys(texts)) if self.terms.may_learn_phrases else self
+
+    def frequencies_among_copies(self) -> np.ndarray:
+        """Return how much the copies add to each term's document frequency, shape (n_terms,).
+
+        A group of copies in which three rows have the term adds 2.
+        """
+        firsts = np.arange(len(self)) if self.copies is None else first_copies(self.copies)
+        rows = np.flatnonzero(np.bincount(firsts, minlength=len(self))[firsts] > 1)
+        if not len(rows):
+            return np.zeros(len(self.terms), np.int64)
+        matrix = self.take(rows).matrix
+        members = np.ones(len(rows), np.float32), (firsts[rows], np.arange(len(rows)))
+        by_group = scipy.sparse.csr_matrix(members) @ matrix
+        in_rows, in_groups = (
+            np.bincount(part.indices, minlength=len(self.terms)) for part in (matrix, by_group)
+        )
+        return in_rows - in_groups
 
     def term_frequencies(self) -> np.ndarray:
         """Return the total count of each term, shape (n_terms,)."""

@@ -122,7 +122,8 @@ def count(settings: NgramSettings, texts: list[str]) -> Counts:
     """Return the unpruned counts of every term in the texts."""
     terms, rows, lengths = terms_to_learn(settings).learn(texts)
     matrix = rows.to_csr(len(terms))
-    return Counts(matrix, np.arange(len(lengths)), lengths, terms, settings.counting())
+    counts = Counts(matrix, np.arange(len(lengths)), lengths, terms, settings.counting())
+    return counts.with_copies_of(texts)
 
 
 def fit_counts(
@@ -133,7 +134,9 @@ def fit_counts(
     df = counts.document_frequencies()
     by_count = settings.max_features and settings.weighting != "binary"
     totals = counts.term_frequencies() if by_count else df
-    keep, idf = _prune(counts.terms, df, totals, len(counts), settings)
+    keep, idf = _prune(
+        counts.terms, df, totals, len(counts), settings, _rare_phrases(counts, df, settings)
+    )
     matrix = _weigh_kept(counts, keep, idf, settings)
     if settings.select:
         scores = selection.relevance(_on_host(matrix), y, settings.select, weights)
@@ -169,14 +172,32 @@ def _require_same_counting(counts: Counts, settings: NgramSettings) -> None:
             raise InputError(f"These counts were made with another {name}. Count the texts again.")
 
 
+def _rare_phrases(counts: Counts, df: np.ndarray, settings: NgramSettings) -> np.ndarray | None:
+    """Return a mask of the terms of several words that too few distinct texts have.
+
+    The phrases that only one text has get equal weights, and can be chained to recover that text.
+    """
+    if settings.min_phrase_df == 1 or not counts.terms.may_learn_phrases:
+        return None
+    distinct_texts = df - counts.frequencies_among_copies()
+    return (distinct_texts < settings.min_phrase_df) & counts.terms.is_learnt_phrase()
+
+
 def _prune(
-    terms: Terms, df: np.ndarray, totals: np.ndarray, n_documents: int, settings: NgramSettings
+    terms: Terms,
+    df: np.ndarray,
+    totals: np.ndarray,
+    n_documents: int,
+    settings: NgramSettings,
+    barred: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a mask of the raw columns to keep, and every raw column's IDF."""
     if n_documents == 0:
         raise InputError("There are no texts to fit the features on.")
     fixed = terms.per_column([block.fixed for block in terms.blocks])
     keep = selection.within_frequency_limits(df, n_documents, settings) & ~fixed
+    if barred is not None:
+        keep &= ~barred
     if settings.max_features:
         keep = selection.top_k(totals, keep, settings.max_features)
     keep |= fixed
@@ -191,7 +212,8 @@ def _require_terms(keep: np.ndarray, n_documents: int, pruned: bool = True) -> N
     if keep.any():
         return
     cause = (
-        "no term is left within the frequency limits. Lower `min_df` or raise `max_df`"
+        "no term is left within the frequency limits. Lower `min_df` or `min_phrase_df`, or raise "
+        "`max_df`"
         if pruned
         else "they are empty, or hold only stop words and what the tokenizer skips. Check the "
         "text column, `stop_words`, `token_pattern` and `word_ngrams`"

@@ -1,51 +1,85 @@
-"""Fold each long run of digits into one token, so that no term holds a phone or card number."""
+"""Fold each long number into one token, so that no term holds a phone or card number."""
 
 import re
+from functools import cache
 
 import numpy as np
 
+from textclf_torch._kernels.intrinsics import load
 from textclf_torch._kernels.threads import kernel
 from textclf_torch.features.ngrams.lexicon import PADDING, Lexicon
 
 DIGITS = 7
 FOLDED = "0" * DIGITS
-LONG_NUMBER = re.compile(rf"\d{{{DIGITS},}}")
+# Up to `MAX_GAP` of these may stand between two digits of one number, as in (555) 010-9999.
+SEPARATORS = " ().-\u2010\u2011\u2012\u2013"
+MAX_GAP = 3
+_EVERY_BYTE = 0x0101010101010101
 
 
-def fold_numbers(texts: Lexicon) -> Lexicon:
-    """Do a much faster `LONG_NUMBER.sub(FOLDED, text)` for ASCII digits. Overwrites `texts`."""
+def long_number_pattern(gap: int, digit: str = r"\d") -> str:
+    """Return the pattern of a long number that has at most `gap` separators in a row."""
+    separators = SEPARATORS.replace("-", r"\-")
+    return f"{digit}(?:[{separators}]{{0,{gap}}}{digit}){{{DIGITS - 1},}}"
+
+
+@cache
+def long_numbers(gap: int) -> re.Pattern[str]:
+    return re.compile(long_number_pattern(gap))
+
+
+def fold_numbers(texts: Lexicon, gap: int) -> Lexicon:
+    """Do a much faster `long_numbers(gap).sub(FOLDED, text)` for ASCII digits, in place."""
     offsets = texts.offsets.copy()
-    if not _fold(texts.data, offsets):
+    if not _fold(texts.data, offsets, gap):
         return texts
     texts.data[offsets[-1] :] = 0
     return Lexicon(texts.data[: offsets[-1] + PADDING], offsets)
 
 
 @kernel
-def _fold(data: np.ndarray, offsets: np.ndarray) -> bool:
+def _number_at(data: np.ndarray, at: int, end: int, gap: int) -> tuple[int, int]:
+    """Return how many digits the number that starts here has, and where its last digit ends."""
+    n_digits, last, n_separators = 0, at, 0
+    while at < end and n_separators <= gap:
+        byte = data[at]
+        if 48 <= byte <= 57:
+            n_digits, last, n_separators = n_digits + 1, at + 1, 0
+        elif byte == 32 or byte == 40 or byte == 41 or byte == 45 or byte == 46:
+            n_separators += 1
+        elif byte == 0xE2 and data[at + 1] == 0x80 and 0x90 <= data[at + 2] <= 0x93:
+            n_separators, at = n_separators + 1, at + 2
+        else:
+            break
+        at += 1
+    return n_digits, last
+
+
+@kernel
+def _fold(data: np.ndarray, offsets: np.ndarray, gap: int) -> bool:
     """Fold numbers in place and close the gaps. Return whether there was any long number."""
     # The bytes before `moved` are in place. Later ones still have to move back by `shift`.
-    start = moved = shift = 0
+    position = moved = shift = 0
     found = False
     for text in range(1, len(offsets)):
-        end, probe = offsets[text], start + DIGITS - 1
-        # A long number spans at least DIGITS bytes, so it is enough to test every DIGITS-th byte.
-        while probe < end:
-            if 48 <= data[probe] <= 57:
-                first, last = probe, probe + 1
-                while first > max(start, moved) and 48 <= data[first - 1] <= 57:
-                    first -= 1
-                while last < end and 48 <= data[last] <= 57:
-                    last += 1
-                if last - first >= DIGITS:
-                    for at in range(moved, first if shift else moved):
-                        data[at - shift] = data[at]
-                    for at in range(first, first + DIGITS):
-                        data[at - shift] = 48
-                    found, moved, shift = True, last, shift + last - first - DIGITS
-                probe = last
-            probe += DIGITS
-        start, offsets[text] = end, end - shift
-    for at in range(moved, start if shift else moved):
+        end = offsets[text]
+        while position < end:
+            # This turns digits into bytes below 10, and tests eight bytes for those at once.
+            eight = load(data, position) ^ 48 * _EVERY_BYTE
+            if not (eight - 10 * _EVERY_BYTE) & ~eight & ~(0x7F * _EVERY_BYTE):
+                position += 8
+                continue
+            while position < end and not 48 <= data[position] <= 57:
+                position += 1
+            n_digits, last = _number_at(data, position, end, gap)
+            if n_digits >= DIGITS:
+                for at in range(moved, position if shift else moved):
+                    data[at - shift] = data[at]
+                for at in range(position, position + DIGITS):
+                    data[at - shift] = 48
+                found, moved, shift = True, last, shift + last - position - DIGITS
+            position = last
+        position, offsets[text] = end, end - shift
+    for at in range(moved, position if shift else moved):
         data[at - shift] = data[at]
     return found

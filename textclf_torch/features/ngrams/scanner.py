@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from textclf_torch._core.copies import UNSPACED_SCRIPTS
 from textclf_torch._kernels.intrinsics import load
 from textclf_torch._kernels.threads import kernel
 from textclf_torch.features.ngrams.lexicon import Lexicon, Strings
@@ -24,12 +25,9 @@ SPACE, LETTER, MARK, JOINER, SINGLE, EMOJI, FLAG = range(7)
 OUTSIDE, IN_WORD, IN_SYMBOL, JOINED, HALF_FLAG, ONE_LETTER = range(0, 48, 8)
 OPEN, CLOSE = 64, 128
 
-_UNSPACED = "".join(
-    rf"\p{{{script}}}" for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Mymr")
-)
 # A later line overrides an earlier one, and a character that matches none of them is SINGLE.
 _UNICODE_CLASSES = (
-    (LETTER, rf"[[\p{{L}}\p{{N}}_]--[{_UNSPACED}\u30fc]]+"),
+    (LETTER, rf"[[\p{{L}}\p{{N}}_]--[{UNSPACED_SCRIPTS}\u30fc]]+"),
     (EMOJI, r"[\p{Extended_Pictographic}--\p{L}]+"),
     (FLAG, r"\p{Regional_Indicator}+"),
     (SPACE, r"[\p{Z}\p{Cc}\p{Cf}]+"),

@@ -20,7 +20,7 @@ from textclf_torch.features.reduction import Reduction
 from textclf_torch.features.weighting import scheme_of
 from textclf_torch.settings.ngrams import OLD_FORMAT_VALUES, NgramSettings, check_ngrams
 
-FORMAT = 3
+FORMAT = 4
 Parts = tuple[NgramSettings, Terms, np.ndarray, Reduction | None]
 
 

@@ -1,22 +1,64 @@
 """Normalise texts and split them into tokens."""
 
 import re
-import unicodedata
-from functools import cache, partial
+from functools import cache
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from textclf_torch._core.copies import CURLY_QUOTES, INVISIBLE
+from textclf_torch._core.copies import CURLY_QUOTES, INVISIBLE, TURKISH_I, replace_all, unicode_form
 from textclf_torch._core.formatting import warn
 from textclf_torch._kernels.character_map import CharacterMap
 from textclf_torch._kernels.packed_texts import PackedTexts, Texts
 from textclf_torch.features.ngrams.lexicon import Lexicon, Strings, encode
-from textclf_torch.features.ngrams.numbers import DIGITS, FOLDED, LONG_NUMBER, fold_numbers
+from textclf_torch.features.ngrams.numbers import (
+    DIGITS,
+    FOLDED,
+    MAX_GAP,
+    fold_numbers,
+    long_numbers,
+)
 from textclf_torch.features.ngrams.scanner import Tokens, scan
 from textclf_torch.settings.ngrams import NgramSettings
 
-Replacements = tuple[tuple[str, str], ...]
+# Only this many characters are looked at to tell whether the next one joins them.
+_CONTEXT = 32
+
+
+class Normalizer(NamedTuple):
+    """The steps that are applied to a text before it is split, in the order of these fields."""
+
+    # What to replace before NFKC. With None, the text keeps its Unicode form.
+    replacements: tuple[tuple[str, str], ...] | None
+    lowercase: bool
+    joins_turkish_i: bool
+    # How many separators a long number may have between two digits. With None, none is folded.
+    number_gap: int | None
+
+    @classmethod
+    def of(cls, settings: NgramSettings) -> "Normalizer":
+        if settings.tokenizer != "unicode":
+            return cls(None, settings.lowercase, False, None)
+        replacements = INVISIBLE | (CURLY_QUOTES if settings.straight_quotes else {})
+        current = settings.tokenizer_version > 1
+        gap = MAX_GAP if current else 0
+        return cls(
+            tuple(replacements.items()),
+            settings.lowercase,
+            settings.lowercase and current,
+            gap if settings.fold_numbers else None,
+        )
+
+    def apply(self, text: str) -> str:
+        text = self.with_numbers_kept(text)
+        return text if self.number_gap is None else long_numbers(self.number_gap).sub(FOLDED, text)
+
+    def with_numbers_kept(self, text: str) -> str:
+        if self.replacements is not None and not text.isascii():
+            text = unicode_form("NFKC", replace_all(text, self.replacements))
+        text = text.lower() if self.lowercase else text
+        return replace_all(text, TURKISH_I.items()) if self.joins_turkish_i else text
 
 
 class Tokenizer:
@@ -25,28 +67,22 @@ class Tokenizer:
     def __init__(self, settings: NgramSettings, stop_words: list[str], limit: int = 0) -> None:
         self.limit = limit
         self.name = settings.tokenizer
-        self.lowercase = settings.lowercase
-        self.replacements = INVISIBLE | (CURLY_QUOTES if settings.straight_quotes else {})
-        self.folds_numbers = settings.fold_numbers and self.name == "unicode"
+        self.normalizer = Normalizer.of(settings)
         self.pattern = re.compile(settings.token_pattern) if settings.token_pattern else None
         self.stop_words = stop_words
         self._stop = encode(sorted(set(self.normalise(stop_words)))) if stop_words else None
 
     def normalise(self, texts: Texts) -> list[str]:
-        return [_normalise(text, *self._steps, self.folds_numbers) for text in texts]
+        return list(map(self.normalizer.apply, texts))
 
     def encode(self, texts: Texts) -> Lexicon:
         """Return the results of `normalise` as UTF-8."""
-        packed = _character_map(*self._steps, self.folds_numbers)(PackedTexts.of(texts))
-        encoded = Lexicon(packed.data, packed.offsets)
-        return fold_numbers(encoded) if self.folds_numbers else encoded
-
-    @property
-    def _steps(self) -> tuple[Replacements | None, bool]:
-        return tuple(self.replacements.items()) if self.name == "unicode" else None, self.lowercase
+        packed = _character_map(self.normalizer)(PackedTexts.of(texts))
+        encoded, gap = Lexicon(packed.data, packed.offsets), self.normalizer.number_gap
+        return encoded if gap is None else fold_numbers(encoded, gap)
 
     def _unfolded(self, texts: list[str]) -> list[str]:
-        return [_normalise(text, *self._steps, False) for text in texts]
+        return list(map(self.normalizer.with_numbers_kept, texts))
 
     def tokens(self, texts: Texts) -> Tokens:
         """Return the tokens that are not stop words, as byte ranges of the normalised texts."""
@@ -91,12 +127,12 @@ class Tokenizer:
     def origins(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         """For each byte of the normalised text, return where in `text` it starts and ends."""
         starts, ends = self._unfolded_origins(text)
-        if not self.folds_numbers:
+        if (gap := self.normalizer.number_gap) is None:
             return starts, ends
         (unfolded,), kept = self._unfolded([text]), np.ones(len(starts), bool)
         edges = np.flatnonzero(encode([unfolded]).data & 0xC0 != 0x80)
         # Each byte of a folded number maps to the whole original number.
-        for number in LONG_NUMBER.finditer(unfolded):
+        for number in long_numbers(gap).finditer(unfolded):
             first, last = edges[[*number.span()]]
             starts[first:last], ends[first:last] = starts[first], ends[last - 1]
             kept[first + DIGITS : last] = False
@@ -107,13 +143,17 @@ class Tokenizer:
             return np.arange(len(text)), np.arange(1, len(text) + 1)
         import regex
 
-        pieces: list[str] = []
+        clusters: list[list[str]] = []
+        before = ""  # The last few characters that normalising does not drop.
         for piece in regex.findall(r"\X", text):
             # Some neighbours, such as Korean letters typed one by one, normalise into one.
-            if pieces and not piece.isascii() and self._merge_when_normalised(pieces[-1], piece):
-                pieces[-1] += piece
+            if clusters and not piece.isascii() and self._merge_when_normalised(before, piece):
+                clusters[-1].append(piece)
+                before = self._unfolded([before + piece])[0][-_CONTEXT:]
             else:
-                pieces.append(piece)
+                clusters.append([piece])
+                before = piece[-_CONTEXT:]
+        pieces = list(map("".join, clusters))
         edges = np.cumsum([0, *map(len, pieces)])
         sizes = np.diff(encode(self._unfolded(pieces)).offsets)
         return np.repeat(edges[:-1], sizes), np.repeat(edges[1:], sizes)
@@ -123,29 +163,18 @@ class Tokenizer:
         return not second or len(first) + len(second) != len(both)
 
 
-def _normalise(text: str, replacements: Replacements | None, lowercase: bool, folds: bool) -> str:
-    """Without `replacements`, the text keeps its Unicode form."""
-    if replacements is not None and not text.isascii():
-        for old, new in replacements:
-            text = text.replace(old, new)
-        text = unicodedata.normalize("NFKC", text)
-    text = text.lower() if lowercase else text
-    return LONG_NUMBER.sub(FOLDED, text) if folds else text
-
-
 @cache
-def _character_map(replacements: Replacements | None, lowercase: bool, folds: bool) -> CharacterMap:
-    """Return `_normalise` for packed texts. It may leave runs of ASCII digits to `fold_numbers`."""
+def _character_map(normalizer: Normalizer) -> CharacterMap:
+    """Return the normalizer for packed texts. It may leave ASCII digits to `fold_numbers`."""
 
     def is_contextual(character: str) -> bool:
+        forms = normalizer._replace(lowercase=False).with_numbers_kept(character)
+        has_other_digits = any(form.isdecimal() and not form.isascii() for form in forms)
         # A capital sigma has another lower case at the end of a word.
-        return any(
-            (lowercase and one == "Σ") or (folds and one.isdecimal() and not one.isascii())
-            for one in _normalise(character, replacements, False, False)
-        )
+        has_sigma = normalizer.lowercase and "Σ" in forms
+        return has_sigma or (has_other_digits and normalizer.number_gap is not None)
 
-    normalise = partial(_normalise, replacements=replacements, lowercase=lowercase, folds=folds)
-    return CharacterMap(normalise, is_contextual)
+    return CharacterMap(normalizer.apply, is_contextual)
 
 
 def listed_stop_words(settings: NgramSettings) -> list[str]:

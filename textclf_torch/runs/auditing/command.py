@@ -9,6 +9,7 @@ from textclf_torch._core.atomic import replacing
 from textclf_torch._core.formatting import printable
 from textclf_torch._core.result_table import ResultTable
 from textclf_torch._core.validation import refuse_non_default
+from textclf_torch.data.annotations import CHOSEN, HARD, RANDOM
 from textclf_torch.data.readers.request import normalize_name
 from textclf_torch.data.sources import find_files
 from textclf_torch.data.writers.safe_csv import open_csv
@@ -155,6 +156,7 @@ def _write(result: Audit, plan: Plan) -> None:
         table = {column: [one[column] for one in records] for column in _COLUMNS[name]}
         if name in to_fill:
             table = _with_training_columns(table, records, plan)
+            table[CHOSEN] = [HARD if name == run_folder.TO_LABEL else RANDOM] * len(records)
         with open_csv(result.folder / name, list(table)) as writer:
             writer.write_rows(zip(*table.values(), strict=True))
     for action in result.findings["actions"]:

@@ -30,6 +30,7 @@ from textclf_torch.auditing.suspects import find_suspects
 from textclf_torch.auditing.uncertainty import least_certain
 from textclf_torch.auditing.variety import varied
 from textclf_torch.data import Corpus
+from textclf_torch.evaluation.units import Units
 from textclf_torch.features.base import Inputs
 from textclf_torch.runs.rows.dataset import Dataset, Workspace
 from textclf_torch.runs.training.fitting import fit_in_memory, training_rows
@@ -39,6 +40,7 @@ from textclf_torch.settings.commands import keys
 from textclf_torch.settings.fit import TextSettings, takes_minibatches
 from textclf_torch.settings.models import kind_of
 from textclf_torch.training.featurizing import prepare
+from textclf_torch.training.out_of_fold import scored_splits
 
 Record = dict[str, Any]
 
@@ -81,8 +83,9 @@ class Auditor:
         baseline = likeliest(rows.targets, np.broadcast_to(sizes, probabilities.shape))
         suspects, duplicates = self._suspects(probabilities), self._duplicates()
         splits = self.validator.splits(rows)
-        # Only held-out rows are scored. No fold holds out repeated copies or the earliest times.
-        scored = np.flatnonzero(is_held_out(splits, len(rows)))
+        # Only held-out rows are scored. That leaves out repeated copies, the earliest times, and
+        # the rows that were chosen for being hard.
+        scored = np.flatnonzero(is_held_out(scored_splits(rows, splits) or splits, len(rows)))
         held_out = rows if len(scored) == len(rows) else rows.take(scored)
         too_few = self.split.too_few
         findings = {
@@ -227,7 +230,8 @@ class Auditor:
             ((_, inputs),) = trained.test or ()
             targets = trained.model.labels.encode(test.labels)
             columns = targets, trained.model.predict(inputs).given, np.ones(len(test))
-            units = group_numbers(self._group_cells(test), len(test))
+            groups = test.columns.get(self.plan.data.group or "")
+            units = Units.of(len(test), groups, np.array(tested, np.uint64) + np.uint64(1)).numbers
             for key, kept in ("score_with", np.ones_like(leaked)), ("score_without", ~leaked):
                 if kept.any():
                     leaks[key] = self._score(Outcomes.of(*(one[kept] for one in (*columns, units))))
@@ -282,7 +286,9 @@ class Auditor:
 
     def _drift(self, new: Corpus, groups: np.ndarray) -> Record:
         texts, n_train = self.texts + new.texts, len(self.corpus)
-        rows = [*range(n_train), *range(len(self.texts), len(texts))]
+        # Rows that were chosen for being hard differ from any input, though nothing has drifted.
+        typical = range(n_train) if self.rows.hard is None else np.flatnonzero(~self.rows.hard)
+        rows = [*typical, *range(len(self.texts), len(texts))]
         kept = np.array([row for row in rows if texts[row].strip()])
         level, validator = self.request.significance, self.validator
         cells = [one for part in (self.corpus, self.test, new) for one in self._group_cells(part)]

@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,34 +22,45 @@ _TEACHER_CHARACTERS, _STUDENT_CHARACTERS = 20_000, 1_000_000
 
 
 class LargerModel:
-    """Scores `larger` on the rows that `model` is scored on. If it is None, this does nothing."""
+    """Scores `model` and `larger` on the same rows. If `larger` is None, this does nothing."""
 
     def __init__(self, model: Model, larger: Model | None) -> None:
         self.model, self.larger = model, larger
-        self._tested = Accumulator(model.labels.names, resamples=0)
+        self._tested = self._new_totals()
+
+    @classmethod
+    def of_student(cls, student: Model, teacher: Model | None) -> "LargerModel":
+        """Score both under the teacher's kind of rule, which has no target and never abstains."""
+        untargeted = student.details.untargeted_decision or student.decision
+        return cls(replace(student, decision=untargeted), teacher)
 
     def also_scoring(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Yield each test batch and score the larger model on it, so one pass serves both."""
+        """Yield each test batch and score both models on it, so one pass serves both."""
         for batch in batches:
             yield batch
-            if self.larger:
-                _score(self.larger, batch, self._tested)
+            self._score_both(batch, self._tested)
 
     def scores(self, test: Evaluation | None, validation: Batch | None) -> tuple[Scores, Scores]:
         """Return both models' scores, under "test" or, with no test rows, under "validation"."""
         if self.larger and test:
-            part, small, large = "test", test, self._tested.result()
+            part, totals = "test", self._tested
         elif self.larger and validation:
-            part, names = "validation", self.model.labels.names
-            small, large = (
-                _score(one, validation, Accumulator(names, resamples=0)).result()
-                for one in (self.model, self.larger)
-            )
+            part, totals = "validation", self._new_totals()
+            self._score_both(validation, totals)
         else:
             return {}, {}
+        small, large = (accumulator.result() for accumulator in totals)
         keys = [*(["precision_at_1", "micro_f1"] if small.multilabel else ["accuracy"]), "macro_f1"]
         ours, theirs = ({part: {key: one.scores[key] for key in keys}} for one in (small, large))
         return ours, theirs
+
+    def _new_totals(self) -> list[Accumulator]:
+        return [Accumulator(self.model.labels.names, resamples=0) for _ in range(2)]
+
+    def _score_both(self, batch: Batch, totals: list[Accumulator]) -> None:
+        if self.larger:
+            for model, accumulator in zip((self.model, self.larger), totals, strict=True):
+                _score(model, batch, accumulator)
 
 
 def size_metrics(model: Model, scores: Scores, unlimited: Scores) -> dict[str, Any]:
@@ -87,10 +99,9 @@ def _speed(model: Model, texts: list[str], n_characters: int) -> float:
     return len(sample) / (time.perf_counter() - started)
 
 
-def _score(model: Model, batch: Batch, totals: Accumulator) -> Accumulator:
+def _score(model: Model, batch: Batch, totals: Accumulator) -> None:
     corpus, inputs = batch
     for start in range(0, len(corpus), model.batch_rows):
         end = min(start + model.batch_rows, len(corpus))
         answers = model.predict(inputs.take(np.arange(start, end)))
         totals.update_labels(corpus.labels[start:end], answers.served, answers.probabilities)
-    return totals

@@ -70,8 +70,9 @@ def write_results(
     """Test the model and write the results. metrics.json comes last, and marks a finished run."""
     model, details, started = trained.model, trained.model.details, time.perf_counter()
     scoring = ScoringSettings.of(values)
-    scorer = Scorer(model, scoring, streaming=values["streaming"], group=values["group"])
-    unpruned, teacher = (LargerModel(model, one) for one in (details.unlimited, details.teacher))
+    scorer = Scorer(model, scoring, DataSettings.of(values))
+    unpruned = LargerModel(model, details.unlimited)
+    teacher = LargerModel.of_student(model, details.teacher)
     details.unlimited = details.teacher = evaluation = None
     if trained.test is not None:
         batches = teacher.also_scoring(unpruned.also_scoring(trained.test))

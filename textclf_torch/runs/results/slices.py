@@ -6,6 +6,7 @@ from itertools import chain
 from typing import IO, Any
 
 from textclf_torch.evaluation import Evaluation, encode
+from textclf_torch.evaluation.units import Units
 
 
 class SliceRows:
@@ -14,23 +15,30 @@ class SliceRows:
     def __init__(self, file: IO[str]) -> None:
         self._file = file
 
-    def add(self, labels: Any, predicted: Any, columns: dict[str, list[str]]) -> None:
-        self._file.write(json.dumps([labels, predicted, columns]) + "\n")
+    def add(
+        self, labels: Any, predicted: Any, columns: dict[str, list[str]], buckets: list[int]
+    ) -> None:
+        """`buckets` come from `StreamedCopies`, and are empty if the rows are not streamed."""
+        self._file.write(json.dumps([labels, predicted, columns, buckets]) + "\n")
 
-    def score(self, evaluation: Evaluation, groups: list[str], target: str | None) -> Evaluation:
+    def score(self, evaluation: Evaluation, units: Units | None, target: str | None) -> Evaluation:
         from textclf_torch.evaluation.slices import Batch, with_slices
 
-        def batches() -> Iterator[Batch]:
+        def parts() -> Iterator[Any]:
             self._file.seek(0)
-            parts: Any = map(json.loads, self._file)
-            if groups:
-                parts = [_joined(*zip(*parts, strict=True))]
-            for labels, predicted, columns in parts:
+            return map(json.loads, self._file)
+
+        def batches() -> Iterator[Batch]:
+            # Rows that are not independent must come as one batch.
+            found = parts() if units is None else [_joined(*zip(*parts(), strict=True))]
+            for labels, predicted, columns, _ in found:
                 yield *encode(labels, predicted, evaluation.names)[:2], columns
 
-        return with_slices(evaluation, batches, groups or None, target)
+        if units is None and evaluation.groups:
+            units = Units.of(evaluation.rows, [bucket for part in parts() for bucket in part[3]])
+        return with_slices(evaluation, batches, units, target)
 
 
-def _joined(labels: Any, predicted: Any, columns: Any) -> tuple[Any, Any, dict[str, list[str]]]:
+def _joined(labels: Any, predicted: Any, columns: Any, buckets: Any) -> tuple[Any, ...]:
     cells = {name: [cell for part in columns for cell in part[name]] for name in columns[0]}
-    return list(chain(*labels)), list(chain(*predicted)), cells
+    return list(chain(*labels)), list(chain(*predicted)), cells, list(chain(*buckets))

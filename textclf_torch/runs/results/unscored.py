@@ -9,6 +9,7 @@ import numpy as np
 from textclf_torch._core.formatting import printable, shorten
 from textclf_torch.auditing.uncertainty import least_certain
 from textclf_torch.data import Corpus
+from textclf_torch.data.annotations import CHOSEN, HARD, RANDOM
 from textclf_torch.data.writers.safe_csv import open_csv
 from textclf_torch.evaluation.summary import table_lines
 from textclf_torch.features.base import Inputs
@@ -59,6 +60,7 @@ def write_texts_to_label(
         first, *empty = model.columns["text"] + model.columns["label"]
         table = {first: rows} | dict.fromkeys(empty, [""] * len(rows))
         table |= {f"model_{key}" if key in table else key: cells for key, cells in more.items()}
+        table[CHOSEN] = [HARD if name == run_folder.TO_LABEL else RANDOM] * len(rows)
         with open_csv(folder / name, list(table)) as writer:
             writer.write_rows(zip(*table.values(), strict=True))
 

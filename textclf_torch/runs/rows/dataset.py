@@ -2,28 +2,25 @@
 
 import time
 import zlib
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from textclf_torch._core.copies import copy_keys, is_copied, unseen_mask
+from textclf_torch._core.copies import is_copied, unseen_mask
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.out_of_memory import explain_out_of_memory
 from textclf_torch.auditing.random_sample import random_sample
 from textclf_torch.data import SAMPLE_PATH, Corpus, ReadOptions, iter_corpus, read_corpus
-from textclf_torch.data.annotations import TO_LABEL_COLUMNS
 from textclf_torch.data.checks import check_training_labels
-from textclf_torch.data.corpus import LabelForm
+from textclf_torch.data.copies import copy_keys, new_texts
+from textclf_torch.data.corpus import LabelForm, concatenate
 from textclf_torch.data.label_names import read_label_names, with_listed_spelling
 from textclf_torch.data.newsgroups import load_newsgroups
-from textclf_torch.data.reading import has_columns
-from textclf_torch.data.remote import as_path
 from textclf_torch.data.sources import Paths, find_files, name_of
 from textclf_torch.data.splits import too_few_to_test
-from textclf_torch.data.unlabelled import new_texts
 from textclf_torch.errors import InputError
 from textclf_torch.runs.config_file import absolute
 from textclf_torch.runs.messages import collecting_warnings
@@ -69,14 +66,13 @@ class Dataset:
 
 
 class _Files(NamedTuple):
-    """What a run's files hold, before any split. `hard` names the to_label.csv files."""
+    """What a run's files hold, before any split."""
 
     train: Corpus
     validation: Corpus | None
     test: Corpus | None
     descriptions: dict[str, str] | None
     unlabelled: Corpus | None
-    hard: set[str]
 
 
 class Workspace:
@@ -205,66 +201,71 @@ def _read(
         validation, test = (
             one and with_listed_spelling(one, descriptions) for one in (validation, test)
         )
-    return _Files(train, validation, test, descriptions, unlabelled, _hard_files(train, options))
-
-
-def _hard_files(train: Corpus, options: ReadOptions) -> set[str]:
-    """Return the files whose rows a model chose for being hard. Those must not be test rows."""
-    names, marks = set(train.files), list(TO_LABEL_COLUMNS)
-    tables = (name for name in names if name.lower().endswith((".csv", ".tsv", ".xlsx")))
-    with collecting_warnings(shown=False):
-        return {name for name in tables if has_columns(as_path(name), options, marks)}
+    return _Files(train, validation, test, descriptions, unlabelled)
 
 
 def _split(data: DataSettings, other: OtherColumns, files: _Files, started: float) -> Dataset:
     train, validation, test, descriptions, *_ = files
 
-    def keys_of(corpus: Corpus) -> np.ndarray:
-        return copy_keys(corpus.texts, [corpus.columns[name] for name in other])
+    def keys_of(*parts: Corpus) -> list[np.ndarray]:
+        """Return each part's copy keys, which can be compared with those of the other parts."""
+        rows = concatenate(parts)
+        cells = [rows.columns[name] for name in other if rows]
+        keys = copy_keys(rows.texts, cells, near=data.group_near_duplicates)
+        return np.split(keys, np.cumsum([len(part) for part in parts[:-1]], dtype=int))
 
-    from_files, keys, left_out = {"validation": validation, "test": test}, keys_of(train), 0
+    from_files, left_out = {"validation": validation, "test": test}, 0
+    keys, *of_test = keys_of(train, test) if test else keys_of(train)
+    test_keys = next(iter(of_test), None)
 
-    def hold_out(share: float, never: Collection[str] = ()) -> Corpus:
+    def hold_out(share: float) -> tuple[Corpus, np.ndarray]:
         nonlocal train, keys, left_out
-        kept, held = row_columns.split(train, keys if data.group_duplicates else None, share, data)
-        if never:
-            barred = np.isin(train.files, list(never))[held]
-            # These rows may share a group or a time with the held-out ones, and then cannot train.
-            kept, held = kept if data.row_columns else np.union1d(kept, held[barred]), held[~barred]
+        # Chains of near-copies may run through a test file, which must not shape the split.
+        own_keys = keys_of(train)[0] if from_files["test"] else keys
+        kept, held = row_columns.split(
+            train, own_keys if data.group_duplicates else None, share, data
+        )
         left_out += len(train) - len(kept) - len(held)
-        train, keys, held_rows = train.take(kept), keys[kept], train.take(held)
-        return held_rows
+        held_out = train.take(held), keys[held]
+        train, keys = train.take(kept), keys[kept]
+        return held_out
 
-    copies = keys if data.group_duplicates else None
     too_few: str | None = "There are no labelled rows."
     if train:
+        copies = keys if data.group_duplicates else None
         too_few = too_few_to_test(train.labels, copies, data.min_class_rows)
     if validation is not None and data.group_duplicates:
-        unique = unseen_mask(keys_of(validation), keys)
+        unique = unseen_mask(*keys_of(validation, train))
         left_out, validation = int((~unique).sum()), without_copies(validation, unique)
-    all_hard = bool(train) and files.hard >= set(train.files or [""])
+    all_hard = bool(train.hard) and all(train.hard)
     if data.held_out_share and not too_few and not all_hard:
-        test = hold_out(data.test_size, files.hard) or None
+        test, test_keys = hold_out(data.test_size)
+        test = test or None
     # Slice columns must not reach the fit, or the checksum that a resumed run compares.
     used = data.row_columns | other
     train = replace(train, columns={k: cells for k, cells in train.columns.items() if k in used})
     if data.validation_size:
         if too_few:
             raise InputError(f"{too_few} Give `validation` rows, or set `min_class_rows=0`.")
-        validation = hold_out(data.validation_size)
+        validation = hold_out(data.validation_size)[0]
+        if not validation:
+            raise InputError(
+                "No row can be held out for validation, since the rows were chosen for being hard. "
+                "Give `validation` rows that were drawn at random."
+            )
     for part, rows in from_files.items():
         if rows and data.row_columns:
             row_columns.warn_of_leaks(train, rows, part, data)
-    copied = None if test is None else is_copied(keys_of(test), keys)
+    copied = None if test is None or test_keys is None else is_copied(test_keys, keys)
     if copied is not None and copied.any():
         warn(
-            f"{copied.sum():,} of the {len(copied):,} test texts are also training texts, "
-            "which can inflate the scores."
+            f"{copied.sum():,} of the {len(copied):,} test texts are also training texts, or "
+            "near-copies of them, which can inflate the scores."
         )
     if all_hard:
         too_few = "The training rows were chosen for being hard, so they would score far too low."
     unscored = bool(too_few) and not (test or validation or train.multilabel)
-    texts = _unlabelled_and_sample(files, unscored, data.split_seed)
+    texts = _unlabelled_and_sample(files, unscored, data)
     seconds = time.perf_counter() - started
     return Dataset(
         train, validation, test, copied, left_out, too_few, seconds, descriptions, *texts
@@ -272,14 +273,14 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
 
 
 def _unlabelled_and_sample(
-    files: _Files, unscored: bool, seed: int
+    files: _Files, unscored: bool, data: DataSettings
 ) -> tuple[Corpus | None, Corpus | None]:
     """Return the texts to learn from, none of which is a copy of a row, and any sample to label."""
-    if files.unlabelled is None:
+    if (texts := files.unlabelled) is None:
         return None, None
     labelled = [text for part in files[:3] if isinstance(part, Corpus) for text in part.texts]
-    kept = new_texts(files.unlabelled.texts, labelled)
-    sampled, texts = random_sample(kept, seed) if unscored else kept[:0], files.unlabelled
+    kept = new_texts(texts.texts, labelled, near=data.group_near_duplicates)
+    sampled = random_sample(kept, data.split_seed) if unscored else kept[:0]
     return texts.take(np.setdiff1d(kept, sampled)), texts.take(sampled) or None
 
 

@@ -12,6 +12,7 @@ from textclf_torch.data import Corpus, ReadOptions, holdout
 from textclf_torch.data.readers.request import ColumnRequest, normalize_name
 from textclf_torch.data.reading import has_columns, read_chunks
 from textclf_torch.data.sources import STDIN, Paths, find_files
+from textclf_torch.data.splits import without_hard_rows
 from textclf_torch.errors import InputError
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.settings.command_settings import slice_columns
@@ -97,7 +98,8 @@ def split(
                 f"{left_out:,} of {len(corpus):,} rows are left out, so that the held-out rows "
                 "are later than the training rows and share no group with them."
             )
-    return holdout(corpus.labels, share, data.split_seed, **arguments, copies=keys)
+    drawn = holdout(corpus.labels, share, data.split_seed, **arguments, copies=keys)
+    return without_hard_rows(drawn, corpus.hard, structured=bool(data.group or data.time))
 
 
 def warn_of_leaks(train: Corpus, held_out: Corpus, part: str, data: DataSettings) -> None:

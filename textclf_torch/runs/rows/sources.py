@@ -5,8 +5,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from textclf_torch._core.copies import text_hash
 from textclf_torch.data import SAMPLE_PATH, ReadOptions, iter_texts
-from textclf_torch.data.corpus import text_hash
 from textclf_torch.data.sources import STDIN, find_files
 from textclf_torch.errors import InputError
 from textclf_torch.runs.config_file import read_config

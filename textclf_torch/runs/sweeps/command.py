@@ -29,13 +29,9 @@ from textclf_torch.runs.training.command import run_plan
 from textclf_torch.runs.training.plan import make_plan, under_torchrun
 from textclf_torch.settings import instantiate
 from textclf_torch.settings.commands import Values, with_defaults
-from textclf_torch.settings.data import TRAINING_ONLY
 
 # Each job leaves a file in this folder, so the ranking does not depend on the launcher's success.
 _RECORDS = ".jobs"
-# Sweeping one of these settings changes which rows are held out.
-_SPLIT_SETTINGS = {"data", "folds", "n_folds", "stratified", *TRAINING_ONLY} - {"scratch"}
-_SPLIT_SETTINGS |= {"group", "label", "exclude_labels", "skip_unlabelled"}
 
 
 @dataclass
@@ -84,13 +80,12 @@ class Sweep(ResultTable):
         """Return a line for each warning, and for each job that failed."""
         # Sweeping the seeds is fair if every configuration ran with the same set of seeds.
         same_seeds = len({frozenset(job.seeds for job in one.jobs) for one in self.settings}) < 2
-        keys = self.swept_but_seeds if same_seeds else self.swept
-        data_keys = {key for one in self.settings for key, _ in one.data_set}
         lines = [
-            f"Warning: {key} changes the held-out rows, so the ranks are not like for like."
-            for key in keys
-            if key.rpartition(".")[2] in _SPLIT_SETTINGS and key not in data_keys
-        ][:1]
+            f"Warning: {key} changes the held-out rows, and some settings lack one of its values, "
+            "so the ranks are not like for like."
+            for key in self.swept
+            if key.endswith("split_seed") and not same_seeds
+        ]
         finished = [job for job in self.jobs if not job.error]
         for note in dict.fromkeys(note for job in finished for note in job.notes):
             numbers = sorted(job.number for job in finished if note in job.notes)
@@ -199,7 +194,7 @@ def run_job(sweep: Path, job: Job, settings: Callable[[], Values], *, verbose: b
             job.ranked_on_test = plan.values["test"] == plan.values["validation"]
         intervals = metrics.get("test", {}).get("intervals") or {}
         job.intervals = {key: intervals[key] for key in METRICS if key in intervals}
-        job.bootstrap = plan.scoring.arguments
+        job.bootstrap, job.rows = plan.scoring.arguments, ranking.row_settings(plan.values)
     except USER_ERRORS as error:
         job.error = describe_error(error)
     except Exception as error:

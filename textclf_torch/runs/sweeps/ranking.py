@@ -4,10 +4,24 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Any
 
+from textclf_torch.settings.command_settings import FoldSettings
+from textclf_torch.settings.commands import Values
+from textclf_torch.settings.data import DataSettings
+from textclf_torch.settings.declaration import settings_of
+from textclf_torch.settings.reading import ReadOptions
+
 # The seeds' names, on the command line and in Python.
 SEEDS = ("seed", "data.split_seed", "split_seed")
-# Keys that end in these names choose the data set. Different data sets are ranked separately.
-_DATA_KEYS = {"data", "train", "train_labels", "label", "exclude_labels", "archive", "strip"}
+# Any other setting of reading or splitting can change the rows that score a job, or their labels.
+_SAME_ROWS = {"text", "test", "test_labels", "unlabelled", "label_names", "split_seed"}
+_SAME_ROWS |= {"streaming", "scratch", "decimal"}
+
+
+def row_settings(values: Values) -> dict[str, str]:
+    """Return the settings that decide which rows score a job. Jobs that differ are ranked apart."""
+    records = DataSettings, ReadOptions, FoldSettings
+    names = (setting.name for record in records for setting in settings_of(record))
+    return {name: repr(values[name]) for name in names if name not in _SAME_ROWS}
 
 
 @dataclass
@@ -26,6 +40,8 @@ class Job:
     bootstrap: dict[str, Any] = field(default_factory=dict)
     # Whether one file is both the validation and the test rows, so that no test would be fair.
     ranked_on_test: bool = False
+    # The result of `row_settings`.
+    rows: dict[str, str] = field(default_factory=dict)
 
     @property
     def score(self) -> float | None:
@@ -55,6 +71,8 @@ class Configuration:
     p: float | None = None
     worse: bool | None = None
     better: bool | None = None
+    # The swept (key, value) pairs that tell this configuration's data set from the others.
+    data_set: tuple[tuple[str, str], ...] = ()
 
     @property
     def ranked_by(self) -> str:
@@ -68,11 +86,6 @@ class Configuration:
     def tested(self) -> str:
         """The key of the test score in the metric that ranks."""
         return f"test_{self.ranked_by.partition('_')[2]}"
-
-    @property
-    def data_set(self) -> tuple[tuple[str, str], ...]:
-        """The (key, value) pairs that choose the training rows and their labels."""
-        return tuple(one for one in self.values.items() if one[0].rpartition(".")[2] in _DATA_KEYS)
 
     def mean(self, key: str) -> float:
         return statistics.fmean(job.scores[key] for job in self.jobs)
@@ -91,14 +104,30 @@ def ranked(jobs: list[Job]) -> list[Configuration]:
             one = by_values.setdefault(frozenset(values.items()), Configuration(values, []))
             one.jobs.append(job)
     groups = by_data_set(list(by_values.values()))
+    _name_data_sets(groups)
     return [one for group in groups for one in sorted(group, key=lambda one: -one.score)]
+
+
+def _name_data_sets(groups: list[list[Configuration]]) -> None:
+    """Set each `data_set` to the overrides that are constant within groups and differ between."""
+    everything = [configuration for group in groups for configuration in group]
+
+    def varies(key: str, configurations: list[Configuration]) -> bool:
+        return len({configuration.values.get(key) for configuration in configurations}) > 1
+
+    keys = {key for configuration in everything for key in configuration.values}
+    keys = {key for key in keys if varies(key, everything)}
+    keys = {key for key in keys if not any(varies(key, group) for group in groups)}
+    for configuration in everything:
+        overrides = configuration.values.items()
+        configuration.data_set = tuple((key, value) for key, value in overrides if key in keys)
 
 
 def by_data_set(configurations: list[Configuration]) -> list[list[Configuration]]:
     """Group the configurations by data set, and keep their order."""
     groups: dict[Any, list[Configuration]] = {}
     for one in configurations:
-        groups.setdefault(one.data_set, []).append(one)
+        groups.setdefault(tuple(one.jobs[0].rows.items()), []).append(one)
     return list(groups.values())
 
 

@@ -97,5 +97,9 @@ def _interrupted_settings(folder: Path) -> Values:
             "stopped before its first checkpoint, train again in a new folder."
         )
     # An old config lacks these settings, and its run must resume with the same terms and split.
-    old_defaults = OLD_FORMAT_VALUES | {"group_duplicates": False, "min_class_rows": 0}
+    old_defaults = OLD_FORMAT_VALUES | {
+        "group_duplicates": False,
+        "group_near_duplicates": False,
+        "min_class_rows": 0,
+    }
     return old_defaults | read_config("train", folder / run_folder.CONFIG)

@@ -9,6 +9,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from textclf_torch._core.atomic import discard_drafts
 from textclf_torch._core.device import resolve_device
 from textclf_torch._core.formatting import listing, shorten, warn
@@ -61,7 +63,8 @@ def fit_in_memory(
     if held_out:
         _warn_of_new_labels(held_out, labels)
         weights = weights_of(held_out, plan.data)
-        validation = validation_rows(prepared(held_out), held_out.labels, weights, rows.labels)
+        groups = held_out.columns.get(plan.data.group or "")
+        validation = validation_rows(prepared(held_out), held_out.labels, weights, labels, groups)
     test = [(dataset.test, prepared(dataset.test))] if dataset.test else None
     counted, seconds, cv = time.perf_counter(), {"read": dataset.seconds}, None
     if plan.cv.n_folds and not dataset.too_few:
@@ -108,9 +111,10 @@ def _inputs(corpus: Corpus, plan: Plan) -> Inputs:
 
 def training_rows(corpus: Corpus, plan: Plan, labels: LabelSet | None = None) -> LabelledRows:
     inputs, weights = _inputs(corpus, plan), weights_of(corpus, plan.data)
-    return LabelledRows.of(
+    rows = LabelledRows.of(
         inputs, corpus.labels, weights, labels, **groups_and_times(corpus, plan.data)
     )
+    return replace(rows, hard=np.array(corpus.hard)) if any(corpus.hard) else rows
 
 
 def fit_stream(plan: Plan, notes: list[str], tracker: Tracker | None) -> Trained:

@@ -197,7 +197,10 @@ def resume_key(plan: Plan) -> str:
         settings.optimizer, settings.lr = describe(settings.optimizer, lr=settings.lr), None
     settings = replace(settings, device="auto", verbose=True, features=None)
     ngrams = plan.settings.features or NgramSettings()
-    old_defaults = TextSettings(group_duplicates=False), NgramSettings(**OLD_FORMAT_VALUES)
+    old_defaults = (
+        TextSettings(group_duplicates=False, group_near_duplicates=False),
+        NgramSettings(**OLD_FORMAT_VALUES),
+    )
     changed = [
         sorted((name, value) for name, value in vars(one).items() if value != getattr(old, name))
         for one, old in zip((settings, ngrams), old_defaults, strict=True)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from textclf_torch._core.copies import copy_keys, is_copied, unseen_mask
+from textclf_torch._core.copies import draws_by_key, is_copied, unseen_mask
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.ranks import Ranks
 from textclf_torch.data import SAMPLE_PATH, Corpus, ReadOptions, holdout, iter_corpus, read_corpus
+from textclf_torch.data.copies import stream_keys
 from textclf_torch.data.corpus import LabelForm, concatenate
 from textclf_torch.data.newsgroups import load_newsgroups
 from textclf_torch.data.readers.parallel_files import find_label_files
@@ -86,7 +87,7 @@ class Stream:
             self._form = batch.form
             yield (train := _select(batch, drawn >= _TRAIN))
             if len(file_keys):
-                copied.update(file_keys[is_copied(file_keys, copy_keys(train.texts))].tolist())
+                copied.update(file_keys[is_copied(file_keys, self._keys(train))].tolist())
             chosen = (drawn >= 0) & (drawn < _TRAIN)
             held_out = concatenate([held_out, _select(batch, chosen)])
             draws = np.append(draws, drawn[chosen])
@@ -104,7 +105,7 @@ class Stream:
                 raise InputError("No row was held out for validation. Raise `validation_size`.")
         if self.validation and self.data.group_duplicates:
             trained = np.fromiter(chain.from_iterable(self.ranks.gather(copied)), np.uint64)
-            unique = unseen_mask(copy_keys(self.validation.texts), trained)
+            unique = unseen_mask(self._keys(self.validation), trained)
             self.validation = without_copies(self.validation, unique)
         if self.validation:
             self.checksum = checksum(self.validation, self.checksum)
@@ -122,11 +123,14 @@ class Stream:
                 for batch, drawn in self._batches_with_draws(number, self._slices):
                     batch = _select(batch, drawn < 0)
                     if self.data.group_duplicates:
-                        keys = copy_keys(batch.texts)
+                        keys = self._keys(batch)
                         batch = _select(batch, unseen_mask(keys, tested))
                         if len(tested) < _REMEMBERED_ROWS:
                             tested = np.sort(np.concatenate([tested, keys]), kind="stable")
                     yield batch
+
+    def _keys(self, rows: Corpus) -> np.ndarray:
+        return stream_keys(rows.texts, near=self.data.group_near_duplicates)
 
     def _validation_file_keys(self) -> np.ndarray:
         """Return the copy keys of the validation file, to look for among the training rows."""
@@ -134,7 +138,7 @@ class Stream:
         if path is None or not self.data.group_duplicates:
             return np.zeros(0, np.uint64)
         with collecting_warnings(shown=False):
-            return copy_keys(read_corpus(path, self.options, training=False, labels=labels).texts)
+            return self._keys(read_corpus(path, self.options, training=False, labels=labels))
 
     def _own_rows(self) -> Iterator[tuple[Corpus, np.ndarray]]:
         if self._stratified:
@@ -192,21 +196,23 @@ class Stream:
         test, validation, start = self.data.held_out_share, self.data.validation_size, 0
         for batch in self._batches(number, BATCH_ROWS, other):
             if self._stratified:
-                yield batch, self._stratified_draws[number][start : start + len(batch)]
+                drawn = self._stratified_draws[number][start : start + len(batch)]
             else:
                 draws = random.random(len(batch))
                 if self.data.group_duplicates and (test or validation):
-                    draws = _draws_by_key(copy_keys(batch.texts), self.data.split_seed, draws)
+                    draws = draws_by_key(self._keys(batch), self.data.split_seed, draws)
                 beyond = (draws - test) / (1 - test)
                 scaled = beyond / validation if validation else _TRAIN
-                yield batch, np.where(beyond < 0, _TEST, scaled)
+                drawn = np.where(beyond < 0, _TEST, scaled)
+            # A row that was chosen for being hard would score too low, so it always trains.
+            yield batch, np.where(batch.hard, _TRAIN, drawn) if any(batch.hard) else drawn
             start += len(batch)
 
     @cached_property
     def _stratified_draws(self) -> list[np.ndarray]:
         def rows_of(number: int) -> list[tuple[Any, int]]:
             batches = self._batches(number, BATCH_ROWS)
-            pairs = (zip(one.labels, copy_keys(one.texts).tolist(), strict=True) for one in batches)
+            pairs = (zip(one.labels, self._keys(one).tolist(), strict=True) for one in batches)
             return list(chain.from_iterable(pairs))
 
         reads = self._whole_files or self.ranks.rank == 0
@@ -229,12 +235,6 @@ def _validation_cutoff(draws: np.ndarray) -> float:
     if len(draws) <= MAX_VALIDATION_ROWS:
         return _TRAIN
     return float(np.partition(draws, MAX_VALIDATION_ROWS - 1)[MAX_VALIDATION_ROWS - 1])
-
-
-def _draws_by_key(keys: np.ndarray, seed: int, otherwise: np.ndarray) -> np.ndarray:
-    """Return a seeded number from 0 to 1 for each key. Empty texts (key 0) take `otherwise`."""
-    factor = np.random.default_rng(seed).integers(2**64, dtype=np.uint64) | np.uint64(1)
-    return np.where(keys == 0, otherwise, (keys * factor >> np.uint64(11)) / 2.0**53)
 
 
 def _select(corpus: Corpus, chosen: np.ndarray) -> Corpus:

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from textclf_torch._core.copies import CURLY_QUOTES, INVISIBLE
+from textclf_torch._core.copies import CURLY_QUOTES, INVISIBLE, TURKISH_I
 from textclf_torch._core.groups import normalize_category
 from textclf_torch.features.ngrams import scanner
-from textclf_torch.features.ngrams.numbers import DIGITS, FOLDED
+from textclf_torch.features.ngrams.numbers import FOLDED, long_number_pattern
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
 
 Json = dict[str, Any]
@@ -103,11 +103,14 @@ def _tokenizer(
 
 
 def _normalizers(source: Tokenizer) -> list[Json]:
-    steps = _nfkc(source.replacements) if source.name == "unicode" else []
-    if source.lowercase:
+    replacements, lowercase, joins_turkish_i, number_gap = source.normalizer
+    steps = [] if replacements is None else _nfkc(dict(replacements))
+    if lowercase:
         steps += [_replace(_final_sigma(), "ς"), {"type": "Lowercase"}]
-    if source.folds_numbers:
-        steps.append(_replace(f"{_digits()}{{{DIGITS},}}", FOLDED))
+    if joins_turkish_i:
+        steps += [_replace(old, new) for old, new in TURKISH_I.items()]
+    if number_gap is not None:
+        steps.append(_replace(long_number_pattern(number_gap, _digits()), FOLDED))
     return steps
 
 

@@ -43,7 +43,11 @@ class BlendEvaluator:
         self.weights = by_class.rows(self.targets, self.sample_weight)
         # A row cannot judge members that were not trained on its class.
         self.weights[~found.class_seen] = 0
-        units = np.arange(len(found.rows)) if rows.groups is None else rows.groups[found.rows]
+        self.groups = None if rows.groups is None else rows.groups[found.rows]
+        units = np.arange(len(found.rows)) if self.groups is None else self.groups
+        hard = np.zeros(len(found.rows), bool) if rows.hard is None else rows.hard[found.rows]
+        # The metrics leave out the rows that were chosen for being hard, unless all of them were.
+        self.reported = hard if hard.all() else ~hard
         self.halves = np.unique(units, return_inverse=True)[1] % 2
 
     def each_alone(self) -> list[HeldOutMetrics]:
@@ -68,7 +72,9 @@ class BlendEvaluator:
         problem, everything = self._problem(scores), np.ones(len(folds), bool)
         blend = self._tuned_for_metric(problem.solve(self.weights), everything)
         probabilities = self.decision.probabilities(blend.apply(scores).cpu().numpy())
-        held_out = HeldOut(probabilities, self.targets, self.sample_weight)
+        held_out = HeldOut(
+            probabilities, self.targets, self.sample_weight, self.groups, self.reported
+        )
         # A time budget may have left only one fold. Its two halves then serve as the folds.
         folds = folds if folds.any() else self.halves
         decided, losses = np.empty_like(self.targets), np.empty(len(folds))
@@ -119,8 +125,12 @@ class BlendEvaluator:
             return {"log_loss": loss, **self._metrics(decided, rows)}
 
         folds = self.found.folds
-        by_fold = [metrics(folds == fold) for fold in np.unique(folds)]
-        return HeldOutMetrics(metrics(np.ones(len(folds), bool)), by_fold)
+        in_folds = (folds == fold for fold in np.unique(folds))
+        by_fold = [
+            metrics(rows & self.reported if self.reported[rows].any() else rows)
+            for rows in in_folds
+        ]
+        return HeldOutMetrics(metrics(self.reported), by_fold)
 
     def _metrics(self, decided: np.ndarray, rows: np.ndarray) -> dict[str, float]:
         weights = self.sample_weight[rows]

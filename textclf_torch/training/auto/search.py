@@ -38,7 +38,6 @@ from textclf_torch.training.auto.members import (
     usable,
 )
 from textclf_torch.training.device_choice import device_for
-from textclf_torch.training.out_of_fold import copy_keys_of
 from textclf_torch.training.rows import LabelledRows
 from textclf_torch.training.thresholds import HeldOut
 
@@ -115,14 +114,15 @@ class Search:
         reason = "the search ran to its end" if complete else "the time budget cut the search short"
         result = FitResult("blend", None, True, 0, reason, int(linear.table.count_nonzero()))
         self._warn_if_late()
-        copies = copy_keys_of(self.rows, self.settings)
+        copies = self.rows.copy_keys(self.settings)
         too_few = too_few_to_test(self.rows.targets, copies, DataSettings.min_class_rows)
-        cv = None if too_few else scores.overall | {"rows": len(scored.rows)}
+        unscored = too_few or (self.rows.hard is not None and self.rows.hard[scored.rows].all())
+        cv = None if unscored else scores.overall | {"rows": int(evaluator.reported.sum())}
         model = Solution(linear, result).model(self.settings, design.featurizers, self.labels)
         folds = {
             "rows": np.bincount(scored.folds).tolist(),
             "members": [alone.by_fold for alone in metrics],
-            "blend": None if too_few else scores.by_fold,
+            "blend": None if unscored else scores.by_fold,
         }
         model.details.search = {"tried": self.tried, "chosen": chosen, "cv": cv, "folds": folds}
         return model, held_out

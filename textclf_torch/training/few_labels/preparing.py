@@ -42,7 +42,7 @@ def learner_for(
         if rowless and len(rows):
             listed = listing([f'"{shorten(rows.labels.names[label])}"' for label in rowless], 5)
             warn(f"With no training rows, these are learnt from their names alone: {listed}.")
-    rows = rows.without_labelled_texts(validation)
+    rows = rows.without_labelled_texts(validation, settings.group_near_duplicates)
     unlabelled = rows.unlabelled and with_vectors(settings, rows.unlabelled)
     rows = replace(rows, inputs=with_vectors(settings, rows.inputs), unlabelled=unlabelled)
     if not (asked or any(texts)):
