@@ -19,6 +19,7 @@ CODECS = {
         lambda data: pa.input_stream(pa.py_buffer(data), "zstd").read(),
     ),
 }
+CODECS["zstd"] = CODECS["zst"]
 FORMATS = {
     "csv": ("text,label\n", "late {0},a\nfee {0},b\n"),
     "jsonl": ("", '{{"text": "late {0}", "label": "a"}}\n{{"text": "fee {0}", "label": "b"}}\n'),
@@ -73,6 +74,15 @@ def test_a_compressed_output_holds_the_plain_one(suffix, kind, trained, files):
         runs.predict(trained.folder, files / "test.csv", name, keep_columns=True)
         written.append(Path(name).read_bytes())
     assert CODECS[suffix][1](written[1]) == written[0] and written[1] == written[2]
+
+
+def test_a_damaged_output_is_noticed(suffix, trained, files):
+    runs.predict(trained.folder, files / "test.csv", name := f"out.csv.{suffix}", keep_columns=True)
+    whole = Path(name).read_bytes()
+    for place in range(len(whole) // 2, len(whole) - 20, 97):
+        Path(name).write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(InputError):
+            read_corpus(name, ReadOptions(), training=True)
 
 
 def test_a_format_with_its_own_compression_takes_no_other(suffix, trained, files):

@@ -124,6 +124,7 @@ def test_mail_is_its_subject_and_decoded_body(save, rows_of, texts_of, tmp_path)
 def test_structured_files_in_a_folder_are_not_texts(save, rows_of, tmp_path, name, kind):
     for label in "ab":
         save("{}", "data/" + name.format(label))
+    save("a text", "data/" + name.format("a").replace(".json", ".txt").replace(".yml", ".txt"))
     with pytest.raises(InputError, match=f"holds {kind}"):
         rows_of(tmp_path / "data")
 

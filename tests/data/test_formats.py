@@ -164,10 +164,10 @@ def test_a_folder_for_each_class(save, tmp_path, rows_of):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (["a.csv"], "no folders"),
+        (["a.csv", "notes.txt"], "no folders"),
         (["train/a/1", "test/a/1"], "not classes"),
-        (["2024/a.csv"], "is a table"),
-        (["_SUCCESS", "part-0.parquet"], r"\*\.parquet"),
+        (["2024/a.csv", "2024/b.txt"], "is a table"),
+        (["dataset_info.json", "notes.txt", "part-0.parquet"], r"\*\.parquet"),
         (["a/1.txt", "b/2.DOCX"], "2.DOCX is not plain text"),
     ],
 )

@@ -25,7 +25,7 @@ def batches(name, other=(), **options):
     reading = ReadOptions(**options)
     other = dict.fromkeys(other, "id_column")
     request = ColumnRequest(reading.text_columns, other=other, keep_blank=True, packed=True)
-    return list(iter_batches([Path(name)], reading, request))
+    return list(iter_batches(Path(name), reading, request))
 
 
 def outcome(read):

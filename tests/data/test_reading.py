@@ -136,10 +136,3 @@ def test_sms_spam_in_both_forms(shared_data, rows_of):
     with pytest.warns(DataWarning, match="unnamed columns in 50 rows"):
         rows = rows_of(folder / "spam.csv", text="v2", label="v1", encoding="latin-1")
     assert len(rows) == 5_572
-
-
-def test_a_zstd_window_that_is_too_large_is_named(tmp_path):
-    # This is a frame's header with a window of 2 GiB, and an empty last block.
-    (file := tmp_path / "a.jsonl.zst").write_bytes(bytes.fromhex("28b52ffd00a8010000"))
-    with pytest.raises(InputError, match="--long"):
-        read_corpus(file, ReadOptions(), training=True)

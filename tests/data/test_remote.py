@@ -11,7 +11,8 @@ import pytest
 
 from textclf_torch import runs
 from textclf_torch.data import ReadOptions, read_corpus
-from textclf_torch.errors import InputError
+from textclf_torch.data.remote import RemotePath, as_path
+from textclf_torch.errors import DataWarning, InputError
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +63,16 @@ class Bucket:
 @pytest.fixture
 def bucket(client):
     return Bucket(client)
+
+
+@pytest.fixture(params=["s3", "memory"])
+def folder_url(request):
+    """A URL, and a mapping to the bytes of the files below it."""
+    if request.param == "s3":
+        bucket = request.getfixturevalue("bucket")
+        return str(bucket), bucket
+    url = f"memory://{uuid4().hex}"
+    return url, pytest.importorskip("fsspec").get_mapper(url)
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl.gz", "parquet", "feather", "xlsx"])
@@ -118,7 +129,6 @@ def test_mistakes_are_named_and_replace_nothing(bucket, trained):
     bucket["late.csv"] = b"text\n" + b"fine\n" * 20_000 + b"caf\xe9\n"
     for source, output, message in [
         ("none.csv", "out.csv", "No file matches"),
-        ("mine", "out.csv", "is a folder"),
         ("a.csv", "a.csv", "overwrite the input"),
         ("a.csv", "mine/b.csv", "would be lost"),
         ("late.csv", "out.csv", "is not utf-8"),
@@ -128,6 +138,73 @@ def test_mistakes_are_named_and_replace_nothing(bucket, trained):
     with pytest.raises(InputError, match="Cannot write"):
         runs.predict(trained.folder, f"{bucket}/a.csv", f"{bucket}-none/out.csv")
     assert bucket["a.csv"] == bucket["mine/b.csv"] == mine and not bucket.names("out")
+
+
+def test_a_shard_with_new_content_of_the_same_size_is_labelled_again(folder_url, trained):
+    url, store = folder_url
+    store["in/a.csv"] = b"text\nWhere is my parcel?\n"
+    request = trained.folder, f"{url}/in/", f"{url}/out/"
+    assert (runs.predict(*request).shards, runs.predict(*request).skipped) == (1, 1)
+    store["in/a.csv"] = b"text\nI was charged twice\n"
+    assert runs.predict(*request).shards == 1 and b"billing" in store["out/a.csv"]
+
+
+def test_a_renamed_shard_keeps_one_output(folder_url, trained):
+    url, store = folder_url
+    store["in/a.csv"] = b"text\nWhere is my parcel?\n"
+    runs.predict(trained.folder, f"{url}/in/", f"{url}/out/")
+    as_path(f"{url}/in/a.csv").replace(as_path(f"{url}/in/b.csv"))
+    with pytest.warns(DataWarning, match=r"out/a\.csv.*moved"):
+        runs.predict(trained.folder, f"{url}/in/", f"{url}/out/")
+    assert [file.name for file in as_path(f"{url}/out").files_below()] == ["b.csv"]
+
+
+def test_a_corrected_label_at_a_url_is_kept(folder_url, trained):
+    url, store = folder_url
+    store["a.csv"] = b"text\nI was charged twice\n"
+    runs.predict(trained.folder, f"{url}/a.csv", f"{url}/out.csv")
+    store["out.csv"] = corrected = store["out.csv"].replace(b"billing", b"account")
+    with pytest.raises(InputError, match="edited"):
+        runs.predict(trained.folder, f"{url}/a.csv", f"{url}/out.csv")
+    assert store["out.csv"] == corrected
+
+
+def test_a_folder_at_a_url_is_read_as_its_shards(folder_url, rows_of):
+    url, store = folder_url
+    store["rows/label=a/0.csv"], store["rows/label=b/0.csv"] = b"text\nlate\n", b"text\nfee\n"
+    store["rows/_SUCCESS"] = b""
+    assert rows_of(f"{url}/rows") == [("late", "a"), ("fee", "b")]
+
+
+@pytest.mark.parametrize("output", ["out/", "out/a.csv"])
+def test_an_upload_that_breaks_off_leaves_the_earlier_output(trained, monkeypatch, output):
+    memory, url = pytest.importorskip("fsspec").filesystem("memory"), f"memory://{uuid4().hex}"
+    Path("a.csv").write_text("text\nI was charged twice\n")
+    runs.predict(trained.folder, "a.csv", f"{url}/{output}")
+    earlier, upload = memory.cat(f"{url}/out/a.csv"), RemotePath._upload
+
+    def break_off(self, file):
+        if not file.read_bytes().startswith(b"predicted"):
+            return upload(self, file)
+        memory.pipe(str(self), file.read_bytes()[:9])
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(RemotePath, "_upload", break_off)
+        runs.predict(trained.folder, "a.csv", f"{url}/{output}", top_k=1)
+    assert memory.cat(f"{url}/out/a.csv") == earlier
+    assert runs.predict(trained.folder, "a.csv", f"{url}/{output}", top_k=1).rows == 1
+
+
+def test_a_run_stops_once_another_model_writes_to_its_url(folder_url, trained, tagged, interrupt):
+    url, store = folder_url
+    store["in/a.csv"] = store["in/b.csv"] = b"text\nI was charged twice\n"
+    request = f"{url}/in/", f"{url}/out/"
+    interrupt(lambda: runs.predict(tagged.folder, *request))
+    with pytest.raises(InputError, match="another model"):
+        runs.predict(trained.folder, *request)
+    assert b'[""billing""]' in store["out/a.csv"] and store["out/a.csv"] == store["out/b.csv"]
+    assert runs.predict(tagged.folder, *request).skipped == 2
 
 
 def test_other_schemes_go_through_fsspec(trained, files):

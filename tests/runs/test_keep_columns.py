@@ -43,8 +43,8 @@ def table(path):
             cell for row in cells for cell in row if cell.data_type == "f" or cell.hyperlink
         ]
         return [[cell.value for cell in row] for row in cells]
-    if path.endswith(".parquet"):
-        found = pq.read_table(path)
+    if path.endswith((".parquet", ".arrow", ".feather")):
+        found = pq.read_table(path) if ".parquet" in path else pa.ipc.open_file(path).read_all()
         return [found.column_names, *(list(row.values()) for row in found.to_pylist())]
     with open(path, encoding="utf-8", newline="") as stream:
         if path.endswith(".jsonl"):
@@ -57,7 +57,7 @@ def theirs(path):
     return [row[: -len(OURS)] for row in table(path)]
 
 
-@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet", "xlsx"])
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet", "arrow", "feather", "xlsx"])
 def test_text_cells_come_back_as_they_were(keep, trained, write_csv, suffix):
     rows = [
         ["007", PARCEL, " padded "],
@@ -186,8 +186,8 @@ def test_json_rows_may_bring_new_keys_and_types_late(keep):
     ]
     write_jsonl("in.jsonl", records)
     keep("in.jsonl", "out.jsonl")
-    header, *rows = theirs("out.jsonl")
-    assert repr(rows) == repr([[record.get(key) for key in header] for record in records])
+    rows = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    assert repr([dict(list(row.items())[: -len(OURS)]) for row in rows]) == repr(records)
     keep("in.jsonl", "out.parquet")
     found = pq.read_table("out.parquet").to_pydict()
     assert found["n"] == [1, None, 0.5] and found["id"] == [str(2**60 + 1), "1", "0.5"]
@@ -195,6 +195,54 @@ def test_json_rows_may_bring_new_keys_and_types_late(keep):
     assert (found["empty"][0], found["huge"][0]) == ("{}", str(10**30))
     keep("in.jsonl", "out.xlsx")
     assert table("out.xlsx")[3][0].startswith("\\ud83d")
+
+
+@pytest.mark.parametrize("batch_rows", [2, 8192])
+def test_a_new_key_on_each_row_makes_no_square_table(keep, monkeypatch, batch_rows):
+    monkeypatch.setattr("textclf_torch.model.model._BATCH_ROWS", batch_rows)
+    write_jsonl("in.jsonl", [{"text": PARCEL, f"key {n}": n} for n in range(1100)])
+    keep("in.jsonl", "out.jsonl")
+    rows = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    assert [list(row) for row in rows] == [["text", f"key {n}", *OURS] for n in range(1100)]
+    for suffix in "csv", "parquet":
+        error = keep("in.jsonl", f"out.{suffix}", status=1).err
+        assert "1,000" in error and ".jsonl" in error
+
+
+def test_rows_that_share_many_keys_are_kept(keep):
+    write_jsonl("in.jsonl", [{"text": PARCEL} | {f"key {n}": n for n in range(3000)}] * 3)
+    keep("in.jsonl", "out.csv")
+    assert [len(row) for row in theirs("out.csv")] == [3001] * 4
+
+
+def test_nested_objects_with_ever_new_keys_are_stored_as_json(trained):
+    counts = [{"words": [{f"word {n}": n}]} for n in range(1100)]
+    write_jsonl("in.jsonl", [{"text": PARCEL, "counts": cell} for cell in counts])
+    runs.predict(trained.folder, "in.jsonl", "out.parquet", keep_columns=True)
+    assert list(map(json.loads, pq.read_table("out.parquet")["counts"].to_pylist())) == counts
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
+def test_polars_categories_are_kept(keep, suffix):
+    def batch(names):
+        kinds = pa.DictionaryArray.from_arrays(
+            pa.array([0, 1], pa.uint32()), pa.array(names, pa.string_view())
+        )
+        tags = pa.LargeListArray.from_arrays([0, 1, 2], kinds)
+        texts = pa.array([PARCEL, "I was charged twice"], pa.string_view())
+        return pa.record_batch({"text": texts, "kind": kinds, "tags": tags})
+
+    with pa.ipc.new_stream("in.arrow", batch(["a", "b"]).schema) as writer:
+        writer.write(batch(["a", "b"]))
+        writer.write(batch(["c", "d"]))
+    keep("in.arrow", f"out.{suffix}", "keep=billing")
+    assert [row[1:] for row in theirs(f"out.{suffix}")[1:]] == [["b", ["b"]], ["d", ["d"]]]
+
+
+@pytest.mark.parametrize("suffix", ["orc", "pkl", "xml", "csv.zip", "arrow.gz"])
+def test_csv_is_never_written_under_another_formats_name(keep, write_csv, suffix):
+    source = write_csv("in.csv", [[PARCEL]], ["text"])
+    assert "cannot be written" in keep(source, f"out.{suffix}", status=1).err
 
 
 def test_several_files_are_joined_by_column_name(keep, write_csv):

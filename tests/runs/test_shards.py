@@ -57,11 +57,12 @@ def test_each_shard_gets_the_output_that_it_would_get_alone(trained):
         Path("in", name).write_text(f"text\n{FEE}\n")
     counts = runs.predict(trained.folder, "in", "out/")
     names = {"b.parquet": "b.parquet", "c.txt.csv": "c.txt", "d.tsv": "d.tsv"}
-    names |= {f"{part}/a.json.jsonl.gz": f"{part}/a.json.gz" for part in "xy"}
+    names |= {f"{part}/a.json.gz": f"{part}/a.json.gz" for part in "xy"}
     assert outputs() == list(names) and (counts.rows, counts.shards) == (7, 5)
     for output, source in names.items():
-        runs.predict(trained.folder, f"in/{source}", f"alone/{output}")
-        assert contents("alone")[output] == contents("out")[output]
+        alone = output.replace(".json.", ".jsonl.")
+        runs.predict(trained.folder, f"in/{source}", f"alone/{alone}")
+        assert contents("alone")[alone] == contents("out")[output]
 
 
 def test_a_second_run_does_only_what_changed(predict, tagged):
@@ -77,6 +78,8 @@ def test_a_second_run_does_only_what_changed(predict, tagged):
     assert json.loads(Path("out/x/a.jsonl").read_text().splitlines()[1])["predicted"] == ["billing"]
     Path("in").rename("moved")
     assert "Skipped 3" in predict("top_k=2", f"model={tagged.folder}", "input=moved")
+    write("moved/x/a.jsonl", [PARCEL])
+    assert "1 row from 1 shard" in predict("top_k=2", f"model={tagged.folder}", "input=moved")
 
 
 def test_a_shard_that_fails_leaves_no_output_of_an_earlier_run(trained):
@@ -107,7 +110,7 @@ def test_earlier_outputs_that_match_the_input_are_not_shards(predict):
 
 def test_a_users_files_are_never_replaced(predict):
     write("out/x/a.jsonl", ["mine"])
-    assert "is not an output of predict" in predict(status=1)
+    assert "x/a.jsonl has no checksum" in predict(status=1)
     edited = Path("out/y/a.jsonl").read_text().replace("billing", "account")
     Path("out/y/a.jsonl").write_text(edited)
     assert "2 of 2 shards failed" in predict("top_k=1", status=1)
@@ -125,7 +128,7 @@ def test_another_inputs_output_is_not_replaced(predict):
 
 
 def test_mistaken_folders_are_refused(predict, trained):
-    write("in/x/a.json")
+    Path("in/x/a.json").write_text(json.dumps([{"text": FEE}]))
     write("in/x/a.json.jsonl")
     Path("empty").mkdir()
     before = contents("in")
@@ -191,6 +194,118 @@ def test_killed_at_any_step_and_run_again_gives_the_same_files(predict, trained)
         )
         runs.predict(trained.folder, "in/*/*.jsonl", folder, keep="billing")
         assert contents(folder) == unbroken
+
+
+@pytest.mark.parametrize("more", [(), ("top_k=1",)])
+def test_a_renamed_shard_keeps_one_output(predict, more):
+    predict()
+    Path("in/x/a.jsonl").rename("in/x/b.jsonl")
+    assert "out/x/a.jsonl" in predict(*more)
+    assert outputs() == ["x/b.jsonl", "y/a.jsonl"]
+
+
+def test_the_edited_output_of_a_renamed_shard_and_that_of_a_deleted_one_stay(predict):
+    predict()
+    Path("out/x/a.jsonl").write_text("corrected")
+    Path("in/x/a.jsonl").rename("in/x/b.jsonl")
+    Path("in/y/a.jsonl").unlink()
+    assert "out/x/a.jsonl, out/y/a.jsonl" in predict()
+    assert outputs() == ["x/a.jsonl", "x/b.jsonl", "y/a.jsonl"]
+
+
+def test_another_models_outputs_are_named(predict, tagged):
+    predict("input=in")
+    warning = predict("input=in/[x]/*", f"model={tagged.folder}")
+    assert "another model" in warning and "out/y/a.jsonl" in warning
+
+
+def test_a_second_run_into_a_busy_folder_is_refused(predict, trained, tagged, interrupt):
+    def second_run():
+        with pytest.raises(InputError, match="Another run is writing to out"):
+            runs.predict(tagged.folder, "in", "out/")
+
+    interrupt(second_run)
+    assert runs.predict(trained.folder, "in", "out/").shards == 2
+    runs.predict(trained.folder, "in", "alone/")
+    assert contents("out") == contents("alone")
+
+
+def test_another_models_file_never_passes_as_done(predict, tagged):
+    predict()
+    predict(f"model={tagged.folder}", "output=other/")
+    Path("other/x/a.jsonl").replace("out/x/a.jsonl")
+    assert "1 of 2 shards failed: in/x/a.jsonl" in predict(status=1)
+
+
+@pytest.mark.parametrize(
+    "variables", [{"WORLD_SIZE": "4"}, {"RANK": "1"}, {"RANK": "4", "WORLD_SIZE": "4"}]
+)
+def test_leftover_rank_variables_are_refused(predict, monkeypatch, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    error = predict(status=1)
+    assert "WORLD_SIZE" in error and "RANK" in error and not Path("out").exists()
+
+
+@pytest.mark.parametrize("name", ["RC_2020-01.zst", "train-00000.json.gz", "part-00000"])
+def test_json_lines_under_any_name_keep_it_through_a_filter(trained, name):
+    write("rows.jsonl")
+    codec = {"zst": "zstd", "gz": "gzip"}.get(name.rpartition(".")[2])
+    with pa.output_stream(name, codec) as stream:
+        stream.write(Path("rows.jsonl").read_bytes())
+    runs.predict(trained.folder, name, "out/", keep="billing")
+    assert outputs() == [name]
+    assert json.loads(pa.input_stream(f"out/{name}", codec).read())["text"] == FEE
+
+
+@pytest.mark.parametrize("source", ["in", "in/**"])
+def test_every_subfolder_is_labelled_and_no_side_file(predict, source):
+    write("in/_2023/a.jsonl")
+    write("in/_temporary/0/a.jsonl")
+    write("elsewhere/a.jsonl")
+    Path("in/linked").symlink_to("../elsewhere")
+    for name in "README.md", "SHA256SUMS", "dataset_info.json", "_SUCCESS":
+        Path("in", name).write_text("about the data")
+    warning = predict(f"input={source}")
+    assert outputs() == [f"{part}/a.jsonl" for part in ("_2023", "linked", "x", "y")]
+    assert all(
+        name in warning for name in ("README.md", "SHA256SUMS", "dataset_info", "_temporary")
+    )
+
+
+@pytest.mark.parametrize("name", ["empty.csv", "empty.parquet"])
+def test_an_empty_shard_gets_an_output_with_no_rows(predict, name):
+    Path("in/x", name).touch()
+    messages = predict("input=in", "keep_columns=true")
+    assert f"in/x/{name} is empty" in messages and "3 rows from 3 shards" in messages
+    output = Path("out/x", name)
+    assert len(pq.read_table(output) if ".parquet" in name else output.read_bytes()) == 0
+
+
+def test_a_filter_keeps_no_row_that_lacks_its_text(trained):
+    rows = [{"text": FEE}, {"content": PARCEL}, {"text": None}, {"text": ""}]
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    labels = list(load(trained.folder).classes_)
+    with pytest.warns(DataWarning) as caught:
+        assert runs.predict(trained.folder, "in.jsonl", "out.jsonl", keep=labels).written == 1
+    assert '3 of 4 rows have no text in "text"' in str(caught[0].message)
+
+
+def test_each_file_has_its_own_text_column(train, sample, write_csv):
+    model = train(
+        f"data.train={write_csv('rows.csv', sample, ('body', 'label'))}", "data.text=body"
+    )
+    write("in/a.jsonl")
+    Path("in/b.jsonl").write_text(json.dumps({"text": PARCEL, "body": FEE}))
+    assert runs.predict(model.folder, "in/*.jsonl", "out.jsonl", keep="billing").written == 2
+
+
+def test_partitions_are_columns_of_one_table_and_folders_of_many(trained):
+    write("in/year=2024/a.jsonl", [FEE])
+    runs.predict(trained.folder, "in", "out.jsonl", keep_columns=True)
+    runs.predict(trained.folder, "in", "out/", keep_columns=True)
+    assert json.loads(Path("out.jsonl").read_text())["year"] == "2024"
+    assert list(json.loads(Path("out/year=2024/a.jsonl").read_text())) == ["text", *OURS]
 
 
 def test_ranks_share_the_shards(predict, monkeypatch):

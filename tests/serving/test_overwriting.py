@@ -1,6 +1,7 @@
 """`predict` and `export` replace only what they wrote."""
 
 import signal
+import warnings
 
 import pytest
 import xlsxwriter
@@ -16,14 +17,12 @@ def predict(model, save, tmp_path):
     return lambda output, **more: runs.predict(saved, new, output, **more)
 
 
-@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet", "xlsx", "txt"])
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet", "arrow", "xlsx", "txt"])
 def test_an_earlier_output_is_replaced(predict, tmp_path, suffix):
     (output := tmp_path / f"out.{suffix}").touch()
     ranked = {"top_k": 2, "probabilities": True}
-    for more in ranked, {}, {"id_column": "id"}, {"keep_columns": True}:
+    for more in ranked, {}, {"id_column": "id"}, {"keep_columns": True}, {}:
         assert predict(output, **more).rows == 1
-    with pytest.raises(InputError, match="would be lost"):
-        predict(output)
 
 
 @pytest.mark.parametrize(
@@ -34,6 +33,7 @@ def test_an_earlier_output_is_replaced(predict, tmp_path, suffix):
         b"predicted,confidence,no_known_feature,checked\nbilling,0.9,false,returns\n",
         b"predicted,confidence,no_known_feature\nbilling,0.9,false,a note beside it\n",
         b"predicted,confidence,no_known_feature,label_2\nbilling,0.9,false,returns\n",
+        b"predicted,confidence,no_known_feature\nbilling,0.9,false\n",
         b"\xff\xfe\x00 not a table",
     ],
 )
@@ -99,12 +99,37 @@ def test_a_corrected_label_is_kept_unless_asked(predict, model, tmp_path, suffix
     written = output.read_text()
     given = next(name for name in model.labels.names if name in written)
     output.write_text(corrected := written.replace(given, given[::-1]))
-    with pytest.raises(InputError, match="changed since predict wrote it"):
+    with pytest.raises(InputError, match="edited"):
         predict(output)
     assert output.read_text() == corrected
     predict(output, overwrite=True)
     predict(output)
     assert output.read_text() == written
+
+
+@pytest.mark.parametrize("output", ["out.csv", ""])
+def test_corrections_are_recognised_in_a_renamed_folder_without_the_cache(
+    predict, tmp_path, monkeypatch, output
+):
+    predict(f"{tmp_path}/first/{output}")
+    folder = (tmp_path / "first").rename(tmp_path / "second")
+    monkeypatch.setenv("TEXTCLF_CACHE", str(tmp_path / "new cache"))
+    assert predict(f"{folder}/{output}", top_k=1).rows == 1
+    (file,) = folder.glob("*.csv")
+    file.write_text(corrected := file.read_text().replace("delivery", "accounts"))
+    folder = folder.rename(tmp_path / "third")
+    with pytest.raises(InputError), warnings.catch_warnings(action="ignore"):
+        predict(f"{folder}/{output}", top_k=1)
+    assert (folder / file.name).read_text() == corrected
+
+
+def test_corrections_that_are_saved_during_a_run_are_kept(predict, tmp_path, interrupt):
+    predict(output := tmp_path / "out.csv")
+    corrected = output.read_text().replace("delivery", "billing")
+    interrupt(lambda: output.write_text(corrected))
+    with pytest.raises(InputError, match="edited"):
+        predict(output)
+    assert output.read_text() == corrected
 
 
 def test_predict_needs_no_cache_that_it_can_write(predict, tmp_path, monkeypatch):

@@ -32,20 +32,21 @@ def _exit_on_sigterm() -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, scratch_in: Path | None = None) -> Iterator[Path]:
     """Yield a temporary path for a new file or folder, which replaces `path` on success.
 
-    If `path` is a symbolic link, its target is replaced. The old permissions are kept.
+    If `path` is a symbolic link, its target is replaced. The old permissions are kept. The
+    temporary path lies beside `path`, or in the folder `scratch_in` on the same file system.
     """
     with _exit_on_sigterm():
-        yield from _replacing(path.resolve())
+        yield from _replacing(path.resolve(), scratch_in)
 
 
-def _replacing(path: Path) -> Iterator[Path]:
+def _replacing(path: Path, scratch_in: Path | None) -> Iterator[Path]:
     if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(_SUFFIX, f".{path.name}.", path.parent))
+    (scratch_in := scratch_in or path.parent).mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(_SUFFIX, f".{path.name}.", scratch_in))
     draft, backup = scratch / "draft", scratch / "earlier"
     try:
         yield draft
@@ -61,6 +62,7 @@ def _replacing(path: Path) -> Iterator[Path]:
                 return
             # A folder cannot be renamed over another. A kill after this leaves both in `scratch`.
             path.rename(backup)
+        path.parent.mkdir(parents=True, exist_ok=True)
         draft.replace(path)
     finally:
         if backup.exists() and not path.exists():

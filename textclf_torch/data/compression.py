@@ -3,14 +3,16 @@
 import bz2
 import io
 import lzma
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from gzip import GzipFile
 from pathlib import Path, PurePath
 from typing import Any
 
-SUFFIXES = ".gz", ".zst", ".bz2", ".xz"
+SUFFIXES = ".gz", ".zst", ".zstd", ".bz2", ".xz"
 # What a missing, damaged or truncated file raises.
 READ_ERRORS = OSError, EOFError, zlib.error, lzma.LZMAError
 _STREAMED: dict[str, Any] = {
@@ -18,6 +20,8 @@ _STREAMED: dict[str, Any] = {
     ".xz": (lzma.LZMADecompressor, lzma.LZMAFile),
 }
 _BUFFER_BYTES = 1 << 20
+# What is left of a read is copied at the end of each stream, and a file may have one for each row.
+_READ_BYTES = 1 << 17
 
 
 def split_compression(name: str) -> tuple[PurePath, str]:
@@ -35,7 +39,10 @@ def format_suffix(path: Path) -> str:
 @contextmanager
 def open_binary(path: Path, mode: str = "rb", suffix: str | None = None) -> Iterator[Any]:
     """Open a file in mode "rb" or "wb". A draft has no suffix of its own, so pass its target's."""
-    with path.open(mode) as file, _coded(file, mode, (suffix or path.suffix).lower()) as stream:
+    with (
+        path.open(mode) as file,
+        _coded(file, mode, (path.suffix if suffix is None else suffix).lower()) as stream,
+    ):
         yield stream
 
 
@@ -48,19 +55,36 @@ def _coded(file: Any, mode: str, suffix: str) -> Any:
         if mode == "wb":
             return writer(file, mode)
         return io.BufferedReader(_Streams(file, decompressor), _BUFFER_BYTES)
-    if suffix != ".zst":
-        return nullcontext(file)
-    import pyarrow
+    return _zstd(file, mode) if suffix in (".zst", ".zstd") else nullcontext(file)
 
-    wrap = pyarrow.input_stream if mode == "rb" else pyarrow.output_stream
-    return wrap(file, compression="zstd", buffer_size=_BUFFER_BYTES)
+
+def _zstd(file: Any, mode: str) -> Any:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    if mode == "wb":
+        parameter = zstd.CompressionParameter
+        options: dict[int, int] = {parameter.compression_level: 1, parameter.checksum_flag: 1}
+        return zstd.ZstdFile(file, "wb", options=options)
+    # Reddit's dumps are made with --long=31, which is past the default limit on the window.
+    window = zstd.DecompressionParameter.window_log_max
+    decompressor = partial(zstd.ZstdDecompressor, options={window: window.bounds()[1]})
+    return io.BufferedReader(_Streams(file, decompressor, zstd.ZstdError), _BUFFER_BYTES)
 
 
 class _Streams(io.RawIOBase):
-    """Reads streams that follow each other. Python's own files end silently at a damaged one."""
+    """Reads streams that follow each other. Python's own files end silently at a damaged one.
 
-    def __init__(self, file: Any, new_decompressor: Callable[[], Any]) -> None:
+    The decompressor's `errors` are raised as OSError.
+    """
+
+    def __init__(
+        self, file: Any, new_decompressor: Callable[[], Any], *errors: type[Exception]
+    ) -> None:
         self._file, self._new, self._current = file, new_decompressor, new_decompressor()
+        self._errors = errors
 
     def readable(self) -> bool:
         return True
@@ -73,12 +97,15 @@ class _Streams(io.RawIOBase):
                 # Zeros may pad the gap between two streams.
                 data = self._current.unused_data.lstrip(b"\0")
                 while not data:
-                    if not (data := self._file.read(_BUFFER_BYTES)):
+                    if not (data := self._file.read(_READ_BYTES)):
                         return 0
                     data = data.lstrip(b"\0")
                 self._current = self._new()
-            elif self._current.needs_input and not (data := self._file.read(_BUFFER_BYTES)):
+            elif self._current.needs_input and not (data := self._file.read(_READ_BYTES)):
                 raise EOFError("It ends in the middle of its compressed data")
-            found = self._current.decompress(data, len(buffer))
+            try:
+                found = self._current.decompress(data, len(buffer))
+            except self._errors as error:
+                raise OSError(str(error)) from None
         buffer[: len(found)] = found
         return len(found)

@@ -22,11 +22,13 @@ from textclf_torch.data.readers.request import (
     LINE,
     REPEAT,
     ROW,
+    WHOLE,
     Chunk,
     ColumnRequest,
     normalize_name,
 )
 from textclf_torch.data.row_filter import RowFilter
+from textclf_torch.data.shard_folders import partition_values
 from textclf_torch.data.sources import STDIN, Paths, find_files, name_of
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.settings.reading import ReadOptions
@@ -151,13 +153,51 @@ def iter_unlabelled(
 
 def has_columns(file: Path, options: ReadOptions, names: list[str]) -> bool:
     """Tell whether a file can be read, and has all these columns by name."""
+    in_path = set(map(normalize_name, partition_values(file)))
+    others = [name for name in names if normalize_name(name) not in in_path]
+    return not others or _stores_columns(file, options, others)
+
+
+def _stores_columns(file: Path, options: ReadOptions, names: list[str]) -> bool:
     request = ColumnRequest(other=dict.fromkeys(names), keep_blank=True)
     try:
-        if file.is_dir() or choose_reader(file, options, request) in (read_lines, read_fasttext):
+        reader = choose_reader(file, options, request)
+        if file.is_dir() or reader in (read_lines, read_fasttext):
             return False
-        return any(read_chunks([file], options, request))
+        return any(any(chunk.values()) for chunk in reader(file, options, request))
     except InputError:
         return False
+
+
+def _read_file(file: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
+    """Yield a file's chunks. A column that it lacks may come from a folder such as label=spam/."""
+    partitions = partition_values(file)
+    if partitions and (file.is_dir() or choose_reader(file, options, request) is read_fasttext):
+        partitions = {}  # These have labels of their own, though not in named columns.
+    in_path = {normalize_name(name): value for name, value in partitions.items()}
+    constants = {
+        name: in_path[normalize_name(name)]
+        for name in (*request.labels, *request.other)
+        if normalize_name(name) in in_path and not _stores_columns(file, options, [name])
+    }
+    stored = replace(
+        request,
+        labels=tuple(name for name in request.labels if name not in constants),
+        other={name: key for name, key in request.other.items() if name not in constants},
+    )
+    for chunk in choose_reader(file, options, stored)(file, options, stored):
+        if partitions:
+            n_rows = max((len(chunk[name]) for name in stored.required), default=0)
+            chunk |= {name: [value] * n_rows for name, value in constants.items()}
+            if WHOLE in chunk and request.with_partitions:
+                part = chunk[WHOLE][0]
+                taken = set(map(normalize_name, part.names))
+                names = [name for name in partitions if normalize_name(name) not in taken]
+                columns = [[partitions[name]] * n_rows for name in names]
+                chunk[WHOLE] = [
+                    part._replace(names=part.names + names, columns=part.columns + columns)
+                ]
+        yield chunk
 
 
 def read_chunks(
@@ -167,7 +207,7 @@ def read_chunks(
     label_files = files if labels is None else find_label_files(labels, files)
     for file, label_file in zip(files, label_files, strict=True):
         if labels is None:
-            chunks = choose_reader(file, options, request)(file, options, request)
+            chunks = _read_file(file, options, request)
         else:
             chunks = read_parallel(file, label_file, options, request)
         start, decimal_of_column = 0, cache(partial(_decimal_in, file, options, request))
@@ -194,7 +234,7 @@ def _decimal_in(file: Path, options: ReadOptions, request: ColumnRequest, column
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         if reader is read_delimited:
             delimiter = choose_dialect(file, options, request).delimiter
-        chunks = reader(file, options, request)
+        chunks = _read_file(file, options, request)
         column_cells = chain.from_iterable(chunk[column] for chunk in chunks)
         return numbers.infer_decimal(column_cells, column, delimiter)
 

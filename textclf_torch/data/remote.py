@@ -4,11 +4,12 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any, cast
+from uuid import uuid4
 
 from textclf_torch._core.imports import require
 from textclf_torch.errors import InputError
@@ -76,6 +77,10 @@ class RemotePath:
     def __truediv__(self, name: str) -> "RemotePath":
         return RemotePath(self._system, self._scheme, f"{self._key}/{name}")
 
+    @property
+    def parent(self) -> "RemotePath":
+        return RemotePath(self._system, self._scheme, self._key.rpartition("/")[0])
+
     def resolve(self) -> "RemotePath":
         return self
 
@@ -89,9 +94,13 @@ class RemotePath:
         return bool(self._info().type.name != "NotFound")
 
     def stat(self) -> SimpleNamespace:
-        info = self._info()
-        # A listing may have fractions of a second that a single file's headers lack.
-        return SimpleNamespace(st_size=info.size, st_mtime_ns=(info.mtime_ns or 0) // 10**9 * 10**9)
+        return SimpleNamespace(st_size=self._info().size)
+
+    def etag(self) -> str | None:
+        """Return the tag that an object store changes with the content. Other systems have none."""
+        with self.open(buffering=0) as file:
+            headers = {name.lower(): value for name, value in file.metadata().items()}
+        return headers["etag"].decode() if headers.get("etag") else None
 
     def open(self, mode: str = "rb", buffering: int = _BUFFER_BYTES) -> Any:
         assert mode == "rb", "A file is written through `uploading`."
@@ -105,33 +114,55 @@ class RemotePath:
     def replace(self, target: "RemotePath") -> None:
         self._system.move(self._key, target._key)
 
-    def unlink(self) -> None:
-        self._system.delete_file(self._key)
+    def unlink(self, missing_ok: bool = False) -> None:
+        if not missing_ok or self.is_file():
+            self._system.delete_file(self._key)
+
+    def fixed_folder(self) -> "RemotePath":
+        """Return the folder that comes before this path's first wildcard."""
+        return RemotePath(self._system, self._scheme, fixed_part(self._key).rstrip("/"))
 
     def matches(self) -> list["RemotePath"]:
         """Return the files that this path matches as a glob, in name order, but no hidden ones."""
-        import pyarrow.fs
-
         if not _WILDCARD.search(self._key):
             return []
         folder = fixed_part(self._key)
         pattern = self._key.removeprefix(folder)
         matching = re.compile(require("fsspec.utils", "remote").glob_translate(pattern)).match
-        deep = "/" in pattern or "**" in pattern
-        selector = pyarrow.fs.FileSelector(folder.rstrip("/"), allow_not_found=True, recursive=deep)
-        infos = {one.path.removeprefix(folder): one for one in self._system.get_file_info(selector)}
-        return [
-            RemotePath(self._system, self._scheme, info.path, info)
-            for name, info in sorted(infos.items())
-            if info.is_file and matching(name) and "/." not in f"/{name}"
-        ]
+        files = self.fixed_folder().files_below(recursive="/" in pattern or "**" in pattern)
+        return [file for file in files if matching(file._key.removeprefix(folder))]
 
-    def upload(self, file: Path) -> None:
-        """Copy a local file here. An object store shows it only once it is complete."""
+    def files_below(self, recursive: bool = True) -> list["RemotePath"]:
+        """Return this folder's files in name order, but no hidden ones."""
         import pyarrow.fs
 
-        if self._scheme not in _OBJECT_STORES:
-            self._system.create_dir(self._key.rpartition("/")[0])
+        selector = pyarrow.fs.FileSelector(self._key, allow_not_found=True, recursive=recursive)
+        return [
+            RemotePath(self._system, self._scheme, info.path, info)
+            for info in sorted(self._system.get_file_info(selector), key=lambda info: info.path)
+            if info.is_file and "/." not in info.path.removeprefix(self._key)
+        ]
+
+    @contextmanager
+    def uploading(self) -> Iterator[Path]:
+        """Yield a temporary local path. On success, its file appears here whole."""
+        with TemporaryDirectory(prefix="textclf-") as folder:
+            yield (draft := Path(folder, "draft"))
+            if self._scheme in _OBJECT_STORES:  # These show an object only once it is complete.
+                self._upload(draft)
+                return
+            self._system.create_dir(self.parent._key)
+            hidden = self.parent / f".{self.name}.{uuid4().hex}.partial"
+            try:
+                hidden._upload(draft)
+                hidden.replace(self)
+            finally:
+                with suppress(OSError, InputError):
+                    hidden.unlink(missing_ok=True)
+
+    def _upload(self, file: Path) -> None:
+        import pyarrow.fs
+
         pyarrow.fs.copy_files(
             str(file),
             self._key,
@@ -139,13 +170,6 @@ class RemotePath:
             destination_filesystem=self._system,
             use_threads=False,
         )
-
-    @contextmanager
-    def uploading(self) -> Iterator[Path]:
-        """Yield a temporary path, whose file is uploaded on success."""
-        with TemporaryDirectory(prefix="textclf-") as folder:
-            yield (draft := Path(folder, "draft"))
-            self.upload(draft)
 
     def _info(self) -> Any:
         try:

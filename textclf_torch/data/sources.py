@@ -11,9 +11,10 @@ from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, TextIO, cast
 
-from textclf_torch._core.formatting import listing
+from textclf_torch._core.formatting import listing, warn
 from textclf_torch.data.compression import READ_ERRORS, open_binary
-from textclf_torch.data.remote import RemotePath, as_path, is_url
+from textclf_torch.data.remote import RemotePath, as_path, fixed_part, is_url
+from textclf_torch.data.shard_folders import is_empty, shards_in, without_side_files
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
 
@@ -31,11 +32,28 @@ def name_of(path: Paths) -> str:
 
 
 def find_files(path: Paths) -> list[Path]:
+    """Return what there is to read at each path or pattern.
+
+    A folder of shards gives its shards, and any other folder is returned as it is. An empty file
+    among others is skipped with a warning.
+    """
+    files = []
+    for found in find_paths(path):
+        shards = shards_in(found) if found != STDIN and found.is_dir() else None
+        files += shards or [found]
+    empty = dict.fromkeys(filter(is_empty, files)) if len(files) > 1 else {}
+    if not empty or len(empty) == len(files):
+        return files
+    warn(f"Skipped these empty files: {listing(list(map(str, empty)), 10)}.")
+    return [file for file in files if file not in empty]
+
+
+def find_paths(path: Paths) -> list[Path]:
     """Return the file or folder at each path, or else the sorted matches of the path as a glob."""
     if isinstance(path, RemotePath) or is_url(path):
         return _find_at_url(path if isinstance(path, RemotePath) else as_path(str(path)))
     if not isinstance(path, str | os.PathLike):
-        return [file for one in path or [""] for file in find_files(one)]
+        return [found for item in path or [""] for found in find_paths(item)]
     name = os.path.expanduser(path)
     if not name:
         raise InputError("A path is empty. Give a file, a folder or a pattern such as part-*.csv.")
@@ -44,17 +62,32 @@ def find_files(path: Paths) -> list[Path]:
     # The second pattern is for a folder such as "data [old]", whose brackets are literal.
     for pattern in (name, name.replace("[", "[[]")):
         if matches := list(map(Path, sorted(glob.glob(pattern, recursive=True)))):
-            return [match for match in matches if not os.path.isdir(match)] or matches
+            return _data_among(matches, name)
     place = "" if os.path.isabs(name) else f" (looked from {Path.cwd()})"
     raise InputError(f"No file or folder matches {name}{place}. Check the path.")
 
 
+def _data_among(matches: list[Path], pattern: str) -> list[Path]:
+    """Return the files that a pattern matches, without side files, or else its folders."""
+    if not (files := [match for match in matches if not match.is_dir()]):
+        return matches
+    entered = {parent for match in matches for parent in match.parents}.union(files)
+    if skipped := [str(match) for match in matches if match not in entered]:
+        warn(
+            f"{pattern} also matches folders, which are skipped: {listing(skipped, 10)}. To read "
+            "their files too, give the folder above them, or use ** in the pattern."
+        )
+    return without_side_files(files, Path(fixed_part(pattern)))
+
+
 def _find_at_url(path: Any) -> list[Path]:
     if not isinstance(path, RemotePath):
-        return find_files(path)
-    if not (found := path.matches() or [path] * path.exists()):
+        return find_paths(path)
+    if matches := path.matches():
+        return without_side_files(list[Any](matches), cast(Path, path.fixed_folder()))
+    if not path.exists():
         raise InputError(f"No file matches {path}. Check the URL, and your access to it.")
-    return list[Any](found)
+    return list[Any]([path])
 
 
 @contextmanager
@@ -139,11 +172,6 @@ def without_boms(lines: Iterable[str]) -> Iterator[str]:
 def unreadable(path: Path, error: Exception, kind: str = "") -> InputError:
     """Return the InputError for a file that the system or a format's library failed to read."""
     reason = str(getattr(error, "strerror", None) or error).rstrip(".")
-    if "Frame requires too much memory" in reason:
-        return InputError(
-            f"{path} was compressed with zstd's --long option, which Arrow cannot read. Compress "
-            "it again, as in: zstd -dc --long=31 FILE | zstd -o NEW.zst"
-        )
     return InputError(
         f"Cannot read {path}{kind and ' as ' + kind}: {reason}. "
         "Check that it is complete, readable and of the kind that its name says."

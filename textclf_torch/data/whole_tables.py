@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 
 from textclf_torch._kernels.packed_texts import Texts
 from textclf_torch.data import cells
-from textclf_torch.data.readers.request import WHOLE, Chunk, ColumnRequest, TablePart
+from textclf_torch.data.readers.request import (
+    WHOLE,
+    Chunk,
+    ColumnRequest,
+    TablePart,
+    require_shared_columns,
+)
 from textclf_torch.data.reading import naming_file, read_chunks
 from textclf_torch.settings.reading import ReadOptions
 
@@ -37,21 +43,19 @@ class InputBatch(NamedTuple):
 
 
 def iter_batches(
-    files: list[Path], options: ReadOptions, request: ColumnRequest, ids: Iterable[str] = ()
+    file: Path, options: ReadOptions, request: ColumnRequest, ids: Iterable[str] = ()
 ) -> Iterator[InputBatch]:
     """Yield a batch for each chunk. `ids` are among the request's other columns."""
-    for file, chunk in read_chunks(files, options, request):
+    for _, chunk in read_chunks([file], options, request):
         with naming_file(file):
             batch = InputBatch.of(chunk, request, list(ids))
         yield batch
 
 
-def iter_parts(
-    files: list[Path], options: ReadOptions, request: ColumnRequest
-) -> Iterator[TablePart]:
-    """Yield every cell of the files, with its own type."""
+def iter_parts(file: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[TablePart]:
+    """Yield every cell of the file, with its own type."""
     request = replace(request, whole=True, lines=False)
-    return (batch.part for batch in iter_batches(files, options, request))
+    return (batch.part for batch in iter_batches(file, options, request))
 
 
 @dataclass
@@ -68,13 +72,15 @@ class TableLayout:
 
     @classmethod
     def of(cls, parts: Iterable[TablePart], new_type: Callable[[], Any] | None) -> "TableLayout":
-        layout = cls()
+        layout, widest = cls(), 0
         for number, part in enumerate(parts):
             for key, column in _by_key(part).items():
                 if key not in layout.types:
                     layout.types[key] = new_type and new_type()
                 if new_type:
                     layout.types[key].add(column)
+            widest = max(widest, len(part.names))
+            require_shared_columns("The input", len(layout.types), widest)
             layout.n_rows += len(part.columns[0]) if part.columns else 0
             same = number == 0 or layout.metadata == part.metadata
             layout.metadata = part.metadata if same else None

@@ -1,4 +1,4 @@
-"""Write a model's card, README.md, and tell whether someone has edited it."""
+"""Write a model's card, README.md, with a checksum that shows whether someone has edited it."""
 
 import re
 import zlib
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.formatting import count_of
+from textclf_torch._core.overwriting import require_replaceable
 from textclf_torch.model.card_sections import CardSections
 from textclf_torch.model.model import Model
 
@@ -38,10 +39,13 @@ def reserved_bytes(model: Model) -> int | None:
     return 200 if megabytes < 0.02 else round(min(max(megabytes * 1e6 / 20, 2000), 10_000))
 
 
-def is_edited(file: Path) -> bool:
-    """Tell whether a file is anything but a card as it was written, apart from its line ends."""
-    signed = file.is_file() and _SIGNATURE.fullmatch(file.read_bytes().replace(b"\r\n", b"\n"))
-    return not signed or zlib.crc32(signed[1]) != int(signed[2], 16)
+def require_unedited_card(file: Path) -> None:
+    """Refuse to replace anything but a card as it was written, apart from its line ends."""
+    content = file.read_bytes().replace(b"\r\n", b"\n") if file.is_file() else b""
+    signed = _SIGNATURE.fullmatch(content)
+    body, recorded = (signed[1], [int(signed[2], 16)]) if signed else (content, [])
+    advice = "Move it, or choose another folder."
+    require_replaceable(file, recorded, advice, lambda _: zlib.crc32(body))
 
 
 def _drafts(sections: CardSections) -> Iterator[str]:

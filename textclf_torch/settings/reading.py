@@ -49,7 +49,7 @@ class ReadOptions:
     """Any Python codec, such as cp1252, utf-16 or gb18030. It is never guessed."""
     format: Keyword = setting("data.format", "auto")
     """The file's format, where its name does not show it: "csv", "tsv", "json", "jsonl", "parquet",
-    "arrow", "xlsx", "mbox", "fasttext" or "lines"."""
+    "arrow", "xlsx", "mbox", "wet", "fasttext" or "lines"."""
     delimiter: str | None = setting("data.delimiter", None, verbatim=True)
     """One character, or "tab". By default the file decides."""
     quoting: Literal["auto", "csv", "none"] = setting("data.quoting", "auto")
@@ -71,10 +71,12 @@ class ReadOptions:
     where: Mapping[str, Any] | None = _of_labels("data.where", None)
     """Keep only the labelled rows that have these values, whatever their case, as in
     `where={"state": "done"}`. A list of values allows any of them."""
+    skip_bad_lines: bool = setting("data.skip_bad_lines", False)
+    """Skip the lines of JSON Lines that are not valid, and name them in a warning."""
 
     def __post_init__(self) -> None:
         for one in settings_of(self):
-            if one.choices or one.type == bool | None:
+            if one.choices or one.type in (bool, bool | None):
                 checked(one.name, getattr(self, one.name), one.type)
         for name in ("text", "label", "columns", "label_separator"):
             if getattr(self, name) in ("", [], ()):

@@ -51,10 +51,10 @@ class PredictSettings(CheckedSettings):
     input: Paths = setting("input", None)
     """A file, a folder, a glob, a URL or a list. With -, each line of standard input is a text."""
     output: PathName | None = setting("output", None)
-    """A .csv, .tsv, .jsonl, .parquet or .xlsx file. A folder, such as out/, gets a file for each
-    input file. By default, CSV goes to standard output."""
+    """A .csv, .tsv, .jsonl, .parquet, .arrow or .xlsx file. A folder, such as out/, gets a file for
+    each input file. By default, CSV goes to standard output."""
     overwrite: bool = setting("overwrite", False)
-    """Replace an output file even if it is not an earlier output of predict."""
+    """Replace an output file even if it was edited, or is not an earlier output of predict."""
     id_column: str | int | None = setting("id_column", None, ignored=[_ALL_KEPT])
     """A column of the input to copy into the output, such as an id or the text itself."""
     keep_columns: bool = setting("keep_columns", False)

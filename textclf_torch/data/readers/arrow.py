@@ -69,11 +69,6 @@ def table_chunks(name: Path, table: Any, request: ColumnRequest) -> Iterator[Chu
     return _chunks(name, table.schema, lambda _: table.to_batches(request.chunk_rows), request)
 
 
-def is_saved_dataset(folder: Path) -> bool:
-    shards = (folder / "state.json").is_file() and any(folder.glob("*.arrow"))
-    return shards or (folder / "dataset_dict.json").is_file()
-
-
 def read_saved_dataset(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
     if (path / "dataset_dict.json").is_file():
         splits = sorted(str(one) for one in path.iterdir() if one.is_dir())

@@ -1,16 +1,23 @@
 """Read a folder that has a subfolder of files for each class, or a file of lines for each."""
 
-import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from textclf_torch._core import limits
 from textclf_torch._core.formatting import count_of, listing, warn
 from textclf_torch.data.compression import format_suffix, split_compression
 from textclf_torch.data.readers import mail
+from textclf_torch.data.readers.delimited import starts_with_header
 from textclf_torch.data.readers.lines import LABEL_PREFIX
 from textclf_torch.data.readers.request import Chunk, ColumnRequest, batched
+from textclf_torch.data.shard_folders import (
+    SHARD_SUFFIXES,
+    holds_json_lines,
+    is_side_file,
+    names_several_splits,
+)
 from textclf_torch.data.sources import open_lines, open_text, unreadable
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
@@ -19,8 +26,6 @@ _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
 _DOCUMENT_SUFFIXES = {".pdf", ".doc", ".docx", ".odt", ".pptx", ".png", ".jpg", ".jpeg", ".zip"}
 _TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}
 _STRUCTURED_SUFFIXES = {".json", ".ndjson", ".yml", ".yaml", ".arff", ".arrow", ".feather", ".pq"}
-_NOTES = {"readme", "license", "licence"}
-_SPLITS = {"train", "test", "dev", "val", "valid", "validation"}
 
 
 def read_folder(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
@@ -66,13 +71,15 @@ def _read_class_files(
     path: Path, entries: list[Path], options: ReadOptions, request: ColumnRequest
 ) -> Iterator[Chunk]:
     """Read a text from each line. The class is the file's stem or, as in a.pos, its suffix."""
-    names = {e: split_compression(e.name)[0] for e in entries if e.stem.lower() not in _NOTES}
-    suffixes = {name.suffix.lower() for name in names.values()}
-    tables = suffixes & (_TABLE_SUFFIXES | {".json", ".ndjson", ".pq", ".xlsm", ".arrow"})
-    if tables or len(names) < 2 or suffixes & {".eml", *_DOCUMENT_SUFFIXES}:
+    files = (entry for entry in entries if not is_side_file(PurePath(entry.name)))
+    names = {file: split_compression(file.name)[0] for file in files}
+    suffixes = Counter(name.suffix.lower() for name in names.values())
+    tables = [suffix for suffix, _ in suffixes.most_common() if suffix in SHARD_SUFFIXES]
+    if tables or len(names) < 2 or suffixes.keys() & {".eml", *_DOCUMENT_SUFFIXES}:
         raise InputError(
-            f"{path} has no folders in it. Give a folder that holds a folder or a text file for "
-            f"each class, one file, or a pattern such as {path}/*{min(tables, default='.csv')}."
+            f"{path} has no folders in it, and not all of its files are tables. Give a folder "
+            "that holds a folder or a text file for each class, one file, or a pattern such as "
+            f"{path}/*{tables[0] if tables else '.csv'}*."
         )
     for file in names:
         _refuse_structured(file)
@@ -80,25 +87,32 @@ def _read_class_files(
     labels = {file: name.suffix[1:] if by_suffix else name.stem for file, name in names.items()}
     if notes := [entry.name for entry in entries if entry not in names]:
         warn(f"{path}: skipped {listing(notes)}. Each other file is read as a class.")
-    splits = _SPLITS.intersection(re.split(r"[\W_]", " ".join(labels.values()).lower()))
+    has_splits = names_several_splits(labels.values())
     for file, label in labels.items():
         is_mail = file.suffix.lower() in mail.SUFFIXES
         source = closing(mail.messages(file)) if is_mail else open_lines(file, options, alone=False)
         with source as stream:
             filled = ((row, line) for row, line in enumerate(stream) if line.strip())
-            texts: list[str] = []
+            has_rows = False
             for lines in batched(filled, request.chunk_rows):
                 texts = [line.rstrip("\r\n") for _, line in lines]
-                if len(splits) > 1 or LABEL_PREFIX in texts[0]:
+                if has_splits or (not has_rows and _is_table(file, texts[0], request)):
                     raise InputError(
                         f"The files in {path} look like parts of a data set, not classes. "
                         f"Name the ones to read, such as {file}."
                     )
+                has_rows = True
                 available = {"text": texts, "label": [label] * len(texts)}
                 chunk = request.from_unnamed(path, available | {"file": [file.name] * len(texts)})
                 yield request.with_origins(chunk, (row for row, _ in lines), [file] * len(texts))
-        if not texts:
+        if not has_rows:
             warn(f"{file} is empty, so its class has no rows.")
+
+
+def _is_table(file: Path, first_line: str, request: ColumnRequest) -> bool:
+    """Tell whether a file has labels or columns of its own, so that its name is not a class."""
+    has_header = starts_with_header(first_line.splitlines()[0], request)
+    return has_header or LABEL_PREFIX in first_line or holds_json_lines(file)
 
 
 def _class_folders(path: Path, entries: list[Path]) -> list[Path]:

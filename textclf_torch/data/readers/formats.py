@@ -13,8 +13,10 @@ from textclf_torch.data.readers.json_records import read_json
 from textclf_torch.data.readers.lines import LABEL_PREFIX, read_fasttext, read_lines
 from textclf_torch.data.readers.mail import read_mail
 from textclf_torch.data.readers.request import Chunk, ColumnRequest
+from textclf_torch.data.readers.wet import WARC_START, read_wet
 from textclf_torch.data.readers.workbook import read_workbook
 from textclf_torch.data.remote import RemotePath
+from textclf_torch.data.shard_folders import is_saved_dataset
 from textclf_torch.data.sources import STDIN, open_text
 from textclf_torch.errors import InputError
 from textclf_torch.settings.reading import ReadOptions
@@ -38,6 +40,7 @@ READERS: dict[str, Reader] = {
     "xlsm": read_workbook,
     "fasttext": read_fasttext,
     "lines": read_lines,
+    "wet": read_wet,
 }
 # Parquet's magic number, then the first byte of a page header.
 _PARQUET_START = "PAR1\x15"
@@ -51,7 +54,7 @@ def choose_reader(path: Path, options: ReadOptions, request: ColumnRequest) -> R
     if path.is_dir():
         if isinstance(path, RemotePath):
             raise InputError(f"{path} is a folder. Give a pattern, such as {path}/*.parquet.")
-        return arrow.read_saved_dataset if arrow.is_saved_dataset(path) else read_folder
+        return arrow.read_saved_dataset if is_saved_dataset(path) else read_folder
     if not path.is_file() or path == STDIN:
         # Other readers look at a file's start before they read it, which a pipe does not allow.
         if request.labels or options.format not in ("auto", "lines"):
@@ -84,15 +87,19 @@ def _suffix(path: Path) -> str:
 
 def _reader_by_content(path: Path, options: ReadOptions, request: ColumnRequest) -> Reader:
     with open_text(path, ReadOptions(encoding="latin-1")) as stream:
-        if stream.read(5) == _PARQUET_START:
-            return arrow.read_parquet
+        start = stream.read(len(WARC_START))
+    if start.startswith(_PARQUET_START):
+        return arrow.read_parquet
+    if start == WARC_START:
+        return read_wet
     with open_text(path, options) as stream:
         lines = [line for line in islice(stream, MAX_HEADER_ROW) if line.strip()] or [""]
     first = lines[0]
     words = first.split() + [line.lstrip() for line in lines]
     if any(word.startswith(LABEL_PREFIX) for word in words):
         return read_fasttext
-    if first.startswith('{"') and first.rstrip().endswith("}"):
+    # The second line is checked too, since the first may be cut short.
+    if first.startswith('{"') and any(line.rstrip().endswith("}") for line in lines[:2]):
         return read_json
     needs_columns = len(request.required) > 1 or options.columns or options.delimiter
     return read_delimited if needs_columns or starts_with_header(first, request) else read_lines

@@ -3,12 +3,12 @@
 import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby
+from itertools import chain, groupby, islice, pairwise
 from pathlib import Path
 from typing import Any
 
 from textclf_torch._core import limits
-from textclf_torch._core.formatting import count_of, listing, shorten
+from textclf_torch._core.formatting import count_of, listing, shorten, warn
 from textclf_torch.data.readers import json_blocks, label_studio, nested
 from textclf_torch.data.readers.request import (
     LINES,
@@ -18,6 +18,7 @@ from textclf_torch.data.readers.request import (
     TablePart,
     batched,
     normalize_name,
+    require_shared_columns,
 )
 from textclf_torch.data.sources import explaining_errors, open_lines, open_text, without_boms
 from textclf_torch.errors import InputError
@@ -78,6 +79,7 @@ def _chunks(
             chunk[WHOLE] = [TablePart([LINES], [list(map(_open_line, records))])]
         elif request.whole:
             all_keys = list(dict.fromkeys(chain.from_iterable(records)))
+            require_shared_columns(path, len(all_keys), sum(map(len, records)) // len(records))
             chunk[WHOLE] = [
                 TablePart(all_keys, [[r.get(key) for r in records] for key in all_keys])
             ]
@@ -112,24 +114,14 @@ def _records(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterat
 def _rows(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[_Numbered]:
     """Yield the raw rows. The content tells JSON from JSON Lines, as the suffix is often wrong."""
     with open_lines(path, options) as lines:
-        filled = filter(None, map(str.strip, lines))
-        first, second = next(filled, ""), next(filled, "")
+        head = list(islice(filter(None, map(str.strip, lines)), 4))
+    first = head[0] if head else ""
     if not first and request.may_be_empty:
         return
     if not first:
         raise InputError(f"{path} is empty. {_SHAPE}")
-    shape = first[0] + first[-1] + second[:1]
-    # A file with no line feed may end its lines with carriage returns, which Arrow does not read.
-    if (
-        shape == "{}{"
-        and json_blocks.can_parse(options, request)
-        and _has_line_feeds(path, options)
-    ):
-        yield from _rows_by_block(path, options, request)
-        return
-    if shape in ("{}{", "[]["):
-        with open_lines(path, options) as lines:
-            yield from _line_rows(path, lines, 1, request)
+    if _is_json_lines(head):
+        yield from _json_lines(path, options, request, first)
         return
     with open_text(path, options) as stream:
         document = stream.read(limits.MAX_JSON_CHARACTERS + 1)
@@ -138,7 +130,35 @@ def _rows(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[
             f"{path} is past the limit of {limits.MAX_JSON_CHARACTERS:,} characters for one JSON "
             "document. Save it as JSON Lines, which has no limit."
         )
-    yield from enumerate(_document_rows(path, _parse(path, document), options, request), 1)
+    yield from enumerate(_document_rows(path, _parse_document(path, document), options, request), 1)
+
+
+def _is_json_lines(head: list[str]) -> bool:
+    """Tell JSON Lines from one document by its first lines, any one of which may be damaged."""
+    if len(head) > 1 and head[0][0] + head[0][-1] == "{}" and head[1][0] not in ",]}":
+        return True
+    # In a document, a comma would have to stand between a whole value and the next.
+    shapes = (line[0] + line[-1] + following[0] for line, following in pairwise(head))
+    return any(shape in ("{}{", "[][") for shape in shapes)
+
+
+def _json_lines(
+    path: Path, options: ReadOptions, request: ColumnRequest, first_line: str
+) -> Iterator[_Numbered]:
+    bad_lines: list[int] | None = [] if options.skip_bad_lines else None
+    # A file with no line feed may end its lines with carriage returns, which Arrow does not read.
+    if (
+        first_line[0] == "{"
+        and json_blocks.can_parse(options, request)
+        and _has_line_feeds(path, options)
+    ):
+        yield from _rows_by_block(path, options, request, bad_lines)
+    else:
+        with open_lines(path, options) as lines:
+            yield from _line_rows(path, lines, 1, request, bad_lines)
+    if bad_lines:
+        numbers = listing([f"line {number}" for number in bad_lines], 10)
+        warn(f"{path}: skipped {count_of(len(bad_lines), 'line')} of invalid JSON: {numbers}.")
 
 
 def _has_line_feeds(path: Path, options: ReadOptions) -> bool:
@@ -146,7 +166,9 @@ def _has_line_feeds(path: Path, options: ReadOptions) -> bool:
         return stream.readline().endswith("\n")
 
 
-def _rows_by_block(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[_Numbered]:
+def _rows_by_block(
+    path: Path, options: ReadOptions, request: ColumnRequest, bad_lines: list[int] | None
+) -> Iterator[_Numbered]:
     number = 1
     with explaining_errors(path, options):
         for block in json_blocks.iter_blocks(path):
@@ -156,32 +178,49 @@ def _rows_by_block(path: Path, options: ReadOptions, request: ColumnRequest) -> 
             else:
                 text = str(block, "utf-8", options.encoding_errors)
                 lines = without_boms(io.StringIO(text, newline="\n"))
-                yield from _line_rows(path, lines, number, request)
+                yield from _line_rows(path, lines, number, request, bad_lines)
                 number += text.count("\n")
 
 
 def _line_rows(
-    path: Path, lines: Iterable[str], first: int, request: ColumnRequest
+    path: Path,
+    lines: Iterable[str],
+    first: int,
+    request: ColumnRequest,
+    bad_lines: list[int] | None,
 ) -> Iterator[_Numbered]:
+    """Parse each line. An invalid line's number joins `bad_lines`, or raises if that is None."""
     for number, line in enumerate(lines, first):
-        if line.strip():
-            row = _parse(path, line, number)
-            if request.lines and isinstance(row, dict):
-                row = _Line(row)
-                row.text = line.strip()
-            # A list of objects on each line means that several documents were concatenated.
-            for one in row if _is_table(row, dict) else [row]:
-                yield number, one
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
+            if not isinstance(row, (dict, list)):
+                raise ValueError("it is not a JSON object")
+        except (ValueError, RecursionError) as error:
+            if bad_lines is None:
+                fix = "Correct that line, or skip such lines with `skip_bad_lines=True`."
+                raise _invalid(path, number, error, fix) from None
+            bad_lines.append(number)
+            continue
+        if request.lines and isinstance(row, dict):
+            row = _Line(row)
+            row.text = line.strip()
+        # A list of objects on each line means that several documents were concatenated.
+        for record in row if _is_table(row, dict) else [row]:
+            yield number, record
 
 
-def _parse(path: Path, text: str, line: int | None = None) -> Any:
+def _parse_document(path: Path, text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path}, line {line or getattr(error, 'lineno', 1):,}: not valid JSON "
-            f"({getattr(error, 'msg', error)}). Correct that line."
-        ) from None
+        raise _invalid(path, getattr(error, "lineno", 1), error, "Correct that line.") from None
+
+
+def _invalid(path: Path, line: int, error: Exception, fix: str) -> InputError:
+    reason = getattr(error, "msg", error)
+    return InputError(f"{path}, line {line:,}: not valid JSON ({reason}). {fix}")
 
 
 def _is_table(value: Any, row: Any = dict | list) -> bool:
@@ -227,9 +266,8 @@ def _document_rows(
     values = list(document.values())
     if not values or not all(isinstance(value, list | dict) for value in values):
         return [document]
-    columns = {
-        name: cells if isinstance(cells, dict) else dict(enumerate(cells))
-        for name, cells in document.items()
-    }
-    rows = dict.fromkeys(chain.from_iterable(columns.values()))
-    return [{name: cells.get(row) for name, cells in columns.items()} for row in rows]
+    rows: dict[Any, dict[str, Any]] = {}
+    for name, cells in document.items():
+        for row, cell in cells.items() if isinstance(cells, dict) else enumerate(cells):
+            rows.setdefault(row, {})[name] = cell
+    return list(rows.values())

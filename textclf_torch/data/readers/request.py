@@ -16,6 +16,9 @@ T = TypeVar("T")
 Chunk = dict[str, list[Any]]
 
 CHUNK_ROWS = 2048
+# A table may have this many more columns than its rows fill. With a new key on each row, its
+# empty cells would grow with the square of the input.
+MAX_UNSHARED_COLUMNS = 1000
 # Special keys of a chunk, which no column can have. If `ColumnRequest.origins` is set, a reader
 # that drops rows adds each row's index in its file, and a reader of folders adds its file. A reader
 # adds `Corpus.lines` too, if a header or blank lines can make them differ from the index plus 1.
@@ -57,8 +60,10 @@ class ColumnRequest:
     origins: bool = False
     packed: bool = False
     lines: bool = False
-    # A shard may have no rows, since an earlier filter may have kept none.
+    # A filter's input may have no rows, since an earlier filter may have kept none.
     may_be_empty: bool = False
+    # Whether whole rows gain the columns that their folders name, such as year=2024/.
+    with_partitions: bool = True
 
     @property
     def required(self) -> dict[str, str | None]:
@@ -131,6 +136,16 @@ class ColumnRequest:
         ones = "one" if len(missing) == 1 else "ones"
         fix = f"Name the right {ones} with {keys}." if keys else f"Add or rename the right {ones}."
         raise InputError(f"{path} has no column {wanted} (found: {found}). {fix}{hint}")
+
+
+def require_shared_columns(source: Path | str, n_columns: int, n_filled: int) -> None:
+    """Refuse a table of `n_columns` if its rows, with `n_filled` cells each, leave most empty."""
+    if n_columns > n_filled + MAX_UNSHARED_COLUMNS:
+        raise InputError(
+            f"{source} has at least {n_columns:,} different columns, which is past the limit of "
+            f"{MAX_UNSHARED_COLUMNS:,} that a row may lack. Write JSON Lines to a .jsonl `output`, "
+            "where each row keeps its own keys, or copy a single column with `id_column=NAME`."
+        )
 
 
 def normalize_name(name: Any) -> str:

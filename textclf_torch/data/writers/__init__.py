@@ -1,4 +1,4 @@
-"""Write a table a batch at a time, in the format that the file's suffix names."""
+"""Write a table a batch at a time, as CSV, TSV, JSON Lines, Parquet, Arrow or a workbook."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -16,12 +16,25 @@ Write = Callable[[list[Any]], None]
 
 _FORMATS = {".tsv": "tsv", ".jsonl": "jsonl", ".parquet": "parquet", ".xlsx": "xlsx"}
 _FORMATS |= {".ndjson": "jsonl", ".pq": "parquet"}
-_MODULES = {"parquet": "parquet", "xlsx": "workbook"}
-_UNSUPPORTED = (".json", ".xls", ".xlsm", ".ods")
+_FORMATS |= dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow")
+_MODULES = {"parquet": "arrow", "arrow": "arrow", "xlsx": "workbook"}
+# Any other suffix gives CSV, but CSV under one of these would mislead whatever opens the file.
+_UNSUPPORTED = {".json", ".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".orc", ".avro", ".wet"}
+_UNSUPPORTED |= {".xml", ".html", ".yaml", ".yml", ".pdf", ".docx", ".arff", ".sav", ".dta", ".rds"}
+_UNSUPPORTED |= {".pkl", ".pickle", ".npy", ".npz", ".pt", ".h5", ".hdf5", ".tfrecord", ".lance"}
+_UNSUPPORTED |= {".db", ".sqlite", ".sqlite3", ".duckdb", ".mbox", ".eml"}
+_UNSUPPORTED |= {".zip", ".tar", ".tgz", ".7z", ".lz4", ".br", ".snappy", ".gzip"}
+
+
+class TableFormat(NamedTuple):
+    """What to write: a format such as "jsonl", and a suffix of compression such as ".gz"."""
+
+    name: str = "csv"
+    compression: str = ""
 
 
 class Header(NamedTuple):
-    """The facts that a writer needs before any row. `types` and `metadata` are for Parquet."""
+    """What a writer needs before any row. `types` and `metadata` are for Parquet and Arrow."""
 
     names: list[str]
     types: list[Any]
@@ -29,33 +42,35 @@ class Header(NamedTuple):
     metadata: Any = None
 
 
-def format_of(target: Path | None) -> str:
+def format_of(target: Path) -> TableFormat:
     """Return the format to write, which is CSV unless the suffix names another."""
-    suffix = format_suffix(target) if target else ""
-    compressed = target and split_compression(target.name)[1]
-    if suffix in _UNSUPPORTED or (compressed and _FORMATS.get(suffix) in _MODULES):
+    suffix, compression = format_suffix(target), split_compression(target.name)[1]
+    if suffix in _UNSUPPORTED or (compression and _FORMATS.get(suffix) in _MODULES):
         raise InputError(
             f"{format_setting('output', str(target))} names a format that cannot be written. "
-            "End it in .csv, .tsv, .jsonl, .parquet or .xlsx. "
+            "End it in .csv, .tsv, .jsonl, .parquet, .arrow or .xlsx. "
             "The first three may be followed by .gz, .zst, .bz2 or .xz."
         )
     if suffix == ".xlsx":
         require("xlsxwriter", "excel")
-    return _FORMATS.get(suffix, "csv")
+    return TableFormat(_FORMATS.get(suffix, "csv"), compression)
 
 
-def column_types(target: Path | None) -> Callable[[], Any] | None:
+def column_types(format: TableFormat) -> Callable[[], Any] | None:
     """Return the class of the items of `Header.types`, or None if the format needs no types."""
-    if format_of(target) != "parquet":
+    if format.name not in ("parquet", "arrow"):
         return None
-    from textclf_torch.data.writers.parquet import ColumnType
+    from textclf_torch.data.writers.arrow import ColumnType
 
     return ColumnType
 
 
-def open_table(target: Path | None, header: Header) -> AbstractContextManager[Write]:
-    """Open a file that appears only once complete or, for None, write CSV to standard output."""
-    name = format_of(target)
-    module = import_module(f"{__name__}.{_MODULES.get(name, 'text')}")
-    writing: AbstractContextManager[Write] = getattr(module, f"open_{name}")(target, header)
+def open_table(
+    file: Path | None, format: TableFormat, header: Header
+) -> AbstractContextManager[Write]:
+    """Write straight to a local file or, for None, write CSV to standard output."""
+    module = import_module(f"{__name__}.{_MODULES.get(format.name, 'text')}")
+    compression = [] if format.name in _MODULES else [format.compression]
+    opening = getattr(module, f"open_{format.name}")
+    writing: AbstractContextManager[Write] = opening(file, header, *compression)
     return writing

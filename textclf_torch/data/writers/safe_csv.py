@@ -81,29 +81,42 @@ def open_csv(
         yield CsvWriter(sys.stdout, header, delimiter)
         return
     target: Any = path if isinstance(path, RemotePath) else Path(os.path.expanduser(path))
+    with drafting(target) as draft, write_csv(draft, target.suffix, header, delimiter) as writer:
+        yield writer
+
+
+@contextmanager
+def write_csv(
+    file: Path, compression: str, header: Sequence[str], delimiter: str
+) -> Iterator[CsvWriter]:
+    """Write straight to a file, compressed as a suffix such as ".gz" says."""
     with (
-        drafting(target) as draft,
-        open_binary(draft, "wb", target.suffix) as file,
-        io.TextIOWrapper(file, "utf-8", "replace", newline="") as stream,
+        open_binary(file, "wb", compression) as binary,
+        io.TextIOWrapper(binary, "utf-8", "replace", newline="") as stream,
     ):
         yield CsvWriter(stream, header, delimiter)
 
 
 @contextmanager
-def drafting(target: Path) -> Iterator[Path]:
+def drafting(target: Path, scratch_in: Path | None = None) -> Iterator[Path]:
     """Yield the path to write, so that `target` appears only once complete."""
     try:
-        with _draft_of(target) as draft:
+        with _draft_of(target, scratch_in) as draft:
             yield draft
     except OSError as error:
         reason = str(error.strerror or error).rstrip(".")
         raise InputError(f"Cannot write {target}: {reason}. Choose another path.") from None
 
 
-def _draft_of(target: Path) -> AbstractContextManager[Path]:
+def is_stream(target: Path) -> bool:
+    """Tell whether a path is a device, a pipe or an open descriptor such as /dev/stdout."""
+    if isinstance(target, RemotePath):
+        return False
+    is_descriptor = target.is_symlink() and target.parts[1:2] in (("dev",), ("proc",))
+    return is_descriptor or (target.exists() and not target.is_file())
+
+
+def _draft_of(target: Path, scratch_in: Path | None) -> AbstractContextManager[Path]:
     if isinstance(target, RemotePath):
         return target.uploading()
-    # A device, a pipe or an open descriptor such as /dev/stdout is written to, not replaced.
-    descriptor = target.is_symlink() and target.parts[1:2] in (("dev",), ("proc",))
-    in_place = descriptor or (target.exists() and not target.is_file())
-    return nullcontext(target) if in_place else replacing(target)
+    return nullcontext(target) if is_stream(target) else replacing(target, scratch_in)

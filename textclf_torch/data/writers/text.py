@@ -17,8 +17,14 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @contextmanager
-def open_csv(target: Path | None, header: Header, delimiter: str = ",") -> Iterator[Write]:
-    with safe_csv.open_csv(target, header.names, delimiter) as writer:
+def open_csv(
+    file: Path | None, header: Header, compression: str, delimiter: str = ","
+) -> Iterator[Write]:
+    if file is None:
+        opened = safe_csv.open_csv(None, header.names, delimiter)
+    else:
+        opened = safe_csv.write_csv(file, compression, header.names, delimiter)
+    with opened as writer:
         yield lambda columns: writer.write_columns(map(json_values, columns))
 
 
@@ -26,8 +32,8 @@ open_tsv = partial(open_csv, delimiter="\t")
 
 
 @contextmanager
-def open_jsonl(target: Path, header: Header) -> Iterator[Write]:
-    with safe_csv.drafting(target) as draft, open_binary(draft, "wb", target.suffix) as stream:
+def open_jsonl(file: Path, header: Header, compression: str) -> Iterator[Write]:
+    with open_binary(file, "wb", compression) as stream:
         if header.names[0] == LINES:
             yield lambda columns: stream.write(_extended_lines(header.names[1:], *columns))
         else:

@@ -61,22 +61,23 @@ def text_of(cell: Any) -> str | None:
 
 def without_clashes(names: list[str], added: list[str]) -> list[str]:
     """Return the input's column names. One that is also in `added` gets the prefix input_."""
-    names, taken = list(names), {*names, *added}
-    for position, name in enumerate(names):
-        if name in added:
-            while names[position] in taken:
-                names[position] = f"input_{names[position]}"
-            taken.add(names[position])
-    return names
+    taken, renamed = {*names, *added}, {}
+    for name in taken.intersection(names, added):
+        renamed[name] = name
+        while renamed[name] in taken:
+            renamed[name] = f"input_{renamed[name]}"
+    return [renamed.get(name, name) for name in names]
 
 
 def unique_names(names: list[str]) -> list[str]:
     """Number the repeats of a name, as in `note`, `note_2`."""
-    taken, unique = set(names), dict[str, None]()
+    taken, last_number, unique = set(names), dict[str, int](), []
     for name in names:
-        candidate, number = name, 1
-        while candidate in unique or (number > 1 and candidate in taken):
-            number += 1
-            candidate = f"{name}_{number}"
-        unique[candidate] = None
-    return list(unique)
+        candidate = name
+        while name in last_number and candidate in taken:
+            last_number[name] += 1
+            candidate = f"{name}_{last_number[name]}"
+        last_number.setdefault(name, 1)
+        taken.add(candidate)
+        unique.append(candidate)
+    return unique

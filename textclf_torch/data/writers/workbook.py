@@ -13,7 +13,6 @@ from xlsxwriter.exceptions import FileCreateError
 
 from textclf_torch._core.formatting import shorten
 from textclf_torch.data.writers import Header, Write
-from textclf_torch.data.writers.safe_csv import drafting
 from textclf_torch.data.writers.values import python_cells, text_of
 from textclf_torch.errors import InputError
 
@@ -29,13 +28,13 @@ _TIME_FORMATS = {
 
 
 @contextmanager
-def open_xlsx(target: Path, header: Header) -> Iterator[Write]:
+def open_xlsx(file: Path, header: Header) -> Iterator[Write]:
     _require_within(len(header.names), MAX_COLUMNS, "columns")
     _require_within(header.n_rows, MAX_ROWS, "rows")
-    with drafting(target) as draft, tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         options = {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
         try:
-            with xlsxwriter.Workbook(draft, options) as book:
+            with xlsxwriter.Workbook(file, options) as book:
                 yield _Sheet(book, header.names).write
         except FileCreateError as error:
             raise error.args[0] from None

@@ -1,19 +1,15 @@
 """The predict command: check the request, then label into one table or a folder of them."""
 
 import os
-from functools import partial
+from contextlib import nullcontext
 from typing import Any
 
 from textclf_torch.data.remote import as_path
 from textclf_torch.data.sources import find_files
-from textclf_torch.data.writers import format_of
+from textclf_torch.data.writers import TableFormat, format_of
 from textclf_torch.model.files import find_model
 from textclf_torch.runs.prediction.labeller import Labeller, RowCounts
-from textclf_torch.runs.prediction.overwriting import (
-    refuse_protected,
-    remember_output,
-    require_earlier_output,
-)
+from textclf_torch.runs.prediction.output_file import refuse_protected, writing_alone
 from textclf_torch.runs.prediction.shards import label_shards
 from textclf_torch.runs.prediction.table import write_table
 from textclf_torch.runs.rows.in_memory import accepts_tables
@@ -36,10 +32,10 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
     input : path, URL, list of them, or table
         The texts. "-" reads lines from standard input.
     output : path or URL, optional
-        A .csv, .tsv, .jsonl, .parquet or .xlsx file. By default, CSV goes to standard output. A
-        folder, which exists or ends in "/", gets a file for each input file, and a second call
-        skips those that are done. A file that is not an earlier output is replaced only with
-        `overwrite=True`.
+        A .csv, .tsv, .jsonl, .parquet, .arrow or .xlsx file. By default, CSV goes to standard
+        output. A folder, which exists or ends in "/", gets a file for each input file, and a second
+        call skips those that are done. Only an earlier output that nobody has edited is replaced,
+        unless `overwrite=True`.
     **settings
         The command's settings, as in `keep_columns=True, top_k=3, min_confidence=0.8`.
 
@@ -61,10 +57,8 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
     files = find_files(source)
     if target is not None:
         refuse_protected(files, target)
-        format_of(target)
+    format = format_of(target) if target else TableFormat()
     labeller = Labeller(load_text_model(values), values, "text" in settings)
-    check = partial(require_earlier_output, labeller) if target and not request.overwrite else None
-    write_table(labeller, files, target, check=check)
-    if target:
-        remember_output(target)
+    with writing_alone(target, request.overwrite) if target else nullcontext() as draft:
+        write_table(labeller, files, draft, format)
     return labeller.report()

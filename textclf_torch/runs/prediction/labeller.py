@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from textclf_torch._core.formatting import warn
+from textclf_torch._core.formatting import listing, warn
+from textclf_torch._kernels.packed_texts import sizes_of
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.readers.request import ColumnRequest
 from textclf_torch.data.whole_tables import InputBatch
@@ -55,16 +56,19 @@ class Labeller:
             name: examples.get(name, "" if name.startswith("label_") else 0.0)
             for name in empty.to_dict()
         }
+        self._text_columns: dict[str, None] = {}
         self._counts: Counter[str] = Counter()
         self._new_categories: Counter[str] = Counter()
 
-    def read_options(self, files: list[Path]) -> ReadOptions:
+    def read_options(self, file: Path) -> ReadOptions:
+        """Return how to read one file. Each file has its own choice of the text column."""
         found = (
-            {} if self.names_text else training_columns(self.model, files, self.values, ["text"])
+            {} if self.names_text else training_columns(self.model, [file], self.values, ["text"])
         )
         return pick(ReadOptions, self.values | found)
 
     def column_request(self, options: ReadOptions, whole: bool) -> ColumnRequest:
+        self._text_columns |= dict.fromkeys(options.text_columns)
         return ColumnRequest(
             options.text_columns,
             other={**dict.fromkeys(self.ids, "id_column"), **self.model.other_columns},
@@ -80,9 +84,13 @@ class Labeller:
         predictions = self._predict(inputs)
         if block := self.model.featurizer("columns"):
             self._new_categories.update(block.count_unseen_categories(inputs))
-        mask = predictions.has_any(self._kept) if self.filters else None
+        has_text = sizes_of(batch.texts) > 0
+        # Without a text or any other column, the bias alone would decide to keep a row.
+        can_keep = has_text | bool(self.model.other_columns)
+        mask = predictions.has_any(self._kept) & can_keep if self.filters else None
         self._counts.update(
             rows=len(inputs),
+            no_text=int((~has_text).sum()),
             unknown=int((~predictions.has_known_feature).sum()),
             abstained=int((~predictions.answered).sum()),
             written=len(inputs) if mask is None else int(mask.sum()),
@@ -92,6 +100,14 @@ class Labeller:
     def report(self) -> RowCounts:
         """Warn of the rows that the model knew little about, and return the counts so far."""
         counts, n_rows = self._counts, self._counts["rows"]
+        if counts["no_text"]:
+            columns = listing([f'"{name}"' for name in self._text_columns])
+            dropped = self.filters and not self.model.other_columns
+            warn(
+                f"{counts['no_text']:,} of {n_rows:,} rows have no text in {columns}"
+                f"{', so `keep` leaves them out' if dropped else ''}. If some rows have their text "
+                "in another column, name both, as in `text=['text', 'content']`."
+            )
         if counts["unknown"]:
             warn(
                 f"{counts['unknown']:,} of {n_rows:,} texts have no feature that the model knows, "

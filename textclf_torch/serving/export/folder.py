@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from textclf_torch._core.atomic import has_only_listed_files, replacing
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.imports import require
+from textclf_torch._core.overwriting import require_replaceable
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
@@ -49,11 +50,8 @@ def write_export(
     require_exportable(model, precision)
     if folder.exists() and not has_only_listed_files(folder, DESCRIPTION, _expected_files):
         raise InputError(f"{folder} holds something other than an export. Choose another `output`.")
-    if not overwrite and (folder / DESCRIPTION).exists() and _was_edited(folder):
-        raise InputError(
-            f"The export in {folder} may have been edited, and the edits would be lost. Choose "
-            "another `output`, or set `overwrite=True`."
-        )
+    if not overwrite and (folder / DESCRIPTION).exists():
+        _require_unedited(folder)
     # Import predict.py first, because it turns ONNX Runtime's telemetry off before loading it.
     require("textclf_torch.serving.export.predict", "export")
     require("onnx", "export")
@@ -166,9 +164,11 @@ def _checksum(folder: Path, description: dict[str, Any]) -> int:
     return total
 
 
-def _was_edited(folder: Path) -> bool:
+def _require_unedited(folder: Path) -> None:
     description = json.loads((folder / DESCRIPTION).read_bytes())
-    return description.pop("checksum", None) != _checksum(folder, description)
+    recorded = [description.pop("checksum")] if "checksum" in description else []
+    advice = "Choose another `output`, or set `overwrite=True`."
+    require_replaceable(folder, recorded, advice, lambda path: _checksum(path, description))
 
 
 def _expected_files(description: Any) -> set[str]:

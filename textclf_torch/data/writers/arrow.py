@@ -1,18 +1,20 @@
-"""Write Parquet, in which each column has one type."""
+"""Write Parquet and Arrow files, in which each column has one type."""
 
 import datetime
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.ipc
 import pyarrow.parquet
 
 from textclf_torch._kernels.packed_texts import PackedTexts
+from textclf_torch.data.readers.request import MAX_UNSHARED_COLUMNS
 from textclf_torch.data.writers import Header, Write
-from textclf_torch.data.writers.safe_csv import drafting
 from textclf_torch.data.writers.values import python_cells, text_of, unique_names
 from textclf_torch.errors import InputError
 
@@ -27,8 +29,11 @@ class ColumnType:
     def __init__(self) -> None:
         self._types: set[Any] = set()
         self._mixed, self._largest = False, 0
+        self._nested_keys: set[tuple[Any, ...]] = set()
 
     def add(self, cells: Any) -> None:
+        if self._mixed:
+            return
         if not isinstance(cells, list):
             return self._add_array(cells)
         # Each type is converted separately, or Arrow would cut a time to match an earlier date.
@@ -36,13 +41,30 @@ class ColumnType:
             if kind in _PLAIN_TYPES:
                 self._types.add(_PLAIN_TYPES[kind])
                 continue
+            alike = [cell for cell in cells if type(cell) is kind]
+            if kind in (dict, list) and not self._has_few_keys(alike):
+                self._mixed = True
+                return
             try:
-                self._add_array(pa.array([cell for cell in cells if type(cell) is kind]))
+                self._add_array(pa.array(alike))
             except _ARROW_ERRORS:
                 self._mixed = True
 
+    def _has_few_keys(self, cells: list[Any]) -> bool:
+        """Count the keys of nested objects. A struct would store every key in every row."""
+        pending: list[tuple[tuple[Any, ...], Any]] = [((), cell) for cell in cells]
+        while pending and len(self._nested_keys) <= MAX_UNSHARED_COLUMNS:
+            path, value = pending.pop()
+            if isinstance(value, dict):
+                children = [((*path, key), child) for key, child in value.items()]
+                self._nested_keys.update(child_path for child_path, _ in children)
+                pending += children
+            elif isinstance(value, list):
+                pending += ((path, item) for item in value if isinstance(item, (dict, list)))
+        return len(self._nested_keys) <= MAX_UNSHARED_COLUMNS
+
     def _add_array(self, array: Any) -> None:
-        self._types.add(array.type)
+        self._types.add(_map_dictionaries(array.type, _without_views))
         if pa.types.is_integer(array.type):
             from pyarrow.compute import min_max
 
@@ -63,18 +85,50 @@ class ColumnType:
 
 
 @contextmanager
-def open_parquet(target: Path, header: Header) -> Iterator[Write]:
+def open_parquet(file: Path, header: Header) -> Iterator[Write]:
+    schema = _schema(header, [column.resolve() for column in header.types])
+    with file.open("wb") as stream, pyarrow.parquet.ParquetWriter(stream, schema) as writer:
+        yield lambda columns: writer.write_batch(_batch(columns, schema))
+
+
+@contextmanager
+def open_arrow(file: Path, header: Header) -> Iterator[Write]:
+    # An Arrow file allows one dictionary for a column, and each batch brings its own.
+    types = [
+        _map_dictionaries(column.resolve(), attrgetter("value_type")) for column in header.types
+    ]
+    schema = _schema(header, types)
+    with file.open("wb") as stream, pyarrow.ipc.new_file(stream, schema) as writer:
+        yield lambda columns: writer.write_batch(_batch(columns, schema))
+
+
+def _schema(header: Header, types: list[Any]) -> Any:
     names = unique_names([text_of(name) or "" for name in header.names])
-    types = [one.resolve() for one in header.types]
-    schema = pa.schema(zip(names, types, strict=True), header.metadata)
-    with (
-        drafting(target) as draft,
-        draft.open("wb") as stream,
-        pyarrow.parquet.ParquetWriter(stream, schema) as writer,
-    ):
-        yield lambda columns: writer.write_batch(
-            pa.record_batch(list(map(_array, columns, schema)), schema=schema)
-        )
+    return pa.schema(zip(names, types, strict=True), header.metadata)
+
+
+def _batch(columns: list[Any], schema: Any) -> Any:
+    return pa.record_batch(list(map(_array, columns, schema)), schema=schema)
+
+
+def _map_dictionaries(kind: Any, change: Callable[[Any], Any]) -> Any:
+    """Return a type in which `change` has replaced each dictionary type, however deeply nested."""
+    if pa.types.is_dictionary(kind):
+        return change(kind)
+    fields = [kind.field(number) for number in range(kind.num_fields)]
+    fields = [field.with_type(_map_dictionaries(field.type, change)) for field in fields]
+    if pa.types.is_struct(kind):
+        return pa.struct(fields)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(*fields)
+    return pa.list_(*fields) if pa.types.is_list(kind) else kind
+
+
+def _without_views(dictionary: Any) -> Any:
+    """Parquet cannot store a dictionary of string views, which is what polars' Categorical is."""
+    if not pa.types.is_string_view(dictionary.value_type):
+        return dictionary
+    return pa.dictionary(dictionary.index_type, pa.string(), dictionary.ordered)
 
 
 def _are_short_and_ascii(cells: list[str]) -> bool:
@@ -94,6 +148,8 @@ def _plain_array(cells: Any, kind: Any) -> Any:
 def _array(cells: Any, field: Any) -> Any:
     if not isinstance(cells, list) and cells.type == field.type:
         return cells
+    if hasattr(cells, "dictionary") and pa.types.is_dictionary(field.type):
+        return cells.cast(field.type)  # This keeps the order of the categories.
     cells = python_cells(cells)
     kind = type(cells[0]) if len(set(map(type, cells))) == 1 else object
     if _PLAIN_TYPES.get(kind) == field.type and (kind is not str or _are_short_and_ascii(cells)):
@@ -107,6 +163,6 @@ def _array(cells: Any, field: Any) -> Any:
         return pa.array(cells, field.type)
     except _ARROW_ERRORS as error:
         raise InputError(
-            f'Parquet has no one type for the cells of the column "{field.name}" ({error}). '
+            f'No one type holds all the cells of the column "{field.name}" ({error}). '
             "Write .jsonl instead."
         ) from None
