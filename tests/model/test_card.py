@@ -85,7 +85,7 @@ def test_an_edited_card_loads_and_is_never_lost(corpus):
     for edited in file.read_text().replace("Limits", "Our limits"), "My own notes":
         file.write_text(edited)
         assert load("saved").predict(["food1"]) == model.predict(["food1"])
-        with pytest.raises(InputError, match="has edits that saving would lose"):
+        with pytest.raises(InputError, match=r"README\.md.*would be lost"):
             model.save("saved")
         assert file.read_text() == edited
     file.unlink()

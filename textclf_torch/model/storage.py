@@ -19,7 +19,7 @@ from textclf_torch._core.atomic import has_only_listed_files, replacing
 from textclf_torch._core.labels import LabelSet
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Arrays, Featurizer
-from textclf_torch.model.card import card, is_edited, reserved_bytes
+from textclf_torch.model.card import card, require_unedited_card, reserved_bytes
 from textclf_torch.model.decision import LINKS, Decision
 from textclf_torch.model.files import (
     CARD,
@@ -49,10 +49,7 @@ def save(model: Model, folder: Path) -> None:
     folder = folder.expanduser().resolve()
     if folder.exists() and not has_only_listed_files(folder, DESCRIPTION, _files_of):
         raise InputError(f"{folder} holds something other than a model. Choose another folder.")
-    if (folder / CARD).exists() and is_edited(folder / CARD):
-        raise InputError(
-            f"{folder / CARD} has edits that saving would lose. Move it, or choose another folder."
-        )
+    require_unedited_card(folder / CARD)
     description, files = serialize(model)
     with replacing(folder) as draft:
         draft.mkdir()

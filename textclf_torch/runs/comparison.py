@@ -13,7 +13,7 @@ from textclf_torch._core.atomic import replacing
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.predictions import read_predictions
 from textclf_torch.data.readers.request import normalize_name
-from textclf_torch.data.sources import find_files
+from textclf_torch.data.sources import find_paths
 from textclf_torch.data.writers.safe_csv import open_csv
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import Comparison, System
@@ -101,7 +101,7 @@ def write_paper_tables(folder: Path, tables: list[paper.PaperTable]) -> None:
 
 def _system_paths(name: str) -> Iterator[Path]:
     """Yield the run folders and files that an entry of `runs` names. A sweep yields its jobs."""
-    for path in find_files(name):
+    for path in find_paths(name):
         if path.name == run_folder.MODEL and (path.parent / run_folder.PREDICTIONS).is_file():
             yield path.parent
         elif not path.is_dir() or (path / run_folder.PREDICTIONS).is_file():
