@@ -57,6 +57,14 @@ def test_a_folders_splits_are_not_mixed(save, rows_of, tmp_path, name):
         rows_of(tmp_path)
 
 
+@pytest.mark.parametrize("name", ["part-00000", "2024/part-00000"])
+def test_a_shard_among_other_files_is_no_class_and_no_text(save, rows_of, texts_of, tmp_path, name):
+    save("one text\nanother\n", name).with_name("notes.txt").write_text("about the data")
+    for read in rows_of, texts_of:
+        with pytest.raises(InputError, match=r"part-00000.*pattern"):
+            read(tmp_path)
+
+
 def test_side_files_are_skipped_by_name(save, rows_of, tmp_path):
     save(json_lines(ROWS), "license_requests.jsonl")
     for name in "README.md", "SHA256SUMS", "dataset_info.json":
@@ -85,7 +93,8 @@ def test_partition_folders_give_columns(tmp_path, rows_of, pattern):
         (folder := tmp_path / f"year={year}" / f"label={label}").mkdir(parents=True)
         pq.write_table(pa.table({"text": [text]}), folder / "part-0.parquet")
     assert rows_of(f"{tmp_path}{pattern}") == [("late", "a/b"), ("fee", "c")]
-    assert rows_of(f"{tmp_path}{pattern}", where={"year": 2024}, training=False) == [("fee", "c")]
+    with pytest.warns(DataWarning, match="year"):
+        assert rows_of(f"{tmp_path}{pattern}", where={"year": 2024}) == [("fee", "c")]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from gzip import GzipFile
+from importlib import import_module
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -59,11 +60,7 @@ def _coded(file: Any, mode: str, suffix: str) -> Any:
 
 
 def _zstd(file: Any, mode: str) -> Any:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-
+    zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
     if mode == "wb":
         parameter = zstd.CompressionParameter
         options: dict[int, int] = {parameter.compression_level: 1, parameter.checksum_flag: 1}

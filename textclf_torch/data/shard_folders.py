@@ -105,7 +105,7 @@ def without_side_files(files: list[Path], folder: Path) -> list[Path]:
         return files
     if not all(_MARKER.fullmatch(file.name) for file in skipped):
         names = listing([name.as_posix() for name in skipped.values()], 10)
-        warn(f"{folder}: skipped {names}, which are not data. To read one, give its own path.")
+        warn(f"{folder.resolve()}: skipped the side files {names}. To read one, give its path.")
     return [file for file in files if file not in skipped]
 
 
@@ -168,9 +168,13 @@ def partition_values(file: Path) -> dict[str, str | None]:
     }
 
 
+def is_numbered_part(file: Path) -> bool:
+    """Tell whether a file is named as Spark, Hadoop and Hive name their shards."""
+    return bool(_SHARD_NAME.fullmatch(split_compression(file.name)[0].name))
+
+
 def _is_shard(file: Path) -> bool:
-    name = split_compression(file.name)[0].name
-    if (suffix := format_suffix(file)) in SHARD_SUFFIXES or _SHARD_NAME.fullmatch(name):
+    if (suffix := format_suffix(file)) in SHARD_SUFFIXES or is_numbered_part(file):
         return True
     return not suffix and file.is_file() and holds_json_lines(file)
 

@@ -44,7 +44,7 @@ def find_files(path: Paths) -> list[Path]:
     empty = dict.fromkeys(filter(is_empty, files)) if len(files) > 1 else {}
     if not empty or len(empty) == len(files):
         return files
-    warn(f"Skipped these empty files: {listing(list(map(str, empty)), 10)}.")
+    warn(f"Skipped these empty files: {listing([str(file.resolve()) for file in empty], 10)}.")
     return [file for file in files if file not in empty]
 
 

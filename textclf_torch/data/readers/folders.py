@@ -15,6 +15,7 @@ from textclf_torch.data.readers.request import Chunk, ColumnRequest, batched
 from textclf_torch.data.shard_folders import (
     SHARD_SUFFIXES,
     holds_json_lines,
+    is_numbered_part,
     is_side_file,
     names_several_splits,
 )
@@ -149,6 +150,11 @@ def _texts_in(root: Path, file: Path, options: ReadOptions) -> Iterable[str]:
 
 
 def _refuse_structured(file: Path) -> None:
+    if is_numbered_part(file):
+        raise InputError(
+            f"{file} is a shard of a data set, but other files in its folder are not. Give a "
+            f"pattern for the shards, such as {file.parent}/{file.name[:4]}*."
+        )
     if (suffix := format_suffix(file)) in _STRUCTURED_SUFFIXES:
         raise InputError(
             f"{file} holds {suffix[1:].upper().replace('YML', 'YAML')}, not plain text. Put its "

@@ -23,7 +23,7 @@ _NOT_IN_JOB = "model", "input", "output", "overwrite", "device", "encoder"
 _SAMPLE_BYTES = 1 << 16
 
 
-class Shard(NamedTuple):
+class InputShard(NamedTuple):
     """An input file, and the output that it gets."""
 
     file: Path
@@ -85,7 +85,7 @@ class OutputFolder:
             yield
             self._require_own_job()
 
-    def is_done(self, shard: Shard) -> bool:
+    def is_done(self, shard: InputShard) -> bool:
         """Tell whether the shard's output was made by this job, from the input as it is now."""
         records, wanted = shard.output.records(), self.job | _describe_input(shard.file)
         matching = [record for record in records.values() if wanted.items() <= record.items()]
@@ -100,7 +100,7 @@ class OutputFolder:
         return True
 
     @contextmanager
-    def writing(self, shard: Shard) -> Iterator[Path]:
+    def writing(self, shard: InputShard) -> Iterator[Path]:
         """Yield a local path to write, which becomes the shard's output on success."""
         output = shard.output
         facts = self.job | _describe_input(shard.file) | {"source": shard.source}
@@ -124,7 +124,7 @@ class OutputFolder:
                 raise
             self._require_own_job()
 
-    def tidy(self, shards: list[Shard]) -> None:
+    def tidy(self, shards: list[InputShard]) -> None:
         """Set aside each earlier output whose rows one of these shards now writes under a new name.
 
         Other earlier outputs stay, since people delete shards that they have labelled. A warning
@@ -185,7 +185,7 @@ def _sample(file: Path) -> str:
         return f"{size}-{zlib.crc32(start + stream.read()):08x}"
 
 
-def _samples_of(shards: list[Shard]) -> set[str]:
+def _samples_of(shards: list[InputShard]) -> set[str]:
     samples = set()
     for shard in shards:
         with suppress(OSError):  # Labelling reports a shard that cannot be read.
@@ -193,12 +193,12 @@ def _samples_of(shards: list[Shard]) -> set[str]:
     return samples
 
 
-def _has_moved(record: Record, shard: Shard) -> bool:
+def _has_moved(record: Record, shard: InputShard) -> bool:
     """Tell whether a record's input has left its place, and is now this shard's file."""
     return record.get("sample") == _sample(shard.file) and _is_gone(record["source"], shard)
 
 
-def _is_gone(source: str, shard: Shard) -> bool:
+def _is_gone(source: str, shard: InputShard) -> bool:
     """Tell whether an earlier input no longer exists. Only the shard's own server is asked."""
     if is_url(source) and source.split("/")[:3] != shard.source.split("/")[:3]:
         return False

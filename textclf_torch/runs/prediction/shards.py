@@ -24,8 +24,8 @@ from textclf_torch.runs.prediction.labeller import Labeller, RowCounts
 from textclf_torch.runs.prediction.output_file import RECORDS, OutputFile, refuse_protected
 from textclf_torch.runs.prediction.output_folder import (
     FolderInUseError,
+    InputShard,
     OutputFolder,
-    Shard,
     describe_job,
 )
 from textclf_torch.runs.prediction.table import write_table
@@ -103,7 +103,7 @@ def _rank_and_count() -> tuple[int, int]:
     )
 
 
-def _label_shard(labeller: Labeller, shard: Shard, draft: Path) -> None:
+def _label_shard(labeller: Labeller, shard: InputShard, draft: Path) -> None:
     if not is_empty(shard.file):
         if not shard.file.stat().st_size:
             raise InputError("It has no bytes, so it is not a whole compressed file.")
@@ -117,7 +117,7 @@ def _label_shard(labeller: Labeller, shard: Shard, draft: Path) -> None:
             stream.write(b"")
 
 
-def _find_shards(source: str | list[str], folder: Path, format: str) -> list[Shard]:
+def _find_shards(source: str | list[str], folder: Path, format: str) -> list[InputShard]:
     """Name each output by its file's path below the folder that all the sources share.
 
     That folder comes from the sources as given, so new matches of a glob change no earlier name.
@@ -133,14 +133,14 @@ def _find_shards(source: str | list[str], folder: Path, format: str) -> list[Sha
             roots.append(_place(path))
         files |= {_place(file): file for match in found for file in _files_in(match)}
     root = os.path.commonpath([*roots, *(place.parent for place in files)])
-    shards: dict[str, Shard] = {}
+    shards: dict[str, InputShard] = {}
     inside = _place(folder)
     for place, file in files.items():
         if place.is_relative_to(inside) and OutputFile(folder, place.relative_to(inside)).records():
             continue  # The pattern matches the outputs of an earlier run.
         name, output_format = _name_and_format(file, format)
         relative = place.relative_to(root).with_name(name)
-        shard = Shard(file, OutputFile(folder, relative), output_format)
+        shard = InputShard(file, OutputFile(folder, relative), output_format)
         if (other := shards.setdefault(str(relative).casefold(), shard)) is not shard:
             raise InputError(f"{other.file} and {file} would have the same output. Rename one.")
         if inside / relative in files and not shard.output.records():
