@@ -128,10 +128,10 @@ def _add_words(
     if cleans and end - at > 2 and load(data, at) & 0xFFFF == _RT and data[at + 2] <= 64:
         at += 2
     while at < end:
-        point, size = data[np.uint64(at)], 1
+        point, size = np.int64(data[np.uint64(at)]), 1
         if point >= 0x80:
             size = 2 + (point >= 0xE0) + (point >= 0xF0)
-            point = np.int64(point) & (0x7F >> size)
+            point &= 0x7F >> size
             for i in range(1, size):
                 point = (point << 6) | (data[at + i] & 0x3F)
         kind = kinds[np.uint64(point)]
