@@ -3,6 +3,8 @@
 Targets are class indices, (n,) int64, or for a multilabel task a (n, k) bool matrix.
 """
 
+import re
+import unicodedata
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +24,39 @@ COLLECTIONS = (list, tuple, set, frozenset)
 # More distinct fractions than this are a quantity, not classes.
 _MAX_FRACTIONS = 20
 _NEGATIVE_AND_POSITIVE = ("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")
+# Soft hyphens, zero-width spaces and joiners, direction marks, variation selectors and byte-order
+# marks. Unicode's tag characters are invisible too, but they tell one flag emoji from another.
+_INVISIBLE = re.compile(
+    "[\u00ad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]"
+)
+_FINAL_PERIOD = re.compile(r"(?<=[^.。 ]) ?[.。]$")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+# A longer label is a text in the wrong column, and normalizing it could take quadratic time.
+_MAX_NORMALIZED = 1000
+
+
+def label_key(label: str) -> str:
+    """Return a key that is equal for two spellings of the same label.
+
+    It ignores case, spacing, Unicode form, invisible marks, a final period, and the .0 of a whole
+    number. So "Billing." equals "billing" and "1.0" equals "1", but the code "E11.0" is not "E11".
+    """
+    text = _INVISIBLE.sub("", label)
+    if len(text) <= _MAX_NORMALIZED:
+        text = unicodedata.normalize("NFKC", text)
+    # Folding leaves a combining dot after the i of a Turkish İ.
+    text = text.casefold().replace("i\u0307", "i")
+    text = _FINAL_PERIOD.sub("", " ".join(text.split()))
+    return number[1] if (number := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
+def find_label(label: Any, names: Sequence[str]) -> int | None:
+    """Return the position of the name that equals `label`, or else of the only one with its key."""
+    if str(label) in names:
+        return names.index(str(label))
+    key = label_key(str(label))
+    matches = [position for position, name in enumerate(names) if label_key(name) == key]
+    return matches[0] if len(matches) == 1 else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,11 +127,11 @@ class LabelSet:
         return {value: position for position, value in enumerate(self.classes.tolist())}
 
     def index(self, label: Any, setting: str) -> int:
-        """Return the position of a label that `setting` names. The labels 1 and "1" are equal."""
+        """Return the position of a label that `setting` names, in any spelling. 1 equals "1"."""
         if isinstance(label, Hashable) and label in self._positions:
             return self._positions[label]
-        if str(label) in self.names:
-            return self.names.index(str(label))
+        if (position := find_label(label, self.names)) is not None:
+            return position
         found = ", ".join(self.names[:20]) + (", ..." if len(self) > 20 else "")
         raise InputError(f'{setting} names "{label}", which is not a label (found: {found}).')
 
