@@ -275,8 +275,6 @@ def _usable_rows(
                     form = form._replace(multilabel=_fasttext_has_lists(files, options, request))
             rows = corpus_of(chunk, replace(request, other={**(other or {})}))
             row_labels = label_forms.labels_of(chunk, options, form)
-            if not form.multilabel:
-                row_labels, form = label_forms.unify_booleans(row_labels, form, classes)
             rows = replace(rows, labels=row_labels, form=form)
         yield row_filter.keep(rows)
     row_filter.report(name_of(path))

@@ -49,7 +49,7 @@ class ReadOptions:
     """Any Python codec, such as cp1252, utf-16 or gb18030. It is never guessed."""
     format: Keyword = setting("data.format", "auto")
     """The file's format, where its name does not show it: "csv", "tsv", "json", "jsonl", "parquet",
-    "arrow", "xlsx", "mbox", "fasttext" or "lines"."""
+    "arrow", "xlsx", "xls", "ods", "mbox", "fasttext" or "lines"."""
     delimiter: str | None = setting("data.delimiter", None, verbatim=True)
     """One character, or "tab". By default the file decides."""
     quoting: Literal["auto", "csv", "none"] = setting("data.quoting", "auto")
@@ -63,7 +63,8 @@ class ReadOptions:
     label_vectors: bool | None = _of_labels("data.label_vectors", None)
     """Whether [0, 1] is a 0/1 vector, and not a list of label ids. By default the file decides."""
     skip_unlabelled: bool | None = _of_labels("data.skip_unlabelled", None)
-    """Whether to skip multilabel rows that have no label. By default they stay, with a warning."""
+    """Whether to skip multilabel rows that have no label. By default they stay, with a warning, but
+    training stops to ask if they are most of the rows."""
     exclude_labels: str | Sequence[str] | None = _of_labels("data.exclude_labels", None)
     """Labels to leave out. A row that has no other label is left out too."""
     decimal: Literal[".", ","] | None = setting("data.decimal", None, verbatim=True)
@@ -71,6 +72,9 @@ class ReadOptions:
     where: Mapping[str, Any] | None = _of_labels("data.where", None)
     """Keep only the labelled rows that have these values, whatever their case, as in
     `where={"state": "done"}`. A list of values allows any of them."""
+    merge_labels: bool | None = _of_labels("data.merge_labels", None)
+    """Whether labels that differ only in case, spacing, invisible marks, or a final period or .0
+    are one class. By default they are, but labels of one letter, such as C and c, stop training."""
 
     def __post_init__(self) -> None:
         for one in settings_of(self):

@@ -17,7 +17,7 @@ from textclf_torch.settings.reading import ReadOptions
 
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
 _DOCUMENT_SUFFIXES = {".pdf", ".doc", ".docx", ".odt", ".pptx", ".png", ".jpg", ".jpeg", ".zip"}
-_TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}
+_TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".xls", ".xlsb", ".ods"}
 _STRUCTURED_SUFFIXES = {".json", ".ndjson", ".yml", ".yaml", ".arff", ".arrow", ".feather", ".pq"}
 _NOTES = {"readme", "license", "licence"}
 _SPLITS = {"train", "test", "dev", "val", "valid", "validation"}

@@ -36,12 +36,15 @@ READERS: dict[str, Reader] = {
     "mbox": read_mail,
     "xlsx": read_workbook,
     "xlsm": read_workbook,
+    "xls": read_workbook,
+    "xlsb": read_workbook,
+    "ods": read_workbook,
     "fasttext": read_fasttext,
     "lines": read_lines,
 }
 # Parquet's magic number, then the first byte of a page header.
 _PARQUET_START = "PAR1\x15"
-_UNSUPPORTED = {"xls", "xlsb", "ods", "numbers", "zip", "tar", "tgz", "7z"}
+_UNSUPPORTED = {"numbers", "zip", "tar", "tgz", "7z"}
 _UNSUPPORTED |= {"yml", "yaml", "arff", "xml", "msg", "pst"}
 
 
