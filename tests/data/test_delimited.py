@@ -1,3 +1,4 @@
+import csv
 import gzip
 import unicodedata
 
@@ -142,3 +143,29 @@ def test_spilled_text_is_counted(save, rows_of):
 def test_mistakes_name_their_cause(content, options, message, save, rows_of):
     with pytest.raises(InputError, match=message):
         rows_of(save(content), **options)
+
+
+@pytest.mark.parametrize("line", ["sep=~", "\ufeffSEP=~", '"sep=~"', "sep=~~"])
+@pytest.mark.parametrize("name", ["a.csv", "a.txt"])
+def test_a_sep_line_declares_any_delimiter(save, rows_of, texts_of, line, name):
+    path = save(f"{line}\r\ntext~label\r\nlate, again~a\r\n", name)
+    assert rows_of(path) == [("late, again", "a")]
+    assert texts_of(path) == ["late, again"]
+    assert rows_of(save(f"{line}\nlate~a\n", name), columns=["text", "label"]) == [("late", "a")]
+
+
+def test_reading_neither_changes_nor_obeys_the_programs_limit_on_a_cell(save, rows_of):
+    before = csv.field_size_limit(10)
+    try:
+        assert rows_of(save(f"text,label\n{'x' * 200_000},a\n")) == [("x" * 200_000, "a")]
+        assert csv.field_size_limit() == 10
+    finally:
+        csv.field_size_limit(before)
+
+
+def test_the_fence_of_a_code_block_is_not_a_row(save, rows_of):
+    with pytest.warns(DataWarning, match="above the header"):
+        assert rows_of(save("```csv\ntext,a,b\nx,1,0\ny,0,1\n```\n"), label=["a", "b"]) == [
+            ("x", ["a"]),
+            ("y", ["b"]),
+        ]

@@ -82,7 +82,7 @@ def test_json_keys_may_vary_in_case(save, rows_of):
         ("a.json", '[{"body": "a", "label": 1}]', "found: body, label"),
         ("a.json", '[{"text": {"en": "a"}, "label": 1}]', "where one text or value belongs"),
         ("a.csv.gz", gzip.compress(b"text,label\n" * 99, mtime=0)[:-9], "Cannot read"),
-        ("a.xls", "", "save it as CSV"),
+        ("a.numbers", "", "save it as CSV"),
     ],
 )
 def test_damaged_files_name_their_cause(name, content, message, save, rows_of):

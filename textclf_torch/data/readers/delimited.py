@@ -1,12 +1,14 @@
 """Read CSV, TSV and other delimited text files."""
 
 import csv
+import importlib.util
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from textclf_torch._core import limits
 from textclf_torch._core.formatting import shorten, warn
@@ -26,6 +28,8 @@ from textclf_torch.settings.reading import ReadOptions
 
 # A tie goes to the earlier delimiter, which is rarer in prose and less likely to fit by chance.
 DELIMITERS = "\t;|,"
+# A first line such as sep=; tells Excel the delimiter. Excel gives that line no row.
+_DECLARATION = re.compile(r'(?i)\ufeff*"?sep=([^"\r\n])"?(?:\1|[,;\s])*')
 
 
 class Dialect(NamedTuple):
@@ -33,6 +37,24 @@ class Dialect(NamedTuple):
     quoted: bool = True
     padded: bool = False
     quote: str = '"'
+    declared: bool = False  # The first line is a sep= line.
+
+
+@cache
+def _csv_module(field_size_limit: int) -> Any:
+    """Return a private instance of the CSV parser's module, with its own limit on a cell's size.
+
+    Calling `csv.field_size_limit` would change the limit for the user's whole program.
+    """
+    spec: Any = importlib.util.find_spec("_csv")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(field_size_limit)
+    return module
+
+
+def _row_parser() -> Any:
+    return _csv_module(limits.MAX_TEXT_CHARACTERS)
 
 
 def read_delimited(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
@@ -51,7 +73,9 @@ def _unescaped(cells: list[str]) -> list[str]:
 
 
 def starts_with_header(line: str, request: ColumnRequest, least: int = 2) -> bool:
-    """Tell whether a line names at least `least` columns, including all the requested ones."""
+    """Tell whether a line is a sep= line, or names the requested columns among `least` or more."""
+    if _DECLARATION.fullmatch(line):
+        return True
     rows = (_split([line], delimiter)[0] for delimiter in DELIMITERS)
     return any(len(row) >= least and request.is_header(row) for row in rows)
 
@@ -60,18 +84,26 @@ def _split(lines: Iterable[str], delimiter: str, quote: str = '"') -> list[Row]:
     """Parse the first lines of a file, tolerating bad quotes."""
     clipped = (line[:1_000_000] for line in lines)
     padded = delimiter != " "
-    csv.field_size_limit(limits.MAX_HEADER_ROW * 1_000_000)
-    return list(csv.reader(clipped, delimiter=delimiter, quotechar=quote, skipinitialspace=padded))
+    parser = _csv_module(limits.MAX_HEADER_ROW * 1_000_000)
+    return list(
+        parser.reader(clipped, delimiter=delimiter, quotechar=quote, skipinitialspace=padded)
+    )
 
 
 def choose_dialect(path: Path, options: ReadOptions, request: ColumnRequest) -> Dialect:
     with open_text(path, options) as stream:
-        lines = [line for line in islice(stream, limits.MAX_HEADER_ROW) if line.strip()]
-    delimiter = options.separator or _choose_delimiter(lines, options, request)
+        lines = list(islice(stream, limits.MAX_HEADER_ROW))
+    delimiter = options.separator
+    if declaration := _DECLARATION.fullmatch(lines[0]) if lines else None:
+        delimiter, lines = delimiter or declaration[1], lines[1:]
+    lines = [line for line in lines if line.strip()]
+    delimiter = delimiter or _choose_delimiter(lines, options, request)
     if delimiter is None:
         delimiter = "\t" if ".tsv" in path.name.lower() else ","
     padded = _is_padded(lines, delimiter, request)
-    dialect = Dialect(delimiter, options.quoting != "none", padded, options.quote)
+    dialect = Dialect(
+        delimiter, options.quoting != "none", padded, options.quote, bool(declaration)
+    )
     # Many TSV files have no quoting, and only the whole file shows whether this one does.
     if options.quoting == "auto" and delimiter == "\t" and not _parses(path, options, dialect):
         warn(
@@ -108,9 +140,8 @@ def _choose_delimiter(lines: list[str], options: ReadOptions, request: ColumnReq
     return best if fit(best)[1] else None
 
 
-def _reader(lines: Iterable[str], dialect: Dialect) -> "csv._reader":  # type: ignore[name-defined]
-    csv.field_size_limit(limits.MAX_TEXT_CHARACTERS)
-    return csv.reader(
+def _reader(lines: Iterable[str], dialect: Dialect) -> Any:
+    return _row_parser().reader(
         without_boms(lines),
         delimiter=dialect.delimiter,
         quotechar=dialect.quote,
@@ -124,7 +155,7 @@ def _parses(path: Path, options: ReadOptions, dialect: Dialect) -> bool:
     with open_text(path, options) as stream:
         try:
             deque(_reader(stream, dialect), maxlen=0)
-        except csv.Error:
+        except _row_parser().Error:
             return False
     return True
 
@@ -132,15 +163,17 @@ def _parses(path: Path, options: ReadOptions, dialect: Dialect) -> bool:
 def _row_batches(path: Path, options: ReadOptions, dialect: Dialect) -> Iterator[list[Row]]:
     watch_for_merges = options.quoting == "auto"
     with open_text(path, options) as stream:
+        n_skipped = len(list(islice(stream, dialect.declared)))
         reader = _reader(stream, dialect)
         while True:
             lines_before, rows = reader.line_num, list[Row]()
             try:
                 rows.extend(islice(reader, CHUNK_ROWS))
-            except csv.Error as error:
+            except _row_parser().Error as error:
                 spans = (1 + len(re.findall("\r\n?|\n", " ".join(row))) for row in rows)
                 apostrophes = _uses_apostrophes(path, options, dialect)
-                raise _malformed(path, lines_before + sum(spans) + 1, error, apostrophes) from None
+                line = n_skipped + lines_before + sum(spans) + 1
+                raise _malformed(path, line, error, apostrophes) from None
             if not rows:
                 return
             if watch_for_merges and reader.line_num - lines_before > len(rows):
@@ -148,7 +181,7 @@ def _row_batches(path: Path, options: ReadOptions, dialect: Dialect) -> Iterator
             yield rows
 
 
-def _malformed(path: Path, line: int, error: csv.Error, apostrophes: bool) -> InputError:
+def _malformed(path: Path, line: int, error: Exception, apostrophes: bool) -> InputError:
     if "field limit" in str(error):
         return InputError(
             f"{path}, line {line:,}: a cell is longer than the limit of "

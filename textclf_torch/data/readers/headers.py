@@ -67,10 +67,8 @@ def read_table(
     spellings = {case(name.strip()) for name in names for case in cases} - {""}
     if request.whole:  # Even a table with no rows has its columns.
         yield {name: [] for name in positions} | {WHOLE: [_table_part(names, [])]}
-    # Excel takes a first line such as "sep=;" as an instruction, and gives it no row.
-    first_line = 0 if delimiter and "".join(head[0]).startswith("sep=") else 1
     for batch in batched(body, request.chunk_rows):
-        lines: Sequence[int] = range(first_line + start, first_line + start + len(batch))
+        lines: Sequence[int] = range(start + 1, start + 1 + len(batch))
         if set(map(len, batch)) != {width}:
             spills = [i for i, row in enumerate(batch) if "".join(row[width:]).strip()]
             if spills and not spilled:
@@ -78,7 +76,8 @@ def read_table(
             spilled += len(spills)
             start += len(batch)
             least = 2 if delimiter and width > 1 else 1
-            kept = [len(row) >= least or _n_filled(row) > 0 for row in batch]
+            # A table that was copied from a chat may end with the fence of its code block.
+            kept = [len(row) >= least or "".join(row).strip() not in ("", "```") for row in batch]
             batch, lines = _select(kept, batch, lines)
             batch = [row + [""] * (width - len(row)) for row in batch]
         else:
@@ -156,7 +155,7 @@ def _table_part(names: Row, rows: list[Row]) -> TablePart:
     columns = list(zip_longest(names, *rows, fillvalue=""))
     while len(columns) > len(names) and not any(columns[-1]):
         columns.pop()
-    return TablePart([one[0] for one in columns], [list(one[1:]) for one in columns])
+    return TablePart([column[0] for column in columns], [list(column[1:]) for column in columns])
 
 
 def _is_header_again(path: Path, row: Row, names: Row, positions: dict[str, int]) -> bool:
@@ -198,7 +197,7 @@ def _column_names(
     if index is None:
         # For the message, list the columns of a header rather than a one-cell title.
         return next((head[i] for i in filled[:5] if _n_filled(head[i]) > 1), first), 0
-    if index > filled[0] and not first[0].startswith("sep="):
+    if index > filled[0]:
         title = shorten(" ".join(first).strip())
         warn(f'{path}: skipped "{title}" and all else above the header in row {index + 1}.')
     return head[index], index + 1

@@ -1,4 +1,4 @@
-"""Read Excel workbooks."""
+"""Read workbooks: Excel's .xlsx, .xls and .xlsb, and OpenDocument's .ods."""
 
 import re
 import zipfile
@@ -34,10 +34,10 @@ def read_workbook(path: Path, options: ReadOptions, request: ColumnRequest) -> I
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
             sheet = _choose_sheet(path, book, options, request)
             rows = _rows(sheet, typed=request.whole or bool(numeric))
-        if len(request.labels) > 1:
+        if len(request.labels) > 1 or (request.labels and options.asks_for_multilabel):
             _mark_errors(path, sheet.name, rows, request)
     except (CalamineError, OSError, zipfile.BadZipFile) as error:
-        raise unreadable(path, error, "an xlsx workbook") from None
+        raise unreadable(path, error, "a workbook") from None
     for chunk in read_table(path, iter(rows), options, request):
         parts = chunk.pop(WHOLE, [])
         for name in chunk.keys() - ORIGINS if parts or numeric else ():
@@ -50,15 +50,20 @@ def read_workbook(path: Path, options: ReadOptions, request: ColumnRequest) -> I
 
 
 def _mark_errors(path: Path, sheet: str, rows: list[Row], request: ColumnRequest) -> None:
-    """Write #N/A in the label columns' error cells. They are read as empty, which would mean 0."""
+    """Write #N/A in the label columns' error cells. They are read as empty, which means "no"."""
     from xml.etree import ElementTree
 
     wanted = set(map(normalize_name, request.labels))
     columns = {
         i for row in rows[:MAX_HEADER_ROW] for i, x in enumerate(row) if normalize_name(x) in wanted
     }
-    with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
-        # Only the file's XML tells an error from an empty cell.
+    # Only an .xlsx file's XML tells an error from an empty cell.
+    with path.open("rb") as stream:
+        if not zipfile.is_zipfile(stream):
+            return
+        archive = zipfile.ZipFile(stream)
+        if "xl/workbook.xml" not in archive.namelist():
+            return
         sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
         ids = next(one.attrib.values() for one in sheets if one.get("name") == sheet)
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
