@@ -28,16 +28,11 @@ def test_unlearnable_labels_are_refused(labels, message, monkeypatch):
         check(labels)
 
 
-@pytest.mark.parametrize("other", ["Spam", "spam.", "ｓｐａｍ"])
-def test_near_duplicate_labels_are_named(other):
+@pytest.mark.parametrize("separator", ";、，")
+def test_joined_labels_suggest_the_separator(separator):
     check(["spam", "spam", "ham", "1", "10", "Health, beauty"])
-    with pytest.warns(DataWarning, match=rf'"spam" \(2\) and "{other}" \(1\)'):
-        check(["spam", "spam", "ham", other])
-
-
-def test_joined_labels_suggest_the_separator():
-    with pytest.warns(DataWarning, match='label_separator=";"'):
-        check(["a", "b", "a; b"])
+    with pytest.warns(DataWarning, match=f'label_separator="{separator}"'):
+        check(["a", "b", f"a{separator} b"])
 
 
 def test_a_blank_text_is_never_a_copy():

@@ -241,3 +241,73 @@ def test_python_labels_that_are_not_classes():
             LabelSet.of(rows)
     with pytest.raises(InputError, match="0/1 vectors"):
         LabelSet.of([[0], [1, 2]]).encode([[0, 1, 0]])
+
+
+@pytest.mark.parametrize("error", ["#N/A", "#NV", "#WERT!", "#¡VALOR!", "#Н/Д", "#DIV/0!"])
+def test_a_spreadsheets_error_is_no_label(save, rows_of, error):
+    path = save(f"text,label\nx,a\ny,{error}\nz,b\n")
+    with pytest.warns(DataWarning, match="1 row.*error"):
+        assert rows_of(path) == [("x", "a"), ("z", "b")]
+    with pytest.warns(DataWarning, match="1 row.*error"):
+        assert rows_of(path, label_separator="/") == [("x", ["a"]), ("z", ["b"])]
+
+
+def test_a_hashtag_is_not_taken_for_an_error(save, rows_of):
+    assert rows_of(save("text,label\nx,#NV\ny,#CA\n")) == [("x", "#NV"), ("y", "#CA")]
+
+
+@pytest.mark.parametrize(
+    ("cell", "separator"),
+    [("a，b", ","), ("a,b", "，"), ("a،b", ", "), ("a；b", ";"), ("a｜b", "|"), ("[a，b]", ",")],
+)
+def test_a_separator_splits_in_its_other_forms(save, rows_of, cell, separator):
+    path = save(f'text,label\nx,"{cell}"\n')
+    assert rows_of(path, label_separator=separator) == [("x", ["a", "b"])]
+
+
+@pytest.mark.parametrize(("yes", "no"), [("WAHR", "FALSCH"), ("VRAI", "FAUX"), ("DOĞRU", "YANLIŞ")])
+def test_flags_may_be_in_a_spreadsheets_own_language(save, rows_of, yes, no):
+    path = save(f"text;a;b\nx;{yes};{no}\ny;{no};{yes}\n")
+    assert rows_of(path, label=["a", "b"]) == [("x", ["a"]), ("y", ["b"])]
+
+
+def mostly_untagged(save, header, first, second, untagged):
+    return save(
+        f"text\t{header}\n" + f"x\t{first}\ny\t{second}\n" + f"z\t{untagged}\n" * 14, "a.tsv"
+    )
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (("label", "a,b", "b", ""), {"label_separator": ","}),
+        (("label", "['a']", "['b']", "[]"), {"multilabel": True}),
+        (("label", "[1, 0, 0]", "[0, 1, 1]", ""), {}),
+        (("a\tb", "1\t0", "0\t1", "\t"), {"label": ["a", "b"]}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::textclf_torch.errors.DataWarning")
+def test_training_stops_to_ask_when_most_tag_cells_are_blank(save, rows_of, cells, options):
+    path = mostly_untagged(save, *cells)
+    with pytest.raises(InputError, match=r"14 of 16.*skip_unlabelled"):
+        rows_of(path, **options)
+    assert len(rows_of(path, skip_unlabelled=True, **options)) == 2
+    assert rows_of(path, skip_unlabelled=False, **options)[2:] == [("z", [])] * 14
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (("a\tb", "1\t0", "0\t1", "0\t0"), {"label": ["a", "b"]}),
+        (("a\tb", "1\t", "\t1", "\t"), {"label": ["a", "b"]}),
+        (("label", "[1, 0, 0]", "[0, 1, 1]", "[0, 0, 0]"), {}),
+        (("label", "{'a': 1, 'b': 0}", "{'a': 0, 'b': 1}", "{'a': 0, 'b': 0}"), {}),
+    ],
+)
+def test_rows_that_say_no_to_every_label_are_not_in_doubt(save, rows_of, cells, options):
+    assert rows_of(mostly_untagged(save, *cells), **options)[2:] == [("z", [])] * 14
+
+
+def test_a_huge_f_string_is_not_parsed_as_python(save, rows_of):
+    cell = "(f'" + "{a}" * 500_000 + "')"
+    assert rows_of(save(f"text,label\nx,{cell}\n")) == [("x", cell)]

@@ -27,7 +27,7 @@ def read(name, content):
         ("a.csv", 'label,description\nbilling,"charges, refunds"\nlate delivery\n', DESCRIBED),
         (
             "a.tsv",
-            "description\tlabel\ncharges,\tbilling\n\tlate delivery\nrefunds\tBilling\n",
+            "description\tlabel\ncharges,\tbilling\n\tlate delivery\nrefunds\tbilling\n",
             DESCRIBED,
         ),
         (
@@ -70,3 +70,23 @@ def test_rows_take_the_spelling_of_the_list():
 def test_a_doubtful_list_is_refused(name, content, message):
     with pytest.raises(InputError, match=message):
         read(name, content)
+
+
+def test_a_first_line_that_could_be_a_label_is_not_dropped_in_silence():
+    with pytest.warns(DataWarning, match='"name".*header'):
+        assert read("a.txt", "name\nbilling\nlate delivery\n") == BARE
+    assert list(read("a.txt", "label\nname\nbilling\n")) == ["name", "billing"]
+
+
+def test_two_spellings_in_the_list_are_one_label():
+    with pytest.warns(DataWarning, match='"Fee." as "fee"'):
+        assert read("a.csv", "label,description\nfee,a\nFee.,b\n") == {"fee": "a b"}
+
+
+@pytest.mark.parametrize("numbers", [["0", "1"], ["1", "2"], ["LABEL_0", "LABEL_1"]])
+def test_numbered_rows_beside_names_are_refused_with_the_table_that_pairs_them(numbers):
+    rows = Corpus(["a", "b"], numbers[::-1])
+    table = f"label,description.*{numbers[0]},billing.*{numbers[1]},late delivery"
+    with pytest.raises(InputError, match=table):
+        with_listed_spelling(rows, BARE)
+    assert with_listed_spelling(rows, [*numbers, "other"]).labels == numbers[::-1]

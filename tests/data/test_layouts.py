@@ -4,6 +4,7 @@ import zipfile
 
 import openpyxl
 import pytest
+import xlwt
 
 from textclf_torch.data import ReadOptions, read_corpus
 from textclf_torch.errors import DataWarning, InputError
@@ -150,3 +151,23 @@ def test_workbooks_from_other_programs(old, new, tmp_path, rows_of):
         for name in a.namelist():
             b.writestr(name, a.read(name).replace(old, new))
     assert rows_of(tmp_path / "b.xlsx") == ROWS
+
+
+def test_a_workbook_of_excel_97_is_read(tmp_path, rows_of):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("rows")
+    for row, cells in enumerate([("text", "a", "b"), ("é", 1, 0), ("y", False, True)]):
+        for column, cell in enumerate(cells):
+            sheet.write(row, column, cell)
+    book.save(tmp_path / "a.xls")
+    assert rows_of(tmp_path / "a.xls", label="a") == [("é", "1"), ("y", "False")]
+    assert rows_of(tmp_path / "a.xls", label=["a", "b"]) == [("é", ["a"]), ("y", ["b"])]
+
+
+def test_an_error_among_a_workbooks_tags_is_not_a_row_without_tags(tmp_path, rows_of):
+    book = openpyxl.Workbook()
+    for row in [("text", "label"), ("x", "a,b"), ("y", "#REF!")]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    with pytest.warns(DataWarning, match="1 row.*error"):
+        assert rows_of(tmp_path / "a.xlsx", label_separator=",") == [("x", ["a", "b"])]

@@ -16,6 +16,10 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?(e[+-]\d+)?|True|False|\.\.\.")
 _NUMPY_ARRAY = re.compile(r"(?:array|tensor)\((\[.*\])(?:,[^\[\]]*)?\)", re.DOTALL)
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_STRING}|[^()]*)\)|np\.(True|False)_")
 _BITS = {0: 0, 1: 1, "0": 0, "1": 1, "0.0": 0, "1.0": 1, "False": 0, "True": 1}
+# Python parses a long f-string in quadratic time, and it is not a literal anyway.
+_WITHOUT_F_STRINGS = re.compile(rf"""(?:{_STRING}|[^'"fF]|[fF](?![rR]?['"]))*+""")
+# Each separator, followed by what Chinese, Japanese and Arabic keyboards type for it.
+_SEPARATORS = ",\uff0c\u060c", ";\uff1b\u061b", "|\uff5c", "/\uff0f", "#\uff03", " \u3000\xa0"
 
 
 class CellError(InputError):
@@ -37,6 +41,16 @@ def unpack(cell: Any, separator: str | None = None) -> list[Any] | None:
     if isinstance(cell, Mapping):
         return _from_mapping(cell)
     return cell if isinstance(cell, list) else None
+
+
+def split_labels(text: str, separator: str) -> list[str]:
+    """Split a cell at the separator, and at its forms in other scripts, such as a wide comma."""
+    if not (text.isascii() and separator.isascii()):
+        mark = separator.strip() or separator
+        for form in next((forms for forms in _SEPARATORS if mark in tuple(forms)), ""):
+            if form != mark:
+                text = text.replace(form, separator)
+    return text.split(separator)
 
 
 def _from_mapping(cell: Mapping[Any, Any]) -> Chosen:
@@ -77,15 +91,16 @@ def _parse(text: str, separator: str) -> list[Any] | None:
         return value
     if re.search(r"""['"] +\.\.\.\s""", inner):
         raise CellError(f"The array {text:.60} was cut short in printing. Save it as a list.")
-    return None if "[" in inner or "]" in inner else Unquoted(inner.split(separator))
+    return None if "[" in inner or "]" in inner else Unquoted(split_labels(inner, separator))
 
 
 def _literal(text: str) -> Any:
     failures = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
     with suppress(*failures):
         return json.loads(text)
-    with suppress(*failures), warnings.catch_warnings(action="ignore"):
-        return ast.literal_eval(text)
+    if _WITHOUT_F_STRINGS.fullmatch(text):
+        with suppress(*failures), warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text)
     return None
 
 

@@ -13,6 +13,13 @@ from textclf_torch._core.label_cells import CellError
 from textclf_torch._kernels.packed_texts import PackedTexts, Texts, sizes_of
 from textclf_torch.data.readers.request import Chunk
 
+# How spreadsheets write true and false in the commonest languages, in lower case.
+_TRUE = "true wahr vrai verdadero verdadeiro vero waar sant sand sann tosi prawda pravda igaz doğru"
+_FALSE = "false falsch faux falso onwaar falskt falsk usann epätosi fałsz nepravda hamis yanliş"
+BOOLEANS = dict.fromkeys([*_TRUE.split(), "истина"], 1) | dict.fromkeys(
+    [*_FALSE.split(), "ложь"], 0
+)
+
 
 def as_text(cell: Any) -> str:
     """Return a cell as a CSV would hold it: the number 1.0 is "1", and a null is empty."""

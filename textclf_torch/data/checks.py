@@ -1,14 +1,14 @@
 """Check the labels before training."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import chain, islice, product
 
 from textclf_torch._core import limits
 from textclf_torch._core.formatting import listing, shorten, warn
+from textclf_torch._core.labels import label_key
 from textclf_torch.data.corpus import Corpus
-from textclf_torch.data.readers.request import normalize_name
 from textclf_torch.errors import InputError
 
 # Labels look like ids or texts if this share of them is distinct, in at least this many rows.
@@ -18,13 +18,13 @@ _UNIQUE_MIN_ROWS = 20
 _MAX_NAMES = 1000
 _CLASS_NAME = re.compile(r"[^\s,;|@]{1,60}( [^\s,;|@]{1,30}){0,3}")
 _ID = re.compile(r"(?i)^[\W\d_]*$|\d{4}|^id[\W_]*\d|[.!?。]$")
-_UNLABELLED_NAMES = {"unsup", "unsupervised", "unlabeled", "unlabelled", "unannotated", "#n/a"}
-_NUMBER = re.compile(r"-?\d*[.,]?\d+(e-\d+)?")
-_FRACTION = re.compile(r"[.,]\d*[1-9]|e-")
+_UNLABELLED_NAMES = {"unsup", "unsupervised", "unlabeled", "unlabelled", "unannotated"}
+_NUMBER = re.compile(r"-?(\d*[.,])?\d+(e-\d+)?")
+_FRACTION = re.compile(r"[.,]0*[1-9]|e-")
 
 
 def check_training_labels(corpus: Corpus, named: Iterable[str] = ()) -> None:
-    """Refuse labels that nothing can be learnt from, and warn of near-duplicates.
+    """Refuse labels that nothing can be learnt from, and warn of suspicious ones.
 
     The `named` labels are classes too, even if no row has them.
     """
@@ -56,10 +56,9 @@ def check_label_counts(counts: Mapping[str, int], n_rows: int, *, multilabel: bo
             f"The training data has {len(counts):,} labels, past the limit of "
             f"{limits.MAX_LABELS:,}. Merge or remove rare labels, or check `label=`."
         )
-    _warn_of_near_duplicates(counts)
     _warn_of_joined_labels(counts)
     for label in counts:
-        if normalize_name(label) in _UNLABELLED_NAMES:
+        if label_key(label) in _UNLABELLED_NAMES:
             warn(
                 f'"{label}" is read as a class, though its name suggests rows with no label. '
                 f'To leave them out, set `exclude_labels=["{label}"]`.'
@@ -80,22 +79,10 @@ def _could_be_class_names(labels: Mapping[str, int]) -> bool:
 
 
 def _warn_of_joined_labels(counts: Mapping[str, int]) -> None:
-    for label, separator in product(counts, ",;|#/+ "):
+    for label, separator in product(counts, ",;|#/+ \uff0c\uff1b\u3001\u060c"):
         if separator in label and all(part.strip() in counts for part in label.split(separator)):
             warn(
                 f'The label "{shorten(label)}" is read as one class, though each of its parts is a '
                 f'label too. For several labels in a cell, set `label_separator="{separator}"`.'
             )
             return
-
-
-def _warn_of_near_duplicates(counts: Mapping[str, int]) -> None:
-    spellings = defaultdict(list)
-    for label, count in counts.items():
-        key = re.sub(r"(?<=\d)\.0+$|[.。]$", "", normalize_name(label))
-        spellings[key].append(f'"{shorten(label)}" ({count:,})')
-    if groups := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
-        warn(
-            "Some labels differ only by case, spacing, or a final period or .0, and are kept as "
-            f"separate classes: {listing(groups, 5)}. If they mean the same, spell them alike."
-        )

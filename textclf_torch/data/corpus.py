@@ -12,8 +12,9 @@ class LabelForm(NamedTuple):
     """How a file gives its labels.
 
     `width` is the length of its 0/1 vectors: 0 if it has none, or None if that is unknown, as it is
-    for a saved model. The model's `classes` then decide how an ambiguous test file is read. `named`
-    is true if several label columns hold names instead of 0 and 1.
+    for a saved model. `classes` are the labels known so far. A later file's labels take their
+    spellings, and they decide how an ambiguous test file is read. `named` is true if several label
+    columns hold names instead of 0 and 1.
     """
 
     multilabel: bool

@@ -1,23 +1,47 @@
 """Infer the form of a file's labels once, and read its label cells in that form."""
 
+import re
 from collections.abc import Sequence
+from enum import Enum
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.formatting import shorten, warn
-from textclf_torch._core.label_cells import CellError, Chosen, Unquoted, are_vectors, bits, unpack
-from textclf_torch.data.cells import as_label, as_strings, as_text
+from textclf_torch._core.label_cells import (
+    CellError,
+    Chosen,
+    Unquoted,
+    are_vectors,
+    bits,
+    split_labels,
+    unpack,
+)
+from textclf_torch.data.cells import BOOLEANS, as_label, as_strings, as_text
 from textclf_torch.data.corpus import LabelForm
 from textclf_torch.data.readers.request import Chunk
 from textclf_torch.settings.reading import ReadOptions
 
 _UNSCORED = -1
 _FLAGS = {
-    **dict.fromkeys(("1", "1.0", "true", "yes"), 1),
-    **dict.fromkeys(("0", "0.0", "false", "no", ""), 0),
+    **BOOLEANS,
+    **dict.fromkeys(("1", "1.0", "1,0", "yes", "ja", "oui", "sí", "sì", "sim"), 1),
+    **dict.fromkeys(("0", "0.0", "0,0", "no", "nein", "nee", "non", "não", ""), 0),
     **dict.fromkeys(("-1", "-1.0"), _UNSCORED),
 }
+# A spreadsheet's errors in the commonest languages. The first kind could also be a hashtag.
+_ERROR_CELL = re.compile(
+    r"#(?:(?P<word>NV|BRAK|SAKNAS|YOK|HIÁNYZIK|NENÍ_K_DISPOZICI|ПОЛЕ)|N/[ABD]|N\.D\.?|I/T|Н/Д"
+    r"|[¡¿]?(?:DIV/0|DEEL/0|ДЕЛ/0|VALUE|VALEUR|VALORE?|WERT|WAARDE|ЗНАЧ|REF|RIF|BEZUG|VERW|ССЫЛКА"
+    r"|NAME|NAAM|NOME?|NOMBRE|ИМЯ|NUM|NÚM|ZAHL|GETAL|ЧИСЛО|NULL?|NULO|SPILL|CALC|ERROR|PUUTTUU)[!?])"
+)
+
+
+class Missing(Enum):
+    """Why `labels_of` found no label in a row."""
+
+    BLANK = "blank"
+    ERROR = "error"
 
 
 class SeveralLabelsError(CellError):
@@ -33,6 +57,7 @@ def find_form(
     confirm_lists: bool = True,
 ) -> LabelForm:
     """Return the form of `cells`. The options take precedence, then `like`, then the cells."""
+    classes = like.classes if like else ()
     multilabel = True if options.asks_for_multilabel else options.multilabel
     if like is not None and multilabel is None:
         multilabel = like.multilabel
@@ -40,6 +65,7 @@ def find_form(
         return like._replace(multilabel=bool(multilabel))
     cells = list(dict.fromkeys(cells)) if set(map(type, cells)) == {str} else cells
     cells = [cell for cell in cells if cell == cell and cell is not None and str(cell).strip()]
+    cells = [cell for cell in cells if not (isinstance(cell, str) and _ERROR_CELL.fullmatch(cell))]
     rows = [_items(cell, options.label_separator) for cell in cells]
     lists = [row for row in rows if row and not isinstance(row, Chosen)]
     vectors = options.label_vectors
@@ -48,7 +74,7 @@ def find_form(
         if None in rows:
             vectors = bool(vectors) and 2 * len(lists) > len(rows)
     # Vectors of length 2 give only the classes 0 and 1, so a model with others rules them out.
-    if vectors is None and (like is None or set(like.classes) <= {"0", "1"}):
+    if vectors is None and set(classes) <= {"0", "1"}:
         vectors = True
         warn(
             f"{file}: cells such as {shorten(str(cells[0]))} are read as 0/1 vectors. Set "
@@ -57,22 +83,28 @@ def find_form(
     width = max(map(len, lists), default=1) if vectors else 0
     if multilabel is None:
         multilabel = bool(width) or _has_lists(file, cells, rows, confirm_lists)
-    return LabelForm(multilabel, width)
+    return LabelForm(multilabel, width, classes)
 
 
 def form_of_columns(chunk: Chunk, options: ReadOptions, like: LabelForm | None) -> LabelForm:
     """Return the form of several label columns: 0/1 flags, tags, or the parts of a class's name."""
+    classes = like.classes if like else ()
     if options.multilabel is False or (like and not like.multilabel):
-        return LabelForm(False, 0, named=True)
-    if like and like.width is not None:
-        return like._replace(width=0)
+        return LabelForm(False, 0, classes, named=True)
+    named = like.named if like and like.width is not None else _hold_names(chunk, options)
+    if not (named or classes):
+        classes = tuple(dict.fromkeys(map(as_label, options.label_columns)))
+    return LabelForm(True, 0, classes, named=named)
+
+
+def _hold_names(chunk: Chunk, options: ReadOptions) -> bool:
+    """Tell whether several label columns hold the names of tags, and not 0 and 1."""
     rows = [list(filter(None, row)) for row in _label_rows(chunk, options)]
     cells = [cell.lower() for row in rows for cell in row]
     words = [cell for cell in cells if cell not in _FLAGS and any(map(str.isalpha, cell))]
     # Unlike tags, marks such as y and n, or a rating in each column, repeat within a row.
     repeating = sum(len(set(row)) < len(row) for row in rows)
-    named = 2 * len(words) > len(cells) and len(set(words)) > 2 and 10 * repeating < len(rows)
-    return LabelForm(True, 0, named=named)
+    return 2 * len(words) > len(cells) and len(set(words)) > 2 and 10 * repeating < len(rows)
 
 
 def _label_rows(chunk: Chunk, options: ReadOptions) -> list[tuple[str, ...]]:
@@ -101,36 +133,62 @@ def _has_lists(file: Path, cells: list[Any], rows: list[Any], confirm: bool) -> 
 
 def _items(cell: Any, separator: str | None) -> list[Any] | None:
     items = unpack(cell, separator)
-    return as_text(cell).split(separator) if items is None and separator else items
+    return split_labels(as_text(cell), separator) if items is None and separator else items
 
 
 def labels_of(chunk: Chunk, options: ReadOptions, form: LabelForm) -> list[Any]:
-    """Return a label or a list of labels for each row, or "" for a row that was not labelled."""
-    if len(options.label_columns) == 1:
-        return read_cells(chunk[options.label_columns[0]], options, form)
-    if not form.named:
+    """Return each row's label or list of labels.
+
+    A row that cannot be used has "", or `Missing.ERROR` if its cell holds a spreadsheet's error. In
+    multilabel data, [] is a row that says no to every label, and `Missing.BLANK` is a row that is
+    just empty, which may mean either that or that nobody has labelled it.
+    """
+    if len(options.label_columns) > 1 and not form.named:
         return _read_flag_columns(chunk, options.label_columns)
+    columns = [chunk[name] for name in options.label_columns]
+    errors = {row for cells in columns for row in _rows_with_errors(cells, form.classes)}
+    if len(columns) > 1:
+        labels = _read_name_columns(chunk, options, form)
+    else:
+        cells = columns[0]
+        if errors:
+            cells = ["" if row in errors else cell for row, cell in enumerate(cells)]
+        labels = read_cells(cells, options, form)
+    if form.multilabel:
+        pairs = zip(labels, columns[0], strict=True)
+        labels = [row if row or _has_zeros(cell) else Missing.BLANK for row, cell in pairs]
+    for row in errors:
+        labels[row] = Missing.ERROR
+    return labels
+
+
+def _rows_with_errors(cells: list[Any], classes: Sequence[str]) -> list[int]:
+    """Return the rows whose cell is an error such as #N/A. Among hashtags, #NV is a label."""
+    texts = {cell for cell in cells if isinstance(cell, str) and "#" in cell}
+    matches = {text: _ERROR_CELL.fullmatch(text.strip()) for text in texts}
+    if not any(matches.values()):
+        return []
+    others = (*classes, *(text for text, match in matches.items() if not match))
+    has_hashtags = any(label.startswith("#") for label in others)
+    errors = {
+        text
+        for text, match in matches.items()
+        if match and match[0] not in classes and not (match["word"] and has_hashtags)
+    }
+    return [row for row, cell in enumerate(cells) if isinstance(cell, str) and cell in errors]
+
+
+def _has_zeros(cell: Any) -> bool:
+    """Tell whether a cell with no labels says so with zeros, as `[0, 0]` and `{"a": 0}` do."""
+    return any(zero in str(cell).lower() for zero in ("0", "false"))
+
+
+def _read_name_columns(chunk: Chunk, options: ReadOptions, form: LabelForm) -> list[Any]:
     rows, separator = _label_rows(chunk, options), options.label_separator
     if not form.multilabel:
         return ["/".join(row).rstrip("/") for row in rows]
-    tags = (separator.join(row).split(separator) if separator else row for row in rows)
+    tags = (split_labels(separator.join(row), separator) if separator else row for row in rows)
     return [list(dict.fromkeys(filter(None, map(str.strip, row)))) for row in tags]
-
-
-def unify_booleans(
-    labels: list[str], form: LabelForm, classes: Sequence[str]
-) -> tuple[list[str], LabelForm]:
-    """Spell true and false as `classes` does, or else as first seen. The form records the choice.
-
-    This is needed because a workbook's booleans are read as True, while its CSV export has TRUE.
-    """
-    if not (booleans := [one for one in dict.fromkeys(labels) if one.lower() in ("true", "false")]):
-        return labels, form
-    known = classes or form.classes
-    first = {one.lower(): one for one in reversed((*known, *booleans))}
-    spellings = {one: first[one.lower()] for one in booleans if one not in known}
-    remembered = form._replace(classes=tuple(dict.fromkeys((*known, *spellings.values()))))
-    return [spellings.get(one, one) for one in labels], remembered
 
 
 def read_cells(cells: list[Any], options: ReadOptions, form: LabelForm) -> list[Any]:
@@ -186,6 +244,7 @@ _cached_labels = lru_cache(maxsize=4096)(_labels)
 def _read_flag_columns(chunk: Chunk, columns: Sequence[str]) -> list[Any]:
     """Return the names of the columns that are 1 in each row. A row of all -1 is unlabelled."""
     names, table = list(dict.fromkeys(columns)), []
+    blank_rows, has_zeros = set(range(len(chunk[names[0]]))), False
     for name in names:
         cells = as_strings(chunk[name])
         flags = {cell: _FLAGS.get(cell.strip().lower()) for cell in dict.fromkeys(cells)}
@@ -196,6 +255,8 @@ def _read_flag_columns(chunk: Chunk, columns: Sequence[str]) -> list[Any]:
                 "values, set `multilabel=False`."
             )
         table.append([flags[cell] for cell in cells])
+        blank_rows = {row for row in blank_rows if not cells[row].strip()}
+        has_zeros |= any(flag == 0 and cell.strip() for cell, flag in flags.items())
     labels, rows = list(map(as_label, names)), list(zip(*table, strict=True))
     for row in set(rows):
         if _UNSCORED in row and len(set(row)) > 1:
@@ -203,7 +264,11 @@ def _read_flag_columns(chunk: Chunk, columns: Sequence[str]) -> list[Any]:
                 f'The column "{names[row.index(_UNSCORED)]}" holds "-1" in a row that is scored in '
                 "other columns. Write 0 for no, or -1 in every label column to skip the row."
             )
-    return [
+    chosen: list[Any] = [
         "" if _UNSCORED in row else [name for name, flag in zip(labels, row, strict=True) if flag]
         for row in rows
     ]
+    # In a table that writes only its ones, a blank row is the only way to say no to every label.
+    for position in blank_rows if has_zeros else ():
+        chosen[position] = Missing.BLANK
+    return chosen
