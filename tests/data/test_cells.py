@@ -164,3 +164,40 @@ def test_a_category_or_a_group_has_one_meaning_however_it_is_spelt():
     )
     assert saved_earlier.transform(new).nnz == 0
     assert group_numbers(["Ann", "ann", 3, "3.0", "30"], 5).tolist() == [0, 0, 1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("cells", "decimal"),
+    [
+        (["£793", "£1,221"], "."),
+        (["$1,221"], "."),
+        (["793 €", "1.221 €"], ","),
+        (["€793", "€1,221"], "."),
+    ],
+)
+def test_money_has_no_three_decimals(cells, decimal):
+    assert infer_decimal(cells, "amount", ",") == decimal
+    assert as_numbers(cells, "amount", decimal=decimal)[-1] == 1221
+
+
+@pytest.mark.parametrize("cells", [["$3.459", "$120"], ["1,799 €", "2 €"], ["R$ 5,499"]])
+def test_a_price_that_may_have_three_decimals_is_ambiguous(cells):
+    with pytest.raises(InputError, match="decimal="):
+        infer_decimal(cells, "price", ",")
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        "2024/01/25 3:11:12 PM GMT+1",
+        "2024/01/25 7:41:12 p.m. GMT+5:30",
+        "2024/01/25 3:11:12 AM GMT-11",
+        "2024/01/25 9:11:12\u202fAM EST",
+        "25.01.2024 15:11:12 CET",
+        "Thu Jan 25 2024 15:11:12 GMT+0100 (Central European Standard Time)",
+        "Thu Jan 25 14:11:12 +0000 2024",
+        "Thu Jan 25 14:11:12 UTC 2024",
+    ],
+)
+def test_a_zone_may_be_an_offset_or_a_name(time):
+    assert time_numbers([time], 1) == time_numbers(["2024-01-25T14:11:12Z"], 1)

@@ -17,8 +17,15 @@ _NUMERIC = "%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d
 _WITH_MONTH_NAME = "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%b %Y"
 _PACKED = {8: ("%Y%m%d", "%d%m%Y", "%m%d%Y"), 6: ("%Y%m", "%m%Y", "%d%m%y", "%m%d%y", "%y%m%d")}
 _WEEKDAY = re.compile(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
+# Each zone's offset from UTC. IST is left out, because India, Ireland and Israel all use it.
+_ZONES = {"utc": "+0", "gmt": "+0", "z": "+0", "wet": "+0", "west": "+1", "bst": "+1", "cet": "+1"}
+_ZONES |= {"cest": "+2", "mez": "+1", "mesz": "+2", "eet": "+2", "eest": "+3", "msk": "+3"}
+_ZONES |= {"ast": "-4", "adt": "-3", "est": "-5", "edt": "-4", "cst": "-6", "cdt": "-5"}
+_ZONES |= {"mst": "-7", "mdt": "-6", "pst": "-8", "pdt": "-7", "akst": "-9", "akdt": "-8"}
+_ZONES |= {"hst": "-10", "jst": "+9", "kst": "+9", "aest": "+10", "aedt": "+11"}
 _CLOCK = re.compile(
-    r"(?i)(?:[ T]|, )(\d{1,2})(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([ap]m)? ?(?:utc|gmt|z)?([+-][\d:]+)?"
+    r"(?i)(?:[ T]|, | at )(\d{1,2})(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?:([ap])\.?m\.?)? ?"
+    rf"(?:({'|'.join(_ZONES)})\b)? ?([+-]\d[\d:]*)?(?: \([\w ]+\))?"
 )
 _MAX_CHARACTERS = 100
 
@@ -120,11 +127,18 @@ def _parse_dates(texts: list[str], form: str) -> list[float]:
     def read(text: str) -> float:
         day, clock = _WEEKDAY.sub("", " ".join(text[:_MAX_CHARACTERS].split())), "00:00"
         if match := _CLOCK.search(day):
-            hour, rest, am_pm, zone = match.groups("")
-            hours = int(hour) % 12 + 12 * (am_pm.lower() == "pm") if am_pm else int(hour)
-            day, clock = day[: match.start()] + day[match.end() :], f"{hours:02}{rest}{zone}"
+            hour, rest, am_pm, zone_name, offset = match.groups("")
+            # ISO 8601 needs two digits for the hours, which GMT+1 and GMT+5:30 lack.
+            offset = offset or _ZONES.get(zone_name.lower(), "")
+            zone = re.sub(r"(?<=[+-])(?=\d(:|\d\d$|$))", "0", offset)
+            hours = int(hour) % 12 + 12 * (am_pm.lower() == "p") if am_pm else int(hour)
+            day, clock = (
+                f"{day[: match.start()]} {day[match.end() :]}".strip(),
+                f"{hours:02}{rest}{zone}",
+            )
         # Only the first three letters of a month's name are compared.
-        parts = [one[:3] if one.isalpha() else one for one in re.split(r"[-/., ]+", day.strip("."))]
+        parts = re.split(r"[-/., ]+", day.strip("."))
+        parts = [part[:3] if part.isalpha() else part for part in parts]
         parts += ["1"] * (form == "%Y %m %d" and len(parts) == 2)
         return _iso(f"{datetime.strptime(' '.join(parts), form).date()}T{clock}")
 

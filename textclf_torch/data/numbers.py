@@ -9,11 +9,11 @@ import numpy as np
 
 from textclf_torch._core.formatting import shorten
 from textclf_torch._core.label_cells import CellError
-from textclf_torch.data.cells import as_text
+from textclf_torch.data.cells import BOOLEANS, as_text
 
 # These are how R, pandas, SQL and spreadsheets write missing values and booleans.
 _WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), np.nan)
-_WORDS |= {"false": 0, "true": 1}
+_WORDS |= BOOLEANS
 _MAX_VALUE, _MAX_LENGTH = 1e100, 400
 _CURRENCY = r"(?:[a-z]{0,2}[$£¥\u0e3f\u20a0-\u20c0]|usd|eur|gbp|chf|jpy|cny|inr|cad|aud)"
 _FORMATTED = re.compile(
@@ -28,6 +28,10 @@ _DIGITS = {
     )
     for mark, other in (".,", ",.")
 }
+# Before an amount, these currencies go with a decimal point, so a comma separates thousands.
+_POINT_CURRENCY = re.compile(
+    r"(?i)[-+( ]*(?:[£¥₹₩฿₪₱]|(?:us|ca?|au?|nz|hk|s)?\$|usd|gbp|jpy|cny|inr|aud)"
+)
 _PLAIN = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?")
 
 
@@ -69,13 +73,17 @@ def infer_decimal(cells: Iterable[Any], column: str, delimiter: str | None = Non
 
     The point in 1.234 is taken as decimal unless there is a sign that it may separate thousands: a
     currency, a semicolon as the delimiter, or whole numbers below 1,000 in a text file's column.
+    Money rarely has three decimals, so the mark separates thousands in £1,234, and in €1.234 if the
+    column also has whole amounts from 100 to 999.
     """
     evidence: dict[str, str] = {}  # For each mark, a cell that can be read only with that mark.
-    ambiguous, has_small = "", False
+    ambiguous, has_small, has_hundreds = "", False, False
     for cell in cells:
         if not has_point_or_comma(cell):
             digits = cell.strip("+- ") if isinstance(cell, str) else ""
             has_small |= digits.isdecimal() and len(digits) < 4
+            if digits and not has_hundreds:
+                has_hundreds = 100 <= abs(read_number(cell, ".") or 0) < 1000
             continue
         marks = [mark for mark in ".," if read_number(cell, mark) is not None]
         if len(marks) == 1:
@@ -85,7 +93,14 @@ def infer_decimal(cells: Iterable[Any], column: str, delimiter: str | None = Non
     if len(evidence) > 1:
         both = " and ".join(f'"{shorten(cell)}"' for cell in evidence.values())
         raise CellError(f'The column "{column}" has both {both}. Use one decimal mark in it.')
-    risky = re.search(f"(?i),|{_CURRENCY}", ambiguous) or delimiter == ";"
+    is_money = re.search(f"(?i){_CURRENCY}", ambiguous)
+    if is_money and not evidence:
+        if _POINT_CURRENCY.match(ambiguous):
+            if "," in ambiguous:
+                return "."
+        elif has_hundreds:
+            return "." if "," in ambiguous else ","
+    risky = is_money or "," in ambiguous or delimiter == ";"
     if ambiguous and not evidence and (risky or (delimiter and has_small)):
         raise CellError(
             f'In the column "{column}", the mark in "{shorten(ambiguous)}" could be decimal, or '
@@ -105,7 +120,8 @@ def as_numbers(
     values = np.empty(len(cells))
     for row, cell in enumerate(cells):
         value = read_number(cell, decimal or ".")
-        if not decimal and "," in as_text(cell) and read_number(cell, ",") is not None:
+        doubtful = not decimal and "," in as_text(cell) and not _POINT_CURRENCY.match(as_text(cell))
+        if doubtful and read_number(cell, ",") is not None:
             value = None
         if value is None:
             raise CellError(
