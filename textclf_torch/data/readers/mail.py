@@ -1,12 +1,14 @@
 """Read .eml and .mbox files. A message's text is its subject and its decoded body."""
 
+import html
 import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from html.parser import HTMLParser
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from textclf_torch._core.formatting import shorten, warn
 from textclf_torch.data.readers.request import Chunk, ColumnRequest, batched
 from textclf_torch.data.sources import unreadable
 from textclf_torch.errors import InputError
@@ -14,6 +16,18 @@ from textclf_torch.settings.reading import ReadOptions
 
 SUFFIXES = {".eml", ".mbox"}
 _HEADER = re.compile(rb"[!-9;-~]+:")
+# Python's mail parser takes quadratic time in a header's length, so longer headers are cut.
+_MAX_HEADER_CHARACTERS = 4000
+# A comment, a script, a style or a tag. One that is never closed runs to the end, as in a browser,
+# so no character is scanned twice. html.parser, lxml and lexbor all take quadratic time on some
+# unclosed or unmatched tags.
+_MARKUP = re.compile(
+    r"<!--.*?(?:-->|\Z)|<(script|style)(?=[\s>]).*?(?:</\1[^>]*+>?|\Z)"
+    r"""|<[a-z/!?](?:[^>=]++|=\s*+(?:"[^"]*+"|'[^']*+')?+)*+>?""",
+    re.IGNORECASE | re.DOTALL | re.ASCII,
+)
+# No character has so large a number, and Python refuses to convert thousands of digits.
+_LONG_REFERENCE = re.compile(r"&#[0-9]{100,};?")
 
 
 def read_mail(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
@@ -35,60 +49,107 @@ def messages(file: Path) -> Generator[str, None, None]:
         with closing(mailbox.mbox(file, create=False)) as box:
             if not len(box) and file.stat().st_size:
                 raise InputError(f'{file} is not a mailbox: no line starts with "From ".')
-            raw = b""
+            pieces: list[bytes] = []
             for key in box.iterkeys():
                 first, _, rest = box.get_bytes(key, from_=True).partition(b"\n")
                 if not _HEADER.match(rest):  # This "From " line is part of a body.
-                    raw += b"\n" + first + b"\n" + rest
+                    pieces += first, rest
                     continue
-                yield from [_text_of(raw)] if raw else []
-                raw = rest
-            yield from [_text_of(raw)] if raw else []
+                if pieces:
+                    yield _text_of(b"\n".join(pieces))
+                pieces = [rest]
+            if pieces:
+                yield _text_of(b"\n".join(pieces))
     except (OSError, mailbox.Error) as error:
         raise unreadable(file, error, "mail") from None
+    except RecursionError:
+        raise InputError(f"{file} has a message whose parts are nested too deeply.") from None
+
+
+@cache
+def _policy() -> Any:
+    # This extends the legacy policy, since the newer one fails on some headers of spam.
+    from email.policy import Compat32
+
+    class ShortHeaders(Compat32):
+        def header_source_parse(self, sourcelines: list[str]) -> tuple[str, str]:
+            name, value = super().header_source_parse(sourcelines)
+            return name, value[:_MAX_HEADER_CHARACTERS]
+
+    return ShortHeaders()
 
 
 def _text_of(raw: bytes) -> str:
-    # This uses the legacy compat32 policy, since the newer one fails on some headers of spam.
     import email.errors
     import email.header
 
-    message = email.message_from_bytes(raw)
-    bodies: dict[str, list[str]] = {"plain": [], "html": []}
-    for part in message.walk():
-        # A multipart section that has no subparts is text too.
-        is_text = part.get_content_maintype() in ("text", "multipart") and not part.is_multipart()
-        if is_text and part.get_content_disposition() != "attachment":
-            text = _decoded(part.get_payload(decode=True), part.get_content_charset())
-            kind = "html" if part.get_content_subtype() == "html" else "plain"
-            bodies[kind].append(_VisibleText(text).text() if kind == "html" else text.strip())
+    message = email.message_from_bytes(raw, policy=_policy())
     try:
         pieces = email.header.decode_header(message.get("subject", ""))
     except email.errors.HeaderParseError:
         pieces = [(str(message["subject"]), None)]
     subject = " ".join("".join(_decoded(*piece) for piece in pieces).split())
-    return "\n".join(filter(None, [subject, *bodies["plain" if any(bodies["plain"]) else "html"]]))
+    body = _body_texts(message, with_files=False) or _body_texts(message, with_files=True)
+    return "\n".join(filter(None, [subject, *body]))
+
+
+def _body_texts(part: Any, *, with_files: bool) -> list[str]:
+    """Return the texts in a part of a message. `with_files` adds files that are shown inline."""
+    if part.is_multipart():
+        children = [_body_texts(child, with_files=with_files) for child in part.get_payload()]
+        if part.get_content_subtype() == "alternative":
+            children = _without_repeats(children)
+        return [text for texts in children for text in texts]
+    # A multipart section that has no subparts is text too.
+    is_text = part.get_content_maintype() in ("text", "multipart")
+    is_attached = part.get_content_disposition() == "attachment"
+    if not is_text or is_attached or (_has_file_name(part) and not with_files):
+        return []
+    text = _decoded(part.get_payload(decode=True), part.get_content_charset())
+    text = _visible_text(text) if part.get_content_subtype() == "html" else text.strip()
+    return [text] if text else []
+
+
+def _has_file_name(part: Any) -> bool:
+    return bool(part.get_param("filename", header="content-disposition") or part.get_param("name"))
+
+
+def _without_repeats(alternatives: list[list[str]]) -> list[list[str]]:
+    """Return the first version of a body, and each later one whose words are mostly new.
+
+    The plain version comes first, and may be only a notice that says to view the HTML.
+    """
+    kept, seen = [], set[str]()
+    for texts in alternatives:
+        words = set(re.findall(r"\w+", " ".join(texts).lower()))
+        if not seen or 2 * len(words - seen) > len(words):
+            kept.append(texts)
+            seen |= words
+    return kept
+
+
+def _visible_text(markup: str) -> str:
+    text = _LONG_REFERENCE.sub(" ", _MARKUP.sub(" ", markup))
+    return " ".join(html.unescape(text).split())
 
 
 def _decoded(content: Any, charset: str | None) -> str:
+    """Decode bytes. Mail names charsets as browsers do, so gb2312 means its superset GBK."""
+    import webencodings
+
     if isinstance(content, str):
         return content
-    try:
-        return content.decode(charset or "utf-8", "replace")
-    except (LookupError, ValueError):  # Spam names character sets that do not exist.
-        return content.decode("utf-8", "replace")
-
-
-class _VisibleText(HTMLParser):
-    def __init__(self, html: str) -> None:
-        super().__init__()
-        self.parts: list[str] = []
-        self.feed(html.replace("<![", "<!"))  # The parser fails on most marked sections.
-        self.close()
-
-    def handle_data(self, data: str) -> None:
-        if not self.cdata_elem:  # It is set inside a script or a style.
-            self.parts.append(data)
-
-    def text(self) -> str:
-        return " ".join(" ".join(self.parts).split())
+    # Mail that claims to be ASCII and is not, or that claims nothing, is now mostly UTF-8.
+    name = "utf-8" if charset in (None, "", "us-ascii", "unknown-8bit") else str(charset)
+    encoding = webencodings.lookup(name) if name.isascii() else None
+    # Browsers have dropped some charsets that Python knows, such as UTF-7 and ISO-2022-KR.
+    if encoding and encoding.name not in ("replacement", "utf-16le"):
+        text: str = encoding.codec_info.decode(content, "replace")[0]
+    else:
+        try:
+            text = content.decode(name, "replace")
+        except (LookupError, ValueError):  # Spam names charsets that do not exist.
+            text = content.decode("utf-8", "replace")
+    if "\ufffd" in text and "\ufffd".encode() not in content:
+        warn(f'Some mail has bytes that are not "{shorten(name)}". They are read as U+FFFD.')
+    return text
