@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from textclf_torch import load
 from textclf_torch.cli.composition import invocation_of
 from textclf_torch.cli.help import CONF, groups_of
 from textclf_torch.settings.commands import COMMANDS, defaults, from_config, settings_by_name
@@ -124,3 +125,18 @@ def test_class_weights_and_patterns_take_any_name(plan_of):
     )
     assert plan.settings.class_weight == {"1": 2, "café crème": 0.5}
     assert plan.settings.features.patterns == {"url": r"https?://\S+"}
+
+
+@pytest.mark.parametrize("word", ["no", "on", "Yes", "010", "1.10"])
+def test_a_label_in_a_yaml_file_means_what_it_does_on_the_command_line(train, write_csv, word):
+    rows = [
+        (f"{label} text {number}", label) for label in (word, "x", "off") for number in range(9)
+    ]
+    Path("configs/experiment").mkdir(parents=True)
+    Path("configs/experiment/mine.yaml").write_text(
+        f"# @package _global_\ndecision: {{positive: {word}, threshold: 0.3}}\n"
+        f"model: {{class_weight: {{{word}: 2}}}}\ndata: {{exclude_labels: [off], multilabel: no}}\n"
+    )
+    data = f"data.train={write_csv('rows.csv', rows)}"
+    model = load(train(data, "experiment=mine", "--config-dir", "configs").folder / "model").model_
+    assert (model.positive, set(model.labels.names)) == (word, {word, "x"})

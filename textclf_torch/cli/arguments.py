@@ -25,7 +25,7 @@ _PATHS = {key for key, one in _SETTINGS.items() if one.takes_path}
 _PATHS |= {"hydra.run.dir", "hydra.sweep.dir"}
 _LISTS = {key for key, one in _SETTINGS.items() if one.takes_list}
 _MAPPINGS = {key for key, one in _SETTINGS.items() if one.takes_mapping}
-_TEXTS = {key for key, one in _SETTINGS.items() if one.takes_text}
+TEXTS = {str(key) for key, one in _SETTINGS.items() if one.takes_text}
 _VERBATIM = {key for key, one in _SETTINGS.items() if one.verbatim}
 
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
@@ -46,7 +46,7 @@ def for_hydra(argument: str, *, sweeping: bool = False) -> str:
         require_path(key, value if equals else key)
     if key == "runs" and not value.startswith("[") and len(split(value)) > 1 and not _exists(value):
         value = f"[{value}]"
-    textual = path or key in _LISTS | _MAPPINGS | _TEXTS
+    textual = path or key in _LISTS | _MAPPINGS | TEXTS
     whole = key in _VERBATIM - _MAPPINGS or key.rpartition(".")[0] in _VERBATIM
     if not equals or not (textual or whole):
         return name + equals + value

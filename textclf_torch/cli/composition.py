@@ -6,19 +6,27 @@ of a job, and it prints tracebacks for typing mistakes.
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, cast
 
+import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from textclf_torch.cli.arguments import as_mapping, for_hydra, quoted, require_path, with_new_key
+from textclf_torch.cli.arguments import (
+    TEXTS,
+    as_mapping,
+    for_hydra,
+    quoted,
+    require_path,
+    with_new_key,
+)
 from textclf_torch.cli.help import CONF, groups_of, options_of
 from textclf_torch.cli.hints import translated
 from textclf_torch.errors import InputError
@@ -50,6 +58,8 @@ class Invocation:
         typed = {_key(one) for part in cast(Config, overrides).values() for one in part}
         with translated(command):
             values = cast(Config, OmegaConf.to_container(config, resolve=True))
+        for group, written, parsed in _own_config_files(hydra):
+            _restore_texts(values, group, written, parsed)
         experiment = hydra.runtime.choices.get("experiment")
         return cls(command, values, Path(folder).expanduser(), frozenset(typed), experiment)
 
@@ -167,6 +177,50 @@ def _default_config(command: str) -> Config:
     for section in NAMES.keys() & config.keys():
         config[section][TARGET] = None
     return {"defaults": ["_self_", *({group: None} for group in groups_of(command))], **config}
+
+
+def _own_config_files(hydra: Any) -> Iterator[tuple[str, Any, Any]]:
+    """Yield each of the user's own YAML files as its group, its values as text, and as typed."""
+    sources = [
+        Path(source.path) for source in hydra.runtime.config_sources if source.schema == "file"
+    ]
+    chosen = [(group, f"{group}/{name}") for group, name in hydra.runtime.choices.items() if name]
+    for folder in (source for source in sources if source != CONF):
+        for group, name in (*chosen, ("", hydra.job.config_name)):
+            if (file := folder / f"{name.removesuffix('.yaml')}.yaml").is_file():
+                written = yaml.load(file.read_text("utf-8"), yaml.BaseLoader)
+                yield group, written, OmegaConf.to_container(OmegaConf.load(file))
+
+
+def _restore_texts(values: Config, group: str, written: Any, parsed: Any) -> None:
+    """Give settings that take text their values as a file spells them, as the command line does.
+
+    YAML reads `positive: no` as False and `positive: 010` as 8, but each of those names a label.
+    """
+    for key in TEXTS:
+        section, _, name = key.rpartition(".")
+        target = values.get(section) if section else values
+        if not isinstance(target, dict) or name not in target:
+            continue
+        # A group's file may leave out its own section's name.
+        for path in [key.split("."), [name]] if section == group else [key.split(".")]:
+            value, text = _value_at(parsed, path), _value_at(written, path)
+            if text is not None and repr(value) == repr(target[name]):
+                target[name] = _as_written(value, text)
+
+
+def _value_at(config: Any, path: list[str]) -> Any:
+    for name in path:
+        config = config.get(name) if isinstance(config, dict) else None
+    return config
+
+
+def _as_written(value: Any, text: Any) -> Any:
+    if isinstance(value, dict) and len(value) == len(text):
+        return dict(zip(text, map(_as_written, value.values(), text.values()), strict=True))
+    if isinstance(value, list):
+        return list(map(_as_written, value, text))
+    return text if isinstance(value, bool | int | float) else value
 
 
 def _number(value: Any) -> Any:
