@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from tests.fixtures.processes import QUICK, metrics, run
-from textclf_torch import train
+from textclf_torch import load, train
 
 STREAM = "data.streaming=true"
 EXACT = "optimizer.tolerance=1e-7"
@@ -129,3 +129,21 @@ def test_what_ranks_cannot_share_is_refused_before_they_meet(
     assert train.main(overrides) == 1
     assert cause in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("overrides", [[], [STREAM], [STREAM, "data.label_separator=|"]], ids=str)
+def test_ranks_agree_on_the_spelling_of_each_label(
+    data, tmp_path, train_here, write_csv, overrides
+):
+    rows = [tuple(line.split(",")) for line in (data / "whole.csv").read_text().splitlines()[1:]]
+    # The second shard is larger, so rank 0 reads it and sees the other spellings first.
+    write_csv(tmp_path / "a.csv", rows[::3])
+    others = [row for number, row in enumerate(rows) if number % 3]
+    write_csv(tmp_path / "b.csv", [(text, f"{label.upper()}.") for text, label in others])
+    arguments = [f"data.train={tmp_path}/?.csv", "data.validation_size=0.1", EXACT, *QUICK]
+    two = together(tmp_path, [*arguments, *overrides])
+    one = train_here("one", [*arguments, *overrides])
+    assert list(load(tmp_path / "rank0" / "model").classes_) == ["food", "sport", "travel"]
+    assert two["fit"]["objective"] == pytest.approx(one["fit"]["objective"], rel=1e-5)
+    assert two["validation"] == pytest.approx(one["validation"])
+    assert two["test"]["macro_f1"] == pytest.approx(one["test"]["macro_f1"])

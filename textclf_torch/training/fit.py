@@ -41,7 +41,7 @@ def fit(
 
         assert isinstance(settings, TextSettings)
         with Shard(settings, rows.scratch) as shard:
-            shard.read(rows.batches)
+            shard.read(rows.batches, rows.spellings)
             validation, counted = rows.validation(shard.labels), time.perf_counter()
             thresholds = _threshold_tuner(settings, shard.labels, validation, callbacks)
             if validation is None and (tuned := needing_held_out_rows(settings)):

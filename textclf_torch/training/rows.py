@@ -11,7 +11,7 @@ import numpy as np
 
 from textclf_torch._core import copies
 from textclf_torch._core.groups import group_numbers
-from textclf_torch._core.labels import LabelSet, form_of, label_rows, label_values
+from textclf_torch._core.labels import LabelSet, find_label, form_of, label_rows, label_values
 from textclf_torch._core.times import time_numbers
 from textclf_torch.data.unlabelled import new_texts
 from textclf_torch.errors import InputError
@@ -145,11 +145,13 @@ class Batches(NamedTuple):
     """This process's share of a stream of (texts, labels), and a folder to keep its counts in.
 
     `validation` is called after the pass over the batches, since that pass may collect its rows.
+    So is `spellings`, which maps this process's labels to the spellings that all processes use.
     """
 
     batches: Iterable[tuple[Any, Any]]
     scratch: Path | None
     validation: Callable[[LabelSet], LabelledRows | None]
+    spellings: Callable[[], Mapping[Any, Any]] = dict
 
 
 def labels_with(y: Any, named: Iterable[Any], out_of_scope: Any, validation_y: Any) -> LabelSet:
@@ -161,7 +163,9 @@ def labels_with(y: Any, named: Iterable[Any], out_of_scope: Any, validation_y: A
             labels.index(label, "`label_names`")
         return labels
     if out_of_scope is not None and validation_y is not None and form == "single":
-        more += [label for label in label_rows(validation_y) if str(label) == str(out_of_scope)]
+        held_out = {str(label): label for label in label_rows(validation_y)}
+        if (position := find_label(out_of_scope, list(held_out))) is not None:
+            more.append(list(held_out.values())[position])
     return LabelSet.from_values(chain(label_values(y, form), more), form)
 
 

@@ -4,7 +4,7 @@ import errno
 import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -71,7 +71,9 @@ class Shard:
         if self.scratch and isinstance(error, OSError) and error.errno in _NO_ROOM:
             error.add_note(f"The counts go to {self.scratch}; `scratch=DIR` moves them.")
 
-    def read(self, batches: Iterable[tuple[Any, Any]]) -> None:
+    def read(
+        self, batches: Iterable[tuple[Any, Any]], spellings: Callable[[], Mapping[Any, Any]] = dict
+    ) -> None:
         """Count every text once, then fit the IDF and the labels over all ranks."""
         frequencies = ngrams.count(self.features, [""]).document_frequencies() * 0
         seen: Counter[Any] = Counter()
@@ -96,12 +98,18 @@ class Shard:
                 _check_labels(seen, self._local_rows, multilabel)
 
         self.n_rows = sum(self.ranks.gather(self._local_rows))
+        shared = spellings()
+        own_spelling = {shared.get(label, label): label for label in seen}
+        seen = Counter({label: seen[own] for label, own in own_spelling.items()})
         seen = sum(self.ranks.gather(seen), Counter())
         has_lists = has_lists.union(*self.ranks.gather(has_lists))
         if len(has_lists) > 1:
             raise InputError("Some batches have lists of labels and some do not. Use lists in all.")
         multilabel = any(has_lists)
         self.labels = LabelSet.from_values(seen, "lists" if multilabel else "single")
+        # The stored batches still have this rank's spellings.
+        stored = [own_spelling.get(label, label) for label in self.labels.classes.tolist()]
+        self._stored_labels = LabelSet.from_classes(stored, self.labels.form)
         self.support = np.array([seen[label] for label in self.labels.classes.tolist()])
         _check_labels(seen, self.n_rows, multilabel)
         self.frequencies = self.ranks.sum_array(frequencies)
@@ -213,7 +221,7 @@ class Shard:
         for matrix, labels in self._pop_batches():
             counts = restore_counts(matrix, self.featurizer.terms, self.features.counting())
             inputs = Inputs(prepared={"ngrams": counts})
-            yield self._used.term_matrix(inputs), self.labels.encode(labels)
+            yield self._used.term_matrix(inputs), self._stored_labels.encode(labels)
 
     def _pop_batches(self) -> Iterator[tuple[sp.csr_matrix, list[Any]]]:
         """Yield the stored batches, and free the memory or disk space of each in turn."""

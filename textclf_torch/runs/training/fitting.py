@@ -139,7 +139,7 @@ def fit_stream(plan: Plan, notes: list[str], tracker: Tracker | None) -> Trained
 
         scratch = _scratch_folder(plan, ranks.gather(plan.folder.resolve())[0])
         settings = replace(plan.settings, verbose=plan.settings.verbose and ranks.rank == 0)
-        rows = Batches(batches(), scratch, validation)
+        rows = Batches(batches(), scratch, validation, lambda: stream.spellings)
         model = fit(settings, rows, None, Callbacks(tracker, checkpoints), plan.columns)
         for note in chain.from_iterable(ranks.gather(list(notes))):
             warn(note)

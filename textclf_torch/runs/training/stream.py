@@ -12,6 +12,7 @@ from textclf_torch._core.formatting import warn
 from textclf_torch._core.ranks import Ranks
 from textclf_torch.data import SAMPLE_PATH, Corpus, ReadOptions, holdout, iter_corpus, read_corpus
 from textclf_torch.data.corpus import LabelForm, concatenate
+from textclf_torch.data.label_spellings import LabelSpellings, reconcile
 from textclf_torch.data.newsgroups import load_newsgroups
 from textclf_torch.data.readers.parallel_files import find_label_files
 from textclf_torch.data.row_filter import NoRowsError
@@ -70,10 +71,14 @@ class Stream:
             )
         self._whole_files = len(self._files) >= ranks.size
         self._form: LabelForm | None = None
+        # The number of the first of this rank's files that has each label.
+        self._first_files: dict[str, int] = {}
+        # After `training_batches`, the spelling that all ranks use for each label that it yielded.
+        self.spellings: dict[str, str] = {}
         if len(self._files) > 1:
             # All files are checked, since a shard of multilabel data may have one label per row.
             firsts = (next(self._batches(number, 1), None) for number in self._own_files())
-            forms = [first.form for first in firsts if first and first.form]
+            forms = [first.form._replace(classes=()) for first in firsts if first and first.form]
             self._form = max(chain.from_iterable(ranks.gather(forms)), default=None)
 
     def training_batches(self) -> Iterator[Corpus]:
@@ -83,7 +88,6 @@ class Stream:
         file_keys = self._validation_file_keys()
         for batch, drawn in self._own_rows():
             self.checksum = checksum(batch, self.checksum)
-            self._form = batch.form
             yield (train := _select(batch, drawn >= _TRAIN))
             if len(file_keys):
                 copied.update(file_keys[is_copied(file_keys, copy_keys(train.texts))].tolist())
@@ -96,6 +100,8 @@ class Stream:
                 held_out, draws = _select(held_out, kept), draws[kept]
         kept = draws <= _validation_cutoff(np.concatenate(self.ranks.gather(draws)))
         yield _select(held_out, ~kept)
+        spellings = self._agree_on_spellings()
+        self.spellings, held_out = spellings.chosen, spellings.respell(held_out)
         files = self.data.validation, self.data.validation_labels
         self.validation = read_held_out(*files, self.options, self._form)
         if self.data.validation_size:
@@ -127,6 +133,25 @@ class Stream:
                         if len(tested) < _REMEMBERED_ROWS:
                             tested = np.sort(np.concatenate([tested, keys]), kind="stable")
                     yield batch
+
+    def _agree_on_spellings(self) -> LabelSpellings:
+        """Choose one spelling of each label with the other ranks, and use it for later reading."""
+        spellings = reconcile(self.ranks.gather(self._first_files), self.options.merge_labels)
+        self._first_files = dict.fromkeys(spellings.classes, 0)
+        if self._form:
+            self._form = self._form._replace(classes=spellings.classes)
+        return spellings
+
+    def _batches_noting_labels(
+        self, number: int, other: OtherColumns | None = None
+    ) -> Iterator[Corpus]:
+        """Yield a file's batches, and note their labels so that later files spell them alike."""
+        for batch in self._batches(number, BATCH_ROWS, other):
+            if batch.form:
+                self._form = batch.form
+                new_labels = batch.form.classes[len(self._first_files) :]
+                self._first_files |= dict.fromkeys(new_labels, number)
+            yield batch
 
     def _validation_file_keys(self) -> np.ndarray:
         """Return the copy keys of the validation file, to look for among the training rows."""
@@ -190,7 +215,7 @@ class Stream:
     ) -> Iterator[tuple[Corpus, np.ndarray]]:
         random = np.random.default_rng([self.data.split_seed, number])
         test, validation, start = self.data.held_out_share, self.data.validation_size, 0
-        for batch in self._batches(number, BATCH_ROWS, other):
+        for batch in self._batches_noting_labels(number, other):
             if self._stratified:
                 yield batch, self._stratified_draws[number][start : start + len(batch)]
             else:
@@ -205,14 +230,15 @@ class Stream:
     @cached_property
     def _stratified_draws(self) -> list[np.ndarray]:
         def rows_of(number: int) -> list[tuple[Any, int]]:
-            batches = self._batches(number, BATCH_ROWS)
+            batches = self._batches_noting_labels(number)
             pairs = (zip(one.labels, copy_keys(one.texts).tolist(), strict=True) for one in batches)
             return list(chain.from_iterable(pairs))
 
         reads = self._whole_files or self.ranks.rank == 0
         own = {number: rows_of(number) for number in self._own_files() if reads}
         by_file = dict(sorted(item for share in self.ranks.gather(own) for item in share.items()))
-        labels = [label for column in by_file.values() for label, _ in column]
+        labels: list[Any] = [label for column in by_file.values() for label, _ in column]
+        labels = self._agree_on_spellings().respell(Corpus([""] * len(labels), labels)).labels
         keys = np.array([key for column in by_file.values() for _, key in column], np.uint64)
         draws, rows = np.full(len(labels), _LEFT_OUT), np.arange(len(labels))
         for share, draw in (self.data.held_out_share, _TEST), (self.data.validation_size, 0.0):
