@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from textclf_torch._core.formatting import listing
-from textclf_torch._core.labels import infer_positive_class
+from textclf_torch._core.labels import find_label, infer_positive_class
 from textclf_torch._core.validation import Fraction, checked
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import resampling
@@ -180,6 +180,8 @@ class Accumulator:
     def _index(self, setting: str, label: Any) -> int | None:
         matches = [self.names.index(name) for name in spellings(label) if name in self.names]
         if label is not None and not matches:
+            if (position := find_label(label, self.names)) is not None:
+                return position
             raise InputError(f"`{setting}={label!r}` is not a label ({listing(self.names, 10)}).")
         return None if label is None else matches[0]
 

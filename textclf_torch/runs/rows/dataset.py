@@ -172,9 +172,11 @@ def iter_test(
 def _read(
     data: DataSettings, options: ReadOptions, other: OtherColumns, slices: OtherColumns
 ) -> _Files:
-    def held_out(path: Paths | None, labels: Paths | None, extra: OtherColumns) -> Corpus | None:
+    def held_out(
+        path: Paths | None, labels: Paths | None, extra: OtherColumns, like: Corpus
+    ) -> Corpus | None:
         columns = extra | row_columns.columns_present(path, options, data.row_columns) | other
-        return read_held_out(path, labels, options, train.form, columns)
+        return read_held_out(path, labels, options, like.form, columns)
 
     train, test, descriptions, unlabelled = Corpus([], []), None, None, None
     if data.newsgroups:
@@ -192,18 +194,18 @@ def _read(
         )
     if data.label_names is not None:
         descriptions = read_label_names(data.label_names, options)
-        train = with_listed_spelling(train, descriptions)
-        form = train.form or LabelForm(False)
-        train = replace(train, form=form._replace(classes=form.classes or tuple(descriptions)))
+        train = with_listed_spelling(train, descriptions, options.merge_labels)
     if not data.newsgroups:
         check_training_labels(train, descriptions or ())
-        test = held_out(data.test, data.test_labels, slices)
+        test = held_out(data.test, data.test_labels, slices, train)
     if data.unlabelled is not None:
         unlabelled = read_unlabelled(data.unlabelled, "unlabelled", data, options, {})
-    validation = held_out(data.validation, data.validation_labels, {})
+    # A label that only held-out rows have, such as `out_of_scope`, takes the test rows' spelling.
+    validation = held_out(data.validation, data.validation_labels, {}, test or train)
     if descriptions:
         validation, test = (
-            one and with_listed_spelling(one, descriptions) for one in (validation, test)
+            rows and with_listed_spelling(rows, descriptions, options.merge_labels)
+            for rows in (validation, test)
         )
     return _Files(train, validation, test, descriptions, unlabelled, _hard_files(train, options))
 

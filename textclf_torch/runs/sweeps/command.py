@@ -35,7 +35,7 @@ from textclf_torch.settings.data import TRAINING_ONLY
 _RECORDS = ".jobs"
 # Sweeping one of these settings changes which rows are held out.
 _SPLIT_SETTINGS = {"data", "folds", "n_folds", "stratified", *TRAINING_ONLY} - {"scratch"}
-_SPLIT_SETTINGS |= {"group", "label", "exclude_labels", "skip_unlabelled"}
+_SPLIT_SETTINGS |= {"group", "label", "exclude_labels", "merge_labels", "skip_unlabelled"}
 
 
 @dataclass

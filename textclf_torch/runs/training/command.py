@@ -98,4 +98,7 @@ def _interrupted_settings(folder: Path) -> Values:
         )
     # An old config lacks these settings, and its run must resume with the same terms and split.
     old_defaults = OLD_FORMAT_VALUES | {"group_duplicates": False, "min_class_rows": 0}
-    return old_defaults | read_config("train", folder / run_folder.CONFIG)
+    config = read_config("train", folder / run_folder.CONFIG)
+    if config.get("train"):
+        old_defaults["merge_labels"] = False
+    return old_defaults | config
