@@ -215,3 +215,9 @@ def test_whitening_keeps_the_angles_of_texts_that_are_each_a_class():
     vectors = torch.tensor(np.random.default_rng(0).normal(0, 0.25, (3, 16)), dtype=torch.float32)
     whitened = neighbours.whitened_within_classes(vectors, torch.arange(3))
     assert whitened @ whitened.T * 5 == pytest.approx((vectors @ vectors.T).numpy(), abs=0.01)
+
+
+def test_short_names_are_used_with_advice_to_describe_them():
+    with pytest.warns(DataWarning, match='"no", "w2", "yes".*description'):
+        model = classifier().fit(label_names=["yes", "no", "w2", "billing"])
+    assert list(model.predict(["yes", "no", "my w2 form"])) == ["yes", "no", "w2"]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from textclf_torch._core.formatting import listing, shorten
+from textclf_torch._core.formatting import listing, shorten, warn
 from textclf_torch._core.labels import indicator
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.intervals import wilson
@@ -19,8 +19,9 @@ _WORD_BREAK = re.compile(r"[_/|]+|(?<=\w)[.-](?=\w)|(?<=[a-z])(?=[A-Z])")
 # One letter is a word only in a script such as Chinese.
 _WORD = re.compile(r"[^\W\d_]{2,}|[\u3040-\u9fff\uac00-\ud7af]")
 _ABBREVIATION = re.compile(r"[A-Z]{1,4}")
-_EMPTY_WORDS = {"label", "class", "category", "cat", "topic", "group", "type", "tag", "cluster"}
-_EMPTY_WORDS |= {"true", "false", "yes", "no"}
+_PLACEHOLDERS = {"label", "class", "category", "cat", "topic", "group", "type", "tag", "cluster"}
+_ANSWERS = {"true", "false", "yes", "no"}
+_EMPTY_WORDS = _PLACEHOLDERS | _ANSWERS
 # A name's vector is the mean over these phrasings, which lies nearer to real texts than its own.
 PHRASINGS = "{}", "This is about {}.", "I have a question about {}."
 
@@ -39,7 +40,28 @@ def label_texts(names: list[str], descriptions: Mapping[str, str]) -> list[str]:
     return texts
 
 
-def refuse_unknowable(names: list[str]) -> None:
+def with_names_as_last_resort(names: list[str], texts: list[str], rowless: list[int]) -> list[str]:
+    """Return `texts`, in which a label with no rows and no text stands for itself if it can.
+
+    It can if it is an answer such as "yes", or a short name such as "w2" among meaningful ones.
+    """
+
+    def is_usable(name: str) -> bool:
+        words = set(re.findall(r"[^\W\d_]+", name.lower()))
+        return bool(words & _ANSWERS or (words and not words & _PLACEHOLDERS and any(texts)))
+
+    missing = {label: names[label] for label in rowless if not texts[label]}
+    _refuse_unknowable([name for name in missing.values() if not is_usable(name)])
+    if missing:
+        listed = listing([f'"{shorten(name)}"' for name in missing.values()], 5)
+        warn(
+            f"The encoder can learn little from the names {listed}, and no row has those labels. "
+            "Give each a description in `label_names`, or label some rows."
+        )
+    return [missing.get(label, text) for label, text in enumerate(texts)]
+
+
+def _refuse_unknowable(names: list[str]) -> None:
     """Refuse the labels that have no rows, and nothing but a code for a name."""
     if names:
         listed = listing([f'"{shorten(name)}"' for name in names], 5)

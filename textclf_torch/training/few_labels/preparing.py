@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from textclf_torch._core.formatting import listing, shorten, warn
+from textclf_torch._core.labels import find_label
 from textclf_torch.errors import InputError
 from textclf_torch.settings.checks import needing_held_out_rows
 from textclf_torch.settings.fit import TextSettings
@@ -38,7 +39,7 @@ def learner_for(
         texts[rows.labels.index(settings.out_of_scope, "`out_of_scope`")] = ""
     if rows.descriptions is not None:
         rowless = _labels_without_rows(settings, rows)
-        names.refuse_unknowable([rows.labels.names[label] for label in rowless if not texts[label]])
+        texts = names.with_names_as_last_resort(rows.labels.names, texts, rowless)
         if rowless and len(rows):
             listed = listing([f'"{shorten(rows.labels.names[label])}"' for label in rowless], 5)
             warn(f"With no training rows, these are learnt from their names alone: {listed}.")
@@ -79,7 +80,10 @@ def description_of(learner: FewLabelLearner, rows: LabelledRows) -> dict[str, An
 
 def _labels_without_rows(settings: TextSettings, rows: LabelledRows) -> list[int]:
     empty = np.flatnonzero(rows.support == 0).tolist()
-    return [label for label in empty if rows.labels.names[label] != str(settings.out_of_scope)]
+    if settings.out_of_scope is None:
+        return empty
+    rejected = find_label(settings.out_of_scope, rows.labels.names)
+    return [label for label in empty if label != rejected]
 
 
 def _check_rows(
