@@ -100,7 +100,7 @@ def _mix(value: np.uint64) -> np.uint64:
     return (value ^ (value >> np.uint64(29))) * _MULTIPLIER
 
 
-@partial(kernel, inline="always")
+@partial(kernel, forceinline=True, _nrt=False)
 def _noise_length(data: np.ndarray, start: int, end: int, in_word: bool) -> int:
     """Return the bytes of the link or the @handle that starts here, or 0 if none does."""
     first, at = load(data, start), start
@@ -128,10 +128,10 @@ def _add_words(
     if cleans and end - at > 2 and load(data, at) & 0xFFFF == _RT and data[at + 2] <= 64:
         at += 2
     while at < end:
-        point, size = np.int64(data[np.uint64(at)]), 1
+        point, size = data[np.uint64(at)], 1
         if point >= 0x80:
             size = 2 + (point >= 0xE0) + (point >= 0xF0)
-            point &= 0x7F >> size
+            point = np.int64(point) & (0x7F >> size)
             for i in range(1, size):
                 point = (point << 6) | (data[at + i] & 0x3F)
         kind = kinds[np.uint64(point)]

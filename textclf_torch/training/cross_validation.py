@@ -58,8 +58,9 @@ def cross_validate(
     splits = scored_splits(rows, splits_of(rows, settings, n_folds, seed, stratified))
     if len(splits) < n_folds:
         raise InputError(
-            f"The rows' groups, times, copies or hard rows allow only {count_of(len(splits), 'fold')}, and "
-            f"not `n_folds={n_folds}`. Use fewer folds, or add more groups, times or texts."
+            "The rows' groups, times, copies or hard rows allow only "
+            f"{count_of(len(splits), 'fold')}, and not `n_folds={n_folds}`. "
+            "Use fewer folds, or add more groups, times or texts."
         )
 
     def fit_fold(train: LabelledRows) -> Model:

@@ -102,4 +102,7 @@ def _interrupted_settings(folder: Path) -> Values:
         "group_near_duplicates": False,
         "min_class_rows": 0,
     }
-    return old_defaults | read_config("train", folder / run_folder.CONFIG)
+    config = read_config("train", folder / run_folder.CONFIG)
+    if config.get("train") and "merge_labels" not in config:
+        config["merge_labels"] = False
+    return old_defaults | config
