@@ -124,7 +124,7 @@ def _add_words(
 
     Unless `cleans` is set, a word is any run of characters between spaces.
     """
-    count, word = 0, np.uint32(0)
+    count = word = 0
     if cleans and end - at > 2 and load(data, at) & 0xFFFF == _RT and data[at + 2] <= 64:
         at += 2
     while at < end:
@@ -134,16 +134,15 @@ def _add_words(
             point = np.int64(point) & (0x7F >> size)
             for i in range(1, size):
                 point = (point << 6) | (data[at + i] & 0x3F)
-        kind = kinds[np.uint64(point)]
+        kind, noise = np.int64(kinds[np.uint64(point)]), _noise_length(data, at, end, word != 0)
         if not cleans:
-            kind = _SPACE if kind == _SPACE else _LETTER
-        elif noise := _noise_length(data, at, end, word != 0):
-            kind, size = _OTHER, noise
+            kind = np.int64(_SPACE if kind == _SPACE else _LETTER)
+        elif noise:
+            kind, size = np.int64(_OTHER), noise
         # To avoid a branch, every character stores the current word, and only its end keeps it.
-        in_word = kind == _LETTER
         words[np.uint64(count)] = word
-        count += (word != 0) & (not in_word)
-        word = np.uint32(((word ^ point) * 0x01000193) | 0x80000000) * np.uint32(in_word)
+        count += (word != 0) & (kind != _LETTER)
+        word = ((word ^ point) * 0x01000193 & 0xFFFFFFFF | 0x80000000) * (kind == _LETTER)
         if kind == _WHOLE_WORD:
             words[count] = point
             count += 1
