@@ -1,10 +1,10 @@
 import pytest
 
 from textclf_torch._core import limits
-from textclf_torch._core.copies import copy_keys, is_copied
+from textclf_torch._core.copies import is_copied, text_hash
 from textclf_torch.data import Corpus
 from textclf_torch.data.checks import check_training_labels
-from textclf_torch.data.corpus import text_hash
+from textclf_torch.data.copies import copy_keys
 from textclf_torch.errors import DataWarning, InputError
 
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from textclf_torch._core.copies import text_hash
 from textclf_torch.data import ReadOptions, iter_texts
-from textclf_torch.data.corpus import text_hash
 from textclf_torch.data.predictions import read_predictions, write_predictions
 from textclf_torch.data.writers.safe_csv import escape_cell, open_csv, unescape_cell
 from textclf_torch.errors import InputError

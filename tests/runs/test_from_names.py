@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from textclf_torch import load
-from textclf_torch.data.predictions import text_hash
+from textclf_torch._core.copies import text_hash
 
 ENCODER = "model=auto", "encoder=small"
 AWKWARD = "=1+1 <script>my parcel</script> is late, case {}"

@@ -8,7 +8,7 @@ import torch
 from sklearn.metrics import accuracy_score, f1_score, fbeta_score
 
 from textclf_torch import TextClassifier, load
-from textclf_torch.data.corpus import text_hash
+from textclf_torch._core.copies import text_hash
 
 KEYS = {
     "data": "train_rows test_rows labels features",

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, runs
-from textclf_torch._core.copies import copy_keys, normalize_text
+from textclf_torch._core.copies import normalize_text, text_hash
 from textclf_torch._core.ranks import ALONE
 from textclf_torch.data import ReadOptions, holdout
-from textclf_torch.data.corpus import text_hash
+from textclf_torch.data.copies import copy_keys
 from textclf_torch.data.splits import folds
 from textclf_torch.errors import InputError
 from textclf_torch.runs.training.stream import Stream
