@@ -22,7 +22,7 @@ IN_CHILD = "TEXTCLF_TESTS_SIMULATE" in os.environ
 ON_CUDA = pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 if IN_CHILD:
-    from tests.devices.simulation import Simulation, simulating
+    from tests.devices.simulation import Card, Simulation, simulating
 
 
 @pytest.fixture(params=["simulated", pytest.param("cuda", marks=ON_CUDA)])
@@ -41,6 +41,12 @@ def device(request):
 def traffic(device):
     """The simulation's counts of waits and uploads, for a test on the simulated device alone."""
     return Simulation if IN_CHILD else None
+
+
+@pytest.fixture
+def card(device):
+    """The simulation's memory and faults, for a test on the simulated device alone."""
+    return Card if IN_CHILD else None
 
 
 def is_simulated(item):

@@ -1,11 +1,15 @@
 """A second device that computes on the CPU, refuses mixed devices, and counts its traffic.
 
-It finds misplaced tensors and waits. It says nothing of CUDA's kernels or speed. Setting it up
-changes the process for good, so the tests that use it run in a process of their own.
+It finds misplaced tensors and waits, and runs out of memory as a card does. It says nothing of
+CUDA's kernels, their scratch memory or their speed. Setting it up changes the process for good, so
+the tests that use it run in a process of their own.
 """
 
+import gc
 import threading
+import weakref
 from contextlib import contextmanager
+from typing import ClassVar
 from unittest.mock import patch
 
 import torch
@@ -23,6 +27,43 @@ _WAITING = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equ
 _WAITING |= {aten._unique, aten._unique2, aten.unique_dim, aten.unique_consecutive}
 
 
+class Card:
+    """The device's memory: `live` counts the bytes of all tensors on it, and `peak` their most.
+
+    `claimed` is the size that the driver reports, if that is not the true `capacity`. With a
+    `fault`, every operation raises that message.
+    """
+
+    capacity, claimed, fault, live, peak = 0, None, None, 0, 0
+    _storages: ClassVar = weakref.WeakSet()
+
+    @classmethod
+    def reset(cls, capacity=2_500_000_000, claimed=None, fault=None):
+        """Leave `capacity` bytes free, beside the tensors that are still alive."""
+        gc.collect()
+        cls.capacity, cls.claimed, cls.fault = cls.live + capacity, claimed, fault
+        cls.peak = cls.live
+
+    @classmethod
+    def allocate(cls, storage):
+        if storage in cls._storages:
+            return
+        if cls.live + storage.nbytes() > cls.capacity:
+            raise torch.OutOfMemoryError(f"CUDA out of memory. Tried {storage.nbytes()} bytes.")
+        cls._storages.add(storage)
+        weakref.finalize(storage, cls._free, storage.nbytes())
+        cls.live += storage.nbytes()
+        cls.peak = max(cls.peak, cls.live)
+
+    @classmethod
+    def _free(cls, size):
+        cls.live -= size
+
+    @classmethod
+    def free_and_total(cls, _device):
+        return (cls.claimed or cls.capacity) - cls.live, cls.capacity
+
+
 class OnDevice(torch.Tensor):
     @staticmethod
     def __new__(cls, held):
@@ -34,6 +75,7 @@ class OnDevice(torch.Tensor):
 
     def __init__(self, held):
         self.held = held
+        Card.allocate(held.untyped_storage())
 
     __torch_function__ = torch._C._disabled_torch_function_impl
 
@@ -64,6 +106,8 @@ class Simulation(TorchDispatchMode):
         target, name = kwargs.get("device") or (DEVICE if placed else CPU), function.overloadpacket
         if not placed and target.type != DEVICE.type:
             return function(*args, **kwargs)
+        if Card.fault:
+            raise torch.AcceleratorError(Card.fault)
         strays = [one for one in tensors if one.is_cpu and one.ndim]
         to_host = name is aten.copy_ and args[0].is_cpu
         if placed and strays and not (to_host or (name in _MIXING and not args[0].is_cpu)):
@@ -120,8 +164,12 @@ def simulating():
         with Simulation(), _FromLists():
             usual(thread)
 
+    Card.reset()
     with (
         patch("textclf_torch._core.device._gpu", lambda _: DEVICE),
+        patch("torch.cuda.mem_get_info", Card.free_and_total),
+        patch("torch.cuda.memory_reserved", lambda _: Card.live),
+        patch("torch.cuda.memory_allocated", lambda _: Card.live),
         patch.object(threading.Thread, "run", run),
         Simulation(),
         _FromLists(),

@@ -15,6 +15,7 @@ from textclf_torch.settings.fit import FitSettings
 from textclf_torch.solvers import batched
 from textclf_torch.solvers.checkpoints import Checkpoints
 from textclf_torch.solvers.fits import Fit, Targets
+from textclf_torch.solvers.gpu_memory import fit_bytes
 from textclf_torch.solvers.optimizers import conjugate_gradients
 from textclf_torch.solvers.solve import solve
 
@@ -74,7 +75,7 @@ def test_fits_are_batched_to_fit_in_memory(problem, batch_sizes, monkeypatch):
     X, y = problem()
     fits = [Fit(FitSettings(optimizer="cg", C=C), np.ones(300)) for C in range(1, 8)]
     whole = solved([X], y, fits)
-    memory = 3 * conjugate_gradients.bytes_needed(300, 40, 3)
+    memory = 3 * fit_bytes("cg", 300, 40, 3)
     monkeypatch.setattr(batched, "free_memory", lambda _: memory)
     for cut, expected in zip(solved([X], y, fits), whole, strict=True):
         torch.testing.assert_close(cut.linear.table, expected.linear.table, atol=1e-3, rtol=0)

@@ -20,6 +20,11 @@ LARGE = FitSize(1_000_000, 2_000_000, 60_000_000, 4)
         ({}, SMALL, "cpu"),
         ({}, MEDIUM, "cpu"),
         ({}, LARGE, "cuda"),
+        ({}, LARGE._replace(outputs=100), "cpu"),
+        ({"device": "cuda"}, LARGE._replace(outputs=100), "cuda"),
+        ({}, LARGE._replace(values=10**9, storage="ranks"), "cpu"),
+        ({}, LARGE._replace(values=10**9, storage="ranks", share=1 / 16), "cuda"),
+        ({}, LARGE._replace(values=10**10, rows=10**9, storage="disk"), "cuda"),
         ({}, MEDIUM._replace(outputs=100), "cuda"),
         ({}, MEDIUM._replace(storage="disk"), "cuda"),
         ({"penalty": "l1"}, MEDIUM, "cuda"),
@@ -35,10 +40,15 @@ LARGE = FitSize(1_000_000, 2_000_000, 60_000_000, 4)
     ],
     ids=str,
 )
-def test_auto_takes_a_gpu_only_for_work_that_repays_it(monkeypatch, options, work, expected):
+@pytest.mark.filterwarnings("ignore:This fit needs")
+def test_auto_takes_a_gpu_only_for_work_that_repays_it_and_fits(
+    monkeypatch, options, work, expected
+):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr("textclf_torch._core.device.gpu_problem", lambda _: None)
+    monkeypatch.setattr("textclf_torch.training.device_choice.free_memory", lambda _: 8e9)
     assert choose_device(FitSettings(**options), work).type == expected
 
 

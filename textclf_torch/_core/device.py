@@ -1,10 +1,11 @@
-"""Choose a PyTorch device, and estimate its free memory."""
+"""Choose a PyTorch device, check that it works, and estimate its free memory."""
 
 import os
 from functools import cache
 
 import torch
 
+from textclf_torch._core.gpu_failures import first_line, warn_of_cpu
 from textclf_torch.errors import InputError
 
 CPU = torch.device("cpu")
@@ -15,17 +16,45 @@ _USABLE_SHARE = 0.8
 
 
 def resolve_device(name: str) -> torch.device:
-    """Return the device for `auto`, `cpu`, `cuda` or `cuda:N`."""
+    """Return the device for `auto`, `cpu`, `cuda` or `cuda:N`.
+
+    A GPU that does not work is refused if it was named. Under `auto`, the CPU takes its place.
+    """
     _prepare_for_forks()
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    return _gpu(name) if device.type == "cuda" else device
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return CPU
+    if (problem := gpu_problem("cuda" if name == "auto" else name)) is None:
+        return _gpu("cuda" if name == "auto" else name)
+    if name != "auto":
+        raise InputError(f"`device={name!r}` cannot be used. {problem} Try `device='cpu'`.")
+    warn_of_cpu(problem)
+    return CPU
+
+
+def check_device(name: str) -> None:
+    """Refuse a GPU that was named and does not work. `auto` starts no GPU until one is needed."""
+    resolve_device("cpu" if name == "auto" else name)
+
+
+def gpu_problem(name: str) -> str | None:
+    """Run a small calculation on `cuda` or `cuda:N`. If it fails, return a sentence that says why.
+
+    `torch.cuda.is_available()` only counts the cards. It is also true of a card that this PyTorch
+    has no kernels for, of one that another program has filled or locked, and in a forked process.
+    """
+    try:
+        ones = torch.ones(2, 2, device=_gpu(name))
+        (ones @ ones).sum().item()
+    except InputError:
+        raise
+    except Exception as error:  # The errors of starting CUDA have no base class in common.
+        return f"PyTorch {torch.__version__} cannot run on the GPU ({first_line(error)})."
+    return None
 
 
 def free_memory(device: torch.device) -> int:
     """Return the bytes that the next piece of work may plan to use."""
-    if device.type != "cuda":
+    if device.type == "cpu":
         return _HOST_BYTES
     # PyTorch caches the memory of freed tensors, and the driver counts that as used.
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from textclf_torch._core.gpu_failures import GpuOutOfMemoryError, is_gpu_failure
 from textclf_torch.errors import OutOfMemoryError
 
 # PyTorch, threads and the dynamic loader raise general errors, so only the message shows the cause.
@@ -22,7 +23,8 @@ def explain_out_of_memory(activity: str, fix: str) -> Iterator[None]:
     except (MemoryError, RuntimeError, OSError, ImportError) as error:
         if not (isinstance(error, MemoryError) or re.search(_MESSAGES, str(error))):
             raise
-        message = f"Out of memory while {activity}. {fix}"
-        if re.search("CUDA|CUBLAS", str(error)):
-            message = f'Out of GPU memory while {activity}. {fix} Or use `device="cpu"`.'
-        raise OutOfMemoryError(message) from None
+        if is_gpu_failure(error):
+            raise GpuOutOfMemoryError(
+                f'Out of GPU memory while {activity}. {fix} Or use `device="cpu"`.'
+            ) from None
+        raise OutOfMemoryError(f"Out of memory while {activity}. {fix}") from None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from textclf_torch._core.gpu_failures import with_cpu_fallback
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.out_of_memory import explain_out_of_memory
 from textclf_torch._core.validation import Fraction, checked
@@ -170,10 +171,24 @@ class Model:
 
     def _score(self, inputs: Inputs) -> tuple[np.ndarray, list[Callable[[], np.ndarray]]]:
         """Return the scores, and for each block a function that gives its `is_known`."""
+
+        def on_cpu() -> tuple[np.ndarray, list[Callable[[], np.ndarray]]]:
+            self.layer = None
+            return self._score_with(None, inputs.on_host())
+
+        # A loaded model has no `details.device`, and is on a GPU only if the user named that GPU.
+        automatic = self.details.device is not None and self.settings.get("device") == "auto"
+        return with_cpu_fallback(
+            lambda: self._score_with(self.layer, inputs), on_cpu, allowed=automatic
+        )
+
+    def _score_with(
+        self, layer: "SparseLinear | None", inputs: Inputs
+    ) -> tuple[np.ndarray, list[Callable[[], np.ndarray]]]:
         activity = f"scoring {len(inputs):,} rows for {len(self.labels):,} labels"
         with explain_out_of_memory(activity, "Score fewer at a time, as `streaming=True` does."):
-            if self.layer is not None:
-                blocks, scores = self.layer.blocks_and_scores(self.featurizers, inputs)
+            if layer is not None:
+                blocks, scores = layer.blocks_and_scores(self.featurizers, inputs)
                 pairs = zip(self.featurizers, blocks, strict=True)
                 return scores, [partial(one.is_known, inputs, block) for one, block in pairs]
             parts, known = zip(

@@ -10,6 +10,7 @@ from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.memory import zeros
 from textclf_torch.model.model import FitResult
 from textclf_torch.solvers.fits import Fit, Solution, Targets, initial_bias, objective_of
+from textclf_torch.solvers.gpu_memory import fit_bytes
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.optimizers import conjugate_gradients as cg
 from textclf_torch.solvers.trainer import divergence, warn_of_no_convergence
@@ -20,7 +21,7 @@ def solve_batched(
 ) -> Iterator[Solution]:
     """Solve fits that have the same loss, step limit and `bias` setting."""
     features.expect_many_gradients()
-    bytes_per_fit = cg.bytes_needed(len(features), features.n_columns, targets.labels.n_outputs)
+    bytes_per_fit = fit_bytes("cg", len(features), features.n_columns, targets.labels.n_outputs)
     max_size, done = len(fits), 0
     while remaining := len(fits) - done:
         max_size = max(1, min(max_size, free_memory(features.device) // bytes_per_fit))
@@ -28,7 +29,7 @@ def solve_batched(
         try:
             solutions = _solve_batch(features, targets, fits[done : done + size])
         except torch.OutOfMemoryError:
-            # `bytes_needed` is only an estimate, and another program may have taken memory since.
+            # `fit_bytes` is only an estimate, and another program may have taken memory since.
             if size == 1:
                 raise
             max_size = size // 2

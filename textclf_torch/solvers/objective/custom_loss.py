@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from textclf_torch._core.gpu_failures import GpuInputError
 from textclf_torch.errors import InputError
 from textclf_torch.settings import instantiate as custom
 from textclf_torch.solvers.objective.losses import CrossEntropy, Loss
@@ -98,7 +99,7 @@ class CustomLoss(Loss):
             )
         given = "class indices, (rows,)" if self.takes_indices or binary else "0 or 1 in that shape"
         hint = ' For 0/1 targets, use `model="ovr"`.' * isinstance(built_in, CrossEntropy)
-        raise InputError(
+        raise (InputError if device.type == "cpu" else GpuInputError)(
             f"The loss {custom.describe(setting)} failed on trial scores: {errors[0]}. It gets "
             f"scores, (rows, labels), and targets that are {given}. It must return a value for "
             f"each row, or for each row and label.{hint}"

@@ -17,7 +17,7 @@ from textclf_torch.solvers.objective.sorted_entries import SortedEntries
 
 _Piece = tuple[sp.csr_matrix, np.ndarray]
 # A chunk holds about this many numbers, counting its non-zeros and its rows' scores.
-_CHUNK_NUMBERS = 4_000_000
+CHUNK_NUMBERS = 4_000_000
 # A chunk is cut into at most this many slices. Otherwise the index would grow quadratically.
 _MAX_SLICES = 256
 
@@ -40,7 +40,7 @@ class _OnDisk(BatchSource):
         numbers = 0
         for matrix, targets in pieces:
             more = self._n_numbers(matrix.nnz, len(targets))
-            if numbers and numbers + more > _CHUNK_NUMBERS:
+            if numbers and numbers + more > CHUNK_NUMBERS:
                 yield _joined(waiting)
                 waiting, numbers = [], 0
             waiting.append((matrix, targets))
@@ -92,7 +92,7 @@ class ShuffledSource(_OnDisk):
 
     def write(self, pieces: Iterable[_Piece], n_rows: int, n_nonzeros: int, seed: int) -> None:
         """Write the pieces to the buckets. `n_rows` and `n_nonzeros` are totals over all pieces."""
-        n_buckets = 1 + self._n_numbers(n_nonzeros, n_rows) // _CHUNK_NUMBERS
+        n_buckets = 1 + self._n_numbers(n_nonzeros, n_rows) // CHUNK_NUMBERS
         random = np.random.default_rng([seed, self.ranks.rank])
         indexes, n_slices = [], min(n_buckets, _MAX_SLICES)
         for matrix, targets in self._gathered(pieces):

@@ -32,13 +32,6 @@ _LONG_ROW = 4
 # The preconditioner uses this fraction of the loss's Hessian diagonal. With 0, columns of unequal
 # scale converge slowly. With 1, TF-IDF features do.
 _DIAGONAL_SHARE = 0.02
-# How many tensors the size of the weights, and of the scores, a fit holds at its peak.
-_WEIGHT_COPIES, _SCORE_COPIES = 9, 10
-
-
-def bytes_needed(n_rows: int, n_features: int, n_outputs: int) -> int:
-    """Return about how many bytes each fit of a `BatchedFits` takes."""
-    return 4 * n_outputs * (_WEIGHT_COPIES * n_features + _SCORE_COPIES * n_rows)
 
 
 class BatchedFits:

@@ -4,13 +4,11 @@ import torch
 from torch import Tensor
 
 from textclf_torch._kernels.memory import zeros
+from textclf_torch.solvers.gpu_memory import lbfgs_history
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.objective import Objective, ValueAndGradient
 from textclf_torch.solvers.optimizers.base import Optimizer, StepResult, is_small, pack, unpack
 
-_HISTORY = 8
-# Large models keep a shorter history, so that it holds about this many numbers.
-_HISTORY_NUMBERS = 100_000_000
 # Convergence is judged on the total gain of this many iterations.
 _WINDOW = 4
 
@@ -22,7 +20,7 @@ class LBFGS(Optimizer):
         super().__init__(model, objective)
         self.tolerance = tolerance
         objective.source.expect_many_gradients()
-        self.history = max(2, min(_HISTORY, _HISTORY_NUMBERS // (2 * model.weight.numel())))
+        self.history = lbfgs_history(model.weight.numel())
 
     def advance(self, step: int) -> StepResult:
         state, objective = self.state, self.objective
