@@ -34,7 +34,7 @@ def sorted_batches(texts, labels):
 def test_a_stream_sorted_by_label_reaches_the_in_memory_objective(
     corpus, tmp_path, monkeypatch, on_disk, options, tolerance
 ):
-    monkeypatch.setattr(disk_batches, "_CHUNK_NUMBERS", 4000)
+    monkeypatch.setattr(disk_batches, "CHUNK_NUMBERS", 4000)
     texts, labels = corpus(400)
     whole = TextClassifier(features=HASHED, **options).fit(texts, labels)
     model = TextClassifier(features=HASHED, **options)
@@ -59,7 +59,7 @@ def test_only_the_buckets_in_use_are_trained(corpus, tmp_path, monkeypatch):
 
 
 def test_threads_share_a_streams_chunks_and_reach_the_same_weights(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(disk_batches, "_CHUNK_NUMBERS", 2000)
+    monkeypatch.setattr(disk_batches, "CHUNK_NUMBERS", 2000)
     weights = []
     for threads in "1", "3":
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
@@ -121,7 +121,7 @@ def test_a_common_terms_rows_are_not_lost_beside_a_large_total():
 
 @pytest.mark.parametrize("max_slices", [256, 10])
 def test_every_bucket_mixes_rows_from_all_parts_of_the_input(tmp_path, monkeypatch, max_slices):
-    monkeypatch.setattr(disk_batches, "_CHUNK_NUMBERS", 1000)
+    monkeypatch.setattr(disk_batches, "CHUNK_NUMBERS", 1000)
     monkeypatch.setattr(disk_batches, "_MAX_SLICES", max_slices)
     numbers = np.arange(1, 4001)
     pieces = [(sp.csr_matrix(part[:, None], dtype="f"), part) for part in np.split(numbers, 40)]

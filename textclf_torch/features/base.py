@@ -50,6 +50,11 @@ class Inputs:
         columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
         return replace(self, texts=texts, prepared=prepared, columns=columns, packed=None)
 
+    def on_host(self) -> Inputs:
+        """Return the same rows, with any counts that are on a GPU copied to the host."""
+        counts = self.prepared.get("ngrams")
+        return self if counts is None else self.with_prepared("ngrams", counts.on_host())
+
     def with_prepared(self, kind: str, part: Any) -> Inputs:
         return replace(self, prepared={**self.prepared, kind: part})
 

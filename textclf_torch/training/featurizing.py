@@ -37,6 +37,12 @@ def prepare(settings: FitSettings, inputs: Inputs, n_outputs: int = 1) -> Inputs
     inputs = with_vectors(settings, inputs)
     if "ngrams" in inputs.prepared:
         return inputs
+    from textclf_torch.training.device_choice import repeating_on_cpu
+
+    return repeating_on_cpu(_with_counts)(settings, inputs, n_outputs)
+
+
+def _with_counts(settings: TextSettings, inputs: Inputs, n_outputs: int) -> Inputs:
     from textclf_torch._core.device import CPU
     from textclf_torch.training.device_choice import FitSize, choose_device
 

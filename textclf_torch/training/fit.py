@@ -11,6 +11,7 @@ from textclf_torch.settings.checks import check, check_few_labels, needing_held_
 from textclf_torch.settings.fit import FitSettings, TextSettings
 from textclf_torch.solvers.custom_checks import check_custom
 from textclf_torch.solvers.trainer import NO_CALLBACKS, Callbacks
+from textclf_torch.training.device_choice import repeating_on_cpu
 from textclf_torch.training.in_memory import MemoryFitter, saved_settings
 from textclf_torch.training.rejection import check_out_of_scope
 from textclf_torch.training.rows import Batches, LabelledRows
@@ -19,6 +20,7 @@ from textclf_torch.training.tuning import ModelTuner
 
 
 @torch_threads()
+@repeating_on_cpu
 @explain_out_of_memory("training", "Try `min_df=2`, `max_features` or fewer rows.")
 def fit(
     settings: FitSettings,

@@ -136,9 +136,10 @@ def _fit_weights(
     last_layer_only: bool = False,
 ) -> Model:
     started, rows = time.perf_counter(), _prepared(settings, rows)
-    device = device_for(settings, rows.inputs, rows.labels.n_outputs)
     robust = callbacks.checkpoints is None or callbacks.checkpoints.robust_columns
     featurizers, blocks = fit_features(settings, rows, robust)
+    n_features = sum(block.shape[1] for block in blocks)
+    device = device_for(settings, rows.inputs, rows.labels.n_outputs, n_features)
     if last_layer_only:
         # A column of zeros keeps a weight of zero under every solver.
         encoder: Any = featurizers[1]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -17,7 +17,8 @@ import scipy.sparse as sp
 import torch
 
 from textclf_torch._core import limits
-from textclf_torch._core.device import resolve_device
+from textclf_torch._core.device import CPU, resolve_device
+from textclf_torch._core.gpu_failures import with_cpu_fallback
 from textclf_torch._core.labels import LabelSet, form_of, label_rows, label_values
 from textclf_torch._core.ranks import Ranks
 from textclf_torch._kernels.block_matrix import BlockMatrix
@@ -58,6 +59,7 @@ class Shard:
         self._in_memory: list[tuple[sp.csr_matrix, list[Any]]] = []
         self._spilled_at: list[int] = []
         self._local_rows = self._nonzeros = 0
+        self._on_disk: ShuffledSource | SortedSource | None = None
 
     def __enter__(self) -> Self:
         if self.scratch is not None:
@@ -122,15 +124,24 @@ class Shard:
         self._used = replace(whole, terms=whole.terms.subset(used), idf=whole.idf[used])
         nonzeros = sum(self.ranks.gather(self._nonzeros))
         work = FitSize(self.n_rows, int(used.sum()), nonzeros, n_outputs, self.storage)
-        device = choose_device(settings, work)
+        work = work._replace(share=self._local_rows / self.n_rows, buckets=len(used))
         check_size(len(used), n_outputs)
-        validate = validator(settings, validation, [self._used], device)
-        with explain_fit_out_of_memory(work.features, n_outputs):
-            solution = self._solve(device, validate, callbacks)
-            linear = SparseLinear(len(used), n_outputs, device)
-            linear.table[torch.from_numpy(used).to(device)] = solution.linear.table
-            linear.bias = solution.linear.bias
-        model = solution._replace(linear=linear).model(settings, [whole], self.labels)
+
+        def fit_on(device: torch.device) -> Model:
+            with explain_fit_out_of_memory(work.features, n_outputs):
+                validate = validator(settings, validation, [self._used], device)
+                solution = self._solve(device, validate, callbacks)
+                linear = SparseLinear(len(used), n_outputs, device)
+                linear.table[torch.from_numpy(used).to(device)] = solution.linear.table
+                linear.bias = solution.linear.bias
+            return solution._replace(linear=linear).model(settings, [whole], self.labels)
+
+        # One rank cannot start again while the others wait for its gradient.
+        model = with_cpu_fallback(
+            lambda: fit_on(choose_device(settings, work, self.ranks)),
+            lambda: fit_on(CPU),
+            allowed=settings.device == "auto" and self.ranks.size == 1,
+        )
         model.details.n_rows, model.details.label_rows = self.n_rows, self.support.tolist()
         return model
 
@@ -148,10 +159,11 @@ class Shard:
 
         source: BatchSource
         if self.scratch is None:
-            matrices, targets = zip(*self._weighted(), strict=True)
-            whole = batch(sp.vstack(matrices, format="csr"), np.concatenate(targets))
-            del matrices
-            source = MemorySource(whole, self.n_rows, self.ranks)
+            source = MemorySource(batch(*self._joined), self.n_rows, self.ranks)
+        elif self._on_disk:
+            # The GPU has failed, and the CPU reads the chunks that were written for it.
+            source = self._on_disk
+            source.to_batch = batch
         else:
             on_disk = self._scratch_file(), batch, self.n_rows, labels.n_outputs, self.ranks
             if takes_minibatches(settings) or on_gpu:
@@ -160,6 +172,7 @@ class Shard:
             else:
                 source = SortedSource(*on_disk)
                 source.write(self._weighted())
+            self._on_disk = source
         linear = SparseLinear(self._used.n_features, labels.n_outputs, device)
         penalty = Penalty.from_settings(settings, by_class.total)
         objective = Objective(loss, penalty, source, settings.bias)
@@ -167,6 +180,12 @@ class Shard:
         # The source has already applied the row weights.
         fits = [Fit(settings, np.ones(0))]
         return next(minimise(linear, objective, by_class, fits, solver, validate, callbacks))
+
+    @cached_property
+    def _joined(self) -> tuple[sp.csr_matrix, np.ndarray]:
+        """All of this rank's features and targets, kept on the host in case a GPU fails."""
+        matrices, targets = zip(*self._weighted(), strict=True)
+        return sp.vstack(matrices, format="csr"), np.concatenate(targets)
 
     def _counted(self, batches: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any, Any]]:
         """Yield each batch's counts on the host, their document frequencies and its labels.

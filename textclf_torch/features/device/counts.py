@@ -32,6 +32,10 @@ class DeviceCounts(Counts):
     def matrix(self) -> csr_matrix:
         return self._take_rows(self.rows).to_scipy()
 
+    def on_host(self) -> Counts:
+        """Copy the counts whole, which needs no memory on the device."""
+        return Counts(**vars(self) | {"source": self.source.to_scipy()})
+
     def weighted(self, columns: np.ndarray | None, idf: np.ndarray, scheme: Scheme) -> SparseRows:
         """Do the arithmetic of `weighting._weigh`, in the same order and precision."""
         columns = np.arange(len(idf), dtype=np.int32) if columns is None else columns

@@ -73,6 +73,9 @@ class Counts:
         settings = self.settings | dict.fromkeys(names)
         return type(self)(matrix, np.arange(len(self)), lengths, terms, settings)
 
+    def on_host(self) -> Counts:
+        return self
+
     def _with_columns(self, keep: np.ndarray) -> Any:
         return take_columns(self.matrix, np.flatnonzero(keep))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from textclf_torch._core.copies import normalize_text
-from textclf_torch._core.device import resolve_device
+from textclf_torch._core.device import check_device
 from textclf_torch._core.groups import group_numbers
 from textclf_torch.auditing import advice
 from textclf_torch.auditing.confusion import confused_pairs
@@ -54,7 +54,7 @@ class Auditor:
     def __init__(
         self, plan: Plan, request: AuditSettings, whole: Dataset, split: Dataset, new: Corpus | None
     ) -> None:
-        resolve_device(plan.settings.device)
+        check_device(plan.settings.device)
         self.plan, self.request, self.split, self.new = plan, request, split, new
         self.corpus, self.test = whole.train, whole.test or Corpus([], [])
         self.validator = CrossValidator(

@@ -1,7 +1,7 @@
 """Label each input file into an output of its own. Under torchrun, the ranks share the files."""
 
 import os
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -145,7 +145,9 @@ def _use_own_gpu() -> None:
         import torch
 
         if torch.cuda.is_available():
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+            # A card that does not work is reported when the model first tries it.
+            with suppress(RuntimeError):
+                torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
 
 
 def _failures_of_all_ranks(failed: list[str]) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.atomic import discard_drafts
-from textclf_torch._core.device import resolve_device
+from textclf_torch._core.device import check_device
 from textclf_torch._core.formatting import listing, shorten, warn
 from textclf_torch._core.labels import LabelSet
 from textclf_torch.data import Corpus
@@ -36,7 +36,7 @@ def fit_in_memory(
     plan: Plan, dataset: Dataset, workspace: Workspace, tracker: Tracker | None
 ) -> Trained:
     settings, train, started = plan.settings, dataset.train, time.perf_counter()
-    resolve_device(settings.device)
+    check_device(settings.device)
     held_out, named = dataset.validation, dataset.descriptions or ()
     labels = labels_with(train.labels, named, settings.out_of_scope, held_out and held_out.labels)
     rows, unlabelled = training_rows(train, plan, labels), None
@@ -62,7 +62,7 @@ def fit_in_memory(
         _warn_of_new_labels(held_out, labels)
         weights = weights_of(held_out, plan.data)
         validation = validation_rows(prepared(held_out), held_out.labels, weights, rows.labels)
-    test = [(dataset.test, prepared(dataset.test))] if dataset.test else None
+    test = [(dataset.test, prepared(dataset.test).on_host())] if dataset.test else None
     counted, seconds, cv = time.perf_counter(), {"read": dataset.seconds}, None
     if plan.cv.n_folds and not dataset.too_few:
         folds = plan.cv.n_folds, plan.cv.stratified, plan.data.split_seed
@@ -80,7 +80,7 @@ def fit_in_memory(
         seconds,
         train_rows=len(train),
         train_counts=dict(zip(labels.names, rows.support.tolist(), strict=True)),
-        validation=(held_out, validation.inputs) if held_out and validation else None,
+        validation=(held_out, validation.inputs.on_host()) if held_out and validation else None,
         copied=dataset.copied,
         left_out=dataset.left_out,
         too_few=dataset.too_few,
@@ -116,7 +116,6 @@ def training_rows(corpus: Corpus, plan: Plan, labels: LabelSet | None = None) ->
 def fit_stream(plan: Plan, notes: list[str], tracker: Tracker | None) -> Trained:
     """Fit on a stream, together with any other ranks. Every rank's warnings are repeated here."""
     checkpoints, read_seconds = _checkpoints(plan), 0.0
-    resolve_device(plan.settings.device)
     with process_group(plan.settings.device, plan.recovery.timeout_seconds) as ranks:
         if len(set(ranks.gather(_fingerprint(plan, [])))) > 1:
             raise InputError("The ranks have different settings. Give all ranks the same ones.")
