@@ -1,7 +1,20 @@
-"""Locate the user's cache, which is always safe to delete."""
+"""Locate the user's home folder, and the cache, which is always safe to delete."""
 
 import os
 from pathlib import Path
+
+from textclf_torch.errors import InputError
+
+
+def expand_home(path: str | os.PathLike[str]) -> Path:
+    """Expand a leading `~` or `~user`. As in a shell, `~draft.csv` is a file's own name.
+
+    `Path.expanduser` raises RuntimeError for such a name, and for a user with no home folder.
+    """
+    expanded = Path(os.path.expanduser(path))
+    if expanded.parts[:1] == ("~",):
+        raise InputError(f"{path} starts with ~, but there is no home folder. Give the full path.")
+    return expanded
 
 
 def cache_folder() -> Path:

@@ -23,11 +23,16 @@ class VectorCache:
     """A key-value store in TEXTCLF_CACHE. Above TEXTCLF_CACHE_MEGABYTES it evicts the oldest."""
 
     def __init__(self, enabled: bool = True) -> None:
-        self.file = cache_folder() / "vectors.sqlite"
         megabytes = os.environ.get("TEXTCLF_CACHE_MEGABYTES") or str(DEFAULT_MEGABYTES)
         if not megabytes.isdecimal():
             raise InputError(f"TEXTCLF_CACHE_MEGABYTES is {megabytes}. Give a whole number.")
         self.limit = int(megabytes) * 1_000_000 if enabled else 0
+        try:
+            self.file = cache_folder() / "vectors.sqlite"
+        except RuntimeError:
+            if self.limit:
+                warn("Vectors are not cached, since there is no home folder. Set TEXTCLF_CACHE.")
+            self.limit = 0
 
     def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         found: dict[bytes, bytes] = {}

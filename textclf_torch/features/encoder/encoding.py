@@ -1,16 +1,18 @@
 """`Encoder`: a pinned pretrained model that turns each distinct text into a vector once."""
 
 import hashlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from tqdm import tqdm
 
 from textclf_torch._core.formatting import warn
+from textclf_torch._core.gpu_failures import with_cpu_fallback
 from textclf_torch._core.validation import format_setting
 from textclf_torch._kernels.threads import map_prefetched, slices_of_size
 from textclf_torch.errors import InputError
@@ -20,6 +22,8 @@ from textclf_torch.features.encoder.recipe import RULES, Recipe, read_recipe
 
 if TYPE_CHECKING:
     from textclf_torch.features.encoder.network import Network
+
+Result = TypeVar("Result")
 
 # This is part of every cache key. Raise it whenever the same settings give different vectors.
 _VERSION = 2
@@ -68,6 +72,10 @@ class Encoder:
         pin = Pin(found.name, found.revision, pooling, prefix, settings.encoder_max_tokens, RULES)
         return cls(pin, settings.encoder_precision, str(settings.device), settings.verbose)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickle may be opened on a machine that has no GPU, and keeps its downloads elsewhere.
+        return vars(self) | {"device": "cpu" if self.device == "cpu" else "auto", "_folder": None}
+
     @property
     def folder(self) -> Path:
         if self._folder is None and self.copy:
@@ -86,6 +94,24 @@ class Encoder:
 
     def vectors(self, texts: list[str]) -> np.ndarray:
         """Return float32 vectors, (texts, layers, width), for one or more texts."""
+        return self._with_cpu_fallback(lambda: self._vectors(texts))
+
+    def token_parts(self, text: str) -> tuple[np.ndarray, list[tuple[int, int]]]:
+        """Return each token's part of the text's vector, and the token's span in the text."""
+        return self._with_cpu_fallback(
+            lambda: self.network().token_parts(text, self.pin.max_tokens)
+        )
+
+    def _with_cpu_fallback(self, work: Callable[[], Result]) -> Result:
+        """Under `device="auto"`, a failure of the GPU moves this encoder to the CPU for good."""
+
+        def on_cpu() -> Result:
+            self.device = "cpu"
+            return work()
+
+        return with_cpu_fallback(work, on_cpu, allowed=self.device == "auto")
+
+    def _vectors(self, texts: list[str]) -> np.ndarray:
         settings = ascii(
             (_VERSION, *astuple(self.pin)[1:], self.device_and_precision()[1])
         ).encode()
@@ -125,6 +151,8 @@ class Encoder:
         from textclf_torch.features.encoder.network import resolve_precision
 
         device = resolve_device(self.device)
+        if device.type == "cpu":
+            self.device = "cpu"  # A GPU that does not work is not tried again for every batch.
         return device, resolve_precision(self.precision, device)
 
     def _encode(

@@ -59,7 +59,7 @@ class EncoderFeaturizer:
         total, text = float(self.transform(row)[0] @ weights), row.texts[0]
         if not self.encoder.is_sum_of_tokens:
             return Contributions([(_BLOCK_NAME, total)], [])
-        parts, offsets = self.encoder.network().token_parts(text, self.encoder.pin.max_tokens)
+        parts, offsets = self.encoder.token_parts(text)
         shares = ((parts - self.centre / len(parts)) * self.scale).reshape(len(parts), -1) @ weights
         by_character = np.zeros(max(end for _, end in offsets))
         for share, (start, end) in zip(shares, offsets, strict=True):

@@ -1,7 +1,9 @@
 """Load an encoder's tokenizer and weights, and refuse a folder that lacks any of them."""
 
 import platform
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -48,7 +50,9 @@ def load(
         raise InputError(
             f"The encoder in {folder} has no tokenizer files. Save its tokenizer there."
         )
-    found = _static(folder, dtype) if static else _transformer(folder, dtype)
+    # Building a model draws random weights, which must not advance the user's generator.
+    with torch.random.fork_rng(devices=[]):
+        found = _static(folder, dtype) if static else _transformer(folder, dtype)
     found.tokenizer.no_padding()
     found.tokenizer.no_truncation()
     if packed and device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64"):
@@ -57,9 +61,27 @@ def load(
     return found
 
 
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    """Hide the bars of transformers. Its switch is for the whole process, and the Hub's too."""
+    logging = require("transformers", "encoders").logging
+    hub = require("huggingface_hub.utils", "encoders")
+    shown, hidden_by_hub = logging.is_progress_bar_enabled(), hub.are_progress_bars_disabled()
+    # The Hub warns of any switch that contradicts HF_HUB_DISABLE_PROGRESS_BARS.
+    with warnings.catch_warnings(action="ignore"):
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        with warnings.catch_warnings(action="ignore"):
+            if shown:
+                logging.enable_progress_bar()
+            (hub.disable_progress_bars if hidden_by_hub else hub.enable_progress_bars)()
+
+
+@_without_progress_bars()
 def _transformer(folder: Path, dtype: torch.dtype) -> LoadedEncoder:
     transformers = require("transformers", "encoders")
-    transformers.logging.disable_progress_bar()
     safe = {"trust_remote_code": False, "local_files_only": True}
     try:
         config = transformers.AutoConfig.from_pretrained(folder, **safe)

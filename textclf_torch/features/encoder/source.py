@@ -1,14 +1,19 @@
 """Find an encoder's files, on the Hugging Face Hub or in a folder."""
 
+import atexit
 import hashlib
 import json
 import os
+import shutil
+import tempfile
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from textclf_torch._core.cache_folder import expand_home
+from textclf_torch._core.formatting import warn
 from textclf_torch._core.imports import require
 from textclf_torch._core.validation import format_setting
 from textclf_torch.errors import InputError
@@ -43,7 +48,7 @@ class _Bar(tqdm):
 
 def locate(name: str, revision: str | None) -> Source:
     """Find the files of a preset, a folder or a Hub id, and download them if necessary."""
-    folder = Path(name).expanduser()
+    folder = expand_home(name)
     if folder.is_absolute() and not folder.is_dir():
         raise InputError(
             f"The encoder's folder {folder} is missing. If it has moved, name its new place with "
@@ -68,14 +73,16 @@ def locate(name: str, revision: str | None) -> Source:
 def _from_hub(name: str, revision: str | None) -> Source:
     hub = require("huggingface_hub", "encoders")
     options = {"allow_patterns": _ALLOWED, "ignore_patterns": [f"{n}/*" for n in _OTHER_RUNTIMES]}
-    download = partial(hub.snapshot_download, name, tqdm_class=_Bar, **options)
+    downloads = _download_folder(hub.constants.HF_HUB_CACHE)
+    download = partial(hub.snapshot_download, name, cache_dir=downloads, tqdm_class=_Bar, **options)
     commit = revision
     try:
         # The download's own first request would wait for ever on a Hub that does not answer.
         listed = hub.HfApi().model_info(name, revision=revision, timeout=_HUB_SECONDS).siblings
         # As in transformers, a file decides the commit. A mirror's listing may name one it lacks.
         for first in {one.rfilename for one in listed or ()} & set(_DESCRIPTIONS):
-            commit = Path(hub.hf_hub_download(name, first, revision=commit)).parent.name
+            file = hub.hf_hub_download(name, first, revision=commit, cache_dir=downloads)
+            commit = Path(file).parent.name
         folder = Path(download(revision=commit))
     except Exception as error:  # The network's errors have no base class in common.
         try:
@@ -83,6 +90,18 @@ def _from_hub(name: str, revision: str | None) -> Source:
         except (OSError, ValueError):
             raise InputError(_download_failure(hub.errors, error, name, revision)) from None
     return Source(name, folder.name, folder)
+
+
+@cache
+def _download_folder(usual: str) -> Path:
+    """Return the Hub's usual cache or, if that cannot be made, a folder that lasts until exit."""
+    try:
+        (folder := expand_home(usual)).mkdir(parents=True, exist_ok=True)
+    except (InputError, OSError):
+        warn(f"The folder {usual} cannot be made, so each run downloads its encoder. Set HF_HOME.")
+        folder = Path(tempfile.mkdtemp(prefix="textclf_torch-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 def _download_failure(errors: Any, error: Exception, name: str, revision: str | None) -> str:
