@@ -1,9 +1,20 @@
+import os
 import shutil
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
+import torch
+import torch.distributed as dist
 
-from tests.fixtures.processes import QUICK, metrics, run
-from textclf_torch import train
+from tests.fixtures.processes import LOOPBACK, QUICK, metrics, run
+from textclf_torch import runs, train
+from textclf_torch._core.ranks import Ranks
+from textclf_torch.errors import InputError
+from textclf_torch.runs.training import process_group
+from textclf_torch.training import device_choice
 
 STREAM = "data.streaming=true"
 EXACT = "optimizer.tolerance=1e-7"
@@ -129,3 +140,81 @@ def test_what_ranks_cannot_share_is_refused_before_they_meet(
     assert train.main(overrides) == 1
     assert cause in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+class Gpus:
+    """Make a rank's machine report some GPUs, and `auto` want one. Using them would fail."""
+
+    def __init__(self, count, local_ranks):
+        self.count, self.local_ranks = count, local_ranks
+
+    def arm(self):
+        os.environ["LOCAL_WORLD_SIZE"] = str(self.local_ranks)
+        os.environ["LOCAL_RANK"] = str(int(os.environ["RANK"]) % self.local_ranks)
+        torch.cuda.is_available = lambda: self.count > 0
+        torch.cuda.device_count = lambda: self.count
+        device_choice._WORTH_A_GPU_OTHERWISE = 0
+
+
+@pytest.mark.parametrize(
+    ("machines", "cause"),
+    [([Gpus(1, 2)] * 2, "2 ranks on 1 GPU"), ([Gpus(0, 1), Gpus(1, 1)], "cannot run on the GPU")],
+    ids=["too_few", "one_broken"],
+)
+def test_ranks_without_a_gpu_each_train_on_the_cpu(shards, tmp_path, machines, cause):
+    arguments = [name for name in shards if name != "trainer.device=cpu"]
+    ended = run(tmp_path, *(([*arguments, f"hydra.run.dir={tmp_path}/run"], m) for m in machines))
+    assert [rank.status for rank in ended] == [0, 0], ended
+    assert cause in ended[0].output and metrics(tmp_path / "run")["fit"]["device"] == "cpu"
+
+
+def test_more_ranks_than_gpus_are_refused_if_cuda_was_named(shards, tmp_path):
+    arguments = [name.replace("device=cpu", "device=cuda") for name in shards]
+    job = [*arguments, f"hydra.run.dir={tmp_path}/run"], Gpus(1, 2)
+    for ended in run(tmp_path, job, job):
+        assert ended.status == 1
+        assert "2 ranks on 1 GPU" in ended.output and "--nproc_per_node=1" in ended.output
+
+
+@pytest.fixture
+def one_rank(monkeypatch):
+    """Make this process the only rank that torchrun started."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    store = dist.TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
+    torchrun = {"TORCHELASTIC_RUN_ID": "test", "TORCHELASTIC_USE_AGENT_STORE": "True"}
+    place = {"MASTER_PORT": str(store.port), "WORLD_SIZE": "1", "RANK": "0"}
+    for name, value in (LOOPBACK | torchrun | place).items():
+        monkeypatch.setenv(name, value)
+    yield store
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_group_leaves_the_signals_and_threads_as_they_were(one_rank, monkeypatch, fails):
+    monkeypatch.setattr(Ranks, "gather", lambda self, value: [value, 1])
+    before = signal.getsignal(signal.SIGTERM), torch.get_num_threads()
+    outcome = pytest.raises(InputError) if fails else nullcontext()
+    with outcome, process_group.process_group("cpu", 60):
+        assert torch.get_num_threads() == 1
+        if fails:
+            raise InputError("A bad row.")
+    assert (signal.getsignal(signal.SIGTERM), torch.get_num_threads()) == before
+
+
+def test_a_failed_command_ignores_sigterm_only_until_it_has_said_why(
+    one_rank, tmp_path, monkeypatch
+):
+    (tmp_path / "a.csv").write_text("text,label\nhello,food\n")
+    before, while_saying = signal.getsignal(signal.SIGTERM), []
+    monkeypatch.setattr(
+        "textclf_torch.cli.entry.say",
+        lambda _: while_saying.append(signal.getsignal(signal.SIGTERM)),
+    )
+    assert train.main([f"data.train={tmp_path}/a.csv", f"hydra.run.dir={tmp_path}/run"]) == 1
+    assert while_saying == [signal.SIG_IGN] and signal.getsignal(signal.SIGTERM) == before
+
+
+def test_a_rank_trains_outside_the_main_thread(one_rank, tmp_path):
+    with ThreadPoolExecutor(1) as thread:
+        job = thread.submit(runs.train, folder=tmp_path / "run", n_buckets=1024, device="cpu")
+    assert job.result().metrics["fit"]["converged"]

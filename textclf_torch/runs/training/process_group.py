@@ -3,51 +3,82 @@
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 
 import torch
 import torch.distributed as dist
 
-from textclf_torch._core.device import resolve_device
+from textclf_torch._core.device import check_device, gpu_problem
+from textclf_torch._core.formatting import count_of
+from textclf_torch._core.gpu_failures import warn_of_cpu
 from textclf_torch._core.ranks import ALONE, Ranks
+from textclf_torch._core.signals import on_sigterm, restoring_sigterm
+from textclf_torch._kernels.torch_threads import torch_threads
 from textclf_torch.errors import InputError
 from textclf_torch.runs.training.plan import under_torchrun
+from textclf_torch.training.device_choice import gpu_ruled_out
 
 
 @contextmanager
 def process_group(device: str, timeout_seconds: float) -> Iterator[Ranks]:
-    """Yield this process's `Ranks`. On CUDA, the GPU of its local rank becomes the current GPU."""
+    """Yield this process's `Ranks`, with the GPU of its local rank as the current GPU.
+
+    Under `auto`, all ranks use the CPU unless each has a working GPU of its own.
+    """
     if not under_torchrun():
+        check_device(device)
         yield ALONE
         return
     for name in "RANK", "MASTER_ADDR", "MASTER_PORT":
         if name not in os.environ:
             raise InputError(f"WORLD_SIZE is set, but not {name}. Use torchrun, or unset it.")
-    on_gpu = resolve_device(device).type == "cuda"
-    if on_gpu:
-        local_rank = int(os.environ.get("LOCAL_RANK", "0"))
-        if local_rank >= torch.cuda.device_count():
-            raise InputError(
-                f"This machine has {torch.cuda.device_count()} GPUs, fewer than it has ranks. "
-                "Lower --nproc_per_node, or set `device='cpu'`."
-            )
-        torch.cuda.set_device(local_rank)
-    previous_handler = signal.getsignal(signal.SIGTERM)
+    local_rank = int(os.environ.get("LOCAL_RANK", "0"))
+    wants_gpu = device != "cpu" and torch.cuda.is_available()
+    problem = _own_gpu_problem(local_rank) if wants_gpu else None
+    on_gpu = wants_gpu and problem is None
+    if device != "auto" and not on_gpu:
+        if problem:
+            raise InputError(f"`device={device!r}` cannot be used. {problem} Try `device='cpu'`.")
+        check_device(device)
+    with restoring_sigterm(), ExitStack() as settings:
+        if on_gpu:
+            settings.enter_context(torch.cuda.device(local_rank))
+        with _joined(on_gpu and dist.is_nccl_available(), timeout_seconds) as ranks:
+            # Every rank repeats the solver's sums, whose rounding depends on the number of threads.
+            settings.enter_context(torch_threads(min(ranks.gather(torch.get_num_threads()))))
+            if not all(ranks.gather(on_gpu)):
+                settings.enter_context(gpu_ruled_out())
+                if problem or on_gpu:
+                    warn_of_cpu(problem or "Another rank has no GPU that it can use.")
+            yield ranks
+
+
+def _own_gpu_problem(local_rank: int) -> str | None:
+    n_gpus = torch.cuda.device_count()
+    if (n_ranks := int(os.environ.get("LOCAL_WORLD_SIZE", local_rank + 1))) > n_gpus:
+        return (
+            f"This machine runs {n_ranks} ranks on {count_of(n_gpus, 'GPU')}, and each rank needs "
+            f"its own. To use GPUs, set --nproc_per_node={n_gpus}."
+        )
+    return gpu_problem(f"cuda:{local_rank}")
+
+
+@contextmanager
+def _joined(with_nccl: bool, timeout_seconds: float) -> Iterator[Ranks]:
     try:
-        timeout = timedelta(seconds=timeout_seconds)
-        dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timeout)
+        # Gloo carries the CPU's tensors, so ranks meet even if only some have a GPU. NCCL starts
+        # only when a tensor on a GPU is first summed.
+        backend = "cpu:gloo,cuda:nccl" if with_nccl else "gloo"
+        dist.init_process_group(backend, timeout=timedelta(seconds=timeout_seconds))
         # When a rank fails, torchrun sends the others SIGTERM. They must still clean up.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        ranks = Ranks.world()
-        # Every rank repeats the solver's sums, whose rounding depends on the number of threads.
-        torch.set_num_threads(min(ranks.gather(torch.get_num_threads())))
-        yield ranks
+        on_sigterm(signal.default_int_handler)
+        yield Ranks.world()
     except BaseException as error:
         # This rank is already exiting, and must not be terminated before it prints its error.
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        on_sigterm(signal.SIG_IGN)
         # NCCL would block here, waiting for ranks that have already failed.
-        if dist.is_initialized() and not on_gpu:
+        if dist.is_initialized() and not with_nccl:
             dist.destroy_process_group()
         # Gloo reports a lost peer as a plain RuntimeError.
         from_gloo = isinstance(error, RuntimeError) and "gloo" in str(error).lower()
@@ -58,4 +89,3 @@ def process_group(device: str, timeout_seconds: float) -> Iterator[Ranks]:
             f"`timeout_seconds={timeout_seconds:g}`. That rank's output has the cause."
         ) from None
     dist.destroy_process_group()
-    signal.signal(signal.SIGTERM, previous_handler)
