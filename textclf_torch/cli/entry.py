@@ -9,6 +9,7 @@ import sys
 from importlib import import_module
 
 from textclf_torch._core.out_of_memory import explain_out_of_memory
+from textclf_torch._core.signals import restoring_sigterm
 from textclf_torch.cli.help import help_text
 from textclf_torch.cli.messages import command_messages, say
 from textclf_torch.errors import InputError
@@ -17,6 +18,7 @@ from textclf_torch.runs.messages import USER_ERRORS, describe_error
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
+@restoring_sigterm()
 def run_command(command: str, usage: str, arguments: list[str] | None = None) -> int:
     """Run a command. A user's mistake ends in a short message and a non-zero status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
