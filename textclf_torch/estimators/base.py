@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -16,6 +17,7 @@ from textclf_torch.data.label_names import as_descriptions
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.model import storage
+from textclf_torch.model.decision import Decision
 from textclf_torch.model.model import Model
 from textclf_torch.model.predictions import Predictions
 from textclf_torch.settings.declaration import pick
@@ -30,12 +32,35 @@ if TYPE_CHECKING:
 
 
 def _model_property(path: str, doc: str) -> Any:
-    """Return a property that reads an attribute of the fitted `Model`."""
+    """Return a read-only property for an attribute of the fitted `Model`."""
 
     def read(self: "BaseClassifier") -> Any:
         return attrgetter(path)(self._fitted())
 
-    return property(read, lambda self, value: setattr(self.model_, path, value), doc=doc)
+    def refuse(self: "BaseClassifier", value: Any) -> None:
+        raise AttributeError(
+            "Of the fitted attributes, only coef_, intercept_ and decision_ can be assigned."
+        )
+
+    return property(read, refuse, doc=doc)
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _as_parameters(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Return a float32 copy of assigned weights or biases, after checking them."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu().numpy()
+    values = np.array(value.toarray() if hasattr(value, "toarray") else value, np.float32, ndmin=1)
+    if values.shape != shape:
+        raise InputError(f"{name} must have the shape {shape}, but got {values.shape}.")
+    if not np.isfinite(values).all():
+        raise InputError(f"{name} must hold finite numbers.")
+    return values
 
 
 def _as_triple(validation: Any) -> tuple[Any, Any, Any] | None:
@@ -51,10 +76,7 @@ def _as_triple(validation: Any) -> tuple[Any, Any, Any] | None:
 class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
     model_: Model
     classes_ = _model_property("labels.classes", "The labels, in the order of `predict_proba`.")
-    decision_ = _model_property("decision", "How scores become probabilities and labels.")
     result_ = _model_property("result", "The fit's solver, objective, steps and learning curves.")
-    coef_ = _model_property("weights.T", "The weights, (labels, features). One row if binary.")
-    intercept_ = _model_property("bias", "The biases, (labels,). One value if binary.")
     search_ = _model_property("details.search", 'What `model="auto"` tried and chose.')
     size_ = _model_property("details.size", "The model's size with and without `max_megabytes`.")
 
@@ -276,6 +298,48 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         >>> model.save("my_model")
         """
         storage.save(self._fitted(), Path(folder))
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """The weights, (labels, features), with one row if binary. Assign it to change the model.
+
+        It can also be edited in place, unless the model predicts from a copy on a GPU.
+        """
+        model = self._fitted()
+        return model.weights.T if model.layer is None else _read_only(model.weights.T)
+
+    @coef_.setter
+    def coef_(self, value: Any) -> None:
+        weights = _as_parameters("coef_", value, self.coef_.shape)
+        self._set_parameters(np.ascontiguousarray(weights.T), self.model_.bias)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """The biases, (labels,), with one value if binary. They can be changed as `coef_` can."""
+        model = self._fitted()
+        return model.bias if model.layer is None else _read_only(model.bias)
+
+    @intercept_.setter
+    def intercept_(self, value: Any) -> None:
+        bias = _as_parameters("intercept_", value, self.intercept_.shape)
+        self._set_parameters(self.model_.weights, bias)
+
+    @property
+    def decision_(self) -> Decision:
+        """How scores become probabilities and labels. Assign it to change the model."""
+        return self._fitted().decision
+
+    @decision_.setter
+    def decision_(self, decision: Decision) -> None:
+        self._fitted().decision = decision
+
+    def _set_parameters(self, weights: np.ndarray, bias: np.ndarray) -> None:
+        model = self.model_
+        if model.layer is not None:
+            model.layer = model.layer.from_arrays(weights, bias, model.layer.bias.device)
+        model.weights, model.bias = weights, bias
+        model.result = replace(model.result, nonzero_weights=int(np.count_nonzero(weights)))
+        self.__dict__.pop("_linear", None)
 
     @property
     def linear_(self) -> "SparseLinear":

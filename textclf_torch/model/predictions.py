@@ -75,11 +75,13 @@ class Predictions(ResultTable):
         )
 
     def decoded(self) -> Any:
-        """Return labels in the form used for training. An abstention is None, or -1 in a matrix."""
+        """Return labels in the form used for training. An abstention is None, or -1 in a matrix.
+
+        An array keeps the type of the training labels, unless it has to hold a None.
+        """
         labels = self.labels.decode(self.decided)
-        if self.min_confidence is None:
+        if self.min_confidence is None or (answered := self.answered).all():
             return labels
-        answered = self.answered
         if isinstance(labels, list):
             return [row if sure else None for row, sure in zip(labels, answered, strict=True)]
         if labels.ndim == 1:
