@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from textclf_torch._core.cache_folder import expand_home
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.reading import iter_unlabelled
 from textclf_torch.data.sources import find_files
@@ -40,8 +41,9 @@ def export(
     """Write a folder that labels raw text with `onnxruntime` and `tokenizers` alone.
 
     The folder is kept only if it agrees with the model on sample texts. A model that has no exact
-    export raises InputError. Needs the `export` extra. The folder's vocabulary holds words of the
-    training texts, and `min_df` drops the rare ones.
+    export raises InputError, as does one that would give every text the same answer, or none.
+    Needs the `export` extra. The folder's vocabulary holds words of the training texts, and
+    `min_df` drops the rare ones.
 
     Parameters
     ----------
@@ -74,15 +76,17 @@ def export(
     values = with_defaults("export", given)
     request = ExportSettings.of(values)
     saved = find_model(required(request.model, "model", "DIR"))
-    folder = Path(required(request.output, "output", "DIR")).expanduser()
+    folder = expand_home(required(request.output, "output", "DIR"))
     if is_run_output(folder):
         raise InputError(f"{folder} is part of a model or a run. Choose another `output`.")
     if input is not None and request.precision != "int8":
         raise InputError('`input` is used only with `precision="int8"`. Leave it out.')
 
     from textclf_torch.serving.export.folder import write_export
+    from textclf_torch.serving.usefulness import require_answers
 
     loaded, rows = load_text_model(values), None
+    require_answers(loaded)
     if input is not None:
         options = pick(ReadOptions, training_columns(loaded, input, {}, ["text"]))
         rows = _draw_rows(loaded, input, options)

@@ -17,7 +17,8 @@ def serve(
 ) -> None:
     """Serve a model until SIGTERM or Ctrl-C, and then finish the requests in progress.
 
-    Needs the `serve` extra. If TEXTCLF_TOKEN is set, requests must carry that token.
+    Needs the `serve` extra. If TEXTCLF_TOKEN is set, requests must carry that token. A model that
+    would give every text the same answer, or none, raises InputError.
 
     Parameters
     ----------
@@ -39,4 +40,7 @@ def serve(
     process = require("textclf_torch.serving.server.process", "serve")
     token = process.token_from_environment()
     announce = on_ready or partial(print, "Serving on", flush=True)
-    process.run(load_text_model(values), server, token, announce)
+    from textclf_torch.serving.usefulness import require_answers
+
+    require_answers(loaded := load_text_model(values))
+    process.run(loaded, server, token, announce)
