@@ -65,5 +65,6 @@ def tags(folder: Path) -> Iterator[list[str]]:
         train, test = read(folder, name)
         model = TextClassifier(target_precision=0.9).fit(train.texts, train.labels)
         scores = model.evaluate(test.texts, test.labels, resamples=0).scores
-        given = f"{(model.decision_.thresholds <= 1).sum()} of {len(model.classes_)}"
+        n_given = sum(threshold <= 1 for threshold in model.model_.thresholds.values())
+        given = f"{n_given} of {len(model.classes_)}"
         yield [name, f"{scores['micro_precision']:.3f}", f"{scores['micro_recall']:.3f}", given]
