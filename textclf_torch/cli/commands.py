@@ -3,10 +3,10 @@
 import json
 import os
 import shlex
-from pathlib import Path
 from typing import Any
 
 from textclf_torch import runs
+from textclf_torch._core.cache_folder import expand_home
 from textclf_torch._core.formatting import count_of, printable
 from textclf_torch.cli.composition import Invocation
 from textclf_torch.cli.messages import say
@@ -26,7 +26,7 @@ def train(invocation: Invocation) -> None:
     if unused - ({"hydra.sweep.dir"} if "hydra.run.dir" in typed else set()):
         raise InputError(f"{max(unused)} has no effect without a sweep. Add -m, or remove it.")
     in_place = settings.get("resume") and "hydra.run.dir" not in typed
-    folder = Path(str(settings["resume"])).expanduser() if in_place else invocation.folder
+    folder = expand_home(str(settings["resume"])) if in_place else invocation.folder
     try:
         run = runs.train(folder=folder, verbose=True, **settings)
     except (KeyboardInterrupt, OSError) as error:

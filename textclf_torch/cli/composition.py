@@ -18,6 +18,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
+from textclf_torch._core.cache_folder import expand_home
 from textclf_torch.cli.arguments import as_mapping, for_hydra, quoted, require_path, with_new_key
 from textclf_torch.cli.help import CONF, groups_of, options_of
 from textclf_torch.cli.hints import translated
@@ -51,7 +52,7 @@ class Invocation:
         with translated(command):
             values = cast(Config, OmegaConf.to_container(config, resolve=True))
         experiment = hydra.runtime.choices.get("experiment")
-        return cls(command, values, Path(folder).expanduser(), frozenset(typed), experiment)
+        return cls(command, values, expand_home(folder), frozenset(typed), experiment)
 
     def settings(self) -> Config:
         """Return, by their Python names, the settings that were typed or are not the default."""
@@ -133,7 +134,7 @@ class Composer:
 
         with translated(self.command):
             config = self._hydra.compose_config(self.name, self.overrides, RunMode.MULTIRUN)
-            return Path(config.hydra.sweep.dir).expanduser()
+            return expand_home(config.hydra.sweep.dir)
 
     def sweep(self, job: Callable[[DictConfig], None], folder: Path) -> None:
         """Have Hydra's sweeper and launcher call `job` on each config."""
@@ -188,7 +189,7 @@ def _refuse_null_group(argument: str) -> None:
 
 
 def _folder(name: str) -> Path:
-    folder = Path(name).expanduser().resolve()
+    folder = expand_home(name).resolve()
     if not folder.is_dir():
         raise InputError(f"{name} is not a folder. Give the folder that holds the config file.")
     return folder

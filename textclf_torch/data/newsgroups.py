@@ -1,13 +1,13 @@
 """Load 20 Newsgroups in its "bydate" split: 11,314 training posts and 7,532 test posts."""
 
 import http.client
-import os
 import tarfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from textclf_torch._core.cache_folder import expand_home
 from textclf_torch.data.corpus import Corpus
 from textclf_torch.data.sources import PathLike, unreadable
 from textclf_torch.errors import InputError
@@ -30,7 +30,7 @@ def load_newsgroups(archive: PathLike | None = None, strip: bool = True) -> tupl
     `archive` is a local 20news-bydate.tar.gz to use instead of scikit-learn's download. `strip`
     removes headers, footers and quotes as scikit-learn does, and keeps the posts left empty.
     """
-    posts = sorted(_download() if archive is None else _unpack(Path(os.path.expanduser(archive))))
+    posts = sorted(_download() if archive is None else _unpack(expand_home(archive)))
 
     def corpus(subset: str) -> Corpus:
         chosen = [post for post in posts if post.subset == subset]

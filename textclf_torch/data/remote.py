@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any, cast
 
+from textclf_torch._core.cache_folder import expand_home
 from textclf_torch._core.imports import require
 from textclf_torch.errors import InputError
 
@@ -27,7 +28,7 @@ def is_url(name: Any) -> bool:
 def as_path(name: str | os.PathLike[str]) -> Path:
     """Return a local path, or for a URL an object that readers and writers can use as one."""
     if not is_url(name) or str(name).startswith("file://"):
-        return Path(os.fspath(name).removeprefix("file://")).expanduser()
+        return expand_home(os.fspath(name).removeprefix("file://"))
     return cast(Path, RemotePath.of(str(name)))
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from textclf_torch._core.cache_folder import expand_home
 from textclf_torch.errors import InputError
 
 DESCRIPTION, WEIGHTS, FEATURES = "model.json", "weights.safetensors", "features.safetensors"
@@ -14,7 +15,7 @@ MODEL, SUMMARY = "model", "summary.csv"
 
 def find_model(folder: str | Path) -> Path:
     """Return the folder of a model, given either that folder or the folder of its run."""
-    path = Path(folder).expanduser()
+    path = expand_home(folder)
     for place in path / MODEL, path:
         if (place / DESCRIPTION).is_file():
             return place

@@ -16,6 +16,7 @@ from safetensors.numpy import load_file, save_file
 from safetensors.numpy import save as to_bytes
 
 from textclf_torch._core.atomic import has_only_listed_files, replacing
+from textclf_torch._core.cache_folder import expand_home
 from textclf_torch._core.labels import LabelSet
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Arrays, Featurizer
@@ -46,7 +47,7 @@ _FEATURIZERS = {
 
 def save(model: Model, folder: Path) -> None:
     """Write a model to a folder atomically, so that a failed save changes nothing."""
-    folder = folder.expanduser().resolve()
+    folder = expand_home(folder).resolve()
     if folder.exists() and not has_only_listed_files(folder, DESCRIPTION, _files_of):
         raise InputError(f"{folder} holds something other than a model. Choose another folder.")
     if (folder / CARD).exists() and is_edited(folder / CARD):

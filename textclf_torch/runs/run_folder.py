@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.atomic import replacing
+from textclf_torch._core.cache_folder import expand_home
 from textclf_torch._core.validation import format_setting
 from textclf_torch.errors import DivergenceError, InputError
 from textclf_torch.model.files import DESCRIPTION, MODEL, SUMMARY, WEIGHTS
@@ -27,7 +28,7 @@ _OUTPUTS = (*_RUN_FILES, COMPARISON, AUDIT, SUMMARY, SWEEP_CONFIG)
 
 def choose(folder: Any, command: str) -> Path:
     """Return the folder that was asked for, or else a new one in outputs/."""
-    return Path(folder or f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}_{command}").expanduser()
+    return expand_home(folder or f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}_{command}")
 
 
 def is_run_output(path: Path) -> bool:

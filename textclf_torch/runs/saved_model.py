@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from textclf_torch._core.cache_folder import expand_home
 from textclf_torch._core.formatting import listing, warn
 from textclf_torch._core.validation import Device, checked
 from textclf_torch.data import ReadOptions
@@ -52,7 +53,7 @@ def load_text_model(values: Values) -> "Model":
     if saved.encoder is not None:
         if not (block := model.featurizer("encoder")):
             raise InputError(f"{saved.model} has no encoder. Leave `encoder` out.")
-        block.encoder.copy = Path(saved.encoder).expanduser().resolve(), block.encoder.pin.revision
+        block.encoder.copy = expand_home(saved.encoder).resolve(), block.encoder.pin.revision
     if not model.columns and (trained := _training_options(folder)):
         # A model of format 1 does not store its columns, but its run's config.yaml does.
         model.columns = {"text": list(trained.text_columns), "label": list(trained.label_columns)}

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from textclf_torch._core.atomic import replacing
+from textclf_torch._core.cache_folder import expand_home
 from textclf_torch.data.compression import open_binary
 from textclf_torch.data.remote import RemotePath
 from textclf_torch.errors import InputError
@@ -80,7 +81,7 @@ def open_csv(
     if path is None:
         yield CsvWriter(sys.stdout, header, delimiter)
         return
-    target: Any = path if isinstance(path, RemotePath) else Path(os.path.expanduser(path))
+    target: Any = path if isinstance(path, RemotePath) else expand_home(path)
     with (
         drafting(target) as draft,
         open_binary(draft, "wb", target.suffix) as file,

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from textclf_torch._core.cache_folder import expand_home
 from textclf_torch._core.formatting import warn
 from textclf_torch.errors import InputError
 from textclf_torch.runs import run_folder
@@ -47,7 +48,7 @@ def train(
     if train is not None:
         settings["train"] = train
     if resume := settings.get("resume"):
-        settings = _interrupted_settings(Path(resume).expanduser()) | settings
+        settings = _interrupted_settings(expand_home(resume)) | settings
     plan = make_plan(settings, run_folder.choose(folder or resume, "train"), verbose=verbose)
     if os.environ.get("RANK", "0") != "0" and under_torchrun():
         with collecting_warnings(shown=False) as notes:
@@ -61,7 +62,7 @@ def train(
 def run_plan(plan: Plan, workspace: Workspace, *, show_warnings: bool = True) -> "Run":
     """Run a plan, as the only process or as rank 0."""
     resume, folder = plan.recovery.resume, plan.folder
-    in_place = resume is not None and Path(resume).expanduser().resolve() == folder.resolve()
+    in_place = resume is not None and expand_home(resume).resolve() == folder.resolve()
     config = to_yaml("train", plan.values)
     also = [run_folder.SAMPLE, run_folder.TO_LABEL] if plan.data.unlabelled else []
     claim = nullcontext() if in_place else run_folder.claiming(folder, config, also=also)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.atomic import discard_drafts
+from textclf_torch._core.cache_folder import expand_home
 from textclf_torch._core.device import check_device
 from textclf_torch._core.formatting import listing, shorten, warn
 from textclf_torch._core.labels import LabelSet
@@ -165,7 +166,7 @@ def _checkpoints(plan: Plan) -> Checkpoints:
     return Checkpoints(
         None if seconds is None else plan.folder / CHECKPOINT,
         seconds or 0.0,
-        None if resume is None else Path(resume).expanduser() / CHECKPOINT,
+        None if resume is None else expand_home(resume) / CHECKPOINT,
     )
 
 
@@ -181,6 +182,6 @@ def _scratch_folder(plan: Plan, run_folder: Path) -> Path | None:
     if plan.data.scratch is None:
         # Rank 0's folder may not exist on another machine.
         return run_folder if run_folder.is_dir() else Path(tempfile.gettempdir())
-    scratch = Path(plan.data.scratch).expanduser()
+    scratch = expand_home(plan.data.scratch)
     scratch.mkdir(parents=True, exist_ok=True)
     return scratch
