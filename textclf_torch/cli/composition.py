@@ -19,6 +19,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
+from textclf_torch._core.cache_folder import expand_home
 from textclf_torch.cli.arguments import (
     TEXTS,
     as_mapping,
@@ -61,7 +62,7 @@ class Invocation:
         for group, written, parsed in _own_config_files(hydra):
             _restore_texts(values, group, written, parsed)
         experiment = hydra.runtime.choices.get("experiment")
-        return cls(command, values, Path(folder).expanduser(), frozenset(typed), experiment)
+        return cls(command, values, expand_home(folder), frozenset(typed), experiment)
 
     def settings(self) -> Config:
         """Return, by their Python names, the settings that were typed or are not the default."""
@@ -143,7 +144,7 @@ class Composer:
 
         with translated(self.command):
             config = self._hydra.compose_config(self.name, self.overrides, RunMode.MULTIRUN)
-            return Path(config.hydra.sweep.dir).expanduser()
+            return expand_home(config.hydra.sweep.dir)
 
     def sweep(self, job: Callable[[DictConfig], None], folder: Path) -> None:
         """Have Hydra's sweeper and launcher call `job` on each config."""
@@ -242,7 +243,7 @@ def _refuse_null_group(argument: str) -> None:
 
 
 def _folder(name: str) -> Path:
-    folder = Path(name).expanduser().resolve()
+    folder = expand_home(name).resolve()
     if not folder.is_dir():
         raise InputError(f"{name} is not a folder. Give the folder that holds the config file.")
     return folder
