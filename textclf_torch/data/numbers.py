@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,20 @@ _POINT_CURRENCY = re.compile(
 _PLAIN = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?")
 
 
+class _Plain(str):
+    """A number from a file, in plain digits with a decimal point. `mark` is the one that it had."""
+
+    mark: str | None = None
+
+
+class _ReadWithPoint(_Plain):
+    mark = "."
+
+
+class _ReadWithComma(_Plain):
+    mark = ","
+
+
 def read_number(cell: Any, decimal: str) -> float | None:
     """Return a cell's value with this decimal mark: NaN if it is empty, None if it is no number."""
     text, decimal = as_text(cell).strip(), decimal if isinstance(cell, str) else "."
@@ -57,21 +72,44 @@ def read_number(cell: Any, decimal: str) -> float | None:
 
 
 def normalize_number(cell: Any, decimal: str) -> Any:
-    """Rewrite a number as plain digits with a decimal point. Other cells are returned unchanged."""
-    if not isinstance(cell, str) or (decimal == "." and _PLAIN.fullmatch(cell)):
-        return cell
-    value = read_number(cell, decimal) if any(map(str.isdecimal, cell)) else None
-    return cell if value is None else as_text(value)
+    """Rewrite a number as plain digits with a decimal point. Other cells are returned unchanged.
+
+    The result remembers the mark that it was read with, so that it is never read a second time
+    with another mark, and so that a model can save the mark of its training file.
+    """
+    if not isinstance(cell, str):
+        return _Plain(as_text(cell)) if isinstance(cell, float | Decimal) else cell
+    plain = cell
+    if not (decimal == "." and _PLAIN.fullmatch(cell)):
+        value = read_number(cell, decimal) if any(map(str.isdecimal, cell)) else None
+        if value is None:
+            return cell
+        plain = as_text(value)
+    if not has_point_or_comma(cell):
+        return _Plain(plain)
+    return _ReadWithPoint(plain) if decimal == "." else _ReadWithComma(plain)
+
+
+def decimal_marks(columns: Mapping[str, Iterable[Any]]) -> dict[str, str]:
+    """Return the mark of each column whose cells were all read from files with the same mark."""
+    marks = {
+        name: {cell.mark for cell in cells if isinstance(cell, _Plain)} - {None}
+        for name, cells in columns.items()
+    }
+    return {name: str(found.pop()) for name, found in marks.items() if len(found) == 1}
 
 
 def has_point_or_comma(cell: Any) -> bool:
     return isinstance(cell, str) and ("." in cell or "," in cell)
 
 
-def infer_decimal(cells: Iterable[Any], column: str, delimiter: str | None = None) -> str:
+def infer_decimal(
+    cells: Iterable[Any], column: str, delimiter: str | None = None, trained: str | None = None
+) -> str:
     """Infer a column's decimal mark from all its cells. Only a text file has a `delimiter`.
 
-    The point in 1.234 is taken as decimal unless there is a sign that it may separate thousands: a
+    If no cell decides it, the mark is `trained`, the one that the training file had. Without that,
+    the point in 1.234 is taken as decimal unless there is a sign that it may separate thousands: a
     currency, a semicolon as the delimiter, or whole numbers below 1,000 in a text file's column.
     Money rarely has three decimals, so the mark separates thousands in £1,234, and in €1.234 if the
     column also has whole amounts from 100 to 999.
@@ -93,6 +131,8 @@ def infer_decimal(cells: Iterable[Any], column: str, delimiter: str | None = Non
     if len(evidence) > 1:
         both = " and ".join(f'"{shorten(cell)}"' for cell in evidence.values())
         raise CellError(f'The column "{column}" has both {both}. Use one decimal mark in it.')
+    if trained and not evidence:
+        return trained
     is_money = re.search(f"(?i){_CURRENCY}", ambiguous)
     if is_money and not evidence:
         if _POINT_CURRENCY.match(ambiguous):
@@ -110,12 +150,17 @@ def infer_decimal(cells: Iterable[Any], column: str, delimiter: str | None = Non
 
 
 def as_numbers(
-    cells: Sequence[Any], column: str, first_row: int = 0, decimal: str | None = None
+    cells: Sequence[Any],
+    column: str,
+    first_row: int = 0,
+    decimal: str | None = None,
+    *,
+    trained: str | None = None,
 ) -> np.ndarray:
     """Return float64 values, with NaN for an empty cell. `first_row` numbers rows in messages.
 
-    Without `decimal`, the mark is a point and a cell such as 1,234 is refused. A cell's value thus
-    never depends on the other cells in its batch.
+    Without `decimal`, each cell is read alone, so its value never depends on its batch. A cell such
+    as 1,234 is then read with the `trained` mark, and is refused if there is none.
     """
     values = np.empty(len(cells))
     for row, cell in enumerate(cells):
@@ -123,6 +168,9 @@ def as_numbers(
         doubtful = not decimal and "," in as_text(cell) and not _POINT_CURRENCY.match(as_text(cell))
         if doubtful and read_number(cell, ",") is not None:
             value = None
+        if trained and not isinstance(cell, _Plain):
+            readings = (read_number(cell, mark) for mark in (trained, ".", ","))
+            value = next((reading for reading in readings if reading is not None), None)
         if value is None:
             raise CellError(
                 f'Row {first_row + row + 1:,} of the data has "{shorten(as_text(cell))}" in the '

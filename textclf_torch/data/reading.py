@@ -236,7 +236,8 @@ def _decimal_in(file: Path, options: ReadOptions, request: ColumnRequest, column
             delimiter = choose_dialect(file, options, request).delimiter
         chunks = _read_file(file, options, request)
         column_cells = chain.from_iterable(chunk[column] for chunk in chunks)
-        return numbers.infer_decimal(column_cells, column, delimiter)
+        trained = (options.trained_decimals or {}).get(column)
+        return numbers.infer_decimal(column_cells, column, delimiter, trained)
 
 
 @contextmanager

@@ -10,7 +10,9 @@ from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs, as_texts
 
 
-def table_inputs(X: Any, columns: Mapping[str, Sequence[str]]) -> Inputs:
+def table_inputs(
+    X: Any, columns: Mapping[str, Sequence[str]], decimals: Mapping[str, str]
+) -> Inputs:
     """Find the `text`, `numeric` and `categorical` columns by name, as the file readers do."""
     keys = list(X if isinstance(X, Mapping) else X.columns)
     other = {name: role for role in ("numeric", "categorical") for name in columns.get(role, ())}
@@ -20,7 +22,7 @@ def table_inputs(X: Any, columns: Mapping[str, Sequence[str]]) -> Inputs:
     if len(set(map(len, cells.values()))) > 1:
         raise InputError("The columns of X differ in length. Give each a cell for every row.")
     for name in columns.get("numeric", ()):
-        as_numbers(cells[name], name)
+        as_numbers(cells[name], name, trained=decimals.get(name))
     parts = zip(*(as_texts(cells[name]) for name in request.text), strict=True)
     texts = ["\n".join(filter(None, row)) for row in parts]
     return Inputs(texts, columns={name: cells[name] for name in other})

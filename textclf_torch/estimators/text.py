@@ -156,7 +156,8 @@ class TextClassifier(TextSettings, BaseClassifier):
         if not (isinstance(X, Mapping) or hasattr(X, "columns")):
             return Inputs(as_texts(X))
         columns = reference.columns if isinstance(reference, Model) else self.feature_columns
-        return table_inputs(X, {"text": ReadOptions(self.text).text_columns, **columns})
+        decimals = reference.decimals if isinstance(reference, Model) else {}
+        return table_inputs(X, {"text": ReadOptions(self.text).text_columns, **columns}, decimals)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
 from typing import Any, ClassVar, Self
@@ -13,7 +13,7 @@ from scipy.sparse import csr_matrix
 from textclf_torch._core.formatting import shorten
 from textclf_torch._core.groups import normalize_category
 from textclf_torch.data.cells import as_label
-from textclf_torch.data.numbers import as_numbers
+from textclf_torch.data.numbers import as_numbers, decimal_marks
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Contributions, Inputs, PlainFeaturizer
 
@@ -29,13 +29,15 @@ class ColumnFeaturizer(PlainFeaturizer):
     `numeric` has each column's mean and standard deviation. `categorical` has each column's
     categories, and the empty cell is one of them. Values are divided by sqrt(n_columns), so that a
     row's norm is near 1, like that of its n-grams. With `folded`, cells match a category through
-    `normalize_category`; without it, they must match exactly.
+    `normalize_category`; without it, they must match exactly. `decimals` has the decimal mark
+    that each numeric column had in the training file, for cells such as 2.500 that allow either.
     """
 
     kind: ClassVar[str] = "columns"
     numeric: dict[str, Sequence[float]]
     categorical: dict[str, list[str]]
     folded: bool = False
+    decimals: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def fit(
@@ -44,7 +46,7 @@ class ColumnFeaturizer(PlainFeaturizer):
         """`robust` clips outliers and folds spellings. A checkpoint of 0.2.0 resumes without it."""
         moments: dict[str, Sequence[float]] = {}
         for name in numeric:
-            values = _numbers(inputs, name)
+            values = as_numbers(_cells(inputs, name), name)
             values = values[~np.isnan(values)]
             # A column that is constant in training gets a score of 0, whatever it holds later.
             varies = len(values) and values.min() < values.max()
@@ -52,7 +54,8 @@ class ColumnFeaturizer(PlainFeaturizer):
         respell = _unify_spellings if robust else list
         counts = {name: Counter(respell(_categories(inputs, name))) for name in categorical}
         kept = {name: sorted(dict(one.most_common(MAX_CATEGORIES))) for name, one in counts.items()}
-        return cls(moments, kept, folded=robust)
+        decimals = decimal_marks({name: _cells(inputs, name) for name in numeric})
+        return cls(moments, kept, robust, decimals)
 
     @cached_property
     def names(self) -> list[str]:
@@ -79,14 +82,14 @@ class ColumnFeaturizer(PlainFeaturizer):
             name: [category for category in known if next(indices) not in dropped]
             for name, known in self.categorical.items()
         }
-        return ColumnFeaturizer(self.numeric, kept, self.folded)
+        return replace(self, categorical=kept)
 
     def transform(self, inputs: Inputs) -> csr_matrix:
         n_rows, n_columns = len(inputs), len(self.numeric) + len(self.categorical)
         indices = np.zeros((n_columns, n_rows), np.int32)
         values = np.zeros((n_columns, n_rows), np.float32)
         for column, (name, (mean, deviation)) in enumerate(self.numeric.items()):
-            numbers = _numbers(inputs, name)
+            numbers = as_numbers(_cells(inputs, name), name, trained=self.decimals.get(name))
             scores = ((numbers - mean) / (deviation or np.inf)).clip(-MAX_SCORE, MAX_SCORE)
             indices[column] = 2 * column + np.isnan(numbers)
             values[column] = np.nan_to_num(scores, nan=1)
@@ -154,10 +157,6 @@ def _cells(inputs: Inputs, name: str) -> Sequence[Any]:
     if name not in inputs.columns and len(inputs):
         raise InputError(f'The model needs the column "{name}". Give a table that has it.')
     return inputs.columns.get(name, [])
-
-
-def _numbers(inputs: Inputs, name: str) -> np.ndarray:
-    return as_numbers(_cells(inputs, name), name)
 
 
 def _categories(inputs: Inputs, name: str) -> list[str]:

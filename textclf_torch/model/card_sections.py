@@ -73,7 +73,7 @@ class CardSections:
             yield "It was trained on no labelled rows."
         if few.get("name_weight"):
             yield "It learnt from the names or descriptions of its labels."
-        if n_texts := few.get("unlabelled_texts"):
+        if n_texts := few.get("unlabelled_used") and few["unlabelled_texts"]:
             yield f"It learnt from {count_of(n_texts, 'unlabelled text')}, which a model labelled."
         if model.settings.get("encoder_distill"):
             yield "It was distilled from a model with an encoder, and needs no encoder itself."

@@ -105,6 +105,12 @@ class Model:
         roles = "numeric", "categorical"
         return {name: role for role in roles for name in self.columns.get(role, ())}
 
+    @property
+    def decimals(self) -> dict[str, str]:
+        """The decimal mark that each numeric column had in the training file, where it had one."""
+        block = self.featurizer("columns")
+        return block.decimals if block else {}
+
     def weights_by_block(self) -> list[np.ndarray]:
         """Return views of `weights`, one for each featurizer."""
         edges = accumulate((one.n_features for one in self.featurizers), initial=0)

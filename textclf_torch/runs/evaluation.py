@@ -54,6 +54,7 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
     with collecting_warnings() as notes:
         loaded = load_text_model(values)
         values |= {"model": absolute(values["model"]), **absolute_paths(data)}
+        values["trained_decimals"] = loaded.decimals
         if not data.newsgroups:
             roles = [role for role in ("text", "label") if role not in settings]
             values |= training_columns(loaded, required(data.test, "test", "FILE"), values, roles)

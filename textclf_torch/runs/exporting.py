@@ -1,6 +1,7 @@
 """The export command: write a saved model as a folder that ONNX Runtime can run."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -120,6 +121,7 @@ def _draw_rows(model: "Model", path: Any, options: ReadOptions) -> "RealRows":
     from textclf_torch.serving.export.folder import RealRows
 
     name = ", ".join(map(str, path)) if isinstance(path, list) else str(path)
+    options = replace(options, trained_decimals=model.decimals)
     rows = next(iter_unlabelled(path, options, model.other_columns, _READ_ROWS), None)
     if not rows:
         raise InputError(f"{name} has no texts to measure the agreement on. Give another `input`.")

@@ -1,8 +1,8 @@
 """The settings of a fit, which the estimators take as arguments."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta
 
@@ -19,6 +19,7 @@ ClassWeight = Annotated[
     Meta(description='balanced, or weights above 0 by label, such as `class_weight={"spam": 5}`'),
 ]
 Names = Annotated[list[str] | str | None, Meta(description="a column's name, or a list of names")]
+_Settings = TypeVar("_Settings", bound="FitSettings")
 _Variant = Literal["multinomial", "binarized", "bernoulli", "complement"]
 _Penalty = Literal["l2", "l1", "elastic_net", "weight_decay", "none"]
 _Schedule = Literal["linear", "cosine", "constant"]
@@ -28,6 +29,11 @@ _Precision = Literal["auto", "float32", "bfloat16"]
 
 def takes_minibatches(settings: "FitSettings") -> bool:
     return settings.optimizer not in ("auto", "cg", "lbfgs")
+
+
+def loosened(settings: _Settings) -> _Settings:
+    """Return the settings of a fit that is only for tuning, which needs few digits of a score."""
+    return replace(settings, tolerance=max(settings.tolerance, 1e-3))
 
 
 def _takes_no_optimizer(settings: "FitSettings") -> bool:

@@ -77,6 +77,9 @@ class ReadOptions:
     merge_labels: bool | None = _of_labels("data.merge_labels", None)
     """Whether labels that differ only in case, spacing, invisible marks, or a final period or .0
     are one class. By default they are, but labels of one letter, such as C and c, stop training."""
+    trained_decimals: Mapping[str, str] | None = setting(None, None)
+    """The decimal mark that each column had in the training file. It decides where this file's
+    cells could be read either way, as 2.500 can. The commands take it from the model."""
 
     def __post_init__(self) -> None:
         for one in settings_of(self):

@@ -48,6 +48,8 @@ def fit(
             thresholds = _threshold_tuner(settings, shard.labels, validation, callbacks)
             if validation is None and (tuned := needing_held_out_rows(settings)):
                 raise InputError(f"A stream needs validation rows for {' and '.join(tuned)}.")
+            if validation is None and thresholds.needs_held_out:
+                held_out = shard.held_out_probabilities()
             model, frequencies = shard.fit(validation, callbacks), shard.frequencies
     else:
         thresholds = _threshold_tuner(settings, rows.labels, validation, callbacks)

@@ -12,7 +12,7 @@ from textclf_torch._core.validation import checked_fields
 from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch.model.model import Model
 from textclf_torch.settings import instantiate
-from textclf_torch.settings.fit import FitSettings, TextSettings
+from textclf_torch.settings.fit import FitSettings, TextSettings, loosened
 from textclf_torch.settings.models import kind_of
 from textclf_torch.solvers.fits import Fit, Targets
 from textclf_torch.solvers.solve import solve
@@ -58,18 +58,12 @@ class MemoryFitter:
         if learner is None or (judged and kind_of(settings).method == "search"):
             fitted = self._on_labelled_rows(settings, callbacks, learner)
         else:
-            self.counted = time.perf_counter()
-            rows = replace(self.rows, inputs=without_counts(self.rows.inputs))
-            plain = settings if judged else preparing.last_layer_settings(settings)
-            fit = partial(_fit_weights, last_layer_only=not judged)
-            model = fit(plain, learner.with_extra_rows(rows), self._watched, callbacks)
-
-            def fit_again(rows: LabelledRows) -> Model:
-                return fit(_loose(plain), learner.with_extra_rows(rows))
-
-            fitted = UntunedModel(model, None, Refitter(rows, fit_again))
+            fitted = self._with_extra_rows(settings, callbacks, learner, judged)
         if learner:
-            fitted.model.details.few_labels = preparing.description_of(learner, self.rows)
+            details = fitted.model.details
+            details.few_labels = preparing.description_of(learner, self.rows) | (
+                details.few_labels or {}
+            )
         return fitted
 
     @property
@@ -88,10 +82,40 @@ class MemoryFitter:
             search = Search(settings, rows, self.started, learner)
             return UntunedModel(*search.run(), Refitter(search.rows, search.fit_again))
         model = _fit_weights(settings, rows, self._watched, callbacks)
-        return UntunedModel(model, None, Refitter(rows, partial(_fit_weights, _loose(settings))))
+        return UntunedModel(model, None, Refitter(rows, partial(_fit_weights, loosened(settings))))
+
+    def _with_extra_rows(
+        self, settings: TextSettings, callbacks: Callbacks, learner: Any, judged: bool
+    ) -> UntunedModel:
+        """Fit one model on the rows, the labels' names and, if they help, the unlabelled texts."""
+        from textclf_torch.training.few_labels import preparing, safeguard
+
+        self.counted = time.perf_counter()
+        rows = replace(self.rows, inputs=without_counts(self.rows.inputs))
+        plain = settings if judged else preparing.last_layer_settings(settings)
+        fit = partial(_fit_weights, last_layer_only=not judged)
+
+        def fit_fold(rows: LabelledRows, self_trained: bool) -> Model:
+            extended = learner.with_extra_rows(rows, self_trained=self_trained, in_fold=True)
+            return fit(loosened(plain), extended)
+
+        self_trained = learner.spreads
+        if self_trained and judged:
+            ways = True, False
+            best = safeguard.best_candidate(
+                rows, settings, lambda rows: [fit_fold(rows, way) for way in ways]
+            )
+            self_trained = ways[best]
+        extended = learner.with_extra_rows(rows, self_trained=self_trained, in_fold=False)
+        model = fit(plain, extended, self._watched, callbacks)
+        if learner.spreads and not self_trained:
+            model.details.few_labels = {"unlabelled_used": False}
+        return UntunedModel(
+            model, None, Refitter(rows, partial(fit_fold, self_trained=self_trained))
+        )
 
     def _through_teacher(self, settings: TextSettings, callbacks: Callbacks) -> UntunedModel:
-        from textclf_torch.training.few_labels import distillation
+        from textclf_torch.training.few_labels import distillation, preparing
 
         teaching = distillation.teacher_settings(settings)
         teacher, held_out, refitter = self.fit(teaching, NO_CALLBACKS)
@@ -99,13 +123,15 @@ class MemoryFitter:
         tuner = ModelTuner(ThresholdTuner(teaching, teacher.labels), self.validation, refitter)
         teacher = tuner.finish(teacher, held_out, None)
         plain = distillation.student_settings(settings, self.rows)
-        rows = distillation.taught_rows(teacher, self.rows)
+        student = distillation.Student(teacher, refitter, partial(_fit_weights, loosened(plain)))
+        if preparing.folds_can_judge(settings, self.rows):
+            student.choose_weighting(settings)
+        rows = distillation.taught_rows(teacher, self.rows, student.weighting)
         model = _fit_weights(plain, rows, self._watched, callbacks)
-        model.details.few_labels, model.details.teacher = teacher.details.few_labels, teacher
-        fit_again = partial(_fit_weights, _loose(plain))
-        return UntunedModel(
-            model, None, distillation.student_refitter(teacher, refitter, fit_again)
-        )
+        model.details.teacher = teacher
+        used = {"unlabelled_used": student.weighting != "none"}
+        model.details.few_labels = (teacher.details.few_labels or {}) | used
+        return UntunedModel(model, None, student.refitter())
 
 
 def saved_settings(settings: FitSettings) -> dict[str, Any]:
@@ -116,11 +142,6 @@ def saved_settings(settings: FitSettings) -> dict[str, Any]:
     if isinstance(settings, TextSettings):
         values["features"] = settings.features and vars(settings.features).copy()
     return values
-
-
-def _loose(settings: FitSettings) -> FitSettings:
-    """Tuning needs only one or two digits of each score."""
-    return replace(settings, tolerance=max(settings.tolerance, 1e-3))
 
 
 def _prepared(settings: FitSettings, rows: LabelledRows) -> LabelledRows:

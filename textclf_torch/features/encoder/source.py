@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -73,7 +74,7 @@ def locate(name: str, revision: str | None) -> Source:
 def _from_hub(name: str, revision: str | None) -> Source:
     hub = require("huggingface_hub", "encoders")
     options = {"allow_patterns": _ALLOWED, "ignore_patterns": [f"{n}/*" for n in _OTHER_RUNTIMES]}
-    downloads = _download_folder(hub.constants.HF_HUB_CACHE)
+    downloads = _download_folder(import_module("huggingface_hub.constants").HF_HUB_CACHE)
     download = partial(hub.snapshot_download, name, cache_dir=downloads, tqdm_class=_Bar, **options)
     commit = revision
     try:

@@ -10,6 +10,7 @@ from textclf_torch._core.formatting import printable
 from textclf_torch._core.result_table import ResultTable
 from textclf_torch._core.validation import refuse_non_default
 from textclf_torch.data.annotations import CHOSEN, HARD, RANDOM
+from textclf_torch.data.numbers import decimal_marks
 from textclf_torch.data.readers.request import normalize_name
 from textclf_torch.data.sources import find_files
 from textclf_torch.data.writers.safe_csv import open_csv
@@ -118,7 +119,8 @@ def audit(
         whole = workspace.dataset(replace(unsplit, validation_size=None), plan.reading, other)
         new = None
         if request.input is not None:
-            new = read_unlabelled(request.input, "input", data, plan.reading, other)
+            reading = replace(plan.reading, trained_decimals=decimal_marks(whole.train.columns))
+            new = read_unlabelled(request.input, "input", data, reading, other)
 
         from textclf_torch.runs.auditing.findings import Auditor
 

@@ -65,7 +65,7 @@ class Labeller:
         found = (
             {} if self.names_text else training_columns(self.model, [file], self.values, ["text"])
         )
-        return pick(ReadOptions, self.values | found)
+        return pick(ReadOptions, self.values | found | {"trained_decimals": self.model.decimals})
 
     def column_request(self, options: ReadOptions, whole: bool) -> ColumnRequest:
         self._text_columns |= dict.fromkeys(options.text_columns)

@@ -117,6 +117,8 @@ def _few_labels(metrics: dict[str, Any]) -> dict[str, str]:
         if weight
         else unused
     }
+    if few["unlabelled_texts"] and not few["unlabelled_used"]:
+        facts["Unlabelled texts"] = "not used, since held-out rows scored better without them"
     if distilled := metrics.get("distillation"):
         for title in "Student", "Teacher":
             one = distilled[title.lower()]

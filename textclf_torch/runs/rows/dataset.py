@@ -19,6 +19,7 @@ from textclf_torch.data.copies import copy_keys, new_texts
 from textclf_torch.data.corpus import LabelForm, concatenate
 from textclf_torch.data.label_names import read_label_names, with_listed_spelling
 from textclf_torch.data.newsgroups import load_newsgroups
+from textclf_torch.data.numbers import decimal_marks
 from textclf_torch.data.sources import Paths, find_files, name_of
 from textclf_torch.data.splits import too_few_to_test
 from textclf_torch.errors import InputError
@@ -172,7 +173,8 @@ def _read(
         path: Paths | None, labels: Paths | None, extra: OtherColumns, like: Corpus
     ) -> Corpus | None:
         columns = extra | row_columns.columns_present(path, options, data.row_columns) | other
-        return read_held_out(path, labels, options, like.form, columns)
+        like_train = replace(options, trained_decimals=decimal_marks(train.columns))
+        return read_held_out(path, labels, like_train, like.form, columns)
 
     train, test, descriptions, unlabelled = Corpus([], []), None, None, None
     if data.newsgroups:

@@ -19,6 +19,7 @@ def read_unlabelled(
 ) -> Corpus:
     """Read the texts that `setting` names, with the `other` columns and any that training has."""
     reading = _options_for(find_files(path)[0], data, trained)
+    reading = replace(reading, trained_decimals=trained.trained_decimals)
     texts = dict.fromkeys(trained.text_columns[1:] and trained.text_columns, "text")
     optional = columns_present(path, reading, data.row_columns | texts)
     new = concatenate(iter_unlabelled(path, reading, optional | other, CHUNK_ROWS))

@@ -20,7 +20,7 @@ _SAME_ROWS |= {"streaming", "scratch", "decimal"}
 def row_settings(values: Values) -> dict[str, str]:
     """Return the settings that decide which rows score a job. Jobs that differ are ranked apart."""
     records = DataSettings, ReadOptions, FoldSettings
-    names = (setting.name for record in records for setting in settings_of(record))
+    names = (setting.name for record in records for setting in settings_of(record) if setting.key)
     return {name: repr(values[name]) for name in names if name not in _SAME_ROWS}
 
 

@@ -149,8 +149,6 @@ def fit_stream(plan: Plan, notes: list[str], tracker: Tracker | None) -> Trained
             warn(note)
     held_out, seconds = stream.validation, model.details.seconds
     multilabel = model.labels.multilabel
-    if multilabel and not held_out and settings.threshold is None:
-        warn("Every threshold is 0.5. To tune them on a stream, set `validation_size=0.1`.")
     test = ((part, Inputs(part.texts)) for part in stream.test_batches(multilabel))
     return Trained(
         model,

@@ -140,6 +140,7 @@ def _write(
         "encoder": encoder,
         "text": model.columns.get("text") or ["text"],
         "numeric": list(columns.numeric) if columns else [],
+        "decimals": model.decimals,
         "categorical": list(columns.categorical) if columns else [],
     }
 

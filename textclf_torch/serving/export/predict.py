@@ -28,9 +28,11 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import numpy as np
 import onnxruntime
 from tokenizers import Tokenizer
+from tokenizers.normalizers import NFC
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?")
+COMMA_NUMBER = re.compile(r"[+-]?([0-9]+|[1-9][0-9]{0,2}(\.[0-9]{3})+)(,[0-9]+)?")
 NUMBER_WORDS = {
     **dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), float("nan")),
     "false": 0.0,
@@ -51,6 +53,13 @@ def load_graph(file: Path, options: Any = None) -> Any:
     return onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
 
 
+def compose(text: str) -> str:
+    """Return the text in NFC. Python's time grows with the square of a run of combining marks."""
+    if len(text) > 500 and not unicodedata.is_normalized("NFC", text):
+        return str(NFC().normalize_str(SURROGATE.sub("\ufffd", text)))
+    return unicodedata.normalize("NFC", text)
+
+
 def token_ids(tokenizer: Any, text: str) -> np.ndarray:
     return np.array(tokenizer.encode(SURROGATE.sub("\ufffd", text)).ids, np.int64)
 
@@ -68,9 +77,11 @@ def cell_text(cell: Any, column: str) -> str:
     return str(cell) if cell == cell else ""
 
 
-def cell_number(cell: Any, column: str) -> float:
-    """Return a numeric cell's value, or NaN if it is empty."""
+def cell_number(cell: Any, column: str, decimal: str | None = None) -> float:
+    """Return a cell's value, or NaN if it is empty. `decimal` is the training file's mark."""
     text = cell_text(cell, column).strip().lower()
+    if decimal == "," and isinstance(cell, str) and COMMA_NUMBER.fullmatch(text):
+        text = text.replace(".", "").replace(",", ".")
     if text in NUMBER_WORDS:
         return NUMBER_WORDS[text]
     if len(text) <= 400 and NUMBER.fullmatch(text) and abs(float(text)) <= 1e100:
@@ -89,6 +100,7 @@ class Classifier:
         description = json.loads((folder / "export.json").read_bytes())
         self.labels, self.text_columns = description["labels"], description["text"]
         self.numeric, self.categorical = description["numeric"], description["categorical"]
+        self.decimals = description["decimals"]
         self.tokenizers = {
             name: load_tokenizer(folder / file) for name, file in description["inputs"].items()
         }
@@ -153,7 +165,10 @@ class Classifier:
             if name not in cells:
                 raise ValueError(f'The model needs the column "{name}". Its cell may be null.')
         if self.numeric:
-            row["numbers"] = np.array([cell_number(cells[name], name) for name in self.numeric])
+            numbers = (
+                cell_number(cells[name], name, self.decimals.get(name)) for name in self.numeric
+            )
+            row["numbers"] = np.array(list(numbers))
         if self.categorical:
             found = [
                 token_ids(self.category_tokenizer, cell_text(cells[name], name))
@@ -221,7 +236,7 @@ def parse(line: str, text_columns: list[str] | None) -> tuple[str, dict[str, Any
         if names[0] not in cells:
             raise ValueError(f"The object needs its text, under {json.dumps(text_columns)[1:-1]}.")
         text = "\n".join(filter(None, (cell_text(cells[name], name) for name in names)))
-    return unicodedata.normalize("NFC", re.sub("\r\n?", "\n", text)), cells
+    return compose(re.sub("\r\n?", "\n", text)), cells
 
 
 def main(arguments: list[str]) -> None:

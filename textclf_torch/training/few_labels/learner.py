@@ -49,10 +49,18 @@ class ModelLabels(NamedTuple):
 
 
 class Pool:
-    """The features of unlabelled texts, on the host and on a device."""
+    """Unlabelled texts, with their features on the host and on a device."""
 
-    def __init__(self, features: np.ndarray, device: torch.device) -> None:
-        self.features, self.matrix = features, BlockMatrix.of([features], device)
+    def __init__(self, texts: Inputs, features: np.ndarray, device: torch.device) -> None:
+        self.texts, self.features = texts, features
+        self.matrix = BlockMatrix.of([features], device)
+
+
+def fold_sample(texts: Inputs, seed: int) -> Inputs:
+    """Return the unlabelled texts that a fold learns from."""
+    if len(texts) <= _FOLD_TEXTS:
+        return texts
+    return texts.take(np.random.default_rng(seed).permutation(len(texts))[:_FOLD_TEXTS])
 
 
 def _spread(graph: SparseRows | None, probabilities: Tensor) -> ModelLabels:
@@ -135,16 +143,18 @@ class FewLabelLearner:
         weights, bias = weights.T * (self.scale / block.scale[0, 0]), bias + weights @ shift
         return solution._replace(linear=SparseLinear.from_arrays(weights, bias, device))
 
-    def with_extra_rows(self, rows: LabelledRows) -> LabelledRows:
-        """Add a row for each name and for each unlabelled text, to train any kind of model."""
+    def with_extra_rows(
+        self, rows: LabelledRows, *, self_trained: bool, in_fold: bool
+    ) -> LabelledRows:
+        """Add a row for each name and, if `self_trained`, for each unlabelled text."""
         weights = self.name_weights(rows)
         used = np.flatnonzero(weights)
         named = Inputs([self.texts[i] for i in used], {"encoder": self.name_vectors[used]})
         extended = rows.followed_by(named, self._targets(used), weights[used])
-        if self.spreads:
-            assert self.unlabelled is not None
-            found = self._labels_of(self._pool, rows, self._fit(rows))
-            extended = extended.followed_by(self.unlabelled, found.targets, found.weights)
+        if self_trained:
+            pool = self._sample if in_fold else self._pool
+            found = self._labels_of(pool, rows, self._fit(rows))
+            extended = extended.followed_by(pool.texts, found.targets, found.weights)
         return extended
 
     def _labels_of(self, pool: Pool, rows: LabelledRows, solution: Solution) -> ModelLabels:
@@ -193,11 +203,13 @@ class FewLabelLearner:
     @cached_property
     def _pool(self) -> Pool:
         assert self.unlabelled is not None
-        return Pool(self._features(self.unlabelled), self.device)
+        return Pool(self.unlabelled, self._features(self.unlabelled), self.device)
 
     @cached_property
     def _sample(self) -> Pool:
-        if len(features := self._pool.features) <= _FOLD_TEXTS:
-            return self._pool
-        chosen = np.random.default_rng(self.settings.seed).permutation(len(features))[:_FOLD_TEXTS]
-        return Pool(features[chosen], self.device)
+        texts = fold_sample(self._pool.texts, self.settings.seed)
+        return (
+            self._pool
+            if texts is self._pool.texts
+            else Pool(texts, self._features(texts), self.device)
+        )

@@ -75,6 +75,7 @@ def description_of(learner: FewLabelLearner, rows: LabelledRows) -> dict[str, An
         "name_weight": float(learner.name_weights(rows).max()),
         "labels_without_rows": [rows.labels.names[label] for label in rowless],
         "unlabelled_texts": len(rows.unlabelled or ()),
+        "unlabelled_used": rows.unlabelled is not None,
     }
 
 
