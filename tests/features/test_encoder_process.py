@@ -1,6 +1,8 @@
 """An encoder needs no home folder, and leaves the process's settings as they were."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import huggingface_hub
@@ -61,3 +63,8 @@ def test_loading_leaves_progress_bars_and_random_numbers_alone(folder, texts, hu
     assert huggingface_hub.utils.are_progress_bars_disabled() != hub_bars
     assert torch.equal(torch.get_rng_state(), state)
     huggingface_hub.utils.enable_progress_bars()
+
+
+def test_a_hub_model_is_found_before_anything_else_has_imported_the_hubs_constants():
+    script = "from textclf_torch.features.encoder import source; source.locate('small', None)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from textclf_torch import load
-from textclf_torch._core.copies import text_hash
 
 ENCODER = "model=auto", "encoder=small"
 AWKWARD = "=1+1 <script>my parcel</script> is late, case {}"
@@ -83,18 +82,6 @@ def test_labels_typed_in_another_case_are_the_listed_ones(train, inputs, files, 
     assert result.metrics["data"]["labels"] == sorted({label for _, label in sample})
 
 
-def test_rows_that_were_chosen_for_being_hard_are_never_test_rows(train, sample, write_csv):
-    header = "text", "label", "alternative", "margin"
-    write_csv("hard.csv", [(*row, "", 0.1) for row in sample[:100]], header)
-    alone = train("data.train=hard.csv")
-    assert "test" not in alone.metrics and "chosen for being hard" in alone.out
-    write_csv("usual.csv", sample[100:])
-    mixed = train("data.train=[usual.csv,hard.csv]")
-    tested = {row["text_hash"] for row in mixed.table("predictions.csv")}
-    assert tested and tested <= {text_hash(text) for text, _ in sample[100:]}
-    assert mixed.metrics["data"]["train_rows"] == 300 - len(tested)
-
-
 @pytest.fixture(scope="module")
 def student(train, inputs, files, sample, write_csv):
     strays = [f"The {bird} nests in {place}" for bird in ("owl", "wren") for place in "ABCD"]
@@ -152,3 +139,12 @@ def test_the_export_gives_the_models_answers(name, request, run, sample):
 def test_what_cannot_use_names_says_so(run, inputs, files, command, overrides, message):
     overrides = [one.format(files=files) for one in overrides]
     assert message in run(command, *ENCODER, *inputs, *overrides, status=1, folder="run").err
+
+
+def test_a_students_abstentions_do_not_count_against_it_beside_its_teacher(train, inputs, files):
+    sources = f"data.train={files}/train.csv", f"data.test={files}/test.csv", inputs[1]
+    result = train(
+        "encoder=small", *sources, "encoder.distill=true", "decision.target_accuracy=0.95"
+    )
+    test, student = result.metrics["test"], result.metrics["distillation"]["student"]["test"]
+    assert student["accuracy"] == test["coverage"][0]["accuracy"] > test["accuracy"]

@@ -54,3 +54,10 @@ def test_typed_columns_come_first(run, titled, table):
 def test_runs_on_other_text_columns_are_paired(run, train, titled, table):
     plain = train(f"data.train={table}", "data.label=team")
     assert "is better than" in run("compare", f"runs=[{titled.folder},{plain.folder}]").out
+
+
+def test_evaluate_does_not_let_the_first_file_choose_the_column(run, titled, table, write_csv):
+    write_csv("plain.csv", [("about b", "b")], ["text", "team"])
+    request = f"model={titled.folder}", f"data.test=[plain.csv,{table}]"
+    refused = run("evaluate", *request, status=1, folder="scored").err
+    assert "plain.csv" in refused and '"title"' in refused

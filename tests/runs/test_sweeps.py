@@ -104,3 +104,10 @@ def test_the_joblib_launcher_gives_the_same_ranking(train, monkeypatch):
         for more in (launcher, ())
     )
     assert parallel == serial and len(serial) == 2
+
+
+def test_jobs_that_are_scored_on_different_rows_are_ranked_apart(train, sample, write_csv):
+    rows = [(*row, "uk" if n % 2 else "fr") for n, row in enumerate(sample)]
+    write_csv("sites.csv", rows, ("text", "label", "site"))
+    swept = train("-m", "data.train=sites.csv", "+data.where.site=uk,fr", "penalty.C=1,10")
+    assert [row["rank"] for row in swept.table("summary.csv")] == ["1", "2", "1", "2"]

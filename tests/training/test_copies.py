@@ -149,3 +149,35 @@ def test_with_other_columns_a_copy_is_a_whole_equal_row(train, write_csv):
     metrics = train("data.train=table.csv", "data.numeric=size").metrics
     assert metrics["data"]["test_rows"] == 40 and metrics["test"]["accuracy"] > 0.9
     assert metrics["data"]["test_rows_in_train"] == 0 < metrics["data"]["rows_left_out"]
+
+
+def letters(random, n_words):
+    return " ".join("".join(random.choice(list("abcdefghijkl"), 4)) for _ in range(n_words))
+
+
+@pytest.fixture(scope="module")
+def retweeted(write_csv, tmp_path_factory):
+    """1,000 texts with random labels, each written three times with another detail."""
+    random, rows = np.random.default_rng(0), []
+    for n in range(1000):
+        text, label = letters(random, 12), random.choice(["a", "b"])
+        forms = f"{text} https://t.co/x{n}", f"{text} #{n + 5000}", f"RT @user{n}: {text}"
+        rows += [(form, label) for form in forms]
+    return write_csv(tmp_path_factory.mktemp("retweeted") / "rows.csv", rows)
+
+
+@pytest.mark.parametrize("streaming", ["false", "true"])
+def test_near_copies_with_random_labels_score_no_better_than_chance(train, retweeted, streaming):
+    settings = f"data.train={retweeted}", f"data.streaming={streaming}", "bootstrap.resamples=1000"
+    low, high = train(*settings).metrics["test"]["intervals"]["accuracy"]
+    assert low < 0.5 < high
+    leaking = train(*settings, "data.group_near_duplicates=false")
+    assert leaking.metrics["test"]["accuracy"] > 0.9
+
+
+def test_texts_from_two_templates_get_a_message_and_no_empty_test_set(train, write_csv):
+    templates = {"order": "your order number {} has shipped", "code": "your login code is {} today"}
+    rows = [(text.format(n), label) for label, text in templates.items() for n in range(100)]
+    result = train(f"data.train={write_csv('templated.csv', rows)}")
+    assert "test" not in result.metrics and result.metrics["data"]["train_rows"] == 200
+    assert "data.group_near_duplicates=false" in result.out

@@ -152,3 +152,12 @@ def test_a_failed_save_spares_the_model_that_it_would_replace(shards, tmp_path, 
     (ended,) = run(tmp_path, (["trainer.resume=run"], fault))
     assert ended.status == -signal.SIGKILL or "Could not write" in ended.output
     np.testing.assert_array_equal(weights(tmp_path / "run"), weights(earlier))
+
+
+def test_a_resumed_run_keeps_its_threshold_on_the_same_label(noisy, write_csv, tmp_path):
+    rows = write_csv(tmp_path / "rows.csv", zip(*noisy(300, labels=("Yes", "no")), strict=True))
+    arguments = [f"data.train={rows}", "decision.threshold=0.2", EVERY_STEP, "hydra.run.dir=run"]
+    assert run(tmp_path, (arguments, Signal(signal.SIGKILL)))[0].status == -signal.SIGKILL
+    assert train.main([f"trainer.resume={tmp_path / 'run'}"]) == 0
+    assert load(tmp_path / "run").model_.positive == "Yes"
+    assert metrics(tmp_path / "run")["thresholds"] == {"Yes": 0.2}

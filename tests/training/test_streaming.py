@@ -134,3 +134,21 @@ def test_every_bucket_mixes_rows_from_all_parts_of_the_input(tmp_path, monkeypat
     for matrix, rows in buckets:
         np.testing.assert_array_equal(matrix.data, rows)
         assert np.histogram(rows, 4, (1, 4001))[0].min() >= len(rows) / 8
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_multilabel_stream_tunes_its_thresholds_as_memory_does(noisy, tmp_path, on_disk):
+    def tagged(n_rows, seed):
+        texts, labels = noisy(n_rows, labels=list("abcdefghij"), lean=0.2, seed=seed)
+        return texts, [[label] for label in labels]
+
+    (texts, labels), test = tagged(1500, 0), tagged(1000, 1)
+    streamed = TextClassifier(features=HASHED, C=1)
+    streamed.fit_stream(sorted_batches(texts, labels), scratch=tmp_path if on_disk else None)
+    whole = TextClassifier(features=HASHED, C=1).fit(texts, labels)
+    untuned = TextClassifier(features=HASHED, C=1, threshold=0.5).fit(texts, labels)
+    tuned_f1, whole_f1, untuned_f1 = (
+        model.evaluate(*test, resamples=0).scores["micro_f1"]
+        for model in (streamed, whole, untuned)
+    )
+    assert tuned_f1 == pytest.approx(whole_f1, abs=0.03) and tuned_f1 > untuned_f1 + 0.15

@@ -4,7 +4,6 @@ Targets are class indices, (n,) int64, or for a multilabel task a (n, k) bool ma
 """
 
 import re
-import unicodedata
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +14,7 @@ from typing import Any, Literal
 import numpy as np
 import scipy
 
+from textclf_torch._core.copies import unicode_form
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.label_cells import CellError, Chosen, Unquoted, are_vectors, unpack
 from textclf_torch.errors import InputError
@@ -31,8 +31,6 @@ _INVISIBLE = re.compile(
 )
 _FINAL_PERIOD = re.compile(r"(?<=[^.。 ]) ?[.。]$")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
-# A longer label is a text in the wrong column, and normalizing it could take quadratic time.
-_MAX_NORMALIZED = 1000
 
 
 def label_key(label: str) -> str:
@@ -41,9 +39,7 @@ def label_key(label: str) -> str:
     It ignores case, spacing, Unicode form, invisible marks, a final period, and the .0 of a whole
     number. So "Billing." equals "billing" and "1.0" equals "1", but the code "E11.0" is not "E11".
     """
-    text = _INVISIBLE.sub("", label)
-    if len(text) <= _MAX_NORMALIZED:
-        text = unicodedata.normalize("NFKC", text)
+    text = unicode_form("NFKC", _INVISIBLE.sub("", label))
     # Folding leaves a combining dot after the i of a Turkish İ.
     text = text.casefold().replace("i\u0307", "i")
     text = _FINAL_PERIOD.sub("", " ".join(text.split()))

@@ -97,7 +97,7 @@ def _labels(audit: Findings) -> Iterator[_Step]:
     elif groups := copies["conflicting_groups"]:
         yield (
             "duplicates",
-            f"Compare the labels in {count_of(groups, 'group')} of near-duplicates.",
+            f"Compare the labels in {count_of(groups, 'group')} of near-copies.",
             "Their labels differ, which is right only if the few changed words justify it. "
             "They come first in duplicates.csv.",
         )

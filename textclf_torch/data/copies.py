@@ -10,10 +10,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from textclf_torch._core.copies import hash_rows, normalize_text, unseen_mask
+from textclf_torch._core.limits import NEAR_COPY_SIMILARITY
 from textclf_torch.errors import InputError
-
-# A limit of 0.6 already joins different questions of Banking77.
-SIMILARITY = 0.8
 
 
 def copy_keys(
@@ -21,7 +19,7 @@ def copy_keys(
     columns: Iterable[Sequence[object]] = (),
     *,
     near: bool = True,
-    similarity: float = SIMILARITY,
+    similarity: float = NEAR_COPY_SIMILARITY,
 ) -> np.ndarray:
     """Return keys that copies share. Without `near`, only exact copies do.
 

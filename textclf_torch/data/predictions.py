@@ -3,11 +3,13 @@
 import csv
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from textclf_torch._core.copies import text_hash
-from textclf_torch._core.formatting import count_of, warn
+from textclf_torch._core.formatting import count_of, listing, shorten, warn
+from textclf_torch._core.labels import find_label
 from textclf_torch.data import cells
 from textclf_torch.data.corpus import Labels
 from textclf_torch.data.label_forms import find_form, read_cells
@@ -64,8 +66,11 @@ def read_predictions(
     """
     options = replace(options or ReadOptions(), label="label")
     files, sliced = find_files(path), {name: name for name in slices or ()}
+    run_header = _run_header(files[0])
     if slices is not None:
-        sliced |= _written_slices(files[0])
+        sliced |= {
+            name.removeprefix(_SLICE): name for name in run_header if name.startswith(_SLICE)
+        }
     optional = (*_OPTIONAL, *sliced.values(), *filter(None, [group]))
     request = ColumnRequest(other={"label": None, "predicted": None}, optional=optional)
     table: Chunk = {}
@@ -86,6 +91,8 @@ def read_predictions(
         # This file has another way to write "no labels", such as [], so a blank is no answer.
         pairs = zip(columns[1], predicted, strict=True)
         predicted = [None if cells.is_blank(cell) else row for cell, row in pairs]
+    if not run_header:
+        predicted = _in_true_spelling(predicted, labels, form.multilabel, path)
     table |= {"label": labels, "predicted": predicted}
     rows = [row for row, label in enumerate(labels) if label != ""]
     if not rows:
@@ -102,14 +109,34 @@ def read_predictions(
     return PredictionsFile(complete["label"], complete["predicted"], hashes, groups, texts, found)
 
 
-def _written_slices(file: Path) -> dict[str, str]:
-    """Return the header of each slice column by its name, if the file is a run's predictions."""
+def _in_true_spelling(predicted: Any, labels: Any, multilabel: bool, path: PathLike) -> Any:
+    """Respell predictions such as `billing`, where the true labels have only `Billing`."""
+
+    def names_in(rows: Any) -> list[str]:
+        return sorted(set(chain.from_iterable(filter(None, rows)) if multilabel else rows) - {""})
+
+    true_names = names_in(labels)
+    respelt = {
+        name: true_names[position]
+        for name in sorted(set(names_in(predicted)).difference(true_names))
+        if (position := find_label(name, true_names)) is not None
+    }
+    if not respelt:
+        return predicted
+    pairs = [f'"{shorten(name)}" as "{shorten(true)}"' for name, true in respelt.items()]
+    warn(f"{path} spells some predictions differently from its labels. Read {listing(pairs, 5)}.")
+    if multilabel:
+        return [row and [respelt.get(name, name) for name in row] for row in predicted]
+    return [respelt.get(name, name) for name in predicted]
+
+
+def _run_header(file: Path) -> list[str]:
+    """Return the header of a run's predictions.csv, or an empty list for any other file."""
     if file.suffix != ".csv" or not file.is_file():
-        return {}
+        return []
     with file.open("rb") as stream:
         header = stream.readline().decode(errors="replace")
-    names = next(csv.reader([header])) if header.startswith(",".join(HEADER)) else []
-    return {name.removeprefix(_SLICE): name for name in names if name.startswith(_SLICE)}
+    return next(csv.reader([header])) if header.startswith(",".join(HEADER)) else []
 
 
 def _select_columns(chunk: Chunk, group: str | None) -> Chunk:

@@ -275,6 +275,7 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         1.0
         """
         from textclf_torch.evaluation import encode, evaluate
+        from textclf_torch.evaluation.units import Units
 
         model, gold = self._fitted(), label_rows(y)
         rows = LabelledRows.of(self._inputs(X, model), gold, None, model.labels)
@@ -283,6 +284,8 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         options.setdefault("positive", model.positive)
         options.setdefault("min_confidence", model.decision.min_confidence)
         options.setdefault("out_of_scope", model.settings.get("out_of_scope"))
+        units = Units.of(len(rows), options.get("groups"), rows.copy_keys(self._settings()))
+        options["groups"] = None if units.are_rows else units
         return evaluate(*encoded, predictions.probabilities, **options)
 
     def save(self, folder: str | Path) -> None:

@@ -68,20 +68,22 @@ def model_digest(folder: str | Path) -> str:
 
 
 def training_columns(model: "Model", path: Any, values: Values, roles: Iterable[str]) -> Values:
-    """Return the training columns of each role, such as text or label, that the file has too."""
-    file, found = find_files(path[:1] if isinstance(path, list) else path)[0], {}
+    """Return the training columns of each role, such as text or label, that the files have too."""
+    files, found = find_files(path), {}
     for role in roles:
         names = model.columns.get(role, [role])
-        if names == [role] or file == STDIN:
+        if names == [role] or STDIN in files:
             continue
         with collecting_warnings(shown=False):
-            present = has_columns(file, pick(ReadOptions, values), names)
+            options = pick(ReadOptions, values)
+            # If one file has the columns, all must. Reading then names any file that lacks them.
+            present = any(has_columns(file, options, names) for file in files)
         if present:
             found[role] = names if len(names) > 1 else names[0]
         elif role == "text" and len(names) > 1:
             warn(
-                f"The model was trained on the columns {listing(names)} together, and {file} does "
-                'not have them all, so only "text" is read. Name other columns with `text=`.'
+                f"The model was trained on the columns {listing(names)} together, and {files[0]} "
+                'does not have them all, so only "text" is read. Name other columns with `text=`.'
             )
     return found
 

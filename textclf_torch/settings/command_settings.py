@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta
 
+from textclf_torch._core.limits import NEAR_COPY_SIMILARITY
 from textclf_torch._core.validation import Count, NonNegative, Size, refuse_non_default
 from textclf_torch.errors import InputError
 from textclf_torch.settings.declaration import CheckedSettings, PathName, Paths, setting
@@ -138,8 +139,8 @@ class CompareSettings(CheckedSettings):
 class AuditSettings(CheckedSettings):
     input: Paths = setting("input", None)
     """Unlabelled texts. The audit chooses which to label next, and tests them for drift."""
-    similarity: _Similarity = setting("audit.similarity", 0.8)
-    """The share of words and bigrams that near-duplicates have in common, from 0.5 to 1."""
+    similarity: _Similarity = setting("audit.similarity", NEAR_COPY_SIMILARITY)
+    """The share of words and bigrams that near-copies have in common, from 0.5 to 1."""
     to_label: Count = setting("audit.to_label", 1000, needs="input")
     """The most rows that to_label.csv may have."""
     significance: _Significance = setting("audit.significance", 0.05, needs="input")

@@ -17,6 +17,7 @@ import torch
 from textclf_torch._core.device import CPU, free_memory, resolve_device
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.gpu_failures import warn_of_cpu, with_cpu_fallback
+from textclf_torch._core.limits import MAX_SEARCH_WEIGHTS
 from textclf_torch._core.ranks import ALONE, Ranks
 from textclf_torch._kernels.intrinsics import LANES
 from textclf_torch.features.base import Inputs
@@ -40,7 +41,7 @@ _VALUES_PER_FEATURE = 8
 # tables, with a byte for each character of Unicode.
 _COUNT_BYTES, _TABLE_BYTES = 8, 2_500_000
 # A search limits its weights, but holds several folds' matrices and every member's scores.
-_SEARCH_WEIGHTS, _SEARCH_VALUE_BYTES, _SEARCH_SCORE_COPIES = 40_000_000, 48, 40
+_SEARCH_VALUE_BYTES, _SEARCH_SCORE_COPIES = 48, 40
 _GPU_RULED_OUT = ContextVar("gpu_ruled_out", default=False)
 
 
@@ -98,7 +99,7 @@ def gpu_bytes(settings: FitSettings, work: FitSize) -> int:
     if isinstance(settings, TextSettings):
         others += _COUNT_BYTES * sparse + _TABLE_BYTES
     if kind_of(settings).method == "search":
-        features = min(features, _SEARCH_WEIGHTS // work.outputs)
+        features = min(features, MAX_SEARCH_WEIGHTS // work.outputs)
         others += _SEARCH_VALUE_BYTES * sparse + 4 * _SEARCH_SCORE_COPIES * rows * work.outputs
     return (
         matrix_bytes(solver, sparse, work.dense_values)

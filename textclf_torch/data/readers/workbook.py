@@ -75,13 +75,6 @@ def _mark_errors(path: Path, sheet: str, rows: list[Row], request: ColumnRequest
             rows[row][column] = "#N/A"
 
 
-def count_sheets(path: Path) -> int:
-    from python_calamine import CalamineWorkbook
-
-    with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
-        return len(book.sheet_names)
-
-
 class _TypedText(str):
     """A cell's text, which also keeps the original number, time or boolean as `value`."""
 

@@ -13,6 +13,7 @@ from scipy import sparse
 from textclf_torch._core.copies import hash_rows, text_hash
 from textclf_torch._core.formatting import count_of, warn
 from textclf_torch._core.groups import group_name
+from textclf_torch._core.limits import NEAR_COPY_SIMILARITY
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.encoding import number_labels, read_labels
 from textclf_torch.evaluation.outcomes import outcomes
@@ -132,7 +133,16 @@ def aligned_outcomes(members: Members) -> list[sparse.csr_array]:
 
 
 def text_keys(members: Members) -> np.ndarray | None:
-    """Return keys that the repeats of an aligned row share, if some system has text hashes."""
+    """Return keys that the copies of an aligned row share, if some system has texts or hashes.
+
+    Texts show near-copies too. Hashes show only exact repeats.
+    """
+    for system, order in members:
+        if system.texts:
+            from textclf_torch._kernels.near_copies import CleanedTexts
+
+            texts = [str(system.texts[row]) for row in order]
+            return CleanedTexts.of(texts).group_keys(NEAR_COPY_SIMILARITY)
     for system, order in members:
         if system.hashes:
             hashes = (system.hashes[row] for row in order)

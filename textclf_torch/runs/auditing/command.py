@@ -91,7 +91,7 @@ def audit(
         Show progress bars.
     **settings
         The settings of `train`, and three more. `similarity` is the share of words and bigrams
-        that near-duplicates have in common, `to_label` limits the rows of to_label.csv, and
+        that near-copies have in common, `to_label` limits the rows of to_label.csv, and
         `significance` is the level of the test for drift.
 
     Examples

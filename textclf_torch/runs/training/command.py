@@ -106,4 +106,5 @@ def _interrupted_settings(folder: Path) -> Values:
     config = read_config("train", folder / run_folder.CONFIG)
     if config.get("train") and "merge_labels" not in config:
         config["merge_labels"] = False
+        config["skip_unlabelled"] = bool(config.get("skip_unlabelled"))
     return old_defaults | config

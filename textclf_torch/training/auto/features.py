@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from textclf_torch._core.limits import MAX_SEARCH_WEIGHTS
 from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.features.ngrams.featurizer import count
 from textclf_torch.settings.ngrams import NgramSettings
@@ -19,7 +20,6 @@ _UNSPACED_CHARACTERS = 2
 _LARGE_CORPUS = 40_000_000
 # From this many rows on, terms that occur in only one text cost time and add no accuracy.
 _MANY_ROWS = 2000
-_MAX_WEIGHTS = 40_000_000
 
 
 def features_for(texts: list[str]) -> NgramSettings:
@@ -44,13 +44,13 @@ def student_features(texts: list[str], n_outputs: int) -> NgramSettings:
     return NgramSettings(
         char_ngrams=characters and (characters if characters[0] == 1 else (3, 4)),
         min_df=2 if len(texts) >= _MANY_ROWS else 1,
-        max_features=_MAX_WEIGHTS // n_outputs,
+        max_features=MAX_SEARCH_WEIGHTS // n_outputs,
     )
 
 
 def pruning_for(counts: Counts, n_outputs: int) -> dict[str, Any]:
     """Return the limits that keep one member's weights within 160 MB."""
-    max_terms = _MAX_WEIGHTS // n_outputs
+    max_terms = MAX_SEARCH_WEIGHTS // n_outputs
     return {
         "min_df": 2 if len(counts) >= _MANY_ROWS else 1,
         "max_features": max_terms if len(counts.terms) > max_terms else None,
