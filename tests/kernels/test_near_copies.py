@@ -75,3 +75,10 @@ def test_a_streams_keys_do_not_depend_on_the_batch():
 def test_long_runs_of_marks_are_normalized_as_python_does(form, characters):
     text = "a" + "".join(characters) * 130
     assert unicode_form(form, text) == unicodedata.normalize(form, text)
+
+
+def test_a_text_that_is_mostly_codes_keeps_their_digits():
+    codes = "w17 w302 w5 w88 w9"
+    keys = copy_keys([codes, f"RT @bo: {codes} #12 https://t.co/a", "w18 w301 w6 w87 w10"])
+    assert keys[0] == keys[1] != keys[2]
+    assert len(set(copy_keys(["order ab12 has now shipped", "order ab34 has now shipped"]))) == 1

@@ -1,9 +1,12 @@
 """Find the texts that are near-copies of each other, in time that is linear in their length.
 
 A text is first cleaned of what varies between copies: a leading "RT", links, @handles, digits and
-punctuation. If that leaves fewer than three words, the whole text is kept instead. Two texts are
-near-copies if their sets of words and word bigrams then have a Jaccard similarity that reaches a
-limit. MinHash proposes the pairs to compare, so a pair that is right at the limit can be missed.
+punctuation. If most of its words are codes such as "w17", those keep their digits. If cleaning
+leaves fewer than three words, the whole text is kept instead.
+
+Two texts are near-copies if their sets of words and word bigrams then have a Jaccard similarity
+that reaches a limit. MinHash proposes the pairs to compare, so a pair that is right at the limit
+can be missed.
 """
 
 import math
@@ -23,6 +26,9 @@ _BANDS, _BAND_CHANCE, _MAX_HASHES = 24, 0.25, 16
 _FEWEST_WORDS = 3
 # The kinds of character. In scripts that have no spaces, each letter is a word of its own.
 _SPACE, _OTHER, _LETTER, _WHOLE_WORD = range(4)
+# The ways to split a text into words: runs of letters, runs of letters and digits that have a
+# letter, or runs of anything but spaces.
+_LETTERS_ONLY, _WITH_DIGITS, _UNCLEANED = range(3)
 # Kernels compare the first bytes of a word with these, as one little-endian number.
 _RT, _WWW, _HTTP, _HTTPS = (
     int.from_bytes(start, "little") for start in (b"rt", b"www.", b"http://", b"https://")
@@ -118,13 +124,14 @@ def _noise_length(data: np.ndarray, start: int, end: int, in_word: bool) -> int:
 
 @kernel
 def _add_words(
-    data: np.ndarray, at: int, end: int, kinds: np.ndarray, cleans: bool, words: np.ndarray
-) -> int:
-    """Hash the words of `data[at:end]` into `words`, and return how many there are.
+    data: np.ndarray, at: int, end: int, kinds: np.ndarray, way: int, words: np.ndarray
+) -> tuple[int, int]:
+    """Hash the words of `data[at:end]` into `words`.
 
-    Unless `cleans` is set, a word is any run of characters between spaces.
+    Returns how many words there are, and how many of them a digit directly follows.
     """
-    count = word = 0
+    count = n_codes = word = 0
+    has_letter, cleans = False, way != _UNCLEANED
     if cleans and end - at > 2 and load(data, at) & 0xFFFF == _RT and data[at + 2] <= 64:
         at += 2
     while at < end:
@@ -139,16 +146,20 @@ def _add_words(
             kind = np.int64(_SPACE if kind == _SPACE else _LETTER)
         elif noise:
             kind, size = np.int64(_OTHER), noise
+        is_digit = (point >= 48) & (point <= 57)
+        in_word = (kind == _LETTER) | (is_digit & (way == _WITH_DIGITS))
         # To avoid a branch, every character stores the current word, and only its end keeps it.
         words[np.uint64(count)] = word
-        count += (word != 0) & (kind != _LETTER)
-        word = ((word ^ point) * 0x01000193 & 0xFFFFFFFF | 0x80000000) * (kind == _LETTER)
+        count += has_letter & ~in_word
+        n_codes += has_letter & is_digit
+        has_letter = (has_letter & in_word) | (kind == _LETTER)
+        word = ((word ^ point) * 0x01000193 & 0xFFFFFFFF | 0x80000000) * in_word
         if kind == _WHOLE_WORD:
             words[count] = point
             count += 1
         at += size
     words[count] = word
-    return count + (word != 0)
+    return count + has_letter, n_codes
 
 
 @kernel
@@ -158,10 +169,10 @@ def _hash_words(
     words = np.empty(len(data), np.uint32)
     bounds, keys = np.zeros(len(offsets), np.int64), np.zeros(len(offsets) - 1, np.uint64)
     for text in range(len(keys)):
-        own, count = words[bounds[text] :], 0
-        for cleans in (True, False):
-            if count < _FEWEST_WORDS:
-                count = _add_words(data, offsets[text], offsets[text + 1], kinds, cleans, own)
+        own, count, n_codes = words[bounds[text] :], 0, 0
+        for way in (_LETTERS_ONLY, _WITH_DIGITS, _UNCLEANED):
+            if 2 * n_codes > count if way == _WITH_DIGITS else count < _FEWEST_WORDS:
+                count, n_codes = _add_words(data, offsets[text], offsets[text + 1], kinds, way, own)
         key = np.uint64(0)
         for i in range(count):
             key = (key ^ (key >> np.uint64(32)) ^ np.uint64(own[i])) * _MULTIPLIER
