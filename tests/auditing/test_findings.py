@@ -159,7 +159,8 @@ def test_columns_are_features_and_tell_copies_apart(audit, topics, write_csv):
     assert [(one["row"], one["words"][0]) for one in found.suspects] == [(0, "[shop = a]")]
     assert found.duplicates == [] and found.findings["leaks"]["rows"] == 0
     names, row = (found.folder / "to_label.csv").read_text().splitlines()
-    assert names.endswith(",audit_margin,file,row,margin,shop") and row.endswith(",0,c")
+    assert names.endswith(",audit_margin,file,row,margin,shop,textclf_chosen")
+    assert row.endswith(",0,c,hard")
 
 
 def test_an_encoder_sees_each_text_once_and_raises_the_score(audit, sample, monkeypatch, tmp_path):

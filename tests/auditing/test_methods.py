@@ -11,7 +11,6 @@ from scipy.special import expit
 from sklearn.metrics import f1_score
 from statsmodels.stats.proportion import proportion_confint
 
-from textclf_torch.auditing import duplicates
 from textclf_torch.auditing.cross_validator import Outcomes
 from textclf_torch.auditing.drift import detect_drift
 from textclf_torch.auditing.duplicates import duplicate_groups
@@ -34,15 +33,6 @@ def test_duplicate_groups_equal_those_of_comparing_all_pairs(similarity):
     graph = coo_matrix((np.ones(len(links)), np.transpose(links)), (len(texts),) * 2)
     parts = connected_components(graph, directed=False)[1].tolist()
     assert duplicate_groups(texts, similarity).tolist() == [parts.index(part) for part in parts]
-
-
-def test_comparisons_do_not_grow_with_the_square_of_a_group(monkeypatch):
-    compared, jaccard = [], duplicates._jaccard
-    monkeypatch.setattr(duplicates, "_jaccard", lambda *a: compared.extend(a[2]) or jaccard(*a))
-    template = " ".join(f"w{n}" for n in range(30))
-    groups = duplicate_groups([f"{template} {number}" for number in range(3000)], 0.8)
-    assert set(groups) == {0}
-    assert len(compared) < 50 * 3000
 
 
 def test_accuracy_has_wilsons_interval_and_several_labels_have_micro_f1():

@@ -82,7 +82,7 @@ def test_the_random_sample_is_apart_from_the_hard_cases_and_serves_as_a_test_set
     new = ["", train[0][0], *fresh, *(text.upper() for text in fresh)]
     found = audit(train, new, to_label=1000)
     drawn, hard = (table(found.folder / name) for name in ("random_sample.csv", "to_label.csv"))
-    assert list(drawn[0]) == ["line", "text", "label", "file", "row"]
+    assert list(drawn[0]) == ["line", "text", "label", "file", "row", "textclf_chosen"]
     assert len(drawn) == found.findings["to_label"]["sample_rows"] == len(fresh) // 5
     assert sorted(one["text"].lower() for one in drawn + hard) == sorted(map(str.lower, fresh))
     assert all(new[int(one["line"]) - 2] == one["text"] and not one["label"] for one in drawn)

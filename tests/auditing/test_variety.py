@@ -27,7 +27,7 @@ def test_rows_are_grouped_by_their_texts_or_by_the_terms_that_decided():
 
 def test_a_pattern_takes_one_place_on_the_page_and_the_full_list_keeps_its_order(audit, topics):
     rows = topics(["cat", "dog", "eel"] * 100)
-    rows += [(f"cat0 cat1 cat2 cat3 cat4 cat5 code{n}", "dog") for n in range(3)]
+    rows += [(f"cat0 cat1 cat2 cat3 cat4 cat5 code{n} note{n}", "dog") for n in range(3)]
     rows[1], rows[2] = (rows[1][0], "eel"), (rows[2][0], "cat")
     found = audit(rows)
     shown = {one["row"]: one["alike"] for one in found.findings["suspects"]["examples"]}

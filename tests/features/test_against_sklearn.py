@@ -18,6 +18,7 @@ from textclf_torch.features.selection import relevance
 def assert_same(ours, theirs, texts):
     """Fit both on most of the texts; compare the names and both matrices, column for column."""
     train = texts[: len(texts) * 2 // 3 + 1]
+    ours.set_params(min_phrase_df=1)
     assert abs(ours.fit_transform(train) - theirs.fit_transform(train)).max() < 1e-5
     assert abs(ours.transform(texts) - theirs.transform(texts)).max() < 1e-5
     names = [name.removeprefix("char:") for name in ours.get_feature_names_out()]
@@ -78,7 +79,11 @@ def test_max_features_keeps_the_most_frequent_and_breaks_ties_by_column(texts):
 
 def test_each_block_has_its_own_unit_norm(texts):
     ours = TextVectorizer(
-        tokenizer="sklearn", char_ngrams=(2, 3), patterns={"b": "!", "a": "C"}, idf=None
+        tokenizer="sklearn",
+        char_ngrams=(2, 3),
+        patterns={"b": "!", "a": "C"},
+        idf=None,
+        min_phrase_df=1,
     )
     shared = {"use_idf": False, "sublinear_tf": True}
     theirs = [

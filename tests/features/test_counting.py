@@ -37,7 +37,12 @@ def normalised(text):
     text = regex.sub(
         "[\u2018-\u201b\u02bc\u00b4\u2032]", "'", regex.sub("[\u201c-\u201f]", '"', text)
     )
-    text = unicodedata.normalize("NFKC", regex.sub("[\xad\ufe0f]", "", text)).lower()
+    text = (
+        unicodedata.normalize("NFKC", regex.sub("[\xad\ufe0f]", "", text))
+        .lower()
+        .replace("i\u0307", "i")
+        .replace("\u0131", "i")
+    )
     return regex.sub(r"\d{7,}", "0000000", text)
 
 
@@ -71,7 +76,9 @@ def test_counts_equal_the_reference_on_seen_and_unseen_texts(train, new, words, 
         return Counter(word_ngrams(text, *words) + character_ngrams(text, *characters))
 
     train = [*train, "a b a b"]
-    vectorizer = TextVectorizer(weighting="counts", word_ngrams=words, char_ngrams=characters)
+    vectorizer = TextVectorizer(
+        weighting="counts", word_ngrams=words, char_ngrams=characters, min_phrase_df=1
+    )
     matrix = vectorizer.fit_transform(train)
     names = vectorizer.get_feature_names_out()
     assert matrix.has_canonical_format
@@ -97,7 +104,7 @@ def test_spans_agree_with_the_counts_and_cover_their_terms(text):
 
 def test_spans_are_offsets_in_the_original_text():
     text = "İ ﬁne Cafe\u0301, see http://a.b"
-    vectorizer = TextVectorizer(patterns={"url": r"http\S+"}).fit([text])
+    vectorizer = TextVectorizer(patterns={"url": r"http\S+"}, min_phrase_df=1).fit([text])
     names = vectorizer.term_names()
     found = {names[column]: text[start:end] for column, start, end in vectorizer.term_spans(text)}
     assert found["fine café"] == "ﬁne Cafe\u0301"

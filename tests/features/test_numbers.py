@@ -23,11 +23,15 @@ LABELS = ["spam", "spam", "spam", "ham"]
 
 @given(
     st.lists(
-        st.lists(st.sampled_from(["1234", "987", "5", "a", " ", "é", "٣٤٥", "\xad"])).map("".join)
+        st.lists(
+            st.sampled_from(["1234", "987", "5", "a", " ", "-", "(", "\u2013", "é", "٣٤٥", "\xad"])
+        ).map("".join)
     )
 )
 def test_the_kernel_folds_as_a_regular_expression_does(texts):
-    expected = [re.sub(r"\d{7,}", "0000000", text.replace("\xad", "")) for text in texts]
+    expected = [
+        re.sub(r"\d([ (\u2013-]{0,3}\d){6,}", "0000000", text.replace("\xad", "")) for text in texts
+    ]
     tokenizer = Tokenizer(NgramSettings(), [])
     assert tokenizer.encode(texts).strings.decode() == expected == tokenizer.normalise(texts)
     for text, folded in zip(texts, expected, strict=True):
@@ -56,7 +60,7 @@ def test_any_long_number_counts_alike_and_is_explained_whole():
     np.testing.assert_array_equal(first, second)
     assert first[1] > model.predict_proba(["ring 555123"])[0, 1]
     spans = model.vectorizer_.term_spans("é 123456789012 now")
-    assert {(start, end) for _, start, end in spans} == {(2, 14), (2, 18), (15, 18)}
+    assert {(start, end) for _, start, end in spans} == {(2, 14), (15, 18)}
 
 
 def test_an_export_holds_no_long_number_and_says_what_it_holds(run):

@@ -31,7 +31,11 @@ def named(vectorizer, matrix):
 def test_pairs_and_first_words_equal_a_plain_count(train, new, window, opening):
     train, new = [*train, "lone"], [*new, "a unseen b"]
     vectorizer = TextVectorizer(
-        weighting="counts", word_ngrams=(1, 1), word_pairs=window, first_words=opening
+        weighting="counts",
+        word_ngrams=(1, 1),
+        word_pairs=window,
+        first_words=opening,
+        min_phrase_df=1,
     )
     expected = [plain_terms(text, window, opening) for text in train]
     assert named(vectorizer, vectorizer.fit_transform(train)) == expected
@@ -44,7 +48,7 @@ def test_pairs_and_first_words_equal_a_plain_count(train, new, window, opening):
 
 def test_a_pair_spans_both_of_its_words():
     text = "Lost my card"
-    vectorizer = TextVectorizer(word_pairs=2).fit([text])
+    vectorizer = TextVectorizer(word_pairs=2, min_phrase_df=1).fit([text])
     names = vectorizer.get_feature_names_out()
     spans = vectorizer.term_spans(text)
     assert [text[a:b] for c, a, b in spans if names[c] == "pair:card lost"] == ["Lost", "card"]

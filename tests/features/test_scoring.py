@@ -31,10 +31,14 @@ tokenizing = st.fixed_dictionaries(
 
 
 def plainly_normalised(text, tokenizer):
+    replacements, lowercase, joins_turkish_i, number_gap = tokenizer.normalizer
     if tokenizer.name == "unicode":
-        text = unicodedata.normalize("NFKC", text.translate(str.maketrans(tokenizer.replacements)))
-    text = text.lower() if tokenizer.lowercase else text
-    return re.sub(r"\d{7,}", "0000000", text) if tokenizer.folds_numbers else text
+        text = unicodedata.normalize("NFKC", text.translate(str.maketrans(dict(replacements))))
+    text = text.lower() if lowercase else text
+    text = text.replace("i\u0307", "i").replace("\u0131", "i") if joins_turkish_i else text
+    if number_gap is None:
+        return text
+    return re.sub(rf"\d([ ().\u2010-\u2013-]{{0,{number_gap}}}\d){{6,}}", "0000000", text)
 
 
 @settings(max_examples=400)

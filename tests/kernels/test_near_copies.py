@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.sparse.csgraph import connected_components
 
 from textclf_torch._core.copies import first_copies, unicode_form
+from textclf_torch._kernels.near_copies import CleanedTexts, _candidate_pairs
 from textclf_torch.data.copies import copy_keys, stream_keys
 
 TWEET = "my flight was cancelled again and nobody at the desk could help"
@@ -82,3 +83,11 @@ def test_a_text_that_is_mostly_codes_keeps_their_digits():
     keys = copy_keys([codes, f"RT @bo: {codes} #12 https://t.co/a", "w18 w301 w6 w87 w10"])
     assert keys[0] == keys[1] != keys[2]
     assert len(set(copy_keys(["order ab12 has now shipped", "order ab34 has now shipped"]))) == 1
+
+
+def test_comparisons_do_not_grow_with_the_square_of_a_group():
+    template = " ".join(f"w{n}" for n in range(30))
+    texts = [f"{template} x{number}" for number in range(3000)]
+    words, bounds, _ = CleanedTexts.of(texts)
+    assert len(set(copy_keys(texts))) == 1
+    assert len(_candidate_pairs(words, bounds[:-1], bounds[1:], 0.8)[0]) < 50 * 3000

@@ -48,8 +48,8 @@ def test_a_run_writes_its_scores_and_nothing_of_its_texts_or_folders(corpus, wri
         for value in ("mail", "chat")
     ]
     text = card(storage.load(Path("run")), run.metrics).decode()
-    worse = "| `channel` | `chat` | 9 | 0.250 [0.100, 0.400] | 0.500 | yes |\n| `channel` | `mail`"
-    assert worse in text and "significantly worse on 1 slice" in text
+    assert "| `channel` | 2 | 1 | 0.250 to 0.250 |" in text and "chat" not in text
+    assert "significantly worse on 1 slice" in text
 
 
 def test_labels_stay_text(corpus, write_csv):
@@ -66,7 +66,11 @@ def test_labels_stay_text(corpus, write_csv):
 def test_an_estimator_says_what_it_knows(corpus, problem):
     features = TextVectorizer(vocabulary=["food1", "sport1"])
     model = TextClassifier(features=features, positive="food", threshold=0.25).fit(*corpus())
-    model.model_.details.few_labels = {"name_weight": 2.0, "unlabelled_texts": 1200}
+    model.model_.details.few_labels = {
+        "name_weight": 2.0,
+        "unlabelled_texts": 1200,
+        "unlabelled_used": True,
+    }
     model.model_.settings["encoder"] = "/home/someone/encoders/mine"
     model.save("text")
     text = Path("text/README.md").read_text()

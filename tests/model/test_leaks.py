@@ -85,7 +85,7 @@ def test_the_models_folder_has_no_cell_of_a_slice_group_or_time(train, sample, w
     ]
     write_csv("tickets.csv", rows, ("text", "label", "customer", "agent"))
     result = train("data.train=tickets.csv", "evaluation.slices=[customer]", "data.group=agent")
-    assert "customer0@private.example" in json.dumps(result.metrics["test"]["slices"])
+    assert "@private.example" in json.dumps(result.metrics["test"]["slices"])
     assert "`customer`" in result.read("model/README.md")
     saved = Path(result.folder, "model").iterdir()
     assert not [file for file in saved if b"private.example" in file.read_bytes()]

@@ -53,7 +53,7 @@ def test_the_example_runs(code, folder, monkeypatch):
         **vars(import_module(code.__module__)),
         **{"TextClassifier": TextClassifier, "TextVectorizer": TextVectorizer},
         **{"texts": TEXTS, "labels": LABELS, "model": TextClassifier().fit(TEXTS, LABELS)},
-        "vectorizer": TextVectorizer().fit(["not bad"]),
+        "vectorizer": TextVectorizer(min_phrase_df=1).fit(["not bad"]),
     }
     test = doctest.DocTestParser().get_doctest(inspect.getdoc(code), names, PUBLIC[code], None, 0)
     failed, _ = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)

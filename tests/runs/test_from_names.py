@@ -42,7 +42,8 @@ def test_a_run_with_no_labels_says_that_it_has_no_score(unscored, sample):
 def test_the_random_sample_is_unseen_and_gives_a_first_score(unscored, run, write_csv, sample):
     drawn, unsure = unscored.table("random_sample.csv"), unscored.table("to_label.csv")
     assert len(drawn) + unscored.metrics["few_labels"]["unlabelled_texts"] == len(sample) + 16
-    assert {row["label"] for row in drawn} == {""} and list(drawn[0]) == ["text", "label", "line"]
+    assert {row["label"] for row in drawn} == {""}
+    assert list(drawn[0]) == ["text", "label", "line", "textclf_chosen"]
     assert all(
         sample[int(row["line"]) - 2][0] == row["text"]
         for row in drawn + unsure

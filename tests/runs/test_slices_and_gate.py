@@ -140,7 +140,7 @@ def test_the_gate_takes_a_tables_columns_and_a_labels_recall(run, write_csv):
 
 def test_a_sweep_and_compare_give_one_table_over_data_sets(run, train, write_csv):
     for name, n_labels in ("a.csv", 6), ("b.csv", 8):
-        write_csv(name, [(f"word{n % n_labels} {name} n{n}", n % n_labels) for n in range(200)])
+        write_csv(name, [(f"word{n % n_labels} {name[0]}0 n{n}", n % n_labels) for n in range(200)])
     sweep = train("-m", "data.train=a.csv,b.csv", "features.max_features=3,2000")
     compared = run("compare", f"runs={sweep.folder}", "bootstrap.resamples=50", folder="compared")
     scores = [json.loads(sweep.read(f"{job}/metrics.json"))["test"]["accuracy"] for job in (0, 2)]
@@ -168,7 +168,7 @@ def test_a_sweep_keeps_its_choice_when_the_test_rows_disagree(sample, write_csv)
     write_csv("validation.csv", [(text, "billing") for text, _ in sample[150:200]])
     files = {part: f"{part}.csv" for part in ("train", "validation", "test")}
     grid = {"class_weight": [None, {"billing": 1e4}]}
-    sweep = runs.sweep(grid, resamples=50, tensorboard=False, **files)
+    sweep = runs.sweep(grid, min_phrase_df=1, resamples=50, tensorboard=False, **files)
     assert sweep.jobs[0].number == 1 and "Its lead did not hold" in sweep.summary()
 
 
@@ -198,7 +198,7 @@ def test_slices_are_tested_in_the_score_of_the_target(moderated):
     assert f"recall {quiet['recall']:.3f}" in run.out and "worse in recall" in run.read(
         "report.html"
     )
-    assert "| macro F1 | recall | worse |" in run.read("model/README.md")
+    assert "| significantly worse | accuracy | recall |" in run.read("model/README.md")
 
 
 def test_the_gate_holds_a_later_model_to_the_first_ones_target(moderated, train, run):

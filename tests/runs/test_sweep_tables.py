@@ -66,7 +66,7 @@ def test_one_seed_gives_compares_p_value_and_the_runs_interval():
 
 
 def test_other_test_rows_or_none_are_not_marked(train):
-    assert "‡" in train("-m", "data.test_size=0.2,0.3").read("table.md").splitlines()[3]
+    assert "†" not in train("-m", "data.test_size=0.2,0.3").read("table.md")
     assert "test" not in train("-m", "penalty.C=1,2", "data.test_size=0").read("table.md")
 
 

@@ -120,7 +120,7 @@ def test_cuda_with_no_gpu_is_a_clear_error(train):
 
 def test_unseen_labels_and_overlap_are_reported(train, files, sample, write_csv):
     held = write_csv("held.csv", [sample[0], ("a new kind of text", "legal")])
-    fresh = [(f"{sample[0][0]} Thanks.", sample[0][1]), ("a new kind of text", "legal")]
+    fresh = [(" ".join(sample[0][0].split()[::-1]), sample[0][1]), ("a new kind of text", "legal")]
     both = f"data.test={held}", f"data.validation={write_csv('fresh.csv', fresh)}"
     result = train(f"data.train={files}/train.csv", *both)
     assert result.metrics["test"]["accuracy"] == result.metrics["validation"]["accuracy"] == 0.5

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.fixtures.exports import assert_same, known_characters
-from textclf_torch import TextClassifier, export, runs
+from textclf_torch import TextClassifier, TextVectorizer, export, runs
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
@@ -56,7 +56,11 @@ CASES = {
 def test_a_small_model_with_many_labels_gives_a_small_export(tmp_path):
     texts = [f"tag{n} word{n} filler{(n + k) % 7}" for n in range(300) for k in range(3)]
     labels = [text.split()[0] for text in texts]
-    model = TextClassifier(max_megabytes=0.03).fit(texts, labels).model_
+    model = (
+        TextClassifier(features=TextVectorizer(min_phrase_df=1), max_megabytes=0.03)
+        .fit(texts, labels)
+        .model_
+    )
     with pytest.warns(DataWarning, match="past `max_megabytes=0.03`"):
         done = write_export(model, tmp_path / "export")
     assert done.megabytes * 1e6 < model.weights.nbytes / 10

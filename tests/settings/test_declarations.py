@@ -61,7 +61,8 @@ def test_a_setting_that_is_added_in_one_place_reaches_the_command_help_and_estim
 
 def test_every_argument_in_python_is_a_setting_of_train():
     arguments = {*TextClassifier().get_params(), *TextVectorizer().get_params()}
-    assert (arguments | set(vars(ReadOptions()))) - set(keys("train")) == {"verbose", "features"}
+    python_only = {"verbose", "features", "trained_decimals"}
+    assert (arguments | set(vars(ReadOptions()))) - set(keys("train")) == python_only
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -10,7 +10,7 @@ NAMES = [f"topic_{first}{second}" for first in "abcde" for second in "abcde"]
 
 
 def rows(n_each):
-    return [(f"about {name} in way{n}", name) for name in NAMES for n in range(n_each)]
+    return [(f"{name} a{n} b{n} c{n} d{n}", name) for name in NAMES for n in range(n_each)]
 
 
 @pytest.mark.parametrize("n_each", [1, 2, 4])

@@ -104,7 +104,8 @@ def test_an_unsupported_target_opens_the_summary_and_is_kept(
         row["predicted"] for row in run("predict", f"model={found.folder}", "input=few.csv").rows
     } == {answer}
     assert outcome in runs.evaluate(found.folder, "few.csv").summary().splitlines()[0]
-    assert runs.export(found.folder, "exported").largest_difference < 1e-4
+    with pytest.raises(InputError, match=f"target_{kind}=0.99"):
+        runs.export(found.folder, "exported")
     lower = train("data.train=few.csv", f"decision.target_{kind}={unmet['best'] - 0.001}")
     assert "unsupported_targets" not in lower.metrics
 

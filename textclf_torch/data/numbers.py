@@ -63,6 +63,8 @@ def read_number(cell: Any, decimal: str) -> float | None:
     signs = list(filter(None, [match["sign"], match["sign2"], match["open"] and "-"]))
     if not (parts := _DIGITS[decimal].fullmatch(match["digits"])) or len(signs) > 1:
         return None
+    if parts["by"] and match["power"]:  # In 1.335e3, the point never separates thousands.
+        return None
     whole, fraction = re.sub(r"\D", "", parts["whole"]), parts["fraction"] or ""
     if not whole + fraction:
         return None

@@ -120,7 +120,7 @@ class TextClassifier(TextSettings, BaseClassifier):
 
         Examples
         --------
-        >>> [term for term, _ in model.top_terms(2)["delivery"]]
+        >>> sorted(term for term, _ in model.top_terms(2)["delivery"])
         ['is', 'parcel']
         """
         return top_terms(self._fitted(), n_terms)

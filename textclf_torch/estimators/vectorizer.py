@@ -48,8 +48,8 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
 
         Examples
         --------
-        >>> TextVectorizer().fit(["not bad"]).n_features_
-        3
+        >>> TextVectorizer().fit(["not bad", "not bad at all"]).n_features_
+        5
         """
         self.fit_transform(texts, y)
         return self
@@ -63,8 +63,8 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
 
         Examples
         --------
-        >>> TextVectorizer().fit_transform(["not bad"]).shape
-        (1, 3)
+        >>> TextVectorizer().fit_transform(["not bad", "not bad at all"]).shape
+        (2, 5)
         """
         return self.fit_counts(self.count(texts), y)
 

@@ -58,7 +58,7 @@ def _rows_and_fit(metrics: dict[str, Any], values: Values) -> dict[str, str]:
         facts["Rows"] += f"; {data['rows_left_out']:,} left out to avoid leaks and repeats"
     too_few = data["train_rows"] and data["too_few_to_test"]
     if too_few and (values["n_folds"] or (values["test_size"] and not data["test_rows"])):
-        facts["Not tested"] = f"{too_few} So no rows were held out."
+        facts["Not tested"] = respell_settings.get()(f"No rows were held out. {too_few}")
     if data["train_rows"] is not None:
         if ways := [way.format(values[role]) for role, way in _SPLITS.items() if values[role]]:
             facts["Splits"] = ", and ".join(ways)
