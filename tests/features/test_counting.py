@@ -37,13 +37,9 @@ def normalised(text):
     text = regex.sub(
         "[\u2018-\u201b\u02bc\u00b4\u2032]", "'", regex.sub("[\u201c-\u201f]", '"', text)
     )
-    text = (
-        unicodedata.normalize("NFKC", regex.sub("[\xad\ufe0f]", "", text))
-        .lower()
-        .replace("i\u0307", "i")
-        .replace("\u0131", "i")
-    )
-    return regex.sub(r"\d{7,}", "0000000", text)
+    text = unicodedata.normalize("NFKC", regex.sub("[\xad\ufe0f]", "", text)).lower()
+    text = regex.sub("i\u0307|\u0131", "i", text)
+    return regex.sub(r"\d([ ().\u2010-\u2013-]{0,3}\d){6,}", "0000000", text)
 
 
 def word_ngrams(text, low, high):

@@ -13,7 +13,7 @@ HEADER = ("title", "text", "team")
 @pytest.fixture(scope="module")
 def table(write_csv, tmp_path_factory):
     """Only the title column predicts the team."""
-    rows = [(f"about {'ab'[n % 2]}", f"x{n % 7} no{n}", "ab"[n % 2]) for n in range(80)]
+    rows = [(f"about {'ab'[n % 2]}", f"x{n % 7} no{n} y{n}", "ab"[n % 2]) for n in range(80)]
     return write_csv(tmp_path_factory.mktemp("table") / "rows.csv", rows, HEADER)
 
 

@@ -1,5 +1,6 @@
 """Learning from label names and unlabelled texts, with a real encoder on the bundled sample."""
 
+import csv
 import warnings
 
 import numpy as np
@@ -221,3 +222,17 @@ def test_short_names_are_used_with_advice_to_describe_them():
     with pytest.warns(DataWarning, match='"no", "w2", "yes".*description'):
         model = classifier().fit(label_names=["yes", "no", "w2", "billing"])
     assert list(model.predict(["yes", "no", "my w2 form"])) == ["yes", "no", "w2"]
+
+
+def test_unlabelled_texts_of_mostly_one_class_do_no_harm(shared_data):
+    with open(shared_data / "trec" / "train.csv", encoding="utf-8", newline="") as file:
+        pairs = [(row["text"], row["label"]) for row in csv.DictReader(file)][:2500]
+    test, rows, rest = zip(*pairs[:500], strict=True), first(pairs[500:1000], 5), pairs[1000:]
+    unlabelled = [text for n, (text, label) in enumerate(rest) if label == "HUM" or n % 40 == 0]
+    texts, labels = map(list, test)
+
+    def accuracy(unlabelled=None, **settings):
+        return TextClassifier(**settings).fit(*rows, unlabelled=unlabelled).score(texts, labels)
+
+    assert accuracy(unlabelled, encoder="small") >= accuracy(encoder="small") - 0.01
+    assert accuracy(unlabelled, encoder="small", encoder_distill=True) >= accuracy() - 0.01

@@ -20,7 +20,9 @@ from textclf_torch.training.rows import LabelledRows
 _FOLDS, _ENOUGH_ROWS = 5, 1000
 # Candidates differ in how sure they are, so each is judged at the best of these temperatures.
 _TEMPERATURES = np.geomspace(1 / 16, 4, 13).tolist()
-MARGIN = 0.0
+# A few rows judge noisily, so the first candidate is kept unless another beats it by this many
+# standard errors. It was chosen on the training rows of TREC, SST-2 and Banking77.
+_MARGIN = 0.5
 
 
 def best_candidate(
@@ -28,7 +30,7 @@ def best_candidate(
 ) -> int:
     """Return the index of the candidate that has the lowest log loss on held-out `rows`.
 
-    `fit_all` fits every candidate on a fold's training rows.
+    `fit_all` fits every candidate on a fold's training rows. The first wins a close call.
     """
     splits = splits_of(rows, settings, min(_FOLDS, len(rows)), settings.seed)
     splits = splits[: -(-_ENOUGH_ROWS // len(splits[0].held))]
@@ -42,7 +44,7 @@ def best_candidate(
     by_candidate = map(np.concatenate, zip(*parts, strict=True))
     losses = np.array([_row_losses(decision, scores, gold, weights) for scores in by_candidate])
     gaps = weights * (losses - losses[0])
-    return int(np.argmin(gaps.sum(1) + MARGIN * gaps.std(1) * len(held) ** 0.5))
+    return int(np.argmin(gaps.sum(1) + _MARGIN * gaps.std(1) * len(held) ** 0.5))
 
 
 def _row_losses(
