@@ -25,8 +25,8 @@ from textclf_torch.runs import compare
 from textclf_torch.runs.messages import USER_ERRORS, describe_error
 from textclf_torch.runs.rows.dataset import Dataset, Workspace
 from textclf_torch.runs.run_folder import refuse_used
-from textclf_torch.runs.training.command import run_plan
-from textclf_torch.runs.training.plan import make_plan
+from textclf_torch.runs.training.command import run_training
+from textclf_torch.runs.training.configuring import training_config
 
 SCORES = ("accuracy", "macro_precision", "macro_recall", "macro_f1", "macro_fbeta")
 
@@ -52,24 +52,26 @@ def column(metrics: dict) -> dict[str, str]:
 def case_study(archive: str, folder: Path, workspace: Workspace) -> None:
     refuse_used(folder)
     shared = [f"data.archive={archive}", "report.tensorboard=false"]
-    plans = [
-        make_plan(
-            invocation_of("train", [f"experiment=newsgroups_{name.lower()}", *shared]).settings(),
-            folder / name,
-        )
-        for name in "AB"
-    ]
+    configs = {}
+    for name in "AB":
+        invocation = invocation_of("train", [f"experiment=newsgroups_{name.lower()}", *shared])
+        configs[folder / name] = training_config(invocation.settings())
     with command_messages("train"):
-        counts = class_counts(workspace.dataset(plans[0].data, plans[0].reading, {}))
-        results = [run_plan(plan, workspace, show_warnings=False).metrics for plan in plans]
+        first = configs[folder / "A"]
+        counts = class_counts(workspace.dataset(first.data, first.reading, {}))
+        runs = (
+            run_training(config, place, workspace, show_warnings=False)
+            for place, config in configs.items()
+        )
+        results = [run.metrics for run in runs if run]
         for note in (note for metrics in results for note in metrics["warnings"]):
             warn(note)
     a, b = map(column, results)
     table = [["", "model A", "model B"], *([name, a[name], b[name]] for name in a)]
     print(*table_lines(counts), "", *table_lines(table), "", sep="\n")
-    comparison = compare([plan.folder for plan in plans], folder)
+    comparison = compare(list(configs), folder)
     print(f"{comparison_summary(comparison)}\n\nReport: {folder / 'report.html'}")
-    print(*(f"Model {plan.folder.name}: {plan.folder / 'report.html'}" for plan in plans), sep="\n")
+    print(*(f"Model {place.name}: {place / 'report.html'}" for place in configs), sep="\n")
 
 
 if __name__ == "__main__":

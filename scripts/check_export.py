@@ -80,7 +80,7 @@ def sample(rows: Corpus, size: int, min_characters: int = 0) -> Corpus:
 
 def compare(folder: Path, precision: str, test: Corpus, python: Path) -> Comparison:
     model = load(folder / "model").model_
-    if block := model.featurizer("encoder"):
+    if block := model.encoder_block:
         block.encoder.precision = "float32"
     expected = model.predict(Inputs(test.texts, columns=test.columns))
     exported = runs.export(folder / "model", folder / precision, precision=precision)

@@ -48,5 +48,6 @@ def _agreement(bench: Bench) -> str:
     train, test = bench.banking77
     classifier = TextClassifier(encoder="small", encoder_precision="float32", device=bench.device)
     exact = classifier.fit(train.texts, train.labels).predict(test.texts)
-    classifier.model_.featurizer("encoder").encoder.precision = "bfloat16"
+    assert classifier.model_.encoder_block
+    classifier.model_.encoder_block.encoder.precision = "bfloat16"
     return f"{np.mean(classifier.predict(test.texts) == exact):.2%}"

@@ -6,7 +6,7 @@ import pytest
 from textclf_torch import load
 from textclf_torch.cli.composition import invocation_of
 from textclf_torch.cli.help import CONF, groups_of
-from textclf_torch.settings.commands import COMMANDS, defaults, from_config, settings_by_name
+from textclf_torch.settings.run_config import COMMANDS, defaults, from_config, settings_by_name
 
 GROUPS = ["data", "features", "model", "penalty", "optimizer", "trainer", "experiment"]
 OPTIONS = [f"{group}={file.stem}" for group in GROUPS for file in sorted(CONF.glob(f"{group}/*"))]
@@ -27,15 +27,15 @@ def test_a_command_with_no_overrides_has_the_declared_defaults(command):
 
 
 @pytest.mark.parametrize("option", OPTIONS)
-def test_every_option_composes_to_a_checked_plan(plan_of, option):
-    plan = plan_of(option)
+def test_every_option_composes_to_a_checked_config(config_of, option):
+    config = config_of(option)
     group, name = option.split("=")
     chosen = {
-        "data": plan.data.data,
-        "features": "hashed" if plan.values["n_buckets"] else plan.values["weighting"],
-        "trainer": plan.settings.device,
-        "experiment": f"{plan.data.data}_{'b' if plan.settings.penalty == 'l1' else 'a'}",
-    }.get(group, getattr(plan.settings, group, None))
+        "data": config.data.data,
+        "features": "hashed" if config.by_name()["n_buckets"] else config.by_name()["weighting"],
+        "trainer": config.fit.device,
+        "experiment": f"{config.data.data}_{'b' if config.fit.penalty == 'l1' else 'a'}",
+    }.get(group, getattr(config.fit, group, None))
     assert name in (chosen, "default")
 
 
@@ -54,10 +54,10 @@ def test_combinations_train_and_beat_the_baseline(train, overrides):
     assert test["accuracy"] > 2 * test["majority_baseline"]["accuracy"]
 
 
-def test_an_experiment_yields_to_the_users_overrides(plan_of):
-    assert plan_of("experiment=newsgroups_b", "penalty.strength=0.001").settings.C is None
-    assert plan_of("experiment=newsgroups_b", "model=naive_bayes").settings.C is None
-    assert plan_of("experiment=null").data.data == "files"
+def test_an_experiment_yields_to_the_users_overrides(config_of):
+    assert config_of("experiment=newsgroups_b", "penalty.strength=0.001").fit.C is None
+    assert config_of("experiment=newsgroups_b", "model=naive_bayes").fit.C is None
+    assert config_of("experiment=null").data.data == "files"
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -68,10 +68,10 @@ def test_help_lists_every_setting_that_the_command_uses(run, command):
     assert listed >= set(groups_of(command))
 
 
-def test_a_custom_optimizer_gets_only_the_arguments_that_were_given(plan_of):
+def test_a_custom_optimizer_gets_only_the_arguments_that_were_given(config_of):
     custom = "optimizer=custom", "optimizer._target_=torch.optim.SGD"
-    assert plan_of(*custom).settings.optimizer == {"_target_": "torch.optim.SGD"}
-    assert plan_of(*custom, "optimizer.momentum=0.9").settings.optimizer["momentum"] == 0.9
+    assert config_of(*custom).fit.optimizer == {"_target_": "torch.optim.SGD"}
+    assert config_of(*custom, "optimizer.momentum=0.9").fit.optimizer["momentum"] == 0.9
 
 
 def test_cfg_shows_the_config_and_runs_nothing(run):
@@ -82,9 +82,9 @@ def test_cfg_shows_the_config_and_runs_nothing(run):
 @pytest.mark.parametrize(
     "name", ["données (1), [old].csv", "a=b ${x}.csv", "it's 数据.CSV", "007", "a\\b#c*.csv"]
 )
-def test_paths_work_as_typed(plan_of, name):
+def test_paths_work_as_typed(config_of, name):
     Path(name).touch()
-    assert plan_of(f"data.train={name}").data.train == name
+    assert config_of(f"data.train={name}").data.train == name
 
 
 def test_odd_paths_through_a_whole_run(run, sample, write_csv, monkeypatch, tmp_path):
@@ -119,12 +119,12 @@ def test_values_arrive_as_typed(override, value):
     assert config_of("train", override)[section][name] == value
 
 
-def test_class_weights_and_patterns_take_any_name(plan_of):
-    plan = plan_of(
+def test_class_weights_and_patterns_take_any_name(config_of):
+    config = config_of(
         "model.class_weight={1:2, café crème:0.5}", r"features.patterns.url=https?://\S+"
     )
-    assert plan.settings.class_weight == {"1": 2, "café crème": 0.5}
-    assert plan.settings.features.patterns == {"url": r"https?://\S+"}
+    assert config.fit.class_weight == {"1": 2, "café crème": 0.5}
+    assert config.fit.features.patterns == {"url": r"https?://\S+"}
 
 
 @pytest.mark.parametrize("word", ["no", "on", "Yes", "010", "1.10"])

@@ -103,7 +103,7 @@ def test_auto_gives_the_cpus_model_and_says_why(auto, corpus, failure, model):
     with pytest.warns(DataWarning, match=f"{cause}.*CPU"):
         found = TextClassifier(model=model).fit(*corpus(60))
     np.testing.assert_array_equal(found.coef_, expected.coef_)
-    assert found.model_.settings["device"] == "auto" and found.model_.details.device == "cpu"
+    assert found.model_.settings.device == "auto" and found.model_.details.device == "cpu"
 
 
 def test_a_card_that_was_named_and_does_not_work_is_refused(auto, corpus):
@@ -218,7 +218,7 @@ def test_an_encoder_trains_predicts_and_explains_on_the_cpu(auto, folder, texts,
     with pytest.warns(DataWarning, match=cause):
         probabilities = load(tmp_path / "model", "auto").predict_proba(texts)
     np.testing.assert_allclose(probabilities, expected.predict_proba(texts), atol=1e-6)
-    encoder = load(tmp_path / "model", "auto").model_.featurizer("encoder").encoder
+    encoder = load(tmp_path / "model", "auto").model_.encoder_block.encoder
     with pytest.warns(DataWarning, match=cause):
         parts = encoder.token_parts(texts[0])[0]
     np.testing.assert_allclose(parts.sum(0), encoder.vectors(texts[:1])[0], atol=1e-5)

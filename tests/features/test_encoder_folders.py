@@ -157,7 +157,7 @@ def test_bfloat16_is_kept_only_if_the_answers_stay_the_same(monkeypatch, tmp_pat
     )
     monkeypatch.setattr(featurizing, "_MAX_PROBABILITY_CHANGE", allowed)
     TextClassifier(encoder=NAME).fit(TEXTS, LABELS).save(tmp_path / "model")
-    assert load(tmp_path / "model").model_.featurizer("encoder").encoder.precision == saved
+    assert load(tmp_path / "model").model_.encoder_block.encoder.precision == saved
 
 
 def test_reading_the_cache_does_not_wait_for_a_writer(tmp_path, monkeypatch):

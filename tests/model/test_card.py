@@ -71,7 +71,7 @@ def test_an_estimator_says_what_it_knows(corpus, problem):
         "unlabelled_texts": 1200,
         "unlabelled_used": True,
     }
-    model.model_.settings["encoder"] = "/home/someone/encoders/mine"
+    model.model_.settings.encoder = "/home/someone/encoders/mine"
     model.save("text")
     text = Path("text/README.md").read_text()
     assert "has no score" in text and "0.25 for `food`" in text and "food1" not in text

@@ -11,7 +11,7 @@ from textclf_torch import audit, compare, predict, train
 from textclf_torch.cli.help import CONF
 from textclf_torch.cli.messages import as_override_value
 from textclf_torch.data import SAMPLE_PATH
-from textclf_torch.settings import commands
+from textclf_torch.settings import run_config
 
 PINNED = json.loads(Path(__file__).with_name("interface.json").read_text("utf-8"))
 
@@ -36,10 +36,10 @@ def resolve(name):
 
 
 def config_keys(command):
-    defaults = commands.defaults(command)
+    defaults = run_config.defaults(command)
     return [
         f"{key.removesuffix('.name')}={as_override_value(defaults[name])}"
-        for name, key in commands.keys(command).items()
+        for name, key in run_config.keys(command).items()
     ]
 
 

@@ -19,7 +19,7 @@ from textclf_torch.features.encoder import tracing
 from textclf_torch.model.thresholds import with_threshold
 from textclf_torch.runs.saved_model import load_text_model
 from textclf_torch.serving.server.app import create_app
-from textclf_torch.settings.commands import with_defaults
+from textclf_torch.settings.run_config import RunConfig
 from textclf_torch.settings.saved_model import ServerSettings
 
 # For each factor, its choices and their settings.
@@ -173,7 +173,7 @@ def test_a_case_trains_and_gives_the_same_labels_however_it_is_used(case, table)
         columns = {name: rows[name] for name in model.model_.other_columns}
         answers = exported.predict_batch(rows["text"], columns=columns or None)
     elif "serve" in case:
-        served = load_text_model(with_defaults("serve", {"model": folder} | moved))
+        served = load_text_model(RunConfig.of("serve", {"model": folder} | moved).saved)
         client = TestClient(create_app(served, ServerSettings(), None), "http://localhost")
         request = {"texts": rows["text"], "columns": {n: rows[n] for n in ("stars", "channel")}}
         answers, explained = (

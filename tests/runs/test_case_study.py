@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from textclf_torch.runs.rows.dataset import Workspace
-from textclf_torch.runs.training.command import run_plan
+from textclf_torch.runs.training.command import run_training
 
 SCORES = ("accuracy", "macro_precision", "macro_recall", "macro_f1", "macro_fbeta")
 PUBLISHED = {"a": (0.648, 0.650, 0.635, 0.636, 0.634), "b": (0.557, 0.619, 0.546, 0.567, 0.550)}
@@ -44,10 +44,10 @@ def test_the_script_gives_the_table_and_a_beats_b(archive, workspace, capsys):
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 @pytest.mark.parametrize("name", "ab")
-def test_minibatch_optimizers_reach_it_untuned(plan_of, archive, workspace, name, optimizer):
+def test_minibatch_optimizers_reach_it_untuned(config_of, archive, workspace, name, optimizer):
     overrides = f"experiment=newsgroups_{name}", f"optimizer={optimizer}", f"data.archive={archive}"
-    plan = plan_of(*overrides, "report.tensorboard=false", "bootstrap.resamples=0")
-    metrics = run_plan(plan, workspace).metrics
+    config = config_of(*overrides, "report.tensorboard=false", "bootstrap.resamples=0")
+    metrics = run_training(config, Path("run"), workspace).metrics
     assert metrics["test"]["accuracy"] == pytest.approx(PUBLISHED[name][0], abs=0.01)
     assert metrics["fit"]["objective"] == pytest.approx(OBJECTIVE[name], rel=0.01)
     assert name == "a" or metrics["fit"]["nonzero_weights"] <= 0.01 * 20 * 20_000

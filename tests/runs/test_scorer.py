@@ -50,7 +50,7 @@ def test_the_pickle_is_small_and_a_process_loads_the_model_once(trained, table, 
     scorer = BatchScorer(trained.folder)
     expected, pickled = scorer(table), pickle.dumps(scorer)
     assert all(pickle.loads(pickled)(table).equals(expected) for _ in range(3))
-    assert len(pickled) < 2000 and len(loads) == 1
+    assert len(pickled) < 5000 and len(loads) == 1
 
 
 def test_it_reads_the_columns_of_training(train, sample, write_csv):

@@ -42,7 +42,7 @@ def real(corpus, save, tmp_path_factory):
     settings = {"numeric": "stars", "categorical": "shop", "encoder_precision": "bfloat16"}
     model = TextClassifier(encoder=NAME, **encoder, **settings).fit(table, labels).model_
     done = runs.export(save(model), tmp_path_factory.mktemp("encoder"))
-    model.featurizer("encoder").encoder.precision = "float32"
+    model.encoder_block.encoder.precision = "float32"
     return model, done
 
 

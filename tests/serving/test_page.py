@@ -119,7 +119,7 @@ def test_the_bias_and_the_missing_columns_are_shown_and_add_up(page, serving, re
         expect(page.locator(".verdict")).to_have_text(re.compile("against this label.* the bias"))
         parts, columns = numbers(page, ".parts"), {"rating": [None], "department": [None]}
         score = reviews.scores(Inputs(["terrible"], columns=columns))[0, 0]
-        flag = reviews.featurizer("columns").names.index("[rating is empty]")
+        flag = reviews.column_block.names.index("[rating is empty]")
         missing = reviews.weights_by_block()[-1][flag, 0] / 2**0.5
         expected = {"Bias": reviews.bias[0], "rating missing": missing, "Score": score}
         assert {name: parts[name] for name in expected} == pytest.approx(expected, abs=0.0051)

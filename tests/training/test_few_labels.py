@@ -145,7 +145,7 @@ def test_several_labels_take_names_and_a_student_but_no_spreading(parts):
     with pytest.raises(InputError, match="spreads one label for each text"):
         classifier().fit(rows, tags, unlabelled=unlabelled)
     student = classifier(encoder_distill=True).fit(rows, tags, unlabelled=unlabelled)
-    assert student.model_.featurizer("encoder") is None
+    assert student.model_.encoder_block is None
     found = student.predict_table(texts).names
     assert np.mean([label in row for label, row in zip(labels, found, strict=True)]) > 0.5
 

@@ -10,9 +10,9 @@ from typing import Any
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from textclf_torch.errors import InputError
-from textclf_torch.runs.config_file import literal
-from textclf_torch.settings.commands import COMMANDS, settings_by_name
+from textclf_torch.runs.run_folder import literal
 from textclf_torch.settings.instantiate import NAMES
+from textclf_torch.settings.run_config import COMMANDS, settings_by_name
 
 # A key means the same kind of value in every command, apart from `model` and the other groups.
 _SETTINGS = {

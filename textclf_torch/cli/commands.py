@@ -12,14 +12,13 @@ from textclf_torch.cli.composition import Invocation
 from textclf_torch.cli.messages import say
 from textclf_torch.errors import InputError
 from textclf_torch.runs.run_folder import CHECKPOINT, REPORT
+from textclf_torch.settings.run_config import under_torchrun
 
 # An error has status 1, and Python's own usage errors have 2.
 _WORSE = 3
 
 
 def train(invocation: Invocation) -> None:
-    from textclf_torch.runs.training.plan import under_torchrun
-
     settings, typed = invocation.settings(), invocation.typed
     # A script may always name both folders.
     unused = typed & {"sweep.metric", "hydra.sweep.dir"}

@@ -31,11 +31,17 @@ from textclf_torch.cli.arguments import (
 from textclf_torch.cli.help import CONF, groups_of, options_of
 from textclf_torch.cli.hints import translated
 from textclf_torch.errors import InputError
-from textclf_torch.runs.config_file import literal
-from textclf_torch.settings.commands import defaults, from_config, keys, settings_by_name, to_config
+from textclf_torch.runs.run_folder import literal
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.settings.instantiate import NAMES, TARGET
 from textclf_torch.settings.models import kind_of
+from textclf_torch.settings.run_config import (
+    defaults,
+    from_config,
+    keys,
+    settings_by_name,
+    to_config,
+)
 
 Config = dict[str, Any]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from textclf_torch.cli.messages import as_override_value, as_overrides
-from textclf_torch.settings.commands import defaults, settings_by_name
+from textclf_torch.settings.run_config import defaults, settings_by_name
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel installs conf/ inside the package, and a checkout has it beside the package.

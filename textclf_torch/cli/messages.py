@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from textclf_torch.runs.messages import collecting_warnings, respell_settings
-from textclf_torch.settings.commands import keys
+from textclf_torch.settings.run_config import keys
 
 _ARGUMENT = re.compile(r"`(\w+)(=([^`]*))?`")
 _PLAIN = re.compile(r"[][\w.,/+-]*")

@@ -283,7 +283,7 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         encoded = encode(gold, model.labels.decode(predictions.decided), self.classes_.tolist())
         options.setdefault("positive", model.positive)
         options.setdefault("min_confidence", model.decision.min_confidence)
-        options.setdefault("out_of_scope", model.settings.get("out_of_scope"))
+        options.setdefault("out_of_scope", model.settings.out_of_scope)
         units = Units.of(len(rows), options.get("groups"), rows.copy_keys(self._settings()))
         options["groups"] = None if units.are_rows else units
         return evaluate(*encoded, predictions.probabilities, **options)

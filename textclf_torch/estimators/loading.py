@@ -7,7 +7,8 @@ from textclf_torch.estimators.matrix import LinearClassifier
 from textclf_torch.estimators.text import TextClassifier
 from textclf_torch.estimators.vectorizer import TextVectorizer
 from textclf_torch.runs.saved_model import load_model
-from textclf_torch.settings.ngrams import check_ngrams
+from textclf_torch.settings.declaration import pick
+from textclf_torch.settings.fit import FitSettings
 
 
 def load(folder: str | Path, device: str = "cpu") -> Any:
@@ -27,10 +28,12 @@ def load(folder: str | Path, device: str = "cpu") -> Any:
     ['delivery']
     """
     model = load_model(folder, device)
-    if model.featurizer("matrix"):
-        return LinearClassifier(**model.settings)._set_model(model)
-    ngrams = model.settings["features"]
-    features = ngrams and TextVectorizer(**vars(check_ngrams(**ngrams)))
+    if model.matrix_block:
+        return LinearClassifier(**vars(pick(FitSettings, vars(model.settings))))._set_model(model)
+    ngrams = model.settings.features
+    features = ngrams and TextVectorizer(**vars(ngrams))
     names = model.columns.get("text", ["text"])
     text = names if len(names) > 1 else names[0]
-    return TextClassifier(**model.settings | {"features": features}, text=text)._set_model(model)
+    return TextClassifier(**vars(model.settings) | {"features": features}, text=text)._set_model(
+        model
+    )

@@ -48,13 +48,14 @@ class LinearClassifier(BaseClassifier):
     @property
     def feature_names_in_(self) -> np.ndarray:
         """The column names, if the model was fitted on a DataFrame."""
-        if (names := self._fitted().featurizer("matrix").names) is None:
+        block = self._fitted().matrix_block
+        if block is None or (names := block.names) is None:
             raise AttributeError("The model was not fitted on named columns.")
         return np.array(names, object)
 
     def _inputs(self, X: Any, reference: Model | Inputs | None) -> Inputs:
         names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
-        training = reference.featurizer("matrix") if isinstance(reference, Model) else reference
+        training = reference.matrix_block if isinstance(reference, Model) else reference
         known = None if training is None else training.names
         matrix = _as_matrix(X)
         if names and known and names != known:

@@ -128,7 +128,9 @@ class TextClassifier(TextSettings, BaseClassifier):
     @property
     def vectorizer_(self) -> TextVectorizer:
         """The fitted n-gram features."""
-        return TextVectorizer.of(self._fitted().featurizer("ngrams"))
+        ngrams = self._fitted().ngram_block
+        assert ngrams
+        return TextVectorizer.of(ngrams)
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. Nested ones such as `features__min_df` work even if features is None."""

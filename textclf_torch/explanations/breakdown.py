@@ -77,7 +77,7 @@ def whole_words(text: str, spans: list[Span]) -> list[Span]:
 
 
 def _column_shares(model: Model, row: Inputs, label: Any, against: Any) -> list[ColumnShare]:
-    if (block := model.featurizer("columns")) is None:
+    if (block := model.column_block) is None:
         return []
     table = model.weights_by_block()[model.featurizers.index(block)]
     values = block.transform(row).toarray()[0]

@@ -34,7 +34,7 @@ def reserved_bytes(model: Model) -> int | None:
 
     A model is pruned before it has scores, so its card is later cut or padded to this size.
     """
-    if (megabytes := model.settings.get("max_megabytes")) is None:
+    if (megabytes := model.settings.max_megabytes) is None:
         return None
     return 200 if megabytes < 0.02 else round(min(max(megabytes * 1e6 / 20, 2000), 10_000))
 
@@ -50,7 +50,7 @@ def require_unedited_card(file: Path) -> None:
 
 def _drafts(sections: CardSections) -> Iterator[str]:
     """Yield the whole card, and then shorter and shorter ones."""
-    kind = "Classifier" if sections.model.featurizer("matrix") else "Text classifier"
+    kind = "Classifier" if sections.model.matrix_block else "Text classifier"
     labels = count_of(len(sections.model.labels), "label")
     head = f"# {kind}\n\nA linear model with {labels}, saved by textclf_torch {_version()}.\n\n"
     for n_rows in _TABLE_ROWS:

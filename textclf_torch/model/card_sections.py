@@ -14,10 +14,9 @@ from textclf_torch._core.formatting import count_of, listing, shorten
 from textclf_torch.evaluation.coverage import NEVER
 from textclf_torch.evaluation.formatting import score_title
 from textclf_torch.model.model import Model
-from textclf_torch.settings.commands import plain
 from textclf_torch.settings.declaration import settings_of
-from textclf_torch.settings.fit import TextSettings
 from textclf_torch.settings.ngrams import NgramSettings
+from textclf_torch.settings.run_config import plain
 
 _ROLES = {"train": "Training", "validation": "Validation", "test": "Test"}
 # These settings may list words of the training texts.
@@ -75,7 +74,7 @@ class CardSections:
             yield "It learnt from the names or descriptions of its labels."
         if n_texts := few.get("unlabelled_used") and few["unlabelled_texts"]:
             yield f"It learnt from {count_of(n_texts, 'unlabelled text')}, which a model labelled."
-        if model.settings.get("encoder_distill"):
+        if model.settings.encoder_distill:
             yield "It was distilled from a model with an encoder, and needs no encoder itself."
         for role, names in model.columns.items():
             if names:
@@ -188,18 +187,16 @@ class CardSections:
             yield "Its rows could not support the target, so it answers no row."
         elif least:
             yield f"It abstains below a confidence of {least:.4g}."
-        for key in "precision", "recall", "accuracy":
-            if (target := model.settings.get(f"target_{key}")) is not None:
-                yield f"It was tuned on held-out rows for a target {key} of {target:g}."
-        if (label := model.settings.get("out_of_scope")) is not None:
+        for metric, target in model.settings.targets.by_metric().items():
+            yield f"It was tuned on held-out rows for a target {metric} of {target:g}."
+        if (label := model.settings.out_of_scope) is not None:
             yield f"The label {_code(label)} wins when no other label scores high enough."
 
     def _settings(self) -> str:
         settings, rows = self.model.settings, []
-        ngrams = settings.get("features") or {}
-        for record, values in (TextSettings, settings), (NgramSettings, ngrams):
+        for record in settings, settings.features or NgramSettings():
             for one in settings_of(record):
-                value = plain(values.get(one.name, one.default))
+                value = plain(getattr(record, one.name))
                 if one.key and (value != plain(one.default) or one.name == "model"):
                     rows.append([_code(one.key.removesuffix(".name")), _setting(one.name, value)])
         table = _table(["setting", "value"], rows, len(rows))
@@ -208,10 +205,10 @@ class CardSections:
     def _limits(self) -> Iterator[str]:
         model, test = self.model, self._test
         yield "It may do worse on rows from another source, language or time than its own."
-        if not model.labels.multilabel and model.settings.get("out_of_scope") is None:
+        if not model.labels.multilabel and model.settings.out_of_scope is None:
             yield "It has no answer for a row that fits none of its labels."
-        blended = model.settings["model"] == "auto" and not self._few_labels
-        if not (blended or model.settings.get("calibrate")):
+        blended = model.settings.model == "auto" and not self._few_labels
+        if not (blended or model.settings.calibrate):
             yield "Its probabilities were not calibrated."
         if worse := sum(bool(one["worse"]) for one in test.get("slices") or ()):
             yield f"It is significantly worse on {count_of(worse, 'slice')}."
@@ -223,7 +220,7 @@ class CardSections:
             yield f"Copies of training rows flatter the test scores: the test rows have {copies:,}."
         if not model.result.converged:
             yield "Training stopped before it converged."
-        if model.featurizer("ngrams") or model.featurizer("columns"):
+        if model.ngram_block or model.column_block:
             yield "This card has no training text, but the other files may hold its words."
 
 

@@ -19,8 +19,12 @@ from textclf_torch.features.base import Featurizer, Inputs
 from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
 from textclf_torch.model.decision import Decision
 from textclf_torch.model.predictions import Predictions
+from textclf_torch.settings.fit import TextSettings
 
 if TYPE_CHECKING:
+    from textclf_torch.features.columns import ColumnFeaturizer
+    from textclf_torch.features.encoder.featurizer import EncoderFeaturizer
+    from textclf_torch.features.matrix import MatrixFeaturizer
     from textclf_torch.solvers.linear import SparseLinear
     from textclf_torch.training.thresholds import UnsupportedTarget
 
@@ -74,7 +78,8 @@ class FitDetails:
 class Model:
     """scores = features @ weights + bias, with float32 weights of shape (features, outputs).
 
-    `settings` are the estimator's arguments, and `columns` the training file's columns by role.
+    `settings` are those of the fit, in which a user's own optimizer or loss is only described.
+    `columns` has the names of the training file's columns by their role, such as "text".
     `layer` is an `nn.Linear` with the weights on a GPU. If it is set, prediction runs there.
     A pruned model's n-gram weights are multiples of `weight_step`, and are saved packed.
     """
@@ -85,7 +90,7 @@ class Model:
     labels: LabelSet
     decision: Decision
     result: FitResult
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: TextSettings = field(default_factory=TextSettings)
     columns: dict[str, list[str]] = field(default_factory=dict)
     details: FitDetails = field(default_factory=FitDetails)
     layer: "SparseLinear | None" = None
@@ -95,9 +100,28 @@ class Model:
         # The weights are on the host too, so a pickle opens on a machine with no GPU.
         return vars(self) | {"layer": None}
 
-    def featurizer(self, kind: str) -> Any:
-        """Return the featurizer of one kind, or None if the model has none."""
-        return next((one for one in self.featurizers if one.kind == kind), None)
+    @property
+    def ngram_block(self) -> NgramFeaturizer | None:
+        """The featurizer of n-grams, if the model has one."""
+        return self._block("ngrams")
+
+    @property
+    def encoder_block(self) -> "EncoderFeaturizer | None":
+        """The featurizer that runs a pretrained encoder, if the model has one."""
+        return self._block("encoder")
+
+    @property
+    def column_block(self) -> "ColumnFeaturizer | None":
+        """The featurizer of numeric and categorical columns, if the model has one."""
+        return self._block("columns")
+
+    @property
+    def matrix_block(self) -> "MatrixFeaturizer | None":
+        """The only featurizer of a `LinearClassifier`, which takes a matrix in place of texts."""
+        return self._block("matrix")
+
+    def _block(self, kind: str) -> Any:
+        return next((block for block in self.featurizers if block.kind == kind), None)
 
     @property
     def other_columns(self) -> dict[str, str]:
@@ -108,7 +132,7 @@ class Model:
     @property
     def decimals(self) -> dict[str, str]:
         """The decimal mark that each numeric column had in the training file, where it had one."""
-        block = self.featurizer("columns")
+        block = self.column_block
         return block.decimals if block else {}
 
     def weights_by_block(self) -> list[np.ndarray]:
@@ -134,26 +158,26 @@ class Model:
     @property
     def threshold_label(self) -> int | None:
         """The position of the one label that the user named, or that a lone threshold is for."""
-        if (named := self.settings.get("positive")) is not None:
+        if (named := self.settings.positive) is not None:
             return self.labels.index(named, "`positive`")
         return self.decision.positive if self.thresholds and not self.labels.multilabel else None
 
     @property
     def target_metric(self) -> str | None:
         """The score that the thresholds were tuned to reach: "precision", "recall" or None."""
-        aimed = (key for key in ("precision", "recall") if self.settings.get(f"target_{key}"))
-        return next(aimed, None)
+        target = self.settings.targets.for_label
+        return target.metric if target else None
 
     @property
     def positive(self) -> str | None:
         """A binary model's positive label, if the user named one or the model has a threshold."""
-        chosen = self.decision.thresholds is not None or self.settings.get("positive") is not None
+        chosen = self.decision.thresholds is not None or self.settings.positive is not None
         position = self.decision.positive if chosen and self.decision.link == "binary" else None
         return None if position is None else self.labels.names[position]
 
     def inputs(self, texts: Texts, columns: Mapping[str, Sequence[Any]]) -> Inputs:
         """Return rows to predict for. Packed texts become strings only for an encoder."""
-        if isinstance(texts, PackedTexts) and not self.featurizer("encoder"):
+        if isinstance(texts, PackedTexts) and not self.encoder_block:
             return Inputs(packed=texts, columns=columns)
         return Inputs(list(texts), columns=columns)
 
@@ -185,7 +209,7 @@ class Model:
             return self._score_with(None, inputs.on_host())
 
         # A loaded model has no `details.device`, and is on a GPU only if the user named that GPU.
-        automatic = self.details.device is not None and self.settings.get("device") == "auto"
+        automatic = self.details.device is not None and self.settings.device == "auto"
         return with_cpu_fallback(
             lambda: self._score_with(self.layer, inputs), on_cpu, allowed=automatic
         )

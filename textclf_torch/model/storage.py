@@ -33,7 +33,9 @@ from textclf_torch.model.files import (
 )
 from textclf_torch.model.model import FitResult, Model
 from textclf_torch.model.packing import pack, unpack
-from textclf_torch.settings.ngrams import OLD_FORMAT_VALUES
+from textclf_torch.settings.declaration import pick
+from textclf_torch.settings.fit import FitSettings, TextSettings
+from textclf_torch.settings.ngrams import OLD_FORMAT_VALUES, check_ngrams
 
 FORMAT_VERSION = 4
 # A saved model can name only these classes, by `Featurizer.kind`. Each is imported on first use.
@@ -66,8 +68,8 @@ def save(model: Model, folder: Path) -> None:
                 raise OSError(f"Could not write {folder / name}: {error}") from None
             # safetensors makes its files readable by their owner alone.
             (draft / name).chmod((draft / DESCRIPTION).stat().st_mode)
-        if model.settings.get("encoder_copy"):
-            model.featurizer("encoder").copy_to(draft / ENCODER)
+        if model.settings.encoder_copy and model.encoder_block:
+            model.encoder_block.copy_to(draft / ENCODER)
 
 
 def size(model: Model) -> int:
@@ -82,10 +84,6 @@ def size(model: Model) -> int:
 
 def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
     """Return the text of model.json, and the arrays of each other file."""
-    settings = dict(model.settings)
-    if isinstance(settings.get("class_weight"), Mapping):
-        # Save pairs, since JSON would turn a label that is a number into text.
-        settings["class_weight"] = list(settings["class_weight"].items())
     packed = pack(model)
     files = {
         WEIGHTS: packed or {"weight": np.ascontiguousarray(model.weights.T), "bias": model.bias}
@@ -95,8 +93,8 @@ def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
         blocks[featurizer.kind], arrays = featurizer.state()
         if arrays:
             files.setdefault(FEATURES, {}).update(arrays)
-    if settings.get("encoder_copy"):
-        blocks["encoder"]["copy"] = model.featurizer("encoder").digest()
+    if model.settings.encoder_copy and model.encoder_block:
+        blocks["encoder"]["copy"] = model.encoder_block.digest()
     if packed:
         files = {name + GZIP: arrays for name, arrays in files.items()}
     description = {
@@ -106,7 +104,7 @@ def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
         "features": blocks.pop("ngrams", None),
         "blocks": blocks,
         "columns": model.columns,
-        "settings": settings,
+        "settings": _settings_as_json(model),
         "fit": vars(model.result) | {"curves": {}},
         "crc32": {name: _checksum(arrays) for name, arrays in files.items()},
     }
@@ -160,19 +158,39 @@ def _restore(folder: Path, description: dict[str, Any]) -> Model:
     decision.decide(trial)
     if weight.shape != (len(bias), sum(one.n_features for one in featurizers)):
         raise ValueError("its features and weights do not fit together.")
-    settings = description["settings"] | {"verbose": False}
-    if settings.get("features"):
-        settings["features"] = OLD_FORMAT_VALUES | settings["features"]
-    if isinstance(settings["class_weight"], list):
-        settings["class_weight"] = dict(settings["class_weight"])
+    settings = _settings_from_json(description["settings"])
     # NumPy's own copy is on huge pages, where scoring finds a weight sooner.
     weights, result = np.array(weight.T, np.float32, order="C"), FitResult(**description["fit"])
     columns = description["columns"]
     model = Model(featurizers, weights, bias, labels, decision, result, settings, columns)
-    if digest := blocks.get("encoder", {}).get("copy"):
-        model.featurizer("encoder").encoder.copy = folder.resolve() / ENCODER, digest
+    if model.encoder_block and (digest := blocks["encoder"].get("copy")):
+        model.encoder_block.encoder.copy = folder.resolve() / ENCODER, digest
     model.weight_step = float(files[WEIGHTS]["step"][0]) if suffix else None
     return model
+
+
+def _settings_as_json(model: Model) -> dict[str, Any]:
+    """Return the arguments of the estimator that the model loads as."""
+    settings = vars(
+        pick(FitSettings, vars(model.settings)) if model.matrix_block else model.settings
+    )
+    changes: dict[str, Any] = {}
+    if model.settings.features:
+        changes["features"] = vars(model.settings.features)
+    if isinstance(model.settings.class_weight, Mapping):
+        # Save pairs, since JSON would turn a label that is a number into text.
+        changes["class_weight"] = list(model.settings.class_weight.items())
+    return settings | changes
+
+
+def _settings_from_json(saved: dict[str, Any]) -> TextSettings:
+    settings = TextSettings(**saved)
+    settings.verbose = False
+    if features := saved.get("features"):
+        settings.features = check_ngrams(**OLD_FORMAT_VALUES | features)
+    if isinstance(saved["class_weight"], list):
+        settings.class_weight = dict(saved["class_weight"])
+    return settings
 
 
 def _read(file: Path, checksum: int) -> dict[str, np.ndarray]:

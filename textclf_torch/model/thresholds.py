@@ -12,8 +12,6 @@ from textclf_torch.errors import InputError
 from textclf_torch.evaluation.coverage import NEVER
 from textclf_torch.model.model import Model
 
-_TARGETS = "target_precision", "target_recall", "target_accuracy"
-
 
 def with_threshold(model: Model, threshold: float | None, positive: Any) -> Model:
     """Return a model that decides as if it had been trained with these two settings.
@@ -28,9 +26,10 @@ def with_threshold(model: Model, threshold: float | None, positive: Any) -> Mode
             return model
         if not labels.binary or model.thresholds:
             raise InputError("This `positive` has no threshold of its own. Give `threshold` too.")
-        changed = {"positive": positive}
         decision = replace(decision, positive=label)
-        return replace(model, decision=decision, settings=model.settings | changed)
+        return replace(
+            model, decision=decision, settings=replace(model.settings, positive=positive)
+        )
     if labels.multilabel:
         thresholds = np.array([model.thresholds.get(name, 0.5) for name in labels.names])
         thresholds[slice(None) if label is None else label] = threshold
@@ -38,7 +37,7 @@ def with_threshold(model: Model, threshold: float | None, positive: Any) -> Mode
     else:
         label = _evident_class(labels) if label is None else label
         decision = replace(decision, thresholds=np.array([float(threshold)]), positive=label)
-    if (accuracy := model.settings.get("target_accuracy")) is not None:
+    if (accuracy := model.settings.target_accuracy) is not None:
         warn(
             "The model still abstains at the confidence that was tuned with its own threshold, "
             f"so it may miss the accuracy of {accuracy:g} that it was trained for."
@@ -46,8 +45,14 @@ def with_threshold(model: Model, threshold: float | None, positive: Any) -> Mode
     elif decision.min_confidence == NEVER:
         # The model answered no row only because its rows could not support a target for recall.
         decision = replace(decision, min_confidence=None)
-    changed = {"threshold": threshold, "positive": None if label is None else labels.names[label]}
-    settings = model.settings | dict.fromkeys(_TARGETS) | changed
+    settings = replace(
+        model.settings,
+        threshold=threshold,
+        positive=None if label is None else labels.names[label],
+        target_precision=None,
+        target_recall=None,
+        target_accuracy=None,
+    )
     return replace(model, decision=decision, settings=settings)
 
 

@@ -23,18 +23,15 @@ from textclf_torch.evaluation.slicing import text_lengths
 from textclf_torch.report import paper
 from textclf_torch.report.comparison_pages import write_comparison_report
 from textclf_torch.runs import run_folder
-from textclf_torch.runs.config_file import absolute, read_config, to_yaml
 from textclf_torch.runs.rows.sources import texts_by_hash
 from textclf_torch.settings.command_settings import (
     TEXT_LENGTH,
-    BootstrapSettings,
     CompareSettings,
-    required,
     slice_columns,
 )
-from textclf_torch.settings.commands import keys, with_defaults
+from textclf_torch.settings.declaration import required
+from textclf_torch.settings.run_config import RunConfig, keys
 
-_TEST_SETTINGS = "metric", "label", "fail_if_worse", "correction", "alpha"
 _CHANGES_HEADER = ("baseline", "system", "change", *ChangedRow._fields)
 
 
@@ -56,8 +53,8 @@ def compare(runs: Any = None, folder: Any = None, **settings: Any) -> Comparison
     >>> compare(["outputs/tickets", "outputs/tickets"]).pairs[0].significant
     False
     """
-    values = with_defaults("compare", settings | {"runs": runs})
-    request, bootstrap = CompareSettings.of(values), BootstrapSettings.of(values)
+    config = RunConfig.of("compare", settings | {"runs": runs})
+    request = config.compare
     options = ReadOptions(label_separator=request.label_separator, encoding=request.encoding)
     folder = run_folder.choose(folder, "compare")
     listed = required(request.runs, "runs", "[DIR,DIR]")
@@ -65,18 +62,26 @@ def compare(runs: Any = None, folder: Any = None, **settings: Any) -> Comparison
     paths = _by_unique_name(path for one in listed for path in _system_paths(one))
     if len(paths) < 2:
         raise InputError("There must be two or more systems to compare, as in `runs=[DIR,DIR]`.")
-    config = to_yaml("compare", values | {"runs": absolute(listed)})
     run_folder.refuse_used(folder)
     systems = _read_systems(paths, options, request)
-    test = {name: values[name] for name in _TEST_SETTINGS}
-    comparison = evaluation.compare(systems.values(), **test, **bootstrap.arguments)
+    comparison = evaluation.compare(
+        systems.values(),
+        metric=request.metric,
+        label=request.label,
+        fail_if_worse=request.fail_if_worse,
+        correction=request.correction,
+        alpha=request.alpha,
+        **config.scoring.arguments,
+    )
     _add_texts(comparison.changes, systems, paths)
     tables = []
     if comparison.data_sets:
         trained = {name: _training_settings(path) for name, path in paths.items()}
         comparison = replace(comparison, data_sets=data_sets.of_comparison(comparison, trained))
         tables = [run_folder.LATEX, run_folder.MARKDOWN]
-    with run_folder.claiming(folder, config, also=[run_folder.CHANGES, *tables]):
+    with run_folder.claiming(
+        folder, run_folder.to_yaml(config), also=[run_folder.CHANGES, *tables]
+    ):
         if comparison.data_sets:
             write_paper_tables(folder, [paper.of_data_sets(comparison.data_sets)])
         with replacing(folder / run_folder.REPORT) as draft:
@@ -150,11 +155,10 @@ def _read_systems(
 
 def _training_settings(path: Path) -> dict[str, str]:
     """Return a run's settings by their keys, or none if it is not a training run."""
-    with suppress(InputError, OSError, AttributeError):
-        values = read_config("train", path / run_folder.CONFIG)
-        known = {name: key.removesuffix(".name") for name, key in keys("train").items()}
-        return {known[name]: str(value) for name, value in values.items()}
-    return {}
+    if (config := run_folder.config_of(path)) is None:
+        return {}
+    values = config.by_name()
+    return {key.removesuffix(".name"): str(values[name]) for name, key in keys("train").items()}
 
 
 def read_system(

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -10,18 +11,21 @@ from textclf_torch.data import Corpus, ReadOptions
 from textclf_torch.data.corpus import LabelForm
 from textclf_torch.data.newsgroups import load_newsgroups
 from textclf_torch.runs import run_folder
-from textclf_torch.runs.config_file import absolute, to_yaml
 from textclf_torch.runs.messages import collecting_warnings
-from textclf_torch.runs.rows.dataset import OtherColumns, absolute_paths, iter_test, read_held_out
+from textclf_torch.runs.rows.dataset import OtherColumns, iter_test, read_held_out, require_sources
 from textclf_torch.runs.rows.in_memory import accepts_tables
 from textclf_torch.runs.rows.row_columns import checked_slices, columns_present
-from textclf_torch.runs.saved_model import load_text_model, training_columns, with_training_hint
-from textclf_torch.settings.command_settings import ScoringSettings, required
-from textclf_torch.settings.commands import with_defaults
+from textclf_torch.runs.saved_model import (
+    load_text_model,
+    options_like_training,
+    with_training_hint,
+)
 from textclf_torch.settings.data import TRAINING_ONLY, DataSettings
-from textclf_torch.settings.declaration import pick
+from textclf_torch.settings.declaration import required
+from textclf_torch.settings.run_config import RunConfig
 
 if TYPE_CHECKING:
+    from textclf_torch.model.model import Model
     from textclf_torch.runs.results.run import Run
 
 
@@ -45,40 +49,44 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
     >>> evaluate("outputs/tickets", "tickets.csv").evaluation.rows
     300
     """
-    values = with_defaults("evaluate", settings | {"model": model, "test": test})
-    data, scoring = DataSettings.of(values), ScoringSettings.of(values)
+    config = RunConfig.of("evaluate", settings | {"model": model, "test": test})
     folder = run_folder.choose(folder, "evaluate")
-    refuse_non_default(data, TRAINING_ONLY, "in evaluate", "Name the labelled texts with `test=`.")
-    # This checks the options before the model is loaded.
-    checked_slices(scoring.slices, data, pick(ReadOptions, values))
+    fix = "Name the labelled texts with `test=`."
+    refuse_non_default(config.data, TRAINING_ONLY, "in evaluate", fix)
+    checked_slices(config.scoring.slices, config.data, config.reading)
     with collecting_warnings() as notes:
-        loaded = load_text_model(values)
-        values |= {"model": absolute(values["model"]), **absolute_paths(data)}
-        values["trained_decimals"] = loaded.decimals
-        if not data.newsgroups:
-            roles = [role for role in ("text", "label") if role not in settings]
-            values |= training_columns(loaded, required(data.test, "test", "FILE"), values, roles)
-            if "group" not in settings and not data.streaming:
-                group_column = dict.fromkeys(loaded.columns.get("group", ()), "group")
-                present = columns_present(data.test, pick(ReadOptions, values), group_column)
-                values["group"] = next(iter(present), None)
-        with run_folder.claiming(folder, to_yaml("evaluate", values)):
+        loaded = load_text_model(config.saved)
+        require_sources(config.data)
+        if not config.data.newsgroups:
+            config = _with_training_columns(config, loaded)
+        with run_folder.claiming(folder, run_folder.to_yaml(config)):
             from textclf_torch.features.base import Inputs
             from textclf_torch.runs.results.run import write_results
             from textclf_torch.runs.results.tensorboard import tracking
             from textclf_torch.runs.results.trained import Trained
 
-            started, options = time.perf_counter(), pick(ReadOptions, values)
+            started, data, options = time.perf_counter(), config.data, config.reading
             like = LabelForm(loaded.labels.multilabel, classes=tuple(loaded.labels.names))
-            with with_training_hint(values["model"], options, "evaluate"):
-                other = checked_slices(scoring.slices, data, options)
-                other |= DataSettings.of(values).row_columns | loaded.other_columns
+            with with_training_hint(config.saved.folder, options, "evaluate"):
+                other = checked_slices(config.scoring.slices, data, options)
+                other |= data.row_columns | loaded.other_columns
                 rows = _test_rows(data, options, like, other)
             batches = ((part, Inputs(part.texts, columns=part.columns)) for part in rows)
             seconds = {"read": time.perf_counter() - started, "features": 0.0, "fit": 0.0}
-            with tracking(folder, scoring) as tracker:
+            with tracking(folder, config.scoring) as tracker:
                 trained = Trained(loaded, batches, seconds)
-                return write_results(trained, "evaluate", values, folder, notes, tracker)
+                return write_results(trained, config, folder, notes, tracker)
+
+
+def _with_training_columns(config: RunConfig, model: "Model") -> RunConfig:
+    """Use training's columns of texts, labels and groups, unless the user named others."""
+    data, test = config.data, required(config.data.test, "test", "FILE")
+    roles = [role for role in ("text", "label") if role not in config.given]
+    reading = options_like_training(model, test, config.reading, roles)
+    if "group" not in config.given and not data.streaming:
+        group_column = dict.fromkeys(model.columns.get("group", ()), "group")
+        data = replace(data, group=next(iter(columns_present(test, reading, group_column)), None))
+    return replace(config, data=data, reading=reading)
 
 
 def _test_rows(

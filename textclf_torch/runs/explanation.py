@@ -8,8 +8,7 @@ from textclf_torch.data.readers.request import normalize_name
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs, as_texts
 from textclf_torch.runs.saved_model import load_text_model
-from textclf_torch.settings.commands import with_defaults
-from textclf_torch.settings.saved_model import ExplainSettings
+from textclf_torch.settings.run_config import RunConfig
 
 if TYPE_CHECKING:
     from textclf_torch.explanations.terms import ExplainedPrediction, TopTerms
@@ -34,8 +33,8 @@ def explain(
     >>> explain("outputs/tickets", "Where is my parcel?").predicted
     'delivery'
     """
-    values = with_defaults("explain", settings | {"model": model, "text": text})
-    request, loaded = ExplainSettings.of(values), load_text_model(values)
+    config = RunConfig.of("explain", settings | {"model": model, "text": text})
+    request, loaded = config.explain, load_text_model(config.saved)
 
     from textclf_torch.explanations.terms import TopTerms, explain_prediction, top_terms
 

@@ -11,13 +11,11 @@ from textclf_torch.data.reading import iter_unlabelled
 from textclf_torch.data.sources import find_files
 from textclf_torch.errors import InputError
 from textclf_torch.model.files import find_model
-from textclf_torch.runs.config_file import read_config
 from textclf_torch.runs.messages import collecting_warnings
-from textclf_torch.runs.run_folder import CONFIG, is_run_output
-from textclf_torch.runs.saved_model import load_text_model, training_columns
-from textclf_torch.settings.command_settings import required
-from textclf_torch.settings.commands import with_defaults
-from textclf_torch.settings.declaration import pick
+from textclf_torch.runs.run_folder import config_of, is_run_output
+from textclf_torch.runs.saved_model import load_text_model, options_like_training
+from textclf_torch.settings.declaration import required
+from textclf_torch.settings.run_config import RunConfig
 from textclf_torch.settings.saved_model import ExportSettings
 
 if TYPE_CHECKING:
@@ -74,9 +72,8 @@ def export(
     """
     given = {"model": model, "output": output, "overwrite": overwrite, "precision": precision}
     given |= {"input": input, "encoder": encoder, "threshold": threshold, "positive": positive}
-    values = with_defaults("export", given)
-    request = ExportSettings.of(values)
-    saved = find_model(required(request.model, "model", "DIR"))
+    config = RunConfig.of("export", given)
+    request, saved = config.export, find_model(config.saved.folder)
     folder = expand_home(required(request.output, "output", "DIR"))
     if is_run_output(folder):
         raise InputError(f"{folder} is part of a model or a run. Choose another `output`.")
@@ -86,12 +83,12 @@ def export(
     from textclf_torch.serving.export.folder import write_export
     from textclf_torch.serving.usefulness import require_answers
 
-    loaded, rows = load_text_model(values), None
+    loaded, rows = load_text_model(config.saved), None
     require_answers(loaded)
     if input is not None:
-        options = pick(ReadOptions, training_columns(loaded, input, {}, ["text"]))
+        options = options_like_training(loaded, input, config.reading, ["text"])
         rows = _draw_rows(loaded, input, options)
-    elif request.precision == "int8" and loaded.featurizer("encoder"):
+    elif request.precision == "int8" and loaded.encoder_block:
         rows = _rows_of_run(loaded, saved.parent)
     return write_export(loaded, folder, request.overwrite, request.precision, rows)
 
@@ -99,12 +96,12 @@ def export(
 def _rows_of_run(model: "Model", run: Path) -> "RealRows | None":
     """Return rows of the first file of the run's config.yaml that is still on this machine."""
     # A model may have been moved away from its run, and a run away from its files.
-    with suppress(InputError, OSError, AttributeError), collecting_warnings(shown=False):
-        config = read_config("train", run / CONFIG)
-        for path in filter(None, map(config.get, ("test", "validation", "train"))):
-            with suppress(InputError, OSError):
-                if _is_on_disk(path):
-                    return _draw_rows(model, path, pick(ReadOptions, config))
+    if (config := config_of(run)) is None:
+        return None
+    for path in filter(None, (config.data.test, config.data.validation, config.data.train)):
+        with suppress(InputError, OSError), collecting_warnings(shown=False):
+            if _is_on_disk(path):
+                return _draw_rows(model, path, config.reading)
     return None
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -9,11 +10,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
 from textclf_torch._core.atomic import replacing
 from textclf_torch._core.cache_folder import expand_home
 from textclf_torch._core.validation import format_setting
 from textclf_torch.errors import DivergenceError, InputError
 from textclf_torch.model.files import DESCRIPTION, MODEL, SUMMARY, WEIGHTS
+from textclf_torch.settings.run_config import RunConfig, from_config, plain, to_config
 
 CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.json", "predictions.csv"
 REPORT, TENSORBOARD = "report.html", "tensorboard"
@@ -29,6 +35,35 @@ _OUTPUTS = (*_RUN_FILES, COMPARISON, AUDIT, SUMMARY, SWEEP_CONFIG)
 def choose(folder: Any, command: str) -> Path:
     """Return the folder that was asked for, or else a new one in outputs/."""
     return expand_home(folder or f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}_{command}")
+
+
+def to_yaml(config: RunConfig) -> str:
+    """Return the text of a run's config.yaml, with which it can be repeated from any folder."""
+    nested = to_config(config.command, config.with_absolute_paths().by_name())
+    return OmegaConf.to_yaml(plain(nested, literal))
+
+
+def literal(text: str) -> str:
+    """Escape `${`, which OmegaConf would read as an interpolation."""
+    return re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + r"\${", text)
+
+
+def read_settings(command: str, file: Path) -> dict[str, Any]:
+    """Return the settings in a run's config.yaml by their Python names, for `RunConfig.of`."""
+    try:
+        nested: Any = OmegaConf.to_container(OmegaConf.load(file), resolve=True)
+    except (OmegaConfBaseException, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read {file}: {' '.join(str(error).split())}") from None
+    if not isinstance(nested, dict):
+        raise InputError(f"Cannot read {file}: it does not hold a mapping of settings.")
+    return from_config(command, nested)
+
+
+def config_of(folder: Path, command: str = "train") -> RunConfig | None:
+    """Return the config that a run saved, or None if the folder has no readable one."""
+    with suppress(InputError, OSError):
+        return RunConfig.of(command, read_settings(command, folder / CONFIG))
+    return None
 
 
 def is_run_output(path: Path) -> bool:

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,15 +12,12 @@ from textclf_torch._core.formatting import listing, warn
 from textclf_torch._core.validation import Device, checked
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.reading import has_columns
-from textclf_torch.data.sources import STDIN, find_files
+from textclf_torch.data.sources import STDIN, Paths, find_files
 from textclf_torch.errors import InputError
 from textclf_torch.model.files import DESCRIPTION, find_model
-from textclf_torch.runs.config_file import read_config
 from textclf_torch.runs.messages import collecting_warnings
-from textclf_torch.runs.run_folder import CONFIG
-from textclf_torch.settings.command_settings import required
-from textclf_torch.settings.commands import Values
-from textclf_torch.settings.declaration import pick, settings_of, shown
+from textclf_torch.runs.run_folder import config_of
+from textclf_torch.settings.declaration import settings_of, shown
 from textclf_torch.settings.saved_model import SavedModelSettings
 
 if TYPE_CHECKING:
@@ -33,7 +31,7 @@ def load_model(folder: str | Path, device: str) -> "Model":
 
     device = checked("device", device, Device)
     model = storage.load(Path(folder))
-    if block := model.featurizer("encoder"):
+    if block := model.encoder_block:
         block.encoder.device = device
     if device.startswith("cuda"):
         from textclf_torch._core.device import resolve_device
@@ -43,20 +41,19 @@ def load_model(folder: str | Path, device: str) -> "Model":
     return model
 
 
-def load_text_model(values: Values) -> "Model":
+def load_text_model(saved: SavedModelSettings) -> "Model":
     """Load the model that a command names, with the threshold that the command gives it."""
-    saved = SavedModelSettings.of(values)
-    folder = find_model(required(saved.model, "model", "DIR"))
+    folder = find_model(saved.folder)
     model = load_model(folder, saved.device)
-    if model.featurizer("matrix"):
+    if model.matrix_block:
         raise InputError(f"{saved.model} holds a LinearClassifier, which takes a matrix, not text.")
     if saved.encoder is not None:
-        if not (block := model.featurizer("encoder")):
+        if not (block := model.encoder_block):
             raise InputError(f"{saved.model} has no encoder. Leave `encoder` out.")
         block.encoder.copy = expand_home(saved.encoder).resolve(), block.encoder.pin.revision
-    if not model.columns and (trained := _training_options(folder)):
+    if not model.columns and (config := config_of(folder.parent)):
         # A model of format 1 does not store its columns, but its run's config.yaml does.
-        model.columns = {"text": list(trained.text_columns), "label": list(trained.label_columns)}
+        model.columns = config.columns
     from textclf_torch.model.thresholds import with_threshold
 
     return with_threshold(model, saved.threshold, saved.positive)
@@ -67,15 +64,21 @@ def model_digest(folder: str | Path) -> str:
     return hashlib.sha256((find_model(folder) / DESCRIPTION).read_bytes()).hexdigest()
 
 
-def training_columns(model: "Model", path: Any, values: Values, roles: Iterable[str]) -> Values:
-    """Return the training columns of each role, such as text or label, that the files have too."""
-    files, found = find_files(path), {}
+def options_like_training(
+    model: "Model", path: Paths, options: ReadOptions, roles: Iterable[str]
+) -> ReadOptions:
+    """Return options that read new files as the model's training file was read.
+
+    They have its decimal marks. For each of `roles`, "text" or "label", they name the training
+    file's columns if the new files have those too.
+    """
+    files = find_files(path)
+    found: dict[str, Any] = {"trained_decimals": model.decimals}
     for role in roles:
         names = model.columns.get(role, [role])
         if names == [role] or STDIN in files:
             continue
         with collecting_warnings(shown=False):
-            options = pick(ReadOptions, values)
             # If one file has the columns, all must. Reading then names any file that lacks them.
             present = any(has_columns(file, options, names) for file in files)
         if present:
@@ -85,7 +88,7 @@ def training_columns(model: "Model", path: Any, values: Values, roles: Iterable[
                 f"The model was trained on the columns {listing(names)} together, and {files[0]} "
                 'does not have them all, so only "text" is read. Name other columns with `text=`.'
             )
-    return found
+    return replace(options, **found)
 
 
 @contextmanager
@@ -97,7 +100,9 @@ def with_training_hint(model: str, options: ReadOptions, command: str) -> Iterat
     try:
         yield
     except InputError as error:
-        trained = _training_options(find_model(model)) or options
+        # The model may have been moved away from its run's config.
+        config = config_of(find_model(model).parent)
+        trained = config.reading if config else options
         if forgotten := [
             shown(trained, one.name)
             for one in settings_of(ReadOptions)
@@ -106,10 +111,3 @@ def with_training_hint(model: str, options: ReadOptions, command: str) -> Iterat
         ]:
             error.add_note(f"The model was trained with: {' '.join(forgotten)}")
         raise
-
-
-def _training_options(model: Path) -> ReadOptions | None:
-    # A model may have been moved away from its run's config.
-    with suppress(InputError, OSError, AttributeError):
-        return pick(ReadOptions, read_config("train", model.parent / CONFIG))
-    return None

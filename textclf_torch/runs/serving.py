@@ -7,9 +7,7 @@ from typing import Any
 from textclf_torch._core.imports import require
 from textclf_torch.model.files import find_model
 from textclf_torch.runs.saved_model import load_text_model
-from textclf_torch.settings.command_settings import required
-from textclf_torch.settings.commands import with_defaults
-from textclf_torch.settings.saved_model import SavedModelSettings, ServerSettings
+from textclf_torch.settings.run_config import RunConfig
 
 
 def serve(
@@ -34,13 +32,12 @@ def serve(
     >>> import signal
     >>> serve("outputs/tickets", port=0, on_ready=lambda url: signal.raise_signal(signal.SIGTERM))
     """
-    values = with_defaults("serve", settings | {"model": model})
-    server = ServerSettings.of(values)
-    find_model(required(SavedModelSettings.of(values).model, "model", "DIR"))
+    config = RunConfig.of("serve", settings | {"model": model})
+    find_model(config.saved.folder)
     process = require("textclf_torch.serving.server.process", "serve")
     token = process.token_from_environment()
     announce = on_ready or partial(print, "Serving on", flush=True)
     from textclf_torch.serving.usefulness import require_answers
 
-    require_answers(loaded := load_text_model(values))
-    process.run(loaded, server, token, announce)
+    require_answers(loaded := load_text_model(config.saved))
+    process.run(loaded, config.server, token, announce)

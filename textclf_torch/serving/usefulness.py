@@ -49,12 +49,11 @@ def require_answers(model: Model) -> None:
 
 def _missed_target(model: Model) -> str:
     targets = [
-        format_setting(name, model.settings[name])
-        for name in ("target_accuracy", "target_precision", "target_recall")
-        if model.settings.get(name) is not None
+        format_setting(f"target_{metric}", value)
+        for metric, value in model.settings.targets.by_metric().items()
     ]
     fix = "Train it again with a lower target or more rows"
-    if model.settings.get("target_accuracy") is None:
+    if model.settings.target_accuracy is None:
         fix += ", or give a `threshold`"
     return f"Its held-out rows could not support {' with '.join(targets) or 'its target'}. {fix}."
 

@@ -145,9 +145,3 @@ class AuditSettings(CheckedSettings):
     """The most rows that to_label.csv may have."""
     significance: _Significance = setting("audit.significance", 0.05, needs="input")
     """The significance level of the test for drift."""
-
-
-def required(value: Any, name: str, example: str) -> Any:
-    if value is None:
-        raise InputError(f"`{name}` is missing. Add `{name}={example}`.")
-    return value

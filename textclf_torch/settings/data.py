@@ -112,6 +112,13 @@ class DataSettings(CheckedSettings):
         return {name: role for role in ROW_ROLES if (name := getattr(self, role))}
 
     @property
+    def sources(self) -> dict[str, Any]:
+        """The input files that were named, by the name of their setting."""
+        names = [declared.name for declared in settings_of(self) if declared.takes_path]
+        names.remove("scratch")  # This is a folder that the run makes, and not an input.
+        return {name: path for name in names if (path := getattr(self, name)) is not None}
+
+    @property
     def newsgroups(self) -> bool:
         return self.data == "newsgroups"
 

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field, fields
 from functools import cache
 from itertools import pairwise
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from msgspec import Meta
 
@@ -31,6 +31,7 @@ Paths = Annotated[PathName | list[str] | None, Meta(description="a path, or a li
 # A name that another module looks up in a table of its own, and refuses if it is not there.
 Keyword = Annotated[str, Meta(pattern=r"^\w+$", description="a name")]
 _Class = TypeVar("_Class", bound=type)
+_Value = TypeVar("_Value")
 
 
 class Condition(NamedTuple):
@@ -117,9 +118,10 @@ def _settings_of_class(record: Any) -> list[Setting]:
     ]
 
 
-def pick(record: Any, values: Mapping[str, Any]) -> Any:
+def pick(record: type[_Value], values: Mapping[str, Any]) -> _Value:
     """Build a record from those of the values that it has fields for."""
-    return record(**{one.name: values[one.name] for one in fields(record) if one.name in values})
+    names = (declared.name for declared in settings_of(record))
+    return record(**{name: values[name] for name in names if name in values})
 
 
 class CheckedSettings:
@@ -129,9 +131,12 @@ class CheckedSettings:
         checked_fields(self)
         refuse_conflicts(self)
 
-    @classmethod
-    def of(cls, values: Mapping[str, Any]) -> Self:
-        return pick(cls, values)
+
+def required(value: _Value | None, name: str, example: str) -> _Value:
+    """Return the value of a setting that has no default, or raise InputError if it is None."""
+    if value is None:
+        raise InputError(f"`{name}` is missing. Add `{name}={example}`.")
+    return value
 
 
 def refuse_conflicts(record: Any) -> None:

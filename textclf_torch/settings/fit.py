@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Meta
 
@@ -60,6 +60,29 @@ _NO_MOMENTUM = (
     *(_NO_OBJECTIVE, _CUSTOM, Condition(lambda s: s.optimizer != "sgd", "with {optimizer}")),
     Condition(lambda s: s.lazy, "with {lazy}"),
 )
+
+
+class LabelTarget(NamedTuple):
+    """The precision or recall that a label's threshold is tuned to reach."""
+
+    metric: Literal["precision", "recall"]
+    value: float
+
+
+class DecisionTargets(NamedTuple):
+    """The `target_*` settings. `accuracy` is the one that abstaining is tuned to reach."""
+
+    for_label: LabelTarget | None
+    accuracy: float | None
+
+    def by_metric(self) -> dict[str, float]:
+        """Return the targets that are set, by the name of their score."""
+        targets: dict[str, float] = {}
+        if self.for_label:
+            targets[self.for_label.metric] = self.for_label.value
+        if self.accuracy is not None:
+            targets["accuracy"] = self.accuracy
+        return targets
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -157,6 +180,15 @@ class FitSettings:
     """The seed of shuffling, resampling and the folds that tune. It does not move the test rows."""
     verbose: Any = setting(None, False)
     """Show progress bars."""
+
+    @property
+    def targets(self) -> DecisionTargets:
+        for_label = None
+        if self.target_precision is not None:
+            for_label = LabelTarget("precision", self.target_precision)
+        elif self.target_recall is not None:
+            for_label = LabelTarget("recall", self.target_recall)
+        return DecisionTargets(for_label, self.target_accuracy)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

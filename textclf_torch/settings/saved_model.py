@@ -7,7 +7,14 @@ from msgspec import Meta
 
 from textclf_torch._core.limits import MAX_TEXT_CHARACTERS
 from textclf_torch._core.validation import Count, Device, Fraction, Positive
-from textclf_torch.settings.declaration import CheckedSettings, Condition, PathName, Paths, setting
+from textclf_torch.settings.declaration import (
+    CheckedSettings,
+    Condition,
+    PathName,
+    Paths,
+    required,
+    setting,
+)
 
 _Host = Annotated[str, Meta(min_length=1, description="an address, such as 127.0.0.1")]
 _Port = Annotated[int, Meta(ge=0, le=65535, description="a whole number up to 65535")]
@@ -28,22 +35,29 @@ class ModelFolder(CheckedSettings):
     model: PathName | None = setting("model", None)
     """A run's folder, or the model/ folder inside it."""
 
+    @property
+    def folder(self) -> str:
+        """The value of `model`. Raises InputError if the user left it out."""
+        return required(self.model, "model", "DIR")
+
 
 @dataclass(frozen=True)
-class DecisionSettings(ModelFolder):
+class ModelOverrides(ModelFolder):
+    """A saved model, and what a command may change about it without training again."""
+
     threshold: Fraction | None = setting("decision.threshold", None)
     """Predict the `positive` label from this probability, in place of the model's own threshold."""
     positive: Any = setting("decision.positive", None)
     """The label that `threshold` is for. By default it is the one of training. If there was none,
     labels of 0/1, true/false or yes/no need none, and a multilabel model takes every label."""
+    encoder: PathName | None = setting("encoder.model", None)
+    """The new place of an encoder's folder that has moved since training."""
 
 
 @dataclass(frozen=True)
-class SavedModelSettings(DecisionSettings):
+class SavedModelSettings(ModelOverrides):
     device: Device = setting("trainer.device", "auto")
     """Where to score: "cpu", "cuda" or "cuda:N". "auto" takes a GPU only for an encoder."""
-    encoder: PathName | None = setting("encoder.model", None)
-    """The new place of an encoder's folder that has moved since training."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +87,7 @@ class PredictSettings(CheckedSettings):
 
 
 @dataclass(frozen=True)
-class ExportSettings(DecisionSettings):
+class ExportSettings(CheckedSettings):
     output: PathName | None = setting("output", None)
     """The folder to write. An earlier export there is replaced."""
     overwrite: bool = setting("overwrite", False)
@@ -82,12 +96,10 @@ class ExportSettings(DecisionSettings):
     """With "int8", an encoder is a quarter of the size and faster, and a few answers change."""
     input: Paths = setting("input", None)
     """With "int8", the texts to measure the agreement on. By default they are the run's own."""
-    encoder: PathName | None = setting("encoder.model", None)
-    """The new place of an encoder's folder that has moved since training."""
 
 
 @dataclass(frozen=True)
-class ExplainSettings(ModelFolder):
+class ExplainSettings(CheckedSettings):
     text: str | None = setting("text", None, verbatim=True)
     """The text to explain. Without one, each label's strongest terms are listed."""
     label: Any = setting("label", None)

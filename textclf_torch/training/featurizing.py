@@ -134,7 +134,7 @@ def choose_encoder_precision(model: Model, rows: LabelledRows) -> None:
 
     Rounding differs by batch and by machine, so two runs may differ by twice the measured error.
     """
-    block = model.featurizer("encoder")
+    block = model.encoder_block
     if block is None or block.encoder.precision != "auto":
         return
     if block.encoder.device_and_precision()[1] == "float32":

@@ -134,14 +134,12 @@ class MemoryFitter:
         return UntunedModel(model, None, student.refitter())
 
 
-def saved_settings(settings: FitSettings) -> dict[str, Any]:
-    """Return the settings as a `Model` keeps them."""
-    values = checked_fields(settings)
-    for name in instantiate.NAMES:
-        values[name] = instantiate.describe(getattr(settings, name))
-    if isinstance(settings, TextSettings):
-        values["features"] = settings.features and vars(settings.features).copy()
-    return values
+def saved_settings(settings: FitSettings) -> TextSettings:
+    """Return the settings as a `Model` keeps them, with only plain values that JSON can hold."""
+    saved = TextSettings(**checked_fields(settings))
+    saved.optimizer, saved.loss = map(instantiate.describe, (settings.optimizer, settings.loss))
+    saved.features = saved.features and replace(saved.features)
+    return saved
 
 
 def _prepared(settings: FitSettings, rows: LabelledRows) -> LabelledRows:

@@ -38,10 +38,9 @@ class Pruner:
         row_weights: np.ndarray | None = None,
     ) -> None:
         self.row_weights = row_weights if row_weights is not None and np.ptp(row_weights) else None
-        ngrams, (weights, *self.other_weights) = (
-            model.featurizer("ngrams"),
-            model.weights_by_block(),
-        )
+        assert model.ngram_block
+        ngrams = model.ngram_block
+        weights, *self.other_weights = model.weights_by_block()
         # LSA and PCA are linear, so they fold into the terms' weights.
         self.bias = model.bias + (ngrams.reduction.offset @ weights if ngrams.reduction else 0)
         weights = ngrams.term_weights(weights)
@@ -59,7 +58,7 @@ class Pruner:
         self.values, self.importance = weights[self.terms, self.outputs], importance
         # The categories, the most important first, and their positions in the combined ranking.
         self.categories = self.category_places = np.zeros(0, np.int64)
-        if columns := model.featurizer("columns"):
+        if columns := model.column_block:
             block, first = columns.transform(inputs), 2 * len(columns.numeric)
             self.column_means = self._column_means(block)
             effects = np.square(self.other_weights[-1]).sum(1) * self._column_means(block.power(2))
@@ -92,7 +91,8 @@ class Pruner:
         others, unpruned = self.model.featurizers[1:], list(self.other_weights)
         if len(dropped := self.categories[n_categories:]):
             lost = lost + self.column_means[dropped] @ unpruned[-1][dropped]
-            others[-1] = self.model.featurizer("columns").without(dropped)
+            assert self.model.column_block
+            others[-1] = self.model.column_block.without(dropped)
             unpruned[-1] = np.delete(unpruned[-1], dropped, 0)
         nonzero = sum(int(np.count_nonzero(part)) for part in (values, *unpruned))
         return replace(

@@ -68,7 +68,7 @@ def tune_rejection(model: Model, scores: np.ndarray, rows: LabelledRows) -> np.n
 
 def copy_rejection(source: Model, model: Model) -> None:
     """Give a model of the same kind the rejection that was tuned for `source`, if it has one."""
-    if source.settings["out_of_scope"] is not None:
+    if source.settings.out_of_scope is not None:
         model.settings, label = source.settings, _label_of(source)
         _reject_below(model, float(source.bias[label] - _OWN_SHARE * model.bias[label]))
 
@@ -97,8 +97,8 @@ def _reject_below(model: Model, level: float) -> None:
 
 def _has_offset(model: Model) -> bool:
     """Naive Bayes adds an amount to all of a row's scores, unless pruning has taken that away."""
-    return model.settings["model"] == "naive_bayes" and model.weight_step is None
+    return model.settings.model == "naive_bayes" and model.weight_step is None
 
 
 def _label_of(model: Model) -> int:
-    return model.labels.index(model.settings["out_of_scope"], "`out_of_scope`")
+    return model.labels.index(model.settings.out_of_scope, "`out_of_scope`")

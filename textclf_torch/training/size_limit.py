@@ -43,7 +43,7 @@ def shrink(
     limit = megabytes * 1e6
     if model.weights.nbytes <= limit and _size_once_tuned(model) <= limit:
         return None
-    if model.featurizer("ngrams") is None:
+    if model.ngram_block is None:
         _refuse(megabytes, _size_once_tuned(model))
     n_candidates = math.ceil(_CANDIDATES_PER_BYTE * limit) + 1
     pruner = Pruner(model, inputs, n_candidates, frequencies, row_weights)

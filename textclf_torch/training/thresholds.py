@@ -71,7 +71,7 @@ class ThresholdTuner:
 
     def __init__(self, settings: FitSettings, labels: LabelSet, resumed: bool = False) -> None:
         self.settings, self.labels = settings, labels
-        self.has_target = (settings.target_precision, settings.target_recall) != (None, None)
+        self.has_target = settings.targets.for_label is not None
         self.requested = self.has_target or settings.threshold is not None
         self.positive = infer_positive_class(labels.names) if labels.binary else None
         if not resumed:
@@ -115,7 +115,7 @@ class ThresholdTuner:
         else:
             threshold = thresholds[chosen] if self.requested else None
             decision = replace(decision, thresholds=threshold, positive=self.positive)
-        if (accuracy := settings.target_accuracy) is not None:
+        if (accuracy := settings.targets.accuracy) is not None:
             assert held_out is not None
             min_confidence, best = _confidence_for(decision, held_out, accuracy)
             decision = replace(decision, min_confidence=min_confidence)
@@ -136,16 +136,18 @@ class ThresholdTuner:
     ) -> tuple[list[float], list[UnsupportedTarget]]:
         """Return the thresholds of some labels, under a target for precision or for recall."""
         probabilities, targets, weights, groups, _ = held_out
-        gold, precision = indicator(targets, len(self.labels)), self.settings.target_precision
-        target = self.settings.target_recall if precision is None else precision
-        assert target is not None
-        choose = for_recall if precision is None else for_precision
+        assert self.settings.targets.for_label
+        gold, (metric, target) = (
+            indicator(targets, len(self.labels)),
+            self.settings.targets.for_label,
+        )
+        choose = for_recall if metric == "recall" else for_precision
         choices = {
             k: choose(probabilities[:, k], gold[:, k], weights, target, groups) for k in labels
         }
         failed = [label for label, choice in choices.items() if choice.threshold is None]
         otherwise, unsupported = NEVER, []
-        if failed and precision is not None:
+        if failed and metric == "precision":
             best = max(choices[label].best for label in failed)
             names = [self.labels.names[label] for label in failed]
             unsupported = [UnsupportedTarget("target_precision", target, best, names)]

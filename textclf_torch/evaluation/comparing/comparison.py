@@ -30,6 +30,7 @@ from textclf_torch.evaluation.results import (
 from textclf_torch.evaluation.scores import METRICS, f_score, overall_scores
 from textclf_torch.evaluation.units import Units
 from textclf_torch.settings.command_settings import CompareSettings, ScoringSettings
+from textclf_torch.settings.declaration import pick
 
 
 def compare(
@@ -71,7 +72,7 @@ def compare(
     """
     bootstrap = Bootstrap(resamples, confidence, seed)
     request = {"metric": metric, "correction": correction, "alpha": alpha}
-    CompareSettings.of(request | {"label": label, "fail_if_worse": fail_if_worse})
+    pick(CompareSettings, request | {"label": label, "fail_if_worse": fail_if_worse})
     if metric != "accuracy" and not resamples:
         raise InputError(f'Testing {metric} needs `resamples` above 0. Or use `metric="accuracy"`.')
     test_sets, unpaired, notes = pairing.pair_up(list(systems))

@@ -1,4 +1,4 @@
-"""The audit command: plan as train does, read the rows, run the checks and write the findings."""
+"""The audit command: check the settings, read the rows, run the checks and write the findings."""
 
 import warnings
 from dataclasses import dataclass, field, replace
@@ -16,17 +16,12 @@ from textclf_torch.data.sources import find_files
 from textclf_torch.data.writers.safe_csv import open_csv
 from textclf_torch.errors import InputError
 from textclf_torch.runs import run_folder
-from textclf_torch.runs.config_file import absolute, to_yaml
 from textclf_torch.runs.messages import collecting_warnings, respell_settings
-from textclf_torch.runs.rows.dataset import Workspace, absolute_paths
+from textclf_torch.runs.rows.dataset import Workspace
 from textclf_torch.runs.rows.in_memory import accepts_tables
 from textclf_torch.runs.rows.unlabelled import read_unlabelled
-from textclf_torch.runs.training.plan import Plan, make_plan, under_torchrun
-from textclf_torch.settings.command_settings import AuditSettings, RecoverySettings, ScoringSettings
-from textclf_torch.settings.commands import Values, keys, with_defaults
-from textclf_torch.settings.data import DataSettings
-from textclf_torch.settings.declaration import pick
-from textclf_torch.settings.fit import TextSettings
+from textclf_torch.runs.training.configuring import training_config
+from textclf_torch.settings.run_config import RunConfig, under_torchrun
 
 Record = dict[str, Any]
 
@@ -100,54 +95,53 @@ def audit(
     >>> result.findings["rows"], result.findings["suspects"]["likely_wrong"]
     (300, 0)
     """
-    values = with_defaults("audit", settings | {"train": train, "input": input})
-    request = AuditSettings.of(values)
-    if values["train"] is None and values["data"] == "files":
-        fix = "Name the labelled rows to compare these texts with."
-        refuse_non_default(request, ["input"], "without `train`", fix)
-    plan = _plan(values, run_folder.choose(folder, "audit"), verbose)
+    settings |= {"train": train, "input": input}
+    _refuse_unused_settings(RunConfig.of("audit", settings))
+    config = training_config(settings, command="audit", verbose=verbose)
+    folder, request = run_folder.choose(folder, "audit"), config.audit
     if request.input is not None:
         find_files(request.input)
-        values["input"] = absolute(request.input)
-    config = to_yaml("audit", values | absolute_paths(plan.data))
-    with run_folder.claiming(plan.folder, config, also=_COLUMNS), collecting_warnings() as notes:
+    with (
+        run_folder.claiming(folder, run_folder.to_yaml(config), also=_COLUMNS),
+        collecting_warnings() as notes,
+    ):
         # The check for leaks says more than train's warning does, and counts near-copies too.
         warnings.filterwarnings("ignore", ".* test texts are also training texts")
-        workspace, data, other = Workspace(), plan.data, plan.settings.other_columns
-        split = workspace.dataset(data, plan.reading, other)
+        workspace, data, other = Workspace(), config.data, config.fit.other_columns
+        split = workspace.dataset(data, config.reading, other)
         unsplit = replace(data, test_size=0.0) if data.held_out_share else data
-        whole = workspace.dataset(replace(unsplit, validation_size=None), plan.reading, other)
+        whole = workspace.dataset(replace(unsplit, validation_size=None), config.reading, other)
         new = None
         if request.input is not None:
-            reading = replace(plan.reading, trained_decimals=decimal_marks(whole.train.columns))
+            reading = replace(config.reading, trained_decimals=decimal_marks(whole.train.columns))
             new = read_unlabelled(request.input, "input", data, reading, other)
 
         from textclf_torch.runs.auditing.findings import Auditor
 
-        result = Audit(plan.folder, *Auditor(plan, request, whole, split, new).run())
+        result = Audit(folder, *Auditor(config, whole, split, new).run())
         result.findings["notes"] = list(notes)
-        _write(result, plan)
+        _write(result, config)
     return result
 
 
-def _plan(values: Values, folder: Path, verbose: bool) -> Plan:
-    if values["streaming"] or under_torchrun():
+def _refuse_unused_settings(config: RunConfig) -> None:
+    """Refuse the settings of `train` that an audit would ignore."""
+    if config.data.train is None and not config.data.newsgroups:
+        fix = "Name the labelled rows to compare these texts with."
+        refuse_non_default(config.audit, ["input"], "without `train`", fix)
+    if config.data.streaming or under_torchrun():
         raise InputError(
             "An audit needs all rows in memory, in one process. Run it without `streaming=True` "
             "or torchrun, on a sample if the rows are too many."
         )
-    refuse_non_default(RecoverySettings.of(values), ["resume"], "in an audit")
-    refuse_non_default(ScoringSettings.of(values), ["slices"], "in an audit")
+    refuse_non_default(config.recovery, ["resume"], "in an audit")
+    refuse_non_default(config.scoring, ["slices"], "in an audit")
     fix = "An audit checks labelled rows. Give texts with no label as `input`."
-    refuse_non_default(DataSettings.of(values), ["label_names", "unlabelled"], "in an audit", fix)
-    refuse_non_default(
-        pick(TextSettings, values), ["encoder_distill", "out_of_scope"], "in an audit"
-    )
-    settings = {name: values[name] for name in keys("train")}
-    return make_plan(settings | {"checkpoint_seconds": None}, folder, verbose=verbose)
+    refuse_non_default(config.data, ["label_names", "unlabelled"], "in an audit", fix)
+    refuse_non_default(config.fit, ["encoder_distill", "out_of_scope"], "in an audit")
 
 
-def _write(result: Audit, plan: Plan) -> None:
+def _write(result: Audit, config: RunConfig) -> None:
     from textclf_torch.report.audit_page import write_audit_report
 
     tables = {run_folder.SUSPECTS: result.suspects, run_folder.DUPLICATES: result.duplicates}
@@ -157,7 +151,7 @@ def _write(result: Audit, plan: Plan) -> None:
     for name, records in tables.items():
         table = {column: [one[column] for one in records] for column in _COLUMNS[name]}
         if name in to_fill:
-            table = _with_training_columns(table, records, plan)
+            table = _with_training_columns(table, records, config)
             table[CHOSEN] = [HARD if name == run_folder.TO_LABEL else RANDOM] * len(records)
         with open_csv(result.folder / name, list(table)) as writer:
             writer.write_rows(zip(*table.values(), strict=True))
@@ -168,7 +162,7 @@ def _write(result: Audit, plan: Plan) -> None:
     run_folder.write_json(result.folder / run_folder.AUDIT, result.findings)
 
 
-def _with_training_columns(table: Record, records: list[Record], plan: Plan) -> Record:
+def _with_training_columns(table: Record, records: list[Record], config: RunConfig) -> Record:
     """Give a table the training file's columns, so that labelled rows can be added to that file.
 
     If an audit column has the same name as a training column, it gets the prefix `audit_`.
@@ -177,17 +171,17 @@ def _with_training_columns(table: Record, records: list[Record], plan: Plan) -> 
     def cells(name: str, otherwise: Any = "") -> list[Any]:
         return [one["columns"].get(name, otherwise) for one in records]
 
-    first, *others = plan.reading.text_columns
+    first, *others = config.reading.text_columns
     # If the input has a single text column, the whole text goes in the first training column.
     texts = [one["columns"].get(first, one["text"]) for one in records]
     by_role: dict[str, Record] = {
         "text": {first: texts} | {name: cells(name) for name in others},
-        "label": dict.fromkeys(plan.reading.label_columns, table["label"]),
+        "label": dict.fromkeys(config.reading.label_columns, table["label"]),
     }
-    extra = {name: cells(name) for name in plan.settings.other_columns}
+    extra = {name: cells(name) for name in config.fit.other_columns}
     extra |= {
         name: cells(name, 1 if role == "weight" else "")
-        for name, role in plan.data.row_columns.items()
+        for name, role in config.data.row_columns.items()
     }
     taken = set(map(normalize_name, [*by_role["text"], *by_role["label"], *extra]))
     merged: Record = {}

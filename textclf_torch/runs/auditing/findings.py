@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,11 +35,10 @@ from textclf_torch.evaluation.units import Units
 from textclf_torch.features.base import Inputs
 from textclf_torch.runs.rows.dataset import Dataset, Workspace
 from textclf_torch.runs.training.fitting import fit_in_memory, training_rows
-from textclf_torch.runs.training.plan import Plan
-from textclf_torch.settings.command_settings import AuditSettings, FoldSettings
-from textclf_torch.settings.commands import keys
+from textclf_torch.settings.command_settings import FoldSettings, RecoverySettings
 from textclf_torch.settings.fit import TextSettings, takes_minibatches
 from textclf_torch.settings.models import kind_of
+from textclf_torch.settings.run_config import RunConfig, keys
 from textclf_torch.training.featurizing import prepare
 from textclf_torch.training.out_of_fold import scored_splits
 
@@ -54,24 +54,24 @@ class Auditor:
     """`whole` is the unsplit training file, `split` is train's split, and `new` is unlabelled."""
 
     def __init__(
-        self, plan: Plan, request: AuditSettings, whole: Dataset, split: Dataset, new: Corpus | None
+        self, config: RunConfig, whole: Dataset, split: Dataset, new: Corpus | None
     ) -> None:
-        check_device(plan.settings.device)
-        self.plan, self.request, self.split, self.new = plan, request, split, new
+        check_device(config.fit.device)
+        self.config, self.request, self.split, self.new = config, config.audit, split, new
         self.corpus, self.test = whole.train, whole.test or Corpus([], [])
         self.validator = CrossValidator(
-            _fold_settings(plan.settings, self.corpus.multilabel),
-            plan.cv.n_folds or CrossValidator.n_folds,
-            plan.data.split_seed,
-            plan.cv.stratified,
-            plan.scoring.confidence,
+            _fold_settings(config.fit, self.corpus.multilabel),
+            config.cv.n_folds or CrossValidator.n_folds,
+            config.data.split_seed,
+            config.cv.stratified,
+            config.scoring.confidence,
         )
-        rows = training_rows(self.corpus, plan)
-        self.rows = replace(rows, inputs=prepare(plan.settings, rows.inputs, rows.labels.n_outputs))
+        rows = training_rows(self.corpus, config)
+        self.rows = replace(rows, inputs=prepare(config.fit, rows.inputs, rows.labels.n_outputs))
         self.texts = self.corpus.texts + self.test.texts
         self.cells = self._feature_cells(self.corpus) + self._feature_cells(self.test)
         self.duplicate_of = split_groups(
-            duplicate_groups(self.texts, request.similarity), self.cells
+            duplicate_groups(self.texts, self.request.similarity), self.cells
         )
 
     def run(self) -> tuple[Record, list[Record], list[Record], list[Record], list[Record]]:
@@ -92,7 +92,7 @@ class Auditor:
             "rows": len(rows),
             "labels": len(names),
             "multilabel": rows.labels.multilabel,
-            "model": self.plan.settings.model,
+            "model": self.config.fit.model,
             "folds": len(splits),
             "confidence": self.validator.confidence,
             "metric": "micro_f1" if rows.labels.multilabel else "accuracy",
@@ -124,7 +124,7 @@ class Auditor:
             unlabelled = self._unlabelled_groups(self.new, copies)
             # The sample is drawn first. Without the hard cases, it would flatter the model.
             groups_found, firsts = np.unique(unlabelled, return_index=True)
-            sampled = random_sample(firsts[groups_found >= 0], self.plan.data.split_seed)
+            sampled = random_sample(firsts[groups_found >= 0], self.config.data.split_seed)
             sample = [_new_record(self.new, row) for row in sampled.tolist()]
             unlabelled[np.isin(unlabelled, unlabelled[sampled])] = -1
             to_label = self._to_label(self.new, unlabelled, probabilities)
@@ -141,12 +141,12 @@ class Auditor:
 
     def _feature_cells(self, corpus: Corpus) -> list[tuple[str, ...]]:
         """Return each row's cells in the feature columns. Rows that differ there are not copies."""
-        columns = [corpus.columns.get(name, ()) for name in self.plan.settings.other_columns]
+        columns = [corpus.columns.get(name, ()) for name in self.config.fit.other_columns]
         return list(zip(*columns, strict=True)) if columns else [()] * len(corpus)
 
     def _group_cells(self, corpus: Corpus) -> list[str]:
         """Return each row's cell of `group`, or empty strings if there is no such column."""
-        return corpus.columns.get(self.plan.data.group or "", [""] * len(corpus))
+        return corpus.columns.get(self.config.data.group or "", [""] * len(corpus))
 
     def _score(self, outcomes: Outcomes) -> Record:
         return _estimate(outcomes.estimate(self.validator.confidence))
@@ -214,7 +214,7 @@ class Auditor:
         seen = {group: row for row, group in enumerate(trained_on) if train.texts[row].strip()}
         leaked = np.array([group in seen for group in tested])
         leaks: Record = {
-            "held_out": bool(self.plan.data.held_out_share),
+            "held_out": bool(self.config.data.held_out_share),
             "test_rows": len(test),
             "rows": int(leaked.sum()),
             "score_with": None,
@@ -225,12 +225,13 @@ class Auditor:
             ],
         }
         if leaked.any():
-            plan = replace(self.plan, cv=FoldSettings())
-            trained = fit_in_memory(plan, self.split, Workspace(), None)
+            no_checkpoints = RecoverySettings(checkpoint_seconds=None)
+            config = replace(self.config, cv=FoldSettings(), recovery=no_checkpoints)
+            trained = fit_in_memory(config, Path(), self.split, Workspace(), None)
             ((_, inputs),) = trained.test or ()
             targets = trained.model.labels.encode(test.labels)
             columns = targets, trained.model.predict(inputs).given, np.ones(len(test))
-            groups = test.columns.get(self.plan.data.group or "")
+            groups = test.columns.get(self.config.data.group or "")
             units = Units.of(len(test), groups, np.array(tested, np.uint64) + np.uint64(1)).numbers
             for key, kept in ("score_with", np.ones_like(leaked)), ("score_without", ~leaked):
                 if kept.any():

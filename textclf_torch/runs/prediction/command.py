@@ -14,11 +14,8 @@ from textclf_torch.runs.prediction.shards import label_shards
 from textclf_torch.runs.prediction.table import write_table
 from textclf_torch.runs.rows.in_memory import accepts_tables
 from textclf_torch.runs.saved_model import load_text_model
-from textclf_torch.settings.command_settings import required
-from textclf_torch.settings.commands import with_defaults
-from textclf_torch.settings.declaration import pick
-from textclf_torch.settings.reading import ReadOptions
-from textclf_torch.settings.saved_model import PredictSettings
+from textclf_torch.settings.declaration import required
+from textclf_torch.settings.run_config import RunConfig
 
 
 @accepts_tables
@@ -46,19 +43,18 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
     >>> predict("outputs/tickets", "tick*.csv", "billing/", keep="billing").shards
     1
     """
-    values = with_defaults("predict", settings | {"model": model, "input": input, "output": output})
-    request = PredictSettings.of(values)
-    pick(ReadOptions, values)  # A wrong option is reported before the model loads.
-    find_model(required(values["model"], "model", "DIR"))
-    source = required(request.input, "input", "FILE")
-    target = None if request.output in (None, "-") else as_path(values["output"])
-    if target is not None and (values["output"].endswith(("/", os.sep)) or target.is_dir()):
-        return label_shards(source, target, values, "text" in settings)
+    config = RunConfig.of("predict", settings | {"model": model, "input": input, "output": output})
+    request = config.predict
+    find_model(config.saved.folder)
+    source, output = required(request.input, "input", "FILE"), request.output
+    target = None if output in (None, "-") else as_path(output)
+    if target is not None and (output.endswith(("/", os.sep)) or target.is_dir()):
+        return label_shards(source, target, config)
     files = find_files(source)
     if target is not None:
         refuse_protected(files, target)
     format = format_of(target) if target else TableFormat()
-    labeller = Labeller(load_text_model(values), values, "text" in settings)
+    labeller = Labeller(load_text_model(config.saved), config)
     with writing_alone(target, request.overwrite) if target else nullcontext() as draft:
         write_table(labeller, files, draft, format)
     return labeller.report()

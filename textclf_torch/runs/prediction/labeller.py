@@ -12,10 +12,8 @@ from textclf_torch._kernels.packed_texts import sizes_of
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.readers.request import ColumnRequest
 from textclf_torch.data.whole_tables import InputBatch
-from textclf_torch.runs.saved_model import training_columns
-from textclf_torch.settings.commands import Values
-from textclf_torch.settings.declaration import pick
-from textclf_torch.settings.saved_model import PredictSettings
+from textclf_torch.runs.saved_model import options_like_training
+from textclf_torch.settings.run_config import RunConfig
 
 if TYPE_CHECKING:
     from textclf_torch.model.model import Model
@@ -38,11 +36,11 @@ class RowCounts(NamedTuple):
 
 
 class Labeller:
-    """A model with predict's settings. It prefers its training columns, unless `names_text`."""
+    """Labels batches of rows with one model, under the settings of `predict`."""
 
-    def __init__(self, model: "Model", values: Values, names_text: bool) -> None:
-        self.model, self.values, self.names_text = model, values, names_text
-        self.settings = settings = PredictSettings.of(values)
+    def __init__(self, model: "Model", config: RunConfig) -> None:
+        self.model, self.config = model, config
+        self.settings = settings = config.predict
         wanted = settings.keep if isinstance(settings.keep, list) else [settings.keep]
         self.filters = settings.keep is not None
         self._kept = [model.labels.index(one, "`keep`") for one in wanted] if self.filters else []
@@ -62,10 +60,8 @@ class Labeller:
 
     def read_options(self, file: Path) -> ReadOptions:
         """Return how to read one file. Each file has its own choice of the text column."""
-        found = (
-            {} if self.names_text else training_columns(self.model, [file], self.values, ["text"])
-        )
-        return pick(ReadOptions, self.values | found | {"trained_decimals": self.model.decimals})
+        roles = [] if "text" in self.config.given else ["text"]
+        return options_like_training(self.model, [file], self.config.reading, roles)
 
     def column_request(self, options: ReadOptions, whole: bool) -> ColumnRequest:
         self._text_columns |= dict.fromkeys(options.text_columns)
@@ -82,7 +78,7 @@ class Labeller:
         """Return the predictions of the rows to write and, under `keep`, a mask of those rows."""
         inputs = self.model.inputs(batch.texts, batch.columns)
         predictions = self._predict(inputs)
-        if block := self.model.featurizer("columns"):
+        if block := self.model.column_block:
             self._new_categories.update(block.count_unseen_categories(inputs))
         has_text = sizes_of(batch.texts) > 0
         # Without a text or any other column, the bias alone would decide to keep a row.

@@ -17,7 +17,7 @@ from textclf_torch.data.writers.safe_csv import drafting
 from textclf_torch.errors import InputError
 from textclf_torch.runs.prediction.output_file import OVERWRITE_ADVICE, RECORDS, OutputFile, Record
 from textclf_torch.runs.saved_model import model_digest
-from textclf_torch.settings.commands import Values, defaults, settings_by_name
+from textclf_torch.settings.run_config import RunConfig, defaults, settings_by_name
 
 _NOT_IN_JOB = "model", "input", "output", "overwrite", "device", "encoder"
 _SAMPLE_BYTES = 1 << 16
@@ -39,16 +39,16 @@ class FolderInUseError(InputError):
     """Another run is writing to the same folder."""
 
 
-def describe_job(values: Values, names_text: bool) -> Record:
+def describe_job(config: RunConfig) -> Record:
     """Return all that decides an output besides its input: the model, and the changed settings."""
     usual, declared = defaults("predict"), settings_by_name("predict")
     changed = {
         name: value
-        for name, value in values.items()
+        for name, value in config.by_name().items()
         if name not in _NOT_IN_JOB and "predict" not in declared[name].unused_by
-        if value != usual[name] or (name == "text" and names_text)
+        if value != usual[name] or (name == "text" and name in config.given)
     }
-    return {"model": model_digest(values["model"]), "settings": json.loads(json.dumps(changed))}
+    return {"model": model_digest(config.saved.folder), "settings": json.loads(json.dumps(changed))}
 
 
 class OutputFolder:

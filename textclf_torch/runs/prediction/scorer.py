@@ -1,6 +1,7 @@
 """A picklable function from Arrow batches to labelled ones, for a cluster's own scheduler."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,10 +17,8 @@ from textclf_torch.errors import InputError
 from textclf_torch.model.files import find_model
 from textclf_torch.runs.prediction.labeller import Labeller, select_cells
 from textclf_torch.runs.saved_model import load_text_model, model_digest
-from textclf_torch.settings.commands import defaults, with_defaults
-from textclf_torch.settings.declaration import pick
-from textclf_torch.settings.reading import ReadOptions
-from textclf_torch.settings.saved_model import DecisionSettings, PredictSettings
+from textclf_torch.settings.run_config import RunConfig
+from textclf_torch.settings.saved_model import SavedModelSettings
 
 if TYPE_CHECKING:
     from textclf_torch.model.model import Model
@@ -78,12 +77,10 @@ class BatchScorer:
     ) -> None:
         settings = {"keep": keep, "min_confidence": min_confidence, "top_k": top_k}
         settings |= {"model": find_model(model).resolve(), "probabilities": probabilities}
-        settings |= {"threshold": threshold, "positive": positive}
-        self._names_text = text is not None
-        settings |= {"device": device, "text": "text" if text is None else text}
-        self._values = with_defaults("predict", settings)
-        PredictSettings.of(self._values)
-        DecisionSettings.of(self._values)
+        settings |= {"threshold": threshold, "positive": positive, "device": device}
+        if text is not None:
+            settings["text"] = text
+        self._config = RunConfig.of("predict", settings)
         # With the digest in the pickle, a cache of results is not reused for a retrained model.
         self._digest = model_digest(model)
 
@@ -124,17 +121,16 @@ class BatchScorer:
     def _labeller(self) -> Labeller:
         from textclf_torch.model.thresholds import with_threshold
 
-        values = self._values
-        model = _load(values["model"], self._digest, values["device"])
-        model = with_threshold(model, values["threshold"], values["positive"])
-        return Labeller(model, values, self._names_text)
+        saved = self._config.saved
+        model = _load(saved.folder, self._digest, saved.device)
+        return Labeller(with_threshold(model, saved.threshold, saved.positive), self._config)
 
     def _label(self, table: pa.Table) -> pa.Table:
-        labeller, values = self._labeller(), self._values
+        labeller, options = self._labeller(), self._config.reading
         trained = labeller.model.columns.get("text")
-        if trained and not self._names_text and _has_columns(table, trained):
-            values = values | {"text": trained}
-        request = labeller.column_request(pick(ReadOptions, values), whole=True)
+        if trained and "text" not in self._config.given and _has_columns(table, trained):
+            options = replace(options, text=trained)
+        request = labeller.column_request(options, whole=True)
         schema, batches = _schema(table.schema, labeller), []
         # A batch with no rows may have no columns either.
         for chunk in table_chunks(_BATCH, table, request) if len(table) else ():
@@ -168,4 +164,4 @@ def _load(folder: str, digest: str, device: str) -> "Model":
             f"The model in {folder} is not the one that this scorer was made with. "
             "Copy that model to every worker, or make the scorer again."
         )
-    return load_text_model(defaults("predict") | {"model": folder, "device": device})
+    return load_text_model(SavedModelSettings(model=folder, device=device))

@@ -30,7 +30,7 @@ from textclf_torch.runs.prediction.output_folder import (
 )
 from textclf_torch.runs.prediction.table import write_table
 from textclf_torch.runs.saved_model import load_text_model
-from textclf_torch.settings.commands import Values
+from textclf_torch.settings.run_config import RunConfig
 
 # The format of the output for each format of input. Any other format gives CSV.
 _OUTPUT_FORMATS = {
@@ -43,21 +43,19 @@ _OUTPUT_FORMATS = {
 _PATIENCE_SECONDS = 7 * 24 * 3600
 
 
-def label_shards(
-    source: str | list[str], folder: Path, values: Values, names_text: bool
-) -> RowCounts:
+def label_shards(source: str | list[str], folder: Path, config: RunConfig) -> RowCounts:
     """Label this rank's shards that are not done. If any fails, raise once the rest are done."""
     if folder.is_file():
         raise InputError(f"{format_setting('output', f'{folder}/')} is a file. Choose a folder.")
-    shards = _find_shards(source, folder, values["format"])
+    shards = _find_shards(source, folder, config.reading.format)
     refuse_protected([], folder / RECORDS / "job")
     rank, n_ranks = _rank_and_count()
-    if values["device"] == "cuda":
+    if config.saved.device == "cuda":
         _use_own_gpu()
-    labeller = Labeller(load_text_model(values), values, names_text)
-    if values["device"] == "auto" and labeller.model.featurizer("encoder"):
+    labeller = Labeller(load_text_model(config.saved), config)
+    if config.saved.device == "auto" and labeller.model.encoder_block:
         _use_own_gpu()
-    outputs = OutputFolder(folder, describe_job(values, names_text), values["overwrite"])
+    outputs = OutputFolder(folder, describe_job(config), config.predict.overwrite)
     own, n_skipped, failed = shards[rank::n_ranks], 0, []
     with outputs.claimed(rank):
         if rank == 0:

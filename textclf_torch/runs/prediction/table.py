@@ -25,7 +25,6 @@ from textclf_torch.errors import InputError
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.prediction.labeller import Labeller, select_cells
 from textclf_torch.runs.saved_model import with_training_hint
-from textclf_torch.settings.declaration import pick
 
 
 class _Input(NamedTuple):
@@ -54,9 +53,7 @@ def write_table(
     pipes = [file == STDIN or not (file.is_file() or file.is_dir()) for file in files]
     ids = ["text"] if labeller.keeps_columns else labeller.ids
     # A file that cannot be read should fail before a header is written.
-    with with_training_hint(
-        labeller.values["model"], pick(ReadOptions, labeller.values), "predict"
-    ):
+    with with_training_hint(labeller.config.saved.folder, labeller.config.reading, "predict"):
         if labeller.keeps_columns and any(pipes) and not all(pipes):
             raise InputError(
                 "Whole rows cannot be kept from both pipes and files. Save the pipe to a file."

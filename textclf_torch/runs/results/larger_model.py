@@ -67,7 +67,7 @@ def size_metrics(model: Model, scores: Scores, unlimited: Scores) -> dict[str, A
     """Return the "size" entry of metrics.json, if there was a limit."""
     if (size := model.details.size) is None:
         return {}
-    limit = {"max_megabytes": model.settings["max_megabytes"]}
+    limit = {"max_megabytes": model.settings.max_megabytes}
     return {"size": limit | size | scores | {"unlimited": size["unlimited"] | unlimited}}
 
 
@@ -75,12 +75,13 @@ def distillation_metrics(
     student: Model, teacher: Model, scores: tuple[Scores, Scores], texts: list[str], sample: Any
 ) -> dict[str, Any]:
     """Return the "distillation" entry of metrics.json. Neither model has seen the `sample`."""
-    teacher.featurizer("encoder").encoder.verbose = False
+    assert teacher.encoder_block
+    teacher.encoder_block.encoder.verbose = False
     agreement = None
     if sample:
         ours, theirs = (one.predict(Inputs(sample.texts)).decided for one in (student, teacher))
         agreement = float(np.mean(ours == theirs))
-    teacher.featurizer("encoder").encoder.cached = False
+    teacher.encoder_block.encoder.cached = False
     speeds = (
         _speed(student, texts, _STUDENT_CHARACTERS),
         _speed(teacher, texts, _TEACHER_CHARACTERS),

@@ -113,11 +113,11 @@ def _causes(model: Model, row: Inputs, found: Explanation, sign: int) -> list[tu
     If the score itself is against the mistake, a threshold made up the difference.
     """
     parts = {WORDS: sum(share for _, _, share in found.spans), "the bias": found.bias}
-    if block := model.featurizer("columns"):
+    if block := model.column_block:
         terms = dict(found.terms)
         cells = block.explain(row, np.zeros(block.n_features)).terms
         parts |= {f"the column {name}": terms.get(name, 0.0) for name, _ in cells}
-    if model.featurizer("encoder"):
+    if model.encoder_block:
         parts["the encoder"] = found.score - sum(parts.values())
     if model.thresholds and sign * found.score < 0:
         parts["the threshold"] = -found.score

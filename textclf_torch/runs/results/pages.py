@@ -16,8 +16,8 @@ from textclf_torch.runs.results.mistakes import IN_MEMORY, WorstMistakes
 from textclf_torch.runs.results.summary import TARGET
 from textclf_torch.runs.results.targets import target_scores
 from textclf_torch.runs.results.trained import Trained
-from textclf_torch.settings.command_settings import ScoringSettings
-from textclf_torch.settings.commands import Values
+from textclf_torch.settings.data import DataSettings
+from textclf_torch.settings.run_config import RunConfig
 
 if TYPE_CHECKING:
     from textclf_torch.runs.results.run import Run
@@ -25,15 +25,15 @@ if TYPE_CHECKING:
 
 def write_pages(
     trained: Trained,
-    command: str,
-    values: Values,
+    config: RunConfig,
     run: "Run",
     worst: WorstMistakes,
 ) -> None:
-    model, scoring = trained.model, ScoringSettings.of(values)
+    model, scoring = trained.model, config.scoring
     terms = top_terms(model, scoring.top_terms) if scoring.top_terms else {}
+    activity = "Training" if config.command == "train" else "Evaluation"
     report = RunReport(
-        title=f"{'Training' if command == 'train' else 'Evaluation'} on {_data_name(values)}",
+        title=f"{activity} on {_data_name(config.data)}",
         facts={title: text for title, text in run.facts.items() if title != TARGET},
         evaluation=run.evaluation,
         train_counts=trained.train_counts if trained.train_rows else {},
@@ -49,28 +49,28 @@ def write_pages(
     )
     with replacing(run.folder / run_folder.REPORT) as draft:
         write_run_report(draft, report)
-    if command == "train":
+    if config.command == "train":
         with replacing(run.folder / MODEL / CARD) as draft:
-            draft.write_bytes(card(model, run.metrics, _file_names(values)))
+            draft.write_bytes(card(model, run.metrics, _file_names(config.data)))
 
 
-def _file_names(values: Values) -> dict[str, str]:
+def _file_names(data: DataSettings) -> dict[str, str]:
     """Name the source of each kind of rows, without the folders of this machine."""
-    if values["data"] == "newsgroups":
-        return dict.fromkeys(("train", "test"), _data_name(values))
-    names = {} if values["train"] else {"train": _data_name(values)}
+    if data.newsgroups:
+        return dict.fromkeys(("train", "test"), _data_name(data))
+    names = {} if data.train else {"train": _data_name(data)}
     for role in "train", "validation", "test":
-        if source := values[role]:
+        if source := getattr(data, role):
             paths = source if isinstance(source, list) else [source]
             in_memory = paths[0].endswith(IN_MEMORY)
             names[role] = "a table in memory" if in_memory else listing([*map(file_name, paths)], 3)
     return names
 
 
-def _data_name(values: Values) -> str:
-    if values["data"] == "newsgroups":
+def _data_name(data: DataSettings) -> str:
+    if data.newsgroups:
         return "20 Newsgroups"
-    sources = (values[key] for key in ("train", "test", "unlabelled", "label_names"))
+    sources = data.train, data.test, data.unlabelled, data.label_names
     if not (name := next(filter(None, sources), None)):
         return "the bundled sample"
     path = Path(name[0] if isinstance(name, list) else name)

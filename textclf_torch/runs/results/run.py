@@ -20,9 +20,8 @@ from textclf_torch.runs.results.tensorboard import log_results
 from textclf_torch.runs.results.trained import Trained
 from textclf_torch.runs.rows.row_columns import weights_of
 from textclf_torch.runs.rows.sources import source_id
-from textclf_torch.settings.command_settings import ScoringSettings
-from textclf_torch.settings.commands import Values
 from textclf_torch.settings.data import DataSettings
+from textclf_torch.settings.run_config import RunConfig
 from textclf_torch.solvers.tracking import TensorBoardTracker
 
 
@@ -61,24 +60,23 @@ class Run(ResultTable):
 
 def write_results(
     trained: Trained,
-    command: str,
-    values: Values,
+    config: RunConfig,
     folder: Path,
     notes: list[str],
     tracker: TensorBoardTracker | None,
 ) -> Run:
     """Test the model and write the results. metrics.json comes last, and marks a finished run."""
     model, details, started = trained.model, trained.model.details, time.perf_counter()
-    scoring = ScoringSettings.of(values)
-    scorer = Scorer(model, scoring, DataSettings.of(values))
+    config = config.with_absolute_paths()
+    scorer = Scorer(model, config.scoring, config.data)
     unpruned = LargerModel(model, details.unlimited)
     teacher = LargerModel.of_student(model, details.teacher)
     details.unlimited = details.teacher = evaluation = None
     if trained.test is not None:
         batches = teacher.also_scoring(unpruned.also_scoring(trained.test))
         evaluation = scorer.run(batches, folder / run_folder.PREDICTIONS)
-    metrics = _metrics(trained, evaluation, DataSettings.of(values))
-    metrics["data"]["test_source"] = source_id(values, scorer.positions) if evaluation else None
+    metrics = _metrics(trained, evaluation, config.data)
+    metrics["data"]["test_source"] = source_id(config, scorer.positions) if evaluation else None
     if trained.copied is not None and trained.copied.any():
         unseen = None if trained.copied.all() else scorer.evaluation(~trained.copied)
         metrics["test_without_copies"] = unseen and _main_scores(unseen)
@@ -89,7 +87,7 @@ def write_results(
             model, texts, trained.unlabelled_lines, trained.sample, folder
         )
     if texts and trained.sample:
-        shares = unscored.class_shares(model, texts, values["split_seed"])
+        shares = unscored.class_shares(model, texts, config.data.split_seed)
         metrics["few_labels"]["shares"] = {one.label: one.share for one in shares}
         metrics["few_labels"]["sample_rows"] = len(trained.sample)
     if texts and teacher.larger:
@@ -97,11 +95,11 @@ def write_results(
         metrics |= distillation_metrics(model, teacher.larger, scores, texts.texts, trained.sample)
     metrics["seconds"] = trained.seconds | {"evaluate": time.perf_counter() - started}
     metrics["warnings"] = notes
-    facts = summary_lines(model, evaluation, metrics, values)
+    facts = summary_lines(model, evaluation, metrics, config)
     run = Run(folder, metrics, facts, evaluation, shares)
-    write_pages(trained, command, values, run, scorer.worst)
+    write_pages(trained, config, run, scorer.worst)
     if tracker:
-        log_results(tracker, command, values, metrics, evaluation)
+        log_results(tracker, config, metrics, evaluation)
     run_folder.write_json(folder / run_folder.METRICS, metrics)
     return run
 
@@ -121,7 +119,7 @@ def _metrics(trained: Trained, evaluation: Evaluation | None, data: DataSettings
             "features": len(model.weights),
         },
         "fit": {
-            "model": model.settings["model"],
+            "model": model.settings.model,
             **{key: value for key, value in vars(model.result).items() if key != "curves"},
             "processes": trained.processes,
             "device": model.details.device,
@@ -129,10 +127,10 @@ def _metrics(trained: Trained, evaluation: Evaluation | None, data: DataSettings
     }
     if thresholds := model.thresholds:
         metrics["thresholds"] = thresholds
-    if key := model.target_metric:
+    if target := model.settings.targets.for_label:
         label = None if model.threshold_label is None else model.labels.names[model.threshold_label]
-        metric, value = f"micro_{key}" if label is None else key, model.settings[f"target_{key}"]
-        metrics["target"] = {"metric": metric, "label": label, "value": value}
+        metric = f"micro_{target.metric}" if label is None else target.metric
+        metrics["target"] = {"metric": metric, "label": label, "value": target.value}
     if model.decision.min_confidence is not None:
         metrics["min_confidence"] = model.decision.min_confidence
     if unsupported := model.details.unsupported_targets:

@@ -46,7 +46,7 @@ class Scorer:
             "beta": scoring.beta,
             "positive": model.positive,
             "min_confidence": model.decision.min_confidence,
-            "out_of_scope": model.settings.get("out_of_scope"),
+            "out_of_scope": model.settings.out_of_scope,
         }
         self._accumulator = Accumulator(self.names, **self._options) if data.streaming else None
         self._streamed_copies = StreamedCopies(model.decision.min_confidence)

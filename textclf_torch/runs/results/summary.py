@@ -11,7 +11,7 @@ from textclf_torch.model.model import Model
 from textclf_torch.runs.messages import respell_settings
 from textclf_torch.runs.results.targets import target_scores
 from textclf_torch.runs.run_folder import SAMPLE, TO_LABEL
-from textclf_torch.settings.commands import Values
+from textclf_torch.settings.run_config import RunConfig
 
 TARGET = "Target"
 _SPLITS = {
@@ -21,11 +21,11 @@ _SPLITS = {
 
 
 def summary_lines(
-    model: Model, evaluation: Evaluation | None, metrics: dict[str, Any], values: Values
+    model: Model, evaluation: Evaluation | None, metrics: dict[str, Any], config: RunConfig
 ) -> dict[str, str]:
     """Return each line's text by its title."""
     lines = _unsupported(model) | _targets(model, evaluation) | _unscored(metrics)
-    lines |= _rows_and_fit(metrics, values)
+    lines |= _rows_and_fit(metrics, config)
     lines |= _few_labels(metrics) | _decision(model, evaluation) | _rejection(evaluation)
     return lines | _size(metrics) | _confidence(model, evaluation)
 
@@ -39,7 +39,7 @@ def _targets(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
     return {TARGET: " ".join(sentences)} if sentences else {}
 
 
-def _rows_and_fit(metrics: dict[str, Any], values: Values) -> dict[str, str]:
+def _rows_and_fit(metrics: dict[str, Any], config: RunConfig) -> dict[str, str]:
     data, fit, multilabel = metrics["data"], metrics["fit"], metrics["data"]["multilabel"]
     rows = [
         f"{n:,} {part}" for part in ("train", "validation", "test") if (n := data[f"{part}_rows"])
@@ -52,25 +52,26 @@ def _rows_and_fit(metrics: dict[str, Any], values: Values) -> dict[str, str]:
         f"{count_of(data['features'], 'feature')}, "
         f"{count_of(fit['nonzero_weights'], 'non-zero weight')}",
     }
-    if values.get("encoder") and data["train_rows"] is not None and not values["encoder_distill"]:
-        facts["Model"] += f", with the encoder {values['encoder']}"
+    if config.fit.encoder and not config.fit.encoder_distill:
+        facts["Model"] += f", with the encoder {config.fit.encoder}"
     if data["rows_left_out"]:
         facts["Rows"] += f"; {data['rows_left_out']:,} left out to avoid leaks and repeats"
     too_few = data["train_rows"] and data["too_few_to_test"]
-    if too_few and (values["n_folds"] or (values["test_size"] and not data["test_rows"])):
+    if too_few and (config.cv.n_folds or (config.data.test_size and not data["test_rows"])):
         facts["Not tested"] = respell_settings.get()(f"No rows were held out. {too_few}")
     if data["train_rows"] is not None:
-        if ways := [way.format(values[role]) for role, way in _SPLITS.items() if values[role]]:
+        columns = {way: getattr(config.data, role) for role, way in _SPLITS.items()}
+        if ways := [way.format(column) for way, column in columns.items() if column]:
             facts["Splits"] = ", and ".join(ways)
-        if values["weight"]:
-            facts["Weights"] = f'"{values["weight"]}", used everywhere except the test scores'
+        if config.data.weight:
+            facts["Weights"] = f'"{config.data.weight}", used everywhere except the test scores'
         seconds = metrics["seconds"]["features"] + metrics["seconds"]["fit"]
         steps = f", {count_of(fit['steps'], 'step')}" if fit["steps"] else ""
         value = "" if fit["objective"] is None else f", objective {fit['objective']:.5f}"
         took = f"{seconds:.1f} s on {fit['device']}"
         facts["Fit"] = f"{fit['solver']}{steps}{value}, {took}; {fit['stop_reason']}"
     else:
-        facts["Loaded from"] = values["model"]
+        facts["Loaded from"] = config.saved.folder
     if search := metrics.get("search"):
         facts["Search"] = f"{count_of(len(search['tried']), 'candidate')}; chose {search['chosen']}"
         if search["cv"]:
@@ -162,9 +163,8 @@ def _decision(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
     thresholds = model.thresholds
     if not thresholds or model.decision.min_confidence == NEVER:
         return {}
-    targets = {key: model.settings[f"target_{key}"] for key in ("precision", "recall")}
-    positive = model.threshold_label
-    aim = "".join(f", aiming at {key} {goal:g}" for key, goal in targets.items() if goal)
+    positive, target = model.threshold_label, model.settings.targets.for_label
+    aim = f", aiming at {target.metric} {target.value:g}" if target else ""
     if positive is None:
         usable = [threshold for threshold in thresholds.values() if threshold != NEVER]
         ends = " to ".join(dict.fromkeys(f"{end(usable, default=0):.3g}" for end in (min, max)))
@@ -178,7 +178,7 @@ def _decision(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
         scores = evaluation.per_class[evaluation.names.index(label)]
         facts["On the test rows"] = ", ".join(
             f"{key} {getattr(scores, key):.3f} {interval_text(scores.intervals[key])}"
-            for key in targets
+            for key in ("precision", "recall")
         )
     return facts
 
@@ -186,11 +186,11 @@ def _decision(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
 def _confidence(model: Model, evaluation: Evaluation | None) -> dict[str, str]:
     """Report the calibration, the level for abstaining, and the accuracy of the answered rows."""
     facts, threshold = {}, model.decision.min_confidence
-    if model.settings.get("calibrate"):
+    if model.settings.calibrate:
         facts["Calibration"] = f"on held-out rows, temperature {model.decision.temperature:.3g}"
     if threshold in (None, NEVER):
         return facts
-    target = model.settings.get("target_accuracy")
+    target = model.settings.targets.accuracy
     aim = "" if target is None else f", aiming at accuracy {target:g}"
     facts["Abstains"] = f"below a confidence of {threshold:.4g}{aim}"
     if answered := evaluation and evaluation.probabilities and evaluation.probabilities.answered:

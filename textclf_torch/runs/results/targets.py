@@ -11,8 +11,7 @@ def target_scores(model: Model, evaluation: Evaluation | None) -> list[TargetSco
     """Return a record for each target whose score the test rows define."""
     if evaluation is None:
         return []
-    found = [_label_target(model, evaluation, key) for key in ("precision", "recall")]
-    target = model.settings.get("target_accuracy")
+    found, target = [_label_target(model, evaluation)], model.settings.targets.accuracy
     answered = evaluation.probabilities.answered if evaluation.probabilities else None
     if target is not None and answered and answered.accuracy is not None:
         title = "exact match" if evaluation.multilabel else "accuracy"
@@ -21,9 +20,10 @@ def target_scores(model: Model, evaluation: Evaluation | None) -> list[TargetSco
     return [one for one in found if one]
 
 
-def _label_target(model: Model, evaluation: Evaluation, key: str) -> TargetScore | None:
-    if (target := model.settings.get(f"target_{key}")) is None:
+def _label_target(model: Model, evaluation: Evaluation) -> TargetScore | None:
+    if model.settings.targets.for_label is None:
         return None
+    key, target = model.settings.targets.for_label
     if (label := model.threshold_label) is not None:
         one = evaluation.per_class[label]
         if not (one.support if key == "recall" else one.predicted):

@@ -9,7 +9,7 @@ from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.report.image import confusion_image
 from textclf_torch.runs import run_folder
 from textclf_torch.settings.command_settings import ScoringSettings
-from textclf_torch.settings.commands import Values, keys
+from textclf_torch.settings.run_config import RunConfig, keys
 from textclf_torch.solvers.tracking import TensorBoardTracker
 
 _NOT_HYPERPARAMETERS = ("bootstrap.", "evaluation.", "report.", "sweep.")
@@ -26,8 +26,7 @@ def tracking(
 
 def log_results(
     tracker: TensorBoardTracker,
-    command: str,
-    values: Values,
+    config: RunConfig,
     metrics: dict[str, Any],
     evaluation: Evaluation | None,
 ) -> None:
@@ -37,7 +36,7 @@ def log_results(
         _log_folds(tracker, _CV_FOLDS, metrics["cv"]["folds"])
     if "search" in metrics:
         _log_search(tracker, metrics["search"])
-    tracker.hyperparameters(_hyperparameters(command, values), _final_scores(metrics))
+    tracker.hyperparameters(_hyperparameters(config), _final_scores(metrics))
 
 
 def _log_folds(tracker: TensorBoardTracker, group: str, folds: list[dict[str, float]]) -> None:
@@ -60,11 +59,12 @@ def _log_search(tracker: TensorBoardTracker, search: dict[str, Any]) -> None:
     tracker.text("search", "\n".join(f"| {' | '.join(row)} |" for row in rows))
 
 
-def _hyperparameters(command: str, values: Values) -> dict[str, Any]:
+def _hyperparameters(config: RunConfig) -> dict[str, Any]:
     """Return every setting, used or not, so that all runs have the same columns."""
+    values = config.by_name()
     return {
         key.removesuffix(".name"): values[name]
-        for name, key in keys(command).items()
+        for name, key in keys(config.command).items()
         if not key.startswith(_NOT_HYPERPARAMETERS)
     }
 

@@ -23,12 +23,10 @@ from textclf_torch.data.numbers import decimal_marks
 from textclf_torch.data.sources import Paths, find_files, name_of
 from textclf_torch.data.splits import too_few_to_test
 from textclf_torch.errors import InputError
-from textclf_torch.runs.config_file import absolute
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.rows import row_columns
 from textclf_torch.runs.rows.unlabelled import read_unlabelled
 from textclf_torch.settings.data import DataSettings
-from textclf_torch.settings.declaration import settings_of
 
 T = TypeVar("T")
 # Maps each column to read besides the texts and labels to the setting that named it.
@@ -288,14 +286,10 @@ def _unlabelled_and_sample(
     return texts.take(np.setdiff1d(kept, sampled)), texts.take(sampled) or None
 
 
-def absolute_paths(data: DataSettings) -> dict[str, Any]:
-    """Check that the data's files exist, and return their absolute paths by setting."""
-    names = [one.name for one in settings_of(DataSettings) if one.takes_path]
-    names.remove("scratch")  # A run makes this folder itself.
-    paths = {name: path for name in names if (path := getattr(data, name)) is not None}
-    for name, path in paths.items():
+def require_sources(data: DataSettings) -> None:
+    """Raise InputError, naming the setting, if one of the data's files does not exist."""
+    for name, path in data.sources.items():
         try:
             find_files(path)
         except InputError as error:
             raise InputError(f"`{name}`: {error}") from None
-    return {name: absolute(path) for name, path in paths.items()}

@@ -25,10 +25,10 @@ from textclf_torch.runs.rows.dataset import Workspace
 from textclf_torch.runs.rows.in_memory import accepts_tables
 from textclf_torch.runs.sweeps import ranking, verdicts
 from textclf_torch.runs.sweeps.ranking import SEEDS, Configuration, Job, by_data_set, with_ranks
-from textclf_torch.runs.training.command import run_plan
-from textclf_torch.runs.training.plan import make_plan, under_torchrun
+from textclf_torch.runs.training.command import run_training
+from textclf_torch.runs.training.configuring import training_config
 from textclf_torch.settings import instantiate
-from textclf_torch.settings.commands import Values, with_defaults
+from textclf_torch.settings.run_config import refuse_unknown_settings, under_torchrun
 
 # Each job leaves a file in this folder, so the ranking does not depend on the launcher's success.
 _RECORDS = ".jobs"
@@ -143,7 +143,7 @@ def sweep(grid: Mapping[str, Iterable[Any]], folder: Any = None, **settings: Any
     ['C=10']
     """
     folder, values = run_folder.choose(folder, "sweep"), {name: list(grid[name]) for name in grid}
-    with_defaults("train", settings | values)  # This refuses unknown settings before any job.
+    refuse_unknown_settings("train", settings | values)
     choices = map(_with_overrides, values, values.values())
     with claiming_sweep(folder):
         try:
@@ -173,28 +173,32 @@ def claiming_sweep(folder: Path) -> Any:
     return run_folder.claiming(folder, "", marker=marker, also=run_folder.SWEEP_TABLES)
 
 
-def run_job(sweep: Path, job: Job, settings: Callable[[], Values], *, verbose: bool) -> None:
+def run_job(
+    sweep: Path, job: Job, settings: Callable[[], dict[str, Any]], *, verbose: bool
+) -> None:
     """Train, and leave a record of the job in the sweep's folder whether or not that works."""
     record = sweep / _RECORDS / f"{job.number}.json"
     run_folder.write_json(record, asdict(job))
     try:
-        plan = make_plan(settings(), Path(job.folder), in_sweep=True, verbose=verbose)
-        if plan.recovery.resume is not None:
+        config = training_config(settings(), in_sweep=True, verbose=verbose)
+        if config.recovery.resume is not None:
             raise InputError("`resume` continues a single run, not a sweep. Remove it.")
-        metrics = run_plan(plan, _workspace(sweep), show_warnings=False).metrics
-        metric = plan.sweep.sweep_metric or plan.settings.metric
-        if not plan.sweep.sweep_metric and metric == "accuracy" and metrics["data"]["multilabel"]:
+        run = run_training(config, Path(job.folder), _workspace(sweep), show_warnings=False)
+        assert run is not None
+        metrics, config = run.metrics, config.with_absolute_paths()
+        metric = config.sweep.sweep_metric or config.fit.metric
+        if not config.sweep.sweep_metric and metric == "accuracy" and metrics["data"]["multilabel"]:
             metric = "micro_f1"
         parts = [part for part in ("cv", "validation", "test") if part in metrics]
         if not {"cv", "validation"} & set(parts):
             raise InputError(f"{metrics['data']['too_few_to_test']} So this job cannot be ranked.")
         job.scores = {f"{part}_{key}": metrics[part][key] for part in parts for key in METRICS}
         job.error, job.ranked_by, job.notes = None, f"{parts[0]}_{metric}", metrics["warnings"]
-        if parts[0] == "validation" and plan.data.test is not None:
-            job.ranked_on_test = plan.values["test"] == plan.values["validation"]
+        if parts[0] == "validation" and config.data.test is not None:
+            job.ranked_on_test = config.data.test == config.data.validation
         intervals = metrics.get("test", {}).get("intervals") or {}
         job.intervals = {key: intervals[key] for key in METRICS if key in intervals}
-        job.bootstrap, job.rows = plan.scoring.arguments, ranking.row_settings(plan.values)
+        job.bootstrap, job.rows = config.scoring.arguments, ranking.row_settings(config)
     except USER_ERRORS as error:
         job.error = describe_error(error)
     except Exception as error:

@@ -4,11 +4,7 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Any
 
-from textclf_torch.settings.command_settings import FoldSettings
-from textclf_torch.settings.commands import Values
-from textclf_torch.settings.data import DataSettings
-from textclf_torch.settings.declaration import settings_of
-from textclf_torch.settings.reading import ReadOptions
+from textclf_torch.settings.run_config import RunConfig
 
 # The seeds' names, on the command line and in Python.
 SEEDS = ("seed", "data.split_seed", "split_seed")
@@ -17,11 +13,10 @@ _SAME_ROWS = {"text", "test", "test_labels", "unlabelled", "label_names", "split
 _SAME_ROWS |= {"streaming", "scratch", "decimal"}
 
 
-def row_settings(values: Values) -> dict[str, str]:
+def row_settings(config: RunConfig) -> dict[str, str]:
     """Return the settings that decide which rows score a job. Jobs that differ are ranked apart."""
-    records = DataSettings, ReadOptions, FoldSettings
-    names = (setting.name for record in records for setting in settings_of(record) if setting.key)
-    return {name: repr(values[name]) for name in names if name not in _SAME_ROWS}
+    values = vars(config.data) | vars(config.reading) | vars(config.cv)
+    return {name: repr(value) for name, value in values.items() if name not in _SAME_ROWS}
 
 
 @dataclass

@@ -23,9 +23,11 @@ from textclf_torch.runs.results.trained import Trained
 from textclf_torch.runs.rows.dataset import Dataset, Workspace
 from textclf_torch.runs.rows.row_columns import groups_and_times, weights_of
 from textclf_torch.runs.run_folder import CHECKPOINT
-from textclf_torch.runs.training.plan import Plan, resume_key
+from textclf_torch.runs.training.configuring import resume_key
 from textclf_torch.runs.training.process_group import process_group
 from textclf_torch.runs.training.stream import Stream
+from textclf_torch.settings.command_settings import slice_columns
+from textclf_torch.settings.run_config import RunConfig
 from textclf_torch.solvers.checkpoints import Checkpoints
 from textclf_torch.solvers.tracking import Tracker
 from textclf_torch.solvers.trainer import Callbacks
@@ -36,19 +38,19 @@ from textclf_torch.training.rows import Batches, LabelledRows, labels_with, vali
 
 
 def fit_in_memory(
-    plan: Plan, dataset: Dataset, workspace: Workspace, tracker: Tracker | None
+    config: RunConfig, folder: Path, dataset: Dataset, workspace: Workspace, tracker: Tracker | None
 ) -> Trained:
-    settings, train, started = plan.settings, dataset.train, time.perf_counter()
+    settings, train, started = config.fit, dataset.train, time.perf_counter()
     check_device(settings.device)
     held_out, named = dataset.validation, dataset.descriptions or ()
     labels = labels_with(train.labels, named, settings.out_of_scope, held_out and held_out.labels)
-    rows, unlabelled = training_rows(train, plan, labels), None
+    rows, unlabelled = training_rows(train, config, labels), None
     if dataset.unlabelled:
         unlabelled = featurizing.with_vectors(settings, Inputs(dataset.unlabelled.texts))
     rows = rows.with_texts(dataset.descriptions, unlabelled)
 
     def prepared(corpus: Corpus) -> Inputs:
-        raw = _inputs(corpus, plan)
+        raw = _inputs(corpus, config)
         if corpus is dataset.test and settings.encoder and settings.encoder_precision == "auto":
             return raw  # The test texts are encoded after the fit has chosen the precision.
         # A search picks n-grams to suit the training texts, so other texts cannot be counted yet.
@@ -63,18 +65,18 @@ def fit_in_memory(
     rows, validation = replace(rows, inputs=prepared(train)), None
     if held_out:
         _warn_of_new_labels(held_out, labels)
-        weights = weights_of(held_out, plan.data)
-        groups = held_out.columns.get(plan.data.group or "")
+        weights = weights_of(held_out, config.data)
+        groups = held_out.columns.get(config.data.group or "")
         validation = validation_rows(prepared(held_out), held_out.labels, weights, labels, groups)
     test = [(dataset.test, prepared(dataset.test).on_host())] if dataset.test else None
     counted, seconds, cv = time.perf_counter(), {"read": dataset.seconds}, None
-    if plan.cv.n_folds and not dataset.too_few:
-        folds = plan.cv.n_folds, plan.cv.stratified, plan.data.split_seed
+    if config.cv.n_folds and not dataset.too_few:
+        folds = config.cv.n_folds, config.cv.stratified, config.data.split_seed
         cv = cross_validate(settings, rows, *folds, validation)
         seconds["cv"] = time.perf_counter() - counted
-    checkpoints = _checkpoints(plan)
-    checkpoints.fingerprint = _fingerprint(plan, [dataset.checksum])
-    model = fit(settings, rows, validation, Callbacks(tracker, checkpoints), plan.columns)
+    checkpoints = _checkpoints(config, folder)
+    checkpoints.fingerprint = _fingerprint(config, [dataset.checksum])
+    model = fit(settings, rows, validation, Callbacks(tracker, checkpoints), config.columns)
     featurizing.choose_encoder_precision(model, rows)
     seconds |= model.details.seconds
     seconds["features"] += counted - started
@@ -104,27 +106,31 @@ def _warn_of_new_labels(validation: Corpus, labels: LabelSet) -> None:
         )
 
 
-def _inputs(corpus: Corpus, plan: Plan) -> Inputs:
+def _inputs(corpus: Corpus, config: RunConfig) -> Inputs:
     """Return the texts and the feature columns, without the columns that only guide a split."""
-    columns = {name: corpus.columns[name] for name in plan.settings.other_columns}
+    columns = {name: corpus.columns[name] for name in config.fit.other_columns}
     return Inputs(corpus.texts, columns=columns)
 
 
-def training_rows(corpus: Corpus, plan: Plan, labels: LabelSet | None = None) -> LabelledRows:
-    inputs, weights = _inputs(corpus, plan), weights_of(corpus, plan.data)
+def training_rows(
+    corpus: Corpus, config: RunConfig, labels: LabelSet | None = None
+) -> LabelledRows:
+    inputs, weights = _inputs(corpus, config), weights_of(corpus, config.data)
     rows = LabelledRows.of(
-        inputs, corpus.labels, weights, labels, **groups_and_times(corpus, plan.data)
+        inputs, corpus.labels, weights, labels, **groups_and_times(corpus, config.data)
     )
     return replace(rows, hard=np.array(corpus.hard)) if any(corpus.hard) else rows
 
 
-def fit_stream(plan: Plan, notes: list[str], tracker: Tracker | None) -> Trained:
+def fit_stream(
+    config: RunConfig, folder: Path, notes: list[str], tracker: Tracker | None
+) -> Trained:
     """Fit on a stream, together with any other ranks. Every rank's warnings are repeated here."""
-    checkpoints, read_seconds = _checkpoints(plan), 0.0
-    with process_group(plan.settings.device, plan.recovery.timeout_seconds) as ranks:
-        if len(set(ranks.gather(_fingerprint(plan, [])))) > 1:
+    checkpoints, read_seconds = _checkpoints(config, folder), 0.0
+    with process_group(config.fit.device, config.recovery.timeout_seconds) as ranks:
+        if len(set(ranks.gather(_fingerprint(config, [])))) > 1:
             raise InputError("The ranks have different settings. Give all ranks the same ones.")
-        stream = Stream(plan.data, plan.reading, ranks, plan.slices)
+        stream = Stream(config.data, config.reading, ranks, slice_columns(config.scoring.slices))
 
         def batches() -> Iterator[tuple[list[str], Any]]:
             nonlocal read_seconds
@@ -134,17 +140,17 @@ def fit_stream(plan: Plan, notes: list[str], tracker: Tracker | None) -> Trained
                 if batch:
                     yield batch.texts, batch.labels
                 started = time.perf_counter()
-            checkpoints.fingerprint = _fingerprint(plan, ranks.gather(stream.checksum))
+            checkpoints.fingerprint = _fingerprint(config, ranks.gather(stream.checksum))
 
         def validation(labels: LabelSet) -> LabelledRows | None:
             if not (held_out := stream.validation):
                 return None
             return validation_rows(Inputs(held_out.texts), held_out.labels, None, labels)
 
-        scratch = _scratch_folder(plan, ranks.gather(plan.folder.resolve())[0])
-        settings = replace(plan.settings, verbose=plan.settings.verbose and ranks.rank == 0)
+        scratch = _scratch_folder(config, ranks.gather(folder.resolve())[0])
+        settings = replace(config.fit, verbose=config.fit.verbose and ranks.rank == 0)
         rows = Batches(batches(), scratch, validation, lambda: stream.spellings)
-        model = fit(settings, rows, None, Callbacks(tracker, checkpoints), plan.columns)
+        model = fit(settings, rows, None, Callbacks(tracker, checkpoints), config.columns)
         for note in chain.from_iterable(ranks.gather(list(notes))):
             warn(note)
     held_out, seconds = stream.validation, model.details.seconds
@@ -152,7 +158,7 @@ def fit_stream(plan: Plan, notes: list[str], tracker: Tracker | None) -> Trained
     test = ((part, Inputs(part.texts)) for part in stream.test_batches(multilabel))
     return Trained(
         model,
-        test if plan.data.newsgroups or plan.data.test or plan.data.test_size else None,
+        test if config.data.newsgroups or config.data.test or config.data.test_size else None,
         {"read": read_seconds, **seconds, "features": seconds["features"] - read_seconds},
         train_rows=model.details.n_rows,
         train_counts=dict(zip(model.labels.names, model.details.label_rows, strict=True)),
@@ -161,29 +167,29 @@ def fit_stream(plan: Plan, notes: list[str], tracker: Tracker | None) -> Trained
     )
 
 
-def _checkpoints(plan: Plan) -> Checkpoints:
-    seconds, resume = plan.recovery.checkpoint_seconds, plan.recovery.resume
+def _checkpoints(config: RunConfig, folder: Path) -> Checkpoints:
+    seconds, resume = config.recovery.checkpoint_seconds, config.recovery.resume
     if resume is not None:
-        discard_drafts(plan.folder)
+        discard_drafts(folder)
     return Checkpoints(
-        None if seconds is None else plan.folder / CHECKPOINT,
+        None if seconds is None else folder / CHECKPOINT,
         seconds or 0.0,
         None if resume is None else expand_home(resume) / CHECKPOINT,
     )
 
 
-def _fingerprint(plan: Plan, checksums: list[int]) -> str:
-    data = plan.data
+def _fingerprint(config: RunConfig, checksums: list[int]) -> str:
+    data = config.data
     split = (data.held_out_share, data.validation_size, data.split_seed, *data.row_columns.items())
-    return hashlib.sha256(ascii((resume_key(plan), split, checksums)).encode()).hexdigest()
+    return hashlib.sha256(ascii((resume_key(config), split, checksums)).encode()).hexdigest()
 
 
-def _scratch_folder(plan: Plan, run_folder: Path) -> Path | None:
-    if not plan.data.streaming:
+def _scratch_folder(config: RunConfig, run_folder: Path) -> Path | None:
+    if not config.data.streaming:
         return None
-    if plan.data.scratch is None:
+    if config.data.scratch is None:
         # Rank 0's folder may not exist on another machine.
         return run_folder if run_folder.is_dir() else Path(tempfile.gettempdir())
-    scratch = expand_home(plan.data.scratch)
+    scratch = expand_home(config.data.scratch)
     scratch.mkdir(parents=True, exist_ok=True)
     return scratch

@@ -16,7 +16,7 @@ from textclf_torch._core.ranks import ALONE, Ranks
 from textclf_torch._core.signals import on_sigterm, restoring_sigterm
 from textclf_torch._kernels.torch_threads import torch_threads
 from textclf_torch.errors import InputError
-from textclf_torch.runs.training.plan import under_torchrun
+from textclf_torch.settings.run_config import under_torchrun
 from textclf_torch.training.device_choice import gpu_ruled_out
 
 

@@ -38,7 +38,7 @@ def check_export(model: Model, folder: Path, rows: Inputs) -> float:
     Otherwise a tie, which rounding may break either way, could fail a correct export.
     """
     found = _answer(model, folder, rows)
-    tolerance = ENCODER_TOLERANCE if model.featurizer("encoder") else TOLERANCE
+    tolerance = ENCODER_TOLERANCE if model.encoder_block else TOLERANCE
     differences, worst = found.differences, int(found.differences.argmax())
     if not differences[worst] <= tolerance:
         _fail(rows.texts[worst], f"a probability differs by {differences[worst]:.2g}")

@@ -74,7 +74,7 @@ def write_export(
             agreement = Agreement(*measure_agreement(model, draft, rows), len(rows), source)
             _describe(draft, description)
     megabytes = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
-    if (limit := model.settings.get("max_megabytes")) and megabytes > limit:
+    if (limit := model.settings.max_megabytes) and megabytes > limit:
         warn(
             f"The export takes {megabytes:.3g} MB, which is past `max_megabytes={limit:g}`: unlike "
             "the model's files, it is not compressed. Zip it, or train to a lower limit."
@@ -85,7 +85,7 @@ def write_export(
 
 def _in_float32(model: Model) -> Model:
     """Return the model with its encoder in float32 on the CPU, and with no cache to fill."""
-    block: Any = model.featurizer("encoder")
+    block: Any = model.encoder_block
     if block is None:
         return model
     exact = replace(block.encoder, precision="float32", device="cpu", cached=False, verbose=False)
@@ -95,7 +95,7 @@ def _in_float32(model: Model) -> Model:
 
 
 def _trace_encoder(model: Model) -> "TracedEncoder | None":
-    if not (block := model.featurizer("encoder")):
+    if not (block := model.encoder_block):
         return None
     require("onnxscript", "export")
 
@@ -121,16 +121,16 @@ def _write(
     inputs = {name: file for name, file in _TEXT_TOKENIZERS.items() if name in tokenizers}
     files = {inputs.get(name, _CATEGORIES): one for name, one in tokenizers.items()}
     encoder = None
-    if traced:
+    if traced and model.encoder_block:
         _write_encoder(model, traced, folder)
         files[_ENCODER_TOKENIZER] = plain_tokenizer(traced.tokenizer)
-        pin = model.featurizer("encoder").encoder.pin
+        pin = model.encoder_block.encoder.pin
         encoder = describe_input(traced.tokenizer, pin.max_tokens) | {"precision": precision}
     for file, tokenizer in files.items():
         (folder / file).write_text(json.dumps(tokenizer, ensure_ascii=False), "utf-8")
     for name in _COPIED_FILES:
         shutil.copyfile(Path(__file__).with_name(name), folder / name)
-    columns = model.featurizer("columns")
+    columns = model.column_block
     return {
         "producer": _PRODUCER,
         "inputs": inputs,
@@ -148,7 +148,7 @@ def _write(
 def _write_encoder(model: Model, traced: "TracedEncoder", folder: Path) -> None:
     from textclf_torch.serving.export.encoder import convert_encoder
 
-    graph = convert_encoder(traced.graph, traced.tokenizer, model.featurizer("encoder"))
+    graph = convert_encoder(traced.graph, traced.tokenizer, model.encoder_block)
     (folder / _ENCODER).write_bytes(graph.SerializeToString())
 
 

@@ -31,11 +31,11 @@ _TRICKY_TEXTS = (
 def sample_rows(model: Model) -> Inputs:
     """Return texts of tricky Unicode and of the model's terms, and long texts for an encoder."""
     random, texts = np.random.default_rng(0), list(_TRICKY_TEXTS)
-    if ngrams := model.featurizer("ngrams"):
+    if ngrams := model.ngram_block:
         texts += _term_texts(ngrams.terms, random)
-    if block := model.featurizer("encoder"):
+    if block := model.encoder_block:
         texts += _long_texts(" ".join(texts).split(), block.encoder.pin.max_tokens)
-    columns = model.featurizer("columns")
+    columns = model.column_block
     return Inputs(texts, columns=_cells(columns, len(texts), random) if columns else {})
 
 

@@ -20,14 +20,14 @@ _SETTING_REASONS = {
 
 def require_exportable(model: Model, precision: str) -> None:
     """Raise InputError with every reason why the model has no such export."""
-    if precision == "int8" and not model.featurizer("encoder"):
+    if precision == "int8" and not model.encoder_block:
         raise InputError(
             f"{format_setting('precision', precision)} shrinks an encoder, and this model has "
             "none. Leave it out. To shrink the n-grams, train with `max_megabytes`."
         )
     others = [one.kind for one in model.featurizers if one.kind not in _BLOCKS]
     reasons = [f"ONNX cannot run its {kind} features" for kind in others]
-    if ngrams := model.featurizer("ngrams"):
+    if ngrams := model.ngram_block:
         settings, scheme = ngrams.settings, scheme_of(ngrams.settings)
         reasons += [why for name, why in _SETTING_REASONS.items() if getattr(settings, name)]
         if settings.char_ngrams and scheme.per_length and not scheme.unit_norm:

@@ -52,7 +52,7 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
         app.add_middleware(HostCheck, allowed=settings.allowed_hosts or [])
     description = describe(model, settings)
     other_columns = list(model.other_columns)
-    if block := model.featurizer("encoder"):
+    if block := model.encoder_block:
         # Without the cache, requests leave nothing on disk and never wait for the cache's lock.
         block.encoder.cached = False
     warm_up = Inputs(["Warm up, café"], columns={name: [None] for name in other_columns})

@@ -12,8 +12,8 @@ from textclf_torch.settings.saved_model import ServerSettings
 
 def describe(model: Model, settings: ServerSettings) -> dict[str, Any]:
     """`id` is a checksum, which changes with the weights, the labels or the decision rule."""
-    names, block = model.labels.names, model.featurizer("columns")
-    if (rejected := model.settings.get("out_of_scope")) is not None:
+    names, block = model.labels.names, model.column_block
+    if (rejected := model.settings.out_of_scope) is not None:
         rejected = names[model.labels.index(rejected, "`out_of_scope`")]
     categories = block.categorical if block else {}
     facts = {
