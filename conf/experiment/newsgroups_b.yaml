@@ -11,5 +11,6 @@ features:
   sublinear_tf: false
   max_features: 20000
   min_df: 2
+  min_phrase_df: 1  # As in scikit-learn, two copies of one post count as two texts.
 penalty:
   C: 0.5

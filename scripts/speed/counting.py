@@ -26,7 +26,7 @@ def characters(bench: Bench) -> Rows:
 
 
 def _race(bench: Bench, terms: str, options: dict[str, Any], theirs: dict[str, Any]) -> Rows:
-    vectorizer = TextVectorizer(tokenizer="sklearn", sublinear_tf=False, **options)
+    vectorizer = TextVectorizer(tokenizer="sklearn", sublinear_tf=False, min_phrase_df=1, **options)
     for name, sets in ("20 Newsgroups", bench.newsgroups), ("IMDB", bench.imdb):
         texts = sets.train.texts
         ours = warm_median(partial(vectorizer.fit_transform, texts))

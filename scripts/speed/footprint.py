@@ -18,7 +18,9 @@ def make_model(side: str) -> Any:
         import textclf_torch.training.fit  # noqa: F401  A fit would import it, and torch, later.
         from textclf_torch import TextClassifier, TextVectorizer
 
-        return TextClassifier(features=TextVectorizer(tokenizer="sklearn"), C=_C, device="cpu")
+        return TextClassifier(
+            features=TextVectorizer(tokenizer="sklearn", min_phrase_df=1), C=_C, device="cpu"
+        )
     import numpy as np
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression

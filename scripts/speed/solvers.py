@@ -52,7 +52,11 @@ def binary(bench: Bench) -> Rows:
 def minibatch(bench: Bench) -> Rows:
     for size, ngrams in (5000, (1, 1)), (500_000, (1, 2)):
         features = TextVectorizer(
-            tokenizer="sklearn", stop_words="english", word_ngrams=ngrams, max_features=size
+            tokenizer="sklearn",
+            stop_words="english",
+            word_ngrams=ngrams,
+            max_features=size,
+            min_phrase_df=1,
         )
         yield from _to_accuracy(bench, features)
 
@@ -65,7 +69,9 @@ def problem_of(sets: Sets, vectorizer: Any, model: str, C: float, penalty: str =
 
 def _liblinear(bench: Bench, work: str, sets: Sets, **features: Any) -> Rows:
     for loss, model, C in ("logistic", "ovr", 10), ("SVM", "svm", 1):
-        problem = problem_of(sets, TextVectorizer(tokenizer="sklearn", **features), model, C)
+        problem = problem_of(
+            sets, TextVectorizer(tokenizer="sklearn", min_phrase_df=1, **features), model, C
+        )
         peers = problem.liblinear()
         yield _to_objective(bench, work.format(loss), problem, "LIBLINEAR", peers)
 
