@@ -106,7 +106,9 @@ def in_process(folder: Path, name: str, side: str, limit: float = 0) -> Result:
 def scores(result: Result) -> str:
     keys = ("micro_f1", "macro_f1") if result["task"] == "multilabel" else ("accuracy",)
     values = ((result[key], *result["intervals"][key]) for key in keys)
-    return " / ".join("{:.1f} [{:.1f}, {:.1f}]".format(*(100 * x for x in one)) for one in values)
+    return " / ".join(
+        "{:.1f} [{:.1f}, {:.1f}]".format(*(100 * x for x in interval)) for interval in values
+    )
 
 
 def benchmark(folder: Path, names: list[str], stop_at: float | None) -> None:

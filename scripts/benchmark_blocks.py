@@ -72,7 +72,7 @@ def with_encoder(folder: Path, name: str, encoder: str, max_tokens: int) -> list
     shown = scores(results[0])
     if name == _FEW:
         each = [100 * result["accuracy"] for result in results]
-        shown = f"{statistics.fmean(each):.1f}, from {', '.join(f'{one:.1f}' for one in each)}"
+        shown = f"{statistics.fmean(each):.1f}, from {', '.join(f'{score:.1f}' for score in each)}"
     return [f"`{encoder}`", shown, f"{encoding:.0f}", f"{results[-1]['seconds']:.0f}"]
 
 

@@ -70,14 +70,14 @@ def encoder_export(bench: Bench) -> Rows:
     texts = bench.banking77.test.texts[::_STEP]
     with _encoder_model(bench) as model:
         exports = [runs.export(model, model.with_name(x), precision=x) for x in ("int8", "float32")]
-        sides = [Classifier(one.folder) for one in exports]
+        sides = [Classifier(export.folder) for export in exports]
     notes = f"{exports[0].megabytes:.0f} MB against {exports[1].megabytes:.0f} MB"
     ways: dict[str, Callable[[Classifier], Any]] = {
         "one at a time": lambda classifier: list(map(classifier.predict, texts)),
         "in a batch": lambda classifier: classifier.predict_batch(texts),
     }
     for way, label in ways.items():
-        int8, exact = _seconds_per_text([partial(label, one) for one in sides], len(texts))
+        int8, exact = _seconds_per_text([partial(label, side) for side in sides], len(texts))
         yield Row(f"an int8 export of `small`, a text, {way}", int8, "float32", exact, notes)
 
 
@@ -110,7 +110,7 @@ def encoder_server(bench: Bench) -> Rows:
 
 
 def _requests(name: str, ours: Server, peer_name: str, peer: Server, texts: list[str]) -> Row:
-    sides = [partial(one.ask, texts) for one in (ours, peer)]
+    sides = [partial(side.ask, texts) for side in (ours, peer)]
     our_time, peer_time = _seconds_per_text(sides, len(texts))
     notes = f"{1 / our_time:,.0f} requests a second against {1 / peer_time:,.0f}"
     work = f"{name}, a request of one text, {_CLIENTS} clients"

@@ -24,8 +24,8 @@ def encoding(bench: Bench) -> Rows:
     fastest = resolve_precision("auto", torch.device(bench.device))
     precisions: list[Any] = list(dict.fromkeys(["float32", fastest]))
     encoders = [
-        Encoder.of(TextSettings(encoder="small", encoder_precision=one, device=bench.device))
-        for one in precisions
+        Encoder.of(TextSettings(encoder="small", encoder_precision=precision, device=bench.device))
+        for precision in precisions
     ]
     peer = SentenceTransformer(str(encoders[0].folder), device=bench.device)
     theirs = partial(peer.encode, prompt=encoders[0].pin.prefix, normalize_embeddings=True)
@@ -35,7 +35,9 @@ def encoding(bench: Bench) -> Rows:
         encoder.vectors(texts[:50])
         sides = partial(encoder.vectors, texts), partial(theirs, texts)
         rounds = [[once(side) for side in sides] for _ in range(_ROUNDS)]
-        ours, other = (statistics.median(one[side].seconds for one in rounds) for side in (0, 1))
+        ours, other = (
+            statistics.median(timings[side].seconds for timings in rounds) for side in (0, 1)
+        )
         cosine = (rounds[0][0].result[:, 0] * rounds[0][1].result).sum(1).min()
         work = f"`encoder=small` in {encoder.precision}, {len(texts):,} Banking77 texts"
         yield Row(work, ours, "sentence-transformers", other, f"least cosine {cosine:.4f}")

@@ -23,8 +23,8 @@ _BATCH_ROWS, _BATCH_BYTES = 4096, 1 << 22
 
 def predict(texts: list[str]) -> tuple[list[str], list[float]]:
     labels, probabilities = MODEL.predict([text.replace("\n", " ") for text in texts])
-    names = [one[0].removeprefix("__label__") for one in labels]
-    return names, [float(one[0]) for one in probabilities]
+    names = [ranked[0].removeprefix("__label__") for ranked in labels]
+    return names, [float(ranked[0]) for ranked in probabilities]
 
 
 def label(source: Path, output: Path, groups: range) -> None:

@@ -80,7 +80,9 @@ def tfidf(bench: Bench, scale: float) -> Rows:
     counters = partial(counting.count, device=torch.device(bench.device)), featurizer.count
     for counter in counters:
         features(counter, texts[:100])
-    ours, peer = (once(finishing(partial(features, one, texts), bench.device)) for one in counters)
+    ours, peer = (
+        once(finishing(partial(features, counter, texts), bench.device)) for counter in counters
+    )
     probe = np.random.default_rng(0).random(peer.result.shape[1], np.float32)
     found = (ours.result @ torch.from_numpy(probe[:, None]).to(bench.device)).cpu()
     np.testing.assert_allclose(found[:, 0], peer.result @ probe, rtol=1e-4)

@@ -54,7 +54,7 @@ def busy(bench: Bench) -> Rows:
         with TemporaryDirectory() as folder:
             runs = [Path(folder, str(number)) for number in range(n_commands)]
             commands = [[*train, f"hydra.run.dir={run}"] for run in runs]
-            for process in [Popen(one, stdout=DEVNULL, stderr=DEVNULL) for one in commands]:
+            for process in [Popen(command, stdout=DEVNULL, stderr=DEVNULL) for command in commands]:
                 process.wait()
             found = (json.loads((run / "metrics.json").read_bytes()) for run in runs)
             return max(metrics["seconds"]["fit"] for metrics in found)

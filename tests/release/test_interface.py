@@ -19,10 +19,10 @@ PINNED = json.loads(Path(__file__).with_name("interface.json").read_text("utf-8"
 def arguments(function):
     """Return those that may go by position, in order, and then the rest, as `name=default`."""
     found = {"positional": [], "keyword": []}
-    for one in inspect.signature(function).parameters.values():
-        default = "" if one.default is one.empty else f"={one.default!r}"
-        found["keyword" if one.kind is one.KEYWORD_ONLY else "positional"].append(
-            one.name + default
+    for parameter in inspect.signature(function).parameters.values():
+        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+        found["keyword" if parameter.kind is parameter.KEYWORD_ONLY else "positional"].append(
+            parameter.name + default
         )
     return found
 

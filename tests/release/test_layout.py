@@ -38,7 +38,7 @@ def normal(requirement):
 def installed_by(*extras):
     """Return the packages that the project asks for with these extras, and theirs in turn."""
     found = set(map(normal, PROJECT["dependencies"]))
-    for requirement in (one for name in extras for one in EXTRAS[name]):
+    for requirement in (listed for name in extras for listed in EXTRAS[name]):
         nested = re.fullmatch(r"textclf_torch\[(.+)\]", requirement)
         found |= installed_by(*nested[1].split(",")) if nested else {normal(requirement)}
     return found
@@ -46,7 +46,7 @@ def installed_by(*extras):
 
 def imported_by(nodes):
     names = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
-    names |= {one.name for node in nodes if isinstance(node, ast.Import) for one in node.names}
+    names |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     names |= {
         node.args[0].value
         for node in nodes

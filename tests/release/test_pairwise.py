@@ -65,7 +65,7 @@ ENCODERS = "encoder names texts student"
 # Choices that the manual says cannot go together, and the setting that the refusal must name.
 REFUSED = {
     (one, other): name
-    for ones, others, name in (
+    for choices, others, name in (
         ("naive_bayes auto", "lbfgs sgd lazy custom", "optimizer"),
         ("naive_bayes", "cg", "optimizer"),
         ("cg", "streaming", "optimizer"),
@@ -78,7 +78,7 @@ REFUSED = {
         ("times", "streaming", "time"),
         ("weights", "streaming", "weight"),
     )
-    for one, other in product(ones.split(), others.split())
+    for choice, other in product(choices.split(), others.split())
 }
 # These depend on the labels, so they are refused after reading.
 REFUSED_LATER = {
@@ -153,7 +153,7 @@ def test_a_case_trains_and_gives_the_same_labels_however_it_is_used(case, table)
     run = runs.train(path, folder, resamples=20, tensorboard=False, **settings_of(case))
     test = run.metrics["test"]
     assert test["roc_auc"] > 0.6 and bool(test.get("out_of_scope")) == ("open" in case)
-    by_channel = [one["rows"] for one in test["slices"] if one["column"] == "channel"]
+    by_channel = [scores["rows"] for scores in test["slices"] if scores["column"] == "channel"]
     assert sum(by_channel) == test["rows"] * ("sliced" in case)
     if "small" in case:
         assert sum(file.stat().st_size for file in (folder / "model").iterdir()) <= 30_000
@@ -180,7 +180,7 @@ def test_a_case_trains_and_gives_the_same_labels_however_it_is_used(case, table)
             client.post(route, json=request).json()["predictions"]
             for route in ("/predict", "/explain")
         )
-        assert [one["predicted"] for one in explained] == expected
+        assert [answer["predicted"] for answer in explained] == expected
     elif "shards" in case:
         with pa.output_stream("in.jsonl.zst") as stream:
             stream.write("\n".join(map(json.dumps, pa.table(rows).to_pylist())).encode())
@@ -189,7 +189,7 @@ def test_a_case_trains_and_gives_the_same_labels_however_it_is_used(case, table)
     else:
         runs.predict(folder, path, "out.jsonl", keep_columns=True, **moved)
         answers = map(json.loads, Path("out.jsonl").read_text("utf-8").splitlines()[:12])
-    assert [one["predicted"] for one in answers] == expected
+    assert [answer["predicted"] for answer in answers] == expected
 
 
 @pytest.mark.parametrize("pair", REFUSED_LATER, ids="-".join)
