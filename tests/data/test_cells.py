@@ -12,7 +12,7 @@ from textclf_torch import TextClassifier
 from textclf_torch._core.groups import group_numbers
 from textclf_torch._core.times import time_numbers
 from textclf_torch.data import ReadOptions, read_corpus
-from textclf_torch.data.numbers import as_numbers, infer_decimal
+from textclf_torch.data.cells import as_numbers, infer_decimal
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.columns import ColumnFeaturizer
@@ -31,7 +31,7 @@ moments = st.datetimes(datetime(1990, 1, 1), datetime(2040, 1, 1))
     st.sampled_from(["{}", "${}", "{} €", "EUR {}"]),
 )
 def test_numbers_read_back_equal_or_are_refused(whole, places, marks, dress):
-    values = [one / 10**places for one in whole]
+    values = [number / 10**places for number in whole]
     swap = str.maketrans({".": marks[0], ",": marks[1]})
     cells = [dress.format(f"{value:,.{places}f}".translate(swap)) for value in values]
     assert as_numbers(cells, "x", 0, marks[0]).tolist() == values
@@ -51,14 +51,16 @@ def test_numbers_read_back_equal_or_are_refused(whole, places, marks, dress):
 )
 def test_times_read_back_equal_or_are_refused(times, day, clock, padded):
     cells = [time.strftime(day + clock) for time in times]
-    seconds = [datetime.strptime(one, day + clock).replace(tzinfo=UTC).timestamp() for one in cells]
+    seconds = [
+        datetime.strptime(cell, day + clock).replace(tzinfo=UTC).timestamp() for cell in cells
+    ]
     if not padded:
         cells = [cell.removeprefix("0").replace(" 0", " ") for cell in cells]
     assert time_numbers(cells, len(cells), day + clock).tolist() == seconds
     try:
         assert time_numbers(cells, len(cells)).tolist() == seconds
     except InputError as error:
-        assert "two ways" in str(error) and "%Y-" not in day and "%B" not in day
+        assert "time_format" in str(error) and "%Y-" not in day and "%B" not in day
 
 
 @pytest.mark.parametrize(
@@ -84,7 +86,7 @@ def test_accountants_spellings():
     cells = ["15%", "(3.5)", "-$1,234.50", "1,23,456.5", "1e3", "\u22122"]
     assert as_numbers(cells, "x").tolist() == [0.15, -3.5, -1234.5, 123456.5, 1000, -2]
     for cell in "1,234", "822,50", "(3", "--1", "$", "1.2.3", "1 2", "1e999", "50¢", "10²":
-        with pytest.raises(InputError, match="needs a number"):
+        with pytest.raises(InputError, match=r'"x".*`numeric`'):
             as_numbers([cell], "x")
 
 
@@ -102,7 +104,7 @@ def test_a_late_cell_decides_how_early_ones_are_read(save):
     for cells in ["1.234 €"], ["1.234", "0"]:
         with pytest.raises(InputError, match="decimal="):
             amounts(save("text,label,n\n" + "".join(f"a,b,{cell}\n" for cell in cells)))
-    for rest, message in ("", "decimal="), ("a;b;2,5\na;b;2.5\n", "one decimal mark"):
+    for rest, message in ("", "decimal="), ("a;b;2,5\na;b;2.5\n", '"2,5".*"2.5"'):
         with pytest.raises(InputError, match=message):
             amounts(save(early + rest))
 
@@ -133,7 +135,7 @@ def test_an_empty_cell_is_zero_but_an_error_cell_is_refused(tmp_path, rows_of):
         ("one", ["a"]),
         ("two", ["b"]),
     ]
-    with pytest.raises(InputError, match='"b" holds "#N/A"'):
+    with pytest.raises(InputError, match=r'"b".*"#N/A"'):
         rows_of(workbook(tmp_path / "b.xlsx", [*rows, ["three", 1, "#N/A"]]), **labels)
 
 

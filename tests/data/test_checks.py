@@ -15,11 +15,11 @@ def check(labels):
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        (["a", "a"], 'only one class, "a"'),
-        ([["a"], ["a"]], "only one class"),
-        ([[], []], "No training row has a label"),
-        ([*map(str, range(40)), "0", "1"], "nearly all unique: 40 in 42"),
-        ([*map(str, range(51))] * 3, "past the limit of 50"),
+        (["a", "a"], 'one class.*"a"'),
+        ([["a"], ["a"]], "one class"),
+        ([[], []], "`label=`"),
+        ([*map(str, range(40)), "0", "1"], "unique.*40.*42"),
+        ([*map(str, range(51))] * 3, "51 labels.*50"),
     ],
 )
 def test_unlearnable_labels_are_refused(labels, message, monkeypatch):

@@ -53,7 +53,7 @@ def test_an_empty_frame_or_padding_hides_no_later_frame(suffix):
 def test_a_later_frame_that_is_damaged_from_its_start_is_refused(suffix):
     whole = CODECS[suffix][0](b'{"text": "late", "label": "a"}\n{"text": "fee", "label": "b"}\n')
     Path(name := f"a.jsonl.{suffix}").write_bytes(whole + b"\x55" + whole[1:])
-    with pytest.raises(InputError, match=f"Cannot read {name}"):
+    with pytest.raises(InputError, match=name):
         read_corpus(name, ReadOptions(), training=True)
 
 
@@ -62,7 +62,7 @@ def test_a_cut_or_misnamed_file_is_refused(suffix, kind, trained):
     first, second = frames(suffix, kind)
     for content in first[:-1], first + second[:3], first + second[:-1], b"text,label\nlate,a\n":
         Path(name := f"a.{kind}.{suffix}").write_bytes(content)
-        with pytest.raises(InputError, match=f"Cannot read {name}"):
+        with pytest.raises(InputError, match=name):
             runs.predict(trained.folder, name, "out.csv")
     assert not Path("out.csv").exists()
 
@@ -86,5 +86,5 @@ def test_a_damaged_output_is_noticed(suffix, trained, files):
 
 
 def test_a_format_with_its_own_compression_takes_no_other(suffix, trained, files):
-    with pytest.raises(InputError, match="cannot be written"):
+    with pytest.raises(InputError, match=f"parquet.{suffix}"):
         runs.predict(trained.folder, files / "test.csv", f"out.parquet.{suffix}")

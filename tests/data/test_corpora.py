@@ -45,7 +45,7 @@ def test_a_folder_of_shards_is_read_as_their_rows(save, rows_of, texts_of, name,
 def test_tables_named_as_text_files_are_not_classes(save, rows_of, tmp_path, form):
     save(form(ROWS), "a.txt")
     save(form(ROWS), "b.txt")
-    with pytest.raises(InputError, match="not classes"):
+    with pytest.raises(InputError, match=r"classes.*a\.txt"):
         rows_of(tmp_path)
 
 
@@ -53,7 +53,7 @@ def test_tables_named_as_text_files_are_not_classes(save, rows_of, tmp_path, for
 def test_a_folders_splits_are_not_mixed(save, rows_of, tmp_path, name):
     for split in "train", "test":
         save(tsv(ROWS), name.format(split))
-    with pytest.raises(InputError, match="several splits"):
+    with pytest.raises(InputError, match="splits"):
         rows_of(tmp_path)
 
 
@@ -124,8 +124,8 @@ def test_a_line_that_is_cut_short_can_be_skipped(save, rows_of, trained, name, p
     with pytest.raises(InputError, match=f"{line}.*skip_bad_lines"):
         rows_of(file)
     with pytest.warns(DataWarning, match=line):
-        found = rows_of(file, skip_bad_lines=True)
-    assert found == [row for number, row in enumerate(ROWS * 2) if number != position]
+        kept = rows_of(file, skip_bad_lines=True)
+    assert kept == [row for number, row in enumerate(ROWS * 2) if number != position]
     with pytest.warns(DataWarning, match=line):
         assert runs.predict(trained.folder, file, "out/", skip_bad_lines=True).rows == 3
     assert len(Path("out", name).read_text().splitlines()) == 3
@@ -164,7 +164,7 @@ def test_a_cut_wet_file_and_a_raw_crawl_are_refused(save, texts_of):
         ("a.wet.gz", gzip.compress(whole)[:-12]),
         ("a.wet", b"not a crawl\n"),
     ]:
-        with pytest.raises(InputError, match=f"Cannot read .*{name}"):
+        with pytest.raises(InputError, match=name):
             texts_of(save(content, name))
     with pytest.raises(InputError, match="WET"):
         texts_of(save(warc("response", "HTTP/1.1 200 OK"), "a.warc"))

@@ -71,14 +71,14 @@ def test_200_kb_cell_is_read_whole(save, rows_of):
 )
 def test_text_past_the_limit_is_refused(name, content, save, rows_of, monkeypatch):
     monkeypatch.setattr(limits, "MAX_TEXT_CHARACTERS", 1000)
-    with pytest.raises(InputError, match="limit of 1,000 characters"):
+    with pytest.raises(InputError, match="1,000 characters"):
         rows_of(save(content.format("a" * 1001), name))
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_other_encodings_need_the_option(encoding, save, rows_of):
     path = save(CLEAN.encode(encoding))
-    with pytest.raises(InputError, match=r"rows\.csv is not utf-8.*`encoding="):
+    with pytest.raises(InputError, match=r"rows\.csv.*utf-8.*`encoding="):
         rows_of(path)
     assert rows_of(path, encoding=encoding) == ROWS
 
@@ -109,35 +109,39 @@ def test_stray_quotes_in_a_tsv_are_text(save, rows_of):
 )
 def test_rows_between_two_stray_quotes_do_not_merge_in_silence(content, save, rows_of):
     path = save(content)
-    with pytest.warns(DataWarning, match="look like rows.*quoting=.none"):
+    with pytest.warns(DataWarning, match=r"rows\.csv.*lines.*quoting=.none"):
         rows_of(path)
     assert len(rows_of(path, quoting="none")) == content.count("\n") - 1
     assert len(rows_of(path, quoting="csv")) == 2
 
 
 def test_spilled_text_is_counted(save, rows_of):
-    with pytest.warns(DataWarning, match=r"spills into unnamed columns in 2 rows \(first: row 3\)"):
+    with pytest.warns(DataWarning, match=r"unnamed columns.*2 rows.*row 3"):
         assert len(rows_of(save("label,text,,\na,x,,\nb,y,z,\na,p,,q\n"))) == 3
 
 
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("", {}, "is empty"),
+        ("", {}, r"rows\.csv.*empty"),
         ("text,label\n", {}, "no rows"),
         ("body;stars\nx;1\n", {}, r'"text" or "label" \(found: body, stars\).*`text='),
         ("Export\ntext,stars\nx,1\n", {}, r"found: text, stars\).*`label="),
         ("ham,hello\n", {}, r"`columns="),
-        ("text,text,label\nx,a,b\n", {}, '2 columns named "text"'),
+        ("text,text,label\nx,a,b\n", {}, '2 columns.*"text"'),
         ('text,label\n"a\nb",x\n"open,y\nmore,z\n', {}, r"line 4.*quoting=.none"),
-        ("a,b\n", {"columns": ["id", "text", "label"]}, "names 3 columns"),
-        ("text,label\nx,\n", {}, "no usable row: 1 row with no label"),
-        (CLEAN, {"label": "Text"}, "both name"),
-        (CLEAN, {"encoding": "utf-9"}, "not a text encoding"),
+        ("a,b\n", {"columns": ["id", "text", "label"]}, "`columns`.*3.*2"),
+        ("text,label\nx,\n", {}, "1 row.*no label"),
+        (CLEAN, {"label": "Text"}, "`text`.*`label`"),
+        (CLEAN, {"encoding": "utf-9"}, "`encoding=.utf-9"),
         (CLEAN, {"quoting": "maybe"}, "auto, csv, none"),
-        (CLEAN, {"delimiter": "::"}, "one character"),
-        (CLEAN, {"label_separator": ",", "multilabel": False}, "conflicts"),
-        (CLEAN, {"label": ["label", "label"]}, "columns of 0 and 1"),
+        (CLEAN, {"delimiter": "::"}, "`delimiter`"),
+        (
+            CLEAN,
+            {"label_separator": ",", "multilabel": False},
+            "`multilabel=False`.*`label_separator`",
+        ),
+        (CLEAN, {"label": ["label", "label"]}, '"label".*"délai".*`multilabel=False`'),
     ],
 )
 def test_mistakes_name_their_cause(content, options, message, save, rows_of):
@@ -164,7 +168,7 @@ def test_reading_neither_changes_nor_obeys_the_programs_limit_on_a_cell(save, ro
 
 
 def test_the_fence_of_a_code_block_is_not_a_row(save, rows_of):
-    with pytest.warns(DataWarning, match="above the header"):
+    with pytest.warns(DataWarning, match="```csv.*row 2"):
         assert rows_of(save("```csv\ntext,a,b\nx,1,0\ny,0,1\n```\n"), label=["a", "b"]) == [
             ("x", ["a"]),
             ("y", ["b"]),

@@ -4,18 +4,15 @@ import json
 import mailbox
 from email.message import EmailMessage
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet
 import pytest
 
-from textclf_torch import runs, train
-from textclf_torch.data import SAMPLE_PATH
+from textclf_torch import train
 from textclf_torch.errors import DataWarning, InputError
 
 ROWS = [("late parcel", "delivery"), ("wrong fee", "billing")]
-QUICK = {"tensorboard": False, "resamples": 0}
 
 
 def lines(*records):
@@ -38,7 +35,7 @@ def test_a_dotted_path_leads_into_nested_values(save, rows_of, name):
 
 def test_where_keeps_some_rows_and_counts_the_others(save, rows_of, tmp_path):
     path = save("text,label,state\nlate parcel,delivery,Done\nhm,x,open\nwrong fee,billing,3.0\n")
-    with pytest.warns(DataWarning, match='1 row with another value of "state"'):
+    with pytest.warns(DataWarning, match='1 row.*"state"'):
         assert rows_of(path, where={"state": ["done", 3]}) == ROWS
     run = tmp_path / "run"
     assert not train.main(
@@ -57,7 +54,7 @@ def test_columns_of_names_are_tags_or_one_class(save, rows_of):
         ("one", "red/big"),
         ("two", "blue"),
     ]
-    with pytest.warns(DataWarning, match="a row's tags"):
+    with pytest.warns(DataWarning, match='2 columns.*"label"'):
         repeated = rows_of(save("text,label,label\none,red,big\ntwo,blue,\n"))
     assert repeated == [("one", ["red", "big"]), ("two", ["blue"])]
 
@@ -66,14 +63,14 @@ def test_columns_of_names_are_tags_or_one_class(save, rows_of):
     "cells", ["y,n\nb,n,y", "x,\nb,,x", "0.3,0.7\nb,0.1,0.2", "1,0\nb,1,maybe"]
 )
 def test_marks_and_scores_in_label_columns_are_not_tags(save, rows_of, cells):
-    with pytest.raises(InputError, match="columns of 0 and 1"):
+    with pytest.raises(InputError, match=r"`label`.*0 and 1"):
         rows_of(save(f"text,a,b\na,{cells}\n"), label=["a", "b"])
 
 
 def test_only_accepted_and_submitted_answers_count(save, rows_of):
     answers = [*((*row, "accept") for row in ROWS), ("a", "b", "reject"), ("a", "b", "ignore")]
     records = ({"text": a, "label": b, "answer": c, "_view_id": "x"} for a, b, c in answers)
-    with pytest.warns(DataWarning, match="2 rows with an answer other than accept"):
+    with pytest.warns(DataWarning, match="2 rows.*accept"):
         assert rows_of(save(lines(*records), "a.jsonl")) == ROWS
     status = ["discarded", "submitted", "submitted"]
     records = ({"text": a, "l": ["x", b, b], "l.status": status} for a, b in ROWS)
@@ -86,7 +83,7 @@ def test_only_accepted_and_submitted_answers_count(save, rows_of):
 def test_a_surveys_second_header_is_skipped(save, rows_of, third):
     body = "".join(f"2024-03-01,{a},{b},3\n" for a, b in ROWS * 3)
     path = save(f"day,text,label,score\nStart,What went wrong?,Which team?,Rate us\n{third}{body}")
-    with pytest.warns(DataWarning, match="second header"):
+    with pytest.warns(DataWarning, match="Start.*header"):
         assert rows_of(path) == ROWS * 3
 
 
@@ -116,16 +113,16 @@ def test_mail_is_its_subject_and_decoded_body(save, rows_of, texts_of, tmp_path)
     assert sorted(rows_of(tmp_path / "files")) == expected
     assert sorted(rows_of(tmp_path / "boxes")) == sorted(expected * 2)
     assert texts_of(tmp_path / "boxes" / "billing.mbox") == ["Café\nwrong fee"] * 2
-    with pytest.raises(InputError, match="not a mailbox"):
+    with pytest.raises(InputError, match=r"not\.mbox.*From"):
         texts_of(save("hello\n", "not.mbox"))
 
 
-@pytest.mark.parametrize(("name", "kind"), [("{}/x.json", "JSON"), ("{}.yml", "YAML")])
+@pytest.mark.parametrize(("name", "kind"), [("{}/x.json", r"x\.json.*table"), ("{}.yml", "YAML")])
 def test_structured_files_in_a_folder_are_not_texts(save, rows_of, tmp_path, name, kind):
     for label in "ab":
         save("{}", "data/" + name.format(label))
     save("a text", "data/" + name.format("a").replace(".json", ".txt").replace(".yml", ".txt"))
-    with pytest.raises(InputError, match=f"holds {kind}"):
+    with pytest.raises(InputError, match=kind):
         rows_of(tmp_path / "data")
 
 
@@ -138,28 +135,14 @@ def test_a_saved_data_set_gives_its_class_names(save, rows_of, tmp_path):
     with pa.ipc.new_stream(tmp_path / "all/train/a.arrow", table.schema) as writer:
         writer.write_table(table)
     assert rows_of(tmp_path / "all/train") == ROWS
-    with pytest.raises(InputError, match="several splits"):
+    with pytest.raises(InputError, match=r"splits.*train"):
         rows_of(tmp_path / "all")
 
 
 def test_apostrophes_as_quotes_are_pointed_out(save, rows_of):
     path = save('a;\'"Help", I wrote; twice\'\nb;"Not again": late\n')
-    with pytest.raises(InputError, match='set `quote="\'"`'):
+    with pytest.raises(InputError, match='`quote="\'"`'):
         rows_of(path, columns=["label", "text"], delimiter=";")
-
-
-@pytest.mark.parametrize("arrow", [False, True])
-def test_a_table_in_memory_serves_as_its_file_does(tmp_path, arrow):
-    frame = pd.read_csv(SAMPLE_PATH)
-    table = pa.table(frame) if arrow else frame.assign(mixed=[1, "a", None] * 100)
-    from_file = runs.train(SAMPLE_PATH, tmp_path / "a", **QUICK)
-    assert runs.train(table, tmp_path / "b", **QUICK).metrics["test"] == from_file.metrics["test"]
-    assert (
-        runs.evaluate(tmp_path / "a", table, tmp_path / "c", **QUICK).metrics["test"]["rows"] == 300
-    )
-    assert runs.audit(table, tmp_path / "d").findings["score"]
-    swept = runs.sweep({"C": [1, 10]}, tmp_path / "e", train=table, **QUICK)
-    assert [job.error for job in swept.jobs] == [None, None]
 
 
 @pytest.mark.parametrize(

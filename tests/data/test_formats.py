@@ -77,12 +77,12 @@ def test_json_keys_may_vary_in_case(save, rows_of):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.jsonl", '{"text": "a"}\n{"text": "b"}\n{"text": }\n', "line 3: not valid JSON"),
-        ("a.json", '["a", "b"]', "not a JSON object"),
+        ("a.jsonl", '{"text": "a"}\n{"text": "b"}\n{"text": }\n', "line 3.*JSON"),
+        ("a.json", '["a", "b"]', r"a\.json.*object"),
         ("a.json", '[{"body": "a", "label": 1}]', "found: body, label"),
-        ("a.json", '[{"text": {"en": "a"}, "label": 1}]', "where one text or value belongs"),
-        ("a.csv.gz", gzip.compress(b"text,label\n" * 99, mtime=0)[:-9], "Cannot read"),
-        ("a.numbers", "", "save it as CSV"),
+        ("a.json", '[{"text": {"en": "a"}, "label": 1}]', "'en'.*`text=`"),
+        ("a.csv.gz", gzip.compress(b"text,label\n" * 99, mtime=0)[:-9], r"a\.csv\.gz"),
+        ("a.numbers", "", r"\.numbers.*CSV"),
     ],
 )
 def test_damaged_files_name_their_cause(name, content, message, save, rows_of):
@@ -99,7 +99,7 @@ def test_workbook_sheet_is_found_by_its_columns_or_its_name(tmp_path, rows_of, t
             sheet.append(row)
         sheet["A30"].number_format = "0.0"
     book.save(path)
-    with pytest.warns(DataWarning, match='only "Old" is read.*`sheet='):
+    with pytest.warns(DataWarning, match='"Old".*`sheet='):
         assert rows_of(path) == [("a\nb", "2024-01-02"), ("c", "x")]
     assert rows_of(path, sheet="new") == [("a\nb", "2.5"), ("c", "x")]
     assert texts_of(path, sheet="New") == ["a\nb", "", "c"]
@@ -154,7 +154,7 @@ def test_written_out_lists_are_ambiguous(save, rows_of):
 def test_a_folder_for_each_class(save, tmp_path, rows_of):
     for name in ["ham/1.txt", "ham/old/2", "spam/3.txt", "spam/.DS_Store", "README"]:
         save(f"\ufeff{name}\r\n", name)
-    with pytest.warns(DataWarning, match="1 file outside the class folders"):
+    with pytest.warns(DataWarning, match="1 file.*README"):
         rows = rows_of(tmp_path)
     assert rows == [("ham/1.txt\n", "ham"), ("ham/old/2\n", "ham"), ("spam/3.txt\n", "spam")]
     (batch,) = iter_texts(tmp_path / "ham", ReadOptions(), id_column="file", batch_size=9)
@@ -164,11 +164,11 @@ def test_a_folder_for_each_class(save, tmp_path, rows_of):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (["a.csv", "notes.txt"], "no folders"),
-        (["train/a/1", "test/a/1"], "not classes"),
-        (["2024/a.csv", "2024/b.txt"], "is a table"),
+        (["a.csv", "notes.txt"], r"\*\.csv"),
+        (["train/a/1", "test/a/1"], "train.*test"),
+        (["2024/a.csv", "2024/b.txt"], r"a\.csv.*table"),
         (["dataset_info.json", "notes.txt", "part-0.parquet"], r"\*\.parquet"),
-        (["a/1.txt", "b/2.DOCX"], "2.DOCX is not plain text"),
+        (["a/1.txt", "b/2.DOCX"], r"2\.DOCX.*\.txt"),
     ],
 )
 def test_folders_that_are_not_classes_are_refused(names, message, save, tmp_path, rows_of):

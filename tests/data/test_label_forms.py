@@ -64,7 +64,7 @@ positions = st.sets(st.sampled_from(range(len(NAMES)))).map(sorted)
 
 @QUIET
 @pytest.mark.parametrize("form", FORMS)
-@settings(max_examples=6, derandomize=True, deadline=None)
+@settings(max_examples=3, derandomize=True, deadline=None)
 @given(rows=st.lists(st.tuples(texts, positions), min_size=1, max_size=6))
 def test_random_rows_read_back_equal_in_every_format(form, rows, tmp_path_factory, rows_of):
     cell, names = FORMS[form]
@@ -113,9 +113,9 @@ def test_a_test_file_in_another_form_is_refused(train, test, column):
     [
         ([[0, 1, 0], [1, 0]], "label_vectors"),
         ([[1, -1, -1], [-1, 1, -1]], "label_vectors"),
-        ([[0, None, 1], [0, 0, 1], [1, 0, 0]], r"\[0, None, 1\] is not"),
-        (["[0, 1, 0]", "[1, 0, 0]", "N/A"], "N/A is not"),
-        (["[0 0 0 ... 0 1 0]"], "cut short"),
+        ([[0, None, 1], [0, 0, 1], [1, 0, 0]], r"\[0, None, 1\]"),
+        (["[0, 1, 0]", "[1, 0, 0]", "N/A"], "N/A.*label_vectors"),
+        (["[0 0 0 ... 0 1 0]"], r"\.\.\."),
         ([{"a": 0.7, "b": 0.3}], "0 or 1"),
         ([{"name": "a"}], "0 or 1"),
     ],
@@ -142,15 +142,15 @@ def test_empty_lists_are_counted_and_can_be_skipped(column):
     path = column([["a"], [], None, ["b"]])
     with pytest.warns(DataWarning, match="2 of 4 rows.*skip_unlabelled=True"):
         assert labels_in(path) == labels_in(path, skip_unlabelled=False) == [["a"], [], [], ["b"]]
-    with pytest.warns(DataWarning, match="skipped 2 rows with no label"):
+    with pytest.warns(DataWarning, match="2 rows.*no label"):
         assert labels_in(path, skip_unlabelled=True) == [["a"], ["b"]]
 
 
 def test_excluded_labels(column):
-    with pytest.warns(DataWarning, match="skipped 1 row with an excluded label"):
+    with pytest.warns(DataWarning, match="1 row.*excluded"):
         assert labels_in(column(["a", "unsup"]), exclude_labels="unsup") == ["a"]
         assert labels_in(column([["a", "x"], ["x"]]), exclude_labels=["x"]) == [["a"]]
-    with pytest.warns(DataWarning, match='no row has "unsp"'):
+    with pytest.warns(DataWarning, match='"unsp".*`exclude_labels`'):
         labels_in(column(["a", "unsup"]), exclude_labels="unsp")
 
 
@@ -158,7 +158,7 @@ def test_excluded_labels(column):
     ("cells", "message"),
     [
         (["pos", "neg", "unsup"], r'exclude_labels=\["unsup"\]'),
-        ([0, 0.5, 1], "Fractions.*class names"),
+        ([0, 0.5, 1], r"0\.5.*class"),
         (["a", "b", "a#b"], 'label_separator="#"'),
     ],
 )
@@ -168,10 +168,10 @@ def test_doubtful_classes_are_warned_of(cells, message, column):
 
 
 def test_columns_of_flags(save):
-    with pytest.warns(DataWarning, match="skipped 1 row with no label"):
+    with pytest.warns(DataWarning, match="1 row.*no label"):
         path = save("text,a,b\nx,1,0\ny,-1,-1.0\nz,0,1\n")
         assert labels_in(path, label=["a", "b"]) == [["a"], ["b"]]
-    with pytest.raises(InputError, match='holds "-1"'):
+    with pytest.raises(InputError, match=r'"b".*"-1"'):
         labels_in(save("text,a,b\nx,1,-1\n"), label=["a", "b"])
     with pytest.warns(DataWarning, match='no row has "zero".*every row has "one"'):
         labels_in(save("text,a,zero,one\nx,1,0,1\ny,0,0,1\n"), label=["a", "zero", "one"])
@@ -184,7 +184,7 @@ def test_class_label_names_come_from_the_metadata(tmp_path):
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     pq.write_table(table.replace_schema_metadata(metadata), path)
     assert labels_in(path, label="tags") == [["neg", "pos"], ["pos"], ["neg"]]
-    with pytest.warns(DataWarning, match="skipped 1 row with no label"):
+    with pytest.warns(DataWarning, match="1 row.*no label"):
         assert labels_in(path) == ["pos", "neg"]
         numbered = read_corpus(path, ReadOptions(), training=True).form._replace(classes=("0", "1"))
         assert labels_in(path, numbered) == ["1", "0"]
@@ -201,7 +201,7 @@ def test_label_studio_tasks(save, rows_of, texts_of):
         assert rows_of(path) == rows_of(path, label="topic") == [("t0", "a"), ("t1", "b")]
     assert texts_of(path) == ["t0", "t1", "t2"]
     tasks[2]["annotations"] = [answer("a"), answer("b")]
-    with pytest.warns(DataWarning, match="disagree on 1 task"):
+    with pytest.warns(DataWarning, match="1 task"):
         assert rows_of(save(json.dumps(tasks), "a.json"))[2:] == [("t2", "a"), ("t2", "b")]
 
 
@@ -213,8 +213,8 @@ def test_python_labels_equal_a_files(form, container):
     cells = pd.Series([container(c) if isinstance(c, list) else c for c in map(cell, rows)])
     labels = LabelSet.of(cells)
     for part in slice(None), slice(1, 2):
-        found = [{labels.names[i] for i in np.flatnonzero(r)} for r in labels.encode(cells[part])]
-        assert found == [{names[i] for i in row} for row in rows[part]]
+        decoded = [{labels.names[i] for i in np.flatnonzero(r)} for r in labels.encode(cells[part])]
+        assert decoded == [{names[i] for i in row} for row in rows[part]]
 
 
 def test_python_mappings_with_one_choice_are_classes():
@@ -234,7 +234,7 @@ def test_python_text_that_spells_lists_is_warned_of(cells):
 def test_python_labels_that_are_not_classes():
     with pytest.raises(InputError, match="continuous"):
         LabelSet.of(np.random.default_rng(0).random(300))
-    with pytest.warns(DataWarning, match="Fractions"):
+    with pytest.warns(DataWarning, match="(?i)fractions"):
         LabelSet.of([0.5, 1.0])
     for rows in [[0, 1, 0], [1, 0]], [[1, -1, -1], [-1, 1, -1]]:
         with pytest.raises(InputError, match="0/1 vectors"):

@@ -15,13 +15,13 @@ ROWS = [("one, two", "a"), ("three", "b")]
 @pytest.mark.parametrize("header", ["text,label", '\ufeff"text","label"', "\ufeffText, LABEL"])
 def test_joined_exports_lose_their_second_header(header, save, rows_of, texts_of):
     path = save(f'\ufefftext,label\n"one, two",a\n{header}\nthree,b\n')
-    with pytest.warns(DataWarning, match="skipped 1 repeat of the header"):
+    with pytest.warns(DataWarning, match="1 repeat.*header"):
         assert rows_of(path) == ROWS
         assert texts_of(path) == ["one, two", "three"]
 
 
 def test_joined_exports_with_moved_columns_are_refused(save, rows_of):
-    with pytest.raises(InputError, match="other columns"):
+    with pytest.raises(InputError, match='"label,text"'):
         rows_of(save("text,label\none,a\nlabel,text\nb,two\n"))
 
 
@@ -69,7 +69,7 @@ def test_a_file_for_each_class(names, save, tmp_path, rows_of):
 def test_splits_and_shards_are_not_classes(names, line, save, tmp_path, rows_of):
     for name in names:
         save(line, name)
-    with pytest.raises(InputError, match="not classes"):
+    with pytest.raises(InputError, match=r"classes.*\.txt"):
         rows_of(tmp_path)
 
 
@@ -81,7 +81,7 @@ def test_labels_in_a_file_of_their_own(name, content, save):
     corpus = read_corpus(save("one\rtwo\n3\n", "x"), ReadOptions(), training=True, labels=labels)
     assert (corpus.texts, corpus.labels) == (["one\ntwo", "3"], ["a", "b"])
     for texts in "1\n", "1\n2\n3\n4\n":
-        with pytest.raises(InputError, match=r"has \d texts?, but .* has [23] labels"):
+        with pytest.raises(InputError, match=r"[14] texts?.*[23] labels"):
             read_corpus(save(texts, "x"), ReadOptions(), training=True, labels=labels)
 
 
@@ -96,7 +96,7 @@ def test_a_lone_carriage_return_stays_in_its_line(save, rows_of, texts_of):
 
 
 def test_fasttext_label_without_its_space_is_refused(save, rows_of):
-    with pytest.raises(InputError, match="no space"):
+    with pytest.raises(InputError, match=r"__label__a,one.*space"):
         rows_of(save("__label__a,one two\n__label__b,three\n", "a.txt"))
 
 
@@ -127,7 +127,7 @@ def test_workbook_with_merged_error_and_escaped_cells(tmp_path, rows_of):
     sheet.merge_cells("C3:C4")
     book.active = sheet
     book.save(path)
-    with pytest.warns(DataWarning, match="skipped 1 row with no label"):
+    with pytest.warns(DataWarning, match="1 row.*no label"):
         assert rows_of(path) == [("a_x000D_b", "a"), ("c", "a")]
     assert rows_of(path, sheet="old") == [("stale", "a")]
 

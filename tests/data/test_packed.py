@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 
 from textclf_torch._kernels.packed_texts import PackedTexts
 from textclf_torch.data import ReadOptions
-from textclf_torch.data.readers import json_blocks
+from textclf_torch.data.readers import json_records
 from textclf_torch.data.readers.request import ColumnRequest
-from textclf_torch.data.reading import iter_unlabelled
-from textclf_torch.data.whole_tables import iter_batches
+from textclf_torch.data.reading import iter_batches, iter_unlabelled
 from textclf_torch.errors import InputError
 
 TEXTS = ["plain", "", None, "cafe\u0301\r\nbar\r", "酒店 👩", "nul\0"]
@@ -30,7 +29,11 @@ def batches(name, other=(), **options):
 
 def outcome(read):
     try:
-        return [row for one in read() for row in zip(one.texts, *one.columns.values(), strict=True)]
+        return [
+            row
+            for batch in read()
+            for row in zip(batch.texts, *batch.columns.values(), strict=True)
+        ]
     except InputError as error:
         return str(error)
 
@@ -43,7 +46,7 @@ def assert_same(name, other=(), **options):
 
 
 def is_packed(name, other=(), **options):
-    return all(isinstance(one.texts, PackedTexts) for one in batches(name, other, **options))
+    return all(isinstance(batch.texts, PackedTexts) for batch in batches(name, other, **options))
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "arrow"])
@@ -70,7 +73,7 @@ def test_nested_joined_and_other_columns():
 @pytest.mark.parametrize("kind", [pa.binary(), pa.string()])
 def test_bytes_that_are_not_utf8_are_refused(kind):
     pq.write_table(pa.table({"text": pa.array([b"fine", b"caf\xe9"]).view(kind)}), "a.parquet")
-    assert "Cannot read a.parquet" in assert_same("a.parquet")
+    assert "a.parquet" in assert_same("a.parquet")
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.jsonl"])
@@ -79,7 +82,7 @@ def test_the_limit_counts_characters(name, monkeypatch):
     for text, is_refused in ("酒" * 5, False), ("a" * 6, True):
         pq.write_table(pa.table({"text": ["a", text]}), "a.parquet")
         Path("a.jsonl").write_text(f'{{"text": "a"}}\n{json.dumps({"text": text})}\n')
-        assert ("longer than the limit" in assert_same(name)) == is_refused
+        assert ("5 characters" in assert_same(name)) == is_refused
 
 
 def test_plain_json_lines_stay_packed():
@@ -123,5 +126,5 @@ usual_lines = st.text(max_size=20).map(lambda text: json.dumps({"text": text, "i
 def test_any_json_lines_are_read_as_python_reads_them(lines, bad, block, other, errors):
     start = [b'{"text": "first", "id": 0}'] * 2
     Path("a.jsonl").write_bytes(b"\n".join([*start, *lines, *bad, *start]))
-    with patch.object(json_blocks, "_BLOCK_BYTES", block):
+    with patch.object(json_records, "_BLOCK_BYTES", block):
         assert_same("a.jsonl", other, encoding_errors=errors)

@@ -12,12 +12,12 @@ GAPS = "id,text,label\n1,a,x\n2, ,y\n3,c,\n4,d\n,,\n\n5,e,y\n"
 
 
 def test_training_drops_and_counts_rows_with_no_text_or_label(save, rows_of):
-    with pytest.warns(DataWarning, match="1 row with no text and 2 rows with no label"):
+    with pytest.warns(DataWarning, match="1 row.*no text.*2 rows.*no label"):
         assert rows_of(save(GAPS)) == [("a", "x"), ("e", "y")]
 
 
 def test_testing_keeps_empty_texts(save, rows_of):
-    with pytest.warns(DataWarning, match="skipped 2 rows with no label"):
+    with pytest.warns(DataWarning, match="2 rows.*no label"):
         assert rows_of(save(GAPS), training=False) == [("a", "x"), (" ", "y"), ("e", "y")]
 
 
@@ -60,7 +60,7 @@ def test_globs_literal_paths_and_home(save, tmp_path, rows_of, monkeypatch):
         save(f"text,label\n{name},x\n", f"old [a]/{name}.csv")
     assert rows_of("~/old [a]/?.csv") == [("1", "x"), ("2", "x")]
     assert rows_of("~/old [a]/[1].csv") == [("[1]", "x")]
-    with pytest.raises(InputError, match=r"No file or folder matches .*3\.csv"):
+    with pytest.raises(InputError, match=r"3\.csv"):
         rows_of("~/3.csv")
 
 
@@ -133,6 +133,6 @@ def test_sms_spam_in_both_forms(shared_data, rows_of):
     folder = shared_data / "sms_spam"
     with pytest.warns(DataWarning, match="`quoting"):
         assert len(rows_of(folder / "SMSSpamCollection", columns=["label", "text"])) == 5_574
-    with pytest.warns(DataWarning, match="unnamed columns in 50 rows"):
+    with pytest.warns(DataWarning, match="50 rows"):
         rows = rows_of(folder / "spam.csv", text="v2", label="v1", encoding="latin-1")
     assert len(rows) == 5_572

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -50,4 +51,6 @@ def test_quote_and_encoding_errors_reach_the_reader(run, trained):
 
 
 def test_labels_without_their_texts_are_refused(train):
-    assert "without data.train" in train("data.train_labels=a.txt", status=1).err
+    assert re.search(
+        r"data\.train_labels.*data\.train\b", train("data.train_labels=a.txt", status=1).err
+    )

@@ -49,15 +49,14 @@ def test_a_sweep_ranks_its_jobs_and_compare_takes_its_folder(files):
     ("call", "words"),
     [
         (lambda: runs.train(min_df=-1), "`min_df=-1`"),
-        (lambda: runs.train(model="naive_bayes", C=2), '`C=2` has no effect with `model="naive'),
+        (lambda: runs.train(model="naive_bayes", C=2), '`C=2`.*`model="naive'),
         (lambda: runs.train(n_folds=1), "`n_folds=1`"),
-        (lambda: runs.train(no_such=1), "no setting no_such"),
-        (lambda: runs.predict(input="a.csv"), "`model` is missing"),
-        (lambda: TextClassifier(lr=0.1).fit(["a", "b"], [0, 1]), "`lr=0.1` has no effect"),
+        (lambda: runs.train(no_such=1), "no_such"),
+        (lambda: runs.predict(input="a.csv"), "`model`"),
+        (lambda: TextClassifier(lr=0.1).fit(["a", "b"], [0, 1]), "`lr=0.1`"),
     ],
 )
 def test_errors_name_the_python_argument(call, words):
-    with pytest.raises(InputError) as raised:
+    with pytest.raises(InputError, match=words):
         call()
-    assert words in str(raised.value)
     assert not any(Path().iterdir())

@@ -1,6 +1,7 @@
 """data.group, data.time and data.weight, through the commands and the estimator."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -68,9 +69,9 @@ def test_the_audit_checks_the_earliest_rows_but_scores_the_later_ones(write_csv)
     for day in 3, 99:
         rows[day] = (rows[day][0], 0, *rows[day][2:])
     write_csv("a.csv", rows, ("text", "label", "day", "w"))
-    found = runs.audit("a.csv", time="day", weight="w", n_folds=2)
-    assert {one["row"] for one in found.suspects} == {3, 99}
-    assert found.findings["score"]["value"] == pytest.approx(79 / 89)
+    audit = runs.audit("a.csv", time="day", weight="w", n_folds=2)
+    assert {suspect["row"] for suspect in audit.suspects} == {3, 99}
+    assert audit.findings["score"]["value"] == pytest.approx(79 / 89)
 
 
 def test_time_tests_on_the_latest_rows_and_validates_on_those_before(train, source):
@@ -102,11 +103,11 @@ def test_every_inner_split_respects_them(run, posts, write_csv, monkeypatch, com
     overrides = "data.train=few.csv", f"data.{role}", "bootstrap.resamples=0"
     run(*command.split(), *overrides, folder="run")
     assert len(parts) >= 6
-    for own, held in zip(parts[::2], parts[1::2], strict=True):
+    for trained, held in zip(parts[::2], parts[1::2], strict=True):
         if role == "time=day":
-            assert max(row[3] for row in own) < min(row[3] for row in held)
+            assert max(row[3] for row in trained) < min(row[3] for row in held)
         else:
-            assert not {row[2] for row in own} & {row[2] for row in held}
+            assert not {row[2] for row in trained} & {row[2] for row in held}
 
 
 def test_thresholds_are_tuned_on_the_rows_that_were_held_out(posts):
@@ -133,9 +134,11 @@ def test_validation_scores_are_weighted_and_test_scores_are_not(train, sample, w
     write_csv("b.csv", rows[40:], (*HEADER[:2], "w"))
     result = train("data.train=a.csv", "data.validation=b.csv", "data.test=b.csv", "data.weight=w")
     texts, labels, weights = zip(*rows[40:], strict=True)
-    found = [result.metrics[part]["accuracy"] for part in ("validation", "test")]
-    expected = [load(result.folder).score(texts, labels, one) for one in (weights, None)]
-    assert found == pytest.approx(expected) and found[0] != found[1]
+    scores = [result.metrics[part]["accuracy"] for part in ("validation", "test")]
+    expected = [
+        load(result.folder).score(texts, labels, row_weights) for row_weights in (weights, None)
+    ]
+    assert scores == pytest.approx(expected) and scores[0] != scores[1]
 
 
 def test_a_test_file_is_checked_for_leaks_and_evaluate_keeps_its_groups(
@@ -143,7 +146,8 @@ def test_a_test_file_is_checked_for_leaks_and_evaluate_keeps_its_groups(
 ):
     write_csv("test.csv", posts[:50], HEADER)
     result = train(source, "data.test=test.csv", "data.group=author", "data.time=day")
-    assert "share a group with 50 test rows" in result.err and "is later than 50 test" in result.err
+    assert re.search("group.*50 test rows", result.err)
+    assert re.search("later.*50 test rows", result.err)
     request = f"model={result.folder}", "bootstrap.resamples=50", "report.tensorboard=false"
     again = run("evaluate", *request, "data.test=test.csv", folder="again")
     assert again.metrics["test"] == result.metrics["test"] and again.metrics["test"]["groups"]
@@ -159,9 +163,9 @@ def test_compare_takes_the_groups_of_runs_and_of_files_that_name_them(run, group
 
     rows = [(row["label"], row["label"], row["group"]) for row in grouped.table("predictions.csv")]
     write_csv("a.csv", rows, ("label", "predicted", "group"))
-    assert "whole groups" in test_of(f"runs=[{grouped.folder},a.csv]")
+    assert "groups" in test_of(f"runs=[{grouped.folder},a.csv]")
     assert "McNemar" in test_of("runs=[a.csv,a.csv]", "alpha=0.1")
-    assert "whole groups" in test_of("runs=[a.csv,a.csv]", "alpha=0.1", "data.group=group")
+    assert "groups" in test_of("runs=[a.csv,a.csv]", "alpha=0.1", "data.group=group")
 
 
 def test_a_group_may_also_be_a_feature(train, source):
@@ -172,14 +176,14 @@ def test_a_group_may_also_be_a_feature(train, source):
 @pytest.mark.parametrize(
     ("overrides", "words"),
     [
-        ("data.group=writer", "Name the right one with data.group=NAME"),
-        ("data.group=Label", "data.group and data.label both name"),
-        ("data.time=author", 'In the column "author" of data.time'),
-        ("data.weight=author", "Row 1 of the data has"),
-        ("data.weight=w data.streaming=true", "data.weight needs all rows in memory"),
-        ("data.group=w cv.folds=3", "allow only 2 folds"),
+        ("data.group=writer", '"writer".*data.group=NAME'),
+        ("data.group=Label", 'data.group.*data.label.*"Label"'),
+        ("data.time=author", '"author".*data.time'),
+        ("data.weight=author", 'Row 1 .*"author".*data.weight'),
+        ("data.weight=w data.streaming=true", "data.weight.*data.streaming"),
+        ("data.group=w cv.folds=3", "2 folds"),
     ],
 )
 def test_what_cannot_work_is_refused(run, source, overrides, words):
-    assert words in run("train", source, *overrides.split(), folder="run", status=1).err
+    assert re.search(words, run("train", source, *overrides.split(), folder="run", status=1).err)
     assert not Path("run").exists()

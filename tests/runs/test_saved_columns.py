@@ -24,8 +24,8 @@ def titled(train, table):
 
 def test_a_model_moved_from_its_run_still_knows_its_columns(run, titled, table):
     shutil.copytree(titled.folder / "model", "moved")
-    found = run("evaluate", "model=moved", f"data.test={table}", folder="scored")
-    assert found.metrics["test"]["accuracy"] == 1
+    result = run("evaluate", "model=moved", f"data.test={table}", folder="scored")
+    assert result.metrics["test"]["accuracy"] == 1
     rows = run("predict", "model=moved", f"input={table}").rows
     assert "".join(row["predicted"] for row in rows) == "ab" * 40
 
@@ -35,15 +35,15 @@ def test_a_model_without_saved_columns_takes_its_runs(run, titled, table):
     model = storage.load(Path("old"))
     model.columns = {}
     storage.save(model, Path("old/model"))
-    found = run("evaluate", "model=old", f"data.test={table}", folder="scored")
-    assert found.metrics["test"]["accuracy"] == 1
+    result = run("evaluate", "model=old", f"data.test={table}", folder="scored")
+    assert result.metrics["test"]["accuracy"] == 1
 
 
 def test_a_file_without_them_is_read_by_text_with_a_warning(run, titled, write_csv):
     write_csv("plain.csv", [("about b",)], ["text"])
-    found = run("predict", f"model={titled.folder}", "input=plain.csv")
-    assert found.rows[0]["predicted"] == "b"
-    assert 'only "text" is read' in found.err
+    result = run("predict", f"model={titled.folder}", "input=plain.csv")
+    assert result.rows[0]["predicted"] == "b"
+    assert "title, text" in result.err and "data.text" in result.err
 
 
 def test_typed_columns_come_first(run, titled, table):
@@ -53,7 +53,7 @@ def test_typed_columns_come_first(run, titled, table):
 
 def test_runs_on_other_text_columns_are_paired(run, train, titled, table):
     plain = train(f"data.train={table}", "data.label=team")
-    assert "is better than" in run("compare", f"runs=[{titled.folder},{plain.folder}]").out
+    assert "better" in run("compare", f"runs=[{titled.folder},{plain.folder}]").out
 
 
 def test_evaluate_does_not_let_the_first_file_choose_the_column(run, titled, table, write_csv):

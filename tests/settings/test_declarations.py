@@ -50,8 +50,9 @@ def test_a_setting_that_is_added_in_one_place_reaches_the_command_help_and_estim
     assert re.search(
         r"penalty\.shrink=0\.25 +A made-up setting, which goes with penalty\.C", helped
     )
-    assert "penalty.shrink=2 is not valid" in train("penalty.shrink=2").stderr
-    assert "Keep one" in train("penalty.shrink=0.5", "penalty.strength=0.1").stderr
+    assert "penalty.shrink=2" in train("penalty.shrink=2").stderr
+    conflict = train("penalty.shrink=0.5", "penalty.strength=0.1").stderr
+    assert "penalty.shrink=0.5" in conflict and "penalty.strength=0.1" in conflict
     assert train("penalty.shrink=0.5", "hydra.run.dir=run").returncode == 0
     assert yaml.safe_load(Path("run/config.yaml").read_text())["penalty"]["shrink"] == 0.5
     default, trained, docstring = json.loads(python("-c", SHOW_ESTIMATOR).stdout)
@@ -68,10 +69,14 @@ def test_every_argument_in_python_is_a_setting_of_train():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_rules_and_help_name_real_settings(command):
     known = keys(command) | keys("train")
-    for one in settings_by_name(command).values():
-        named = {*re.findall(r"`(\w+)", one.help), *one.conflicts, *filter(None, [one.needs])}
-        assert named <= set(known), one.name
-        assert set(one.unused_by) <= set(COMMANDS) and one.help.endswith("."), one.name
+    for setting in settings_by_name(command).values():
+        named = {
+            *re.findall(r"`(\w+)", setting.help),
+            *setting.conflicts,
+            *filter(None, [setting.needs]),
+        }
+        assert named <= set(known), setting.name
+        assert set(setting.unused_by) <= set(COMMANDS) and setting.help.endswith("."), setting.name
 
 
 def test_conf_has_an_option_for_each_choice():
@@ -98,8 +103,8 @@ def test_the_manual_has_the_tables_that_the_declarations_give():
     page = script["PAGE"].read_text("utf-8")
     assert page == script["with_tables"](page), "Run python scripts/settings_tables.py."
     listed = set(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE))
-    manual = "".join(one.read_text("utf-8") for one in (ROOT / "docs").glob("*.md"))
+    manual = "".join(file.read_text("utf-8") for file in (ROOT / "docs").glob("*.md"))
     for command in COMMANDS:
-        keys = {one.key for part in help_sections(command).values() for one in part}
+        keys = {setting.key for part in help_sections(command).values() for setting in part}
         assert command != "train" or keys <= listed
         assert [key for key in keys if not re.search(rf"[` ']{key}[`=]", manual)] == []

@@ -101,9 +101,11 @@ def test_a_recall_target_holds_with_one_class_tripled(noisy, form):
 
 
 def test_the_audit_scores_each_text_once_and_never_from_memory(tripled):
-    found = runs.audit(tripled[0], n_folds=3).findings
-    assert found["score"]["value"] < 0.8 and found["score"]["high"] - found["score"]["low"] > 0.09
-    assert found["leaks"]["rows"] == 0 and found["duplicates"]["exact_groups"] == 300
+    result = runs.audit(tripled[0], n_folds=3).findings
+    assert (
+        result["score"]["value"] < 0.8 and result["score"]["high"] - result["score"]["low"] > 0.09
+    )
+    assert result["leaks"]["rows"] == 0 and result["duplicates"]["exact_groups"] == 300
 
 
 @pytest.mark.parametrize("streaming", [True, False])
@@ -124,23 +126,20 @@ def test_a_validation_file_loses_its_copies(train, tripled, noisy, write_csv, st
     write_csv("held.csv", [*tripled[1][:50], *zip(*noisy(40, seed=1), strict=True)])
     settings = f"data.train={tripled[0]}", "data.test_size=0", f"data.streaming={streaming}"
     assert train(*settings, "data.validation=held.csv").metrics["data"]["validation_rows"] == 40
-    assert (
-        "Every validation row is a copy"
-        in train(*settings, f"data.validation={tripled[0]}", status=1).err
-    )
+    refusal = train(*settings, f"data.validation={tripled[0]}", status=1).err
+    assert "validation" in refusal and "data.group_duplicates=false" in refusal
 
 
 def test_a_test_file_is_scored_as_given_and_without_its_copies(train, tripled, noisy, write_csv):
     fresh = list(zip(*noisy(100, seed=1), strict=True))
     write_csv("test.csv", [(text.title(), label) for text, label in tripled[1][:100]] + fresh)
-    found = train(f"data.train={tripled[0]}", "data.test=test.csv")
-    rows, without = found.table("predictions.csv"), found.metrics["test_without_copies"]
-    assert found.metrics["test"]["rows"] == 200 and rows[100]["text_hash"] == text_hash(fresh[0][0])
-    assert without["accuracy"] == np.mean([row["label"] == row["predicted"] for row in rows[100:]])
-    assert (
-        f"Without copies:   accuracy {without['accuracy']:.3f}" in found.out
-        and without["rows"] == 100
+    result = train(f"data.train={tripled[0]}", "data.test=test.csv")
+    rows, without = result.table("predictions.csv"), result.metrics["test_without_copies"]
+    assert result.metrics["test"]["rows"] == 200 and rows[100]["text_hash"] == text_hash(
+        fresh[0][0]
     )
+    assert without["accuracy"] == np.mean([row["label"] == row["predicted"] for row in rows[100:]])
+    assert f"{without['accuracy']:.3f}" in result.out and without["rows"] == 100
 
 
 def test_with_other_columns_a_copy_is_a_whole_equal_row(train, write_csv):

@@ -18,10 +18,12 @@ def rows(n_each):
 def test_all_rows_train_and_the_summary_says_why(train, write_csv, n_each, model):
     # Copies do not count as more rows.
     write_csv("few.csv", rows(n_each) * (1 if n_each < 4 else 3))
-    found = train("data.train=few.csv", f"model={model}", "cv.folds=2")
-    assert not found.metrics.keys() & {"test", "cv"} and found.metrics["data"]["rows_left_out"] == 0
-    assert "too few rows to test" in found.out and "accuracy" not in found.out
-    assert list(load(found.folder).predict([f"{name} again" for name in NAMES])) == NAMES
+    result = train("data.train=few.csv", f"model={model}", "cv.folds=2")
+    assert (
+        not result.metrics.keys() & {"test", "cv"} and result.metrics["data"]["rows_left_out"] == 0
+    )
+    assert "too few rows" in result.out and "accuracy" not in result.out
+    assert list(load(result.folder).predict([f"{name} again" for name in NAMES])) == NAMES
 
 
 def test_five_rows_a_class_are_tested_and_so_are_fewer_on_request(train, write_csv):
@@ -33,15 +35,15 @@ def test_five_rows_a_class_are_tested_and_so_are_fewer_on_request(train, write_c
 
 def test_what_needs_a_held_out_score_says_that_there_is_none(write_csv):
     write_csv("two.csv", rows(2))
-    with pytest.raises(InputError, match="too few rows to test: the typical class has 2 distinct"):
+    with pytest.raises(InputError, match=r"too few rows.*2 distinct"):
         cross_validate(TextClassifier(), *zip(*rows(2), strict=True))
     for settings in {}, {"n_folds": 2}:
         assert "too few rows" in runs.sweep({"C": [1]}, train="two.csv", **settings).jobs[0].error
     audit = runs.audit("two.csv")
-    assert audit.findings["score"] is None and "too few rows to test" in audit.summary()
+    assert audit.findings["score"] is None and "too few rows" in audit.summary()
 
 
 @pytest.mark.parametrize("label", ["{}", "ticket-{:05}", "This is text number {}.", "a{},b,c"])
 def test_a_column_of_ids_or_texts_is_still_refused(train, write_csv, label):
     write_csv("ids.csv", [(f"text {n}", label.format(n)) for n in range(40)])
-    assert "nearly all unique" in train("data.train=ids.csv", status=1).err
+    assert "40 in 40 rows" in train("data.train=ids.csv", status=1).err

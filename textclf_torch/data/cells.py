@@ -1,10 +1,18 @@
-"""Convert cells of any type to texts and labels."""
+"""Convert a table's cells, of any type, to texts, labels and numbers.
+
+A number may be written with a decimal comma, thousands separators, a currency or a percent sign.
+The "decimal mark" is the character before its fraction: "." in 1,234.5 and "," in 1.234,5.
+"""
 
 import datetime
-from collections.abc import Callable, Sequence
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import cache
 from typing import Any
+
+import numpy as np
 
 from textclf_torch._core import limits
 from textclf_torch._core.copies import unicode_form
@@ -16,9 +24,32 @@ from textclf_torch.data.readers.request import Chunk
 # How spreadsheets write true and false in the commonest languages, in lower case.
 _TRUE = "true wahr vrai verdadero verdadeiro vero waar sant sand sann tosi prawda pravda igaz doğru"
 _FALSE = "false falsch faux falso onwaar falskt falsk usann epätosi fałsz nepravda hamis yanliş"
-BOOLEANS = dict.fromkeys([*_TRUE.split(), "истина"], 1) | dict.fromkeys(
-    [*_FALSE.split(), "ложь"], 0
+BOOLEANS = dict.fromkeys([*_TRUE.split(), "истина"], 1)
+BOOLEANS |= dict.fromkeys([*_FALSE.split(), "ложь"], 0)
+
+# The words that R, pandas, SQL and spreadsheets write for missing values and booleans.
+_NUMBER_WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), np.nan)
+_NUMBER_WORDS |= BOOLEANS
+_MAX_VALUE, _MAX_LENGTH = 1e100, 400
+_CURRENCY = r"(?:[a-z]{0,2}[$£¥\u0e3f\u20a0-\u20c0]|usd|eur|gbp|chf|jpy|cny|inr|cad|aud)"
+_FORMATTED = re.compile(
+    rf"(?P<open>\()?(?P<sign>[+-])?(?:{_CURRENCY} ?)?(?P<sign2>[+-])?(?P<digits>[\d.,][\d.,' ]*?)"
+    rf"(?P<power>e[+-]?\d+)? ?(?:(?P<percent>%)|{_CURRENCY})?(?(open)\))"
 )
+# For each decimal mark, the pattern of a number's digits and thousands separators. Groups of two
+# digits are allowed, as in India's 1,23,456.
+_DIGITS = {
+    mark: re.compile(
+        rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?P<by>[{other}' ])(?:\d{{2,3}}(?P=by))*\d{{3}})"
+        rf"(?:[{mark}](?P<fraction>\d*))?"
+    )
+    for mark, other in (".,", ",.")
+}
+# Amounts that start with one of these currencies use a decimal point, so $1,234 is 1234.
+_POINT_CURRENCY = re.compile(
+    r"(?i)[-+( ]*(?:[£¥₹₩฿₪₱]|(?:us|ca?|au?|nz|hk|s)?\$|usd|gbp|jpy|cny|inr|aud)"
+)
+_PLAIN = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?")
 
 
 def as_text(cell: Any) -> str:
@@ -49,7 +80,10 @@ def as_strings(cells: list[Any]) -> list[str]:
 
 
 def texts_of(chunk: Chunk, columns: Sequence[str]) -> list[str]:
-    """Join the text columns by line breaks, with accents composed and line ends as "\\n"."""
+    """Return each row's text, with Unicode in NFC form and every line end as a line feed.
+
+    If there are several text columns, their cells are joined by line breaks.
+    """
     parts = [as_strings(chunk[name]) for name in columns]
     texts = parts[0]
     if len(parts) > 1:
@@ -63,18 +97,19 @@ def texts_of(chunk: Chunk, columns: Sequence[str]) -> list[str]:
 
 
 def packed_texts_of(chunk: Chunk, columns: Sequence[str]) -> Texts:
-    """Return the texts of `texts_of`, which stay packed if the reader packed them."""
+    """Return the same texts as `texts_of`, but as a UTF-8 buffer if the reader gave them as one."""
     texts: Any = chunk[columns[0]]
     if not isinstance(texts, PackedTexts):
         return texts_of(chunk, columns)
-    if sizes_of(texts).max() > limits.MAX_TEXT_CHARACTERS:  # The limit counts characters.
+    if sizes_of(texts).max() > limits.MAX_TEXT_CHARACTERS:  # These sizes are in bytes.
+        # The limit is in characters, so only `texts_of` can check it.
         return texts_of({columns[0]: list(texts)}, columns)
     return _normalize_packed()(texts)
 
 
 @cache
 def _normalize_packed() -> Callable[[PackedTexts], PackedTexts]:
-    # This import is late, because it loads the kernels.
+    # Import this only when it is needed, because loading the numba kernels is slow.
     from textclf_torch._kernels.character_map import CharacterMap
 
     return CharacterMap(_normalize, "\r".__eq__)
@@ -86,3 +121,178 @@ def _normalize(text: str) -> str:
 
 def as_label(cell: Any) -> str:
     return _normalize(as_text(cell)).strip()
+
+
+class _PlainNumber(str):
+    """A number from a file, rewritten in plain digits with a decimal point, such as "1234.5".
+
+    `mark` is the decimal mark that the original cell was read with. It is None if that had no point
+    or comma.
+    """
+
+    mark: str | None = None
+
+
+class _ReadWithPoint(_PlainNumber):
+    mark = "."
+
+
+class _ReadWithComma(_PlainNumber):
+    mark = ","
+
+
+def read_number(cell: Any, decimal: str) -> float | None:
+    """Parse a cell as a number, given its decimal mark.
+
+    Return NaN for an empty cell or a word such as "NA", and None if the cell is not a number.
+    """
+    text = as_text(cell).strip()
+    if not isinstance(cell, str):
+        decimal = "."
+    if decimal == "." and _PLAIN.fullmatch(text):
+        return float(text)
+    if len(text) > _MAX_LENGTH or "No" in map(unicodedata.category, text):  # Such as ² in 10².
+        return None
+    text = unicodedata.normalize("NFKC", text).lower().translate({0x2212: "-", 0x2019: "'"})
+    if not (match := _FORMATTED.fullmatch(text)):
+        return _NUMBER_WORDS.get(text)
+    signs = list(filter(None, [match["sign"], match["sign2"], match["open"] and "-"]))
+    if not (parts := _DIGITS[decimal].fullmatch(match["digits"])) or len(signs) > 1:
+        return None
+    if parts["by"] and match["power"]:  # In 1.335e3, the point never separates thousands.
+        return None
+    whole = re.sub(r"\D", "", parts["whole"])
+    fraction = parts["fraction"] or ""
+    if not whole + fraction:
+        return None
+    power = int((match["power"] or "e0")[1:])
+    if match["percent"]:
+        power -= 2
+    value = float(f"{''.join(signs)}{whole}.{fraction}e{power}")
+    return value if abs(value) <= _MAX_VALUE else None
+
+
+def normalize_number(cell: Any, decimal: str) -> Any:
+    """Rewrite a number in plain digits with a decimal point: "1.234,5 €" becomes "1234.5".
+
+    Other cells are returned unchanged. The result is a `_PlainNumber`, so that it is never parsed
+    again with another decimal mark, and so that a model can save the mark that its training file
+    used.
+    """
+    if not isinstance(cell, str):
+        return _PlainNumber(as_text(cell)) if isinstance(cell, float | Decimal) else cell
+    plain = cell
+    if not (decimal == "." and _PLAIN.fullmatch(cell)):
+        value = read_number(cell, decimal) if any(map(str.isdecimal, cell)) else None
+        if value is None:
+            return cell
+        plain = as_text(value)
+    if not has_point_or_comma(cell):
+        return _PlainNumber(plain)
+    return _ReadWithPoint(plain) if decimal == "." else _ReadWithComma(plain)
+
+
+def decimal_marks(columns: Mapping[str, Iterable[Any]]) -> dict[str, str]:
+    """Return the decimal mark that each column of `normalize_number`'s results was read with.
+
+    A column is left out if none of its cells had a mark, or if its files used different marks.
+    """
+    marks = {
+        name: {cell.mark for cell in cells if isinstance(cell, _PlainNumber)} - {None}
+        for name, cells in columns.items()
+    }
+    return {name: str(seen.pop()) for name, seen in marks.items() if len(seen) == 1}
+
+
+def has_point_or_comma(cell: Any) -> bool:
+    return isinstance(cell, str) and ("." in cell or "," in cell)
+
+
+def infer_decimal(
+    cells: Iterable[Any], column: str, delimiter: str | None = None, trained: str | None = None
+) -> str:
+    """Infer whether a column's decimal mark is "." or ",", from all its cells.
+
+    `delimiter` is the file's delimiter if it is a CSV file. `trained` is the mark that the column
+    had in the training file. The first of these rules that applies decides:
+
+    - A cell such as 2,5 or 1,234.5 can be read in only one way.
+    - The mark is `trained`, if that is given.
+    - Money rarely has three decimals. So £1,234 is 1234, and so is €1.234 if the column also has
+      whole amounts from 100 to 999.
+    - CellError is raised for 1,234. It is raised for 1.234 if the point may separate thousands:
+      beside a currency, in a file delimited by semicolons, or in a CSV column that also has whole
+      numbers below 1,000.
+    - The mark is ".".
+    """
+    evidence: dict[str, str] = {}  # For each mark, a cell that can be read only with that mark.
+    ambiguous = ""  # A cell that can be read with either mark, such as 1,234.
+    has_small = has_hundreds = False
+    for cell in cells:
+        if not has_point_or_comma(cell):
+            digits = cell.strip("+- ") if isinstance(cell, str) else ""
+            has_small |= digits.isdecimal() and len(digits) < 4
+            if digits and not has_hundreds:
+                has_hundreds = 100 <= abs(read_number(cell, ".") or 0) < 1000
+            continue
+        marks = [mark for mark in ".," if read_number(cell, mark) is not None]
+        if len(marks) == 1:
+            evidence.setdefault(marks[0], cell)
+        elif marks and "," not in ambiguous:
+            ambiguous = cell
+    if len(evidence) > 1:
+        both = " and ".join(f'"{shorten(cell)}"' for cell in evidence.values())
+        raise CellError(
+            f'The column "{column}" has both {both}. Use one decimal mark in the whole column.'
+        )
+    if trained and not evidence:
+        return trained
+    is_money = re.search(f"(?i){_CURRENCY}", ambiguous)
+    if is_money and not evidence:
+        if _POINT_CURRENCY.match(ambiguous):
+            if "," in ambiguous:
+                return "."
+        elif has_hundreds:
+            return "." if "," in ambiguous else ","
+    risky = is_money or "," in ambiguous or delimiter == ";"
+    if ambiguous and not evidence and (risky or (delimiter and has_small)):
+        raise CellError(
+            f'In the column "{column}", the mark in "{shorten(ambiguous)}" could be a decimal '
+            'mark or a thousands separator. Give the decimal mark with `decimal="."` or '
+            '`decimal=","`.'
+        )
+    return next(iter(evidence), ".")
+
+
+def as_numbers(
+    cells: Sequence[Any],
+    column: str,
+    first_row: int = 0,
+    decimal: str | None = None,
+    *,
+    trained: str | None = None,
+) -> np.ndarray:
+    """Parse a column's cells as float64 numbers, with NaN for an empty cell.
+
+    If `decimal` is None, the mark is not inferred from the other cells, so that a cell's value
+    never depends on its batch. An ambiguous cell such as 1,234 is then read with `trained`, the
+    training file's mark, and raises CellError if there is none. `first_row` is the index of the
+    first cell in its file, for messages.
+    """
+    values = np.empty(len(cells))
+    for row, cell in enumerate(cells):
+        value = read_number(cell, decimal or ".")
+        doubtful = not decimal and "," in as_text(cell) and not _POINT_CURRENCY.match(as_text(cell))
+        if doubtful and read_number(cell, ",") is not None:
+            value = None
+        if trained and not isinstance(cell, _PlainNumber):
+            readings = (read_number(cell, mark) for mark in (trained, ".", ","))
+            value = next((reading for reading in readings if reading is not None), None)
+        if value is None:
+            raise CellError(
+                f'Row {first_row + row + 1:,} of the data has "{shorten(as_text(cell))}" in the '
+                f'column "{column}", where `numeric` needs a number such as 1234{decimal or "."}5. '
+                "Correct or empty the cell, or list the column in `categorical` instead."
+            )
+        values[row] = value
+    return values

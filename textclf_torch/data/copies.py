@@ -1,8 +1,10 @@
-"""Decide which rows are copies of each other, so that no model is tested on a row that it saw.
+"""Find duplicate rows, so that no model is tested on a row that it was trained on.
 
-Each function returns a key for each row, and `_core/copies.py` has the operations on those keys.
-Exact copies differ only in case, spacing or Unicode form. Near-copies may also differ in a link, a
-handle, a number or a few words, as `_kernels/near_copies.py` describes.
+Each row gets a uint64 key, and rows with equal keys are copies of each other. The key 0 marks an
+empty text, which is never a copy. `_core/copies.py` has the operations on these keys.
+
+Exact copies differ only in case, spacing or Unicode form. Near-copies may also differ in a link, an
+@handle, a number or a few words, as `_kernels/near_copies.py` describes.
 """
 
 from collections.abc import Iterable, Sequence
@@ -21,23 +23,25 @@ def copy_keys(
     near: bool = True,
     similarity: float = NEAR_COPY_SIMILARITY,
 ) -> np.ndarray:
-    """Return keys that copies share. Without `near`, only exact copies do.
+    """Return a key for each text, which is equal among copies (and near-copies, with `near`).
 
-    Near-copies form chains, so a row's key depends on the other rows, and keys from different calls
-    cannot be compared. If `columns` gives other features, copies must have equal cells too.
+    If A is a near-copy of B and B of C, all three share a key. So a text's key depends on the other
+    texts, and keys from different calls cannot be compared. `columns` are any other feature
+    columns, whose cells must be equal too.
     """
     if not near:
         return split_by_cells(stream_keys(texts, near=False), columns)
-    # This import is late, so that a command reports a bad file before the kernels load.
+    # Import the numba kernels only now, so that a command can report a bad file without that wait.
     from textclf_torch._kernels.near_copies import CleanedTexts
 
     return split_by_cells(CleanedTexts.of(texts).group_keys(similarity), columns)
 
 
 def stream_keys(texts: list[str], *, near: bool = True) -> np.ndarray:
-    """Return keys that depend on each text alone, and so are the same in any batch or process.
+    """Return a duplicate-detection key for each text, which is the same in any batch or process.
 
-    With `near`, texts share a key if they differ only in links, handles, digits and punctuation.
+    Unlike in `copy_keys`, a key depends on its own text alone. So with `near`, texts share a key
+    only if they are equal once links, @handles, digits and punctuation are removed.
     """
     if not near:
         return hash_rows(normalize_text(text).encode(errors="surrogatepass") for text in texts)
@@ -47,7 +51,7 @@ def stream_keys(texts: list[str], *, near: bool = True) -> np.ndarray:
 
 
 def split_by_cells(keys: np.ndarray, columns: Iterable[Sequence[object]]) -> np.ndarray:
-    """Return new keys, which two rows share only if they also have equal cells in the columns."""
+    """Refine duplicate keys, so that two rows share one only if their `columns` are equal too."""
     cells = [[normalize_text(str(cell)) for cell in column] for column in columns]
     if not cells:
         return keys
@@ -56,19 +60,24 @@ def split_by_cells(keys: np.ndarray, columns: Iterable[Sequence[object]]) -> np.
 
 
 def as_keys(copies: Iterable[object]) -> np.ndarray:
-    """Return keys as they are, and turn anything else into texts and then into their keys."""
+    """Return the duplicate keys of some texts. An array of keys is returned as it is."""
     if isinstance(copies, np.ndarray) and copies.dtype == np.uint64:
         return copies
     return copy_keys(list(map(str, copies)))
 
 
 def new_texts(texts: list[str], labelled: list[str], *, near: bool = True) -> np.ndarray:
-    """Return the indices of the texts that are not empty, repeated or copies of labelled ones."""
+    """Return the indices of the unlabelled `texts` that are worth learning from.
+
+    That leaves out empty texts, repeats of an earlier text, and copies of `labelled` texts. Raises
+    InputError if none is left.
+    """
     keys, labelled_keys = np.split(copy_keys(texts + labelled, near=near), [len(texts)])
     kept = np.flatnonzero(unseen_mask(keys, labelled_keys) & (keys != 0))
     if not len(kept):
         raise InputError(
             f"None of the {len(texts):,} texts in `unlabelled` can be used: each is empty, or is a "
-            "copy of a training, validation or test row. Give other texts, or remove it."
+            "copy of a training, validation or test row. Give other texts, or remove "
+            "`unlabelled`."
         )
     return kept

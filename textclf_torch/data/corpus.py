@@ -8,12 +8,14 @@ Labels = list[str] | list[list[str]]
 
 
 class LabelForm(NamedTuple):
-    """How a file gives its labels.
+    """How a file writes its labels. It is inferred in training, and reused for test files.
 
-    `width` is the length of its 0/1 vectors: 0 if it has none, or None if that is unknown, as it is
-    for a saved model. `classes` are the labels known so far. A later file's labels take their
-    spellings, and they decide how an ambiguous test file is read. `named` is true if several label
-    columns hold names instead of 0 and 1.
+    - `multilabel` says whether each row has a list of labels.
+    - `width` is the length of the cells if they are 0/1 vectors such as [0, 1, 1], and 0 if they
+      are not. It is None if that is unknown, as it is for a saved model.
+    - `classes` are the labels seen so far. A later file's labels take these spellings.
+    - `named` applies if there are several label columns. It is true if their cells hold the names
+      of labels, and false if they hold 0 and 1.
     """
 
     multilabel: bool
@@ -33,7 +35,8 @@ class Corpus:
     labels
         One label for each row or, in a multilabel corpus, one list of labels.
     form
-        How the file gave the labels. Pass it to `read_corpus` as `like`, for a test file.
+        How the file wrote its labels. Pass this to `read_corpus` as `like`, so that a test file's
+        labels are read in the same way.
     columns
         Other columns' cells as text, by name.
     positions
@@ -45,7 +48,8 @@ class Corpus:
         spreadsheet for a table, and the line in an editor for JSON Lines or plain text. In other
         formats it is the position plus 1.
     hard
-        Whether a model chose each row for being hard, as in a to_label.csv. No score uses those.
+        For each row, whether it was picked for labelling because a model was unsure of it, as the
+        rows of to_label.csv are. Such rows are used for training, but never for a held-out score.
 
     Examples
     --------
@@ -88,18 +92,18 @@ class Corpus:
         """
         rows = list(indices)
 
-        def some(cells: list[Any]) -> list[Any]:
+        def select(cells: list[Any]) -> list[Any]:
             return [cells[row] for row in rows]
 
         return Corpus(
-            some(self.texts),
-            some(self.labels),
+            select(self.texts),
+            select(self.labels),
             form=self.form,
-            columns={name: some(cells) for name, cells in self.columns.items()},
-            positions=self.positions and some(self.positions),
-            files=self.files and some(self.files),
-            lines=self.lines and some(self.lines),
-            hard=self.hard and some(self.hard),
+            columns={name: select(cells) for name, cells in self.columns.items()},
+            positions=select(self.positions) if self.positions else [],
+            files=select(self.files) if self.files else [],
+            lines=select(self.lines) if self.lines else [],
+            hard=select(self.hard) if self.hard else [],
         )
 
 
@@ -108,7 +112,11 @@ def concatenate(parts: Iterable[Corpus]) -> Corpus:
     texts: list[str] = []
     labels: list[Any] = []
     columns: dict[str, list[str]] = {}
-    positions, files, lines, hard, form = [], [], [], [], None
+    positions: list[int] = []
+    files: list[str] = []
+    lines: list[int] = []
+    hard: list[bool] = []
+    form = None
     for part in parts:
         texts += part.texts
         labels += part.labels

@@ -1,4 +1,8 @@
-"""Infer the form of a file's labels once, and read its label cells in that form."""
+"""Infer how a file writes its labels, and parse its label cells accordingly.
+
+A cell may hold one label, a list of labels or a 0/1 vector, and labels may also be spread over
+several columns. The answer is a `LabelForm`, which is inferred once from the first rows.
+"""
 
 import re
 from collections.abc import Sequence
@@ -20,8 +24,9 @@ from textclf_torch._core.label_cells import (
 from textclf_torch.data.cells import BOOLEANS, as_label, as_strings, as_text
 from textclf_torch.data.corpus import LabelForm
 from textclf_torch.data.readers.request import Chunk
-from textclf_torch.settings.reading import ReadOptions
+from textclf_torch.settings.data import ReadOptions
 
+# In 0/1 label columns, a row of -1 has not been labelled, as in Jigsaw's test sets.
 _UNSCORED = -1
 _FLAGS = {
     **BOOLEANS,
@@ -29,7 +34,8 @@ _FLAGS = {
     **dict.fromkeys(("0", "0.0", "0,0", "no", "nein", "nee", "non", "não", ""), 0),
     **dict.fromkeys(("-1", "-1.0"), _UNSCORED),
 }
-# A spreadsheet's errors in the commonest languages. The first kind could also be a hashtag.
+# A spreadsheet's errors, such as #N/A, in the commonest languages. Those in the group `word`, such
+# as #NV, have no punctuation, and so could also be hashtags.
 _ERROR_CELL = re.compile(
     r"#(?:(?P<word>NV|BRAK|SAKNAS|YOK|HIÁNYZIK|NENÍ_K_DISPOZICI|ПОЛЕ)|N/[ABD]|N\.D\.?|I/T|Н/Д"
     r"|[¡¿]?(?:DIV/0|DEEL/0|ДЕЛ/0|VALUE|VALEUR|VALORE?|WERT|WAARDE|ЗНАЧ|REF|RIF|BEZUG|VERW|ССЫЛКА"
@@ -56,7 +62,12 @@ def find_form(
     *,
     confirm_lists: bool = True,
 ) -> LabelForm:
-    """Return the form of `cells`. The options take precedence, then `like`, then the cells."""
+    """Infer how one column writes its labels, from some of its `cells`.
+
+    Explicit `options` decide first, then `like`, which is the training file's form, and then the
+    cells. With `confirm_lists`, a warning asks the user to confirm that text such as "[a, b]" is a
+    list.
+    """
     classes = like.classes if like else ()
     multilabel = True if options.asks_for_multilabel else options.multilabel
     if like is not None and multilabel is None:
@@ -73,7 +84,8 @@ def find_form(
         vectors = are_vectors(lists)
         if None in rows:
             vectors = bool(vectors) and 2 * len(lists) > len(rows)
-    # Vectors of length 2 give only the classes 0 and 1, so a model with others rules them out.
+    # None means that every list is [0, 1] or [1, 0], which could be vectors or label ids. Vectors
+    # of length 2 give only the classes 0 and 1, so they cannot suit a model with other classes.
     if vectors is None and set(classes) <= {"0", "1"}:
         vectors = True
         warn(
@@ -87,7 +99,11 @@ def find_form(
 
 
 def form_of_columns(chunk: Chunk, options: ReadOptions, like: LabelForm | None) -> LabelForm:
-    """Return the form of several label columns: 0/1 flags, tags, or the parts of a class's name."""
+    """Infer the form of labels that are in several columns.
+
+    The columns hold 0/1 flags, or a tag each, or the parts of one class's name such as
+    "billing/refund".
+    """
     classes = like.classes if like else ()
     if options.multilabel is False or (like and not like.multilabel):
         return LabelForm(False, 0, classes, named=True)
@@ -102,7 +118,7 @@ def _hold_names(chunk: Chunk, options: ReadOptions) -> bool:
     rows = [list(filter(None, row)) for row in _label_rows(chunk, options)]
     cells = [cell.lower() for row in rows for cell in row]
     words = [cell for cell in cells if cell not in _FLAGS and any(map(str.isalpha, cell))]
-    # Unlike tags, marks such as y and n, or a rating in each column, repeat within a row.
+    # A row rarely has the same tag twice, but it often repeats a mark such as y, or a rating.
     repeating = sum(len(set(row)) < len(row) for row in rows)
     return 2 * len(words) > len(cells) and len(set(words)) > 2 and 10 * repeating < len(rows)
 
@@ -112,6 +128,7 @@ def _label_rows(chunk: Chunk, options: ReadOptions) -> list[tuple[str, ...]]:
 
 
 def _has_lists(file: Path, cells: list[Any], rows: list[Any], confirm: bool) -> bool:
+    """Tell whether any cell is a list of labels. `rows` has the result of `_items` for each."""
     if any(isinstance(cell, list) for cell in cells):
         return True
     lists = [(cell, row) for cell, row in zip(cells, rows, strict=True) if row is not None]
@@ -119,7 +136,8 @@ def _has_lists(file: Path, cells: list[Any], rows: list[Any], confirm: bool) -> 
         return any(len(row) != 1 and str(cell) != "{}" for cell, row in lists)
     mixed = None in rows
     for cell, row in lists:
-        # Brackets around one word, or around only some of the labels, may be part of a name.
+        # A cell such as [spam] may be a label whose name has brackets. We assume so if they enclose
+        # one unquoted word, or if other cells have no brackets.
         word = len(row) == 1 and not str(row[0]).isdigit()
         if not isinstance(row, Unquoted) or not (word or mixed):
             if confirm:
@@ -132,16 +150,18 @@ def _has_lists(file: Path, cells: list[Any], rows: list[Any], confirm: bool) -> 
 
 
 def _items(cell: Any, separator: str | None) -> list[Any] | None:
+    """Parse a cell that holds a list or separated labels into items. A plain label gives None."""
     items = unpack(cell, separator)
     return split_labels(as_text(cell), separator) if items is None and separator else items
 
 
 def labels_of(chunk: Chunk, options: ReadOptions, form: LabelForm) -> list[Any]:
-    """Return each row's label or list of labels.
+    """Return each row's label, or its list of labels in multilabel data.
 
-    A row that cannot be used has "", or `Missing.ERROR` if its cell holds a spreadsheet's error. In
-    multilabel data, [] is a row that says no to every label, and `Missing.BLANK` is a row that is
-    just empty, which may mean either that or that nobody has labelled it.
+    A row that has no label gets "", or `Missing.ERROR` if its cell holds a spreadsheet error such
+    as #N/A. In multilabel data, a row gets [] if it states that no label applies, as [0, 0, 0]
+    does. It gets `Missing.BLANK` if it is merely empty, since that could also mean that nobody has
+    labelled it.
     """
     if len(options.label_columns) > 1 and not form.named:
         return _read_flag_columns(chunk, options.label_columns)
@@ -163,7 +183,10 @@ def labels_of(chunk: Chunk, options: ReadOptions, form: LabelForm) -> list[Any]:
 
 
 def _rows_with_errors(cells: list[Any], classes: Sequence[str]) -> list[int]:
-    """Return the rows whose cell is an error such as #N/A. Among hashtags, #NV is a label."""
+    """Return the indices of the cells that hold a spreadsheet error such as #N/A.
+
+    German Excel's #NV is taken for a real label if other labels are hashtags too.
+    """
     texts = {cell for cell in cells if isinstance(cell, str) and "#" in cell}
     matches = {text: _ERROR_CELL.fullmatch(text.strip()) for text in texts}
     if not any(matches.values()):
@@ -179,12 +202,13 @@ def _rows_with_errors(cells: list[Any], classes: Sequence[str]) -> list[int]:
 
 
 def _has_zeros(cell: Any) -> bool:
-    """Tell whether a cell with no labels says so with zeros, as `[0, 0]` and `{"a": 0}` do."""
+    """Tell whether a cell has explicit zeros, as [0, 0] and {"a": 0} do, and is not just empty."""
     return any(zero in str(cell).lower() for zero in ("0", "false"))
 
 
 def _read_name_columns(chunk: Chunk, options: ReadOptions, form: LabelForm) -> list[Any]:
-    rows, separator = _label_rows(chunk, options), options.label_separator
+    rows = _label_rows(chunk, options)
+    separator = options.label_separator
     if not form.multilabel:
         return ["/".join(row).rstrip("/") for row in rows]
     tags = (split_labels(separator.join(row), separator) if separator else row for row in rows)
@@ -192,6 +216,7 @@ def _read_name_columns(chunk: Chunk, options: ReadOptions, form: LabelForm) -> l
 
 
 def read_cells(cells: list[Any], options: ReadOptions, form: LabelForm) -> list[Any]:
+    """Parse one column's cells in the given form, into a label or a list of labels for each row."""
     kinds = set(map(type, cells))
     if not kinds & {list, dict} and kinds not in ({str}, {int}):
         cells = as_strings(cells)
@@ -207,7 +232,8 @@ def read_cells(cells: list[Any], options: ReadOptions, form: LabelForm) -> list[
 
 def _one_label(cell: Any, options: ReadOptions, form: LabelForm) -> str:
     if isinstance(cell, str) and not form.width:
-        items, forced = unpack(cell), options.multilabel is False
+        items = unpack(cell)
+        forced = options.multilabel is False
         if items is None or isinstance(items, Unquoted) or (forced and type(items) is list):
             return as_label(cell)
     labels = _labels(cell, form.width, None, options.label_vectors)
@@ -232,8 +258,8 @@ def _labels(cell: Any, width: int | None, separator: str | None, vectors: bool |
     labels = list(dict.fromkeys(filter(None, map(as_label, items))))
     if len(labels) < len(items) and vectors is None and bits(items):
         raise CellError(
-            f"{shorten(str(cell))} looks like a 0/1 vector, but the labels are read as lists. Give "
-            "all rows in one form, or set `label_vectors=False` if it lists label ids."
+            f"{shorten(str(cell))} looks like a 0/1 vector, but the other rows list their labels. "
+            "Write all rows in the same way, or set `label_vectors=False` if it lists label ids."
         )
     return labels
 
@@ -242,33 +268,42 @@ _cached_labels = lru_cache(maxsize=4096)(_labels)
 
 
 def _read_flag_columns(chunk: Chunk, columns: Sequence[str]) -> list[Any]:
-    """Return the names of the columns that are 1 in each row. A row of all -1 is unlabelled."""
-    names, table = list(dict.fromkeys(columns)), []
-    blank_rows, has_zeros = set(range(len(chunk[names[0]]))), False
+    """Read 0/1 label columns: a row's labels are the names of the columns in which it has a 1.
+
+    A row with -1 in every column is unlabelled, and gets "".
+    """
+    names = list(dict.fromkeys(columns))
+    table = []
+    blank_rows = set(range(len(chunk[names[0]])))
+    has_zeros = False
     for name in names:
         cells = as_strings(chunk[name])
         flags = {cell: _FLAGS.get(cell.strip().lower()) for cell in dict.fromkeys(cells)}
         if bad := [cell for cell, flag in flags.items() if flag is None]:
             raise CellError(
-                f'The column "{name}" holds "{shorten(bad[0])}". A list in `label` names '
-                "columns of 0 and 1, or columns that hold only tags. For one class made of their "
-                "values, set `multilabel=False`."
+                f'The column "{name}" holds "{shorten(bad[0])}". When `label` lists several '
+                "columns, they must be columns of 0 and 1, or columns that hold only the names of "
+                "tags. To join their values into one class, such as a/b, set `multilabel=False`."
             )
         table.append([flags[cell] for cell in cells])
         blank_rows = {row for row in blank_rows if not cells[row].strip()}
         has_zeros |= any(flag == 0 and cell.strip() for cell, flag in flags.items())
-    labels, rows = list(map(as_label, names)), list(zip(*table, strict=True))
+    labels = list(map(as_label, names))
+    rows = list(zip(*table, strict=True))
     for row in set(rows):
         if _UNSCORED in row and len(set(row)) > 1:
             raise CellError(
-                f'The column "{names[row.index(_UNSCORED)]}" holds "-1" in a row that is scored in '
-                "other columns. Write 0 for no, or -1 in every label column to skip the row."
+                f'The column "{names[row.index(_UNSCORED)]}" holds "-1" in a row that has 0 or 1 '
+                "in other label columns. Write 0 if the label does not apply, or -1 in every label "
+                "column to skip the row."
             )
     chosen: list[Any] = [
         "" if _UNSCORED in row else [name for name, flag in zip(labels, row, strict=True) if flag]
         for row in rows
     ]
-    # In a table that writes only its ones, a blank row is the only way to say no to every label.
-    for position in blank_rows if has_zeros else ():
-        chosen[position] = Missing.BLANK
+    # If the table writes 0 for "no", a blank row may be unlabelled. If it leaves every "no" blank,
+    # then a blank row just has none of the labels.
+    if has_zeros:
+        for position in blank_rows:
+            chosen[position] = Missing.BLANK
     return chosen

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from textclf_torch._core.cache_folder import expand_home
 from textclf_torch.data.corpus import Corpus
-from textclf_torch.data.sources import PathLike, unreadable
+from textclf_torch.data.open_files import unreadable
+from textclf_torch.data.sources import PathLike
 from textclf_torch.errors import InputError
 
 _FOLDERS = {"20news-bydate-train": "train", "20news-bydate-test": "test"}
@@ -46,7 +47,10 @@ def load_newsgroups(archive: PathLike | None = None, strip: bool = True) -> tupl
 
 
 def strip_post(post: str) -> str:
-    """Drop the header, quoted lines and footer, which follows the last blank or dashed line."""
+    """Remove a post's header, quoted lines and footer, as scikit-learn's `remove` option does.
+
+    The footer is whatever follows the last line that is blank or made of dashes.
+    """
     body = post.partition("\n\n")[2]
     lines = body.strip().split("\n")
     rules = (i for i in range(len(lines) - 1, 0, -1) if not lines[i].strip().strip("-"))
@@ -60,7 +64,8 @@ def strip_post(post: str) -> str:
 
 
 def _unpack(archive: Path) -> Iterator[_Post]:
-    setting, fix = f"`archive={str(archive)!r}`", "Give 20news-bydate.tar.gz."
+    setting = f"`archive={str(archive)!r}`"
+    fix = "Give the path of 20news-bydate.tar.gz."
     if not archive.is_file():
         raise InputError(f"{setting} is not a file. {fix}")
     try:
@@ -73,7 +78,7 @@ def _unpack(archive: Path) -> Iterator[_Post]:
                     text = tar.fileobj.read(member.size).decode("latin-1")
                     yield _Post(_FOLDERS[folder], group, name, text)
     except tarfile.TarError:
-        raise InputError(f"{setting} is not a whole tar archive. {fix}") from None
+        raise InputError(f"{setting} is not a complete tar archive. {fix}") from None
     except (OSError, EOFError, zlib.error) as error:
         raise unreadable(archive, error, "`archive`") from None
 

@@ -14,11 +14,11 @@ from textclf_torch.data import cells
 from textclf_torch.data.corpus import Labels
 from textclf_torch.data.label_forms import find_form, read_cells
 from textclf_torch.data.readers.request import Chunk, ColumnRequest
-from textclf_torch.data.reading import naming_file, read_chunks
-from textclf_torch.data.sources import PathLike, find_files
+from textclf_torch.data.sources import PathLike
+from textclf_torch.data.table import Table, naming_file
 from textclf_torch.data.writers.safe_csv import open_csv, unescape_cell
 from textclf_torch.errors import InputError
-from textclf_torch.settings.reading import ReadOptions
+from textclf_torch.settings.data import ReadOptions
 
 HEADER = ("row", "text_hash", "label", "predicted", "confidence")
 # A run writes each slice column under this prefix, so that no name can clash with the others.
@@ -28,7 +28,10 @@ _OPTIONAL = ("text_hash", "group", "text")
 
 @dataclass(frozen=True)
 class PredictionsFile:
-    """True and predicted labels. `text_hashes` is None if the file has no hashes and no texts."""
+    """The true and the predicted labels of some test rows, with any other columns that were read.
+
+    `text_hashes` identifies each row's text. It is None if the file has neither hashes nor texts.
+    """
 
     labels: Labels
     predicted: Labels
@@ -44,11 +47,15 @@ def write_predictions(
     grouped: bool = False,
     slices: Sequence[str] = (),
 ) -> None:
-    """Write rows as they come, numbered from 0.
+    """Write a run's predictions.csv as the rows arrive. Each text is stored only as its hash.
 
-    A row is (text, label, predicted, confidence), then any group, then a cell for each of `slices`.
+    A row is (text, true label, predicted label, confidence). Its group follows if `grouped`, and
+    then its value in each of the `slices` columns.
     """
-    header = (*HEADER, *["group"] * grouped, *(_SLICE + name for name in slices))
+    header = list(HEADER)
+    if grouped:
+        header.append("group")
+    header += [_SLICE + name for name in slices]
     with open_csv(path, header) as writer:
         writer.write_rows((n, text_hash(text), *rest) for n, (text, *rest) in enumerate(rows))
 
@@ -59,14 +66,20 @@ def read_predictions(
     group: str | None = None,
     slices: Iterable[str] | None = None,
 ) -> PredictionsFile:
-    """Read every row, in order. An empty prediction is kept, and counts as wrong.
+    """Read the true and predicted labels in a file, in order.
 
-    Groups come from the column that `group` names, or else from the group column that a run wrote.
-    Unless `slices` is None, the slice columns are those that it names and those that a run wrote.
+    A row with no true label is left out. A row with no prediction is kept, and counts as wrong.
+
+    `group` names the column of groups. By default it is the "group" column of a run's own
+    predictions.csv. `slices` names columns by which to break the scores down, and any slice columns
+    that a run wrote are added to them. If `slices` is None, no slice column is read.
     """
     options = replace(options or ReadOptions(), label="label")
-    files, sliced = find_files(path), {name: name for name in slices or ()}
-    run_header = _run_header(files[0])
+    source = Table.of(path, options)
+    first_file = source.paths[0]
+    run_header = _run_header(first_file)
+    # Map each slice's name to the name of its column in the file.
+    sliced = {name: name for name in slices or ()}
     if slices is not None:
         sliced |= {
             name.removeprefix(_SLICE): name for name in run_header if name.startswith(_SLICE)
@@ -74,21 +87,22 @@ def read_predictions(
     optional = (*_OPTIONAL, *sliced.values(), *filter(None, [group]))
     request = ColumnRequest(other={"label": None, "predicted": None}, optional=optional)
     table: Chunk = {}
-    for file, chunk in read_chunks(files, options, request):
+    for file, chunk in source.chunks(request):
         with naming_file(file):
             for name, column in _select_columns(chunk, group).items():
                 table.setdefault(name, []).extend(column)
-            for name, source in sliced.items():
-                column = cells.as_strings(chunk.get(source, []))
+            for name, stored_name in sliced.items():
+                column = cells.as_strings(chunk.get(stored_name, []))
                 table.setdefault(_SLICE + name, []).extend(map(unescape_cell, column))
     if not table:
         raise InputError(f"{path} has no rows. It needs a label and a prediction for each text.")
     columns = table["label"], table["predicted"]
-    with naming_file(files[0]):
-        form = find_form(files[0], [*columns[0], *columns[1]], options, confirm_lists=False)
+    with naming_file(first_file):
+        form = find_form(first_file, [*columns[0], *columns[1]], options, confirm_lists=False)
         labels, predicted = (read_cells(column, options, form) for column in columns)
     if form.multilabel and not any(map(cells.is_blank, columns[0])):
-        # This file has another way to write "no labels", such as [], so a blank is no answer.
+        # The true labels write "no labels" in some other way, such as []. So a blank prediction
+        # means that the system abstained.
         pairs = zip(columns[1], predicted, strict=True)
         predicted = [None if cells.is_blank(cell) else row for cell, row in pairs]
     if not run_header:
@@ -96,7 +110,7 @@ def read_predictions(
     table |= {"label": labels, "predicted": predicted}
     rows = [row for row, label in enumerate(labels) if label != ""]
     if not rows:
-        raise InputError(f"{path} has no true labels. Check its column `label`.")
+        raise InputError(f'{path} has no true labels. Fill in its column "label".')
     if unlabelled := len(labels) - len(rows):
         warn(f"{path} has {count_of(unlabelled, 'row')} with no true label, which are left out.")
     complete = {
@@ -104,13 +118,18 @@ def read_predictions(
         for name, column in table.items()
         if len(column) == len(labels)
     }
-    found = {name: complete[_SLICE + name] for name in sliced if _SLICE + name in complete}
-    hashes, groups, texts = map(complete.get, _OPTIONAL)
-    return PredictionsFile(complete["label"], complete["predicted"], hashes, groups, texts, found)
+    return PredictionsFile(
+        labels=complete["label"],
+        predicted=complete["predicted"],
+        text_hashes=complete.get("text_hash"),
+        groups=complete.get("group"),
+        texts=complete.get("text"),
+        slices={name: complete[_SLICE + name] for name in sliced if _SLICE + name in complete},
+    )
 
 
 def _in_true_spelling(predicted: Any, labels: Any, multilabel: bool, path: PathLike) -> Any:
-    """Respell predictions such as `billing`, where the true labels have only `Billing`."""
+    """Respell predictions to match the true labels, as "billing" to "Billing", with a warning."""
 
     def names_in(rows: Any) -> list[str]:
         return sorted(set(chain.from_iterable(filter(None, rows)) if multilabel else rows) - {""})
@@ -141,7 +160,8 @@ def _run_header(file: Path) -> list[str]:
 
 def _select_columns(chunk: Chunk, group: str | None) -> Chunk:
     columns = {name: chunk[name] for name in ("label", "predicted")}
-    # In another system's file, a column that happens to be named group may mean anything.
+    # A column named "group" is used unasked only in a run's own file, which has "text_hash". In
+    # another system's file it could mean anything.
     if group not in chunk and "text_hash" in chunk:
         group = "group"
     if group in chunk:

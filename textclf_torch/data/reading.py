@@ -1,41 +1,40 @@
-"""Read files into corpora, or into batches of texts, with each format's streaming reader."""
+"""Read a source's rows in the form that a command needs.
 
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import cache, partial
-from itertools import chain
+Training and evaluation get a labelled `Corpus`, whole or in batches. Prediction gets batches of
+texts, with any of the input's columns that are to be copied to the output.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from textclf_torch._core.label_cells import CellError
-from textclf_torch.data import cells, label_forms, numbers
-from textclf_torch.data.annotations import hard_rows, marker_columns, select_rows
+from textclf_torch._kernels.packed_texts import Texts
+from textclf_torch.data import cells, label_forms
 from textclf_torch.data.corpus import Corpus, LabelForm, TextBatch, concatenate
-from textclf_torch.data.readers.delimited import choose_dialect, read_delimited
-from textclf_torch.data.readers.formats import choose_reader
-from textclf_torch.data.readers.lines import has_several_labels, read_fasttext, read_lines
-from textclf_torch.data.readers.parallel_files import find_label_files, read_parallel
+from textclf_torch.data.open_files import STDIN
 from textclf_torch.data.readers.request import (
     CHUNK_ROWS,
     FILE,
     LINE,
-    REPEAT,
     ROW,
     WHOLE,
     Chunk,
     ColumnRequest,
+    TablePart,
     normalize_name,
+    require_shared_columns,
 )
-from textclf_torch.data.row_filter import RowFilter
-from textclf_torch.data.shard_folders import partition_values
-from textclf_torch.data.sources import STDIN, Paths, find_files, name_of
-from textclf_torch.errors import DataWarning, InputError
-from textclf_torch.settings.reading import ReadOptions
+from textclf_torch.data.row_filter import RowFilter, hard_rows, marker_columns, select_rows
+from textclf_torch.data.sources import Paths
+from textclf_torch.data.table import Table, TableFile, naming_file
+from textclf_torch.errors import InputError
+from textclf_torch.settings.data import ReadOptions
 
 
 def read_corpus(
-    path: Paths,
+    path: Paths | Table,
     options: ReadOptions,
     *,
     training: bool,
@@ -50,15 +49,17 @@ def read_corpus(
     path
         A file, a folder of classes, a glob of shards, or a list of these.
     options
-        How to read it.
+        The names of the text and label columns, the encoding, and other details of the format.
     training
-        Skip rows with no text, and warn of labels that cannot be learnt.
+        Whether these are training rows. If so, rows with no text are skipped, and a warning names
+        any label that cannot be learnt. Pass False for validation and test rows.
     labels
-        A file with a label on each line, for each file of texts in `path`.
+        If `path` holds only texts, a file with a label on each line for each of its files.
     like
         The training corpus's `form`, so that a test file's labels are read in the same way.
     other
-        More columns to keep in the corpus's `columns`, each mapped to the setting that named it.
+        More columns to keep in the corpus's `columns`. Each maps to the setting that named it, as
+        in `{"price": "numeric", "author": "group"}`.
 
     Examples
     --------
@@ -66,18 +67,19 @@ def read_corpus(
     >>> len(read_corpus(SAMPLE_PATH, ReadOptions(), training=True))
     300
     """
+    table = Table.of(path, options)
     try:
-        return concatenate(_usable_rows(path, options, training, labels, like, other))
+        return concatenate(_usable_rows(table, training, labels, like, other or {}))
     except label_forms.SeveralLabelsError:
         if like is not None or options.multilabel is not None:
             raise
-        # A late row has several labels. Unlike a stream, this function can read the file again.
+        # The first rows had one label each, but a later row has several. So start again.
         options = replace(options, multilabel=True)
-        return read_corpus(path, options, training=training, labels=labels, other=other)
+        return read_corpus(table, options, training=training, labels=labels, other=other)
 
 
 def iter_corpus(
-    path: Paths,
+    path: Paths | Table,
     options: ReadOptions,
     *,
     training: bool,
@@ -101,7 +103,8 @@ def iter_corpus(
     >>> list(map(len, iter_corpus(SAMPLE_PATH, ReadOptions(), training=True, batch_size=200)))
     [200, 100]
     """
-    yield from _rebatch(_usable_rows(path, options, training, labels, like, other), batch_size)
+    table = Table.of(path, options)
+    yield from _rebatch(_usable_rows(table, training, labels, like, other or {}), batch_size)
 
 
 def iter_texts(
@@ -114,7 +117,7 @@ def iter_texts(
     path
         A file, a folder, a glob, a list of these, or "-" for lines of standard input.
     options
-        How to read it.
+        The name of the text column, the encoding, and other details of the format.
     id_column
         A column to return beside the texts, as `ids`.
     batch_size
@@ -132,178 +135,52 @@ def iter_texts(
 
 
 def iter_unlabelled(
-    path: Paths, options: ReadOptions, other: Mapping[str, str], batch_size: int
+    path: Paths | Table, options: ReadOptions, other: Mapping[str, str], batch_size: int
 ) -> Iterator[Corpus]:
-    """Yield every input row with its `other` columns, in batches whose labels are all empty."""
-    files = find_files(path)
-    # A pipe must not wait for more lines than a batch needs.
-    size = max(batch_size, 1) if STDIN in files else CHUNK_ROWS
+    """Yield every row of an input in batches, with "" for each label.
+
+    `other` maps further columns to read to the settings that named them.
+    """
+    table = Table.of(path, options)
+    # From standard input, do not wait for more lines than one batch needs.
+    size = max(batch_size, 1) if STDIN in table.paths else CHUNK_ROWS
     request = ColumnRequest(
         options.text_columns, other=dict(other), keep_blank=True, chunk_rows=size
     )
 
     def parts() -> Iterator[Corpus]:
-        for file, chunk in _chunks_with_origins(files, options, request):
+        for file, chunk in _chunks_with_origins(table, request):
             with naming_file(file):
-                rows = corpus_of(chunk, request)
+                rows = _unlabelled_corpus(chunk, request.text, other)
             yield rows
 
     return _rebatch(parts(), batch_size)
 
 
-def has_columns(file: Path, options: ReadOptions, names: list[str]) -> bool:
-    """Tell whether a file can be read, and has all these columns by name."""
-    in_path = set(map(normalize_name, partition_values(file)))
-    others = [name for name in names if normalize_name(name) not in in_path]
-    return not others or _stores_columns(file, options, others)
-
-
-def _stores_columns(file: Path, options: ReadOptions, names: list[str]) -> bool:
-    request = ColumnRequest(other=dict.fromkeys(names), keep_blank=True)
-    try:
-        reader = choose_reader(file, options, request)
-        if file.is_dir() or reader in (read_lines, read_fasttext):
-            return False
-        return any(any(chunk.values()) for chunk in reader(file, options, request))
-    except InputError:
-        return False
-
-
-def _read_file(file: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
-    """Yield a file's chunks. A column that it lacks may come from a folder such as label=spam/."""
-    partitions = partition_values(file)
-    if partitions and (file.is_dir() or choose_reader(file, options, request) is read_fasttext):
-        partitions = {}  # These have labels of their own, though not in named columns.
-    in_path = {normalize_name(name): value for name, value in partitions.items()}
-    constants = {
-        name: in_path[normalize_name(name)]
-        for name in (*request.labels, *request.other)
-        if normalize_name(name) in in_path and not _stores_columns(file, options, [name])
-    }
-    stored = replace(
-        request,
-        labels=tuple(name for name in request.labels if name not in constants),
-        other={name: key for name, key in request.other.items() if name not in constants},
-    )
-    for chunk in choose_reader(file, options, stored)(file, options, stored):
-        if partitions:
-            n_rows = max((len(chunk[name]) for name in stored.required), default=0)
-            chunk |= {name: [value] * n_rows for name, value in constants.items()}
-            if WHOLE in chunk and request.with_partitions:
-                part = chunk[WHOLE][0]
-                taken = set(map(normalize_name, part.names))
-                names = [name for name in partitions if normalize_name(name) not in taken]
-                columns = [[partitions[name]] * n_rows for name in names]
-                chunk[WHOLE] = [
-                    part._replace(names=part.names + names, columns=part.columns + columns)
-                ]
-        yield chunk
-
-
-def read_chunks(
-    files: list[Path], options: ReadOptions, request: ColumnRequest, labels: Paths | None = None
-) -> Iterator[tuple[Path, Chunk]]:
-    """Yield (file, chunk) for each chunk with rows. `file` is the one to name in an error."""
-    label_files = files if labels is None else find_label_files(labels, files)
-    for file, label_file in zip(files, label_files, strict=True):
-        if labels is None:
-            chunks = _read_file(file, options, request)
-        else:
-            chunks = read_parallel(file, label_file, options, request)
-        start, decimal_of_column = 0, cache(partial(_decimal_in, file, options, request))
-        for chunk in filter(lambda chunk: any(chunk.values()), chunks):
-            if repeats := [chunk.pop(name) for name in list(chunk) if name.startswith(REPEAT)]:
-                rows = zip(chunk[request.labels[0]], *repeats, strict=True)
-                chunk[request.labels[0]] = [list(filter(str.strip, row)) for row in rows]
-            for name in request.number_columns:
-                with naming_file(file):
-                    marked = any(map(numbers.has_point_or_comma, chunk[name]))
-                    decimal = options.decimal or (decimal_of_column(name) if marked else ".")
-                    # Rows that `where` drops may hold anything, so the model checks the rest later.
-                    if request.other[name] == "numeric" and "where" not in request.other.values():
-                        numbers.as_numbers(chunk[name], name, start, decimal)
-                chunk[name] = [numbers.normalize_number(cell, decimal) for cell in chunk[name]]
-            start += max(map(len, chunk.values()))
-            yield label_file, chunk
-
-
-def _decimal_in(file: Path, options: ReadOptions, request: ColumnRequest, column: str) -> str:
-    """Infer a column's decimal mark. The whole file is read, since any cell may decide it."""
-    request = replace(request, labels=(), optional=(), whole=False)
-    reader, delimiter = choose_reader(file, options, request), None
-    with warnings.catch_warnings(action="ignore", category=DataWarning):
-        if reader is read_delimited:
-            delimiter = choose_dialect(file, options, request).delimiter
-        chunks = _read_file(file, options, request)
-        column_cells = chain.from_iterable(chunk[column] for chunk in chunks)
-        trained = (options.trained_decimals or {}).get(column)
-        return numbers.infer_decimal(column_cells, column, delimiter, trained)
-
-
-@contextmanager
-def naming_file(file: Path) -> Iterator[None]:
-    """Add the file's name to the message of any CellError."""
-    try:
-        yield
-    except CellError as error:
-        raise type(error)(f"{file}: {error}") from None
-
-
-def _chunks_with_origins(
-    files: list[Path], options: ReadOptions, request: ColumnRequest, labels: Paths | None = None
-) -> Iterator[tuple[Path, Chunk]]:
-    """Like `read_chunks`, but add each row's file, index and line where the reader did not."""
-    start, last = 0, None
-    for file, chunk in read_chunks(files, options, replace(request, origins=True), labels):
-        size, start = max(map(len, chunk.values())), start if file is last else 0
-        origins: Chunk = {ROW: list(range(start, start + size)), FILE: [str(file)] * size}
-        chunk = origins | chunk
-        yield file, chunk if LINE in chunk else chunk | {LINE: [row + 1 for row in chunk[ROW]]}
-        start, last = start + size, file
-
-
-def corpus_of(chunk: Chunk, request: ColumnRequest) -> Corpus:
-    texts = cells.texts_of(chunk, request.text)
-    columns = {name: cells.as_strings(chunk[name]) for name in request.other}
-    rows, files, lines = (chunk.get(key, []) for key in (ROW, FILE, LINE))
-    labels = [""] * len(texts)
-    return Corpus(texts, labels, columns=columns, positions=rows, files=files, lines=lines)
-
-
-def _rebatch(parts: Iterator[Corpus], size: int) -> Iterator[Corpus]:
-    if size < 1:
-        raise InputError(f"The batch size must be at least 1, not {size}.")
-    pending: list[Corpus] = []
-    for part in parts:
-        pending.append(part)
-        if (n_rows := sum(map(len, pending))) >= size:
-            rows, full = concatenate(pending), n_rows - n_rows % size
-            for start in range(0, full, size):
-                yield rows.take(range(start, start + size))
-            pending = [rows.take(range(full, n_rows))]
-    if rest := concatenate(pending):
-        yield rest
-
-
 def _usable_rows(
-    path: Paths,
-    options: ReadOptions,
+    table: Table,
     training: bool,
     labels: Paths | None,
     like: LabelForm | None,
-    other: Mapping[str, str] | None,
+    other: Mapping[str, str],
 ) -> Iterator[Corpus]:
-    """Yield at least one batch, or raise. The first batch decides the form of all the labels."""
-    classes = like.classes if like else ()
-    wanted: dict[str, str | None] = {**dict.fromkeys(options.conditions, "where"), **(other or {})}
+    """Yield the table's labelled rows that can be used, or raise InputError if there are none.
+
+    The first chunk decides the `LabelForm` in which all the labels are read.
+    """
+    options = table.options
     request = ColumnRequest(
-        options.text_columns, options.label_columns, wanted, marker_columns(options), classes
+        options.text_columns,
+        options.label_columns,
+        other={**dict.fromkeys(options.conditions, "where"), **other},
+        optional=marker_columns(options),
+        classes=like.classes if like else (),
     )
     if shared := set(map(normalize_name, request.text)) & set(map(normalize_name, request.labels)):
-        raise InputError(f'`text` and `label` both name "{shared.pop()}". Change one.')
-    row_filter = RowFilter(options, training, other or {})
-    files, form = find_files(path), None
-    for file, chunk in _chunks_with_origins(files, options, request, labels):
+        raise InputError(f'`text` and `label` both name the column "{shared.pop()}". Change one.')
+    row_filter = RowFilter(options, training, other)
+    form = None
+    for file, chunk in _chunks_with_origins(table, request, labels):
         with naming_file(file):
             chunk = select_rows(chunk, options, row_filter.skipped)
             if not chunk[ROW]:
@@ -313,14 +190,154 @@ def _usable_rows(
             elif form is None:
                 form = label_forms.find_form(file, chunk[request.labels[0]], options, like)
                 if not (form.multilabel or like or labels) and options.multilabel is None:
-                    form = form._replace(multilabel=_fasttext_has_lists(files, options, request))
-            rows = corpus_of(chunk, replace(request, other={**(other or {})}))
+                    form = form._replace(multilabel=table.has_multilabel_fasttext(request))
+            rows = _unlabelled_corpus(chunk, request.text, other)
             row_labels = label_forms.labels_of(chunk, options, form)
             rows = replace(rows, labels=row_labels, form=form, hard=hard_rows(chunk))
         yield row_filter.keep(rows)
-    row_filter.report(name_of(path))
+    row_filter.report(table.name)
 
 
-def _fasttext_has_lists(files: list[Path], options: ReadOptions, request: ColumnRequest) -> bool:
-    fasttext = (file for file in files if choose_reader(file, options, request) is read_fasttext)
-    return any(has_several_labels(file, options) for file in fasttext)
+def _chunks_with_origins(
+    table: Table, request: ColumnRequest, labels: Paths | None = None
+) -> Iterator[tuple[Path, Chunk]]:
+    """Yield `table.chunks`, with each row's file, index and line even if the reader gave none."""
+    start, previous_file = 0, None
+    for file, chunk in table.chunks(replace(request, origins=True), labels):
+        if file is not previous_file:
+            start, previous_file = 0, file
+        size = max(map(len, chunk.values()))
+        defaults: Chunk = {ROW: list(range(start, start + size)), FILE: [str(file)] * size}
+        chunk = defaults | chunk
+        if LINE not in chunk:
+            chunk[LINE] = [row + 1 for row in chunk[ROW]]
+        yield file, chunk
+        start += size
+
+
+def _unlabelled_corpus(chunk: Chunk, text_columns: Sequence[str], other: Iterable[str]) -> Corpus:
+    texts = cells.texts_of(chunk, text_columns)
+    return Corpus(
+        texts,
+        [""] * len(texts),
+        columns={name: cells.as_strings(chunk[name]) for name in other},
+        positions=chunk[ROW],
+        files=chunk[FILE],
+        lines=chunk[LINE],
+    )
+
+
+def _rebatch(parts: Iterator[Corpus], size: int) -> Iterator[Corpus]:
+    """Regroup corpora of any sizes into batches of exactly `size` rows, and a shorter last one."""
+    if size < 1:
+        raise InputError(f"The batch size must be at least 1, not {size}.")
+    pending: list[Corpus] = []
+    for part in parts:
+        pending.append(part)
+        if (n_rows := sum(map(len, pending))) >= size:
+            rows = concatenate(pending)
+            full = n_rows - n_rows % size
+            for start in range(0, full, size):
+                yield rows.take(range(start, start + size))
+            pending = [rows.take(range(full, n_rows))]
+    if rest := concatenate(pending):
+        yield rest
+
+
+class InputBatch(NamedTuple):
+    """A batch of input rows for prediction.
+
+    `columns` holds the requested columns other than the text, such as numeric features, as strings.
+    `part` holds the cells to copy to the output. That is every column, with its original type, if
+    the request was for whole rows, and otherwise just the id column.
+    """
+
+    texts: Texts
+    columns: dict[str, list[str]]
+    part: TablePart
+
+    @classmethod
+    def of(cls, chunk: Chunk, request: ColumnRequest, ids: list[str]) -> "InputBatch":
+        columns = {name: cells.as_strings(chunk[name]) for name in request.other}
+        if not request.whole:
+            part = TablePart(ids, [columns[name] for name in ids])
+        elif WHOLE in chunk:
+            part = chunk[WHOLE][0]
+        else:  # A reader that ignores `request.whole` returns only the requested columns.
+            part = TablePart(list(chunk), list(chunk.values()))
+        return cls(cells.packed_texts_of(chunk, request.text), columns, part)
+
+
+def iter_batches(
+    file: Path, options: ReadOptions, request: ColumnRequest, ids: Iterable[str] = ()
+) -> Iterator[InputBatch]:
+    """Yield one file's rows for prediction.
+
+    `ids` names the columns to copy to the output if the request is not for whole rows. They must be
+    among the request's `other` columns.
+    """
+    for chunk in TableFile(file, options).chunks(request):
+        with naming_file(file):
+            batch = InputBatch.of(chunk, request, list(ids))
+        yield batch
+
+
+def iter_parts(file: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[TablePart]:
+    """Yield all the columns of a file in batches of rows, with the cells' original types."""
+    request = replace(request, whole=True, lines=False)
+    return (batch.part for batch in iter_batches(file, options, request))
+
+
+@dataclass
+class TableLayout:
+    """All the columns that occur in a prediction's input, in order, to be copied to its output.
+
+    Different files, and different rows of a JSON file, may have different columns. `types` has an
+    entry for each column, with what a writer needs to know about the types of its cells. Names may
+    repeat, so the keys are (name, 1) for the first column of a name, then (name, 2). `metadata` is
+    the Arrow schema's metadata, if all the input has the same.
+    """
+
+    types: dict[tuple[str, int], Any] = field(default_factory=dict)
+    n_rows: int = 0
+    metadata: Any = None
+
+    @classmethod
+    def of(cls, parts: Iterable[TablePart], new_type: Callable[[], Any] | None) -> "TableLayout":
+        """Scan an input's batches for their columns.
+
+        `new_type` makes an object whose `add` method is shown each batch of one column. It is None
+        if the output format has no types.
+        """
+        layout = cls()
+        widest = 0
+        for number, part in enumerate(parts):
+            for key, column in _by_key(part).items():
+                if key not in layout.types:
+                    layout.types[key] = new_type() if new_type else None
+                if new_type:
+                    layout.types[key].add(column)
+            widest = max(widest, len(part.names))
+            require_shared_columns("The input", len(layout.types), widest)
+            layout.n_rows += len(part.columns[0]) if part.columns else 0
+            same = number == 0 or layout.metadata == part.metadata
+            layout.metadata = part.metadata if same else None
+        return layout
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self.types]
+
+    def columns(self, part: TablePart, n_rows: int) -> list[Any]:
+        """Return a batch's columns in this layout's order, and fill any missing one with None."""
+        by_key = _by_key(part)
+        return [by_key[key] if key in by_key else [None] * n_rows for key in self.types]
+
+
+def _by_key(part: TablePart) -> dict[tuple[str, int], Any]:
+    seen: Counter[str] = Counter()
+    by_key = {}
+    for name, column in zip(part.names, part.columns, strict=True):
+        seen[name] += 1
+        by_key[name, seen[name]] = column
+    return by_key

@@ -1,46 +1,81 @@
-"""Find files, and open them as text."""
+"""Find the files that a path, folder, glob pattern or URL stands for.
+
+A shard is one of several files that together hold a data set's rows. A side file lies beside the
+shards and holds no rows, as a README, a list of checksums or Spark's _SUCCESS marker does.
+"""
 
 import codecs
 import glob
-import io
+import json
 import os
-import sys
+import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from itertools import chain, repeat
-from pathlib import Path
-from typing import Any, TextIO, cast
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path, PurePath
+from typing import Any, cast
+from urllib.parse import unquote
 
 from textclf_torch._core.formatting import listing, warn
-from textclf_torch.data.compression import READ_ERRORS, open_binary
+from textclf_torch.data.open_files import (
+    READ_ERRORS,
+    STDIN,
+    format_suffix,
+    open_binary,
+    split_compression,
+)
+from textclf_torch.data.readers.arrow import TableInMemory
+from textclf_torch.data.readers.formats import is_table_suffix
 from textclf_torch.data.remote import RemotePath, as_path, fixed_part, is_url
-from textclf_torch.data.shard_folders import is_empty, shards_in, without_side_files
 from textclf_torch.errors import InputError
-from textclf_torch.settings.reading import ReadOptions
+from textclf_torch.settings.declaration import is_in_memory
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
 
 #: A CSV of 300 support messages in six classes, model-written and model-labelled.
 SAMPLE_PATH = Path(__file__).parent / "sample" / "support_messages.csv"
-STDIN = Path("-")
+
+# Spark and Hadoop write part-00000, and Hive writes 000000_0, often with no suffix.
+_SHARD_NAME = re.compile(r"part-([mr]-)?\d{5}.*|\d{6}_\d+(_copy_\d+)?")
+# Spark and desktop file managers always leave these files, so they are skipped without a warning.
+_MARKER = re.compile(
+    r"_success|_(common_)?metadata|_(started|committed)_.*|.*_\$folder\$|thumbs\.db|desktop\.ini",
+    re.IGNORECASE,
+)
+_SIDE_FILE = re.compile(
+    r"(readme|licen[cs]e)(\.\w+)?"
+    r"|((md5|sha\d+)sums?|checksums)(\.\w+)?|.*\.(md5|sha\d+|crc)"
+    r"|(dataset_infos?|dataset_dict|state|_?manifest|_?metadata|_?schema)\.json",
+    re.IGNORECASE,
+)
+_SIDE_FOLDERS = {"_temporary", "_delta_log", "_spark_metadata", "_logs", "__macosx"}
+_SPLITS = {"train", "test", "dev", "val", "valid", "validation", "eval", "holdout"}
+_PARTITION = re.compile(r"([^=]+)=([^=]*)")
+_MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+# An empty file may take this many bytes, for a byte-order mark or its compression's header.
+_MAX_EMPTY_BYTES = 256
+_MAX_LINE_BYTES = 1 << 26
 
 
 def name_of(path: Paths) -> str:
-    is_one = isinstance(path, str | os.PathLike | RemotePath)
-    return str(path) if is_one else listing(list(map(str, cast(Sequence[Any], path))), 3)
+    """Return a path, or the first few of a list of paths, as text for a message."""
+    if isinstance(path, str | os.PathLike | RemotePath):
+        return str(path)
+    return listing(list(map(str, path)), 3)
 
 
 def find_files(path: Paths) -> list[Path]:
-    """Return what there is to read at each path or pattern.
+    """Return the files and folders to read for a path, a glob pattern, a URL or a list of these.
 
-    A folder of shards gives its shards, and any other folder is returned as it is. An empty file
-    among others is skipped with a warning.
+    A folder of shards is replaced by its shards. Any other folder, such as one with a subfolder for
+    each class, is returned as it is. An empty file among other files is skipped with a warning.
     """
     files = []
-    for found in find_paths(path):
-        shards = shards_in(found) if found != STDIN and found.is_dir() else None
-        files += shards or [found]
+    for match in find_paths(path):
+        shards = _shards_in(match) if match != STDIN and match.is_dir() else None
+        files += shards or [match]
     empty = dict.fromkeys(filter(is_empty, files)) if len(files) > 1 else {}
     if not empty or len(empty) == len(files):
         return files
@@ -49,11 +84,20 @@ def find_files(path: Paths) -> list[Path]:
 
 
 def find_paths(path: Paths) -> list[Path]:
-    """Return the file or folder at each path, or else the sorted matches of the path as a glob."""
+    """Return the file or folder at each path. A path that does not exist is expanded as a glob.
+
+    Unlike `find_files`, this does not look inside folders. Raises InputError if nothing matches.
+    """
+    if isinstance(path, TableInMemory):
+        return [cast(Path, path)]
+    if is_in_memory(path):
+        raise InputError(
+            f"The run read {path}, and a run does not save such a table. Pass the table again."
+        )
     if isinstance(path, RemotePath) or is_url(path):
         return _find_at_url(path if isinstance(path, RemotePath) else as_path(str(path)))
     if not isinstance(path, str | os.PathLike):
-        return [found for item in path or [""] for found in find_paths(item)]
+        return [match for item in path or [""] for match in find_paths(item)]
     name = os.path.expanduser(path)
     if not name:
         raise InputError("A path is empty. Give a file, a folder or a pattern such as part-*.csv.")
@@ -68,7 +112,10 @@ def find_paths(path: Paths) -> list[Path]:
 
 
 def _data_among(matches: list[Path], pattern: str) -> list[Path]:
-    """Return the files that a pattern matches, without side files, or else its folders."""
+    """Return the files among a glob's matches, without side files such as a README.
+
+    If the glob matches only folders, return those.
+    """
     if not (files := [match for match in matches if not match.is_dir()]):
         return matches
     entered = {parent for match in matches for parent in match.parents}.union(files)
@@ -90,89 +137,162 @@ def _find_at_url(path: Any) -> list[Path]:
     return list[Any]([path])
 
 
-@contextmanager
-def open_text(
-    path: Path, options: ReadOptions, *, newline: str = "", alone: bool = True
-) -> Iterator[TextIO]:
-    """Open standard input, or a file that may be compressed. Line ends are kept, but no BOM.
+def _shards_in(folder: Path) -> list[Path] | None:
+    """Return the shards below a folder, or None if the folder is not a sharded data set.
 
-    Pass `alone=False` for a folder's files, so that an error does not suggest another `encoding`.
+    It is not one if it has any file that is neither a table nor a side file, such as a .txt
+    document.
     """
-    with (
-        explaining_errors(path, options, alone),
-        _open_decoded(path, options.encoding, options.encoding_errors, newline) as stream,
-    ):
-        yield stream
-
-
-@contextmanager
-def explaining_errors(path: Path, options: ReadOptions, alone: bool = True) -> Iterator[None]:
-    """Turn an error in reading or decoding a text file into an InputError."""
-    try:
-        yield
-    except UnicodeError as error:
-        name, encoding = "Standard input" if path == STDIN else path, options.encoding
-        fix = f"Save this file as {encoding}, since `encoding` applies to every file in the folder."
-        if alone:
-            fix = (
-                f"Save it as {encoding} or, if all the files given share another encoding, name it "
-                "with `encoding=`, such as cp1252 (Excel on Windows), latin-1, utf-16 or gb18030."
-            )
+    if is_saved_dataset(folder):
+        return None
+    files = []
+    for file in walk(folder):
+        if not _is_shard(file) and not is_side_file(_below(folder, file)):
+            return None
+        files.append(file)
+    if all(is_side_file(_below(folder, file)) for file in files):
+        return None
+    shards = without_side_files(sorted(files, key=str), folder)
+    if names_several_splits(str(_below(folder, shard)) for shard in shards):
         raise InputError(
-            f"{name} is not {encoding} text ({_bad_line(path, encoding)}"
-            f"{getattr(error, 'reason', error)}). {fix} To read stray bytes as a placeholder, set "
-            '`encoding_errors="replace"`.'
-        ) from None
-    except READ_ERRORS as error:
-        raise unreadable(path, error) from None
+            f"{folder} holds several splits of a data set, such as train and test, which must not "
+            f"be mixed. Name the files of one split, such as {shards[0]}, or give a pattern."
+        )
+    return shards
 
 
-@contextmanager
-def _open_decoded(path: Path, encoding: str, errors: str, newline: str = "") -> Iterator[TextIO]:
-    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-    if path == STDIN:
-        wrapper = io.TextIOWrapper(sys.stdin.buffer, codec, errors, newline)
+def walk(folder: Path) -> Iterator[Path]:
+    """Yield all files below a folder, except hidden ones.
+
+    Symbolic links are followed, but no folder is entered twice.
+    """
+    if isinstance(folder, RemotePath):
+        yield from folder.files_below()
+        return
+    pending = deque([folder])
+    entered = set()
+    while pending:
+        current = pending.popleft()
+        if (resolved := current.resolve()) in entered:
+            continue
+        entered.add(resolved)
         try:
-            yield wrapper
-        finally:
-            wrapper.detach()
-    else:
-        with open_binary(path) as file, io.TextIOWrapper(file, codec, errors, newline) as stream:
-            yield stream
+            entries = sorted(entry for entry in current.iterdir() if entry.name[0] != ".")
+        except OSError as error:
+            raise InputError(
+                f"Cannot list the folder {current}: {error.strerror}. Check its permissions."
+            ) from None
+        for entry in entries:
+            if not entry.is_dir():
+                yield entry
+            elif entry.is_symlink():  # Follow links last, so that a folder has its real name.
+                pending.append(entry)
+            else:
+                pending.appendleft(entry)
 
 
-def _bad_line(path: Path, encoding: str) -> str:
-    """Name the first undecodable line, where two error handlers differ. A pipe cannot be reread."""
-    if path != STDIN and path.is_file():
-        with (
-            suppress(UnicodeError, *READ_ERRORS),
-            _open_decoded(path, encoding, "replace") as replaced,
-            _open_decoded(path, encoding, "backslashreplace") as escaped,
-        ):
-            for number, (one, other) in enumerate(zip(replaced, escaped, strict=False), 1):
-                if one != other:
-                    return f"line {number:,}: "
-    return ""
+def is_side_file(relative: PurePath) -> bool:
+    """Tell whether a file only accompanies a data set, as a README or a list of checksums does.
+
+    `relative` is the file's path from the data set's folder.
+    """
+    if _MARKER.fullmatch(relative.name) or _SIDE_FILE.fullmatch(relative.name):
+        return True
+    return any(part.lower() in _SIDE_FOLDERS for part in relative.parent.parts)
 
 
-@contextmanager
-def open_lines(path: Path, options: ReadOptions, *, alone: bool = True) -> Iterator[Iterator[str]]:
-    """Yield a file's lines. A lone \\r ends a line only in a file that has no \\n."""
-    with open_text(path, options, newline="\n", alone=alone) as stream:
-        first = stream.readline()
-        head = [first] if first.endswith("\n") else io.StringIO(first, newline="")
-        yield without_boms(chain(head, stream))
+def without_side_files(files: list[Path], folder: Path) -> list[Path]:
+    """Drop the READMEs, checksums and other side files from `files`, and name them in a warning.
+
+    `folder` is the data set's folder. If all the files are side files, they are all kept.
+    """
+    skipped = {file: name for file in files if is_side_file(name := _below(folder, file))}
+    if len(skipped) == len(files):
+        return files
+    if not all(_MARKER.fullmatch(file.name) for file in skipped):
+        names = listing([name.as_posix() for name in skipped.values()], 10)
+        warn(
+            f"{folder.resolve()}: skipped {names}, since files with such names usually describe a "
+            "data set and hold none of its rows. To read such a file, give its own path."
+        )
+    return [file for file in files if file not in skipped]
 
 
-def without_boms(lines: Iterable[str]) -> Iterator[str]:
-    """Drop the byte-order marks that concatenating files leaves at the start of lines."""
-    return map(str.removeprefix, lines, repeat("\ufeff"))
+def is_empty(file: Path) -> bool:
+    """Tell whether a file holds only white space, after any decompression.
+
+    A zero-byte file with a suffix such as .gz counts as damaged, and not as empty.
+    """
+    with suppress(*READ_ERRORS):
+        if file.is_file() and (size := file.stat().st_size) <= _MAX_EMPTY_BYTES:
+            if not size:
+                return not split_compression(file.name)[1]
+            with open_binary(file) as stream:
+                content = stream.read(_MAX_EMPTY_BYTES).removeprefix(codecs.BOM_UTF8)
+                return not content.strip() and not stream.read(1)
+    return False
 
 
-def unreadable(path: Path, error: Exception, kind: str = "") -> InputError:
-    """Return the InputError for a file that the system or a format's library failed to read."""
-    reason = str(getattr(error, "strerror", None) or error).rstrip(".")
-    return InputError(
-        f"Cannot read {path}{kind and ' as ' + kind}: {reason}. "
-        "Check that it is complete, readable and of the kind that its name says."
-    )
+def is_saved_dataset(folder: Path) -> bool:
+    """Tell whether Hugging Face's `save_to_disk` wrote a local folder."""
+    if isinstance(folder, RemotePath):
+        return False
+    has_shards = (folder / "state.json").is_file() and any(folder.glob("*.arrow"))
+    return has_shards or (folder / "dataset_dict.json").is_file()
+
+
+def holds_json_lines(file: Path) -> bool:
+    """Tell by its first lines whether a file has a JSON object on each line."""
+    with suppress(*READ_ERRORS), open_binary(file) as stream:
+        lines = filter(bytes.strip, iter(lambda: stream.readline(_MAX_LINE_BYTES), b""))
+        if not (first := next(lines, b"")).removeprefix(codecs.BOM_UTF8).startswith(b"{"):
+            return False
+        # The first line may be cut short, but then the second is a whole object.
+        if _json_object(next(lines, b"")):
+            return True
+        # A single object with no string value is a JSON document, such as {"train": [...]}.
+        return any(isinstance(value, str) for value in _json_object(first).values())
+    return False
+
+
+def _json_object(line: bytes) -> dict[str, object]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(line), dict):
+            return value
+    return {}
+
+
+def names_several_splits(names: Iterable[str]) -> bool:
+    """Tell whether the file names mention different splits, as train.csv and test.csv do."""
+    words = (_SPLITS.intersection(re.split(r"[\W_\d]", name.lower())) for name in names)
+    return len({frozenset(splits) for splits in words if splits}) > 1
+
+
+def partition_values(file: Path) -> dict[str, str | None]:
+    """Return the Hive-style partition columns in a file's path, with their values.
+
+    For example, year=2024/label=spam/part-0.parquet gives {"year": "2024", "label": "spam"}.
+    """
+    folders = reversed(PurePath(str(file)).parent.parts)
+    pairs = [
+        match.groups() for match in takewhile(bool, map(_PARTITION.fullmatch, folders)) if match
+    ]
+    return {
+        unquote(name): None if value == _MISSING_PARTITION else unquote(value)
+        for name, value in reversed(pairs)
+    }
+
+
+def is_numbered_part(file: Path) -> bool:
+    """Tell whether a file is named as Spark, Hadoop and Hive name their shards."""
+    return bool(_SHARD_NAME.fullmatch(split_compression(file.name)[0].name))
+
+
+def _is_shard(file: Path) -> bool:
+    if is_table_suffix(suffix := format_suffix(file)) or is_numbered_part(file):
+        return True
+    return not suffix and file.is_file() and holds_json_lines(file)
+
+
+def _below(folder: Path, file: Path) -> PurePath:
+    return PurePath(str(file)).relative_to(str(folder))

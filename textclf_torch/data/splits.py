@@ -1,14 +1,16 @@
-"""Split rows with a seed, using only their labels and any groups, times and copies.
+"""Split rows into training and held-out rows, by label and by any groups, times and copies.
 
 `labels` is a label for each row, a list of labels for each row, or a 0/1 matrix (dense or sparse).
-A multilabel row is stratified by its rarest label.
+Splits are stratified: each stratum is spread evenly over the parts. A row's stratum is its class
+or, in multilabel data, its rarest label. Private functions take `strata` and `groups` as integers
+from 0, and `times` as numbers.
 """
 
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +22,12 @@ from textclf_torch._core.times import time_numbers
 from textclf_torch.data.copies import as_keys
 from textclf_torch.errors import InputError
 
+if TYPE_CHECKING:
+    from scipy import sparse
+
 Indices = NDArray[np.int64]
+# Boolean masks of the training rows and of the held-out rows.
+Masks = tuple[np.ndarray, np.ndarray]
 
 
 class Split(NamedTuple):
@@ -39,7 +46,7 @@ def holdout(
     times: Any = None,
     copies: Any = None,
 ) -> Split:
-    """Hold out a share of each class, and always leave a class one row to train on.
+    """Make a stratified train/test split, which leaves every class at least one training row.
 
     Parameters
     ----------
@@ -67,21 +74,20 @@ def holdout(
     """
     if not 0 < fraction < 1:
         raise InputError(f"The share of rows to hold out must be between 0 and 1, not {fraction}.")
-    strata, rng = _strata(labels), _generator(seed)
+    strata = _strata(labels)
+    rng = _generator(seed)
     if copies is not None:
         split = partial(holdout, fraction=fraction, seed=seed, groups=groups, times=times)
         return _split_copies(strata, copies, groups, times, lambda y: [split(y)])[0]
     if times is not None:
         return _split_by_time(len(strata), groups, times, np.array([1 - fraction]))[0]
     if groups is not None:
-        from textclf_torch.data.structured_splits import hold_out_groups
-
-        held = hold_out_groups(strata, group_numbers(groups, len(strata)), fraction, rng)
+        held = _hold_out_groups(strata, group_numbers(groups, len(strata)), fraction, rng)
         return Split(np.flatnonzero(~held), np.flatnonzero(held))
     sizes = np.bincount(strata)
     quotas = _quotas(sizes, fraction, rng)
     if not quotas.any():
-        raise InputError("No row can be held out, since no class has two. Add more rows.")
+        raise InputError("No row can be held out, since no class has two rows. Add more rows.")
     order = _shuffle_within(strata, rng)
     ranks = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     held = ranks < np.repeat(quotas, sizes)
@@ -98,7 +104,7 @@ def folds(
     times: Any = None,
     copies: Any = None,
 ) -> list[Split]:
-    """Return splits that hold each row out once, and differ in size by at most one row.
+    """Return cross-validation splits that hold each row out once, in folds of equal size.
 
     Parameters
     ----------
@@ -112,7 +118,8 @@ def folds(
         A value for each row. Rows with the same value share a fold, so sizes differ more.
     times
         A number or a date for each row. The rows are cut into `n_folds + 1` periods. Each split
-        tests on one and trains on the earlier ones. Too few groups or times give fewer splits.
+        tests on one period and trains on the earlier periods. Too few distinct groups or times give
+        fewer splits.
 
     Examples
     --------
@@ -132,14 +139,14 @@ def folds(
         )
     if times is not None:
         return _split_by_time(len(strata), groups, times, np.arange(1, n_folds + 1) / (n_folds + 1))
-    strata, rng = strata if stratified else np.zeros_like(strata), _generator(seed)
+    if not stratified:
+        strata = np.zeros_like(strata)
+    rng = _generator(seed)
     if groups is None:
         fold = np.empty_like(strata)
         fold[_shuffle_within(strata, rng)] = np.arange(len(strata)) % n_folds
     else:
-        from textclf_torch.data.structured_splits import group_folds
-
-        fold = group_folds(strata, group_numbers(groups, len(strata)), n_folds, rng)
+        fold = _group_folds(strata, group_numbers(groups, len(strata)), n_folds, rng)
         if (n_folds := int(fold.max()) + 1) < 2:
             raise InputError(
                 f"All {len(fold):,} rows have the same group, so none can be held out."
@@ -148,10 +155,11 @@ def folds(
 
 
 def without_hard_rows(split: Split, hard: Any, *, structured: bool) -> Split:
-    """Take the rows that were chosen for being hard out of the held-out side. They score too low.
+    """Remove the `hard` rows from a split's held-out side, since they would bias its score down.
 
-    They train instead, unless the split is `structured` by groups or times. They may then share a
-    group or a time with the held-out rows, and are left out.
+    Hard rows were picked for labelling because a model was unsure of them. They move to the
+    training side, unless the split is `structured`, meaning by groups or times. They are then
+    dropped, because they could share a group or a time with the held-out rows.
     """
     if hard is None or not np.any(hard):
         return split
@@ -161,7 +169,12 @@ def without_hard_rows(split: Split, hard: Any, *, structured: bool) -> Split:
 
 
 def too_few_to_test(labels: Any, copies: Any, least: int) -> str | None:
-    """Return a reason not to test, if the median row's class has under `least` distinct rows."""
+    """Return a message that says why the data is too small for a test set, or None if it is not.
+
+    It is too small if the typical class has fewer than `least` distinct rows. The typical class is
+    that of the median row, when rows are sorted by the size of their class. `copies` are the rows'
+    duplicate keys, or None to count every row.
+    """
     if getattr(labels, "ndim", 1) == 2:
         labels = [row.nonzero()[0] for row in labels]
     rows = range(len(labels)) if copies is None else np.unique(first_copies(copies)).tolist()
@@ -169,11 +182,13 @@ def too_few_to_test(labels: Any, copies: Any, least: int) -> str | None:
     lists = isinstance(labels[0], list | np.ndarray)
     listed = (labels[row] if lists else [labels[row]] for row in rows)
     sizes = np.array(sorted(Counter(chain.from_iterable(listed)).values()) or [0])
-    if (typical := int(sizes[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)])) >= least:
+    typical = int(sizes[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)])
+    if typical >= least:
         return None
     reason = (
         f"There are too few rows to test: the typical class has {count_of(typical, 'distinct row')}"
-        f", and with fewer than {least} the score of held-out rows is far too low."
+        f". With fewer than {least} rows in a class, a held-out score would be far below the "
+        "model's real score."
     )
     if 2 * len(rows) > len(labels):
         return reason
@@ -187,7 +202,10 @@ def too_few_to_test(labels: Any, copies: Any, least: int) -> str | None:
 def _split_copies(
     strata: Indices, copies: Any, groups: Any, times: Any, split: Callable[[Indices], list[Split]]
 ) -> list[Split]:
-    """Call `split` on the strata, and keep all copies of a text on one side of each result."""
+    """Split with the function `split`, and keep all the copies of a text on the same side.
+
+    Every copy of a training text is kept, but only the first copy of a held-out text.
+    """
     if len(copies) != len(strata):
         raise InputError(f"`copies` must have a value for each of the {len(strata):,} rows.")
     firsts = first_copies(as_keys(copies))
@@ -198,7 +216,8 @@ def _split_copies(
             Split(np.flatnonzero(np.isin(firsts, distinct[train])), distinct[held])
             for train, held in split(strata[distinct])
         ]
-    # Merging the groups that share a text could leave one group, so held-out copies are dropped.
+    # Merging all the groups that share a text could leave a single group. So we split by group or
+    # time first, and then drop the held-out rows that are copies of training rows.
     splits = []
     for train, held in split(strata):
         held = held[~np.isin(firsts[held], firsts[train])]
@@ -214,10 +233,8 @@ def _split_copies(
 
 
 def _split_by_time(n_rows: int, groups: Any, times: Any, cuts: np.ndarray) -> list[Split]:
-    from textclf_torch.data.structured_splits import forward_splits
-
     groups = None if groups is None else group_numbers(groups, n_rows)
-    masks = forward_splits(time_numbers(times, n_rows), groups, cuts)
+    masks = _forward_splits(time_numbers(times, n_rows), groups, cuts)
     return [Split(np.flatnonzero(train), np.flatnonzero(held)) for train, held in masks]
 
 
@@ -233,7 +250,11 @@ def _shuffle_within(strata: Indices, rng: np.random.Generator) -> Indices:
 
 
 def _quotas(sizes: Indices, fraction: float, rng: np.random.Generator) -> Indices:
-    """Share the held-out rows among strata by largest remainder, with ties drawn at random."""
+    """Return how many rows to hold out from each stratum, given the strata's `sizes`.
+
+    Fractions are rounded by the largest remainder method, with ties broken at random. Every stratum
+    keeps at least one training row.
+    """
     exact = sizes * fraction
     quotas = np.minimum(exact.astype(np.int64), sizes - 1)
     spare = max(1, round(float(exact.sum()))) - int(quotas.sum())
@@ -243,7 +264,11 @@ def _quotas(sizes: Indices, fraction: float, rng: np.random.Generator) -> Indice
 
 
 def _strata(labels: Any) -> Indices:
-    """Number the strata by first appearance, so that recoding the labels gives the same split."""
+    """Return each row's stratum: its class or, in multilabel data, its rarest label.
+
+    Strata are numbered in order of first appearance, so that renaming the labels does not change a
+    split.
+    """
     if getattr(labels, "ndim", 1) == 2:
         matrix = labels if hasattr(labels, "tocsr") else np.asarray(labels)
         rows, columns = matrix.nonzero()
@@ -262,8 +287,131 @@ def _factorize(values: list[Any]) -> Indices:
 
 
 def _rarest(rows: Indices, columns: Indices, n_rows: int) -> Indices:
-    """Return the frequency rank of each row's rarest label. Rows with none share a last rank."""
+    """Return the frequency rank of each row's rarest label, where rank 0 is the rarest of all.
+
+    `rows` and `columns` are the positions of the ones in the label matrix. Rows with no label get
+    the last rank.
+    """
     ranks = np.argsort(np.argsort(np.bincount(columns), kind="stable"))
     rarest = np.full(n_rows, len(ranks))
     np.minimum.at(rarest, rows, ranks[columns])
     return rarest
+
+
+def _hold_out_groups(
+    strata: np.ndarray, groups: np.ndarray, fraction: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Return a mask of the rows to hold out, made of whole groups.
+
+    It covers about `fraction` of each stratum, and never all the rows of a stratum.
+    """
+    counts, order, main = _shuffle_groups(strata, groups, rng)
+    sizes = counts.sum(axis=1)
+    remaining = counts.sum(axis=0)
+    quotas = fraction * np.bincount(main, sizes)
+    held = np.zeros(len(sizes), bool)
+    pending = 0.0  # The number of rows that are still to be held out, for the strata so far.
+    current = None
+
+    def take(group: int) -> bool:
+        cells = slice(*counts.indptr[group : group + 2])
+        if (remaining[counts.indices[cells]] > counts.data[cells]).all():
+            remaining[counts.indices[cells]] -= counts.data[cells]
+            held[group] = True
+        return held[group]
+
+    for group, size, stratum in np.column_stack((order, sizes[order], main[order])).tolist():
+        if stratum != current:
+            pending, current = pending + quotas[stratum], stratum
+        if size < 2 * pending and take(group):
+            pending -= size
+    if not held.any() and not any(map(take, order[np.argsort(sizes[order], kind="stable")])):
+        raise InputError(
+            f"None of the {len(sizes):,} groups can be held out, since each has all the rows of "
+            "some label. Give more groups, or a separate file of test rows."
+        )
+    return held[groups]
+
+
+def _group_folds(
+    strata: np.ndarray, groups: np.ndarray, n_folds: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Assign whole groups to folds, and return each row's fold.
+
+    Each group joins the fold that so far has the fewest rows of the group's main stratum.
+    """
+    counts, order, main = _shuffle_groups(strata, groups, rng)
+    sizes = counts.sum(axis=1)
+    # Small groups come last, to even out the folds. Among groups within a factor of 4 in size, the
+    # order stays random.
+    order = order[np.lexsort((-np.log2(sizes[order]).astype(int) // 2, main[order]))]
+    folds = np.empty(len(sizes), np.int64)
+    totals = [0] * n_folds  # Each fold's number of rows.
+    loads = [0] * n_folds  # Each fold's number of rows from groups of the current stratum.
+    current = None
+    for group, size, stratum in np.column_stack((order, sizes[order], main[order])).tolist():
+        if stratum != current:
+            loads, current = [0] * n_folds, stratum
+        # A tie goes to the fold with the fewest rows in all.
+        folds[group] = fold = min(zip(loads, totals, range(n_folds), strict=True))[2]
+        loads[fold] += size
+        totals[fold] += size
+    return folds[groups]
+
+
+def _shuffle_groups(
+    strata: np.ndarray, groups: np.ndarray, rng: np.random.Generator
+) -> tuple["sparse.csr_array", np.ndarray, np.ndarray]:
+    """Return row counts by (group, stratum), an order of the groups, and their main strata.
+
+    A group's main stratum is the one of whose rows it holds the largest share. The order is sorted
+    by main stratum, and is random within each.
+    """
+    from scipy import sparse  # This is slow to import, and only splits by group need it.
+
+    counts = sparse.csr_array((np.ones_like(groups), (groups, strata)))
+    shares = counts.data / counts.sum(axis=0)[counts.indices]
+    entry_groups = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
+    main = counts.indices[np.lexsort((-shares, entry_groups))[counts.indptr[:-1]]]
+    order = rng.permutation(len(main))
+    return counts, order[np.argsort(main[order], kind="stable")], main
+
+
+def _forward_splits(times: np.ndarray, groups: np.ndarray | None, cuts: np.ndarray) -> list[Masks]:
+    """Sort the rows by time, and cut them into periods at the fractions in `cuts`.
+
+    Each split tests on one period and trains on the earlier periods. A cut never separates rows
+    with equal times. With `groups`, it never separates a group, and groups are sorted by their mean
+    time. Cuts that coincide count once.
+    """
+    units = np.unique(times, return_inverse=True)[1] if groups is None else groups
+    sizes = np.bincount(units)
+    order = np.arange(len(sizes))
+    if groups is not None:
+        order = np.argsort(np.bincount(units, times - times.min()) / sizes, kind="stable")
+    if len(order) < 2:
+        same = "time" if groups is None else "group"
+        raise InputError(f"All {len(times):,} rows have the same {same}, so none can be held out.")
+    ends = sizes[order].cumsum()[:-1]
+    edges = np.unique([np.abs(ends - cut * len(times)).argmin() for cut in cuts])
+    periods = np.empty_like(order)
+    periods[order] = np.searchsorted(edges, np.arange(len(order)))
+    periods = periods[units]
+    masks = [_drop_overlap(times, periods < k, periods == k) for k in range(1, len(edges) + 1)]
+    if not (masks := [(train, held) for train, held in masks if train.any() and held.any()]):
+        raise InputError(
+            "The groups overlap so much in time that no group can be held out as later than the "
+            "training rows. Split by group alone, or by time alone."
+        )
+    return masks
+
+
+def _drop_overlap(times: np.ndarray, train: np.ndarray, held: np.ndarray) -> Masks:
+    """Drop rows until every training row is earlier than every held-out row.
+
+    The boundary time is chosen to maximize the product of the two sides' remaining sizes.
+    """
+    early, late = np.sort(times[train]), np.sort(times[held])
+    kept = np.searchsorted(early, late) * (len(late) - np.searchsorted(late, late))
+    start = late[kept.argmax()]
+    return train & (times < start), held & (times >= start)

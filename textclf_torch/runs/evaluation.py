@@ -7,20 +7,20 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from textclf_torch._core.validation import refuse_non_default
-from textclf_torch.data import Corpus, ReadOptions
+from textclf_torch.data import Corpus, iter_corpus
 from textclf_torch.data.corpus import LabelForm
 from textclf_torch.data.newsgroups import load_newsgroups
+from textclf_torch.data.table import Table
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.messages import collecting_warnings
-from textclf_torch.runs.rows.dataset import OtherColumns, iter_test, read_held_out, require_sources
-from textclf_torch.runs.rows.in_memory import accepts_tables
-from textclf_torch.runs.rows.row_columns import checked_slices, columns_present
+from textclf_torch.runs.rows import dataset
+from textclf_torch.runs.rows.sources import accepts_tables, checked_slices, require_sources
 from textclf_torch.runs.saved_model import (
     load_text_model,
     options_like_training,
     with_training_hint,
 )
-from textclf_torch.settings.data import TRAINING_ONLY, DataSettings
+from textclf_torch.settings.data import TRAINING_ONLY
 from textclf_torch.settings.declaration import required
 from textclf_torch.settings.run_config import RunConfig
 
@@ -36,9 +36,10 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
     Parameters
     ----------
     model : path
-        A run's folder, or its model/.
+        The folder of a training run, or the model/ folder inside it.
     test : path, list of paths or table
-        Rows that the model was not trained on.
+        Labelled rows that the model was not trained on. A table is a DataFrame, an Arrow table or a
+        Hugging Face Dataset.
     folder : path, optional
         The folder to write to. By default it is a new folder in outputs/.
     **settings
@@ -57,20 +58,24 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
     with collecting_warnings() as notes:
         loaded = load_text_model(config.saved)
         require_sources(config.data)
+        table = None
         if not config.data.newsgroups:
-            config = _with_training_columns(config, loaded)
+            table = Table.of(required(config.data.test, "test", "FILE"), config.reading)
+            config = _with_training_columns(config, loaded, table)
         with run_folder.claiming(folder, run_folder.to_yaml(config)):
+            # These imports are slow, so they wait until the settings have been checked.
             from textclf_torch.features.base import Inputs
             from textclf_torch.runs.results.run import write_results
             from textclf_torch.runs.results.tensorboard import tracking
             from textclf_torch.runs.results.trained import Trained
 
-            started, data, options = time.perf_counter(), config.data, config.reading
+            started = time.perf_counter()
+            data, options = config.data, config.reading
             like = LabelForm(loaded.labels.multilabel, classes=tuple(loaded.labels.names))
             with with_training_hint(config.saved.folder, options, "evaluate"):
                 other = checked_slices(config.scoring.slices, data, options)
                 other |= data.row_columns | loaded.other_columns
-                rows = _test_rows(data, options, like, other)
+                rows = _test_rows(table, config, like, other)
             batches = ((part, Inputs(part.texts, columns=part.columns)) for part in rows)
             seconds = {"read": time.perf_counter() - started, "features": 0.0, "fit": 0.0}
             with tracking(folder, config.scoring) as tracker:
@@ -78,24 +83,37 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
                 return write_results(trained, config, folder, notes, tracker)
 
 
-def _with_training_columns(config: RunConfig, model: "Model") -> RunConfig:
-    """Use training's columns of texts, labels and groups, unless the user named others."""
-    data, test = config.data, required(config.data.test, "test", "FILE")
+def _with_training_columns(config: RunConfig, model: "Model", test: Table) -> RunConfig:
+    """Choose the same text, label and group columns as in training, if the test file has them.
+
+    Columns that the user named for this command take precedence.
+    """
+    data = config.data
     roles = [role for role in ("text", "label") if role not in config.given]
     reading = options_like_training(model, test, config.reading, roles)
     if "group" not in config.given and not data.streaming:
-        group_column = dict.fromkeys(model.columns.get("group", ()), "group")
-        data = replace(data, group=next(iter(columns_present(test, reading, group_column)), None))
+        present = test.columns_present(dict.fromkeys(model.columns.get("group", ()), "group"))
+        data = replace(data, group=next(iter(present), None))
     return replace(config, data=data, reading=reading)
 
 
 def _test_rows(
-    data: DataSettings, options: ReadOptions, like: LabelForm, other: OtherColumns
+    test: Table | None, config: RunConfig, like: LabelForm, other: dataset.OtherColumns
 ) -> Iterable[Corpus]:
-    if data.test is None:
+    """Return the test rows, as one corpus or in batches. `test` is None for 20 Newsgroups."""
+    data, options = config.data, config.reading
+    if test is None:
         return load_newsgroups(data.archive, data.strip)[1:]
     if not data.streaming:
-        return filter(None, [read_held_out(data.test, data.test_labels, options, like, other)])
-    batches = iter_test(data, options, like, other)
+        return filter(None, [dataset.read_held_out(test, data.test_labels, options, like, other)])
+    batches = iter_corpus(
+        test,
+        options,
+        training=False,
+        batch_size=dataset.BATCH_ROWS,
+        labels=data.test_labels,
+        like=like,
+        other=other,
+    )
     # The first batch is read now, so that a mistake in the options raises its error here.
     return chain([next(batches)], batches)

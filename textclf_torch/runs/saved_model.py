@@ -1,4 +1,4 @@
-"""Load a saved model onto a device, and recall how its training file was read."""
+"""Load a saved model for a command, and read new files as its training file was read."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -11,11 +11,11 @@ from textclf_torch._core.cache_folder import expand_home
 from textclf_torch._core.formatting import listing, warn
 from textclf_torch._core.validation import Device, checked
 from textclf_torch.data import ReadOptions
-from textclf_torch.data.reading import has_columns
-from textclf_torch.data.sources import STDIN, Paths, find_files
+from textclf_torch.data.open_files import STDIN
+from textclf_torch.data.sources import Paths
+from textclf_torch.data.table import Table
 from textclf_torch.errors import InputError
 from textclf_torch.model.files import DESCRIPTION, find_model
-from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.run_folder import config_of
 from textclf_torch.settings.declaration import settings_of, shown
 from textclf_torch.settings.saved_model import SavedModelSettings
@@ -25,8 +25,12 @@ if TYPE_CHECKING:
 
 
 def load_model(folder: str | Path, device: str) -> "Model":
-    """Load a model. With `auto`, only an encoder uses a GPU, since a GPU is slow to start."""
-    # This import is late, so that a command reports a wrong path before the kernels load.
+    """Load a saved model, and put it on a device.
+
+    With `device="auto"`, only the encoder uses a GPU. The linear layer stays on the CPU, because
+    starting a GPU would take longer than it saves.
+    """
+    # Import the numba kernels only now, so that a command can report a bad path without that wait.
     from textclf_torch.model import storage
 
     device = checked("device", device, Device)
@@ -42,14 +46,20 @@ def load_model(folder: str | Path, device: str) -> "Model":
 
 
 def load_text_model(saved: SavedModelSettings) -> "Model":
-    """Load the model that a command names, with the threshold that the command gives it."""
+    """Load the model that a command's settings name, and apply their encoder path and threshold.
+
+    Raises InputError if the model takes a feature matrix and not text.
+    """
     folder = find_model(saved.folder)
     model = load_model(folder, saved.device)
     if model.matrix_block:
-        raise InputError(f"{saved.model} holds a LinearClassifier, which takes a matrix, not text.")
+        raise InputError(
+            f"{saved.model} holds a LinearClassifier, which takes a matrix, not text. Load it in "
+            "Python with textclf_torch.load, or give a model that was trained on texts."
+        )
     if saved.encoder is not None:
         if not (block := model.encoder_block):
-            raise InputError(f"{saved.model} has no encoder. Leave `encoder` out.")
+            raise InputError(f"{saved.model} was trained without an encoder. Remove `encoder`.")
         block.encoder.copy = expand_home(saved.encoder).resolve(), block.encoder.pin.revision
     if not model.columns and (config := config_of(folder.parent)):
         # A model of format 1 does not store its columns, but its run's config.yaml does.
@@ -60,42 +70,46 @@ def load_text_model(saved: SavedModelSettings) -> "Model":
 
 
 def model_digest(folder: str | Path) -> str:
-    """Identify a saved model. Its description holds the checksums of its other files."""
+    """Return a SHA-256 that identifies a saved model.
+
+    Hashing its JSON description is enough, because that holds the checksums of its other files.
+    """
     return hashlib.sha256((find_model(folder) / DESCRIPTION).read_bytes()).hexdigest()
 
 
 def options_like_training(
-    model: "Model", path: Paths, options: ReadOptions, roles: Iterable[str]
+    model: "Model", path: Paths | Table, options: ReadOptions, roles: Iterable[str]
 ) -> ReadOptions:
-    """Return options that read new files as the model's training file was read.
+    """Return `options`, changed to read new files in the way that the training file was read.
 
-    They have its decimal marks. For each of `roles`, "text" or "label", they name the training
-    file's columns if the new files have those too.
+    Ambiguous numbers take the training file's decimal marks. `roles` lists "text" and "label", or
+    whichever of them the user did not set. Those options are set to the training file's column
+    names, if the new files have such columns.
     """
-    files = find_files(path)
-    found: dict[str, Any] = {"trained_decimals": model.decimals}
+    table = Table.of(path, options)
+    changes: dict[str, Any] = {"trained_decimals": model.decimals}
     for role in roles:
         names = model.columns.get(role, [role])
-        if names == [role] or STDIN in files:
+        if names == [role] or STDIN in table.paths:
             continue
-        with collecting_warnings(shown=False):
-            # If one file has the columns, all must. Reading then names any file that lacks them.
-            present = any(has_columns(file, options, names) for file in files)
-        if present:
-            found[role] = names if len(names) > 1 else names[0]
+        # If any file has the columns, all must. Reading then reports a file that lacks them.
+        if any(file.has_columns(names) for file in table.files):
+            changes[role] = names if len(names) > 1 else names[0]
         elif role == "text" and len(names) > 1:
             warn(
-                f"The model was trained on the columns {listing(names)} together, and {files[0]} "
-                'does not have them all, so only "text" is read. Name other columns with `text=`.'
+                f"The model was trained on the columns {listing(names)} together, and "
+                f'{table.paths[0]} does not have them all, so only "text" is read. Name other '
+                "columns with `text=`."
             )
-    return replace(options, **found)
+    return replace(options, **changes)
 
 
 @contextmanager
 def with_training_hint(model: str, options: ReadOptions, command: str) -> Iterator[None]:
-    """Add a note to an InputError, listing the reading options that only training had set.
+    """If reading a file fails, add a note that lists the reading options that training used.
 
-    The options are not applied, because a new file need not look like the training file.
+    For example, the user may have trained with `encoding="cp1252"` and forgotten it in `command`.
+    We only suggest such options, because a new file need not look like the training file.
     """
     try:
         yield
@@ -104,10 +118,10 @@ def with_training_hint(model: str, options: ReadOptions, command: str) -> Iterat
         config = config_of(find_model(model).parent)
         trained = config.reading if config else options
         if forgotten := [
-            shown(trained, one.name)
-            for one in settings_of(ReadOptions)
-            if getattr(options, one.name) == one.default != getattr(trained, one.name)
-            and command not in one.unused_by
+            shown(trained, setting.name)
+            for setting in settings_of(ReadOptions)
+            if getattr(options, setting.name) == setting.default != getattr(trained, setting.name)
+            and command not in setting.unused_by
         ]:
             error.add_note(f"The model was trained with: {' '.join(forgotten)}")
         raise

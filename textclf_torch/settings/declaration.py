@@ -6,7 +6,8 @@ A setting is a dataclass field that `setting` makes, with its help as a docstrin
     '''The add-alpha smoothing of Naive Bayes.'''
 
 The config, `--help`, the estimators' docstrings and docs/configuration.md are all built from that.
-Help names another setting in backticks, as Python takes it, and the commands show its key.
+To mention another setting in help, write its Python name in backticks, such as `min_df`. The
+commands replace that with its key, features.min_df.
 """
 
 import ast
@@ -28,16 +29,21 @@ from textclf_torch.errors import InputError
 _IS_PATH = Meta(description="a path")
 PathName = Annotated[str, _IS_PATH]
 Paths = Annotated[PathName | list[str] | None, Meta(description="a path, or a list of paths")]
-# A name that another module looks up in a table of its own, and refuses if it is not there.
+# A name whose valid values are the keys of a table in another module, as `format`'s are those of
+# `READERS`. That module checks the value.
 Keyword = Annotated[str, Meta(pattern=r"^\w+$", description="a name")]
+# A DataFrame that is given in place of a path is known to the settings by a name with this ending,
+# such as "<train table in memory>". See `TableInMemory` in data/readers/arrow.py.
+IN_MEMORY = " table in memory>"
 _Class = TypeVar("_Class", bound=type)
 _Value = TypeVar("_Value")
 
 
 class Condition(NamedTuple):
-    """A case in which a setting would have no effect, so that changing it is refused.
+    """A case in which a setting would have no effect, so that changing it is an error.
 
-    `reason` completes "... has no effect". In it, {name} stands for that setting and its value.
+    `holds` takes the record of settings. `reason` completes the sentence "`C=2` has no effect ...".
+    In `reason`, a placeholder such as {model} is replaced by that setting and its value.
     """
 
     holds: Callable[[Any], bool]
@@ -45,39 +51,42 @@ class Condition(NamedTuple):
 
 
 class Setting(NamedTuple):
-    """A setting's declaration.
+    """All that is declared about one setting.
 
-    `key` is its place in the config, or None if only Python takes it. Its section is the part
-    before the dot, and a key that ends in ".name" is chosen through Hydra's group of that section.
-    It is refused if it is changed while the setting that it `needs` is off, while one that it
-    `conflicts` with is set, or while a condition in `ignored` holds. The commands in `unused_by`
-    leave it out of their help. A `verbatim` value is never split at commas for a sweep.
-    `in_config` is the commands' default, where that differs from Python's.
+    It is an error to change the setting from its default where `needs`, `conflicts` or `ignored`
+    says that the change would have no effect.
     """
 
+    # The dotted key in Hydra's config, such as "features.min_df", or None if only Python takes the
+    # setting. A key such as "model.name" is set by choosing from Hydra's group, as in model=svm.
     key: str | None
     default: Any
+    # The name of another setting, without which this one has no effect.
     needs: str | None = None
+    # The names of other settings that control the same thing, and so cannot be set with this one.
     conflicts: Sequence[str] = ()
+    # Further cases in which this setting has no effect.
     ignored: Sequence[Condition] = ()
+    # The commands that leave this setting out of their help.
     unused_by: Sequence[str] = ()
+    # Whether a comma in a value is plain text. Otherwise it separates the values of a sweep.
     verbatim: bool = False
+    # The default for the commands, if it differs from the default for the estimators.
     in_config: Any = ...
-    # `settings_of` fills these in from the field.
+    # `settings_of` fills in the field's name and type, and the class that has the field.
     name: str = ""
     type: Any = None
     record: Any = None
 
     @property
     def help(self) -> str:
-        owner = next(
-            one for one in self.record.__mro__ if self.name in inspect.get_annotations(one)
-        )
+        classes = self.record.__mro__
+        owner = next(base for base in classes if self.name in inspect.get_annotations(base))
         return _field_docstrings(owner.__module__)[owner.__name__, self.name]
 
     @property
     def choices(self) -> list[str]:
-        """The words that it takes, if its type lists any."""
+        """The string values that the setting allows, if its type has a `Literal`."""
         literals = (part for part in _parts(self.type) if get_origin(part) is Literal)
         return [choice for part in literals for choice in get_args(part)]
 
@@ -95,7 +104,7 @@ class Setting(NamedTuple):
 
     @property
     def takes_text(self) -> bool:
-        """Whether it takes free text, in which 007 is not a number and true is not a bool."""
+        """Whether the value is free text, so the command line must keep 007 or true a string."""
         parts = list(_parts(self.type))
         return (str in parts or Any in parts) and not any(getattr(p, "pattern", 0) for p in parts)
 
@@ -113,23 +122,28 @@ def settings_of(record: Any) -> list[Setting]:
 @cache
 def _settings_of_class(record: Any) -> list[Setting]:
     return [
-        one.metadata[Setting]._replace(name=one.name, type=one.type, record=record)
-        for one in fields(record)
+        declared.metadata[Setting]._replace(name=declared.name, type=declared.type, record=record)
+        for declared in fields(record)
     ]
 
 
 def pick(record: type[_Value], values: Mapping[str, Any]) -> _Value:
-    """Build a record from those of the values that it has fields for."""
+    """Build a dataclass of settings from `values`, ignoring the keys that are not its fields."""
     names = (declared.name for declared in settings_of(record))
     return record(**{name: values[name] for name in names if name in values})
 
 
 class CheckedSettings:
-    """The base of a frozen record of settings that checks itself when it is made."""
+    """A base class for dataclasses of settings, which checks their types and rules on creation."""
 
     def __post_init__(self) -> None:
         checked_fields(self)
         refuse_conflicts(self)
+
+
+def is_in_memory(path: object) -> bool:
+    """Tell whether a path setting's value names a table in memory, and not a file."""
+    return isinstance(path, str) and path.startswith("<") and path.endswith(IN_MEMORY)
 
 
 def required(value: _Value | None, name: str, example: str) -> _Value:
@@ -140,51 +154,71 @@ def required(value: _Value | None, name: str, example: str) -> _Value:
 
 
 def refuse_conflicts(record: Any) -> None:
-    """Raise InputError for the first changed setting that breaks a rule of its declaration."""
-    for one in settings_of(record):
-        has_rules = one.needs or one.ignored or one.conflicts
-        if not has_rules or getattr(record, one.name) == one.default:
+    """Raise InputError if a changed setting would have no effect, or conflicts with another."""
+    for declared in settings_of(record):
+        has_rules = declared.needs or declared.ignored or declared.conflicts
+        if not has_rules or getattr(record, declared.name) == declared.default:
             continue
-        if one.needs and getattr(record, one.needs) in (None, False):
-            needed = one.needs + "=True" * (getattr(record, one.needs) is False)
-            refuse_non_default(record, [one.name], f"without `{needed}`", "Set both, or remove it.")
-        for condition in one.ignored:
+        if declared.needs and getattr(record, declared.needs) in (None, False):
+            is_switch = getattr(record, declared.needs) is False
+            needed = f"{declared.needs}=True" if is_switch else declared.needs
+            refuse_non_default(
+                record, [declared.name], f"without `{needed}`", "Set both, or remove it."
+            )
+        for condition in declared.ignored:
             if condition.holds(record):
                 reason = re.sub(r"{(\w+)}", lambda name: shown(record, name[1]), condition.reason)
-                raise InputError(f"{shown(record, one.name)} has no effect {reason}. Remove it.")
-        for other in one.conflicts:
+                raise InputError(
+                    f"{shown(record, declared.name)} has no effect {reason}. Remove it."
+                )
+        for other in declared.conflicts:
             if getattr(record, other) is not None:
-                both = f"{shown(record, other)} and {shown(record, one.name)}"
+                both = f"{shown(record, other)} and {shown(record, declared.name)}"
                 raise InputError(f"{both} set the same thing. Keep one.")
 
 
 def shown(record: Any, name: str) -> str:
-    """Write a setting and its value for a message. A user's own optimizer or loss is "custom"."""
+    """Format one of a record's settings for a message, as in `min_df=2`.
+
+    A user's own optimizer or loss object is shown as "custom".
+    """
     value = getattr(record, name)
     custom = callable(value) or (isinstance(value, Mapping) and "_target_" in value)
     return format_setting(name, "custom" if custom else value)
 
 
 def documented(record: _Class) -> _Class:
-    """Put the help of a class's settings in its docstring, in place of `{parameters}`."""
+    """Replace "{parameters}" in a settings class's docstring with the help of its settings."""
     text = "\n".join(_parameter_lines(settings_of(record)))
     record.__doc__ = inspect.cleandoc(record.__doc__ or "").replace("{parameters}", text)
     return record
 
 
 def _parameter_lines(settings: Iterable[Setting]) -> Iterator[str]:
-    for one in settings:
-        outer = list(_parts(one.type, outermost=True))
-        kinds = [f"{{{', '.join(map(repr, one.choices))}}}"] * bool(one.choices)
+    """Yield the lines of a NumPy-style Parameters section for these settings."""
+    for declared in settings:
+        outer = list(_parts(declared.type, outermost=True))
+        kinds = []
+        if declared.choices:
+            kinds.append("{" + ", ".join(map(repr, declared.choices)) + "}")
         kinds += [kind.__name__ for kind in (bool, int, float, str) if kind in outer]
-        kinds += ["list"] * one.takes_list + ["dict"] * one.takes_mapping
-        kinds += ["tuple"] * any(get_origin(part) is tuple for part in outer)
-        yield f"{one.name} : {' or '.join(kinds) or 'object'}, default={one.default!r}"
-        yield from textwrap.wrap(one.help, 88, initial_indent=" " * 4, subsequent_indent=" " * 4)
+        if declared.takes_list:
+            kinds.append("list")
+        if declared.takes_mapping:
+            kinds.append("dict")
+        if any(get_origin(part) is tuple for part in outer):
+            kinds.append("tuple")
+        yield f"{declared.name} : {' or '.join(kinds) or 'object'}, default={declared.default!r}"
+        yield from textwrap.wrap(
+            declared.help, 88, initial_indent=" " * 4, subsequent_indent=" " * 4
+        )
 
 
 def _parts(annotation: Any, outermost: bool = False) -> Iterator[Any]:
-    """Yield a type and the types inside it. With `outermost`, leave out a container's items."""
+    """Yield a type annotation and all those nested in it, such as the members of a union.
+
+    With `outermost`, the item types of lists, tuples and dicts are left out.
+    """
     yield annotation
     origin = get_origin(annotation)
     is_container = origin in (list, tuple, dict, Sequence, Mapping)

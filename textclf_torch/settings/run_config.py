@@ -8,7 +8,7 @@ Each setting has a Python name, such as `min_df`, and a key in Hydra's config, s
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from typing import Any, Self
@@ -25,12 +25,11 @@ from textclf_torch.settings.command_settings import (
     ScoringSettings,
     SweepSettings,
 )
-from textclf_torch.settings.data import DataSettings
-from textclf_torch.settings.declaration import Setting, pick, settings_of
+from textclf_torch.settings.data import DataSettings, ReadOptions
+from textclf_torch.settings.declaration import Setting, is_in_memory, pick, settings_of
 from textclf_torch.settings.fit import TextSettings
 from textclf_torch.settings.models import kind_of
 from textclf_torch.settings.ngrams import NgramSettings
-from textclf_torch.settings.reading import ReadOptions
 from textclf_torch.settings.saved_model import (
     ExplainSettings,
     ExportSettings,
@@ -103,7 +102,7 @@ class RunConfig:
     def of(cls, command: str, given: Mapping[str, Any], *, distributed: bool = False) -> Self:
         """Make a config from settings by their Python names, and check each section."""
         refuse_unknown_settings(command, given)
-        values = defaults(command) | plain(dict(given))
+        values = defaults(command) | plain(dict(given), _as_str_or_table)
         section_types: dict[str, Any] = {section.name: section.type for section in fields(cls)}
         sections = {
             section: pick(section_types[section], _declared_by(record, values))
@@ -155,7 +154,10 @@ def _declared_by(record: type, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _chosen_ngrams(config: RunConfig, values: Mapping[str, Any]) -> NgramSettings | None:
-    """Return the model's default n-grams with the user's changes, or None if `auto` will choose."""
+    """Return the n-gram settings to train with: the model's defaults, with the user's changes.
+
+    The result is None if `model="auto"` is to choose them, because the user changed none.
+    """
     usual = defaults(config.command)
     # Values are compared by repr, because max_df=1 means one text and max_df=1.0 means all texts.
     changed = {name: value for name, value in values.items() if repr(value) != repr(usual[name])}
@@ -168,7 +170,14 @@ def _chosen_ngrams(config: RunConfig, values: Mapping[str, Any]) -> NgramSetting
 def _absolute(path: Any) -> Any:
     if isinstance(path, list):
         return list(map(_absolute, path))
-    return path if path in (None, "-") else os.path.abspath(os.path.expanduser(path))
+    if path in (None, "-") or is_in_memory(path):
+        return path
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _as_str_or_table(text: str) -> str:
+    """Return a plain string, except for the name of a table in memory, which carries its rows."""
+    return text if is_in_memory(text) else str(text)
 
 
 def under_torchrun() -> bool:
@@ -177,7 +186,9 @@ def under_torchrun() -> bool:
 
 def refuse_unknown_settings(command: str, given: Mapping[str, Any]) -> None:
     if unknown := given.keys() - keys(command).keys():
-        raise InputError(f"{command} has no setting {min(unknown)}. Its --help lists them.")
+        raise InputError(
+            f"{command} has no setting {min(unknown)}. Run the command with --help to list them."
+        )
 
 
 @cache
@@ -230,14 +241,17 @@ def from_config(command: str, config: dict[str, Any]) -> dict[str, Any]:
                     f"{name} holds several settings. Set one of them, as in {name}.KEY=VALUE."
                 )
 
-    found = dict(leaves())
-    if unknown := found.keys() - names.keys():
+    by_key = dict(leaves())
+    if unknown := by_key.keys() - names.keys():
         raise InputError(f"There is no setting {min(unknown)}. --help lists them all.")
-    return {names[key]: value for key, value in found.items()}
+    return {names[key]: value for key, value in by_key.items()}
 
 
-def plain(value: Any, text: Any = str) -> Any:
-    """Return a value as YAML would hold it, with `text` applied to each string and path."""
+def plain(value: Any, text: Callable[[str], str] = str) -> Any:
+    """Convert a value to the built-in types that YAML can hold.
+
+    Arrays and tuples become lists, and paths become strings. `text` is applied to every string.
+    """
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, dict):
         return {key: plain(item, text) for key, item in value.items()}

@@ -1,1 +1,1 @@
-"""A reader for each file format. `formats.py` chooses the one that a path needs."""
+"""A reader for each file format. `request.py` has their interface, and `formats.py` lists them."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from textclf_torch._core import limits
 from textclf_torch._core.formatting import shorten, warn
+from textclf_torch.data.open_files import open_text, without_boms
 from textclf_torch.data.readers.headers import Row, find_header, read_table
 from textclf_torch.data.readers.request import (
     CHUNK_ROWS,
@@ -21,23 +22,24 @@ from textclf_torch.data.readers.request import (
     ColumnRequest,
     TablePart,
 )
-from textclf_torch.data.sources import open_text, without_boms
 from textclf_torch.data.writers.safe_csv import unescape_cell
 from textclf_torch.errors import InputError
-from textclf_torch.settings.reading import ReadOptions
+from textclf_torch.settings.data import ReadOptions
 
-# A tie goes to the earlier delimiter, which is rarer in prose and less likely to fit by chance.
+# The delimiters to try. If two fit equally well the earlier wins, since it is rarer in prose.
 DELIMITERS = "\t;|,"
-# A first line such as sep=; tells Excel the delimiter. Excel gives that line no row.
+# A first line such as sep=; tells Excel the delimiter. Excel does not count it as a row.
 _DECLARATION = re.compile(r'(?i)\ufeff*"?sep=([^"\r\n])"?(?:\1|[,;\s])*')
 
 
 class Dialect(NamedTuple):
+    """How a delimited file separates and quotes its cells."""
+
     delimiter: str
-    quoted: bool = True
-    padded: bool = False
-    quote: str = '"'
-    declared: bool = False  # The first line is a sep= line.
+    quoted: bool  # If false, quote characters are ordinary text.
+    padded: bool  # A space follows each delimiter, as in "text, label".
+    quote: str
+    declared: bool  # The first line declares the delimiter, as in "sep=;".
 
 
 @cache
@@ -57,8 +59,17 @@ def _row_parser() -> Any:
     return _csv_module(limits.MAX_TEXT_CHARACTERS)
 
 
-def read_delimited(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
-    dialect = choose_dialect(path, options, request)
+def read_delimited(
+    path: Path, options: ReadOptions, request: ColumnRequest, dialect: Dialect | None = None
+) -> Iterator[Chunk]:
+    """Read a delimited file. Unless its `dialect` is given, that is inferred first."""
+    if dialect is None:
+        dialect = with_checked_quotes(path, options, choose_dialect(path, options, request))
+    if options.quoting == "auto" and not dialect.quoted:
+        warn(
+            f"{path} has quotes that do not pair up, so quotes are read as plain text and each "
+            'line is one row. Set `quoting="none"` to confirm this, or `quoting="csv"`.'
+        )
     rows = chain.from_iterable(_row_batches(path, options, dialect))
     for chunk in read_table(path, rows, options, request, dialect.delimiter):
         parts = chunk.pop(WHOLE, [])
@@ -69,11 +80,16 @@ def read_delimited(path: Path, options: ReadOptions, request: ColumnRequest) -> 
 
 
 def _unescaped(cells: list[str]) -> list[str]:
+    """Remove the apostrophe that our CSV writer puts before a cell such as =1+1."""
     return [unescape_cell(cell) if "'" in cell and cell[0] == "'" else cell for cell in cells]
 
 
 def starts_with_header(line: str, request: ColumnRequest, least: int = 2) -> bool:
-    """Tell whether a line is a sep= line, or names the requested columns among `least` or more."""
+    """Tell whether a file's first line looks like the start of a delimited table.
+
+    It does if it is a declaration such as "sep=;", or if some delimiter splits it into at least
+    `least` cells that include the names of all the requested columns.
+    """
     if _DECLARATION.fullmatch(line):
         return True
     rows = (_split([line], delimiter)[0] for delimiter in DELIMITERS)
@@ -91,38 +107,50 @@ def _split(lines: Iterable[str], delimiter: str, quote: str = '"') -> list[Row]:
 
 
 def choose_dialect(path: Path, options: ReadOptions, request: ColumnRequest) -> Dialect:
+    """Infer a delimited file's dialect from its first lines, where the options do not fix it."""
     with open_text(path, options) as stream:
         lines = list(islice(stream, limits.MAX_HEADER_ROW))
     delimiter = options.separator
     if declaration := _DECLARATION.fullmatch(lines[0]) if lines else None:
-        delimiter, lines = delimiter or declaration[1], lines[1:]
+        delimiter = delimiter or declaration[1]
+        lines = lines[1:]
     lines = [line for line in lines if line.strip()]
     delimiter = delimiter or _choose_delimiter(lines, options, request)
     if delimiter is None:
         delimiter = "\t" if ".tsv" in path.name.lower() else ","
     padded = _is_padded(lines, delimiter, request)
-    dialect = Dialect(
-        delimiter, options.quoting != "none", padded, options.quote, bool(declaration)
+    return Dialect(
+        delimiter,
+        quoted=options.quoting != "none",
+        padded=padded,
+        quote=options.quote,
+        declared=bool(declaration),
     )
-    # Many TSV files have no quoting, and only the whole file shows whether this one does.
-    if options.quoting == "auto" and delimiter == "\t" and not _parses(path, options, dialect):
-        warn(
-            f"{path} has quotes that do not pair up, so quotes are read as plain text and each "
-            'line is one row. Set `quoting="none"` to confirm this, or `quoting="csv"`.'
-        )
-        return dialect._replace(quoted=False)
+
+
+def with_checked_quotes(path: Path, options: ReadOptions, dialect: Dialect) -> Dialect:
+    """Turn quoting off in the dialect of a tab-separated file whose quotes do not pair up.
+
+    Many TSV files use no quoting, and finding that out takes a pass over the whole file.
+    """
+    if options.quoting == "auto" and dialect.delimiter == "\t":
+        return dialect._replace(quoted=_parses(path, options, dialect))
     return dialect
 
 
 def _is_padded(lines: list[str], delimiter: str, request: ColumnRequest) -> bool:
-    """Tell whether the header, or else the first line, has a space after each delimiter."""
+    """Tell whether a space follows each delimiter in the header row, or else in the first line."""
     headers = (line for line in lines if request.is_header(_split([line], delimiter)[0]))
     cells = next(chain(headers, lines), "").split(delimiter)
     return len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
 
 
 def _choose_delimiter(lines: list[str], options: ReadOptions, request: ColumnRequest) -> str | None:
-    """Return the delimiter that reveals the header, or None if the table has one column."""
+    """Return the delimiter that best fits a file's first lines, or None if it has only one column.
+
+    A delimiter that splits some line into the requested column names is best. Failing that, the
+    best is the one that gives the most lines the same number of cells.
+    """
 
     def fit(delimiter: str) -> tuple[float, ...]:
         rows = _split(lines, delimiter, options.quote)
@@ -166,7 +194,8 @@ def _row_batches(path: Path, options: ReadOptions, dialect: Dialect) -> Iterator
         n_skipped = len(list(islice(stream, dialect.declared)))
         reader = _reader(stream, dialect)
         while True:
-            lines_before, rows = reader.line_num, list[Row]()
+            lines_before = reader.line_num
+            rows: list[Row] = []
             try:
                 rows.extend(islice(reader, CHUNK_ROWS))
             except _row_parser().Error as error:
@@ -185,8 +214,8 @@ def _malformed(path: Path, line: int, error: Exception, apostrophes: bool) -> In
     if "field limit" in str(error):
         return InputError(
             f"{path}, line {line:,}: a cell is longer than the limit of "
-            f"{limits.MAX_TEXT_CHARACTERS:,} characters. Shorten it or, if a stray quote opens "
-            'it, set `quoting="none"`.'
+            f"{limits.MAX_TEXT_CHARACTERS:,} characters. Shorten the cell. If a stray quote "
+            'has merged many rows into it, set `quoting="none"`.'
         )
     fix = (
         'Quote the whole cell and double the quotes inside it (""), or set `quoting="none"` if '
@@ -202,14 +231,15 @@ def _malformed(path: Path, line: int, error: Exception, apostrophes: bool) -> In
 def _uses_apostrophes(path: Path, options: ReadOptions, dialect: Dialect) -> bool:
     """Tell whether some cells open with an apostrophe, and the file parses with that quote."""
     with open_text(path, options) as stream:
-        some = any(map(re.compile(f"(^|{re.escape(dialect.delimiter)})'").search, stream))
-    return some and _parses(path, options, dialect._replace(quote="'"))
+        opens_a_cell = any(map(re.compile(f"(^|{re.escape(dialect.delimiter)})'").search, stream))
+    return opens_a_cell and _parses(path, options, dialect._replace(quote="'"))
 
 
 def _warn_of_merged_rows(path: Path, rows: list[Row], delimiter: str) -> bool:
-    """Warn if a quoted cell holds what look like rows, as two stray quotes would make it.
+    """Warn, and return True, if two stray quotes seem to have merged several rows into one cell.
 
-    A line looks like a row if it starts or ends with another row's first or last cell.
+    We suspect that when a line inside a quoted cell starts with the first cell of some other row,
+    or ends with the last cell of one, as it would if that cell were the label.
     """
     starts = {row[0] for row in rows if len(row) > 1} - {""}
     ends = {row[-1] for row in rows if len(row) > 1} - {""}

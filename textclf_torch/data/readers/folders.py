@@ -1,4 +1,8 @@
-"""Read a folder that has a subfolder of files for each class, or a file of lines for each."""
+"""Read a folder whose layout gives the labels.
+
+Either it has a subfolder for each class, in which each file is one text, or it has a file for each
+class, in which each line is one text.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -7,30 +11,34 @@ from pathlib import Path, PurePath
 
 from textclf_torch._core import limits
 from textclf_torch._core.formatting import count_of, listing, warn
-from textclf_torch.data.compression import format_suffix, split_compression
+from textclf_torch.data.open_files import (
+    format_suffix,
+    open_lines,
+    open_text,
+    split_compression,
+    unreadable,
+)
 from textclf_torch.data.readers import mail
 from textclf_torch.data.readers.delimited import starts_with_header
-from textclf_torch.data.readers.lines import LABEL_PREFIX
+from textclf_torch.data.readers.formats import is_table_suffix
+from textclf_torch.data.readers.plain_text import LABEL_PREFIX
 from textclf_torch.data.readers.request import Chunk, ColumnRequest, batched
-from textclf_torch.data.shard_folders import (
-    SHARD_SUFFIXES,
+from textclf_torch.data.sources import (
     holds_json_lines,
     is_numbered_part,
     is_side_file,
     names_several_splits,
 )
-from textclf_torch.data.sources import open_lines, open_text, unreadable
 from textclf_torch.errors import InputError
-from textclf_torch.settings.reading import ReadOptions
+from textclf_torch.settings.data import ReadOptions
 
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
 _DOCUMENT_SUFFIXES = {".pdf", ".doc", ".docx", ".odt", ".pptx", ".png", ".jpg", ".jpeg", ".zip"}
-_TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".xls", ".xlsb", ".ods"}
-_STRUCTURED_SUFFIXES = {".json", ".ndjson", ".yml", ".yaml", ".arff", ".arrow", ".feather", ".pq"}
+_STRUCTURED_SUFFIXES = {".yml", ".yaml", ".arff"}
 
 
 def read_folder(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
-    """Yield the columns text, label (the first folder below `path`) and file."""
+    """Yield the columns "text", "label" and "file". The file pos/2024/a.txt has the label "pos"."""
     entries = _entries(path)
     if request.labels and not any(entry.is_dir() for entry in entries):
         yield from _read_class_files(path, entries, options, request)
@@ -57,7 +65,8 @@ def _entries(folder: Path) -> list[Path]:
         entries = sorted(folder.iterdir())
     except OSError as error:
         raise unreadable(folder, error) from None
-    return [e for e in entries if e.name[0] != "." and e.name.lower() not in _SYSTEM_FILES]
+    visible = (entry for entry in entries if entry.name[0] != ".")
+    return [entry for entry in visible if entry.name.lower() not in _SYSTEM_FILES]
 
 
 def _walk(entries: list[Path]) -> Iterator[Path]:
@@ -71,15 +80,20 @@ def _walk(entries: list[Path]) -> Iterator[Path]:
 def _read_class_files(
     path: Path, entries: list[Path], options: ReadOptions, request: ColumnRequest
 ) -> Iterator[Chunk]:
-    """Read a text from each line. The class is the file's stem or, as in a.pos, its suffix."""
+    """Read a folder that has one file for each class, with a text on each line.
+
+    The class is the file's stem, as in pos.txt and neg.txt. If all the stems are equal, as in
+    reviews.pos and reviews.neg, it is the suffix.
+    """
     files = (entry for entry in entries if not is_side_file(PurePath(entry.name)))
     names = {file: split_compression(file.name)[0] for file in files}
     suffixes = Counter(name.suffix.lower() for name in names.values())
-    tables = [suffix for suffix, _ in suffixes.most_common() if suffix in SHARD_SUFFIXES]
+    tables = [suffix for suffix, _ in suffixes.most_common() if is_table_suffix(suffix)]
     if tables or len(names) < 2 or suffixes.keys() & {".eml", *_DOCUMENT_SUFFIXES}:
         raise InputError(
-            f"{path} has no folders in it, and not all of its files are tables. Give a folder "
-            "that holds a folder or a text file for each class, one file, or a pattern such as "
+            f"{path} has no folders in it, and its files are neither all tables nor a text file "
+            "for each class. Give a folder that has a subfolder or a text file for each class, a "
+            "single file, or a pattern such as "
             f"{path}/*{tables[0] if tables else '.csv'}*."
         )
     for file in names:
@@ -99,8 +113,8 @@ def _read_class_files(
                 texts = [line.rstrip("\r\n") for _, line in lines]
                 if has_splits or (not has_rows and _is_table(file, texts[0], request)):
                     raise InputError(
-                        f"The files in {path} look like parts of a data set, not classes. "
-                        f"Name the ones to read, such as {file}."
+                        f"The files in {path} look like shards or splits, not classes. "
+                        f"Name the files to read, such as {file}."
                     )
                 has_rows = True
                 available = {"text": texts, "label": [label] * len(texts)}
@@ -111,12 +125,13 @@ def _read_class_files(
 
 
 def _is_table(file: Path, first_line: str, request: ColumnRequest) -> bool:
-    """Tell whether a file has labels or columns of its own, so that its name is not a class."""
+    """Tell whether a text file has labels or columns inside it, so its name is not its class."""
     has_header = starts_with_header(first_line.splitlines()[0], request)
     return has_header or LABEL_PREFIX in first_line or holds_json_lines(file)
 
 
 def _class_folders(path: Path, entries: list[Path]) -> list[Path]:
+    """Return the subfolders that are classes, and warn of empty ones and of files outside them."""
     classes = [entry for entry in entries if entry.is_dir()]
     if {"train", "test"} <= {folder.name.lower() for folder in classes}:
         raise InputError(
@@ -134,14 +149,16 @@ def _class_folders(path: Path, entries: list[Path]) -> list[Path]:
 
 
 def _texts_in(root: Path, file: Path, options: ReadOptions) -> Iterable[str]:
-    """Return a file's one text, or a mailbox's messages."""
+    """Return the texts in a file below the folder `root`: its mail messages, or the whole file."""
     if file.suffix.lower() in mail.SUFFIXES:
         return mail.messages(file)
     _refuse_structured(file)
-    if suffixes := _TABLE_SUFFIXES.intersection(map(str.lower, file.suffixes[-2:])):
+    # A table may have a second suffix, as a.csv.gz and a.csv.bak do.
+    tables = [suffix.lower() for suffix in file.suffixes[-2:] if is_table_suffix(suffix)]
+    if tables and file.suffix.lower() != ".txt":
         raise InputError(
             f"Each file in the folder {root} is read as one text, but {file.name} is a table. "
-            f"To read tables, give a pattern such as {file.parent}/*{suffixes.pop()}*."
+            f"To read tables, give a pattern such as {file.parent}/*{tables[0]}*."
         )
     if file.suffix.lower() in _DOCUMENT_SUFFIXES:
         raise InputError(f"{file} is not plain text. Save its text as a .txt file, or move it.")
@@ -150,6 +167,7 @@ def _texts_in(root: Path, file: Path, options: ReadOptions) -> Iterable[str]:
 
 
 def _refuse_structured(file: Path) -> None:
+    """Raise InputError for a Spark shard or a YAML or ARFF file, which are not plain text."""
     if is_numbered_part(file):
         raise InputError(
             f"{file} is a shard of a data set, but other files in its folder are not. Give a "

@@ -1,39 +1,44 @@
-"""Choose the reader for a path. To add a format, write a function and list it in `READERS`."""
+"""The table of file formats, and the choice of a reader for a file.
+
+To add a format, write a reader as `request.py` describes, and add a line to `READERS`. Files with
+that suffix, folders of such files and the setting `format` then all use it.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
 from textclf_torch._core.limits import MAX_HEADER_ROW
-from textclf_torch.data.compression import format_suffix
-from textclf_torch.data.readers import arrow
+from textclf_torch.data.open_files import format_suffix, open_text
+from textclf_torch.data.readers.arrow import read_arrow, read_parquet
 from textclf_torch.data.readers.delimited import read_delimited, starts_with_header
-from textclf_torch.data.readers.folders import read_folder
 from textclf_torch.data.readers.json_records import read_json
-from textclf_torch.data.readers.lines import LABEL_PREFIX, read_fasttext, read_lines
 from textclf_torch.data.readers.mail import read_mail
+from textclf_torch.data.readers.plain_text import (
+    LABEL_PREFIX,
+    WARC_START,
+    read_fasttext,
+    read_lines,
+    read_wet,
+)
 from textclf_torch.data.readers.request import Chunk, ColumnRequest
-from textclf_torch.data.readers.wet import WARC_START, read_wet
 from textclf_torch.data.readers.workbook import read_workbook
-from textclf_torch.data.remote import RemotePath
-from textclf_torch.data.shard_folders import is_saved_dataset
-from textclf_torch.data.sources import STDIN, open_text
 from textclf_torch.errors import InputError
-from textclf_torch.settings.reading import ReadOptions
+from textclf_torch.settings.data import ReadOptions
 
 Reader = Callable[[Path, ReadOptions, ColumnRequest], Iterator[Chunk]]
 
-# The keys are the values of `format`, and also the suffixes of files.
+# Each key is both a file suffix and a value of the setting `format`.
 READERS: dict[str, Reader] = {
     "csv": read_delimited,
     "tsv": read_delimited,
     "json": read_json,
     "jsonl": read_json,
     "ndjson": read_json,
-    "parquet": arrow.read_parquet,
-    "pq": arrow.read_parquet,
-    "arrow": arrow.read_arrow,
-    "feather": arrow.read_arrow,
+    "parquet": read_parquet,
+    "pq": read_parquet,
+    "arrow": read_arrow,
+    "feather": read_arrow,
     "eml": read_mail,
     "mbox": read_mail,
     "xlsx": read_workbook,
@@ -47,52 +52,52 @@ READERS: dict[str, Reader] = {
 }
 # Parquet's magic number, then the first byte of a page header.
 _PARQUET_START = "PAR1\x15"
-_UNSUPPORTED = {"numbers", "zip", "tar", "tgz", "7z"}
-_UNSUPPORTED |= {"yml", "yaml", "arff", "xml", "msg", "pst"}
+# Suffixes that would be misread as lines of text, and so are refused unless `READERS` has them.
+_UNSUPPORTED = {"numbers", "zip", "tar", "tgz", "7z", "yml", "yaml", "arff", "xml", "msg", "pst"}
 
 
-def choose_reader(path: Path, options: ReadOptions, request: ColumnRequest) -> Reader:
-    if options.format not in (names := ("auto", *READERS)):
-        raise InputError(f"`format={options.format!r}` is not one of: {', '.join(names)}.")
-    if path.is_dir():
-        if isinstance(path, RemotePath):
-            raise InputError(f"{path} is a folder. Give a pattern, such as {path}/*.parquet.")
-        return arrow.read_saved_dataset if is_saved_dataset(path) else read_folder
-    if not path.is_file() or path == STDIN:
-        # Other readers look at a file's start before they read it, which a pipe does not allow.
-        if request.labels or options.format not in ("auto", "lines"):
-            raise InputError(
-                f"{path} is a pipe, which is read only as unlabelled lines of text. "
-                "Save the data to a file, and give its path."
-            )
-        return read_lines
+def is_table_suffix(suffix: str) -> bool:
+    """Tell whether files with a suffix such as ".csv" are tables, with named columns.
+
+    A folder of tables is read as the shards of one data set. In a folder of mail or plain text,
+    the name of each file or subfolder is a class instead.
+    """
+    return READERS.get(suffix[1:].lower()) not in (None, read_mail, read_fasttext, read_lines)
+
+
+def reader_for_file(path: Path, options: ReadOptions, request: ColumnRequest) -> Reader:
+    """Choose a regular file's reader by the setting `format`, its suffix, or else its content."""
     if options.format != "auto":
         return READERS[options.format]
-    if (suffix := _suffix(path)) in _UNSUPPORTED:
+    suffix = format_suffix(path)[1:]
+    if suffix in READERS:
+        return READERS[suffix]
+    if suffix in _UNSUPPORTED:
         raise InputError(
-            f"{path}: .{suffix} files cannot be read. Unpack it, or save it as CSV, xlsx, "
-            "JSON Lines or Parquet."
+            f"{path}: .{suffix} files cannot be read. If this is an archive, unpack it. Otherwise "
+            "save it as CSV, xlsx, JSON Lines or Parquet."
         )
-    return READERS.get(suffix) or _reader_by_content(path, options, request)
+    return _reader_by_content(path, options, request)
 
 
-def choose_label_reader(path: Path, options: ReadOptions, request: ColumnRequest) -> Reader:
-    """Choose the reader for a file of labels. One with no header has a label on each line."""
-    if (reader := READERS.get(_suffix(path), read_delimited)) is not read_delimited:
+def reader_for_labels(path: Path, options: ReadOptions, request: ColumnRequest) -> Reader:
+    """Choose the reader for a separate file of labels, such as the one in `train_labels`.
+
+    The file is either a table with a label column, or has no header and a label on each line.
+    """
+    reader = READERS.get(format_suffix(path)[1:], read_delimited)
+    if reader is not read_delimited:
         return reader
     with open_text(path, options) as stream:
         return reader if starts_with_header(stream.readline(), request, 1) else read_lines
 
 
-def _suffix(path: Path) -> str:
-    return format_suffix(path)[1:]
-
-
 def _reader_by_content(path: Path, options: ReadOptions, request: ColumnRequest) -> Reader:
+    """Guess the format of a file with an unknown suffix from its first bytes and lines."""
     with open_text(path, ReadOptions(encoding="latin-1")) as stream:
         start = stream.read(len(WARC_START))
     if start.startswith(_PARQUET_START):
-        return arrow.read_parquet
+        return read_parquet
     if start == WARC_START:
         return read_wet
     with open_text(path, options) as stream:
@@ -101,7 +106,7 @@ def _reader_by_content(path: Path, options: ReadOptions, request: ColumnRequest)
     words = first.split() + [line.lstrip() for line in lines]
     if any(word.startswith(LABEL_PREFIX) for word in words):
         return read_fasttext
-    # The second line is checked too, since the first may be cut short.
+    # The first line of JSON Lines may be cut short, so a closing brace on the second also counts.
     if first.startswith('{"') and any(line.rstrip().endswith("}") for line in lines[:2]):
         return read_json
     needs_columns = len(request.required) > 1 or options.columns or options.delimiter

@@ -6,38 +6,45 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from textclf_torch._core.formatting import shorten, warn
+from textclf_torch.data.open_files import unreadable
 from textclf_torch.data.readers.request import Chunk, ColumnRequest, batched
-from textclf_torch.data.sources import unreadable
 from textclf_torch.errors import InputError
-from textclf_torch.settings.reading import ReadOptions
+from textclf_torch.settings.data import ReadOptions
+
+if TYPE_CHECKING:
+    from email.policy import Compat32
 
 SUFFIXES = {".eml", ".mbox"}
 _HEADER = re.compile(rb"[!-9;-~]+:")
 # Python's mail parser takes quadratic time in a header's length, so longer headers are cut.
 _MAX_HEADER_CHARACTERS = 4000
-# A comment, a script, a style or a tag. One that is never closed runs to the end, as in a browser,
-# so no character is scanned twice. html.parser, lxml and lexbor all take quadratic time on some
-# unclosed or unmatched tags.
+# Matches an HTML comment, script, style or tag. Markup that is never closed runs to the end of the
+# text, as in a browser, so no character is scanned twice. We use no HTML parser, because
+# html.parser, lxml and lexbor all take quadratic time on some unclosed or unmatched tags.
 _MARKUP = re.compile(
     r"<!--.*?(?:-->|\Z)|<(script|style)(?=[\s>]).*?(?:</\1[^>]*+>?|\Z)"
     r"""|<[a-z/!?](?:[^>=]++|=\s*+(?:"[^"]*+"|'[^']*+')?+)*+>?""",
     re.IGNORECASE | re.DOTALL | re.ASCII,
 )
-# No character has so large a number, and Python refuses to convert thousands of digits.
+# A character reference with 100 or more digits is invalid, and may make `html.unescape` raise.
 _LONG_REFERENCE = re.compile(r"&#[0-9]{100,};?")
 
 
 def read_mail(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
-    """Yield the columns text and file. A mailbox also gives its name as the label."""
+    """Yield the columns "text" and "file". In a mailbox such as spam.mbox, the label is "spam"."""
     for texts in batched(messages(path), request.chunk_rows):
-        label = {"label": [path.stem] * len(texts)} if path.suffix.lower() != ".eml" else {}
-        yield request.from_unnamed(path, {"text": texts, **label, "file": [path.name] * len(texts)})
+        columns = {"text": texts}
+        if path.suffix.lower() != ".eml":
+            columns["label"] = [path.stem] * len(texts)
+        columns["file"] = [path.name] * len(texts)
+        yield request.from_unnamed(path, columns)
 
 
 def messages(file: Path) -> Generator[str, None, None]:
+    """Yield the text of each message in an .eml or .mbox file."""
     import mailbox
 
     try:
@@ -45,7 +52,7 @@ def messages(file: Path) -> Generator[str, None, None]:
             yield _text_of(file.read_bytes())
             return
         if not isinstance(file, Path):
-            raise InputError(f"{file} is a mailbox, which is read only from disk. Download it.")
+            raise InputError(f"{file} is a mailbox, which cannot be read from a URL. Download it.")
         with closing(mailbox.mbox(file, create=False)) as box:
             if not len(box) and file.stat().st_size:
                 raise InputError(f'{file} is not a mailbox: no line starts with "From ".')
@@ -67,8 +74,9 @@ def messages(file: Path) -> Generator[str, None, None]:
 
 
 @cache
-def _policy() -> Any:
-    # This extends the legacy policy, since the newer one fails on some headers of spam.
+def _policy() -> "Compat32":
+    """Return a policy for Python's mail parser that cuts very long headers short."""
+    # We extend the legacy policy, because the newer one raises on some malformed headers in spam.
     from email.policy import Compat32
 
     class ShortHeaders(Compat32):
@@ -94,7 +102,10 @@ def _text_of(raw: bytes) -> str:
 
 
 def _body_texts(part: Any, *, with_files: bool) -> list[str]:
-    """Return the texts in a part of a message. `with_files` adds files that are shown inline."""
+    """Return the body texts in a MIME part and its subparts. Attachments are left out.
+
+    A text file that is shown inline, such as a log, is included only if `with_files` is true.
+    """
     if part.is_multipart():
         children = [_body_texts(child, with_files=with_files) for child in part.get_payload()]
         if part.get_content_subtype() == "alternative":
@@ -115,9 +126,10 @@ def _has_file_name(part: Any) -> bool:
 
 
 def _without_repeats(alternatives: list[list[str]]) -> list[list[str]]:
-    """Return the first version of a body, and each later one whose words are mostly new.
+    """Choose which versions of a multipart/alternative body to read.
 
-    The plain version comes first, and may be only a notice that says to view the HTML.
+    The first version, usually plain text, is always kept. A later one is kept only if most of its
+    words are new, as they are when the plain version merely says "view this message as HTML".
     """
     kept, seen = [], set[str]()
     for texts in alternatives:
@@ -134,12 +146,15 @@ def _visible_text(markup: str) -> str:
 
 
 def _decoded(content: Any, charset: str | None) -> str:
-    """Decode bytes. Mail names charsets as browsers do, so gb2312 means its superset GBK."""
+    """Decode a mail's bytes, and interpret the name of the charset as browsers do.
+
+    For example, mail that declares gb2312 often uses its superset GBK.
+    """
     import webencodings
 
     if isinstance(content, str):
         return content
-    # Mail that claims to be ASCII and is not, or that claims nothing, is now mostly UTF-8.
+    # Mail that claims to be ASCII and is not, or that claims nothing, is usually UTF-8.
     name = "utf-8" if charset in (None, "", "us-ascii", "unknown-8bit") else str(charset)
     encoding = webencodings.lookup(name) if name.isascii() else None
     # Browsers have dropped some charsets that Python knows, such as UTF-7 and ISO-2022-KR.
@@ -151,5 +166,8 @@ def _decoded(content: Any, charset: str | None) -> str:
         except (LookupError, ValueError):  # Spam names charsets that do not exist.
             text = content.decode("utf-8", "replace")
     if "\ufffd" in text and "\ufffd".encode() not in content:
-        warn(f'Some mail has bytes that are not "{shorten(name)}". They are read as U+FFFD.')
+        warn(
+            f'Some mail has bytes that are not valid in its charset, "{shorten(name)}". They are '
+            "read as the replacement character U+FFFD."
+        )
     return text

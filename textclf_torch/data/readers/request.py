@@ -1,4 +1,8 @@
-"""The readers' interface: a reader takes a `ColumnRequest`, and yields chunks of columns."""
+"""The interface that all file readers share, and how column names are matched.
+
+A reader is a function of (path, options, request). The `ColumnRequest` says which columns are
+wanted, and the reader yields them in chunks of rows.
+"""
 
 import unicodedata
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -12,28 +16,35 @@ from textclf_torch.errors import InputError
 
 T = TypeVar("T")
 
-# Each requested column's cells, with the types that the format gives them. All have one length.
+# A chunk is a batch of rows, as a list of cells for each requested column. The cells have the types
+# that the format gives them, and all the lists have the same length.
 Chunk = dict[str, list[Any]]
 
 CHUNK_ROWS = 2048
-# A table may have this many more columns than its rows fill. With a new key on each row, its
-# empty cells would grow with the square of the input.
+# The most columns that a table may have beyond those that a single row fills. If each JSON row had
+# keys of its own, the number of empty cells would grow with the square of the number of rows.
 MAX_UNSHARED_COLUMNS = 1000
-# Special keys of a chunk, which no column can have. If `ColumnRequest.origins` is set, a reader
-# that drops rows adds each row's index in its file, and a reader of folders adds its file. A reader
-# adds `Corpus.lines` too, if a header or blank lines can make them differ from the index plus 1.
+
+# A chunk may also have the special keys below. Each starts with a NUL, which no column's name has.
+# With `ColumnRequest.origins`, these three hold each row's index in its file, its file, and the
+# line number that a person sees beside it. A reader may leave out any of them. The defaults are the
+# row's position among those yielded, the file being read, and the index plus 1.
 ORIGINS = ROW, FILE, LINE = "\0row", "\0file", "\0line"
-# If `ColumnRequest.whole` is set, this key has a list of one `TablePart`.
+# With `ColumnRequest.whole`, this key holds a one-item list: a `TablePart` with all the columns.
 WHOLE = "\0whole"
-# If `ColumnRequest.lines` is set too, JSON gives a `TablePart` with only this column. Its cells are
-# the bytes of each row as one line, without the closing brace.
+# With `ColumnRequest.lines` too, the JSON reader's `TablePart` has only a column of this name. Each
+# cell is a row's JSON object as bytes, without the closing brace, so that keys can be appended.
 LINES = "\0lines"
-# Tags may be in several columns of one name. The later ones get this prefix and a number.
+# If several columns have the label column's name, the later ones get this prefix and a number.
 REPEAT = "\0repeat"
 
 
 class TablePart(NamedTuple):
-    """Every column of some rows, each a list or an Arrow array. `metadata` is Parquet's."""
+    """All the columns of a batch of input rows, to be copied to the output beside the predictions.
+
+    Each column is a list or an Arrow array. `metadata` is the Arrow schema's metadata, if there is
+    any.
+    """
 
     names: list[str]
     columns: list[Any]
@@ -42,38 +53,45 @@ class TablePart(NamedTuple):
 
 @dataclass(frozen=True)
 class ColumnRequest:
-    """The columns to read. `keep_blank` keeps rows in which every cell is empty.
-
-    With `packed`, a reader may give `packed_column` as `PackedTexts` in place of a list.
-    """
+    """The columns that a reader should return, and the form in which it should return them."""
 
     text: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
-    # Further required columns, each mapped to the setting that named it, if any.
+    # Further required columns. Each maps to the setting that named it, such as "group", or to None.
     other: dict[str, str | None] = field(default_factory=dict)
+    # Columns to read only if the file has them.
     optional: tuple[str, ...] = ()
-    # The classes of the model that the labels will be compared with, if there is one.
+    # The classes of the model that the labels will be compared with, if there is such a model.
     classes: tuple[str, ...] = ()
+    # Keep the rows in which every cell is empty.
     keep_blank: bool = False
     chunk_rows: int = CHUNK_ROWS
+    # Also return all the file's columns, requested or not, under the key WHOLE.
     whole: bool = False
+    # Also return where each row came from, under the keys in ORIGINS.
     origins: bool = False
+    # Allow the text column to be returned as `PackedTexts`, a UTF-8 buffer, in place of a list.
     packed: bool = False
+    # With `whole`, return each JSON row as its original line, and not as separate columns.
     lines: bool = False
-    # A filter's input may have no rows, since an earlier filter may have kept none.
+    # Accept a file with no rows, such as the output of a filter that kept none.
     may_be_empty: bool = False
-    # Whether whole rows gain the columns that their folders name, such as year=2024/.
+    # With `whole`, add the partition columns in the file's path, such as year=2024/.
     with_partitions: bool = True
 
     @property
     def required(self) -> dict[str, str | None]:
-        """Each required column, with the setting that named it."""
+        """Each column that the file must have, mapped to the setting that asked for it."""
         text = dict.fromkeys(self.text, "text")
         return {**text, **dict.fromkeys(self.labels, "label"), **self.other}
 
     @property
     def packed_column(self) -> str | None:
-        """The text column, unless it is joined with others or is also needed as strings."""
+        """The name of the text column if a reader may return it as `PackedTexts`, or else None.
+
+        A text column cannot stay packed if it must be joined with other text columns, or if it is
+        also one of the `other` columns.
+        """
         alone = len(self.text) == 1 and self.text[0] not in self.other
         return self.text[0] if self.packed and alone else None
 
@@ -82,10 +100,15 @@ class ColumnRequest:
         return [name for name, setting in self.other.items() if setting in ("numeric", "weight")]
 
     def is_header(self, names: Iterable[Any]) -> bool:
+        """Tell whether a row of names includes every required column, ignoring case and spacing."""
         return set(map(normalize_name, self.required)) <= set(map(normalize_name, names))
 
     def locate(self, path: Path, names: Sequence[str], hint: str = "") -> dict[str, int]:
-        """Return the position of each requested column. Optional ones may be left out."""
+        """Return the position of each requested column among a file's column `names`.
+
+        An exact match wins over one that differs in case or spacing. A missing optional column is
+        left out. A missing required column raises InputError, whose message ends with `hint`.
+        """
         positions = {}
         for wanted in (*self.required, *self.optional):
             matches = [i for i, name in enumerate(names) if name == wanted]
@@ -100,7 +123,11 @@ class ColumnRequest:
         return positions
 
     def from_unnamed(self, path: Path, available: Chunk) -> Chunk:
-        """Return the chunk for a format with no header. Its "text" and "label" match any name."""
+        """Build a chunk for a format that has no header, such as fastText or a folder of files.
+
+        `available` holds the reader's own columns. Its "text" and "label" are returned under
+        whatever names the request has for the text column and the label column.
+        """
         chunk = {name: available[name] for name in self.other if name in available}
         for role, names in (("text", self.text), ("label", self.labels)):
             if len(names) == 1 and role in available:
@@ -117,34 +144,42 @@ class ColumnRequest:
         files: Iterable[Path] = (),
         lines: Iterable[int] = (),
     ) -> Chunk:
-        """Add each row's index, file and line to the chunk, if `origins` is set."""
+        """Add each row's index, file and line number to a chunk, if the request asks for them."""
         if not self.origins:
             return chunk
-        chunk = chunk | ({LINE: list(lines)} if lines else {})
-        return chunk | {ROW: list(rows)} | ({FILE: list(map(str, files))} if files else {})
+        origins: Chunk = {ROW: list(rows)}
+        if files:
+            origins[FILE] = list(map(str, files))
+        if lines:
+            origins[LINE] = list(lines)
+        return chunk | origins
 
     def _require(
         self, path: Path, located: Container[str], names: Sequence[str], hint: str = ""
     ) -> None:
-        """Name every missing column at once, so that one correction is enough."""
+        """Raise InputError if required columns are missing, and name all of them in one message."""
         missing = {name: key for name, key in self.required.items() if name not in located}
         if not missing:
             return
         wanted = " or ".join(f'"{name}"' for name in missing)
-        found = listing([shorten(name.strip()) for name in names if name.strip()])
+        present = listing([shorten(name.strip()) for name in names if name.strip()])
         keys = " ".join(f"`{key}=NAME`" for key in dict.fromkeys(missing.values()) if key)
-        ones = "one" if len(missing) == 1 else "ones"
-        fix = f"Name the right {ones} with {keys}." if keys else f"Add or rename the right {ones}."
-        raise InputError(f"{path} has no column {wanted} (found: {found}). {fix}{hint}")
+        noun = "column" if len(missing) == 1 else "columns"
+        fix = f"Name the right {noun} with {keys}." if keys else f"Add or rename the {noun}."
+        raise InputError(f"{path} has no column {wanted} (found: {present}). {fix}{hint}")
 
 
 def require_shared_columns(source: Path | str, n_columns: int, n_filled: int) -> None:
-    """Refuse a table of `n_columns` if its rows, with `n_filled` cells each, leave most empty."""
+    """Raise InputError if the rows have so many different keys that a table of them would be huge.
+
+    `n_columns` counts the distinct keys of all rows, and `n_filled` counts those of a typical row.
+    """
     if n_columns > n_filled + MAX_UNSHARED_COLUMNS:
         raise InputError(
-            f"{source} has at least {n_columns:,} different columns, which is past the limit of "
-            f"{MAX_UNSHARED_COLUMNS:,} that a row may lack. Write JSON Lines to a .jsonl `output`, "
-            "where each row keeps its own keys, or copy a single column with `id_column=NAME`."
+            f"{source} has at least {n_columns:,} different columns, and most rows have only a few "
+            f"of them. That is past the limit of {MAX_UNSHARED_COLUMNS:,} empty columns in a row "
+            "of the output. Write JSON Lines to a .jsonl `output`, where each row keeps its own "
+            "keys, or copy a single column with `id_column=NAME`."
         )
 
 
@@ -157,3 +192,34 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
+
+
+def find_nested(value: Any, path: str) -> Any:
+    """Return the value at a dotted path such as "messages.0.content" in nested lists and dicts.
+
+    The result is None if there is no such value. A key that itself contains dots takes precedence
+    over a path.
+    """
+    if isinstance(value, list):
+        key, _, rest = path.partition(".")
+        within = key.removeprefix("-").isdecimal() and -len(value) <= int(key) < len(value)
+        child = value[int(key)] if within else None
+    elif isinstance(value, dict) and (start := split_nested_path(value, path)):
+        child, rest = value[start[0]], start[1]
+    else:
+        return None
+    return find_nested(child, rest) if rest else child
+
+
+def split_nested_path(names: Iterable[Any], path: str) -> tuple[Any, str] | None:
+    """Split a dotted path into the longest of `names` that it starts with, and the remainder.
+
+    With the names ["meta", "text"], the path "meta.author.id" gives ("meta", "author.id"). The
+    result is None if the path starts with none of the names.
+    """
+    known = {normalize_name(name): name for name in names}
+    steps = path.split(".")
+    for n in range(len(steps), 0, -1):
+        if (start := normalize_name(".".join(steps[:n]))) in known:
+            return known[start], ".".join(steps[n:])
+    return None

@@ -5,11 +5,12 @@ import zipfile
 from collections.abc import Iterator
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from textclf_torch._core.formatting import listing, warn
 from textclf_torch._core.limits import MAX_HEADER_ROW
 from textclf_torch.data.cells import as_text
+from textclf_torch.data.open_files import unreadable
 from textclf_torch.data.readers.headers import Row, find_header, read_table
 from textclf_torch.data.readers.request import (
     ORIGINS,
@@ -19,10 +20,13 @@ from textclf_torch.data.readers.request import (
     TablePart,
     normalize_name,
 )
-from textclf_torch.data.sources import unreadable
 from textclf_torch.errors import InputError
-from textclf_torch.settings.reading import ReadOptions
+from textclf_torch.settings.data import ReadOptions
 
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet, CalamineWorkbook
+
+# An error cell in an .xlsx sheet's XML. The groups are its column letters and its row number.
 _ERROR_CELL = re.compile(rb'<(?:\w+:)?c (?=[^>]*\bt="e")[^>]*\br="([A-Z]+)(\d+)"')
 
 
@@ -40,22 +44,32 @@ def read_workbook(path: Path, options: ReadOptions, request: ColumnRequest) -> I
         raise unreadable(path, error, "a workbook") from None
     for chunk in read_table(path, iter(rows), options, request):
         parts = chunk.pop(WHOLE, [])
-        for name in chunk.keys() - ORIGINS if parts or numeric else ():
-            cells = chunk[name]
-            chunk[name] = [getattr(x, "value", x) if name in numeric else str(x) for x in cells]
+        if parts or numeric:  # The cells are `_TypedText`, which must not leave this module.
+            for name in chunk.keys() - ORIGINS:
+                if name in numeric:
+                    chunk[name] = [getattr(cell, "value", cell) for cell in chunk[name]]
+                else:
+                    chunk[name] = list(map(str, chunk[name]))
         for names, columns, _ in parts:
-            values = [[getattr(cell, "value", cell or None) for cell in one] for one in columns]
+            values = [[getattr(cell, "value", cell or None) for cell in cells] for cells in columns]
             chunk[WHOLE] = [TablePart(list(map(str, names)), values)]
         yield chunk
 
 
 def _mark_errors(path: Path, sheet: str, rows: list[Row], request: ColumnRequest) -> None:
-    """Write #N/A in the label columns' error cells. They are read as empty, which means "no"."""
+    """Write "#N/A" into `rows` wherever a label column has a spreadsheet error, such as #DIV/0!.
+
+    The workbook library returns such cells as empty, and in multilabel data an empty cell would
+    mean that the label does not apply.
+    """
     from xml.etree import ElementTree
 
     wanted = set(map(normalize_name, request.labels))
     columns = {
-        i for row in rows[:MAX_HEADER_ROW] for i, x in enumerate(row) if normalize_name(x) in wanted
+        i
+        for row in rows[:MAX_HEADER_ROW]
+        for i, cell in enumerate(row)
+        if normalize_name(cell) in wanted
     }
     # Only an .xlsx file's XML tells an error from an empty cell.
     with path.open("rb") as stream:
@@ -65,12 +79,14 @@ def _mark_errors(path: Path, sheet: str, rows: list[Row], request: ColumnRequest
         if "xl/workbook.xml" not in archive.namelist():
             return
         sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-        ids = next(one.attrib.values() for one in sheets if one.get("name") == sheet)
+        ids = next(entry.attrib.values() for entry in sheets if entry.get("name") == sheet)
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-        file = next(one.attrib["Target"] for one in links if one.get("Id") in ids)
+        file = next(link.attrib["Target"] for link in links if link.get("Id") in ids)
         errors = _ERROR_CELL.findall(archive.read(file[1:] if file[0] == "/" else f"xl/{file}"))
     for letters, number in errors:
-        row, column = int(number) - 1, reduce(lambda n, c: 26 * n + c - 64, letters, 0) - 1
+        row = int(number) - 1
+        # Column letters count in base 26, where A (byte 64 + 1) is 1.
+        column = reduce(lambda total, letter: 26 * total + letter - 64, letters, 0) - 1
         if column in columns and row < len(rows) and not rows[row][column]:
             rows[row][column] = "#N/A"
 
@@ -91,21 +107,24 @@ def _typed_text(cell: Any) -> str:
     return text
 
 
-def _choose_sheet(path: Path, book: Any, options: ReadOptions, request: ColumnRequest) -> Any:
+def _choose_sheet(
+    path: Path, book: "CalamineWorkbook", options: ReadOptions, request: ColumnRequest
+) -> "CalamineSheet":
     """Return the named sheet, or else the first visible one that has the requested columns."""
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
-    listed = [one for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
+    listed = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
     if options.sheet is None:
-        names = [one.name for one in listed if one.visible == SheetVisibleEnum.Visible]
+        names = [entry.name for entry in listed if entry.visible == SheetVisibleEnum.Visible]
     else:
-        names = [
-            one.name for one in listed if normalize_name(one.name) == normalize_name(options.sheet)
-        ][:1]
+        named = normalize_name(options.sheet)
+        names = [entry.name for entry in listed if normalize_name(entry.name) == named][:1]
     if not names:
         wanted = "visible sheet" if options.sheet is None else f'sheet "{options.sheet}"'
-        found = listing([one.name for one in listed])
-        raise InputError(f"{path} has no {wanted} (found: {found}). Choose one with `sheet=NAME`.")
+        present = listing([entry.name for entry in listed])
+        raise InputError(
+            f"{path} has no {wanted} (found: {present}). Choose one with `sheet=NAME`."
+        )
     sheets = list(map(book.get_sheet_by_name, names))
     filled = [sheet for sheet in sheets if sheet.height] or sheets[:1]
     fitting = [
@@ -122,8 +141,11 @@ def _choose_sheet(path: Path, book: Any, options: ReadOptions, request: ColumnRe
     return chosen
 
 
-def _rows(sheet: Any, max_rows: int | None = None, typed: bool = False) -> list[Row]:
-    """Return rows as text. An error cell is empty, and a merged cell fills each of its rows."""
+def _rows(sheet: "CalamineSheet", max_rows: int | None = None, typed: bool = False) -> list[Row]:
+    """Return a sheet's rows as lists of text. With `typed`, numbers and dates are `_TypedText`.
+
+    An error such as #N/A becomes "". A cell that is merged over several rows is repeated in each.
+    """
     text = _typed_text if typed else as_text
     rows = [list(map(text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=max_rows)]
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():

@@ -1,1 +1,1 @@
-"""The rows that a command works on: reading them, splitting them and identifying them."""
+"""The rows that a command works on: where they come from, and how they are read and split."""

@@ -1,8 +1,13 @@
-"""Read and split a run's rows in memory, once for all the jobs of a sweep that share them."""
+"""Read a run's rows into memory, and split them into training, validation and test rows.
+
+The splits respect duplicates, and the columns that the settings `group` and `time` name. A
+`Workspace` caches the result, so that the jobs of a sweep read and split their rows only once.
+"""
 
 import time
 import zlib
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -10,54 +15,63 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from textclf_torch._core.copies import is_copied, unseen_mask
-from textclf_torch._core.formatting import warn
+from textclf_torch._core.formatting import count_of, shorten, warn
+from textclf_torch._core.groups import normalize_category
 from textclf_torch._core.out_of_memory import explain_out_of_memory
+from textclf_torch._core.times import time_numbers
 from textclf_torch.auditing.random_sample import random_sample
-from textclf_torch.data import SAMPLE_PATH, Corpus, ReadOptions, iter_corpus, read_corpus
+from textclf_torch.data import SAMPLE_PATH, Corpus, ReadOptions, holdout, iter_corpus, read_corpus
+from textclf_torch.data.cells import decimal_marks
 from textclf_torch.data.checks import check_training_labels
 from textclf_torch.data.copies import copy_keys, new_texts
 from textclf_torch.data.corpus import LabelForm, concatenate
 from textclf_torch.data.label_names import read_label_names, with_listed_spelling
 from textclf_torch.data.newsgroups import load_newsgroups
-from textclf_torch.data.numbers import decimal_marks
-from textclf_torch.data.sources import Paths, find_files, name_of
-from textclf_torch.data.splits import too_few_to_test
+from textclf_torch.data.sources import Paths
+from textclf_torch.data.splits import too_few_to_test, without_hard_rows
+from textclf_torch.data.table import Table
 from textclf_torch.errors import InputError
 from textclf_torch.runs.messages import collecting_warnings
-from textclf_torch.runs.rows import row_columns
-from textclf_torch.runs.rows.unlabelled import read_unlabelled
+from textclf_torch.runs.rows.sources import read_unlabelled
 from textclf_torch.settings.data import DataSettings
 
 T = TypeVar("T")
-# Maps each column to read besides the texts and labels to the setting that named it.
+# Columns to read besides the texts and labels. Each maps to the setting that named it, as in
+# {"price": "numeric"}.
 OtherColumns = dict[str, str]
 
 # The most corpora and count matrices that a workspace caches at one time.
 _MAX_CACHED = 20
 BATCH_ROWS = 8192
 
+# A larger row weight could overflow, because the solvers sum weighted squares in float32.
+_LARGEST_WEIGHT = 1e15
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A run's split rows. `copied` marks the test rows that are copies of training rows.
-
-    `left_out` counts the rows that no part has. `too_few` says why no rows were held out. If
-    nothing else can score the model, `sample` has random texts that were taken out of `unlabelled`.
-    """
+    """A run's rows in memory, after they have been split."""
 
     train: Corpus
     validation: Corpus | None
     test: Corpus | None
+    # A mask of the test rows that are copies of training rows.
     copied: np.ndarray | None
+    # The number of labelled rows that are in no part, such as repeats of a held-out text.
     left_out: int
+    # A message that says why the training rows cannot give a held-out score, if they cannot.
     too_few: str | None
+    # The time that reading and splitting took.
     seconds: float
+    # Each label's description, from the setting `label_names`.
     descriptions: dict[str, str] | None = None
     unlabelled: Corpus | None = None
+    # If there are no rows to score the model on, random unlabelled texts for the user to label.
     sample: Corpus | None = None
 
     @cached_property
     def checksum(self) -> int:
+        """A CRC-32 of the data that the model learns from, which a resumed run must match."""
         total = zlib.crc32(ascii(self.descriptions).encode()) if self.descriptions else 0
         for part in filter(None, (self.train, self.validation, self.unlabelled)):
             total = checksum(part, total)
@@ -75,9 +89,11 @@ class _Files(NamedTuple):
 
 
 class Workspace:
-    """A cache of corpora and term counts, which repeats an entry's warnings at each use.
+    """A cache of corpora and term counts, for one run or for all the jobs of a sweep.
 
-    If a sweep's jobs share it (`shared`), it caches the counts of held-out texts too.
+    Warnings that were given while an entry was made are given again whenever it is used, so that
+    each job records them. `shared` is true in a sweep, where the term counts of held-out texts are
+    worth caching too.
     """
 
     def __init__(self, *, shared: bool = False) -> None:
@@ -91,9 +107,14 @@ class Workspace:
         other: OtherColumns,
         slices: OtherColumns | None = None,
     ) -> Dataset:
-        """Read and split the rows. `other` are feature columns, and only test rows get `slices`."""
+        """Read and split the rows, or return them from the cache.
+
+        `other` are the feature columns besides the text. `slices` are the columns by which the test
+        scores are broken down, and only the test rows keep them.
+        """
         started = time.perf_counter()
         extra = {name: role for name, role in (slices or {}).items() if name not in other}
+        # Jobs that differ only in how they split the rows share one reading of the files.
         base = replace(data, test_size=DataSettings.test_size, validation_size=None, split_seed=0)
         with explain_out_of_memory("reading all the rows", "Try `streaming=True`."):
             key = repr((base, options, other, extra, "read"))
@@ -102,18 +123,21 @@ class Workspace:
         return self.once(key, lambda: _split(data, other, files, started))
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return the value that is cached under `key`, and call `make` if there is none yet."""
         if key not in self._cache:
             if len(self._cache) >= _MAX_CACHED:
                 del self._cache[next(iter(self._cache))]
             with collecting_warnings(shown=False) as notes:
                 self._cache[key] = make(), notes
-        value, notes = self._cache[key] = self._cache.pop(key)  # The latest use goes last.
+        # Move the entry to the end, so that the first entry is always the least recently used.
+        value, notes = self._cache[key] = self._cache.pop(key)
         for note in notes:
             warn(note)
         return value  # type: ignore[no-any-return]
 
 
 def checksum(corpus: Corpus, start: int = 0) -> int:
+    """Return a CRC-32 of a corpus's texts, labels and columns, continuing from `start`."""
     for text in corpus.texts:
         start = zlib.crc32(text.encode("utf-8", "surrogatepass"), start)
     for cells in corpus.labels, *corpus.columns.values():
@@ -122,8 +146,10 @@ def checksum(corpus: Corpus, start: int = 0) -> int:
 
 
 def require_task(corpus: Corpus, multilabel: bool, name: str) -> Corpus:
+    """Return the corpus, or raise InputError if only one of it and the model is multilabel."""
     if corpus.multilabel != multilabel:
-        has, wanted = ("one label", "lists of labels")[:: 1 if multilabel else -1]
+        has = "lists of labels" if corpus.multilabel else "one label"
+        wanted = "lists of labels" if multilabel else "one label"
         raise InputError(
             f"{name} has {has} per row, but the model is for {wanted}. "
             "Check `label`, `label_separator` and `multilabel`."
@@ -132,7 +158,10 @@ def require_task(corpus: Corpus, multilabel: bool, name: str) -> Corpus:
 
 
 def without_copies(validation: Corpus, unique: np.ndarray) -> Corpus:
-    """Return the validation rows that `unique` marks as not being copies. There must be some."""
+    """Keep the validation rows that are true in the mask `unique`. Raises InputError if none is.
+
+    The other rows are copies of training rows, or of each other.
+    """
     if not unique.any():
         raise InputError(
             "Every validation row is a copy of a training row, so none can be used. Give "
@@ -142,39 +171,56 @@ def without_copies(validation: Corpus, unique: np.ndarray) -> Corpus:
 
 
 def read_held_out(
-    path: Paths | None,
+    path: Paths | Table | None,
     labels: Paths | None,
     options: ReadOptions,
     like: LabelForm | None,
     other: OtherColumns | None = None,
 ) -> Corpus | None:
+    """Read a validation or test file, with its labels in the same form as the training file's.
+
+    `like` is that form. The result is None if `path` is None.
+    """
     if path is None:
         return None
-    corpus = read_corpus(path, options, training=False, labels=labels, like=like, other=other)
-    return require_task(corpus, like is not None and like.multilabel, name_of(path))
+    table = Table.of(path, options)
+    corpus = read_corpus(table, options, training=False, labels=labels, like=like, other=other)
+    return require_task(corpus, like is not None and like.multilabel, table.name)
 
 
 def iter_test(
     data: DataSettings, options: ReadOptions, like: LabelForm, other: OtherColumns | None = None
 ) -> Iterator[Corpus]:
-    """Yield the rows of `data.test`."""
-    path, labels = data.test or "", data.test_labels
+    """Yield the rows of the test file in batches, without holding them all in memory."""
     return iter_corpus(
-        path, options, training=False, batch_size=BATCH_ROWS, labels=labels, like=like, other=other
+        data.test or "",
+        options,
+        training=False,
+        batch_size=BATCH_ROWS,
+        labels=data.test_labels,
+        like=like,
+        other=other,
     )
 
 
 def _read(
     data: DataSettings, options: ReadOptions, other: OtherColumns, slices: OtherColumns
 ) -> _Files:
+    """Read and check all of a run's files. `other` are the feature columns besides the text."""
+
     def held_out(
         path: Paths | None, labels: Paths | None, extra: OtherColumns, like: Corpus
     ) -> Corpus | None:
-        columns = extra | row_columns.columns_present(path, options, data.row_columns) | other
+        if path is None:
+            return None
         like_train = replace(options, trained_decimals=decimal_marks(train.columns))
-        return read_held_out(path, labels, like_train, like.form, columns)
+        table = Table.of(path, like_train)
+        # Only the training file must have the columns of groups, times and weights.
+        columns = extra | table.columns_present(data.row_columns) | other
+        return read_held_out(table, labels, like_train, like.form, columns)
 
-    train, test, descriptions, unlabelled = Corpus([], []), None, None, None
+    train = Corpus([], [])
+    test = descriptions = unlabelled = None
     if data.newsgroups:
         train, test = load_newsgroups(data.archive, data.strip)
     elif data.train or data.uses_sample:
@@ -182,11 +228,12 @@ def _read(
         columns = (slices if data.test is None else {}) | data.row_columns | other
         train = read_corpus(path, options, training=True, labels=data.train_labels, other=columns)
         # These two calls only check the columns, so that a bad cell is reported early.
-        row_columns.weights_of(train, data)
-        row_columns.groups_and_times(train, data)
+        weights_of(train, data)
+        groups_and_times(train, data)
     elif options.multilabel or options.label_separator:
         raise InputError(
-            "`label_names` alone gives each text one label. For several, give `train` rows too."
+            "A model that is trained from `label_names` alone predicts one label for each text. "
+            "For multilabel predictions, also give labelled rows as `train`."
         )
     if data.label_names is not None:
         descriptions = read_label_names(data.label_names, options)
@@ -196,37 +243,44 @@ def _read(
         test = held_out(data.test, data.test_labels, slices, train)
     if data.unlabelled is not None:
         unlabelled = read_unlabelled(data.unlabelled, "unlabelled", data, options, {})
-    # A label that only held-out rows have, such as `out_of_scope`, takes the test rows' spelling.
+    # Validation rows follow the test rows' spellings, so that a label that training lacks, such as
+    # the one in `out_of_scope`, is spelt alike in both.
     validation = held_out(data.validation, data.validation_labels, {}, test or train)
-    if descriptions:
-        validation, test = (
-            rows and with_listed_spelling(rows, descriptions, options.merge_labels)
-            for rows in (validation, test)
-        )
+    if descriptions and validation:
+        validation = with_listed_spelling(validation, descriptions, options.merge_labels)
+    if descriptions and test:
+        test = with_listed_spelling(test, descriptions, options.merge_labels)
     return _Files(train, validation, test, descriptions, unlabelled)
 
 
 def _split(data: DataSettings, other: OtherColumns, files: _Files, started: float) -> Dataset:
-    train, validation, test, descriptions, *_ = files
+    """Hold out the test and validation rows that no file gave, and check for leaks between parts.
+
+    `started` is the `time.perf_counter()` at which reading began.
+    """
+    train, validation, test = files.train, files.validation, files.test
 
     def keys_of(*parts: Corpus) -> list[np.ndarray]:
-        """Return each part's copy keys, which can be compared with those of the other parts."""
+        """Return each part's duplicate keys, which can be compared among these parts."""
         rows = concatenate(parts)
         cells = [rows.columns[name] for name in other if rows]
         keys = copy_keys(rows.texts, cells, near=data.group_near_duplicates)
         return np.split(keys, np.cumsum([len(part) for part in parts[:-1]], dtype=int))
 
-    from_files, left_out = {"validation": validation, "test": test}, 0
-    keys, *of_test = keys_of(train, test) if test else keys_of(train)
-    test_keys = next(iter(of_test), None)
+    left_out = 0
+    test_keys: np.ndarray | None = None
+    if test:
+        keys, test_keys = keys_of(train, test)
+    else:
+        keys = keys_of(train)[0]
 
     def hold_out(share: float) -> tuple[Corpus, np.ndarray]:
+        """Take a share of the rows out of `train`, and return them with their duplicate keys."""
         nonlocal train, keys, left_out
-        # Chains of near-copies may run through a test file, which must not shape the split.
-        own_keys = keys_of(train)[0] if from_files["test"] else keys
-        kept, held = row_columns.split(
-            train, own_keys if data.group_duplicates else None, share, data
-        )
+        # A test text can link two training texts as near-copies. The test file must not influence
+        # the split, so the keys are then computed again without it.
+        train_keys = keys_of(train)[0] if files.test else keys
+        kept, held = _draw_split(train, train_keys if data.group_duplicates else None, share, data)
         left_out += len(train) - len(kept) - len(held)
         held_out = train.take(held), keys[held]
         train, keys = train.take(kept), keys[kept]
@@ -238,12 +292,14 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
         too_few = too_few_to_test(train.labels, copies, data.min_class_rows)
     if validation is not None and data.group_duplicates:
         unique = unseen_mask(*keys_of(validation, train))
-        left_out, validation = int((~unique).sum()), without_copies(validation, unique)
+        left_out = int((~unique).sum())
+        validation = without_copies(validation, unique)
     all_hard = bool(train.hard) and all(train.hard)
     if data.held_out_share and not too_few and not all_hard:
         test, test_keys = hold_out(data.test_size)
         test = test or None
-    # Slice columns must not reach the fit, or the checksum that a resumed run compares.
+    # Drop the columns that were read only to slice the test scores. They must not reach the fit,
+    # or the checksum that a resumed run compares.
     used = data.row_columns | other
     train = replace(train, columns={k: cells for k, cells in train.columns.items() if k in used})
     if data.validation_size:
@@ -252,12 +308,13 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
         validation = hold_out(data.validation_size)[0]
         if not validation:
             raise InputError(
-                "No row can be held out for validation, since the rows were chosen for being hard. "
-                "Give `validation` rows that were drawn at random."
+                "No row can be held out for validation, since the rows were chosen for being hard "
+                '(they have "hard" in the column textclf_chosen). Give `validation` rows that were '
+                "drawn at random."
             )
-    for part, rows in from_files.items():
+    for part, rows in ("validation", files.validation), ("test", files.test):
         if rows and data.row_columns:
-            row_columns.warn_of_leaks(train, rows, part, data)
+            _warn_of_leaks(train, rows, part, data)
     copied = None if test is None or test_keys is None else is_copied(test_keys, keys)
     if copied is not None and copied.any():
         warn(
@@ -265,31 +322,119 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
             "near-copies of them, which can inflate the scores."
         )
     if all_hard:
-        too_few = "The training rows were chosen for being hard, so they would score far too low."
-    unscored = bool(too_few) and not (test or validation or train.multilabel)
-    texts = _unlabelled_and_sample(files, unscored, data)
-    seconds = time.perf_counter() - started
+        too_few = (
+            "The training rows were chosen for being hard for an earlier model, so a score on some "
+            "of them would be far below the score on typical texts."
+        )
+    needs_sample = bool(too_few) and not (test or validation or train.multilabel)
+    unlabelled, sample = _unlabelled_and_sample(files, needs_sample, data)
     return Dataset(
-        train, validation, test, copied, left_out, too_few, seconds, descriptions, *texts
+        train=train,
+        validation=validation,
+        test=test,
+        copied=copied,
+        left_out=left_out,
+        too_few=too_few,
+        seconds=time.perf_counter() - started,
+        descriptions=files.descriptions,
+        unlabelled=unlabelled,
+        sample=sample,
     )
 
 
 def _unlabelled_and_sample(
-    files: _Files, unscored: bool, data: DataSettings
+    files: _Files, needs_sample: bool, data: DataSettings
 ) -> tuple[Corpus | None, Corpus | None]:
-    """Return the texts to learn from, none of which is a copy of a row, and any sample to label."""
+    """Return the unlabelled texts to learn from, and a random sample for the user to label.
+
+    The sample is drawn only if `needs_sample`, and is kept out of the texts to learn from. Neither
+    includes a copy of a labelled row.
+    """
     if (texts := files.unlabelled) is None:
         return None, None
-    labelled = [text for part in files[:3] if isinstance(part, Corpus) for text in part.texts]
+    parts = filter(None, (files.train, files.validation, files.test))
+    labelled = [text for part in parts for text in part.texts]
     kept = new_texts(texts.texts, labelled, near=data.group_near_duplicates)
-    sampled = random_sample(kept, data.split_seed) if unscored else kept[:0]
+    sampled = random_sample(kept, data.split_seed) if needs_sample else kept[:0]
     return texts.take(np.setdiff1d(kept, sampled)), texts.take(sampled) or None
 
 
-def require_sources(data: DataSettings) -> None:
-    """Raise InputError, naming the setting, if one of the data's files does not exist."""
-    for name, path in data.sources.items():
-        try:
-            find_files(path)
-        except InputError as error:
-            raise InputError(f"`{name}`: {error}") from None
+def groups_and_times(corpus: Corpus, data: DataSettings) -> dict[str, Any]:
+    """Return the rows' groups and times, as keyword arguments for `holdout` and `folds`.
+
+    Each is None if the corpus has no such column.
+    """
+    times = corpus.columns.get(data.time or "")
+    try:
+        seconds = None if times is None else time_numbers(times, len(times), data.time_format)
+    except InputError as error:
+        raise InputError(f'In the column "{data.time}" of `time`: {error}') from None
+    return {"groups": corpus.columns.get(data.group or ""), "times": seconds}
+
+
+def weights_of(corpus: Corpus, data: DataSettings) -> np.ndarray | None:
+    """Return the row weights in the column that `data.weight` names, or None if it is absent."""
+    if (cells := corpus.columns.get(data.weight or "")) is None:
+        return None
+    weights = np.full(len(cells), np.nan)
+    for row, cell in enumerate(cells):
+        with suppress(ValueError):
+            weights[row] = float(cell)
+        if not 0 <= weights[row] <= _LARGEST_WEIGHT:
+            raise InputError(
+                f'Row {corpus.positions[row] + 1:,} of the data has "{shorten(cell)}" in the '
+                f'column "{data.weight}", where `weight` needs a number from 0 to '
+                f"{_LARGEST_WEIGHT:g}. Correct the cell."
+            )
+    if not weights.any():
+        raise InputError(
+            f'`weight` is 0 in every training or validation row. Check the column "{data.weight}".'
+        )
+    return weights
+
+
+def _draw_split(
+    corpus: Corpus, keys: np.ndarray | None, share: float, data: DataSettings
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices of the training rows and of the held-out rows, which are about `share`.
+
+    `keys` are the rows' duplicate keys, or None if copies may fall on both sides.
+    """
+    arguments = groups_and_times(corpus, data)
+    if data.group and data.time:
+        train, held_out = holdout(corpus.labels, share, data.split_seed, **arguments)
+        if left_out := len(corpus) - len(train) - len(held_out):
+            warn(
+                f"{left_out:,} of {len(corpus):,} rows are left out, so that the held-out rows "
+                "are later than the training rows and share no group with them."
+            )
+    drawn = holdout(corpus.labels, share, data.split_seed, **arguments, copies=keys)
+    return without_hard_rows(drawn, corpus.hard, structured=bool(data.group or data.time))
+
+
+def _warn_of_leaks(train: Corpus, held_out: Corpus, part: str, data: DataSettings) -> None:
+    """Warn if a user's own validation or test file overlaps the training rows in groups or time.
+
+    `part` is "validation" or "test". A missing column of groups or weights gets a warning too.
+    """
+    trained, held = groups_and_times(train, data), groups_and_times(held_out, data)
+    if data.group and held["groups"] is None and part == "test":
+        warn(
+            f'The test rows have no column "{data.group}", so the confidence intervals treat each '
+            "row as independent. Add the column that `group` names to the test file."
+        )
+    if data.weight and data.weight not in held_out.columns and part == "validation":
+        warn(f'The validation rows have no column "{data.weight}", so each has weight 1.')
+    seen = set(map(normalize_category, trained["groups"] or ())) - {""}
+    if shared := sum(normalize_category(group) in seen for group in held["groups"] or ()):
+        warn(
+            f"The training rows share a group with {count_of(shared, f'{part} row')}, "
+            "which can inflate the scores."
+        )
+    if held["times"] is None:
+        return
+    if early := int((held["times"] < trained["times"].max()).sum()):
+        warn(
+            f"The last training row is later than {count_of(early, f'{part} row')}, "
+            "which can inflate the scores."
+        )
