@@ -152,8 +152,8 @@ def read_arrow(
         if isinstance(path, TableInMemory):
             yield from table_chunks(path, path.arrow, request)
             return
-        is_local = isinstance(path, Path)
-        with pyarrow.memory_map(str(path)) if is_local else path.open("rb", 0) as source:
+        source = pyarrow.memory_map(str(path)) if isinstance(path, Path) else path.open("rb", 0)
+        with source:
             is_stream = source.read_at(6, 0) != b"ARROW1"
             open_ipc = pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file
             table = open_ipc(source).read_all()
