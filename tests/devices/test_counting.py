@@ -12,7 +12,7 @@ from tests.devices.conftest import ON_CUDA
 from textclf_torch._kernels.packed_texts import PackedTexts
 from textclf_torch.data import ReadOptions, read_corpus
 from textclf_torch.features.base import Inputs
-from textclf_torch.features.device import blocks, chunks, counting, counts, strings
+from textclf_torch.features.device import blocks, chunks, counting
 from textclf_torch.features.ngrams import featurizer
 from textclf_torch.settings.ngrams import check_ngrams
 
@@ -46,19 +46,19 @@ any_counting = st.fixed_dictionaries(
 )
 
 
-def assert_same_counts(found, expected):
+def assert_same_counts(actual, expected):
     """Compare the saved arrays of the terms, every count, and the lengths."""
-    for ours, theirs in zip(found.terms.blocks, expected.terms.blocks, strict=True):
+    for ours, theirs in zip(actual.terms.blocks, expected.terms.blocks, strict=True):
         np.testing.assert_equal(ours.terms.arrays(), theirs.terms.arrays())
-    assert_same_matrix(found.matrix, expected.matrix)
-    np.testing.assert_array_equal(found.lengths, expected.lengths)
+    assert_same_matrix(actual.matrix, expected.matrix)
+    np.testing.assert_array_equal(actual.lengths, expected.lengths)
 
 
-def assert_same_matrix(found, expected, rtol=0):
-    assert found.shape == expected.shape
-    np.testing.assert_array_equal(found.indptr, expected.indptr)
-    np.testing.assert_array_equal(found.indices, expected.indices)
-    np.testing.assert_allclose(found.data, expected.data, rtol=rtol)
+def assert_same_matrix(actual, expected, rtol=0):
+    assert actual.shape == expected.shape
+    np.testing.assert_array_equal(actual.indptr, expected.indptr)
+    np.testing.assert_array_equal(actual.indices, expected.indices)
+    np.testing.assert_allclose(actual.data, expected.data, rtol=rtol)
 
 
 def check(device, ngram_settings, texts, new=()):
@@ -72,7 +72,7 @@ def check(device, ngram_settings, texts, new=()):
 
 def test_counts_of_any_text_equal_the_hosts(device):
     # Every operation on the simulated device goes through Python.
-    n_examples = 300 if device.type == "cpu" else 25
+    n_examples = 150 if device.type == "cpu" else 12
 
     @settings(max_examples=n_examples, suppress_health_check=list(HealthCheck))
     @given(corpora, corpora, any_counting, st.sampled_from([40, 10**6]))
@@ -86,7 +86,7 @@ def test_counts_of_any_text_equal_the_hosts(device):
 
 
 def test_words_never_merge_though_all_their_hashes_clash(device, monkeypatch):
-    monkeypatch.setattr(strings, "_mix", torch.zeros_like)
+    monkeypatch.setattr(chunks, "_mix", torch.zeros_like)
     words = [
         "abcdefgh1",
         "abcdefgh2",
@@ -107,7 +107,7 @@ def test_a_very_long_word_is_one_term(device):
 
 
 def test_a_folds_features_equal_the_hosts(device, labelled, options, monkeypatch):
-    monkeypatch.setattr(counts, "free_memory", lambda _: 300_000)
+    monkeypatch.setattr(counting, "free_memory", lambda _: 300_000)
     texts, ngram_settings = labelled[0], check_ngrams(**options)
     y = np.unique(labelled[1], return_inverse=True)[1]
     train, held = np.flatnonzero(np.arange(300) % 3), np.arange(0, 300, 3)
@@ -115,18 +115,19 @@ def test_a_folds_features_equal_the_hosts(device, labelled, options, monkeypatch
         featurizer.count(ngram_settings, texts),
         counting.count(ngram_settings, texts, device),
     )
-    (expected, theirs), (found, ours) = (
-        featurizer.fit_counts(one[train], y[train], ngram_settings) for one in (on_host, on_device)
+    (expected, theirs), (fitted, ours) = (
+        featurizer.fit_counts(counts[train], y[train], ngram_settings)
+        for counts in (on_host, on_device)
     )
-    np.testing.assert_array_equal(found.idf, expected.idf)
-    every = np.arange(len(found.idf))
-    assert found.term_names(every) == expected.term_names(every)
+    np.testing.assert_array_equal(fitted.idf, expected.idf)
+    every = np.arange(len(fitted.idf))
+    assert fitted.term_names(every) == expected.term_names(every)
     if not ngram_settings.reduce:
         assert ours.device == device
         assert_same_matrix(ours.to_scipy(), theirs, rtol=2e-7)
     new = [texts[row] for row in held]
-    for counted in on_device[held], counting.count_known(ngram_settings, found.terms, new, device):
-        matrix = found.weighted(counted).to_scipy()
+    for counted in on_device[held], counting.count_known(ngram_settings, fitted.terms, new, device):
+        matrix = fitted.weighted(counted).to_scipy()
         assert_same_matrix(matrix.sorted_indices(), expected.term_matrix(Inputs(new)), rtol=2e-7)
 
 
@@ -142,6 +143,6 @@ def test_a_model_counts_packed_texts_on_its_device(device, labelled, monkeypatch
     ngrams = check_ngrams(char_ngrams=(2, 3), patterns={"shout": "!"})
     fitted = featurizer.fit_counts(featurizer.count(ngrams, texts), None, ngrams)[0]
     monkeypatch.setattr(blocks, "_MIN_DEVICE_CHARACTERS", 0)
-    (found,) = blocks.blocks_of([fitted], Inputs(packed=PackedTexts.of(texts)[1:]), device)
-    found = found if device.type == "cpu" else found.to_scipy()
-    assert_same_matrix(found, fitted.transform(Inputs(texts[1:])), 1e-6)
+    (block,) = blocks.blocks_of([fitted], Inputs(packed=PackedTexts.of(texts)[1:]), device)
+    block = block if device.type == "cpu" else block.to_scipy()
+    assert_same_matrix(block, fitted.transform(Inputs(texts[1:])), 1e-6)

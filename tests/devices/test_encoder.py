@@ -9,7 +9,7 @@ import torch
 from textclf_torch import TextClassifier
 from textclf_torch.errors import OutOfMemoryError
 from textclf_torch.features.encoder import encoding, network
-from textclf_torch.features.encoder.cache import VectorCache
+from textclf_torch.features.encoder.encoding import VectorCache
 from textclf_torch.features.encoder.windows import WindowTokenizer
 from textclf_torch.settings.fit import TextSettings
 from textclf_torch.training.few_labels import learner, neighbours
@@ -68,7 +68,7 @@ def test_names_and_unlabelled_texts_teach_as_on_the_cpu(
     monkeypatch.setattr(neighbours, "_LEAF_ROWS", 30)
     monkeypatch.setattr(learner, "_ROUNDS", 1)
     rows, labels = corpus(60, lean=0.9, seed=1)
-    chosen = np.argsort([labels[:row].count(one) for row, one in enumerate(labels)])[:n_rows]
+    chosen = np.argsort([labels[:row].count(label) for row, label in enumerate(labels)])[:n_rows]
     settings = {"encoder": folder, "encoder_precision": "float32", "encoder_distill": distil}
     settings |= {"optimizer": "cg", "tolerance": 1e-3, "out_of_scope": "travel" if distil else None}
     cpu, other = (
@@ -99,7 +99,7 @@ def test_batches_shrink_to_fit_the_free_memory(device, folder, texts, monkeypatc
     vectors(folder, texts, "cuda")
     assert max(sizes) <= 44
     room[0] = 1
-    with pytest.raises(OutOfMemoryError, match="GPU memory while encoding 40 texts"):
+    with pytest.raises(OutOfMemoryError, match=r"GPU.*40 texts"):
         TextClassifier(encoder=folder, device="cuda").fit(texts, [0, 1] * 20)
 
 
@@ -116,7 +116,7 @@ def test_tokenizing_and_storing_go_on_while_the_network_runs(device, folder, tex
         calls.append(windows)
         if len(calls) == 2:
             running.set()
-            assert all(one.acquire(timeout=60) for one in [*[tokenized] * 3, written])
+            assert all(signal.acquire(timeout=60) for signal in [*[tokenized] * 3, written])
         return run(self, windows)
 
     monkeypatch.setattr(encoding, "_GPU_CHUNK", 1000)

@@ -12,7 +12,7 @@ from sklearn.metrics import mutual_info_score
 from sklearn.preprocessing import normalize
 
 from textclf_torch import TextVectorizer
-from textclf_torch.features.selection import relevance
+from textclf_torch.features.reduction import relevance
 
 
 def assert_same(ours, theirs, texts):

@@ -16,6 +16,10 @@ COLUMNS = {"numeric": ["age"], "categorical": ["channel"]}
 OVERRIDES = "data.text=body", "data.numeric=[age]", "data.categorical=channel"
 
 
+def assert_names(message, *facts):
+    assert [fact for fact in facts if fact.lower() not in message.lower()] == [], message
+
+
 @pytest.fixture(scope="module")
 def table():
     """The label depends on the age and the channel, and not on the text."""
@@ -41,10 +45,10 @@ def trained(train, table, tmp_path_factory):
 def test_features_equal_sklearns_scaler_and_encoder(table):
     full = table.dropna()
     inputs = Inputs(list(full.body), columns=full.to_dict("list"))
-    found = ColumnFeaturizer.fit(inputs, **COLUMNS).transform(inputs).toarray() * 2**0.5
-    np.testing.assert_allclose(found[:, :1], StandardScaler().fit_transform(full[["age"]]), 1e-5)
+    actual = ColumnFeaturizer.fit(inputs, **COLUMNS).transform(inputs).toarray() * 2**0.5
+    np.testing.assert_allclose(actual[:, :1], StandardScaler().fit_transform(full[["age"]]), 1e-5)
     expected = OneHotEncoder(sparse_output=False).fit_transform(full[["channel"]])
-    np.testing.assert_allclose(found[:, 2:], expected, 1e-6)
+    np.testing.assert_allclose(actual[:, 2:], expected, 1e-6)
 
 
 @pytest.mark.parametrize("name", ["logistic", "ovr", "svm", "auto"])
@@ -70,9 +74,9 @@ def test_empty_cells_unseen_categories_and_outliers_give_finite_scores(model):
 def test_columns_are_found_by_name_in_any_order_and_type(model, table):
     other = table.convert_dtypes()[["channel", "label", "age", "body"]].rename(columns=str.upper)
     np.testing.assert_array_equal(model.predict_proba(other), model.predict_proba(table))
-    with pytest.raises(InputError, match='no column "age"'):
+    with pytest.raises(InputError, match='"age"'):
         model.predict(table.drop(columns="age"))
-    with pytest.raises(InputError, match='needs the column "age"'):
+    with pytest.raises(InputError, match='"age"'):
         model.predict(["note 1"])
 
 
@@ -80,8 +84,8 @@ def test_each_fold_learns_its_own_scaling(table, monkeypatch):
     means, fit = [], ColumnFeaturizer.fit
 
     def recording_fit(*arguments, **options):
-        means.append((found := fit(*arguments, **options)).numeric["age"][0])
-        return found
+        means.append((fitted := fit(*arguments, **options)).numeric["age"][0])
+        return fitted
 
     monkeypatch.setattr(ColumnFeaturizer, "fit", recording_fit)
     cross_validate(TextClassifier(text="body", **COLUMNS), table, table.label, 3)
@@ -90,9 +94,11 @@ def test_each_fold_learns_its_own_scaling(table, monkeypatch):
 
 def test_an_explanation_names_the_columns_and_adds_up(model, table):
     row = {"body": "note 1", "age": 70, "channel": "chat"}
-    found = model.explain(row, "write")
-    assert {"[age = 70]", "[channel = chat]", "note"} <= dict(found.terms).keys()
-    assert found.score == pytest.approx(model.decision_function(pd.DataFrame([row]))[0], abs=1e-4)
+    explanation = model.explain(row, "write")
+    assert {"[age = 70]", "[channel = chat]", "note"} <= dict(explanation.terms).keys()
+    assert explanation.score == pytest.approx(
+        model.decision_function(pd.DataFrame([row]))[0], abs=1e-4
+    )
     assert {"[age]", "[channel = phone]"} <= dict(model.top_terms(3)["call"]).keys()
 
 
@@ -103,11 +109,11 @@ def test_the_commands_find_the_saved_columns_in_every_format(run, trained, model
         rows.to_json(path, orient="records", lines=True)
     else:
         getattr(rows, f"to_{suffix.replace('xlsx', 'excel')}")(path, index=False)
-    found = run("predict", f"model={trained.folder}", f"input={path}").rows
+    predicted = run("predict", f"model={trained.folder}", f"input={path}").rows
     expected = model.predict_proba(table).max(1)
-    np.testing.assert_allclose([float(row["confidence"]) for row in found], expected, atol=1e-4)
+    np.testing.assert_allclose([float(row["confidence"]) for row in predicted], expected, atol=1e-4)
     kept = run("predict", f"model={trained.folder}", f"input={path}", "keep_columns=true").rows
-    assert [row["confidence"] for row in kept] == [row["confidence"] for row in found]
+    assert [row["confidence"] for row in kept] == [row["confidence"] for row in predicted]
     assert [row["channel"] for row in kept] == list(table.channel.fillna(""))
     for streaming in "true", "false":
         request = f"model={trained.folder}", f"data.test={path}", f"data.streaming={streaming}"
@@ -115,15 +121,15 @@ def test_the_commands_find_the_saved_columns_in_every_format(run, trained, model
 
 
 def test_a_model_of_the_command_takes_a_dataframe(trained, model, table):
-    found = load(trained.folder).predict_proba(table)
-    np.testing.assert_allclose(found, model.predict_proba(table), atol=1e-4)
+    actual = load(trained.folder).predict_proba(table)
+    np.testing.assert_allclose(actual, model.predict_proba(table), atol=1e-4)
 
 
 def test_explain_takes_the_rows_columns(run, trained):
     request = f"model={trained.folder}", "text=note 1"
-    found = json.loads(run("explain", *request, "columns={age:70,channel:}", "json=true").out)
-    assert {"[age = 70]", "[channel is empty]"} <= dict(found["explanations"][0]["terms"]).keys()
-    assert "columns='{age:VALUE,channel:VALUE}'" in run("explain", *request, status=1).err
+    output = json.loads(run("explain", *request, "columns={age:70,channel:}", "json=true").out)
+    assert {"[age = 70]", "[channel is empty]"} <= dict(output["explanations"][0]["terms"]).keys()
+    assert_names(run("explain", *request, status=1).err, "columns=", "age", "channel")
 
 
 @pytest.mark.parametrize("cell", ["thirty", "1,5,2", "12 kg", "inf", "1_000", "1e999"])
@@ -131,24 +137,25 @@ def test_a_cell_that_is_no_number_is_refused_with_its_row_and_column(train, tabl
     rows = table.astype({"age": object})
     rows.loc[6, "age"], rows.loc[2, "label"] = cell, None
     rows.to_csv("bad.csv", index=False)
-    words = f'Row 7 of the data has "{cell}" in the column "age"'
-    assert f"bad.csv: {words}" in train("data.train=bad.csv", *OVERRIDES, status=1).err
-    with pytest.raises(InputError, match=words):
+    facts = "row 7", f'"{cell}"', '"age"'
+    assert_names(train("data.train=bad.csv", *OVERRIDES, status=1).err, "bad.csv", *facts)
+    with pytest.raises(InputError) as refusal:
         model.predict(rows)
+    assert_names(str(refusal.value), *facts)
 
 
 @pytest.mark.parametrize(
-    ("overrides", "words"),
+    ("overrides", "facts"),
     [
-        ("data.numeric=age model=nbsvm", "model=nbsvm counts terms, and cannot take data.numeric"),
-        ("data.categorical=[a] data.streaming=true", "data.categorical=[a] needs all rows"),
-        ("data.numeric=a data.categorical=a", 'name "a" twice'),
-        ("data.categorical=Label", "would give the answer away"),
+        ("data.numeric=age model=nbsvm", ["model=nbsvm", "data.numeric"]),
+        ("data.categorical=[a] data.streaming=true", ["data.categorical", "stream"]),
+        ("data.numeric=a data.categorical=a", ['"a"', "data.numeric", "data.categorical"]),
+        ("data.categorical=Label", ['"Label"']),
     ],
 )
-def test_what_cannot_work_is_refused_before_reading(train, overrides, words):
+def test_what_cannot_work_is_refused_before_reading(train, overrides, facts):
     Path("empty.csv").touch()
-    assert words in train("data.train=empty.csv", *overrides.split(), status=1).err
+    assert_names(train("data.train=empty.csv", *overrides.split(), status=1).err, *facts)
 
 
 def test_a_small_model_keeps_its_columns_whole(train, table):

@@ -20,7 +20,7 @@ from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.encoder import source
 from textclf_torch.features.encoder.encoding import Encoder
-from textclf_torch.features.encoder.recipe import read_recipe
+from textclf_torch.features.encoder.source import read_recipe
 from textclf_torch.model import storage
 from textclf_torch.settings.fit import TextSettings
 from textclf_torch.training.auto.design import DesignMatrix
@@ -65,7 +65,8 @@ def encoded(monkeypatch, tmp_path):
 def test_vectors_equal_those_of_sentence_transformers(pooling, tmp_path):
     layers = [modules.Transformer(str(encoder().folder))]
     layers += [modules.Pooling(384, pooling.replace("dense", "mean"))]
-    layers += [modules.Dense(384, 16)] * (pooling == "dense")
+    if pooling == "dense":
+        layers.append(modules.Dense(384, 16))
     peer = SentenceTransformer(modules=layers, prompts={"a": "topic: "}, default_prompt_name="a")
     peer.save(str(tmp_path / "own"), create_model_card=False)
     texts = [*TEXTS, "", "a much longer text " * 20]
@@ -74,7 +75,7 @@ def test_vectors_equal_those_of_sentence_transformers(pooling, tmp_path):
 
 
 def test_bfloat16_is_near_float32():
-    exact, rounded = (encoder(precision=one).vectors(TEXTS) for one in ("float32", "bfloat16"))
+    exact, rounded = (encoder(precision=name).vectors(TEXTS) for name in ("float32", "bfloat16"))
     assert (exact * rounded).sum(2).min() > 0.999 and not np.array_equal(exact, rounded)
 
 
@@ -93,7 +94,7 @@ def test_a_long_text_is_read_in_windows_up_to_the_limit():
     texts = ["the " * 300 + ending * 100 for ending in ("money ", "truck ")]
     first, second = encoder().vectors(texts)
     assert first[0] @ second[0] < 0.99
-    with pytest.warns(DataWarning, match="first 300 tokens of 2 of 3 texts"):
+    with pytest.warns(DataWarning, match=r"300 tokens.*2 of 3.*`encoder_max_tokens`"):
         first, second, _ = encoder(max_tokens=300).vectors([*texts, "short"])
     np.testing.assert_allclose(first, second, atol=1e-6)
 
@@ -109,27 +110,29 @@ def test_each_distinct_text_is_encoded_once_for_each_setting(encoded):
 
 @pytest.mark.parametrize("text", ["Unexpectedly, my parcel is late", "late " * 300, *ODD], ids=len)
 def test_an_explanation_adds_up_to_the_score(model, text):
-    found = model.explain(text, "delivery")
-    assert found.score == pytest.approx(model.decision_function([text])[0], abs=1e-4)
-    rest = dict(found.terms)["[encoder]"]
-    on_words = sum(share for *_, share in found.spans)
-    assert found.bias + on_words + rest == pytest.approx(found.score, abs=1e-4)
+    explanation = model.explain(text, "delivery")
+    assert explanation.score == pytest.approx(model.decision_function([text])[0], abs=1e-4)
+    rest = dict(explanation.terms)["[encoder]"]
+    on_words = sum(share for *_, share in explanation.spans)
+    assert explanation.bias + on_words + rest == pytest.approx(explanation.score, abs=1e-4)
 
 
 def test_most_of_the_encoders_score_is_attributed_to_words(model):
-    found = model.explain(text := "unexpected shipment", "delivery")
-    (word, share), rest = found.terms[0], dict(found.terms)["[encoder]"]
+    explanation = model.explain(text := "unexpected shipment", "delivery")
+    (word, share), rest = explanation.terms[0], dict(explanation.terms)["[encoder]"]
     assert word == "shipment" and share > abs(rest)
-    assert [text[start:end] for start, end, _ in found.spans] == text.split()
+    assert [text[start:end] for start, end, _ in explanation.spans] == text.split()
     parts, _ = encoder().network().token_parts(text, 100)
     np.testing.assert_allclose(parts.sum(0), encoder().vectors([text])[0], atol=1e-5)
 
 
 def test_cls_pooling_is_explained_as_one_term():
     model = TextClassifier(encoder=NAME, encoder_pooling="cls").fit(TEXTS, LABELS)
-    found = model.explain("unexpected shipment", "delivery")
-    assert [term for term, _ in found.terms] == ["[encoder]"]
-    assert found.score == pytest.approx(model.decision_function(["unexpected shipment"])[0], 1e-4)
+    explanation = model.explain("unexpected shipment", "delivery")
+    assert [term for term, _ in explanation.terms] == ["[encoder]"]
+    assert explanation.score == pytest.approx(
+        model.decision_function(["unexpected shipment"])[0], 1e-4
+    )
 
 
 def test_a_saved_model_pins_the_revision_and_is_a_plain_layer(model):
@@ -153,14 +156,14 @@ def test_a_model_with_its_own_copy_loads_offline_and_notices_damage(folder, tmp_
     )
     assert done.stdout.splitlines()[1].startswith(b"delivery,") and not done.stderr
     Path("saved/encoder/config.json").write_text("{}")
-    with pytest.raises(InputError, match="missing or damaged"):
+    with pytest.raises(InputError, match=r"saved.encoder.*damaged"):
         load("saved").predict(["a text that no cache has"])
 
 
 def test_a_changed_folder_is_refused(folder):
     TextClassifier(encoder=folder).fit(TEXTS, LABELS).save("saved")
     (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 8}')
-    with pytest.raises(InputError, match="has changed since"):
+    with pytest.raises(InputError, match=f"{folder.name}.*changed"):
         load("saved").predict(["another text that no cache has"])
 
 
@@ -172,9 +175,12 @@ def test_pickled_weights_are_never_loaded(folder):
 
 def test_an_encoders_own_code_is_never_run(folder):
     (folder / "own.py").write_text("open('ran', 'w')")
-    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}}
-    (folder / "config.json").write_text(json.dumps(own))
-    with pytest.raises(InputError, match="never run"):
+    config = {
+        "model_type": "own",
+        "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"},
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match=r"custom.*code"):
         encoder(folder).vectors(["a"])
     assert not Path("ran").exists()
 
@@ -202,36 +208,37 @@ def test_auto_has_a_member_on_the_last_layer_alone(sample):
 
 
 def test_a_multilabel_sweep_with_folds_encodes_once(train, sample, write_csv, encoded):
-    rows = [(text, label + "|question" * ("?" in text)) for text, label in sample[:60]]
+    rows = [(text, f"{label}|question" if "?" in text else label) for text, label in sample[:60]]
     data = f"data.train={write_csv('tags.csv', rows)}", "data.label_separator=|"
-    found = train(
+    sweep = train(
         "-m", *data, ENCODER, "encoder.precision=float32", "model=logistic,svm", "cv.folds=2"
     )
-    assert [row["status"] for row in found.table("summary.csv")] == ["ok", "ok"]
+    assert [row["status"] for row in sweep.table("summary.csv")] == ["ok", "ok"]
     assert sorted(encoded) == sorted({text for text, _ in rows})
-    assert encoder().pin.revision in found.read("0/config.yaml")
+    assert encoder().pin.revision in sweep.read("0/config.yaml")
 
 
 @pytest.mark.parametrize(
-    ("overrides", "words"),
+    ("overrides", "facts"),
     [
-        ("encoder=small model=naive_bayes", "counts terms, and cannot take encoder.model=small"),
-        ("encoder=small data.streaming=true", "encoder.model=small needs all rows"),
-        ("encoder.copy=true", "has no effect without encoder.model"),
-        ("encoder=large", "Choose among: base, multilingual, none, small"),
-        ("encoder.model=./no/such/folder", "is not a folder, or a model"),
+        ("encoder=small model=naive_bayes", ["naive_bayes", "encoder.model"]),
+        ("encoder=small data.streaming=true", ["encoder.model", "stream"]),
+        ("encoder.copy=true", ["encoder.copy", "encoder.model"]),
+        ("encoder=large", ["large", "base", "multilingual", "small"]),
+        ("encoder.model=./no/such/folder", ["./no/such/folder", "Hugging Face"]),
     ],
 )
-def test_what_cannot_work_is_refused_in_one_line(train, overrides, words):
+def test_what_cannot_work_is_refused_in_one_line(train, overrides, facts):
     error = train(*overrides.split(), status=1).err
-    assert words in error and error.count("\n") == 1
+    assert [fact for fact in facts if fact not in error] == [], error
+    assert error.count("\n") == 1
 
 
 def test_no_network_gives_one_line(train, monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     error = train("encoder=base", status=1).err
-    assert "Check the network" in error and error.count("\n") == 1
+    assert "network" in error and error.count("\n") == 1
 
 
 def test_a_missing_extra_gives_the_line_that_installs_it(train, monkeypatch):
@@ -250,5 +257,5 @@ def test_a_small_model_keeps_the_encoders_weights_whole(tmp_path):
     small = load(tmp_path)
     assert np.array_equal(small.model_.weights_by_block()[1], whole.model_.weights_by_block()[1])
     assert list(small.predict(TEXTS)) == LABELS
-    with pytest.raises(InputError, match=r"`max_megabytes` cannot shrink .* `encoder_copy`"):
+    with pytest.raises(InputError, match=r"(?=.*`max_megabytes)(?=.*`encoder_copy)"):
         TextClassifier(encoder=NAME, encoder_copy=True, max_megabytes=1).fit(TEXTS, LABELS)

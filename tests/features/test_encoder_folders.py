@@ -20,8 +20,7 @@ from sentence_transformers.sentence_transformer import modules
 from textclf_torch import TextClassifier, load
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder import network, source
-from textclf_torch.features.encoder.cache import VectorCache
-from textclf_torch.features.encoder.encoding import Encoder
+from textclf_torch.features.encoder.encoding import Encoder, VectorCache
 from textclf_torch.settings.fit import TextSettings
 from textclf_torch.training import featurizing
 
@@ -115,12 +114,12 @@ def test_a_model_of_images_and_texts_gives_its_text_tower(tiny):
 def test_a_folder_that_lacks_its_tokenizer_or_a_weight_is_refused(tiny):
     weights = load_file(file := tiny() / "model.safetensors")
     del weights["encoder.layer.1.output.dense.weight"]
-    save_file({key: one.clone() for key, one in weights.items()}, file)
-    with pytest.raises(InputError, match=r"lacks some weights: encoder\.layer\.1"):
+    save_file({key: weight.clone() for key, weight in weights.items()}, file)
+    with pytest.raises(InputError, match=r"encoder\.layer\.1\.output\.dense\.weight"):
         encoder(file.parent).vectors(TEXTS)
-    for one in [*tiny().glob("token*"), *file.parent.glob("vocab*")]:
-        one.unlink()
-    with pytest.raises(InputError, match="no tokenizer files"):
+    for tokenizer_file in [*tiny().glob("token*"), *file.parent.glob("vocab*")]:
+        tokenizer_file.unlink()
+    with pytest.raises(InputError, match=r"tiny.*tokenizer"):
         encoder(file.parent).vectors(TEXTS)
 
 
@@ -131,7 +130,21 @@ def test_new_weights_in_the_same_folder_give_new_vectors(tiny):
         old.vectors(["a text that is not cached"])
 
 
-def test_e5_keeps_its_prefix_in_a_folder_of_any_name(tiny):
+def test_a_saved_model_keeps_its_prefix_though_the_encoders_files_name_none(tiny, monkeypatch):
+    monkeypatch.setenv("TEXTCLF_CACHE_MEGABYTES", "0")
+    options = {"encoder": str(tiny()), "encoder_precision": "float32"}
+    model = TextClassifier(encoder_prefix="query: ", **options).fit(TEXTS, LABELS)
+    model.save("saved")
+    saved = load("saved").model_.encoder_block.encoder
+    np.testing.assert_array_equal(
+        saved.vectors(TEXTS), model.model_.encoder_block.encoder.vectors(TEXTS)
+    )
+    assert not np.allclose(
+        saved.vectors(TEXTS), encoder(options["encoder"]).vectors(TEXTS), atol=0.01
+    )
+
+
+def test_a_folder_gets_e5s_prefix_if_its_model_card_asks_for_it(tiny):
     assert encoder(tiny()).pin.prefix == ""
     (tiny() / "README.md").write_text('# E5-base-v2\nEach text starts with "query: ".')
     assert encoder(tiny()).pin.prefix == "query: "
@@ -141,19 +154,18 @@ def test_predict_can_be_told_where_an_encoder_moved(run, tiny, tmp_path, write_c
     monkeypatch.setenv("TEXTCLF_CACHE_MEGABYTES", "0")
     rows = write_csv("rows.csv", zip(TEXTS, LABELS, strict=True))
     run("train", f"data.train={rows}", f"encoder={tiny()}", folder="run")
-    moved, request = (
-        shutil.move(tmp_path / "tiny", tmp_path / "moved"),
-        ("model=run", f"input={rows}"),
-    )
+    moved = shutil.move(tmp_path / "tiny", tmp_path / "moved")
+    request = "model=run", f"input={rows}"
     assert "encoder.model=DIR" in run("predict", *request, status=1).err
     assert len(run("predict", *request, f"encoder.model={moved}").rows) == 4
-    assert "is not the folder" in run("predict", *request, f"encoder={tiny(seed=1)}", status=1).err
+    other = tiny(seed=1)
+    assert str(other) in run("predict", *request, f"encoder={other}", status=1).err
 
 
 @pytest.mark.parametrize(("allowed", "saved"), [(1e-9, "float32"), (1.0, "auto")])
 def test_bfloat16_is_kept_only_if_the_answers_stay_the_same(monkeypatch, tmp_path, allowed, saved):
     monkeypatch.setattr(
-        network, "resolve_precision", lambda one, _: one.replace("auto", "bfloat16")
+        network, "resolve_precision", lambda name, _: name.replace("auto", "bfloat16")
     )
     monkeypatch.setattr(featurizing, "_MAX_PROBABILITY_CHANGE", allowed)
     TextClassifier(encoder=NAME).fit(TEXTS, LABELS).save(tmp_path / "model")
@@ -162,7 +174,7 @@ def test_bfloat16_is_kept_only_if_the_answers_stay_the_same(monkeypatch, tmp_pat
 
 def test_reading_the_cache_does_not_wait_for_a_writer(tmp_path, monkeypatch):
     monkeypatch.setenv("TEXTCLF_CACHE", str(tmp_path))
-    monkeypatch.setattr("textclf_torch.features.encoder.cache._WAIT_SECONDS", 0)
+    monkeypatch.setattr("textclf_torch.features.encoder.encoding._WAIT_SECONDS", 0)
     (cache := VectorCache()).write({b"key": b"value"})
     with closing(sqlite3.connect(cache.file)) as writer:
         writer.execute("BEGIN IMMEDIATE")

@@ -45,7 +45,7 @@ def test_downloads_go_to_a_temporary_folder_if_the_usual_cannot_be_made(
 
 
 def test_a_path_in_a_missing_home_is_refused_and_other_tildes_are_names(no_home):
-    with pytest.raises(InputError, match=r"~/encoder.*no home folder"):
+    with pytest.raises(InputError, match=r"(?=.*~/encoder)(?=.*home)"):
         source.locate("~/encoder", None)
     assert expand_home("~draft.csv") == Path("~draft.csv")
 

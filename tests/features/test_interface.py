@@ -62,22 +62,22 @@ def test_wrong_texts_are_refused_with_the_cause(texts, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"ngrams": (1, 2)}, "no setting ngrams"),
+        ({"ngrams": (1, 2)}, r"\bngrams\b.*word_ngrams"),
         ({"word_ngrams": (2, 1)}, "shortest,longest"),
         ({"char_ngrams": 3}, "shortest,longest"),
         ({"word_ngrams": None}, "no features"),
         ({"min_df": 1.5}, "fraction"),
-        ({"min_df": 5, "max_df": 2}, "above"),
+        ({"min_df": 5, "max_df": 2}, "`min_df`.*`max_df`"),
         ({"max_features": 0}, "whole number"),
         ({"stop_words": "german"}, "english or a list"),
-        ({"stop_words": [False]}, "Quote those"),
+        ({"stop_words": [False]}, "Quote"),
         ({"token_pattern": "("}, "valid regular expression"),
-        ({"token_pattern": "(a)(b)"}, "one group"),
+        ({"token_pattern": "(a)(b)"}, "token_pattern.*group"),
         ({"patterns": ["!"]}, "mapping"),
-        ({"select_k": 5}, "without `select`"),
-        ({"vocabulary": ["a"], "n_buckets": 8}, "no vocabulary"),
-        ({"vocabulary": ["a"], "min_df": 2}, "no effect"),
-        ({"weighting": "counts", "idf": "textbook"}, "no effect"),
+        ({"select_k": 5}, "select_k.*`select`"),
+        ({"vocabulary": ["a"], "n_buckets": 8}, "`vocabulary`.*`n_buckets`"),
+        ({"vocabulary": ["a"], "min_df": 2}, "min_df.*vocabulary"),
+        ({"weighting": "counts", "idf": "textbook"}, "idf.*weighting"),
     ],
 )
 def test_wrong_settings_are_refused_with_the_cause(settings, message):
@@ -88,11 +88,11 @@ def test_wrong_settings_are_refused_with_the_cause(settings, message):
 @pytest.mark.parametrize(
     ("settings", "labels", "message"),
     [
-        ({"weighting": "bm25"}, None, "one of tfidf"),
+        ({"weighting": "bm25"}, None, "weighting.*tfidf"),
         ({"min_df": 3}, None, "empty vocabulary.*min_df"),
-        ({"select": "chi2"}, None, "needs labels"),
-        ({"select": "chi2"}, [0, 1, 0], "2 rows but 3 labels"),
-        ({"reduce": "pca", "n_components": 9}, None, "at most 1 components"),
+        ({"select": "chi2"}, None, "select.*labels"),
+        ({"select": "chi2"}, [0, 1, 0], r"(?=.*\b2\b)(?=.*3 labels)"),
+        ({"reduce": "pca", "n_components": 9}, None, r"\b1 components.*9.*`n_components`"),
         ({"vocabulary": ["Spam", "spam"]}, None, "twice"),
         ({"vocabulary": ["a"], "tokenizer": "sklearn"}, None, "0 tokens"),
     ],
@@ -154,20 +154,21 @@ def test_checking_settings_imports_nothing_heavy():
     assert run_python(code, PACKAGE.parent) == "[]"
 
 
-def test_counting_works_where_no_cache_can_be_written(tmp_path):
+def test_the_kernels_import_and_run_where_no_cache_can_be_written(tmp_path):
     # Files stand where the cache folders would go: unlike permissions, that stops root too.
     copy = tmp_path / "textclf_torch"
     shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__"))
     blocked = copy / "features" / "ngrams" / "__pycache__"
     blocked.touch()
     code = (
-        "from textclf_torch import TextVectorizer;"
-        "from textclf_torch.features.ngrams import count_matrix;"
-        "counts = TextVectorizer(n_buckets=8).count(['a b c']);"
-        "print(counts.matrix.sum(), count_matrix._count.stats.cache_path)"
+        "import numpy as np;"
+        "from textclf_torch.features.ngrams import count_matrix, featurizer;"
+        "values = np.array([3, 1, 2]);"
+        "count_matrix._insertion_sort(values);"
+        "print(values, count_matrix._insertion_sort.stats.cache_path)"
     )
     folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
-    assert run_python(code, tmp_path, **folders) == "5.0 None"
+    assert run_python(code, tmp_path, **folders) == "[1 2 3] None"
 
 
 @pytest.mark.parametrize("features", [{}, {"char_ngrams": (2, 4)}, {"n_buckets": 512}], ids=str)

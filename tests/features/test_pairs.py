@@ -63,5 +63,5 @@ def test_counts_without_a_block_equal_counting_without_it(texts):
 
 
 def test_pairs_cannot_be_hashed():
-    with pytest.raises(InputError, match="cannot be hashed"):
+    with pytest.raises(InputError, match=r"`word_pairs`.*`n_buckets`"):
         TextVectorizer(word_pairs=2, n_buckets=64).fit(["a b"])

@@ -31,7 +31,7 @@ def test_each_n_gram_of_each_text_gets_its_own_term_or_none(n_tokens, n_draws, l
 
     others, other_array = random_grams(rng, n_tokens + 1, 500, longest + 1)
     known = np.array([*range(n_tokens), -1], np.int32)
-    assert locate(other_array, known, *index).tolist() == [terms.get(one, -1) for one in others]
+    assert locate(other_array, known, *index).tolist() == [terms.get(other, -1) for other in others]
 
 
 def test_keys_that_overflow_the_last_bucket_are_found_in_the_first():
@@ -41,6 +41,6 @@ def test_keys_that_overflow_the_last_bucket_are_found_in_the_first():
         pairs = np.unique(rng.integers(1000, size=(12, 2), dtype=np.int32), axis=0)
         index = build_index(pairs, 1000)
         wrapped += index.terms[-1] != -1
-        found = locate(pairs, np.arange(1000, dtype=np.int32), *index)
-        assert found.tolist() == list(range(len(pairs)))
+        columns = locate(pairs, np.arange(1000, dtype=np.int32), *index)
+        assert columns.tolist() == list(range(len(pairs)))
     assert wrapped

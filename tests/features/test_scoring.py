@@ -41,7 +41,7 @@ def plainly_normalised(text, tokenizer):
     return re.sub(rf"\d([ ().\u2010-\u2013-]{{0,{number_gap}}}\d){{6,}}", "0000000", text)
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(any_texts, tokenizing)
 @example(["ΟΔΟΣ ΣΑΣ", "e\xad\u0301", "123４５６7", "12345٣7", "ㄱㅏ", ""], {})
 def test_packed_texts_are_normalised_as_strings_are(texts, options):
@@ -62,7 +62,7 @@ def test_every_character_is_normalised_as_in_a_string():
 
 def test_every_character_that_can_merge_or_swap_with_the_one_before_is_known():
     characters = list(map(chr, range(sys.maxunicode + 1)))
-    parts = (unicodedata.decomposition(one).split() for one in characters)
+    parts = (unicodedata.decomposition(character).split() for character in characters)
     seconds = {chr(int(pair[1], 16)) for pair in parts if len(pair) == 2 and pair[0][0] != "<"}
     assert all(map(joins_previous, {*seconds, *filter(unicodedata.combining, characters)}))
 

@@ -51,7 +51,9 @@ def test_missing_short_and_retyped_arrays_are_refused(labelled, options):
     description, arrays = TextVectorizer(**options).fit(*labelled).state()
     for name, array in arrays.items():
         others = {other: arrays[other] for other in arrays if other != name}
-        damaged = [{}, {name: array.astype(np.float16)}] + [{name: array[:-1]}] * (len(array) > 0)
+        damaged = [{}, {name: array.astype(np.float16)}]
+        if len(array):
+            damaged.append({name: array[:-1]})
         for replacement in damaged:
             with pytest.raises(InputError, match="damaged"):
                 TextVectorizer.from_state(description, others | replacement)

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from textclf_torch.errors import DataWarning
-from textclf_torch.features.encoder.cache import VectorCache
+from textclf_torch.features.encoder.encoding import VectorCache
 
 KILLED_WHILE_WRITING = """
 import os
-from textclf_torch.features.encoder.cache import VectorCache
+from textclf_torch.features.encoder.encoding import VectorCache
 
 class Entries(dict):
     def items(self):
@@ -64,5 +64,5 @@ def test_concurrent_writers_lose_nothing():
 def test_a_damaged_cache_is_ignored_with_a_warning():
     (cache := VectorCache()).file.parent.mkdir()
     cache.file.write_bytes(b"not a database" * 100)
-    with pytest.warns(DataWarning, match="vectors.sqlite is not used"):
+    with pytest.warns(DataWarning, match="vectors.sqlite.*TEXTCLF_CACHE"):
         assert cache.read([b"0"]) == {}

@@ -13,9 +13,9 @@ from numba.core.caching import _CacheLocator
 
 from textclf_torch._core.device import CPU
 from textclf_torch._kernels.intrinsics import row_tail
-from textclf_torch._kernels.memory import aligned_zeros
 from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch._kernels.threads import kernel
+from textclf_torch._kernels.torch_resources import aligned_zeros
 from textclf_torch.solvers.objective.penalty import Penalty
 from textclf_torch.solvers.optimizers import simd
 from textclf_torch.solvers.optimizers.lazy import apply_penalty
@@ -52,16 +52,16 @@ def test_scattered_gradient_and_norms_equal_scipy(n_labels):
 @pytest.mark.parametrize("rates", [[], [0.5, 2.0, 1.0, 0.5]])
 def test_the_compiled_catch_up_equals_a_plain_one(penalty, rates):
     table, terms = torch.randn(9, 20), np.array([7, 0, 3, 7])
-    found, expected, last_visit = table.clone(), table.clone(), np.linspace(0, 2, 9)
+    actual, expected, last_visit = table.clone(), table.clone(), np.linspace(0, 2, 9)
     for term, rate in zip(terms[:3], rates or [1] * 3, strict=False):
         pending = (2 - last_visit[term]) * rate
         shrunk = torch.nn.functional.softshrink(table[term], pending * penalty.l1)
         expected[term] = shrunk * np.exp(-pending * penalty.l2)
     rule = 2.0, penalty.l1, penalty.l2, row_tail(20)
-    apply_penalty(found.numpy(), terms, np.array(rates, np.float32), last_visit, *rule)
-    torch.testing.assert_close(found, expected)
+    apply_penalty(actual.numpy(), terms, np.array(rates, np.float32), last_visit, *rule)
+    torch.testing.assert_close(actual, expected)
     assert last_visit[terms].tolist() == [2] * 4
-    changed = (found != table).any(1).nonzero().ravel().tolist()
+    changed = (actual != table).any(1).nonzero().ravel().tolist()
     assert changed == ([] if penalty == Penalty() else [0, 3, 7])
 
 

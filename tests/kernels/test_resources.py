@@ -54,16 +54,16 @@ def test_a_fit_keeps_to_the_cores_that_it_is_allowed(problem, monkeypatch):
 
 def test_a_job_in_the_pool_can_call_map_threads_itself(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    found = threads.map_threads(lambda n: threads.map_threads(abs, [-n, n]), [1, 2, 3])
-    assert found == [[1, 1], [2, 2], [3, 3]]
+    results = threads.map_threads(lambda n: threads.map_threads(abs, [-n, n]), [1, 2, 3])
+    assert results == [[1, 1], [2, 2], [3, 3]]
 
 
 @pytest.mark.parametrize(
     ("place", "message"),
     [
-        ("features.ngrams.featurizer.count", "counting the terms of 30 texts.*`n_buckets`"),
-        ("solvers.sequential.build_optimizer", r"\d+ features x 3 labels.*`min_df=2`"),
-        ("features.ngrams.featurizer.NgramFeaturizer.score", "scoring 30 rows for 3 labels"),
+        ("features.ngrams.featurizer.count", "30 texts.*`n_buckets"),
+        ("solvers.sequential.build_optimizer", r"\d+ features.*3 labels.*`min_df"),
+        ("features.ngrams.featurizer.NgramFeaturizer.score", "30 rows.*3 labels"),
     ],
 )
 @pytest.mark.parametrize("allocate", [bytearray, torch.empty])

@@ -1,1 +1,4 @@
-"""Provides threads, vector instructions and sparse matrix products."""
+"""The fast low-level code that the package shares: threads, text buffers and sparse matrices.
+
+A "kernel" is a function that numba compiles to machine code. See `threads.kernel`.
+"""

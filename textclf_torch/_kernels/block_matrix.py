@@ -1,4 +1,4 @@
-"""Defines the matrix that the solvers take: sparse and dense blocks side by side on one device."""
+"""The feature matrix that the solvers take: sparse and dense blocks side by side on one device."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,18 +11,19 @@ import torch
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
-from textclf_torch._kernels.memory import zeros
 from textclf_torch._kernels.sparse import SparseRows
+from textclf_torch._kernels.torch_resources import zeros
 
 Block: TypeAlias = SparseRows | csr_matrix | np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class BlockMatrix:
-    """`dense` holds a range of columns that begins at `start`, and `sparse` holds all the others.
+    """A matrix X of shape (rows, columns), stored as one sparse part and one optional dense part.
 
-    `sparse` has the width of the whole matrix, and no entry in the dense columns. So a product is
-    one sparse and one dense multiplication, however many blocks there were.
+    `dense` holds the adjacent columns that begin at column `start`, such as an encoder's vectors.
+    `sparse` has the width of the whole matrix and holds all the other columns. So a product costs
+    one sparse and one dense multiplication, however many blocks of features were joined.
     """
 
     sparse: SparseRows
@@ -31,7 +32,10 @@ class BlockMatrix:
 
     @classmethod
     def of(cls, blocks: Sequence[Block], device: torch.device) -> "BlockMatrix":
-        """Join blocks from left to right on `device`. The dense blocks must be adjacent."""
+        """Join blocks of features from left to right on `device`.
+
+        NumPy arrays become the dense part, so they must be next to each other in `blocks`.
+        """
         edges = np.cumsum([0, *(block.shape[1] for block in blocks)]).tolist()
         n_rows, width = blocks[0].shape[0], edges[-1]
         sparse: list[SparseRows] = []
@@ -75,18 +79,24 @@ class BlockMatrix:
         return slice(self.start, self.start + (0 if self.dense is None else self.dense.shape[1]))
 
     def __matmul__(self, factor: Tensor) -> Tensor:
-        """Return X @ factor, (rows, k), for a factor of shape (columns, k). Has no gradient."""
+        """Return X @ factor, shape (rows, k), for a factor of shape (columns, k).
+
+        Autograd does not track this product. `sparse.product` is the differentiable version.
+        """
         result = self.sparse @ factor
         if self.dense is not None:
             result.addmm_(self.dense, factor.detach()[self.dense_columns])
         return result
 
     def add_transposed_product(self, total: Tensor, factor: Tensor) -> Tensor:
-        """Add X.T @ factor to a contiguous (columns, k) tensor, and return that."""
+        """Add X.T @ factor to `total` in place, and return `total`.
+
+        `factor` has shape (rows, k). `total` has shape (columns, k) and must be contiguous.
+        """
         return self._add_dense_part(self.sparse.add_transposed_product(total, factor), factor)
 
     def transposed_product(self, factor: Tensor) -> Tensor:
-        """Return X.T @ factor, (columns, k)."""
+        """Return X.T @ factor, shape (columns, k), for a factor of shape (rows, k)."""
         return self._add_dense_part(self.sparse.transposed_product(factor), factor)
 
     def _add_dense_part(self, total: Tensor, factor: Tensor) -> Tensor:
@@ -95,7 +105,10 @@ class BlockMatrix:
         return total
 
     def expect_many_gradients(self) -> None:
-        """Cache the sparse part's transpose, which makes X.T @ G as cheap as X @ W."""
+        """Build and cache the sparse part's transpose, for a solver that needs many gradients.
+
+        That doubles the sparse part's memory, and makes X.T @ G as fast as X @ W.
+        """
         _ = self.sparse.T
 
     def squared(self) -> "BlockMatrix":
@@ -104,13 +117,13 @@ class BlockMatrix:
 
     @cached_property
     def squared_norms(self) -> Tensor:
-        """|x_i|^2 per row, (rows, 1)."""
+        """The squared Euclidean norm of each row, shape (rows, 1)."""
         if self.dense is None:
             return self.sparse.squared_norms
         return self.dense.norm(dim=1, keepdim=True).square_().add_(self.sparse.squared_norms)
 
     def take(self, rows: np.ndarray, device_rows: Tensor) -> "BlockMatrix":
-        """Return the given rows. `device_rows` holds the same indices on the device."""
+        """Return the rows with these indices. `device_rows` is `rows` as a tensor on the device."""
         dense = None
         if self.dense is not None:
             dense = zeros(len(rows), self.dense.shape[1], device=self.device)
@@ -118,7 +131,10 @@ class BlockMatrix:
         return BlockMatrix(self.sparse.take(rows), dense, self.start)
 
     def batches(self, n_batches: int) -> Iterator[tuple[slice, "BlockMatrix"]]:
-        """Yield (row slice, matrix) for consecutive batches whose sizes differ by one at most."""
+        """Split the rows into consecutive batches of nearly equal size, and yield each batch.
+
+        Each item is the batch's slice of row indices and the matrix of those rows.
+        """
         edges = (np.arange(n_batches + 1) * len(self) // n_batches).tolist()
         for (start, stop), part in zip(pairwise(edges), self.sparse.batches(edges), strict=True):
             dense = None if self.dense is None else self.dense[start:stop]
@@ -136,11 +152,17 @@ class BlockMatrix:
         return BlockMatrix(sparse, self.dense.index_select(1, indices), first)
 
     def used_columns(self) -> Tensor:
-        """Return the column of every sparse entry, and then the dense columns."""
+        """Return the indices of the columns that hold a value, possibly with repeats.
+
+        The result has the column of every sparse entry, followed by all the dense columns.
+        """
         return self._with_dense_columns(self.sparse.columns)
 
     def compacted(self) -> tuple[Tensor, "BlockMatrix"]:
-        """Return the distinct columns in use, and a matrix of only those columns. CPU only."""
+        """Drop the empty columns. Return the kept columns' indices and the narrower matrix.
+
+        This works only on the CPU.
+        """
         used, sparse = self.sparse.compacted()
         if self.dense is None:
             return used, BlockMatrix(sparse)

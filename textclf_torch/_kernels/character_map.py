@@ -1,8 +1,9 @@
-"""Apply a normalising function to packed texts, with exactly the results that Python gives.
+"""Normalise many UTF-8 texts quickly, with exactly the results of a Python string function.
 
-Most characters have the same result wherever they stand. Python computes that once for each
-character, and a kernel copies it from a table. Only a text with a character that depends on its
-neighbours, such as a combining accent, becomes a Python string.
+Most characters normalise to the same result wherever they stand. Python computes that result once
+for each distinct character and stores it in a table, and a kernel rewrites the texts from the
+table. A few characters, such as combining accents, are "contextual": their result depends on their
+neighbours. A text that has one is decoded and passed to the Python function instead.
 """
 
 import unicodedata
@@ -13,52 +14,61 @@ import numpy as np
 from textclf_torch._kernels.packed_texts import PADDING, PackedTexts
 from textclf_torch._kernels.threads import kernel
 
-# An entry of the table is 0 for a character not yet seen, or else this, or else the bytes of its
-# result, shifted above a byte that holds their number plus 1.
+# The table has one int64 entry for each code point. An entry is 0 if the character has not been
+# seen yet, and `_CONTEXTUAL` if Python must handle its text. Otherwise its lowest byte is the
+# length of the UTF-8 result plus 1, and its higher bytes are the result.
 _CONTEXTUAL = -1
 _RETURN = ord("\r")
 
 
 class CharacterMap:
-    """`function` may apply a Unicode normal form, lower the case, and replace characters.
+    """A fast version, for `PackedTexts`, of a function that normalises one string.
 
-    `is_contextual` names any characters, besides the combining ones, whose result depends on their
-    neighbours. In ASCII, `function` may change only the case and carriage returns.
+    `function` may apply a Unicode normal form, lower the case and replace characters. Among ASCII
+    characters, it may change only capital letters and carriage returns. `is_contextual(character)`
+    must be true if the character's result depends on its neighbours, as a Greek capital sigma's
+    does. It need not report combining characters, which this class detects itself.
     """
 
     def __init__(
         self, function: Callable[[str], str], is_contextual: Callable[[str], bool]
     ) -> None:
-        self._function, self._is_contextual = function, is_contextual
+        self._function = function
+        self._is_contextual = is_contextual
         self._lowers = function("A") == "a"
-        # The system gives memory only to the pages that are used.
+        # The table is large but cheap, since the system allocates only the pages that are written.
         self._table = np.zeros(0x110000, np.int64)
 
     def __call__(self, texts: PackedTexts) -> PackedTexts:
-        """Return the results in a new, padded buffer."""
+        """Return the normalised texts in a new buffer, which ends with `PADDING` spare bytes."""
         source = texts.data.view()
-        source.flags.writeable = False  # Arrow's buffers are read-only, and one kernel serves all.
+        # Arrow's buffers are read-only. Marking every input so lets numba compile one version.
+        source.flags.writeable = False
         data = np.empty(texts.offsets[-1] - texts.offsets[0] + PADDING, np.uint8)
         while True:
-            offsets, left, unseen = _map(source, texts.offsets, self._table, self._lowers, data)
+            offsets, python_rows, unseen = _map(
+                source, texts.offsets, self._table, self._lowers, data
+            )
             if not len(unseen):
                 break
             for point in set(unseen.tolist()):
                 self._table[point] = self._entry(chr(point))
         data = data[: offsets[-1] + PADDING]
         data[-PADDING:] = 0
-        if not len(left):
+        if not len(python_rows):
             return PackedTexts(data, offsets)
-        strings = (text for row in left.tolist() for text in texts[row : row + 1])
+        # The kernel left the texts with contextual characters empty. Insert Python's results.
+        strings = (text for row in python_rows.tolist() for text in texts[row : row + 1])
         results = [self._function(text).encode("utf-8", "surrogatepass") for text in strings]
-        between = np.split(data, offsets[left])
+        between = np.split(data, offsets[python_rows])
         pieces = [piece for pair in zip(between, [*results, b""], strict=True) for piece in pair]
         added = np.zeros(len(offsets), np.int64)
-        added[left + 1] = list(map(len, results))
+        added[python_rows + 1] = list(map(len, results))
         joined = np.frombuffer(bytearray().join(pieces), np.uint8)  # type: ignore[arg-type]
         return PackedTexts(joined, offsets + added.cumsum())
 
     def _entry(self, character: str) -> int:
+        """Compute the table's entry for one character, in the layout described at `_CONTEXTUAL`."""
         result = self._function(character).encode("utf-8", "surrogatepass")
         # The kernel has no room for a result that is longer than its character.
         grows = len(result) > len(character.encode("utf-8", "surrogatepass"))
@@ -68,7 +78,7 @@ class CharacterMap:
 
 
 def joins_previous(character: str) -> bool:
-    """Tell whether a normal form might merge or swap a character with the one before it."""
+    """Tell whether normalisation might merge or reorder a character with the previous one."""
     first = unicodedata.normalize("NFKD", character)[0]
     is_mark = unicodedata.category(first)[0] == "M" and not "\ufe00" <= first <= "\ufe0f"
     # These are the vowels and final consonants of Korean syllables.
@@ -79,10 +89,15 @@ def joins_previous(character: str) -> bool:
 def _map(
     data: np.ndarray, offsets: np.ndarray, table: np.ndarray, lowers: bool, out: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the results' offsets, the rows left empty for Python, and some unseen code points."""
-    ends, left = np.empty(len(offsets), np.int64), np.empty(len(offsets), np.int64)
+    """Rewrite the UTF-8 texts in `data` into the byte buffer `out`, using the character table.
+
+    Returns three arrays: the offsets of the results in `out`; the indices of the texts that were
+    left empty because they have a contextual character; and code points that the table lacks. If
+    the last array is not empty, the caller must add those code points to the table and call again.
+    """
+    ends, python_rows = np.empty(len(offsets), np.int64), np.empty(len(offsets), np.int64)
     unseen = np.empty(1 << 14, np.int64)
-    ends[0] = at = n_left = n_unseen = 0
+    ends[0] = at = n_python_rows = n_unseen = 0
     shift = np.uint8(32 * lowers)
     for row in range(len(offsets) - 1):
         text, target, special = data[offsets[row] : offsets[row + 1]], out[at:], np.uint8(0)
@@ -109,12 +124,12 @@ def _map(
                     target[np.uint64(written)] = entry >> 8 * i
                     written += 1
             elif entry == _CONTEXTUAL:
-                left[n_left], written = row, 0
-                n_left += 1
+                python_rows[n_python_rows], written = row, 0
+                n_python_rows += 1
                 break
             elif n_unseen < len(unseen):
                 unseen[n_unseen] = point
                 n_unseen += 1
         at += written
         ends[row + 1] = at
-    return ends, left[:n_left], unseen[:n_unseen]
+    return ends, python_rows[:n_python_rows], unseen[:n_unseen]

@@ -1,4 +1,9 @@
-"""Defines machine instructions that numba does not expose. Only compiled kernels can call them."""
+"""Machine instructions that numba does not expose, such as prefetching and SIMD arithmetic.
+
+Only compiled kernels can call them. Each private function here is a numba "intrinsic": it receives
+the types of the arguments, and returns a signature and a function that emits LLVM code. Its
+docstring describes what the instruction does when a kernel calls it.
+"""
 
 from typing import Any
 
@@ -7,25 +12,27 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
-# Loops prefetch this many items ahead, which is about the work that one cache miss takes.
+# Loops prefetch the item this many iterations ahead. That many take about as long as a cache miss.
 AHEAD = 16
-# A loop that has no branch gets through its items sooner, so it must look further ahead.
+# A loop without branches runs faster, so it must prefetch further ahead.
 FAR_AHEAD = 64
 # The number of float32 values in a cache line.
 LANES = 16
 _FULL = (0,) * LANES
 
 Array = np.ndarray
+# A tuple whose length tells a kernel how a row ends. See `row_tail`.
 Tail = tuple[int, ...]
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, target: Any) -> Any:
+    """Emit a pointer of type `target` to `array.flat[position]`, the call's first two arguments."""
     start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     return builder.bitcast(builder.gep(start, [arguments[1]]), target.as_pointer())
 
 
 def _load(_context: Any, array: Any, _position: Any) -> Any:
-    """Read the eight bytes at any position as one little-endian int64."""
+    """`load(array, position)` reads the 8 bytes from `position` on as one little-endian int64."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature, arguments, ir.IntType(64))
@@ -35,7 +42,10 @@ def _load(_context: Any, array: Any, _position: Any) -> Any:
 
 
 def _prefetch(_context: Any, array: Any, _position: Any) -> Any:
-    """Start loading the item at a flat position into the cache. Any position is safe."""
+    """`prefetch(array, position)` asks the CPU to start loading `array.flat[position]` into cache.
+
+    It is only a hint, so a position outside the array is harmless.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature, arguments, ir.IntType(8))
@@ -49,7 +59,11 @@ def _prefetch(_context: Any, array: Any, _position: Any) -> Any:
 
 
 def _find_among_eight(_context: Any, array: Any, _position: Any, _value: Any) -> Any:
-    """Return the index of the first of `array[position:][:8]`, int64, to equal a value, or 8."""
+    """`find_among_eight(array, position, value)` searches 8 int64 items with one SIMD comparison.
+
+    It returns the index of the first item of `array[position : position + 8]` that equals `value`,
+    or 8 if none does.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(ir.IntType(64), 8)
@@ -62,6 +76,7 @@ def _find_among_eight(_context: Any, array: Any, _position: Any, _value: Any) ->
 
 
 def _repeated(builder: Any, vector: Any, value: Any) -> Any:
+    """Emit a SIMD vector of the type `vector` that has `value` in every lane."""
     index = ir.IntType(32)
     first = builder.insert_element(vector(None), value, index(0))
     return builder.shuffle_vector(first, first, ir.VectorType(index, vector.count)(None))
@@ -70,7 +85,10 @@ def _repeated(builder: Any, vector: Any, value: Any) -> Any:
 def _multiply_add(
     _typing: Any, out: Any, _at: Any, _factor: Any, source: Any, _origin: Any, lanes: Any
 ) -> tuple[Any, Any]:
-    """out.flat[at:][:n] += factor * source.flat[origin:][:n], as one vector of n = len(lanes)."""
+    """Add a multiple of n float32 values to n others, with one SIMD vector of n = len(lanes).
+
+    It computes `out.flat[at : at + n] += factor * source.flat[origin : origin + n]`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = ir.VectorType(ir.FloatType(), len(lanes))
@@ -94,13 +112,21 @@ prefetch: Any = intrinsic(_prefetch)
 
 
 def row_tail(width: int) -> Tail:
-    """Encode the length of a row's last vector as a tuple's length, which numba compiles in."""
+    """Return the `tail` argument that `add_row` needs for rows of `width` floats.
+
+    `add_row` handles a row as SIMD vectors of 16 floats, and the last vector may be shorter. The
+    result is a tuple as long as that last vector: a width of 20 gives 4 zeros. It is a tuple and
+    not a number because numba treats a tuple's length as a compile-time constant.
+    """
     return (0,) * ((width - 1) % LANES + 1)
 
 
 @njit(forceinline=True, _nrt=False)  # type: ignore[call-overload]
 def add_row(out: Array, to: int, factor: float, source: Array, origin: int, tail: Tail) -> None:
-    """out[to] += factor * source[origin], for contiguous float32 arrays. See `row_tail`."""
+    """Add `factor` times row `origin` of `source` to row `to` of `out`, with SIMD instructions.
+
+    Both arrays are contiguous float32 matrices of the same width, and `tail` is `row_tail(width)`.
+    """
     width = out.shape[1]
     whole = width - len(tail)
     for lane in range(0, whole, LANES):

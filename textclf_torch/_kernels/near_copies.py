@@ -1,12 +1,12 @@
 """Find the texts that are near-copies of each other, in time that is linear in their length.
 
 A text is first cleaned of what varies between copies: a leading "RT", links, @handles, digits and
-punctuation. If most of its words are codes such as "w17", those keep their digits. If cleaning
-leaves fewer than three words, the whole text is kept instead.
+punctuation. There are two exceptions. If most of a text's words are codes such as "w17", the words
+keep their digits. If cleaning would leave fewer than three words, the text is not cleaned.
 
-Two texts are near-copies if their sets of words and word bigrams then have a Jaccard similarity
-that reaches a limit. MinHash proposes the pairs to compare, so a pair that is right at the limit
-can be missed.
+Two cleaned texts are near-copies if the Jaccard similarity of their sets of words and word bigrams
+reaches a threshold. MinHash with banding (locality-sensitive hashing) proposes the pairs to
+compare, so a pair whose similarity is just at the threshold is occasionally missed.
 """
 
 import math
@@ -21,8 +21,11 @@ from textclf_torch._kernels.intrinsics import load
 from textclf_torch._kernels.packed_texts import PackedTexts, Texts
 from textclf_torch._kernels.threads import balanced_slices, kernel, map_threads, text_chunks
 
-# A pair right at the limit matches in a band one time in four, so 24 bands miss 1 pair in 1,000.
-_BANDS, _BAND_CHANCE, _MAX_HASHES = 24, 0.25, 16
+# A band is sized so that a pair just at the threshold matches in it with `_BAND_CHANCE`. With 24
+# bands, 1 such pair in 1,000 matches in none and is missed.
+_BANDS = 24
+_BAND_CHANCE = 0.25
+_MAX_HASHES = 16
 _FEWEST_WORDS = 3
 # The kinds of character. In scripts that have no spaces, each letter is a word of its own.
 _SPACE, _OTHER, _LETTER, _WHOLE_WORD = range(4)
@@ -37,10 +40,11 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class CleanedTexts(NamedTuple):
-    """Text i has the hashed words `words[bounds[i]:bounds[i + 1]]`.
+    """Texts that have been cleaned for comparison, with each word replaced by a 32-bit hash.
 
-    `keys` has a hash of each text's words in order, or 0 for a text with none. It is the same in
-    every process.
+    Text i has the words `words[bounds[i]:bounds[i + 1]]`. `keys[i]` is a hash of that whole
+    sequence, so texts that are equal after cleaning have equal keys. A text without words has the
+    key 0. The hashes are the same in every process.
     """
 
     words: np.ndarray
@@ -58,7 +62,11 @@ class CleanedTexts(NamedTuple):
         return cls(np.concatenate(words), np.append(0, ends), np.concatenate(keys))
 
     def group_keys(self, similarity: float) -> np.ndarray:
-        """Return a key for each text, which all texts in a chain of near-copies share."""
+        """Return a group key for each text, shape (n_texts,), so that near-copies have equal keys.
+
+        `similarity` is the Jaccard threshold. Grouping is transitive: if A is a near-copy of B, and
+        B of C, then all three share a key.
+        """
         _, firsts, which = np.unique(self.keys, return_index=True, return_inverse=True)
         starts, ends = self.bounds[firsts], self.bounds[firsts + 1]
         left, right = _candidate_pairs(self.words, starts, ends, similarity)
@@ -82,7 +90,10 @@ def _spelling_map() -> CharacterMap:
 
 @cache
 def _kinds(ascii_only: bool) -> np.ndarray:
-    """Return the kind of each code point. The table for ASCII alone is much quicker to make."""
+    """Return a table from code point to kind of character, such as `_SPACE` or `_LETTER`.
+
+    With `ascii_only`, the table covers only ASCII, and is much quicker to build.
+    """
     import regex
 
     kinds = np.full(0x80 if ascii_only else 0x110000, _OTHER, np.uint8)
@@ -102,13 +113,14 @@ def _kinds(ascii_only: bool) -> np.ndarray:
 
 @kernel
 def _mix(value: np.uint64) -> np.uint64:
+    """Scramble the bits of a 64-bit number, so that it can serve as a hash."""
     value = (value ^ (value >> np.uint64(32))) * _MULTIPLIER
     return (value ^ (value >> np.uint64(29))) * _MULTIPLIER
 
 
 @partial(kernel, forceinline=True, _nrt=False)
 def _noise_length(data: np.ndarray, start: int, end: int, in_word: bool) -> int:
-    """Return the bytes of the link or the @handle that starts here, or 0 if none does."""
+    """Return the length in bytes of the link or @handle at `data[start]`, or 0 if there is none."""
     first, at = load(data, start), start
     if first & 0xFF == ord("@"):
         at += 1
@@ -126,9 +138,10 @@ def _noise_length(data: np.ndarray, start: int, end: int, in_word: bool) -> int:
 def _add_words(
     data: np.ndarray, at: int, end: int, kinds: np.ndarray, way: int, words: np.ndarray
 ) -> tuple[int, int]:
-    """Hash the words of `data[at:end]` into `words`.
+    """Split the text `data[at:end]` into words, and write their hashes to the start of `words`.
 
-    Returns how many words there are, and how many of them a digit directly follows.
+    `way` is `_LETTERS_ONLY`, `_WITH_DIGITS` or `_UNCLEANED`. Returns the number of words, and how
+    many of them are directly followed by a digit, as in a code such as "w17".
     """
     count = n_codes = word = 0
     has_letter, cleans = False, way != _UNCLEANED
@@ -148,7 +161,7 @@ def _add_words(
             kind, size = np.int64(_OTHER), noise
         is_digit = (point >= 48) & (point <= 57)
         in_word = (kind == _LETTER) | (is_digit & (way == _WITH_DIGITS))
-        # To avoid a branch, every character stores the current word, and only its end keeps it.
+        # To avoid a branch, always store the word so far, and advance `count` only at its end.
         words[np.uint64(count)] = word
         count += has_letter & ~in_word
         n_codes += has_letter & is_digit
@@ -166,16 +179,19 @@ def _add_words(
 def _hash_words(
     data: np.ndarray, offsets: np.ndarray, kinds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Clean and hash packed texts. Return the `words`, `bounds` and `keys` of `CleanedTexts`."""
     words = np.empty(len(data), np.uint32)
     bounds, keys = np.zeros(len(offsets), np.int64), np.zeros(len(offsets) - 1, np.uint64)
     for text in range(len(keys)):
-        own, count, n_codes = words[bounds[text] :], 0, 0
+        hashes, count, n_codes = words[bounds[text] :], 0, 0
         for way in (_LETTERS_ONLY, _WITH_DIGITS, _UNCLEANED):
             if 2 * n_codes > count if way == _WITH_DIGITS else count < _FEWEST_WORDS:
-                count, n_codes = _add_words(data, offsets[text], offsets[text + 1], kinds, way, own)
+                count, n_codes = _add_words(
+                    data, offsets[text], offsets[text + 1], kinds, way, hashes
+                )
         key = np.uint64(0)
         for i in range(count):
-            key = (key ^ (key >> np.uint64(32)) ^ np.uint64(own[i])) * _MULTIPLIER
+            key = (key ^ (key >> np.uint64(32)) ^ np.uint64(hashes[i])) * _MULTIPLIER
         bounds[text + 1], keys[text] = bounds[text] + count, key
     return words[: bounds[-1]].copy(), bounds, keys
 
@@ -183,9 +199,14 @@ def _hash_words(
 def _candidate_pairs(
     words: np.ndarray, starts: np.ndarray, ends: np.ndarray, similarity: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return pairs of texts that have the same key in some band. A band adds two for each text."""
+    """Return the pairs of texts that are worth comparing exactly, as two arrays of text indices.
+
+    Text i is `words[starts[i]:ends[i]]`. Texts are candidates if their MinHash keys match in some
+    band. Each band adds at most two pairs for a text, so a large group of copies stays cheap.
+    """
     n_hashes = round(math.log(_BAND_CHANCE) / math.log(min(similarity, 0.99)))
-    n_hashes, texts = min(max(n_hashes, 1), _MAX_HASHES), np.arange(len(starts), dtype=np.uint64)
+    n_hashes = min(max(n_hashes, 1), _MAX_HASHES)
+    texts = np.arange(len(starts), dtype=np.uint64)
 
     def band_keys(part: slice) -> np.ndarray:
         return _band_keys(words, starts[part], ends[part], n_hashes)
@@ -207,7 +228,7 @@ def _candidate_pairs(
 
 @kernel
 def _terms(words: np.ndarray) -> np.ndarray:
-    """Return a number for each word of a text, and for each of its bigrams."""
+    """Return a 64-bit code for each word and each bigram of one text, from its words' hashes."""
     terms = np.empty(max(2 * len(words) - 1, 0), np.uint64)
     for i in range(len(words)):
         terms[i] = words[i]
@@ -220,12 +241,13 @@ def _terms(words: np.ndarray) -> np.ndarray:
 def _band_keys(
     words: np.ndarray, starts: np.ndarray, ends: np.ndarray, n_hashes: int
 ) -> np.ndarray:
-    """Return each text's key in each band, shape (bands, texts). A key mixes `n_hashes` minima.
+    """Return each text's MinHash key in each band, as uint32 of shape (bands, texts).
 
-    A round hashes every term into one of the bins, and a bin keeps the lowest hash of the first
-    round that reaches it. Rounds go on until no bin is empty. Two texts agree in a bin with a
-    probability that equals their Jaccard similarity, as in MinHash, but a long text needs only one
-    or two hashes for each term.
+    A text's signature has `n_hashes` bins for each band, and a band's key is a hash of its bins.
+    The signature is filled in rounds. A round hashes every word and bigram into one of the bins,
+    and a bin keeps the lowest hash of the first round that reaches it. Rounds go on until no bin is
+    empty. As in classic MinHash, two texts agree in a bin with a probability that equals their
+    Jaccard similarity, but a long text needs only one or two hashes for each term.
     """
     keys = np.zeros((_BANDS, len(starts)), np.uint32)
     bins, empty = np.empty(_BANDS * n_hashes, np.uint64), np.uint64(2**64 - 1)
@@ -251,7 +273,10 @@ def _band_keys(
 
 @kernel
 def _jaccard(first: np.ndarray, second: np.ndarray) -> float:
-    """Return the Jaccard similarity of two texts' sets of terms, from their hashed words."""
+    """Return the Jaccard similarity of two texts' sets of words and bigrams.
+
+    Each argument is the array of one text's word hashes.
+    """
     # This is a hash table of the terms. A term's mark has one bit for each text that has it.
     size = 4
     while size < 4 * (len(first) + len(second)):
@@ -271,6 +296,7 @@ def _jaccard(first: np.ndarray, second: np.ndarray) -> float:
 
 @kernel
 def _root(parents: np.ndarray, text: int) -> int:
+    """Return the root of a text's group in the union-find forest `parents`, shortening its path."""
     while parents[text] != text:
         parents[text] = parents[parents[text]]
         text = parents[text]
@@ -286,7 +312,11 @@ def _join_similar(
     right: np.ndarray,
     similarity: float,
 ) -> np.ndarray:
-    """Join the pairs that are similar enough, and return the first text of each text's group."""
+    """Group the texts by union-find, and return for each text the lowest index in its group.
+
+    The candidate pair (`left[i]`, `right[i]`) is joined if its Jaccard similarity is at least
+    `similarity`. Text i has the word hashes `words[starts[i]:ends[i]]`.
+    """
     parents = np.arange(len(starts))
     for pair in range(len(left)):
         a, b = left[pair], right[pair]

@@ -1,4 +1,4 @@
-"""Texts as one buffer of UTF-8, laid out as Arrow does, so that no row needs a Python string."""
+"""Many texts in one UTF-8 buffer, laid out as Arrow does, so that no Python strings are needed."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -6,12 +6,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-# Kernels read eight bytes at a time, so the buffers that they search end with this many spare ones.
+# Kernels read eight bytes at a time, so a buffer that they search ends with this many spare bytes.
 PADDING = 8
 
 
 class PackedTexts:
-    """Text i is `data[offsets[i]:offsets[i + 1]]`. It is valid UTF-8, but may hold surrogates."""
+    """A sequence of texts stored end to end: text i is the bytes `data[offsets[i]:offsets[i + 1]]`.
+
+    The bytes are valid UTF-8, except that they may encode lone surrogates, as a Python string can.
+    """
 
     def __init__(self, data: np.ndarray, offsets: np.ndarray) -> None:
         self.data = data
@@ -19,7 +22,7 @@ class PackedTexts:
 
     @classmethod
     def of(cls, texts: "Iterable[str] | PackedTexts") -> "PackedTexts":
-        """Pack strings into a new, padded buffer. Packed texts are returned as they are."""
+        """Copy strings into a new, padded buffer. Texts that are already packed are not copied."""
         if isinstance(texts, PackedTexts):
             return texts
         parts = [text.encode("utf-8", "surrogatepass") for text in texts]
@@ -28,7 +31,10 @@ class PackedTexts:
 
     @classmethod
     def from_arrow(cls, column: Any) -> "PackedTexts | None":
-        """View an array of text, in which a null is empty. Return None if it is not valid text."""
+        """Wrap the buffers of a PyArrow string array, reading each null as an empty text.
+
+        Returns None if the array has no rows, is not of a text type, or is not valid UTF-8.
+        """
         import pyarrow as pa
 
         if pa.types.is_dictionary(column.type):
@@ -44,9 +50,9 @@ class PackedTexts:
             column.validate(full=True)
         except pa.ArrowInvalid:
             return None
-        _, offsets, data = (
-            column := column.fill_null("") if column.null_count else column
-        ).buffers()
+        if column.null_count:
+            column = column.fill_null("")
+        _, offsets, data = column.buffers()
         width = np.int32 if column.type == pa.string() else np.int64
         edges = np.frombuffer(offsets, width, column.offset + len(column) + 1)[column.offset :]
         return cls(np.frombuffer(data or b"", np.uint8), edges.astype(np.int64))
@@ -68,7 +74,7 @@ Texts: TypeAlias = list[str] | PackedTexts
 
 
 def sizes_of(texts: Texts) -> np.ndarray:
-    """Return each text's size: the characters of a string, or the bytes of a packed text."""
+    """Return each text's length: in characters for a list of strings, in bytes for packed texts."""
     if isinstance(texts, PackedTexts):
         return np.diff(texts.offsets)
     return np.fromiter(map(len, texts), np.int64, len(texts))

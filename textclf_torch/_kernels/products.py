@@ -1,4 +1,8 @@
-"""Multiplies, slices and checks SciPy's CSR matrices, without importing torch."""
+"""Multiply, slice and check SciPy's CSR matrices with fast kernels, without importing PyTorch.
+
+Kernels take a CSR matrix X as three arrays: `offsets`, `columns` and `values`, which SciPy calls
+`indptr`, `indices` and `data`.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ from textclf_torch._kernels.threads import balanced_slices, kernel, map_threads
 
 # Below this many multiplications, loading a kernel costs more than it saves.
 _SMALL_PRODUCT = 2_000_000
-# Past this many floats of a row, the processor sees the pattern and fetches the rest itself.
+# Only this many floats of a row of weights are prefetched. The CPU then fetches the rest unasked.
 _PREFETCHED = 128
 
 
@@ -22,7 +26,11 @@ def multiply(matrix: scipy.sparse.csr_matrix, weights: Array) -> Array:
 
 
 def gather(offsets: Array, columns: Array, values: Array, weights: Array) -> Array:
-    """Return X @ weights from the arrays of a CSR matrix X, always with the compiled kernel."""
+    """Return X @ weights, shape (rows, k), for the CSR matrix X, using every core.
+
+    `weights` is contiguous float32 of shape (columns, k). Unlike `multiply`, this function uses the
+    compiled kernel even for a small matrix.
+    """
     out = np.zeros((len(offsets) - 1, weights.shape[1]), np.float32)
     tail = row_tail(weights.shape[1])
 
@@ -34,7 +42,7 @@ def gather(offsets: Array, columns: Array, values: Array, weights: Array) -> Arr
 
 
 def take_columns(matrix: scipy.sparse.csr_matrix, columns: Array) -> scipy.sparse.csr_matrix:
-    """Return matrix[:, columns] for distinct columns, several times as fast as SciPy does."""
+    """Return `matrix[:, columns]`, several times faster than SciPy. `columns` has no repeats."""
     places = np.full(matrix.shape[1], -1, matrix.indices.dtype)
     places[columns] = np.arange(len(columns))
     source = matrix.data, matrix.indices, matrix.indptr
@@ -47,6 +55,10 @@ def take_columns(matrix: scipy.sparse.csr_matrix, columns: Array) -> scipy.spars
 
 @kernel
 def _keep_columns(source: tuple[Array, ...], places: Array, out: tuple[Array, ...]) -> int:
+    """Copy a CSR matrix into `out`, moving column j to `places[j]`, or dropping it if that is -1.
+
+    `source` and `out` are each (values, columns, offsets). Returns the number of entries written.
+    """
     values, columns, offsets = source
     out_values, out_columns, out_offsets = out
     out_offsets[0] = count = 0
@@ -63,7 +75,11 @@ def _keep_columns(source: tuple[Array, ...], places: Array, out: tuple[Array, ..
 def gather_rows(
     offsets: Array, columns: Array, values: Array, weights: Array, out: Array, tail: Tail
 ) -> None:
-    """out += X @ weights."""
+    """Add X @ weights to `out` in place, for the CSR matrix X.
+
+    `weights` has shape (columns, k) and `out` has shape (rows, k). Both are contiguous float32.
+    `tail` is `row_tail(k)`.
+    """
     width, last = out.shape[1], np.uint64(len(columns) - 1)
     for row in range(len(out)):
         for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
@@ -76,7 +92,10 @@ def gather_rows(
 
 @kernel
 def has_repeats(offsets: Array, columns: Array, n_columns: int) -> bool:
-    """Tell whether a row has a column twice, with no sorting. Columns must be in range."""
+    """Tell whether any row of a CSR matrix lists the same column twice.
+
+    The columns need not be sorted, but each must be from 0 to `n_columns` - 1.
+    """
     last_row = np.full(n_columns, -1, np.int64)
     for row in range(len(offsets) - 1):
         for entry in range(offsets[row], offsets[row + 1]):

@@ -1,4 +1,8 @@
-"""Defines a CSR matrix on any device, with its two products: X @ W and X.T @ G."""
+"""A CSR matrix X on the CPU or a GPU, with the two products that training needs.
+
+X @ W gives the scores for the weights W. X.T @ G gives the gradient of the weights, where G is the
+gradient of the loss with respect to the scores.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,11 +18,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from textclf_torch._kernels.intrinsics import AHEAD, Array, Tail, add_row, prefetch, row_tail
-from textclf_torch._kernels.memory import zeros
 from textclf_torch._kernels.products import gather, take_columns
 from textclf_torch._kernels.threads import kernel
+from textclf_torch._kernels.torch_resources import zeros
 
 _NUMPY_INDEX = {torch.int32: np.int32, torch.int64: np.int64}
+# On a GPU, a long row is summed in pieces of at most this many entries.
 _LONGEST_BAG = 512
 # While the dense factor and the result hold at most this many floats, they fit the CPU's cache.
 # `embedding_bag` is then 2 to 4 times as fast as `gather`, which wakes threads and prefetches.
@@ -29,11 +34,14 @@ _PIECE = 1 << 20
 
 @dataclass(frozen=True, eq=False)
 class SparseRows:
-    """Row i holds `values[offsets[i]:offsets[i + 1]]` at those `columns`.
+    """A CSR matrix made of tensors. Row i has the entries from `offsets[i]` to `offsets[i + 1]`.
 
-    `host_offsets` is a copy of `offsets` on the CPU, so that slicing rows never waits for a GPU.
-    A GPU sums each row serially, and in a transpose a frequent term's row is very long. Such a
-    matrix has `long_rows` set, and its rows are summed in pieces.
+    Each entry has a column index in `columns` and a value in `values`. `host_offsets` is a NumPy
+    copy of `offsets`, so that slicing rows never waits for a GPU.
+
+    A GPU sums the entries of one row serially, which is slow for a very long row, such as a
+    frequent term's row in a transposed matrix. If `long_rows` is set, products sum each row in
+    pieces.
     """
 
     offsets: Tensor
@@ -45,7 +53,7 @@ class SparseRows:
 
     @classmethod
     def from_scipy(cls, matrix: sp.csr_matrix, device: torch.device | str) -> "SparseRows":
-        """Wrap a CSR matrix; on the CPU a float32 one is shared, not copied."""
+        """Convert a SciPy CSR matrix. On the CPU, a float32 matrix's arrays are not copied."""
         arrays = matrix.indptr, matrix.indices, matrix.data.astype(np.float32, copy=False)
         offsets, columns, values = (
             torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
@@ -70,7 +78,9 @@ class SparseRows:
         return len(self), self.n_columns
 
     def to(self, device: torch.device) -> "SparseRows":
-        offsets, columns, values = (p.to(device) for p in (self.offsets, self.columns, self.values))
+        offsets, columns, values = (
+            part.to(device) for part in (self.offsets, self.columns, self.values)
+        )
         return replace(self, offsets=offsets, columns=columns, values=values)
 
     def arrays(self) -> tuple[Array, Array, Array]:
@@ -82,7 +92,10 @@ class SparseRows:
         return sp.csr_matrix(arrays, shape=self.shape)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
-        """Return X @ dense, (rows, k), for dense of shape (columns, k). Has no gradient."""
+        """Return X @ dense, shape (rows, k), for `dense` of shape (columns, k).
+
+        Autograd does not track this product. The function `product` is the differentiable version.
+        """
         dense = dense.detach().contiguous()
         if not len(self.values):
             return dense.new_zeros(len(self), dense.shape[1])
@@ -101,7 +114,11 @@ class SparseRows:
 
     @cached_property
     def _pieces(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Cut long rows. Return the pieces' offsets, their indices, and each row's first piece."""
+        """The rows cut into pieces of at most `_LONGEST_BAG` entries, for summing in two passes.
+
+        The three tensors are the pieces' offsets into the entries, the indices 0 to n_pieces - 1,
+        and the rows' offsets into the pieces.
+        """
         steps = partial(torch.arange, dtype=self.offsets.dtype, device=self.device)
         cuts = torch.cat([self.offsets, steps(0, len(self.values), _LONGEST_BAG)]).sort().values
         return cuts, steps(len(cuts) - 1), torch.searchsorted(cuts, self.offsets).to(cuts.dtype)
@@ -115,7 +132,10 @@ class SparseRows:
             return torch.sparse_csr_tensor(*csr, device=self.device, check_invariants=False)
 
     def add_transposed_product(self, total: Tensor, dense: Tensor) -> Tensor:
-        """Add X.T @ dense to a contiguous (columns, k) tensor, and return that."""
+        """Add X.T @ dense to `total` in place, and return `total`.
+
+        `dense` has shape (rows, k). `total` has shape (columns, k) and must be contiguous.
+        """
         if "T" in self.__dict__ or self.device.type != "cpu":
             return total.add_(self.T @ dense)
         factor = dense.detach().contiguous().numpy()
@@ -123,7 +143,7 @@ class SparseRows:
         return total
 
     def transposed_product(self, dense: Tensor) -> Tensor:
-        """Return X.T @ dense, (columns, k)."""
+        """Return X.T @ dense, shape (columns, k), for `dense` of shape (rows, k)."""
         if "T" in self.__dict__ or self.device.type != "cpu":
             return self.T @ dense
         total = zeros(self.n_columns, dense.shape[1], device=self.device)
@@ -143,7 +163,7 @@ class SparseRows:
         return _from_sorted(columns, self._column_edges(), *parts, len(self))
 
     def entry_rows(self) -> Tensor:
-        """Return the row of each entry."""
+        """Return the row index of each stored entry, as in the COO format."""
         rows = torch.repeat_interleave(self.offsets.diff(), output_size=len(self.values))
         return rows.to(self.columns.dtype)
 
@@ -151,7 +171,10 @@ class SparseRows:
         return torch.arange(self.n_columns + 1, dtype=self.columns.dtype, device=self.device)
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> "SparseRows":
-        """Apply `function` to each value. On a GPU, the result reuses this matrix's transpose."""
+        """Return a copy of the matrix with the elementwise `function` applied to the values.
+
+        A cached transpose is mapped too, so that the copy need not sort its entries again.
+        """
         mapped = replace(self, values=function(self.values))
         if "T" in self.__dict__ or self.device.type != "cpu":
             mapped.__dict__["T"] = replace(self.T, values=function(self.T.values))
@@ -162,33 +185,34 @@ class SparseRows:
 
     @cached_property
     def squared_norms(self) -> Tensor:
-        """|x_i|^2 per row, (rows, 1)."""
+        """The squared Euclidean norm of each row, shape (rows, 1)."""
         if self.device.type == "cpu":
             return torch.from_numpy(_squared_norms(self.offsets.numpy(), self.values.numpy()))
         return replace(self, values=self.values.square()) @ self.values.new_ones(self.n_columns, 1)
 
     @cached_property
     def indptr(self) -> Array:
-        """`offsets` on the host."""
+        """The row offsets as a NumPy array in CPU memory."""
         return self.offsets.cpu().numpy() if self.host_offsets is None else self.host_offsets
 
     def slice(self, start: int, stop: int) -> "SparseRows":
-        """Return rows start to stop, sharing their values."""
+        """Return the rows from `start` up to `stop`, without copying their columns or values."""
         first, last = int(self.indptr[start]), int(self.indptr[stop])
         offsets = self.offsets[start : stop + 1] - first
         columns, values = self.columns[first:last], self.values[first:last]
         return SparseRows(offsets, columns, values, self.n_columns)
 
     def batches(self, edges: list[int]) -> Iterator["SparseRows"]:
-        """Yield the rows from each edge to the next."""
+        """Yield consecutive batches of rows. Batch i has the rows `edges[i]` to `edges[i + 1]`."""
         if self.device.type == "cpu":
             return (self.slice(start, stop) for start, stop in pairwise(edges))
         return self.batches_with_transposes(edges)
 
     def batches_with_transposes(self, edges: list[int]) -> Iterator["SparseRows"]:
-        """Yield batches on a GPU. One sort, by batch and then column, builds every transpose.
+        """Yield the batches of `batches`, each with its transpose already cached, for a GPU.
 
-        Each batch and its transpose are then views, so making them never waits for the GPU.
+        One sort of all entries, by batch and then by column, builds every batch's transpose. Each
+        batch and its transpose are then views, so making them never waits for the GPU.
         """
         starts = torch.from_numpy(np.array(edges)).to(self.device, self.columns.dtype)
         rows = self.entry_rows()
@@ -212,7 +236,7 @@ class SparseRows:
         return self.take_on_device(rows)
 
     def take_on_device(self, rows: Array) -> "SparseRows":
-        """Return the given rows, using only tensor operations."""
+        """Return the rows with these indices, without copying the matrix from its GPU."""
         lengths = np.diff(self.indptr)[rows]
         bounds = np.concatenate([[0], lengths.cumsum()]).astype(_NUMPY_INDEX[self.offsets.dtype])
         offsets = torch.from_numpy(bounds).to(self.device)
@@ -224,7 +248,10 @@ class SparseRows:
         return replace(self, offsets=offsets, columns=columns, values=values, host_offsets=bounds)
 
     def take_columns(self, columns: Array) -> "SparseRows":
-        """Return the given distinct columns. A cached transpose spares reading the others."""
+        """Return a matrix of only the given columns. No column may be listed twice.
+
+        If the transpose is cached, the columns are taken as its rows, which is much faster.
+        """
         if "T" in self.__dict__:
             transposed = self.T.take(columns)
             taken = replace(transposed.T, long_rows=False)
@@ -237,34 +264,47 @@ class SparseRows:
         return self.remap_columns(torch.from_numpy(places).to(self.device), len(columns))
 
     def remap_columns(self, places: Tensor, n_columns: int) -> "SparseRows":
-        """Move column j to `places[j]`, or drop it where that is -1."""
+        """Return a copy in which column j has moved to `places[j]`, or is dropped if that is -1."""
         columns = places.index_select(0, self.columns)
         kept = (columns >= 0).nonzero()[:, 0]
         offsets = torch.searchsorted(kept, self.offsets.long()).to(self.offsets.dtype)
         return SparseRows(offsets, columns[kept], self.values[kept], n_columns)
 
     def followed_by(self, other: "SparseRows") -> "SparseRows":
-        """Return a matrix whose row i has the entries of this row i, then those of `other`'s."""
+        """Merge two matrices of the same shape that use different columns, row by row.
+
+        Row i of the result has the entries of this matrix's row i, and then those of `other`'s.
+        """
         size = len(self.values) + len(other.values)
-        theirs = torch.arange(len(other.values), device=self.device)
-        theirs += self.offsets[1:][other.entry_rows()]
-        ours = torch.ones(size, dtype=torch.bool, device=self.device).index_fill_(0, theirs, False)
+        other_places = torch.arange(len(other.values), device=self.device)
+        other_places += self.offsets[1:][other.entry_rows()]
+        is_from_self = torch.ones(size, dtype=torch.bool, device=self.device).index_fill_(
+            0, other_places, False
+        )
         columns, values = (
-            old.new_empty(size).masked_scatter_(ours, old).index_copy_(0, theirs, added.to(old))
+            old.new_empty(size)
+            .masked_scatter_(is_from_self, old)
+            .index_copy_(0, other_places, added.to(old))
             for old, added in ((self.columns, other.columns), (self.values, other.values))
         )
         offsets = self.offsets + other.offsets.to(self.offsets)
         return SparseRows(offsets, columns, values, self.n_columns)
 
     def scale_columns(self, factors: Tensor) -> None:
-        """Multiply the columns in place. Call it before any product."""
+        """Multiply column j by `factors[j]`, in place.
+
+        Call this before any product, because it does not update a cached transpose or cached norms.
+        """
         # Working in pieces avoids a temporary as large as the whole matrix.
         pieces = zip(self.values.split(_PIECE), self.columns.split(_PIECE), strict=True)
         for values, columns in pieces:
             values *= factors.index_select(0, columns)
 
     def compacted(self) -> tuple[Tensor, "SparseRows"]:
-        """Return the distinct columns in use, and a matrix of only those columns. CPU only."""
+        """Drop the empty columns. Return the kept columns' indices and the narrower matrix.
+
+        The kept columns are in order of first appearance. This works only on the CPU.
+        """
         used, columns = map(torch.from_numpy, _renumber(self.columns.numpy(), self.n_columns))
         compact = replace(self, columns=columns.to(self.offsets.dtype), n_columns=len(used))
         return used.long(), compact
@@ -273,7 +313,10 @@ class SparseRows:
 def _from_sorted(
     rows: Tensor, edges: Tensor, columns: Tensor, values: Tensor, n_columns: int
 ) -> SparseRows:
-    """Build a matrix from entries sorted by `rows`. `edges` is 0, 1, ..., the number of rows."""
+    """Build a CSR matrix from entries (row, column, value) that are sorted by row.
+
+    `edges` must be `arange(n_rows + 1)`. The caller passes it in so that batches can share it.
+    """
     offsets = torch.searchsorted(rows, edges, out_int32=columns.dtype == torch.int32)
     return SparseRows(offsets, columns, values, n_columns, long_rows=n_columns > _LONGEST_BAG)
 
@@ -281,6 +324,10 @@ def _from_sorted(
 def _bag_sums(
     rows: Tensor, dense: Tensor, offsets: Tensor, weights: Tensor | None = None
 ) -> Tensor:
+    """Return the product of a CSR matrix and `dense`, computed by PyTorch's `embedding_bag`.
+
+    Row i of the result is the weighted sum of the rows `dense[rows[offsets[i]:offsets[i + 1]]]`.
+    """
     return F.embedding_bag(
         rows, dense, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
     )
@@ -290,7 +337,11 @@ def _bag_sums(
 def scatter_rows(
     offsets: Array, columns: Array, values: Array, dense: Array, out: Array, tail: Tail
 ) -> None:
-    """out += X.T @ dense, for a matrix that is used too rarely to be worth transposing."""
+    """Add X.T @ dense to `out` in place, without building the transpose of the CSR matrix X.
+
+    `dense` has shape (rows, k) and `out` has shape (columns, k). Both are contiguous float32.
+    `tail` is `row_tail(k)`. This suits a matrix that is multiplied only a few times.
+    """
     width, last = out.shape[1], np.uint64(len(columns) - 1)
     for row in range(len(dense)):
         for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
@@ -302,6 +353,7 @@ def scatter_rows(
 
 @partial(kernel, fastmath={"reassoc", "contract"})
 def _squared_norms(offsets: Array, values: Array) -> Array:
+    """Return the sum of squares of each row of a CSR matrix, as float32 of shape (rows, 1)."""
     norms = np.empty((len(offsets) - 1, 1), np.float32)
     for row in range(len(norms)):
         norm = np.float32(0)
@@ -313,7 +365,10 @@ def _squared_norms(offsets: Array, values: Array) -> Array:
 
 @kernel
 def _renumber(columns: Array, n_columns: int) -> tuple[Array, Array]:
-    """Return the distinct columns in order of appearance, and each entry's index among them."""
+    """Number the distinct values of `columns` from 0, in order of first appearance.
+
+    Returns the distinct values and each entry's new number: [7, 3, 7] gives [7, 3] and [0, 1, 0].
+    """
     # Clearing `places` would cost O(n_columns), so an item is valid only if `used` agrees with it.
     places = np.empty(n_columns, np.uint32)
     used, renumbered, count = np.empty_like(columns), np.empty_like(columns), 0
@@ -326,6 +381,8 @@ def _renumber(columns: Array, n_columns: int) -> tuple[Array, Array]:
 
 
 class HasProducts(Protocol):
+    """A matrix X that can compute X @ factor and X.T @ factor: `SparseRows` or `BlockMatrix`."""
+
     def __matmul__(self, factor: Tensor, /) -> Tensor: ...
 
     def transposed_product(self, factor: Tensor, /) -> Tensor: ...
@@ -343,5 +400,5 @@ class _Product(torch.autograd.Function):
 
 
 def product(rows: HasProducts, dense: Tensor) -> Tensor:
-    """Return X @ dense, differentiable in `dense`."""
+    """Return `rows @ dense` so that autograd can differentiate it with respect to `dense`."""
     return _Product.apply(rows, dense)

@@ -1,6 +1,7 @@
-"""Compiles kernels that release the GIL, and runs them on plain Python threads.
+"""Compile kernels with numba so that they release the GIL, and run them on Python threads.
 
-Numba's own thread pool is not used: it can clash with torch's OpenMP, and does not survive a fork.
+Numba's own thread pool is not used: it can clash with PyTorch's OpenMP, and does not survive a
+fork.
 """
 
 import os
@@ -25,13 +26,17 @@ from textclf_torch._kernels.packed_texts import Texts, sizes_of
 
 Result = TypeVar("Result")
 
-# A job's size in characters or non-zeros. Less is not worth a thread, and more overflows the cache.
+# The size of one thread's job, in characters or non-zeros. A smaller job is not worth the overhead
+# of a thread, and a larger one does not fit the CPU's cache.
 MIN_JOB_SIZE = 1 << 16
 MAX_JOB_SIZE = 1 << 20
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile on first call, and keep the machine code on disk where a folder is writable."""
+    """Decorate a function so that numba compiles it on its first call, and it runs without the GIL.
+
+    The machine code is cached on disk if a cache folder is writable. `options` go to `numba.njit`.
+    """
     try:
         compiled = numba.njit(function, nogil=True, cache=True, **options)
     except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
@@ -46,7 +51,10 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def _load_compiled(disk_cache: Any, signature: Any, context: Any) -> Any:
-    """Load cached machine code. Numba's own method first imports its compiler, in half a second."""
+    """Load a kernel's machine code from numba's disk cache, or return None if it is not there.
+
+    This replaces numba's own loader, which first spends half a second importing the compiler.
+    """
     rtsys.initialize(context)
     with suppress(OSError):
         return disk_cache._load_overload(signature, context)
@@ -54,7 +62,10 @@ def _load_compiled(disk_cache: Any, signature: Any, context: Any) -> Any:
 
 @cache
 def _imports_checksum(module: str) -> int:
-    """Return a checksum of a module's source, and of all that it imports from its package."""
+    """Return a checksum of a module's source and of every module of this package that it imports.
+
+    It is part of the key of cached kernels, so that editing an imported file recompiles them.
+    """
     source = Path(str(sys.modules[module].__file__)).read_bytes()
     package = module.partition(".")[0]
     checksum = zlib.crc32(source)
@@ -66,7 +77,10 @@ def _imports_checksum(module: str) -> int:
 
 
 def thread_count() -> int:
-    """Return OMP_NUM_THREADS if it is set, else the cores that affinity and CPU quota allow."""
+    """Return how many threads to use: OMP_NUM_THREADS if it is set, or else the usable cores.
+
+    The count of usable cores respects CPU affinity and a container's CPU quota.
+    """
     requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if requested.isdecimal() and int(requested) > 0:
         return int(requested)
@@ -75,6 +89,7 @@ def thread_count() -> int:
 
 @cache
 def _allowed_cores(_process: int) -> int:
+    """Count the usable cores. The process id is only a cache key, so a forked child counts anew."""
     from joblib import cpu_count
 
     return cpu_count()
@@ -90,12 +105,12 @@ def map_threads(function: Callable[..., Result], *columns: Sequence[Any]) -> lis
 
 
 def map_prefetched(function: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
-    """Yield `map(function, items)`. A thread computes each result while the last is in use."""
+    """Yield `function(item)` for each item, computing one result ahead on a background thread."""
     return map(function, items) if len(items) <= 1 else read_ahead(map(function, items))
 
 
 def read_ahead(items: Iterator[Result]) -> Generator[Result, None, None]:
-    """Yield the items. A thread fetches each while the last is in use."""
+    """Yield an iterator's items, fetching the next on a thread while the caller uses this one."""
     end: Any = object()
     fetch = partial(copy_context().run, lambda: next(items, end))
     with ThreadPoolExecutor(1) as thread:
@@ -107,7 +122,11 @@ def read_ahead(items: Iterator[Result]) -> Generator[Result, None, None]:
 
 @contextmanager
 def in_background(function: Callable[..., None]) -> Iterator[Callable[..., None]]:
-    """Yield a function that waits for its previous call, and starts `function` on a thread."""
+    """Yield a function that runs `function` on a background thread, one call at a time.
+
+    Each call first waits for the previous call to finish, and raises that call's error if it
+    failed. Leaving the `with` block waits for the last call.
+    """
     jobs: list[Future[None]] = []
 
     def finish() -> None:
@@ -125,19 +144,23 @@ def in_background(function: Callable[..., None]) -> Iterator[Callable[..., None]
 
 @cache
 def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
-    """Return threads that sleep between jobs. A forked child must start its own."""
+    """Return the shared thread pool. It is cached by process id, so a forked child gets its own."""
     return ThreadPoolExecutor(threads, __name__)
 
 
 def balanced_slices(sizes: np.ndarray, largest: int = MAX_JOB_SIZE) -> list[slice]:
-    """Cut rows of the given sizes into one or more slices of about equal work, for threads."""
+    """Split rows into consecutive slices of about equal work, to be shared among the threads.
+
+    `sizes` has each row's amount of work, such as its non-zeros. There is about one slice for each
+    thread, or more if a slice would total over `largest`. A small input gives a single slice.
+    """
     if (total := int(sizes.sum())) <= min(MIN_JOB_SIZE, largest):
         return [slice(0, len(sizes))]
     return slices_of_size(sizes, min(max(total // thread_count() + 1, MIN_JOB_SIZE), largest))
 
 
 def slices_of_size(sizes: np.ndarray, size: int) -> list[slice]:
-    """Cut rows of the given sizes into one or more slices that each total about `size`."""
+    """Split rows into one or more consecutive slices whose `sizes` each add up to about `size`."""
     ends = np.cumsum(sizes)
     cuts = sorted({0, *np.searchsorted(ends, np.arange(size, ends[-1:].sum(), size)).tolist()})
     return [slice(start, stop) for start, stop in pairwise([*cuts, len(sizes)])]

@@ -1,4 +1,4 @@
-"""A model's inputs, the check of its texts, and the protocol of a fitted block of features."""
+"""What all featurizers share: the `Inputs` that they read, and the `Featurizer` protocol."""
 
 from __future__ import annotations
 
@@ -20,13 +20,16 @@ Arrays = Mapping[str, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """The rows that a model is fitted on, or predicts for.
+    """The rows that a model is fitted on or predicts for, without their labels.
 
-    `prepared` maps a featurizer's `kind` to results that need no fit, such as raw counts, so that
-    folds can share them. Each value can be indexed by rows, and may stand in for the texts.
-    `names` are the column names of a feature matrix, if it has any. `columns` maps the name of
-    each of a table's other columns to its cells. `packed` stands in for `texts` where only n-grams
-    need them; see `Model.inputs`.
+    texts     each row's text.
+    prepared  work that is done once and shared by all folds, keyed by a featurizer's `kind`: raw
+              n-gram counts, an encoder's vectors, or a feature matrix that the user gave. Each
+              value can be indexed by rows. A featurizer uses it in place of the texts.
+    names     the column names of the user's feature matrix, if it has any.
+    columns   the cells of a table's numeric and categorical columns, by column name.
+    packed    the texts as one UTF-8 buffer. It replaces `texts` when only n-grams read them, to
+              avoid making Python strings. See `Model.inputs`.
     """
 
     texts: list[str] = field(default_factory=list)
@@ -36,11 +39,13 @@ class Inputs:
     packed: PackedTexts | None = None
 
     def __len__(self) -> int:
-        return len(self.any_texts) or next((part.shape[0] for part in self.prepared.values()), 0)
+        if n_texts := len(self.any_texts):
+            return n_texts
+        return next((part.shape[0] for part in self.prepared.values()), 0)
 
     @property
     def any_texts(self) -> Texts:
-        """The texts, whether they are packed or not."""
+        """The rows' texts in whichever form is present: `packed` if it is set, or else `texts`."""
         return self.texts if self.packed is None else self.packed
 
     def take(self, rows: np.ndarray) -> Inputs:
@@ -51,7 +56,7 @@ class Inputs:
         return replace(self, texts=texts, prepared=prepared, columns=columns, packed=None)
 
     def on_host(self) -> Inputs:
-        """Return the same rows, with any counts that are on a GPU copied to the host."""
+        """Return the same rows, with any n-gram counts that are on a GPU copied to CPU memory."""
         counts = self.prepared.get("ngrams")
         return self if counts is None else self.with_prepared("ngrams", counts.on_host())
 
@@ -60,7 +65,10 @@ class Inputs:
 
 
 def as_texts(texts: Any) -> list[str]:
-    """Return a list, array or Series as a list of str. A missing value is an empty text."""
+    """Convert a user's list, array or Series of texts to a list of strings, or raise InputError.
+
+    A missing value, such as None or NaN, becomes an empty string, and a number becomes its digits.
+    """
     items = texts if type(texts) is list else _as_list(texts)
     if set(map(type, items)) - {str}:
         items = [_as_text(item, row) for row, item in enumerate(items)]
@@ -75,7 +83,9 @@ def as_texts(texts: Any) -> list[str]:
 
 def _as_list(texts: Any) -> list[Any]:
     if isinstance(texts, str | bytes):
-        raise InputError("Expected a list of texts, but got a single string. Pass [text].")
+        raise InputError(
+            "Expected a list of texts, but got a single string. Wrap it in a list, as in [text]."
+        )
     if getattr(texts, "ndim", 1) != 1:
         raise InputError(
             f"Expected one text per row, but got a table of shape {texts.shape}. "
@@ -93,15 +103,17 @@ def _as_text(item: Any, row: int) -> str:
     if item is None or type(item).__name__ in ("NAType", "NaTType"):
         return ""
     if isinstance(item, str | Number):
-        return str(item) if item == item else ""
-    fix = "Decode it first." if isinstance(item, bytes) else "Pass one string per row."
+        is_nan = item != item
+        return "" if is_nan else str(item)
+    fix = "Decode it to a string first." if isinstance(item, bytes) else "Pass one string per row."
     raise InputError(f"The item at index {row} is of type {type(item).__name__}, not text. {fix}")
 
 
 class Contributions(NamedTuple):
-    """A block's contribution to one row's score. It equals `bias` plus the sum of `terms`.
+    """How one block of features adds to one row's score: `bias` plus the sum over `terms`.
 
-    `terms` are (name, contribution). `spans` locate them in the text: (start, end, contribution).
+    `terms` has a (name, contribution) pair for each feature in the row. `spans` has the same
+    contributions by position in the text, as (start, end, contribution), for highlighting.
     """
 
     terms: list[tuple[str, float]]
@@ -110,7 +122,11 @@ class Contributions(NamedTuple):
 
 
 class Featurizer(Protocol):
-    """A fitted block of columns. A model's weights are its blocks' weights, concatenated."""
+    """A fitted transformer that turns rows into one block of a model's feature columns.
+
+    A model puts its featurizers' blocks side by side, and its weights are in the same order. `kind`
+    names the featurizer in a saved model and in `Inputs.prepared`.
+    """
 
     kind: ClassVar[str]
 
@@ -118,29 +134,41 @@ class Featurizer(Protocol):
     def n_features(self) -> int: ...
 
     def transform(self, inputs: Inputs) -> Matrix:
-        """Return the block, float32 of shape (rows, n_features)."""
+        """Return the rows' features, as a float32 matrix of shape (rows, n_features)."""
 
     def is_known(self, inputs: Inputs, block: Matrix) -> np.ndarray:
-        """Return whether each row has anything that the block was fitted on, shape (rows,)."""
+        """Return whether each row has any feature that was seen in training, shape (rows,).
+
+        `block` is the result of `transform(inputs)`.
+        """
 
     def explain(self, row: Inputs, weights: np.ndarray) -> Contributions:
-        """Split transform(row) @ weights, for weights of shape (n_features,), into named parts."""
+        """Split one row's score, `transform(row) @ weights`, into each feature's contribution.
+
+        `weights` are one label's weights for this block, shape (n_features,).
+        """
 
     def term_weights(self, weights: np.ndarray) -> np.ndarray:
-        """Turn weights of shape (n_features, k) into those of the named terms, (n_terms, k)."""
+        """Convert weights of shape (n_features, k) to weights of named terms, shape (n_terms, k).
+
+        The two differ if the features are not the terms themselves, as after LSA.
+        """
 
     def term_names(self, terms: np.ndarray) -> list[str]:
-        """Return the names of the terms with these row numbers in `term_weights`."""
+        """Return readable names for `terms`, which are row indices into `term_weights`' result."""
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Return the fit as values for JSON and arrays for safetensors."""
+        """Return the JSON values and named arrays from which `from_state` rebuilds the fit."""
 
     @classmethod
     def from_state(cls, description: Mapping[str, Any], arrays: Arrays) -> Self: ...
 
 
 class PlainFeaturizer:
-    """A mixin for a dataclass featurizer whose columns are its terms and whose fields are JSON."""
+    """Default methods for a simple featurizer: a dataclass whose fields can be saved as JSON.
+
+    Each of its features must be a named term, so that `term_weights` has nothing to convert.
+    """
 
     def term_weights(self, weights: np.ndarray) -> np.ndarray:
         return weights

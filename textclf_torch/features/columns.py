@@ -1,4 +1,4 @@
-"""A table's other columns as a block of features: numbers and categories."""
+"""Turn a table's numeric and categorical columns into features, to use beside the text's."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,19 +18,22 @@ from textclf_torch.errors import InputError
 from textclf_torch.features.base import Contributions, Inputs, PlainFeaturizer
 
 MAX_CATEGORIES = 10_000
-# In standard deviations. Clipping keeps one outlier from outweighing the whole text.
+# Z-scores are clipped to this many standard deviations, so an outlier cannot outweigh the text.
 MAX_SCORE = 5.0
 
 
 @dataclass(frozen=True, eq=False)
 class ColumnFeaturizer(PlainFeaturizer):
-    """A numeric column gives a standard score and an "is empty" flag. Categories are one-hot.
+    """Encodes a numeric column as a z-score and an "is empty" flag, and a category as one-hot.
 
-    `numeric` has each column's mean and standard deviation. `categorical` has each column's
-    categories, and the empty cell is one of them. Values are divided by sqrt(n_columns), so that a
-    row's norm is near 1, like that of its n-grams. With `folded`, cells match a category through
-    `normalize_category`; without it, they must match exactly. `decimals` has the decimal mark
-    that each numeric column had in the training file, for cells such as 2.500 that allow either.
+    All values are divided by sqrt(n_columns), so a row's norm is near 1, like that of its n-grams.
+
+        numeric      each numeric column's training mean and standard deviation.
+        categorical  each categorical column's known categories. The empty cell can be one of them.
+        folded       whether cells match a category through `normalize_category`, which ignores
+                     differences such as case. If false, they must match exactly.
+        decimals     each numeric column's decimal mark in the training file. It decides how to read
+                     an ambiguous cell such as 2.500.
     """
 
     kind: ClassVar[str] = "columns"
@@ -43,22 +46,31 @@ class ColumnFeaturizer(PlainFeaturizer):
     def fit(
         cls, inputs: Inputs, numeric: list[str], categorical: list[str], *, robust: bool = True
     ) -> Self:
-        """`robust` clips outliers and folds spellings. A checkpoint of 0.2.0 resumes without it."""
+        """Learn the named numeric columns' means and deviations, and the others' categories.
+
+        With `robust`, outliers are clipped first, and different spellings of a category are merged.
+        It is false only when resuming a checkpoint of version 0.2.0, which did neither.
+        """
         moments: dict[str, Sequence[float]] = {}
         for name in numeric:
             values = as_numbers(_cells(inputs, name), name)
             values = values[~np.isnan(values)]
             # A column that is constant in training gets a score of 0, whatever it holds later.
-            varies = len(values) and values.min() < values.max()
+            varies = len(values) > 0 and values.min() < values.max()
             moments[name] = _moments(values, robust) if varies else [0.0, 0.0]
-        respell = _unify_spellings if robust else list
-        counts = {name: Counter(respell(_categories(inputs, name))) for name in categorical}
-        kept = {name: sorted(dict(one.most_common(MAX_CATEGORIES))) for name, one in counts.items()}
+        categories: dict[str, list[str]] = {}
+        for name in categorical:
+            cells = _categories(inputs, name)
+            counts = Counter(_unify_spellings(cells) if robust else cells)
+            categories[name] = sorted(
+                category for category, _ in counts.most_common(MAX_CATEGORIES)
+            )
         decimals = decimal_marks({name: _cells(inputs, name) for name in numeric})
-        return cls(moments, kept, robust, decimals)
+        return cls(moments, categories, folded=robust, decimals=decimals)
 
     @cached_property
     def names(self) -> list[str]:
+        """Each feature's name, such as "[age]", "[age is empty]" or "[channel = email]"."""
         numbers = [f"[{name}{end}]" for name in self.numeric for end in ("", " is empty")]
         return numbers + [
             f"[{name} = {shorten(category)}]" if category else f"[{name} is empty]"
@@ -72,11 +84,14 @@ class ColumnFeaturizer(PlainFeaturizer):
 
     @cached_property
     def filled(self) -> np.ndarray:
-        """Whether each feature stands for a value, and not for an empty cell."""
+        """A mask over the features: false for the "is empty" flags and true for the rest."""
         return np.array([not name.endswith(" is empty]") for name in self.names], bool)
 
     def without(self, features: np.ndarray) -> "ColumnFeaturizer":
-        """Return a copy without the categories at these feature indices, which become unknown."""
+        """Return a copy that lacks the categories with these feature indices.
+
+        The copy treats cells of those categories as it treats categories never seen in training.
+        """
         dropped, indices = set(features.tolist()), count(2 * len(self.numeric))
         kept = {
             name: [category for category in known if next(indices) not in dropped]
@@ -95,10 +110,13 @@ class ColumnFeaturizer(PlainFeaturizer):
             values[column] = np.nan_to_num(scores, nan=1)
         start = 2 * len(self.numeric)
         for column, (name, known) in enumerate(self.categorical.items(), len(self.numeric)):
-            found = self._positions(inputs, name)
-            indices[column], values[column] = (start + found) * (found >= 0), found >= 0
+            positions = self._positions(inputs, name)
+            is_seen = positions >= 0
+            indices[column] = np.where(is_seen, start + positions, 0)
+            values[column] = is_seen
             start += len(known)
-        data, indptr = values.T.ravel() / n_columns**0.5, np.arange(n_rows + 1) * n_columns
+        data = values.T.ravel() / n_columns**0.5
+        indptr = np.arange(n_rows + 1) * n_columns
         matrix = csr_matrix((data, indices.T.ravel(), indptr), (n_rows, self.n_features))
         matrix.eliminate_zeros()
         return matrix
@@ -112,14 +130,19 @@ class ColumnFeaturizer(PlainFeaturizer):
         return counts
 
     def _positions(self, inputs: Inputs, name: str) -> np.ndarray:
-        key, cells = normalize_category if self.folded else str, _categories(inputs, name)
-        found = {cell: self._position_of[name].get(key(cell), -1) for cell in set(cells)}
-        return np.array([found[cell] for cell in cells], np.int64)
+        """Return each cell's index among the column's known categories, or -1 if it is unknown."""
+        key = normalize_category if self.folded else str
+        cells = _categories(inputs, name)
+        positions = {cell: self._position_of[name].get(key(cell), -1) for cell in set(cells)}
+        return np.array([positions[cell] for cell in cells], np.int64)
 
     @cached_property
     def _position_of(self) -> dict[str, dict[str, int]]:
         key = normalize_category if self.folded else str
-        return {name: dict(zip(map(key, one), count())) for name, one in self.categorical.items()}
+        return {
+            name: {key(category): position for position, category in enumerate(categories)}
+            for name, categories in self.categorical.items()
+        }
 
     def is_known(self, inputs: Inputs, block: csr_matrix) -> np.ndarray:
         return abs(block) @ self.filled > 0
@@ -136,7 +159,7 @@ class ColumnFeaturizer(PlainFeaturizer):
 
 
 def _moments(values: np.ndarray, robust: bool) -> list[float]:
-    """Return the mean and standard deviation. `robust` first clips outliers such as 99999999."""
+    """Return [mean, standard deviation]. `robust` first clips outliers such as 99999999."""
     middle = np.median(values)
     distances = np.abs(values - middle)
     reach = MAX_SCORE * np.quantile(distances[distances > 0], 0.8, method="lower")
@@ -145,7 +168,7 @@ def _moments(values: np.ndarray, robust: bool) -> list[float]:
 
 
 def _unify_spellings(cells: list[str]) -> list[str]:
-    """Replace each cell with the first spelling seen of its category."""
+    """Give all cells of one category the same spelling: the first one that occurs in `cells`."""
     first: dict[str, str] = {}
     spelt = {
         cell: first.setdefault(normalize_category(cell), cell) for cell in dict.fromkeys(cells)

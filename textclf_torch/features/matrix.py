@@ -12,7 +12,11 @@ from textclf_torch.features.base import Contributions, Inputs, PlainFeaturizer
 
 @dataclass(frozen=True)
 class MatrixFeaturizer(PlainFeaturizer):
-    """`names` are a DataFrame's column names. With `binary`, every positive value becomes 1."""
+    """Passes on the feature matrix that the user gave to `LinearClassifier`, checking its width.
+
+    `names` are the column names, if the matrix was a DataFrame. With `binary`, every positive value
+    becomes 1.
+    """
 
     kind: ClassVar[str] = "matrix"
     n_features: int

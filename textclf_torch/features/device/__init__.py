@@ -1,5 +1,6 @@
-"""The n-grams of `ngrams/`, counted and weighted by tensor operations on any device.
+"""Count and weight n-grams with PyTorch operations, so that the work can run on a GPU.
 
-The terms and values equal those that `ngrams/` computes on the host. The device does the work for
-each character and token. The host receives only each chunk's distinct strings, and stores them.
+The terms and values equal those that `features/ngrams/` computes on the CPU, which is called the
+"host" here. The device does all the work for each character and token. The host receives only the
+distinct strings of each chunk of texts, and keeps the vocabulary.
 """

@@ -1,4 +1,4 @@
-"""Compute a fitted model's features for the device that will multiply them."""
+"""Compute a fitted model's features, on a GPU where that is faster than on the CPU."""
 
 import torch
 
@@ -7,21 +7,23 @@ from textclf_torch._kernels.packed_texts import sizes_of
 from textclf_torch.features.base import Featurizer, Inputs
 from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
 
-# Below about this size, the host finishes counting before a GPU runs its hundreds of small steps.
+# For fewer characters than this, the CPU counts faster than a GPU can launch its many small steps.
 _MIN_DEVICE_CHARACTERS = 200_000
 
 
 def blocks_of(featurizers: list[Featurizer], inputs: Inputs, device: torch.device) -> list[Block]:
-    """Return each featurizer's block. N-grams stay on the device that counted them."""
-    return [
-        _ngrams(one, inputs, device)
-        if isinstance(one, NgramFeaturizer) and not one.reduction
-        else one.transform(inputs)
-        for one in featurizers
-    ]
+    """Return each featurizer's matrix of features. N-grams counted on a GPU stay on that GPU."""
+    blocks: list[Block] = []
+    for featurizer in featurizers:
+        if isinstance(featurizer, NgramFeaturizer) and not featurizer.reduction:
+            blocks.append(_ngrams(featurizer, inputs, device))
+        else:
+            blocks.append(featurizer.transform(inputs))
+    return blocks
 
 
 def matrix_of(featurizers: list[Featurizer], inputs: Inputs, device: torch.device) -> BlockMatrix:
+    """Return the features of all the featurizers side by side, as one matrix on `device`."""
     return BlockMatrix.of(blocks_of(featurizers, inputs, device), device)
 
 

@@ -1,1 +1,5 @@
-"""A frozen pretrained sentence encoder as a block of features."""
+"""Features from a pretrained sentence encoder, which is frozen and never fine-tuned.
+
+`source.py` finds the encoder's files, `windows.py` tokenizes texts, and `network.py` runs the
+transformer. `encoding.py` puts those behind a disk cache, and `featurizer.py` scales the vectors.
+"""

@@ -1,8 +1,16 @@
-"""`Encoder`: a pinned pretrained model that turns each distinct text into a vector once."""
+"""Turn texts into vectors with a pretrained encoder, caching each text's vector on disk.
+
+PyTorch is imported only when texts are encoded, so that checking an encoder's settings is quick.
+"""
+
+from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,16 +19,19 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 from tqdm import tqdm
 
+from textclf_torch._core.cache_folder import cache_folder
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.gpu_failures import with_cpu_fallback
 from textclf_torch._core.validation import format_setting
 from textclf_torch._kernels.threads import map_prefetched, slices_of_size
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder import source
-from textclf_torch.features.encoder.cache import VectorCache
-from textclf_torch.features.encoder.recipe import RULES, Recipe, read_recipe
+from textclf_torch.features.encoder.source import RULES, Recipe, read_recipe
+from textclf_torch.settings.fit import TextSettings
 
 if TYPE_CHECKING:
+    import torch
+
     from textclf_torch.features.encoder.network import Network
 
 Result = TypeVar("Result")
@@ -28,12 +39,26 @@ Result = TypeVar("Result")
 # This is part of every cache key. Raise it whenever the same settings give different vectors.
 _VERSION = 2
 # The characters encoded between two writes to the cache. A killed run loses at most two chunks.
-_CPU_CHUNK, _GPU_CHUNK = 200_000, 4_000_000
+_CPU_CHUNK = 200_000
+_GPU_CHUNK = 4_000_000
+
+_DEFAULT_CACHE_MEGABYTES = 2000
+_WAIT_SECONDS = 60
+_KEYS_PER_QUERY = 500
+_USED_BYTES = """
+    SELECT (page_count - freelist_count) * page_size
+    FROM pragma_page_count(), pragma_freelist_count(), pragma_page_size()
+"""
 
 
 @dataclass(frozen=True)
 class Pin:
-    """Everything that determines a text's vector, except the precision. A saved model pins it."""
+    """The exact encoder and options that a model was trained with, which its saved file records.
+
+    Apart from the precision, these fields fully determine a text's vector. `name` is a Hub id or an
+    absolute folder, and `revision` is the Hub's commit or a hash of the folder's files. `prefix` is
+    put before every text. `rules` is the version of our rules for reading the encoder's files.
+    """
 
     name: str
     revision: str
@@ -45,9 +70,10 @@ class Pin:
 
 @dataclass(eq=False)
 class Encoder:
-    """`copy` is (folder, digest) if a saved model has its own copy of the encoder's files.
+    """A pretrained text encoder, which is loaded on demand and encodes each distinct text once.
 
-    If `cached` is false, the cache on disk is neither read nor written.
+    `copy` is set if a saved model holds its own copy of the encoder's files. It is that copy's
+    folder and the hash that its files must have. If `cached` is false, the disk cache is not used.
     """
 
     pin: Pin
@@ -59,17 +85,25 @@ class Encoder:
     _folder: Path | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, settings: Any) -> Self:
-        """Find or download the encoder that a `TextSettings` names."""
-        found = source.locate(settings.encoder, settings.encoder_revision)
-        recipe = read_recipe(found.name, found.folder)
-        if not (pooling := settings.encoder_pooling or recipe.pooling):
+    def of(cls, settings: TextSettings) -> Self:
+        """Find or download the encoder that the settings name. Its weights are not loaded yet."""
+        assert settings.encoder is not None
+        located = source.locate(settings.encoder, settings.encoder_revision)
+        recipe = read_recipe(located.name, located.folder)
+        pooling = settings.encoder_pooling or recipe.pooling
+        if not pooling:
             raise InputError(
-                f"{format_setting('encoder', settings.encoder)} uses an unsupported pooling. "
-                'Choose another, as with `encoder_pooling="mean"`.'
+                f"{format_setting('encoder', settings.encoder)} pools its tokens in a way that is "
+                'not supported. Choose a supported pooling, such as `encoder_pooling="mean"`.'
             )
-        prefix = recipe.prefix if settings.encoder_prefix is None else settings.encoder_prefix
-        pin = Pin(found.name, found.revision, pooling, prefix, settings.encoder_max_tokens, RULES)
+        pin = Pin(
+            name=located.name,
+            revision=located.revision,
+            pooling=pooling,
+            prefix=recipe.prefix if settings.encoder_prefix is None else settings.encoder_prefix,
+            max_tokens=settings.encoder_max_tokens,
+            rules=RULES,
+        )
         return cls(pin, settings.encoder_precision, str(settings.device), settings.verbose)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -78,32 +112,41 @@ class Encoder:
 
     @property
     def folder(self) -> Path:
-        if self._folder is None and self.copy:
-            if source.digest(self.copy[0]) != self.copy[1]:
+        """The folder of the encoder's files: the saved model's copy, or else the pinned source."""
+        if self._folder is not None:
+            return self._folder
+        if self.copy:
+            folder, expected_digest = self.copy
+            if source.digest(folder) != expected_digest:
                 raise InputError(
-                    f"The model's encoder in {self.copy[0]} is missing or damaged, or is not the "
-                    "folder that it was trained with."
+                    f"The model's encoder in {folder} is missing or damaged, or is not the folder "
+                    "that the model was trained with. Restore the encoder's original files."
                 )
-            self._folder = self.copy[0]
-        self._folder = self._folder or source.locate(self.pin.name, self.pin.revision).folder
-        return self._folder
+        else:
+            folder = source.locate(self.pin.name, self.pin.revision).folder
+        self._folder = folder
+        return folder
 
     @property
     def is_sum_of_tokens(self) -> bool:
-        return self.pin.pooling == "mean" and not self._recipe().dense
+        """Whether a text's vector is a sum over its tokens, so it can be explained by word."""
+        return self.pin.pooling == "mean" and not self.recipe().dense
 
     def vectors(self, texts: list[str]) -> np.ndarray:
-        """Return float32 vectors, (texts, layers, width), for one or more texts."""
+        """Return the float32 vectors of one or more texts, shape (texts, layers, width).
+
+        A text has one unit-length vector for each transformer layer that is pooled. See `Network`.
+        """
         return self._with_cpu_fallback(lambda: self._vectors(texts))
 
     def token_parts(self, text: str) -> tuple[np.ndarray, list[tuple[int, int]]]:
-        """Return each token's part of the text's vector, and the token's span in the text."""
+        """Split a text's vector into each token's contribution. See `Network.token_parts`."""
         return self._with_cpu_fallback(
             lambda: self.network().token_parts(text, self.pin.max_tokens)
         )
 
     def _with_cpu_fallback(self, work: Callable[[], Result]) -> Result:
-        """Under `device="auto"`, a failure of the GPU moves this encoder to the CPU for good."""
+        """Call `work`. If the GPU fails under `device="auto"`, retry on the CPU and stay there."""
 
         def on_cpu() -> Result:
             self.device = "cpu"
@@ -112,9 +155,10 @@ class Encoder:
         return with_cpu_fallback(work, on_cpu, allowed=self.device == "auto")
 
     def _vectors(self, texts: list[str]) -> np.ndarray:
-        settings = ascii(
-            (_VERSION, *astuple(self.pin)[1:], self.device_and_precision()[1])
-        ).encode()
+        # A cache key covers all that affects the vector. That leaves out the pin's first field, its
+        # name, since the revision already identifies the weights.
+        _, precision = self.device_and_precision()
+        settings = ascii((_VERSION, *astuple(self.pin)[1:], precision)).encode()
         salt = hashlib.sha256(settings).digest()
         keys = {
             text: hashlib.blake2b(
@@ -123,10 +167,11 @@ class Encoder:
             for text in dict.fromkeys(texts)
         }
         cache = VectorCache(self.cached)
-        found = cache.read(list(keys.values()))
-        if new := sorted((text for text in keys if keys[text] not in found), key=len):
-            found |= self._encode(new, keys, cache)
-        rows = [found[keys[text]] for text in texts]
+        entries = cache.read(list(keys.values()))
+        if uncached := sorted((text for text in keys if keys[text] not in entries), key=len):
+            entries |= self._encode(uncached, keys, cache)
+        rows = [entries[keys[text]] for text in texts]
+        # `_encode` describes the layout of an entry.
         if n_cut := sum(row[0] for row in rows):
             warn(
                 f"The encoder read only the first {self.pin.max_tokens:,} tokens of {n_cut:,} of "
@@ -135,18 +180,22 @@ class Encoder:
         values = np.frombuffer(b"".join(memoryview(row)[2:] for row in rows), np.float32)
         return values.reshape(len(rows), rows[0][1], -1)
 
-    def network(self) -> "Network":
+    def network(self) -> Network:
+        """Load the transformer on this encoder's device, or reuse the one that was loaded last."""
         from textclf_torch.features.encoder.network import Network
 
         if not self.copy and Path(self.pin.name).is_absolute():
-            source.locate(self.pin.name, self.pin.revision)  # It may have changed since last time.
-        return Network(self.folder, self.pin.revision, self._recipe(), *self.device_and_precision())
+            # This raises InputError if the local folder's files have changed since the last use.
+            source.locate(self.pin.name, self.pin.revision)
+        return Network(self.folder, self.pin.revision, self.recipe(), *self.device_and_precision())
 
-    def _recipe(self) -> Recipe:
+    def recipe(self) -> Recipe:
+        """Return how to run the encoder. The pinned pooling and prefix override its own files."""
         recipe = read_recipe(self.pin.name, self.folder, self.pin.rules)
         return recipe._replace(pooling=self.pin.pooling, prefix=self.pin.prefix)
 
-    def device_and_precision(self) -> tuple[Any, str]:
+    def device_and_precision(self) -> tuple[torch.device, str]:
+        """Return the device and the precision to run with, after resolving "auto" in each."""
         from textclf_torch._core.device import resolve_device
         from textclf_torch.features.encoder.network import resolve_precision
 
@@ -158,11 +207,13 @@ class Encoder:
     def _encode(
         self, texts: list[str], keys: dict[str, bytes], cache: VectorCache
     ) -> dict[bytes, bytes]:
-        """Encode the texts, and return their cache entries after writing them.
+        """Run the network on the texts, write their vectors to the cache, and return the entries.
 
-        While the network reads a chunk, threads tokenize the next and store the previous one.
+        `keys` has each text's cache key. While the network encodes one chunk of texts, other
+        threads tokenize the next chunk and store the previous one.
         """
-        network, entries = self.network(), {}
+        network = self.network()
+        entries: dict[bytes, bytes] = {}
 
         def store(chunk: list[str], vectors: np.ndarray, cut: list[bool]) -> None:
             # An entry has a byte for truncation, a byte for the number of layers, and the vector.
@@ -178,10 +229,13 @@ class Encoder:
         parts = slices_of_size(sizes, _CPU_CHUNK if network.device.type == "cpu" else _GPU_CHUNK)
         chunks = [texts[part] for part in parts]
         tokenize = partial(network.tokenizer.windows, max_tokens=self.pin.max_tokens)
-        hidden = None if self.verbose else True
-        shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-        title = f"encoding {len(texts):,} texts"
-        bar = tqdm(None, title, sizes.sum(), False, disable=hidden, bar_format=shape)
+        bar = tqdm(
+            desc=f"encoding {len(texts):,} texts",
+            total=sizes.sum(),
+            leave=False,
+            disable=None if self.verbose else True,  # None shows the bar only on a terminal.
+            bar_format="{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}",
+        )
         with bar, ThreadPoolExecutor(1) as writer:
             storing = writer.submit(lambda: None)
             for part, windows in zip(parts, map_prefetched(tokenize, chunks), strict=True):
@@ -191,3 +245,83 @@ class Encoder:
                 bar.update(sizes[part].sum())
             storing.result()
         return entries
+
+
+class VectorCache:
+    """An SQLite file of encoded vectors, in the folder that TEXTCLF_CACHE names.
+
+    Keys and values are bytes. When the file outgrows TEXTCLF_CACHE_MEGABYTES, the oldest entries
+    are evicted. SQLite keeps the file intact if a run is killed or two runs use it at once.
+    """
+
+    def __init__(self, enabled: bool = True) -> None:
+        megabytes = os.environ.get("TEXTCLF_CACHE_MEGABYTES") or str(_DEFAULT_CACHE_MEGABYTES)
+        if not megabytes.isdecimal():
+            raise InputError(
+                f'The environment variable TEXTCLF_CACHE_MEGABYTES is "{megabytes}". Set it to a '
+                "whole number of megabytes, or to 0 to turn the cache off."
+            )
+        self.limit = int(megabytes) * 1_000_000 if enabled else 0
+        try:
+            self.file = cache_folder() / "vectors.sqlite"
+        except RuntimeError:
+            if self.limit:
+                warn(
+                    "The encoder's vectors are not cached, because there is no home folder. Set "
+                    "the environment variable TEXTCLF_CACHE to a writable folder."
+                )
+            self.limit = 0
+
+    def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        """Return the cached value of each key that the cache has. Other keys are left out."""
+        entries: dict[bytes, bytes] = {}
+        if self.limit and os.path.isfile(self.file):
+            # Mode rw can roll back a killed writer's changes, and falls back to read-only.
+            connect = partial(sqlite3.connect, f"{self.file.absolute().as_uri()}?mode=rw", uri=True)
+            with self._warn_on_error(), closing(connect(timeout=_WAIT_SECONDS)) as database:
+                # Another run may have created the file but not yet its table.
+                if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+                    return entries
+                for start in range(0, len(keys), _KEYS_PER_QUERY):
+                    batch = keys[start : start + _KEYS_PER_QUERY]
+                    marks = ",".join("?" * len(batch))
+                    query = f"SELECT key, value FROM vectors WHERE key IN ({marks})"
+                    entries.update(database.execute(query, batch))
+        return entries
+
+    def write(self, entries: Mapping[bytes, bytes]) -> None:
+        if not self.limit:
+            return
+        with self._warn_on_error(), closing(self._connect()) as database, database:
+            database.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", entries.items())
+            while (excess_bytes := database.execute(_USED_BYTES).fetchone()[0] - self.limit) > 0:
+                oldest = "SELECT rowid FROM vectors ORDER BY rowid LIMIT ?"
+                delete = f"DELETE FROM vectors WHERE rowid IN ({oldest})"
+                if not database.execute(delete, [excess_bytes // 16_000 + 1]).rowcount:
+                    break
+
+    def _connect(self) -> sqlite3.Connection:
+        self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        database = sqlite3.connect(self.file, _WAIT_SECONDS)
+        # A large page holds several vectors, and vacuuming shrinks the file after evictions.
+        database.executescript("""
+            PRAGMA page_size = 32768;
+            PRAGMA auto_vacuum = FULL;
+            CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, value BLOB);
+        """)
+        return database
+
+    @contextmanager
+    def _warn_on_error(self) -> Iterator[None]:
+        """Turn a database or disk error into a warning, and stop using the cache.
+
+        The cache only saves time, so a full disk or a damaged file should not end the run.
+        """
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            self.limit = 0
+            warn(
+                f"The cache of encoder vectors in {self.file} is not used: {error}. Delete that "
+                "file, or set the environment variable TEXTCLF_CACHE to another folder."
+            )

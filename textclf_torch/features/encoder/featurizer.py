@@ -1,4 +1,4 @@
-"""The encoder's block: its vectors, centred and scaled on the training rows."""
+"""Use a pretrained encoder's vectors as features, centred and scaled on the training rows."""
 
 import shutil
 from collections import defaultdict
@@ -11,7 +11,7 @@ import numpy as np
 import regex
 
 from textclf_torch.errors import InputError
-from textclf_torch.features.base import Arrays, Contributions, Inputs
+from textclf_torch.features.base import Arrays, Contributions, Inputs, Matrix
 from textclf_torch.features.encoder import source
 from textclf_torch.features.encoder.encoding import Encoder, Pin
 
@@ -22,9 +22,10 @@ _BLOCK_NAME = "[encoder]"
 
 @dataclass(frozen=True, eq=False)
 class EncoderFeaturizer:
-    """features = (vector - centre) * scale, with `centre` (layers, width) and `scale` (layers, 1).
+    """Turns each text into the features `(vector - centre) * scale`, flattened over the layers.
 
-    Each layer is scaled to the same variance, and a row's mean squared norm is 1, as for n-grams.
+    `centre` is the training texts' mean vector, shape (layers, width). `scale`, shape (layers, 1),
+    gives every layer the same variance, and gives rows a mean squared norm of 1, as n-grams have.
     """
 
     kind: ClassVar[str] = "encoder"
@@ -48,22 +49,29 @@ class EncoderFeaturizer:
         if not len(inputs):
             return np.zeros((0, self.n_features), np.float32)
         vectors = inputs.prepared.get(self.kind)
-        vectors = vectors_of(self.encoder, inputs) if vectors is None else vectors
+        if vectors is None:
+            vectors = vectors_of(self.encoder, inputs)
         return ((vectors - self.centre) * self.scale).reshape(len(vectors), -1)
 
-    def is_known(self, inputs: Inputs, block: Any) -> np.ndarray:
+    def is_known(self, inputs: Inputs, block: Matrix) -> np.ndarray:
         return np.array([bool(text.strip()) for text in inputs.texts], bool)
 
     def explain(self, row: Inputs, weights: np.ndarray) -> Contributions:
-        """Sum the tokens' contributions by word. Prefix and special tokens go to `[encoder]`."""
-        total, text = float(self.transform(row)[0] @ weights), row.texts[0]
+        """Split the encoder's part of one row's score among the words of its text.
+
+        What belongs to no word, such as the prefix and special tokens, is reported as a term named
+        "[encoder]". If the vector is not a sum over tokens, that term gets the whole score.
+        """
+        text = row.texts[0]
+        total = float(self.transform(row)[0] @ weights)
         if not self.encoder.is_sum_of_tokens:
             return Contributions([(_BLOCK_NAME, total)], [])
         parts, offsets = self.encoder.token_parts(text)
         shares = ((parts - self.centre / len(parts)) * self.scale).reshape(len(parts), -1) @ weights
         by_character = np.zeros(max(end for _, end in offsets))
         for share, (start, end) in zip(shares, offsets, strict=True):
-            start += text[start:end][:1].isspace()
+            if text[start:end][:1].isspace():  # Some tokenizers include the space before a word.
+                start += 1
             by_character[start:end] += share / max(end - start, 1)
         words: dict[str, float] = defaultdict(float)
         spans = []
@@ -74,6 +82,7 @@ class EncoderFeaturizer:
         return Contributions([*words.items(), (_BLOCK_NAME, total - sum(words.values()))], spans)
 
     def term_weights(self, weights: np.ndarray) -> np.ndarray:
+        """Return no rows, since an encoder's dimensions are not terms that could be listed."""
         return weights[:0]
 
     def term_names(self, terms: np.ndarray) -> list[str]:
@@ -90,9 +99,11 @@ class EncoderFeaturizer:
         return cls(encoder, arrays["encoder.centre"], arrays["encoder.scale"])
 
     def digest(self) -> str:
+        """Return a hash of the encoder's files, by which a saved model checks its copy of them."""
         return source.digest(self.encoder.folder)
 
     def copy_to(self, folder: Path) -> None:
+        """Copy the encoder's files into `folder`, so that a saved model can work offline."""
         for file in source.files(self.encoder.folder):
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(self.encoder.folder / file, folder / file)
@@ -100,5 +111,8 @@ class EncoderFeaturizer:
 
 def vectors_of(encoder: Encoder, inputs: Inputs) -> np.ndarray:
     if not inputs.texts:
-        raise InputError("`encoder` needs texts, and cannot work from counts.")
+        raise InputError(
+            "`encoder` needs the texts themselves, but got only their n-gram counts. Pass the "
+            "texts, or remove `encoder`."
+        )
     return encoder.vectors(inputs.texts)

@@ -1,35 +1,59 @@
-"""Run a transformer on batches of token windows, and pool its token states into vectors."""
+"""Load a pretrained transformer, run it on batches of tokens, and pool its states into vectors.
 
-from contextlib import nullcontext
+A text that is longer than the transformer's maximum length is read as several "windows" of tokens.
+"""
+
+import platform
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import lru_cache, partial
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from textclf_torch._core.device import free_memory
-from textclf_torch._kernels.torch_threads import torch_threads
-from textclf_torch.features.encoder import loading
-from textclf_torch.features.encoder.recipe import Recipe
+from textclf_torch._core.formatting import listing
+from textclf_torch._core.imports import require
+from textclf_torch._kernels.torch_resources import torch_threads
+from textclf_torch.errors import InputError
+from textclf_torch.features.encoder.source import DenseLayer, Recipe, read_json
 from textclf_torch.features.encoder.windows import Windows, WindowTokenizer
 
-# The tokens in a batch, with padding. A larger batch would add padding and no speed.
+# The most tokens in a GPU's batch, with padding. A larger batch would add padding and no speed.
 _MAX_GPU_TOKENS = 65_536
 # cuDNN's attention is left out: it plans anew for each batch shape, and shapes rarely repeat.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-# In a model with one of these, such as ModernBERT, a few tokens' states dwarf the others until the
-# last layer. The mean of a middle layer then mostly reflects the text's length.
+# A model with a module of one of these names, such as ModernBERT, normalises only after its last
+# layer. In its middle layers a few tokens' states are huge, so their mean mostly reflects the
+# text's length, and is not used.
 _FINAL_NORMS = "final_norm", "final_layer_norm", "ln_f", "norm"
+
+# The tokens in a batch on a CPU, with padding. A larger batch would not fit the CPU's cache.
+_CPU_TOKENS = 1024
+# The maximum length in tokens that is assumed for a model that does not state its own.
+_DEFAULT_WINDOW = 512
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"Tanh": torch.tanh, "Identity": torch.clone}
+_VOCABULARIES = "tokenizer.json", "vocab.*", "*.model"
+_LOAD_ERRORS = OSError, ValueError, AttributeError, ImportError, RuntimeError, SafetensorError
 
 
 class Network:
-    """A text's vector has one part of unit length for each pooled layer.
+    """A loaded encoder on one device, which turns tokenized texts into vectors.
 
-    With mean pooling those are the last layer and the one at two thirds of the depth, which holds
-    more syntax and sentiment. Other poolings were trained on the last layer, so they use only that.
-    `packed` weights are faster on a CPU, but cannot be traced.
+    A text gets one unit-length vector from each layer that is pooled. Mean pooling usually uses two
+    layers: the last, and the one at two thirds of the depth, which holds more syntax and sentiment.
+    Other poolings were trained on the last layer, so they use only that one.
+
+    With `packed`, the weights are reordered to run faster on a CPU, but cannot be exported to ONNX.
     """
 
     def __init__(
@@ -41,26 +65,35 @@ class Network:
         precision: str,
         packed: bool = True,
     ) -> None:
-        self.recipe, self.device, self.dtype = recipe, device, getattr(torch, precision)
-        tokenizer, self.model, self.config, limit = loading.load(
-            recipe.static or folder, revision, bool(recipe.static), device, self.dtype, packed
-        )
-        size = min(recipe.window or (limit if recipe.rules > 1 else loading.DEFAULT_WINDOW), limit)
-        self.tokenizer = WindowTokenizer(tokenizer, recipe, size)
-        self.dense = [loading.dense_layer(layer, device, recipe.rules) for layer in recipe.dense]
+        self.recipe = recipe
+        self.device = device
+        self.dtype = getattr(torch, precision)
+        is_static = recipe.static is not None
+        loaded = _load(recipe.static or folder, revision, is_static, device, self.dtype, packed)
+        self.model = loaded.model
+        self.config = loaded.config
+
+        default_window = loaded.max_window if recipe.rules > 1 else _DEFAULT_WINDOW
+        window = min(recipe.window or default_window, loaded.max_window)
+        self.tokenizer = WindowTokenizer(loaded.tokenizer, recipe, window)
+
+        self.dense = [_dense_layer(layer, device, recipe.rules) for layer in recipe.dense]
         unnormalised = recipe.rules > 1 and any(hasattr(self.model, name) for name in _FINAL_NORMS)
-        last_only = self.dense or recipe.static or unnormalised
-        self.pools_middle = recipe.pooling == "mean" and not last_only
-        self.batch_tokens = loading.CPU_TOKENS
+        last_layer_only = bool(self.dense) or is_static or unnormalised
+        self.pools_middle = recipe.pooling == "mean" and not last_layer_only
+
+        self.batch_tokens = _CPU_TOKENS
         if device.type != "cpu":
             self.batch_tokens = min(_MAX_GPU_TOKENS, free_memory(device) // self._bytes_per_token())
 
     @torch_threads()
     @torch.inference_mode()
     def vectors(self, windows: Windows) -> np.ndarray:
-        """Return the texts' vectors, (texts, layers, width).
+        """Return the vectors of the texts that `windows` came from, shape (texts, layers, width).
 
-        All windows are uploaded together, and are then read in batches of similar length.
+        All windows are copied to the device together, and are encoded in batches of similar length.
+        A text's vector is the mean of its windows' vectors, weighted by their lengths, and
+        normalised.
         """
         order = np.argsort(-windows.lengths, kind="stable")
         starts = (windows.lengths.cumsum() - windows.lengths)[order]
@@ -89,22 +122,25 @@ class Network:
 
     @torch.inference_mode()
     def token_parts(self, text: str, max_tokens: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
-        """Return each token's part of a mean-pooled vector, (tokens, layers, width), and its span.
+        """Split a text's mean-pooled vector into one contribution for each token.
 
-        The parts sum to the vector. Prefix tokens and special tokens have an empty span.
+        Returns the contributions, shape (tokens, layers, width), which sum to the vector, and each
+        token's (start, end) in the text. Prefix tokens and special tokens have an empty span.
         """
-        windows, states = self.tokenizer.windows([text], max_tokens), []
+        windows = self.tokenizer.windows([text], max_tokens)
+        states = []
         for ids in self._upload(windows.ids).split(windows.lengths.tolist()):
             layers = self._states(ids, ids.new_zeros(1), ids.new_full((1,), len(ids)), len(ids))
-            states.append(torch.stack([x[0] * mask.T for x, mask in layers], 1).float())
+            states.append(torch.stack([layer[0] * mask.T for layer, mask in layers], 1).float())
         parts = torch.cat(states)
         parts /= parts.sum(0).norm(dim=1, keepdim=True)
         return parts.cpu().numpy(), self.tokenizer.spans(text, max_tokens)
 
     def pool_unpadded(self, ids: Tensor) -> Tensor:
-        """Pool windows of one length, (windows, tokens), into (windows, layers, width).
+        """Encode windows of equal length, with no padding. The ONNX export traces this method.
 
-        Each vector is multiplied by its number of pooled tokens. The export traces this method.
+        `ids` has shape (windows, tokens), and the result has shape (windows, layers, width). Each
+        vector is multiplied by its number of pooled tokens, so that a text's windows can be summed.
         """
         if skipped := self.tokenizer.n_unpooled:
             steps = torch.ones_like(ids).cumsum(1) - 1
@@ -114,7 +150,10 @@ class Network:
         return torch.stack([self._pool(layer, mask) for layer in self._layers(ids, None)], 1)
 
     def _bytes_per_token(self) -> int:
-        """Estimate the memory of all layers' states, plus one layer's temporaries and attention."""
+        """Estimate the GPU memory that a batch needs for each token, to choose the batch size.
+
+        It counts every layer's states, and one layer's temporary tensors and attention scores.
+        """
         width = getattr(self.config, "hidden_size", 1024)
         layers = getattr(self.config, "num_hidden_layers", 12)
         heads = getattr(self.config, "num_attention_heads", 12)
@@ -126,7 +165,12 @@ class Network:
     def _states(
         self, ids: Tensor, starts: Tensor, lengths: Tensor, longest: int
     ) -> list[tuple[Tensor, Tensor]]:
-        """Return (states, mask) for each pooled layer. The states are (windows, tokens, width)."""
+        """Pad a batch of windows to `longest` tokens, and run the transformer on it.
+
+        Window i is `lengths[i]` of the `ids`, from `starts[i]` on. For each pooled layer, the
+        result has the token states, shape (windows, tokens, width), and a mask of the tokens to
+        pool.
+        """
         steps = torch.arange(longest, device=self.device)
         mask = steps < lengths[:, None]
         padded = ids[(starts[:, None] + steps).clamp_(max=len(ids) - 1)]
@@ -137,17 +181,23 @@ class Network:
         return [(layer, mask) for layer in layers]
 
     def _layers(self, ids: Tensor, mask: Tensor | None) -> list[Tensor]:
-        both = self.pools_middle
+        """Return the last layer's token states, followed by the middle layer's if it is pooled."""
         with sdpa_kernel(_ATTENTION) if ids.is_cuda else nullcontext():
-            found = self.model(input_ids=ids, attention_mask=mask, output_hidden_states=both)
-        layers = [found.last_hidden_state]
-        if both:
-            middle = found.hidden_states[2 * (len(found.hidden_states) - 1) // 3]
-            layers += [middle] * (middle.shape == layers[0].shape)
+            output = self.model(
+                input_ids=ids, attention_mask=mask, output_hidden_states=self.pools_middle
+            )
+        layers = [output.last_hidden_state]
+        if self.pools_middle:
+            middle = output.hidden_states[2 * (len(output.hidden_states) - 1) // 3]
+            if middle.shape == layers[0].shape:
+                layers.append(middle)
         return layers
 
     def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
-        """Return each window's vector times its length, so that a text's windows can be summed."""
+        """Pool each window's token states into one vector, shape (windows, width).
+
+        Each vector is multiplied by its number of pooled tokens, so a text's windows can be summed.
+        """
         states, lengths = states.float(), mask.sum(1, keepdim=True)
         first = mask.int().argmax(1, keepdim=True)
         match self.recipe.pooling:
@@ -165,7 +215,10 @@ class Network:
 
 
 def _states_at(states: Tensor, positions: Tensor) -> Tensor:
-    """Return each window's state at its position. Tracing `take_along_dim` would fix the shapes."""
+    """Pick one token's state from each window: row i of the result is `states[i, positions[i]]`.
+
+    It uses `gather`, because `take_along_dim` would freeze the input's shape in an ONNX export.
+    """
     return states.gather(1, positions[..., None].expand(-1, -1, states.shape[2]))[:, 0]
 
 
@@ -179,3 +232,172 @@ def resolve_precision(precision: str, device: torch.device) -> str:
         capabilities = torch.cpu.get_capabilities()
         fast = bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
     return "bfloat16" if fast else "float32"
+
+
+class LoadedEncoder(NamedTuple):
+    """An encoder's Hugging Face objects, and the most tokens that its model can read at once."""
+
+    tokenizer: Any
+    model: Any
+    config: Any
+    max_window: int
+
+
+@lru_cache(maxsize=1)
+def _load(
+    folder: Path,
+    _revision: str,
+    static: bool,
+    device: torch.device,
+    dtype: torch.dtype,
+    packed: bool,
+) -> LoadedEncoder:
+    """Load an encoder's tokenizer and weights onto a device, keeping the latest one in memory.
+
+    `static` means that the encoder is a table of token embeddings and not a transformer. `packed`
+    prepares the weights for fast CPU inference. `_revision` is only part of the cache key, so that
+    new weights in the same folder are loaded afresh.
+    """
+    if not any(file for pattern in _VOCABULARIES for file in folder.glob(pattern)):
+        raise InputError(
+            f"The encoder in {folder} has no tokenizer files. Save its tokenizer there."
+        )
+    # Building a model draws random weights, which must not advance the user's generator.
+    with torch.random.fork_rng(devices=[]):
+        loaded = _static(folder, dtype) if static else _transformer(folder, dtype)
+    loaded.tokenizer.no_padding()
+    loaded.tokenizer.no_truncation()
+    if packed and device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64"):
+        _pack_linear_layers(loaded.model)
+    loaded.model.to(device).eval()
+    return loaded
+
+
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    """Hide the progress bars of transformers inside the block, and then restore their setting.
+
+    The switch of transformers is global and also flips huggingface_hub's, so both are restored.
+    """
+    logging = require("transformers", "encoders").logging
+    hub = require("huggingface_hub.utils", "encoders")
+    shown, hidden_by_hub = logging.is_progress_bar_enabled(), hub.are_progress_bars_disabled()
+    # The Hub warns of any switch that contradicts HF_HUB_DISABLE_PROGRESS_BARS.
+    with warnings.catch_warnings(action="ignore"):
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        with warnings.catch_warnings(action="ignore"):
+            if shown:
+                logging.enable_progress_bar()
+            if hidden_by_hub:
+                hub.disable_progress_bars()
+            else:
+                hub.enable_progress_bars()
+
+
+@_without_progress_bars()
+def _transformer(folder: Path, dtype: torch.dtype) -> LoadedEncoder:
+    """Load a transformer and its tokenizer from safetensors, never running code from the folder."""
+    transformers = require("transformers", "encoders")
+    safe = {"trust_remote_code": False, "local_files_only": True}
+    try:
+        config = transformers.AutoConfig.from_pretrained(folder, **safe)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **safe)
+        auto_class = transformers.AutoModel
+        if config.is_encoder_decoder or "T5EncoderModel" in (config.architectures or ()):
+            auto_class = transformers.AutoModelForTextEncoding
+        model, report = auto_class.from_pretrained(
+            folder, use_safetensors=True, dtype=dtype, output_loading_info=True, **safe
+        )
+        backend = tokenizer.backend_tokenizer
+    except _LOAD_ERRORS as error:
+        cause = str(error).strip().partition("\n")[0]
+        if "custom code" in cause:
+            cause = "It needs custom Python code, which is never run. Choose another encoder."
+        elif "tiktoken" in str(error).lower() or "sentencepiece" in str(error).lower():
+            cause = "Its tokenizer needs `pip install sentencepiece protobuf`."
+        raise InputError(f"Cannot load the encoder in {folder}. {cause}") from None
+    # The pooler is never run. Any other weight that is missing would be initialised randomly.
+    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+        raise InputError(
+            f"The encoder in {folder} lacks some weights: {listing(missing, 3)}. Download or "
+            "save it again."
+        )
+    # Of a model for both images and texts, such as CLIP, only the text part is used.
+    model = getattr(model, "text_model", model)
+    config = getattr(config, "text_config", config)
+    positions = getattr(config, "max_position_embeddings", None) or _DEFAULT_WINDOW
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    if (padding := getattr(table, "padding_idx", None)) is not None:
+        positions -= padding + 1  # RoBERTa starts its positions after the padding index.
+    return LoadedEncoder(backend, model, config, min(tokenizer.model_max_length, positions))
+
+
+class _StaticEmbeddings(torch.nn.Embedding):
+    """A plain table of token embeddings, such as model2vec's, that is called like a transformer."""
+
+    def forward(self, input_ids: Tensor, **_: Any) -> Any:  # type: ignore[override]
+        return SimpleNamespace(last_hidden_state=super().forward(input_ids))
+
+
+def _static(folder: Path, dtype: torch.dtype) -> LoadedEncoder:
+    tokenizers = require("tokenizers", "encoders")
+    try:
+        (vectors,) = load_file(folder / "model.safetensors").values()
+        tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    except Exception as error:  # The tokenizers package raises the base class.
+        raise InputError(
+            f"The static encoder in {folder} needs a tokenizer.json, and a model.safetensors with "
+            f"one table of vectors ({error})."
+        ) from None
+    tokenizer.post_processor = tokenizers.processors.Sequence([])
+    width = vectors.shape[1]
+    config = SimpleNamespace(hidden_size=width, num_hidden_layers=0, num_attention_heads=0)
+    model = _StaticEmbeddings.from_pretrained(vectors.to(dtype))
+    return LoadedEncoder(tokenizer, model, config, 2**20)
+
+
+def _dense_layer(layer: DenseLayer, device: torch.device, rules: int) -> Callable[[Tensor], Tensor]:
+    """Load a sentence-transformers Dense module, as a function of pooled vectors (rows, width)."""
+    config = read_json(layer.folder / "config.json")
+    file = layer.folder / "model.safetensors"
+    activation = _ACTIVATIONS.get(config.get("activation_function", "").rpartition(".")[2])
+    ends = {config.get(f"module_{end}_name") or "sentence_embedding" for end in ("input", "output")}
+    if not activation or not file.is_file() or ends != {"sentence_embedding"}:
+        raise InputError(
+            f"The dense layer in {layer.folder} is not supported. It needs safetensors weights, "
+            "a tanh or identity activation, and the pooled vector as its input."
+        )
+    state = {key: part.to(device).float() for key, part in load_file(file).items()}
+
+    def forward(rows: Tensor) -> Tensor:
+        rows = F.normalize(rows) if layer.normalized else rows
+        output = activation(F.linear(rows, state["linear.weight"], state.get("linear.bias")))
+        if config.get("use_residual") and rules > 1:
+            residual = state.get("residual.weight")
+            output += rows if residual is None else F.linear(rows, residual)
+        return output
+
+    return forward
+
+
+def _pack_linear_layers(model: torch.nn.Module) -> None:
+    """Speed up a model's linear layers on an x86 CPU, by up to two times, in place.
+
+    Each weight matrix is reordered once into the layout that oneDNN prefers, as torch.compile does.
+    """
+    ops = torch.ops.mkldnn
+    if not torch.backends.mkldnn.is_available():
+        return
+    if next(model.parameters()).dtype == torch.bfloat16 and not ops._is_mkldnn_bf16_supported():
+        return
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear:
+            packed = ops._reorder_linear_weight(layer.weight.detach(), _CPU_TOKENS)
+            layer.forward = partial(_packed_product, packed, layer.bias)  # type: ignore[method-assign]
+
+
+def _packed_product(weight: Tensor, bias: Tensor | None, rows: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")

@@ -13,7 +13,6 @@ from textclf_torch._core.formatting import shorten
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder.encoding import Encoder
 from textclf_torch.features.encoder.network import Network
-from textclf_torch.features.encoder.recipe import read_recipe
 from textclf_torch.features.encoder.windows import WindowTokenizer
 
 if TYPE_CHECKING:
@@ -21,7 +20,10 @@ if TYPE_CHECKING:
 
 
 class TracedEncoder(NamedTuple):
-    """`graph` is `Network.pool_unpadded` in float32, and `tokenizer` cuts its windows."""
+    """An encoder ready for export: its ONNX graph, and the tokenizer that makes the graph's input.
+
+    The graph computes `Network.pool_unpadded` in float32.
+    """
 
     graph: "GraphProto"
     tokenizer: WindowTokenizer
@@ -30,19 +32,24 @@ class TracedEncoder(NamedTuple):
 class _Pooling(torch.nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.model, self.network = network.model, network
+        self.model = network.model  # This registers the weights, so that the exporter finds them.
+        self.network = network
 
     def forward(self, ids: Tensor) -> Tensor:
         return self.network.pool_unpadded(ids)
 
 
 def trace(encoder: Encoder, opset: int, max_weights: int) -> TracedEncoder:
-    """Trace the encoder for any number and length of windows, or raise InputError with why not."""
-    pin, folder = encoder.pin, encoder.folder
-    recipe = read_recipe(pin.name, folder, pin.rules)
-    recipe = recipe._replace(pooling=pin.pooling, prefix=pin.prefix)
-    network = Network(folder, pin.revision, recipe, torch.device("cpu"), "float32", packed=False)
-    if (size := sum(one.numel() for one in network.model.parameters())) > max_weights:
+    """Convert an encoder to an ONNX graph that accepts any batch size and sequence length.
+
+    Raises InputError if the encoder has more than `max_weights` weights, or PyTorch cannot trace
+    it.
+    """
+    pin = encoder.pin
+    cpu = torch.device("cpu")
+    network = Network(encoder.folder, pin.revision, encoder.recipe(), cpu, "float32", packed=False)
+    size = sum(parameter.numel() for parameter in network.model.parameters())
+    if size > max_weights:
         raise _refusal(pin.name, f"its {size:,} weights are past the limit of {max_weights:,}")
     if hasattr(network.model, "set_attn_implementation"):
         # Plain attention traces to fewer operators than the fused kind, and so runs faster.
@@ -70,7 +77,7 @@ def trace(encoder: Encoder, opset: int, max_weights: int) -> TracedEncoder:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Hide the exporter's notes on its own internals, which a user cannot act on."""
+    """Hide the ONNX exporter's warnings and log messages, which a user cannot act on."""
     previous = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

@@ -1,4 +1,8 @@
-"""Cut texts into the windows of tokens that a transformer reads. All this runs on the host."""
+"""Tokenize texts for an encoder, and split long texts into windows that fit its maximum length.
+
+A window is one input sequence of the transformer: its special tokens, the prefix (a prompt such as
+"query: "), and a stretch of the text. This module does not need PyTorch.
+"""
 
 from itertools import chain
 from typing import Any, NamedTuple
@@ -6,16 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textclf_torch.errors import InputError
-from textclf_torch.features.encoder.recipe import Recipe
+from textclf_torch.features.encoder.source import Recipe
 
 # A generous upper bound. Texts are truncated by it first, to avoid tokenizing a huge text whole.
 CHARACTERS_PER_TOKEN = 32
 
 
 class Windows(NamedTuple):
-    """Windows end to end. Window i has `lengths[i]` of the `ids`, and is part of text `rows[i]`.
+    """The token ids of many windows, concatenated in `ids`.
 
-    `cut` says for each text whether it was truncated.
+    Window i has `lengths[i]` ids, and comes from the text with the index `rows[i]`. `cut` says for
+    each text whether its end was dropped because it has too many tokens.
     """
 
     ids: np.ndarray
@@ -25,7 +30,11 @@ class Windows(NamedTuple):
 
 
 class _WindowPlan(NamedTuple):
-    """Each window of a text has its first `n_prefix` tokens, and then one slice from `parts`."""
+    """How to split one tokenized text, which starts with `n_prefix` prefix tokens, into windows.
+
+    Each window repeats the prefix tokens, followed by one slice from `parts`. `cut` says whether
+    the end of the text is left out.
+    """
 
     n_prefix: int
     parts: list[slice]
@@ -33,25 +42,34 @@ class _WindowPlan(NamedTuple):
 
 
 class WindowTokenizer:
-    """A window has at most `size` tokens, including the special tokens and the prefix."""
+    """Wraps a Hugging Face tokenizer to split each text into windows of at most `size` tokens.
+
+    The size includes the prefix and the special tokens. `head` and `tail` are the ids of the
+    special tokens that start and end every window, such as [CLS] and [SEP].
+    """
 
     def __init__(self, tokenizer: Any, recipe: Recipe, size: int) -> None:
-        self.tokenizer, self.recipe, self.size = tokenizer, recipe, size
+        self.tokenizer = tokenizer
+        self.recipe = recipe
+        self.size = size
+        # Tokenizing any short text shows which special tokens surround it.
         probe = tokenizer.encode("a")
         first = probe.special_tokens_mask.index(0)
         last = len(probe.ids) - probe.special_tokens_mask[::-1].index(0)
         self.head, self.tail = probe.ids[:first], probe.ids[last:]
-        # Some encoders read their prefix, and leave it and the tokens before it out of the pooling.
+        # How many tokens at the start of a window the encoder reads but leaves out of its pooling.
         self.n_unpooled = 0
         if recipe.prefix and not recipe.pools_prefix:
             self.n_unpooled = len(self.head) + len(self.prefix_ids())
 
     def windows(self, texts: list[str], max_tokens: int) -> Windows:
+        """Tokenize the texts, and split each one's first `max_tokens` tokens into equal windows."""
         windows, rows, cut = [], [], []
         for row, encoding in enumerate(self._encode(texts, max_tokens)):
             ids, plan = encoding.ids, self._plan(encoding, max_tokens)
             head = self.head + ids[: plan.n_prefix]
-            windows += [head + ids[part] + self.tail or [0] for part in plan.parts]
+            # A model without special tokens still needs one token for an empty text.
+            windows += [(head + ids[part] + self.tail) or [0] for part in plan.parts]
             rows += [row] * len(plan.parts)
             cut.append(plan.cut or len(texts[row]) > max_tokens * CHARACTERS_PER_TOKEN)
         lengths = np.fromiter(map(len, windows), np.int64, len(windows))
@@ -59,33 +77,46 @@ class WindowTokenizer:
         return Windows(ids, lengths, np.array(rows), cut)
 
     def spans(self, text: str, max_tokens: int) -> list[tuple[int, int]]:
-        """Return the span in `text` of each token of its windows. Added tokens get (0, 0)."""
+        """Return the (start, end) in `text` of each token of its windows, in order.
+
+        Special tokens and prefix tokens are not in the text, and get (0, 0).
+        """
         (encoding,) = self._encode([text], max_tokens)
-        plan, shift = self._plan(encoding, max_tokens), len(self.recipe.prefix)
+        plan = self._plan(encoding, max_tokens)
+        shift = len(self.recipe.prefix)
         spans = [(max(start - shift, 0), end - shift) for start, end in encoding.offsets]
         head, tail = [(0, 0)] * (len(self.head) + plan.n_prefix), [(0, 0)] * len(self.tail)
-        return [span for part in plan.parts for span in head + spans[part] + tail or [(0, 0)]]
+        return [span for part in plan.parts for span in (head + spans[part] + tail) or [(0, 0)]]
 
     def prefix_ids(self) -> list[int]:
-        """Return the ids of the prefix alone. A text's first word may change the last of them."""
+        """Return the token ids of the prefix when it is tokenized alone.
+
+        Before a text, its last token may differ, since it can merge with the text's first word.
+        """
         return self._encode([""], 1)[0].ids
 
     def split_prefixes(self, texts: list[str]) -> list[tuple[list[int], int]]:
-        """Return the ids of each text with its prefix, and how many of them are the prefix's."""
-        return [(one.ids, self._plan(one, 1).n_prefix) for one in self._encode(texts, 1)]
+        """Tokenize short texts with the prefix. Return each one's ids and prefix length."""
+        return [
+            (encoding.ids, self._plan(encoding, 1).n_prefix) for encoding in self._encode(texts, 1)
+        ]
 
     def _encode(self, texts: list[str], max_tokens: int) -> list[Any]:
         prefix, limit = self.recipe.prefix, max_tokens * CHARACTERS_PER_TOKEN
         # Half a surrogate pair becomes a question mark, which keeps the offsets.
         whole = [(prefix + text[:limit]).encode(errors="replace").decode() for text in texts]
-        whole = [text.lower() for text in whole] if self.recipe.lowercase else whole
+        if self.recipe.lowercase:
+            whole = [text.lower() for text in whole]
         return self.tokenizer.encode_batch(whole, add_special_tokens=False)
 
     def _plan(self, encoding: Any, max_tokens: int) -> _WindowPlan:
         shift, total = len(self.recipe.prefix), len(encoding)
         n_prefix = next((n for n in range(total) if encoding.token_to_chars(n)[1] > shift), total)
         if (room := self.size - len(self.head) - n_prefix - len(self.tail)) < 1:
-            raise InputError(f"`encoder_prefix` fills the {self.size}-token window. Shorten it.")
+            raise InputError(
+                f"`encoder_prefix` fills the {self.size} tokens that the encoder reads at once, "
+                "and leaves no room for the text. Shorten the prefix."
+            )
         n_read = min(total - n_prefix, max_tokens)
         n_windows = max(1, -(-n_read // room))
         edges = [n_prefix + n_read * n // n_windows for n in range(n_windows + 1)]

@@ -1,4 +1,8 @@
-"""Turn each text's list of columns into a sparse row of counts, and rows into one matrix."""
+"""Count each text's terms into a sparse row, and join those rows into one CSR matrix.
+
+A block of terms gives `FoundTerms`, which lists the column of every occurrence. `counted` sorts
+each text's list and counts the repeats. `stack` joins the results of all blocks and threads.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ MAX_NONZEROS = 2**31 - 1
 
 
 class CsrArrays(NamedTuple):
-    """The arrays of a CSR matrix with sorted columns, without the cost of making SciPy's object."""
+    """The three arrays of a CSR matrix with sorted columns. It is cheaper to make than SciPy's."""
 
     data: np.ndarray
     indices: np.ndarray
@@ -40,43 +44,59 @@ def _empty_row(n_columns: int) -> scipy.sparse.csr_matrix:
 
 
 class BlockCounts(NamedTuple):
-    """One block's counts for some texts, and each text's number of terms, known or not."""
+    """The counts of one block of terms, such as the words, with one CSR row for each text.
+
+    `lengths` has each text's total number of such terms, including those not in the vocabulary.
+    """
 
     rows: CsrArrays
     lengths: np.ndarray
 
 
 class FoundTerms(NamedTuple):
-    """Text i has the terms `columns[bounds[i]:bounds[i + 1]]`, in which -1 is an unknown term."""
+    """The column of every occurrence of a term in some texts, before the occurrences are counted.
+
+    Text i has `columns[bounds[i]:bounds[i + 1]]`, in which -1 is a term that is not in the
+    vocabulary. `lengths[i]` is the text's total number of terms, including the unknown ones.
+    """
 
     columns: np.ndarray
     bounds: np.ndarray
     lengths: np.ndarray
 
     def counted(self, n_columns: int) -> BlockCounts:
-        """Return a row of counts for each text. Overwrites `columns`."""
+        """Count the occurrences into one sparse row for each text. This overwrites `columns`."""
         rows = _count(self.columns, self.bounds, max(n_columns - 1, 1).bit_length())
         return BlockCounts(CsrArrays(*rows), self.lengths)
 
 
 def allocate(sizes: np.ndarray) -> CsrArrays:
-    """Return uninitialised rows of the given sizes."""
+    """Allocate a CSR matrix whose row i has `sizes[i]` entries, for the caller to fill in."""
     indptr = np.zeros(len(sizes) + 1, np.int64)
     np.add.accumulate(sizes, out=indptr[1:])
     check_nonzeros(indptr[-1])
     return CsrArrays(np.empty(indptr[-1], np.float32), np.empty(indptr[-1], np.int32), indptr)
 
 
+def row_extents(indptr: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return where each of the given rows starts and ends among a CSR matrix's entries."""
+    return indptr[rows].astype(np.int64), indptr[rows + 1].astype(np.int64)
+
+
 def check_nonzeros(n_values: int) -> None:
     if n_values > MAX_NONZEROS:
         raise InputError(
-            f"The matrix would have {n_values:,} non-zeros; the limit is {MAX_NONZEROS:,}. "
-            "Use fewer n-grams, or `streaming=True`."
+            f"The feature matrix would have {n_values:,} non-zeros; the limit is "
+            f"{MAX_NONZEROS:,}. Use fewer or shorter n-grams, or set `streaming=True`."
         )
 
 
 def stack(chunks: Sequence[Sequence[CsrArrays]], first_columns: Iterable[int]) -> CsrArrays:
-    """Join a grid: chunks of texts from top to bottom, each with its blocks from left to right."""
+    """Join a grid of CSR matrices into one, as `scipy.sparse.bmat` would.
+
+    `chunks[i][j]` has the rows of the i-th chunk of texts and the columns of the j-th block of
+    terms. `first_columns[j]` is the column of the result at which block j starts.
+    """
     if len(chunks) == 1 == len(chunks[0]):
         return chunks[0][0]
     sizes = [sum(part.indptr[1:] - part.indptr[:-1] for part in chunk) for chunk in chunks]
@@ -101,6 +121,10 @@ def _copy_block(
     out_data: np.ndarray,
     out_indices: np.ndarray,
 ) -> None:
+    """Copy one CSR matrix into the arrays of a wider one, adding `first_column` to its columns.
+
+    Row i is written at the position `cursors[i]`, which is then advanced past the new entries.
+    """
     for row in range(len(cursors)):
         start, end = indptr[row], indptr[row + 1]
         values, columns = data[start:end], indices[start:end]
@@ -123,6 +147,10 @@ def _insertion_sort(values: np.ndarray) -> None:
 
 @kernel
 def _radix_pass(source: np.ndarray, target: np.ndarray, shift: int, histogram: np.ndarray) -> None:
+    """Do one pass of a radix sort: copy `source` to `target`, stably ordered by one digit.
+
+    The digit is `(value >> shift) % len(histogram)`. `histogram` is scratch space.
+    """
     mask = len(histogram) - 1
     histogram[:] = 0
     for i in range(len(source)):
@@ -138,7 +166,10 @@ def _radix_pass(source: np.ndarray, target: np.ndarray, shift: int, histogram: n
 
 @kernel
 def _sort(values: np.ndarray, spare: np.ndarray, histogram: np.ndarray, bits: int) -> np.ndarray:
-    """Sort numbers of at most `bits` bits. The result is in `values` or in `spare`."""
+    """Sort non-negative integers of at most `bits` bits, and return the sorted array.
+
+    `spare` and `histogram` are scratch space. The array that is returned is `values` or `spare`.
+    """
     if len(values) <= 40:
         _insertion_sort(values)
         return values
@@ -152,6 +183,11 @@ def _sort(values: np.ndarray, spare: np.ndarray, histogram: np.ndarray, bits: in
 
 @kernel
 def _count(columns: np.ndarray, bounds: np.ndarray, bits: int) -> tuple[np.ndarray, ...]:
+    """Count how often each column occurs in each text, and return CSR (data, indices, indptr).
+
+    Text i is `columns[bounds[i]:bounds[i + 1]]`. A column of -1 is skipped, and the others must fit
+    in `bits` bits. `columns` is overwritten.
+    """
     # Sorting each row needs no array the size of the vocabulary, so one short text stays cheap.
     data = np.empty(len(columns), np.float32)
     indices = np.empty(len(columns), np.int32)

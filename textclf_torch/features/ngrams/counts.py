@@ -1,4 +1,4 @@
-"""Raw counts, kept so that folds and searches need not read the texts again."""
+"""Raw term counts, kept so that cross-validation and searches tokenize the texts only once."""
 
 from __future__ import annotations
 
@@ -15,14 +15,19 @@ from textclf_torch._kernels.products import take_columns
 from textclf_torch._kernels.threads import balanced_slices, kernel, map_threads
 from textclf_torch.data.copies import copy_keys
 from textclf_torch.errors import InputError
-from textclf_torch.features.ngrams.blocks import Terms
-from textclf_torch.features.ngrams.count_matrix import MAX_NONZEROS
+from textclf_torch.features.ngrams.count_matrix import MAX_NONZEROS, row_extents
+from textclf_torch.features.ngrams.terms import Terms
 from textclf_torch.features.weighting import Scheme, weigh_counts
 
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """Unpruned term counts: a view of `source[rows]`, so that `take` never copies the matrix."""
+    """The raw count of every term in some texts, before any term is pruned or weighted.
+
+    The counts are `source[rows]`, so selecting rows with `take` never copies the matrix. `terms` is
+    the vocabulary of the columns, and `settings` has the values of `NgramSettings.counting()` that
+    the counts were made with.
+    """
 
     source: scipy.sparse.csr_matrix
     rows: np.ndarray
@@ -31,7 +36,8 @@ class Counts:
     terms: Terms
     settings: dict[str, Any]
     copies: np.ndarray | None = None
-    """A key for each row, which its copies share. It is None if no term has several words."""
+    """A key for each row, which is equal for rows whose texts are copies or near-copies. Only
+    `min_phrase_df` needs it, so it is None if no learnt term can have several words."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -44,7 +50,7 @@ class Counts:
 
     @property
     def blocks(self) -> np.ndarray:
-        """Each column's block, as an index into `block_names`."""
+        """For each column, the kind of term that it counts, as an index into `block_names`."""
         return self.terms.per_column(np.arange(len(self.terms.blocks), dtype=np.int8))
 
     @property
@@ -80,35 +86,43 @@ class Counts:
         return type(self)(matrix, np.arange(len(self)), lengths, terms, settings, self.copies)
 
     def on_host(self) -> Counts:
+        """Return the counts in CPU memory. Only `DeviceCounts` has anything to copy."""
         return self
 
     def _with_columns(self, keep: np.ndarray) -> Any:
         return take_columns(self.matrix, np.flatnonzero(keep))
 
     def weighted(self, columns: np.ndarray | None, idf: np.ndarray, scheme: Scheme) -> Any:
-        """Return the weighted matrix, on the same device as the counts.
+        """Return the weighted features, such as TF-IDF, as a CSR matrix on the counts' device.
 
-        Column j moves to `columns[j]`, or is dropped if that is -1. None keeps every column.
+        Column j moves to `columns[j]`, or is dropped if that is -1. None keeps every column. `idf`
+        has one value for each column of the result.
         """
-        return weigh_counts(self, columns, idf, scheme)
+        return weigh_counts(
+            self.source, self.rows, self.lengths, self.terms.edges, columns, idf, scheme
+        )
 
     def extents(self) -> tuple[np.ndarray, np.ndarray]:
         """Return where each row starts and ends in the arrays of `source`."""
-        indptr = self.source.indptr
-        return indptr[self.rows].astype(np.int64), indptr[self.rows + 1].astype(np.int64)
+        return row_extents(self.source.indptr, self.rows)
 
     def document_frequencies(self) -> np.ndarray:
         """Return the number of rows that have each term, shape (n_terms,)."""
         return self._column_sums(np.int32, presence=True).astype(np.int64)
 
     def with_copies_of(self, texts: list[str]) -> Self:
-        """Add `copies`, if the terms need them. The texts are those that were counted."""
+        """Return these counts with `copies` filled in, which records the rows that are duplicates.
+
+        `texts` must be the texts that were counted. Nothing changes if no term can have several
+        words.
+        """
         return replace(self, copies=copy_keys(texts)) if self.terms.may_learn_phrases else self
 
     def frequencies_among_copies(self) -> np.ndarray:
-        """Return how much the copies add to each term's document frequency, shape (n_terms,).
+        """Return how much duplicate texts inflate each term's document frequency, shape (n_terms,).
 
-        A group of copies in which three rows have the term adds 2.
+        Subtracting it from the document frequency counts each group of copies once. For example,
+        three copies of a text that all have the term contribute 2.
         """
         firsts = np.arange(len(self)) if self.copies is None else first_copies(self.copies)
         rows = np.flatnonzero(np.bincount(firsts, minlength=len(self))[firsts] > 1)
@@ -127,6 +141,7 @@ class Counts:
         return self._column_sums(np.int64, presence=False)
 
     def _column_sums(self, dtype: type, presence: bool) -> np.ndarray:
+        """Sum each column over the rows. With `presence`, every non-zero entry counts as 1."""
         starts, ends = self.extents()
         data, indices = self.source.data, self.source.indices
 
@@ -139,7 +154,7 @@ class Counts:
 
 
 def restore_counts(matrix: Any, terms: Terms, settings: dict[str, Any]) -> Counts:
-    """Check a stored `Counts.matrix`, and rebuild the `Counts` around it."""
+    """Rebuild `Counts` from a `Counts.matrix` that was stored on disk, after validating it."""
     matrix = scipy.sparse.csr_matrix(matrix, dtype=np.float32)
     if matrix.shape[1] != len(terms):
         raise InputError(
@@ -149,7 +164,9 @@ def restore_counts(matrix: Any, terms: Terms, settings: dict[str, Any]) -> Count
     try:
         matrix.check_format(full_check=True)
     except ValueError as error:
-        raise InputError(f"The stored counts are damaged ({error}). Count again.") from error
+        raise InputError(
+            f"The stored counts are damaged ({error}). Count the texts again."
+        ) from error
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
@@ -168,6 +185,10 @@ def _add_rows(
     presence: bool,
     sums: np.ndarray,
 ) -> None:
+    """Add CSR rows to the column totals `sums`. With `presence`, add 1 for each entry instead.
+
+    Row i is the entries from `starts[i]` to `ends[i]` of `data` and `indices`.
+    """
     for row in range(len(starts)):
         for i in range(np.uint64(starts[row]), np.uint64(ends[row])):
             sums[np.uint64(indices[i])] += 1 if presence else int(data[i])
@@ -177,6 +198,10 @@ def _add_rows(
 def _block_totals(
     data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, edges: np.ndarray, totals: np.ndarray
 ) -> None:
+    """Add each CSR row's counts to `totals`, shape (rows, blocks), summing within each block.
+
+    Block b has the columns from `edges[b]` to `edges[b + 1]`. Each row's columns must be sorted.
+    """
     for row in range(len(totals)):
         block = 0
         for i in range(indptr[row], indptr[row + 1]):

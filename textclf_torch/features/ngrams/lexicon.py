@@ -1,7 +1,8 @@
-"""Exact sets of strings, kept as UTF-8 bytes so that no Python string is made for a term.
+"""A hash table from strings to integer ids, which works on UTF-8 bytes and not on Python strings.
 
-A string of up to seven bytes is its own 64-bit key. A longer one has a hash for a key, and its
-bytes are compared, so two strings never share an id.
+Each string has a 64-bit key. A string of up to seven bytes is packed into its key, which is then
+non-negative and unique. A longer string's key is a negative hash, so its bytes are compared too.
+Two different strings therefore never share an id.
 """
 
 from collections.abc import Iterable, Sequence
@@ -17,7 +18,7 @@ from textclf_torch._kernels.threads import kernel
 
 
 class Strings(NamedTuple):
-    """String i is `data[starts[i]:ends[i]]`."""
+    """Strings as ranges of one buffer of UTF-8 bytes: string i is `data[starts[i]:ends[i]]`."""
 
     data: np.ndarray
     starts: np.ndarray
@@ -36,13 +37,17 @@ class Strings(NamedTuple):
 
 
 def encode(strings: Iterable[str]) -> "Lexicon":
-    """Return the strings end to end, in the given order."""
+    """Encode Python strings as a `Lexicon`, in which each string's id is its position."""
     packed = PackedTexts.of(strings)
     return Lexicon(packed.data, packed.offsets)
 
 
 class Lexicon:
-    """Strings with ids: string i is `data[offsets[i]:offsets[i + 1]]`."""
+    """A list of strings in one UTF-8 buffer, which can look up the id (the index) of any string.
+
+    String i is `data[offsets[i]:offsets[i + 1]]`. The hash table is built at the first look-up, so
+    the class also serves as a plain container for a batch of normalised texts.
+    """
 
     def __init__(self, data: np.ndarray, offsets: np.ndarray) -> None:
         self.data = data
@@ -68,6 +73,7 @@ class Lexicon:
         return ids
 
     def locate(self, other: Self) -> np.ndarray:
+        """Return, for each string of `other`, its id in this lexicon, or -1."""
         return self.find(other.strings)
 
     def subset(self, columns: np.ndarray) -> "Lexicon":
@@ -77,11 +83,12 @@ class Lexicon:
         return self.strings.take(columns).decode()
 
     def arrays(self) -> dict[str, np.ndarray]:
+        """Return the arrays that a saved model stores for this lexicon."""
         return {"utf8": self.data[:-PADDING], "offsets": self.offsets}
 
 
 def pack(strings: Strings, margin: int = 0) -> Lexicon:
-    """Copy the strings end to end, with `margin` spaces on both sides of each."""
+    """Copy the strings into a new `Lexicon`, with `margin` spaces on both sides of each."""
     return Lexicon(*_pack(*strings, margin))
 
 
@@ -101,7 +108,10 @@ def distinct(strings: Strings) -> tuple[Strings, np.ndarray]:
 
 
 def merge(parts: Sequence[Lexicon]) -> tuple[Lexicon, list[np.ndarray]]:
-    """Return the union in code point order, and the ids in it of each part's strings."""
+    """Merge lexicons into one without duplicates, sorted by code point.
+
+    Also returns, for each part, an array that maps its ids to the ids in the merged lexicon.
+    """
     data = np.concatenate([part.data[:-PADDING] for part in parts] + [np.zeros(PADDING, np.uint8)])
     offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]))
     union, ids = distinct(Lexicon(data, offsets).strings)
@@ -113,7 +123,10 @@ def merge(parts: Sequence[Lexicon]) -> tuple[Lexicon, list[np.ndarray]]:
 
 
 def _sorted_order(strings: Strings) -> np.ndarray:
-    """Sort by the first eight bytes as one number, and leave only the ties to Python."""
+    """Return the indices that sort the strings by their bytes, as `argsort` would.
+
+    NumPy sorts by the first eight bytes, read as one number, and Python sorts only the ties.
+    """
     words = np.ndarray(len(strings.data) - 7, ">u8", strings.data.data, strides=(1,))
     excess = (8 * np.maximum(8 - (strings.ends - strings.starts), 0)).astype(np.uint64)
     prefixes = words[strings.starts] >> excess << excess
@@ -127,13 +140,18 @@ def _sorted_order(strings: Strings) -> np.ndarray:
 
 @kernel
 def _mix(value: int) -> np.int64:
+    """Scramble the bits of a 64-bit number. Saved hashed models rely on this exact formula."""
     product = np.uint64(value) * np.uint64(0x9E3779B97F4A7C15)
     return np.int64(product ^ (product >> np.uint64(32)))
 
 
 @kernel
 def _keys(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Saved hashed models depend on this function and on `_mix`: they must never change."""
+    """Return the int64 key of each string `data[starts[i]:ends[i]]`.
+
+    A string of up to seven bytes is packed into a non-negative key, and a longer one is hashed to a
+    negative key. Saved hashed models depend on these keys, so they must never change.
+    """
     keys = np.empty(len(starts), np.int64)
     for i in range(len(starts)):
         key = size = ends[i] - starts[i]
@@ -157,12 +175,13 @@ def string_hashes(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.
 
 @kernel
 def _first_slot(key: int, mask: int) -> int:
+    """Return the slot at which the search for a key starts, in a hash table of `mask + 1` slots."""
     return (_mix(key ^ (key >> 29)) >> 24) & mask
 
 
 @kernel
 def _equal(data: np.ndarray, start: int, end: int, other: np.ndarray, at: int, stop: int) -> bool:
-    """Compare two strings of eight bytes or more."""
+    """Tell whether `data[start:end]` equals `other[at:stop]`. Both must have at least 8 bytes."""
     if end - start != stop - at:
         return False
     difference = load(data, end - 8) ^ load(other, stop - 8)
@@ -174,7 +193,10 @@ def _equal(data: np.ndarray, start: int, end: int, other: np.ndarray, at: int, s
 
 
 def _build_table(keys: np.ndarray, room: int) -> np.ndarray:
-    """Return an open-addressed table of (key, id) with over `room` slots. A free slot has id -1."""
+    """Return a hash table with linear probing that maps `keys[i]` to the id i.
+
+    It has more than `room` slots, each a row of (key, id). A free slot has the id -1.
+    """
     # NumPy allocates the table because it asks for huge pages, and numba does not.
     return _fill_table(keys, np.full((max(256, 1 << room.bit_length()), 2), -1, np.int64))
 
@@ -193,10 +215,10 @@ def _fill_table(keys: np.ndarray, table: np.ndarray) -> np.ndarray:
 
 @kernel
 def _find_keys(keys: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """Return the id of the first string with each key, or -1.
+    """Look up each key in the hash table, and return its id, or -1. Only keys are compared.
 
     Each round tries one slot for every key that is still pending. So no branch depends on what the
-    table holds, and the processor waits for many slots at once.
+    table holds, and the CPU can wait for many cache misses at once.
     """
     ids, mask, n_pending = np.empty(len(keys), np.int32), len(table) - 1, len(keys)
     pending, slots = np.empty(len(keys), np.uint32), np.empty(len(keys), np.uint32)
@@ -207,9 +229,9 @@ def _find_keys(keys: np.ndarray, table: np.ndarray) -> np.ndarray:
         for j in range(n_tried):
             prefetch(table, 2 * slots[np.uint64(min(j + FAR_AHEAD, n_tried - 1))])
             i, slot = pending[j], slots[j]
-            ids[i] = found = table[slot, 1]
+            ids[i] = stored_id = table[slot, 1]
             pending[np.uint64(n_pending)], slots[np.uint64(n_pending)] = i, (slot + 1) & mask
-            n_pending += (found >= 0) & (table[slot, 0] != keys[i])
+            n_pending += (stored_id >= 0) & (table[slot, 0] != keys[i])
     return ids
 
 
@@ -223,7 +245,11 @@ def _all_equal(
     offsets: np.ndarray,
     ids: np.ndarray,
 ) -> bool:
-    """Tell whether each string that was found by its hash has the bytes of the one found."""
+    """Verify the `ids` that `_find_keys` returned, and return False if any is a hash collision.
+
+    Each long string `data[starts[i]:ends[i]]` is compared with the lexicon's string `ids[i]`.
+    `known` and `offsets` are the lexicon's bytes and offsets.
+    """
     hashed, count, equal = np.empty(len(keys), np.uint32), 0, True
     for i in range(len(keys)):
         hashed[np.uint64(count)] = i
@@ -231,8 +257,8 @@ def _all_equal(
     for j in range(count):
         prefetch(offsets, ids[hashed[min(j + 2 * AHEAD, count - 1)]])
         prefetch(known, offsets[ids[hashed[min(j + AHEAD, count - 1)]]])
-        at, found = hashed[j], np.uint32(ids[hashed[j]])
-        equal &= _equal(data, starts[at], ends[at], known, offsets[found], offsets[found + 1])
+        at, match = hashed[j], np.uint32(ids[hashed[j]])
+        equal &= _equal(data, starts[at], ends[at], known, offsets[match], offsets[match + 1])
     return equal
 
 
@@ -249,32 +275,35 @@ def _probe(
     ids: np.ndarray,
     count: int,
 ) -> tuple[int, int]:
-    """Write each string's id. Return the numbers of ids written and of strings now known.
+    """Look up each string `data[starts[i]:ends[i]]` in the table, and write its id to `ids[i]`.
 
-    With `count` = -1, an unknown string gets id -1. Otherwise `known` is `data`, an unknown string
-    gets the next id from `count` on, and the loop stops early when the table is half full.
+    The table's string j is `known[known_starts[j]:known_ends[j]]`. If `count` is -1, an unknown
+    string gets the id -1. Otherwise `count` is the number of strings in the table, `known` must be
+    `data`, and unknown strings are added. The loop then stops early if the table gets half full.
+
+    Returns the number of ids written, and the new `count`.
     """
     mask = len(table) - 1
     for i in range(len(starts)):
         prefetch(table, 2 * _first_slot(keys[min(i + AHEAD, len(keys) - 1)], mask))
         key, start, end = keys[i], starts[i], ends[i]
         slot = _first_slot(key, mask)
-        found = table[slot, 1]
-        while found >= 0:
+        match = table[slot, 1]
+        while match >= 0:
             if table[slot, 0] == key and (
-                key >= 0 or _equal(data, start, end, known, known_starts[found], known_ends[found])
+                key >= 0 or _equal(data, start, end, known, known_starts[match], known_ends[match])
             ):
                 break
             slot = (slot + 1) & mask
-            found = table[slot, 1]
-        if found < 0 <= count:
+            match = table[slot, 1]
+        if match < 0 <= count:
             if 2 * count > mask:
                 return i, count
-            found = table[slot, 1] = count
+            match = table[slot, 1] = count
             table[slot, 0] = key
             known_starts[count], known_ends[count] = start, end
             count += 1
-        ids[i] = found
+        ids[i] = match
     return len(starts), count
 
 
@@ -282,6 +311,7 @@ def _probe(
 def _pack(
     data: np.ndarray, starts: np.ndarray, ends: np.ndarray, margin: int
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Copy strings end to end with `margin` spaces around each. Return the bytes and offsets."""
     offsets = np.empty(len(starts) + 1, np.int64)
     offsets[0] = 0
     for i in range(len(starts)):

@@ -1,4 +1,9 @@
-"""Fold each long number into one token, so that no term holds a phone or card number."""
+"""Replace every long number with "0000000", so that no term holds a phone or card number.
+
+A long number has seven or more digits, which spaces, dashes, dots or brackets may separate. The
+replacement is called "folding". `long_numbers` is the rule as a regular expression, and
+`fold_numbers` applies the same rule to UTF-8 bytes with a kernel.
+"""
 
 import re
 from functools import cache
@@ -6,8 +11,9 @@ from functools import cache
 import numpy as np
 
 from textclf_torch._kernels.intrinsics import load
+from textclf_torch._kernels.packed_texts import PADDING
 from textclf_torch._kernels.threads import kernel
-from textclf_torch.features.ngrams.lexicon import PADDING, Lexicon
+from textclf_torch.features.ngrams.lexicon import Lexicon
 
 DIGITS = 7
 FOLDED = "0" * DIGITS
@@ -18,7 +24,7 @@ _EVERY_BYTE = 0x0101010101010101
 
 
 def long_number_pattern(gap: int, digit: str = r"\d") -> str:
-    """Return the pattern of a long number that has at most `gap` separators in a row."""
+    """Return a regular expression for a long number, with up to `gap` separators between digits."""
     separators = SEPARATORS.replace("-", r"\-")
     return f"{digit}(?:[{separators}]{{0,{gap}}}{digit}){{{DIGITS - 1},}}"
 
@@ -29,7 +35,10 @@ def long_numbers(gap: int) -> re.Pattern[str]:
 
 
 def fold_numbers(texts: Lexicon, gap: int) -> Lexicon:
-    """Do a much faster `long_numbers(gap).sub(FOLDED, text)` for ASCII digits, in place."""
+    """Replace each long number of ASCII digits with "0000000", overwriting the texts' buffer.
+
+    The result equals `long_numbers(gap).sub(FOLDED, text)` for each text, but is much faster.
+    """
     offsets = texts.offsets.copy()
     if not _fold(texts.data, offsets, gap):
         return texts
@@ -39,7 +48,10 @@ def fold_numbers(texts: Lexicon, gap: int) -> Lexicon:
 
 @kernel
 def _number_at(data: np.ndarray, at: int, end: int, gap: int) -> tuple[int, int]:
-    """Return how many digits the number that starts here has, and where its last digit ends."""
+    """Read the number that starts at `data[at]`, allowing up to `gap` separators between digits.
+
+    Returns its count of digits, and the position just after its last digit.
+    """
     n_digits, last, n_separators = 0, at, 0
     while at < end and n_separators <= gap:
         byte = data[at]
@@ -57,10 +69,14 @@ def _number_at(data: np.ndarray, at: int, end: int, gap: int) -> tuple[int, int]
 
 @kernel
 def _fold(data: np.ndarray, offsets: np.ndarray, gap: int) -> bool:
-    """Fold numbers in place and close the gaps. Return whether there was any long number."""
+    """Replace each long number in the packed texts with seven zeros, in place.
+
+    Later bytes move back to fill the space that is freed, and `offsets` is updated to match.
+    Returns whether any number was replaced.
+    """
     # The bytes before `moved` are in place. Later ones still have to move back by `shift`.
     position = moved = shift = 0
-    found = False
+    any_folded = False
     for text in range(1, len(offsets)):
         end = offsets[text]
         while position < end:
@@ -77,9 +93,9 @@ def _fold(data: np.ndarray, offsets: np.ndarray, gap: int) -> bool:
                     data[at - shift] = data[at]
                 for at in range(position, position + DIGITS):
                     data[at - shift] = 48
-                found, moved, shift = True, last, shift + last - position - DIGITS
+                any_folded, moved, shift = True, last, shift + last - position - DIGITS
             position = last
         position, offsets[text] = end, end - shift
     for at in range(moved, position if shift else moved):
         data[at - shift] = data[at]
-    return found
+    return any_folded

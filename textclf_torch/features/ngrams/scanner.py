@@ -1,6 +1,9 @@
-"""Find tokens in UTF-8 text with a small state machine, one table look-up per character.
+"""Find tokens in UTF-8 text with a small state machine that does one table look-up per character.
 
-As regular expressions over the classes below, the three scanners are:
+Every character has a class. LETTER includes digits, MARK is a combining mark, JOINER is the
+zero-width joiner, and FLAG is half of a flag emoji. SINGLE is a character that is a token by
+itself, such as punctuation or a Chinese character. As regular expressions, the three scanners'
+tokens are:
 
     unicode     (LETTER | MARK | JOINER)+
                 | (FLAG FLAG? | EMOJI | SINGLE) (MARK | JOINER EMOJI?)*
@@ -20,8 +23,9 @@ from textclf_torch._kernels.threads import kernel
 from textclf_torch.features.ngrams.lexicon import Lexicon, Strings
 
 SPACE, LETTER, MARK, JOINER, SINGLE, EMOJI, FLAG = range(7)
-# Each class has one number with a byte for the move from each state, and a state is the shift that
-# finds its byte. A move is a state plus these two flags.
+# A "move" is one byte: the next state, plus the flag OPEN if a token starts at this character, and
+# CLOSE if a token ends before it. A class's moves from all six states are packed into one int64.
+# The states are multiples of 8, so `moves[class] >> state` puts the right move in the lowest byte.
 OUTSIDE, IN_WORD, IN_SYMBOL, JOINED, HALF_FLAG, ONE_LETTER = range(0, 48, 8)
 OPEN, CLOSE = 64, 128
 
@@ -39,25 +43,26 @@ ASSIGNED = ((0, 0x34000), (0xE0000, 0xE1000))
 
 
 class Tokens(NamedTuple):
-    """The tokens of several texts. Text i has those from `bounds[i]` to `bounds[i + 1]`."""
+    """The tokens of several texts. Text i has the `strings` from `bounds[i]` to `bounds[i + 1]`."""
 
     strings: Strings
     bounds: np.ndarray
 
 
 def scan(texts: Lexicon, scanner: str) -> Tokens:
+    """Split normalised texts into tokens with the scanner "unicode", "sklearn" or "whitespace"."""
     starts, ends, bounds = _scan(texts.data, texts.offsets, *_tables(scanner))
     return Tokens(Strings(texts.data, starts, ends), bounds)
 
 
 def character_classes(scanner: str) -> np.ndarray:
-    """Return the class of every code point."""
+    """Return a table from each code point to its class in this scanner, such as LETTER or SPACE."""
     return _tables(scanner)[0]
 
 
 @cache
 def _tables(scanner: str) -> tuple[np.ndarray, np.ndarray]:
-    """Return the class of every code point, and the move for every state and class."""
+    """Build a scanner's two tables: each code point's class, and each class's state transitions."""
     moves = np.zeros(7, np.int64)
     for state in range(0, 48, 8):
         for kind in range(7):
@@ -84,6 +89,11 @@ def _classes(default: int, patterns: list[tuple[int, Any]]) -> np.ndarray:
 
 
 def _move(state: int, kind: int, two_letters: bool) -> int:
+    """Return the next state after a character of the class `kind`, plus the flags OPEN and CLOSE.
+
+    OPEN means that a token starts at this character, and CLOSE that a token ends before it. With
+    `two_letters`, a word of one letter is not a token, as in scikit-learn.
+    """
     if state in (IN_WORD, ONE_LETTER) and kind in (LETTER, MARK, JOINER):
         return IN_WORD
     if state in (IN_SYMBOL, JOINED, HALF_FLAG):
@@ -102,6 +112,11 @@ def _move(state: int, kind: int, two_letters: bool) -> int:
 def _scan(
     data: np.ndarray, offsets: np.ndarray, classes: np.ndarray, moves: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Run the state machine over the UTF-8 texts `data[offsets[i]:offsets[i + 1]]`.
+
+    Returns each token's start and end in `data`, and `bounds`: text i has the tokens from
+    `bounds[i]` to `bounds[i + 1]`. `classes` and `moves` are the tables from `_tables`.
+    """
     # Unsigned indices skip numba's check for negative ones.
     starts, ends = np.empty(len(data), np.int64), np.empty(len(data), np.int64)
     bounds, ascii_moves = np.empty(len(offsets), np.int64), moves[classes[:0x80]]

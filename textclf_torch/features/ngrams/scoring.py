@@ -11,7 +11,7 @@ import numpy as np
 from textclf_torch._kernels.intrinsics import prefetch
 from textclf_torch._kernels.packed_texts import Texts
 from textclf_torch._kernels.threads import kernel
-from textclf_torch.features.ngrams.blocks import Terms
+from textclf_torch.features.ngrams.terms import Terms
 from textclf_torch.features.weighting import Scheme, term_frequency
 
 _LOW_HALF = np.uint64(0xFFFFFFFF)
@@ -20,7 +20,11 @@ _LOW_HALF = np.uint64(0xFFFFFFFF)
 def score(
     terms: Terms, idf: np.ndarray, scheme: Scheme, weights: np.ndarray, texts: Texts
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return X @ weights as float32, (texts, k), and whether each row of X has any value."""
+    """Return X @ weights, where X is the texts' weighted terms, without ever building X.
+
+    `weights` has shape (n_terms, k), and the scores are float32 of shape (texts, k). The second
+    result says whether each text has any known term.
+    """
     _keep_freed_memory()
     scores, known = np.zeros((len(texts), weights.shape[1])), np.zeros(len(texts), bool)
     for block, first, last in zip(terms.blocks, terms.edges, terms.edges[1:], strict=False):
@@ -30,9 +34,10 @@ def score(
 
 @cache
 def _keep_freed_memory() -> None:
-    """Make glibc keep each job's memory for the next, since getting it anew can double the time.
+    """Make glibc's malloc keep freed memory for reuse, rather than return it to the system.
 
-    It keeps up to twice the largest block that has been freed. This block is never touched.
+    Getting fresh pages for every batch can double the time of scoring. glibc keeps up to twice the
+    size of the largest allocation that has been freed, so this allocates and frees 16 MB once.
     """
     np.empty(1 << 24, np.uint8)
 
@@ -51,7 +56,12 @@ def _add_block(
     scores: np.ndarray,
     known: np.ndarray,
 ) -> None:
-    """Add one block's share to `scores`. The arithmetic is that of `weighting._weigh`."""
+    """Add the contribution of one block of terms, such as the words, to `scores`, shape (texts, k).
+
+    `columns`, `bounds` and `lengths` are the block's `FoundTerms`. `idf` and `weights` cover only
+    the block's columns, and the four flags are a `Scheme`. The weighting is the same as in
+    `weighting._weigh`. `known[i]` is set to true if text i has a known term.
+    """
     width, most = weights.shape[1], 0
     for row in range(len(scores)):
         most = max(most, min(bounds[row + 1] - bounds[row], len(idf) + 1))

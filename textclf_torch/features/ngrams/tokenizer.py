@@ -22,16 +22,17 @@ from textclf_torch.features.ngrams.numbers import (
 from textclf_torch.features.ngrams.scanner import Tokens, scan
 from textclf_torch.settings.ngrams import NgramSettings
 
-# Only this many characters are looked at to tell whether the next one joins them.
+# To tell whether normalising merges a character with earlier text, look back this many characters.
 _CONTEXT = 32
 
 
 class Normalizer(NamedTuple):
-    """The steps that are applied to a text before it is split, in the order of these fields."""
+    """The steps that normalise a text before it is tokenized, in the order of the fields."""
 
     # What to replace before NFKC. With None, the text keeps its Unicode form.
     replacements: tuple[tuple[str, str], ...] | None
     lowercase: bool
+    # Whether the Turkish dotted and dotless i are read as a plain i.
     joins_turkish_i: bool
     # How many separators a long number may have between two digits. With None, none is folded.
     number_gap: int | None
@@ -39,15 +40,20 @@ class Normalizer(NamedTuple):
     @classmethod
     def of(cls, settings: NgramSettings) -> "Normalizer":
         if settings.tokenizer != "unicode":
-            return cls(None, settings.lowercase, False, None)
+            return cls(
+                replacements=None,
+                lowercase=settings.lowercase,
+                joins_turkish_i=False,
+                number_gap=None,
+            )
         replacements = INVISIBLE | (CURLY_QUOTES if settings.straight_quotes else {})
-        current = settings.tokenizer_version > 1
-        gap = MAX_GAP if current else 0
+        has_current_rules = settings.tokenizer_version > 1
+        gap = MAX_GAP if has_current_rules else 0
         return cls(
-            tuple(replacements.items()),
-            settings.lowercase,
-            settings.lowercase and current,
-            gap if settings.fold_numbers else None,
+            replacements=tuple(replacements.items()),
+            lowercase=settings.lowercase,
+            joins_turkish_i=settings.lowercase and has_current_rules,
+            number_gap=gap if settings.fold_numbers else None,
         )
 
     def apply(self, text: str) -> str:
@@ -55,6 +61,7 @@ class Normalizer(NamedTuple):
         return text if self.number_gap is None else long_numbers(self.number_gap).sub(FOLDED, text)
 
     def with_numbers_kept(self, text: str) -> str:
+        """Apply every step of normalisation except the replacement of long numbers."""
         if self.replacements is not None and not text.isascii():
             text = unicode_form("NFKC", replace_all(text, self.replacements))
         text = text.lower() if self.lowercase else text
@@ -62,7 +69,10 @@ class Normalizer(NamedTuple):
 
 
 class Tokenizer:
-    """With a `limit`, `tokens` returns only that many tokens from the start of each text."""
+    """Normalises texts, splits them into tokens and removes stop words, as the settings say.
+
+    If `limit` is not 0, only the first `limit` tokens of each text are kept.
+    """
 
     def __init__(self, settings: NgramSettings, stop_words: list[str], limit: int = 0) -> None:
         self.limit = limit
@@ -76,12 +86,13 @@ class Tokenizer:
         return list(map(self.normalizer.apply, texts))
 
     def encode(self, texts: Texts) -> Lexicon:
-        """Return the results of `normalise` as UTF-8."""
+        """Normalise the texts into one buffer of UTF-8. This is a fast version of `normalise`."""
         packed = _character_map(self.normalizer)(PackedTexts.of(texts))
         encoded, gap = Lexicon(packed.data, packed.offsets), self.normalizer.number_gap
         return encoded if gap is None else fold_numbers(encoded, gap)
 
     def _unfolded(self, texts: list[str]) -> list[str]:
+        """Normalise the texts, but leave their long numbers as they are."""
         return list(map(self.normalizer.with_numbers_kept, texts))
 
     def tokens(self, texts: Texts) -> Tokens:
@@ -98,7 +109,7 @@ class Tokenizer:
         return tokens
 
     def is_kept(self, words: Strings) -> np.ndarray:
-        """Return a mask of the words that are not stop words. Needs a list of stop words."""
+        """Return a mask of the words that are not stop words. It needs a stop word list."""
         assert self._stop is not None
         return self._stop.find(words) < 0
 
@@ -106,8 +117,8 @@ class Tokenizer:
         sizes = np.diff(self._all_tokens(self.stop_words).bounds)
         if split := [word for word, size in zip(self.stop_words, sizes, strict=True) if size > 1]:
             warn(
-                f"{len(split)} stop words, such as {split[0]!r}, are more than one token, so they "
-                "remove nothing. List their parts in `stop_words`."
+                f"The tokenizer splits {len(split)} of the stop words, such as {split[0]!r}, into "
+                "several tokens, so they never match. List each part in `stop_words` instead."
             )
 
     def _all_tokens(self, texts: Texts) -> Tokens:
@@ -115,9 +126,12 @@ class Tokenizer:
             return scan(self.encode(texts), self.name)
         texts = self.normalise(texts)
         group = self.pattern.groups
-        found = [[m.span(group) for m in self.pattern.finditer(text) if m[group]] for text in texts]
-        sizes = [len(spans) for spans in found]
-        edges = np.array(list(chain.from_iterable(found)), np.int64).reshape(-1, 2)
+        by_text = [
+            [match.span(group) for match in self.pattern.finditer(text) if match[group]]
+            for text in texts
+        ]
+        sizes = [len(spans) for spans in by_text]
+        edges = np.array(list(chain.from_iterable(by_text)), np.int64).reshape(-1, 2)
         edges += np.repeat(np.cumsum([0, *map(len, texts)])[:-1], sizes)[:, None]
         data = encode(texts).data
         first_bytes = np.flatnonzero(data & 0xC0 != 0x80)
@@ -125,11 +139,16 @@ class Tokenizer:
         return Tokens(strings, np.cumsum([0, *sizes]))
 
     def origins(self, text: str) -> tuple[np.ndarray, np.ndarray]:
-        """For each byte of the normalised text, return where in `text` it starts and ends."""
+        """Map the normalised text back to the original, so that a term can be highlighted there.
+
+        Returns two arrays with an item for each UTF-8 byte of the normalised text: the start and
+        the end, in `text`, of the characters that the byte came from.
+        """
         starts, ends = self._unfolded_origins(text)
         if (gap := self.normalizer.number_gap) is None:
             return starts, ends
-        (unfolded,), kept = self._unfolded([text]), np.ones(len(starts), bool)
+        unfolded = self.normalizer.with_numbers_kept(text)
+        kept = np.ones(len(starts), bool)
         edges = np.flatnonzero(encode([unfolded]).data & 0xC0 != 0x80)
         # Each byte of a folded number maps to the whole original number.
         for number in long_numbers(gap).finditer(unfolded):
@@ -159,13 +178,17 @@ class Tokenizer:
         return np.repeat(edges[:-1], sizes), np.repeat(edges[1:], sizes)
 
     def _merge_when_normalised(self, left: str, right: str) -> bool:
+        """Tell whether `right` vanishes or combines with `left` when both are normalised."""
         first, second, both = self._unfolded([left, right, left + right])
         return not second or len(first) + len(second) != len(both)
 
 
 @cache
 def _character_map(normalizer: Normalizer) -> CharacterMap:
-    """Return the normalizer for packed texts. It may leave ASCII digits to `fold_numbers`."""
+    """Return a fast version of the normalizer, which works on packed UTF-8 texts.
+
+    It may leave long numbers of ASCII digits unchanged, so `fold_numbers` must be applied after it.
+    """
 
     def is_contextual(character: str) -> bool:
         forms = normalizer._replace(lowercase=False).with_numbers_kept(character)

@@ -102,9 +102,9 @@ def test_spans_are_offsets_in_the_original_text():
     text = "İ ﬁne Cafe\u0301, see http://a.b"
     vectorizer = TextVectorizer(patterns={"url": r"http\S+"}, min_phrase_df=1).fit([text])
     names = vectorizer.term_names()
-    found = {names[column]: text[start:end] for column, start, end in vectorizer.term_spans(text)}
-    assert found["fine café"] == "ﬁne Cafe\u0301"
-    assert found["pattern:url"] == "http://a.b"
+    matched = {names[column]: text[start:end] for column, start, end in vectorizer.term_spans(text)}
+    assert matched["fine café"] == "ﬁne Cafe\u0301"
+    assert matched["pattern:url"] == "http://a.b"
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_counts_are_raw_and_know_their_blocks():
 
 
 def test_counts_made_with_other_settings_are_refused(texts):
-    with pytest.raises(InputError, match="another word_ngrams"):
+    with pytest.raises(InputError, match="`word_ngrams`"):
         TextVectorizer(word_ngrams=(1, 1)).fit_counts(TextVectorizer().count(texts))
 
 
@@ -84,5 +84,5 @@ def test_buckets_follow_the_hash_that_saved_models_depend_on():
         return (state >> 32) * 1_000_003 >> 32
 
     words = ["été", "internationalisation"]
-    found = TextVectorizer(n_buckets=1_000_003).count([" ".join(words)]).matrix.indices
-    assert list(found) == sorted([*map(bucket, words), bucket(*words)])
+    columns = TextVectorizer(n_buckets=1_000_003).count([" ".join(words)]).matrix.indices
+    assert list(columns) == sorted([*map(bucket, words), bucket(*words)])
