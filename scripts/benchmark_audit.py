@@ -23,6 +23,7 @@ from textclf_torch import TextClassifier, runs
 from textclf_torch.auditing.drift import detect_drift
 from textclf_torch.auditing.duplicates import duplicate_groups
 from textclf_torch.data import Corpus, ReadOptions, read_corpus
+from textclf_torch.evaluation.units import Units
 from textclf_torch.settings.command_settings import AuditSettings
 
 SEEDS = range(3)
@@ -36,32 +37,32 @@ Results = Iterator[tuple[str, str, str]]
 
 
 def labels(folder: Path) -> Results:
-    """Change a tenth of the labels at random, and count them among as many top suspects."""
+    """Change a tenth of the labels at random, and see how many the audit's suspects include."""
     from cleanlab.rank import get_label_quality_scores
     from speed.cleanlab_audit import probabilities
 
     for name in "banking77", "trec":
         corpus = _read(folder, name, "train")
         names, true = np.unique(np.array(corpus.labels), return_inverse=True)
-        ours, marked, found, peers = [], [], [], []
+        ours, marked, recalls, peers = [], [], [], []
         for seed in SEEDS:
             random, given = np.random.default_rng(seed), true.copy()
             rows = random.choice(len(true), size := round(NOISE * len(true)), replace=False)
             given[rows] = (true[rows] + random.integers(1, len(names), size)) % len(names)
             changed = given != true
             suspects = _audit(Corpus(corpus.texts, names[given].tolist())).suspects
-            ours.append(changed[[one["row"] for one in suspects[:size]]].sum() / size)
-            likely = changed[[one["row"] for one in suspects if one["likely_wrong"]]]
+            ours.append(changed[[row["row"] for row in suspects[:size]]].sum() / size)
+            likely = changed[[row["row"] for row in suspects if row["likely_wrong"]]]
             marked.append(likely.mean())
-            found.append(likely.sum() / size)
+            recalls.append(likely.sum() / size)
             chances = (probabilities(corpus.texts, given, "sag", C) for C in PEER_C)
-            ranks = (np.argsort(get_label_quality_scores(given, one)) for one in chances)
+            ranks = (np.argsort(get_label_quality_scores(given, chance)) for chance in chances)
             peers.append([changed[order[:size]].mean() for order in ranks])
         best = int(np.mean(peers, 0).argmax())
-        peer = f"cleanlab, C={PEER_C[best]}: {_spread(one[best] for one in peers)}"
+        peer = f"cleanlab, C={PEER_C[best]}: {_spread(shares[best] for shares in peers)}"
         yield f"{name}: changed share of the top suspects", _spread(ours), peer
         yield f"{name}: changed share of those marked `likely_wrong`", _spread(marked), ""
-        yield f"{name}: marked share of those changed", _spread(found), ""
+        yield f"{name}: marked share of those changed", _spread(recalls), ""
 
 
 def labelling(folder: Path) -> Results:
@@ -78,8 +79,8 @@ def labelling(folder: Path) -> Results:
         labelled = order[:FIRST]
         while len(labelled) < LAST:
             rest = sorted(set(order) - set(labelled))
-            found = _audit(pool.take(labelled), pool.take(rest).texts, to_label=ROUND)
-            labelled += [rest[one["row"]] for one in found.to_label]
+            audited = _audit(pool.take(labelled), pool.take(rest).texts, to_label=ROUND)
+            labelled += [rest[row["row"]] for row in audited.to_label]
         ours.append(accuracy(labelled))
         at_random.append(accuracy(order[:LAST]))
     yield f"banking77: accuracy at {LAST:,} rows", _spread(ours), f"at random: {_spread(at_random)}"
@@ -91,15 +92,17 @@ def drift(folder: Path) -> Results:
     groups = duplicate_groups(corpus.texts, AuditSettings.similarity)
     classes = np.unique(np.array(corpus.labels), return_inverse=True)[1]
     for name, n_classes in ("random parts", 0), ("20% from unseen classes", UNSEEN_CLASSES):
-        significant, n_unseen = 0, round(UNSEEN_SHARE * NEW_TEXTS) * bool(n_classes)
+        significant = 0
+        n_unseen = round(UNSEEN_SHARE * NEW_TEXTS) if n_classes else 0
         for trial in range(TRIALS):
             random = np.random.default_rng(trial)
             order = random.permutation(len(corpus))
             unseen = np.isin(classes[order], random.permutation(classes.max() + 1)[:n_classes])
             rows = np.concatenate([order[unseen][:n_unseen], order[~unseen]])
             is_new = np.arange(len(rows)) < NEW_TEXTS
-            found = detect_drift(corpus.take(rows).texts, is_new, groups[rows])
-            significant += bool(found and found.significant)
+            copies = Units.of_numbers(len(rows), groups[rows])
+            result = detect_drift(corpus.take(rows).texts, is_new, [copies])
+            significant += bool(result and result.significant)
         yield f"drift, {name}: significant at 0.05", f"{significant} of {TRIALS}", ""
 
 

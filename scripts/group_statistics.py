@@ -11,12 +11,12 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from textclf_torch.evaluation import System, compare, evaluate
-from textclf_torch.evaluation.comparing.significance import mcnemar
 from textclf_torch.evaluation.intervals import wilson
+from textclf_torch.evaluation.significance import mcnemar
 
 NAMES, RESAMPLES = ["a", "b", "c"], 1000
-# The groups, whether their sizes differ, and the rate at which each of three equally likely
-# labels is right, which is then every true score.
+# Each design is the number of groups, whether their sizes differ, and the true accuracy. The three
+# labels are equally likely, so that accuracy is also the true macro F1 and each label's recall.
 DESIGNS = [(20, False, 0.8), (50, True, 0.8), (200, True, 0.8), (50, True, 0.95)]
 
 
@@ -31,18 +31,18 @@ def test_set(
     groups = np.arange(n_groups).repeat(sizes)
     usual, n = random.integers(3, size=n_groups)[groups], len(groups)
     gold = np.where(random.random(n) < 0.5, usual, random.integers(3, size=n))
-    found = [groups, gold]
+    columns = [groups, gold]
     for _ in range(2):
         right = random.random(n) < random.beta(4 * truth, 4 * (1 - truth), n_groups)[groups]
-        found.append(np.where(right, gold, (gold + random.integers(1, 3, n)) % 3))
-    return found
+        columns.append(np.where(right, gold, (gold + random.integers(1, 3, n)) % 3))
+    return columns
 
 
 def covered(groups: np.ndarray, gold: np.ndarray, given: np.ndarray, truth: float) -> list[bool]:
-    """Tell if the truth is in the intervals of accuracy by row, accuracy, macro F1 and a recall."""
-    found = evaluate(gold, given, NAMES, resamples=RESAMPLES, groups=groups)
-    intervals = [wilson(int((gold == given).sum()), len(gold), 0.95), found.intervals["accuracy"]]
-    intervals += [found.intervals["macro_f1"], found.per_class[0].intervals["recall"]]
+    """Return whether each interval contains `truth`: accuracy by row, accuracy, F1 and recall."""
+    result = evaluate(gold, given, NAMES, resamples=RESAMPLES, groups=groups)
+    intervals = [wilson(int((gold == given).sum()), len(gold), 0.95), result.intervals["accuracy"]]
+    intervals += [result.intervals["macro_f1"], result.per_class[0].intervals["recall"]]
     return [low <= truth <= high for low, high in intervals]
 
 
@@ -57,9 +57,9 @@ def alarms(groups: np.ndarray, gold: np.ndarray, a: np.ndarray, b: np.ndarray) -
 if __name__ == "__main__":
     print("| design | accuracy by row | accuracy | macro F1 | recall | alarms by row | alarms |")
     for design in DESIGNS:
-        random, found = np.random.default_rng(0), []
+        random, results = np.random.default_rng(0), []
         for _ in range(int(sys.argv[1]) if sys.argv[1:] else 1000):
             groups, gold, a, b = test_set(*design, random)
-            found.append(covered(groups, gold, a, design[2]) + alarms(groups, gold, a, b))
-        cells = " | ".join(f"{share:.1%}" for share in np.mean(found, axis=0))
+            results.append(covered(groups, gold, a, design[2]) + alarms(groups, gold, a, b))
+        cells = " | ".join(f"{share:.1%}" for share in np.mean(results, axis=0))
         print(f"| {design} | {cells} |", flush=True)

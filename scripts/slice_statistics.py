@@ -51,7 +51,7 @@ def flagged(seed: int, kind: str, share: float = 0.8) -> list[tuple[str, str]]:
     predicted = predict(random, rows, np.where(rows.columns["region"] == 1, share, 0.8))
     options: dict[str, Any] = {"groups": rows.groups, "slices": rows.columns, "resamples": 0}
     result = evaluate(rows.gold, predicted, list("abcde"), **options)
-    return [(one.column, one.value) for one in result.weak_slices]
+    return [(part.column, part.value) for part in result.weak_slices]
 
 
 def regressions(seed: int, kind: str, part: str = "slice", share: float = 0.8) -> list[str]:
@@ -66,7 +66,7 @@ def regressions(seed: int, kind: str, part: str = "slice", share: float = 0.8) -
         for name, known in (("old", 0.8), ("new", np.where(weak, share, 0.8)))
     ]
     gate = compare(systems, fail_if_worse=True, resamples=20).gate
-    return [one.place for one in gate.regressions] if gate else []
+    return [loss.place for loss in gate.regressions] if gate else []
 
 
 def main(n_sets: int) -> None:

@@ -1,4 +1,4 @@
-"""A run's held-out scores, beside its model's score on fresh rows."""
+"""Compare the held-out scores that a run reports with its model's score on fresh rows."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,19 +27,21 @@ def copies(folder: Path) -> Iterator[list[str]]:
     rows = read(folder, "sst2")[0]
     for design in "30% repeated", "one class tripled":
         for grouped in True, False:
-            found = []
+            draws = []
             for seed in range(_DRAWS):
                 random = np.random.default_rng(seed)
-                own, fresh = np.split(random.permutation(len(rows)), [_ROWS])
-                again = own[: int(0.3 * _ROWS)]
+                chosen, fresh = np.split(random.permutation(len(rows)), [_ROWS])
+                again = chosen[: int(0.3 * _ROWS)]
                 if design == "one class tripled":
-                    again = np.tile([row for row in own if rows.labels[row] == rows.labels[0]], 2)
-                train = rows.take(random.permutation(np.concatenate([own, again])))
+                    again = np.tile(
+                        [row for row in chosen if rows.labels[row] == rows.labels[0]], 2
+                    )
+                train = rows.take(random.permutation(np.concatenate([chosen, again])))
                 metrics, truth = _run(train, rows.take(fresh), n_folds=5, group_duplicates=grouped)
                 low, high = metrics["test"]["intervals"]["accuracy"]
                 scores = truth, metrics["test"]["accuracy"], metrics["cv"]["accuracy"]
-                found.append([*scores, low <= truth <= high])
-            *means, inside = np.mean(found, 0)
+                draws.append([*scores, low <= truth <= high])
+            *means, inside = np.mean(draws, 0)
             cells = (f"{mean:.3f}" for mean in means)
             yield [design, str(grouped).lower(), *cells, f"{round(inside * _DRAWS)} of {_DRAWS}"]
 
@@ -49,18 +51,19 @@ def few_rows(folder: Path) -> Iterator[list[str]]:
     rows = read(folder, "banking77")[0]
     labels = np.array(rows.labels)
     for n_each in 2, 3, 4, 5, 7, 10:
-        found = []
+        draws = []
         for seed in range(_DRAWS):
             random = np.random.default_rng(seed)
             classes = [
-                random.permutation(np.flatnonzero(labels == one)) for one in np.unique(labels)
+                random.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)
             ]
-            own, fresh = (
-                np.concatenate([one[part] for one in classes]) for part in np.s_[:n_each, -20:]
+            chosen, fresh = (
+                np.concatenate([members[part] for members in classes])
+                for part in np.s_[:n_each, -20:]
             )
-            metrics, truth = _run(rows.take(own), rows.take(fresh), n_folds=5, min_class_rows=0)
-            found.append([truth, metrics["test"]["accuracy"], metrics["cv"]["accuracy"]])
-        yield [str(n_each), *(f"{mean:.3f}" for mean in np.mean(found, 0))]
+            metrics, truth = _run(rows.take(chosen), rows.take(fresh), n_folds=5, min_class_rows=0)
+            draws.append([truth, metrics["test"]["accuracy"], metrics["cv"]["accuracy"]])
+        yield [str(n_each), *(f"{mean:.3f}" for mean in np.mean(draws, 0))]
 
 
 def _run(train: Corpus, fresh: Corpus, **settings: Any) -> tuple[dict[str, Any], float]:

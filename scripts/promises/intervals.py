@@ -1,4 +1,4 @@
-"""How often the 95% interval of a macro score holds the score on all the fresh rows."""
+"""Measure how often a macro score's 95% interval contains the score on a large pool of rows."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +16,7 @@ _SCORES = "macro_f1", "macro_precision", "macro_recall"
 def intervals(folder: Path) -> Iterator[list[str]]:
     """Two models train on half of a training file, and test sets are drawn from its other half.
 
-    In the grouped test sets, each row stands one to five times, and its copies are a group.
+    In the grouped test sets, each row is repeated one to five times, and its copies form a group.
     """
     yield [
         "set",
@@ -31,9 +31,9 @@ def intervals(folder: Path) -> Iterator[list[str]]:
     for name in "banking77", "newsgroups", "trec", "sst2", "goemotions", "reuters":
         rows, random = read(folder, name)[0], np.random.default_rng(0)
         train, pool = map(rows.take, np.array_split(random.permutation(len(rows)), 2))
-        models = [TextClassifier(model=one) for one in ("logistic", "naive_bayes")]
-        given = [list(one.fit(train.texts, train.labels).predict(pool.texts)) for one in models]
-        true = [evaluate(*encode(pool.labels, one), resamples=0).scores for one in given]
+        models = [TextClassifier(model=kind) for kind in ("logistic", "naive_bayes")]
+        given = [list(model.fit(train.texts, train.labels).predict(pool.texts)) for model in models]
+        true = [evaluate(*encode(pool.labels, answers), resamples=0).scores for answers in given]
         gap = true[0]["macro_f1"] - true[1]["macro_f1"]
         truths = [*(true[0][key] for key in _SCORES), gap, true[0]["macro_f1"], gap]
         for n_each in _ROWS_A_LABEL:
@@ -41,8 +41,10 @@ def intervals(folder: Path) -> Iterator[list[str]]:
             for _ in range(_DRAWS):
                 drawn = random.integers(len(pool), size=n_each * len(models[0].classes_))
                 repeats = random.integers(1, 6, len(drawn))
-                found = _intervals([pool.labels, *given], list(models[0].classes_), drawn, repeats)
-                covered.append([a <= one <= b for one, (a, b) in zip(truths, found, strict=True)])
+                ends = _intervals([pool.labels, *given], list(models[0].classes_), drawn, repeats)
+                covered.append(
+                    [a <= truth <= b for truth, (a, b) in zip(truths, ends, strict=True)]
+                )
             yield [name, str(n_each), *(f"{share:.0%}" for share in np.mean(covered, 0))]
 
 
@@ -55,5 +57,5 @@ def _intervals(columns: list[list], names: list, drawn: np.ndarray, repeats: np.
     gold, a, b = ([column[row] for row in groups] for column in (gold, a, b))
     systems = [System("a", gold, a, groups=groups, n_labels=len(names)), System("b", gold, b)]
     grouped = compare(systems, resamples=_RESAMPLES)
-    gaps = [one.pairs[0].differences["macro_f1"].interval for one in (plain, grouped)]
+    gaps = [result.pairs[0].differences["macro_f1"].interval for result in (plain, grouped)]
     return [*map(alone.get, _SCORES), gaps[0], grouped.systems[0].intervals["macro_f1"], gaps[1]]

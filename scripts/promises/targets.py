@@ -1,4 +1,4 @@
-"""What a model that was tuned for a target delivers on fresh rows."""
+"""Measure whether a model that was tuned for a target score reaches it on fresh rows."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -16,7 +16,7 @@ _SETS = {"sst2": None, "imdb": None, "trec": "HUM"}
 
 
 def targets(folder: Path) -> Iterator[list[str]]:
-    """A cell is the score delivered, the coverage, and the draws that answer nothing.
+    """Each cell has the score on fresh rows, the coverage, and how many draws answer nothing.
 
     Coverage is the recall under a target for precision, and the share of rows that are answered
     under one for accuracy. Under a target for recall, the precision stands in its place.
@@ -29,19 +29,19 @@ def targets(folder: Path) -> Iterator[list[str]]:
         for kind, target in product(("precision", "recall", "accuracy"), (0.9, 0.95)):
             cells = []
             for size in _SIZES:
-                found = []
+                draws = []
                 for seed in range(_DRAWS):
                     order = np.random.default_rng(seed).permutation(len(rows))
-                    own, fresh = order[:size], order[size:][:_MOST_FRESH]
+                    train, fresh = order[:size], order[size:][:_MOST_FRESH]
                     settings: dict[str, Any] = {f"target_{kind}": target}
                     settings |= {} if kind == "accuracy" else {"positive": positive}
                     given = (
                         TextClassifier(**settings)
-                        .fit(texts[own], labels[own])
+                        .fit(texts[train], labels[train])
                         .predict(texts[fresh])
                     )
-                    found.append(_delivered(kind, labels[fresh], given, positive))
-                scores, coverage = np.array(found).T
+                    draws.append(_delivered(kind, labels[fresh], given, positive))
+                scores, coverage = np.array(draws).T
                 silent = int(np.isnan(scores).sum())
                 score = "none" if silent == _DRAWS else f"{np.nanmean(scores):.3f}"
                 cells.append(f"{score}, {coverage.mean():.0%}, {silent}")
@@ -50,13 +50,14 @@ def targets(folder: Path) -> Iterator[list[str]]:
 
 def _delivered(kind: str, gold: np.ndarray, given: np.ndarray, positive: Any) -> list[float]:
     """Return the score, which is NaN where nothing was answered, and the coverage."""
-    answered, right = np.array([one is not None for one in given]), given == gold
+    answered, right = np.array([answer is not None for answer in given]), given == gold
     if kind == "accuracy":
         return [right[answered].mean() if answered.any() else np.nan, answered.mean()]
     flagged, recall = given == positive, right[gold == positive].mean()
     if not flagged.any():
         return [np.nan, 0.0]
-    return [right[flagged].mean(), recall][:: 1 if kind == "precision" else -1]
+    precision = right[flagged].mean()
+    return [precision, recall] if kind == "precision" else [recall, precision]
 
 
 def tags(folder: Path) -> Iterator[list[str]]:

@@ -15,8 +15,8 @@ def topics():
 
         def text(label):
             names = label.split("|")
-            own = [f"{name}{n}" for name in names for n in draw.sample(range(8), 3)]
-            words = own + [f"word{n}" for n in draw.sample(range(200), 5)]
+            topical = [f"{name}{n}" for name in names for n in draw.sample(range(8), 3)]
+            words = topical + [f"word{n}" for n in draw.sample(range(200), 5)]
             return " ".join(draw.sample(words, len(words)))
 
         return [(text(label), label) for label in labels]

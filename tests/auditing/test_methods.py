@@ -11,10 +11,11 @@ from scipy.special import expit
 from sklearn.metrics import f1_score
 from statsmodels.stats.proportion import proportion_confint
 
-from textclf_torch.auditing.cross_validator import Outcomes
+from textclf_torch.auditing.cross_validator import HitCounts
 from textclf_torch.auditing.drift import detect_drift
 from textclf_torch.auditing.duplicates import duplicate_groups
 from textclf_torch.auditing.label_noise import DisputeRule, likely_wrong
+from textclf_torch.evaluation.units import Units
 
 
 @pytest.mark.parametrize("similarity", [0.5, 0.8, 1])
@@ -37,10 +38,10 @@ def test_duplicate_groups_equal_those_of_comparing_all_pairs(similarity):
 
 def test_accuracy_has_wilsons_interval_and_several_labels_have_micro_f1():
     targets, decided = np.zeros(50, int), (np.arange(50) < 10).astype(int)
-    value, interval = Outcomes.of(targets, decided, np.ones(50)).estimate(0.9)
+    value, interval = HitCounts.of(targets, decided, np.ones(50), Units.of(50)).estimate(0.9)
     assert (value, *interval) == pytest.approx((0.8, *proportion_confint(40, 50, 0.1, "wilson")))
     targets, decided = np.random.default_rng(0).random((2, 50, 4)) < 0.4
-    score = Outcomes.of(targets, decided, np.ones(50)).score
+    score = HitCounts.of(targets, decided, np.ones(50), Units.of(50)).score
     assert score == pytest.approx(f1_score(targets, decided, average="micro"))
 
 
@@ -58,7 +59,8 @@ def test_dropped_labels_are_marked_though_the_model_is_shy_and_often_wrong(share
 
 def drift(old, new):
     texts = old + new
-    return detect_drift(texts, np.arange(len(texts)) >= len(old), duplicate_groups(texts, 0.8))
+    copies = Units.of_numbers(len(texts), duplicate_groups(texts, 0.8))
+    return detect_drift(texts, np.arange(len(texts)) >= len(old), [copies])
 
 
 def test_random_parts_seldom_drift_even_with_repeats_on_one_side(sample):
@@ -72,9 +74,9 @@ def test_random_parts_seldom_drift_even_with_repeats_on_one_side(sample):
 
 def test_a_new_topic_drifts_and_its_terms_are_named(topics):
     old, new = topics(["cat", "dog"] * 150), topics(["cat", "dog", "eel"] * 60, seed=1)
-    found = drift(*([text for text, _ in rows] for rows in (old, new)))
-    assert found.significant and found.auc.interval.low > 0.5
-    assert found.commoner and all(one.term.startswith("eel") for one in found.commoner)
-    first = found.commoner[0]
+    result = drift(*([text for text, _ in rows] for rows in (old, new)))
+    assert result.significant and result.auc.interval.low > 0.5
+    assert result.commoner and all(term.term.startswith("eel") for term in result.commoner)
+    first = result.commoner[0]
     having = sum(first.term in text.split() for text, _ in new)
     assert (first.train, first.input) == (0, pytest.approx(having / len(new)))

@@ -1,6 +1,6 @@
 """The suspects that the page shows first differ in their labels and their wording."""
 
-from textclf_torch.auditing.variety import varied
+from textclf_torch.auditing.suspects import varied
 
 
 def suspect(text, label="a", likelier="b", words=()):
@@ -29,9 +29,9 @@ def test_a_pattern_takes_one_place_on_the_page_and_the_full_list_keeps_its_order
     rows = topics(["cat", "dog", "eel"] * 100)
     rows += [(f"cat0 cat1 cat2 cat3 cat4 cat5 code{n} note{n}", "dog") for n in range(3)]
     rows[1], rows[2] = (rows[1][0], "eel"), (rows[2][0], "cat")
-    found = audit(rows)
-    shown = {one["row"]: one["alike"] for one in found.findings["suspects"]["examples"]}
+    audited = audit(rows)
+    shown = {row["row"]: row["alike"] for row in audited.findings["suspects"]["examples"]}
     assert sorted(shown.values()) == [0, 0, 2] and shown[1] == shown[2] == 0
-    chances = [one["probability"] for one in found.suspects]
+    chances = [row["probability"] for row in audited.suspects]
     assert len(chances) == 5 and chances == sorted(chances)
-    assert "2 more rows like it" in (found.folder / "report.html").read_text("utf-8")
+    assert "2 more" in (audited.folder / "report.html").read_text("utf-8")

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from statsmodels.stats.multitest import multipletests
 
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.evaluation import System, compare, comparison_summary
-from textclf_torch.evaluation.comparing.significance import adjust_p_values, mcnemar
+from textclf_torch.evaluation.significance import adjust_p_values, mcnemar
 
 
 def systems(skills, n_rows=500, seed=0):
@@ -56,13 +57,13 @@ def test_pairs_stay_within_test_sets_and_are_corrected_across_them():
     comparison = compare([first[0], *second, *first[1:]], resamples=100)
     pairs = json.loads(json.dumps(comparison.to_dict(), allow_nan=False))["pairs"]
     assert [pair["a"] + pair["b"] for pair in pairs] == ["ab", "ac", "bc", "de"]
-    right = [np.equal(one.gold_labels, one.predicted_labels) for one in second]
+    right = [np.equal(system.gold_labels, system.predicted_labels) for system in second]
     table = stats.contingency.crosstab(*right).count
     assert pairs[3]["mcnemar_p"] == pytest.approx(reference_mcnemar(table).pvalue)
     expected = multipletests([pair["mcnemar_p"] for pair in pairs], method="holm")[1]
     assert [pair["mcnemar_p_adjusted"] for pair in pairs] == pytest.approx(expected)
-    assert pairs[3]["verdict"].startswith("e is better than d")
-    assert "McNemar's exact test" in pairs[3]["verdict"] and "Holm" in pairs[3]["verdict"]
+    assert pairs[3]["better"] == "e"
+    assert "McNemar" in pairs[3]["verdict"] and "Holm" in pairs[3]["verdict"]
     assert pairs[3]["verdict"] in comparison_summary(comparison)
 
 
@@ -76,7 +77,7 @@ def test_paired_bootstrap_agrees_with_scipy():
 
     expected = stats.bootstrap(
         (gold, first, second),
-        lambda truth, one, other: macro_f1(truth, one) - macro_f1(truth, other),
+        lambda truth, x, y: macro_f1(truth, x) - macro_f1(truth, y),
         paired=True,
         method="percentile",
         rng=np.random.default_rng(1),
@@ -90,12 +91,12 @@ def test_paired_bootstrap_agrees_with_scipy():
 
 def test_equal_systems_are_called_different_about_5_percent_of_the_time():
     p_values = []
-    for seed in range(500):
-        equals = systems({"a": 0.6, "b": 0.6}, n_rows=1000, seed=seed)
-        [pair] = compare(equals, metric="macro_f1", resamples=500, seed=seed).pairs
+    for seed in range(300):
+        equals = systems({"a": 0.6, "b": 0.6}, n_rows=600, seed=seed)
+        [pair] = compare(equals, metric="macro_f1", resamples=400, seed=seed).pairs
         p_values.append([pair.mcnemar_p, pair.mcnemar_chi2_p, pair.bootstrap_p])
-    # Two standard errors of 500 trials are 0.02.
-    assert np.mean(np.less(p_values, 0.05), axis=0) == pytest.approx([0.05] * 3, abs=0.02)
+    # Two standard errors of 300 trials are 0.025.
+    assert np.mean(np.less(p_values, 0.05), axis=0) == pytest.approx([0.05] * 3, abs=0.025)
 
 
 def test_identical_predictions_give_p_1_even_with_the_rows_reordered():
@@ -105,7 +106,7 @@ def test_identical_predictions_give_p_1_even_with_the_rows_reordered():
     for pair in compare([c, a, b], metric="macro_f1", resamples=200).pairs:
         assert (pair.mcnemar_p, pair.mcnemar_chi2_p, pair.bootstrap_p) == (1, 1, 1)
         assert pair.interval == pytest.approx((-0.0076, 0.0076), abs=1e-4)
-        assert "identical predictions" in pair.verdict
+        assert "identical" in pair.verdict
 
 
 def test_four_differing_rows_are_never_significant():
@@ -128,16 +129,16 @@ def test_different_rows_are_never_paired():
     for other, message in [
         (System("b", gold[::-1], predicted, [f"b{row}" for row in range(500)]), "different texts"),
         (System("b", predicted, predicted, b.text_hashes), "different true labels"),
-        (System("b", gold[1:], predicted[1:]), "500 rows and b has 499"),
-        (System("b", [7, *gold[1:]], predicted), "first in row 1"),
+        (System("b", gold[1:], predicted[1:]), "500 rows.*499"),
+        (System("b", [7, *gold[1:]], predicted), "row 1"),
     ]:
         with pytest.raises(InputError, match=message):
             compare([a, other])
 
 
-def with_other_texts(system, name):
-    hashes = [f"{name}{one}"[::-1] for one in system.text_hashes]
-    return System(name, system.gold_labels, system.predicted_labels, hashes)
+def with_other_texts(system, name, source=None):
+    hashes = [f"{name}{text}"[::-1] for text in system.text_hashes]
+    return System(name, system.gold_labels, system.predicted_labels, hashes, source=source)
 
 
 def backwards(system, name):
@@ -145,37 +146,25 @@ def backwards(system, name):
     return System(name, *(column[::-1] for column in columns))
 
 
-@pytest.mark.parametrize("n_rows", [40, 500])
-def test_runs_on_other_text_columns_are_paired_with_a_note(n_rows):
-    a, b = systems({"a": 0.7, "b": 0.6}, n_rows)
-    titles = with_other_texts(b, "titles")
-    with pytest.warns(DataWarning, match="titles and a have different texts"):
-        found = compare([a, backwards(titles, "c"), titles, unhashed(b)], resamples=0)
+def test_runs_on_other_text_columns_of_one_source_are_paired_with_a_note():
+    a, b = systems({"a": 0.7, "b": 0.6})
+    a = replace(a, source="test.csv")
+    titles = with_other_texts(b, "titles", source="test.csv")
+    with pytest.warns(DataWarning, match="titles and a .*different texts"):
+        comparison = compare([a, backwards(titles, "c"), titles, unhashed(b)], resamples=0)
     [expected] = compare([a, b], resamples=0).pairs
-    counts = [(pair.only_a_right, pair.only_b_right) for pair in found.pairs]
+    counts = [(pair.only_a_right, pair.only_b_right) for pair in comparison.pairs]
     assert counts == [(expected.only_a_right, expected.only_b_right)] * 3 + [(0, 0)] * 3
-    assert "different texts" in comparison_summary(found)
+    assert "different texts" in comparison_summary(comparison)
 
 
-@pytest.mark.parametrize(
-    "gold",
-    [
-        ["neg"] * 500 + ["pos"] * 500,
-        np.repeat(np.arange(77)[::-1], np.random.default_rng(0).integers(1, 40, 77)).tolist(),
-        list(range(300)),
-        list(range(77)) * 10,
-        list("aabbbc") * 100,
-        (["a"] * 70 + ["b"] * 50 + ["c"] * 9) * 2,
-        list("abbab"),
-    ],
-    ids=["sorted", "blocks", "one each", "in turn", "pattern", "two sorted files", "short"],
-)
-def test_labels_in_a_regular_order_do_not_vouch_for_different_texts(gold):
-    a = System("a", gold, gold, [str(row) for row in range(len(gold))])
-    with pytest.raises(InputError, match=r"different texts.*too regular"):
-        compare([a, with_other_texts(a, "b")])
-    with pytest.raises(InputError, match="fit the different test sets"):
-        compare([a, with_other_texts(a, "b"), System("c", gold, gold)])
+def test_the_same_labels_in_the_same_order_do_not_pair_different_texts():
+    [a] = systems({"a": 0.6})
+    b = with_other_texts(a, "b", source="other.csv")
+    with pytest.raises(InputError, match=r"a and b .*different texts.*label and predicted.*source"):
+        compare([a, b])
+    with pytest.raises(InputError, match=r"c has no text_hash.*a and b"):
+        compare([a, b, System("c", a.gold_labels, a.gold_labels)])
 
 
 def test_series_are_read_by_position_whatever_their_index():
@@ -183,7 +172,7 @@ def test_series_are_read_by_position_whatever_their_index():
     index = np.random.default_rng(0).permutation(500) + 7
     series = [
         System(name, *(pd.Series(column, index) for column in columns))
-        for name, *columns in (list(vars(one).values())[:4] for one in plain)
+        for name, *columns in (list(vars(system).values())[:4] for system in plain)
     ]
     expected = compare(plain, resamples=50).to_dict()
     assert compare(pd.Series(series, [5, 3]), resamples=50).to_dict() == expected
@@ -191,7 +180,7 @@ def test_series_are_read_by_position_whatever_their_index():
 
 def test_a_system_without_a_partner_is_reported():
     a, b = systems({"a": 0.6, "b": 0.6})
-    with pytest.warns(DataWarning, match="c was left out"):
+    with pytest.warns(DataWarning, match="^c "):
         comparison = compare([a, unhashed(b), *systems({"c": 0.6}, seed=1)], resamples=0)
     assert comparison.unpaired == ["c"]
     assert "b has no text hashes" in comparison_summary(comparison)

@@ -104,13 +104,15 @@ def test_integer_classes_read_back_as_text_are_not_read_silently(predictions):
 
 def test_a_moved_threshold_raises_no_doubt(predictions):
     gold, _, _, scores = predictions(400, 2)
-    found = roc_auc(*encode(gold, (scores[:, 1] > 0.1).astype(int)), scores)
-    assert found == pytest.approx(metrics.roc_auc_score(gold, scores[:, 1]))
+    area = roc_auc(*encode(gold, (scores[:, 1] > 0.1).astype(int)), scores)
+    assert area == pytest.approx(metrics.roc_auc_score(gold, scores[:, 1]))
 
 
 def test_a_data_frames_columns_are_read_by_name(predictions):
     gold, predicted, names, scores = predictions(100, 3, multilabel=True)
-    truth, guess, stated = (pd.DataFrame(one, columns=names) for one in (gold, predicted, scores))
+    truth, guess, stated = (
+        pd.DataFrame(column, columns=names) for column in (gold, predicted, scores)
+    )
     assert (encode(truth, guess[names[::-1]]).predicted == predicted).all()
     encoded = encode(truth[names[::-1]], guess, names)
     assert roc_auc(*encoded, stated[names[::-1]]) == roc_auc(gold, predicted, names, scores)

@@ -56,7 +56,7 @@ def test_one_correction_covers_the_rows_the_labels_and_the_slices():
     corrected = dict(zip(raw, multipletests(list(raw.values()), method="holm")[1], strict=True))
     del corrected["slice x=0"]
     assert gate.tests == 5
-    assert {one.place: one.p_value for one in gate.regressions} == pytest.approx(corrected)
+    assert {loss.place: loss.p_value for loss in gate.regressions} == pytest.approx(corrected)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -73,7 +73,7 @@ def test_a_loss_that_a_gain_hides_fails_even_with_few_resamples():
     systems = [System("old", gold, old), System("new", gold, new)]
     result = compare(systems, fail_if_worse=True, resamples=0)
     assert result.pairs[0].better == "new" and result.gate.failed
-    assert [one.place for one in result.gate.regressions] == ['label "2"']
+    assert [loss.place for loss in result.gate.regressions] == ['label "2"']
     assert 'label "2"' in comparison_summary(result) and compare(systems).gate is None
 
 
@@ -82,19 +82,19 @@ def test_slices_follow_rows_that_come_in_another_order():
     worse = np.where(np.arange(40) < 12, 1 - GOLD, GOLD)
     new = System("new", GOLD[order], worse[order], ids[::-1], slices={"early": order < 12})
     gate = compare([System("old", GOLD, GOLD, ids), new], fail_if_worse=True).gate
-    assert [one.value for one in gate.regressions if one.scope == "slice"] == ["True"]
+    assert [loss.value for loss in gate.regressions if loss.scope == "slice"] == ["True"]
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"label": 1}, "has no effect"),
-        ({"metric": "recall"}, "Add `label=NAME`"),
-        ({"metric": "recall", "label": "spam"}, r"not a label.*\(0, 1\)"),
-        ({"fail_if_worse": True}, "no other has the test rows of apart"),
+        ({"label": 1}, "`label"),
+        ({"metric": "recall"}, "`label=NAME`"),
+        ({"metric": "recall", "label": "spam"}, r"spam.*0, 1"),
+        ({"fail_if_worse": True}, "`fail_if_worse`.*apart"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:apart was left out")
+@pytest.mark.filterwarnings("ignore:apart ")
 def test_what_cannot_be_tested_is_refused(settings, message):
     systems = [System("old", GOLD, OLD), System("new", GOLD, NEW), System("apart", [0], [0])]
     with pytest.raises(InputError, match=message):
@@ -119,16 +119,16 @@ def test_systems_are_matched_across_data_sets_by_their_names():
         ["svm", "1.000", "0.980", "0.990", "0 of 2"],
         ["nb", "↓ 0.500", "1.000", "0.750", "1 of 2"],
     ]
-    assert table.verdict.startswith("Best over the 2 data sets: svm.")
+    assert "svm" in table.verdict and "nb" not in table.verdict
 
 
 def test_the_verdict_is_corrected_over_the_data_sets():
     # Six rows give p = 0.031 on each data set, which two tests cannot accept.
     table = table_of(("a", 40, 0), ("b", 40, 6), ("c", 50, 0), ("d", 50, 6))
-    assert table.systems == ["a, c", "b, d"] and "by their order" in table.caption
-    assert table.verdict.startswith("No clear winner")
+    assert table.systems == ["a, c", "b, d"] and "order" in table.caption
+    assert "a, c" in table.verdict and "b, d" in table.verdict
     split = table_of(("a", 40, 0), ("b", 40, 20), ("c", 50, 20), ("d", 50, 0))
-    assert split.verdict.startswith("No system wins everywhere")
+    assert "No system" in split.verdict
 
 
 def test_a_data_set_is_named_by_what_differs():

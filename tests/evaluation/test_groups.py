@@ -1,4 +1,4 @@
-"""Intervals and tests whose units are groups, or the rows that several seeds share."""
+"""Intervals and tests whose units are groups of rows."""
 
 import runpy
 from pathlib import Path
@@ -9,12 +9,11 @@ from scipy import stats
 from sklearn.metrics import f1_score
 
 from textclf_torch.evaluation import System, compare, evaluate
-from textclf_torch.evaluation.comparing import seeds
-from textclf_torch.evaluation.intervals import Bootstrap, wilson
-from textclf_torch.evaluation.units import proportion_interval, score_interval
+from textclf_torch.evaluation.intervals import wilson
+from textclf_torch.evaluation.units import Units
 
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "group_statistics.py"))
-NAMES, DRAWS = ["a", "b", "c"], Bootstrap(10_000, 0.95, 0)
+NAMES = ["a", "b", "c"]
 
 
 def simulated(n_groups, seed=0):
@@ -29,8 +28,12 @@ def test_intervals_cover_where_those_by_row_do_not(n_groups, uneven):
         groups, gold, predicted, _ = SIMULATION["test_set"](n_groups, uneven, 0.8, random)
         right, sizes = np.bincount(groups, gold == predicted), np.bincount(groups)
         score, resampled = right.sum() / len(gold), (draws @ right) / (draws @ sizes)
-        intervals = wilson(right.sum(), len(gold), 0.95), proportion_interval(right, sizes, 0.95)
-        intervals += (score_interval("accuracy", score, resampled, None, sizes, 0.95),)
+        units = Units.of_numbers(len(groups), groups)
+        intervals = [
+            wilson(right.sum(), len(gold), 0.95),
+            units.proportion_interval(right, sizes, 0.95),
+            units.score_interval("accuracy", score, resampled, None, 0.95),
+        ]
         covered.append([low <= 0.8 <= high for low, high in intervals])
     by_row, *by_group = np.mean(covered, 0)
     assert by_row < 0.7 and 0.93 <= min(by_group) <= max(by_group) <= 0.98
@@ -46,24 +49,26 @@ def test_with_many_groups_the_interval_is_scipys_bootstrap_of_groups():
         method="percentile",
         random_state=0,
     )
-    found = evaluate(gold, predicted, NAMES, groups=groups)
-    assert found.scores == evaluate(gold, predicted, NAMES, resamples=0).scores
-    assert found.intervals["accuracy"] == pytest.approx(expected.confidence_interval, abs=0.003)
+    evaluation = evaluate(gold, predicted, NAMES, groups=groups)
+    assert evaluation.scores == evaluate(gold, predicted, NAMES, resamples=0).scores
+    assert evaluation.intervals["accuracy"] == pytest.approx(
+        expected.confidence_interval, abs=0.003
+    )
 
 
 def test_a_perfect_score_on_a_few_groups_is_not_certain():
     groups, gold = np.arange(10).repeat(30), np.arange(300) % 3
-    found = evaluate(gold, gold, NAMES, resamples=100, groups=groups).intervals["accuracy"]
-    assert found == pytest.approx(stats.binomtest(10, 10).proportion_ci(method="wilson"))
+    interval = evaluate(gold, gold, NAMES, resamples=100, groups=groups).intervals["accuracy"]
+    assert interval == pytest.approx(stats.binomtest(10, 10).proportion_ci(method="wilson"))
 
 
 def test_the_paired_test_is_scipys_permutation_of_groups():
     groups, gold, *both = simulated(10)
     gains = np.bincount(groups, 1 * (gold == both[0]) - (gold == both[1]))
     expected = stats.permutation_test([gains], np.sum, permutation_type="samples").pvalue
-    found = compare([System("a", gold, both[0], groups=groups), System("b", gold, both[1])])
-    assert found.pairs[0].permutation_p == pytest.approx(expected)
-    assert found.pairs[0].mcnemar_p is None and "whole groups" in found.pairs[0].verdict
+    comparison = compare([System("a", gold, both[0], groups=groups), System("b", gold, both[1])])
+    assert comparison.pairs[0].permutation_p == pytest.approx(expected)
+    assert comparison.pairs[0].mcnemar_p is None and "whole groups" in comparison.pairs[0].verdict
 
 
 def test_changes_name_the_rows_and_equal_sklearns_f1():
@@ -72,19 +77,11 @@ def test_changes_name_the_rows_and_equal_sklearns_f1():
     systems = System("a", gold, before, hashes), System("b", gold[::-1], after[::-1], hashes[::-1])
     (changes,) = compare(systems, resamples=0).changes
     for rows, was, now in (changes.fixed, before, after), (changes.broken, after, before):
-        assert [one.row for one in rows] == np.flatnonzero((was != gold) & (now == gold)).tolist()
-        assert all(one.after == str(after[one.row]) for one in rows)
-    f1 = np.array([f1_score(gold, one, average=None) for one in (before, after)]).T
-    found = sorted((one.label, one.before, one.after) for one in changes.labels)
-    np.testing.assert_allclose([row[1:] for row in found], f1)
-
-
-def test_repeating_a_run_as_more_seeds_adds_no_evidence():
-    _, gold, *both = simulated(12)
-    a, b = ([System(f"{side}{n}", gold, both[side]) for n in range(3)] for side in (0, 1))
-    alone = compare([a[0], b[0]])
-    assert seeds.paired_p(a[:1], b[:1], "accuracy", DRAWS) == alone.pairs[0].mcnemar_p
-    p = seeds.paired_p(a, b, "accuracy", DRAWS)
-    assert p == pytest.approx(alone.pairs[0].mcnemar_p, abs=0.02)
-    interval = seeds.mean_intervals(a, DRAWS)["macro_f1"]
-    assert interval == pytest.approx(alone.systems[0].intervals["macro_f1"], abs=0.005)
+        assert [changed.row for changed in rows] == np.flatnonzero(
+            (was != gold) & (now == gold)
+        ).tolist()
+        assert all(changed.after == str(after[changed.row]) for changed in rows)
+    f1 = np.array([f1_score(gold, predicted, average=None) for predicted in (before, after)]).T
+    np.testing.assert_allclose(
+        [(label.before, label.after) for label in sorted(changes.labels)], f1
+    )

@@ -33,9 +33,11 @@ def test_intervals_agree_with_scipy(predictions, monkeypatch, n_labels, multilab
         method="percentile",
         rng=np.random.default_rng(1),
     ).confidence_interval
-    found = [result.intervals[key] for key in ("accuracy", "macro_f1", "macro_recall", "micro_f1")]
-    found.append(result.per_class[0].intervals["f1"])
-    np.testing.assert_allclose(found, np.transpose(expected), atol=0.0035)
+    interval = [
+        result.intervals[key] for key in ("accuracy", "macro_f1", "macro_recall", "micro_f1")
+    ]
+    interval.append(result.per_class[0].intervals["f1"])
+    np.testing.assert_allclose(interval, np.transpose(expected), atol=0.0035)
     assert any("random buckets" in note for note in result.notes) == (max_distinct == 50)
 
 
@@ -47,16 +49,18 @@ def test_intervals_cover_the_truth_93_to_97_percent_of_the_time():
     covered = []
     for seed in range(1000):
         gold, predicted = np.divmod(random.choice(9, 1000, p=joint.ravel()), 3)
-        found = evaluate(gold, predicted, list("abc"), resamples=1000, seed=seed).intervals
-        covered.append([found[key].low <= value <= found[key].high for key, value in truth.items()])
+        intervals = evaluate(gold, predicted, list("abc"), resamples=1000, seed=seed).intervals
+        covered.append(
+            [intervals[key].low <= value <= intervals[key].high for key, value in truth.items()]
+        )
     assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.02)
 
 
 def test_per_class_intervals_are_wilsons(predictions):
-    for one in evaluate(*predictions(60, 5), confidence=0.8, resamples=0).per_class:
-        for key, trials in (("precision", one.predicted), ("recall", one.support)):
-            expected = proportion_confint(one.hits, trials, alpha=0.2, method="wilson")
-            assert one.intervals[key] == pytest.approx(expected)
+    for label in evaluate(*predictions(60, 5), confidence=0.8, resamples=0).per_class:
+        for key, trials in (("precision", label.predicted), ("recall", label.support)):
+            expected = proportion_confint(label.hits, trials, alpha=0.2, method="wilson")
+            assert label.intervals[key] == pytest.approx(expected)
 
 
 def test_the_seed_alone_decides_the_intervals(predictions):
@@ -78,16 +82,16 @@ def test_batches_equal_the_whole_even_when_a_label_appears_late(predictions, mul
     for rows in np.array_split(np.arange(900), 7):
         named = ([labels[row] for row in column[rows]] for column in (gold, predicted))
         accumulator.update_labels(*named, scores[rows])
-    found = accumulator.result().to_dict()
+    reported = accumulator.result().to_dict()
     whole = evaluate(gold, predicted, names, scores, resamples=200).to_dict()
     for key in ("labels", "macro_f1", "intervals", "confusion_matrix", "majority_baseline"):
-        assert found[key] == whole[key]
-    assert found["coverage"] == whole["coverage"] != []
+        assert reported[key] == whole[key]
+    assert reported["coverage"] == whole["coverage"] != []
     for key in ("log_loss", "calibration_error"):
-        assert found[key] == pytest.approx(whole[key])
+        assert reported[key] == pytest.approx(whole[key])
     for key in ("pr_auc", "roc_auc", "micro_pr_auc", "micro_roc_auc"):
-        assert found[key] == pytest.approx(whole[key], abs=0.001)
-    assert found["areas_binned"] and not whole["areas_binned"]
+        assert reported[key] == pytest.approx(whole[key], abs=0.001)
+    assert reported["areas_binned"] and not whole["areas_binned"]
 
 
 def test_memory_stops_growing_and_totals_stay_exact(predictions, monkeypatch):

@@ -20,25 +20,30 @@ def test_macro_intervals_cover_with_five_rows_a_label(share):
     random, covered = np.random.default_rng(0), []
     for _ in range(DRAWS):
         gold = random.integers(N_LABELS, size=5 * N_LABELS)
-        found = evaluate(gold, answers(gold, share, random), NAMES, resamples=200)
-        keys = [key for key in found.intervals if key.startswith("macro")]
-        assert all(found.intervals[k][0] <= found.scores[k] <= found.intervals[k][1] for k in keys)
-        covered.append([found.intervals[k][0] <= share <= found.intervals[k][1] for k in keys])
+        evaluation = evaluate(gold, answers(gold, share, random), NAMES, resamples=200)
+        keys = [key for key in evaluation.intervals if key.startswith("macro")]
+        assert all(
+            evaluation.intervals[k][0] <= evaluation.scores[k] <= evaluation.intervals[k][1]
+            for k in keys
+        )
+        covered.append(
+            [evaluation.intervals[k][0] <= share <= evaluation.intervals[k][1] for k in keys]
+        )
     assert len(keys) == 4 and np.mean(covered, 0).min() >= 0.92 and np.mean(covered) < 0.995
 
 
 @pytest.mark.parametrize("copies", [1, 3])
-def test_so_do_those_of_a_comparison_and_of_groups(copies):
+def test_a_comparisons_macro_intervals_cover_for_rows_and_for_groups(copies):
     random, covered = np.random.default_rng(0), []
     for _ in range(DRAWS):
         gold = random.integers(N_LABELS, size=5 * N_LABELS)
         columns = gold, answers(gold, 0.9, random), answers(gold, 0.6, random), range(len(gold))
-        gold, a, b, groups = (np.repeat(one, copies).tolist() for one in columns)
+        gold, a, b, groups = (np.repeat(column, copies).tolist() for column in columns)
         first = System("a", gold, a, groups=groups if copies > 1 else None)
-        found = compare([first, System("b", gold, b)], resamples=200)
-        own = found.systems[0].intervals["macro_f1"]
-        gap = found.pairs[0].differences["macro_f1"].interval
-        covered.append([own[0] <= 0.9 <= own[1], gap[0] <= 0.3 <= gap[1]])
+        comparison = compare([first, System("b", gold, b)], resamples=200)
+        score = comparison.systems[0].intervals["macro_f1"]
+        gap = comparison.pairs[0].differences["macro_f1"].interval
+        covered.append([score[0] <= 0.9 <= score[1], gap[0] <= 0.3 <= gap[1]])
     assert np.mean(covered, 0).min() >= 0.92
 
 
@@ -48,11 +53,11 @@ def test_a_perfect_score_on_few_rows_is_not_certain():
     assert low < 0.98 and high == 1
 
 
-def test_nor_is_a_perfect_accuracy_or_a_perfect_label():
+def test_a_perfect_accuracy_or_label_on_few_rows_is_not_certain():
     gold = np.arange(2).repeat(10)
-    found = evaluate(gold, gold, NAMES[:2], resamples=200)
-    assert found.intervals["accuracy"] == pytest.approx((0.839, 1), abs=1e-3)
-    assert found.per_class[0].intervals["f1"] == pytest.approx((0.839, 1), abs=1e-3)
+    evaluation = evaluate(gold, gold, NAMES[:2], resamples=200)
+    assert evaluation.intervals["accuracy"] == pytest.approx((0.839, 1), abs=1e-3)
+    assert evaluation.per_class[0].intervals["f1"] == pytest.approx((0.839, 1), abs=1e-3)
 
 
 def long_tail(n_rows, random):
@@ -64,7 +69,7 @@ def long_tail(n_rows, random):
 
 
 @pytest.mark.parametrize("copies", [1, 3])
-def test_they_cover_though_the_test_set_lacks_rare_labels(copies):
+def test_macro_intervals_cover_though_the_test_set_lacks_rare_labels(copies):
     random, covered = np.random.default_rng(0), []
     for _ in range(DRAWS // 2):
         gold, predicted, true = long_tail(5 * N_LABELS, random)
@@ -76,8 +81,8 @@ def test_they_cover_though_the_test_set_lacks_rare_labels(copies):
             for name, given in (("a", predicted), ("b", gold * 0))
         ]
         compared = compare(systems, resamples=200).systems[0]
-        found = alone.intervals["macro_f1"], compared.intervals["macro_f1"]
-        covered.append([low <= true <= high for low, high in found])
+        intervals = alone.intervals["macro_f1"], compared.intervals["macro_f1"]
+        covered.append([low <= true <= high for low, high in intervals])
     assert np.mean(covered, 0).min() >= 0.92
 
 
@@ -102,7 +107,7 @@ def test_systems_that_agree_on_a_few_rows_may_still_differ():
         assert difference.interval == pytest.approx((-0.278, 0.278), abs=1e-3)
 
 
-def test_and_so_may_systems_that_agree_on_the_few_rows_of_one_label():
+def test_systems_that_agree_on_the_few_rows_of_one_label_may_still_differ():
     gold = ["rare"] * 10 + ["a", "b"] * 100
     systems = [System("x", gold, gold), System("y", gold, gold[:10] + ["a"] * 200)]
     (pair,) = compare(systems, metric="recall", label="rare", resamples=200).pairs

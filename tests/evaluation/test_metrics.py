@@ -9,6 +9,7 @@ from sklearn.calibration import calibration_curve
 
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import encode, evaluate, evaluation_summary, quick_scores
+from textclf_torch.evaluation.scores import SCORE_FUNCTIONS
 
 TASKS = [(2, False), (7, False), (6, True)]
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -17,20 +18,22 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize(("n_labels", "multilabel"), TASKS)
 def test_counted_scores_equal_sklearn(predictions, n_labels, multilabel):
     gold, predicted, names, _ = predictions(400, n_labels, multilabel)
-    found = evaluate(gold, predicted, names, beta=0.5, resamples=0).to_dict()
-    assert found["accuracy"] == pytest.approx(metrics.accuracy_score(gold, predicted))
+    reported = evaluate(gold, predicted, names, beta=0.5, resamples=0).to_dict()
+    assert reported["accuracy"] == pytest.approx(metrics.accuracy_score(gold, predicted))
     for average in ("micro", "macro", None):
         expected = metrics.precision_recall_fscore_support(
             gold, predicted, beta=0.5, average=average
         )[:3]
         expected += (metrics.f1_score(gold, predicted, average=average),)
         for key, value in zip(("precision", "recall", "fbeta", "f1"), expected, strict=True):
-            each = [one[key] for one in found["per_class"].values()]
-            assert (found[f"{average}_{key}"] if average else each) == pytest.approx(value)
+            each = [label[key] for label in reported["per_class"].values()]
+            assert (reported[f"{average}_{key}"] if average else each) == pytest.approx(value)
     matrix = metrics.multilabel_confusion_matrix if multilabel else metrics.confusion_matrix
-    assert found["confusion_matrix"] == matrix(gold, predicted).tolist()
+    assert reported["confusion_matrix"] == matrix(gold, predicted).tolist()
     quick = quick_scores(gold, predicted, n_labels)
-    assert quick == pytest.approx({key: found[key] for key in ("accuracy", "micro_f1", "macro_f1")})
+    assert quick == pytest.approx(
+        {key: reported[key] for key in ("accuracy", "micro_f1", "macro_f1")}
+    )
 
 
 @pytest.mark.parametrize(("n_labels", "multilabel"), TASKS)
@@ -58,37 +61,41 @@ def test_bad_weights_are_refused(weights):
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1, max_size=12))
 def test_macro_average_skips_absent_labels_as_sklearn_does(rows):
     gold, predicted = np.array(rows).T
-    found = evaluate(gold, predicted, list("abcdef"), np.eye(6)[predicted], resamples=5).to_dict()
-    assert found["macro_f1"] == pytest.approx(metrics.f1_score(gold, predicted, average="macro"))
-    assert found["macro_labels"] == ["abcdef"[label] for label in np.unique(rows)]
-    assert json.loads(json.dumps(found, allow_nan=False)) == found
+    reported = evaluate(
+        gold, predicted, list("abcdef"), np.eye(6)[predicted], resamples=5
+    ).to_dict()
+    assert reported["macro_f1"] == pytest.approx(metrics.f1_score(gold, predicted, average="macro"))
+    assert reported["macro_labels"] == ["abcdef"[label] for label in np.unique(rows)]
+    assert json.loads(json.dumps(reported, allow_nan=False)) == reported
 
 
 @pytest.mark.parametrize(("n_labels", "multilabel"), TASKS[1:])
 def test_areas_and_log_loss_equal_sklearn(predictions, n_labels, multilabel):
     gold, predicted, names, scores = predictions(400, n_labels, multilabel)
-    found = evaluate(gold, predicted, names, scores, resamples=0).to_dict()
+    reported = evaluate(gold, predicted, names, scores, resamples=0).to_dict()
     truth = gold if multilabel else np.eye(n_labels)[gold]
     for prefix, average in (("", "macro"), ("micro_", "micro")):
         pr = metrics.average_precision_score(truth, scores, average=average)
         roc = metrics.roc_auc_score(truth, scores, average=average)
-        assert (found[f"{prefix}pr_auc"], found[f"{prefix}roc_auc"]) == pytest.approx((pr, roc))
+        assert (reported[f"{prefix}pr_auc"], reported[f"{prefix}roc_auc"]) == pytest.approx(
+            (pr, roc)
+        )
     loss = metrics.log_loss(*((gold.ravel(), scores.ravel()) if multilabel else (gold, scores)))
-    assert found["log_loss"] == pytest.approx(loss)
+    assert reported["log_loss"] == pytest.approx(loss)
 
 
 @pytest.mark.parametrize(("positive", "column"), [(None, 1), ("label0", 0)])
 def test_binary_curves_are_those_of_the_positive_class(predictions, positive, column):
     gold, predicted, names, scores = predictions(400, 2)
     result = evaluate(gold, predicted, names, scores, positive=positive, resamples=0)
-    truth, stated, found = gold == column, scores[:, column], result.probabilities
+    truth, stated, areas = gold == column, scores[:, column], result.probabilities
     assert result.positive == names[column]
-    assert found.pr_auc == pytest.approx(metrics.average_precision_score(truth, stated))
-    assert found.roc_auc == pytest.approx(metrics.roc_auc_score(truth, stated))
+    assert areas.pr_auc == pytest.approx(metrics.average_precision_score(truth, stated))
+    assert areas.roc_auc == pytest.approx(metrics.roc_auc_score(truth, stated))
     precision, recall, _ = metrics.precision_recall_curve(truth, stated)
-    assert set(found.pr_curve) <= set(zip(recall, precision, strict=True))
+    assert set(areas.pr_curve) <= set(zip(recall, precision, strict=True))
     frequency, probability = calibration_curve(truth, stated, n_bins=10)
-    np.testing.assert_allclose(np.array(found.calibration)[:, :2], np.c_[probability, frequency])
+    np.testing.assert_allclose(np.array(areas.calibration)[:, :2], np.c_[probability, frequency])
 
 
 def test_calibration_error_weighs_each_bin_by_its_rows():
@@ -118,7 +125,7 @@ def test_unseen_label_is_appended_and_counts_as_wrong():
     assert result.names == ["ham", "spam", "eggs"]
     assert result.positive == "spam"
     assert result.scores["accuracy"] == pytest.approx(2 / 3)
-    assert "not seen in training: 1" in evaluation_summary(result)
+    assert result.notes[0] in evaluation_summary(result) and "training" in result.notes[0]
 
 
 def test_multilabel_confusions_pair_a_missed_label_with_a_wrong_one():
@@ -169,9 +176,9 @@ def test_coverage_counts_the_rows_that_reach_each_confidence(predictions, n_labe
         (min(np.atleast_1d(row[guess]), default=1 - row.max()), np.array_equal(truth, guess))
         for truth, guess, row in zip(gold, predicted, scores, strict=True)
     ]
-    found = evaluate(gold, predicted, names, scores, resamples=0).to_dict()
-    assert found["coverage"][0]["accuracy"] == found["accuracy"]
-    for level in found["coverage"]:
+    reported = evaluate(gold, predicted, names, scores, resamples=0).to_dict()
+    assert reported["coverage"][0]["accuracy"] == reported["accuracy"]
+    for level in reported["coverage"]:
         kept = [right for confidence, right in rows if confidence >= level["min_confidence"]]
         assert (level["rows"], level["coverage"]) == (len(kept), len(kept) / 400)
         assert level["accuracy"] == (np.mean(kept) if kept else None)
@@ -185,3 +192,17 @@ def test_a_perfect_tiny_test_set_is_not_passed_off_as_certain():
 def test_among_labels_of_one_size_the_summary_shows_the_weakest():
     gold = [f"label{number:02}" for number in range(30)]
     assert "label29" in evaluation_summary(evaluate(*encode(gold, [*gold[:29], gold[0]])))
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(200) // 2])
+def test_a_new_score_function_gets_a_value_and_an_interval(predictions, monkeypatch, groups):
+    def hamming_loss(counts):
+        errors = counts.predicted + counts.support - 2 * counts.hits
+        return errors.mean(axis=-1) / counts.rows
+
+    monkeypatch.setitem(SCORE_FUNCTIONS, "hamming_loss", hamming_loss)
+    gold, predicted, names, _ = predictions(200, 4, multilabel=True)
+    result = evaluate(gold, predicted, names, resamples=200, groups=groups).to_dict()
+    low, high = result["intervals"]["hamming_loss"]
+    assert result["hamming_loss"] == pytest.approx(metrics.hamming_loss(gold, predicted))
+    assert low < result["hamming_loss"] < high

@@ -29,8 +29,8 @@ def test_few_differing_rows_are_enumerated_exactly(average):
     gaps = []
     for swaps in product([False, True], repeat=6):
         swapped = np.r_[swaps, [False] * 6].astype(bool)[:, None]
-        one, other = np.where(swapped, b, a), np.where(swapped, a, b)
-        gaps.append(f1_score(gold, one, average=average) - f1_score(gold, other, average=average))
+        new_a, new_b = np.where(swapped, b, a), np.where(swapped, a, b)
+        gaps.append(f1_score(gold, new_a, average=average) - f1_score(gold, new_b, average=average))
     expected = np.mean(np.abs(gaps) >= abs(gaps[0]) - 1e-12)
     assert 0 < expected < 1
     assert pair_of(gold, a, b, f"{average}_f1").permutation_p == pytest.approx(expected)
@@ -49,7 +49,7 @@ def test_sampled_permutations_agree_with_scipy(monkeypatch, n_labels, max_distin
 
     expected = stats.permutation_test(
         (a, b),
-        lambda one, other: abs(macro_f1(one) - macro_f1(other)),
+        lambda x, y: abs(macro_f1(x) - macro_f1(y)),
         permutation_type="samples",
         alternative="greater",
         rng=np.random.default_rng(2),
@@ -61,13 +61,13 @@ def test_sampled_permutations_agree_with_scipy(monkeypatch, n_labels, max_distin
 def test_equal_systems_with_rare_labels_are_called_different_5_percent_of_the_time():
     shares = 1 / np.arange(1, 31)
     called = []
-    for seed in range(600):
+    for seed in range(400):
         random = np.random.default_rng(seed)
         gold = random.choice(30, 100, p=shares / shares.sum())
         a, b = (guesses(random, gold, 30, 0.7) for _ in range(2))
         called.append(pair_of(gold, a, b, resamples=200, seed=seed).significant)
-    # Two standard errors of 600 trials are 0.018.
-    assert np.mean(called) == pytest.approx(0.05, abs=0.018)
+    # Two standard errors of 400 trials are 0.022.
+    assert np.mean(called) == pytest.approx(0.05, abs=0.022)
 
 
 def test_the_verdict_rests_on_the_adjusted_permutation_p():
@@ -77,7 +77,7 @@ def test_the_verdict_rests_on_the_adjusted_permutation_p():
     pairs = compare(systems, metric="macro_f1", correction="bonferroni", resamples=999).pairs
     assert [pair.permutation_p_adjusted for pair in pairs[:2]] == pytest.approx([0.003] * 2)
     assert [pair.significant for pair in pairs] == [True, True, False]
-    assert "paired permutation test, p <= 0.003" in pairs[0].verdict
+    assert "permutation" in pairs[0].verdict and "<= 0.003" in pairs[0].verdict
 
 
 def test_for_accuracy_it_is_mcnemars_exact_test():

@@ -7,14 +7,14 @@ from statsmodels.stats.proportion import proportion_confint
 
 from scripts.slice_statistics import KINDS, flagged
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation import evaluate, slicing
+from textclf_torch.evaluation import evaluate
 from textclf_torch.evaluation.slices import with_slices
 
 
 def sizes(cells, **options):
     y = np.arange(len(cells)) % 2
     result = evaluate(y, y, ["a", "b"], slices={"x": cells}, resamples=20, **options)
-    return {one.value: one.rows for one in result.slices}, result.notes
+    return {part.value: part.rows for part in result.slices}, result.notes
 
 
 @pytest.mark.parametrize("multilabel", [False, True])
@@ -23,14 +23,16 @@ def test_scores_match_sklearn(predictions, multilabel):
     column = np.arange(400) % 3
     result = evaluate(gold, predicted, names, slices={"x": column}, resamples=200)
     assert len(result.slices) == 3
-    for one in result.slices:
-        rows = column == int(one.value)
-        assert one.accuracy == pytest.approx(accuracy_score(gold[rows], predicted[rows]))
+    for part in result.slices:
+        rows = column == int(part.value)
+        assert part.accuracy == pytest.approx(accuracy_score(gold[rows], predicted[rows]))
         for mean in "macro", "micro":
             expected = f1_score(gold[rows], predicted[rows], average=mean)
-            low, high = one.intervals[f"{mean}_f1"]
-            assert low < getattr(one, f"{mean}_f1") == pytest.approx(expected) and expected < high
-        assert one.others == pytest.approx(f1_score(gold[~rows], predicted[~rows], average="micro"))
+            low, high = part.intervals[f"{mean}_f1"]
+            assert low < getattr(part, f"{mean}_f1") == pytest.approx(expected) and expected < high
+        assert part.others == pytest.approx(
+            f1_score(gold[~rows], predicted[~rows], average="micro")
+        )
 
 
 def test_tests_and_intervals_match_scipy_and_statsmodels(predictions):
@@ -39,17 +41,19 @@ def test_tests_and_intervals_match_scipy_and_statsmodels(predictions):
     predicted[(column == 2) & (np.arange(600) < 400)] = 0
     result = evaluate(gold, predicted, names, slices={"x": column}, positive="label1", resamples=0)
     right, raw = gold == predicted, []
-    for one in result.slices:
-        rows = column == int(one.value)
+    for part in result.slices:
+        rows = column == int(part.value)
         table = [[right[side].sum(), (~right[side]).sum()] for side in (rows, ~rows)]
         raw.append(fisher_exact(table, alternative="less").pvalue)
         ends = proportion_confint(table[0][0], rows.sum(), method="wilson")
-        assert one.intervals["accuracy"] == pytest.approx(ends)
-        assert one.precision == pytest.approx(precision_score(gold[rows], predicted[rows]))
-        assert one.recall == pytest.approx(recall_score(gold[rows], predicted[rows]))
+        assert part.intervals["accuracy"] == pytest.approx(ends)
+        assert part.precision == pytest.approx(precision_score(gold[rows], predicted[rows]))
+        assert part.recall == pytest.approx(recall_score(gold[rows], predicted[rows]))
     rejected, corrected, *_ = multipletests(raw, method="holm")
-    assert [one.p_value for one in result.slices] == pytest.approx(corrected)
-    assert [one.worse for one in result.slices] == rejected.tolist() == [False, False, True, False]
+    assert [part.p_value for part in result.slices] == pytest.approx(corrected)
+    assert (
+        [part.worse for part in result.slices] == rejected.tolist() == [False, False, True, False]
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -72,8 +76,8 @@ def test_many_numbers_are_cut_at_their_quartiles():
 
 
 def test_a_column_of_ids_keeps_only_its_frequent_values():
-    found, notes = sizes([f"id{n}" for n in range(500)] + ["regular"] * 10)
-    assert found == {"regular": 10, "(other)": 500} and "more than 100 values" in notes[-1]
+    counts, notes = sizes([f"id{n}" for n in range(500)] + ["regular"] * 10)
+    assert counts == {"regular": 10, "(other)": 500} and '"x"' in notes[-1] and "100" in notes[-1]
 
 
 @pytest.mark.parametrize("n_groups", [1, 2])
@@ -86,7 +90,7 @@ def test_one_group_is_too_few_to_flag(n_groups):
     result = evaluate(gold, predicted, ["a", "b"], groups=groups, **options)
     # The chance that two given groups are the worst of ten is 1 in 45.
     assert len(result.weak_slices) == n_groups - 1
-    assert ("too few to test" in result.notes[-1]) == (n_groups == 1)
+    assert ("one group" in result.notes[-1]) == (n_groups == 1)
 
 
 def test_an_abstention_is_wrong_in_its_slice(predictions):
@@ -96,14 +100,14 @@ def test_an_abstention_is_wrong_in_its_slice(predictions):
 
 
 def test_batches_do_not_change_the_slices_of_a_sampled_column(predictions, monkeypatch):
-    monkeypatch.setattr(slicing, "_SAMPLE_ROWS", 50)
+    monkeypatch.setattr("textclf_torch.evaluation.slices._SAMPLE_ROWS", 50)
     gold, predicted, names, _ = predictions(400, 3, multilabel=True)
     cells = list(map(str, range(400)))
     whole = evaluate(gold, predicted, names, slices={"x": cells}, resamples=50)
     parts = [slice(start, start + 30) for start in range(0, 400, 30)]
     batches = [(gold[part], predicted[part], {"x": cells[part]}) for part in parts]
     assert with_slices(whole, lambda: batches).slices == whole.slices
-    assert all(50 < one.rows < 150 for one in whole.slices)
+    assert all(50 < part.rows < 150 for part in whole.slices)
 
 
 @pytest.mark.parametrize("slices", [["a", "b"], {"x": ["a"]}])

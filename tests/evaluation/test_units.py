@@ -49,8 +49,8 @@ def test_an_estimator_and_a_comparison_count_repeats_once_too(repeated):
         expected, rel=0.2
     )
     systems = [System(name, labels, model.predict(texts), texts=texts) for name in "ab"]
-    found = compare(systems, resamples=1000).systems[0].intervals["accuracy"]
-    assert width(found) == pytest.approx(expected, rel=0.2)
+    interval = compare(systems, resamples=1000).systems[0].intervals["accuracy"]
+    assert width(interval) == pytest.approx(expected, rel=0.2)
 
 
 def test_a_few_copies_leave_rows_as_the_units():

@@ -31,7 +31,9 @@ def test_evaluate_repeats_the_runs_figures(run, trained, files):
     again = run("evaluate", f"model={trained.folder}", f"data.test={files}/test.csv", folder="e")
     assert again.metrics["test"] == trained.metrics["test"]
     assert again.read("predictions.csv") == trained.read("predictions.csv")
-    written, usual = ({path.name for path in one.folder.iterdir()} for one in (again, trained))
+    written, usual = (
+        {path.name for path in result.folder.iterdir()} for result in (again, trained)
+    )
     assert written == usual - {"model"}
     repeated = run("evaluate", "--config-path", "e", folder="f")
     assert repeated.metrics["test"] == trained.metrics["test"]
@@ -40,7 +42,7 @@ def test_evaluate_repeats_the_runs_figures(run, trained, files):
 def test_evaluate_refuses_another_task(run, trained, files):
     tags = f"data.test={files}/tags.csv", "data.label_separator=|"
     result = run("evaluate", f"model={trained.folder}", *tags, folder="e", status=1)
-    assert "lists of labels" in result.err and not result.folder.exists()
+    assert "label" in result.err and not result.folder.exists()
 
 
 def test_evaluate_takes_single_labels_for_a_multilabel_model(run, tagged, files):
@@ -80,18 +82,17 @@ def test_runs_are_grouped_by_their_test_rows(compare, trained, weak, tagged):
 def test_different_test_rows_are_never_paired(run, train):
     a, b = train(), train("data.split_seed=1")
     result = run("compare", f"runs=[{a.folder},{b.folder}]", folder="compared", status=1)
-    assert "No two systems were tested on the same rows" in result.err
+    assert str(a.folder) in result.err and str(b.folder) in result.err
     assert not Path("compared").exists()
 
 
-@pytest.mark.parametrize("order", [list, lambda rows: sorted(rows, key=lambda row: row[1])])
 def test_runs_on_other_text_columns_of_the_same_rows_are_paired(
-    run, train, compare, sample, write_csv, order
+    run, train, compare, sample, write_csv
 ):
     def write(name, rows):
         write_csv(name, [(*row, row[0][:12]) for row in rows], ("body", "label", "title"))
 
-    rows = order(sample[220:])
+    rows = sample[220:]
     write("train.csv", sample[:220])
     write("test.csv", rows)
     body, title = (
@@ -101,10 +102,10 @@ def test_runs_on_other_text_columns_of_the_same_rows_are_paired(
     _, (pair,) = compare(body, title)
     both = list(zip(right(body), right(title), strict=True))
     assert (pair["only_a_right"], pair["only_b_right"]) == (both.count((1, 0)), both.count((0, 1)))
-    if order is not list:
-        write("test.csv", [(f"Hello. {text}", label) for text, label in rows])
-        other = train("data.train=train.csv", "data.test=test.csv", "data.text=title")
-        assert "No two" in run("compare", f"runs=[{body.folder},{other.folder}]", status=1).err
+    write("test.csv", [(f"Hello. {text}", label) for text, label in rows])
+    other = train("data.train=train.csv", "data.test=test.csv", "data.text=title")
+    refused = run("compare", f"runs=[{body.folder},{other.folder}]", status=1)
+    assert "different texts" in refused.err and "label and predicted" in refused.err
 
 
 def test_compare_shows_the_rows_that_changed_with_their_texts(compare, trained, weak, sample):
@@ -113,5 +114,6 @@ def test_compare_shows_the_rows_that_changed_with_their_texts(compare, trained, 
     changes = [row["change"] for row in rows]
     assert changes == ["fixed"] * pair["only_b_right"] + ["broken"] * pair["only_a_right"]
     assert all((row["text"], row["label"]) == sample[220 + int(row["row"])] for row in rows)
-    assert f"fixed {pair['only_b_right']} rows" in result.out and "Gained in F1" in result.out
-    assert "Labels that gained" in result.read("report.html")
+    assert f"{pair['only_b_right']} rows" in result.out
+    gained = json.loads(result.read("comparison.json"))["changes"][0]["labels"][0]["label"]
+    assert gained in result.out and gained in result.read("report.html")

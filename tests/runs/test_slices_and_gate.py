@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import accuracy_score
@@ -29,11 +30,11 @@ def sliced(train, table):
 
 def test_a_weak_slice_is_scored_flagged_and_printed(sliced):
     slices, rows = sliced.metrics["test"]["slices"], sliced.table("predictions.csv")
-    assert [one["column"] for one in slices] == ["channel"] * 2 + ["text length"] * 2
-    assert sum(one["rows"] for one in slices) == 2 * len(rows)
+    assert [part["column"] for part in slices] == ["channel"] * 2 + ["text length"] * 2
+    assert sum(part["rows"] for part in slices) == 2 * len(rows)
     chat = [(row["label"], row["predicted"]) for row in rows if CHAT in row["slice:channel"]]
     assert slices[1]["accuracy"] == pytest.approx(accuracy_score(*zip(*chat, strict=True)))
-    assert [one["worse"] for one in slices[:2]] == [False, True]
+    assert [part["worse"] for part in slices[:2]] == [False, True]
     assert f"channel={CHAT}" in sliced.out and "channel=mail" not in sliced.out.lower()
 
 
@@ -50,34 +51,35 @@ def test_a_stream_gives_the_same_slices(run, train, table, sliced):
         run("evaluate", *arguments, f"data.streaming={flag}", folder=flag).metrics["test"]["slices"]
         for flag in ("false", "true")
     )
-    assert whole == streamed and [one["rows"] for one in whole[:2]] == [200, 100]
+    assert whole == streamed and [part["rows"] for part in whole[:2]] == [200, 100]
     test = train(f"data.train={table}", "data.streaming=true", SLICES).metrics["test"]
-    assert sum(one["rows"] for one in test["slices"]) == 2 * test["rows"]
+    assert sum(part["rows"] for part in test["slices"]) == 2 * test["rows"]
 
 
 def test_a_slice_may_be_a_feature_the_group_or_the_label(table):
     roles = {"categorical": "channel", "group": "author", "slices": ["channel", "author", "label"]}
     result = runs.train(pd.read_csv(table), resamples=20, tensorboard=False, **roles).evaluation
-    by_label = {one.value: one.accuracy for one in result.slices if one.column == "label"}
-    assert by_label == {one.name: one.recall for one in result.covered}
-    assert {one.column for one in result.slices} == {*roles["slices"], "text length"}
+    by_label = {part.value: part.accuracy for part in result.slices if part.column == "label"}
+    assert by_label == {label.name: label.recall for label in result.covered}
+    assert {part.column for part in result.slices} == {*roles["slices"], "text length"}
 
 
 def test_tags_are_sliced_by_length_alone(train, files):
     arguments = f"data.train={files}/tags.csv", "data.label_separator=|", "evaluation.slices=[]"
     result = train(*arguments)
-    assert [one["value"].split()[0] for one in result.metrics["test"]["slices"]] == [
+    assert [part["value"].split()[0] for part in result.metrics["test"]["slices"]] == [
         "short",
         "long",
     ]
-    assert "lower micro F1" in result.out
+    assert "micro F1" in result.out
 
 
 @pytest.mark.parametrize("streaming", ["false", "true"])
 def test_only_the_test_rows_need_the_column(train, table, files, streaming):
     arguments = SLICES, f"data.streaming={streaming}"
     refused = train(f"data.train={table}", f"data.test={files}/test.csv", *arguments, status=1)
-    assert 'test.csv has no column "channel"' in refused.err and not refused.folder.exists()
+    assert "test.csv" in refused.err and '"channel"' in refused.err
+    assert not refused.folder.exists()
     result = train(f"data.train={files}/train.csv", f"data.test={table}", *arguments)
     assert len(result.metrics["test"]["slices"]) == 4
 
@@ -85,9 +87,9 @@ def test_only_the_test_rows_need_the_column(train, table, files, streaming):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["evaluation.slices=[text]"], "both name"),
-        (["evaluation.slices=[]", "data.test_size=0"], "without test rows"),
-        ([SLICES, "data=newsgroups"], "has no columns"),
+        (["evaluation.slices=[text]"], "evaluation.slices"),
+        (["evaluation.slices=[]", "data.test_size=0"], "evaluation.slices"),
+        ([SLICES, "data=newsgroups"], "Newsgroups"),
     ],
 )
 def test_slices_that_cannot_work_are_refused(train, arguments, message):
@@ -99,7 +101,7 @@ def test_the_reports_section_keeps_a_value_as_text(sliced, table, tmp_path):
     evaluation = runs.evaluate(sliced.folder, table, **options).evaluation
     write_page(tmp_path / "page.html", "slices", evaluation=evaluation)
     page = (tmp_path / "page.html").read_text()
-    assert "channel==&lt;b&gt;chat</bdi> is worse" in page and CHAT not in page
+    assert "channel==&lt;b&gt;chat" in page and CHAT not in page
 
 
 def test_the_gate_exits_with_3_and_names_a_runs_slice(run, sliced, write_csv):
@@ -112,13 +114,13 @@ def test_the_gate_exits_with_3_and_names_a_runs_slice(run, sliced, write_csv):
     write_csv("other.csv", other, ("text_hash", "label", "predicted"))
     arguments = f"runs=[other.csv,{sliced.folder}]", "bootstrap.resamples=50"
     result = run("compare", *arguments, "fail_if_worse=true", folder="gate", status=3)
-    found = json.loads(result.read("comparison.json"))["gate"]["regressions"]
-    assert ("channel", CHAT) in [(one["column"], one["value"]) for one in found]
-    assert "overall" not in [one["scope"] for one in found]
-    assert f"slice channel={CHAT}" in result.out and "The gate failed" in result.read("report.html")
+    losses = json.loads(result.read("comparison.json"))["gate"]["regressions"]
+    assert ("channel", CHAT) in [(loss["column"], loss["value"]) for loss in losses]
+    assert "overall" not in [loss["scope"] for loss in losses]
+    assert f"slice channel={CHAT}" in result.out and "failed" in result.read("report.html")
     assert CHAT not in result.read("report.html") and "gate" not in run("compare", *arguments).out
     same = run("compare", f"runs=[{sliced.folder},{sliced.folder}]", "fail_if_worse=true")
-    assert "The gate passed" in same.out
+    assert "passed" in same.out
 
 
 def test_the_gate_takes_a_tables_columns_and_a_labels_recall(run, write_csv):
@@ -130,12 +132,17 @@ def test_the_gate_takes_a_tables_columns_and_a_labels_recall(run, write_csv):
         write_csv(name, rows, header)
     settings = {"metric": "recall", "label": 1, "fail_if_worse": True, "resamples": 50}
     gate = runs.compare(["old.csv", "new.csv"], slices="lang", **settings).gate
-    (found,) = (one for one in gate.regressions if one.column == "lang")
-    assert (found.value, found.label, found.before, found.after) == ("fr", "1", 1, 3 / 15)
+    (in_french,) = (loss for loss in gate.regressions if loss.column == "lang")
+    assert (in_french.value, in_french.label, in_french.before, in_french.after) == (
+        "fr",
+        "1",
+        1,
+        3 / 15,
+    )
     assert gate.columns == ["lang", "text length"]
     arguments = "runs=[old.csv,new.csv]", "fail_if_worse=true"
     assert 'recall of "1"' in run("compare", *arguments, "metric=recall", "label=1", status=3).out
-    assert "no system has that column" in run("compare", *arguments, SLICES, status=1).err
+    assert '"channel"' in run("compare", *arguments, SLICES, status=1).err
 
 
 def test_a_sweep_and_compare_give_one_table_over_data_sets(run, train, write_csv):
@@ -145,12 +152,13 @@ def test_a_sweep_and_compare_give_one_table_over_data_sets(run, train, write_csv
     compared = run("compare", f"runs={sweep.folder}", "bootstrap.resamples=50", folder="compared")
     scores = [json.loads(sweep.read(f"{job}/metrics.json"))["test"]["accuracy"] for job in (0, 2)]
     row = "| features.max_features=3 | ↓ {:.3f} | ↓ {:.3f} |".format(*scores)
-    verdict = "Best over the 2 data sets: features.max_features=2000."
+    verdict = json.loads(compared.read("comparison.json"))["data_sets"]["verdict"]
+    assert "max_features=2000" in verdict and "max_features=3" not in verdict
     for result in sweep, compared:
         assert row in result.read("table.md") and r"$\downarrow$" in result.read("table.tex")
         assert verdict in result.out and verdict in result.read("report.html")
     for text in sweep.out, sweep.read("report.html"):
-        assert text.count("Its lead is real") == 2 and str(sweep.folder / "3") in text
+        assert text.count("lead is real") == 2 and str(sweep.folder / "3") in text
 
 
 def test_a_sweep_claims_no_lead_that_it_cannot_show(train, files):
@@ -169,7 +177,7 @@ def test_a_sweep_keeps_its_choice_when_the_test_rows_disagree(sample, write_csv)
     files = {part: f"{part}.csv" for part in ("train", "validation", "test")}
     grid = {"class_weight": [None, {"billing": 1e4}]}
     sweep = runs.sweep(grid, min_phrase_df=1, resamples=50, tensorboard=False, **files)
-    assert sweep.jobs[0].number == 1 and "Its lead did not hold" in sweep.summary()
+    assert sweep.jobs[0].number == 1 and "did not hold" in sweep.summary()
 
 
 @pytest.fixture(scope="module")
@@ -191,14 +199,13 @@ def moderated(train, noisy, write_csv, tmp_path_factory):
 
 def test_slices_are_tested_in_the_score_of_the_target(moderated):
     run = moderated[0]
-    (quiet,) = [one for one in run.metrics["test"]["slices"] if one["value"] == "quiet"]
+    (quiet,) = [part for part in run.metrics["test"]["slices"] if part["value"] == "quiet"]
     assert (
         quiet["worse"] and quiet["metric"] == "recall" and quiet["recall"] < 0.5 < quiet["others"]
     )
-    assert f"recall {quiet['recall']:.3f}" in run.out and "worse in recall" in run.read(
-        "report.html"
-    )
-    assert "| significantly worse | accuracy | recall |" in run.read("model/README.md")
+    for text in run.out, run.read("report.html"):
+        assert "quiet" in text and f"{quiet['recall']:.3f}" in text
+    assert f"{quiet['recall']:.3f}" in run.read("model/README.md")
 
 
 def test_the_gate_holds_a_later_model_to_the_first_ones_target(moderated, train, run):
@@ -206,4 +213,33 @@ def test_the_gate_holds_a_later_model_to_the_first_ones_target(moderated, train,
     later = train(*files)
     assert later.metrics["test"]["accuracy"] > first.metrics["test"]["accuracy"]
     gated = run("compare", f"runs=[{first.folder},{later.folder}]", "fail_if_worse=true", status=3)
-    assert 'tests accuracy and recall of "offensive" on all rows' in " ".join(gated.out.split())
+    assert 'recall of "offensive"' in " ".join(gated.out.split())
+
+
+RANDOM = np.random.default_rng(0)
+GOLD = RANDOM.choice(["Billing", "Delivery"], 400)
+GOOD = np.where(RANDOM.random(400) < 0.9, GOLD, RANDOM.choice(["Billing", "Delivery"], 400))
+COIN = RANDOM.choice(["Billing", "Delivery"], 400)
+MOST = np.arange(400) % 4 > 0
+
+
+@pytest.mark.parametrize(
+    ("old", "status", "named"),
+    [
+        (GOOD, 3, ""),
+        (np.char.lower(GOOD), 3, '"billing"'),
+        (np.where(MOST, np.char.upper(GOOD), GOOD), 3, '"BILLING"'),
+        (np.where(MOST, "", GOOD), 3, ""),
+        (np.where(GOOD == "Billing", "0", "1"), 1, "old.csv"),
+        (np.where(GOOD == "Billing", "invoices", GOOD), 1, '"invoices"'),
+        ([""] * 400, 1, "old.csv"),
+    ],
+    ids=["plain", "lower", "mostly upper", "mostly blank", "numbers", "one renamed", "blank"],
+)
+def test_a_coin_toss_never_passes_the_gate_though_the_baselines_file_is_hard_to_read(
+    run, write_csv, old, status, named
+):
+    for name, predicted in ("old.csv", old), ("new.csv", COIN):
+        write_csv(name, zip(GOLD, predicted, strict=True), ("label", "predicted"))
+    settings = "runs=[old.csv,new.csv]", "fail_if_worse=true", "bootstrap.resamples=500"
+    assert named in run("compare", *settings, status=status, folder="compared").err

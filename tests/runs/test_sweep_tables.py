@@ -23,11 +23,14 @@ def seeded(train):
 def test_a_lucky_seed_does_not_win():
     scores = {"C=1": [0.9, 0.5], "C=2": [0.8, 0.7]}
     jobs = [
-        Job(0, "", [one, f"seed={seed}"], None, "cv_accuracy", {"cv_accuracy": scores[one][seed]})
-        for one in scores
+        Job(0, "", [C, f"seed={seed}"], None, "cv_accuracy", {"cv_accuracy": scores[C][seed]})
+        for C in scores
         for seed in (0, 1)
     ]
-    assert [(one.values["C"], one.score) for one in ranked(jobs)] == [("2", 0.75), ("1", 0.7)]
+    assert [(setting.values["C"], setting.score) for setting in ranked(jobs)] == [
+        ("2", 0.75),
+        ("1", 0.7),
+    ]
 
 
 def test_a_setting_has_the_mean_and_spread_of_its_seeds(seeded):
@@ -56,6 +59,26 @@ def test_the_tables_mark_what_is_not_significantly_worse(seeded):
     assert seeded.read("report.html").count("<circle") == 3
 
 
+def test_compare_averages_over_seeds_and_gives_the_sweeps_p_values(run, seeded):
+    settings = "average_seeds=true", "bootstrap.resamples=500"
+    result = run("compare", f"runs={seeded.folder}", *settings, folder="compared")
+    comparison = json.loads(result.read("comparison.json"))
+    rows = {json.loads(row["jobs"])[0]: row for row in seeded.table("settings.csv")}
+    assert [system["name"] for system in comparison["systems"]] == [
+        f"{seeded.folder / job} (2 seeds)" for job in "024"
+    ]
+    for system, job in zip(comparison["systems"], (0, 2, 4), strict=True):
+        assert system["scores"]["accuracy"] == pytest.approx(float(rows[job]["test_accuracy"]))
+    # The sweep corrects for its two tests, of which this one has the smaller p-value.
+    assert 2 * comparison["pairs"][0]["permutation_p"] == pytest.approx(
+        float(rows[0]["p_adjusted"])
+    )
+    assert str(seeded.folder / "5") in result.out and "(2 seeds)" in result.read("report.html")
+
+    same = f"runs=[{seeded.folder / '0'},{seeded.folder / '1'}]"
+    assert "average_seeds" in run("compare", same, *settings, status=1).err
+
+
 def test_one_seed_gives_compares_p_value_and_the_runs_interval():
     sweep = runs.sweep({"max_features": [30, 2000]}, "sweep", **QUICK)
     pair = runs.compare("sweep", "compared", resamples=0).pairs[0]
@@ -74,7 +97,7 @@ def test_objects_that_read_alike_stay_apart_and_a_users_table_is_kept(tmp_path):
     losses = [lambda scores, targets, g=g: FocalLoss(g)(scores, targets) for g in (0, 2)]
     assert len(runs.sweep({"loss": losses}, "sweep", **QUICK).settings) == 2
     (tmp_path / "table.tex").write_text("mine")
-    with pytest.raises(InputError, match=r"already holds table\.tex"):
+    with pytest.raises(InputError, match=r"table\.tex"):
         runs.sweep({"C": [1]}, tmp_path)
 
 

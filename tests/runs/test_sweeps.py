@@ -33,7 +33,7 @@ def test_jobs_are_ranked_by_validation_never_by_test_score(swept):
     job = json.loads(swept.read("1/metrics.json"))
     assert job["validation"]["accuracy"] == float(first["score"])
     assert job["data"]["validation_rows"] == 44
-    assert swept.err.count("data.validation_size=0.2 of the training rows is held out") == 1
+    assert swept.err.count("data.validation_size=0.2") == 1
     assert not list(swept.folder.rglob(".*"))
 
 
@@ -44,7 +44,7 @@ def test_the_best_overrides_can_be_pasted(run, swept):
 
 def test_a_sweep_stands_for_its_jobs_in_compare_but_not_in_predict(run, swept):
     assert f"{swept.folder}/0 is better" in run("compare", f"runs={swept.folder}").out
-    assert "holds a sweep" in run("predict", f"model={swept.folder}", status=1).err
+    assert "sweep" in run("predict", f"model={swept.folder}", status=1).err
 
 
 def test_cross_validation_ranks_when_it_is_set(train):
@@ -59,7 +59,7 @@ def test_every_failed_job_is_reported_and_the_rest_are_kept(train):
     result = train("-m", "features.min_df=999,1,-1", status=1)
     rows = result.table("summary.csv")
     assert [row["job"] + row["status"] for row in rows] == ["1ok", "0failed", "2failed"]
-    for part in "Job 0 failed", "empty vocabulary", "Job 2 failed", "2 of 3 jobs failed":
+    for part in "Job 0 failed", "min_df", "Job 2 failed", "2 of 3":
         assert part in result.err
     assert "Best: job 1" in result.out
     assert [path.name for path in result.folder.iterdir() if path.is_dir()] == ["1"]
@@ -91,7 +91,7 @@ def test_sweeping_the_rows_themselves_ranks_each_file_apart(train, sample, write
     write_csv("à (1).csv", sample[:150])
     write_csv("b.csv", sample[150:])
     result = train("-m", "data.train=à (1).csv,b.csv")
-    assert "Each data set is ranked separately" in result.out
+    assert "ranked separately" in result.out
     assert {row["data.train"] for row in result.table("summary.csv")} == {"à (1).csv", "b.csv"}
 
 

@@ -1,149 +1,179 @@
-"""Turn an audit's findings into advice, the most urgent first. Most findings need no action."""
+"""Turn an audit's findings into advice for the user. Only serious findings get advice."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from textclf_torch._core.formatting import count_of, listing, shorten
 from textclf_torch.auditing.cross_validator import FEW_ROWS
 
+# The content of audit.json.
 Findings = dict[str, Any]
-_Step = tuple[str, str, str]
 
-# Leaks matter if they raise the test score by this much, or are this share of the test rows.
-_LEAK_GAIN, _LEAK_SHARE = 0.005, 0.1
+# Leaked test rows get advice if they raise the test score by this much, or are this share of the
+# test set.
+_LEAK_GAIN = 0.005
+_LEAK_SHARE = 0.1
+# Two classes get advice if this share of their rows are predicted as the other class.
 _INSEPARABLE = 0.25
 
 
+class _Action(NamedTuple):
+    """A piece of advice: the `section` of the findings behind it, what to `do`, and `why`."""
+
+    section: str
+    do: str
+    why: str
+
+
 def headline(audit: Findings) -> str:
+    """Return the audit's opening line: the size of the data, and its cross-validated score."""
     size = f"{count_of(audit['rows'], 'row')}, {count_of(audit['labels'], 'label')}."
-    if (score := audit["score"]) is None:
+    score = audit["score"]
+    if score is None:
         return f"{size} {audit['too_few_to_test']}"
-    return (
-        f"{size} Out of fold, "
-        f"{_metric(audit)} is {score['value']:.3f} ({score['low']:.3f} to {score['high']:.3f})."
-        f"{'' if actions(audit) else ' Nothing needs attention.'}"
-    )
+    interval = f"{score['low']:.3f} to {score['high']:.3f}"
+    line = f"{size} The cross-validated {_metric(audit)} is {score['value']:.3f} ({interval})."
+    return line if actions(audit) else f"{line} Nothing needs attention."
 
 
 def actions(audit: Findings) -> list[dict[str, str]]:
-    """Return steps, each with the `section` of the findings, what to `do`, and `why`."""
+    """Return the advice, most urgent first, as dicts with the keys "section", "do" and "why"."""
     checks = _no_signal, _leaks, _drift, _labels, _classes, _more_labels
-    steps = (step for check in checks for step in check(audit))
-    return [dict(zip(("section", "do", "why"), step, strict=True)) for step in steps]
+    return [action._asdict() for check in checks for action in check(audit)]
 
 
-def _learns(audit: Findings) -> bool:
+def _beats_baseline(audit: Findings) -> bool:
     return bool(audit["score"] and audit["score"]["low"] > audit["baseline"])
 
 
-def _no_signal(audit: Findings) -> Iterator[_Step]:
-    if audit["score"] and not _learns(audit):
-        yield (
+def _no_signal(audit: Findings) -> Iterator[_Action]:
+    if audit["score"] and not _beats_baseline(audit):
+        yield _Action(
             "score",
             "Add rows, or check the text and label columns.",
-            f"The model is not clearly better than always predicting the commonest label, which "
-            f"scores {audit['baseline']:.3f}. So it can say little about the labels.",
+            "The model is not clearly better than always predicting the commonest label, which "
+            f"scores {audit['baseline']:.3f}. So the audit can say little about wrong labels.",
         )
 
 
-def _leaks(audit: Findings) -> Iterator[_Step]:
-    if not (leaks := audit["leaks"]) or not leaks["rows"]:
+def _leaks(audit: Findings) -> Iterator[_Action]:
+    leaks = audit["leaks"]
+    if not leaks or not leaks["rows"]:
         return
-    score, without = leaks["score_with"]["value"], (leaks["score_without"] or {}).get("value")
+    score = leaks["score_with"]["value"]
+    without = leaks["score_without"]["value"] if leaks["score_without"] else None
     many = leaks["rows"] >= _LEAK_SHARE * leaks["test_rows"]
     if many or without is None or score - without >= _LEAK_GAIN:
-        rows = "rows that train would hold out" if leaks["held_out"] else "test rows"
-        yield (
+        rows = "rows that the train command would test on" if leaks["held_out"] else "test rows"
+        scores = f"The test {_metric(audit)} is {score:.3f} with those rows"
+        if without is not None:
+            scores += f", and {without:.3f} without them"
+        yield _Action(
             "leaks",
             "Remove the copies before you trust a test score.",
             f"Of the {leaks['test_rows']:,} {rows}, {leaks['rows']:,} "
             f"{'has' if leaks['rows'] == 1 else 'have'} a duplicate among the training rows. "
-            f"The test {_metric(audit)} is {score:.3f} with them"
-            f"{'' if without is None else f', and {without:.3f} without'}.",
+            f"{scores}.",
         )
 
 
-def _drift(audit: Findings) -> Iterator[_Step]:
-    if (drift := audit["drift"]) and drift["significant"]:
-        auc = drift["auc"]["value"]
-        terms = [one["term"] for one in drift["commoner"] if one["term"].isalnum()][:4]
-        size = "slightly" if auc < 0.55 else "clearly" if auc < 0.75 else "greatly"
-        yield (
-            "drift",
-            "Label the new texts in random_sample.csv, and test on them."
-            if audit["to_label"]["sample_rows"]
-            else "Label some of the new texts, and test on them.",
-            f"They differ {size} from the training texts (AUC {auc:.2f}, where 0.5 is no drift)."
-            f"{f' More of them have {_quoted(terms)}.' if terms else ''}",
-        )
+def _drift(audit: Findings) -> Iterator[_Action]:
+    drift = audit["drift"]
+    if not drift or not drift["significant"]:
+        return
+    do = "Label some of the new texts, and test on them."
+    if audit["to_label"]["sample_rows"]:
+        do = "Label the new texts in random_sample.csv, and test on them."
+    auc = drift["auc"]["value"]
+    if auc < 0.55:
+        size = "slightly"
+    elif auc < 0.75:
+        size = "clearly"
+    else:
+        size = "greatly"
+    why = (
+        f"The new texts differ {size} from the training texts: a classifier tells them apart with "
+        f"an AUC of {auc:.2f}, where 0.5 would mean no difference."
+    )
+    words = [shifted["term"] for shifted in drift["commoner"] if shifted["term"].isalnum()]
+    if words:
+        why += f" These words are more common in the new texts: {_quoted(words[:4])}."
+    yield _Action("drift", do, why)
 
 
-def _labels(audit: Findings) -> Iterator[_Step]:
-    if likely := audit["suspects"]["likely_wrong"]:
-        firsts = [one for one in audit["suspects"]["examples"] if one["likely_wrong"]]
-        yield (
+def _labels(audit: Findings) -> Iterator[_Action]:
+    if n_likely := audit["suspects"]["likely_wrong"]:
+        worst = [suspect for suspect in audit["suspects"]["examples"] if suspect["likely_wrong"]]
+        yield _Action(
             "suspects",
-            f"Check {count_of(likely, 'label')} that the model firmly disputes.",
-            f"Start with {_places(firsts[:3])}. suspects.csv marks them all as likely_wrong.",
+            f"Check {count_of(n_likely, 'label')} that the model strongly disagrees with.",
+            f"Start with {_places(worst[:3])}. suspects.csv marks all such rows as likely_wrong.",
         )
     copies = audit["duplicates"]
-    if texts := copies["contradicted_texts"]:
-        yield (
+    if n_texts := copies["contradicted_texts"]:
+        yield _Action(
             "duplicates",
-            f"Settle the labels of {count_of(texts, 'repeated text')}.",
+            f"Decide on the right label for {count_of(n_texts, 'repeated text')}.",
             "Copies of the same text have different labels. They come first in duplicates.csv.",
         )
-    elif groups := copies["conflicting_groups"]:
-        yield (
+    elif n_groups := copies["conflicting_groups"]:
+        yield _Action(
             "duplicates",
-            f"Compare the labels in {count_of(groups, 'group')} of near-copies.",
-            "Their labels differ, which is right only if the few changed words justify it. "
-            "They come first in duplicates.csv.",
+            f"Compare the labels in {count_of(n_groups, 'group')} of near-copies.",
+            "These texts are almost the same but have different labels, which is right only if "
+            "the few changed words justify it. They come first in duplicates.csv.",
         )
 
 
-def _classes(audit: Findings) -> Iterator[_Step]:
-    pairs = [one["labels"] for one in audit["confused"] if one["share"] >= _INSEPARABLE]
+def _classes(audit: Findings) -> Iterator[_Action]:
+    pairs = [pair["labels"] for pair in audit["confused"] if pair["share"] >= _INSEPARABLE]
     # With only two classes, a confused pair says no more than the score does.
-    if pairs and _learns(audit) and audit["labels"] > 2:
-        yield (
+    if pairs and _beats_baseline(audit) and audit["labels"] > 2:
+        named = [f"{_quoted([first])} and {_quoted([second])}" for first, second in pairs]
+        yield _Action(
             "confused",
             f"Clarify or merge {count_of(len(pairs), 'pair')} of classes.",
-            f"The model assigns a quarter or more of their rows to the other class: "
-            f"{listing([' and '.join(_quoted([one]) for one in pair) for pair in pairs], 3)}.",
+            "The model gives a quarter or more of a pair's rows the label of the other class: "
+            f"{listing(named, 3)}.",
         )
     if small := list(audit["small_classes"]):
-        yield (
+        yield _Action(
             "small_classes",
             f"Add rows for {count_of(len(small), 'label')} with fewer than {FEW_ROWS} rows.",
-            f"That is too few to learn or to judge: {_quoted(small)}. A label that is misspelt, or "
-            "not needed, can be merged into another.",
+            f"That is too few to learn a label or to measure it: {_quoted(small)}. A label that "
+            "is misspelt, or not needed, can be merged into another.",
         )
 
 
-def _more_labels(audit: Findings) -> Iterator[_Step]:
-    if (curve := audit["learning_curve"]) and curve["more_labels_pay"] == "likely":
-        listed = audit["to_label"] and audit["to_label"]["rows"]
-        yield (
-            "learning_curve",
-            "Label more texts, from the top of to_label.csv." if listed else "Label more texts.",
-            f"The last doubling of the rows raised {_metric(audit)} by "
-            f"{100 * curve['gain']['value']:.1f} points."
-            f"{'' if audit['to_label'] else ' For suggestions, give texts with `input=FILE`.'}",
-        )
+def _more_labels(audit: Findings) -> Iterator[_Action]:
+    curve = audit["learning_curve"]
+    if not curve or curve["more_labels_pay"] != "likely":
+        return
+    do = "Label more texts."
+    why = (
+        f"Training on all of the rows instead of half raised {_metric(audit)} by "
+        f"{100 * curve['gain']['value']:.1f} points."
+    )
+    if not audit["to_label"]:
+        why += " For suggestions of what to label, give texts with `input=FILE`."
+    elif audit["to_label"]["rows"]:
+        do = "Label more texts, from the top of to_label.csv."
+    yield _Action("learning_curve", do, why)
 
 
-def _places(rows: list[Findings]) -> str:
+def _places(rows: list[dict[str, Any]]) -> str:
     """Return where some rows are, as in "lines 310, 12 of a.csv and line 4 of b.csv"."""
     by_file: dict[str | None, list[str]] = {}
     for row in rows:
         by_file.setdefault(row["file"], []).append(str(row["line"]))
-    return " and ".join(
-        f"line{'s' * (len(lines) > 1)} {', '.join(lines)}"
-        + (f" of {shorten('/'.join(Path(file).parts[-2:]), 60)}" if file else "")
-        for file, lines in by_file.items()
-    )
+    places = []
+    for file, lines in by_file.items():
+        place = f"{'lines' if len(lines) > 1 else 'line'} {', '.join(lines)}"
+        if file:
+            place += f" of {shorten('/'.join(Path(file).parts[-2:]), 60)}"
+        places.append(place)
+    return " and ".join(places)
 
 
 def _metric(audit: Findings) -> str:

@@ -1,4 +1,8 @@
-"""Find the labels that out-of-fold probabilities dispute, and decide which are likely wrong."""
+"""Decide which training labels are likely wrong, from out-of-fold probabilities.
+
+A label is "disputed" if the model prefers another. Most disputes are the model's own mistakes, so a
+label counts as "likely wrong" only if label noise explains the dispute much better.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,21 +13,30 @@ from scipy.special import expit, logit
 
 from textclf_torch.auditing.cross_validator import FEW_ROWS, break_even, class_sizes
 
+# A label is "likely wrong" if its chance of being noise is at least this.
 _LIKELY = 0.8
-# Critical values of the likelihood-ratio test at 1% or less, with one rate of noise and with two.
-_EVIDENCE, _EVIDENCE_FOR_TWO = 5.41, 9.21
+# A model with noise must beat the model without it in a likelihood-ratio test at 1% or less. These
+# are the critical values for one noise rate (single-label) and for two (multilabel).
+_EVIDENCE = 5.41
+_EVIDENCE_FOR_TWO = 9.21
+# The bounds of the logarithm of a noise rate.
 _LOG_NOISE = -14, float(np.log(0.5))
 _BINS_PER_LOGIT = 20
+# The noise rate is fitted on a sample of rows that has at most about this many probabilities.
 _MAX_CELLS = 1_000_000
+# This is added to probabilities before a logarithm or a division.
 TINY = 1e-12
-# Log-odds past this would leave float32's normal range.
+# The exponential of log-odds beyond this would leave float32's normal range.
 _MAX_LOG_ODDS = 80
 
 
 class _Disputes(NamedTuple):
-    """For each row: the `label` to add or remove, and the `probability` that the row is right now.
+    """What the model says about the given labels. Each array has an entry for each row.
 
-    A row is `judged` unless its disputed label has too few rows.
+    `disputed` says whether the model disagrees with the row. `label` is the likeliest class or, for
+    a multilabel row, the label that the model most wants to add or remove. `probability` is the
+    model's probability that the given class, or the given value of that label, is right. `judged`
+    is False if the class or label concerned has too few rows to be checked.
     """
 
     label: np.ndarray
@@ -33,46 +46,56 @@ class _Disputes(NamedTuple):
 
 
 class DisputeRule:
-    """Decides which labels are disputed. It is fitted on all rows, and applies to any subset."""
+    """Decides which given labels the model disputes.
+
+    Its class sizes and thresholds come from all rows, and it can then be applied to any subset.
+    """
 
     def __init__(self, targets: np.ndarray, probabilities: np.ndarray) -> None:
         self.sizes = class_sizes(targets, probabilities.shape[1])
-        # Most models predict too few labels, so a dispute must pass both this threshold and 0.5.
+        # Multilabel models often predict too few labels at 0.5. So a label is disputed only if its
+        # probability is on the wrong side of both 0.5 and the break-even threshold.
         even = break_even(targets, probabilities) if targets.ndim == 2 else 0.5
         self.low, self.high = sorted((even, 0.5))
 
     def apply(self, targets: np.ndarray, probabilities: np.ndarray) -> _Disputes:
         every = np.arange(len(targets))
         if targets.ndim == 1:
-            chance, judged = probabilities[every, targets], self.sizes[targets] >= FEW_ROWS
+            chance = probabilities[every, targets]
+            judged = self.sizes[targets] >= FEW_ROWS
             return _Disputes(probabilities.argmax(1), chance, chance < probabilities.max(1), judged)
         as_given = np.where(targets, probabilities, 1 - probabilities)
-        disputed, rare = self.disputed_labels(targets, probabilities), self.sizes < FEW_ROWS
+        disputed = self.disputed_labels(targets, probabilities)
+        rare = self.sizes < FEW_ROWS
         # Prefer a disputed label that has enough rows to one that is too rare to learn.
         worst = (as_given + np.where(disputed, rare, 2)).argmin(1)
         judged = ~(rare[worst] & disputed[every, worst])
         return _Disputes(worst, as_given[every, worst], disputed[every, worst], judged)
 
     def disputed_labels(self, targets: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """Return a mask of the multilabel cells that the model would add or remove."""
         return np.where(targets, probabilities < self.low, probabilities > self.high)
 
 
 def likely_wrong(targets: np.ndarray, probabilities: np.ndarray, rule: DisputeRule) -> np.ndarray:
-    """Return whether each row's label looks wrong, and not just hard for the model, (n,)."""
-    disputes, sizes = rule.apply(targets, probabilities), rule.sizes
-    evidence = targets, probabilities, disputes, sizes
+    """Return a mask of the rows whose label looks wrong, and not merely hard for the model."""
+    disputes = rule.apply(targets, probabilities)
     if targets.ndim == 2:
-        return _explained_by_flips(*evidence)
-    return _explained_by_noise(*evidence) | _far_from_any_border(*evidence)
+        return _explained_by_flips(targets, probabilities, disputes, rule.sizes)
+    noisy = _explained_by_noise(targets, probabilities, disputes, rule.sizes)
+    return noisy | _far_from_any_border(targets, probabilities, disputes, rule.sizes)
 
 
 def _far_from_any_border(
     targets: np.ndarray, probabilities: np.ndarray, disputes: _Disputes, sizes: np.ndarray
 ) -> np.ndarray:
-    """Mark the disputed rows that are far from a class border, if at least 80% of them are, (n,).
+    """Return a mask of the disputed rows that lie far from the decision boundary.
 
-    Where classes lie far apart, a higher temperature mimics noise, and the likelihood cannot tell
-    the two apart. But a model's own mistakes would be mostly close to a border.
+    This catches wrong labels when the classes are well separated, where `_explained_by_noise`
+    cannot tell noise from a higher temperature. A model's own mistakes lie mostly near the
+    boundary. So if at least 80% of the disputed rows are far from it, we mark those, and otherwise
+    none. A row is far if its label trails the best one by over half of the median lead of the
+    undisputed rows.
     """
     disputed = disputes.disputed & disputes.judged
     if not disputed.any() or disputes.disputed.all():
@@ -81,7 +104,7 @@ def _far_from_any_border(
     rival: Any = np.where(disputes.disputed, first, second)
     lead = np.log((disputes.probability + TINY) / (rival + TINY))
     far = disputed & (-lead > np.median(lead[~disputes.disputed]) / 2)
-    # A class that is often disputed is one that the model has not learnt.
+    # If a third of a class's rows are disputed, the model has failed to learn that class.
     far &= (np.bincount(targets[disputed], minlength=len(sizes)) < sizes / 3)[targets]
     return far & (far.sum() >= _LIKELY * disputed.sum())
 
@@ -89,13 +112,14 @@ def _far_from_any_border(
 def _explained_by_noise(
     targets: np.ndarray, probabilities: np.ndarray, disputes: _Disputes, sizes: np.ndarray
 ) -> np.ndarray:
-    """Return whether noise explains each row's label better than the model's uncertainty, (n,).
+    """Return a mask of the disputed single-label rows that are probably random label noise.
 
-    P(label) = (1 - e) p_T(label) + e q(label), where p_T is the model at temperature T, and q is
-    uniform. The noise rate e and T are fitted by maximum likelihood. Unless e is significantly
-    above 0, no row is marked.
+    We model a given label as P(label) = (1 - e) p_T(label) + e q(label), where p_T is the model's
+    distribution at temperature T, and q is uniform. The noise rate e and T are fitted by maximum
+    likelihood. Unless e is significantly above 0, no row is marked.
     """
-    (n_rows, n_labels), judged = probabilities.shape, disputes.judged
+    n_rows, n_labels = probabilities.shape
+    judged = disputes.judged
     sample = np.flatnonzero(judged)[:: n_rows * n_labels // _MAX_CELLS + 1]
     if not len(sample):
         return judged
@@ -113,17 +137,22 @@ def _explained_by_noise(
     log_temperature, noisy = _minimum(lambda value: best_noise(value)[1], -1.5, 4)
     if 2 * (clean - noisy) < _EVIDENCE:
         return np.zeros(n_rows, bool)
-    noise, likely = best_noise(log_temperature)[0], disputes.disputed & judged
-    some = np.flatnonzero(likely)
-    lift = _lifts(targets[some], probabilities[some])(log_temperature)
+    noise = best_noise(log_temperature)[0]
+    likely = disputes.disputed & judged
+    candidates = np.flatnonzero(likely)
+    lift = _lifts(targets[candidates], probabilities[candidates])(log_temperature)
     # Correct for class size, so that rows do not look like noise just for being in a small class.
-    lift /= np.minimum(sizes[targets[some]] * n_labels / n_rows, 1)
-    likely[some] = noise / ((1 - noise) * lift + noise) >= _LIKELY
+    lift /= np.minimum(sizes[targets[candidates]] * n_labels / n_rows, 1)
+    likely[candidates] = noise / ((1 - noise) * lift + noise) >= _LIKELY
     return likely
 
 
 def _lifts(targets: np.ndarray, probabilities: np.ndarray) -> Callable[[float], np.ndarray]:
-    """Return p_T(label) / q(label) as a function of ln T, shape (n,)."""
+    """Return a function that maps ln T to each row's p_T(label) / q(label), shape (n,).
+
+    That ratio says how much likelier the model, at temperature T, finds the given label than a
+    uniform guess q does.
+    """
     logs = np.log(probabilities.clip(TINY))
     logs = (logs - logs.max(1, keepdims=True)).astype(np.float32)
 
@@ -137,30 +166,35 @@ def _lifts(targets: np.ndarray, probabilities: np.ndarray) -> Callable[[float], 
 def _explained_by_flips(
     targets: np.ndarray, probabilities: np.ndarray, disputes: _Disputes, sizes: np.ndarray
 ) -> np.ndarray:
-    """Like `_explained_by_noise` for multilabel rows, with separate rates of adding and dropping.
+    """Return a mask of the multilabel rows whose most disputed label is probably noise.
 
-    A label truly applies with chance sigmoid(a * log-odds + b). The two rates, a and b are fitted.
+    We assume that a label truly applies with probability sigmoid(a * log-odds + b), and that labels
+    are wrongly added at one rate and wrongly dropped at another. The two rates, a and b are fitted
+    by maximum likelihood. Unless the rates are significantly above 0, no row is marked.
     """
-    likely, judged = disputes.disputed & disputes.judged, sizes >= FEW_ROWS
+    likely = disputes.disputed & disputes.judged
+    judged = sizes >= FEW_ROWS
     if not likely.any():
         return likely
-    # Cells are binned by target and rounded log-odds, so that more rows do not slow the fit.
-    steps = np.rint(_BINS_PER_LOGIT * logit(probabilities[:, judged].clip(TINY, 1 - TINY))).astype(
-        np.int32
-    )
+    # The (row, label) cells are counted by their given value and their rounded log-odds, so that
+    # more rows do not slow the fit.
+    steps = np.rint(_BINS_PER_LOGIT * logit(probabilities[:, judged].clip(TINY, 1 - TINY)))
+    steps = steps.astype(np.int32)
     cells, counts = np.unique(2 * steps + targets[:, judged], return_counts=True)
 
     def chances(params: Any, log_odds: np.ndarray, observed: np.ndarray) -> np.ndarray:
-        """Return P(the observed value, and it is right) and P(that value, and it is wrong)."""
-        applies, (added, dropped) = expit(params[0] * log_odds + params[1]), np.exp(params[2:])
+        """Return the probabilities of seeing the `observed` value rightly, and wrongly."""
+        applies = expit(params[0] * log_odds + params[1])
+        added, dropped = np.exp(params[2:])
         present = applies * (1 - dropped), (1 - applies) * added
-        return np.where(observed, present, ((1 - applies) * (1 - added), applies * dropped))
+        absent = (1 - applies) * (1 - added), applies * dropped
+        return np.where(observed, present, absent)
 
     def loss(params: Any) -> float:
         likelihoods = chances(params, cells // 2 / _BINS_PER_LOGIT, cells % 2).sum(0)
         return -float(counts @ np.log(likelihoods + TINY))
 
-    bounds = [(0.01, 8), (-8, 8), *[_LOG_NOISE] * 2]
+    bounds = [(0.01, 8), (-8, 8), _LOG_NOISE, _LOG_NOISE]
     clean = minimize(lambda params: loss([*params, -np.inf, -np.inf]), [1, 0], bounds=bounds[:2])
     noisy = minimize(loss, [*clean.x, -7, -4], bounds=bounds)
     if 2 * (clean.fun - noisy.fun) < _EVIDENCE_FOR_TWO:
@@ -172,6 +206,7 @@ def _explained_by_flips(
 
 
 def _minimum(function: Callable[[float], float], low: float, high: float) -> tuple[float, float]:
+    """Minimise a function between two bounds, and return the best argument and its value."""
     result = minimize_scalar(
         function, bounds=(low, high), method="bounded", options={"xatol": 0.01}
     )

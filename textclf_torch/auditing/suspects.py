@@ -1,13 +1,25 @@
-"""Suspect labels: rows whose label is not the likeliest for models that never saw them."""
+"""Find where out-of-fold predictions disagree with the labels: suspects and confused classes.
 
-from collections.abc import Iterator
+A suspect is a training row whose label is not the likeliest one, according to models that were not
+trained on that row.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_matrix, triu
 
-from textclf_torch.auditing.cross_validator import FEW_ROWS, LOOSE_TOLERANCE, CrossValidator
+from textclf_torch._core.copies import normalize_text
+from textclf_torch._core.labels import indicator
+from textclf_torch.auditing.cross_validator import (
+    FEW_ROWS,
+    LOOSE_TOLERANCE,
+    CrossValidator,
+    class_sizes,
+)
 from textclf_torch.auditing.label_noise import TINY, DisputeRule, likely_wrong
 from textclf_torch.data.splits import Split
 from textclf_torch.features.base import Inputs
@@ -16,15 +28,29 @@ from textclf_torch.settings.fit import ENCODER_SETTINGS, TextSettings
 from textclf_torch.training.featurizing import prepare
 from textclf_torch.training.rows import LabelledRows
 
+# The number of terms that are listed as the reasons for a suspect.
 _WORDS = 4
+# Two suspects are worded alike if their texts' words, or their listed terms, have a Jaccard index
+# of at least _ALIKE. Only the first _WORDS_COMPARED words of a text count.
+_ALIKE = 0.5
+_WORDS_COMPARED = 200
+# Two classes are listed as confused if the model mixes them up at least _MIN_MISTAKES times, and on
+# at least _MIN_SHARE of their rows.
+_MIN_MISTAKES = 10
+_MIN_SHARE = 0.08
+_MAX_PAIRS = 10
+_EXAMPLES_PER_CLASS = 2
 
 
 @dataclass(frozen=True)
 class Suspect:
-    """`index` is the row's position. `words` are the terms that favour `likelier`, strongest first.
+    """A row whose label the model disputes. `index` is its position among the training rows.
 
-    For a multilabel row, `likelier` is its list of labels with the disputed ones flipped. The two
-    probabilities are then those of the most disputed label, as it stands and when flipped.
+    `probability` is that of the given label, and `likelier_probability` that of the model's choice,
+    `likelier`. `words` are the terms that favour that choice, strongest first.
+
+    For a multilabel row, `likelier` is the row's list of labels with the disputed ones added or
+    removed. The two probabilities then belong to the most disputed label: as given, and as changed.
     """
 
     index: int
@@ -38,10 +64,11 @@ class Suspect:
 def find_suspects(
     rows: LabelledRows, validator: CrossValidator, first: np.ndarray
 ) -> list[Suspect]:
-    """Return the suspects, worst first, given the (n, k) out-of-fold probabilities in `first`.
+    """Return the suspects, worst first. `first` has out-of-fold probabilities, (rows, labels).
 
-    A second round of folds trains without the rows that `first` shows to be likely wrong. Its
-    probabilities and those of `first` are combined by their geometric mean.
+    We cross-validate a second time, with different folds, and without training on the rows that
+    `first` shows to be likely wrong. The two rounds' probabilities are combined by their geometric
+    mean.
     """
     rule = DisputeRule(rows.targets, first)
     trusted = ~likely_wrong(rows.targets, first, rule)
@@ -59,36 +86,34 @@ def find_suspects(
     likely = likely_wrong(rows.targets, probabilities, rule)
     if likely.any() and (validator.settings.model, validator.settings.loss) != ("logistic", "auto"):
         likely &= _second_opinion(rows, validator)
-    # A model cannot judge a class that it has hardly seen, so such rows come last.
+    # The model cannot judge a class that has very few rows, so those suspects come last.
     order = np.lexsort((disputes.probability, ~disputes.judged))
     names = np.array(rows.labels.names, dtype=object)
 
     def suspect(row: int) -> Suspect:
-        label, probability = disputes.label[row], float(disputes.probability[row])
+        label = disputes.label[row]
+        probability = float(disputes.probability[row])
         if rows.labels.multilabel:
             changes = rule.disputed_labels(rows.targets[row], probabilities[row])
             changes &= (rule.sizes >= FEW_ROWS) | (np.arange(len(names)) == label)
-            likelier, chance = names[rows.targets[row] ^ changes].tolist(), 1 - probability
+            likelier = names[rows.targets[row] ^ changes].tolist()
+            chance = 1 - probability
         else:
-            likelier, chance = names[label], float(probabilities[row, label])
+            likelier = names[label]
+            chance = float(probabilities[row, label])
         return Suspect(row, likelier, probability, chance, bool(likely[row]), words[row])
 
     return [suspect(row) for row in order.tolist() if row in words]
 
 
 def _second_opinion(rows: LabelledRows, validator: CrossValidator) -> np.ndarray:
-    """Return the rows that the default model finds likely wrong, (n,).
+    """Return a mask of the rows that the default logistic model finds likely wrong.
 
-    Models that are not fitted by likelihood make confident mistakes, which would pass for noise.
+    Other models, such as an SVM or Naive Bayes, make confident mistakes that would pass for label
+    noise. So their suspects count as likely wrong only if the logistic model agrees.
     """
-    names = (
-        "device",
-        "seed",
-        "verbose",
-        "threshold",
-        "group_duplicates",
-        *("numeric", "categorical", *ENCODER_SETTINGS),
-    )
+    names = ["device", "seed", "verbose", "threshold", "group_duplicates", "numeric", "categorical"]
+    names += ENCODER_SETTINGS
     kept = {name: getattr(validator.settings, name) for name in names}
     settings = TextSettings(**kept, tolerance=LOOSE_TOLERANCE)
     shared = {kind: part for kind, part in rows.inputs.prepared.items() if kind != "ngrams"}
@@ -98,20 +123,25 @@ def _second_opinion(rows: LabelledRows, validator: CrossValidator) -> np.ndarray
     return likely_wrong(rows.targets, probabilities, DisputeRule(rows.targets, probabilities))
 
 
-def _geometric_mean(one: np.ndarray, other: np.ndarray, rows: LabelledRows) -> np.ndarray:
-    mean = np.sqrt(one * other) + TINY
+def _geometric_mean(first: np.ndarray, second: np.ndarray, rows: LabelledRows) -> np.ndarray:
+    """Return the geometric mean of two arrays of probabilities, normalised to probabilities."""
+    mean = np.sqrt(first * second) + TINY
     if rows.labels.multilabel:
-        return mean / (np.sqrt((1 - one) * (1 - other)) + mean)
+        return mean / (np.sqrt((1 - first) * (1 - second)) + mean)
     return mean / mean.sum(1)[:, None]
 
 
 def _words(model: Model, rows: LabelledRows, proposed: np.ndarray) -> list[list[str]]:
-    """Return each row's terms that add most to the likelier label's lead over the given one."""
+    """Return each row's terms that most favour its `proposed` label over its given label."""
+    if not len(rows):
+        return []
     ranked: list[list[tuple[float, str]]] = [[] for _ in range(len(rows))]
-    for featurizer, matrix, table in _named_blocks(model, rows.inputs) if len(rows) else ():
+    for featurizer, matrix, table in _named_blocks(model, rows.inputs):
         if model.decision.link == "binary":
             table = np.hstack([np.zeros_like(table), table])
-        row, terms = np.repeat(np.arange(len(rows)), np.diff(matrix.indptr)), matrix.indices
+        # These two give the row and the term of each stored value of the CSR matrix.
+        row = np.repeat(np.arange(len(rows)), np.diff(matrix.indptr))
+        terms = matrix.indices
         lead = table[terms, proposed[row]]
         if rows.labels.multilabel:
             lead = np.where(rows.targets[row, proposed[row]], -lead, lead)
@@ -130,13 +160,110 @@ def _words(model: Model, rows: LabelledRows, proposed: np.ndarray) -> list[list[
 
 
 def _as_written(featurizer: Any, text: str, bucket: int, name: str) -> str:
-    """Return the words of a text that were hashed into a bucket."""
+    """Return the part of `text` that was hashed into `bucket`, or `name` if none is found."""
     return next((text[a:b] for column, a, b in featurizer.spans(text) if column == bucket), name)
 
 
 def _named_blocks(model: Model, inputs: Inputs) -> Iterator[tuple[Any, csr_matrix, np.ndarray]]:
-    """Yield each block whose columns are named terms, with the rows' terms and their weights."""
+    """Yield (featurizer, CSR matrix of the rows' terms, term weights) for each block with terms."""
     for featurizer, weights in zip(model.featurizers, model.weights_by_block(), strict=True):
         if len(table := featurizer.term_weights(weights)):
             terms = getattr(featurizer, "term_matrix", featurizer.transform)(inputs)
             yield featurizer, csr_matrix(terms), table
+
+
+class _Pattern(NamedTuple):
+    """What makes suspects alike: their given and likelier labels, listed terms and words."""
+
+    labels: str
+    terms: set[str]
+    words: set[str]
+
+    def is_worded_like(self, other: "_Pattern") -> bool:
+        pairs = (self.terms, other.terms), (self.words, other.words)
+        return any(a and len(a & b) >= _ALIKE * len(a | b) for a, b in pairs)
+
+
+def varied(suspects: Sequence[dict[str, Any]], most: int) -> list[list[dict[str, Any]]]:
+    """Group similar suspects, so that one recurring mistake cannot fill the report's list.
+
+    `suspects` are rows of suspects.csv, worst first. The suspects of a group have the same given
+    label, the same likelier label and similar wording. Up to `most` groups are returned. Every pair
+    of labels gets a group before any pair gets a second, and otherwise the order is kept.
+    """
+    waiting = {
+        rank: _Pattern(
+            repr((suspect["label"], suspect["likelier_label"])),
+            set(suspect["words"]),
+            set(normalize_text(suspect["text"]).split(maxsplit=_WORDS_COMPARED)[:_WORDS_COMPARED]),
+        )
+        for rank, suspect in enumerate(suspects)
+    }
+    groups: list[list[dict[str, Any]]] = []
+    shown: Counter[str] = Counter()
+    while waiting and len(groups) < most:
+        first = min(waiting, key=lambda rank: shown[waiting[rank].labels])
+        pattern = waiting.pop(first)
+        alike = [
+            rank
+            for rank, other in waiting.items()
+            if other.labels == pattern.labels and pattern.is_worded_like(other)
+        ]
+        for rank in alike:
+            del waiting[rank]
+        shown[pattern.labels] += 1
+        groups.append([suspects[rank] for rank in (first, *alike)])
+    return groups
+
+
+@dataclass(frozen=True)
+class ConfusedPair:
+    """Two classes that the model often mistakes for each other.
+
+    Each list has an entry for each of the two `labels`: its number of `rows`, how many of those
+    were `mistaken` for the other class, and the indices of some `examples`. `share` is mistaken /
+    rows, averaged over the two. If the data has only two classes, guessing gives a share of 0.5.
+    """
+
+    labels: tuple[int, int]
+    rows: list[int]
+    mistaken: list[int]
+    share: float
+    examples: list[list[int]]
+
+
+def confused_pairs(
+    targets: np.ndarray, decided: np.ndarray, probabilities: np.ndarray
+) -> list[ConfusedPair]:
+    """Return the pairs of classes that the `decided` labels mix up most, worst first.
+
+    A row counts as a mistake between a and b if its true label a was missed, and b was wrongly
+    predicted.
+    """
+    n_labels = probabilities.shape[1]
+    sizes = class_sizes(targets, n_labels)
+    gold, predicted = indicator(targets, n_labels), indicator(decided, n_labels)
+    missed, extra = gold & ~predicted, predicted & ~gold
+    taken = (csr_matrix(missed, dtype=np.int64).T @ csr_matrix(extra, dtype=np.int64)).tocsr()
+    both = triu(taken + taken.T).tocoo()
+    large_enough = np.minimum(sizes[both.row], sizes[both.col]) >= FEW_ROWS
+    often = (both.data >= _MIN_MISTAKES) & large_enough
+    pairs = []
+    for a, b in zip(both.row[often].tolist(), both.col[often].tolist(), strict=True):
+        share = float(taken[a, b] / sizes[a] + taken[b, a] / sizes[b]) / 2
+        if share >= _MIN_SHARE:
+            pairs.append((share, a, b))
+
+    def examples(a: int, b: int) -> list[int]:
+        """Return the rows of a that most narrowly got b. Clear mistakes are already suspects."""
+        rows = np.flatnonzero(missed[:, a] & extra[:, b])
+        return rows[
+            np.argsort(-probabilities[rows, a], kind="stable")[:_EXAMPLES_PER_CLASS]
+        ].tolist()
+
+    def pair(share: float, a: int, b: int) -> ConfusedPair:
+        rows = sizes[[a, b]].tolist()
+        mistaken = [int(taken[a, b]), int(taken[b, a])]
+        return ConfusedPair((a, b), rows, mistaken, share, [examples(a, b), examples(b, a)])
+
+    return [pair(share, a, b) for share, a, b in sorted(pairs, reverse=True)[:_MAX_PAIRS]]

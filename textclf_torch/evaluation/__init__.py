@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from textclf_torch.evaluation.accumulator import Accumulator, evaluate
     from textclf_torch.evaluation.comparing.comparison import compare
     from textclf_torch.evaluation.comparing.pairing import System
+    from textclf_torch.evaluation.comparing.results import Comparison
     from textclf_torch.evaluation.encoding import encode
-    from textclf_torch.evaluation.results import Comparison, Evaluation
+    from textclf_torch.evaluation.results import Evaluation
     from textclf_torch.evaluation.scores import quick_scores
     from textclf_torch.evaluation.summary import comparison_summary, evaluation_summary
 
@@ -18,8 +19,9 @@ _EXPORTS = {
     "accumulator": ("Accumulator", "evaluate"),
     "comparing.comparison": ("compare",),
     "comparing.pairing": ("System",),
+    "comparing.results": ("Comparison",),
     "encoding": ("encode",),
-    "results": ("Comparison", "Evaluation"),
+    "results": ("Evaluation",),
     "scores": ("quick_scores",),
     "summary": ("comparison_summary", "evaluation_summary"),
 }

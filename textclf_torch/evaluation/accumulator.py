@@ -1,4 +1,4 @@
-"""Compute an Evaluation from predictions, all at once or a batch at a time."""
+"""Compute an `Evaluation` from predictions, either all at once or a batch at a time."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,16 +13,30 @@ from textclf_torch._core.formatting import listing
 from textclf_torch._core.labels import find_label, infer_positive_class
 from textclf_torch._core.validation import Fraction, checked
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation import resampling
-from textclf_torch.evaluation.columns import ColumnCheck, InferredNames, order_columns, pad_unseen
+from textclf_torch.evaluation.bootstrap import (
+    interval_over_rows,
+    label_f_intervals,
+    resampled_scores,
+)
 from textclf_torch.evaluation.coverage import NEVER, apply_min_confidence, is_abstention
-from textclf_torch.evaluation.encoding import Encoded, encode, spellings
+from textclf_torch.evaluation.encoding import (
+    ColumnCheck,
+    Encoded,
+    InferredNames,
+    encode,
+    order_columns,
+    pad_unseen,
+    spellings,
+)
 from textclf_torch.evaluation.formatting import unseen_note
 from textclf_torch.evaluation.intervals import Bootstrap, wilson
 from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, indicators, outcomes
-from textclf_torch.evaluation.probabilities import ProbabilityScores, ProbabilityTotals
-from textclf_torch.evaluation.ranking import PrecisionAtK
-from textclf_torch.evaluation.rejection import RejectionTotals
+from textclf_torch.evaluation.probabilities import (
+    PrecisionAtK,
+    ProbabilityScores,
+    ProbabilityTotals,
+    RejectionTotals,
+)
 from textclf_torch.evaluation.results import Baseline, ClassScores, Evaluation
 from textclf_torch.evaluation.scores import (
     ConfusionCounts,
@@ -30,15 +44,22 @@ from textclf_torch.evaluation.scores import (
     label_scores,
     overall_scores,
 )
+from textclf_torch.evaluation.slices import as_columns, with_slices
+from textclf_torch.evaluation.units import Units
 from textclf_torch.settings.command_settings import Beta, ScoringSettings
 
+# A label with fewer test rows than this gets a note that its intervals are approximate.
 _FEW_ROWS = 10
-# Past this many distinct sets of labels, the rarer half is dropped, so that memory stays bounded.
+# The majority baseline needs the count of each set of true labels. To bound memory, the rarer half
+# of the sets is forgotten whenever there are more than this.
 _MAX_LABEL_SETS = 100_000
 
 
 class Accumulator:
-    """Evaluate batch by batch in constant memory. Curves and areas come from binned probabilities.
+    """Evaluate a test set batch by batch, in constant memory.
+
+    The PR and ROC curves and their areas are computed from binned probabilities, so they are
+    approximate. All other scores equal those of `evaluate`.
 
     Parameters
     ----------
@@ -74,7 +95,10 @@ class Accumulator:
         self._beta = checked("beta", beta, Beta)
         self._bootstrap = Bootstrap(resamples, confidence, seed)
         self._name_check = ColumnCheck(self.names) if isinstance(names, InferredNames) else None
-        self._outcomes, self._n_known, self._binned = OutcomeCounts(seed), len(self.names), True
+        self._outcomes = OutcomeCounts(seed)
+        # The number of classes that the model knows. Any further names occur only in the test rows.
+        self._n_known = len(self.names)
+        self._binned = True
         self._confusions = sparse.csr_array((len(self.names),) * 2, dtype=np.int64)
         # How many rows have each set of true labels. The majority baseline needs this.
         self._label_sets: Counter[tuple[int, ...]] = Counter()
@@ -84,7 +108,8 @@ class Accumulator:
         self._min_confidence = min_confidence
         if min_confidence != NEVER:
             checked("min_confidence", min_confidence, Fraction | None)
-        self._at_k, self._n_abstained = PrecisionAtK(), 0
+        self._at_k = PrecisionAtK()
+        self._n_abstained = 0
 
     def update(
         self, gold: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray | None = None
@@ -130,7 +155,7 @@ class Accumulator:
         predicted_labels: Iterable[Any],
         probabilities: np.ndarray | None = None,
     ) -> Encoded:
-        """Add a batch of labels as `encode` takes them. New labels are appended to `names`."""
+        """Encode and add a batch of raw labels. Labels not yet in `names` are appended to it."""
         encoded = encode(gold_labels, predicted_labels, self.names)
         self.names = encoded.names
         self.update(encoded.gold, encoded.predicted, probabilities)
@@ -148,19 +173,18 @@ class Accumulator:
         """
         if self._multilabel is None:
             raise InputError("There are no test rows to evaluate. Give at least one labelled row.")
-        counts, level = as_counts(self._outcomes.totals()), self._bootstrap.confidence
+        counts = as_counts(self._outcomes.totals())
+        level = self._bootstrap.confidence
         positive = self._positive_class(counts)
         areas = self._totals.result(level, positive) if self._totals else None
         scores = {key: float(value) for key, value in overall_scores(counts, self._beta).items()}
         with ThreadPoolExecutor(1) as thread:  # The two bootstraps release the GIL as they draw.
             per_class = thread.submit(self._per_class, counts, areas)
-            resampled = resampling.bootstrap_totals(self._outcomes, self._bootstrap)
-            chunks = [overall_scores(as_counts(totals), self._beta) for totals in resampled]
-        values = {key: np.concatenate([one[key] for one in chunks]) for key in scores if chunks}
+            values = resampled_scores(self._outcomes, self._bootstrap, self._beta)
         scores |= self._at_k.scores()
         values |= self._at_k.resampled(self._bootstrap)
         intervals = {
-            key: resampling.interval(key, scores[key], values[key], counts, level, self._beta)
+            key: interval_over_rows(key, scores[key], values[key], counts, level, self._beta)
             for key in values
         }
         rejection = self._rejection.result(self.names, counts, level) if self._rejection else None
@@ -181,14 +205,21 @@ class Accumulator:
         )
 
     def _index(self, setting: str, label: Any) -> int | None:
-        matches = [self.names.index(name) for name in spellings(label) if name in self.names]
-        if label is not None and not matches:
-            if (position := find_label(label, self.names)) is not None:
-                return position
-            raise InputError(f"`{setting}={label!r}` is not a label ({listing(self.names, 10)}).")
-        return None if label is None else matches[0]
+        """Return the index in `names` of the label that a setting names, or None if it is unset."""
+        if label is None:
+            return None
+        for name in spellings(label):
+            if name in self.names:
+                return self.names.index(name)
+        position = find_label(label, self.names)
+        if position is None:
+            raise InputError(
+                f"`{setting}={label!r}` is not a label. Use one of {listing(self.names, 10)}."
+            )
+        return position
 
     def _start(self, multilabel: bool, probabilities: np.ndarray | None) -> None:
+        """Infer the task from the first batch, and check that the settings fit that task."""
         self._multilabel = multilabel
         if probabilities is not None:
             self._n_known = np.shape(probabilities)[-1]
@@ -198,7 +229,10 @@ class Accumulator:
             raise InputError("Only a binary task has a positive class. Leave `positive` unset.")
         if self._out_of_scope is not None:
             if multilabel:
-                raise InputError("`out_of_scope` is for one label a row. Leave it unset.")
+                raise InputError(
+                    "`out_of_scope` needs single-label data, but these rows are multilabel. "
+                    "Leave it unset."
+                )
             self._rejection = RejectionTotals(self._out_of_scope, self._binned)
         if probabilities is not None:
             self._totals = ProbabilityTotals(
@@ -206,8 +240,10 @@ class Accumulator:
             )
 
     def _count(self, gold: np.ndarray, predicted: np.ndarray) -> None:
-        n_labels, repeats = len(self.names), np.ones(len(gold), dtype=np.int64)
+        n_labels = len(self.names)
+        repeats = np.ones(len(gold), dtype=np.int64)
         if gold.ndim == 1:
+            # Count each distinct pair of a true and a predicted label once, with its repeats.
             codes = gold.astype(np.int64) * (n_labels + 1) + predicted.astype(np.int64) + 1
             pairs, repeats = np.unique(codes, return_counts=True)
             gold, predicted = pairs // (n_labels + 1), pairs % (n_labels + 1) - 1
@@ -224,15 +260,21 @@ class Accumulator:
             self._label_sets = Counter(dict(self._label_sets.most_common(_MAX_LABEL_SETS // 2)))
 
     def _positive_class(self, counts: ConfusionCounts) -> int | None:
+        """Return the index of a binary task's positive class, or None for any other task.
+
+        Unless the user chose one, it is the class with a name such as "yes", or else the rarer one.
+        """
         if self._positive is not None or not self._binary:
             return self._positive
         evident = infer_positive_class(self.names[:2])
         return int(counts.support[1] <= counts.support[0]) if evident is None else evident
 
     def _baseline(self, counts: ConfusionCounts) -> Baseline:
-        labels = min(self._label_sets, key=lambda one: (-self._label_sets[one], one))
+        """Return the scores of always predicting the most frequent true label, or set of labels."""
+        labels = min(self._label_sets, key=lambda labels: (-self._label_sets[labels], labels))
         chosen = np.isin(np.arange(len(counts.support)), labels)
-        correct, hits = np.array(self._label_sets[labels]), counts.support * chosen
+        correct = np.array(self._label_sets[labels])
+        hits = counts.support * chosen
         constant = counts._replace(correct=correct, hits=hits, predicted=counts.rows * chosen)
         scores = overall_scores(constant)
         name = ", ".join(self.names[label] for label in labels) or "(no label)"
@@ -242,19 +284,29 @@ class Accumulator:
         self, counts: ConfusionCounts, areas: ProbabilityScores | None
     ) -> list[ClassScores]:
         scores = label_scores(counts.hits, counts.predicted, counts.support, self._beta)
-        f_intervals = resampling.label_f_intervals(counts, self._beta, self._bootstrap)
+        f_intervals = label_f_intervals(counts, self._beta, self._bootstrap)
+        level = self._bootstrap.confidence
         table = np.c_[counts.support, counts.predicted, counts.hits].tolist()
-        level, labels = self._bootstrap.confidence, []
-        for label, (support, predicted, hits) in enumerate(table):
-            name, trials = self.names[label], {"precision": predicted, "recall": support}
-            intervals = {k: wilson(hits, n, level) for k, n in trials.items()} | f_intervals[label]
-            values: dict[str, Any] = {key: float(one[label]) for key, one in scores.items()}
-            values["pr_auc"] = areas.label_pr_auc[label] if areas else None
-            values["roc_auc"] = areas.label_roc_auc[label] if areas else None
-            labels.append(
-                ClassScores(name, support, predicted, hits, **values, intervals=intervals)
+        return [
+            ClassScores(
+                name=self.names[label],
+                support=support,
+                predicted=predicted,
+                hits=hits,
+                precision=float(scores["precision"][label]),
+                recall=float(scores["recall"][label]),
+                f1=float(scores["f1"][label]),
+                fbeta=float(scores["fbeta"][label]),
+                pr_auc=areas.label_pr_auc[label] if areas else None,
+                roc_auc=areas.label_roc_auc[label] if areas else None,
+                intervals={
+                    "precision": wilson(hits, predicted, level),
+                    "recall": wilson(hits, support, level),
+                    **f_intervals[label],
+                },
             )
-        return labels
+            for label, (support, predicted, hits) in enumerate(table)
+        ]
 
     def _notes(self, counts: ConfusionCounts) -> list[str]:
         notes = self._name_check.notes() if self._name_check and self._totals else []
@@ -264,12 +316,18 @@ class Accumulator:
         if self._bootstrap.resamples and rare:
             notes.append(
                 f"Labels with fewer than {_FEW_ROWS} test rows: {rare:,}. "
-                "Their F intervals are rough."
+                "The intervals of their F scores are only approximate."
             )
         if self._bootstrap.resamples and (buckets := self._outcomes.buckets) is not None:
-            notes.append(f"The bootstrap resampled {buckets.shape[0]:,} random buckets of rows.")
+            notes.append(
+                f"To save memory, the bootstrap resampled {buckets.shape[0]:,} random buckets of "
+                "rows instead of single rows."
+            )
         if self._totals and self._binned:
-            notes.append("Curves and areas are approximate: they come from binned probabilities.")
+            notes.append(
+                "The PR and ROC curves and their areas are approximate, because they were computed "
+                "from binned probabilities."
+            )
         if abstained := self._n_abstained:
             notes.append(
                 f"Rows with no answer: {abstained:,}. They lower accuracy and recall, and leave "
@@ -301,7 +359,8 @@ def evaluate(
     gold, predicted, names
         What `encode` returns: indices into the label names, shape (n,), or 0/1 matrices.
     probabilities
-        A column for each class of the model. `names` lists those first, then any unseen labels.
+        An array with a column for each class of the model. `names` must list those classes first,
+        followed by any test labels that the model never saw.
     positive, beta
         A binary task's positive class, and the weight of recall in F-beta. By default the class is
         the one named 1, true or yes, and otherwise the one that is rarer in `gold`.
@@ -324,35 +383,28 @@ def evaluate(
     0.5
     """
     bootstrap = Bootstrap(resamples, confidence, seed)
-    resamples = resamples if groups is None else 0
+    units = Units.of(len(gold), groups)
     accumulator = Accumulator(
         names,
         positive=positive,
         beta=beta,
-        resamples=resamples,
+        resamples=units.row_resamples(bootstrap),
         confidence=confidence,
         seed=seed,
         min_confidence=min_confidence,
         out_of_scope=out_of_scope,
     )
     accumulator._binned = False  # All rows are in one batch, so the curves can be exact.
-    accumulator.update(gold, predicted, probabilities)
-    names, result = accumulator.names, accumulator.result()
-    if groups is None and slices is None:
-        return result
-    from textclf_torch.evaluation.slices import with_slices
-    from textclf_torch.evaluation.slicing import as_columns
-    from textclf_torch.evaluation.unit_totals import UnitTotals
-    from textclf_torch.evaluation.units import Units
-
-    gold, predicted = (np.asarray(order_columns(y, names)) for y in (gold, predicted))
+    names = accumulator.names
+    gold = np.asarray(order_columns(gold, names))
+    predicted = np.asarray(order_columns(predicted, names))
     if probabilities is not None:
         probabilities = np.asarray(order_columns(probabilities, names))
-    units = None if groups is None else Units.of(result.rows, groups)
-    if units is not None:
-        totals = UnitTotals(len(units), min_confidence)
-        totals.add(units.numbers, gold, predicted, probabilities, len(names))
-        result = totals.with_intervals(result, bootstrap, units.note())
+    accumulator.update(gold, predicted, probabilities)
+    encoded = Encoded(gold, predicted, names)
+    result = units.with_intervals(
+        accumulator.result(), encoded, probabilities, min_confidence, bootstrap
+    )
     if slices is None:
         return result
     if probabilities is not None:

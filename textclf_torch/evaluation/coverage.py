@@ -1,4 +1,7 @@
-"""Compute each prediction's confidence, and abstain on the rows below a minimum."""
+"""Compute each prediction's confidence, and abstain on the rows below a minimum confidence.
+
+To abstain is to give no answer for a row. Coverage is the share of rows that do get an answer.
+"""
 
 from typing import NamedTuple
 
@@ -7,7 +10,8 @@ import numpy as np
 from textclf_torch.evaluation.intervals import Interval
 
 MIN_CONFIDENCES = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-# A threshold or `min_confidence` that no probability reaches.
+# No probability reaches this value. As a label's threshold it means that the label is never
+# predicted, and as `min_confidence` it means that the model always abstains.
 NEVER = 2.0
 # Marks a row on which the model gives no answer: as its class index or, in a multilabel matrix, in
 # every column. That differs from a row of zeros, which is the answer "none of these labels".
@@ -15,7 +19,11 @@ ABSTAINED = -1
 
 
 class Coverage(NamedTuple):
-    """The rows that reach `min_confidence`, their share, and their accuracy with its interval."""
+    """How a model does if it answers only when its confidence is at least `min_confidence`.
+
+    `rows` counts the answered rows, and `coverage` is their share of all rows. `accuracy` and its
+    `interval` are measured on the answered rows only.
+    """
 
     min_confidence: float
     rows: int
@@ -25,20 +33,20 @@ class Coverage(NamedTuple):
 
 
 def confidence_levels(min_confidence: float | None) -> list[float]:
-    """Return the levels at which coverage is reported, the model's own among them."""
+    """Return the levels at which to report coverage: a fixed list, plus the model's own level."""
     return sorted({*MIN_CONFIDENCES, min_confidence or 0.0})
 
 
 def is_abstention(predicted: np.ndarray) -> np.ndarray:
-    """Return whether each row of class indices, or of a multilabel matrix, has no answer."""
+    """Return a mask of the rows with no answer, given class indices or a multilabel matrix."""
     return predicted == ABSTAINED if predicted.ndim == 1 else (predicted[:, :1] == ABSTAINED).any(1)
 
 
 def confidence_of(predicted: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Return the probability of each row's predicted label, shape (n,).
+    """Return the probability of each row's predicted label, shape (n,), or -1 with no answer.
 
-    A multilabel row gets the lowest probability among its predicted labels. If it has none, it
-    gets 1 minus its highest probability.
+    A multilabel row gets the lowest probability among its predicted labels. If no label was
+    predicted for the row, its confidence is 1 minus its highest probability.
     """
     if predicted.ndim == 1:
         chosen = probabilities[np.arange(len(predicted)), predicted]

@@ -1,4 +1,4 @@
-"""An interval, the bootstrap's settings, and Wilson's interval for a proportion."""
+"""Confidence intervals: their record, the bootstrap's settings, and Wilson's interval."""
 
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -15,7 +15,10 @@ class Interval(NamedTuple):
 
 @dataclass(frozen=True)
 class Bootstrap:
-    """The bootstrap's settings. With no resamples there are no bootstrap intervals."""
+    """The number of bootstrap resamples, the intervals' confidence level, and the random seed.
+
+    With `resamples=0`, no bootstrap intervals are computed.
+    """
 
     resamples: Resamples
     confidence: Confidence
@@ -26,11 +29,12 @@ class Bootstrap:
 
     @property
     def level(self) -> str:
+        """The confidence level as text, such as "95%"."""
         return f"{100 * self.confidence:g}%"
 
 
 def wilson(successes: float, trials: float, confidence: float) -> Interval:
-    """Return Wilson's score interval, or [0, 1] if there are no trials."""
+    """Return Wilson's interval for the proportion successes / trials, or [0, 1] with no trials."""
     if trials == 0:
         return Interval(0.0, 1.0)
     z = NormalDist().inv_cdf((1 + confidence) / 2)

@@ -1,7 +1,12 @@
-"""Test rows reduced to their distinct outcomes, which is all that a bootstrap needs.
+"""Represent each test row by its outcome, a vector of counts from which every score follows.
 
-An outcome is a sparse 0/1 vector: [1, entirely right, then for each label: hit, predicted, gold].
-A sum of outcomes is a `ConfusionCounts`. The columns go by label so that new labels can be added.
+A row's outcome is a sparse 0/1 vector with 2 + 3 * n_labels columns:
+
+    [1, the row is entirely right, then for each label: true positive, predicted, true]
+
+Summing the outcomes of any rows gives their `ConfusionCounts`. Many rows have the same outcome, so
+a bootstrap needs only the distinct outcomes and the number of rows with each. A label's three
+columns are adjacent, so that a label first seen in a later batch can be appended.
 """
 
 from collections import Counter
@@ -11,29 +16,45 @@ import numpy as np
 from scipy import sparse
 
 from textclf_torch.evaluation.coverage import is_abstention
-from textclf_torch.evaluation.scores import ConfusionCounts
+from textclf_torch.evaluation.scores import ConfusionCounts, overall_scores
 
 MAX_DISTINCT = 20_000
 N_BUCKETS = 2_048
+# The first two columns of an outcome vector.
+ROWS_COLUMN, RIGHT_COLUMN = 0, 1
+
+
+def label_columns(label: int) -> list[int]:
+    """Return a label's three columns in an outcome vector: true positive, predicted and true."""
+    return [2 + 3 * label, 3 + 3 * label, 4 + 3 * label]
 
 
 def indicators(labels: np.ndarray, n_labels: int) -> sparse.csr_array:
-    """Return indices (n,) or a 0/1 matrix as a sparse (n, n_labels) matrix. -1 is no label."""
-    rows, *found = np.nonzero(labels > 0 if labels.ndim == 2 else labels >= 0)
-    columns = found[0] if labels.ndim == 2 else labels[rows]
+    """Return labels as a 0/1 CSR matrix of shape (n, n_labels).
+
+    `labels` holds class indices, shape (n,), or is a dense 0/1 matrix. A -1 gives no entry.
+    """
+    if labels.ndim == 2:
+        rows, columns = np.nonzero(labels > 0)
+    else:
+        rows = np.flatnonzero(labels >= 0)
+        columns = labels[rows]
     return sparse.csr_array((np.ones_like(rows), (rows, columns)), (len(labels), n_labels))
 
 
 def row_outcomes(gold: np.ndarray, predicted: np.ndarray, n_labels: int) -> sparse.csr_array:
-    """Return the `outcomes` of the arrays that `encode` gives."""
-    sides = indicators(gold, n_labels), indicators(predicted, n_labels)
-    return outcomes(*sides, is_abstention(predicted))
+    """Return each row's outcome vector, from the label arrays that `encode` returns."""
+    abstained = is_abstention(predicted)
+    return outcomes(indicators(gold, n_labels), indicators(predicted, n_labels), abstained)
 
 
 def outcomes(
     gold: sparse.csr_array, predicted: sparse.csr_array, abstained: np.ndarray
 ) -> sparse.csr_array:
-    """Return each row's outcome, shape (n, 2 + 3 * n_labels). An abstention is never right."""
+    """Return each row's outcome vector, shape (n, 2 + 3 * n_labels), from 0/1 label matrices.
+
+    A row on which the system abstained never counts as right, even if it has no true label.
+    """
     n_rows, n_labels = gold.shape
     right = np.flatnonzero((np.diff((gold != predicted).indptr) == 0) & ~abstained)
     rows = [np.arange(n_rows), right]
@@ -47,21 +68,32 @@ def outcomes(
 
 
 def differing_rows(a: sparse.csr_array, b: sparse.csr_array) -> np.ndarray:
+    """Return the indices of the rows in which two CSR matrices differ."""
     return np.flatnonzero(np.diff((a != b).indptr))
 
 
 def as_counts(totals: np.ndarray) -> ConfusionCounts:
-    """Name the columns of summed outcomes, shape (..., 2 + 3 * n_labels)."""
+    """Split summed outcome vectors, shape (..., 2 + 3 * n_labels), into `ConfusionCounts`."""
     return ConfusionCounts(
         totals[..., 0], totals[..., 1], *(totals[..., first::3] for first in (2, 3, 4))
     )
 
 
-class OutcomeCounts:
-    """The distinct outcomes and how many rows have each.
+def mean_scores(totals: np.ndarray, n_seeds: int) -> dict[str, np.ndarray]:
+    """Return the mean of each score over several runs of one system, each with its own seed.
 
-    Past MAX_DISTINCT outcomes, each row goes to a random bucket, and only the buckets' sums are
-    kept. The totals stay exact, and the buckets are independent, so they can be resampled as rows.
+    The last axis of `totals` holds the summed outcomes of the `n_seeds` runs, one after another.
+    """
+    scores = overall_scores(as_counts(totals.reshape(*totals.shape[:-1], n_seeds, -1)))
+    return {key: values.mean(-1) for key, values in scores.items()}
+
+
+class OutcomeCounts:
+    """Counts how many test rows have each distinct outcome vector, batch by batch.
+
+    To bound memory, it switches to buckets once there are over MAX_DISTINCT distinct outcomes. Each
+    row is then added to one of N_BUCKETS random buckets, and only the buckets' sums are kept. The
+    totals stay exact, and the buckets are independent, so a bootstrap can resample them as rows.
     """
 
     def __init__(self, seed: int) -> None:
@@ -71,12 +103,16 @@ class OutcomeCounts:
         self._random = np.random.default_rng([seed, 1])
 
     def add(self, rows: sparse.csr_array, repeats: np.ndarray | None = None) -> "OutcomeCounts":
-        """Count each row `repeats` times, or once. A row is an outcome, or the sum of a group's."""
+        """Count each of `rows` as many times as `repeats` says, or else once, and return self.
+
+        A row of the matrix is one test row's outcome, or the sum of the outcomes of a group.
+        """
         repeats = np.ones(rows.shape[0], dtype=np.int64) if repeats is None else repeats
         self._width = rows.shape[1]
         if self.buckets is not None:
             self._add_to_buckets(rows, repeats)
             return self
+        # An outcome's key is the bytes of its column indices, each repeated by its count.
         rows = rows.sorted_indices()
         columns = rows.indices.astype(np.int32).repeat(rows.data).tobytes()
         spans = pairwise(np.append(0, rows.data.cumsum())[rows.indptr].tolist())
@@ -88,7 +124,10 @@ class OutcomeCounts:
         return self
 
     def table(self) -> tuple[sparse.csr_array, np.ndarray]:
-        """Return the outcomes (n, width) and their row counts, in an order fixed by content."""
+        """Return the distinct outcomes as rows of a CSR matrix, and how often each was counted.
+
+        The outcomes are sorted, so the order in which the rows were added does not matter.
+        """
         if self.buckets is not None:
             return self.buckets, np.ones(N_BUCKETS, dtype=np.int64)
         keys = sorted(self._distinct)

@@ -1,35 +1,46 @@
-"""The results of `evaluate` and `compare`."""
+"""`Evaluation`, the result of `evaluate`, and the records that it is made of."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from textclf_torch._core.formatting import count_of, listing, shorten
+from textclf_torch._core.formatting import count_of
 from textclf_torch._core.result_table import ResultTable
-from textclf_torch.evaluation.comparing.data_sets import DataSetTable
 from textclf_torch.evaluation.coverage import Coverage
 from textclf_torch.evaluation.formatting import (
     interval_text,
-    metric_title,
     score_title,
     slice_title,
 )
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
-from textclf_torch.evaluation.probabilities import ProbabilityScores
-from textclf_torch.evaluation.rejection import RejectionScores
+from textclf_torch.evaluation.probabilities import ProbabilityScores, RejectionScores
 from textclf_torch.evaluation.scores import METRICS
 
+# With more labels than this, metrics.json has no confusion matrix.
 _MAX_DENSE_LABELS = 1_000
-_AREAS = ("pr_auc", "roc_auc", "micro_pr_auc", "micro_roc_auc")
+_PROBABILITY_SCORES = (
+    "pr_auc",
+    "roc_auc",
+    "micro_pr_auc",
+    "micro_roc_auc",
+    "log_loss",
+    "calibration_error",
+)
 
 
 @dataclass(frozen=True)
 class ClassScores:
-    """One label's scores. Precision and recall have Wilson intervals, F scores bootstrap ones."""
+    """One label's counts and scores on a test set.
+
+    `support` counts the rows where the label is true, `predicted` those where it was predicted, and
+    `hits` the true positives. `intervals` has the intervals of precision and recall and, unless the
+    bootstrap is off, of the F scores.
+    """
 
     name: str
     support: int
@@ -46,11 +57,12 @@ class ClassScores:
 
 @dataclass(frozen=True, kw_only=True)
 class SliceScores:
-    """The scores of the rows that share a value of a column.
+    """The scores of a slice: the test rows that have the same `value` in a `column`.
 
-    `precision` and `recall` are those of a binary task's positive class. `metric` is the tested
-    score that is most clearly lower, and `others` is the other rows' value of it. `p_value` is
-    corrected for the number of tests.
+    Each slice is tested for scoring lower than the rest of the test set. `metric` is the tested
+    score with the smallest p-value, and `others` is that score on the rest. `p_value` is corrected
+    for multiple comparisons, and `worse` says whether it is significant. In a binary task,
+    `precision` and `recall` are those of the positive class.
     """
 
     column: str
@@ -82,6 +94,8 @@ class Baseline(NamedTuple):
 
 
 class Confusion(NamedTuple):
+    """How many rows with the true `label` were wrongly given the `predicted` label."""
+
     label: str
     predicted: str
     rows: int
@@ -89,10 +103,11 @@ class Confusion(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Evaluation(ResultTable):
-    """The scores on one test set. As a table, it has a row for each label.
+    """A model's scores on one test set. `to_frame` gives a table with a row for each label.
 
     `confusion[i, j]` counts the rows where label i was missed and label j wrongly predicted. Its
-    diagonal counts the hits. With one label per row, that is the usual confusion matrix.
+    diagonal counts the true positives. For single-label data, that is the usual confusion matrix.
+    `groups` is the number of groups that the intervals resampled, or None if they resampled rows.
     """
 
     rows: int
@@ -113,7 +128,7 @@ class Evaluation(ResultTable):
 
     @property
     def names(self) -> list[str]:
-        return [one.name for one in self.per_class]
+        return [label.name for label in self.per_class]
 
     @property
     def task(self) -> str:
@@ -123,8 +138,8 @@ class Evaluation(ResultTable):
 
     @property
     def covered(self) -> list[ClassScores]:
-        """The labels of the macro averages: those in the test labels or the predictions."""
-        return [one for one in self.per_class if one.support or one.predicted]
+        """The labels that macro averages include: those that are true or predicted in some row."""
+        return [label for label in self.per_class if label.support or label.predicted]
 
     @property
     def macro_statement(self) -> str:
@@ -138,31 +153,39 @@ class Evaluation(ResultTable):
 
     @property
     def slice_metric(self) -> str:
-        """The score in which each slice is tested against the other rows."""
+        """The score that each slice is compared on: "micro_f1" if multilabel, else "accuracy"."""
         return "micro_f1" if self.multilabel else "accuracy"
 
     @property
     def weak_slices(self) -> list[SliceScores]:
-        """The slices that are significantly worse than the other rows, the clearest first."""
-        return sorted((one for one in self.slices if one.worse), key=lambda one: one.p_value)
+        """The slices that score significantly below the other rows, smallest p-value first."""
+        return sorted(
+            (scores for scores in self.slices if scores.worse), key=lambda scores: scores.p_value
+        )
 
     @property
     def slice_statement(self) -> str:
-        keys = dict.fromkeys([self.slice_metric, *(one.metric for one in self.slices)])
-        n_weak, score = len(self.weak_slices), " or ".join(map(score_title, keys))
+        keys = dict.fromkeys([self.slice_metric, *(scores.metric for scores in self.slices)])
+        n_weak = len(self.weak_slices)
+        score = " or ".join(map(score_title, keys))
         return (
             f"{n_weak or 'None'} of {count_of(len(self.slices), 'slice')} "
             f"{'have' if n_weak > 1 else 'has'} significantly lower {score} "
-            f"than the other rows, at {1 - self.bootstrap.confidence:.3g} with Holm's correction."
+            f"than the other rows (significance level {1 - self.bootstrap.confidence:.3g}, with "
+            "Holm's correction)."
         )
 
     @property
     def abstentions(self) -> list[Coverage]:
-        """The levels of `min_confidence` that answer some rows, but fewer than the level before."""
+        """The entries of the coverage table that are worth showing.
+
+        An entry is left out if its `min_confidence` answers no rows, or as many as the level below.
+        """
         levels = self.probabilities.coverage if self.probabilities else []
-        return [one for last, one in pairwise(levels) if 0 < one.rows < last.rows]
+        return [level for previous, level in pairwise(levels) if 0 < level.rows < previous.rows]
 
     def most_confused(self, limit: int) -> list[Confusion]:
+        """Return the `limit` most frequent pairs of a true label and a wrong prediction."""
         cells, names = self.confusion.tocoo(), self.names
         wrong = np.flatnonzero((cells.row != cells.col) & (cells.data > 0))
         order = wrong[np.lexsort((cells.col[wrong], cells.row[wrong], -cells.data[wrong]))]
@@ -173,7 +196,10 @@ class Evaluation(ResultTable):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the "test" object of metrics.json. An undefined score is None, never NaN."""
-        keys, areas = (*_AREAS, "log_loss", "calibration_error"), self.probabilities
+        areas = self.probabilities
+        per_class = {label.name: dict(vars(label)) for label in self.per_class}
+        for scores in per_class.values():
+            del scores["name"]
         content = {
             "rows": self.rows,
             "groups": self.groups,
@@ -181,9 +207,9 @@ class Evaluation(ResultTable):
             "positive": self.positive,
             **self.scores,
             "beta": self.beta,
-            **{key: getattr(areas, key, None) for key in keys},
+            **{key: getattr(areas, key, None) for key in _PROBABILITY_SCORES},
             "areas_binned": bool(areas and areas.binned),
-            "coverage": [one._asdict() for one in areas.coverage] if areas else [],
+            "coverage": [entry._asdict() for entry in areas.coverage] if areas else [],
             "answered": areas.answered._asdict() if areas and areas.answered else None,
             **({"out_of_scope": self.out_of_scope._asdict()} if self.out_of_scope else {}),
             "majority_baseline": self.baseline._asdict(),
@@ -191,16 +217,16 @@ class Evaluation(ResultTable):
             "bootstrap": asdict(self.bootstrap),
             "notes": [self.macro_statement, *self.notes],
             "labels": self.names,
-            "macro_labels": [one.name for one in self.covered],
-            "per_class": {one.pop("name"): one for one in map(dict, map(vars, self.per_class))},
-            "slices": [vars(one) for one in self.slices],
+            "macro_labels": [label.name for label in self.covered],
+            "per_class": per_class,
+            "slices": [vars(scores) for scores in self.slices],
             "most_confused": [pair._asdict() for pair in self.most_confused(20)],
         }
         return dict(json.loads(json.dumps(content)), confusion_matrix=self._confusion_matrix())
 
     def records(self) -> list[dict[str, Any]]:
         """Return each label's counts and scores, and intervals as `f1_low`, `f1_high` and so on."""
-        return [_record(one, one.intervals) for one in self.per_class]
+        return [table_row(label, label.intervals) for label in self.per_class]
 
     def _footnotes(self) -> list[str]:
         ends = {key: interval_text(self.intervals.get(key)) for key in METRICS}
@@ -208,221 +234,22 @@ class Evaluation(ResultTable):
         return [*lines, self.macro_statement, *self.notes]
 
     def _confusion_matrix(self) -> list[Any] | None:
-        """Return scikit-learn's layout: gold by predicted, or [[tn, fp], [fn, tp]] per label."""
+        """Return scikit-learn's confusion matrix, or a 2 x 2 table per label if multilabel."""
         if self.multilabel:
-            rows = [(c.predicted - c.hits, c.support - c.hits, c.hits) for c in self.per_class]
+            rows = [
+                (label.predicted - label.hits, label.support - label.hits, label.hits)
+                for label in self.per_class
+            ]
             return [[[self.rows - fp - fn - tp, fp], [fn, tp]] for fp, fn, tp in rows]
         small = len(self.per_class) <= _MAX_DENSE_LABELS
         return self.confusion.toarray().tolist() if small else None
 
 
-@dataclass(frozen=True)
-class SystemScores:
-    name: str
-    test_set: int
-    rows: int
-    multilabel: bool
-    scores: dict[str, float]
-    intervals: dict[str, Interval]
-    groups: int | None = None
-
-
-@dataclass(frozen=True)
-class Difference:
-    """System a's score minus system b's, with its paired bootstrap interval and p-value."""
-
-    value: float
-    interval: Interval | None
-    p: float | None
-
-
-@dataclass(frozen=True)
-class Pair:
-    """Two systems on one test set. `difference` and its tests use the chosen metric.
-
-    McNemar's test needs independent rows, so with groups its figures are None.
-    """
-
-    a: str
-    b: str
-    test_set: int
-    rows: int
-    both_right: int
-    only_a_right: int
-    only_b_right: int
-    both_wrong: int
-    differing_rows: int
-    score_a: float
-    score_b: float
-    difference: float
-    interval: Interval | None
-    differences: dict[str, Difference]
-    mcnemar_p: float | None
-    mcnemar_chi2: float | None
-    mcnemar_chi2_p: float | None
-    bootstrap_p: float | None
-    permutation_p: float
-    mcnemar_p_adjusted: float | None = None
-    mcnemar_chi2_p_adjusted: float | None = None
-    bootstrap_p_adjusted: float | None = None
-    permutation_p_adjusted: float = 1.0
-    significant: bool = False
-    better: str | None = None
-    verdict: str = ""
-
-
-class LabelChange(NamedTuple):
-    """A label's test rows, and its F1 under the baseline and under the other system."""
-
-    label: str
-    support: int
-    before: float
-    after: float
-
-
-class ChangedRow(NamedTuple):
-    """A fixed or broken row. `row` indexes the baseline's rows, and an unknown `text` is empty."""
-
-    row: int
-    label: Any
-    before: Any
-    after: Any
-    text: str
-
-
-@dataclass(frozen=True)
-class Changes:
-    """What changed from `baseline` to `system`. `labels` has the largest gain in F1 first."""
-
-    baseline: str
-    system: str
-    test_set: int
-    labels: list[LabelChange]
-    fixed: list[ChangedRow]
-    broken: list[ChangedRow]
-
-    @property
-    def gained(self) -> list[LabelChange]:
-        return [one for one in self.labels if one.after > one.before]
-
-    @property
-    def lost(self) -> list[LabelChange]:
-        return [one for one in reversed(self.labels) if one.after < one.before]
-
-    def to_dict(self) -> dict[str, Any]:
-        rows = {key: [one.row for one in getattr(self, key)] for key in ("fixed", "broken")}
-        return vars(self) | {"labels": [one._asdict() for one in self.labels]} | rows
-
-
-@dataclass(frozen=True, kw_only=True)
-class Regression:
-    """A score in which `system` is significantly worse than `baseline`.
-
-    `scope` is "overall", "label" or "slice". `label` is set if the score is one label's, and
-    `column` and `value` name a slice. `p_value` is corrected for all the gate's tests.
-    """
-
-    system: str
-    baseline: str
-    test_set: int
-    scope: str
-    column: str | None = None
-    value: str | None = None
-    metric: str
-    label: str | None
-    rows: int
-    before: float
-    after: float
-    p_value: float = 1.0
-
-    @property
-    def place(self) -> str:
-        if self.column is not None:
-            return f"slice {slice_title(self.column, self.value or '')}"
-        return f'label "{shorten(self.label or "")}"' if self.scope == "label" else "all rows"
-
-    @property
-    def score_name(self) -> str:
-        return metric_title(self.metric, None if self.scope == "label" else self.label)
-
-
-@dataclass(frozen=True)
-class Gate:
-    """The result of `fail_if_worse`: the tests, their slices and scores, and what was worse."""
-
-    failed: bool
-    tests: int
-    columns: list[str]
-    regressions: list[Regression]
-    scores: list[str]
-
-
-@dataclass(frozen=True)
-class Comparison(ResultTable):
-    """The tests of all pairs. As a table, it has a row for each pair.
-
-    `changes` compares each system with the first listed system that has the same test set.
-    `gate` is None without `fail_if_worse`, and `data_sets` is None if there is one test set.
-    """
-
-    metric: str
-    test: str
-    correction: str
-    alpha: float
-    bootstrap: Bootstrap
-    systems: list[SystemScores]
-    pairs: list[Pair]
-    unpaired: list[str]
-    notes: list[str]
-    changes: list[Changes] = field(default_factory=list, repr=False)
-    label: str | None = None
-    gate: Gate | None = None
-    data_sets: DataSetTable | None = None
-
-    @property
-    def title(self) -> str:
-        """The name of the score that was tested."""
-        return metric_title(self.metric, self.label)
-
-    @property
-    def gate_statement(self) -> str:
-        if self.gate is None:
-            return ""
-        verdict = "A later system is" if self.gate.failed else "No later system is"
-        verdict += " significantly worse than the first."
-        if not self.gate.tests:
-            return f"{verdict} They differ on too few rows for any test."
-        columns = listing(list(map(shorten, self.gate.columns)), 10)
-        slices = f" and the slices of {columns}, and each label's F1"
-        if not self.gate.columns:
-            slices = ", and each label's F1, since no system has slices"
-        level = f"{count_of(self.gate.tests, 'one-sided test')} at {self.alpha:g}"
-        if self.correction != "none":
-            level += f" with {self.correction.title()}'s correction"
-        scores = " and ".join(self.gate.scores)
-        return f"{verdict} The gate tests {scores} on all rows{slices} ({level})."
-
-    @property
-    def test_sets(self) -> list[list[SystemScores]]:
-        """The systems of each test set, best first."""
-        ranked = sorted(self.systems, key=lambda one: -one.scores[self.metric])
-        numbers = sorted({one.test_set for one in ranked})
-        return [[one for one in ranked if one.test_set == number] for number in numbers]
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the content of comparison.json."""
-        changes = {"changes": [one.to_dict() for one in self.changes]}
-        return dict(json.loads(json.dumps(asdict(replace(self, changes=[])) | changes)))
-
-    def records(self) -> list[dict[str, Any]]:
-        """Return each pair's counts and tests, with `difference_low` and `difference_high`."""
-        return [_record(pair, {"difference": pair.interval}) for pair in self.pairs]
-
-    def _footnotes(self) -> list[str]:
-        return [*filter(None, [self.gate_statement]), *self.notes]
-
-
-def _record(row: Any, intervals: dict[str, Any]) -> dict[str, Any]:
+def table_row(record: Any, intervals: Mapping[str, Interval | None]) -> dict[str, Any]:
+    """Return a dataclass's fields as a flat dict, with each interval as KEY_low and KEY_high."""
     nested = ("interval", "intervals", "differences")
-    ends = {f"{k}_{e}": getattr(v, e) for k, v in intervals.items() if v for e in Interval._fields}
-    return {key: value for key, value in vars(row).items() if key not in nested} | ends
+    row = {key: value for key, value in vars(record).items() if key not in nested}
+    for key, interval in intervals.items():
+        if interval is not None:
+            row[f"{key}_low"], row[f"{key}_high"] = interval
+    return row

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 
 from textclf_torch import evaluation
 from textclf_torch._core.atomic import replacing
+from textclf_torch._core.formatting import listing
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.predictions import read_predictions
 from textclf_torch.data.readers.request import normalize_name
@@ -18,8 +19,8 @@ from textclf_torch.data.writers.safe_csv import open_csv
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import Comparison, System
 from textclf_torch.evaluation.comparing import data_sets
-from textclf_torch.evaluation.results import ChangedRow, Changes
-from textclf_torch.evaluation.slicing import text_lengths
+from textclf_torch.evaluation.comparing.results import ChangedRow, Changes
+from textclf_torch.evaluation.slices import text_lengths
 from textclf_torch.report import paper
 from textclf_torch.report.comparison_pages import write_comparison_report
 from textclf_torch.runs import run_folder
@@ -32,6 +33,8 @@ from textclf_torch.settings.command_settings import (
 from textclf_torch.settings.declaration import required
 from textclf_torch.settings.run_config import RunConfig, keys
 
+# The keys of the settings in which the runs of one system may differ, when they are averaged.
+SEED_KEYS = ("seed", "data.split_seed")
 _CHANGES_HEADER = ("baseline", "system", "change", *ChangedRow._fields)
 
 
@@ -41,12 +44,14 @@ def compare(runs: Any = None, folder: Any = None, **settings: Any) -> Comparison
     Parameters
     ----------
     runs : list of paths
-        Folders of runs or sweeps, globs, or files with label and predicted columns.
+        The systems to compare: folders of runs or sweeps, globs, or files of predictions with the
+        columns `label` and `predicted`.
     folder : path, optional
         The folder to write to. By default it is a new folder in outputs/.
     **settings
         The command's settings, as in `metric="macro_f1", alpha=0.01`. With `fail_if_worse=True`,
-        the result's `gate.failed` says whether a later system is worse than the first.
+        the result's `gate.failed` says whether a later system is worse than the first. With
+        `average_seeds=True`, runs that differ only in `seed` or `split_seed` count as one system.
 
     Examples
     --------
@@ -59,24 +64,27 @@ def compare(runs: Any = None, folder: Any = None, **settings: Any) -> Comparison
     folder = run_folder.choose(folder, "compare")
     listed = required(request.runs, "runs", "[DIR,DIR]")
     listed = listed if isinstance(listed, list) else [listed]
-    paths = _by_unique_name(path for one in listed for path in _system_paths(one))
+    paths = _by_unique_name(path for entry in listed for path in _system_paths(entry))
     if len(paths) < 2:
         raise InputError("There must be two or more systems to compare, as in `runs=[DIR,DIR]`.")
     run_folder.refuse_used(folder)
     systems = _read_systems(paths, options, request)
+    shown = _names_of_means(paths) if request.average_seeds else {name: name for name in paths}
     comparison = evaluation.compare(
-        systems.values(),
+        [replace(system, name=shown[name]) for name, system in systems.items()],
         metric=request.metric,
         label=request.label,
         fail_if_worse=request.fail_if_worse,
+        average_seeds=request.average_seeds,
         correction=request.correction,
         alpha=request.alpha,
         **config.scoring.arguments,
     )
+    comparison.notes.extend(_notes_on_means(shown))
     _add_texts(comparison.changes, systems, paths)
     tables = []
     if comparison.data_sets:
-        trained = {name: _training_settings(path) for name, path in paths.items()}
+        trained = {shown[name]: _training_settings(path) for name, path in paths.items()}
         comparison = replace(comparison, data_sets=data_sets.of_comparison(comparison, trained))
         tables = [run_folder.LATEX, run_folder.MARKDOWN]
     with run_folder.claiming(
@@ -88,9 +96,9 @@ def compare(runs: Any = None, folder: Any = None, **settings: Any) -> Comparison
             write_comparison_report(draft, comparison)
         with open_csv(folder / run_folder.CHANGES, _CHANGES_HEADER) as writer:
             writer.write_rows(
-                (one.baseline, one.system, change, *row)
-                for one in comparison.changes
-                for change, rows in (("fixed", one.fixed), ("broken", one.broken))
+                (changes.baseline, changes.system, kind, *row)
+                for changes in comparison.changes
+                for kind, rows in (("fixed", changes.fixed), ("broken", changes.broken))
                 for row in rows
             )
         run_folder.write_json(folder / run_folder.COMPARISON, comparison.to_dict())
@@ -98,6 +106,7 @@ def compare(runs: Any = None, folder: Any = None, **settings: Any) -> Comparison
 
 
 def write_paper_tables(folder: Path, tables: list[paper.PaperTable]) -> None:
+    """Write the tables to table.tex and table.md in the folder."""
     for name, render in (run_folder.LATEX, paper.latex), (run_folder.MARKDOWN, paper.markdown):
         with replacing(folder / name) as draft:
             text = "\n".join(map(render, tables))
@@ -105,7 +114,10 @@ def write_paper_tables(folder: Path, tables: list[paper.PaperTable]) -> None:
 
 
 def _system_paths(name: str) -> Iterator[Path]:
-    """Yield the run folders and files that an entry of `runs` names. A sweep yields its jobs."""
+    """Yield the run folders and prediction files that one entry of `runs` stands for.
+
+    A sweep's folder stands for all of its jobs, and a run's model folder stands for the run.
+    """
     for path in find_paths(name):
         if path.name == run_folder.MODEL and (path.parent / run_folder.PREDICTIONS).is_file():
             yield path.parent
@@ -122,11 +134,49 @@ def _system_paths(name: str) -> Iterator[Path]:
 
 
 def _by_unique_name(paths: Iterable[Path]) -> dict[str, Path]:
-    named, seen = {}, Counter[Path]()
+    """Name each system by its path. A path that is listed again gets a suffix such as " (2)"."""
+    named = {}
+    seen: Counter[Path] = Counter()
     for path in paths:
         seen[path] += 1
         named[str(path) if seen[path] == 1 else f"{path} ({seen[path]})"] = path
     return named
+
+
+def _names_of_means(paths: dict[str, Path]) -> dict[str, str]:
+    """Map each system's name to a name that it shares with the runs that differ only in seeds.
+
+    A file of predictions, or a run that no other resembles, keeps its name.
+    """
+    groups: dict[Hashable, list[str]] = {}
+    for name, path in paths.items():
+        settings = _training_settings(path)
+        unseeded = tuple(item for item in settings.items() if item[0] not in SEED_KEYS)
+        # The config of an evaluate run does not say how its model was trained.
+        is_trained = unseeded and (path / run_folder.MODEL).is_dir()
+        groups.setdefault(unseeded if is_trained else name, []).append(name)
+    means: dict[str, str] = {}
+    for names in groups.values():
+        mean = names[0] if len(names) == 1 else f"{names[0]} ({len(names)} seeds)"
+        means |= dict.fromkeys(names, mean)
+    if len(groups) < 2:
+        raise InputError(
+            "These runs differ only in their seeds, so with `average_seeds` they are one system. "
+            "Add the runs of another system to `runs`, or leave `average_seeds` unset."
+        )
+    return means
+
+
+def _notes_on_means(means: dict[str, str]) -> list[str]:
+    """Say which runs each mean was taken over."""
+    runs: dict[str, list[str]] = {}
+    for name, mean in means.items():
+        runs.setdefault(mean, []).append(name)
+    return [
+        f"{mean} is the mean of {listing(names, 10)}."
+        for mean, names in runs.items()
+        if len(names) > 1
+    ]
 
 
 def _read_systems(
@@ -137,24 +187,24 @@ def _read_systems(
     systems = {
         name: read_system(name, paths[name], options, request.group, slices) for name in paths
     }
-    if request.group and not any(one.groups for one in systems.values()):
+    if request.group and not any(system.groups for system in systems.values()):
         raise InputError(f'`group` names "{request.group}", but no system has that column.')
-    found = {normalize_name(column) for one in systems.values() for column in one.slices}
+    available = {normalize_name(column) for system in systems.values() for column in system.slices}
     for column in named:
-        if normalize_name(column) not in found:
+        if normalize_name(column) not in available:
             raise InputError(
                 f'`slices` names "{column}", but no system has that column. A run has only the '
                 "columns that `slices` named when it was trained or evaluated."
             )
     if request.slices is not None:
-        for one in systems.values():
-            if one.texts:
-                one.slices.setdefault(TEXT_LENGTH, text_lengths(one.texts))
+        for system in systems.values():
+            if system.texts:
+                system.slices.setdefault(TEXT_LENGTH, text_lengths(system.texts))
     return systems
 
 
 def _training_settings(path: Path) -> dict[str, str]:
-    """Return a run's settings by their keys, or none if it is not a training run."""
+    """Return a run's settings as text, by their command-line keys, or {} if it has no config."""
     if (config := run_folder.config_of(path)) is None:
         return {}
     values = config.by_name()
@@ -168,28 +218,55 @@ def read_system(
     group: str | None = None,
     slices: Iterable[str] | None = None,
 ) -> System:
-    """Read a run's predictions, or another system's file, as `read_predictions` does."""
-    source, target, n_labels = None, None, 0
+    """Read a `System` from a run's folder, or from another system's file of predictions.
+
+    `options` and `group` apply only to a file. `slices` names the file's columns to slice by. A run
+    brings its own slice columns, which are read unless `slices` is None.
+    """
+    source = target = None
+    n_labels = 0
     if path.is_dir():
         read = read_predictions(
             path / run_folder.PREDICTIONS, slices=None if slices is None else ()
         )
-        with suppress(OSError, ValueError, LookupError, TypeError):  # Old runs lack these keys.
+        # These facts are optional. metrics.json may be missing, and most runs have no target.
+        with suppress(OSError, ValueError, LookupError, TypeError):
             metrics = json.loads((path / run_folder.METRICS).read_bytes())
             n_labels = len(metrics["data"]["labels"])
             source = metrics["data"]["test_source"]
             target = metrics["target"]["metric"], metrics["target"]["label"]
     else:
         read = read_predictions(path, options, group, slices)
-    rows = read.labels, read.predicted, read.text_hashes, read.groups, read.texts
-    return System(name, *rows, source, read.slices, target, n_labels)
+    return System(
+        name,
+        read.labels,
+        read.predicted,
+        text_hashes=read.text_hashes,
+        groups=read.groups,
+        texts=read.texts,
+        source=source,
+        slices=read.slices,
+        target=target,
+        n_labels=n_labels,
+    )
 
 
-def _add_texts(changes: list[Changes], systems: dict[str, System], paths: dict[str, Path]) -> None:
-    """Fill in the changed rows' texts, from the files that each baseline was tested on."""
-    for name in dict.fromkeys(one.baseline for one in changes):
-        if paths[name].is_dir() and (hashes := systems[name].text_hashes):
-            lists = [rows for c in changes if c.baseline == name for rows in (c.fixed, c.broken)]
-            texts = texts_by_hash(paths[name], {hashes[one.row] for rows in lists for one in rows})
-            for rows in lists:
-                rows[:] = [one._replace(text=texts.get(hashes[one.row], one.text)) for one in rows]
+def _add_texts(
+    all_changes: list[Changes], systems: dict[str, System], paths: dict[str, Path]
+) -> None:
+    """Fill in the texts of the fixed and broken rows, in place.
+
+    A run saves only hashes of its test texts, so the texts are read again from its data files.
+    """
+    row_lists: dict[str, list[list[ChangedRow]]] = {}
+    for changes in all_changes:
+        row_lists.setdefault(changes.baseline, []).extend([changes.fixed, changes.broken])
+    for baseline, lists in row_lists.items():
+        hashes = systems[baseline].text_hashes
+        if not hashes or not paths[baseline].is_dir():
+            continue
+        wanted = {hashes[changed.row] for rows in lists for changed in rows}
+        texts = texts_by_hash(paths[baseline], wanted)
+        for rows in lists:
+            for place, changed in enumerate(rows):
+                rows[place] = changed._replace(text=texts.get(hashes[changed.row], changed.text))

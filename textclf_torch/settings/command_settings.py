@@ -1,4 +1,4 @@
-"""The settings of scoring, comparing and auditing, and of a run apart from its fit."""
+"""The settings of cross-validation, checkpoints, sweeps, scoring, `compare` and `audit`."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args
@@ -21,17 +21,21 @@ _Seconds = Annotated[float, Meta(gt=0, lt=1e9, description="a number above 0")]
 _Similarity = Annotated[float, Meta(ge=0.5, le=1, description="from 0.5 to 1")]
 _Tested = Literal[Metric, "precision", "recall", "f1"]
 _AUDIT = ("audit",)
-# The name under which the slices of short and long texts stand among those of the columns.
+# Short and long texts are always slices. They are reported as if a column of this name held them.
 TEXT_LENGTH = "text length"
 
 
 def slice_columns(slices: Names) -> dict[str, str]:
-    """Return the columns that `slices` names, each mapped to that setting as the readers want."""
+    """Return {column: "slices"} for each column that `slices` names.
+
+    File readers take extra columns in this form, so that an error can name the setting that asked
+    for a missing column.
+    """
     names = [slices] if isinstance(slices, str) else slices or []
     if TEXT_LENGTH in names:
         raise InputError(
-            f'`slices` always has "{TEXT_LENGTH}", which is no column. Remove it from the list, '
-            "or rename the column."
+            f'`slices` names "{TEXT_LENGTH}", but that name is reserved for the slices of short '
+            "and long texts, which are always added. Remove it from the list, or rename the column."
         )
     return dict.fromkeys(names, "slices")
 
@@ -41,7 +45,7 @@ class FoldSettings(CheckedSettings):
     n_folds: _Folds | None = setting("cv.folds", None)
     """Cross-validate on the training rows with this many folds. An audit uses 5 by default."""
     stratified: bool = setting("cv.stratified", True, needs="n_folds")
-    """Give each class the same share of every fold."""
+    """Stratify the folds, so that every fold has about the same mix of classes."""
 
 
 @dataclass(frozen=True)
@@ -49,31 +53,32 @@ class RecoverySettings(CheckedSettings):
     checkpoint_seconds: NonNegative | None = setting(
         "trainer.checkpoint_seconds", 60.0, unused_by=_AUDIT
     )
-    """The seconds between checkpoints. `checkpoint_seconds=None` writes none."""
+    """How many seconds pass between checkpoints. With `checkpoint_seconds=None` there are none."""
     resume: PathName | None = setting("trainer.resume", None, unused_by=_AUDIT)
     """The folder of an interrupted run to continue."""
     timeout_seconds: _Seconds = setting("trainer.timeout_seconds", 1800.0, unused_by=_AUDIT)
-    """Under torchrun, how long a rank waits for the others."""
+    """Under torchrun, how many seconds a rank waits for the other ranks before it fails."""
 
 
 @dataclass(frozen=True)
 class SweepSettings(CheckedSettings):
     sweep_metric: Metric | None = setting("sweep.metric", None, unused_by=_AUDIT)
-    """The score that ranks a sweep. By default it is `metric`, or micro F1 for multilabel data."""
+    """The held-out score by which a sweep ranks its jobs. By default it is `metric`, except that
+    micro F1 replaces accuracy for multilabel data."""
 
 
 @dataclass(frozen=True)
 class BootstrapSettings(CheckedSettings):
     resamples: Resamples = setting("bootstrap.resamples", 10_000, unused_by=_AUDIT)
-    """The number of resamples. With 0 there are no bootstrap intervals."""
+    """The number of bootstrap resamples. With 0 there are no bootstrap intervals."""
     confidence: Confidence = setting("bootstrap.confidence", 0.95)
-    """The level of every interval."""
+    """The confidence level of every interval."""
     bootstrap_seed: Size = setting("bootstrap.seed", 0, unused_by=_AUDIT)
-    """The seed of the resamples."""
+    """The random seed of the bootstrap and of permutation tests."""
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """These settings under the names that the functions of `evaluation` take."""
+        """These settings as keyword arguments for `evaluate`, `compare` or `Bootstrap`."""
         return {
             "resamples": self.resamples,
             "confidence": self.confidence,
@@ -84,10 +89,10 @@ class BootstrapSettings(CheckedSettings):
 @dataclass(frozen=True)
 class ScoringSettings(BootstrapSettings):
     beta: Beta = setting("evaluation.beta", 2.0, unused_by=_AUDIT)
-    """The beta of the F-beta score."""
+    """The beta of the F-beta score, which counts recall beta times as much as precision."""
     slices: Names = setting("evaluation.slices", None, unused_by=_AUDIT)
-    """Columns of the test rows. Each value is scored separately, as are short and long texts.
-    `slices=[]` gives only those two."""
+    """Columns by which to break down the test scores. The rows of each value, called a slice, are
+    scored separately. So are short and long texts, which are all that `slices=[]` gives."""
     top_terms: Size = setting("report.top_terms", 10, unused_by=_AUDIT)
     """How many terms the report lists for each label."""
     mistakes: Size = setting("report.mistakes", 20, unused_by=_AUDIT)
@@ -99,49 +104,60 @@ class ScoringSettings(BootstrapSettings):
 @dataclass(frozen=True)
 class CompareSettings(CheckedSettings):
     runs: Paths = setting("runs", None)
-    """Folders of runs or sweeps, globs, or any system's table with label and predicted columns."""
+    """The systems to compare: folders of runs or sweeps, globs, or tables of predictions from any
+    other system, with the columns label and predicted."""
     metric: _Tested = setting("metric", "accuracy")
-    """The score to test. McNemar's test decides accuracy, and a permutation test the others."""
+    """The score to test. Accuracy uses McNemar's test, and other scores a permutation test."""
     label: Any = setting("label", None)
-    """The label whose "precision", "recall" or "f1" is the `metric`."""
+    """The label to score, if `metric` is "precision", "recall" or "f1"."""
     fail_if_worse: bool = setting("fail_if_worse", False)
     """Exit with status 3 if a later system is significantly worse than the first, overall or on a
-    label or slice. In Python, read the result's gate."""
+    label or slice. In Python, the result's gate.failed gives the answer."""
+    average_seeds: bool = setting("average_seeds", False)
+    """Treat runs that differ only in their seed or split seed as one system, and compare the
+    systems' mean scores."""
     slices: Names = setting("evaluation.slices", None, needs="fail_if_worse")
-    """Columns of other systems' tables to test slices of. A run brings its own slices."""
+    """Columns in other systems' tables whose values the gate also tests one by one. For a run, it
+    uses the slices that the run was scored with."""
     correction: Literal["holm", "bonferroni", "none"] = setting("correction", "holm")
-    """How to correct the p-values for the number of tests, over all test sets."""
+    """The correction for multiple comparisons. It covers the tests of all test sets."""
     alpha: _Significance = setting("alpha", 0.05)
     """The significance level."""
     label_separator: str | None = setting("data.label_separator", None, verbatim=True)
-    """The text between several labels in a cell of another system's table."""
+    """The separator between labels, if the cells of another system's table hold several labels."""
     group: Column = setting("data.group", None)
-    """A column of other systems' tables. The tests then treat each group of rows as one unit."""
+    """A column in other systems' tables, such as an author. Rows with the same value are then
+    treated as one unit by the intervals and tests."""
     encoding: str = setting("data.encoding", ReadOptions.encoding)
-    """The encoding of other systems' tables."""
+    """The character encoding of other systems' tables."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.metric in get_args(Metric):
-            reason, fix = (
-                f'with `metric="{self.metric}"`',
-                'Set `metric="recall"`, precision or f1.',
-            )
+            reason = f'with `metric="{self.metric}"`'
+            fix = 'To test one label, set `metric="recall"`, precision or f1.'
             refuse_non_default(self, ["label"], reason, fix)
         elif self.label is None:
             raise InputError(
                 f'`metric="{self.metric}"` is a score of one label. Add `label=NAME`, or use '
                 "accuracy, macro_f1 or micro_f1."
             )
+        if self.average_seeds and (self.fail_if_worse or self.label is not None):
+            raise InputError(
+                "`average_seeds` compares overall scores only, so it cannot be combined with "
+                "`fail_if_worse` or `label`. For those, compare one run of each system."
+            )
 
 
 @dataclass(frozen=True)
 class AuditSettings(CheckedSettings):
     input: Paths = setting("input", None)
-    """Unlabelled texts. The audit chooses which to label next, and tests them for drift."""
+    """Unlabelled texts. The audit chooses which of them to label next, and tests whether they
+    differ from the training texts (drift)."""
     similarity: _Similarity = setting("audit.similarity", NEAR_COPY_SIMILARITY)
-    """The share of words and bigrams that near-copies have in common, from 0.5 to 1."""
+    """Two texts count as near-copies if their words and bigrams have at least this Jaccard
+    similarity, from 0.5 to 1."""
     to_label: Count = setting("audit.to_label", 1000, needs="input")
-    """The most rows that to_label.csv may have."""
+    """The largest number of texts to suggest for labelling, in to_label.csv."""
     significance: _Significance = setting("audit.significance", 0.05, needs="input")
     """The significance level of the test for drift."""

@@ -1,1 +1,1 @@
-"""Compare systems: pair their rows, test the differences, and correct for their number."""
+"""Compare systems: line up their test rows, and test the differences between their scores."""

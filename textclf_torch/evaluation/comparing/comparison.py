@@ -1,44 +1,51 @@
-"""Test every pair of systems that share a test set, and list what changed between them."""
+"""`compare`: test every pair of systems that share a test set, and list the rows that changed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from textclf_torch._core.formatting import listing, shorten
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation import macro, resampling
-from textclf_torch.evaluation.comparing import data_sets, gate, pairing
-from textclf_torch.evaluation.comparing.significance import adjust_p_values, mcnemar
-from textclf_torch.evaluation.encoding import spellings
-from textclf_torch.evaluation.formatting import p_text
-from textclf_torch.evaluation.intervals import Bootstrap, Interval, wilson
-from textclf_torch.evaluation.outcomes import OutcomeCounts, as_counts, differing_rows
-from textclf_torch.evaluation.results import (
+from textclf_torch.evaluation.comparing import data_sets, gate
+from textclf_torch.evaluation.comparing.pairing import (
+    AlignedSystem,
+    Members,
+    System,
+    encode_systems,
+    label_names,
+    match_test_sets,
+    pair_up,
+)
+from textclf_torch.evaluation.comparing.results import (
     ChangedRow,
     Changes,
     Comparison,
-    Difference,
     LabelChange,
     Pair,
     SystemScores,
 )
-from textclf_torch.evaluation.scores import METRICS, f_score, overall_scores
+from textclf_torch.evaluation.comparing.shared_rows import Score, SharedRows
+from textclf_torch.evaluation.encoding import spellings
+from textclf_torch.evaluation.formatting import metric_title, p_text
+from textclf_torch.evaluation.intervals import Bootstrap, Interval
+from textclf_torch.evaluation.outcomes import as_counts, differing_rows
+from textclf_torch.evaluation.scores import f_score
+from textclf_torch.evaluation.significance import adjust_p_values
 from textclf_torch.evaluation.units import Units
 from textclf_torch.settings.command_settings import CompareSettings, ScoringSettings
-from textclf_torch.settings.declaration import pick
 
 
 def compare(
-    systems: Iterable[pairing.System],
+    systems: Iterable[System],
     *,
     metric: str = CompareSettings.metric,
     label: Any = None,
     fail_if_worse: bool = False,
+    average_seeds: bool = False,
     correction: str = CompareSettings.correction,
     alpha: float = CompareSettings.alpha,
     resamples: int = ScoringSettings.resamples,
@@ -50,14 +57,17 @@ def compare(
     Parameters
     ----------
     systems
-        Two or more, with distinct names.
+        Two or more `System` records, with distinct names unless `average_seeds` is set.
     metric, label
-        "accuracy", "macro_f1" or "micro_f1", or the "precision", "recall" or "f1" of `label`.
-        Accuracy uses McNemar's exact test, and the others a permutation test. If the rows have
-        groups, all use a permutation test that swaps whole groups.
+        The score to test: "accuracy", "macro_f1" or "micro_f1", or else the "precision", "recall"
+        or "f1" of `label`. Accuracy uses McNemar's exact test, and the others a permutation test.
+        If the rows have groups, every score uses a permutation test that swaps whole groups.
     fail_if_worse
         Also test whether a later system is worse than the first of its test set, overall or on a
         label or slice. The result's `gate` has the answer in `failed`, and lists its `regressions`.
+    average_seeds
+        Treat the systems that share a name as runs of one system under different seeds, and
+        compare their mean scores. Each system needs the same number of runs on each test set.
     correction, alpha
         The correction across all pairs ("holm", "bonferroni" or "none") and the significance level.
     resamples, confidence, seed
@@ -71,232 +81,166 @@ def compare(
     'new'
     """
     bootstrap = Bootstrap(resamples, confidence, seed)
-    request = {"metric": metric, "correction": correction, "alpha": alpha}
-    pick(CompareSettings, request | {"label": label, "fail_if_worse": fail_if_worse})
+    request = CompareSettings(
+        metric=metric,  # type: ignore[arg-type]
+        label=label,
+        fail_if_worse=fail_if_worse,
+        average_seeds=average_seeds,
+        correction=correction,  # type: ignore[arg-type]
+        alpha=alpha,
+    )
     if metric != "accuracy" and not resamples:
         raise InputError(f'Testing {metric} needs `resamples` above 0. Or use `metric="accuracy"`.')
-    test_sets, unpaired, notes = pairing.pair_up(list(systems))
-    if fail_if_worse and unpaired:
+    matched, unpaired, notes = pair_up(list(systems), average_seeds)
+    if fail_if_worse:
+        gate.refuse_untestable([seeds[0] for seeds in matched], unpaired)
+    test_sets = {
+        number: SharedRows(seeds, _score_of(seeds[0], metric, label), bootstrap)
+        for number, seeds in enumerate(matched, start=1)
+    }
+    all_exact = all(rows.units.has_exact_test(metric) for rows in test_sets.values())
+    if not all_exact and not resamples:
         raise InputError(
-            f"`fail_if_worse` must test every system, but no other has the test rows of "
-            f"{listing(unpaired, 5)}. Evaluate them all on one test file."
+            "Rows in groups, repeated texts and means over seeds need a permutation test. "
+            "Set `resamples` above 0."
         )
-    if fail_if_worse:
-        gate.refuse_unreadable_baselines(test_sets)
-    tested = [
-        _TestSet(members, number, bootstrap, _score_of(members, metric, label))
-        for number, members in enumerate(test_sets, start=1)
+
+    pairs = [pair for number, rows in test_sets.items() for pair in _pairs(rows, number)]
+    label_name = _label_name(test_sets[1])
+    title = metric_title(metric, label_name)
+    pairs = [
+        _with_verdict(pair, test_sets[pair.test_set].units, request, title, len(pairs), resamples)
+        for pair in _with_corrections(pairs, correction)
     ]
-    grouped = not all(test_set.units.are_rows for test_set in tested)
-    if grouped and not resamples:
-        raise InputError("Testing rows in groups, or repeated texts, needs `resamples` above 0.")
-    pairs = _adjusted([pair for one in tested for pair in one.pairs()], correction)
+    notes += dict.fromkeys(note for rows in test_sets.values() for note in rows.notes)
+    if any(len(seeds) > 1 for seeds in matched):
+        notes.append(
+            "Scores are means over seeds. Counts of rows are summed over the seeds, and a test "
+            "row's predictions under all seeds form one group. The intervals do not include the "
+            "variation between seeds."
+        )
     n_tests = 1 if correction == "none" else len(pairs)
-    notes += dict.fromkeys(note for one in tested for note in one.notes)
-    if (metric != "accuracy" or grouped) and n_tests / (resamples + 1) >= alpha:
-        notes.append("With so few resamples, no p-value can reach the significance level.")
-    test = " and ".join(dict.fromkeys(_test_name(pair, metric) for pair in pairs))
-    scores = [system for one in tested for system in one.systems]
-    result = Comparison(metric, test, correction, alpha, bootstrap, scores, pairs, unpaired, notes)
-    changed = [one.changes(other) for one in tested for other in range(1, len(one.systems))]
-    result = replace(result, label=tested[0].label, changes=changed)
-    result = replace(result, pairs=[_with_verdict(pair, result) for pair in pairs])
+    if not all_exact and n_tests / (resamples + 1) >= alpha:
+        notes.append(
+            "With so few resamples, no p-value can reach the significance level. Raise `resamples`."
+        )
+    verdict = None
     if fail_if_worse:
-        checks = [check for one in tested for check in one.checks()]
-        result = replace(result, gate=gate.decide(checks, correction, alpha, bootstrap))
+        checks = [check for number, rows in test_sets.items() for check in _checks(rows, number)]
+        verdict = gate.decide(checks, correction, alpha, bootstrap)
+    result = Comparison(
+        metric=metric,
+        test=" and ".join(
+            dict.fromkeys(rows.units.test_name(metric) for rows in test_sets.values())
+        ),
+        correction=correction,
+        alpha=alpha,
+        bootstrap=bootstrap,
+        systems=[scores for number, rows in test_sets.items() for scores in _scores(rows, number)],
+        pairs=pairs,
+        unpaired=unpaired,
+        notes=notes,
+        changes=[change for number, rows in test_sets.items() for change in _changes(rows, number)],
+        label=label_name,
+        gate=verdict,
+    )
     return replace(result, data_sets=data_sets.of_comparison(result))
 
 
-def _score_of(members: pairing.Members, metric: str, label: Any) -> gate.Score:
+def mean_intervals(runs: Sequence[System], bootstrap: Bootstrap) -> dict[str, Interval]:
+    """Return the intervals of one system's mean scores, given its run under each seed."""
+    seeds = [[AlignedSystem(run, np.arange(len(run.gold)))] for run in encode_systems(runs)]
+    return SharedRows(seeds, Score("accuracy"), bootstrap).intervals(0)
+
+
+def compare_means(
+    first: Sequence[System], second: Sequence[System], metric: str, bootstrap: Bootstrap
+) -> tuple[float, float] | None:
+    """Return the first system's mean score minus the second's, and the uncorrected p-value.
+
+    This is `compare`'s test for a single pair. `first[i]` and `second[i]` are the two systems' runs
+    under one seed. The result is None if two such runs have different test rows, or if there are
+    too few resamples for any p-value to be below 1 - confidence.
+    """
+    encoded = encode_systems([*first, *second])
+    seeds = []
+    for runs in zip(encoded[: len(first)], encoded[len(first) :], strict=True):
+        test_sets, _ = match_test_sets(runs)
+        if len(test_sets) > 1:
+            return None
+        seeds.append(test_sets[0])
+    rows = SharedRows(seeds, Score(metric), bootstrap)
+    too_few = (bootstrap.resamples + 1) * (1 - bootstrap.confidence) <= 1
+    if too_few and not rows.units.has_exact_test(metric):
+        return None
+    return rows.scores(0)[metric] - rows.scores(1)[metric], rows.p_value(0, 1)
+
+
+def _score_of(members: Members, metric: str, label: Any) -> Score:
+    """Return the `Score` for a metric and the user's name of a label, which may be None."""
     if label is None:
-        return gate.Score(metric)
-    first = members[0].system
-    names = [first.names[index] for index in pairing.used_labels(members)]
+        return Score(metric)
+    names = label_names(members)
     for name in spellings(label):
         if name in names:
-            return gate.Score(metric, names.index(name))
+            return Score(metric, names.index(name))
     raise InputError(
-        f"`label={label!r}` is not a label in the test rows of {first.name} "
+        f"`label={label!r}` is not a label in the test rows of {members[0].system.name} "
         f"({listing(list(map(shorten, names)), 10)})."
     )
 
 
-def _test_name(pair: Pair, metric: str) -> str:
-    if pair.mcnemar_p is None:
-        return "paired permutation test of whole groups"
-    return "McNemar's exact test" if metric == "accuracy" else "paired permutation test"
+def _label_name(rows: SharedRows) -> str | None:
+    return None if rows.score.label is None else label_names(rows.seeds[0])[rows.score.label]
 
 
-class _TestSet:
-    """The systems of one test set, resampled together so that every difference is paired."""
-
-    def __init__(
-        self, members: pairing.Members, number: int, bootstrap: Bootstrap, score: gate.Score
-    ) -> None:
-        self._score, self._metrics = score, list(dict.fromkeys([*METRICS, score.metric]))
-        self._bootstrap, self._outcomes = bootstrap, pairing.aligned_outcomes(members)
-        self._members, self._number, rows = members, number, len(members[0].order)
-        self.notes: list[str] = []
-        self.units = units = self._find_units()
-        self._by_unit = [sparse.csr_array(units.sum(outcomes)) for outcomes in self._outcomes]
-        self._level, n_groups = units.level(bootstrap.confidence), None
-        if not units.are_rows:
-            n_groups = len(units)
-            self.notes.append(units.note())
-        counted = OutcomeCounts(bootstrap.seed).add(sparse.hstack(self._by_unit, format="csr"))
-        chunks = map(self._scores, resampling.bootstrap_totals(counted, bootstrap))
-        # Shape (n_systems, n_metrics, 1 + resamples), the observed score first.
-        self._values = np.concatenate([self._scores(counted.totals()[None]), *chunks], axis=-1)
-        self._counts = [as_counts(one.sum(axis=0)) for one in self._outcomes]
-        n_labels = max(system.n_labels for system, _ in members)
-        self._independent = [macro.independent_counts(one, n_labels) for one in self._by_unit]
-        self._right = [one[:, [1]].toarray().ravel() for one in self._outcomes]
-        self._labels = [members[0].system.names[label] for label in pairing.used_labels(members)]
-        self.label = None if score.label is None else self._labels[score.label]
-        self.systems = []
-        for index, ((system, _), values) in enumerate(zip(members, self._values, strict=True)):
-            scores = dict(zip(self._metrics, values[:, 0].tolist(), strict=True))
-            intervals = {
-                metric: self._interval(index, metric, one[0], one[1:])
-                for metric, one in zip(self._metrics, values, strict=True)
-                if bootstrap.resamples
-            }
-            identity = system.name, number, rows, system.multilabel
-            self.systems.append(SystemScores(*identity, scores, intervals, n_groups))
-
-    def _interval(self, system: int, metric: str, value: float, resampled: np.ndarray) -> Interval:
-        counts, level = self._counts[system], self._bootstrap.confidence
-        sizes = None
-        if metric not in METRICS and (label := self._score.label) is not None:
-            # A label's score gets the same kind of interval as in an evaluation.
-            hits, predicted, support = self._score.view(self._by_unit[system]).toarray()[:, 2:].T
-            trials = {"precision": predicted, "recall": support}.get(metric)
-            if trials is not None:
-                return self.units.proportion_interval(hits, trials, level)
-            if self.units.are_rows:
-                return resampling.label_f_intervals(counts, 1.0, self._bootstrap)[label]["f1"]
-            sizes = predicted + support
-        counts = self._independent[system]
-        return self.units.score_interval(metric, value, resampled, counts, level, sizes)
-
-    def checks(self) -> Iterator[gate.Check]:
-        scores = [self._score]
-        if target := self._members[0].system.target:
-            with suppress(InputError):  # No test row has the target's label, so there is no score.
-                scores.append(_score_of(self._members, *target))
-        return gate.checks_of(self._members, self.units, [*dict.fromkeys(scores)], self._number)
-
-    def _find_units(self) -> Units:
-        """Return the units of the first system that has groups, or those of repeated texts."""
-        n_rows = len(self._members[0].order)
-        named = [
-            (system.name, Units.of(n_rows, [system.groups[row] for row in order]))
-            for system, order in self._members
-            if system.groups
-        ]
-        if any(not np.array_equal(units.sizes, named[0][1].sizes) for _, units in named):
-            self.notes.append(f"The systems' groups differ. Those of {named[0][0]} are used.")
-        return named[0][1] if named else Units.of(n_rows, None, pairing.text_keys(self._members))
-
-    def pairs(self) -> Iterator[Pair]:
-        metric = self._score.metric
-        for (a, first), (b, second) in combinations(enumerate(self.systems), 2):
-            cells = 2 * self._right[a] + self._right[b]
-            neither, only_b, only_a, both = np.bincount(cells, minlength=4).tolist()
-            test = mcnemar(only_a, only_b)
-            gaps = zip(self._metrics, self._values[a] - self._values[b], strict=True)
-            units, by_row = (self._by_unit[a], self._by_unit[b]), self.units.are_rows
-            n_units = len(differing_rows(*units))
-            differences = {
-                name: self._difference(name, values, (a, b), n_units) for name, values in gaps
-            }
-            permutation_p = test.exact_p  # For accuracy, the two tests are the same.
-            if metric != "accuracy" or not by_row:
-                one, other = map(self._score.view, units)
-                permutation_p = resampling.permutation_p(
-                    one, other, self._score.key, self._bootstrap
-                )
-            yield Pair(
-                a=first.name,
-                b=second.name,
-                test_set=first.test_set,
-                rows=first.rows,
-                both_right=both,
-                only_a_right=only_a,
-                only_b_right=only_b,
-                both_wrong=neither,
-                differing_rows=len(differing_rows(self._outcomes[a], self._outcomes[b])),
-                score_a=first.scores[metric],
-                score_b=second.scores[metric],
-                difference=differences[metric].value,
-                interval=differences[metric].interval,
-                differences=differences,
-                mcnemar_p=test.exact_p if by_row else None,
-                mcnemar_chi2=test.chi2 if by_row else None,
-                mcnemar_chi2_p=test.chi2_p if by_row else None,
-                bootstrap_p=differences[metric].p,
-                permutation_p=permutation_p,
-            )
-
-    def changes(self, other: int) -> Changes:
-        """Return what changed from the first system, the baseline, to the one at index `other`."""
-        (first, order), (second, other_order) = self._members[0], self._members[other]
-        counts = self._counts[0], self._counts[other]
-        before, after = (f_score(c.hits, c.predicted, c.support, 1.0).tolist() for c in counts)
-        labels = map(LabelChange, self._labels, counts[0].support.tolist(), before, after)
-        moved = [one for one in labels if one.before != one.after]
-        moved.sort(key=lambda one: one.before - one.after)
-
-        def named(row: tuple[int, ...]) -> Any:
-            names = [first.names[label] for label in row]
-            return names if first.multilabel or second.multilabel else next(iter(names), None)
-
-        def changed_row(row: int, match: int) -> ChangedRow:
-            text = (first.texts and first.texts[row]) or (second.texts and second.texts[match])
-            was, now = named(first.predicted[row]), named(second.predicted[match])
-            return ChangedRow(row, named(first.gold[row]), was, now, text or "")
-
-        def rows(chosen: np.ndarray) -> list[ChangedRow]:
-            pairs = zip(order[chosen].tolist(), other_order[chosen].tolist(), strict=True)
-            return [changed_row(*pair) for pair in sorted(pairs)]
-
-        gain = self._right[other] - self._right[0]
-        return Changes(first.name, second.name, self._number, moved, rows(gain > 0), rows(gain < 0))
-
-    def _scores(self, totals: np.ndarray) -> np.ndarray:
-        parts = np.split(totals, len(self._outcomes), axis=1)
-        scores = [overall_scores(as_counts(part)) for part in parts]
-        if self._score.label is not None:
-            for one, part in zip(scores, parts, strict=True):
-                one[self._score.metric] = self._score.of(part)
-        return np.array([[one[metric] for metric in self._metrics] for one in scores])
-
-    def _difference(
-        self, key: str, values: np.ndarray, pair: tuple[int, int], n_differing: int
-    ) -> Difference:
-        value, resampled = float(values[0]), values[1:]
-        if not len(resampled):
-            return Difference(value, None, None)
-        a, b = (self._independent[index] for index in pair)
-        if key.startswith("macro_") and n_differing:
-            first, second = (self.systems[index].scores[key] for index in pair)
-            over_all = first * macro.seen_share(a) - second * macro.seen_share(b)
-            missing = macro.missing_variance_of_difference(key, a, b)
-            interval = macro.interval(value, over_all, resampled, missing, self._level, floor=-1.0)
-        elif not np.ptp(values):
-            # Every resample gives this difference, yet a share of other rows may not.
-            n = self.units.effective_number
-            if key not in METRICS:
-                n = float((a.predicted if key == "precision" else a.support)[self._score.label])
-            most = wilson(0, n, self._bootstrap.confidence).high
-            interval = Interval(max(value - most, -1.0), min(value + most, 1.0))
-        else:
-            interval = resampling.percentile_interval(resampled, self._level)
-        return Difference(value, interval, resampling.bootstrap_p(value, resampled, n_differing))
+def _scores(rows: SharedRows, test_set: int) -> Iterator[SystemScores]:
+    for index, (system, _) in enumerate(rows.seeds[0]):
+        yield SystemScores(
+            name=system.name,
+            test_set=test_set,
+            rows=rows.n_rows,
+            multilabel=system.multilabel,
+            scores=rows.scores(index),
+            intervals=rows.intervals(index),
+            groups=rows.units.n_groups,
+        )
 
 
-def _adjusted(pairs: list[Pair], correction: str) -> list[Pair]:
-    """Correct each kind of p-value across all the pairs of all the test sets."""
+def _pairs(rows: SharedRows, test_set: int) -> Iterator[Pair]:
+    """Yield the counts, differences and uncorrected p-values of each pair of systems."""
+    metric = rows.score.metric
+    names = [system.name for system, _ in rows.seeds[0]]
+    for a, b in combinations(range(len(names)), 2):
+        cells = 2 * rows.right[a] + rows.right[b]
+        neither, only_b, only_a, both = np.bincount(cells, minlength=4).tolist()
+        differences = rows.differences(a, b)
+        mcnemar = rows.units.mcnemar(only_a, only_b)
+        yield Pair(
+            a=names[a],
+            b=names[b],
+            test_set=test_set,
+            rows=rows.n_rows,
+            both_right=both,
+            only_a_right=only_a,
+            only_b_right=only_b,
+            both_wrong=neither,
+            differing_rows=len(differing_rows(rows.outcomes[a], rows.outcomes[b])),
+            score_a=rows.scores(a)[metric],
+            score_b=rows.scores(b)[metric],
+            difference=differences[metric].value,
+            interval=differences[metric].interval,
+            differences=differences,
+            mcnemar_p=mcnemar.exact_p if mcnemar else None,
+            mcnemar_chi2=mcnemar.chi2 if mcnemar else None,
+            mcnemar_chi2_p=mcnemar.chi2_p if mcnemar else None,
+            bootstrap_p=differences[metric].p,
+            permutation_p=rows.p_value(a, b),
+        )
+
+
+def _with_corrections(pairs: list[Pair], correction: str) -> list[Pair]:
+    """Correct each kind of p-value for multiple comparisons, over the pairs of all test sets."""
     adjusted: list[dict[str, Any]] = [{} for _ in pairs]
     for name in "mcnemar_p", "mcnemar_chi2_p", "bootstrap_p", "permutation_p":
         raw = {i: p for i, pair in enumerate(pairs) if (p := getattr(pair, name)) is not None}
@@ -305,17 +249,21 @@ def _adjusted(pairs: list[Pair], correction: str) -> list[Pair]:
     return [replace(pair, **values) for pair, values in zip(pairs, adjusted, strict=True)]
 
 
-def _with_verdict(pair: Pair, comparison: Comparison) -> Pair:
-    p, floor = pair.permutation_p_adjusted, 1 / (comparison.bootstrap.resamples + 1)
-    drawn = comparison.metric != "accuracy" or pair.mcnemar_p is None
-    at_floor = drawn and pair.permutation_p == floor
-    evidence = f"{_test_name(pair, comparison.metric)}, {p_text(p, at_most=at_floor)}"
-    if comparison.correction != "none" and len(comparison.pairs) > 1:
-        evidence += f" after {comparison.correction.title()} correction"
-    title = comparison.title
+def _with_verdict(
+    pair: Pair, units: Units, request: CompareSettings, title: str, n_pairs: int, resamples: int
+) -> Pair:
+    """Decide from the corrected p-value whether a pair's systems differ, and say so in words."""
+    p = pair.permutation_p_adjusted
+    # Random swaps cannot give a smaller p-value than this, so the true one may be lower.
+    at_floor = not units.has_exact_test(request.metric) and pair.permutation_p == 1 / (
+        resamples + 1
+    )
+    evidence = f"{units.test_name(request.metric)}, {p_text(p, at_most=at_floor)}"
+    if request.correction != "none" and n_pairs > 1:
+        evidence += f" after {request.correction.title()} correction"
     if not pair.differing_rows:
         verdict = f"{pair.a} and {pair.b} make identical predictions"
-    elif p >= comparison.alpha:
+    elif p >= request.alpha:
         verdict = f"No clear difference between {pair.a} and {pair.b}: "
         verdict += f"{title} {pair.score_a:.3f} against {pair.score_b:.3f} could be chance"
     else:
@@ -324,3 +272,62 @@ def _with_verdict(pair: Pair, comparison: Comparison) -> Pair:
         verdict = f"{better} is better than {worse}: "
         verdict += f"{title} {high:.3f} against {low:.3f}, a significant difference"
     return replace(pair, verdict=f"{verdict} ({evidence}).")
+
+
+def _checks(rows: SharedRows, test_set: int) -> Iterator[gate.Check]:
+    """Return the release gate's tests of the chosen score, and of the baseline's target score."""
+    members = rows.seeds[0]
+    scores = [rows.score]
+    if target := members[0].system.target:
+        with suppress(InputError):  # No test row has the target's label, so there is no score.
+            scores.append(_score_of(members, *target))
+    return gate.checks_of(rows, list(dict.fromkeys(scores)), test_set)
+
+
+def _changes(rows: SharedRows, test_set: int) -> Iterator[Changes]:
+    """Yield what changed from the first system, the baseline, to each of the later systems.
+
+    A mean over seeds has no single prediction for a row, so it gets no list of changes.
+    """
+    if len(rows.seeds) > 1:
+        return
+    members = rows.seeds[0]
+    baseline = members[0]
+    names = label_names(members)
+    counts = [as_counts(outcomes.sum(axis=0)) for outcomes in rows.outcomes]
+    f1 = [
+        f_score(hits, predicted, support, 1.0).tolist() for *_, hits, predicted, support in counts
+    ]
+    for index, other in enumerate(members[1:], start=1):
+        labels = map(LabelChange, names, counts[0].support.tolist(), f1[0], f1[index])
+        moved = [label for label in labels if label.before != label.after]
+        gain = rows.right[index] - rows.right[0]
+        yield Changes(
+            baseline=baseline.system.name,
+            system=other.system.name,
+            test_set=test_set,
+            labels=sorted(moved, key=lambda label: label.before - label.after),
+            fixed=_changed_rows(baseline, other, gain > 0),
+            broken=_changed_rows(baseline, other, gain < 0),
+        )
+
+
+def _changed_rows(
+    baseline: AlignedSystem, other: AlignedSystem, chosen: np.ndarray
+) -> list[ChangedRow]:
+    """Return the aligned rows that the mask `chosen` marks, in the baseline's original order."""
+    first, second = baseline.system, other.system
+
+    def named(labels: tuple[int, ...]) -> list[str] | str | None:
+        names = [first.names[label] for label in labels]
+        return names if first.multilabel or second.multilabel else next(iter(names), None)
+
+    changed = []
+    places = zip(baseline.order[chosen].tolist(), other.order[chosen].tolist(), strict=True)
+    for row, other_row in sorted(places):
+        text = first.texts[row] if first.texts else ""
+        if not text and second.texts:
+            text = second.texts[other_row]
+        before, after = named(first.predicted[row]), named(second.predicted[other_row])
+        changed.append(ChangedRow(row, named(first.gold[row]), before, after, text or ""))
+    return changed

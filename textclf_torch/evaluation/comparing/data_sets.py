@@ -1,72 +1,41 @@
-"""One table of systems by data sets, with a verdict over all of them."""
+"""Build the table of systems by data sets, and say which system is best over all of them."""
 
 import re
-import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from textclf_torch._core.formatting import listing
+from textclf_torch.evaluation.comparing.results import Comparison, DataSetTable
 
-if TYPE_CHECKING:
-    from textclf_torch.evaluation.results import Comparison
-
-# A run's settings as text, by key.
+# A run's settings as text, by their keys on the command line.
 Settings = Mapping[str, str]
 
 
 class Cell(NamedTuple):
-    """A system's score on a data set. `worse` is None if the score could not be tested."""
+    """A system's score on one data set, and whether it is significantly `worse` than another's.
+
+    `worse` is None if the score could not be tested.
+    """
 
     score: float
     worse: bool | None
 
 
-@dataclass(frozen=True)
-class DataSetTable:
-    """Systems by data sets, the highest mean first.
-
-    `scores` and `worse` have a row for each system, with None where it was not run or not tested.
-    `worse` says whether it is significantly worse than another system on that data set.
-    """
-
-    systems: list[str]
-    data_sets: list[str]
-    scores: list[list[float | None]]
-    worse: list[list[bool | None]]
-    verdict: str
-    caption: str
-
-    @property
-    def header(self) -> list[str]:
-        return ["system", *self.data_sets, "mean", "worse on"]
-
-    @property
-    def rows(self) -> list[list[str]]:
-        marks, rows = {True: "↓ ", False: "", None: "‡ "}, []
-        for name, scores, worse in zip(self.systems, self.scores, self.worse, strict=True):
-            pairs = zip(scores, worse, strict=True)
-            cells = ["" if score is None else f"{marks[flag]}{score:.3f}" for score, flag in pairs]
-            known = [score for score in scores if score is not None]
-            mean = f"{statistics.fmean(known):.3f}" if known == scores else ""
-            count = f"{worse.count(True)} of {len(worse) - worse.count(None)}"
-            rows.append([name, *cells, mean, count])
-        return rows
-
-
 def data_set_table(
     names: Sequence[str], columns: Sequence[Mapping[str, Cell]], caption: str
 ) -> DataSetTable:
-    """Return the table, given each data set's name and its cells by system."""
-    by_system = {name: [one.get(name) for one in columns] for column in columns for name in column}
+    """Build the table. For each data set in `names`, `columns` maps system names to their cells."""
+    systems = list(dict.fromkeys(system for column in columns for system in column))
+    cells = {system: [column.get(system) for column in columns] for system in systems}
 
-    def rank(name: str) -> tuple[int, float]:
-        return by_system[name].count(None), -sum(one.score for one in by_system[name] if one)
+    def rank(system: str) -> tuple[int, float]:
+        """Systems that ran on every data set come first, and then the higher total score."""
+        return cells[system].count(None), -sum(cell.score for cell in cells[system] if cell)
 
-    systems = sorted(by_system, key=rank)
-    scores = [[one and one.score for one in by_system[name]] for name in systems]
-    worse = [[one and one.worse for one in by_system[name]] for name in systems]
-    if any(one.worse is None for column in columns for one in column.values()):
+    systems.sort(key=rank)
+    scores = [[cell.score if cell else None for cell in cells[system]] for system in systems]
+    worse = [[cell.worse if cell else None for cell in cells[system]] for system in systems]
+    if any(cell.worse is None for column in columns for cell in column.values()):
         caption += " ‡ Not tested."
     return DataSetTable(systems, list(names), scores, worse, _verdict(systems, worse), caption)
 
@@ -77,58 +46,78 @@ def _verdict(systems: list[str], worse: list[list[bool | None]]) -> str:
     if not unbeaten:
         return f"No system wins everywhere: each is significantly worse on some of the {sets}."
     if untested := [name for name, row in unbeaten.items() if None in row]:
-        return f"No verdict over the {sets}: not all of them tested {listing(untested, 5)}."
+        return f"No verdict over the {sets}: {listing(untested, 5)} could not be tested on all."
     if len(unbeaten) == 1:
         return (
             f"Best over the {sets}: {next(iter(unbeaten))}. It is never significantly worse than "
-            "another system, and each of the others is."
+            "another system, while each of the others is on some data set."
         )
     return (
-        f"No clear winner over the {sets}. These are never significantly worse than another "
-        f"system: {listing(list(unbeaten), 5)}."
+        f"No clear winner over the {sets}. These systems are never significantly worse than "
+        f"another: {listing(list(unbeaten), 5)}."
     )
 
 
 def data_set_names(settings: Sequence[Settings]) -> list[str]:
-    """Name data sets by the settings that differ, and a file by the part of its path that does."""
+    """Return a distinct short name for each data set, from its settings, or [] if there is none.
+
+    The name is the part of the file's path that differs: /data/sms/train.csv and
+    /data/trec/train.csv give "sms" and "trec". If that does not tell the data sets apart, every
+    other setting that differs is added, as in "data.label=topic".
+    """
     files, others = [], []
-    for key in dict.fromkeys(key for one in settings for key in one):
-        values = [one.get(key, "") for one in settings]
-        if len(set(values)) > 1 and key.rpartition(".")[2] in ("train", "test"):
-            paths = [value.split("/") for value in values]
-            for end in 0, -1:
-                while min(map(len, paths)) > 1 and len({path[end] for path in paths}) == 1:
-                    for path in paths:
-                        del path[end]
-            files.append(list(map("/".join, paths)))
-        elif len(set(values)) > 1:
+    for key in dict.fromkeys(key for data_set in settings for key in data_set):
+        values = [data_set.get(key, "") for data_set in settings]
+        if len(set(values)) == 1:
+            continue
+        if key.rpartition(".")[2] in ("train", "test"):
+            files.append(_without_shared_ends(values))
+        else:
             others.append([f"{key}={value}" for value in values])
     for parts in files[:1], files + others:
-        if len(set(names := list(map(" ".join, zip(*parts, strict=True))))) == len(settings):
+        names = list(map(" ".join, zip(*parts, strict=True)))
+        if len(set(names)) == len(settings):
             return names
     return []
 
 
-def of_comparison(
-    comparison: "Comparison", settings: Mapping[str, Settings] | None = None
-) -> DataSetTable | None:
-    """Return the table of a comparison with several test sets. `settings` are those of any runs.
+def _without_shared_ends(paths: list[str]) -> list[str]:
+    """Remove the leading and the trailing parts that all of the paths have in common."""
+    split = [path.split("/") for path in paths]
+    for end in 0, -1:
+        while min(map(len, split)) > 1 and len({parts[end] for parts in split}) == 1:
+            for parts in split:
+                del parts[end]
+    return list(map("/".join, split))
 
-    Two test sets have the same system if its name, or else its settings, differ from the other
-    systems' in the same way. Failing both, the systems are matched in the order they were listed.
+
+def of_comparison(
+    comparison: Comparison, settings: Mapping[str, Settings] | None = None
+) -> DataSetTable | None:
+    """Return the table of systems by data sets, or None if the comparison has only one test set.
+
+    The table must know which runs on different test sets are the same system. We first try their
+    names: sms_svm and sms_nb on one test set, and trec_svm and trec_nb on another, give the systems
+    "svm" and "nb". Next we try the same with their training `settings`, which are given by system
+    name. If both fail, the first system of each test set forms one row, the second another, and so
+    on.
     """
-    by_set: dict[int, list[str]] = {}
-    for one in comparison.systems:
-        by_set.setdefault(one.test_set, []).append(one.name)
-    if len(sets := list(by_set.values())) < 2:
+    by_number: dict[int, list[str]] = {}
+    for system in comparison.systems:
+        by_number.setdefault(system.test_set, []).append(system.name)
+    test_sets = list(by_number.values())
+    if len(test_sets) < 2:
         return None
-    known = {one.name: (settings or {}).get(one.name, {}) for one in comparison.systems}
-    words = {name: re.findall(r"[^\W_]+(?:\.\d+)?", name) for name in known}
-    by_name = _matched(sets, words)
-    by_settings = _matched(sets, {k: [*map("=".join, one.items())] for k, one in known.items()})
-    # The jobs of a sweep have only numbers for names.
-    numbered = by_name and all(map(str.isdigit, by_name.values()))
-    titles = (by_settings or by_name) if numbered else (by_name or by_settings)
+    trained = {system.name: (settings or {}).get(system.name, {}) for system in comparison.systems}
+    words = {name: re.findall(r"[^\W_]+(?:\.\d+)?", name) for name in trained}
+    overrides = {name: list(map("=".join, values.items())) for name, values in trained.items()}
+    by_name = _distinguishing_titles(test_sets, words)
+    by_settings = _distinguishing_titles(test_sets, overrides)
+    # The jobs of a sweep have only numbers for names, so their settings make better titles.
+    if by_settings and all(map(str.isdigit, by_name.values())):
+        by_name = {}
+    titles = by_name or by_settings
+
     test = f"a two-sided paired test at {comparison.alpha:g}"
     if comparison.correction != "none":
         test += f" with {comparison.correction.title()}'s correction over all pairs and data sets"
@@ -136,37 +125,65 @@ def of_comparison(
         f"Scores are {comparison.title}. ↓ Significantly worse than another system, by {test}."
     )
     if not titles:
-        places = {name: place for names in sets for place, name in enumerate(names)}
-        titles = {
-            name: ", ".join(names[place] for names in sets if names[place:])
-            for name, place in places.items()
-        }
+        titles = _titles_by_order(test_sets)
         caption += " The systems of different data sets were matched by their order."
+
     losers = {
         pair.b if pair.better == pair.a else pair.a for pair in comparison.pairs if pair.better
     }
-    scores = {one.name: one.scores[comparison.metric] for one in comparison.systems}
-    columns = [{titles[one]: Cell(scores[one], one in losers) for one in names} for names in sets]
-    shared = [_shared(words[name] for name in names) for names in sets]
-    names = [" ".join(word for word in one if word not in _shared(shared)) for one in shared]
-    if (numbered and by_settings) or not (by_name and all(names) and len(set(names)) == len(sets)):
-        data = [{k: v for k, v in known[one[0]].items() if k.startswith("data")} for one in sets]
-        names = data_set_names(data) or [f"test set {number}" for number in by_set]
-    return data_set_table(names, columns, caption)
+    scores = {system.name: system.scores[comparison.metric] for system in comparison.systems}
+    columns = [
+        {titles[name]: Cell(scores[name], name in losers) for name in names} for names in test_sets
+    ]
+    headings = _headings_from_names(test_sets, words) if by_name else []
+    if not headings:
+        data_settings = [
+            {key: value for key, value in trained[names[0]].items() if key.startswith("data")}
+            for names in test_sets
+        ]
+        headings = data_set_names(data_settings) or [f"test set {number}" for number in by_number]
+    return data_set_table(headings, columns, caption)
 
 
-def _shared(lists: Iterable[list[str]]) -> list[str]:
-    first, *rest = lists
-    return [word for word in first if all(word in other for other in rest)]
+def _distinguishing_titles(
+    test_sets: list[list[str]], words: Mapping[str, list[str]]
+) -> dict[str, str]:
+    """Map each system to those of its `words` that not all systems of its test set have.
 
-
-def _matched(sets: list[list[str]], words: Mapping[str, list[str]]) -> dict[str, str]:
-    """Title each system by the words that set it apart, if the test sets agree on those titles."""
+    The result is {} unless these titles identify systems across test sets: they must be distinct
+    within each test set, and some test set must have all of them.
+    """
     titles = {}
-    for names in sets:
-        shared = _shared(words[name] for name in names)
+    for names in test_sets:
+        shared = _shared_words(words[name] for name in names)
         for name in names:
             titles[name] = " ".join(word for word in words[name] if word not in shared) or "(base)"
-    found = [{titles[name] for name in names} for names in sets]
-    distinct = list(map(len, found)) == list(map(len, sets))
-    return titles if distinct and all(one <= max(found, key=len) for one in found) else {}
+    by_test_set = [{titles[name] for name in names} for names in test_sets]
+    distinct = list(map(len, by_test_set)) == list(map(len, test_sets))
+    complete = max(map(len, by_test_set)) == len(set(titles.values()))
+    return titles if distinct and complete else {}
+
+
+def _titles_by_order(test_sets: list[list[str]]) -> dict[str, str]:
+    """Give the i-th systems of all test sets one title, which lists their names."""
+    return {
+        name: ", ".join(others[place] for others in test_sets if place < len(others))
+        for names in test_sets
+        for place, name in enumerate(names)
+    }
+
+
+def _headings_from_names(test_sets: list[list[str]], words: Mapping[str, list[str]]) -> list[str]:
+    """Name each test set by the words in all of its systems' names, or return [] if that fails.
+
+    Words that the systems of every test set have, such as a parent folder, are left out.
+    """
+    shared = [_shared_words(words[name] for name in names) for names in test_sets]
+    everywhere = _shared_words(shared)
+    headings = [" ".join(word for word in common if word not in everywhere) for common in shared]
+    return headings if all(headings) and len(set(headings)) == len(headings) else []
+
+
+def _shared_words(lists: Iterable[list[str]]) -> list[str]:
+    first, *rest = lists
+    return [word for word in first if all(word in other for other in rest)]

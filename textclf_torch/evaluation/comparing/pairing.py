@@ -1,7 +1,6 @@
-"""Find the systems that were tested on the same rows, and line those rows up."""
+"""Find the systems that were tested on the same rows, and put those rows in the same order."""
 
-import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, product
@@ -11,16 +10,17 @@ import numpy as np
 from scipy import sparse
 
 from textclf_torch._core.copies import hash_rows, text_hash
-from textclf_torch._core.formatting import count_of, warn
+from textclf_torch._core.formatting import count_of, listing, warn
 from textclf_torch._core.groups import group_name
 from textclf_torch._core.limits import NEAR_COPY_SIMILARITY
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.encoding import number_labels, read_labels
 from textclf_torch.evaluation.outcomes import outcomes
-from textclf_torch.evaluation.slicing import as_columns
+from textclf_torch.evaluation.slices import as_columns
 
+# The sorted label indices of each test row.
 Rows = tuple[tuple[int, ...], ...]
-_MIN_ORDER_BYTES = 8
+# A predicted label must replace a true label on this many rows before we call it a misspelling.
 _MIN_RENAMED_ROWS = 5
 _EMPTY_TEXT = text_hash("")
 
@@ -34,14 +34,16 @@ class System:
     name, gold_labels, predicted_labels
         The name to show, and the true and predicted labels as `encode` takes them.
     text_hashes
-        An identifier of each row. It lines up systems whose rows are in different orders.
+        An identifier of each row, such as a hash of its text. With these, systems can be compared
+        even if their rows are in different orders. Without them, rows are matched by position.
     groups
         A value for each row, such as its author. Intervals and tests then use whole groups.
     texts
         Each row's text, to show beside the rows that changed.
     source
-        An identifier of the whole test set. Systems with the same source, and the same labels in
-        the same order, are paired even if their texts differ.
+        An identifier of the whole test set. Systems with the same source, and the same true labels
+        in the same order, are paired even if their text hashes differ. Use it for systems that
+        read different text columns of the same rows.
     slices
         A DataFrame, or a dict of columns, with a value for each row. `fail_if_worse` tests each
         value's rows. It is enough that one system of a test set has a column.
@@ -49,7 +51,8 @@ class System:
         A score that the system was tuned for, as in `("recall", "spam")`. If the system is the
         first of its test set, `fail_if_worse` tests that score too.
     n_labels
-        How many labels the system knows. Macro intervals allow for those that the test set lacks.
+        The number of labels that the system can predict. If some of them have no test rows, the
+        intervals of macro averages allow for that.
 
     Examples
     --------
@@ -69,8 +72,13 @@ class System:
 
 
 class EncodedSystem(NamedTuple):
-    """A system whose rows are sorted tuples of indices into `names`, which all systems share."""
+    """A `System` whose labels have been replaced by indices into `names`.
 
+    All systems of a comparison share the same `names`. `position` is the system's index in the list
+    that the user gave, and `abstained` marks the rows on which it gave no answer.
+    """
+
+    position: int
     name: str
     gold: Rows
     predicted: Rows
@@ -87,55 +95,113 @@ class EncodedSystem(NamedTuple):
 
 
 class AlignedSystem(NamedTuple):
-    """A system, and the order that puts its rows in line with the others of its test set."""
+    """A system, and the order of its rows that lines them up with the other systems' rows.
+
+    Row `order[i]` of this system is the same test row as row `order[i]` of another system of the
+    test set, where each system uses its own `order`.
+    """
 
     system: EncodedSystem
     order: np.ndarray
 
 
-Members = list[AlignedSystem]  # The systems of one test set.
+# The systems that were tested on one test set, with their rows lined up.
+Members = list[AlignedSystem]
 
 
-def pair_up(systems: Sequence[System]) -> tuple[list[Members], list[str], list[str]]:
-    """Return the systems of each shared test set, the names of the unpaired systems, and notes."""
-    encoded = encode_systems(systems)
-    test_sets, notes = match_test_sets(encoded)
-    if len(test_sets) == len(systems):
+class Pairing(NamedTuple):
+    """Which systems can be compared with each other.
+
+    Each entry of `test_sets` holds two or more systems, as one `Members` for each seed. Unless the
+    scores are means over seeds, there is exactly one seed. `unpaired` names the other systems.
+    """
+
+    test_sets: list[list[Members]]
+    unpaired: list[str]
+    notes: list[str]
+
+
+def pair_up(systems: Sequence[System], average_seeds: bool = False) -> Pairing:
+    """Group the systems by test set, and warn about those that cannot be compared as they are.
+
+    With `average_seeds`, the entries of `systems` that share a name are the runs of one system.
+    Two such systems are paired if they have the same number of runs on each test set.
+    """
+    names = Counter(system.name for system in systems)
+    name, times = max(names.items(), key=lambda item: item[1], default=("", 0))
+    if times > 1 and not average_seeds:
         raise InputError(
-            f"No two systems were tested on the same rows: {_mismatch(*encoded[:2])}. "
-            "Evaluate them on one test file, or train them on the same split of the same data."
+            f"{name} is listed {times} times. List each system once, or set `average_seeds=True` "
+            "to compare the mean of the runs that share a name."
         )
-    unpaired = [members[0].system.name for members in test_sets if len(members) == 1]
+    if len(names) < 2:
+        raise InputError("A comparison needs at least two runs or predictions files.")
+    encoded = encode_systems(systems)
+    matched, notes = match_test_sets(encoded)
+    test_sets = _group_runs(matched)
+    if len(test_sets) == len(names):
+        raise InputError(_why_unpaired(encoded))
+    unpaired = [seeds[0][0].system.name for seeds in test_sets if len(seeds[0]) == 1]
     notes += [f"{name} was left out: no other system has its test rows." for name in unpaired]
     notes += filter(None, map(misspelt_labels, encoded))
     for note in notes:
         warn(note)
-    unhashed = [one.name for one in encoded if one.hashes is None and one.name not in unpaired]
-    notes += [f"{name} has no text hashes, so its rows were matched by order." for name in unhashed]
-    return [members for members in test_sets if len(members) > 1], unpaired, notes
+    unhashed = dict.fromkeys(system.name for system in encoded if system.hashes is None)
+    for name in unhashed:
+        if name not in unpaired:
+            notes.append(f"{name} has no text hashes, so its rows were matched by order.")
+    return Pairing([seeds for seeds in test_sets if len(seeds[0]) > 1], unpaired, notes)
 
 
-def used_labels(members: Members) -> list[int]:
-    return sorted({x for one, _ in members for row in one.gold + one.predicted for x in row})
+def _group_runs(matched: list[Members]) -> list[list[Members]]:
+    """Group the systems whose runs were tested on the same test sets, in the order of listing.
+
+    Each group has one `Members` for each seed. Without means over seeds, this only wraps each
+    entry of `matched` in a list.
+    """
+    runs: dict[str, list[AlignedSystem]] = defaultdict(list)
+    test_sets: dict[str, list[int]] = defaultdict(list)
+    for number, members in enumerate(matched):
+        for member in members:
+            runs[member.system.name].append(member)
+            test_sets[member.system.name].append(number)
+    groups: dict[tuple[int, ...], list[list[AlignedSystem]]] = defaultdict(list)
+    for name in sorted(runs, key=lambda name: runs[name][0].system.position):
+        groups[tuple(test_sets[name])].append(runs[name])
+    return [[list(seed) for seed in zip(*group, strict=True)] for group in groups.values()]
+
+
+def _used_labels(members: Members) -> list[int]:
+    """Return the sorted indices of the labels that are true or predicted in this test set."""
+    rows = (row for system, _ in members for row in system.gold + system.predicted)
+    return sorted(set(chain.from_iterable(rows)))
+
+
+def label_names(members: Members) -> list[str]:
+    """Return the names of the labels in a test set's outcome vectors, in their order there."""
+    return [members[0].system.names[label] for label in _used_labels(members)]
 
 
 def aligned_outcomes(members: Members) -> list[sparse.csr_array]:
-    """Return each system's outcomes, with the same rows and labels in the same places."""
-    used = used_labels(members)
+    """Return each system's outcome vectors, with rows and labels in the same order for all."""
+    used = _used_labels(members)
 
     def matrix(rows: Rows) -> sparse.csr_array:
-        columns, starts = np.searchsorted(used, list(chain(*rows))), np.cumsum([0, *map(len, rows)])
+        columns = np.searchsorted(used, list(chain(*rows)))
+        starts = np.cumsum([0, *map(len, rows)])
         return sparse.csr_array((np.ones_like(columns), columns, starts), (len(rows), len(used)))
 
     return [
-        outcomes(matrix(s.gold), matrix(s.predicted), s.abstained)[order] for s, order in members
+        outcomes(matrix(system.gold), matrix(system.predicted), system.abstained)[order]
+        for system, order in members
     ]
 
 
 def text_keys(members: Members) -> np.ndarray | None:
-    """Return keys that the copies of an aligned row share, if some system has texts or hashes.
+    """Return a key for each aligned row, such that copies of a text have the same key.
 
-    Texts show near-copies too. Hashes show only exact repeats.
+    If some system has texts, near-copies share a key too. Text hashes reveal only exact copies. The
+    result is None if no system has either.
     """
     for system, order in members:
         if system.texts:
@@ -151,17 +217,19 @@ def text_keys(members: Members) -> np.ndarray | None:
 
 
 def misspelt_labels(system: EncodedSystem) -> str | None:
-    """Say how a system's predictions seem to use other names than the true labels, if they do.
+    """Return a warning if a system's predictions seem to spell a label differently, or else None.
 
-    A predicted name that is never a true label stands for a label that is never predicted, if the
-    two mostly fall on the same rows.
+    For example, it may predict "invoices" for most rows whose true label is "billing", while
+    "invoices" is never a true label and "billing" is never predicted.
     """
     gold, predicted = Counter(chain(*system.gold)), Counter(chain(*system.predicted))
-    names, advice = system.names, "Write both columns with the same names."
+    names = system.names
+    advice = "Use the same names for the true and the predicted labels."
     if gold and predicted and gold.keys().isdisjoint(predicted):
         return (
-            f'No prediction of {system.name} is a test label ("{names[min(predicted)]}" against '
-            f'"{names[min(gold)]}"), so all are wrong. {advice}'
+            f"No prediction of {system.name} is a test label, so all count as wrong. It predicts "
+            f'labels such as "{names[min(predicted)]}", but the test labels look like '
+            f'"{names[min(gold)]}". {advice}'
         )
     together = Counter(
         (given, true)
@@ -174,14 +242,15 @@ def misspelt_labels(system: EncodedSystem) -> str | None:
     for (given, true), n_rows in together.most_common():
         if n_rows >= _MIN_RENAMED_ROWS and 2 * n_rows > max(predicted[given], gold[true] / 2):
             return (
-                f'{system.name} never predicts the test label "{names[true]}", and predicts '
-                f'"{names[given]}" on {n_rows:,} of its rows, which all count as wrong. {advice}'
+                f'{system.name} never predicts the test label "{names[true]}". It predicts '
+                f'"{names[given]}" on {n_rows:,} rows with that label, and those count as wrong. '
+                f"{advice}"
             )
     return None
 
 
 def aligned_slices(members: Members) -> dict[str, list[str]]:
-    """Return each slice column in the order of the outcomes, from the first system that has it."""
+    """Return the columns to slice by, in aligned order, each from the first system that has it."""
     columns: dict[str, list[str]] = {}
     for system, order in members:
         for name, cells in system.slices.items():
@@ -190,11 +259,7 @@ def aligned_slices(members: Members) -> dict[str, list[str]]:
 
 
 def encode_systems(systems: Sequence[System]) -> list[EncodedSystem]:
-    if len(systems) < 2:
-        raise InputError("A comparison needs at least two runs or predictions files.")
-    name, times = Counter(system.name for system in systems).most_common(1)[0]
-    if times > 1:
-        raise InputError(f"{name} is listed {times} times. List each system once.")
+    """Check the systems' columns, and replace their labels by indices into one shared list."""
     tables = []
     for system in systems:
         try:
@@ -202,32 +267,51 @@ def encode_systems(systems: Sequence[System]) -> list[EncodedSystem]:
         except InputError as error:
             raise InputError(f"{system.name}: {error}") from None
     index, names = number_labels(tables)
+
+    def numbered(rows: list[Any]) -> Rows:
+        return tuple(tuple(sorted({index[label] for label in row})) for row in rows)
+
     encoded = []
-    for system, table in zip(systems, tables, strict=True):
-        gold, predicted = (
-            tuple(tuple(sorted({index[label] for label in row})) for row in rows)
-            for rows in (table.gold, table.predicted)
-        )
+    for position, (system, table) in enumerate(zip(systems, tables, strict=True)):
+        n_rows = len(table.gold)
+        if not n_rows:
+            raise InputError(f"{system.name} has no rows. It needs one or more test rows.")
         hashes = None if system.text_hashes is None else list(map(str, system.text_hashes))
         groups = None if system.groups is None else list(map(group_name, system.groups))
         texts = None if system.texts is None else list(system.texts)
-        if not gold or any(len(x) != len(gold) for x in (hashes, groups, texts) if x is not None):
-            raise InputError(
-                f"{system.name} needs one or more rows. Any text hashes, groups or texts that it "
-                "has must have one entry per row."
+        for argument, column in ("text_hashes", hashes), ("groups", groups), ("texts", texts):
+            if column is not None and len(column) != n_rows:
+                raise InputError(
+                    f"{system.name} has {count_of(n_rows, 'row')}, but its {argument} has "
+                    f"{len(column):,} entries. Give one entry per row."
+                )
+        encoded.append(
+            EncodedSystem(
+                position=position,
+                name=system.name,
+                gold=numbered(table.gold),
+                predicted=numbered(table.predicted),
+                hashes=hashes,
+                multilabel=table.multilabel,
+                names=names,
+                groups=groups,
+                texts=texts,
+                source=system.source,
+                slices={} if system.slices is None else as_columns(system.slices, n_rows),
+                target=system.target,
+                n_labels=system.n_labels,
+                abstained=table.abstained,
             )
-        slices = {} if system.slices is None else as_columns(system.slices, len(gold))
-        rest = table.multilabel, names, groups, texts, system.source, slices, system.target
-        last = system.n_labels, table.abstained
-        encoded.append(EncodedSystem(system.name, gold, predicted, hashes, *rest, *last))
+        )
     return encoded
 
 
 def match_test_sets(systems: Sequence[EncodedSystem]) -> tuple[list[Members], list[str]]:
-    """Return the systems of each test set, and a note for each match despite different texts.
+    """Group the systems by test set. Also return notes on any that match with different texts.
 
-    Systems match if their rows have the same text hashes and labels, in any order. They also match
-    if their labels come in the same order and `_same_labels` trusts that order.
+    Systems share a test set if their rows have the same text hashes and true labels, in any order.
+    They also share one if their true labels are in the same order, and either they have the same
+    `source` or one of them has no text hashes.
     """
     by_rows: dict[Any, Members] = {}
     for system in sorted(systems, key=lambda system: system.hashes is None):
@@ -238,15 +322,15 @@ def match_test_sets(systems: Sequence[EncodedSystem]) -> tuple[list[Members], li
     test_sets: list[Members] = []
     notes = []
     for members in by_rows.values():
-        matches = [(known, *pair) for known in test_sets if (pair := _same_labels(members, known))]
+        matches = [(known, *pair) for known in test_sets if (pair := _same_order(members, known))]
         if not matches:
             test_sets.append(members)
             continue
         test_set, new, other = matches[0]
         if new.system.hashes is not None:
             notes.append(
-                f"{new.system.name} and {other.system.name} have different texts but the same true "
-                "labels in the same order, so they were paired as two columns of the same rows."
+                f"{new.system.name} and {other.system.name} have different texts, but come from "
+                "the same test file and have the same labels. Their rows were matched by order."
             )
         elif len(matches) > 1:
             names = " and ".join(match.system.name for *_, match in matches)
@@ -256,51 +340,49 @@ def match_test_sets(systems: Sequence[EncodedSystem]) -> tuple[list[Members], li
             )
         places = np.argsort(new.order)[other.order]
         test_set += [AlignedSystem(system, order[places]) for system, order in members]
-    position = {system.name: index for index, system in enumerate(systems)}
-    ordered = [sorted(members, key=lambda one: position[one.system.name]) for members in test_sets]
-    return sorted(ordered, key=lambda members: position[members[0].system.name]), notes
+    for members in test_sets:
+        members.sort(key=lambda member: member.system.position)
+    return sorted(test_sets, key=lambda members: members[0].system.position), notes
 
 
-def _mismatch(a: EncodedSystem, b: EncodedSystem) -> str:
-    """Say why two systems with different test sets cannot be paired."""
+def _why_unpaired(systems: list[EncodedSystem]) -> str:
+    """Return the error message for systems of which no two share a test set."""
+    start = "No two systems were tested on the same rows"
+    runs = Counter(system.name for system in systems)
+    if len(runs) < len(systems):
+        counts = [f"{name} has {count_of(n_runs, 'run')}" for name, n_runs in runs.items()]
+        return (
+            f"{start} under every seed: {listing(counts, 5)}. With `average_seeds`, run each "
+            "system the same number of times, on the same splits of the data."
+        )
+    a, b = systems[:2]
+    advice = "Evaluate them on one test file, or train them on the same split of the same data."
     if len(a.gold) != len(b.gold):
-        return f"{a.name} has {count_of(len(a.gold), 'row')} and {b.name} has {len(b.gold):,}"
-    if a.hashes is None or b.hashes is None:
+        reason = f"{a.name} has {count_of(len(a.gold), 'row')} and {b.name} has {len(b.gold):,}"
+    elif a.hashes is None or b.hashes is None:
         row = next(row for row, labels in enumerate(a.gold) if labels != b.gold[row])
-        return f"the true labels of {a.name} and {b.name} differ, first in row {row + 1:,}"
-    if Counter(a.hashes) == Counter(b.hashes):
-        return f"{a.name} and {b.name} have the same texts but different true labels"
-    regular = ", and their labels' order is too regular or short to show that the rows are the same"
-    advice = f"{regular} (if they are, omit one system's text hashes)" if a.gold == b.gold else ""
-    return f"{a.name} and {b.name} were tested on different texts{advice}"
+        reason = f"the true labels of {a.name} and {b.name} differ, first in row {row + 1:,}"
+    elif Counter(a.hashes) == Counter(b.hashes):
+        reason = f"{a.name} and {b.name} have the same texts but different true labels"
+    else:
+        reason = f"{a.name} and {b.name} were tested on different texts"
+        if a.gold == b.gold:
+            advice += (
+                " Their true labels are in the same order. If the rows really are the same, give "
+                "one system as a table with only the label and predicted columns, so that its rows "
+                "are matched by order. In Python, give each System the same source."
+            )
+    return f"{start}: {reason}. {advice}"
 
 
-def _same_labels(members: Members, others: Members) -> tuple[AlignedSystem, AlignedSystem] | None:
-    """Return a system from each side, if their labels show that the sides have the same rows."""
-    for new, other in product(members, others):
-        if new.system.gold == other.system.gold:
-            same_source = new.system.source is not None and new.system.source == other.system.source
-            trusted = same_source or new.system.hashes is None or _is_irregular(new.system.gold)
-            return (new, other) if trusted else None
-    return None
+def _same_order(members: Members, others: Members) -> tuple[AlignedSystem, AlignedSystem] | None:
+    """Return a system from each list whose rows can be matched by position, or None.
 
-
-def _is_irregular(labels: Rows) -> bool:
-    """Return whether a different test set is unlikely to have its labels in this order.
-
-    Labels that are sorted or follow a pattern compress well. An irregular order takes more bytes
-    than the sorted order: at least _MIN_ORDER_BYTES more, and at least half of what a shuffle adds.
+    The two must have the same true labels in the same order. That alone could be a coincidence, so
+    they must also have the same source, unless the first has no text hashes to match by.
     """
-    shuffled = [labels[row] for row in np.random.default_rng(0).permutation(len(labels))]
-    least, actual, most = map(_compressed_size, (sorted(labels), labels, shuffled))
-    return actual - least >= max(_MIN_ORDER_BYTES, (most - least) / 2)
-
-
-def _compressed_size(labels: Sequence[tuple[int, ...]]) -> int:
-    # Compress the distance to each label's previous row, so that 0, 1, 2, ... is a pattern too.
-    last: dict[tuple[int, ...], int] = {}
-    distances = []
-    for row, label in enumerate(labels):
-        distances.append(row - last.get(label, row))
-        last[label] = row
-    return len(zlib.compress(np.array(distances, dtype=np.uint32).tobytes()))
+    for new, other in product(members, others):
+        same_source = new.system.source is not None and new.system.source == other.system.source
+        if (same_source or new.system.hashes is None) and new.system.gold == other.system.gold:
+            return new, other
+    return None

@@ -25,12 +25,12 @@ from textclf_torch.settings.run_config import RunConfig, under_torchrun
 
 Record = dict[str, Any]
 
-_ROW, _ORIGIN = ("line", "text", "label"), ("file", "row")
+# The columns of each CSV file.
+_ROW = ("line", "text", "label")
+_ORIGIN = ("file", "row")
+_SUSPICION = ("likelier_label", "likely_wrong", "probability", "likelier_probability", "words")
 _COLUMNS = {
-    run_folder.SUSPECTS: (
-        *(*_ROW, "likelier_label", "likely_wrong", "probability", "likelier_probability"),
-        *("words", *_ORIGIN),
-    ),
+    run_folder.SUSPECTS: (*_ROW, *_SUSPICION, *_ORIGIN),
     run_folder.DUPLICATES: ("group", *_ROW, "part", "exact", "conflicting", *_ORIGIN),
     run_folder.TO_LABEL: (*_ROW, "predicted", "alternative", "margin", *_ORIGIN),
     # The sample shows none of the model's answers, which could sway the person who labels it.
@@ -57,10 +57,15 @@ class Audit(ResultTable):
 
     def summary(self) -> str:
         """Return the headline and the recommended actions, as the command prints them."""
-        steps = enumerate(self.findings["actions"], start=1)
-        lines = [printable(f"{number}. {one['do']} {one['why']}") for number, one in steps]
-        report = f"Report: {self.folder / run_folder.REPORT}"
-        return "\n\n".join([self.findings["headline"], *["\n".join(lines)] * bool(lines), report])
+        steps = [
+            printable(f"{number}. {action['do']} {action['why']}")
+            for number, action in enumerate(self.findings["actions"], start=1)
+        ]
+        paragraphs = [self.findings["headline"]]
+        if steps:
+            paragraphs.append("\n".join(steps))
+        paragraphs.append(f"Report: {self.folder / run_folder.REPORT}")
+        return "\n\n".join(paragraphs)
 
 
 @accepts_tables
@@ -81,13 +86,14 @@ def audit(
     folder : path, optional
         The folder to write to. By default it is a new folder in outputs/.
     input : path, list of paths or table, optional
-        Unlabelled texts, to choose which to label for training and for testing, and to find drift.
+        Unlabelled texts. The audit chooses which of them to label for training and for testing,
+        and tests whether they differ from the training texts (drift).
     verbose : bool
         Show progress bars.
     **settings
-        The settings of `train`, and three more. `similarity` is the share of words and bigrams
-        that near-copies have in common, `to_label` limits the rows of to_label.csv, and
-        `significance` is the level of the test for drift.
+        The settings of `train`, and three more. Texts are near-copies if their words and bigrams
+        have a Jaccard similarity of at least `similarity`. `to_label` limits the rows of
+        to_label.csv, and `significance` is the significance level of the test for drift.
 
     Examples
     --------
@@ -98,16 +104,19 @@ def audit(
     settings |= {"train": train, "input": input}
     _refuse_unused_settings(RunConfig.of("audit", settings))
     config = training_config(settings, command="audit", verbose=verbose)
-    folder, request = run_folder.choose(folder, "audit"), config.audit
+    folder = run_folder.choose(folder, "audit")
+    request = config.audit
     if request.input is not None:
         find_files(request.input)
     with (
         run_folder.claiming(folder, run_folder.to_yaml(config), also=_COLUMNS),
         collecting_warnings() as notes,
     ):
-        # The check for leaks says more than train's warning does, and counts near-copies too.
+        # The audit's own check for leaks replaces this warning, and counts near-copies too.
         warnings.filterwarnings("ignore", ".* test texts are also training texts")
-        workspace, data, other = Workspace(), config.data, config.fit.other_columns
+        workspace = Workspace()
+        data = config.data
+        other = config.fit.other_columns
         split = workspace.dataset(data, config.reading, other)
         unsplit = replace(data, test_size=0.0) if data.held_out_share else data
         whole = workspace.dataset(replace(unsplit, validation_size=None), config.reading, other)
@@ -118,7 +127,7 @@ def audit(
 
         from textclf_torch.runs.auditing.findings import Auditor
 
-        result = Audit(folder, *Auditor(config, whole, split, new).run())
+        result = Audit(folder, **Auditor(config, whole, split, new).run()._asdict())
         result.findings["notes"] = list(notes)
         _write(result, config)
     return result
@@ -127,7 +136,7 @@ def audit(
 def _refuse_unused_settings(config: RunConfig) -> None:
     """Refuse the settings of `train` that an audit would ignore."""
     if config.data.train is None and not config.data.newsgroups:
-        fix = "Name the labelled rows to compare these texts with."
+        fix = "Set `train` to the labelled rows that these texts should be compared with."
         refuse_non_default(config.audit, ["input"], "without `train`", fix)
     if config.data.streaming or under_torchrun():
         raise InputError(
@@ -142,6 +151,7 @@ def _refuse_unused_settings(config: RunConfig) -> None:
 
 
 def _write(result: Audit, config: RunConfig) -> None:
+    """Write the audit's CSV files, its report and audit.json."""
     from textclf_torch.report.audit_page import write_audit_report
 
     tables = {run_folder.SUSPECTS: result.suspects, run_folder.DUPLICATES: result.duplicates}
@@ -149,7 +159,7 @@ def _write(result: Audit, config: RunConfig) -> None:
     if result.findings["to_label"] is not None:
         tables |= to_fill
     for name, records in tables.items():
-        table = {column: [one[column] for one in records] for column in _COLUMNS[name]}
+        table = {column: [record[column] for record in records] for column in _COLUMNS[name]}
         if name in to_fill:
             table = _with_training_columns(table, records, config)
             table[CHOSEN] = [HARD if name == run_folder.TO_LABEL else RANDOM] * len(records)
@@ -163,17 +173,18 @@ def _write(result: Audit, config: RunConfig) -> None:
 
 
 def _with_training_columns(table: Record, records: list[Record], config: RunConfig) -> Record:
-    """Give a table the training file's columns, so that labelled rows can be added to that file.
+    """Return a table of texts to label, with the same column names as the training file.
 
-    If an audit column has the same name as a training column, it gets the prefix `audit_`.
+    Once the user has filled in the labels, the file can then be given as more training data. If one
+    of the audit's own columns has the name of a training column, it gets the prefix `audit_`.
     """
 
     def cells(name: str, otherwise: Any = "") -> list[Any]:
-        return [one["columns"].get(name, otherwise) for one in records]
+        return [record["columns"].get(name, otherwise) for record in records]
 
     first, *others = config.reading.text_columns
     # If the input has a single text column, the whole text goes in the first training column.
-    texts = [one["columns"].get(first, one["text"]) for one in records]
+    texts = [record["columns"].get(first, record["text"]) for record in records]
     by_role: dict[str, Record] = {
         "text": {first: texts} | {name: cells(name) for name in others},
         "label": dict.fromkeys(config.reading.label_columns, table["label"]),

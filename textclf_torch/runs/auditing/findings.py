@@ -1,35 +1,32 @@
-"""Run an audit's checks, and report each finding by its rows in the user's files."""
+"""Run the audit's checks, and describe each finding by its rows in the user's files."""
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from textclf_torch._core.copies import normalize_text
 from textclf_torch._core.device import check_device
-from textclf_torch._core.groups import group_numbers
 from textclf_torch.auditing import advice
-from textclf_torch.auditing.confusion import confused_pairs
 from textclf_torch.auditing.cross_validator import (
     FEW_ROWS,
     LOOSE_TOLERANCE,
     CrossValidator,
     Estimate,
-    Outcomes,
+    HitCounts,
     break_even,
     class_sizes,
     is_held_out,
+    learning_curve,
     likeliest,
 )
 from textclf_torch.auditing.drift import detect_drift
 from textclf_torch.auditing.duplicates import duplicate_groups, rows_by_group, split_groups
-from textclf_torch.auditing.learning_curve import learning_curve
-from textclf_torch.auditing.random_sample import random_sample
-from textclf_torch.auditing.suspects import find_suspects
-from textclf_torch.auditing.uncertainty import least_certain
-from textclf_torch.auditing.variety import varied
+from textclf_torch.auditing.labelling import least_certain, random_sample
+from textclf_torch.auditing.suspects import confused_pairs, find_suspects, varied
 from textclf_torch.data import Corpus
 from textclf_torch.evaluation.units import Units
 from textclf_torch.features.base import Inputs
@@ -44,21 +41,45 @@ from textclf_torch.training.out_of_fold import scored_splits
 
 Record = dict[str, Any]
 
-_SUSPECTS_SHOWN, _EXAMPLES_SHOWN, _GROUP_ROWS_SHOWN = 20, 5, 4
-# The page opens with this many suspects. Weaker ones fill any gap.
+# How many suspects, examples of other findings, and rows of a group of copies audit.json shows.
+_SUSPECTS_SHOWN = 20
+_EXAMPLES_SHOWN = 5
+_GROUP_ROWS_SHOWN = 4
+# The report opens with this many suspects. If fewer are likely wrong, weaker ones fill the list.
 _FIRST_SUSPECTS = 6
-_EXCERPT_LENGTH, _DIGITS = 400, 6
+# Examples are cut to this many characters, and probabilities to this many digits.
+_EXCERPT_LENGTH = 400
+_DIGITS = 6
+
+
+class AuditContent(NamedTuple):
+    """The content of audit.json, and the rows of each of the audit's CSV files."""
+
+    findings: Record
+    suspects: list[Record]
+    duplicates: list[Record]
+    to_label: list[Record]
+    random_sample: list[Record]
 
 
 class Auditor:
-    """`whole` is the unsplit training file, `split` is train's split, and `new` is unlabelled."""
+    """Runs all of the audit's checks on one data set.
+
+    `whole` has every training row, with none held out, and any separate test file. `split` is the
+    same data as the train command would split it, which the check for leaks needs. `new` has the
+    unlabelled texts of `input`.
+    """
 
     def __init__(
         self, config: RunConfig, whole: Dataset, split: Dataset, new: Corpus | None
     ) -> None:
         check_device(config.fit.device)
-        self.config, self.request, self.split, self.new = config, config.audit, split, new
-        self.corpus, self.test = whole.train, whole.test or Corpus([], [])
+        self.config = config
+        self.request = config.audit
+        self.split = split
+        self.new = new
+        self.corpus = whole.train
+        self.test = whole.test or Corpus([], [])
         self.validator = CrossValidator(
             _fold_settings(config.fit, self.corpus.multilabel),
             config.cv.n_folds or CrossValidator.n_folds,
@@ -68,23 +89,25 @@ class Auditor:
         )
         rows = training_rows(self.corpus, config)
         self.rows = replace(rows, inputs=prepare(config.fit, rows.inputs, rows.labels.n_outputs))
+        # These three have an entry for each training row, and then for each row of the test file.
         self.texts = self.corpus.texts + self.test.texts
         self.cells = self._feature_cells(self.corpus) + self._feature_cells(self.test)
         self.duplicate_of = split_groups(
             duplicate_groups(self.texts, self.request.similarity), self.cells
         )
 
-    def run(self) -> tuple[Record, list[Record], list[Record], list[Record], list[Record]]:
-        """Return the findings, then the suspects, duplicates, texts to label and random sample."""
-        rows, names = self.rows, self.rows.labels.names
+    def run(self) -> AuditContent:
+        rows = self.rows
+        names = rows.labels.names
         probabilities = self.validator.probabilities(rows, "the audit")
         decided = likeliest(rows.targets, probabilities)
         sizes = class_sizes(rows.targets, len(names))
         baseline = likeliest(rows.targets, np.broadcast_to(sizes, probabilities.shape))
-        suspects, duplicates = self._suspects(probabilities), self._duplicates()
+        suspects = self._suspects(probabilities)
+        duplicates = self._duplicates()
         splits = self.validator.splits(rows)
-        # Only held-out rows are scored. That leaves out repeated copies, the earliest times, and
-        # the rows that were chosen for being hard.
+        # The score uses only the rows that ordinary cross-validation would score. That leaves out
+        # repeats of a text, the earliest rows by time, and rows that came from to_label.csv.
         scored = np.flatnonzero(is_held_out(scored_splits(rows, splits) or splits, len(rows)))
         held_out = rows if len(scored) == len(rows) else rows.take(scored)
         too_few = self.split.too_few
@@ -97,11 +120,11 @@ class Auditor:
             "confidence": self.validator.confidence,
             "metric": "micro_f1" if rows.labels.multilabel else "accuracy",
             "too_few_to_test": too_few,
-            "score": None if too_few else self._score(Outcomes.of_rows(held_out, decided[scored])),
-            "baseline": Outcomes.of_rows(held_out, baseline[scored]).score,
+            "score": None if too_few else self._score(HitCounts.of_rows(held_out, decided[scored])),
+            "baseline": HitCounts.of_rows(held_out, baseline[scored]).score,
             "suspects": {
                 "rows": len(suspects),
-                "likely_wrong": sum(one["likely_wrong"] for one in suspects),
+                "likely_wrong": sum(suspect["likely_wrong"] for suspect in suspects),
                 "examples": _varied_examples(suspects),
             },
             "duplicates": self._duplicates_summary(duplicates),
@@ -122,9 +145,10 @@ class Auditor:
             groups = duplicate_groups(self.texts + self.new.texts, self.request.similarity)
             copies = split_groups(groups, self.cells + self._feature_cells(self.new))
             unlabelled = self._unlabelled_groups(self.new, copies)
-            # The sample is drawn first. Without the hard cases, it would flatter the model.
-            groups_found, firsts = np.unique(unlabelled, return_index=True)
-            sampled = random_sample(firsts[groups_found >= 0], self.config.data.split_seed)
+            # The random sample is drawn before the uncertain texts are taken out. Without those
+            # texts, it would be too easy a test set.
+            numbers, firsts = np.unique(unlabelled, return_index=True)
+            sampled = random_sample(firsts[numbers >= 0], self.config.data.split_seed)
             sample = [_new_record(self.new, row) for row in sampled.tolist()]
             unlabelled[np.isin(unlabelled, unlabelled[sampled])] = -1
             to_label = self._to_label(self.new, unlabelled, probabilities)
@@ -137,36 +161,40 @@ class Auditor:
             }
         opening = {"headline": advice.headline(findings), "actions": advice.actions(findings)}
         copied = [row for rows in duplicates for row in rows]
-        return opening | findings, suspects, copied, to_label, sample
+        return AuditContent(opening | findings, suspects, copied, to_label, sample)
 
     def _feature_cells(self, corpus: Corpus) -> list[tuple[str, ...]]:
-        """Return each row's cells in the feature columns. Rows that differ there are not copies."""
+        """Return each row's cells in the numeric and categorical feature columns.
+
+        Two rows with the same text count as copies only if these cells are equal too.
+        """
         columns = [corpus.columns.get(name, ()) for name in self.config.fit.other_columns]
         return list(zip(*columns, strict=True)) if columns else [()] * len(corpus)
 
     def _group_cells(self, corpus: Corpus) -> list[str]:
-        """Return each row's cell of `group`, or empty strings if there is no such column."""
+        """Return each row's cell in the `group` column, or empty strings if there is none."""
         return corpus.columns.get(self.config.data.group or "", [""] * len(corpus))
 
-    def _score(self, outcomes: Outcomes) -> Record:
-        return _estimate(outcomes.estimate(self.validator.confidence))
+    def _score(self, hits: HitCounts) -> Record:
+        return _estimate(hits.estimate(self.validator.confidence))
 
     def _suspects(self, probabilities: np.ndarray) -> list[Record]:
         return [
-            _record(self.corpus, one.index)
+            _record(self.corpus, suspect.index)
             | {
-                "likelier_label": one.likelier,
-                "likely_wrong": one.likely_wrong,
-                "probability": float(f"{one.probability:.{_DIGITS}g}"),
-                "likelier_probability": round(one.likelier_probability, _DIGITS),
-                "words": one.words,
+                "likelier_label": suspect.likelier,
+                "likely_wrong": suspect.likely_wrong,
+                "probability": float(f"{suspect.probability:.{_DIGITS}g}"),
+                "likelier_probability": round(suspect.likelier_probability, _DIGITS),
+                "words": suspect.words,
             }
-            for one in find_suspects(self.rows, self.validator, probabilities)
+            for suspect in find_suspects(self.rows, self.validator, probabilities)
         ]
 
     def _duplicates(self) -> list[list[Record]]:
         """Return the rows of each group of copies. Groups with conflicting labels come first."""
-        groups, n_train = [], len(self.corpus)
+        groups = []
+        n_train = len(self.corpus)
         for group in rows_by_group(self.duplicate_of):
             rows = [
                 _record(self.corpus, row) | {"part": "train"}
@@ -185,7 +213,7 @@ class Auditor:
         conflicts = [rows for rows in groups if rows[0]["conflicting"]]
 
         def example(rows: list[Record]) -> Record:
-            # One row of each label comes first, so that truncation cannot hide the conflict.
+            # Show one row of each label first, so that cutting the list cannot hide the conflict.
             firsts = list({_labels(row): row for row in reversed(rows)}.values())[::-1]
             rest = [row for row in rows[: 2 * _GROUP_ROWS_SHOWN] if row not in firsts]
             return {"size": len(rows), "rows": _excerpts((firsts + rest)[:_GROUP_ROWS_SHOWN])}
@@ -201,7 +229,11 @@ class Auditor:
         }
 
     def _leaks(self) -> Record | None:
-        """Score train's model on its test rows, with and without copies of training rows."""
+        """Find the test rows that have a copy among the training rows, or None with no test rows.
+
+        If there are any, fit the model that the train command would fit, and score it on the test
+        rows with and without them.
+        """
         train, test = self.split.train, self.split.test
         if test is None:
             return None
@@ -230,12 +262,15 @@ class Auditor:
             trained = fit_in_memory(config, Path(), self.split, Workspace(), None)
             ((_, inputs),) = trained.test or ()
             targets = trained.model.labels.encode(test.labels)
-            columns = targets, trained.model.predict(inputs).given, np.ones(len(test))
+            predicted = trained.model.predict(inputs).given
             groups = test.columns.get(self.config.data.group or "")
-            units = Units.of(len(test), groups, np.array(tested, np.uint64) + np.uint64(1)).numbers
+            # A copy key of 0 would mean that the row has no copies, so the keys start at 1.
+            units = Units.of(len(test), groups, np.array(tested, np.uint64) + np.uint64(1))
             for key, kept in ("score_with", np.ones_like(leaked)), ("score_without", ~leaked):
                 if kept.any():
-                    leaks[key] = self._score(Outcomes.of(*(one[kept] for one in (*columns, units))))
+                    weights = np.ones(kept.sum())
+                    hits = HitCounts.of(targets[kept], predicted[kept], weights, units.take(kept))
+                    leaks[key] = self._score(hits)
         return leaks
 
     def _confused(self, decided: np.ndarray, probabilities: np.ndarray) -> list[Record]:
@@ -263,7 +298,10 @@ class Auditor:
         }
 
     def _unlabelled_groups(self, new: Corpus, groups: np.ndarray) -> np.ndarray:
-        """Return each new text's group of copies, or -1 if it is empty or copies a labelled row."""
+        """Return each new text's group of copies, or -1 if the text is not worth labelling.
+
+        A text is not worth labelling if it is empty, or is a copy of a row that has a label.
+        """
         new_groups = groups[len(self.texts) :]
         # A group's number is the index of its first text, so low numbers are labelled texts.
         wanted = (new_groups >= len(self.texts)) & np.array([bool(t.strip()) for t in new.texts])
@@ -279,37 +317,44 @@ class Auditor:
             break_even(rows.targets, probabilities) if rows.labels.multilabel else None,
         )
         return [
-            _new_record(new, one.index)
-            | {"predicted": one.predicted, "alternative": one.alternative}
-            | {"margin": round(one.margin, _DIGITS)}
-            for one in chosen
+            _new_record(new, text.index)
+            | {"predicted": text.predicted, "alternative": text.alternative}
+            | {"margin": round(text.margin, _DIGITS)}
+            for text in chosen
         ]
 
     def _drift(self, new: Corpus, groups: np.ndarray) -> Record:
-        texts, n_train = self.texts + new.texts, len(self.corpus)
-        # Rows that were chosen for being hard differ from any input, though nothing has drifted.
+        texts = self.texts + new.texts
+        n_train = len(self.corpus)
+        # Rows that came from to_label.csv are unusually hard, and would look like drift.
         typical = range(n_train) if self.rows.hard is None else np.flatnonzero(~self.rows.hard)
         rows = [*typical, *range(len(self.texts), len(texts))]
         kept = np.array([row for row in rows if texts[row].strip()])
-        level, validator = self.request.significance, self.validator
-        cells = [one for part in (self.corpus, self.test, new) for one in self._group_cells(part)]
+        level = self.request.significance
+        cells = [cell for part in (self.corpus, self.test, new) for cell in self._group_cells(part)]
+        units = Units.of_numbers(len(texts), groups), Units.of(len(texts), cells)
         drift = detect_drift(
             [texts[row] for row in kept],
             kept >= n_train,
-            groups[kept],
+            [grouping.take(kept) for grouping in units],
             level,
-            validator.confidence,
-            validator.seed,
-            group_numbers(cells, len(cells))[kept],
+            self.validator.confidence,
+            self.validator.seed,
         )
         tested = {"tested": drift is not None, "significant": False, "significance": level}
         return tested | (asdict(drift) | {"auc": _estimate(drift.auc)} if drift else {})
 
 
 def _fold_settings(settings: TextSettings, multilabel: bool) -> TextSettings:
-    """Turn off tuning and loosen the tolerance, as the checks need only rough probabilities."""
+    """Return the user's settings, simplified for the audit's many fits.
+
+    The checks need only rough probabilities. So threshold tuning, calibration and the size limit
+    are turned off, and the solver's tolerance is loosened.
+    """
     names = [name for name, key in keys("train").items() if key.startswith("decision.")]
-    names += ["max_megabytes"] + ["metric"] * (kind_of(settings).method != "search")
+    names.append("max_megabytes")
+    if kind_of(settings).method != "search":
+        names.append("metric")
     changes = {name: getattr(TextSettings, name) for name in names}
     if kind_of(settings).method == "objective" and not takes_minibatches(settings):
         changes["tolerance"] = max(settings.tolerance, LOOSE_TOLERANCE)
@@ -318,6 +363,7 @@ def _fold_settings(settings: TextSettings, multilabel: bool) -> TextSettings:
 
 
 def _record(corpus: Corpus, index: int) -> Record:
+    """Return a row's text and label, and where the row is in the user's files."""
     return {
         "line": corpus.lines[index] if corpus.lines else index + 1,
         "row": corpus.positions[index] if corpus.positions else index,
@@ -328,29 +374,34 @@ def _record(corpus: Corpus, index: int) -> Record:
 
 
 def _new_record(new: Corpus, index: int) -> Record:
-    return _record(new, index) | {
-        "columns": {name: one[index] for name, one in new.columns.items()}
-    }
+    """Return the `_record` of an unlabelled text, with its other cells under "columns"."""
+    columns = {name: cells[index] for name, cells in new.columns.items()}
+    return _record(new, index) | {"columns": columns}
 
 
 def _varied_examples(suspects: list[Record]) -> list[Record]:
-    """Return a suspect of each pattern, the likely wrong first. `alike` counts the others."""
-    likely = [one for one in suspects if one["likely_wrong"]]
+    """Return the suspects to show in the report, with the likely wrong ones first.
+
+    Only one of each group of similar suspects is shown, and its "alike" counts the others.
+    """
+    likely = [suspect for suspect in suspects if suspect["likely_wrong"]]
     groups = varied(likely, _SUSPECTS_SHOWN)
     if len(groups) < _FIRST_SUSPECTS:
-        weaker = [one for one in suspects if not one["likely_wrong"]]
+        weaker = [suspect for suspect in suspects if not suspect["likely_wrong"]]
         more = varied(likely + weaker, len(groups) + _FIRST_SUSPECTS)
         groups += [rows for rows in more if not rows[0]["likely_wrong"]]
         del groups[_FIRST_SUSPECTS:]
     return _excerpts([first | {"alike": len(others)} for first, *others in groups])
 
 
-def _labels(record: Record) -> Any:
-    return frozenset(label) if isinstance(label := record["label"], list) else label
+def _labels(record: Record) -> Hashable:
+    """Return a record's label, or its list of labels as a set, so that order does not matter."""
+    label = record["label"]
+    return frozenset(label) if isinstance(label, list) else label
 
 
 def _contradicted_texts(rows: list[Record]) -> int:
-    """Count the texts whose exact copies have different labels."""
+    """Count the texts in a group of near-copies that occur with more than one label."""
     if not rows[0]["conflicting"]:
         return 0
     texts = Counter(
@@ -360,9 +411,12 @@ def _contradicted_texts(rows: list[Record]) -> int:
 
 
 def _excerpts(records: list[Record]) -> list[Record]:
+    """Return the records with their long texts cut short, to show as examples."""
     return [
-        one | {"text": one["text"][:_EXCERPT_LENGTH] + " …" * (len(one["text"]) > _EXCERPT_LENGTH)}
-        for one in records
+        record | {"text": record["text"][:_EXCERPT_LENGTH] + " …"}
+        if len(record["text"]) > _EXCERPT_LENGTH
+        else dict(record)
+        for record in records
     ]
 
 

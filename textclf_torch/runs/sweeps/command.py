@@ -6,6 +6,7 @@ import shutil
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import product
@@ -16,21 +17,22 @@ from textclf_torch._core.formatting import printable, shorten
 from textclf_torch._core.result_table import ResultTable
 from textclf_torch.data.writers.safe_csv import open_csv
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation.comparing.data_sets import DataSetTable
+from textclf_torch.evaluation.comparing.results import DataSetTable
 from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.evaluation.summary import data_set_lines, table_lines
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.messages import USER_ERRORS, describe_error
 from textclf_torch.runs.rows.dataset import Workspace
 from textclf_torch.runs.rows.in_memory import accepts_tables
-from textclf_torch.runs.sweeps import ranking, verdicts
+from textclf_torch.runs.sweeps import ranking
 from textclf_torch.runs.sweeps.ranking import SEEDS, Configuration, Job, by_data_set, with_ranks
 from textclf_torch.runs.training.command import run_training
 from textclf_torch.runs.training.configuring import training_config
 from textclf_torch.settings import instantiate
-from textclf_torch.settings.run_config import refuse_unknown_settings, under_torchrun
+from textclf_torch.settings.run_config import RunConfig, refuse_unknown_settings, under_torchrun
 
-# Each job leaves a file in this folder, so the ranking does not depend on the launcher's success.
+# Each job writes its result to a JSON file in this subfolder. So the finished jobs can be ranked
+# even if they ran in other processes, or if Hydra's launcher crashed.
 _RECORDS = ".jobs"
 
 
@@ -47,7 +49,7 @@ class Sweep(ResultTable):
 
     @cached_property
     def swept(self) -> list[str]:
-        """The settings that differ between the jobs."""
+        """The keys of the settings that differ between the jobs."""
         keys = dict.fromkeys(key for job in self.jobs for key in job.settings)
         return [key for key in keys if len({job.settings.get(key) for job in self.jobs}) > 1]
 
@@ -58,10 +60,12 @@ class Sweep(ResultTable):
     @property
     def data_sets(self) -> DataSetTable | None:
         """The table of settings by data sets, if the sweep has several of each."""
-        return verdicts.over_data_sets(self.settings, self.swept_but_seeds)
+        return ranking.over_data_sets(self.settings, self.swept_but_seeds)
 
     def records(self) -> list[dict[str, Any]]:
-        ranks = {job.number: rank for rank, one in with_ranks(self.settings) for job in one.jobs}
+        ranks = {
+            job.number: rank for rank, setting in with_ranks(self.settings) for job in setting.jobs
+        }
         scores = dict.fromkeys(key for job in self.jobs for key in job.scores)
         return [
             {"rank": ranks.get(job.number), "job": job.number}
@@ -78,13 +82,13 @@ class Sweep(ResultTable):
 
     def problems(self) -> list[str]:
         """Return a line for each warning, and for each job that failed."""
-        # Sweeping the seeds is fair if every configuration ran with the same set of seeds.
-        same_seeds = len({frozenset(job.seeds for job in one.jobs) for one in self.settings}) < 2
+        # Ranking over several seeds is fair only if every configuration ran with the same seeds.
+        seeds = {frozenset(job.seeds for job in setting.jobs) for setting in self.settings}
         lines = [
-            f"Warning: {key} changes the held-out rows, and some settings lack one of its values, "
-            "so the ranks are not like for like."
+            f"Warning: {key} changes the held-out rows, but not every setting was run with all of "
+            "its values, so the ranks are not like for like."
             for key in self.swept
-            if key.endswith("split_seed") and not same_seeds
+            if key.endswith("split_seed") and len(seeds) > 1
         ]
         finished = [job for job in self.jobs if not job.error]
         for note in dict.fromkeys(note for job in finished for note in job.notes):
@@ -96,29 +100,39 @@ class Sweep(ResultTable):
         return lines
 
     def summary(self) -> str:
-        measures = dict.fromkeys(job.ranked_by for job in self.jobs if job.ranked_by)
-        title = " / ".join(measure.replace("_", " ", 1) for measure in measures) or "score"
-        keys, seeded = self.swept_but_seeds, any(one.jobs[1:] for one in self.settings)
-        rows = [["rank", "jobs" if seeded else "job", *keys, title]]
-        for rank, one in with_ranks(self.settings):
-            std = one.std(one.ranked_by)
-            score = f"{one.score:.4f}" + ("" if std is None else f" ± {std:.4f}")
-            numbers = shorten(",".join(str(job.number) for job in one.jobs), 20)
-            rows.append([str(rank), numbers, *(one.values.get(key, "") for key in keys), score])
-        for job in (job for job in self.jobs if job.error):
-            values = (job.settings.get(key, "") for key in keys)
-            rows.append(["-", str(job.number), *values, "failed"])
-        lines, files = table_lines(rows), [f"Summary: {self.folder / run_folder.SUMMARY}"]
-        for best in verdicts.winners(self.settings, keys):
+        """Return the ranking, the winners and the files' paths, as the command prints them."""
+        lines = table_lines(self._ranking_rows())
+        for best in ranking.winners(self.settings, self.swept_but_seeds):
             lines += ["", printable(f"{best.heading}, in {best.folder}")]
-            lines += [f"Its overrides: {best.overrides}", *filter(None, [printable(best.verdict)])]
-        if len(sets := by_data_set(self.settings)) > 1:
+            lines.append(f"Its overrides: {best.overrides}")
+            if best.verdict:
+                lines.append(printable(best.verdict))
+        if len(by_data_set(self.settings)) > 1:
             lines += ["", "Each data set is ranked separately, since it has its own rows."]
         if self.data_sets:
             lines += ["", *data_set_lines(self.data_sets)]
-        if sets:
-            files += [f"Report:  {self.folder / run_folder.REPORT}"]
-        return "\n".join([*lines, "", *files])
+        lines += ["", f"Summary: {self.folder / run_folder.SUMMARY}"]
+        if self.settings:
+            lines.append(f"Report:  {self.folder / run_folder.REPORT}")
+        return "\n".join(lines)
+
+    def _ranking_rows(self) -> list[list[str]]:
+        """Return the cells of the printed ranking: a header, the settings, then the failed jobs."""
+        measures = dict.fromkeys(job.ranked_by for job in self.jobs if job.ranked_by)
+        title = " / ".join(measure.replace("_", " ", 1) for measure in measures) or "score"
+        keys = self.swept_but_seeds
+        has_seeds = any(len(setting.jobs) > 1 for setting in self.settings)
+        rows = [["rank", "jobs" if has_seeds else "job", *keys, title]]
+        for rank, setting in with_ranks(self.settings):
+            std = setting.std(setting.ranked_by)
+            score = f"{setting.score:.4f}" + ("" if std is None else f" ± {std:.4f}")
+            numbers = shorten(",".join(str(job.number) for job in setting.jobs), 20)
+            rows.append([str(rank), numbers, *(setting.values.get(key, "") for key in keys), score])
+        for job in self.jobs:
+            if job.error:
+                values = (job.settings.get(key, "") for key in keys)
+                rows.append(["-", str(job.number), *values, "failed"])
+        return rows
 
     _footnotes = problems
 
@@ -142,7 +156,8 @@ def sweep(grid: Mapping[str, Iterable[Any]], folder: Any = None, **settings: Any
     >>> sweep({"C": [0.01, 10]}, train="tickets.csv").jobs[0].overrides
     ['C=10']
     """
-    folder, values = run_folder.choose(folder, "sweep"), {name: list(grid[name]) for name in grid}
+    folder = run_folder.choose(folder, "sweep")
+    values = {name: list(grid[name]) for name in grid}
     refuse_unknown_settings("train", settings | values)
     choices = map(_with_overrides, values, values.values())
     with claiming_sweep(folder):
@@ -157,16 +172,22 @@ def sweep(grid: Mapping[str, Iterable[Any]], folder: Any = None, **settings: Any
 
 
 def _with_overrides(name: str, values: list[Any]) -> list[tuple[str, Any]]:
-    """Return (override, value) pairs. Custom objects with the same description are numbered."""
-    pairs, seen = [], Counter[str]()
+    """Return ("name=value", value) for each value of a swept setting.
+
+    Custom objects, such as two lambdas, can have the same text. Repeats get a suffix like " (2)".
+    """
+    pairs = []
+    seen: Counter[str] = Counter()
     for value in values:
         custom = name in instantiate.NAMES and instantiate.is_custom(value)
-        seen[text := f"{name}={instantiate.describe(value) if custom else value}"] += 1
+        text = f"{name}={instantiate.describe(value) if custom else value}"
+        seen[text] += 1
         pairs.append((f"{text} ({seen[text]})" if custom and seen[text] > 1 else text, value))
     return pairs
 
 
-def claiming_sweep(folder: Path) -> Any:
+def claiming_sweep(folder: Path) -> AbstractContextManager[Any]:
+    """Return a context manager that reserves the folder for a sweep, or refuses a used one."""
     if under_torchrun():
         raise InputError("A sweep cannot run under torchrun. Use hydra/launcher=joblib or slurm.")
     marker = run_folder.SWEEP_CONFIG
@@ -176,7 +197,11 @@ def claiming_sweep(folder: Path) -> Any:
 def run_job(
     sweep: Path, job: Job, settings: Callable[[], dict[str, Any]], *, verbose: bool
 ) -> None:
-    """Train, and leave a record of the job in the sweep's folder whether or not that works."""
+    """Train one job, and write its result or its error to a record in the `sweep` folder.
+
+    `settings` is a function that returns the job's settings, so that an error in composing them
+    fails only this job.
+    """
     record = sweep / _RECORDS / f"{job.number}.json"
     run_folder.write_json(record, asdict(job))
     try:
@@ -185,31 +210,38 @@ def run_job(
             raise InputError("`resume` continues a single run, not a sweep. Remove it.")
         run = run_training(config, Path(job.folder), _workspace(sweep), show_warnings=False)
         assert run is not None
-        metrics, config = run.metrics, config.with_absolute_paths()
-        metric = config.sweep.sweep_metric or config.fit.metric
-        if not config.sweep.sweep_metric and metric == "accuracy" and metrics["data"]["multilabel"]:
-            metric = "micro_f1"
-        parts = [part for part in ("cv", "validation", "test") if part in metrics]
-        if not {"cv", "validation"} & set(parts):
-            raise InputError(f"{metrics['data']['too_few_to_test']} So this job cannot be ranked.")
-        job.scores = {f"{part}_{key}": metrics[part][key] for part in parts for key in METRICS}
-        job.error, job.ranked_by, job.notes = None, f"{parts[0]}_{metric}", metrics["warnings"]
-        if parts[0] == "validation" and config.data.test is not None:
-            job.ranked_on_test = config.data.test == config.data.validation
-        intervals = metrics.get("test", {}).get("intervals") or {}
-        job.intervals = {key: intervals[key] for key in METRICS if key in intervals}
-        job.bootstrap, job.rows = config.scoring.arguments, ranking.row_settings(config)
+        _fill_in(job, run.metrics, config.with_absolute_paths())
     except USER_ERRORS as error:
         job.error = describe_error(error)
     except Exception as error:
-        # Raising this would lose the results of the other jobs.
+        # An unexpected error fails only this job, so that the other jobs' results are kept.
         traceback.print_exc()
         job.error = f"{type(error).__name__}: {error}"
     run_folder.write_json(record, asdict(job))
 
 
+def _fill_in(job: Job, metrics: dict[str, Any], config: RunConfig) -> None:
+    """Copy into `job` what the ranking needs from its run's metrics.json and settings."""
+    if "cv" not in metrics and "validation" not in metrics:
+        raise InputError(f"{metrics['data']['too_few_to_test']} So this job cannot be ranked.")
+    metric = config.sweep.sweep_metric or config.fit.metric
+    if not config.sweep.sweep_metric and metric == "accuracy" and metrics["data"]["multilabel"]:
+        metric = "micro_f1"
+    parts = [part for part in ("cv", "validation", "test") if part in metrics]
+    job.error = None
+    job.scores = {f"{part}_{key}": metrics[part][key] for part in parts for key in METRICS}
+    job.ranked_by = f"{parts[0]}_{metric}"
+    job.notes = metrics["warnings"]
+    if parts[0] == "validation" and config.data.test is not None:
+        job.ranked_on_test = config.data.test == config.data.validation
+    intervals = metrics.get("test", {}).get("intervals") or {}
+    job.intervals = {key: intervals[key] for key in METRICS if key in intervals}
+    job.bootstrap = config.scoring.arguments
+    job.rows = ranking.row_settings(config)
+
+
 def write_summary(folder: Path) -> Sweep:
-    """Rank the jobs that left a record, and write summary.csv, the tables and the report."""
+    """Rank the jobs from their records, and write summary.csv, the tables and the report."""
     _workspace.cache_clear()
     files = (folder / _RECORDS).glob("*.json")
     jobs = [Job(**json.loads(file.read_text(encoding="utf-8"))) for file in files]
@@ -218,7 +250,8 @@ def write_summary(folder: Path) -> Sweep:
     for job in failed:
         if Path(job.folder).is_dir() and not any(Path(job.folder).iterdir()):
             Path(job.folder).rmdir()
-    result = Sweep(folder, [job for one in settings for job in one.jobs] + failed, settings)
+    finished = [job for configuration in settings for job in configuration.jobs]
+    result = Sweep(folder, finished + failed, settings)
     if rows := result.records():
         with open_csv(folder / run_folder.SUMMARY, list(rows[0])) as writer:
             writer.write_rows(row.values() for row in rows)
@@ -226,12 +259,12 @@ def write_summary(folder: Path) -> Sweep:
     if settings:
         from textclf_torch.runs.sweeps.tables import write_tables
 
-        verdicts.add_tests(settings)
+        ranking.add_tests(settings)
         write_tables(folder, settings, result.swept_but_seeds, result.problems())
     return result
 
 
 @lru_cache(maxsize=1)
 def _workspace(sweep: Path) -> Workspace:
-    """Return the cache that this process shares among a sweep's jobs."""
+    """Return the cache of rows and counts that a sweep's jobs share within this process."""
     return Workspace(shared=True)

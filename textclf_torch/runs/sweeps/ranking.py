@@ -1,39 +1,65 @@
-"""Group a sweep's jobs that differ only in their seeds into configurations, and rank those."""
+"""Rank a sweep's jobs on held-out rows, and test on the test rows whether the winner is best.
 
+Jobs that differ only in their seeds form one configuration, which users see as a "setting".
+Configurations that were scored on different held-out rows belong to different data sets, and each
+data set is ranked separately.
+"""
+
+import shlex
 import statistics
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from textclf_torch._core.formatting import count_of, listing
+from textclf_torch.evaluation import System
+from textclf_torch.evaluation.comparing.comparison import compare_means, mean_intervals
+from textclf_torch.evaluation.comparing.data_sets import Cell, data_set_names, data_set_table
+from textclf_torch.evaluation.comparing.results import DataSetTable
+from textclf_torch.evaluation.formatting import p_text, score_title
+from textclf_torch.evaluation.intervals import Bootstrap, Interval
+from textclf_torch.evaluation.significance import adjust_p_values
+from textclf_torch.report.comparison_pages import Winner
+from textclf_torch.runs.comparison import read_system
 from textclf_torch.settings.run_config import RunConfig
 
-# The seeds' names, on the command line and in Python.
+# The names of the seeds, on the command line and in Python.
 SEEDS = ("seed", "data.split_seed", "split_seed")
-# Any other setting of reading or splitting can change the rows that score a job, or their labels.
+# Jobs that differ in these data settings can still be ranked against each other. Any other setting
+# of reading or splitting can change which held-out rows score a job, or the labels of those rows.
 _SAME_ROWS = {"text", "test", "test_labels", "unlabelled", "label_names", "split_seed"}
 _SAME_ROWS |= {"streaming", "scratch", "decimal"}
 
 
 def row_settings(config: RunConfig) -> dict[str, str]:
-    """Return the settings that decide which rows score a job. Jobs that differ are ranked apart."""
+    """Return the settings that decide which held-out rows score a job, as text.
+
+    Jobs that differ in any of these belong to different data sets, and are ranked separately.
+    """
     values = vars(config.data) | vars(config.reading) | vars(config.cv)
     return {name: repr(value) for name, value in values.items() if name not in _SAME_ROWS}
 
 
 @dataclass
 class Job:
-    """One run of a sweep. `overrides` are key=value texts, and `ranked_by` is a key of `scores`."""
+    """One training run of a sweep. `overrides` are its settings as "key=value" texts.
+
+    `scores` has keys such as "validation_accuracy" and "test_macro_f1", and `ranked_by` is the key
+    to rank by. `error` is None once the job has succeeded.
+    """
 
     number: int
     folder: str
     overrides: list[str]
-    error: str | None = "It did not finish."
+    error: str | None = "The job did not finish."
     ranked_by: str | None = None
     scores: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    # The test scores' intervals, and the arguments of the `Bootstrap` that gave them.
+    # The intervals of the test scores, and the arguments of the `Bootstrap` that computed them.
     intervals: dict[str, list[float]] = field(default_factory=dict)
     bootstrap: dict[str, Any] = field(default_factory=dict)
-    # Whether one file is both the validation and the test rows, so that no test would be fair.
+    # Whether the validation file is also the test file. The test rows have then chosen the winner,
+    # so they cannot also test it.
     ranked_on_test: bool = False
     # The result of `row_settings`.
     rows: dict[str, str] = field(default_factory=dict)
@@ -54,19 +80,20 @@ class Job:
 
 @dataclass
 class Configuration:
-    """The finished jobs that differ only in their seeds.
+    """The finished jobs of a sweep that differ only in their seeds. Its scores are their means.
 
-    `p` is the corrected p-value of the test score against the best configuration's. `worse` and
-    `better` say whether the score is significantly lower or higher. All are None with no test.
+    `p` is the corrected p-value of the difference between its test score and the winner's. `worse`
+    and `better` say whether its score is significantly lower or higher than the winner's. All three
+    are None for the winner itself, and if no test was possible.
     """
 
     values: dict[str, str]
     jobs: list[Job]
-    intervals: dict[str, Any] = field(default_factory=dict)
+    intervals: dict[str, Interval] = field(default_factory=dict)
     p: float | None = None
     worse: bool | None = None
     better: bool | None = None
-    # The swept (key, value) pairs that tell this configuration's data set from the others.
+    # In a sweep over several data sets, the (key, value) overrides that choose this one.
     data_set: tuple[tuple[str, str], ...] = ()
 
     @property
@@ -79,7 +106,7 @@ class Configuration:
 
     @property
     def tested(self) -> str:
-        """The key of the test score in the metric that ranks."""
+        """The test-set version of the ranking score, such as "test_accuracy" for "cv_accuracy"."""
         return f"test_{self.ranked_by.partition('_')[2]}"
 
     def mean(self, key: str) -> float:
@@ -87,24 +114,34 @@ class Configuration:
 
     def std(self, key: str) -> float | None:
         """Return the sample standard deviation over the seeds, if there are several."""
-        return statistics.stdev(job.scores[key] for job in self.jobs) if self.jobs[1:] else None
+        if len(self.jobs) < 2:
+            return None
+        return statistics.stdev(job.scores[key] for job in self.jobs)
 
 
 def ranked(jobs: list[Job]) -> list[Configuration]:
-    """Return the configurations, one data set after another, best mean held-out score first."""
-    by_values: dict[Any, Configuration] = {}
+    """Group the successful jobs into configurations, and return those in order of rank.
+
+    The data sets come one after another, each with its best mean held-out score first.
+    """
+    by_values: dict[frozenset[tuple[str, str]], Configuration] = {}
     for job in sorted(jobs, key=lambda job: job.number):
         if not job.error:
             values = {key: value for key, value in job.settings.items() if key not in SEEDS}
-            one = by_values.setdefault(frozenset(values.items()), Configuration(values, []))
-            one.jobs.append(job)
+            key = frozenset(values.items())
+            by_values.setdefault(key, Configuration(values, [])).jobs.append(job)
     groups = by_data_set(list(by_values.values()))
     _name_data_sets(groups)
-    return [one for group in groups for one in sorted(group, key=lambda one: -one.score)]
+    for group in groups:
+        group.sort(key=lambda configuration: -configuration.score)
+    return [configuration for group in groups for configuration in group]
 
 
 def _name_data_sets(groups: list[list[Configuration]]) -> None:
-    """Set each `data_set` to the overrides that are constant within groups and differ between."""
+    """Set each configuration's `data_set` to the overrides that choose its data set.
+
+    Those are the overrides that differ between the groups, but not within any group.
+    """
     everything = [configuration for group in groups for configuration in group]
 
     def varies(key: str, configurations: list[Configuration]) -> bool:
@@ -120,12 +157,183 @@ def _name_data_sets(groups: list[list[Configuration]]) -> None:
 
 def by_data_set(configurations: list[Configuration]) -> list[list[Configuration]]:
     """Group the configurations by data set, and keep their order."""
-    groups: dict[Any, list[Configuration]] = {}
-    for one in configurations:
-        groups.setdefault(tuple(one.jobs[0].rows.items()), []).append(one)
+    groups: dict[tuple[tuple[str, str], ...], list[Configuration]] = {}
+    for configuration in configurations:
+        groups.setdefault(tuple(configuration.jobs[0].rows.items()), []).append(configuration)
     return list(groups.values())
 
 
 def with_ranks(configurations: list[Configuration]) -> list[tuple[int, Configuration]]:
     """Pair each ranked configuration with its rank within its data set, counting from 1."""
     return [pair for group in by_data_set(configurations) for pair in enumerate(group, start=1)]
+
+
+def add_tests(configurations: list[Configuration]) -> None:
+    """Fill in the ranked configurations' intervals, and test each against its data set's winner.
+
+    The winner was chosen on held-out rows, and is tested on the test rows. Holm's correction covers
+    the tests of all data sets together.
+    """
+    tests = [test for group in by_data_set(configurations) for test in _tests_against_winner(group)]
+    p_values = adjust_p_values([p for *_, p in tests], "holm")
+    for (configuration, winners_lead, _), p in zip(tests, p_values, strict=True):
+        significant = p < _alpha(configuration)
+        configuration.p = p
+        configuration.worse = significant and winners_lead > 0
+        configuration.better = significant and winners_lead < 0
+
+
+def _tests_against_winner(group: list[Configuration]) -> list[tuple[Configuration, float, float]]:
+    """Return (configuration, the winner's lead over it, p-value) for each that can be tested.
+
+    The winner is the first of `group`. Two configurations are compared on the seeds that both ran
+    with. This also sets each configuration's `intervals`, while its predictions are in memory.
+    """
+    winner = group[0]
+    bootstrap = Bootstrap(**winner.jobs[0].bootstrap)
+    metric = winner.tested.removeprefix("test_")
+    winners_runs = _runs_by_seeds(winner)
+    tests = []
+    for configuration in group:
+        runs = winners_runs if configuration is winner else _runs_by_seeds(configuration)
+        saved = configuration.jobs[0].intervals
+        if len(runs) > 1 and saved:
+            configuration.intervals = mean_intervals(list(runs.values()), bootstrap)
+        else:
+            configuration.intervals = {key: Interval(*ends) for key, ends in saved.items()}
+        shared = [seeds for seeds in winners_runs if seeds in runs]
+        if configuration is winner or not shared or winner.jobs[0].ranked_on_test:
+            continue
+        first = [winners_runs[seeds] for seeds in shared]
+        second = [runs[seeds] for seeds in shared]
+        if result := compare_means(first, second, metric, bootstrap):
+            lead, p = result
+            tests.append((configuration, lead, p))
+    return tests
+
+
+def _runs_by_seeds(configuration: Configuration) -> dict[tuple[str | None, ...], System]:
+    """Read the test predictions of a configuration's jobs, and return them by the jobs' seeds."""
+    tested = (job for job in configuration.jobs if "test_accuracy" in job.scores)
+    return {job.seeds: read_system(str(job.number), Path(job.folder)) for job in tested}
+
+
+def winners(configurations: list[Configuration], swept: list[str]) -> list[Winner]:
+    """Return the best job of each data set, with a verdict on whether its lead is significant.
+
+    A sweep over data sets alone, with one configuration for each, has no winners.
+    """
+    groups = by_data_set(configurations)
+    if len(groups) > 1 and len(groups) == len(configurations):
+        return []
+    best = []
+    for winner, *others in groups:
+        job = winner.jobs[0]
+        data_set = " ".join(f"{key}={value}" for key, value in winner.data_set if key in swept)
+        heading = f"Best on {data_set}: job {job.number}" if data_set else f"Best: job {job.number}"
+        if len(winner.jobs) > 1:
+            heading += " (the first seed of the best setting)"
+        overrides = shlex.join(text for text in job.overrides if not text.startswith("sweep"))
+        verdict = _verdict(winner, others, swept)
+        clear = all(other.worse for other in others)
+        best.append(Winner(heading, job.folder, overrides or "(none)", verdict, clear))
+    return best
+
+
+def _verdict(winner: Configuration, others: list[Configuration], swept: list[str]) -> str:
+    """Say in words whether the test rows confirm the lead that the winner had on held-out rows."""
+    if not others:
+        return ""
+    if winner.tested not in winner.jobs[0].scores:
+        return "There are no test rows to confirm the winner, so its lead may be chance."
+    if winner.jobs[0].ranked_on_test:
+        return (
+            "The winner was chosen on the test rows, which are also the validation rows, so those "
+            "rows cannot test its lead."
+        )
+    score = title_of(winner.tested)
+    n_worse = sum(bool(other.worse) for other in others)
+    if n_worse == len(others):
+        return (
+            f"The winner's lead is real: its {score} is significantly higher than that of every "
+            "other setting."
+        )
+
+    def names(configurations: list[Configuration]) -> str:
+        shown = [
+            _name(other, swept) + (f" ({p_text(other.p)})" if other.p else "")
+            for other in configurations
+        ]
+        return listing(shown, 3)
+
+    sentences = []
+    if better := [other for other in others if other.better]:
+        sentences.append(
+            f"The winner's lead did not hold on the test rows: {score} is significantly higher "
+            f"with {names(better)}."
+        )
+    if close := [other for other in others if other.worse is False and not other.better]:
+        sentences.append(
+            f"The winner's lead may be chance: its {score} is not significantly higher than with "
+            f"{names(close)}."
+        )
+    if n_worse:
+        sentences.append(
+            f"The winner is significantly better than {count_of(n_worse, 'other setting')}."
+        )
+    if untested := [other for other in others if other.p is None]:
+        sentences.append(
+            f"The winner could not be tested against {names(untested)}, because their test rows "
+            "differ or there are too few resamples."
+        )
+    return " ".join(sentences)
+
+
+def over_data_sets(configurations: list[Configuration], swept: list[str]) -> DataSetTable | None:
+    """Return the table of configurations by data sets, or None unless there are several of each."""
+    groups = by_data_set(configurations)
+    if not 1 < len(groups) < len(configurations):
+        return None
+    columns, keys = [], []
+    for group in groups:
+        winner, *others = group
+        has_test = all(winner.tested in member.jobs[0].scores for member in group)
+        key = winner.tested if has_test else winner.ranked_by
+        keys.append(key)
+        tested = [other for other in others if other.p is not None]
+        winner_is_beaten = any(other.better for other in tested) if tested else None
+        column = {}
+        for member in group:
+            if key in member.jobs[0].scores:
+                worse = winner_is_beaten if member is winner else member.worse
+                column[_name(member, swept)] = Cell(member.mean(key), worse)
+        columns.append(column)
+    names = data_set_names([dict(group[0].data_set) for group in groups])
+    if len(set(keys)) > 1:
+        names = [f"{name} ({title_of(key)})" for name, key in zip(names, keys, strict=True)]
+    caption = (
+        f"Scores are {' or '.join(dict.fromkeys(map(title_of, keys)))}. ↓ Significantly worse, "
+        "in two-sided paired tests between each data set's chosen setting and its other settings, "
+        f"at {_alpha(configurations[0]):.3g} with Holm's correction over all data sets."
+    )
+    return data_set_table(names, columns, caption)
+
+
+def title_of(key: str) -> str:
+    """Return the title of a job's score, as in "cross-validated macro F1" for "cv_macro_f1"."""
+    return score_title(key).replace("cv ", "cross-validated ")
+
+
+def _name(configuration: Configuration, swept: list[str]) -> str:
+    """Name a configuration by its swept overrides, leaving out those that choose the data set."""
+    overrides = [
+        f"{key}={value}"
+        for key, value in configuration.values.items()
+        if key in swept and (key, value) not in configuration.data_set
+    ]
+    return " ".join(overrides) or "(defaults)"
+
+
+def _alpha(configuration: Configuration) -> float:
+    """Return the significance level, which is 1 minus the intervals' confidence level."""
+    return float(1 - configuration.jobs[0].bootstrap["confidence"])
