@@ -3,10 +3,11 @@
     python -m venv bare && bare/bin/pip install onnxruntime tokenizers
     python scripts/check_export.py DATA_FOLDER WORK_FOLDER bare/bin/python [CASE ...]
 
-Each export runs in that other Python, which must have no PyTorch. Every model is `auto`. Those with
-an encoder use random samples of the rows, and are exported as int8 too. Models are kept in the work
-folder, and used again. The status is 1 if an exact export changes a label, or a probability by more
-than 1e-3.
+The exports run in the Python given as the third argument, which must not have PyTorch. Every model
+is trained with `model="auto"`. A model with an encoder uses a random sample of the rows, and is
+exported as int8 too. Trained models are kept in the work folder, and reused by later runs.
+
+The exit status is 1 if a float32 export changes any label, or any probability by more than 1e-3.
 """
 
 import argparse
@@ -37,8 +38,9 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "imdb_small": ("imdb", {"encoder": "small"}),
     "chinese_multilingual": ("hotel_reviews_zh", {"encoder": "multilingual"}),
 }
-# A review of this many characters takes more than one of the encoder's windows.
-_LONG, _TOLERANCE = 2500, 1e-3
+# A review of this many characters is too long for the encoder to read in a single window.
+_LONG = 2500
+_TOLERANCE = 1e-3
 _HAS_TORCH = "import importlib.util as u; raise SystemExit(u.find_spec('torch') is not None)"
 _HEADER = (
     "| case | precision | test rows | same labels | largest difference | accuracy | export, MB |"
@@ -79,6 +81,7 @@ def sample(rows: Corpus, size: int, min_characters: int = 0) -> Corpus:
 
 
 def compare(folder: Path, precision: str, test: Corpus, python: Path) -> Comparison:
+    """Export the model in `folder`, run the export with `python`, and compare it on `test`."""
     model = load(folder / "model").model_
     if block := model.encoder_block:
         block.encoder.precision = "float32"
@@ -93,15 +96,16 @@ def compare(folder: Path, precision: str, test: Corpus, python: Path) -> Compari
     labels = [answer["predicted"] for answer in answers]
     probabilities = np.array([list(answer["probabilities"].values()) for answer in answers])
     return Comparison(
-        len(test),
-        count_equal(labels, expected.served),
-        np.abs(probabilities - expected.probabilities).max(),
-        count_equal(labels, test.labels) / len(test),
-        exported.megabytes,
+        n_rows=len(test),
+        n_same=count_equal(labels, expected.served),
+        difference=np.abs(probabilities - expected.probabilities).max(),
+        accuracy=count_equal(labels, test.labels) / len(test),
+        megabytes=exported.megabytes,
     )
 
 
 def count_equal(labels: list[Any], others: list[Any]) -> int:
+    """Count the rows whose labels are equal in both lists. A row's labels may be in any order."""
     pairs = zip(labels, others, strict=True)
     return sum(set(a) == set(b) if isinstance(a, list) else a == b for a, b in pairs)
 
@@ -113,9 +117,15 @@ def main() -> int:
     for name in "data", "work", "python":
         parser.add_argument(name, type=Path)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
-    parser.add_argument("--train-rows", type=int, default=1000, help="for an encoder")
-    parser.add_argument("--test-rows", type=int, default=1000, help="for an encoder")
-    parser.add_argument("--long-rows", type=int, default=200, help="of IMDB, to train and to test")
+    parser.add_argument(
+        "--train-rows", type=int, default=1000, help="training rows for a model with an encoder"
+    )
+    parser.add_argument(
+        "--test-rows", type=int, default=1000, help="test rows for a model with an encoder"
+    )
+    parser.add_argument(
+        "--long-rows", type=int, default=200, help="long IMDB reviews to train on, and to test on"
+    )
     arguments = parser.parse_intermixed_args()
     if unknown := [case for case in arguments.cases if case not in CASES]:
         parser.error(f"there is no case named {unknown[0]}. Choose from {', '.join(CASES)}.")
@@ -126,17 +136,19 @@ def main() -> int:
     print(_HEADER, "| --- " * 7 + "|", sep="\n")
     failed = False
     for case in arguments.cases or CASES:
-        settings, (train, test) = CASES[case][1], rows_of(case, arguments)
+        _, settings = CASES[case]
+        train, test = rows_of(case, arguments)
         folder = arguments.work / f"{case}_{len(train)}"
         if not (folder / "model").exists():
             classifier = TextClassifier(model="auto", **settings)
             classifier.fit({"text": train.texts, **train.columns}, train.labels)
             classifier.save(folder / "model")
         for precision in ("float32", "int8") if "encoder" in settings else ("float32",):
-            found = compare(folder, precision, test, python)
-            print(f"| {case} | {precision} | {found} |", flush=True)
-            is_exact = found.n_same == found.n_rows and found.difference <= _TOLERANCE
-            failed |= precision == "float32" and not is_exact
+            result = compare(folder, precision, test, python)
+            print(f"| {case} | {precision} | {result} |", flush=True)
+            is_exact = result.n_same == result.n_rows and result.difference <= _TOLERANCE
+            if precision == "float32" and not is_exact:
+                failed = True
     return int(failed)
 
 

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer
 from textclf_torch.cross_validation import cross_validate
 from textclf_torch.errors import DataWarning, InputError
-from textclf_torch.training import target_thresholds
+from textclf_torch.training.target_thresholds import for_precision, for_recall
 
 TEXTS = ["red ball", "red", "ball", "nothing"] * 10
 LISTS = [["colour", "toy"], ["colour"], ["toy"], []] * 10
@@ -115,22 +115,22 @@ def test_a_row_of_weight_zero_changes_nothing(corpus, options):
 
 
 def test_weights_that_leave_one_class_are_refused():
-    with pytest.raises(InputError, match="leaves only one class"):
+    with pytest.raises(InputError, match=r"`sample_weight`.*class"):
         TextClassifier().fit(TEXTS, CLASSES, sample_weight=CLASSES)
 
 
 @pytest.mark.parametrize(
     ("labels", "validation", "message"),
     [
-        (CLASSES, TEXTS, "a pair"),
-        (CLASSES, ([], []), "No validation row"),
-        (CLASSES, (["red"], [7]), "No validation row"),
-        (CLASSES, (["red"], ["1"]), "one label a row, such as 0"),
-        (CLASSES, (TEXTS, LISTS), "one label a row"),
-        (CLASSES, (TEXTS, MATRIX), "one label a row"),
+        (CLASSES, TEXTS, r"\(X, y\)"),
+        (CLASSES, ([], []), "validation.*training"),
+        (CLASSES, (["red"], [7]), "validation.*training"),
+        (CLASSES, (["red"], ["1"]), "one label.*0"),
+        (CLASSES, (TEXTS, LISTS), "one label"),
+        (CLASSES, (TEXTS, MATRIX), "one label"),
         (MATRIX, (TEXTS, LISTS), "2 columns"),
         (MATRIX, (TEXTS, np.c_[MATRIX, MATRIX]), "2 columns"),
-        (LISTS, (["red"], [["new"]]), "No validation row"),
+        (LISTS, (["red"], [["new"]]), "validation.*training"),
     ],
 )
 def test_validation_rows_that_cannot_be_scored_are_refused(labels, validation, message):
@@ -140,7 +140,7 @@ def test_validation_rows_that_cannot_be_scored_are_refused(labels, validation, m
 
 def test_a_validation_matrix_must_have_the_training_columns(problem):
     X, y = problem()
-    with pytest.raises(InputError, match="X has 30 features"):
+    with pytest.raises(InputError, match=r"30.*40"):
         LinearClassifier().fit(X, y, validation=(X[:, :30], y))
 
 
@@ -150,8 +150,8 @@ def test_a_feature_matrix_may_be_sparse_dense_or_a_tensor(problem):
     tensor = torch.from_numpy(X.toarray())
     expected = LinearClassifier().fit(X, y).predict_proba(X)
     for given in X.tocsc(), X.toarray(), pd.DataFrame(X.toarray()), tensor, tensor.to_sparse_csr():
-        found = LinearClassifier().fit(given, y).predict_proba(given)
-        np.testing.assert_allclose(found, expected, atol=1e-4)
+        probabilities = LinearClassifier().fit(given, y).predict_proba(given)
+        np.testing.assert_allclose(probabilities, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("model", ["logistic", "ovr", "svm", "nbsvm", "naive_bayes", "auto"])
@@ -177,19 +177,13 @@ def test_a_tuned_threshold_reaches_its_target_on_new_rows(problem, n_classes, ta
 
 
 def test_thresholds_for_targets_on_a_worked_example():
-    scores, gold = np.repeat([0.9, 0.8, 0.7, 0.7, 0.2], 500), np.repeat([1, 1, 1, 0, 0], 500) > 0
+    scores = np.repeat([0.9, 0.8, 0.7, 0.7, 0.2], 500)
+    gold = np.repeat([1, 1, 1, 0, 0], 500) > 0
     weights = np.ones(2500)
-    assert target_thresholds.for_precision(scores, gold, weights, 0.9).threshold == pytest.approx(
-        0.75
-    )
-    assert target_thresholds.for_precision(scores, gold, weights, 0.5).threshold == pytest.approx(
-        0.45
-    )
-    assert target_thresholds.for_recall(scores, gold, weights, 0.6).threshold == pytest.approx(0.75)
-    assert target_thresholds.for_precision(scores, ~gold, weights, 0.9) == (
-        None,
-        pytest.approx(0.387, 0.01),
-    )
+    assert for_precision(scores, gold, weights, 0.9).threshold == pytest.approx(0.75)
+    assert for_precision(scores, gold, weights, 0.5).threshold == pytest.approx(0.45)
+    assert for_recall(scores, gold, weights, 0.6).threshold == pytest.approx(0.75)
+    assert for_precision(scores, ~gold, weights, 0.9) == (None, pytest.approx(0.387, 0.01))
 
 
 def test_tuned_multilabel_thresholds_beat_one_half(problem):
@@ -212,7 +206,7 @@ def test_aiming_at_micro_f1_finds_the_best_shared_threshold(problem):
 
 
 def test_mostly_missing_texts_get_a_warning():
-    with pytest.warns(DataWarning, match="36 of the 40 texts are empty or missing"):
+    with pytest.warns(DataWarning, match="36.*40"):
         TextClassifier().fit(pd.Series(TEXTS[:4] + [None] * 36), CLASSES)
 
 
@@ -225,26 +219,30 @@ def test_mostly_missing_texts_get_a_warning():
 def test_contributions_and_bias_add_up_to_the_score(corpus, features, topics):
     texts, labels = corpus(topics=topics, lean=0.6)
     model = TextClassifier(features=TextVectorizer(**features)).fit(texts, labels)
-    found = model.explain(texts[0], topics[-1])
+    explained = model.explain(texts[0], topics[-1])
     score = np.ravel(model.decision_function(texts[:1]))[-1]
-    assert found.bias + sum(share for _, share in found.terms) == pytest.approx(score, abs=1e-4)
-    assert found.bias + sum(share for *_, share in found.spans) == pytest.approx(score, abs=1e-4)
+    assert explained.bias + sum(share for _, share in explained.terms) == pytest.approx(
+        score, abs=1e-4
+    )
+    assert explained.bias + sum(share for *_, share in explained.spans) == pytest.approx(
+        score, abs=1e-4
+    )
     assert all(terms[0][0].startswith(name) for name, terms in model.top_terms().items())
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"C": 1, "strength": 0.1}, "same thing"),
-        ({"C": 0}, "above 0"),
-        ({"C": float("nan")}, "above 0"),
-        ({"model": "tree"}, "one of logistic"),
-        ({"lr": 0.1}, "no effect with `optimizer=.auto.`"),
-        ({"model": "naive_bayes", "penalty": "l1"}, "no effect"),
-        ({"l1_ratio": 0.2}, "no effect with `penalty=.l2.`"),
-        ({"class_weight": {"nope": 2}}, "not a label"),
-        ({"class_weight": np.array([1, 2, 3])}, "weights above 0 by label"),
-        ({"positive": ["food"], "threshold": 0.9}, "not a label"),
+        ({"C": 1, "strength": 0.1}, "`C.*`strength|`strength.*`C"),
+        ({"C": 0}, "`C=0"),
+        ({"C": float("nan")}, "`C=nan"),
+        ({"model": "tree"}, "tree.*logistic"),
+        ({"lr": 0.1}, "`lr.*`optimizer"),
+        ({"model": "naive_bayes", "penalty": "l1"}, "`penalty"),
+        ({"l1_ratio": 0.2}, "`l1_ratio.*`penalty"),
+        ({"class_weight": {"nope": 2}}, "`class_weight`.*nope"),
+        ({"class_weight": np.array([1, 2, 3])}, "`class_weight"),
+        ({"positive": ["food"], "threshold": 0.9}, "`positive`.*food"),
         ({"threshold": 0.9}, "`positive=.food.`"),
         ({"patience": 2}, "validation"),
         ({"model": "naive_bayes", "features": TextVectorizer(reduce="lsa", n_components=2)}, "lsa"),
@@ -259,19 +257,19 @@ def test_bad_settings_are_refused_by_name(corpus, options, message):
     ("texts", "labels", "message"),
     [
         ("one text", ["a", "b"], "list"),
-        (["x", "y"], "ab", "list of labels"),
-        (["x", "y"], {"a", "b"}, "list of labels"),
-        (["x", "y"], 1, "list of labels"),
-        (["x"], [["a"]], "only one row"),
-        (["x", ""], [["a"], ["b"]], "In fold . of tuning the thresholds"),
-        (["x", "y"], [[("a", 1)], [("b", 2)]], "text or a number"),
-        (["x", "y"], pd.DataFrame([[1, None], [0, 1]], dtype="Int64"), "only 0 and 1"),
-        (["x", "y"], ["a", "a"], "only one class"),
-        (["x", "y", "z"], ["a", "b"], "3 rows but 2 labels"),
+        (["x", "y"], "ab", "list"),
+        (["x", "y"], {"a", "b"}, "list"),
+        (["x", "y"], 1, "list"),
+        (["x"], [["a"]], "one row"),
+        (["x", ""], [["a"], ["b"]], r"fold \d.*threshold"),
+        (["x", "y"], [[("a", 1)], [("b", 2)]], r"\('a', 1\)"),
+        (["x", "y"], pd.DataFrame([[1, None], [0, 1]], dtype="Int64"), "0 and 1"),
+        (["x", "y"], ["a", "a"], "one class"),
+        (["x", "y", "z"], ["a", "b"], "3 rows.*2 labels"),
         (["x", "y", "z"], ["a", "b", None], "missing"),
         (["x", "y", "z"], [1.0, 2.0, float("nan")], "missing"),
         (["x", "y"], ["a", 1], "mixed"),
-        (["x", "y"], [["a"], "b"], "some do not"),
+        (["x", "y"], [["a"], "b"], "list of labels"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(texts, labels, message):
@@ -292,8 +290,8 @@ def test_predicting_before_fitting_is_refused():
 def test_evaluate_gives_the_scores_of_the_predictions(labels):
     texts = [f"{text} n{number % 12}" for number, text in enumerate(TEXTS)]
     model = TextClassifier().fit(texts, labels)
-    found = model.evaluate(texts, labels, resamples=0).to_dict()
-    assert found["accuracy"] == model.score(texts, labels) and found["roc_auc"] > 0.99
+    scores = model.evaluate(texts, labels, resamples=0).to_dict()
+    assert scores["accuracy"] == model.score(texts, labels) and scores["roc_auc"] > 0.99
 
 
 def test_top_k_and_abstaining_follow_the_probabilities(corpus):
@@ -302,9 +300,9 @@ def test_top_k_and_abstaining_follow_the_probabilities(corpus):
     for row, top in zip(probabilities, model.predict_top_k(texts, 2), strict=True):
         assert top == sorted(zip(model.classes_, row, strict=True), key=lambda p: -p[1])[:2]
     sure = probabilities.max(1) >= 0.7
-    found = model.predict(texts, min_confidence=0.7)
+    predicted = model.predict(texts, min_confidence=0.7)
     assert 0 < sure.sum() < 40
-    assert found.tolist() == np.where(sure, model.predict(texts), None).tolist()
+    assert predicted.tolist() == np.where(sure, model.predict(texts), None).tolist()
     table = model.predict_table(texts, min_confidence=0.7).to_frame()
     assert table.predicted.isna().tolist() == list(~sure)
 

@@ -32,9 +32,9 @@ def test_repeated_indices_add_up(problem, options):
     X, y = problem()
     parts = X.data.repeat(4) / 4, X.indices.repeat(4), X.indptr * 4
     repeated = sp.csr_matrix(parts, X.shape, dtype=np.float32)
-    found = LinearClassifier(**options).fit(repeated, y).predict_proba(repeated)
+    probabilities = LinearClassifier(**options).fit(repeated, y).predict_proba(repeated)
     expected = LinearClassifier(**options).fit(X, y).predict_proba(X)
-    np.testing.assert_allclose(found, expected, atol=1e-3)
+    np.testing.assert_allclose(probabilities, expected, atol=1e-3)
     assert repeated.nnz == 4 * X.nnz
 
 
@@ -48,21 +48,21 @@ def test_a_frames_columns_are_matched_by_name(problem, tmp_path):
     assert list(load(tmp_path).feature_names_in_) == list(frame)
     expected = model.predict_proba(frame)
     np.testing.assert_allclose(load(tmp_path).predict_proba(reordered), expected, atol=1e-6)
-    with pytest.raises(InputError, match="differ in: c0, other"):
+    with pytest.raises(InputError, match="c0, other"):
         model.predict(frame.rename(columns={"c0": "other"}))
 
 
 @pytest.mark.parametrize("scale", [1e20, -1e20])
 def test_values_whose_squares_overflow_are_refused(problem, scale):
     X, y = problem()
-    with pytest.raises(InputError, match="past the limit"):
+    with pytest.raises(InputError, match=r"1e\+15"):
         LinearClassifier().fit(X * scale, y)
 
 
 @pytest.mark.parametrize("options", COUNTING_MODELS, ids=str)
 def test_models_that_count_refuse_negative_values(problem, options):
     X, y = problem()
-    with pytest.raises(InputError, match="never negative"):
+    with pytest.raises(InputError, match="negative"):
         LinearClassifier(**options).fit(X.toarray() - 0.1, y)
 
 

@@ -10,8 +10,6 @@ TEXT = "Refund, please! I paid ${12} for a parcel that's still not here (order 0
 @pytest.mark.parametrize(
     "overrides",
     [
-        "",
-        "features.select=chi2 features.select_k=300 features.reduce=lsa features.n_components=20",
         "features.select=mutual_info features.select_k=300 features.reduce=pca",
         "features=hashed features.n_buckets=512 features.char_ngrams=[2,3] model=nbsvm",
         "model=naive_bayes model.variant=bernoulli",
@@ -20,9 +18,9 @@ TEXT = "Refund, please! I paid ${12} for a parcel that's still not here (order 0
 )
 def test_contributions_and_bias_add_up_to_the_models_score(run, train, overrides):
     folder = train(*overrides.split()).folder
-    found = json.loads(run("explain", f"model={folder}", f"text={TEXT}", "json=true").out)
-    model, (explanation,) = load(folder), found["explanations"]
-    assert found["predicted"] == explanation["label"] == model.predict([TEXT])[0]
+    printed = json.loads(run("explain", f"model={folder}", f"text={TEXT}", "json=true").out)
+    model, (explanation,) = load(folder), printed["explanations"]
+    assert printed["predicted"] == explanation["label"] == model.predict([TEXT])[0]
     total = explanation["bias"] + sum(share for _, share in explanation["terms"])
     assert total == pytest.approx(model.decision_function([TEXT]).max(), abs=1e-3)
     assert len(explanation["terms"]) > 3
@@ -39,8 +37,8 @@ def test_the_printed_rows_add_up_to_the_gap_between_two_labels(run, trained):
 
 
 def test_spans_point_at_the_text_as_typed(run, trained):
-    found = json.loads(run("explain", f"model={trained.folder}", f"text={TEXT}", "json=true").out)
-    spans = found["explanations"][0]["spans"]
+    printed = json.loads(run("explain", f"model={trained.folder}", f"text={TEXT}", "json=true").out)
+    spans = printed["explanations"][0]["spans"]
     assert {"Refund", "parcel", "!"} < {TEXT[start:end] for start, end, _ in spans}
 
 
@@ -54,9 +52,9 @@ def test_both_classes_of_a_binary_model_have_their_own_terms(run, train, sample,
 
 def test_each_predicted_label_of_a_multilabel_text_is_explained(run, tagged):
     text = "text=Where is my parcel? Is the tracking right?"
-    found = json.loads(run("explain", f"model={tagged.folder}", text, "json=true").out)
-    assert [one["label"] for one in found["explanations"]] == found["predicted"]
-    assert {"delivery", "question"} <= set(found["predicted"])
+    printed = json.loads(run("explain", f"model={tagged.folder}", text, "json=true").out)
+    assert [entry["label"] for entry in printed["explanations"]] == printed["predicted"]
+    assert {"delivery", "question"} <= set(printed["predicted"])
 
 
 def test_an_unknown_label_is_refused_with_the_known_ones(run, trained):

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -79,7 +80,7 @@ def test_a_damaged_folder_is_refused(saved, name, damage):
 
 def test_a_newer_format_is_refused(saved):
     (saved[1] / "model.json").write_text(json.dumps({"format_version": 99}))
-    with pytest.raises(InputError, match="Upgrade"):
+    with pytest.raises(InputError, match="version 99"):
         load(saved[1])
 
 
@@ -101,12 +102,12 @@ def test_saving_replaces_a_model_but_never_other_files(saved, corpus):
     model.set_params(C=0.1).fit(*corpus()).save(folder)
     assert load(folder).C == 0.1
     (folder / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match="another folder"):
+    with pytest.raises(InputError, match=re.escape(str(folder))):
         model.save(folder)
 
 
 def test_an_unknown_device_is_refused(saved):
-    with pytest.raises(InputError, match="auto, cpu, cuda or cuda:N"):
+    with pytest.raises(InputError, match=r"gpu.*cuda"):
         load(saved[1], device="gpu")
 
 
@@ -127,7 +128,7 @@ def test_other_line_ends_and_indents_are_no_damage(saved):
 def test_another_programs_model_is_not_replaced(saved, tmp_path, name, content):
     (tmp_path / "theirs").mkdir()
     (tmp_path / "theirs" / name).write_text(content)
-    with pytest.raises(InputError, match="another folder"):
+    with pytest.raises(InputError, match="theirs"):
         saved[0].save(tmp_path / "theirs")
     assert (tmp_path / "theirs" / name).read_text() == content
 

@@ -18,8 +18,7 @@ from textclf_torch import TextClassifier, TextVectorizer
 from textclf_torch.data import SAMPLE_PATH, ReadOptions, read_corpus
 from textclf_torch.model import storage
 from textclf_torch.serving.server.app import create_app
-from textclf_torch.serving.server.connections import TimedConnection
-from textclf_torch.serving.server.process import listen
+from textclf_torch.serving.server.process import TimedConnection, listen
 from textclf_torch.settings.saved_model import ServerSettings
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -58,7 +57,10 @@ def fit(corpus):
         if task == "binary":
             labels = ["yes" if label == "billing" else "no" for label in labels]
         if task == "multilabel":
-            labels = [[a, *["question"] * ("?" in b)] for a, b in zip(labels, texts, strict=True)]
+            labels = [
+                [label, "question"] if "?" in text else [label]
+                for label, text in zip(labels, texts, strict=True)
+            ]
         model = TextClassifier(**settings).fit(texts, labels).model_
         if min_confidence is not None:
             model.decision = replace(model.decision, min_confidence=min_confidence)

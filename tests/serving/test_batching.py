@@ -1,6 +1,7 @@
 """A server with an encoder answers the requests that wait for it in one batch."""
 
 import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,7 @@ import pytest
 from textclf_torch import TextClassifier
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
-from textclf_torch.serving.server.batching import MAX_BATCH_CHARACTERS, Batcher
+from textclf_torch.serving.server.answers import MAX_BATCH_CHARACTERS, Batcher
 from textclf_torch.serving.server.messages import PredictRequest
 
 TEXTS = ["Where is my parcel?", "I was charged twice", "The parcel is late", "Refund this"]
@@ -52,13 +53,13 @@ def queued(serving, model, monkeypatch):
             patch.setattr(Model, "predict", held)
             patch.setattr(Batcher, "submit", counted)
             sent = []
-            for one in body(["first"]), *bodies:
-                sent.append(pool.submit(client.post, "/predict", json=one))
+            for request in body(["first"]), *bodies:
+                sent.append(pool.submit(client.post, "/predict", json=request))
                 # The first request reaches the model with no other in sight.
                 assert arrived.acquire(timeout=60) and busy.wait(60)
             assert client.get("/health").is_success
             released.set()
-            return [one.result() for one in sent[1:]], sizes[1:]
+            return [future.result() for future in sent[1:]], sizes[1:]
 
     return queued
 
@@ -87,7 +88,8 @@ def test_waiting_requests_share_a_batch_and_keep_their_own_options(queued, model
 def test_a_bad_request_fails_alone_and_is_told_its_own_row(queued, model):
     bodies = [body(TEXTS), body(["a"], age="old"), body(TEXTS[:2])]
     responses, _ = queued(bodies)
-    assert responses[1].status_code == 422 and "Row 1 of" in responses[1].json()["detail"]
+    assert responses[1].status_code == 422
+    assert re.search(r"\b[Rr]ow 1\b", responses[1].json()["detail"])
     for position in 0, 2:
         assert_answers(model, bodies[position], responses[position])
 
@@ -95,7 +97,7 @@ def test_a_bad_request_fails_alone_and_is_told_its_own_row(queued, model):
 def test_a_batch_stays_within_the_limits(queued):
     long = body(["a" + " " * MAX_BATCH_CHARACTERS])
     responses, sizes = queued([body(TEXTS), body(["a"]), body(["b", "c"]), long], max_texts=5)
-    assert sizes == [5, 2, 1] and all(one.is_success for one in responses)
+    assert sizes == [5, 2, 1] and all(response.is_success for response in responses)
 
 
 def test_a_cancelled_request_is_skipped_and_an_empty_one_is_answered(model):

@@ -25,8 +25,8 @@ def test_whole_words_equal_a_plain_loop(text, spans):
             expected[first, last] += sum(
                 share / len(covered) for at in covered if first <= at < last
             )
-    found = {(start, end): share for start, end, share in whole_words(text, spans)}
-    assert dict.fromkeys(expected, 0.0) | found == pytest.approx(expected, abs=1e-8)
+    actual = {(start, end): share for start, end, share in whole_words(text, spans)}
+    assert dict.fromkeys(expected, 0.0) | actual == pytest.approx(expected, abs=1e-8)
 
 
 @pytest.mark.parametrize("task", ["single", "binary", "multilabel"])
@@ -38,11 +38,13 @@ def test_the_words_and_the_bias_add_up_to_the_models_own_score(serving, fit, new
         answers = client.post("/explain", json={"texts": texts, "breakdown": True}).json()
     for row, answer in zip(scores, answers["predictions"], strict=True):
         by_label = dict(zip(model.labels.names, row, strict=True))
-        for one in answer["explanations"]:
+        for explained in answer["explanations"]:
             rival = model.labels.names[np.argsort(-row)[1]] if task == "single" else None
-            assert one["against"] == rival and one["rest"] == pytest.approx(0, abs=1e-4)
-            total = one["bias"] + sum(share for *_, share in one["words"])
-            assert total == pytest.approx(by_label[one["label"]] - by_label.get(rival, 0), abs=1e-4)
+            assert explained["against"] == rival and explained["rest"] == pytest.approx(0, abs=1e-4)
+            total = explained["bias"] + sum(share for *_, share in explained["words"])
+            assert total == pytest.approx(
+                by_label[explained["label"]] - by_label.get(rival, 0), abs=1e-4
+            )
 
 
 def test_each_column_has_its_state_and_the_contribution_of_its_term(serving, with_columns):
@@ -51,12 +53,14 @@ def test_each_column_has_its_state_and_the_contribution_of_its_term(serving, wit
         body = {"texts": ["a note"] * 3, "columns": cells, "breakdown": True}
         answers = client.post("/explain", json=body).json()["predictions"]
         assert client.get("/model").json()["categories"] == {"channel": ["chat", "mail"]}
-    found = [answer["explanations"][0] for answer in answers]
-    states = [[column["state"] for column in one["columns"]] for one in found]
+    explanations = [answer["explanations"][0] for answer in answers]
+    states = [[column["state"] for column in explained["columns"]] for explained in explanations]
     assert states == [["given", "given"], ["empty", "empty"], ["empty", "unknown"]]
-    for one in found:
-        for column in one["columns"]:
-            terms = [share for term, share in one["terms"] if term.startswith(f"[{column['name']}")]
+    for explained in explanations:
+        for column in explained["columns"]:
+            terms = [
+                share for term, share in explained["terms"] if term.startswith(f"[{column['name']}")
+            ]
             assert column["contribution"] == pytest.approx(sum(terms))
 
 
@@ -68,5 +72,7 @@ def test_the_id_changes_with_the_weights_or_the_decision_and_not_with_a_restart(
         return header
 
     careful = replace(model, decision=replace(model.decision, min_confidence=0.5))
-    ids = [id_of(one) for one in (model, careful, replace(model, weights=2 * model.weights))]
+    ids = [
+        id_of(variant) for variant in (model, careful, replace(model, weights=2 * model.weights))
+    ]
     assert len(set(ids)) == 3 and id_of(model, max_texts=5) == ids[0]

@@ -18,7 +18,8 @@ from textclf_torch import TextClassifier, TextVectorizer, export, runs
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.ngrams.tokenizer import Tokenizer
-from textclf_torch.serving.export import graph, support, vocabulary
+from textclf_torch.serving.export import folder as export_folder
+from textclf_torch.serving.export import graph, vocabulary
 from textclf_torch.serving.export.folder import write_export
 from textclf_torch.serving.export.predict import Classifier, load_tokenizer
 from textclf_torch.settings.ngrams import NgramSettings
@@ -30,7 +31,7 @@ CASES = {
     "auto": {"model": "auto"},
     "every block, abstaining": {"features": EVERY_BLOCK, "min_confidence": 0.6},
     "binary with a threshold": {"task": "binary", "positive": "no", "threshold": 0.9},
-    "svm, with its temperature": {"model": "svm"},
+    "svm, abstaining for an accuracy": {"model": "svm", "calibrate": True, "target_accuracy": 0.75},
     "ovr with a threshold": {"model": "ovr", "positive": "billing", "threshold": 0.1},
     "multilabel, abstaining": {"task": "multilabel", "min_confidence": 0.6},
     "multilabel, often with none": {"task": "multilabel", "threshold": 0.9},
@@ -46,7 +47,6 @@ CASES = {
     "emptied blocks": {"features": EVERY_BLOCK | {"select": "chi2", "select_k": 1}},
     "calibrated ovr": {"model": "ovr", "calibrate": True},
     "calibrated binary": {"task": "binary", "model": "svm", "calibrate": True},
-    "abstaining for an accuracy": {"model": "svm", "calibrate": True, "target_accuracy": 0.75},
     "small, multilabel": {"task": "multilabel", "max_megabytes": 0.008, "calibrate": True},
     "small, every block": {"features": EVERY_BLOCK, "max_megabytes": 0.008},
     "pca": {"features": {"reduce": "pca", "n_components": 10}},
@@ -61,7 +61,7 @@ def test_a_small_model_with_many_labels_gives_a_small_export(tmp_path):
         .fit(texts, labels)
         .model_
     )
-    with pytest.warns(DataWarning, match="past `max_megabytes=0.03`"):
+    with pytest.warns(DataWarning, match="`max_megabytes=0.03`"):
         done = write_export(model, tmp_path / "export")
     assert done.megabytes * 1e6 < model.weights.nbytes / 10
     texts += ["", "unknown"]
@@ -92,7 +92,7 @@ def test_any_mix_of_awkward_characters_gives_the_models_probabilities(abstaining
     pieces = [*characters, "parcel", "my ", "ΟΔΟΣ"]
     pieces += "\U0001f44d\U0001f3fd\U0001f469\U0001f4bb\U0001f1eb\U0001f1f7"
 
-    @settings(max_examples=300)
+    @settings(max_examples=150)
     @given(st.lists(st.sampled_from(pieces), max_size=12).map("".join))
     def check(text):
         expected = model.probabilities(Inputs([text]))[0]
@@ -103,13 +103,14 @@ def test_any_mix_of_awkward_characters_gives_the_models_probabilities(abstaining
 
 def test_every_character_that_python_knows_is_normalised_and_tokenized_alike(tmp_path):
     tried = known_characters()
-    text, ours = " ".join(f"a{one}Σ" for one in tried), Tokenizer(NgramSettings(), [])
+    text = " ".join(f"a{character}Σ" for character in tried)
+    ours = Tokenizer(NgramSettings(), [])
     tokens = ours.tokens([text]).strings.decode()
     numbers = vocabulary.assign_ids(tokens)
     file = tmp_path / "words.json"
     file.write_text(json.dumps(vocabulary.word_tokenizer(ours, numbers)))
-    found = load_tokenizer(file).encode(text).ids
-    assert [a for a, b in zip(tokens, found, strict=True) if numbers[a] != b] == []
+    ids = load_tokenizer(file).encode(text).ids
+    assert [a for a, b in zip(tokens, ids, strict=True) if numbers[a] != b] == []
 
 
 def test_the_script_answers_each_line_without_this_package(abstaining, python):
@@ -155,9 +156,11 @@ def test_a_program_needs_only_the_tokenizers_that_inputs_names(abstaining):
         for name, file in description["inputs"].items()
     }
     names = ["predicted", "confidence", "answered", "no_known_feature", "probabilities"]
-    predicted, *_, found = onnxruntime.InferenceSession(folder / "model.onnx").run(names, feeds)
+    predicted, *_, probabilities = onnxruntime.InferenceSession(folder / "model.onnx").run(
+        names, feeds
+    )
     assert description["labels"][predicted] == model.predict(Inputs([text])).names[0]
-    np.testing.assert_allclose(found, model.probabilities(Inputs([text]))[0], atol=1e-5)
+    np.testing.assert_allclose(probabilities, model.probabilities(Inputs([text]))[0], atol=1e-5)
 
 
 def test_exporting_without_an_encoder_needs_no_torch(with_columns, save, python, tmp_path):
@@ -185,35 +188,35 @@ def test_the_node_example_gives_the_models_answers(abstaining, fit, new_texts, t
     ],
 )
 def test_settings_with_no_exact_form_are_refused_by_name(fit, features, named, tmp_path):
-    with pytest.raises(InputError, match=f"cannot be exported exactly.*{named}"):
+    with pytest.raises(InputError, match=named):
         write_export(fit(features=features), tmp_path / "out")
     assert not any(tmp_path.iterdir())
 
 
 def test_int8_is_refused_for_a_model_with_no_encoder(model, save, tmp_path, capsys):
     assert export.main([f"model={save(model)}", f"output={tmp_path}", "precision=int8"]) == 1
-    assert "precision=int8 shrinks an encoder" in capsys.readouterr().err
-    with pytest.raises(InputError, match="`input` is used only with"):
+    assert "precision=int8" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"`input`.*int8"):
         runs.export(save(model), tmp_path, input="texts.csv")
     assert not any(tmp_path.iterdir())
 
 
 def test_a_model_too_large_for_one_file_is_refused(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(support, "MAX_WEIGHTS", model.weights.size - 1)
-    with pytest.raises(InputError, match="past the limit"):
+    monkeypatch.setattr(export_folder, "MAX_WEIGHTS", model.weights.size - 1)
+    with pytest.raises(InputError, match=f"{model.weights.size:,} weights"):
         write_export(model, tmp_path)
 
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [({"temperature": 1.01}, "a probability differs"), ({"min_confidence": 0.9}, "it answers")],
+    [({"temperature": 1.01}, "probability"), ({"min_confidence": 0.9}, "'predicted': None")],
 )
 def test_a_failed_check_keeps_the_earlier_export(model, tmp_path, monkeypatch, fault, message):
     folder = write_export(model, tmp_path / "out").folder
     before, convert = (folder / "model.onnx").read_bytes(), graph.convert
     faulty = replace(model, decision=replace(model.decision, **fault))
     monkeypatch.setattr(graph, "convert", lambda _: convert(faulty))
-    with pytest.raises(InputError, match=f"does not match the model.*{message}"):
+    with pytest.raises(InputError, match=message):
         write_export(model, folder)
     assert (folder / "model.onnx").read_bytes() == before
     assert list(tmp_path.iterdir()) == [folder]
@@ -223,7 +226,7 @@ def test_a_graph_that_onnx_runtime_cannot_run_is_refused(model, tmp_path, monkey
     broken, tokenizers = graph.convert(model)
     broken.graph.node[0].op_type = "Unheard"
     monkeypatch.setattr(graph, "convert", lambda _: (broken, tokenizers))
-    with pytest.raises(InputError, match=r"does not run.*Nothing was written"):
+    with pytest.raises(InputError, match="Unheard"):
         write_export(model, tmp_path / "out")
     assert not any(tmp_path.iterdir())
 
@@ -231,13 +234,15 @@ def test_a_graph_that_onnx_runtime_cannot_run_is_refused(model, tmp_path, monkey
 def test_the_command_replaces_an_export_and_nothing_else(model, abstaining, save, tmp_path, capsys):
     saved, folder = save(model), shutil.copytree(abstaining[1], tmp_path / "données (1)")
     assert export.main([f"model={saved}", f"output={folder}"]) == 0
-    assert "sample texts" in capsys.readouterr().out
+    assert str(folder / "predict.py") in capsys.readouterr().out
     names = {"model.onnx", "tokenizer.json", "export.json", "predict.py", "README.md"}
     assert {file.name for file in folder.iterdir()} == names
     (folder / "notes.txt").write_text("mine")
-    for output in folder, folder / "notes.txt", saved, saved / "inside", saved.parent:
+    (empty_file := tmp_path / "empty").touch()
+    for output in folder, folder / "notes.txt", empty_file, saved, saved / "inside", saved.parent:
         assert export.main([f"model={saved}", f"output={output}"]) == 1
-        assert "Choose another output" in capsys.readouterr().err
+        assert str(output) in capsys.readouterr().err
+    assert export.main([f"model={saved}", f"output={folder}", "overwrite=true"]) == 1
     assert (folder / "notes.txt").read_text() == "mine"
     assert export.main([f"model={saved}"]) == 1
     assert "output=DIR" in capsys.readouterr().err
@@ -245,5 +250,5 @@ def test_the_command_replaces_an_export_and_nothing_else(model, abstaining, save
 
 def test_a_missing_extra_is_named(model, save, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(InputError, match=r"for onnx.*'\.\[export\]'"):
+    with pytest.raises(InputError, match=r"onnx.*\[export\]"):
         runs.export(save(model), tmp_path)

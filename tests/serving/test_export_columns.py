@@ -89,11 +89,11 @@ def test_every_character_that_python_knows_is_folded_alike(tmp_path):
 @example("1" + "0" * 400 + "e-400")
 @example("infinity")
 def test_a_number_is_read_as_the_model_reads_it_or_refused(cell):
-    found = None
+    number = None
     with suppress(ValueError):
-        found = cell_number(cell, "age")
-    if found is not None:
-        np.testing.assert_array_equal([found], as_numbers([cell], "age"))
+        number = cell_number(cell, "age")
+    if number is not None:
+        np.testing.assert_array_equal([number], as_numbers([cell], "age"))
     else:
         assert isinstance(cell, str) or abs(cell) > 1e100
 
@@ -101,13 +101,13 @@ def test_a_number_is_read_as_the_model_reads_it_or_refused(cell):
 def test_a_missing_column_or_an_unreadable_cell_is_named(exported):
     classifier, cells = Classifier(exported[1]), {"constant": 1, "shop": "3", "size": None}
     for more, message in [
-        ({}, 'needs the column "age"'),
-        ({"age": "$30"}, "\"age\" has '\\$30', where a plain number"),
-        ({"age": 1, "shop": date(2024, 1, 1)}, '"shop" has a date'),
+        ({}, '"age"'),
+        ({"age": "$30"}, r'"age".*\$30'),
+        ({"age": 1, "shop": date(2024, 1, 1)}, '"shop".*date'),
     ]:
         with pytest.raises(ValueError, match=message):
             classifier.predict("a note", columns=cells | more)
-    with pytest.raises(ValueError, match='"age" needs one cell for each text'):
+    with pytest.raises(ValueError, match=r'"age".*1 cell.*2 texts'):
         classifier.predict_batch(["a", "b"], columns={"age": [1]})
     with pytest.raises(ValueError, match="single string"):
         classifier.predict_batch("a note")
@@ -116,9 +116,11 @@ def test_a_missing_column_or_an_unreadable_cell_is_named(exported):
 def test_the_script_reads_json_lines_as_the_predict_command_does(exported, save, python, tmp_path):
     model, folder = exported
     records = [json.loads(line) for line in as_json_lines(rows()) * 6]
-    records = [{"title": "hello", "body": one.pop("text") or None, **one} for one in records]
+    records = [
+        {"title": "hello", "body": record.pop("text") or None, **record} for record in records
+    ]
     (source := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, records)) + "\n\n")
-    with pytest.warns(match="have a category"):
+    with pytest.warns(match="categor"):
         runs.predict(save(model), source, output := tmp_path / "labelled.jsonl")
     with python(folder / "predict.py") as child:
         out, err = child.communicate(source.read_bytes())
@@ -129,11 +131,11 @@ def test_the_script_reads_json_lines_as_the_predict_command_does(exported, save,
 
 @pytest.mark.parametrize(
     ("line", "message"),
-    [("plain text", "Expected a JSON object"), ('{"age": 1}', 'its text, under "title", "body"')],
+    [("plain text", "JSON object"), ('{"age": 1}', '"title", "body"')],
 )
 def test_the_script_answers_the_lines_before_a_bad_one(exported, python, line, message):
     good = as_json_lines(rows())[:2]
     with python(exported[1] / "predict.py") as child:
         out, err = child.communicate("\n".join([*good, line, *good]).encode())
     assert child.returncode == 1 and len(out.splitlines()) == 2
-    assert err.startswith(b"Error in line 3: ") and message in err.decode()
+    assert b"line 3" in err and message in err.decode()

@@ -23,14 +23,14 @@ from textclf_torch.serving.export.folder import RealRows, write_export
 from textclf_torch.serving.export.predict import Classifier
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
-pytestmark = pytest.mark.filterwarnings("ignore:The encoder read only")
+pytestmark = pytest.mark.filterwarnings("ignore::textclf_torch.errors.DataWarning")
 
 
 @pytest.fixture(scope="module")
 def rows(new_texts):
     texts = [*new_texts[80:], "late " * 255, "[SEP] ΟΔΟΣ", "\U0001f44d" + " " * 9595 + "parcel"]
     stars = [(1, 5, None)[n % 3] for n in range(len(texts))]
-    return Inputs(texts, columns={"stars": stars, "shop": [str(one) for one in stars]})
+    return Inputs(texts, columns={"stars": stars, "shop": [str(rating) for rating in stars]})
 
 
 @pytest.fixture(scope="module")
@@ -101,11 +101,11 @@ def test_int8_is_small_reports_its_agreement_and_ignores_the_batch(real, rows, t
     classifier, expected = Classifier(tmp_path), model.predict(rows)
     answers = classifier.predict_batch(rows.texts, True, rows.columns)
     same = np.mean([x["predicted"] == y for x, y in zip(answers, expected.served, strict=True)])
-    found = [list(answer["probabilities"].values()) for answer in answers]
-    difference = np.abs(found - expected.probabilities).max()
+    probabilities = [list(answer["probabilities"].values()) for answer in answers]
+    difference = np.abs(probabilities - expected.probabilities).max()
     assert done.agreement == pytest.approx((same, difference, len(rows), "new.csv"), abs=1e-6)
     assert same > 0.9 and 1e-4 < difference < 0.1
-    assert f"labels for {same:.1%} of {len(rows)} texts of new.csv" in done.summary()
+    assert all(fact in done.summary() for fact in (f"{same:.1%}", f"{len(rows)} texts", "new.csv"))
     singly = [classifier.predict(x["text"], True, x) for x in map(json.loads, as_json_lines(rows))]
     assert [x["confidence"] for x in singly] == pytest.approx([x["confidence"] for x in answers])
 
@@ -126,12 +126,15 @@ def test_other_poolings_and_architectures(kind, pooling, dense, fit, new_texts, 
     fast = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="[PAD]")
     fast.save_pretrained(plain)
     layers = [modules.Transformer(str(plain)), modules.Pooling(16, pooling, include_prompt=False)]
-    layers += [modules.Normalize(), modules.Dense(16, 8, use_residual=True)] * dense
-    SentenceTransformer(modules=layers).save(str(own := tmp_path / "own"), create_model_card=False)
+    if dense:
+        layers += [modules.Normalize(), modules.Dense(16, 8, use_residual=True)]
+    SentenceTransformer(modules=layers).save(
+        str(encoder := tmp_path / "own"), create_model_card=False
+    )
     options = {"max_seq_length": 32, "do_lower_case": True}
-    (own / "sentence_bert_config.json").write_text(json.dumps(options))
+    (encoder / "sentence_bert_config.json").write_text(json.dumps(options))
     settings = {"encoder_prefix": "The topic: ", "encoder_max_tokens": 100}
-    model = fit(encoder=str(own), encoder_precision="float32", **settings)
+    model = fit(encoder=str(encoder), encoder_precision="float32", **settings)
     classifier = Classifier(write_export(model, tmp_path / "export").folder)
     texts = [*new_texts, *(" ".join(new_texts[:n]) for n in range(2, 12))]
     assert_same(classifier.predict_batch(texts, True), model.predict(Inputs(texts)))
@@ -153,7 +156,8 @@ def test_int8_says_which_texts_it_was_measured_on(static, tmp_path, capsys):
     run, output = tmp_path / "run", tmp_path / "export"
     runs.train(train, run, encoder=static, resamples=20, tensorboard=False)
     assert export.main([f"model={run}", f"output={output}", "precision=int8"]) == 0
-    assert f"of 300 texts of {train}" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "300 texts" in printed and str(train) in printed
     assert runs.export(run, output, precision="int8", input=new).agreement[2:] == (500, str(new))
     train.unlink()
     done = runs.export(run, output, precision="int8")
@@ -165,19 +169,21 @@ def test_what_cannot_be_exact_is_refused_by_name(static, fit, tmp_path, monkeypa
     pieces = {piece: number for number, piece in enumerate(["a", "b", "c", "ab", "bc"])}
     merging = tokenizers.Tokenizer(tokenizers.models.BPE(pieces, [("b", "c"), ("a", "b")]))
     layers, output = [modules.StaticEmbedding(merging, embedding_dim=4)], tmp_path / "export"
-    SentenceTransformer(modules=layers).save(own := str(tmp_path / "own"), create_model_card=False)
-    with pytest.raises(InputError, match="tokens of its `encoder_prefix` change with the text"):
-        write_export(fit(encoder=own, encoder_prefix="ab"), output)
+    SentenceTransformer(modules=layers).save(
+        encoder := str(tmp_path / "own"), create_model_card=False
+    )
+    with pytest.raises(InputError, match="`encoder_prefix`"):
+        write_export(fit(encoder=encoder, encoder_prefix="ab"), output)
     model = fit(encoder=static)
     with monkeypatch.context() as patch:
         patch.setattr(export_folder, "MAX_ENCODER_WEIGHTS", 1000)
-        with pytest.raises(InputError, match="976,704 weights are past the limit"):
+        with pytest.raises(InputError, match="976,704"):
             write_export(model, output)
     # A branch on the ids' values is what PyTorch cannot trace.
     embedding = torch.nn.Embedding.forward
     monkeypatch.setattr(
         torch.nn.Embedding, "forward", lambda self, ids: embedding(self, ids if ids.sum() else -ids)
     )
-    with pytest.raises(InputError, match="cannot be exported: PyTorch cannot trace it"):
+    with pytest.raises(InputError, match="trac"):
         write_export(model, output)
     assert not output.exists()

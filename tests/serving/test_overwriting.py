@@ -52,7 +52,7 @@ def test_labels_typed_into_a_kept_column_are_kept(model, save, tmp_path):
     for _ in range(2):
         runs.predict(*request, keep_columns=True)
     output.write_text(output.read_text().replace("parcel,,", "parcel,delivery,"))
-    with pytest.raises(InputError, match="would be lost"):
+    with pytest.raises(InputError, match="overwrite=True"):
         runs.predict(*request, keep_columns=True)
 
 
@@ -60,7 +60,7 @@ def test_a_workbook_with_a_second_sheet_is_kept(predict, tmp_path):
     with xlsxwriter.Workbook(output := tmp_path / "out.xlsx") as book:
         book.add_worksheet().write_row(0, 0, ["predicted", "confidence", "no_known_feature"])
         book.add_worksheet().write(0, 0, "my notes")
-    with pytest.raises(InputError, match="would be lost"):
+    with pytest.raises(InputError, match="overwrite=True"):
         predict(output)
 
 

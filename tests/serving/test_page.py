@@ -55,7 +55,7 @@ def test_typing_shows_labels_and_words_and_users_text_stays_text(page, serving):
         assert page.locator("script, img").count() == 1 and page.title() != "ran"
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         page.get_by_label("Text").fill("a" * 201)
-        expect(page.get_by_role("alert")).to_contain_text("the limit is 200")
+        expect(page.get_by_role("alert")).to_contain_text("max_characters")
         expect(page.locator("#result")).to_be_hidden()
 
 
@@ -115,7 +115,7 @@ def test_the_bias_and_the_missing_columns_are_shown_and_add_up(page, serving, re
         page.goto(str(client.base_url))
         ask(page, "terrible")
         expect(page.locator("#predicted")).to_have_text("1")
-        expect(page.locator("#missing")).to_contain_text("Missing: rating, department.")
+        expect(page.locator("#missing")).to_contain_text("rating, department")
         expect(page.locator(".verdict")).to_have_text(re.compile("against this label.* the bias"))
         parts, columns = numbers(page, ".parts"), {"rating": [None], "department": [None]}
         score = reviews.scores(Inputs(["terrible"], columns=columns))[0, 0]
@@ -126,18 +126,18 @@ def test_the_bias_and_the_missing_columns_are_shown_and_add_up(page, serving, re
         assert sum(parts.values()) == pytest.approx(2 * score, abs=0.03) and abs(missing) > 0.02
 
         offered = page.get_by_label("department").evaluate(
-            "field => [...field.list.options].map(one => one.value)"
+            "field => [...field.list.options].map(option => option.value)"
         )
         assert offered == ["Dresses", "Tops"]
         ask(page, "1", "rating")
         ask(page, "Hats", "department")
         expect(page.locator("#predicted")).to_have_text("0")
-        expect(page.locator("#missing")).to_have_text(re.compile("^The model does not know your"))
+        expect(page.locator("#missing")).to_have_text(re.compile("^(?!.*rating).*department"))
         expect(page.locator(".verdict")).to_contain_text("the column rating")
         ask(page, "dresses", "department")
         expect(page.locator("#missing")).to_be_hidden()
         page.get_by_label("rating").press_sequentially("e")
-        expect(page.get_by_role("alert")).to_have_text("rating needs a number.")
+        expect(page.get_by_role("alert")).to_have_text(re.compile("rating.*number"))
 
 
 def test_a_threshold_is_shown_with_the_label_that_it_gives(page, serving, fit):
@@ -148,7 +148,7 @@ def test_a_threshold_is_shown_with_the_label_that_it_gives(page, serving, fit):
         ask(page, "Where is my parcel?")
         expect(page.locator("#predicted")).to_have_text("yes")
         assert numbers(page, "#labels")["yes threshold\xa00.1%"] < 50
-        expect(page.locator("#rule")).to_contain_text("gives yes only if it reaches")
+        expect(page.locator("#rule")).to_have_text(re.compile("yes.*threshold"))
 
 
 def test_character_ngrams_and_an_encoder_are_shown_as_whole_words(page, serving, fit, with_encoder):
@@ -162,7 +162,7 @@ def test_character_ngrams_and_an_encoder_are_shown_as_whole_words(page, serving,
             words = {"overcharged", "again", ",", "wasn't", "i"}
             chips = set(page.locator(".terms bdi").all_inner_texts())
             assert "overcharged" in chips and chips <= {*words, "(the text as a whole)"}
-            assert {one.lower() for one in page.locator("mark").all_inner_texts()} <= words
+            assert {word.lower() for word in page.locator("mark").all_inner_texts()} <= words
             expect(page.locator("h3")).to_contain_text("Evidence for billing")
 
 
@@ -205,7 +205,7 @@ def test_the_page_follows_a_server_that_stops_and_comes_back_with_other_models(
         ask(page, "parcel late")
         port = client.base_url.port
     ask(page, CHARGED)
-    expect(page.get_by_role("alert")).to_contain_text("The server cannot be reached")
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
     expect(page.locator("#result")).to_be_hidden()
     with serving(model, port=port):
         expect(page.locator("#predicted")).to_have_text("billing")
@@ -225,7 +225,7 @@ def test_a_proxys_error_page_means_that_the_server_cannot_be_reached(page, servi
         page.route("**/explain", lambda route: route.fulfill(status=502, body="<h1>Bad Gateway"))
         page.goto(str(client.base_url))
         ask(page, "parcel late")
-        expect(page.get_by_role("alert")).to_contain_text("The server cannot be reached")
+        expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
 
 
 @pytest.mark.parametrize("token", [None, "s3cret"])
@@ -248,7 +248,7 @@ def test_rejecting_and_abstaining_are_explained(page, serving, corpus):
     labels = ["other" if label == "technical" else label for label in labels]
     model = TextClassifier(out_of_scope="other").fit(texts, labels).model_
     chances = model.probabilities(Inputs(["zzzqqq"]))[0]
-    first, second = (model.labels.names[one] for one in np.argsort(-chances)[:2])
+    first, second = (model.labels.names[position] for position in np.argsort(-chances)[:2])
     with serving(model) as client:
         page.goto(str(client.base_url))
         ask(page, "zzzqqq")
@@ -258,8 +258,8 @@ def test_rejecting_and_abstaining_are_explained(page, serving, corpus):
     model.decision = replace(model.decision, min_confidence=0.99)
     with serving(model, port=port):
         ask(page, "qqqzzz")
-        guess = f"Its best guess, {first}, has a confidence of {chances.max():.1%}, below the 99.0%"
-        expect(page.locator("#note")).to_contain_text(guess)
+        for fact in first, f"{chances.max():.1%}", "99.0%":
+            expect(page.locator("#note")).to_contain_text(fact)
 
 
 def test_on_a_phone_no_name_breaks_inside_a_word(page, serving):

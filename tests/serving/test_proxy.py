@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from textclf_torch.errors import InputError
-from textclf_torch.serving.server import connections
+from textclf_torch.serving.server import process
 from textclf_torch.settings.saved_model import ServerSettings
 
 NGINX = """daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
@@ -51,10 +51,10 @@ def test_every_address_in_the_pages_works_under_nginxs_prefix(proxied):
     assert proxied.head("health").status_code == 200
     docs, home = proxied.get("docs"), proxied.get("")
     linked = re.findall(r"(?:src=|href=|url: )[\"']([^\"']+)", docs.text)
-    assert len(linked) == 4 and all(proxied.get(docs.url.join(one)).is_success for one in linked)
+    assert len(linked) == 4 and all(proxied.get(docs.url.join(link)).is_success for link in linked)
     schema = proxied.get("openapi.json")
     assert schema.url.join(schema.json()["servers"][0]["url"]) == proxied.base_url
-    asked = {one: home.url.join(one) for one in re.findall(r'ask\("([^"]+)"', home.text)}
+    asked = {path: home.url.join(path) for path in re.findall(r'ask\("([^"]+)"', home.text)}
     assert proxied.get(asked["model"]).is_success
     answer = proxied.post(asked["explain"], json={"texts": ["Where is my parcel?"]})
     assert answer.json()["predictions"][0]["predicted"] == "delivery"
@@ -76,13 +76,13 @@ def test_only_named_sites_may_call_from_a_page(serving, model, allowed):
             answer = client.options("/predict", headers=asks | {"Origin": origin})
             let_in = answer.headers.get("access-control-allow-origin") == origin
             assert let_in == answer.is_success == bool(allowed and "app" in origin)
-    with pytest.raises(InputError, match="a list of origins"):
+    with pytest.raises(InputError, match="allowed_origins"):
         ServerSettings(allowed_origins=["app.example"])
 
 
 @pytest.mark.parametrize("sent", [b"", b"GET /health HTTP/1.1\r\nHo"])
 def test_a_connection_that_never_sends_a_request_is_closed(serving, model, monkeypatch, sent):
-    monkeypatch.setattr(connections, "IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(process, "IDLE_SECONDS", 0.1)
     with (
         serving(model) as client,
         socket.create_connection(("127.0.0.1", client.base_url.port), 60) as idle,
@@ -93,7 +93,7 @@ def test_a_connection_that_never_sends_a_request_is_closed(serving, model, monke
 
 
 def test_a_client_that_never_reads_does_not_keep_the_server_up(serving, model, monkeypatch):
-    monkeypatch.setattr(connections, "IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(process, "IDLE_SECONDS", 0.5)
     body = json.dumps({"texts": ["a"] * 40_000, "probabilities": True}).encode()
     head = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
     with socket.socket() as deaf:

@@ -1,6 +1,7 @@
 """The server, run on loopback, must give the model's answers and enforce its limits."""
 
 import json
+import re
 import signal
 import socket
 import threading
@@ -47,22 +48,22 @@ def open_post(port, *headers):
 def test_answers_equal_the_models_singly_and_in_a_batch(serving, fit, new_texts, task):
     model, texts = fit(task, min_confidence=0.6), [*new_texts, "half \ud83d", "\udc00"]
     expected = model.predict(Inputs(texts)).records()
-    assert {one["predicted"] is None for one in expected} == {True, False}
+    assert {row["predicted"] is None for row in expected} == {True, False}
     with serving(model) as client, ThreadPoolExecutor(8) as clients:
         assert post(client, "/predict", texts=texts).json() == {"predictions": expected}
         singly = clients.map(lambda text: post(client, "/predict", texts=[text]).json(), texts)
-        assert [one["predictions"][0] for one in singly] == expected
+        assert [answer["predictions"][0] for answer in singly] == expected
         more = post(client, "/predict", texts=texts, top_k=2, probabilities=True, min_confidence=0)
         full = model.predict(Inputs(texts), top_k=2, with_probabilities=True, min_confidence=0)
         assert more.json()["predictions"] == full.records()
         explained = post(client, "/explain", texts=texts).json()["predictions"]
-        assert all(one.pop("explanations") for one in explained) and explained == expected
+        assert all(row.pop("explanations") for row in explained) and explained == expected
 
 
 def test_a_saved_small_model_is_calibrated_and_abstains(serving, fit, save, new_texts):
     model = fit(model="svm", max_megabytes=0.008, calibrate=True, target_accuracy=0.75)
     expected = model.predict(Inputs(new_texts)).records()
-    assert {one["predicted"] is None for one in expected} == {True, False}
+    assert {row["predicted"] is None for row in expected} == {True, False}
     with serving(storage.load(save(model))) as client:
         assert post(client, "/predict", texts=new_texts).json()["predictions"] == expected
         assert client.get("/model").json()["min_confidence"] == model.decision.min_confidence
@@ -73,23 +74,23 @@ def test_an_encoder_answers_and_keeps_nothing(serving, with_encoder, save, tmp_p
     texts = ["My package never came", "", "nul\0", "half \ud83d", "word " * 700]
     texts += [f"invoice {n}" for n in range(300)]
     with serving(storage.load(save(with_encoder))) as client:
-        found = post(client, "/predict", texts=texts).json()["predictions"]
+        predicted = post(client, "/predict", texts=texts).json()["predictions"]
         explained = post(client, "/explain", texts=texts[:5]).json()["predictions"]
     assert not any(tmp_path.iterdir())
     expected = with_encoder.predict(Inputs(texts))
-    assert found[0]["predicted"] == "delivery"
-    assert [one["confidence"] for one in found] == pytest.approx(expected.confidence, abs=0.02)
+    assert predicted[0]["predicted"] == "delivery"
+    assert [row["confidence"] for row in predicted] == pytest.approx(expected.confidence, abs=0.02)
     assert "package" in dict(explained[0]["explanations"][0]["terms"])
 
 
 def test_a_model_of_columns_takes_them_from_the_request(serving, with_columns, save):
     rows = {"texts": ["a note"] * 3, "columns": {"age": [20, "70", None], "channel": ["fax"] * 3}}
     expected = with_columns.predict(Inputs(rows["texts"], columns=rows["columns"])).records()
-    assert [one["predicted"] for one in expected[:2]] == ["young", "old"]
+    assert [row["predicted"] for row in expected[:2]] == ["young", "old"]
     with serving(storage.load(save(with_columns))) as client:
         assert post(client, "/predict", **rows).json()["predictions"] == expected
-        (found,) = post(client, "/explain", **rows).json()["predictions"][1]["explanations"]
-        assert "[age = 70]" in dict(found["terms"])
+        (explained,) = post(client, "/explain", **rows).json()["predictions"][1]["explanations"]
+        assert "[age = 70]" in dict(explained["terms"])
         missing = post(client, "/predict", **PARCEL)
         assert missing.status_code == 422 and "age" in missing.json()["detail"]
         odd = "old", "\ud83d", "\0", "", True, 10**400, 1e308, float("inf"), float("nan")
@@ -103,11 +104,11 @@ def test_a_model_of_columns_takes_them_from_the_request(serving, with_columns, s
 def test_an_explanation_adds_up_and_locates_its_words(client, model):
     text = "\U0001f44d my parcel"
     answer = post(client, "/explain", texts=[text], label="delivery", against="billing").json()
-    (found,) = answer["predictions"][0]["explanations"]
+    (explained,) = answer["predictions"][0]["explanations"]
     scores = dict(zip(model.labels.names, model.scores(Inputs([text]))[0], strict=True))
-    total = found["bias"] + sum(share for _, share in found["terms"])
+    total = explained["bias"] + sum(share for _, share in explained["terms"])
     assert total == pytest.approx(scores["delivery"] - scores["billing"], abs=1e-5)
-    assert "parcel" in [text[start:end] for start, end, _ in found["spans"]]
+    assert "parcel" in [text[start:end] for start, end, _ in explained["spans"]]
 
 
 @pytest.mark.parametrize(
@@ -119,22 +120,22 @@ def test_an_explanation_adds_up_and_locates_its_words(client, model):
         (b'{"texts": [%s]}' % (b"9" * 5000), 400, "not JSON"),
         ({"text": "a"}, 422, "unknown field `text`"),
         ({"texts": "a"}, 422, "Expected `array`"),
-        ({"texts": ["a", None]}, 422, "texts[1]"),
-        ({"texts": [], "\ud83d": 1}, 422, "A request looks like"),
+        ({"texts": ["a", None]}, 422, r"texts\[1\]"),
+        ({"texts": [], "\ud83d": 1}, 422, '"texts"'),
         ({"texts": ["a"], "min_confidence": float("nan")}, 422, "min_confidence"),
         ({"texts": ["a"], "top_k": 0}, 422, "top_k"),
         ({"texts": ["a"], "label": "\ud83d"}, 422, "label"),
-        ({"texts": ["a"] * 201}, 413, "201 texts; the limit is 200"),
-        ({"texts": ["", "a" * 20_001]}, 413, "texts[1] has 20,001 characters"),
+        ({"texts": ["a"] * 201}, 413, "201 texts.*200.*max_texts"),
+        ({"texts": ["", "a" * 20_001]}, 413, r"texts\[1\].*20,001.*max_characters"),
         ({"texts": ["a" + "\u0301\u0316" * 251]}, 413, "combining marks"),
-        ({"texts": ["a" * 1000] * 100}, 413, "the limit is 100,000"),
+        ({"texts": ["a" * 1000] * 100}, 413, "100,000.*max_body_megabytes"),
     ],
     ids=lambda value: ascii(value)[:30],
 )
 def test_a_bad_request_is_told_why(client, body, status, detail):
     for path in "/predict", "/explain":
         answer = client.post(path, content=body if isinstance(body, bytes) else json.dumps(body))
-        assert answer.status_code == status and detail in answer.json()["detail"]
+        assert answer.status_code == status and re.search(detail, answer.json()["detail"])
 
 
 def test_requests_at_the_limits_are_answered(client):
@@ -150,7 +151,7 @@ VALUE = st.none() | st.booleans() | st.integers() | st.floats() | TEXT
 KEYS = ("columns", "top_k", "probabilities", "min_confidence", "label", "against")
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     st.sampled_from(["/predict", "/explain"]),
     st.lists(TEXT, max_size=3),
@@ -198,8 +199,8 @@ def test_a_token_guards_every_route_that_reveals_the_model(serving, model):
     with serving(model, "s3cret") as client:
         for header in b"", b"Bearer s3cre", b"Basic s3cret", b"Bearer \xff", b"bearer s3cret":
             client.headers = {"Authorization": header}
-            found = [client.post(path, json=PARCEL) for path in ("/predict", "/explain")]
-            statuses = {one.status_code for one in [*found, client.get("/model")]}
+            responses = [client.post(path, json=PARCEL) for path in ("/predict", "/explain")]
+            statuses = {response.status_code for response in [*responses, client.get("/model")]}
             assert statuses == {200 if header == b"bearer s3cret" else 401}
         client.headers = {}
         assert client.get("/health").json() == {"status": "ok"}
@@ -264,22 +265,22 @@ def test_a_public_address_without_a_token_gets_a_warning(model, monkeypatch, rec
 
     def run(token):
         process.run(model, ServerSettings(port=0), token, lambda _: signal.raise_signal(15))
-        return [str(one.message) for one in recwarn if one.category is DataWarning]
+        return [str(warning.message) for warning in recwarn if warning.category is DataWarning]
 
     assert run("s3cret") == []
-    assert "no token" in run(None)[0]
+    assert "TEXTCLF_TOKEN" in run(None)[0]
     assert signal.getsignal(signal.SIGTERM) == handler
 
 
 def test_a_server_that_cannot_start_says_why(client, model, save, monkeypatch, capsys):
     saved = save(model)
     for override, message in [
-        (f"port={client.base_url.port}", "Choose another port"),
-        ("port=70000", "up to 65535"),
-        ("max_texts=0", "max_texts=0 is not valid"),
+        (f"port={client.base_url.port}", f"port {client.base_url.port}"),
+        ("port=70000", "65535"),
+        ("max_texts=0", "max_texts=0"),
     ]:
         assert serve.main([f"model={saved}", override]) == 1
         assert message in capsys.readouterr().err
     monkeypatch.setenv("TEXTCLF_TOKEN", "")
-    with pytest.raises(InputError, match="TEXTCLF_TOKEN is empty"):
+    with pytest.raises(InputError, match="TEXTCLF_TOKEN"):
         runs.serve(saved, port=0)

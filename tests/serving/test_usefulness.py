@@ -7,15 +7,15 @@ from textclf_torch import TextClassifier, runs
 from textclf_torch.errors import DataWarning, InputError
 
 USELESS = {
-    "accuracy": ("single", {"target_accuracy": 0.9999}, "abstains on every.*target_accuracy"),
-    "recall": ("binary", {"target_recall": 0.9999}, "abstains on every.*target_recall.*threshold"),
-    "precision": ("binary", {"target_precision": 0.9999}, 'never gives "yes".*target_precision'),
-    "no_tag": ("multilabel", {"target_precision": 0.9999}, "never gives.*target_precision"),
-    "zero_weights": ("binary", {"penalty": "l1", "C": 1e-4}, "no weight.*`C`"),
-    "zero_threshold": ("single", {"threshold": 0, "positive": "billing"}, 'always gives "billing"'),
-    "threshold_of_one": ("multilabel", {"threshold": 1}, "never gives.*between 0 and 1"),
+    "accuracy": ("single", {"target_accuracy": 0.9999}, "abstains.*target_accuracy"),
+    "recall": ("binary", {"target_recall": 0.9999}, "abstains.*target_recall.*threshold"),
+    "precision": ("binary", {"target_precision": 0.9999}, 'never.*"yes".*target_precision'),
+    "no_tag": ("multilabel", {"target_precision": 0.9999}, "never.*target_precision"),
+    "zero_weights": ("binary", {"penalty": "l1", "C": 1e-4}, "`C`"),
+    "zero_threshold": ("single", {"threshold": 0, "positive": "billing"}, 'always.*"billing"'),
+    "threshold_of_one": ("multilabel", {"threshold": 1}, "never.*`threshold`"),
 }
-pytestmark = pytest.mark.filterwarnings("ignore:The held-out rows cannot support")
+pytestmark = pytest.mark.filterwarnings("ignore:.*`target_(accuracy|precision|recall)=")
 
 
 def refuse(folder, output, cause):
@@ -37,13 +37,13 @@ def test_a_model_with_one_answer_or_none_is_refused(fit, save, new_texts, tmp_pa
 def test_weights_that_are_equal_for_all_classes_are_refused(save, tmp_path):
     model = TextClassifier(model="naive_bayes").fit(["same text"] * 3, ["a", "b", "c"]).model_
     assert model.weights.any()
-    refuse(save(model), tmp_path / "export", "no weight")
+    refuse(save(model), tmp_path / "export", "`C`")
 
 
 def test_weights_that_are_not_numbers_are_refused(fit, save, tmp_path):
     model = fit()
     model.weights[0] = np.nan
-    refuse(save(model), tmp_path / "export", "not finite")
+    refuse(save(model), tmp_path / "export", "NaN")
 
 
 @pytest.mark.parametrize("target", ["target_precision", "target_recall"])
@@ -56,5 +56,5 @@ def test_a_model_that_never_gives_one_of_several_classes_is_exported_with_a_warn
     fit, save, tmp_path
 ):
     folder = save(fit(target_precision=0.9999, positive="billing"))
-    with pytest.warns(DataWarning, match='This model never gives "billing".*target_precision'):
+    with pytest.warns(DataWarning, match='never.*"billing".*target_precision'):
         assert runs.export(folder, tmp_path / "export").largest_difference < 1e-4

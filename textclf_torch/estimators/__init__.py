@@ -1,1 +1,1 @@
-"""The scikit-learn estimators, which are adapters around `training.fit` and `model.Model`."""
+"""The scikit-learn estimators. They are thin adapters around `training.fit` and `model.Model`."""

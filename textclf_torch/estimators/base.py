@@ -1,4 +1,4 @@
-"""The base class of both classifiers. A subclass defines how X becomes `Inputs`."""
+"""`BaseClassifier`: the methods that `TextClassifier` and `LinearClassifier` share."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -17,9 +17,8 @@ from textclf_torch.data.label_names import as_descriptions
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.model import storage
-from textclf_torch.model.decision import Decision
+from textclf_torch.model.decision import Decision, Predictions
 from textclf_torch.model.model import Model
-from textclf_torch.model.predictions import Predictions
 from textclf_torch.settings.declaration import pick
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.training.rows import LabelledRows, labels_with, validation_rows
@@ -32,14 +31,15 @@ if TYPE_CHECKING:
 
 
 def _model_property(path: str, doc: str) -> Any:
-    """Return a read-only property for an attribute of the fitted `Model`."""
+    """Return a read-only property for a dotted attribute of `model_`, such as "labels.classes"."""
 
     def read(self: "BaseClassifier") -> Any:
         return attrgetter(path)(self._fitted())
 
     def refuse(self: "BaseClassifier", value: Any) -> None:
         raise AttributeError(
-            "Of the fitted attributes, only coef_, intercept_ and decision_ can be assigned."
+            "This fitted attribute is read-only. To change a fitted model, assign to coef_, "
+            "intercept_ or decision_."
         )
 
     return property(read, refuse, doc=doc)
@@ -52,33 +52,56 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 
 
 def _as_parameters(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """Return a float32 copy of assigned weights or biases, after checking them."""
+    """Check the shape and values of a new `coef_` or `intercept_`, and return a float32 copy."""
     if hasattr(value, "detach"):
         value = value.detach().cpu().numpy()
     values = np.array(value.toarray() if hasattr(value, "toarray") else value, np.float32, ndmin=1)
     if values.shape != shape:
         raise InputError(f"{name} must have the shape {shape}, but got {values.shape}.")
     if not np.isfinite(values).all():
-        raise InputError(f"{name} must hold finite numbers.")
+        raise InputError(f"{name} must hold only finite numbers, but it has NaN or infinity.")
     return values
 
 
-def _as_triple(validation: Any) -> tuple[Any, Any, Any] | None:
-    """Return the validation rows' X, y and weights, in forms that can be read twice."""
+class _Validation(NamedTuple):
+    """The `validation` argument of `fit`, with any iterators read into lists."""
+
+    X: Any
+    y: Any
+    sample_weight: Any
+
+
+def _as_validation(validation: Any) -> _Validation | None:
+    """Check the `validation` argument of `fit`, and give it a form that can be read twice."""
     if validation is None:
         return None
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
-        raise InputError("validation must be a pair (X, y), or (X, y, sample_weight).")
-    X, y, weights = (*validation, None)[:3]
-    return list(X) if isinstance(X, Iterator) else X, label_rows(y), weights
+        raise InputError("`validation` must be a pair (X, y), or a triple (X, y, sample_weight).")
+    X, y = validation[:2]
+    return _Validation(
+        X=list(X) if isinstance(X, Iterator) else X,
+        y=label_rows(y),
+        sample_weight=validation[2] if len(validation) == 3 else None,
+    )
 
 
 class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
+    """A scikit-learn classifier that wraps a fitted `Model`, which it keeps in `model_`.
+
+    A subclass implements `_inputs`, which turns its kind of X into the `Inputs` that a model takes.
+    """
+
     model_: Model
     classes_ = _model_property("labels.classes", "The labels, in the order of `predict_proba`.")
-    result_ = _model_property("result", "The fit's solver, objective, steps and learning curves.")
-    search_ = _model_property("details.search", 'What `model="auto"` tried and chose.')
-    size_ = _model_property("details.size", "The model's size with and without `max_megabytes`.")
+    result_ = _model_property(
+        "result", "How the fit ended: its solver, final objective, steps and learning curves."
+    )
+    search_ = _model_property(
+        "details.search", 'The candidates that `model="auto"` tried, and the blend that it chose.'
+    )
+    size_ = _model_property(
+        "details.size", "With `max_megabytes`, the model's size before and after it was pruned."
+    )
 
     def fit(
         self,
@@ -98,22 +121,30 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
 
         Parameters
         ----------
-        X : texts or a table with a text column; for LinearClassifier, a matrix
-        y : one label per row, a list of labels per row, or a 0/1 matrix
+        X : list of str, DataFrame or dict of columns
+            The training texts, or a table that has a text column. `LinearClassifier` takes a matrix
+            of shape (n_rows, n_features) instead.
+        y : list or array
+            One label for each row. For a multilabel task, give a list of labels for each row, or a
+            0/1 matrix of shape (n_rows, n_labels).
         sample_weight : array of shape (n_rows,), optional
             Row weights, used in fitting and in all tuning. A row of weight 0 is left out.
         validation : (X, y) or (X, y, sample_weight), optional
-            Rows for early stopping, and for tuning thresholds in place of cross-validation.
-        groups, times : arrays of shape (n_rows,), optional
-            In the folds used for tuning, groups stay together and the later rows are held out.
+            A validation set, for early stopping and for tuning thresholds. Without one, thresholds
+            are tuned by cross-validation.
+        groups : array of shape (n_rows,), optional
+            Each row's group, such as its author. Cross-validation keeps a group in one fold.
+        times : array of shape (n_rows,), optional
+            Each row's time. Cross-validation then trains on earlier rows and tests on later ones.
         label_names : list of labels, or dict from label to description, optional
-            Labels for an encoder to learn from their names. With these, X and y may be left out.
+            A model with an encoder learns these labels from their names or descriptions, so X and y
+            may be left out.
         unlabelled : texts, optional
             Texts with no label, for a model with an encoder to learn from.
         tracker : Tracker, optional
-            Receives the learning curves. `solvers.tracking.TensorBoardTracker` is an example.
+            Receives the learning curves during training, as `TensorBoardTracker` does.
         checkpoints : Checkpoints, optional
-            Where to save the fit's state, and what to resume from.
+            Where to save checkpoints during training, and which checkpoint to resume from.
 
         Examples
         --------
@@ -127,28 +158,34 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         descriptions = None if label_names is None else as_descriptions(label_names)
         if descriptions and X is None and y is None:
             X, y = [], []
+        # scikit-learn's estimator checks look for the wording of the next two messages.
         if y is None:
             raise InputError("fit requires y to be passed, but the target y is None.")
         if getattr(y, "shape", ())[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=2)
-        inputs, y, validation = self._inputs(X, None), label_rows(y), _as_triple(validation)
-        labels = labels_with(y, descriptions or (), self.out_of_scope, validation and validation[1])
+        inputs = self._inputs(X, None)
+        y = label_rows(y)
+        validation = _as_validation(validation)
+        validation_y = None if validation is None else validation.y
+        labels = labels_with(y, descriptions or (), self.out_of_scope, validation_y)
         rows = LabelledRows.of(inputs, y, sample_weight, labels, groups=groups, times=times)
-        rows = rows.with_texts(
-            descriptions, None if unlabelled is None else self._inputs(unlabelled, inputs)
-        )
+        unlabelled_inputs = None if unlabelled is None else self._inputs(unlabelled, inputs)
+        rows = rows.with_texts(descriptions, unlabelled_inputs)
         held_out = self._validation(validation, labels, inputs)
         model = fit(self._settings(), rows, held_out, Callbacks(tracker, checkpoints))
         choose_encoder_precision(model, rows)
         return self._set_model(model)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Return scores of shape (n, labels) or, if binary, the second class's of shape (n,).
+        """Return the raw linear scores (logits), of shape (n_rows, n_labels).
+
+        A binary model returns shape (n_rows,), with the score of the second class in `classes_`.
 
         Parameters
         ----------
-        X : rows, as for `fit`
+        X : list of str, table or matrix
+            The rows to predict, in the same form as for `fit`.
 
         Examples
         --------
@@ -159,11 +196,12 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         return scores[:, 0] if self.decision_.link == "binary" else scores
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return (n, labels) probabilities, in the order of `classes_`.
+        """Return probabilities of shape (n_rows, n_labels), with columns in `classes_` order.
 
         Parameters
         ----------
-        X : rows, as for `fit`
+        X : list of str, table or matrix
+            The rows to predict, in the same form as for `fit`.
 
         Examples
         --------
@@ -173,11 +211,12 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         return self._fitted().probabilities(self._inputs(X, self.model_))
 
     def predict(self, X: Any, *, min_confidence: float | None = None) -> Any:
-        """Return labels, of the type and in the form that `fit` was given.
+        """Return each row's predicted label or labels, in the same type and form as `y` in `fit`.
 
         Parameters
         ----------
-        X : rows, as for `fit`
+        X : list of str, table or matrix
+            The rows to predict, in the same form as for `fit`.
         min_confidence : float, optional
             Abstain below this confidence: the row gets None, or -1 in a 0/1 matrix. The default
             is the confidence that was tuned for `target_accuracy`. With 0, every row gets a label.
@@ -194,7 +233,8 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
 
         Parameters
         ----------
-        X : rows, as for `fit`
+        X : list of str, table or matrix
+            The rows to predict, in the same form as for `fit`.
         k : int
             How many labels to give for each row.
 
@@ -215,17 +255,20 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         probabilities: bool = False,
         min_confidence: float | None = None,
     ) -> Predictions:
-        """Return the table that the predict command writes. It has `to_dict` and `to_frame`.
+        """Return the predict command's table, with each row's predicted label and confidence.
+
+        Call `to_dict` or `to_frame` on the result to get its columns.
 
         Parameters
         ----------
-        X : rows, as for `fit`
+        X : list of str, table or matrix
+            The rows to predict, in the same form as for `fit`.
         top_k : int, optional
             Add columns for this many likeliest labels.
         probabilities : bool
             Add a column for every label's probability.
         min_confidence : float, optional
-            Leave `predicted` empty below this confidence.
+            Abstain below this confidence, which leaves the row's `predicted` cell empty.
 
         Examples
         --------
@@ -238,36 +281,52 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return accuracy; for a multilabel task, the share of rows with every label right.
+        """Return the accuracy on labelled rows.
 
-        A row on which the model abstains counts as wrong.
+        A multilabel row is right only if all of its labels are. A row on which the model abstains
+        counts as wrong.
 
         Parameters
         ----------
-        X, y, sample_weight : rows, their labels and their weights, as for `fit`
+        X : list of str, table or matrix
+            The rows to predict, in the same form as for `fit`.
+        y : list or array
+            The rows' true labels, in the same form as for `fit`.
+        sample_weight : array of shape (n_rows,), optional
+            How much each row counts. By default all rows count equally.
 
         Examples
         --------
         >>> model.score(texts, labels)
         1.0
         """
-        model, gold = self._fitted(), label_rows(y)
+        model = self._fitted()
+        gold = label_rows(y)
         rows = LabelledRows.of(self._inputs(X, model), gold, sample_weight, model.labels)
         right = model.predict(rows.inputs).given == rows.targets
-        # A class unseen in training has a negative index, which must not match an abstention.
-        right = right.all(1) if model.labels.multilabel else right & (rows.targets >= 0)
+        if model.labels.multilabel:
+            right = right.all(1)
+        else:
+            # A class unseen in training has a negative index, which must not match an abstention.
+            right &= rows.targets >= 0
         if model.labels.form == "lists" and isinstance(gold, list):
             # A label that training never saw has no column, and counts as missed.
             right &= rows.targets.sum(1) == [len(set(row)) for row in gold]
         return float(np.average(right, weights=rows.weights))
 
     def evaluate(self, X: Any, y: Any, **options: Any) -> "Evaluation":
-        """Return the scores that the evaluate command gives, with their intervals.
+        """Return metrics such as accuracy and F1, each with a confidence interval.
+
+        These are the same metrics that the evaluate command gives.
 
         Parameters
         ----------
-        X, y : rows that the model was not trained on, and their labels, as for `fit`
-        **options : those of `evaluation.evaluate`, such as `groups`, `resamples` and `confidence`
+        X : list of str, table or matrix
+            Test rows, which the model was not trained on, in the same form as for `fit`.
+        y : list or array
+            The rows' true labels, in the same form as for `fit`.
+        **options
+            Passed to `evaluation.evaluate`. Examples are `groups`, `resamples` and `confidence`.
 
         Examples
         --------
@@ -277,7 +336,8 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         from textclf_torch.evaluation import encode, evaluate
         from textclf_torch.evaluation.units import Units
 
-        model, gold = self._fitted(), label_rows(y)
+        model = self._fitted()
+        gold = label_rows(y)
         rows = LabelledRows.of(self._inputs(X, model), gold, None, model.labels)
         predictions = model.predict(rows.inputs)
         encoded = encode(gold, model.labels.decode(predictions.decided), self.classes_.tolist())
@@ -304,9 +364,10 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
 
     @property
     def coef_(self) -> np.ndarray:
-        """The weights, (labels, features), with one row if binary. Assign it to change the model.
+        """The weights, of shape (n_labels, n_features). A binary model has only one row.
 
-        It can also be edited in place, unless the model predicts from a copy on a GPU.
+        Assign a new array to change the model. The array can also be edited in place, unless the
+        model predicts on a GPU, which has its own copy of the weights.
         """
         model = self._fitted()
         return model.weights.T if model.layer is None else _read_only(model.weights.T)
@@ -318,7 +379,10 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
 
     @property
     def intercept_(self) -> np.ndarray:
-        """The biases, (labels,), with one value if binary. They can be changed as `coef_` can."""
+        """The biases, of shape (n_labels,). A binary model has only one.
+
+        As with `coef_`, assign a new array to change the model.
+        """
         model = self._fitted()
         return model.bias if model.layer is None else _read_only(model.bias)
 
@@ -329,7 +393,7 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
 
     @property
     def decision_(self) -> Decision:
-        """How scores become probabilities and labels. Assign it to change the model."""
+        """The rule that turns scores into probabilities and labels. Assign to it to change it."""
         return self._fitted().decision
 
     @decision_.setter
@@ -337,26 +401,31 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         self._fitted().decision = decision
 
     def _set_parameters(self, weights: np.ndarray, bias: np.ndarray) -> None:
+        """Replace the fitted model's weights and bias, including any copy of them on a GPU."""
         model = self.model_
         if model.layer is not None:
-            model.layer = model.layer.from_arrays(weights, bias, model.layer.bias.device)
+            from textclf_torch.solvers.linear import SparseLinear
+
+            model.layer = SparseLinear.from_arrays(weights, bias, model.layer.bias.device)
         model.weights, model.bias = weights, bias
         model.result = replace(model.result, nonzero_weights=int(np.count_nonzero(weights)))
         self.__dict__.pop("_linear", None)
 
     @property
     def linear_(self) -> "SparseLinear":
-        """The weights as an `nn.Linear`. On the CPU it shares its memory with `coef_`."""
+        """The weights as a PyTorch `nn.Linear`. On the CPU, it shares its memory with `coef_`."""
         from textclf_torch._core.device import CPU
         from textclf_torch.solvers.linear import SparseLinear
 
         model = self._fitted()
-        if model.layer is None and "_linear" not in vars(self):
+        if model.layer is not None:
+            return cast(SparseLinear, model.layer)
+        if "_linear" not in vars(self):
             self._linear = SparseLinear.from_arrays(model.weights, model.bias, CPU)
-        return model.layer or self._linear
+        return self._linear
 
     def __getstate__(self) -> dict[str, Any]:
-        # A copy of the layer would no longer share the model's memory.
+        # Leave out the cached `linear_`. An unpickled copy would not share memory with `coef_`.
         return {name: part for name, part in super().__getstate__().items() if name != "_linear"}
 
     def __sklearn_tags__(self) -> Any:
@@ -366,7 +435,11 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
 
     @abstractmethod
     def _inputs(self, X: Any, reference: Model | Inputs | None) -> Inputs:
-        """Check X, and match its columns to `reference`: a fitted model or the training inputs."""
+        """Check X, and convert it to a model's `Inputs`.
+
+        `reference` says which columns X must have. It is the fitted model when predicting, the
+        training inputs when X is a validation set, and None when X is the training data.
+        """
 
     def _settings(self) -> FitSettings:
         return pick(FitSettings, vars(self))
@@ -374,14 +447,17 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
     def _validation(
         self, validation: Any, labels: LabelSet, reference: Inputs | None
     ) -> LabelledRows | None:
-        if (triple := _as_triple(validation)) is None:
+        """Encode the `validation` argument with the training rows' labels and columns."""
+        if (given := _as_validation(validation)) is None:
             return None
-        X, y, weights = triple
-        return validation_rows(self._inputs(X, reference), y, weights, labels)
+        return validation_rows(
+            self._inputs(given.X, reference), given.y, given.sample_weight, labels
+        )
 
     def _set_model(self, model: Model) -> Self:
         self.__dict__.pop("_linear", None)
-        # Only a run needs the unpruned model and the teacher, which may be far larger.
+        # Free the unpruned model and the teacher, which may be far larger than this model. Only the
+        # train command's report needs them.
         model.details.unlimited = model.details.teacher = None
         self.model_ = model
         return self

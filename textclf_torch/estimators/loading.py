@@ -12,12 +12,12 @@ from textclf_torch.settings.fit import FitSettings
 
 
 def load(folder: str | Path, device: str = "cpu") -> Any:
-    """Return a saved `TextClassifier` or `LinearClassifier`.
+    """Load a saved model as a fitted `TextClassifier` or `LinearClassifier`.
 
     Parameters
     ----------
     folder : str or Path
-        A model's folder, or that of the run that trained it.
+        The folder that `save` wrote, or the folder that the train command wrote.
     device : {"cpu", "auto", "cuda", "cuda:N"}
         Where to compute features and scores. PyTorch is imported only for a GPU.
 
@@ -30,10 +30,9 @@ def load(folder: str | Path, device: str = "cpu") -> Any:
     model = load_model(folder, device)
     if model.matrix_block:
         return LinearClassifier(**vars(pick(FitSettings, vars(model.settings))))._set_model(model)
-    ngrams = model.settings.features
-    features = ngrams and TextVectorizer(**vars(ngrams))
-    names = model.columns.get("text", ["text"])
-    text = names if len(names) > 1 else names[0]
-    return TextClassifier(**vars(model.settings) | {"features": features}, text=text)._set_model(
-        model
-    )
+    arguments = dict(vars(model.settings))
+    if model.settings.features is not None:
+        arguments["features"] = TextVectorizer(**vars(model.settings.features))
+    text_columns = model.columns.get("text", ["text"])
+    arguments["text"] = text_columns if len(text_columns) > 1 else text_columns[0]
+    return TextClassifier(**arguments)._set_model(model)

@@ -1,4 +1,4 @@
-"""`LinearClassifier`, which takes a matrix of features, and the checks of that matrix."""
+"""`LinearClassifier`, the estimator that takes a matrix of features in place of text."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,12 +15,12 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
 from textclf_torch.settings.declaration import documented
 
-# The solvers sum squares in float32, whose largest value is 3e38.
+# The largest feature value allowed. The solvers sum squares in float32, which overflows at 3e38.
 MAX_VALUE = 1e15
 
 
 class _WrongType(InputError, TypeError):
-    """scikit-learn's tools expect a TypeError for a cell that is not a number."""
+    """An InputError that is also a TypeError, which scikit-learn expects for a non-numeric X."""
 
 
 @documented
@@ -28,7 +28,8 @@ class _WrongType(InputError, TypeError):
 class LinearClassifier(BaseClassifier):
     """A linear classifier for a matrix of precomputed features: SciPy, NumPy, pandas or torch.
 
-    A DataFrame's columns are found by name. `model="auto"` and `max_megabytes` need text.
+    If it is fitted on a DataFrame, a later DataFrame's columns are matched by name and not by
+    position. `model="auto"` and `max_megabytes` work only on text, so they need `TextClassifier`.
 
     Parameters
     ----------
@@ -47,23 +48,28 @@ class LinearClassifier(BaseClassifier):
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        """The column names, if the model was fitted on a DataFrame."""
+        """The names of the training columns. This exists only after fitting on a DataFrame."""
         block = self._fitted().matrix_block
-        if block is None or (names := block.names) is None:
-            raise AttributeError("The model was not fitted on named columns.")
-        return np.array(names, object)
+        if block is None or block.names is None:
+            raise AttributeError("feature_names_in_ exists only after fitting on a DataFrame.")
+        return np.array(block.names, object)
 
     def _inputs(self, X: Any, reference: Model | Inputs | None) -> Inputs:
         names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
         training = reference.matrix_block if isinstance(reference, Model) else reference
-        known = None if training is None else training.names
+        trained_names = None if training is None else training.names
         matrix = _as_matrix(X)
-        if names and known and names != known:
-            if sorted(names) != sorted(known) or len(set(names)) < len(names):
-                unmatched = listing(sorted(set(names) ^ set(known)) or ["a repeated name"], 5)
-                raise InputError(f"X must have the training columns. They differ in: {unmatched}.")
+        if names and trained_names and names != trained_names:
+            if sorted(names) != sorted(trained_names) or len(set(names)) < len(names):
+                unmatched = listing(
+                    sorted(set(names) ^ set(trained_names)) or ["a repeated name"], 5
+                )
+                raise InputError(
+                    "X must have the same column names as the training data, but the two differ "
+                    f"in: {unmatched}."
+                )
             positions = {name: position for position, name in enumerate(names)}
-            matrix = matrix[:, [positions[name] for name in known]]
+            matrix = matrix[:, [positions[name] for name in trained_names]]
         return Inputs(prepared={"matrix": matrix}, names=names)
 
     def __sklearn_tags__(self) -> Any:
@@ -73,28 +79,31 @@ class LinearClassifier(BaseClassifier):
 
 
 def _as_matrix(X: Any) -> sp.csr_matrix:
+    """Check an array, sparse matrix, DataFrame or tensor, and convert it to float32 CSR."""
     if hasattr(X, "to_sparse_csr"):
         X = X.detach().float().cpu()
         if "strided" in str(X.layout):
             X = X.numpy()
         else:
             X = X.to_sparse_csr()
-            parts = X.values(), X.col_indices(), X.crow_indices()
-            X = sp.csr_matrix(tuple(part.numpy() for part in parts), shape=X.shape)
+            parts = X.values().numpy(), X.col_indices().numpy(), X.crow_indices().numpy()
+            X = sp.csr_matrix(parts, shape=X.shape)
     try:
         if sp.issparse(X) and X.format == "csr" and X.dtype != np.float32 and X.dtype.kind != "c":
-            # SciPy's own conversion sorts the columns first, which nothing here needs.
+            # Convert to float32 directly, since SciPy would first spend time sorting the indices.
             X = sp.csr_matrix((X.data.astype(np.float32), X.indices, X.indptr), shape=X.shape)
         matrix = sp.csr_matrix(check_array(X, accept_sparse="csr", dtype=np.float32))
         matrix.check_format()
     except (TypeError, ValueError) as error:
-        kind = _WrongType if isinstance(error, TypeError) else InputError
-        raise kind(
-            f"X must be a matrix of finite numbers; for text, use TextClassifier. {error}"
+        error_type = _WrongType if isinstance(error, TypeError) else InputError
+        raise error_type(
+            "LinearClassifier needs X to be a matrix of finite numbers. For text, use "
+            f"TextClassifier. {error}"
         ) from None
     if not matrix.has_canonical_format and has_repeats(
         matrix.indptr, matrix.indices, matrix.shape[1]
     ):
+        # A row lists the same column twice. Add those values up, without changing the user's X.
         matrix = matrix.copy()
         matrix.sum_duplicates()
     if matrix.nnz and (largest := max(matrix.data.max(), -matrix.data.min())) > MAX_VALUE:

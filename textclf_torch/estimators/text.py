@@ -1,14 +1,15 @@
 """`TextClassifier`, the estimator that takes raw text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from textclf_torch.data import ReadOptions
+from textclf_torch.data.numbers import as_numbers
+from textclf_torch.data.readers.request import ColumnRequest
 from textclf_torch.errors import InputError
 from textclf_torch.estimators.base import BaseClassifier
-from textclf_torch.estimators.tables import table_inputs
 from textclf_torch.estimators.vectorizer import TextVectorizer
 from textclf_torch.explanations.terms import Explanation, TopTerms, explain_prediction, top_terms
 from textclf_torch.features.base import Inputs, as_texts
@@ -44,18 +45,22 @@ class TextClassifier(TextSettings, BaseClassifier):
     """The column of texts, or several to join, when X is a DataFrame or a dictionary of columns."""
 
     def count(self, texts: Any) -> Counts:
-        """Count terms once. `fit` and `predict` take any rows of the result in place of texts.
+        """Tokenize texts and count their n-grams, so that several fits can reuse the counts.
+
+        `fit` and `predict` accept the result, or rows taken from it, in place of the texts.
 
         Parameters
         ----------
         texts : list, array or Series of str
+            The texts to count.
 
         Examples
         --------
         >>> model.predict(model.count(texts).take([0])).tolist()
         ['delivery']
         """
-        check(settings := self._settings())
+        settings = self._settings()
+        check(settings)
         return count_on_host(settings, as_texts(texts))
 
     def fit_stream(
@@ -67,16 +72,24 @@ class TextClassifier(TextSettings, BaseClassifier):
         tracker: "Tracker | None" = None,
         checkpoints: "Checkpoints | None" = None,
     ) -> Self:
-        """Fit hashed features and a model in one pass over batches.
+        """Fit on a corpus that comes in batches, using hashed features in place of a vocabulary.
 
-        In a `torch.distributed` group each rank passes its own batches, and all get one model.
+        The batches are read only once. In a `torch.distributed` group, each rank passes its own
+        batches, and every rank ends up with the same model.
 
         Parameters
         ----------
         batches : iterable of (texts, labels)
-        validation, tracker, checkpoints : as for `fit`
+            The training rows. A generator will do.
+        validation : (X, y) or (X, y, sample_weight), optional
+            A validation set, for early stopping and for tuning thresholds.
         scratch : Path, optional
-            A folder for the counts, so that memory does not grow with the corpus.
+            A folder in which to keep the batches' n-gram counts during training. Without it they
+            are kept in memory, which then grows with the corpus.
+        tracker : Tracker, optional
+            Receives the learning curves during training.
+        checkpoints : Checkpoints, optional
+            Where to save checkpoints during training, and which checkpoint to resume from.
 
         Examples
         --------
@@ -90,15 +103,16 @@ class TextClassifier(TextSettings, BaseClassifier):
         return self._set_model(fit(self._settings(), rows, None, Callbacks(tracker, checkpoints)))
 
     def explain(self, text: Any, label: Any = None, against: Any = None) -> Explanation:
-        """Split one text's score into a bias and its terms' contributions, exactly.
+        """Explain one text's score, as an exact sum of the bias and each term's contribution.
 
         Parameters
         ----------
-        text : str, or one row of a table as a dictionary or a Series
+        text : str, dict or Series
+            The text. For a model that reads several columns, give one row of the table.
         label : label, optional
             The label to explain. The default is the likeliest of the predicted labels.
         against : label, optional
-            Explain how far `label` scores above this one.
+            Another label. The explanation is then of how much higher `label` scores than it.
 
         Examples
         --------
@@ -106,12 +120,12 @@ class TextClassifier(TextSettings, BaseClassifier):
         'parcel'
         """
         X = {name: [cell] for name, cell in text.items()} if hasattr(text, "items") else [text]
-        row = self._inputs(X, model := self._fitted())
-        result = explain_prediction(model, row, label, against)
-        return max(result.explanations, key=lambda one: result.probabilities[one.label])
+        model = self._fitted()
+        result = explain_prediction(model, self._inputs(X, model), label, against)
+        return max(result.explanations, key=lambda explained: result.probabilities[explained.label])
 
     def top_terms(self, n_terms: int = 10) -> TopTerms:
-        """Return a dictionary from each label to its strongest (term, weight) pairs.
+        """Return a dictionary from each label to the (term, weight) pairs that most favour it.
 
         Parameters
         ----------
@@ -127,7 +141,7 @@ class TextClassifier(TextSettings, BaseClassifier):
 
     @property
     def vectorizer_(self) -> TextVectorizer:
-        """The fitted n-gram features."""
+        """The model's n-gram vocabulary and weighting, as a fitted `TextVectorizer`."""
         ngrams = self._fitted().ngram_block
         assert ngrams
         return TextVectorizer.of(ngrams)
@@ -142,7 +156,10 @@ class TextClassifier(TextSettings, BaseClassifier):
 
     def _settings(self) -> TextSettings:
         if not isinstance(self.features, TextVectorizer | None):
-            raise InputError("features must be a TextVectorizer, or None.")
+            raise InputError(
+                "`features` must be a TextVectorizer, such as TextVectorizer(min_df=2), or None "
+                "for the default features."
+            )
         features = None if self.features is None else self.features._settings()
         encoder = str(self.encoder) if isinstance(self.encoder, Path) else self.encoder
         return pick(TextSettings, vars(self) | {"features": features, "encoder": encoder})
@@ -159,9 +176,43 @@ class TextClassifier(TextSettings, BaseClassifier):
             return Inputs(as_texts(X))
         columns = reference.columns if isinstance(reference, Model) else self.feature_columns
         decimals = reference.decimals if isinstance(reference, Model) else {}
-        return table_inputs(X, {"text": ReadOptions(self.text).text_columns, **columns}, decimals)
+        return _table_inputs(X, {"text": ReadOptions(self.text).text_columns, **columns}, decimals)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags = replace(tags.input_tags, string=True, two_d_array=False)
         return tags
+
+
+def _table_inputs(
+    X: Any, columns: Mapping[str, Sequence[str]], decimals: Mapping[str, str]
+) -> Inputs:
+    """Convert a DataFrame, or a dictionary of columns, to a model's `Inputs`.
+
+    `columns` has the names of the "text", "numeric" and "categorical" columns, which are matched as
+    a file's header would be. Several text columns are joined by line breaks. `decimals` has each
+    numeric column's decimal mark from training.
+    """
+    keys = list(X if isinstance(X, Mapping) else X.columns)
+    other = {name: role for role in ("numeric", "categorical") for name in columns.get(role, ())}
+    request = ColumnRequest(tuple(columns["text"]), other=dict(other))
+    positions = request.locate(Path("X"), list(map(str, keys)))
+    cells = {name: _as_list(X[keys[position]], name) for name, position in positions.items()}
+    if len(set(map(len, cells.values()))) > 1:
+        raise InputError(
+            "The columns of X differ in length. Give every column one value for each row."
+        )
+    for name in columns.get("numeric", ()):
+        # This raises an error for a cell that is not a number. The featurizer converts them later.
+        as_numbers(cells[name], name, trained=decimals.get(name))
+    parts = zip(*(as_texts(cells[name]) for name in request.text), strict=True)
+    texts = ["\n".join(filter(None, row)) for row in parts]
+    return Inputs(texts, columns={name: cells[name] for name in other})
+
+
+def _as_list(column: Any, name: str) -> list[Any]:
+    if isinstance(column, str) or not hasattr(column, "__len__"):
+        raise InputError(
+            f'The column "{name}" of X is a single value. Give a list with one value for each row.'
+        )
+    return column.tolist() if hasattr(column, "tolist") else list(column)

@@ -1,4 +1,4 @@
-"""`TextVectorizer`: the n-gram features as a scikit-learn transformer."""
+"""`TextVectorizer`, which offers this package's n-gram features as a scikit-learn transformer."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -24,9 +24,11 @@ if TYPE_CHECKING:
 @documented
 @dataclass(kw_only=True, eq=False, repr=False)
 class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    """Word n-grams, character n-grams and named patterns, as float32 CSR with sorted columns.
+    """Turn texts into a sparse matrix of n-gram features, like scikit-learn's `TfidfVectorizer`.
 
-    Terms are counted, pruned by frequency, weighted, and optionally selected and reduced.
+    A term is a word n-gram, a character n-gram or a named regular expression. Terms are counted,
+    pruned by frequency and weighted. Feature selection, and reduction by LSA or PCA, are optional.
+    The result is a float32 CSR matrix with sorted indices.
 
     Parameters
     ----------
@@ -39,12 +41,14 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
     """
 
     def fit(self, texts: Any, y: Any = None) -> Self:
-        """Learn the terms and their weights.
+        """Learn the vocabulary, and each term's inverse document frequency.
 
         Parameters
         ----------
         texts : list, array or Series of str
-        y : labels, which only `select` needs
+            The training texts.
+        y : list or array, optional
+            The texts' labels. They are needed only for feature selection, the `select` setting.
 
         Examples
         --------
@@ -55,11 +59,14 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return self
 
     def fit_transform(self, texts: Any, y: Any = None) -> csr_matrix:
-        """Fit, and return the features of the same texts.
+        """Fit on the texts, and return their features.
 
         Parameters
         ----------
-        texts, y : as for `fit`
+        texts : list, array or Series of str
+            The training texts.
+        y : list or array, optional
+            The texts' labels. They are needed only for feature selection, the `select` setting.
 
         Examples
         --------
@@ -69,11 +76,12 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return self.fit_counts(self.count(texts), y)
 
     def transform(self, texts: Any) -> csr_matrix:
-        """Return the features, shape (n_texts, n_features_).
+        """Return the texts' features, as a CSR matrix of shape (n_texts, n_features_).
 
         Parameters
         ----------
         texts : list, array or Series of str
+            The texts to convert.
 
         Examples
         --------
@@ -88,7 +96,9 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         Parameters
         ----------
         texts : list, array or Series of str
-        device : str or torch.device, by default the CPU
+            The texts to convert.
+        device : str or torch.device, optional
+            Where to put the tensor. The default is the CPU.
 
         Examples
         --------
@@ -110,11 +120,12 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return self._fitted().idf
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Return the name of each column.
+        """Return the name of each column that `transform` gives.
 
         Parameters
         ----------
-        input_features : ignored; scikit-learn's tools pass it
+        input_features : ignored
+            This exists only because scikit-learn's pipelines pass it.
 
         Examples
         --------
@@ -126,11 +137,15 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return self.term_names()
 
     def count(self, texts: Any) -> Counts:
-        """Return the unpruned counts of every term. This neither needs nor changes a fit.
+        """Return the raw count of every term in each text, before any pruning or weighting.
+
+        The vectorizer need not be fitted, and does not change. Pass the result to `fit_counts` and
+        `transform_counts`, to tokenize a corpus only once for many fits.
 
         Parameters
         ----------
         texts : list, array or Series of str
+            The texts to convert.
 
         Examples
         --------
@@ -140,12 +155,14 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return ngrams.count(self._settings(), as_texts(texts))
 
     def fit_counts(self, counts: Counts, y: Any = None) -> csr_matrix:
-        """Do what `fit_transform` would do on the texts that were counted.
+        """Fit on counts from `count`, and return the features that `fit_transform` would give.
 
         Parameters
         ----------
-        counts : Counts, from `count`, or rows taken from those
-        y : labels, which only `select` needs
+        counts : Counts
+            The result of `count`, or some of its rows from `Counts.take`.
+        y : list or array, optional
+            The texts' labels. They are needed only for feature selection, the `select` setting.
 
         Examples
         --------
@@ -161,11 +178,12 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return _as_sparse(matrix)
 
     def transform_counts(self, counts: Counts) -> csr_matrix:
-        """Return what `transform` would return for the texts that were counted.
+        """Turn counts from `count` into the features that `transform` would give for the texts.
 
         Parameters
         ----------
-        counts : Counts, from `count`, or rows taken from those
+        counts : Counts
+            The result of `count`, or some of its rows from `Counts.take`.
 
         Examples
         --------
@@ -180,8 +198,11 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
 
         Parameters
         ----------
-        df : array, the sum of `Counts.document_frequencies()` over all batches
-        n_documents : int, the number of texts in those batches
+        df : array of shape (n_terms,)
+            How many texts have each hashed term. For a corpus in batches, this is the sum of
+            `count(batch).document_frequencies()` over the batches.
+        n_documents : int
+            The number of texts in the corpus.
 
         Examples
         --------
@@ -190,18 +211,24 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         TextVectorizer(n_buckets=64)
         """
         if not self.n_buckets:
-            raise InputError("Only hashed features line up across batches. Set `n_buckets`.")
+            raise InputError(
+                "fit_document_frequencies needs hashed features, because only they put a term in "
+                "the same column for every batch. Set `n_buckets`."
+            )
         self.fitted_ = ngrams.fit_document_frequencies(
             np.asarray(df), int(n_documents), self._settings()
         )
         return self
 
     def term_matrix(self, texts: Any) -> csr_matrix:
-        """Return the weighted, selected terms before any reduction, shape (n_texts, n_terms).
+        """Return the texts' features before LSA or PCA, with one column for each term.
+
+        Without the `reduce` setting, this is the same as `transform`.
 
         Parameters
         ----------
         texts : list, array or Series of str
+            The texts to convert.
 
         Examples
         --------
@@ -211,11 +238,12 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return self._fitted().term_matrix(Inputs(as_texts(texts)))
 
     def term_names(self, columns: Any = None) -> np.ndarray:
-        """Return the names of columns of `term_matrix`.
+        """Return the term that each column of `term_matrix` stands for.
 
         Parameters
         ----------
-        columns : array of int, by default all
+        columns : array of int, optional
+            The indices of the columns to name. By default all columns are named.
 
         Examples
         --------
@@ -225,16 +253,24 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         terms = self._fitted().terms
         columns = np.arange(len(terms)) if columns is None else np.array(columns, np.int64).ravel()
         if ((columns < 0) | (columns >= len(terms))).any():
-            raise InputError(f"Term columns run from 0 to {len(terms) - 1}.")
+            raise InputError(
+                f"The vectorizer has {len(terms):,} terms, so each index in the argument `columns` "
+                f"must be from 0 to {len(terms) - 1}."
+            )
         return terms.names(columns)
 
     def term_weights(self, weight: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return (W, b) such that `term_matrix @ W.T + b` equals `transform @ weight.T + bias`.
+        """Convert a linear model over LSA or PCA components into the same model over terms.
+
+        The result is (W, b) such that `term_matrix(texts) @ W.T + b` equals
+        `transform(texts) @ weight.T + bias`. Without `reduce`, the arguments are returned as given.
 
         Parameters
         ----------
         weight : array of shape (n_labels, n_features_)
+            The model's weights, such as a classifier's `coef_`.
         bias : array of shape (n_labels,)
+            The model's biases, such as a classifier's `intercept_`.
 
         Examples
         --------
@@ -246,11 +282,14 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return weight @ reduction.projection.T, bias + weight @ reduction.offset
 
     def term_spans(self, text: str) -> list[tuple[int, int, int]]:
-        """Return (column, start, end), where text[start:end] is that column of `term_matrix`.
+        """Find where each known term occurs in a text, as a list of (column, start, end).
+
+        `text[start:end]` is an occurrence of the term in that column of `term_matrix`.
 
         Parameters
         ----------
         text : str
+            The text to search.
 
         Examples
         --------
@@ -260,7 +299,10 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         return self._fitted().spans(as_texts([text])[0])
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Return the fitted state, as values for JSON and arrays for safetensors.
+        """Return all that the vectorizer has learnt, in a form that `from_state` can restore.
+
+        The result is a dictionary to save as JSON, and a dictionary of arrays to save with
+        safetensors.
 
         Examples
         --------
@@ -270,11 +312,14 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
 
     @classmethod
     def from_state(cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
-        """Rebuild a fitted vectorizer. Raises InputError if its state is damaged.
+        """Rebuild a fitted vectorizer from `state`. Raises InputError if the state is damaged.
 
         Parameters
         ----------
-        description, arrays : what `state` returned
+        description : dict
+            The first result of `state`, with the settings.
+        arrays : dict of arrays
+            The second result of `state`, with the vocabulary and the IDF.
 
         Examples
         --------
@@ -285,7 +330,7 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
 
     @classmethod
     def of(cls, featurizer: ngrams.NgramFeaturizer) -> Self:
-        """Wrap `featurizer`, which is a model's fitted n-gram block."""
+        """Return a fitted vectorizer that uses a `Model`'s fitted n-gram featurizer."""
         vectorizer = cls(**vars(featurizer.settings))
         vectorizer.fitted_ = featurizer
         return vectorizer

@@ -1,1 +1,1 @@
-"""Explanations: each label's strongest terms, and why a text gets its label."""
+"""Explanations: the terms that most favour each label, and why a text gets its label."""

@@ -1,7 +1,10 @@
-"""Exact explanations: a score is a bias plus the contributions of a row's terms."""
+"""Explain a linear model exactly: a score is the bias plus one contribution for each term.
+
+A term is a named feature, such as a word, a phrase or a column's value. Its contribution is its
+feature value times its weight.
+"""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +16,11 @@ from textclf_torch.model.model import Model
 
 @dataclass(frozen=True)
 class Explanation(ResultTable):
-    """`score` = `bias` + the sum of `terms`, which come largest first by absolute size.
+    """Why one row gets its score for `label`: `score` is `bias` plus the terms' contributions.
 
-    `spans` are (start, end, contribution). A repeated term's contribution is split among its spans.
+    `terms` are (term, contribution) pairs, with the largest absolute contribution first. `spans`
+    locate the terms in the text, as (start, end, contribution) with offsets in characters. A term
+    that occurs several times has its contribution divided among its spans.
     """
 
     label: str
@@ -35,7 +40,7 @@ class Explanation(ResultTable):
 
 
 class TopTerms(ResultTable, dict[str, list[tuple[str, float]]]):
-    """A dictionary from each label to its strongest (term, weight) pairs."""
+    """A dictionary from each label to the (term, weight) pairs that most favour that label."""
 
     def to_dict(self) -> dict[str, dict[str, float]]:
         return {label: dict(terms) for label, terms in self.items()}
@@ -50,7 +55,11 @@ class TopTerms(ResultTable, dict[str, list[tuple[str, float]]]):
 
 @dataclass(frozen=True)
 class ExplainedPrediction(ResultTable):
-    """A row's predicted labels and their explanations. The dictionaries are keyed by label."""
+    """One row's predicted label or labels, with an `Explanation` for each label explained.
+
+    `probabilities` and `thresholds` are keyed by label. `has_known_feature` is false if the model
+    recognises nothing in the row.
+    """
 
     predicted: str | list[str]
     explanations: list[Explanation]
@@ -59,67 +68,96 @@ class ExplainedPrediction(ResultTable):
     has_known_feature: bool
 
     def to_dict(self) -> dict[str, Any]:
-        parts = [
-            vars(one) | {"probability": self.probabilities[one.label]} for one in self.explanations
+        explanations = [
+            vars(explanation) | {"probability": self.probabilities[explanation.label]}
+            for explanation in self.explanations
         ]
-        return {"predicted": self.predicted, "explanations": parts}
+        return {"predicted": self.predicted, "explanations": explanations}
 
     def records(self) -> list[dict[str, Any]]:
-        return [{"label": one.label, **row} for one in self.explanations for row in one.records()]
+        return [
+            {"label": explanation.label, **row}
+            for explanation in self.explanations
+            for row in explanation.records()
+        ]
 
 
 def explain_prediction(
     model: Model, row: Inputs, label: Any = None, against: Any = None
 ) -> ExplainedPrediction:
-    """Explain `label`. By default, explain the predicted labels, or the likeliest if none is."""
+    """Predict for one row, and explain its score for `label`, as `explain` does.
+
+    By default every predicted label is explained. If a multilabel model predicts no label, the
+    likeliest label is explained.
+    """
     prediction = model.predict(row)
     probabilities = dict(zip(model.labels.names, prediction.probabilities[0].tolist(), strict=True))
     predicted = prediction.names[0]
-    labels = predicted if model.labels.multilabel else [predicted]
-    labels = labels or [max(probabilities, key=probabilities.__getitem__)]
-    parts = [explain(model, row, one, against) for one in (labels if label is None else [label])]
-    known = bool(prediction.has_known_feature[0])
-    return ExplainedPrediction(predicted, parts, probabilities, model.thresholds, known)
+    if label is not None:
+        labels = [label]
+    elif not model.labels.multilabel:
+        labels = [predicted]
+    else:
+        labels = predicted or [max(probabilities, key=probabilities.__getitem__)]
+    return ExplainedPrediction(
+        predicted,
+        explanations=[explain(model, row, name, against) for name in labels],
+        probabilities=probabilities,
+        thresholds=model.thresholds,
+        has_known_feature=bool(prediction.has_known_feature[0]),
+    )
 
 
 def top_terms(model: Model, n_terms: int) -> TopTerms:
-    """Return the terms with the largest positive weights for each label.
+    """Return, for each label, the `n_terms` terms with the largest positive weights.
 
-    Under a softmax only differences count, so each term's mean weight is subtracted.
+    Under a softmax only the differences between labels matter, so each term's mean weight over the
+    labels is subtracted first.
     """
     top = TopTerms({name: [] for name in model.labels.names})
     for featurizer, block in zip(model.featurizers, model.weights_by_block(), strict=True):
         table = featurizer.term_weights(block)
-        mean = table.mean(1) if model.decision.link == "softmax" else 0
         size = min(n_terms, len(table))
-        for position, terms in enumerate(top.values() if size > 0 else ()):
+        if size <= 0:
+            continue
+        mean = table.mean(1) if model.decision.link == "softmax" else 0
+        for position, label in enumerate(model.labels.names):
             weights = _label_column(model, table, position) - mean
             best = np.argpartition(-weights, size - 1)[:size]
             best = best[weights[best] > 0]
-            terms += zip(featurizer.term_names(best), weights[best].tolist(), strict=True)
-            terms[:] = sorted(terms, key=lambda term: -term[1])[:n_terms]
+            terms = zip(featurizer.term_names(best), weights[best].tolist(), strict=True)
+            top[label] = sorted([*top[label], *terms], key=lambda term: -term[1])[:n_terms]
     return top
 
 
 def explain(model: Model, row: Inputs, label: Any, against: Any = None) -> Explanation:
-    """Explain one row's score for a label or, with `against`, its lead over that label's score."""
+    """Split one row's score for `label` into the bias and each term's contribution.
+
+    With `against`, the score that is explained is that of `label` minus that of `against`.
+    """
     position = model.labels.index(label, "`label`")
-    difference = partial(label_weights, model, label=label, against=against)
-    pairs = zip(model.featurizers, model.weights_by_block(), strict=True)
-    parts = [featurizer.explain(row, difference(block)) for featurizer, block in pairs]
+    parts = [
+        featurizer.explain(row, label_weights(model, weights, label, against))
+        for featurizer, weights in zip(model.featurizers, model.weights_by_block(), strict=True)
+    ]
     # The n-grams and an encoder may both contribute to the same word.
     shares: dict[str, float] = {}
-    for term, share in (term for part in parts for term in part.terms):
-        shares[term] = shares.get(term, 0.0) + share
+    for part in parts:
+        for term, share in part.terms:
+            shares[term] = shares.get(term, 0.0) + share
     terms = sorted(shares.items(), key=lambda term: -abs(term[1]))
-    bias = float(difference(model.bias[None])[0] + sum(part.bias for part in parts))
+    model_bias = label_weights(model, model.bias[None], label, against)[0]
+    bias = float(model_bias + sum(part.bias for part in parts))
     spans = [span for part in parts for span in part.spans]
     score = bias + sum(share for _, share in terms)
     return Explanation(model.labels.names[position], score, bias, terms, spans)
 
 
 def label_weights(model: Model, table: np.ndarray, label: Any, against: Any) -> np.ndarray:
-    """Return a label's column of a table of weights, minus that of `against` unless it is None."""
+    """Take one label's weights from a (features, outputs) table, as a float64 vector.
+
+    If `against` names another label, that label's weights are subtracted.
+    """
     weights = _label_column(model, table, model.labels.index(label, "`label`")).astype(np.float64)
     if against is None:
         return weights
@@ -127,7 +165,10 @@ def label_weights(model: Model, table: np.ndarray, label: Any, against: Any) -> 
 
 
 def _label_column(model: Model, table: np.ndarray, position: int) -> np.ndarray:
-    """Return one label's column. In a binary model, the first class has the negated column."""
+    """Return the column of a (features, outputs) table for the label at index `position`.
+
+    A binary model has one column, for its second class. The first class gets that column negated.
+    """
     if model.decision.link == "binary":
         return table[:, 0] if position else -table[:, 0]
     return table[:, position]

@@ -1,1 +1,1 @@
-"""A fitted model, with no torch and no scikit-learn: features, scores, decisions and files."""
+"""A fitted model: how it scores texts, chooses labels and is saved. Nothing here needs PyTorch."""

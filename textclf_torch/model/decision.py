@@ -1,27 +1,43 @@
-"""How scores become probabilities, and probabilities become labels."""
+"""From scores to answers: the `Decision` rule, and the `Predictions` that result from it."""
 
-from dataclasses import dataclass
-from typing import Literal, get_args
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
+from textclf_torch._core.formatting import listing, shorten
+from textclf_torch._core.labels import LabelSet
+from textclf_torch._core.result_table import ResultTable
+from textclf_torch._core.validation import Count, checked, format_setting
+from textclf_torch.evaluation.coverage import apply_min_confidence, confidence_of
+
 Link = Literal["binary", "softmax", "ovr", "multilabel"]
 LINKS = get_args(Link)
+# The decimal places of a confidence in the table of predictions.
+_DIGITS = 6
+_LABELS_LISTED = 10
 
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """The rule that turns scores into labels. With z = score / temperature, the links are:
+    """The rule that turns a model's raw scores into probabilities, and those into labels.
 
-    binary      one score; (1 - sigmoid(z), sigmoid(z))
-    softmax     softmax(z)
-    ovr         sigmoid(z), scaled to sum to one
-    multilabel  sigmoid(z) for each label
+    `link` names the function that gives the probabilities. With z = score / temperature:
 
-    A multilabel model predicts every label that reaches its entry in `thresholds`. Other models
-    predict the likeliest class, but with a threshold they predict `positive` exactly when it is
-    reached. The model abstains on a row whose confidence is below `min_confidence`. A threshold or
-    a `min_confidence` above 1 is never reached, and marks a target that could not be supported.
+        binary      (1 - sigmoid(z), sigmoid(z)), from a single score
+        softmax     softmax(z)
+        ovr         one-vs-rest: sigmoid(z) for each class, scaled to sum to 1
+        multilabel  sigmoid(z) for each label
+
+    A multilabel model predicts every label whose probability reaches its entry in `thresholds`.
+    Any other model predicts the likeliest class, unless `thresholds` holds a single threshold. It
+    then predicts the class at index `positive` exactly when that class reaches the threshold.
+
+    The model abstains on a row whose confidence is below `min_confidence`. A threshold or a
+    `min_confidence` above 1 can never be reached. Training sets such a value when it cannot meet
+    a target such as `target_precision`.
     """
 
     link: Link
@@ -31,7 +47,7 @@ class Decision:
     min_confidence: float | None = None
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """Return (n, classes) probabilities."""
+        """Turn scores of shape (rows, outputs) into probabilities of shape (rows, labels)."""
         z = scores.astype(np.float64) / self.temperature
         if self.link == "multilabel":
             return _sigmoid(z)
@@ -43,11 +59,16 @@ class Decision:
         return odds / odds.sum(1, keepdims=True)
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
-        """Return class indices, (n,), or for a multilabel model a (n, k) bool matrix."""
+        """Choose each row's labels from its probabilities, without applying `min_confidence`.
+
+        The result has a class index for each row, shape (rows,). For a multilabel model it is a
+        boolean matrix of shape (rows, labels).
+        """
         if self.link == "multilabel":
             return probabilities >= (0.5 if self.thresholds is None else self.thresholds)
         if self.thresholds is None:
             return probabilities.argmax(1)
+        # Make the positive class win wherever it reaches its threshold, and lose everywhere else.
         forced = probabilities.copy()
         reached = probabilities[:, self.positive] >= self.thresholds[0]
         forced[:, self.positive] = np.where(reached, 2, -1)
@@ -55,6 +76,153 @@ class Decision:
 
 
 def _sigmoid(z: np.ndarray) -> np.ndarray:
-    """Return SciPy's `expit`, without the time that importing it would add to every `predict`."""
+    """Return 1 / (1 + exp(-z)). SciPy has this, but importing it would delay every `predict`."""
     with np.errstate(over="ignore"):
         return 1 / (1 + np.exp(-z))
+
+
+class UnsupportedTarget(NamedTuple):
+    """A target precision, recall or accuracy that no threshold reached on the held-out rows.
+
+    `setting` names the target, such as "target_precision". `target` is the value that the user
+    asked for, and `best` is the highest value that the held-out rows could support. As a result,
+    the model never predicts `labels`. If that list is empty, the model abstains on every row.
+    """
+
+    setting: str
+    target: float
+    best: float
+    labels: list[str]
+
+    def __str__(self) -> str:
+        names = listing([f'"{shorten(name)}"' for name in self.labels], _LABELS_LISTED)
+        scope = ""
+        if not self.labels:
+            outcome = "answers no row"
+        elif len(self.labels) == 1:
+            outcome = f"never gives {names}"
+        else:
+            outcome = f"never gives these {len(self.labels):,} labels: {names}"
+            scope = " for any of them"
+        return (
+            f"The held-out rows cannot support {format_setting(self.setting, self.target)}, "
+            f"so the model {outcome}. The best target that they support{scope} is "
+            f"{math.floor(100 * self.best) / 100:g}. Lower the target, or add rows."
+        )
+
+
+@dataclass(eq=False, repr=False)
+class Predictions(ResultTable):
+    """A model's predictions for a batch of rows, which can be shown as the predict command's table.
+
+    `probabilities` has shape (rows, labels), and `decided` is the result of `Decision.decide`.
+    `has_known_feature` is false for a row in which the model recognises nothing, so that the bias
+    alone decides. The model abstains on rows whose confidence is below `min_confidence`.
+
+    `top_k` adds columns for the likeliest labels to the table, and `with_probabilities` adds a
+    column for every label's probability.
+    """
+
+    labels: LabelSet
+    probabilities: np.ndarray
+    decided: np.ndarray
+    has_known_feature: np.ndarray
+    min_confidence: float | None = None
+    top_k: int | None = None
+    with_probabilities: bool = False
+
+    def __post_init__(self) -> None:
+        if self.top_k is not None:
+            checked("top_k", self.top_k, Count | None)
+
+    @property
+    def given(self) -> np.ndarray:
+        """The encoded predictions after abstention, which is the form that metrics are computed on.
+
+        This equals `decided`, except that rows below `min_confidence` are marked as `ABSTAINED`.
+        """
+        return apply_min_confidence(self.decided, self.probabilities, self.min_confidence)
+
+    @property
+    def served(self) -> list[Any]:
+        """What users see for each row: its label's name or list of names, or None if abstaining."""
+        pairs = zip(self.names, self.answered.tolist(), strict=True)
+        return [label if answered else None for label, answered in pairs]
+
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        """The probability of each row's predicted label.
+
+        A multilabel row gets the lowest probability among its predicted labels. If it has none, it
+        gets 1 minus its highest probability.
+        """
+        return confidence_of(self.decided, self.probabilities)
+
+    @property
+    def answered(self) -> np.ndarray:
+        """Whether each row's confidence reaches `min_confidence`, so the model does not abstain."""
+        return self.confidence >= (self.min_confidence or 0)
+
+    @cached_property
+    def names(self) -> list[Any]:
+        """The name of each row's predicted label, or a list of names. Abstention is ignored."""
+        names = np.array(self.labels.names, dtype=object)
+        if self.decided.ndim == 1:
+            return names[self.decided].tolist()
+        return [names[row].tolist() for row in self.decided]
+
+    def has_any(self, positions: list[int]) -> np.ndarray:
+        """Return whether each row is predicted to have any of the labels with these indices."""
+        given = self.given
+        return np.isin(given, positions) if given.ndim == 1 else given[:, positions].sum(1) > 0
+
+    def take(self, rows: np.ndarray | slice) -> "Predictions":
+        """Return the predictions of only the selected rows."""
+        return replace(
+            self,
+            probabilities=self.probabilities[rows],
+            decided=self.decided[rows],
+            has_known_feature=self.has_known_feature[rows],
+        )
+
+    def decoded(self) -> Any:
+        """Return the predicted labels in the type and form that the training labels had.
+
+        That is an array of classes, a list of label lists, or a 0/1 matrix. A row on which the
+        model abstains is None, or all -1 in a matrix. An array with a None has the dtype object.
+        """
+        labels = self.labels.decode(self.decided)
+        if self.min_confidence is None or (answered := self.answered).all():
+            return labels
+        if isinstance(labels, list):
+            return [row if kept else None for row, kept in zip(labels, answered, strict=True)]
+        if labels.ndim == 1:
+            return np.where(answered, labels, None)
+        return np.where(answered[:, None], labels, -1)
+
+    def ranked(self, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the indices and probabilities of each row's k likeliest labels, both (rows, k)."""
+        positions = np.argsort(-self.probabilities, axis=1, kind="stable")[:, :k]
+        return positions, np.take_along_axis(self.probabilities, positions, 1)
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        """Return the table as a list for each column. "predicted" is None for an abstention."""
+        columns = {
+            "predicted": self.served,
+            "confidence": self.confidence.round(_DIGITS).tolist(),
+            "no_known_feature": (~self.has_known_feature).tolist(),
+        }
+        names = self.labels.names
+        if self.top_k:
+            positions, best = self.ranked(self.top_k)
+            for rank, column in enumerate(positions.T.tolist()):
+                columns[f"label_{rank + 1}"] = [names[position] for position in column]
+                columns[f"confidence_{rank + 1}"] = best[:, rank].round(_DIGITS).tolist()
+        if self.with_probabilities:
+            for name, column in zip(names, self.probabilities.T, strict=True):
+                columns[f"probability_{name}"] = column.round(_DIGITS + 3).tolist()
+        return columns
+
+    def records(self) -> list[dict[str, Any]]:
+        columns = self.to_dict()
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -1,24 +1,39 @@
-"""A saved model's file names. This module loads fast, so a wrong path is reported at once."""
+"""The names of a saved model's files, and a function that finds a model's folder.
+
+This module imports nothing heavy, so a command can report a wrong path before NumPy or numba loads.
+"""
 
 from pathlib import Path
 
 from textclf_torch._core.cache_folder import expand_home
 from textclf_torch.errors import InputError
 
-DESCRIPTION, WEIGHTS, FEATURES = "model.json", "weights.safetensors", "features.safetensors"
-ENCODER, CARD = "encoder", "README.md"
-# The suffix of a pruned model's two safetensors files.
+DESCRIPTION = "model.json"
+WEIGHTS = "weights.safetensors"
+FEATURES = "features.safetensors"
+CARD = "README.md"
+# The subfolder with a copy of the pretrained encoder's files, if `encoder_copy` asked for one.
+ENCODER = "encoder"
+# A model that was pruned to a size limit has this suffix on both of its safetensors files.
 GZIP = ".gz"
-# A run's folder holds the first, and a sweep's folder holds the second.
-MODEL, SUMMARY = "model", "summary.csv"
+# The subfolder of a training run that holds the model.
+MODEL = "model"
+# The table that ranks a sweep's jobs. A folder with this file is a sweep, and not a single run.
+SUMMARY = "summary.csv"
 
 
 def find_model(folder: str | Path) -> Path:
-    """Return the folder of a model, given either that folder or the folder of its run."""
+    """Return the folder with model.json, given that folder or the training run's folder above."""
     path = expand_home(folder)
-    for place in path / MODEL, path:
-        if (place / DESCRIPTION).is_file():
-            return place
+    for candidate in path / MODEL, path:
+        if (candidate / DESCRIPTION).is_file():
+            return candidate
     if (path / SUMMARY).is_file():
-        raise InputError(f"{folder} holds a sweep. Give a job's folder: {SUMMARY} ranks them.")
-    raise InputError(f"There is no model in {folder}. Give a train run's folder, or its model/.")
+        raise InputError(
+            f"{folder} holds a sweep, which has a model for each of its jobs. Give the subfolder "
+            f"of one job. The sweep's {SUMMARY} ranks the jobs by score."
+        )
+    raise InputError(
+        f"There is no model in {folder}. Give the folder that the train command wrote, or the "
+        f"{MODEL}/ folder inside it."
+    )

@@ -1,41 +1,50 @@
-"""`Model`: blocks of features, one layer's weights, and a rule from scores to labels."""
+"""`Model`, a fitted linear classifier, and `with_threshold`, which changes a model's threshold."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import accumulate, pairwise
 from operator import or_
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from textclf_torch._core.formatting import warn
 from textclf_torch._core.gpu_failures import with_cpu_fallback
-from textclf_torch._core.labels import LabelSet
+from textclf_torch._core.labels import LabelSet, infer_positive_class
 from textclf_torch._core.out_of_memory import explain_out_of_memory
-from textclf_torch._core.validation import Fraction, checked
+from textclf_torch._core.validation import Fraction, checked, format_setting
 from textclf_torch._kernels.packed_texts import PackedTexts, Texts
 from textclf_torch._kernels.products import multiply
+from textclf_torch.errors import InputError
+from textclf_torch.evaluation.coverage import NEVER
 from textclf_torch.features.base import Featurizer, Inputs
 from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
-from textclf_torch.model.decision import Decision
-from textclf_torch.model.predictions import Predictions
+from textclf_torch.model.decision import Decision, Predictions, UnsupportedTarget
 from textclf_torch.settings.fit import TextSettings
 
 if TYPE_CHECKING:
+    import torch
+
+    from textclf_torch._kernels.block_matrix import Block
     from textclf_torch.features.columns import ColumnFeaturizer
     from textclf_torch.features.encoder.featurizer import EncoderFeaturizer
     from textclf_torch.features.matrix import MatrixFeaturizer
-    from textclf_torch.solvers.linear import SparseLinear
-    from textclf_torch.training.thresholds import UnsupportedTarget
 
 # Learning curves by name, such as "train/loss", as (step, value) pairs.
 Curves = dict[str, list[tuple[int, float]]]
-_BATCH_ROWS, _BATCH_SCORES = 8192, 4_000_000
+# A batch to predict has at most this many rows, and at most this many scores (rows x labels).
+_BATCH_ROWS = 8192
+_BATCH_SCORES = 4_000_000
 
 
 @dataclass(frozen=True)
 class FitResult:
-    """How a fit ended. `objective` is None if the solver minimises nothing, as in Naive Bayes."""
+    """How the solver's run ended: whether it converged, after how many steps, and why it stopped.
+
+    `objective` is the final value of the loss plus the penalty. It is None for a model that is
+    computed directly and minimises nothing, such as Naive Bayes.
+    """
 
     solver: str
     objective: float | None
@@ -48,24 +57,27 @@ class FitResult:
 
 @dataclass(eq=False, repr=False)
 class FitDetails:
-    """Facts about the training run. They are not saved, so a loaded model has the defaults."""
+    """Facts about the training run, for its report. They are not saved with the model."""
 
     device: str | None = None
     feature_seconds: float = 0.0
     fit_seconds: float = 0.0
-    # What model="auto" tried and chose, as metrics.json has it.
+    # The candidates that model="auto" tried and the blend that it chose, for metrics.json.
     search: dict[str, Any] | None = None
-    # Under max_megabytes: the sizes as metrics.json has them, and the model before it was pruned.
+    # With `max_megabytes`: the model's size and scores before and after pruning, for metrics.json.
     size: dict[str, Any] | None = None
+    # With `max_megabytes`: the full model, as it was before pruning.
     unlimited: "Model | None" = None
-    # What was learnt from label names and unlabelled texts, as metrics.json has it.
+    # How the fit used label names and unlabelled texts, for metrics.json.
     few_labels: dict[str, Any] | None = None
-    # Under encoder_distill: the model with the encoder, which labelled the student's texts.
+    # With `encoder_distill`: the encoder model that labelled the texts that this model learnt from.
     teacher: "Model | None" = None
-    # For a student: its decision without any threshold or target, since its teacher has none.
+    # With `encoder_distill`: this model's decision rule without the user's thresholds and targets.
+    # The teacher has none of those, so this is the rule under which the two can be compared.
     untargeted_decision: Decision | None = None
-    unsupported_targets: "list[UnsupportedTarget]" = field(default_factory=list)
-    # After streaming: the number of training rows, and the number that have each label.
+    # The targets, such as `target_precision`, that the held-out rows could not support.
+    unsupported_targets: list[UnsupportedTarget] = field(default_factory=list)
+    # After a streamed fit: the number of training rows, and how many of them have each label.
     n_rows: int | None = None
     label_rows: list[int] = field(default_factory=list)
 
@@ -74,14 +86,45 @@ class FitDetails:
         return {"features": self.feature_seconds, "fit": self.fit_seconds}
 
 
+class DeviceLayer(Protocol):
+    """A PyTorch layer that holds a copy of a model's weights on a GPU, and scores rows there.
+
+    `solvers.linear.SparseLinear` implements this. `Model` knows only the protocol, so that it can
+    load and predict without PyTorch.
+    """
+
+    @property
+    def bias(self) -> "torch.Tensor": ...
+
+    def blocks_and_scores(
+        self, featurizers: list[Featurizer], inputs: Inputs
+    ) -> "tuple[list[Block], np.ndarray]":
+        """Return each featurizer's features on the layer's device, and the scores in NumPy."""
+
+
+class _Scored(NamedTuple):
+    """The scores of some rows, and one function for each featurizer that runs its `is_known`.
+
+    Those checks are put off, since callers that want only scores or probabilities never need them.
+    """
+
+    scores: np.ndarray
+    known_checks: list[Callable[[], np.ndarray]]
+
+
 @dataclass(eq=False, repr=False)
 class Model:
-    """scores = features @ weights + bias, with float32 weights of shape (features, outputs).
+    """A fitted linear classifier: scores = features @ weights + bias.
 
-    `settings` are those of the fit, in which a user's own optimizer or loss is only described.
-    `columns` has the names of the training file's columns by their role, such as "text".
-    `layer` is an `nn.Linear` with the weights on a GPU. If it is set, prediction runs there.
-    A pruned model's n-gram weights are multiples of `weight_step`, and are saved packed.
+    Each of `featurizers` gives one block of feature columns, such as n-grams or an encoder's
+    vector. `weights` is float32 of shape (features, outputs). A binary model has one output, and
+    any other has an output for each label. `decision` turns the scores into labels.
+
+    `settings` are the settings of the fit. A user's own optimizer or loss appears there only as a
+    description, and not as an object. `columns` gives the training file's column names by role, as
+    in {"text": ["title", "body"], "numeric": ["age"]}. If `layer` is set, prediction runs on that
+    layer's GPU. `weight_step` is set for a model that was pruned to a size limit: its n-gram
+    weights are whole multiples of that step, so they can be saved as int8.
     """
 
     featurizers: list[Featurizer]
@@ -93,11 +136,11 @@ class Model:
     settings: TextSettings = field(default_factory=TextSettings)
     columns: dict[str, list[str]] = field(default_factory=dict)
     details: FitDetails = field(default_factory=FitDetails)
-    layer: "SparseLinear | None" = None
+    layer: DeviceLayer | None = None
     weight_step: float | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        # The weights are on the host too, so a pickle opens on a machine with no GPU.
+        # Leave out the GPU's copy of the weights, so that the pickle also opens without a GPU.
         return vars(self) | {"layer": None}
 
     @property
@@ -125,19 +168,19 @@ class Model:
 
     @property
     def other_columns(self) -> dict[str, str]:
-        """The columns that the model needs besides the text, each with its role."""
+        """The input columns needed besides the text, each mapped to "numeric" or "categorical"."""
         roles = "numeric", "categorical"
         return {name: role for role in roles for name in self.columns.get(role, ())}
 
     @property
     def decimals(self) -> dict[str, str]:
-        """The decimal mark that each numeric column had in the training file, where it had one."""
+        """The decimal mark ("." or ",") of each numeric column that had one in training."""
         block = self.column_block
         return block.decimals if block else {}
 
     def weights_by_block(self) -> list[np.ndarray]:
-        """Return views of `weights`, one for each featurizer."""
-        edges = accumulate((one.n_features for one in self.featurizers), initial=0)
+        """Split `weights` into the rows that belong to each featurizer. The parts are views."""
+        edges = accumulate((block.n_features for block in self.featurizers), initial=0)
         return [self.weights[start:stop] for start, stop in pairwise(edges)]
 
     @property
@@ -147,95 +190,198 @@ class Model:
 
     @property
     def thresholds(self) -> dict[str, float]:
-        """The probability at which each label is predicted, for labels that have a threshold."""
-        thresholds, positive = self.decision.thresholds, self.decision.positive
-        if thresholds is None:
+        """The probability that each label needs to be predicted, for labels with a threshold."""
+        if self.decision.thresholds is None:
             return {}
         names = self.labels.names
-        names = names if self.labels.multilabel else [names[positive or 0]]
-        return dict(zip(names, thresholds.tolist(), strict=True))
+        if not self.labels.multilabel:
+            names = [names[self.decision.positive or 0]]
+        return dict(zip(names, self.decision.thresholds.tolist(), strict=True))
 
     @property
     def threshold_label(self) -> int | None:
-        """The position of the one label that the user named, or that a lone threshold is for."""
-        if (named := self.settings.positive) is not None:
-            return self.labels.index(named, "`positive`")
-        return self.decision.positive if self.thresholds and not self.labels.multilabel else None
+        """The index of the one label that a threshold applies to, if there is such a label.
+
+        That is the label named by the `positive` setting or, failing that, the class that a
+        single-label model has its threshold for.
+        """
+        if self.settings.positive is not None:
+            return self.labels.index(self.settings.positive, "`positive`")
+        if self.thresholds and not self.labels.multilabel:
+            return self.decision.positive
+        return None
 
     @property
     def target_metric(self) -> str | None:
-        """The score that the thresholds were tuned to reach: "precision", "recall" or None."""
+        """The metric that the thresholds were tuned to reach: "precision", "recall" or None."""
         target = self.settings.targets.for_label
         return target.metric if target else None
 
     @property
     def positive(self) -> str | None:
         """A binary model's positive label, if the user named one or the model has a threshold."""
-        chosen = self.decision.thresholds is not None or self.settings.positive is not None
-        position = self.decision.positive if chosen and self.decision.link == "binary" else None
-        return None if position is None else self.labels.names[position]
+        decision = self.decision
+        if decision.link != "binary" or decision.positive is None:
+            return None
+        if decision.thresholds is None and self.settings.positive is None:
+            return None
+        return self.labels.names[decision.positive]
 
     def inputs(self, texts: Texts, columns: Mapping[str, Sequence[Any]]) -> Inputs:
-        """Return rows to predict for. Packed texts become strings only for an encoder."""
+        """Wrap texts and the other columns' cells as the `Inputs` that `predict` takes.
+
+        `PackedTexts`, which share one UTF-8 buffer, are decoded into Python strings only if the
+        model has an encoder. The n-gram kernels read the buffer directly.
+        """
         if isinstance(texts, PackedTexts) and not self.encoder_block:
             return Inputs(packed=texts, columns=columns)
         return Inputs(list(texts), columns=columns)
 
     def scores(self, inputs: Inputs) -> np.ndarray:
-        """Return the scores, shape (rows, outputs)."""
-        return self._score(inputs)[0]
+        """Return the raw linear scores (logits), shape (rows, outputs)."""
+        return self._score(inputs).scores
 
     def probabilities(self, inputs: Inputs) -> np.ndarray:
         """Return the probabilities, shape (rows, labels)."""
         return self.decision.probabilities(self.scores(inputs))
 
-    def predict(self, inputs: Inputs, **options: Any) -> Predictions:
-        """Return each row's labels and confidence. `options` are those of `Predictions`."""
-        scores, known_by_block = self._score(inputs)
-        known = reduce(or_, (is_known() for is_known in known_by_block))
+    def predict(
+        self,
+        inputs: Inputs,
+        *,
+        min_confidence: float | None = None,
+        top_k: int | None = None,
+        with_probabilities: bool = False,
+    ) -> Predictions:
+        """Return each row's predicted labels, probabilities and confidence.
+
+        `min_confidence` overrides the confidence below which the model abstains. `top_k` and
+        `with_probabilities` add columns to the result's table.
+        """
+        scores, known_checks = self._score(inputs)
         probabilities = self.decision.probabilities(scores)
-        decided = self.decision.decide(probabilities)
-        if options.get("min_confidence") is None:
-            options["min_confidence"] = self.decision.min_confidence
+        if min_confidence is None:
+            min_confidence = self.decision.min_confidence
         else:
-            checked("min_confidence", options["min_confidence"], Fraction | None)
-        return Predictions(self.labels, probabilities, decided, known, **options)
+            checked("min_confidence", min_confidence, Fraction | None)
+        return Predictions(
+            self.labels,
+            probabilities,
+            decided=self.decision.decide(probabilities),
+            has_known_feature=reduce(or_, (is_known() for is_known in known_checks)),
+            min_confidence=min_confidence,
+            top_k=top_k,
+            with_probabilities=with_probabilities,
+        )
 
-    def _score(self, inputs: Inputs) -> tuple[np.ndarray, list[Callable[[], np.ndarray]]]:
-        """Return the scores, and for each block a function that gives its `is_known`."""
+    def _score(self, inputs: Inputs) -> _Scored:
+        """Score the rows. If a GPU that `device="auto"` chose fails, move to the CPU for good."""
 
-        def on_cpu() -> tuple[np.ndarray, list[Callable[[], np.ndarray]]]:
+        def on_cpu() -> _Scored:
             self.layer = None
             return self._score_with(None, inputs.on_host())
 
-        # A loaded model has no `details.device`, and is on a GPU only if the user named that GPU.
+        # A loaded model has no `details.device`. It is on a GPU only if the user asked for that
+        # GPU by name, so a failure there is reported.
         automatic = self.details.device is not None and self.settings.device == "auto"
         return with_cpu_fallback(
             lambda: self._score_with(self.layer, inputs), on_cpu, allowed=automatic
         )
 
-    def _score_with(
-        self, layer: "SparseLinear | None", inputs: Inputs
-    ) -> tuple[np.ndarray, list[Callable[[], np.ndarray]]]:
+    def _score_with(self, layer: DeviceLayer | None, inputs: Inputs) -> _Scored:
+        """Score the rows with `layer` on its device, or on the CPU if `layer` is None."""
         activity = f"scoring {len(inputs):,} rows for {len(self.labels):,} labels"
-        with explain_out_of_memory(activity, "Score fewer at a time, as `streaming=True` does."):
+        advice = "Score fewer rows at a time, as `streaming=True` does."
+        known_checks: list[Callable[[], np.ndarray]] = []
+        with explain_out_of_memory(activity, advice):
             if layer is not None:
                 blocks, scores = layer.blocks_and_scores(self.featurizers, inputs)
-                pairs = zip(self.featurizers, blocks, strict=True)
-                return scores, [partial(one.is_known, inputs, block) for one, block in pairs]
-            parts, known = zip(
-                *map(partial(_score_block, inputs), self.featurizers, self.weights_by_block()),
-                strict=True,
-            )
-            return sum(parts, self.bias), list(known)
+                for featurizer, block in zip(self.featurizers, blocks, strict=True):
+                    known_checks.append(partial(featurizer.is_known, inputs, block))
+                return _Scored(scores, known_checks)
+            scores = self.bias
+            for featurizer, weights in zip(self.featurizers, self.weights_by_block(), strict=True):
+                block_scores, is_known = _score_block(inputs, featurizer, weights)
+                scores = scores + block_scores
+                known_checks.append(is_known)
+            return _Scored(scores, known_checks)
 
 
 def _score_block(
     inputs: Inputs, featurizer: Featurizer, weights: np.ndarray
 ) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
+    """Return one featurizer's part of the scores, and a function that runs its `is_known`."""
     if isinstance(featurizer, NgramFeaturizer) and featurizer.kind not in inputs.prepared:
+        # This kernel adds up the weights of each text's terms, without building a feature matrix.
         scores, known = featurizer.score(inputs.any_texts, weights)
         return scores, lambda: known
     block = featurizer.transform(inputs)
     scores = block @ weights if isinstance(block, np.ndarray) else multiply(block, weights)
     return scores, partial(featurizer.is_known, inputs, block)
+
+
+def with_threshold(model: Model, threshold: float | None, positive: Any) -> Model:
+    """Return a model that decides as if it had been trained with this `threshold` and `positive`.
+
+    `positive` is the label that the threshold applies to, and defaults to the one from training.
+    A multilabel model's other labels keep their thresholds. The new model's settings have no
+    targets such as `target_precision`, since the new threshold was not tuned to reach them.
+    """
+    labels = model.labels
+    label = model.threshold_label if positive is None else labels.index(positive, "`positive`")
+    if threshold is None:
+        return _with_positive(model, label, positive)
+    if labels.multilabel:
+        thresholds = np.array([model.thresholds.get(name, 0.5) for name in labels.names])
+        if label is None:
+            thresholds[:] = threshold
+        else:
+            thresholds[label] = threshold
+        decision = replace(model.decision, thresholds=thresholds)
+    else:
+        if label is None:
+            label = _infer_threshold_class(labels)
+        decision = replace(model.decision, thresholds=np.array([float(threshold)]), positive=label)
+    if (accuracy := model.settings.target_accuracy) is not None:
+        warn(
+            "The model still abstains below the confidence that was tuned in training. That "
+            "confidence was tuned without the new `threshold`, so the model may miss the accuracy "
+            f"of {accuracy:g} that it was trained for."
+        )
+    elif decision.min_confidence == NEVER:
+        # The model abstained on every row only because it missed a `target_recall`, which the new
+        # threshold replaces.
+        decision = replace(decision, min_confidence=None)
+    settings = replace(
+        model.settings,
+        threshold=threshold,
+        positive=None if label is None else labels.names[label],
+        target_precision=None,
+        target_recall=None,
+        target_accuracy=None,
+    )
+    return replace(model, decision=decision, settings=settings)
+
+
+def _with_positive(model: Model, label: int | None, positive: Any) -> Model:
+    """Make `positive`, whose index is `label`, the positive class without setting a threshold."""
+    if label == model.threshold_label:
+        return model
+    if not model.labels.binary or model.thresholds:
+        raise InputError(
+            "`positive` names the label that a threshold applies to, but no threshold was given "
+            "for this label. Give `threshold` too."
+        )
+    decision = replace(model.decision, positive=label)
+    return replace(model, decision=decision, settings=replace(model.settings, positive=positive))
+
+
+def _infer_threshold_class(labels: LabelSet) -> int:
+    """Return the index of the positive class in a pair such as no/yes, or raise InputError."""
+    if labels.binary and (label := infer_positive_class(labels.names)) is not None:
+        return label
+    choices = " or ".join(format_setting("positive", name) for name in labels.names[:2])
+    raise InputError(
+        f"A threshold applies to one class, and it is not clear which of the model's {len(labels)} "
+        f"classes you mean. Name the class, as in {choices}."
+    )

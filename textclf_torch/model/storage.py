@@ -1,4 +1,8 @@
-"""Save and load a model as JSON and safetensors. docs/model-format.md describes the format."""
+"""Save and load a model as JSON and safetensors. docs/model-format.md describes the format.
+
+In this module, a model's "description" is the parsed content of its model.json. Models that earlier
+releases saved are upgraded in the last section, so no other code needs to know their formats.
+"""
 
 import gzip
 import json
@@ -32,13 +36,15 @@ from textclf_torch.model.files import (
     find_model,
 )
 from textclf_torch.model.model import FitResult, Model
-from textclf_torch.model.packing import pack, unpack
 from textclf_torch.settings.declaration import pick
 from textclf_torch.settings.fit import FitSettings, TextSettings
 from textclf_torch.settings.ngrams import OLD_FORMAT_VALUES, check_ngrams
 
 FORMAT_VERSION = 4
-# A saved model can name only these classes, by `Featurizer.kind`. Each is imported on first use.
+# A pruned model's n-gram weights are whole numbers from -LEVELS to LEVELS, times `weight_step`.
+LEVELS = 127
+# The module and class for each `Featurizer.kind`. A saved model cannot name any other class. Each
+# is imported only when a model needs it.
 _FEATURIZERS = {
     "ngrams": ("ngrams.featurizer", "NgramFeaturizer"),
     "matrix": ("matrix", "MatrixFeaturizer"),
@@ -47,11 +53,17 @@ _FEATURIZERS = {
 }
 
 
+# Saving
+
+
 def save(model: Model, folder: Path) -> None:
-    """Write a model to a folder atomically, so that a failed save changes nothing."""
+    """Write a model to a folder. The write is atomic, so a failed save changes nothing."""
     folder = expand_home(folder).resolve()
     if folder.exists() and not has_only_listed_files(folder, DESCRIPTION, _files_of):
-        raise InputError(f"{folder} holds something other than a model. Choose another folder.")
+        raise InputError(
+            f"{folder} holds something other than a saved model, and saving there would delete "
+            "it. Choose another folder."
+        )
     require_unedited_card(folder / CARD)
     description, files = serialize(model)
     with replacing(folder) as draft:
@@ -73,17 +85,16 @@ def save(model: Model, folder: Path) -> None:
 
 
 def size(model: Model) -> int:
-    """Return the total size in bytes of the files that `save` writes."""
+    """Return the total size in bytes of the files that `save` would write, without writing them."""
     description, files = serialize(model)
-    text_bytes = len(description) + (reserved_bytes(model) or len(card(model)))
-    return text_bytes + sum(
-        len(_compressed(arrays) if name.endswith(GZIP) else to_bytes(arrays))
-        for name, arrays in files.items()
-    )
+    total = len(description) + (reserved_bytes(model) or len(card(model)))
+    for name, arrays in files.items():
+        total += len(_compressed(arrays) if name.endswith(GZIP) else to_bytes(arrays))
+    return total
 
 
 def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
-    """Return the text of model.json, and the arrays of each other file."""
+    """Return the text of model.json, and the arrays of each safetensors file by file name."""
     packed = pack(model)
     files = {
         WEIGHTS: packed or {"weight": np.ascontiguousarray(model.weights.T), "bias": model.bias}
@@ -106,15 +117,59 @@ def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
         "columns": model.columns,
         "settings": _settings_as_json(model),
         "fit": vars(model.result) | {"curves": {}},
-        "crc32": {name: _checksum(arrays) for name, arrays in files.items()},
+        "crc32": {name: _arrays_checksum(arrays) for name, arrays in files.items()},
     }
+    # Go through JSON first, so that the checksum is of the values that `load` will read.
     description = json.loads(json.dumps(description, default=_json_value))
     description["checksum"] = _description_checksum(description)
     return json.dumps(description, indent=1), files
 
 
+def _settings_as_json(model: Model) -> dict[str, Any]:
+    """Return the settings to save, which are the arguments of the estimator that loading makes."""
+    settings = model.settings
+    # A `LinearClassifier` has none of the settings that concern text.
+    saved = dict(vars(pick(FitSettings, vars(settings)) if model.matrix_block else settings))
+    if settings.features:
+        saved["features"] = vars(settings.features)
+    if isinstance(settings.class_weight, Mapping):
+        # Save (label, weight) pairs, since JSON would turn a numeric key into a string.
+        saved["class_weight"] = list(settings.class_weight.items())
+    return saved
+
+
+def _json_value(value: Any) -> Any:
+    """Convert a NumPy value for `json.dumps`, and refuse anything else that JSON cannot hold."""
+    if not isinstance(value, np.ndarray | np.generic):
+        raise InputError(
+            f"The model cannot be saved, because a label or a setting has the value {value!r}. "
+            "Use only strings and numbers there."
+        )
+    return value.tolist()
+
+
+def _compressed(arrays: dict[str, np.ndarray]) -> bytes:
+    return gzip.compress(to_bytes(arrays), compresslevel=6, mtime=0)
+
+
+def _files_of(description: Any) -> set[str]:
+    """Return the file names that belong to a saved model, given its parsed model.json.
+
+    The set is empty if the model.json was written by another program.
+    """
+    if "format_version" not in description:
+        return set()
+    names = {DESCRIPTION, CARD, *description["crc32"]}
+    if description["settings"].get("encoder_copy"):
+        names.add(ENCODER)
+    return names
+
+
+# Loading
+
+
 def load(folder: Path) -> Model:
-    """Read the model in a model's folder or in a run's folder."""
+    """Read a saved model, given its own folder or the folder of its training run."""
     folder = find_model(folder)
     try:
         description = json.loads((folder / DESCRIPTION).read_text(encoding="utf-8"))
@@ -122,129 +177,199 @@ def load(folder: Path) -> Model:
         if version <= FORMAT_VERSION:
             return _restore(folder, description)
     except (OSError, SafetensorError, LookupError, TypeError, ValueError, AttributeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"The model in {folder} is damaged: {cause}") from None
+        cause = f"it lacks the entry {error}" if isinstance(error, KeyError) else str(error)
+        raise InputError(
+            f"The model in {folder} is damaged: {cause.rstrip('.')}. Copy the model again, or "
+            "train it again."
+        ) from None
     raise InputError(
-        f"The model in {folder} has format version {version}, and this textclf_torch reads up to "
-        f"{FORMAT_VERSION}. Upgrade textclf_torch."
+        f"The model in {folder} has format version {version}, and this release of textclf_torch "
+        f"reads only versions up to {FORMAT_VERSION}. Upgrade textclf_torch."
     )
 
 
 def _restore(folder: Path, description: dict[str, Any]) -> Model:
-    checked = description["format_version"] > 1 or "checksum" in description
-    if checked and description.pop("checksum") != _description_checksum(description):
-        raise ValueError(f"{DESCRIPTION} was changed after it was saved.")
-    suffix = GZIP if WEIGHTS + GZIP in description["crc32"] else ""
+    """Check a saved model's files and build the `Model`. `load` reports any error as damage."""
+    if _has_checksum(description):
+        recorded = description.pop("checksum")
+        if recorded != _description_checksum(description):
+            raise ValueError(f"{DESCRIPTION} was changed after it was saved.")
+    checksums = description["crc32"]
+    is_packed = WEIGHTS + GZIP in checksums
+    suffix = GZIP if is_packed else ""
     files = {
-        name: _read(folder / (name + suffix), description["crc32"][name + suffix])
+        name: _read_arrays(folder / (name + suffix), checksums[name + suffix])
         for name in (WEIGHTS, FEATURES)
-        if name + suffix in description["crc32"]
+        if name + suffix in checksums
     }
-    weight = unpack(files[WEIGHTS]).T if suffix else files[WEIGHTS]["weight"]
-    bias = files[WEIGHTS]["bias"]
-    if description["format_version"] == 1:
-        _migrate_from_1(description, weight.shape[1])
+    weights = unpack(files[WEIGHTS]) if is_packed else files[WEIGHTS]["weight"].T
+    _upgrade(description, n_features=len(weights))
+
     blocks = {"ngrams": description["features"], **description["blocks"]}
-    featurizers = [
-        _featurizer(kind, one, files.get(FEATURES, {})) for kind, one in blocks.items() if one
-    ]
-    labels = LabelSet.from_classes(description["labels"]["classes"], description["labels"]["form"])
-    thresholds = description["decision"]["thresholds"]
-    thresholds = None if thresholds is None else np.array(thresholds, dtype=np.float64)
-    decision = Decision(**description["decision"] | {"thresholds": thresholds})
-    trial = decision.probabilities(bias[None])
-    if decision.link not in LINKS or trial.shape != (1, len(labels)) or np.isnan(trial).any():
-        raise ValueError("its labels, decision and weights do not fit together.")
-    decision.decide(trial)
-    if weight.shape != (len(bias), sum(one.n_features for one in featurizers)):
-        raise ValueError("its features and weights do not fit together.")
-    settings = _settings_from_json(description["settings"])
-    # NumPy's own copy is on huge pages, where scoring finds a weight sooner.
-    weights, result = np.array(weight.T, np.float32, order="C"), FitResult(**description["fit"])
-    columns = description["columns"]
-    model = Model(featurizers, weights, bias, labels, decision, result, settings, columns)
+    labels = description["labels"]
+    model = Model(
+        featurizers=[
+            _restore_featurizer(kind, state, files.get(FEATURES, {}))
+            for kind, state in blocks.items()
+            if state
+        ],
+        # NumPy puts its own copy on huge memory pages, which makes looking up a weight faster.
+        weights=np.array(weights, np.float32, order="C"),
+        bias=files[WEIGHTS]["bias"],
+        labels=LabelSet.from_classes(labels["classes"], labels["form"]),
+        decision=_decision_from_json(description["decision"]),
+        result=FitResult(**description["fit"]),
+        settings=_settings_from_json(description["settings"]),
+        columns=description["columns"],
+        weight_step=float(files[WEIGHTS]["step"][0]) if is_packed else None,
+    )
+    _require_consistent(model)
     if model.encoder_block and (digest := blocks["encoder"].get("copy")):
         model.encoder_block.encoder.copy = folder.resolve() / ENCODER, digest
-    model.weight_step = float(files[WEIGHTS]["step"][0]) if suffix else None
     return model
 
 
-def _settings_as_json(model: Model) -> dict[str, Any]:
-    """Return the arguments of the estimator that the model loads as."""
-    settings = vars(
-        pick(FitSettings, vars(model.settings)) if model.matrix_block else model.settings
-    )
-    changes: dict[str, Any] = {}
-    if model.settings.features:
-        changes["features"] = vars(model.settings.features)
-    if isinstance(model.settings.class_weight, Mapping):
-        # Save pairs, since JSON would turn a label that is a number into text.
-        changes["class_weight"] = list(model.settings.class_weight.items())
-    return settings | changes
+def _read_arrays(file: Path, checksum: int) -> dict[str, np.ndarray]:
+    """Read a safetensors file, which may be gzipped, and check its arrays against `checksum`."""
+    try:
+        compressed = file.suffix == GZIP
+        arrays = from_bytes(gzip.decompress(file.read_bytes())) if compressed else load_file(file)
+    except (EOFError, zlib.error):
+        arrays = {}
+    if not arrays or _arrays_checksum(arrays) != checksum:
+        raise ValueError(f"{file.name} does not match the checksum that was saved with it.")
+    return arrays
+
+
+def _restore_featurizer(kind: str, state: Mapping[str, Any], arrays: Arrays) -> Featurizer:
+    module, name = _FEATURIZERS[kind]
+    featurizer_class = getattr(import_module(f"textclf_torch.features.{module}"), name)
+    return featurizer_class.from_state(state, arrays)
+
+
+def _decision_from_json(saved: dict[str, Any]) -> Decision:
+    thresholds = saved["thresholds"]
+    if thresholds is not None:
+        thresholds = np.array(thresholds, dtype=np.float64)
+    return Decision(**saved | {"thresholds": thresholds})
 
 
 def _settings_from_json(saved: dict[str, Any]) -> TextSettings:
     settings = TextSettings(**saved)
     settings.verbose = False
     if features := saved.get("features"):
-        settings.features = check_ngrams(**OLD_FORMAT_VALUES | features)
+        settings.features = check_ngrams(**features)
     if isinstance(saved["class_weight"], list):
         settings.class_weight = dict(saved["class_weight"])
     return settings
 
 
-def _read(file: Path, checksum: int) -> dict[str, np.ndarray]:
-    try:
-        compressed = file.suffix == GZIP
-        arrays = from_bytes(gzip.decompress(file.read_bytes())) if compressed else load_file(file)
-    except (EOFError, zlib.error):
-        arrays = {}
-    if not arrays or _checksum(arrays) != checksum:
-        raise ValueError(f"{file.name} is not the file that was saved.")
-    return arrays
+def _require_consistent(model: Model) -> None:
+    """Raise an error unless a loaded model's labels, decision, features and weights match."""
+    # Run the decision rule on one row of scores, so that a bad rule fails while loading.
+    decision = model.decision
+    trial = decision.probabilities(model.bias[None])
+    if decision.link not in LINKS or trial.shape != (1, len(model.labels)) or np.isnan(trial).any():
+        raise ValueError("its decision rule does not give one probability for each of its labels.")
+    decision.decide(trial)
+    n_features = sum(featurizer.n_features for featurizer in model.featurizers)
+    if model.weights.shape != (n_features, len(model.bias)):
+        raise ValueError("the shape of its weights does not match its features and labels.")
 
 
-def _compressed(arrays: dict[str, np.ndarray]) -> bytes:
-    return gzip.compress(to_bytes(arrays), compresslevel=6, mtime=0)
-
-
-def _migrate_from_1(description: dict[str, Any], n_features: int) -> None:
-    settings, features = description["settings"], description["features"]
-    description |= {"blocks": {}, "columns": {}}
-    if features is None:
-        binary = settings["variant"] in ("binarized", "bernoulli")
-        description["blocks"]["matrix"] = {"n_features": n_features, "binary": binary}
-    else:
-        # Format 1 does not say whether a search was given its features.
-        settings["features"] = None if settings["model"] == "auto" else features["settings"]
-
-
-def _featurizer(kind: str, description: Any, arrays: Arrays) -> Featurizer:
-    module, name = _FEATURIZERS[kind]
-    featurizer_class = getattr(import_module(f"textclf_torch.features.{module}"), name)
-    return featurizer_class.from_state(description, arrays)
-
-
-def _files_of(description: Any) -> set[str]:
-    """Return the names in a model's folder, or none if the description is not of a model."""
-    copy = [ENCODER] if description["settings"].get("encoder_copy") else []
-    names = {DESCRIPTION, CARD, *description["crc32"], *copy}
-    return names if "format_version" in description else set()
+# Checksums
 
 
 def _description_checksum(description: dict[str, Any]) -> int:
-    # Hash the values and not the text, since version control may change line ends or indents.
+    # Hash the values and not the file, since version control may change line ends or indents.
     return zlib.crc32(json.dumps(description, sort_keys=True).encode())
 
 
-def _checksum(arrays: Arrays) -> int:
+def _arrays_checksum(arrays: Arrays) -> int:
     checksum = 0
     for name in sorted(arrays):
         checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
     return checksum
 
 
-def _json_value(value: Any) -> Any:
-    if not isinstance(value, np.ndarray | np.generic):
-        raise InputError(f"Cannot save {value!r}: labels and settings must be text or numbers.")
-    return value.tolist()
+# The compact weights of a pruned model
+
+
+def pack(model: Model) -> dict[str, np.ndarray] | None:
+    """Return a pruned model's weights as arrays to save, with the n-gram weights as sparse int8.
+
+    The result is None if the model was not pruned, or if its weights were changed afterwards, so
+    that int8 cannot hold them exactly.
+
+    Term j has `counts[j]` non-zero weights, and each weight is its entry in `values` times `step`.
+    `gaps` gives the outputs that those weights belong to, as differences that compress well: a term
+    with weights for outputs 3, 4 and 9 has the gaps 3, 1 and 5. `dense` has the float32 weights of
+    the features that are not n-grams.
+    """
+    if model.weight_step is None:
+        return None
+    step = np.float32(model.weight_step)
+    n_terms = model.featurizers[0].n_features
+    weights = model.weights[:n_terms]
+    terms, outputs = np.divmod(np.flatnonzero(weights != 0), weights.shape[1])
+    values = np.rint(weights[terms, outputs] / step).clip(-LEVELS, LEVELS).astype(np.int8)
+    if not np.array_equal(values * step, weights[terms, outputs]):
+        return None
+    gaps = np.where(np.diff(terms, prepend=-1), outputs, np.diff(outputs, prepend=0))
+    index_type = np.min_scalar_type(weights.shape[1])
+    return {
+        "counts": np.bincount(terms, minlength=n_terms).astype(index_type),
+        "gaps": gaps.astype(index_type),
+        "values": values,
+        "step": np.array([step]),
+        "dense": np.ascontiguousarray(model.weights[n_terms:]),
+        "bias": model.bias,
+    }
+
+
+def unpack(arrays: Arrays) -> np.ndarray:
+    """Turn the arrays from `pack` back into float32 weights of shape (features, outputs)."""
+    counts = arrays["counts"].astype(np.int64)
+    dense = arrays["dense"]
+    totals = np.concatenate([[0], arrays["gaps"].cumsum(dtype=np.int64)])
+    outputs = totals[1:] - totals[counts.cumsum() - counts].repeat(counts)
+    weights = np.zeros((len(counts) + len(dense), dense.shape[1]), np.float32)
+    weights[np.arange(len(counts)).repeat(counts), outputs] = arrays["values"] * arrays["step"]
+    weights[len(counts) :] = dense
+    return weights
+
+
+# Older formats. When the format changes, add the step that upgrades older models to `_upgrade`.
+
+
+def _has_checksum(description: dict[str, Any]) -> bool:
+    """Return whether model.json should have a checksum of itself. Format 1 had none."""
+    return description["format_version"] > 1 or "checksum" in description
+
+
+def _upgrade(description: dict[str, Any], n_features: int) -> None:
+    """Rewrite, in place, the parsed model.json of an earlier release into the current format.
+
+    Each entry that the old file lacks gets the value that describes how that release behaved, and
+    not the current default, so the model keeps giving the same answers.
+    """
+    settings = description["settings"]
+    ngrams = description["features"]
+    if description["format_version"] == 1:
+        description["blocks"] = {}
+        description["columns"] = {}
+        if ngrams is None:
+            binary = settings["variant"] in ("binarized", "bernoulli")
+            description["blocks"]["matrix"] = {"n_features": n_features, "binary": binary}
+        else:
+            # Format 1 does not say whether the user or model="auto" chose the n-gram settings.
+            settings["features"] = None if settings["model"] == "auto" else ngrams["settings"]
+    if ngrams:
+        ngrams["settings"] = OLD_FORMAT_VALUES | ngrams["settings"]
+    if settings.get("features"):
+        settings["features"] = OLD_FORMAT_VALUES | settings["features"]
+    if encoder := description["blocks"].get("encoder"):
+        encoder.setdefault("rules", 1)
+    if columns := description["blocks"].get("columns"):
+        columns.setdefault("folded", False)
+        columns.setdefault("decimals", {})

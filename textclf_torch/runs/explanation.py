@@ -17,16 +17,18 @@ if TYPE_CHECKING:
 def explain(
     model: Any = None, text: str | None = None, **settings: Any
 ) -> "TopTerms | ExplainedPrediction":
-    """Return a saved model's strongest terms, or why it gives a text its labels.
+    """Explain a saved model's prediction for a text, or list the terms that favour each label.
 
     Parameters
     ----------
     model : path
-        A run's folder, or its model/.
+        The folder that `train` wrote, or the model/ folder inside it.
     text : str, optional
-        The text to explain. Without one, the result has each label's `top_k` terms.
+        The text to explain. Without a text, the result has each label's `top_k` strongest terms.
     **settings
-        The command's settings: `label`, `against`, `top_k`, and the row's other `columns`.
+        The explain command's settings. `label` is the label to explain, and `against` is a label to
+        compare it with. `top_k` is the number of terms to list. `columns` has the row's numeric and
+        categorical values, as in `columns={"age": 31}`.
 
     Examples
     --------
@@ -34,7 +36,8 @@ def explain(
     'delivery'
     """
     config = RunConfig.of("explain", settings | {"model": model, "text": text})
-    request, loaded = config.explain, load_text_model(config.saved)
+    request = config.explain
+    loaded = load_text_model(config.saved)
 
     from textclf_torch.explanations.terms import TopTerms, explain_prediction, top_terms
 
@@ -47,17 +50,22 @@ def explain(
     row = Inputs(as_texts([text]), columns=_row_cells(request.columns or {}, loaded.other_columns))
     explained = explain_prediction(loaded, row, request.label, request.against)
     if not explained.has_known_feature:
-        warn("The text has no feature that the model knows, so the bias alone decides.")
+        warn(
+            "The model knows none of the terms in this text, so its bias alone decides the label. "
+            "Any other text with no known terms gets the same answer."
+        )
     return explained
 
 
 def _row_cells(columns: dict[str, Any], required: dict[str, str]) -> dict[str, list[Any]]:
+    """Match the user's `columns` to the columns that the model needs, as a table of one row."""
+    if columns and not required:
+        raise InputError("The model takes no columns other than the text. Remove `columns`.")
     cells = {normalize_name(name): cell for name, cell in columns.items()}
     if cells.keys() != set(map(normalize_name, required)):
         example = format_setting("columns", dict.fromkeys(required, "VALUE"))
         raise InputError(
-            f"Give exactly the model's other columns, even if some are empty: {example}"
-            if required
-            else "The model takes no columns other than the text. Remove `columns`."
+            "This model reads other columns besides the text. Give a value for each of them, even "
+            f"if it is empty, and for no others: {example}"
         )
     return {name: [cells[normalize_name(name)]] for name in required}

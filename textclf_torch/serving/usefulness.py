@@ -1,4 +1,4 @@
-"""Refuse to export or serve a model whose answer cannot depend on the text."""
+"""Refuse to export or serve a model that would give the same answer whatever the text."""
 
 import numpy as np
 
@@ -11,51 +11,66 @@ _LABELS_LISTED = 10
 
 
 def require_answers(model: Model) -> None:
-    """Raise InputError if no text gets an answer, or if every text gets the same one.
+    """Raise InputError if the model would abstain on every text, or give all texts one answer.
 
-    A model that can never give some of its labels is still of use, and gets a warning.
+    A model that can never predict some of its labels, but still chooses among the others, gets only
+    a warning.
     """
     if not (np.isfinite(model.weights).all() and np.isfinite(model.bias).all()):
-        raise InputError("This model can never answer, since some weights are not finite numbers.")
-    if (model.decision.min_confidence or 0) > 1:
-        raise InputError(f"This model abstains on every text. {_missed_target(model)}")
-    # Where classes compete, only the differences between their weights count.
-    compete = model.decision.link in ("softmax", "ovr")
-    if (model.weights == (model.weights[:, :1] if compete else 0)).all():
         raise InputError(
-            "This model gives every text the same answer, since no weight favours a label. "
+            "This model cannot label any text, because some of its weights are not finite numbers "
+            "(NaN or infinity). Train it again."
+        )
+    if (model.decision.min_confidence or 0) > 1:
+        raise InputError(f"This model abstains on every text. {_explain_missed_target(model)}")
+    # Where the classes compete, a feature with the same weight for every class changes nothing.
+    neutral = model.weights[:, :1] if model.decision.link in ("softmax", "ovr") else 0
+    if (model.weights == neutral).all():
+        raise InputError(
+            "This model gives every text the same answer, because no weight favours any label. "
             "Train it again with a weaker penalty (a larger `C`), or with more rows."
         )
+    _check_thresholds(model)
+
+
+def _check_thresholds(model: Model) -> None:
+    """Warn of thresholds that are always or never reached, or raise if they fix the answer."""
     thresholds = model.thresholds
     never = [label for label, threshold in thresholds.items() if threshold >= 1]
     always = [label for label, threshold in thresholds.items() if threshold <= 0]
     if not never and not always:
         return
-    outcome = " and ".join(
-        f"{how} gives {_quoted(labels)}"
-        for how, labels in (("never", never), ("always", always))
-        if labels
-    )
-    missed = any(threshold > 1 for threshold in thresholds.values())
-    fix = _missed_target(model) if missed else "Give a `threshold` between 0 and 1."
+    outcomes = []
+    if never:
+        outcomes.append(f"never gives {_quoted(never)}")
+    if always:
+        outcomes.append(f"always gives {_quoted(always)}")
+    problem = f"This model {' and '.join(outcomes)} as a label"
+    # Only training sets a threshold above 1, and it does so when it cannot meet a target.
+    if any(threshold > 1 for threshold in thresholds.values()):
+        advice = _explain_missed_target(model)
+    else:
+        advice = "The cause is a threshold of exactly 0 or 1. Give a `threshold` between 0 and 1."
     if model.labels.multilabel:
         has_choice = len(never) + len(always) < len(model.labels)
     else:
         has_choice = not always and len(model.labels) > 2
     if not has_choice:
-        raise InputError(f"This model {outcome}, so every text gets the same answer. {fix}")
-    warn(f"This model {outcome}. {fix}")
+        raise InputError(f"{problem}, so every text gets the same answer. {advice}")
+    warn(f"{problem}. {advice}")
 
 
-def _missed_target(model: Model) -> str:
+def _explain_missed_target(model: Model) -> str:
+    """Return sentences that name the targets that training could not meet, and say what to do."""
     targets = [
         format_setting(f"target_{metric}", value)
         for metric, value in model.settings.targets.by_metric().items()
     ]
-    fix = "Train it again with a lower target or more rows"
+    missed = " with ".join(targets) or "its target"
+    advice = "Train it again with a lower target or more rows"
     if model.settings.target_accuracy is None:
-        fix += ", or give a `threshold`"
-    return f"Its held-out rows could not support {' with '.join(targets) or 'its target'}. {fix}."
+        advice += ", or give a `threshold`"
+    return f"That is because it could not reach {missed} on held-out rows in training. {advice}."
 
 
 def _quoted(labels: list[str]) -> str:

@@ -1,6 +1,11 @@
-"""Write an export's folder atomically, and keep it only if it agrees with the model."""
+"""Write a model's ONNX export to a folder, and keep it only if it gives the model's answers.
+
+The modules that need the `export` extra are imported late. A model that cannot be exported is then
+refused before they load, and a missing extra gets a message that says how to install it.
+"""
 
 import json
+import shlex
 import shutil
 import zlib
 from dataclasses import replace
@@ -11,33 +16,109 @@ from textclf_torch._core.atomic import has_only_listed_files, replacing
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.imports import require
 from textclf_torch._core.overwriting import require_replaceable
+from textclf_torch._core.validation import format_setting
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
+from textclf_torch.features.weighting import scheme_of
 from textclf_torch.model.model import Model
-from textclf_torch.serving.export.result import Agreement, Exported
-from textclf_torch.serving.export.support import MAX_ENCODER_WEIGHTS, require_exportable
 
 if TYPE_CHECKING:
     from textclf_torch.features.encoder.tracing import TracedEncoder
 
-DESCRIPTION, GRAPH = "export.json", "model.onnx"
-_PRODUCER = "textclf_torch"
+# The files of an export. Its README.md says what each holds.
+_DESCRIPTION = "export.json"
+_GRAPH = "model.onnx"
+_ENCODER = "encoder.onnx"
+_ENCODER_TOKENIZER = "encoder_tokenizer.json"
+_CATEGORIES = "categories.json"
 _COPIED_FILES = "predict.py", "README.md"
-# The graph's inputs that a tokenizer fills from the text, and that tokenizer's file.
+# The tokenizer file for each input of model.onnx that is computed from the text.
 _TEXT_TOKENIZERS = {
     "input_ids": "tokenizer.json",
     "character_ids": "characters.json",
     "nonblank_ids": "nonblank.json",
 }
-_ENCODER, _ENCODER_TOKENIZER = "encoder.onnx", "encoder_tokenizer.json"
-_CATEGORIES = "categories.json"
+_PRODUCER = "textclf_torch"
+
+# An ONNX file holds at most 2 GiB. model.onnx must fit the tables of terms beside its weights,
+# while encoder.onnx holds only the network.
+MAX_WEIGHTS = 400_000_000
+MAX_ENCODER_WEIGHTS = 530_000_000
+_EXPORTABLE_FEATURIZERS = "ngrams", "encoder", "columns"
 
 
 class RealRows(NamedTuple):
-    """Rows to measure an int8 export's agreement on, and the name of their file."""
+    """Rows from a user's file, on which an int8 export is compared with the float32 model.
+
+    `source` is the name of that file, for the summary.
+    """
 
     inputs: Inputs
     source: str
+
+
+class Agreement(NamedTuple):
+    """How closely an export with an int8 encoder follows the float32 model, on `n_texts` texts.
+
+    `same_labels` is the share of the texts that got the same labels from both, and
+    `largest_difference` is the largest change in any probability. `source` names the file that the
+    texts came from. It is None if they were made up from the model's terms.
+    """
+
+    same_labels: float
+    largest_difference: float
+    n_texts: int
+    source: str | None
+
+    def summary(self) -> str:
+        """Return the sentences that the export command prints about the int8 encoder."""
+        texts = f"texts of {self.source}" if self.source else "made-up texts"
+        summary = (
+            f"With its int8 encoder, the export gives the float32 model's labels for "
+            f"{self.same_labels:.1%} of {self.n_texts:,} {texts}, and no probability changes by "
+            f"more than {self.largest_difference:.2g}."
+        )
+        if not self.source:
+            summary += (
+                " Those texts are random strings of the model's terms, so the share may be higher "
+                "or lower on real texts. To measure it on your own texts, add input=FILE."
+            )
+        return summary
+
+
+class Exported(NamedTuple):
+    """The result of an export: its folder and size, and the outcome of its check.
+
+    The export was compared with the model on `checked_texts` made-up texts, and no probability
+    differed by more than `largest_difference`. That check runs before an encoder is quantized to
+    int8. `agreement` gives the effect of quantizing, and is None for a float32 export.
+    `reads_columns` is true if the model needs other columns besides the text.
+    """
+
+    folder: Path
+    megabytes: float
+    checked_texts: int
+    largest_difference: float
+    agreement: Agreement | None = None
+    reads_columns: bool = False
+
+    def summary(self) -> str:
+        """Return what the export command prints: what was written, and how to run it."""
+        check = (
+            f"{self.checked_texts} sample texts, the export's probabilities are within "
+            f"{self.largest_difference:.0e} of the model's."
+        )
+        if self.agreement:
+            check = f"In float32, on {check}\n{self.agreement.summary()}"
+        else:
+            check = f"On {check}"
+        script = shlex.quote(str(self.folder / "predict.py"))
+        return (
+            f"Wrote {self.folder} ({self.megabytes:.1f} MB). {check} To run the export:\n"
+            f"  python {script} < {'rows.jsonl' if self.reads_columns else 'texts.txt'}\n"
+            "Before you share it, note that its vocabulary holds words from the training texts. To "
+            "leave out the rare words, train with features.min_df=2 or more."
+        )
 
 
 def write_export(
@@ -47,54 +128,159 @@ def write_export(
     precision: str = "float32",
     real_rows: RealRows | None = None,
 ) -> Exported:
+    """Write and check an export in a temporary folder, and then move it to `folder`.
+
+    With `precision="int8"`, the encoder is quantized after the float32 export has passed its check.
+    The effect of that is measured on `real_rows`, or else on made-up rows.
+    """
     require_exportable(model, precision)
-    if folder.exists() and not has_only_listed_files(folder, DESCRIPTION, _expected_files):
-        raise InputError(f"{folder} holds something other than an export. Choose another `output`.")
-    if not overwrite and (folder / DESCRIPTION).exists():
-        _require_unedited(folder)
+    _require_replaceable_folder(folder, overwrite)
     # Import predict.py first, because it turns ONNX Runtime's telemetry off before loading it.
     require("textclf_torch.serving.export.predict", "export")
     require("onnx", "export")
 
-    from textclf_torch.serving.export.check import check_export, measure_agreement
-    from textclf_torch.serving.export.samples import sample_rows
+    from textclf_torch.serving.export.check import check_export, measure_agreement, sample_rows
+    from textclf_torch.serving.export.encoder import quantize
 
-    model, agreement = _in_float32(model), None
-    traced, samples = _trace_encoder(model), sample_rows(model)
+    model = _with_float32_encoder(model)
+    traced = _trace_encoder(model)
+    samples = sample_rows(model)
+    agreement = None
     with replacing(folder) as draft:
         draft.mkdir()
-        description = _write(model, traced, precision, draft)
-        _describe(draft, description)
+        description = _write_files(model, traced, precision, draft)
+        _write_description(draft, description)
         difference = check_export(model, draft, samples)
         if traced and precision == "int8":
-            from textclf_torch.serving.export.quantization import quantize
-
             _write_encoder(model, traced._replace(graph=quantize(traced.graph)), draft)
-            rows, source = real_rows or (samples, None)
-            agreement = Agreement(*measure_agreement(model, draft, rows), len(rows), source)
-            _describe(draft, description)
+            rows = real_rows.inputs if real_rows else samples
+            source = real_rows.source if real_rows else None
+            same_labels, int8_difference = measure_agreement(model, draft, rows)
+            agreement = Agreement(same_labels, int8_difference, len(rows), source)
+            # encoder.onnx has changed, so the description needs a new checksum.
+            _write_description(draft, description)
     megabytes = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
     if (limit := model.settings.max_megabytes) and megabytes > limit:
         warn(
-            f"The export takes {megabytes:.3g} MB, which is past `max_megabytes={limit:g}`: unlike "
-            "the model's files, it is not compressed. Zip it, or train to a lower limit."
+            f"The export takes {megabytes:.3g} MB, although the model was trained with "
+            f"`max_megabytes={limit:g}`. That limit applies to the saved model, which is "
+            "compressed, and an export is not. Zip the folder, or train with a lower limit."
         )
-    reads_columns = bool(samples.columns)
-    return Exported(folder, megabytes, len(samples), difference, agreement, reads_columns)
+    return Exported(
+        folder,
+        megabytes,
+        checked_texts=len(samples),
+        largest_difference=difference,
+        agreement=agreement,
+        reads_columns=bool(samples.columns),
+    )
 
 
-def _in_float32(model: Model) -> Model:
-    """Return the model with its encoder in float32 on the CPU, and with no cache to fill."""
-    block: Any = model.encoder_block
+def require_exportable(model: Model, precision: str) -> None:
+    """Raise InputError, with every reason, if ONNX cannot reproduce the model at this precision."""
+    if precision == "int8" and not model.encoder_block:
+        raise InputError(
+            f"{format_setting('precision', precision)} shrinks an encoder, and this model has no "
+            "encoder. Leave `precision` out. To make an n-gram model smaller, train it with "
+            "`max_megabytes`."
+        )
+    reasons = [
+        f"ONNX cannot compute its {featurizer.kind} features"
+        for featurizer in model.featurizers
+        if featurizer.kind not in _EXPORTABLE_FEATURIZERS
+    ]
+    if ngrams := model.ngram_block:
+        settings = ngrams.settings
+        scheme = scheme_of(settings)
+        if settings.n_buckets:
+            reasons.append("hashed features (`n_buckets`) need a hash function that ONNX lacks")
+        if settings.token_pattern:
+            reasons.append("`token_pattern` needs Python's regular expressions")
+        if settings.patterns:
+            reasons.append("`patterns` need Python's regular expressions")
+        if settings.char_ngrams and scheme.per_length and not scheme.unit_norm:
+            reasons.append(
+                f"`char_ngrams` with {format_setting('idf', 'textbook')} and no `norm` need the "
+                "number of unknown n-grams in a text, which the export cannot count"
+            )
+        if (n_weights := len(ngrams.idf) * len(model.bias)) > MAX_WEIGHTS:
+            reasons.append(
+                f"its {n_weights:,} weights are past the limit of {MAX_WEIGHTS:,} for an ONNX file"
+            )
+    if reasons:
+        raise InputError(
+            f"This model cannot be exported exactly: {'; '.join(reasons)}. "
+            "Train it without those features, or use the serve command, which takes any model."
+        )
+
+
+# Replacing an earlier export
+
+
+def _require_replaceable_folder(folder: Path, overwrite: bool) -> None:
+    """Refuse an output folder whose contents would be lost, by the rule of `require_replaceable`.
+
+    With `overwrite`, an earlier export is replaced even if it was edited. A folder that holds any
+    other file is always refused.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, but an export is a folder. Choose another `output`.")
+    is_export = (folder / _DESCRIPTION).exists() and has_only_listed_files(
+        folder, _DESCRIPTION, _files_of
+    )
+    if not is_export:
+        advice = "Choose another `output`: a new folder, or one that holds only an earlier export."
+        require_replaceable(folder, [], advice)
+    elif not overwrite:
+        description = json.loads((folder / _DESCRIPTION).read_bytes())
+        recorded = [description.pop("checksum")] if "checksum" in description else []
+        advice = "Choose another `output`, or set `overwrite=True`."
+        require_replaceable(folder, recorded, advice, lambda path: _checksum(path, description))
+
+
+def _files_of(description: Any) -> set[str]:
+    """Return the file names that belong to an export, given its parsed export.json.
+
+    The set is empty if the export.json was written by another program.
+    """
+    if description["producer"] != _PRODUCER:
+        return set()
+    files = {_DESCRIPTION, _GRAPH, *_COPIED_FILES, *description["inputs"].values(), "__pycache__"}
+    if description.get("encoder"):
+        files |= {_ENCODER, _ENCODER_TOKENIZER}
+    if description.get("categorical"):
+        files.add(_CATEGORIES)
+    return files
+
+
+def _checksum(folder: Path, description: dict[str, Any]) -> int:
+    """Return one CRC-32 of export.json's other entries and of every other file in the folder."""
+    total = zlib.crc32(json.dumps(description).encode())
+    for file in sorted(folder.iterdir()):
+        if file.is_file() and file.name != _DESCRIPTION:
+            total = zlib.crc32(file.read_bytes(), total)
+    return total
+
+
+# Writing the files
+
+
+def _with_float32_encoder(model: Model) -> Model:
+    """Return a copy of the model whose encoder runs in float32 on the CPU, with no disk cache.
+
+    That copy is what the export must match, even if the model usually predicts in bfloat16.
+    """
+    block = model.encoder_block
     if block is None:
         return model
     exact = replace(block.encoder, precision="float32", device="cpu", cached=False, verbose=False)
-    changed = replace(block, encoder=exact)
-    blocks = [changed if one is block else one for one in model.featurizers]
-    return replace(model, featurizers=blocks, layer=None)
+    featurizers = list(model.featurizers)
+    featurizers[featurizers.index(block)] = replace(block, encoder=exact)
+    return replace(model, featurizers=featurizers, layer=None)
 
 
 def _trace_encoder(model: Model) -> "TracedEncoder | None":
+    """Convert the model's pretrained encoder from PyTorch to ONNX. Return None if it has none."""
     if not (block := model.encoder_block):
         return None
     require("onnxscript", "export")
@@ -109,31 +295,31 @@ def _trace_encoder(model: Model) -> "TracedEncoder | None":
     return traced
 
 
-def _write(
+def _write_files(
     model: Model, traced: "TracedEncoder | None", precision: str, folder: Path
 ) -> dict[str, Any]:
-    """Write every file but the description, and return that."""
+    """Write the graphs, tokenizers, script and README. Return the content for export.json."""
     from textclf_torch.serving.export.encoder import describe_input, plain_tokenizer
-    from textclf_torch.serving.export.graph import convert
+    from textclf_torch.serving.export.graph import CATEGORIES, convert
 
     graph, tokenizers = convert(model)
-    (folder / GRAPH).write_bytes(graph.SerializeToString())
-    inputs = {name: file for name, file in _TEXT_TOKENIZERS.items() if name in tokenizers}
-    files = {inputs.get(name, _CATEGORIES): one for name, one in tokenizers.items()}
+    (folder / _GRAPH).write_bytes(graph.SerializeToString())
+    file_of_input = {**_TEXT_TOKENIZERS, CATEGORIES: _CATEGORIES}
+    tokenizer_files = {file_of_input[name]: tokenizer for name, tokenizer in tokenizers.items()}
     encoder = None
     if traced and model.encoder_block:
         _write_encoder(model, traced, folder)
-        files[_ENCODER_TOKENIZER] = plain_tokenizer(traced.tokenizer)
-        pin = model.encoder_block.encoder.pin
-        encoder = describe_input(traced.tokenizer, pin.max_tokens) | {"precision": precision}
-    for file, tokenizer in files.items():
+        tokenizer_files[_ENCODER_TOKENIZER] = plain_tokenizer(traced.tokenizer)
+        max_tokens = model.encoder_block.encoder.pin.max_tokens
+        encoder = describe_input(traced.tokenizer, max_tokens) | {"precision": precision}
+    for file, tokenizer in tokenizer_files.items():
         (folder / file).write_text(json.dumps(tokenizer, ensure_ascii=False), "utf-8")
     for name in _COPIED_FILES:
         shutil.copyfile(Path(__file__).with_name(name), folder / name)
     columns = model.column_block
     return {
         "producer": _PRODUCER,
-        "inputs": inputs,
+        "inputs": {name: file for name, file in _TEXT_TOKENIZERS.items() if name in tokenizers},
         "labels": model.labels.names,
         "thresholds": model.thresholds,
         "min_confidence": model.decision.min_confidence,
@@ -148,35 +334,12 @@ def _write(
 def _write_encoder(model: Model, traced: "TracedEncoder", folder: Path) -> None:
     from textclf_torch.serving.export.encoder import convert_encoder
 
+    assert model.encoder_block
     graph = convert_encoder(traced.graph, traced.tokenizer, model.encoder_block)
     (folder / _ENCODER).write_bytes(graph.SerializeToString())
 
 
-def _describe(folder: Path, description: dict[str, Any]) -> None:
+def _write_description(folder: Path, description: dict[str, Any]) -> None:
+    """Write export.json, with a checksum that will show whether anyone has edited the export."""
     with_checksum = {**description, "checksum": _checksum(folder, description)}
-    (folder / DESCRIPTION).write_text(json.dumps(with_checksum, indent=1), encoding="utf-8")
-
-
-def _checksum(folder: Path, description: dict[str, Any]) -> int:
-    total = zlib.crc32(json.dumps(description).encode())
-    for file in sorted(folder.iterdir()):
-        if file.is_file() and file.name != DESCRIPTION:
-            total = zlib.crc32(file.read_bytes(), total)
-    return total
-
-
-def _require_unedited(folder: Path) -> None:
-    description = json.loads((folder / DESCRIPTION).read_bytes())
-    recorded = [description.pop("checksum")] if "checksum" in description else []
-    advice = "Choose another `output`, or set `overwrite=True`."
-    require_replaceable(folder, recorded, advice, lambda path: _checksum(path, description))
-
-
-def _expected_files(description: Any) -> set[str]:
-    """Return the file names that an export may hold, or none if another program wrote it."""
-    files = {DESCRIPTION, GRAPH, *_COPIED_FILES, *description["inputs"].values(), "__pycache__"}
-    if description.get("encoder"):
-        files |= {_ENCODER, _ENCODER_TOKENIZER}
-    if description.get("categorical"):
-        files.add(_CATEGORIES)
-    return files if description["producer"] == _PRODUCER else set()
+    (folder / _DESCRIPTION).write_text(json.dumps(with_checksum, indent=1), encoding="utf-8")

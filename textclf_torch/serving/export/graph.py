@@ -1,34 +1,60 @@
-"""Build the ONNX graph that scores one row's blocks of features, and picks its labels.
+"""Build model.onnx, the graph that turns one row's inputs into its probabilities and labels.
 
-Weights are stored as float32 or, for a small model, as sparse int8. The arithmetic is float64.
+The graph repeats what `Model.predict` does. Its weights are stored as float32, or as sparse int8
+for a model that was pruned to a size limit, and its arithmetic is in float64. In this module, a
+`str` that is passed or returned is the name of a tensor in the graph.
 """
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from onnx import ModelProto
 from scipy.sparse import csr_matrix
 
+from textclf_torch.features.columns import MAX_SCORE, ColumnFeaturizer
+from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
 from textclf_torch.features.weighting import Scheme, scheme_of
 from textclf_torch.model.decision import Decision
 from textclf_torch.model.model import Model
-from textclf_torch.model.packing import pack
-from textclf_torch.serving.export.blocks import BlockScores, column_scores, encoder_scores
-from textclf_torch.serving.export.builder import BOOL, DOUBLE, INT64, Graph
+from textclf_torch.model.storage import pack
+from textclf_torch.serving.export import vocabulary
+from textclf_torch.serving.export.builder import BOOL, DOUBLE, FLOAT, INT64, Graph
 from textclf_torch.serving.export.terms import TermMatches, find_terms
 from textclf_torch.serving.export.vocabulary import Json
 
+if TYPE_CHECKING:
+    from textclf_torch.features.encoder.featurizer import EncoderFeaturizer
+
+# The names of the graph's inputs, besides those in `terms.py`. The export's README describes them.
+VECTOR = "vector"
+NONBLANK = "nonblank_ids"
+NUMBERS = "numbers"
+CATEGORIES = "category_ids"
+
+
+class _BlockScores(NamedTuple):
+    """What one featurizer adds to the graph.
+
+    `scores` names the tensor with the featurizer's part of the scores. `known` names the boolean
+    that says whether it recognises anything in the row. `tokenizers` maps each graph input that
+    needs a tokenizer to that tokenizer's JSON.
+    """
+
+    scores: str
+    known: str
+    tokenizers: dict[str, Json]
+
 
 def convert(model: Model) -> tuple[ModelProto, dict[str, Json]]:
-    """Return a model's graph, and the tokenizer for each input of the graph that has one."""
+    """Return the model's ONNX graph, and the JSON of a tokenizer for each input that needs one."""
     graph = Graph()
     blocks = zip(model.featurizers, model.weights_by_block(), strict=True)
-    converters: dict[str, Callable[..., BlockScores]] = {
+    converters: dict[str, Callable[..., _BlockScores]] = {
         "ngrams": partial(_ngram_scores, step=model.weight_step if pack(model) else None),
-        "encoder": encoder_scores,
-        "columns": column_scores,
+        "encoder": _encoder_scores,
+        "columns": _column_scores,
     }
     parts = [converters[block.kind](graph, block, weights) for block, weights in blocks]
     total = graph.Add(reduce(graph.Add, [part.scores for part in parts]), model.bias.astype(float))
@@ -41,27 +67,37 @@ def convert(model: Model) -> tuple[ModelProto, dict[str, Json]]:
     graph.output("answered", answered, BOOL, [])
     graph.output("no_known_feature", graph.Not(known), BOOL, [])
     graph.output("probabilities", probabilities, DOUBLE, [len(model.labels)])
-    return graph.model, {name: one for part in parts for name, one in part.tokenizers.items()}
+    tokenizers: dict[str, Json] = {}
+    for part in parts:
+        tokenizers |= part.tokenizers
+    return graph.model, tokenizers
+
+
+# The scores of the n-grams
 
 
 def _ngram_scores(
-    graph: Graph, ngrams: Any, weights: np.ndarray, step: float | None
-) -> BlockScores:
+    graph: Graph, ngrams: NgramFeaturizer, weights: np.ndarray, step: float | None
+) -> _BlockScores:
+    """Add the n-grams' part of the scores. `step` is a pruned model's `weight_step`, or None."""
     matches, tokenizers = find_terms(graph, ngrams.terms)
-    cuts, scheme = ngrams.terms.edges[1:-1], scheme_of(ngrams.settings)
-    # LSA and PCA are linear, so they fold into the weights and a constant.
+    scheme = scheme_of(ngrams.settings)
+    cuts = ngrams.terms.edges[1:-1]
+    # LSA and PCA are linear, so `term_weights` merges them into the terms' weights. Only their
+    # offset is left to add below.
     tables = np.split(ngrams.term_weights(weights), cuts)
-    blocks = zip(matches, np.split(ngrams.idf, cuts), tables, strict=True)
-    scores, squares = zip(
-        *(_block_scores(graph, *block, scheme, step) for block in blocks), strict=True
-    )
+    scores, squares = [], []
+    for block_matches, idf, table in zip(matches, np.split(ngrams.idf, cuts), tables, strict=True):
+        block_scores, block_squares = _term_scores(graph, block_matches, idf, table, scheme, step)
+        scores.append(block_scores)
+        squares.append(block_squares)
     total = reduce(graph.Add, scores)
     if ngrams.reduction:
         total = graph.Add(total, (ngrams.reduction.offset @ weights).astype(np.float64))
-    return BlockScores(total, graph.Greater(reduce(graph.Add, squares), 0.0), tokenizers)
+    return _BlockScores(total, graph.Greater(reduce(graph.Add, squares), 0.0), tokenizers)
 
 
-def _block_scores(
+def _term_scores(
     graph: Graph,
     matches: TermMatches,
     idf: np.ndarray,
@@ -69,7 +105,11 @@ def _block_scores(
     scheme: Scheme,
     step: float | None,
 ) -> tuple[str, str]:
-    """Return a block's part of the scores, and the sum of its squared features before scaling."""
+    """Count one kind of term, such as word n-grams, weight the counts by `scheme`, and score them.
+
+    Return the scores, and the sum of the squared feature values before normalisation. That sum is
+    zero if the text has no known term of this kind.
+    """
     columns, _, _, counts = graph.node("Unique", matches.columns, outputs=4, sorted=1)
 
     def rows_of(table: np.ndarray) -> str:
@@ -94,8 +134,12 @@ def _block_scores(
 
 
 def _sparse_product(graph: Graph, rows: str, values: str, table: csr_matrix) -> str:
-    """Return values @ table[rows]. A row index one past the end selects an empty row."""
-    n_outputs, offsets = table.shape[1], np.append(table.indptr, table.nnz).astype(np.int32)
+    """Add nodes that compute values @ table[rows], where the CSR `table` stays sparse in the graph.
+
+    A row index one past the table's end stands for a row of zeros.
+    """
+    n_outputs = table.shape[1]
+    offsets = np.append(table.indptr, table.nnz).astype(np.int32)
     starts, ends = (
         graph.Unsqueeze(graph.Cast(graph.Gather(offsets, row), to=INT64), [1])
         for row in (rows, graph.Add(rows, 1))
@@ -113,8 +157,84 @@ def _sparse_product(graph: Graph, rows: str, values: str, table: csr_matrix) -> 
     )
 
 
+# The scores of an encoder's vector, and of the numeric and categorical columns
+
+
+def _encoder_scores(graph: Graph, block: "EncoderFeaturizer", weights: np.ndarray) -> _BlockScores:
+    """Add nodes that centre and scale the vector from encoder.onnx, and apply `weights` to it."""
+    vector = graph.input(VECTOR, FLOAT, [block.n_features])
+    scale = np.broadcast_to(block.scale, block.centre.shape).ravel()
+    features = graph.Mul(graph.Sub(vector, block.centre.ravel()), scale)
+    scores = graph.MatMul(graph.Cast(features, to=DOUBLE), graph.Cast(weights, to=DOUBLE))
+    known = graph.Greater(graph.Size(graph.input(NONBLANK, INT64, ["nonblank"])), 0)
+    return _BlockScores(scores, known, {NONBLANK: vocabulary.nonblank_tokenizer()})
+
+
+def _column_scores(graph: Graph, block: ColumnFeaturizer, weights: np.ndarray) -> _BlockScores:
+    """Add nodes that compute `ColumnFeaturizer.transform` @ weights for one row.
+
+    Each input column gives at most one non-zero feature, so the graph finds that feature's index
+    and value, and never builds the whole feature vector.
+    """
+    parts = []
+    tokenizers = {}
+    if block.numeric:
+        parts.append(_numbers(graph, block))
+    if block.categorical:
+        category_features, tokenizers[CATEGORIES] = _categories(graph, block)
+        parts.append((category_features, graph.Identity(np.ones(len(block.categorical)))))
+    features, values = (graph.Concat(*columns, axis=0) for columns in zip(*parts, strict=True))
+    # An unseen category points one past the last feature, so add a row of zeros there.
+    table = np.concatenate([weights, np.zeros((1, weights.shape[1]), weights.dtype)])
+    scores = graph.MatMul(values, graph.Cast(graph.Gather(table, features), to=DOUBLE))
+    scores = graph.Div(scores, (len(block.numeric) + len(block.categorical)) ** 0.5)
+    filled = graph.Cast(graph.Gather(np.append(block.filled, False), features), to=DOUBLE)
+    known = graph.Greater(graph.ReduceSum(graph.Mul(graph.Abs(values), filled), keepdims=0), 0.0)
+    return _BlockScores(scores, known, tokenizers)
+
+
+def _numbers(graph: Graph, block: ColumnFeaturizer) -> tuple[str, str]:
+    """Return two tensors: the index and the value of each numeric column's non-zero feature.
+
+    Column i has feature 2i for its clipped standard score, and feature 2i + 1 for "is empty".
+    """
+    numbers = graph.input(NUMBERS, DOUBLE, [len(block.numeric)])
+    means, deviations = np.array(list(block.numeric.values()), np.float64).T
+    scores = graph.Div(graph.Sub(numbers, means), np.where(deviations, deviations, np.inf))
+    empty = graph.IsNaN(numbers)
+    features = graph.Add(2 * np.arange(len(means)), graph.Cast(empty, to=INT64))
+    return features, graph.Where(empty, 1.0, graph.Max(graph.Min(scores, MAX_SCORE), -MAX_SCORE))
+
+
+def _categories(graph: Graph, block: ColumnFeaturizer) -> tuple[str, Json]:
+    """Return a tensor of each categorical column's feature index, and the tokenizer for cells."""
+    pairs = [
+        (column, vocabulary.category_key(category, block.folded))
+        for column, categories in enumerate(block.categorical.values())
+        for category in categories
+    ]
+    spellings = [vocabulary.UNKNOWN_CATEGORY, *sorted({key for _, key in pairs} - {""})]
+    ids = {key: number for number, key in enumerate(spellings)}
+    n_columns = len(block.categorical)
+    # One hash table serves all the columns. Its key is category_id * n_columns + column. The
+    # tokenizer gives an empty cell no id, and the program that runs the graph then passes -1.
+    feature_of = {
+        ids.get(key, -1) * n_columns + column: feature
+        for feature, (column, key) in enumerate(pairs, 2 * len(block.numeric))
+    }
+    cells = graph.input(CATEGORIES, INT64, [n_columns])
+    queries = graph.Add(graph.Mul(cells, n_columns), np.arange(n_columns))
+    keys = np.fromiter(feature_of.keys(), np.int64)
+    values = np.fromiter(feature_of.values(), np.int64)
+    features = graph.look_up(queries, keys, values, block.n_features)
+    return features, vocabulary.category_tokenizer(ids, block.folded)
+
+
+# From scores to labels
+
+
 def _probabilities(graph: Graph, scores: str, decision: Decision) -> str:
-    """Compute `Decision.probabilities` in the graph."""
+    """Add nodes that turn scores into probabilities, as `Decision.probabilities` does."""
     z = graph.Div(scores, float(decision.temperature))
     if decision.link == "binary":
         z = graph.Mul(z, [-1.0, 1.0])
@@ -129,7 +249,10 @@ def _probabilities(graph: Graph, scores: str, decision: Decision) -> str:
 
 
 def _decide(graph: Graph, probabilities: str, decision: Decision, n_labels: int) -> tuple[str, str]:
-    """Compute `Decision.decide` and `confidence_of` in the graph, with labels as indices."""
+    """Add nodes that choose the labels, as `Decision.decide` does.
+
+    Return two tensors: the index or indices of the predicted labels, and the row's confidence.
+    """
     thresholds = decision.thresholds
     if decision.link == "multilabel":
         chosen = graph.GreaterOrEqual(probabilities, 0.5 if thresholds is None else thresholds)

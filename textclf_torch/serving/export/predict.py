@@ -3,8 +3,9 @@
     echo "Where is my parcel?" | python predict.py [--probabilities]
     echo '{"text": "Fits well", "rating": 4}' | python predict.py --jsonl
 
-It reads one UTF-8 text per line, and writes one JSON object per line. With --jsonl, and always for
-a model that reads other columns, each line that it reads is a JSON object too. From Python:
+The script reads one UTF-8 text per line, and writes one JSON object per line. With --jsonl, each
+input line is a JSON object too. That is always so if the model needs numeric or categorical columns
+besides the text. From Python:
 
     from predict import Classifier
     Classifier().predict("Where is my parcel?")
@@ -32,14 +33,17 @@ from tokenizers.normalizers import NFC
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?")
+# A number with a decimal comma, such as 1.234,5.
 COMMA_NUMBER = re.compile(r"[+-]?([0-9]+|[1-9][0-9]{0,2}(\.[0-9]{3})+)(,[0-9]+)?")
 NUMBER_WORDS = {
     **dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), float("nan")),
     "false": 0.0,
     "true": 1.0,
 }
-BATCH_ROWS, READ_BYTES = 512, 1 << 20
+BATCH_ROWS = 512
+READ_BYTES = 1 << 20
 
+# One row's arrays, by the name of the graph's input.
 Row = dict[str, np.ndarray]
 
 
@@ -54,31 +58,41 @@ def load_graph(file: Path, options: Any = None) -> Any:
 
 
 def compose(text: str) -> str:
-    """Return the text in NFC. Python's time grows with the square of a run of combining marks."""
+    """Return the text in Unicode's composed form, NFC.
+
+    Python takes quadratic time on a long run of combining marks, so a long text goes through the
+    tokenizers library instead.
+    """
     if len(text) > 500 and not unicodedata.is_normalized("NFC", text):
         return str(NFC().normalize_str(SURROGATE.sub("\ufffd", text)))
     return unicodedata.normalize("NFC", text)
 
 
 def token_ids(tokenizer: Any, text: str) -> np.ndarray:
+    """Return a text's token ids. Lone surrogates, which the tokenizer refuses, become U+FFFD."""
     return np.array(tokenizer.encode(SURROGATE.sub("\ufffd", text)).ids, np.int64)
 
 
 def cell_text(cell: Any, column: str) -> str:
-    """Return a cell as a CSV would hold it: the number 1.0 is "1", and a null is empty."""
+    """Return a cell as the text that a CSV file would hold: 1.0 is "1", and None or NaN is ""."""
     if cell is None:
         return ""
     if not isinstance(cell, str | int | float | Decimal | np.number | np.bool_):
         raise ValueError(
-            f'The column "{column}" has a {type(cell).__name__}. Give a string, a number or null.'
+            f'The column "{column}" has a value of type {type(cell).__name__}. Give a string, a '
+            "number or null."
         )
     if isinstance(cell, float | Decimal) and abs(float(cell)) < 1e16 and cell == int(cell):
         return str(int(cell))
-    return str(cell) if cell == cell else ""
+    is_nan = cell != cell
+    return "" if is_nan else str(cell)
 
 
 def cell_number(cell: Any, column: str, decimal: str | None = None) -> float:
-    """Return a cell's value, or NaN if it is empty. `decimal` is the training file's mark."""
+    """Return a numeric cell's value, or NaN if it is empty. Raise ValueError for anything else.
+
+    `decimal` is the decimal mark, "." or ",", that this column had in the training file.
+    """
     text = cell_text(cell, column).strip().lower()
     if decimal == "," and isinstance(cell, str) and COMMA_NUMBER.fullmatch(text):
         text = text.replace(".", "").replace(",", ".")
@@ -87,19 +101,21 @@ def cell_number(cell: Any, column: str, decimal: str | None = None) -> float:
     if len(text) <= 400 and NUMBER.fullmatch(text) and abs(float(text)) <= 1e100:
         return float(text)
     raise ValueError(
-        f'The column "{column}" has {cell!r:.60}, where a plain number such as 1234.5 belongs. '
-        "Write it with no currency, percent sign or comma, or leave the cell empty."
+        f'The numeric column "{column}" has {cell!r:.60}, which is not a plain number such as '
+        "1234.5. Write it with no currency, percent sign or comma, or leave the cell empty."
     )
 
 
 class Classifier:
-    """The exported model in `folder`, which by default is the folder of this file."""
+    """Runs the exported model in `folder`, which by default is the folder that holds this file."""
 
     def __init__(self, folder: "str | Path" = Path(__file__).parent) -> None:
         folder = Path(folder)
         description = json.loads((folder / "export.json").read_bytes())
-        self.labels, self.text_columns = description["labels"], description["text"]
-        self.numeric, self.categorical = description["numeric"], description["categorical"]
+        self.labels = description["labels"]
+        self.text_columns = description["text"]
+        self.numeric = description["numeric"]
+        self.categorical = description["categorical"]
         self.decimals = description["decimals"]
         self.tokenizers = {
             name: load_tokenizer(folder / file) for name, file in description["inputs"].items()
@@ -120,10 +136,14 @@ class Classifier:
     def predict(
         self, text: str, probabilities: bool = False, columns: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
-        """Return "predicted", "confidence", "no_known_feature" and, if asked, "probabilities".
+        """Label one text, and return a dictionary with the answer.
 
-        "predicted" is a label, a list of labels, or None if the model abstains. `columns` has a
-        cell for each other column that the model reads. A missing or bad one raises ValueError.
+        "predicted" is a label, a list of labels, or None if the model abstains. "confidence" is the
+        probability of that answer, and "no_known_feature" is true if the model recognised nothing
+        in the row. With `probabilities`, the dictionary has every label's probability too.
+
+        `columns` has a value for each numeric or categorical column that the model reads. A missing
+        column or a bad value raises ValueError.
         """
         return self.answer(self.run(text, columns), probabilities)
 
@@ -133,15 +153,25 @@ class Classifier:
         probabilities: bool = False,
         columns: Mapping[str, Sequence[Any]] | None = None,
     ) -> list[dict[str, Any]]:
-        """Return what `predict` gives for each text. `columns` has a list of cells for each."""
+        """Label a list of texts, and return a dictionary for each, as `predict` does.
+
+        `columns` maps each numeric or categorical column to a list with one value for each text.
+        """
         if isinstance(texts, str):
-            raise ValueError("Expected a list of texts, but got a single string. Use predict.")
+            raise ValueError(
+                "predict_batch takes a list of texts, but got a single string. For one text, call "
+                "predict."
+            )
         table = {} if columns is None else columns
         cells = {name: list(table[name]) for name in self.other_columns if name in table}
         for name, column in cells.items():
             if len(column) != len(texts):
-                raise ValueError(f'The column "{name}" needs one cell for each text.')
-        rows, answers = list(enumerate(texts)), []
+                raise ValueError(
+                    f'The column "{name}" needs one cell for each text, but it has {len(column)} '
+                    f"cells for {len(texts)} texts."
+                )
+        rows = list(enumerate(texts))
+        answers = []
         for start in range(0, len(rows), BATCH_ROWS):
             batch = [
                 self.encode(text, {name: column[row] for name, column in cells.items()})
@@ -152,38 +182,50 @@ class Classifier:
 
     @property
     def other_columns(self) -> list[str]:
+        """The names of the columns that the model reads besides the text."""
         return [*self.numeric, *self.categorical]
 
     def run(self, text: str, columns: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Return the graph's outputs for one text."""
+        """Return the raw outputs of model.onnx for one text, by output name."""
         return self.run_batch([self.encode(text, {} if columns is None else columns)])[0]
 
     def encode(self, text: str, cells: Mapping[str, Any]) -> Row:
-        """Return a row's inputs to model.onnx, with the encoder's `ids` in place of its vector."""
+        """Turn a text and its other columns' cells into the arrays that the graphs take.
+
+        If the model has an encoder, the result has the encoder's token `ids`, which `run_batch`
+        turns into the `vector` input of model.onnx.
+        """
         row = {name: token_ids(tokenizer, text) for name, tokenizer in self.tokenizers.items()}
         for name in self.other_columns:
             if name not in cells:
-                raise ValueError(f'The model needs the column "{name}". Its cell may be null.')
+                raise ValueError(
+                    f'The model needs the column "{name}". Add it, with null if it has no value.'
+                )
         if self.numeric:
             numbers = (
                 cell_number(cells[name], name, self.decimals.get(name)) for name in self.numeric
             )
             row["numbers"] = np.array(list(numbers))
         if self.categorical:
-            found = [
+            cell_ids = [
                 token_ids(self.category_tokenizer, cell_text(cells[name], name))
                 for name in self.categorical
             ]
-            row["category_ids"] = np.array([ids[0] if len(ids) else -1 for ids in found], np.int64)
+            row["category_ids"] = np.array(
+                [ids[0] if len(ids) else -1 for ids in cell_ids], np.int64
+            )
         if self.encoder:
-            # The model gives its encoder a question mark for half a surrogate pair.
             text = self.encoder["prefix"] + text[: self.encoder["max_characters"]]
+            # As in training, a lone surrogate becomes a question mark, since UTF-8 cannot hold it.
             text = SURROGATE.sub("?", text.lower() if self.encoder["lowercase"] else text)
             row["ids"] = token_ids(self.encoder_tokenizer, text)
         return row
 
     def run_batch(self, rows: list[Row]) -> list[dict[str, Any]]:
-        """Return the graph's outputs for rows from `encode`. An encoder reads them together."""
+        """Run model.onnx on each row from `encode`, and return each row's outputs by name.
+
+        If the model has an encoder, encoder.onnx first computes all the rows' vectors in one call.
+        """
         if self.encoder and rows:
             rows = [dict(row) for row in rows]
             ids = [row.pop("ids") for row in rows]
@@ -193,7 +235,7 @@ class Classifier:
         return [dict(zip(self.outputs, self.session.run(None, row), strict=True)) for row in rows]
 
     def answer(self, outputs: dict[str, Any], probabilities: bool = False) -> dict[str, Any]:
-        """Turn the graph's outputs into what `predict` returns."""
+        """Turn one row's outputs from model.onnx into the dictionary that `predict` returns."""
         ids = outputs["predicted"].tolist()
         names = [self.labels[n] for n in ids] if isinstance(ids, list) else self.labels[ids]
         answer = {
@@ -208,8 +250,12 @@ class Classifier:
 
 
 def waiting_lines() -> Iterator[list[str]]:
-    """Yield the lines of standard input that have arrived, and never wait to fill a batch."""
-    decoder, unfinished = codecs.getincrementaldecoder("utf-8-sig")("replace"), ""
+    """Yield standard input in batches of the complete lines that have arrived so far.
+
+    It never waits for a batch to fill, so a program can send one line and read its answer.
+    """
+    decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
+    unfinished = ""
     with open(0, "rb", buffering=0) as source:
         while data := source.read(READ_BYTES):
             *lines, unfinished = (unfinished + decoder.decode(data)).split("\n")
@@ -220,11 +266,13 @@ def waiting_lines() -> Iterator[list[str]]:
 
 
 def parse(line: str, text_columns: list[str] | None) -> tuple[str, dict[str, Any]]:
-    """Return a line's text and cells, as the predict command reads them from a file.
+    """Split a line of input into its text and its other columns' cells.
 
-    With `text_columns` the line is a JSON object, which has either those columns or "text".
+    If `text_columns` is None, the whole line is the text. Otherwise the line is a JSON object, with
+    its text under either those keys or "text". Several text columns are joined by line breaks.
     """
-    text, cells = line.removesuffix("\r"), {}
+    text = line.removesuffix("\r")
+    cells = {}
     if text_columns:
         try:
             cells = json.loads(line)
@@ -234,20 +282,24 @@ def parse(line: str, text_columns: list[str] | None) -> tuple[str, dict[str, Any
             raise ValueError('Expected a JSON object such as {"text": "Fits well", "rating": 4}.')
         names = text_columns if cells.keys() >= set(text_columns) else ["text"]
         if names[0] not in cells:
-            raise ValueError(f"The object needs its text, under {json.dumps(text_columns)[1:-1]}.")
+            keys = json.dumps(text_columns)[1:-1]
+            raise ValueError(f"The JSON object has no text to label. Put the text under {keys}.")
         text = "\n".join(filter(None, (cell_text(cells[name], name) for name in names)))
     return compose(re.sub("\r\n?", "\n", text)), cells
 
 
 def main(arguments: list[str]) -> None:
+    """Answer each line of standard input, and exit with an error at the first bad line."""
     if not set(arguments) <= {"--probabilities", "--jsonl"}:
         sys.exit(__doc__)
-    classifier, n_done = Classifier(), 0
-    is_json = "--jsonl" in arguments or classifier.other_columns
+    classifier = Classifier()
+    n_done = 0
+    is_json = "--jsonl" in arguments or bool(classifier.other_columns)
     text_columns = classifier.text_columns if is_json else None
     with open(1, "w", encoding="utf-8", errors="backslashreplace") as answers:
         for lines in waiting_lines():
-            rows, problem = [], None
+            rows = []
+            problem = None
             try:
                 for line in lines:
                     if line.strip() or not is_json:
@@ -255,6 +307,7 @@ def main(arguments: list[str]) -> None:
                     n_done += 1
             except ValueError as error:
                 problem = f"Error in line {n_done + 1}: {error}"
+            # The lines before a bad one are still answered.
             for outputs in classifier.run_batch(rows):
                 answer = classifier.answer(outputs, "--probabilities" in arguments)
                 print(json.dumps(answer, ensure_ascii=False), file=answers)

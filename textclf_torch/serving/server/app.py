@@ -5,7 +5,7 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,15 +21,14 @@ from fastapi_offline import FastAPIOffline
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
-from textclf_torch.serving.server import answers, messages
-from textclf_torch.serving.server.batching import Batcher
-from textclf_torch.serving.server.description import describe
-from textclf_torch.serving.server.guards import HostCheck, is_loopback, read_body, require_token
+from textclf_torch.serving.server import answers, guards, messages
 from textclf_torch.serving.server.messages import ExplainRequest, PredictRequest
 from textclf_torch.settings.saved_model import ServerSettings
 
-# Up to these sizes, handing a request to a thread would take about as long as answering it.
-_SHORT_BYTES, _SHORT_SCORES = 4096, 4096
+# A request with at most this many bytes, and this many scores (texts x labels), is answered on the
+# event loop. Handing it to the worker thread would take about as long as answering it.
+_SHORT_BYTES = 4096
+_SHORT_SCORES = 4096
 _SCHEMA_REF = "#/components/schemas/{name}"
 _BODIES = {
     "/predict": (PredictRequest, messages.PredictResponse),
@@ -38,7 +37,11 @@ _BODIES = {
 
 
 def create_app(model: Model, settings: ServerSettings, token: str | None = None) -> FastAPI:
-    """Return the app, with the model's kernels loaded. `settings.host` is where it will listen."""
+    """Return the FastAPI app that serves a model, warmed up so that the first request is fast.
+
+    If `token` is given, clients must send it as a bearer token. `settings.host` is the address that
+    the app will listen on. If that is loopback, the app checks each request's Host header.
+    """
     # All URLs in the pages are relative, so a proxy may serve them under any path prefix.
     app = FastAPIOffline(None, None, title="textclf_torch", version="1", servers=[{"url": "."}])
     if settings.allowed_origins:
@@ -48,30 +51,31 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
             allow_methods=["GET", "POST"],
             allow_headers=["Authorization"],
         )
-    if is_loopback(settings.host) or settings.allowed_hosts:
-        app.add_middleware(HostCheck, allowed=settings.allowed_hosts or [])
-    description = describe(model, settings)
+    if guards.is_loopback(settings.host) or settings.allowed_hosts:
+        app.add_middleware(guards.HostCheck, allowed=settings.allowed_hosts or [])
+    description = answers.describe(model, settings)
     other_columns = list(model.other_columns)
-    if block := model.encoder_block:
+    if model.encoder_block:
         # Without the cache, requests leave nothing on disk and never wait for the cache's lock.
-        block.encoder.cached = False
+        model.encoder_block.encoder.cached = False
+    # Answer one request first, so that no client waits for the kernels or the encoder to load.
     warm_up = Inputs(["Warm up, café"], columns={name: [None] for name in other_columns})
     answers.explanations(model, warm_up, ExplainRequest([], breakdown=True))
     # A single worker bounds the memory in use, and an encoder allows only one caller at a time.
     worker = ThreadPoolExecutor(1)
-    batcher = Batcher(model, worker, settings.max_texts) if block else None
+    batcher = answers.Batcher(model, worker, settings.max_texts) if model.encoder_block else None
     page, policy = _page()
 
     async def read(request: Request) -> bytes:
-        require_token(request, token)
-        return await read_body(request, settings.max_bytes)
+        guards.require_token(request, token)
+        return await guards.read_body(request, settings.max_bytes)
 
     @app.post("/predict")
     async def predict(request: Request) -> Response:
-        """Label texts. Each answer has the columns of the predict command."""
+        """Label texts. Each gets its predicted label or labels, and the model's confidence."""
         body = await read(request)
-        parsed = messages.parse(body, PredictRequest)
-        inputs = messages.checked_inputs(parsed, other_columns, settings)
+        parsed = guards.parse_body(body, PredictRequest)
+        inputs = guards.checked_inputs(parsed, other_columns, settings)
         if batcher:
             return await _response_of(batcher.submit(inputs, parsed))
         if len(body) > _SHORT_BYTES or len(inputs) * len(model.labels) > _SHORT_SCORES:
@@ -82,25 +86,24 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
     @app.post("/explain")
     async def explain(request: Request) -> Response:
         """Label texts, and split each label's score into its terms' contributions."""
-        parsed = messages.parse(await read(request), ExplainRequest)
-        inputs = messages.checked_inputs(parsed, other_columns, settings)
-        total, subject = sum(map(len, parsed.texts)), "The texts to explain have {} characters"
-        messages.require_within(total, settings.max_characters, subject, "max_characters")
+        parsed = guards.parse_body(await read(request), ExplainRequest)
+        inputs = guards.checked_inputs(parsed, other_columns, settings)
+        guards.require_explainable(parsed, settings)
         response = await _response_of(worker.submit(answers.explanations, model, inputs, parsed))
-        # This tells the page that the server was restarted with another model.
+        # From this header, the page can tell when the server is restarted with another model.
         response.headers["Model-Id"] = description["id"]
         return response
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> dict[str, str]:
-        """Answer as long as the server is up. Needs no token."""
+        """Report that the server is running. This route needs no token."""
         return {"status": "ok"}
 
     @app.get("/model", name="describe")
     async def describe_model(request: Request) -> Response:
-        """Give the model's labels, thresholds and other columns, and the server's limits."""
-        require_token(request, token)
+        """Give the model's labels, thresholds and input columns, and the limits on a request."""
+        guards.require_token(request, token)
         return _json(json.dumps(description))
 
     @app.get("/", include_in_schema=False)
@@ -128,6 +131,7 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
 
 @contextmanager
 def _refusing_bad_input() -> Iterator[None]:
+    """Turn an InputError from the model, such as an unknown label, into status 422."""
     try:
         yield
     except InputError as error:
@@ -135,16 +139,20 @@ def _refusing_bad_input() -> Iterator[None]:
 
 
 async def _response_of(answer: Future[str]) -> Response:
+    """Wait for the worker thread's JSON without blocking the event loop, and wrap it for HTTP."""
     with _refusing_bad_input():
         return _json(await asyncio.wrap_future(answer))
 
 
-def _json(content: str, *status_and_headers: Any) -> Response:
-    return Response(content, *status_and_headers, media_type="application/json")  # type: ignore[misc]
+def _json(content: str, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(content, status, headers, media_type="application/json")
 
 
 def _page() -> tuple[str, str]:
-    """Return the page and its Content-Security-Policy: only its own script, only this server."""
+    """Return the HTML of the page for trying the model, and its Content-Security-Policy header.
+
+    The policy lets the page run only its own script, and connect only to this server.
+    """
     page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     (script,) = re.findall("<script>(.*)</script>", page, re.DOTALL)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -155,7 +163,10 @@ def _page() -> tuple[str, str]:
 
 
 def _complete_openapi(openapi: dict[str, Any], other_columns: list[str], secured: bool) -> None:
-    """Add the request and response bodies to the schema. FastAPI does not parse or know them."""
+    """Add the request and response bodies, and the token if `secured`, to the OpenAPI schema.
+
+    The routes parse their bodies with msgspec, so FastAPI cannot describe those bodies itself.
+    """
     kinds = [messages.Refusal, *(kind for pair in _BODIES.values() for kind in pair)]
     _, schemas = msgspec.json.schema_components(kinds, ref_template=_SCHEMA_REF)
     openapi["components"] = {"schemas": schemas}
