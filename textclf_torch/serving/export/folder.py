@@ -116,7 +116,7 @@ class Exported(NamedTuple):
         return (
             f"Wrote {self.folder} ({self.megabytes:.1f} MB). {check} To run the export:\n"
             f"  python {script} < {'rows.jsonl' if self.reads_columns else 'texts.txt'}\n"
-            "Before you share it, note that its vocabulary holds words from the training texts. To "
+            "Before you share it, note that its vocabulary holds words of the training texts. To "
             "leave out the rare words, train with features.min_df=2 or more."
         )
 
