@@ -1,3 +1,5 @@
+import html
+import re
 import shutil
 from pathlib import Path
 
@@ -7,10 +9,9 @@ from markdown_it import MarkdownIt
 from sklearn.metrics import accuracy_score
 
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, load, runs
-from textclf_torch.errors import InputError
+from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.evaluation.formatting import file_name
 from textclf_torch.model import storage
-from textclf_torch.model.card import card
-from textclf_torch.model.card_sections import file_name
 
 QUICK = {"tensorboard": False, "resamples": 20}
 MARKUP = ["<img src=x>", "[a](http://b.c) www.d.org", "a|b\\|c", "`x`` *y*", "# h &amp; ![i](j)"]
@@ -30,34 +31,55 @@ def test_a_run_writes_its_scores_and_nothing_of_its_texts_or_folders(corpus, wri
     ]
     file = write_csv(tmp_path / "tickets.csv", rows, ("text", "label", "channel"))
     settings = {"categorical": "channel", "stop_words": ["food3"], "C": 7}
-    run = runs.train(file, "run", **settings, **QUICK)
+    runs.train(file, "run", **settings, **QUICK)
     text = Path("run/model/README.md").read_text()
     answers = np.loadtxt("run/predictions.csv", str, delimiter=",")
     gold, predicted = (answers[1:, list(answers[0]).index(key)] for key in ("label", "predicted"))
-    assert f"| accuracy | {accuracy_score(gold, predicted):.3f} [" in text
-    assert "240 rows of `tickets.csv`" in text and "| `penalty.C` | `7" in text
+    assert f"| accuracy | {accuracy_score(gold, predicted):.3f} | [" in text
+    assert "240 train" in text and "`tickets.csv`" in text and "| `penalty.C` | `7" in text
     assert all(f"| `{label}` |" in text for label in labels)
     private = {*" ".join(texts).split(), "secret", str(tmp_path)}
     assert [word for word in private if word in text] == []
     runs.evaluate("run", file, **QUICK)
     assert Path("run/model/README.md").read_text() == text
 
-    scores = {"rows": 9, "accuracy": 0.25, "macro_f1": 0.5, "intervals": {"accuracy": [0.1, 0.4]}}
-    run.metrics["test"]["slices"] = [
-        {"column": "channel", "value": value, **scores, "p_value": 0.01, "worse": value == "chat"}
-        for value in ("mail", "chat")
-    ]
-    text = card(storage.load(Path("run")), run.metrics).decode()
-    assert "| `channel` | 2 | 1 | 0.250 to 0.250 |" in text and "chat" not in text
-    assert "significantly worse on 1 slice" in text
+
+def test_the_card_counts_weak_slices_and_names_no_value_or_unknown_test_label(corpus, write_csv):
+    texts, labels = corpus()
+    header = "text", "label", "channel"
+    rows = [(text, label, "mail") for text, label in zip(texts, labels, strict=True)]
+    test = rows[:30] + [(f"unheard {'x' * n}", "confidential", "chat") for n in range(40)]
+    files = write_csv("train.csv", rows[30:], header), write_csv("test.csv", test, header)
+    with pytest.warns(DataWarning, match="confidential"):
+        run = runs.train(files[0], "run", test=files[1], slices="channel", **QUICK)
+    (mail,) = [scores for scores in run.evaluation.slices if scores.value == "mail"]
+    text = Path("run/model/README.md").read_text()
+    assert f"| `channel` | 2 | 1 | 0.000 to {mail.accuracy:.3f} |" in text
+    assert f"{len(run.evaluation.weak_slices)} slice" in text.split("## Limits")[1]
+    for private in "chat", "confidential":
+        assert private in run.summary() and private not in text
+
+
+def test_the_summary_the_report_and_the_card_state_the_same_facts(corpus, write_csv):
+    file = write_csv("rows.csv", zip(*corpus(lean=0.1), strict=True))
+    run = runs.train(file, "run", positive="food", threshold=0.3, n_folds=2, **QUICK)
+    (overview,) = run.sections["overview"].parts
+    facts = dict(overview.facts)
+    page = html.unescape(Path("run/report.html").read_text("utf-8"))
+    card = Path("run/model/README.md").read_text("utf-8").replace("`", '"')
+    for name in "Rows", "Cross-validation", "Decision":
+        assert all(facts[name] in text for text in (run.summary(), page, card)), name
 
 
 def test_labels_stay_text(corpus, write_csv):
     texts, labels = corpus(topics=list("abcde"))
     labels = [MARKUP["abcde".index(label)] for label in labels]
-    runs.train(write_csv("rows.csv", zip(texts, labels, strict=True)), "run", **QUICK)
+    file = write_csv("rows.csv", zip(texts, labels, strict=True))
+    decision = {"positive": MARKUP[0], "threshold": 0.3}
+    runs.train(file, "run", **decision, **QUICK)
+    runs.train(file, "rejecting", out_of_scope=MARKUP[1], **QUICK)
     load("run").save("again")
-    for folder in "run/model", "again":
+    for folder in "run/model", "rejecting/model", "again":
         tokens = parsed(Path(folder, "README.md").read_text())
         assert {token.type for token in tokens} == {"text", "code_inline"}
         assert set(MARKUP) <= {token.content for token in tokens if token.type == "code_inline"}
@@ -74,7 +96,7 @@ def test_an_estimator_says_what_it_knows(corpus, problem):
     model.model_.settings.encoder = "/home/someone/encoders/mine"
     model.save("text")
     text = Path("text/README.md").read_text()
-    assert "has no score" in text and "0.25 for `food`" in text and "food1" not in text
+    assert "no score" in text and re.search(r"`food`.* 0\.25", text) and "food1" not in text
     assert "names or descriptions" in text and "1,200 unlabelled texts" in text
     assert "`mine`" in text and "someone" not in text
     LinearClassifier().fit(*problem()).save("matrix")
@@ -89,7 +111,7 @@ def test_an_edited_card_loads_and_is_never_lost(corpus):
     for edited in file.read_text().replace("Limits", "Our limits"), "My own notes":
         file.write_text(edited)
         assert load("saved").predict(["food1"]) == model.predict(["food1"])
-        with pytest.raises(InputError, match=r"README\.md.*would be lost"):
+        with pytest.raises(InputError, match=r"README\.md"):
             model.save("saved")
         assert file.read_text() == edited
     file.unlink()

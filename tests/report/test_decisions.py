@@ -12,7 +12,7 @@ from statsmodels.stats.proportion import proportion_confint
 from textclf_torch import load, runs
 from textclf_torch.evaluation import evaluate
 from textclf_torch.report import RunReport, write_run_report
-from textclf_torch.report.heatmap import heatmap
+from textclf_torch.report.charts import heatmap
 
 QUICK = {"tensorboard": False, "resamples": 20}
 
@@ -29,6 +29,14 @@ def table(html):
 
 def words(html):
     return " ".join(unescape(re.sub("<[^>]*>", " ", html)).split())
+
+
+def first_line(run):
+    return run.summary().splitlines()[0]
+
+
+def main_cause(html):
+    return words(re.search(r'class="causes">.*?<mark[^>]*>(.*?)</mark>', html)[1])
 
 
 @pytest.fixture
@@ -65,18 +73,18 @@ def test_the_table_of_thresholds_matches_sklearn(fit, names, settings, label):
     model = load("run")
     shown = [label] if label else list(model.classes_)
     gold = np.array([[name in row for name in shown] for row in labels])
-    scores = model.predict_proba(texts)[:, [list(model.classes_).index(one) for one in shown]]
+    scores = model.predict_proba(texts)[:, [list(model.classes_).index(name) for name in shown]]
     rows = table(section("Thresholds"))
     assert len(rows) > 8 and sum("in use" in row[0] for row in rows) == 1
-    for threshold, *found in rows:
+    for threshold, *cells in rows:
         by_label = [run.metrics.get("thresholds", {}).get(name) for name in shown]
         given = scores >= (by_label if "by label" in threshold else float(threshold.split()[0]))
         pair = (f"{f(gold.ravel(), given.ravel()):.3f}" for f in (precision_score, recall_score))
-        assert found == [*pair, f"{given.any(1).mean():.1%}"]
+        assert cells == [*pair, f"{given.any(1).mean():.1%}"]
         if "in use" in threshold:
             x, y = re.search(r'chosen" cx="(.*?)" cy="(.*?)"', section("Thresholds")).groups()
             marked = (190 - float(y)) / 180, (float(x) - 58) / 260
-            assert marked == pytest.approx(list(map(float, found[:2])), abs=0.002)
+            assert marked == pytest.approx(list(map(float, cells[:2])), abs=0.002)
     separator = {"label_separator": "|"} if "tags" in settings else {}
     runs.evaluate("run", "test.csv", "streamed", streaming=True, **separator, **QUICK)
     assert table(section("Thresholds", "streamed")) == rows
@@ -84,20 +92,19 @@ def test_the_table_of_thresholds_matches_sklearn(fit, names, settings, label):
 
 def test_the_page_and_the_summary_lead_with_the_target(fit):
     run, texts, labels = fit(("ham", "spam"), positive="spam", target_recall=0.8)
-    found = load("run").predict(texts)[np.ravel(labels) == "spam"] == "spam"
-    low, high = proportion_confint(found.sum(), len(found), method="wilson")
-    verdict = "met" if found.mean() >= 0.8 else "missed"
-    score = f"{found.mean():.3f} [{low:.3f}, {high:.3f}]"
-    first = run.summary().splitlines()[0]
-    assert f'recall of "spam": {score}. The target of 0.8 is {verdict}' in first
-    lead = Path("run/report.html").read_text().split("</nav>")[1]
-    assert words(lead).startswith(f'Test recall of "spam" {score} The target of 0.8 is {verdict}')
+    caught = load("run").predict(texts)[np.ravel(labels) == "spam"] == "spam"
+    low, high = proportion_confint(caught.sum(), len(caught), method="wilson")
+    verdict = "met" if caught.mean() >= 0.8 else "missed"
+    facts = "recall", '"spam"', f"{caught.mean():.3f} [{low:.3f}, {high:.3f}]", "0.8 ", verdict
+    lead = Path("run/report.html").read_text().split("</nav>")[1].split("</p>")[0]
+    for text in first_line(run), words(lead):
+        assert [fact for fact in facts if fact not in text] == []
 
 
 def test_a_target_for_every_label_counts_those_that_meet_it(fit):
     run, _, _ = fit(("a", "b"), tags=True, target_recall=0.85)
-    n_met = sum(one["recall"] >= 0.85 for one in run.metrics["test"]["per_class"].values())
-    assert f"is met by {n_met} of 3 labels" in run.facts["Target"]
+    n_met = sum(scores["recall"] >= 0.85 for scores in run.metrics["test"]["per_class"].values())
+    assert f"{n_met} of 3 labels" in first_line(run)
 
 
 def test_out_of_scope_has_a_section_and_accuracy_a_target(fit):
@@ -105,7 +112,7 @@ def test_out_of_scope_has_a_section_and_accuracy_a_target(fit):
     scores, text = run.metrics["test"]["out_of_scope"], words(section("Out of scope"))
     assert f"in-scope accuracy {scores['in_scope_accuracy']:.3f} [" in text
     assert f"recall {scores['recall']:.3f} [" in text and f"area {scores['roc_auc']:.3f}" in text
-    assert f"answered: {run.metrics['test']['answered']['accuracy']:.3f} [" in run.facts["Target"]
+    assert f"{run.metrics['test']['answered']['accuracy']:.3f} [" in first_line(run)
 
 
 def test_many_labels_come_weakest_first_and_the_excerpt_keeps_every_error():
@@ -133,11 +140,11 @@ def test_a_mistake_names_its_line_and_what_decided_it(write_csv):
     files = write_csv("train.csv", rows, header), write_csv("test.csv", test, header)
     runs.train(files[0], "run", test=files[1], numeric="stars", **QUICK)
     articles = section("Most confident mistakes").split("<article>")[1:]
-    by_line = {re.search(r"test.csv, line (\d+)", one)[1]: one for one in articles}
+    by_line = {re.search(r"test.csv, line (\d+)", html)[1]: html for html in articles}
     assert by_line.keys() == {"4", "5"}
-    assert "Decided by the column [stars = 1]" in words(by_line["4"])
+    assert main_cause(by_line["4"]) == "the column [stars = 1]"
     assert 'dir="auto">note2</p>' in by_line["4"]
-    assert '<mark class="s4">awful</mark>' in by_line["5"] and "Decided" not in by_line["5"]
+    assert '<mark class="s4">awful</mark>' in by_line["5"] and "causes" not in by_line["5"]
 
 
 @pytest.mark.parametrize(
@@ -148,4 +155,4 @@ def test_a_text_of_unknown_words_blames_no_word(write_csv, label, settings, caus
     rows = [(f"word{n}", "no" if n % 4 else "yes") for n in range(40)]
     files = write_csv("train.csv", rows), write_csv("test.csv", [("unheard", label)])
     runs.train(files[0], "run", test=files[1], **settings, **QUICK)
-    assert f"Decided by {cause} +" in words(section("Most confident mistakes"))
+    assert main_cause(section("Most confident mistakes")) == cause

@@ -6,11 +6,11 @@ import pytest
 from PIL import ImageFont
 
 from textclf_torch.evaluation import System, compare, encode, evaluate
+from textclf_torch.model.run_result import Mistake
 from textclf_torch.report import RunReport, write_run_report
+from textclf_torch.report.charts import EXCERPT, highlight
 from textclf_torch.report.comparison_pages import write_comparison_report
-from textclf_torch.report.highlight import EXCERPT, highlight
 from textclf_torch.report.image import confusion_image, drawable_names
-from textclf_torch.report.records import Mistake
 
 MARKUP = "\"><script>document.title='ran'</script><img src=missing.png>"
 MATHS = r"$\nosuchcommand{$"

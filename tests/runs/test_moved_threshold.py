@@ -58,10 +58,10 @@ def test_predict_and_evaluate_equal_a_model_trained_so(fit, task, saved, moved):
     before = {file: file.read_bytes() for file in Path("saved/model").iterdir()}
     assert labelled("saved", **moved) == labelled("expected") != labelled("saved")
     separator = {"label_separator": "|"} if task == "multilabel" else {}
-    found = runs.evaluate("saved", "test.csv", "again", **QUICK, **separator, **moved)
-    assert found.metrics["test"] == expected.metrics["test"]
-    assert found.metrics["thresholds"] == expected.metrics["thresholds"]
-    for text in found.summary(), Path("again/report.html").read_text():
+    evaluated = runs.evaluate("saved", "test.csv", "again", **QUICK, **separator, **moved)
+    assert evaluated.metrics["test"] == expected.metrics["test"]
+    assert evaluated.metrics["thresholds"] == expected.metrics["thresholds"]
+    for text in evaluated.summary(), Path("again/report.html").read_text():
         assert "aiming at" not in text and "Target" not in text
     assert before == {file: file.read_bytes() for file in Path("saved/model").iterdir()}
 
@@ -79,7 +79,9 @@ def test_export_serve_the_scorer_and_shards_take_it_too(fit, run, sample, monkey
     assert BatchScorer("saved")(table)["predicted"].to_pylist() != expected
 
     run("export", *overrides, "output=exported")
-    assert [one["predicted"] for one in Classifier("exported").predict_batch(texts)] == expected
+    assert [
+        answer["predicted"] for answer in Classifier("exported").predict_batch(texts)
+    ] == expected
 
     def ask(model, settings, token, announce):
         from starlette.testclient import TestClient
@@ -92,39 +94,39 @@ def test_export_serve_the_scorer_and_shards_take_it_too(fit, run, sample, monkey
     answers: list[httpx.Response] = []
     monkeypatch.setattr("textclf_torch.serving.server.process.run", ask)
     run("serve", *overrides)
-    assert [one["predicted"] for one in answers[0].json()["predictions"]] == expected
+    assert [answer["predicted"] for answer in answers[0].json()["predictions"]] == expected
 
     changes = {}, moved, moved, moved | {"threshold": 0.0}, {}
-    counts = [runs.predict("saved", "test.csv", "shards/", **one) for one in changes]
-    assert [one.skipped for one in counts] == [0, 0, 1, 0, 0]
+    counts = [runs.predict("saved", "test.csv", "shards/", **change) for change in changes]
+    assert [count.skipped for count in counts] == [0, 0, 1, 0, 0]
 
 
 def test_positive_alone_names_a_binary_models_class(fit):
     fit("binary", "saved")
-    found = runs.evaluate("saved", "test.csv", positive="rest", **QUICK)
-    assert found.metrics["test"] == fit("binary", "expected", positive="rest").metrics["test"]
+    evaluated = runs.evaluate("saved", "test.csv", positive="rest", **QUICK)
+    assert evaluated.metrics["test"] == fit("binary", "expected", positive="rest").metrics["test"]
 
 
 def test_a_target_for_accuracy_is_not_claimed_under_another_threshold(fit):
     least = fit("evident", "saved", target_accuracy=0.85).metrics["min_confidence"]
-    with pytest.warns(DataWarning, match="may miss the accuracy of 0.85"):
+    with pytest.warns(DataWarning, match=r"accuracy.*0\.85"):
         labelled("saved", threshold=0.2)
-    found = runs.evaluate("saved", "test.csv", threshold=0.2, **QUICK)
-    assert found.metrics["min_confidence"] == least and "aiming at" not in found.summary()
+    evaluated = runs.evaluate("saved", "test.csv", threshold=0.2, **QUICK)
+    assert evaluated.metrics["min_confidence"] == least and "aiming at" not in evaluated.summary()
 
 
 @pytest.mark.parametrize(
-    ("override", "message"),
+    ("override", "named"),
     [
-        ("decision.threshold=0.3", "needs its class. Add it, as in decision.positive=account"),
+        ("decision.threshold=0.3", "decision.positive=account"),
         ("decision.threshold=30", "decision.threshold"),
-        ("decision.positive=billing", "Give decision.threshold too"),
-        ("decision.positive=nothing", "which is not a label"),
+        ("decision.positive=billing", "decision.threshold"),
+        ("decision.positive=nothing", "nothing"),
     ],
 )
-def test_a_threshold_that_cannot_apply_is_refused(run, trained, files, override, message):
+def test_a_threshold_that_cannot_apply_is_refused(run, trained, files, override, named):
     request = f"model={trained.folder}", f"input={files}/test.csv"
-    assert message in run("predict", *request, override, status=1).err
+    assert named in run("predict", *request, override, status=1).err
 
 
 def test_the_scorer_refuses_a_wrong_threshold_before_it_is_sent_to_workers(trained):

@@ -21,7 +21,7 @@ def test_a_run_scores_the_small_model_and_says_what_the_limit_cost(run, train, t
     again = run("evaluate", f"model={result.folder}", sources[1], folder="again")
     assert again.metrics["test"]["log_loss"] == test["log_loss"]
     inside = f"model={result.folder}", "input=-", f"output={result.folder}/model/out.csv"
-    assert "part of a model" in run("predict", *inside, status=1).err
+    assert "out.csv" in run("predict", *inside, status=1).err
 
 
 def test_a_small_tagger_reports_precision_at_k(train, tagged, files):
@@ -58,11 +58,11 @@ def test_predict_obeys_the_level_that_the_run_reports(run, train, sources, files
     )
     answered, request = result.metrics["test"]["answered"], (f"model={result.folder}",)
     assert answered["min_confidence"] == result.metrics["min_confidence"]
-    found = run("predict", *request, f"input={files}/test.csv")
-    pairs = zip(found.rows, sample[220:], strict=True)
+    predicted = run("predict", *request, f"input={files}/test.csv")
+    pairs = zip(predicted.rows, sample[220:], strict=True)
     right = [row["predicted"] == label for row, (_, label) in pairs if row["predicted"]]
     assert (len(right), sum(right) / len(right)) == (answered["rows"], answered["accuracy"])
-    assert f"Abstained on {80 - len(right)} of 80" in found.err
+    assert f"{80 - len(right)} of 80" in predicted.err
     assert f"{len(right)} test rows" in result.out
     every = run("predict", *request, f"input={files}/test.csv", "min_confidence=0")
     assert all(row["predicted"] for row in every.rows)

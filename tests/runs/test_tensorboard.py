@@ -16,8 +16,8 @@ def events_of(folder):
 
 def hparams_of(events):
     content = events.PluginTagToContent(metadata.PLUGIN_NAME)[metadata.SESSION_START_INFO_TAG]
-    found = metadata.parse_session_start_info_plugin_data(content).hparams
-    return {key: value.string_value for key, value in found.items()}
+    hparams = metadata.parse_session_start_info_plugin_data(content).hparams
+    return {key: value.string_value for key, value in hparams.items()}
 
 
 @pytest.fixture(scope="module")
@@ -57,9 +57,11 @@ def opening_columns(folder):
         backend_context.Context(TBContext(data_provider=provider)),
         context.RequestContext(),
     )
-    found = backend.experiment_from_metadata(ctx, "", True, backend.hparams_metadata(ctx, ""), [])
-    settings = {one.name: one.differs for one in found.hparam_infos}
-    return settings, [one.name.tag for one in found.metric_infos]
+    experiment = backend.experiment_from_metadata(
+        ctx, "", True, backend.hparams_metadata(ctx, ""), []
+    )
+    settings = {info.name: info.differs for info in experiment.hparam_infos}
+    return settings, [info.name.tag for info in experiment.metric_infos]
 
 
 def test_hparams_open_on_what_a_sweep_varies(sweep):
@@ -85,24 +87,27 @@ def test_hparams_open_on_what_separate_runs_differ_in(separate):
 def test_each_fold_of_cross_validation_is_a_step(separate):
     folds = json.loads((separate / "folds/metrics.json").read_text())["cv"]["folds"]
     points = events_of(separate / "folds").Scalars("score_by_fold/macro_f1")
-    assert [one.step for one in points] == [1, 2, 3]
-    assert [one.value for one in points] == pytest.approx([one["macro_f1"] for one in folds])
+    assert [point.step for point in points] == [1, 2, 3]
+    assert [point.value for point in points] == pytest.approx([fold["macro_f1"] for fold in folds])
 
 
 def test_the_blend_and_each_member_have_folds_that_average_to_their_scores(separate):
     search = json.loads((separate / "auto/metrics.json").read_text())["search"]
     logs = separate / "auto/tensorboard"
-    members = [one for one in search["tried"] if one["stage"] == "blend"]
+    members = [tried for tried in search["tried"] if tried["stage"] == "blend"]
     folders = sorted(filter(lambda path: path.is_dir(), logs.iterdir()))
     assert [path.name[3:] for path in folders] == [
-        f"{one['model']} on {one['features']}" for one in members
+        f"{member['model']} on {member['features']}" for member in members
     ]
     for folder, overall in zip([logs, *folders], [search["cv"], *members], strict=True):
         events = EventAccumulator(str(folder)).Reload()
         for key in "accuracy", "log_loss":
-            values = [one.value for one in events.Scalars(f"search_by_fold/{key}")]
+            values = [point.value for point in events.Scalars(f"search_by_fold/{key}")]
             mean = np.average(values, weights=search["folds"]["rows"])
             assert len(set(values)) > 1 and mean == pytest.approx(overall[key], rel=1e-5)
     events = EventAccumulator(str(logs)).Reload()
     table = events.Tensors("search/text_summary")[0].tensor_proto.string_val[0].decode()
-    assert all(f"| {one['model']} |" in table and f"{one['share']:.4f}" in table for one in members)
+    assert all(
+        f"| {member['model']} |" in table and f"{member['share']:.4f}" in table
+        for member in members
+    )

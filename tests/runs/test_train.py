@@ -64,7 +64,7 @@ def test_a_used_folder_is_refused_untouched(run, trained, files, command):
     before = contents(trained.folder)
     if command == ["evaluate"]:
         command = [*command, f"model={trained.folder}", f"data.test={files}/test.csv"]
-    assert "already holds a run" in run(*command, folder=trained.folder, status=1).err
+    assert str(trained.folder) in run(*command, folder=trained.folder, status=1).err
     assert contents(trained.folder) == before
 
 
@@ -95,27 +95,27 @@ def test_with_no_test_rows_the_model_sees_them_all(train):
 
 def test_divergence_is_an_error_and_saves_no_model(train):
     result = train("optimizer=sgd", "optimizer.lr=1e30", status=1)
-    assert "diverged" in result.err and "optimizer.lr" in result.err
+    assert "diverge" in result.err and "optimizer.lr" in result.err
     assert not result.folder.exists()
 
 
 def test_a_failed_run_leaves_the_users_own_files(run):
     Path("mine").mkdir()
     Path("mine/notes.txt").write_text("keep")
-    assert "empty vocabulary" in run("train", "features.min_df=999", folder="mine", status=1).err
+    assert "min_df" in run("train", "features.min_df=999", folder="mine", status=1).err
     assert [path.name for path in Path("mine").iterdir()] == ["notes.txt"]
 
 
 def test_not_converging_is_a_warning(train):
     result = train("optimizer=lbfgs", "trainer.epochs=2")
-    assert re.match("Warning: .* not converged", result.err)
+    assert re.match("Warning: .*converge", result.err)
     assert result.metrics["fit"]["converged"] is False
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_cuda_with_no_gpu_is_a_clear_error(train):
     result = train("trainer.device=cuda", status=1)
-    assert "no CUDA GPU" in result.err and not result.folder.exists()
+    assert "CUDA" in result.err and not result.folder.exists()
 
 
 def test_unseen_labels_and_overlap_are_reported(train, files, sample, write_csv):
@@ -125,8 +125,9 @@ def test_unseen_labels_and_overlap_are_reported(train, files, sample, write_csv)
     result = train(f"data.train={files}/train.csv", *both)
     assert result.metrics["test"]["accuracy"] == result.metrics["validation"]["accuracy"] == 0.5
     assert result.metrics["data"]["test_rows_in_train"] == 1
-    assert "1 of the 2 test texts are also training texts" in result.err
-    assert "not in the training rows (legal)" in result.err
+    warnings = result.err.splitlines()
+    assert any(re.search(r"\b1\b.*\b2 test", line) for line in warnings)
+    assert any("validation" in line and "legal" in line for line in warnings)
     assert result.err.count("Test labels not seen") == 1
     assert result.read("report.html").count("Test labels not seen") == 1
 
@@ -178,5 +179,5 @@ def test_a_target_is_shown_beside_its_labels_test_scores(train, files, multilabe
     scores = result.metrics["test"]["per_class"]["billing"]
     low, high = scores["intervals"]["precision"]
     threshold = result.metrics["thresholds"]["billing"]
-    assert f'"billing" from a probability of {threshold:.4g}, aiming at precision 0.3' in result.out
+    assert re.search(rf'Decision: .*"billing".* {threshold:.4g}.*precision 0\.3', result.out)
     assert f"precision {scores['precision']:.3f} [{low:.3f}, {high:.3f}]" in result.out

@@ -1,25 +1,47 @@
-"""Short summaries for the terminal."""
+"""Word an `Evaluation` as sections, and a `Comparison` as text for the terminal.
 
-from textclf_torch._core.formatting import count_of, display_width, listing, printable, shorten
+The terminal's summary, the HTML report and the model's card all take their tables of test scores
+from here. model/wording.py adds what a run knows besides its test scores.
+"""
+
+from collections.abc import Sequence
+
+from textclf_torch._core.formatting import count_of, listing, printable, shorten
 from textclf_torch.evaluation.comparing.data_sets import DataSetTable
-from textclf_torch.evaluation.formatting import interval_text, p_number, score_title
-from textclf_torch.evaluation.results import Changes, Comparison, Evaluation
+from textclf_torch.evaluation.formatting import interval_text, p_number, p_text, score_title
+from textclf_torch.evaluation.results import (
+    Changes,
+    ClassScores,
+    Comparison,
+    Evaluation,
+    Regression,
+    SliceScores,
+    SystemScores,
+)
 from textclf_torch.evaluation.scores import METRICS
+from textclf_torch.evaluation.sections import (
+    Bars,
+    Column,
+    Medium,
+    Paragraph,
+    Part,
+    Score,
+    Section,
+    Sentences,
+    Table,
+    Tile,
+    Tiles,
+    as_text,
+    table_lines,
+)
 
-_ALL_LABELS_UP_TO = 25
-_WEAKEST_LABELS = 10
-
-
-def table_lines(rows: list[list[str]], first_width: int = 40) -> list[str]:
-    """Return a table's lines: the first column left-aligned, and the others right-aligned."""
-    rows = [[shorten(row[0], first_width), *row[1:]] for row in rows]
-    widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        gaps = [" " * (width - display_width(x)) for x, width in zip(row, widths, strict=True)]
-        cells = [gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True)]
-        lines.append("  ".join(["", row[0] + gaps[0], *cells]).rstrip())
-    return lines
+# The terminal shows a table of up to this many rows in full, and cuts a longer one.
+MAX_TERMINAL_ROWS = 25
+# How many of the weakest labels or slices are listed where there is no room for all.
+_N_WEAKEST = 10
+# The table of scores starts with these, and then has any other score in the order of `scores`.
+_FIRST_SCORES = "accuracy", "macro_f1", "macro_precision", "macro_recall"
+_FIRST_MULTILABEL_SCORES = "micro_f1", "micro_precision", "micro_recall", *_FIRST_SCORES[1:]
 
 
 def evaluation_summary(evaluation: Evaluation) -> str:
@@ -36,15 +58,322 @@ def evaluation_summary(evaluation: Evaluation) -> str:
     >>> evaluation_summary(evaluate([0, 1], [0, 0], ["ham", "spam"])).splitlines()[0]
     'Test set: 2 rows, 2 labels, positive class "spam"'
     """
-    heading = f"Test set: {count_of(evaluation.rows, 'row')}, "
-    heading += count_of(len(evaluation.per_class), "label")
+    return as_text(evaluation_sections(evaluation, Medium.TERMINAL).values())
+
+
+def evaluation_sections(evaluation: Evaluation, medium: Medium) -> dict[str, Section]:
+    """Word the test scores for the terminal or the report, as sections in the terminal's order.
+
+    The keys let the report's template place each section among its charts.
+    """
+    labels = _label_table_for(evaluation, medium)
+    return {
+        "test_set": Section("Test set", [_test_set(evaluation, medium)]),
+        "out_of_scope": Section("Out of scope", _out_of_scope(evaluation, medium)),
+        "scores": Section("Scores", [score_table(evaluation, medium)]),
+        "labels": Section("Each label", [labels]),
+        "slices": Section("Slices", _slices(evaluation, medium)),
+        "abstaining": Section("Abstaining when unsure", _abstaining(evaluation, medium)),
+        "probabilities": Section("Probabilities", _probabilities(evaluation, medium)),
+        "notes": Section("Notes", [Sentences(evaluation.notes)]),
+    }
+
+
+def main_metrics(multilabel: bool) -> list[str]:
+    """Return the keys of the scores that best sum up a task, the most important first."""
+    return ["micro_f1", "macro_f1", "accuracy"] if multilabel else ["accuracy", "macro_f1"]
+
+
+def task_score_title(key: str, multilabel: bool, beta: float = 1.0) -> str:
+    """Name a score for a reader. Multilabel accuracy is "exact match": every label is right."""
+    return "exact match" if key == "accuracy" and multilabel else score_title(key, beta)
+
+
+def _overall_score(evaluation: Evaluation, key: str) -> Score:
+    return Score(evaluation.scores[key], evaluation.intervals.get(key))
+
+
+def score_of(scores: ClassScores | SliceScores, key: str) -> Score:
+    """Return one score of a label or a slice, such as its "recall", with the score's interval."""
+    return Score(getattr(scores, key), scores.intervals.get(key))
+
+
+def _score_and_interval(title: str, scores: list[Score], evaluation: Evaluation) -> list[Column]:
+    """Return a column of scores, and a column of their intervals."""
+    intervals = [interval_text(score.interval) for score in scores]
+    interval_title = f"{evaluation.bootstrap.level} interval" if any(intervals) else ""
+    return [
+        Column(title, [score.number for score in scores], "main"),
+        Column(interval_title, intervals, "soft"),
+    ]
+
+
+def _test_set(evaluation: Evaluation, medium: Medium) -> Part:
+    """Give the size of the test set. The report shows the main scores beside it, in large type."""
+    labels = count_of(len(evaluation.per_class), "label")
+    if medium is Medium.TERMINAL:
+        text = f"Test set: {count_of(evaluation.rows, 'row')}, {labels}"
+        if evaluation.positive is not None:
+            text += f", positive class {medium.quote(evaluation.positive)}"
+        return Paragraph(text)
+    tiles = [
+        _tile(task_score_title(key, evaluation.multilabel), _overall_score(evaluation, key))
+        for key in main_metrics(evaluation.multilabel)
+    ]
+    if not evaluation.multilabel:
+        baseline = Score(evaluation.baseline.accuracy).number
+        tiles.append(Tile("majority baseline", baseline, "accuracy", is_result=False))
+    detail = f"{labels}, {evaluation.task}"
+    return Tiles([*tiles, Tile("test rows", f"{evaluation.rows:,}", detail, is_result=False)])
+
+
+def _tile(title: str, score: Score, comment: str = "") -> Tile:
+    return Tile(title, score.number, interval_text(score.interval), comment)
+
+
+def out_of_scope_tiles(evaluation: Evaluation) -> list[Tile]:
+    """Return the scores of a model that has a label for texts which fit no other label."""
+    scores = evaluation.out_of_scope
+    if scores is None:
+        return []
+    about_recall = "The share of out-of-scope rows that get the out-of-scope label."
+    if scores.recall is None:
+        about_recall = "No test row is out of scope."
+    return [
+        _tile(
+            "in-scope accuracy",
+            Score(scores.in_scope_accuracy, scores.intervals.get("in_scope_accuracy")),
+            "The share of in-scope rows that get the right label. Calling an in-scope row out of "
+            "scope counts as a mistake.",
+        ),
+        _tile(
+            "out-of-scope recall",
+            Score(scores.recall, scores.intervals.get("recall")),
+            about_recall,
+        ),
+        _tile(
+            "ROC area",
+            Score(scores.roc_auc),
+            "The chance that the model finds a random out-of-scope row more likely to be out of "
+            "scope than a random in-scope row.",
+        ),
+    ]
+
+
+def out_of_scope_rule(label: str, medium: Medium) -> str:
+    """Say when a model answers with its label for texts that fit no other label."""
+    return f"The model answers {medium.quote(label)} when no other label scores high enough."
+
+
+def _out_of_scope(evaluation: Evaluation, medium: Medium) -> list[Part]:
+    # In the terminal, a run's summary gives these scores among its facts.
+    if evaluation.out_of_scope is None or medium is Medium.TERMINAL:
+        return []
+    rule = out_of_scope_rule(evaluation.out_of_scope.label, medium)
+    return [Paragraph(rule), Tiles(out_of_scope_tiles(evaluation))]
+
+
+def score_table(evaluation: Evaluation, medium: Medium) -> Table:
+    """Tabulate the overall test scores, beside those of always giving the most frequent label."""
+    keys = main_metrics(evaluation.multilabel) if medium is Medium.CARD else _score_keys(evaluation)
+    titles = [task_score_title(key, evaluation.multilabel, evaluation.beta) for key in keys]
+    scores = [_overall_score(evaluation, key) for key in keys]
+    baseline = evaluation.baseline._asdict()
+    baseline_cells = [Score(baseline[key]).number if key in baseline else "" for key in keys]
+    columns: list[Column | Bars] = [
+        Column("", titles, "name"),
+        *_score_and_interval("score", scores, evaluation),
+        Bars(scores, "plot"),
+        Column("baseline", baseline_cells, "soft"),
+    ]
+    return Table(columns).with_caption(*_about_the_scores(evaluation, medium))
+
+
+def _score_keys(evaluation: Evaluation) -> list[str]:
+    """Return the keys of the overall scores, leaving out any score that only repeats another."""
+    first = _FIRST_MULTILABEL_SCORES if evaluation.multilabel else _FIRST_SCORES
+    keys = list(dict.fromkeys([*first, *evaluation.scores]))
+    if not evaluation.multilabel:
+        keys = [key for key in keys if not key.startswith("micro")]
+    if evaluation.beta == 1:
+        keys = [key for key in keys if not key.endswith("fbeta")]
+    return keys
+
+
+def _about_the_scores(evaluation: Evaluation, medium: Medium) -> list[str]:
+    most_frequent = "set of test labels" if evaluation.multilabel else "test label"
+    if medium is Medium.CARD:
+        # The baseline's label may occur only in the test rows, so a card does not name it.
+        return [f"The baseline always answers the most frequent {most_frequent}."]
+    answer = medium.quote(evaluation.baseline.label)
+    sentences = [
+        f"The baseline always answers {answer}, the most frequent {most_frequent}.",
+        evaluation.macro_statement,
+    ]
+    if medium is Medium.TERMINAL:
+        return sentences
+    if evaluation.intervals:
+        level, resamples = evaluation.bootstrap.level, evaluation.bootstrap.resamples
+        sentences.insert(0, f"The {level} intervals come from {resamples:,} bootstrap resamples.")
     if evaluation.positive is not None:
-        heading += f', positive class "{shorten(evaluation.positive)}"'
-    baseline = shorten(evaluation.baseline.label)
-    lines = [heading, "", *_score_table(evaluation), "", *_class_table(evaluation), ""]
-    lines += _slice_lines(evaluation) + _coverage_table(evaluation) + _probability_line(evaluation)
-    lines.append(f'The baseline always answers "{baseline}". {evaluation.macro_statement}')
-    return "\n".join(lines + evaluation.notes)
+        sentences.append(f"The positive class is {medium.quote(evaluation.positive)}.")
+    if not evaluation.multilabel:
+        sentences.append("With one label per row, every micro average equals accuracy.")
+    return sentences
+
+
+def weakest_first(labels: Sequence[ClassScores]) -> list[ClassScores]:
+    """Sort labels by F1, the lowest first. Of labels that tie, the one with more rows is first."""
+    return sorted(labels, key=lambda label: (label.f1, -label.support))
+
+
+def label_table(labels: Sequence[ClassScores], medium: Medium) -> Table:
+    """Tabulate each label's number of test rows, precision, recall and F1."""
+    columns: list[Column | Bars] = [
+        Column("label", [medium.cell(label.name) for label in labels], "name"),
+        Column("rows", [f"{label.support:,}" for label in labels]),
+    ]
+    for key in "precision", "recall", "f1":
+        scores = [score_of(label, key) for label in labels]
+        columns += [Column(score_title(key), scores), Bars(scores, "mini")]
+    return Table(columns)
+
+
+def _label_table_for(evaluation: Evaluation, medium: Medium) -> Table:
+    """Tabulate all labels in the report. The terminal shows only the weakest of many labels."""
+    labels = evaluation.covered
+    if medium is Medium.TERMINAL:
+        if len(labels) <= MAX_TERMINAL_ROWS:
+            return label_table(labels, medium)
+        caption = f"These are the {_N_WEAKEST} labels with the lowest F1, out of {len(labels):,}."
+        return label_table(weakest_first(labels)[:_N_WEAKEST], medium).with_caption(caption)
+
+    labels = weakest_first(labels)
+    columns = list(label_table(labels, medium).columns)
+    if evaluation.beta != 1:
+        title = score_title("fbeta", evaluation.beta)
+        columns.append(Column(title, [Score(label.fbeta) for label in labels]))
+    if evaluation.probabilities:
+        columns.append(Column("PR area", [Score(label.pr_auc) for label in labels]))
+    method = "the Clopper-Pearson" if evaluation.groups else "Wilson's"
+    intervals = (
+        f"Precision and recall have {evaluation.bootstrap.level} intervals by {method} method"
+    )
+    if evaluation.intervals:
+        intervals += ", and F1 has bootstrap intervals"
+    if evaluation.groups:
+        intervals += ", all allowing for groups of related rows"
+    return Table(columns).with_caption(
+        "The labels with the lowest F1 come first.",
+        f"{intervals}. A wide screen draws them as bars on a scale from 0 to 1.",
+    )
+
+
+def _slices(evaluation: Evaluation, medium: Medium) -> list[Part]:
+    """Name the slices that score significantly worse. The report also tabulates every slice."""
+    if not evaluation.slices:
+        return []
+    findings = [_weak_slice_sentence(weak) for weak in evaluation.weak_slices]
+    if medium is Medium.TERMINAL:
+        return [Paragraph(evaluation.slice_statement), Sentences(findings)]
+
+    if n_more := len(findings[_N_WEAKEST:]):
+        findings[_N_WEAKEST:] = [f"The tables below mark {n_more:,} more."]
+    sentences = [
+        "A slice is the set of test rows that share one value of a column.",
+        evaluation.slice_statement,
+        "A wide screen draws the intervals as bars, with a vertical line at the score of all rows.",
+    ]
+    if evaluation.positive is not None:
+        sentences.append(f"Precision and recall are those of {medium.quote(evaluation.positive)}.")
+    tables = [
+        _slice_table(column, slices, evaluation)
+        for column, slices in slices_by_column(evaluation).items()
+    ]
+    return [Paragraph(" ".join(sentences)), Sentences(findings), *tables]
+
+
+def slices_by_column(evaluation: Evaluation) -> dict[str, list[SliceScores]]:
+    by_column: dict[str, list[SliceScores]] = {}
+    for scores in evaluation.slices:
+        by_column.setdefault(scores.column, []).append(scores)
+    return by_column
+
+
+def _weak_slice_sentence(weak: SliceScores) -> str:
+    return (
+        f"The slice {weak.title} is worse: {score_title(weak.metric)} "
+        f"{score_of(weak, weak.metric)} on {count_of(weak.rows, 'row')}, against "
+        f"{Score(weak.others)} on the other rows (corrected {p_text(weak.p_value)})."
+    )
+
+
+def _slice_table(column: str, slices: list[SliceScores], evaluation: Evaluation) -> Table:
+    """Tabulate the slices of one column, starting with those that are significantly worse."""
+    slices = sorted(slices, key=lambda scores: not scores.worse)
+    metric = evaluation.slice_metric
+    tested = [score_of(scores, metric) for scores in slices]
+    of_all_slices = [score_of(scores, metric) for scores in evaluation.slices]
+    columns: list[Column | Bars] = [
+        Column("value", [shorten(scores.value, 80) for scores in slices], "name"),
+        Column("rows", [f"{scores.rows:,}" for scores in slices]),
+        *_score_and_interval(score_title(metric), tested, evaluation),
+        Bars(tested, "plot", reference=evaluation.scores[metric], also_fit=of_all_slices),
+    ]
+    other_keys = ["macro_f1"]
+    if evaluation.positive is not None:
+        other_keys += ["precision", "recall"]
+    for key in other_keys:
+        columns.append(Column(score_title(key), [score_of(scores, key) for scores in slices]))
+    columns.append(Column("corrected p", [p_number(scores.p_value) for scores in slices], "soft"))
+    if any(scores.worse for scores in slices):
+        verdicts = [
+            f"worse in {score_title(scores.metric)}" if scores.worse else "" for scores in slices
+        ]
+        columns.insert(2, Column("against other rows", verdicts, "wrong"))
+    return Table(columns, heading=column)
+
+
+def _abstaining(evaluation: Evaluation, medium: Medium) -> list[Part]:
+    """Tabulate how many rows `predict` would answer at each `min_confidence`, and how well."""
+    levels = evaluation.abstentions
+    # A whole set of labels is seldom right, so for multilabel data the table is too weak a guide
+    # to earn a place in the terminal.
+    if not levels or (evaluation.multilabel and medium is Medium.TERMINAL):
+        return []
+    coverage = [Score(level.coverage) for level in levels]
+    accuracy = [Score(level.accuracy, level.interval) for level in levels]
+    accuracy_title = task_score_title("accuracy", evaluation.multilabel)
+    columns: list[Column | Bars] = [
+        Column("min_confidence", [f"{level.min_confidence:.4g}" for level in levels], "name"),
+        Column("coverage", coverage),
+        Bars(coverage, "share"),
+        *_score_and_interval(accuracy_title, accuracy, evaluation),
+    ]
+    if medium is Medium.REPORT:
+        columns.insert(1, Column("rows", [f"{level.rows:,}" for level in levels]))
+    explanation = (
+        "With min_confidence, predict answers only the rows whose confidence reaches that value. "
+        f"Coverage is the share of rows answered, and {accuracy_title} counts only those rows."
+    )
+    return [Paragraph(explanation), Table(columns)]
+
+
+def _probabilities(evaluation: Evaluation, medium: Medium) -> list[Part]:
+    """Give the scores of the predicted probabilities, as opposed to the predicted labels."""
+    scores = evaluation.probabilities
+    if scores is None:
+        return []
+    values = {"PR area": scores.pr_auc, "ROC area": scores.roc_auc}
+    if medium is Medium.REPORT and evaluation.positive is None:
+        values = {f"{title}, macro": value for title, value in values.items()}
+        values |= {"PR area, pooled": scores.micro_pr_auc, "ROC area, pooled": scores.micro_roc_auc}
+    values |= {"log loss": scores.log_loss, "calibration error": scores.calibration_error}
+    if medium is Medium.TERMINAL:
+        defined = (f"{title} {value:.3f}" for title, value in values.items() if value is not None)
+        return [Paragraph(", ".join(defined))]
+    cells = [Score(value) for value in values.values()]
+    return [Table([Column("", list(values), "name"), Column("score", cells)])]
 
 
 def comparison_summary(comparison: Comparison) -> str:
@@ -60,128 +389,90 @@ def comparison_summary(comparison: Comparison) -> str:
     >>> from textclf_torch.evaluation import System, compare
     >>> text = comparison_summary(compare([System(name, [0, 1], [0, 0]) for name in "ab"]))
     """
-    lines, level = [], comparison.bootstrap.level
+    lines = []
     for systems in comparison.test_sets:
-        number = systems[0].test_set
-        # With one label per row, micro F1 only repeats accuracy.
-        distinct = systems[0].multilabel or comparison.metric == "micro_f1"
-        shown = [metric for metric in METRICS if distinct or metric != "micro_f1"]
-        table = [["", *map(score_title, shown)]]
-        if comparison.label is not None:
-            shown.insert(0, comparison.metric)
-            table[0].insert(1, comparison.title)
-        for one in systems:
-            cells = (f"{one.scores[m]:.3f} {interval_text(one.intervals.get(m))}" for m in shown)
-            table.append([one.name, *(cell.rstrip() for cell in cells)])
-        title = f"Test set {number}" if comparison.data_sets else "Test set"
-        if (
-            comparison.data_sets
-            and (name := comparison.data_sets.data_sets[number - 1]) != title.lower()
-        ):
-            title += f" ({shorten(name)})"
-        lines += [f"{title}: {count_of(systems[0].rows, 'row')}", "", *table_lines(table), ""]
-        for pair in (pair for pair in comparison.pairs if pair.test_set == number):
-            interval = f", {level} interval {interval_text(pair.interval)}" if pair.interval else ""
-            difference = f"  {pair.a} minus {pair.b}: {pair.difference:+.4f}{interval}"
-            lines += [printable(pair.verdict), printable(difference)]
-        for changes in (one for one in comparison.changes if one.test_set == number):
-            lines += _change_lines(changes)
-        lines.append("")
+        lines += [*_test_set_lines(comparison, systems), ""]
     if comparison.data_sets:
         lines += [*data_set_lines(comparison.data_sets), ""]
-    lines += [*map(printable, comparison.notes), *[""] * bool(comparison.notes)]
+    if comparison.notes:
+        lines += [*map(printable, comparison.notes), ""]
     return "\n".join(lines + _gate_lines(comparison)).rstrip()
 
 
+def _test_set_lines(comparison: Comparison, systems: list[SystemScores]) -> list[str]:
+    """Give the scores of the systems that share a test set, and then the verdict on each pair."""
+    number, title = systems[0].test_set, "Test set"
+    if comparison.data_sets:
+        title += f" {number}"
+        name = comparison.data_sets.data_sets[number - 1]
+        if name != title.lower():
+            title += f" ({shorten(name)})"
+    lines = [f"{title}: {count_of(systems[0].rows, 'row')}", ""]
+    lines += [*_system_table(comparison, systems), ""]
+    for pair in comparison.pairs:
+        if pair.test_set == number:
+            difference = f"  {pair.a} minus {pair.b}: {pair.difference:+.4f}"
+            if pair.interval:
+                level = comparison.bootstrap.level
+                difference += f", {level} interval {interval_text(pair.interval)}"
+            lines += [printable(pair.verdict), printable(difference)]
+    for changes in comparison.changes:
+        if changes.test_set == number:
+            lines += _change_lines(changes)
+    return lines
+
+
+def _system_table(comparison: Comparison, systems: list[SystemScores]) -> list[str]:
+    titles = {metric: score_title(metric) for metric in METRICS}
+    # With one label per row, micro F1 only repeats accuracy.
+    if not systems[0].multilabel and comparison.metric != "micro_f1":
+        del titles["micro_f1"]
+    if comparison.label is not None:
+        titles = {comparison.metric: comparison.title} | titles
+    rows = [["", *titles.values()]]
+    for system in systems:
+        scores = (Score(system.scores[key], system.intervals.get(key)) for key in titles)
+        rows.append([system.name, *map(str, scores)])
+    return table_lines(rows)
+
+
+def _change_lines(changes: Changes) -> list[str]:
+    """Say how many rows a system fixed and broke, and which labels' F1 changed most."""
+    if not (changes.labels or changes.fixed or changes.broken):
+        return []
+    counts = f"fixed {count_of(len(changes.fixed), 'row')} and broke {len(changes.broken):,}"
+    lines = ["", printable(f"Compared with {changes.baseline}, {changes.system} {counts}.")]
+    for title, labels in ("Gained", changes.gained), ("Lost", changes.lost):
+        moves = [
+            f"{shorten(change.label)} {change.after - change.before:+.3f}" for change in labels
+        ]
+        if moves:
+            lines.append(f"  {title} in F1: {listing(moves, 3)}")
+    return lines
+
+
 def data_set_lines(table: DataSetTable) -> list[str]:
+    """Return terminal lines with each system's score on each data set, and the overall verdict."""
     cells = table_lines([list(map(shorten, table.header)), *table.rows], 60)
     return ["Systems by data sets:", "", *cells, "", table.caption, printable(table.verdict)]
 
 
 def _gate_lines(comparison: Comparison) -> list[str]:
-    if (gate := comparison.gate) is None:
+    """Give the result of the `fail_if_worse` check, and tabulate each significant regression."""
+    gate = comparison.gate
+    if gate is None:
         return []
+    by_pair: dict[tuple[str, str], list[Regression]] = {}
+    for regression in gate.regressions:
+        by_pair.setdefault((regression.system, regression.baseline), []).append(regression)
     lines = [f"The gate {'failed' if gate.failed else 'passed'}. {comparison.gate_statement}"]
-    for pair in dict.fromkeys((one.system, one.baseline) for one in gate.regressions):
-        found = [one for one in gate.regressions if (one.system, one.baseline) == pair]
-        table = [["worse on", "score", "rows", "before", "after", "corrected p"]]
-        for one in found[:_ALL_LABELS_UP_TO]:
-            scores = f"{one.before:.3f}", f"{one.after:.3f}", p_number(one.p_value)
-            table.append([one.place, one.score_name, f"{one.rows:,}", *scores])
-        lines += ["", printable("{} against {}:".format(*pair)), *table_lines(table, 87)]
-        if more := len(found[_ALL_LABELS_UP_TO:]):
-            lines.append(f"  The report lists {more:,} more.")
+    for (system, baseline), regressions in by_pair.items():
+        rows = [["where", "score", "rows", "before", "after", "corrected p"]]
+        for loss in regressions[:MAX_TERMINAL_ROWS]:
+            numbers = f"{loss.rows:,}", f"{loss.before:.3f}", f"{loss.after:.3f}"
+            rows.append([loss.place, loss.score_name, *numbers, p_number(loss.p_value)])
+        lines += ["", printable(f"Where {system} is significantly worse than {baseline}:")]
+        lines += table_lines(rows, 87)
+        if n_more := len(regressions[MAX_TERMINAL_ROWS:]):
+            lines.append(f"  The report lists {n_more:,} more.")
     return lines
-
-
-def _change_lines(changes: Changes) -> list[str]:
-    if not (changes.labels or changes.fixed or changes.broken):
-        return []
-    counts = f"fixed {count_of(len(changes.fixed), 'row')} and broke {len(changes.broken):,}"
-    lines = ["", printable(f"Against {changes.baseline}, {changes.system} {counts}.")]
-    for title, labels in ("Gained", changes.gained), ("Lost", changes.lost):
-        if moves := [f"{shorten(one.label)} {one.after - one.before:+.3f}" for one in labels]:
-            lines.append(f"  {title} in F1: {listing(moves, 3)}")
-    return lines
-
-
-def _score_table(evaluation: Evaluation) -> list[str]:
-    keys = ["accuracy", "macro_f1", "macro_precision", "macro_recall"]
-    if evaluation.beta != 1:
-        keys.append("macro_fbeta")
-    if evaluation.multilabel:
-        keys[:1] = ["micro_f1", "micro_precision", "micro_recall"]
-        keys += ["accuracy", *(key for key in evaluation.scores if "_at_" in key)]
-    level = f"{evaluation.bootstrap.level} interval" if evaluation.intervals else ""
-    baseline = evaluation.baseline._asdict()
-    table = [["", "score", level, "baseline"]]
-    for key in keys:
-        exact = key == "accuracy" and evaluation.multilabel
-        title = "exact match" if exact else score_title(key, evaluation.beta)
-        score = f"{evaluation.scores[key]:.3f}", interval_text(evaluation.intervals.get(key))
-        table.append([title, *score, f"{baseline[key]:.3f}" if key in baseline else ""])
-    return table_lines(table)
-
-
-def _class_table(evaluation: Evaluation) -> list[str]:
-    shown = covered = evaluation.covered
-    if len(covered) > _ALL_LABELS_UP_TO:
-        shown = sorted(covered, key=lambda one: (one.f1, -one.support))[:_WEAKEST_LABELS]
-    table = [["label", "precision", "recall", "F1", "rows"]]
-    for one in shown:
-        scores = (f"{value:.3f}" for value in (one.precision, one.recall, one.f1))
-        table.append([one.name, *scores, f"{one.support:,}"])
-    cut = f"  The {len(shown)} of {len(covered):,} labels with the lowest F1."
-    return table_lines(table) + ([cut] if len(shown) < len(covered) else [])
-
-
-def _slice_lines(evaluation: Evaluation) -> list[str]:
-    if not evaluation.slices:
-        return []
-    level = evaluation.bootstrap.level
-    table = [["slice", "rows", "score", f"{level} interval", "other rows", "corrected p"]]
-    for one in evaluation.weak_slices:
-        score = f"{score_title(one.metric)} {getattr(one, one.metric):.3f}"
-        scores = score, interval_text(one.intervals.get(one.metric))
-        test = f"{one.others:.3f}", p_number(one.p_value)
-        table.append([one.title, f"{one.rows:,}", *scores, *test])
-    return [evaluation.slice_statement, "", *([*table_lines(table, 81), ""] if table[1:] else [])]
-
-
-def _coverage_table(evaluation: Evaluation) -> list[str]:
-    # A whole set of labels is seldom right, so the table would say little for multilabel data.
-    if evaluation.multilabel or not evaluation.abstentions:
-        return []
-    table = [["min_confidence", "coverage", "accuracy", f"{evaluation.bootstrap.level} interval"]]
-    for one in evaluation.abstentions:
-        scores = f"{one.coverage:.3f}", f"{one.accuracy:.3f}"
-        table.append([f"{one.min_confidence:.4g}", *scores, interval_text(one.interval)])
-    return ["If predict abstains when unsure:", "", *table_lines(table), ""]
-
-
-def _probability_line(evaluation: Evaluation) -> list[str]:
-    titles = "PR area", "ROC area", "log loss", "calibration error"
-    if (areas := evaluation.probabilities) is None:
-        return []
-    values = areas.pr_auc, areas.roc_auc, areas.log_loss, areas.calibration_error
-    return [", ".join(f"{t} {v:.3f}" for t, v in zip(titles, values, strict=True) if v is not None)]

@@ -2,45 +2,64 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from textclf_torch._core.formatting import count_of
 from textclf_torch._core.overwriting import require_replaceable
-from textclf_torch.model.card_sections import CardSections
 from textclf_torch.model.model import Model
 
+if TYPE_CHECKING:
+    from textclf_torch.model.run_result import RunResult
+
+# A card's last line is a comment with the checksum of all that is above it.
 _SIGNATURE = re.compile(rb"(.*)<!-- crc32 ([0-9a-f]{8}) *-->\n", re.DOTALL)
 _SIGNATURE_BYTES = len("<!-- crc32 00000000 -->\n")
-_TABLE_ROWS = 100, 30, 10, 3
-_CUT = "This card was cut short to fit the model's size limit."
+# To fit a size limit, tables and lists are cut to these lengths in turn, and then sections go.
+_MAX_ITEMS = 100, 30, 10, 3
+_DROP_ORDER = "use", "settings", "labels", "data", "decision", "slices", "limits", "scores"
 
 
-def card(
-    model: Model, metrics: Mapping[str, Any] | None = None, files: Mapping[str, str] | None = None
-) -> bytes:
-    """Return the card. A run gives its metrics.json, and the names of its files by their role."""
-    room = reserved_bytes(model)
-    drafts = (text.encode() for text in _drafts(CardSections(model, metrics or {}, files or {})))
-    body = next(one for one in drafts if room is None or len(one) + _SIGNATURE_BYTES <= room)
-    padding = " " * (room - len(body) - _SIGNATURE_BYTES if room else 0)
+def card(model: Model) -> bytes:
+    """Return the card of a model that is saved outside a run, and so has no test scores."""
+    from textclf_torch.model.run_result import RunResult
+
+    return run_card(RunResult(model))
+
+
+def run_card(result: "RunResult") -> bytes:
+    """Return the card of a run's model, cut or padded to `reserved_bytes` if there is a limit."""
+    room = reserved_bytes(result.model)
+    drafts = (text.encode() for text in _drafts(result))
+    if room is None:
+        body, padding = next(drafts), ""
+    else:
+        body = next(draft for draft in drafts if len(draft) + _SIGNATURE_BYTES <= room)
+        padding = " " * (room - len(body) - _SIGNATURE_BYTES)
     return body + f"<!-- crc32 {zlib.crc32(body):08x} {padding}-->\n".encode()
 
 
 def reserved_bytes(model: Model) -> int | None:
-    """Return the card's exact size under `max_megabytes`, or None if there is no limit.
+    """Return the exact size that the card will have under `max_megabytes`, or None with no limit.
 
-    A model is pruned before it has scores, so its card is later cut or padded to this size.
+    Pruning must know the size of the whole folder before the model has scores to put on its card.
+    So the card gets 5% of the limit, between 2 and 10 kB, or 200 bytes if the limit is under 20 kB.
     """
-    if (megabytes := model.settings.max_megabytes) is None:
+    megabytes = model.settings.max_megabytes
+    if megabytes is None:
         return None
-    return 200 if megabytes < 0.02 else round(min(max(megabytes * 1e6 / 20, 2000), 10_000))
+    if megabytes < 0.02:
+        return 200
+    return round(min(max(megabytes * 1e6 / 20, 2000), 10_000))
 
 
 def require_unedited_card(file: Path) -> None:
-    """Refuse to replace anything but a card as it was written, apart from its line ends."""
+    """Raise an error if saving a model would overwrite a README.md that someone wrote or edited.
+
+    A change of line endings, such as git makes on Windows, does not count as an edit.
+    """
     content = file.read_bytes().replace(b"\r\n", b"\n") if file.is_file() else b""
     signed = _SIGNATURE.fullmatch(content)
     body, recorded = (signed[1], [int(signed[2], 16)]) if signed else (content, [])
@@ -48,21 +67,22 @@ def require_unedited_card(file: Path) -> None:
     require_replaceable(file, recorded, advice, lambda _: zlib.crc32(body))
 
 
-def _drafts(sections: CardSections) -> Iterator[str]:
-    """Yield the whole card, and then shorter and shorter ones."""
-    kind = "Classifier" if sections.model.matrix_block else "Text classifier"
-    labels = count_of(len(sections.model.labels), "label")
+def _drafts(result: "RunResult") -> Iterator[str]:
+    """Yield the whole card, and then shorter and shorter versions of it."""
+    # `predict` imports this module but writes no card, and the wording imports SciPy.
+    from textclf_torch.evaluation.sections import Medium, as_markdown
+    from textclf_torch.model.wording import describe
+
+    kind = "Classifier" if result.model.matrix_block else "Text classifier"
+    labels = count_of(len(result.model.labels), "label")
     head = f"# {kind}\n\nA linear model with {labels}, saved by textclf_torch {_version()}.\n\n"
-    for n_rows in _TABLE_ROWS:
-        parts = {
-            title: f"## {title}\n\n{text}\n\n"
-            for title, text in sections.all(n_rows).items()
-            if text
-        }
-        yield head + "".join(parts.values())
-    for title in "Use", "Settings", "Labels", "Data", "Decision", "Slices", "Limits", "Scores":
-        parts.pop(title, None)
-        yield f"{head}{''.join(parts.values())}{_CUT}\n\n"
+    for max_items in _MAX_ITEMS:
+        sections = describe(result, Medium.CARD, max_items=max_items)
+        texts = {key: as_markdown(section) for key, section in sections.items()}
+        yield head + "".join(texts.values())
+    for key in _DROP_ORDER:
+        del texts[key]
+        yield f"{head}{''.join(texts.values())}This card was cut to fit the model's size limit.\n\n"
 
 
 def _version() -> str:

@@ -1,6 +1,5 @@
-"""Reports: one HTML file that opens offline, and the confusion image for TensorBoard."""
+"""HTML reports that open offline, tables for papers, and the confusion image for TensorBoard."""
 
-from textclf_torch.report.records import RunReport
-from textclf_torch.report.run_page import write_run_report
+from textclf_torch.report.run_page import RunReport, write_run_report
 
 __all__ = ["RunReport", "write_run_report"]

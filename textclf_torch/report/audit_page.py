@@ -1,4 +1,4 @@
-"""Write the report of an audit."""
+"""Write the HTML report of an audit."""
 
 from collections.abc import Mapping
 from os import PathLike
@@ -12,7 +12,7 @@ def write_audit_report(path: str | PathLike[str], audit: Mapping[str, Any]) -> N
     """Write an audit's report, from the content of its audit.json."""
     line = None
     if curve := audit["learning_curve"]:
-        points = [(one["rows"], one["value"]) for one in curve["points"]]
-        ends = (one[end] for one in curve["points"] for end in ("low", "high"))
-        line = charts.Line(charts.axis([0, points[-1][0]], 1), charts.axis(ends), points)
+        points = [(point["rows"], point["value"]) for point in curve["points"]]
+        interval_ends = (point[end] for point in curve["points"] for end in ("low", "high"))
+        line = charts.Line(charts.axis([0, points[-1][0]], 1), charts.axis(interval_ends), points)
     write_page(path, "audit", title="Data audit", audit=audit, line=line, notes=audit["notes"])

@@ -1,4 +1,4 @@
-"""Write the reports of a comparison and of a sweep."""
+"""Write the HTML reports of a comparison and of a sweep."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -14,7 +14,11 @@ from textclf_torch.report.rendering import write_page
 
 
 class Winner(NamedTuple):
-    """A sweep's best job on one data set. `clear` says that it is significantly the best."""
+    """A sweep's best job on one data set, as the report and the terminal describe that job.
+
+    `overrides` repeats the job from the command line. `verdict` says how the job compares with the
+    others, and `clear` is true if it is significantly better than all of them.
+    """
 
     heading: str
     folder: str
@@ -25,17 +29,27 @@ class Winner(NamedTuple):
 
 def write_comparison_report(path: str | PathLike[str], comparison: Comparison) -> None:
     """Write the report of a result of `compare`."""
-    metric, test_sets = comparison.metric, []
+    metric = comparison.metric
+    test_sets = []
     for systems in comparison.test_sets:
         pairs = [pair for pair in comparison.pairs if pair.test_set == systems[0].test_set]
-        scores = [v for s in systems for v in (s.scores[metric], *s.intervals.get(metric, ()))]
-        gaps = [v for pair in pairs for v in (pair.difference, *(pair.interval or ()))]
-        test_sets.append((systems, charts.axis(scores), pairs, charts.axis([-1e-3, 1e-3, *gaps])))
-    title, notes = f"Comparison of {len(comparison.systems)} systems", comparison.notes
+        scores = []
+        for system in systems:
+            scores += [system.scores[metric], *system.intervals.get(metric, ())]
+        differences = [-1e-3, 1e-3]  # These keep zero on the axis.
+        for pair in pairs:
+            differences += [pair.difference, *(pair.interval or ())]
+        test_sets.append((systems, charts.axis(scores), pairs, charts.axis(differences)))
+    title = f"Comparison of {len(comparison.systems)} systems"
     if table := comparison.data_sets:
         title = f"Comparison of {len(table.systems)} systems on {len(table.data_sets)} data sets"
     write_page(
-        path, "comparison", title=title, comparison=comparison, test_sets=test_sets, notes=notes
+        path,
+        "comparison",
+        title=title,
+        comparison=comparison,
+        test_sets=test_sets,
+        notes=comparison.notes,
     )
 
 
@@ -50,5 +64,14 @@ def write_sweep_report(
 ) -> None:
     """Write a sweep's winners, its tables, and a plot of the score against each swept setting."""
     title = f"Sweep of {count_of(len(table.rows), 'setting')}"
-    content = {"table": table, "plots": plots, "winners": winners, "data_sets": data_sets}
-    write_page(path, "sweep", title=title, score=score, notes=notes, **content)
+    write_page(
+        path,
+        "sweep",
+        title=title,
+        score=score,
+        notes=notes,
+        table=table,
+        plots=plots,
+        winners=winners,
+        data_sets=data_sets,
+    )

@@ -1,4 +1,4 @@
-"""Format a table of results as LaTeX or Markdown, escaping every cell."""
+"""Write a table of results as LaTeX or Markdown for a paper, with every cell escaped."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from textclf_torch.evaluation.comparing.data_sets import DataSetTable
 
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
-    # After the end of a row, [ and * would be arguments of \\.
+    # At the start of a row, LaTeX would read [ or * as an argument of the \\ before it.
     | {mark: f"{{{mark}}}" for mark in "[*"}
     | {
         "\\": r"\textbackslash{}",
@@ -26,13 +26,18 @@ _LATEX = str.maketrans(
         "‡": r"$^\ddagger$",
     }
 )
+# LaTeX would join a doubled hyphen, comma or apostrophe into one dash or quotation mark.
 _LIGATURE = re.compile(r"([-,'])(?=\1)")
+# The characters to escape in Markdown.
 # An underscore inside a word and the bracket that opens an interval need no escape.
 _MARKDOWN = re.compile(r"[\\`*<>|&~$]|(?<![^\W_])_|_(?![^\W_])|\[(?!\d\.\d+, \d\.\d+\]( [†‡])?$)")
 
 
 class PaperTable(NamedTuple):
-    """`bold` indexes the bold rows. The first `n_names` columns are names, the rest scores."""
+    """A table of text for a paper, whose first `n_names` columns are names and the rest scores.
+
+    `bold` has the indices of the rows to print in bold.
+    """
 
     header: list[str]
     rows: list[list[str]]
@@ -42,11 +47,12 @@ class PaperTable(NamedTuple):
 
 
 def of_data_sets(table: DataSetTable) -> PaperTable:
+    """Return the table of each system's score on each data set, captioned with the verdict."""
     return PaperTable(table.header, table.rows, 1, f"{table.verdict} {table.caption}", ())
 
 
 def latex(table: PaperTable) -> str:
-    """Return a `table` environment, which needs the booktabs package."""
+    """Return the table as a LaTeX `table` environment, which needs the booktabs package."""
 
     def escaped(text: str) -> str:
         return _LIGATURE.sub(r"\1{}", printable(text).translate(_LATEX))
@@ -67,11 +73,14 @@ def latex(table: PaperTable) -> str:
 
 
 def markdown(table: PaperTable) -> str:
+    """Return the table in Markdown, with its caption as a paragraph below."""
+
     def escaped(text: str) -> str:
         return _MARKDOWN.sub(r"\\\g<0>", printable(text).strip())
 
     def line(cells: list[str], form: str = "%s") -> str:
-        return f"| {' | '.join(cell and form % cell for cell in map(escaped, cells))} |"
+        texts = (form % text if text else "" for text in map(escaped, cells))
+        return f"| {' | '.join(texts)} |"
 
     rows = (line(row, "**%s**" if n in table.bold else "%s") for n, row in enumerate(table.rows))
     lines = [line(table.header), line(["---"] * len(table.header))]

@@ -1,71 +1,184 @@
-"""Write the report of a run."""
+"""Write the HTML report of a run of train or evaluate, or of a user's own `RunReport`.
+
+The page has two kinds of content. Its facts and tables of scores are sections, which are worded
+once for the report, the terminal and the model's card. Its charts and lists of examples exist only
+in HTML. templates/run.html puts both kinds in order.
+"""
 
 import statistics
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
+from textclf_torch.evaluation import Evaluation
+from textclf_torch.evaluation.sections import Fact, Facts, Medium, Section
+from textclf_torch.evaluation.summary import evaluation_sections
+from textclf_torch.model.run_facts import target_scores
+from textclf_torch.model.run_result import ClassShare, Mistake, RunResult, TargetScore, Thresholds
+from textclf_torch.model.wording import share_section
 from textclf_torch.report import charts
-from textclf_torch.report.heatmap import READABLE_LABELS, heatmap
-from textclf_torch.report.highlight import highlight
-from textclf_torch.report.records import RunReport
-from textclf_torch.report.rendering import is_fractional, write_page
+from textclf_torch.report.rendering import cell_text, is_fractional, write_page
 
-_OVERVIEW_LABELS = 100
+# Up to this many labels, the whole confusion matrix is offered in small type below its excerpt.
+_MAX_WHOLE_MATRIX = 100
 
 
-def write_run_report(path: str | PathLike[str], report: RunReport) -> None:
-    """Write a run's report: one HTML file that opens offline.
+@dataclass(frozen=True)
+class RunReport:
+    """The content of `write_run_report`'s page. A section with no content is left out.
 
     Parameters
     ----------
-    path, report
-        The file to write, and its content.
+    title
+        The page's heading.
+    facts
+        Named values to show under the heading, such as `{"Owner": "support"}`.
+    evaluation
+        The result of `evaluate`.
+    train_counts
+        Each label's number of training rows.
+    curves
+        The (step, value) points of each learning curve, by the curve's name.
+    folds
+        For each cross-validation fold, its scores by name.
+    top_terms
+        Each label's strongest (term, weight) pairs.
+    mistakes
+        Wrong predictions to show as examples.
+    notes
+        Warnings to show near the top of the page.
+    search
+        For each candidate model that a search tried, its settings and scores by name.
+    shares
+        Each label's predicted share of some unlabelled texts, for a model that has no test score.
+    targets
+        The test scores that have targets. The page starts with these.
+    thresholds
+        The precision and recall that other probability thresholds would give.
+
+    Examples
+    --------
+    >>> report = RunReport(title="Spam filter", train_counts={"ham": 90, "spam": 10})
+    """
+
+    title: str = "Text classifier"
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    evaluation: Evaluation | None = None
+    train_counts: Mapping[str, int] = field(default_factory=dict)
+    curves: Mapping[str, Sequence[tuple[float, float]]] = field(default_factory=dict)
+    folds: Sequence[Mapping[str, Any]] = ()
+    top_terms: Mapping[str, Sequence[tuple[str, float]]] = field(default_factory=dict)
+    mistakes: Sequence[Mistake] = ()
+    notes: Sequence[str] = ()
+    search: Sequence[Mapping[str, Any]] = ()
+    shares: Sequence[ClassShare] = ()
+    targets: Sequence[TargetScore] = ()
+    thresholds: Thresholds | None = None
+
+
+def write_run_report(path: str | PathLike[str], report: RunReport) -> None:
+    """Write a report on a classifier, as one HTML file that opens offline.
+
+    Parameters
+    ----------
+    path
+        The file to write.
+    report
+        The page's content.
 
     Examples
     --------
     >>> import os
     >>> write_run_report(os.devnull, RunReport(title="Spam filter"))
     """
-    evaluation = report.evaluation
-    n_labels = len(evaluation.covered) if evaluation else 0
-    overview = READABLE_LABELS < n_labels <= _OVERVIEW_LABELS
+    facts = [Fact(name, cell_text(value)) for name, value in report.facts.items()]
+    sections = {
+        "overview": Section("Overview", [Facts(facts)]),
+        "shares": share_section(report.shares, Medium.REPORT),
+    }
+    if report.evaluation:
+        sections |= evaluation_sections(report.evaluation, Medium.REPORT)
+    _write(path, report, sections)
+
+
+def write_result_report(
+    path: str | PathLike[str], result: RunResult, sections: Mapping[str, Section]
+) -> None:
+    """Write a run's report.html, from its result and the sections that `describe` made of that."""
+    trained = result.config is not None and result.config.command == "train"
+    report = RunReport(
+        title=f"{'Training' if trained else 'Evaluation'} on {result.data_name}",
+        evaluation=result.test,
+        train_counts=result.train_counts,
+        curves=result.model.result.curves,
+        folds=result.cv.folds if result.cv else (),
+        top_terms=result.top_terms if any(result.top_terms.values()) else {},
+        mistakes=result.mistakes,
+        notes=result.warnings,
+        search=result.search.tried if result.search else (),
+        shares=result.shares,
+        targets=target_scores(result),
+        thresholds=result.thresholds,
+    )
+    _write(path, report, sections)
+
+
+def _write(path: str | PathLike[str], report: RunReport, sections: Mapping[str, Section]) -> None:
+    evaluation, notes = report.evaluation, list(report.notes)
+    heatmap = whole_heatmap = None
+    if evaluation:
+        notes += evaluation.notes
+        heatmap = charts.heatmap(evaluation)
+        if heatmap.is_excerpt and len(evaluation.covered) <= _MAX_WHOLE_MATRIX:
+            whole_heatmap = charts.heatmap(evaluation, _MAX_WHOLE_MATRIX)
+    sizes = _class_sizes(report)
+    top_terms = report.top_terms
+    if len(top_terms) > charts.READABLE_LABELS:
+        by_size = {size.name: top_terms[size.name] for size in sizes if size.name in top_terms}
+        top_terms = {**by_size, **top_terms}
     curves = {name: charts.learning_curve(points) for name, points in report.curves.items()}
-    sizes, top_terms = _class_sizes(report), report.top_terms
-    if len(top_terms) > READABLE_LABELS:
-        largest = {one["name"]: top_terms[one["name"]] for one in sizes if one["name"] in top_terms}
-        top_terms = {**largest, **top_terms}
     write_page(
         path,
         "run",
         title=report.title,
         report=report,
+        sections=sections,
         evaluation=evaluation,
-        notes=list(dict.fromkeys([*report.notes, *(evaluation.notes if evaluation else ())])),
-        heatmap=evaluation and heatmap(evaluation),
-        overview=evaluation and overview and heatmap(evaluation, n_labels),
+        notes=list(dict.fromkeys(notes)),
+        heatmap=heatmap,
+        whole_heatmap=whole_heatmap,
         sizes=sizes,
         top_terms=top_terms,
         curves={name: line for name, line in curves.items() if line},
         folds=_fold_rows(report.folds),
         mistakes=[
-            (one, highlight(one.text, one.spans if one.words_decided else ()))
-            for one in report.mistakes
+            (
+                mistake,
+                charts.highlight(mistake.text, mistake.spans if mistake.words_decided else ()),
+            )
+            for mistake in report.mistakes
         ],
     )
 
 
-def _class_sizes(report: RunReport) -> list[dict[str, Any]]:
-    """Return each label's training and test rows, the largest first."""
+class _ClassSize(NamedTuple):
+    name: str
+    train: int
+    test: int
+
+
+def _class_sizes(report: RunReport) -> list[_ClassSize]:
+    """Return each label's numbers of training and test rows, the largest label first."""
     train = {str(name): int(count) for name, count in report.train_counts.items()}
-    classes = report.evaluation.per_class if report.evaluation else []
-    test = {one.name: one.support for one in classes}
-    names = sorted(train | test, key=lambda name: (-train.get(name, 0), -test.get(name, 0)))
-    return [{"name": one, "train": train.get(one, 0), "test": test.get(one, 0)} for one in names]
+    labels = report.evaluation.per_class if report.evaluation else []
+    test = {label.name: label.support for label in labels}
+    sizes = [_ClassSize(name, train.get(name, 0), test.get(name, 0)) for name in train | test]
+    return sorted(sizes, key=lambda size: (-size.train, -size.test))
 
 
 def _fold_rows(folds: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Return a row for each fold, then the scores' mean and sample standard deviation."""
+    """Return a table's rows: one for each fold, and then the mean and sample standard deviation."""
     rows = [{"fold": number, **fold} for number, fold in enumerate(folds, start=1)]
     if len(rows) < 2:
         return rows

@@ -1,1 +1,1 @@
-"""What train and evaluate write: scores, predictions, the report and the summary."""
+"""Score a model for train and evaluate, and write the predictions, metrics and report."""

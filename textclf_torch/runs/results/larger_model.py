@@ -1,10 +1,13 @@
-"""Set a model beside the larger one that it came from: its unpruned self, or its teacher."""
+"""Compare a saved model with the larger model that it was made from.
+
+The larger model is either the same model before `max_megabytes` pruned it, or the teacher of a
+distilled model: the model with an encoder that labelled texts for the saved student to learn from.
+"""
 
 import time
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,96 +16,109 @@ from textclf_torch.errors import DataWarning
 from textclf_torch.evaluation import Accumulator, Evaluation
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
+from textclf_torch.model.run_result import Distillation, PairedScores
 
 Batch = tuple[Corpus, Inputs]
-Scores = dict[str, dict[str, float]]
 
 # How many characters of text each model is timed on. That takes about a second on a CPU.
-_TEACHER_CHARACTERS, _STUDENT_CHARACTERS = 20_000, 1_000_000
+_TEACHER_CHARACTERS = 20_000
+_STUDENT_CHARACTERS = 1_000_000
 
 
 class LargerModel:
-    """Scores `model` and `larger` on the same rows. If `larger` is None, this does nothing."""
+    """Scores `model` and `larger` on the same rows. If `larger` is None, nothing is scored."""
 
     def __init__(self, model: Model, larger: Model | None) -> None:
         self.model, self.larger = model, larger
-        self._tested = self._new_totals()
+        self._test_totals = self._new_totals()
 
     @classmethod
     def of_student(cls, student: Model, teacher: Model | None) -> "LargerModel":
-        """Score both under the teacher's kind of rule, which has no target and never abstains."""
+        """Pair a distilled model with its teacher, on equal terms.
+
+        A teacher has no tuned threshold and never abstains, so the student is scored without its
+        own threshold or minimum confidence too.
+        """
         untargeted = student.details.untargeted_decision or student.decision
         return cls(replace(student, decision=untargeted), teacher)
 
     def also_scoring(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Yield each test batch and score both models on it, so one pass serves both."""
+        """Pass the test batches on, and score both models on each, so a stream is read once."""
         for batch in batches:
             yield batch
-            self._score_both(batch, self._tested)
+            self._score_both(batch, self._test_totals)
 
-    def scores(self, test: Evaluation | None, validation: Batch | None) -> tuple[Scores, Scores]:
-        """Return both models' scores, under "test" or, with no test rows, under "validation"."""
+    def scores(self, test: Evaluation | None, validation: Batch | None) -> PairedScores | None:
+        """Return both models' main scores on the test rows, or else on the validation rows."""
         if self.larger and test:
-            part, totals = "test", self._tested
+            split, totals = "test", self._test_totals
         elif self.larger and validation:
-            part, totals = "validation", self._new_totals()
+            split, totals = "validation", self._new_totals()
             self._score_both(validation, totals)
         else:
-            return {}, {}
-        small, large = (accumulator.result() for accumulator in totals)
-        keys = [*(["precision_at_1", "micro_f1"] if small.multilabel else ["accuracy"]), "macro_f1"]
-        ours, theirs = ({part: {key: one.scores[key] for key in keys}} for one in (small, large))
-        return ours, theirs
+            return None
+        saved, larger = (accumulator.result() for accumulator in totals)
+        keys = ["accuracy", "macro_f1"]
+        if saved.multilabel:
+            keys = ["precision_at_1", "micro_f1", "macro_f1"]
+        return PairedScores(
+            split,
+            saved={key: saved.scores[key] for key in keys},
+            larger={key: larger.scores[key] for key in keys},
+        )
+
+    def distillation(
+        self,
+        student: Model,
+        test: Evaluation | None,
+        validation: Batch | None,
+        texts: list[str],
+        sample: Corpus | None,
+    ) -> Distillation:
+        """Compare the saved student with its teacher in scores, speed and agreement.
+
+        Both are timed on some of the unlabelled `texts`. Their agreement is measured on `sample`,
+        which has texts that neither model was trained on.
+        """
+        teacher = self.larger
+        assert teacher and teacher.encoder_block
+        scores = self.scores(test, validation)
+        teacher.encoder_block.encoder.verbose = False
+        agreement = None
+        if sample:
+            by_student = student.predict(Inputs(sample.texts)).decided
+            by_teacher = teacher.predict(Inputs(sample.texts)).decided
+            agreement = float(np.mean(by_student == by_teacher))
+        # The texts' vectors are in the cache, which would hide the time that encoding takes.
+        teacher.encoder_block.encoder.cached = False
+        return Distillation(
+            scores,
+            student_speed=_texts_per_second(student, texts, _STUDENT_CHARACTERS),
+            teacher_speed=_texts_per_second(teacher, texts, _TEACHER_CHARACTERS),
+            agreement=agreement,
+        )
 
     def _new_totals(self) -> list[Accumulator]:
         return [Accumulator(self.model.labels.names, resamples=0) for _ in range(2)]
 
     def _score_both(self, batch: Batch, totals: list[Accumulator]) -> None:
-        if self.larger:
-            for model, accumulator in zip((self.model, self.larger), totals, strict=True):
-                _score(model, batch, accumulator)
+        if self.larger is None:
+            return
+        corpus, inputs = batch
+        for model, accumulator in zip((self.model, self.larger), totals, strict=True):
+            for start in range(0, len(corpus), model.batch_rows):
+                end = min(start + model.batch_rows, len(corpus))
+                answers = model.predict(inputs.take(np.arange(start, end)))
+                labels = corpus.labels[start:end]
+                accumulator.update_labels(labels, answers.served, answers.probabilities)
 
 
-def size_metrics(model: Model, scores: Scores, unlimited: Scores) -> dict[str, Any]:
-    """Return the "size" entry of metrics.json, if there was a limit."""
-    if (size := model.details.size) is None:
-        return {}
-    limit = {"max_megabytes": model.settings.max_megabytes}
-    return {"size": limit | size | scores | {"unlimited": size["unlimited"] | unlimited}}
-
-
-def distillation_metrics(
-    student: Model, teacher: Model, scores: tuple[Scores, Scores], texts: list[str], sample: Any
-) -> dict[str, Any]:
-    """Return the "distillation" entry of metrics.json. Neither model has seen the `sample`."""
-    assert teacher.encoder_block
-    teacher.encoder_block.encoder.verbose = False
-    agreement = None
-    if sample:
-        ours, theirs = (one.predict(Inputs(sample.texts)).decided for one in (student, teacher))
-        agreement = float(np.mean(ours == theirs))
-    teacher.encoder_block.encoder.cached = False
-    speeds = (
-        _speed(student, texts, _STUDENT_CHARACTERS),
-        _speed(teacher, texts, _TEACHER_CHARACTERS),
-    )
-    small, large = (one | {"texts_per_second": n} for one, n in zip(scores, speeds, strict=True))
-    return {"distillation": {"student": small, "teacher": large, "agreement": agreement}}
-
-
-def _speed(model: Model, texts: list[str], n_characters: int) -> float:
-    """Return the texts a second, on an even sample of about that many characters."""
-    sample = texts[:: sum(map(len, texts)) // n_characters + 1][: model.batch_rows]
+def _texts_per_second(model: Model, texts: list[str], n_characters: int) -> float:
+    """Time the model on evenly spaced texts that have about `n_characters` in all."""
+    step = sum(map(len, texts)) // n_characters + 1
+    sample = texts[::step][: model.batch_rows]
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        model.predict(Inputs(sample[:2]))  # This loads the network or the kernels.
+        model.predict(Inputs(sample[:2]))  # The first call loads the network or the kernels.
         started = time.perf_counter()
         model.predict(Inputs(sample))
     return len(sample) / (time.perf_counter() - started)
-
-
-def _score(model: Model, batch: Batch, totals: Accumulator) -> None:
-    corpus, inputs = batch
-    for start in range(0, len(corpus), model.batch_rows):
-        end = min(start + model.batch_rows, len(corpus))
-        answers = model.predict(inputs.take(np.arange(start, end)))
-        totals.update_labels(corpus.labels[start:end], answers.served, answers.probabilities)

@@ -1,23 +1,33 @@
-"""Write the results of train and evaluate: metrics.json, the report and TensorBoard's scores."""
+"""Test a model, gather a `RunResult`, and write it as metrics.json, a report and a model card."""
 
 import time
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from textclf_torch._core.formatting import printable
+import numpy as np
+
+from textclf_torch._core.atomic import replacing
 from textclf_torch._core.result_table import ResultTable
-from textclf_torch.evaluation import Evaluation, encode, evaluation_summary, quick_scores
-from textclf_torch.evaluation.scores import METRICS
-from textclf_torch.report.records import ClassShare
+from textclf_torch.data import Corpus
+from textclf_torch.evaluation import Evaluation, encode, quick_scores
+from textclf_torch.evaluation.sections import Medium, Section, as_text
+from textclf_torch.explanations.terms import top_terms
+from textclf_torch.features.base import Inputs
+from textclf_torch.model.card import run_card
+from textclf_torch.model.files import CARD, MODEL
+from textclf_torch.model.model import Model
+from textclf_torch.model.run_result import FoldScores, RowCounts, RunResult
+from textclf_torch.model.wording import describe
+from textclf_torch.report.run_page import write_result_report
 from textclf_torch.runs import run_folder
-from textclf_torch.runs.results import unscored
-from textclf_torch.runs.results.larger_model import LargerModel, distillation_metrics, size_metrics
-from textclf_torch.runs.results.pages import write_pages
+from textclf_torch.runs.messages import respell_settings
+from textclf_torch.runs.results import unlabelled_texts
+from textclf_torch.runs.results.larger_model import LargerModel
 from textclf_torch.runs.results.scoring import Scorer
-from textclf_torch.runs.results.summary import summary_lines
+from textclf_torch.runs.results.source_names import data_set_name, file_names_by_role
 from textclf_torch.runs.results.tensorboard import log_results
-from textclf_torch.runs.results.trained import Trained
 from textclf_torch.runs.rows.row_columns import weights_of
 from textclf_torch.runs.rows.sources import source_id
 from textclf_torch.settings.data import DataSettings
@@ -25,37 +35,70 @@ from textclf_torch.settings.run_config import RunConfig
 from textclf_torch.solvers.tracking import TensorBoardTracker
 
 
+@dataclass(frozen=True)
+class Trained:
+    """What train and evaluate pass to `write_results`: a model, and batches of its test rows.
+
+    The fields from `train_rows` on describe the training, so evaluate leaves them unset.
+    """
+
+    model: Model
+    test: Iterable[tuple[Corpus, Inputs]] | None
+    seconds: dict[str, float]
+    train_rows: int | None = None
+    train_counts: Mapping[str, int] = field(default_factory=dict)
+    validation: tuple[Corpus, Inputs] | None = None
+    # For each test row, whether it is a copy of a training row.
+    copied: np.ndarray | None = None
+    # The number of rows that are in no split, and any reason why no rows could be held out.
+    left_out: int = 0
+    too_few: str | None = None
+    cv: FoldScores | None = None
+    processes: int = 1
+    unlabelled: Inputs | None = None
+    unlabelled_lines: Sequence[int] = ()
+    # Random unlabelled texts that were kept out of training, for the user to label as a test set.
+    sample: Corpus | None = None
+
+
 @dataclass(frozen=True, repr=False)
 class Run(ResultTable):
-    """A finished run. `metrics` is its metrics.json, and `to_frame` tabulates its `evaluation`."""
+    """A finished run of train or evaluate. `to_frame` tabulates each label's test scores.
+
+    Attributes
+    ----------
+    folder
+        The folder that the run wrote.
+    metrics
+        The content of the run's metrics.json.
+    evaluation
+        The test scores, or None if the run had no test rows.
+    sections
+        The content of `summary`, by topic.
+    """
 
     folder: Path
     metrics: dict[str, Any]
-    facts: dict[str, str]
     evaluation: Evaluation | None
-    shares: list[ClassShare] = field(default_factory=list)
+    sections: dict[str, Section]
 
     def summary(self) -> str:
         """Return the text that the command prints."""
-        lines = self._footnotes()
-        if self.evaluation:
-            notes = [one for one in self.evaluation.notes if one not in self.metrics["warnings"]]
-            lines += ["", evaluation_summary(replace(self.evaluation, notes=notes))]
-        if self.shares:
-            lines += ["", *unscored.share_lines(self.shares)]
-        paths = [f"Run folder: {self.folder}", f"Report:     {self.folder / run_folder.REPORT}"]
-        return "\n".join([*lines, "", *paths])
+        paths = f"Run folder: {self.folder}\nReport:     {self.folder / run_folder.REPORT}"
+        return f"{as_text(self.sections.values())}\n\n{paths}"
 
     __repr__ = summary
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the content of metrics.json."""
         return self.metrics
 
     def records(self) -> list[dict[str, Any]]:
+        """Return each label's test scores, or [] if the run had no test rows."""
         return self.evaluation.records() if self.evaluation else []
 
     def _footnotes(self) -> list[str]:
-        return [printable(f"{name + ':':<18}{value}") for name, value in self.facts.items()]
+        return as_text([self.sections["overview"]]).splitlines()
 
 
 def write_results(
@@ -65,92 +108,103 @@ def write_results(
     notes: list[str],
     tracker: TensorBoardTracker | None,
 ) -> Run:
-    """Test the model and write the results. metrics.json comes last, and marks a finished run."""
-    model, details, started = trained.model, trained.model.details, time.perf_counter()
+    """Test the model, and write all of a run's results to its folder.
+
+    `notes` is the list that collects the run's warnings, and it may still grow during this call.
+    metrics.json is written last, so that its presence marks a finished run.
+    """
     config = config.with_absolute_paths()
+    result = _test_and_gather(trained, config, folder, notes)
+    respell = respell_settings.get()
+    with replacing(folder / run_folder.REPORT) as draft:
+        write_result_report(draft, result, describe(result, Medium.REPORT, respell=respell))
+    if config.command == "train":
+        with replacing(folder / MODEL / CARD) as draft:
+            draft.write_bytes(run_card(result))
+    if tracker:
+        log_results(tracker, config, result)
+    metrics = result.to_metrics()
+    run_folder.write_json(folder / run_folder.METRICS, metrics)
+    return Run(folder, metrics, result.test, describe(result, Medium.TERMINAL, respell=respell))
+
+
+def _test_and_gather(
+    trained: Trained, config: RunConfig, folder: Path, warnings: list[str]
+) -> RunResult:
+    """Score the model and return all that the run found.
+
+    This also writes the files that have a row for each text: predictions.csv, and any texts for the
+    user to label.
+    """
+    started, model = time.perf_counter(), trained.model
     scorer = Scorer(model, config.scoring, config.data)
-    unpruned = LargerModel(model, details.unlimited)
-    teacher = LargerModel.of_student(model, details.teacher)
-    details.unlimited = details.teacher = evaluation = None
+    unpruned = LargerModel(model, model.details.unlimited)
+    teacher = LargerModel.of_student(model, model.details.teacher)
+    # The larger models must not stay in memory for as long as the saved model does.
+    model.details.unlimited = model.details.teacher = None
+
+    test = test_without_copies = None
     if trained.test is not None:
         batches = teacher.also_scoring(unpruned.also_scoring(trained.test))
-        evaluation = scorer.run(batches, folder / run_folder.PREDICTIONS)
-    metrics = _metrics(trained, evaluation, config.data)
-    metrics["data"]["test_source"] = source_id(config, scorer.positions) if evaluation else None
-    if trained.copied is not None and trained.copied.any():
-        unseen = None if trained.copied.all() else scorer.evaluation(~trained.copied)
-        metrics["test_without_copies"] = unseen and _main_scores(unseen)
-    metrics |= size_metrics(model, *unpruned.scores(evaluation, trained.validation))
-    texts, shares = trained.unlabelled, []
+        test = scorer.run(batches, folder / run_folder.PREDICTIONS)
+    copied = trained.copied
+    if copied is not None and copied.any() and not copied.all():
+        test_without_copies = scorer.evaluation(~copied)
+    validation = _validation_scores(trained, config.data)
+    test_source = source_id(config, scorer.positions_checksum) if test else None
+    pruning_scores = unpruned.scores(test, trained.validation)
+
+    texts, sample = trained.unlabelled, trained.sample
+    to_label_file = sample_file = distillation = None
+    shares = []
     if texts and not model.labels.multilabel:
-        unscored.write_texts_to_label(
-            model, texts, trained.unlabelled_lines, trained.sample, folder
+        to_label_file = unlabelled_texts.write_least_certain(
+            model, texts, trained.unlabelled_lines, folder
         )
-    if texts and trained.sample:
-        shares = unscored.class_shares(model, texts, config.data.split_seed)
-        metrics["few_labels"]["shares"] = {one.label: one.share for one in shares}
-        metrics["few_labels"]["sample_rows"] = len(trained.sample)
+        if sample:
+            sample_file = unlabelled_texts.write_random_sample(model, sample, folder)
+            shares = unlabelled_texts.class_shares(model, texts, config.data.split_seed)
     if texts and teacher.larger:
-        scores = teacher.scores(evaluation, trained.validation)
-        metrics |= distillation_metrics(model, teacher.larger, scores, texts.texts, trained.sample)
-    metrics["seconds"] = trained.seconds | {"evaluate": time.perf_counter() - started}
-    metrics["warnings"] = notes
-    facts = summary_lines(model, evaluation, metrics, config)
-    run = Run(folder, metrics, facts, evaluation, shares)
-    write_pages(trained, config, run, scorer.worst)
-    if tracker:
-        log_results(tracker, config, metrics, evaluation)
-    run_folder.write_json(folder / run_folder.METRICS, metrics)
-    return run
+        distillation = teacher.distillation(model, test, trained.validation, texts.texts, sample)
+    seconds = trained.seconds | {"evaluate": time.perf_counter() - started}
+
+    return RunResult(
+        model=model,
+        config=config,
+        rows=RowCounts(
+            train=trained.train_rows,
+            validation=len(trained.validation[0]) if trained.validation else 0,
+            test=test.rows if test else 0,
+            test_copies=None if copied is None else int(copied.sum()),
+            left_out=trained.left_out,
+            too_few_to_test=trained.too_few,
+        ),
+        data_name=data_set_name(config.data),
+        file_names=file_names_by_role(config.data),
+        test_source=test_source,
+        train_counts=trained.train_counts if trained.train_rows else {},
+        processes=trained.processes,
+        seconds=seconds,
+        warnings=warnings,
+        test=test,
+        test_without_copies=test_without_copies,
+        validation=validation,
+        cv=trained.cv,
+        pruning_scores=pruning_scores,
+        distillation=distillation,
+        to_label_file=to_label_file,
+        sample_file=sample_file,
+        sample_rows=len(sample) if sample else 0,
+        shares=shares,
+        top_terms=top_terms(model, config.scoring.top_terms) if config.scoring.top_terms else {},
+        mistakes=scorer.mistakes.explained(),
+        thresholds=scorer.thresholds.result(test) if test else None,
+    )
 
 
-def _metrics(trained: Trained, evaluation: Evaluation | None, data: DataSettings) -> dict[str, Any]:
-    model, validation = trained.model, trained.validation
-    metrics: dict[str, Any] = {
-        "data": {
-            "train_rows": trained.train_rows,
-            "validation_rows": len(validation[0]) if validation else 0,
-            "test_rows": evaluation.rows if evaluation else 0,
-            "test_rows_in_train": None if trained.copied is None else int(trained.copied.sum()),
-            "rows_left_out": trained.left_out,
-            "too_few_to_test": trained.too_few,
-            "labels": model.labels.names,
-            "multilabel": model.labels.multilabel,
-            "features": len(model.weights),
-        },
-        "fit": {
-            "model": model.settings.model,
-            **{key: value for key, value in vars(model.result).items() if key != "curves"},
-            "processes": trained.processes,
-            "device": model.details.device,
-        },
-    }
-    if thresholds := model.thresholds:
-        metrics["thresholds"] = thresholds
-    if target := model.settings.targets.for_label:
-        label = None if model.threshold_label is None else model.labels.names[model.threshold_label]
-        metric = f"micro_{target.metric}" if label is None else target.metric
-        metrics["target"] = {"metric": metric, "label": label, "value": target.value}
-    if model.decision.min_confidence is not None:
-        metrics["min_confidence"] = model.decision.min_confidence
-    if unsupported := model.details.unsupported_targets:
-        metrics["unsupported_targets"] = [one._asdict() for one in unsupported]
-    if model.details.search:
-        metrics["search"] = model.details.search
-    if model.details.few_labels:
-        metrics["few_labels"] = dict(model.details.few_labels)
-    if trained.cv:
-        metrics["cv"] = trained.cv.to_dict()
-    if validation:
-        gold, predicted, known = encode(validation[0].labels, model.predict(validation[1]).served)
-        weights = weights_of(validation[0], data)
-        metrics["validation"] = quick_scores(gold, predicted, len(known) or 1, weights)
-    if evaluation:
-        metrics["test"] = evaluation.to_dict()
-    return metrics
-
-
-def _main_scores(evaluation: Evaluation) -> dict[str, Any]:
-    scores = {key: evaluation.scores[key] for key in METRICS}
-    intervals = {key: evaluation.intervals[key] for key in METRICS if evaluation.intervals}
-    return {"rows": evaluation.rows, **scores, "intervals": intervals}
+def _validation_scores(trained: Trained, data: DataSettings) -> dict[str, float] | None:
+    if trained.validation is None:
+        return None
+    corpus, inputs = trained.validation
+    gold, predicted, names = encode(corpus.labels, trained.model.predict(inputs).served)
+    return quick_scores(gold, predicted, len(names) or 1, weights_of(corpus, data))

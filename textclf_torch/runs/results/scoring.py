@@ -1,20 +1,29 @@
-"""Score a model on batches of test rows, and write predictions.csv."""
+"""Score a model on batches of test rows, in one pass that also writes predictions.csv.
 
+`Scorer` makes that pass. It gives each batch to three helpers: one keeps the rows for scoring the
+slices, one counts the effect of other thresholds, and one keeps the worst mistakes (mistakes.py).
+"""
+
+import json
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from textclf_torch._core.copies import text_hash
 from textclf_torch._core.formatting import warn
+from textclf_torch._core.labels import indicator
 from textclf_torch.data import Corpus
 from textclf_torch.data.copies import copy_keys, split_by_cells, stream_keys
 from textclf_torch.data.corpus import concatenate
 from textclf_torch.data.predictions import write_predictions
 from textclf_torch.evaluation import Accumulator, Evaluation, encode, evaluate
+from textclf_torch.evaluation.coverage import NEVER
 from textclf_torch.evaluation.formatting import unseen_note
 from textclf_torch.evaluation.intervals import Bootstrap
 from textclf_torch.evaluation.slicing import text_lengths
@@ -22,47 +31,67 @@ from textclf_torch.evaluation.unit_totals import StreamedCopies
 from textclf_torch.evaluation.units import Units
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
+from textclf_torch.model.predictions import Predictions
+from textclf_torch.model.run_result import OperatingPoint, Thresholds
 from textclf_torch.runs.results.mistakes import WorstMistakes
-from textclf_torch.runs.results.slices import SliceRows
 from textclf_torch.runs.rows.dataset import require_task
 from textclf_torch.settings.command_settings import TEXT_LENGTH, ScoringSettings, slice_columns
 from textclf_torch.settings.data import DataSettings
 
-# Beyond this size, the rows that wait for their slices go to a file in the run's folder.
+# The rows that are kept for scoring slices move from memory to a temporary file beyond this size.
 _SLICE_BYTES = 2**24
+# The thresholds that the report's table lists.
+_ROUND_THRESHOLDS = 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
+# The thresholds of the precision-recall curve. They are densest near 0.5, and reach log-odds of
+# ±30, because Naive Bayes gives such extreme probabilities.
+_GRID = np.unique([0, *_ROUND_THRESHOLDS, *expit(np.sinh(np.linspace(-4.1, 4.1, 800)))])
 
 
 class Scorer:
-    """With `data.streaming`, memory does not grow with the rows, and curves are finely binned."""
+    """Predicts the test rows batch by batch, and makes their `Evaluation`.
+
+    With `data.streaming`, only running totals are kept, so memory does not grow with the rows, and
+    the areas under curves come from fine bins. Otherwise all predictions are kept until the end.
+
+    After `run`, `mistakes` and `thresholds` hold what the report needs, and `positions_checksum`
+    is a checksum of the test rows' positions in their files.
+    """
 
     def __init__(self, model: Model, scoring: ScoringSettings, data: DataSettings) -> None:
-        self._data, self._bootstrap = data, Bootstrap(**scoring.arguments)
+        self.model, self.names = model, model.labels.names
+        self.mistakes = WorstMistakes(model, scoring.mistakes)
+        self.thresholds = ThresholdCounts(model)
+        self.positions_checksum = 0
+        self._data = data
+        self._bootstrap = Bootstrap(**scoring.arguments)
         self._slices = (
             [] if scoring.slices is None else [*slice_columns(scoring.slices), TEXT_LENGTH]
         )
-        self.positions = 0  # A checksum of the rows' positions in their files.
-        self.model, self.names = model, model.labels.names
         self._options: dict[str, Any] = scoring.arguments | {
             "beta": scoring.beta,
             "positive": model.positive,
             "min_confidence": model.decision.min_confidence,
             "out_of_scope": model.settings.out_of_scope,
         }
+        # With streaming: the running totals.
         self._accumulator = Accumulator(self.names, **self._options) if data.streaming else None
         self._streamed_copies = StreamedCopies(model.decision.min_confidence)
-        self._batches: list[tuple[Any, Any, np.ndarray]] = []
-        # In memory, the rows may have cells of `data.group`, and keys that their copies share.
+        # Without streaming: each row's true label and prediction, and each batch's probabilities.
+        self._gold: list[Any] = []
+        self._predicted: list[Any] = []
+        self._probabilities: list[np.ndarray] = []
+        # Without streaming: each row's value of `data.group`, and a key that it shares with copies.
         self._groups: list[str] | None = None
         self._copies: np.ndarray | None = None
-        self.worst = WorstMistakes(model, scoring.mistakes)
 
     def run(self, batches: Iterable[tuple[Corpus, Inputs]], predictions: Path) -> Evaluation:
+        """Score all the batches, and write each row's prediction to the file `predictions`."""
         units, unit_names = None, None
         if self._accumulator is None:
             batches = list(batches)
             units, unit_names = self._find_units(concatenate(part for part, _ in batches))
         with SpooledTemporaryFile(_SLICE_BYTES, "w+", dir=str(predictions.parent)) as file:
-            sliced = SliceRows(file)
+            sliced = _SliceRows(file)
             rows = self._predict(batches, sliced, unit_names)
             write_predictions(predictions, rows, unit_names is not None, self._slices)
             if self._accumulator is None:
@@ -77,10 +106,9 @@ class Scorer:
         return evaluation
 
     def evaluation(self, rows: np.ndarray | slice = slice(None)) -> Evaluation:
-        """Return the scores of the selected test rows. This needs `run` without streaming."""
-        gold, predicted = ([row for part in self._batches for row in part[i]] for i in (0, 1))
-        probabilities = np.concatenate([part[2] for part in self._batches])[rows]
-        encoded = encode(gold, predicted, self.names)
+        """Score the test rows that `rows` selects. Call this after `run`, and not on a stream."""
+        probabilities = np.concatenate(self._probabilities)[rows]
+        encoded = encode(self._gold, self._predicted, self.names)
         groups = None if self._groups is None else np.array(self._groups, object)[rows]
         copies = None if self._copies is None else self._copies[rows]
         units = Units.of(len(probabilities), groups, copies)
@@ -94,9 +122,11 @@ class Scorer:
         )
 
     def _find_units(self, rows: Corpus) -> tuple[Units | None, list[str] | None]:
-        """Return the units and each row's name for its unit, unless the rows are independent.
+        """Find the units, which are the sets of rows that the bootstrap resamples together.
 
-        Copies are named by the hash of the first one's text, which is the same in any run.
+        A unit is one group of `data.group`, or the copies of one text. Return the units, or None if
+        all rows are independent, and each row's name for its unit in predictions.csv. Copies are
+        named by the hash of the first copy's text, so that the name is the same in every run.
         """
         self._groups = rows.columns.get(self._data.group or "")
         if self._data.group_duplicates:
@@ -106,51 +136,197 @@ class Scorer:
         if units.kind != "copies":
             return None if units.are_rows else units, self._groups
         firsts = np.unique(units.numbers, return_index=True)[1].tolist()
-        names = [f"copies of {self._name_of(rows, row)}" for row in firsts]
+        names = [f"copies of {self._hash_of(rows, row)}" for row in firsts]
         return units, [names[unit] if units.sizes[unit] > 1 else "" for unit in units.numbers]
 
-    def _name_of(self, rows: Corpus, row: int) -> str:
+    def _hash_of(self, rows: Corpus, row: int) -> str:
         cells = (rows.columns[name][row] for name in self.model.other_columns)
         return text_hash("\n".join([rows.texts[row], *cells]))
 
     def _predict(
         self,
         batches: Iterable[tuple[Corpus, Inputs]],
-        sliced: SliceRows,
+        sliced: "_SliceRows",
         unit_names: list[str] | None,
     ) -> Iterator[tuple[Any, ...]]:
+        """Predict and count each batch, and yield its rows of predictions.csv."""
         size, n_scored = self.model.batch_rows, 0
         for corpus, all_inputs in batches:
-            self.positions = zlib.crc32(np.array(corpus.positions, "<i8").tobytes(), self.positions)
+            positions = np.array(corpus.positions, "<i8").tobytes()
+            self.positions_checksum = zlib.crc32(positions, self.positions_checksum)
             if corpus:
                 require_task(corpus, self.model.labels.multilabel, "The test set")
             for start in range(0, len(corpus), size):
                 part = slice(start, start + size)
                 inputs = all_inputs.take(np.arange(start, min(start + size, len(corpus))))
-                labels, answers = corpus.labels[part], self.model.predict(inputs)
-                buckets = self._add(inputs, labels, answers.names, answers.probabilities)
-                self.worst.update(corpus, start, inputs, answers)
+                labels = corpus.labels[part]
+                answers = self.model.predict(inputs)
+                buckets = self._add(inputs, labels, answers)
+                gold = encode(labels, answers.names, self.names).gold
+                self.thresholds.update(gold, answers)
+                self.mistakes.update(corpus, start, inputs, gold, answers)
+
                 confidence = answers.confidence.round(6).tolist()
-                columns = [unit_names[n_scored : n_scored + len(labels)]] if unit_names else []
-                n_scored += len(labels)
+                columns = [inputs.texts, labels, answers.served, confidence]
+                if unit_names:
+                    columns.append(unit_names[n_scored : n_scored + len(labels)])
                 if self._slices:
                     cells = {name: corpus.columns[name][part] for name in self._slices[:-1]}
                     cells[TEXT_LENGTH] = text_lengths(corpus.texts[part])
-                    sliced.add(labels, answers.served, cells, buckets)
+                    sliced.add(_SliceBatch(labels, answers.served, cells, buckets))
                     columns += cells.values()
-                row = inputs.texts, labels, answers.served, confidence, *columns
-                yield from zip(*row, strict=True)
+                n_scored += len(labels)
+                yield from zip(*columns, strict=True)
 
-    def _add(
-        self, inputs: Inputs, labels: Any, predicted: Any, probabilities: np.ndarray
-    ) -> list[int]:
-        """Count a batch's answers. In a stream, return the bucket that has each row's copies."""
+    def _add(self, inputs: Inputs, labels: list[Any], answers: Predictions) -> list[int]:
+        """Keep a batch's predictions or, in a stream, add them to the running totals.
+
+        A stream hashes its rows into buckets, so that all copies of a text share a bucket and are
+        resampled together. Return each row's bucket, or [] if there are no buckets.
+        """
         if self._accumulator is None:
-            self._batches.append((labels, predicted, probabilities))
+            self._gold += labels
+            self._predicted += answers.names
+            self._probabilities.append(answers.probabilities)
             return []
-        encoded = self._accumulator.update_labels(labels, predicted, probabilities)
+        encoded = self._accumulator.update_labels(labels, answers.names, answers.probabilities)
         if not self._data.group_duplicates:
             return []
         keys = stream_keys(inputs.texts, near=self._data.group_near_duplicates)
         keys = split_by_cells(keys, (inputs.columns[name] for name in self.model.other_columns))
-        return self._streamed_copies.add(keys, encoded, probabilities).tolist()
+        return self._streamed_copies.add(keys, encoded, answers.probabilities).tolist()
+
+
+class _SliceBatch(NamedTuple):
+    """A batch's true labels, predictions, columns to slice by, and buckets from `Scorer._add`."""
+
+    labels: list[Any]
+    predicted: list[Any]
+    columns: dict[str, list[str]]
+    buckets: list[int]
+
+
+class _SliceRows:
+    """Keeps the test rows' labels and slice columns in a temporary file, and then scores slices.
+
+    A slice is the rows that share a value of a column. The slices depend on all the values of the
+    column, so they cannot be scored until the last batch has been seen.
+    """
+
+    def __init__(self, file: IO[str]) -> None:
+        self._file = file
+
+    def add(self, batch: _SliceBatch) -> None:
+        self._file.write(json.dumps(batch) + "\n")
+
+    def score(self, evaluation: Evaluation, units: Units | None, target: str | None) -> Evaluation:
+        """Return `evaluation` with its slices. `target` is a further score to test in each."""
+        from textclf_torch.evaluation.slices import Batch, with_slices
+
+        def batches() -> Iterator[Batch]:
+            # A unit may have rows in several batches, so with units all rows come as one batch.
+            for batch in self._read() if units is None else [self._read_as_one()]:
+                encoded = encode(batch.labels, batch.predicted, evaluation.names)
+                yield encoded.gold, encoded.predicted, batch.columns
+
+        if units is None and evaluation.groups:
+            buckets = [bucket for batch in self._read() for bucket in batch.buckets]
+            units = Units.of(evaluation.rows, buckets)
+        return with_slices(evaluation, batches, units, target)
+
+    def _read(self) -> Iterator[_SliceBatch]:
+        self._file.seek(0)
+        return (_SliceBatch(*json.loads(line)) for line in self._file)
+
+    def _read_as_one(self) -> _SliceBatch:
+        batches = list(self._read())
+        return _SliceBatch(
+            labels=list(chain.from_iterable(batch.labels for batch in batches)),
+            predicted=list(chain.from_iterable(batch.predicted for batch in batches)),
+            columns={
+                name: list(chain.from_iterable(batch.columns[name] for batch in batches))
+                for name in batches[0].columns
+            },
+            buckets=[],
+        )
+
+
+class ThresholdCounts:
+    """Counts what precision and recall other thresholds would give, in constant memory.
+
+    The counts are for the label that has the model's threshold. If a multilabel model singles out
+    no label, all its labels are pooled. A binary model may not know which class is the positive one
+    until the test rows are scored, so both of its classes are counted.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        # Each entry is the position of a label, or None for all labels pooled.
+        labels: list[int | None] = []
+        if model.threshold_label is not None or model.labels.multilabel:
+            labels = [model.threshold_label]
+        elif model.labels.binary:
+            labels = [0, 1]
+        # The three rows count true positives, predicted labels, and test rows with any prediction.
+        # There is a column for each threshold of the grid, and a last one for the model's own rule.
+        self._counts = {label: np.zeros((3, len(_GRID) + 1), np.int64) for label in labels}
+
+    def update(self, gold: np.ndarray, answers: Predictions) -> None:
+        """Add a batch. `gold` has its true labels, encoded in the same way as `answers.decided`."""
+        n_labels = len(self._model.labels)
+        for label, counts in self._counts.items():
+            columns = slice(n_labels) if label is None else [label]
+            truth = indicator(gold, n_labels)[:, columns].astype(bool)
+            given = indicator(answers.decided, n_labels)[:, columns].astype(bool)
+            scores = answers.probabilities[:, columns]
+            counts[:, :-1] += _reaching(scores[truth]), _reaching(scores), _reaching(scores.max(1))
+            counts[:, -1] += (truth & given).sum(), given.sum(), given.any(1).sum()
+
+    def result(self, evaluation: Evaluation) -> Thresholds | None:
+        """Return the scores at each threshold, for the report.
+
+        Return None if the model has no threshold to move, or if no test row has the counted label.
+        """
+        if not self._counts:
+            return None
+        names = self._model.labels.names
+        label = next(iter(self._counts))
+        if len(self._counts) > 1 and evaluation.positive is not None:
+            label = names.index(evaluation.positive)
+        classes = evaluation.per_class if label is None else [evaluation.per_class[label]]
+        support = sum(scores.support for scores in classes)
+        if not support:
+            return None
+
+        def point_at(threshold: float | None, counts: list[int]) -> OperatingPoint:
+            hits, predicted, flagged = counts
+            precision = hits / predicted if predicted else None
+            return OperatingPoint(threshold, precision, hits / support, flagged / evaluation.rows)
+
+        *grid_counts, model_counts = self._counts[label].T.tolist()
+        grid = map(point_at, _GRID.tolist(), grid_counts)
+        points = [point for point in grid if point.precision is not None]
+        curve = [(round(point.recall, 3), round(point.precision or 0, 3)) for point in points]
+        listed = [point for point in points if point.threshold in _ROUND_THRESHOLDS]
+        threshold = self._threshold_in_use(label)
+        return Thresholds(
+            label=None if label is None else names[label],
+            in_use=None if threshold == NEVER else point_at(threshold, model_counts),
+            others=[point for point in listed if point.threshold != threshold],
+            curve=[pair for pair in dict.fromkeys(reversed(curve)) if pair != (0, 0)],
+            abstains=self._model.decision.min_confidence is not None,
+        )
+
+    def _threshold_in_use(self, label: int | None) -> float | None:
+        """Return the model's threshold for a label, or None if the pooled labels have several."""
+        names = self._model.labels.names
+        thresholds = self._model.thresholds or dict.fromkeys(names, 0.5)
+        if label is not None:
+            return thresholds[names[label]]
+        distinct = set(thresholds.values())
+        return distinct.pop() if len(distinct) == 1 else None
+
+
+def _reaching(probabilities: np.ndarray) -> np.ndarray:
+    """Return how many of the probabilities are at or above each threshold of the grid."""
+    return probabilities.size - np.searchsorted(np.sort(probabilities, axis=None), _GRID)

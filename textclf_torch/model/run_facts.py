@@ -1,0 +1,382 @@
+"""Word each fact about a run and its model once, such as its rows, fit and decision rule.
+
+`describe` in wording.py chooses which of these facts each output shows, and in what order.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from textclf_torch._core.formatting import count_of, listing
+from textclf_torch.evaluation import Evaluation
+from textclf_torch.evaluation.coverage import NEVER
+from textclf_torch.evaluation.formatting import metric_title, score_title
+from textclf_torch.evaluation.scores import METRICS
+from textclf_torch.evaluation.sections import (
+    Fact,
+    Medium,
+    Score,
+)
+from textclf_torch.evaluation.summary import (
+    main_metrics,
+    out_of_scope_tiles,
+    score_of,
+    task_score_title,
+)
+from textclf_torch.model.run_result import RunResult, TargetScore
+
+
+@dataclass(frozen=True)
+class RunFacts:
+    """Each method words one topic as named facts, and returns [] if the topic does not apply.
+
+    Some facts, such as those of `model` and `fit`, name local folders and must stay off the card.
+    """
+
+    result: RunResult
+    medium: Medium
+    max_items: int
+    respell: Callable[[str], str]
+
+    def quoted(self, names: Sequence[str]) -> str:
+        return listing([self.medium.quote(name) for name in names], self.max_items)
+
+    def unsupported_targets(self) -> list[Fact]:
+        """Report any target, such as `target_recall`, that no threshold could reach in tuning."""
+        model = self.result.model
+        unsupported = model.details.unsupported_targets
+        # These messages quote labels without escaping them, which is not safe in Markdown.
+        if unsupported and self.medium is not Medium.CARD:
+            return [Fact("Target not met", self.respell(" ".join(map(str, unsupported))))]
+        # A saved model records only the effect of such a target.
+        if never := [label for label, threshold in model.thresholds.items() if threshold == NEVER]:
+            outcome = f"never gives {self.quoted(never)}"
+        elif model.decision.min_confidence == NEVER:
+            outcome = "answers no row"
+        else:
+            return []
+        text = f"The target could not be reached on held-out rows, so the model {outcome}."
+        return [Fact("Target not met", text)]
+
+    def targets(self) -> list[Fact]:
+        sentences = [
+            f"Test {target.title}: {Score(target.score, target.interval)}. {target.sentence}"
+            for target in target_scores(self.result)
+        ]
+        return [Fact("Target", " ".join(sentences))] if sentences else []
+
+    def advice(self) -> list[Fact]:
+        """Tell a user who has few labels, or none, how to score and improve the model."""
+        result, rows = self.result, self.result.rows
+        facts, steps = [], []
+        if result.sample_file:
+            steps.append(
+                f"For a first score, label all {count_of(result.sample_rows, 'text')} in "
+                f"{result.sample_file}, and add that file with `test=FILE`."
+            )
+        if result.to_label_file:
+            steps.append(
+                f"To improve the model, label the texts in {result.to_label_file}, which it is "
+                "least sure of, and add that file with `train=FILE`."
+            )
+        if result.sample_file:
+            steps.append(
+                'If a text fits no category, label it other, and set `out_of_scope="other"`.'
+            )
+        if rows and rows.train == 0 and not (rows.test or rows.validation):
+            text = "There were no labelled rows to test this model on, so it may be poor."
+            facts.append(Fact("No score", text))
+            if not steps:
+                steps.append(
+                    "Add your own texts with `unlabelled=FILE`. The model will learn from them, "
+                    "and the run will show how the model labels them."
+                )
+        if steps:
+            facts.append(Fact("Next", self.respell(" ".join(steps))))
+        return facts
+
+    def rows(self) -> list[Fact]:
+        rows, few_labels = self.result.rows, self.result.few_labels
+        if rows is None:
+            return []
+        counts = {"train": rows.train, "validation": rows.validation, "test": rows.test}
+        if few_labels:
+            counts["unlabelled"] = few_labels.n_unlabelled
+        text = ", ".join(f"{count:,} {use}" for use, count in counts.items() if count) or "none"
+        if rows.left_out:
+            text += f"; {rows.left_out:,} left out, to keep held-out rows free of leaks and copies"
+        return [Fact("Rows", text)]
+
+    def model(self) -> list[Fact]:
+        model, config = self.result.model, self.result.config
+        text = (
+            f"{model.settings.model}, {count_of(len(model.labels), 'label')}, "
+            f"{count_of(len(model.weights), 'feature')}, "
+            f"{count_of(model.result.nonzero_weights, 'non-zero weight')}"
+        )
+        if config and config.fit.encoder and not config.fit.encoder_distill:
+            text += f", with the encoder {config.fit.encoder}"
+        return [Fact("Model", text)]
+
+    def not_tested(self) -> list[Fact]:
+        """Explain why a run that was asked for test rows or folds held out no rows."""
+        config, rows = self.result.config, self.result.rows
+        if not (config and rows and rows.train and rows.too_few_to_test):
+            return []
+        if config.cv.n_folds or (config.data.test_size and not rows.test):
+            text = f"No rows were held out. {rows.too_few_to_test}"
+            return [Fact("Not tested", self.respell(text))]
+        return []
+
+    def splits_and_weights(self) -> list[Fact]:
+        """Name the columns that guided the splits or weighted the rows in training."""
+        config = self.result.config
+        if config is None or config.command != "train":
+            return []
+        data, quote = config.data, self.medium.quote
+        facts, rules = [], []
+        if data.group:
+            rules.append(f"rows with the same {quote(data.group)} stay on one side of each split")
+        if data.time:
+            rules.append(f"the latest rows by {quote(data.time)} are held out")
+        if rules:
+            facts.append(Fact("Splits", ", and ".join(rules)))
+        if data.weight:
+            text = f"the column {quote(data.weight)} weights the rows, except in the test scores"
+            facts.append(Fact("Weights", text))
+        return facts
+
+    def fit(self) -> list[Fact]:
+        """Say how the solver ended and what any search chose, or where the model was loaded."""
+        result, model = self.result, self.result.model
+        if result.config and result.config.command != "train":
+            return [Fact("Loaded from", result.config.saved.folder)]
+        details = [model.result.solver]
+        if model.result.steps:
+            details.append(count_of(model.result.steps, "step"))
+        if model.result.objective is not None:
+            details.append(f"objective {model.result.objective:.5f}")
+        seconds = result.seconds["features"] + result.seconds["fit"]
+        details.append(f"{seconds:.1f} s on {model.details.device}")
+        facts = [Fact("Fit", f"{', '.join(details)}; {model.result.stop_reason}")]
+        if search := result.search:
+            text = f"tried {count_of(len(search.tried), 'candidate')}, and chose {search.chosen}"
+            facts.append(Fact("Search", text))
+        return facts
+
+    def other_scores(self) -> list[Fact]:
+        """Give the main scores on folds, on validation rows, and on test rows without copies."""
+        result, search, cv = self.result, self.result.search, self.result.cv
+        facts = []
+        if search and search.out_of_fold:
+            text = f"{self._scores(search.out_of_fold)}, in the folds that chose the model"
+            facts.append(Fact("Out of fold", text))
+        if cv:
+            means = {metric: cv.mean(metric) for metric in METRICS}
+            text = self._scores(means, {metric: cv.std(metric) for metric in METRICS})
+            text += f" (mean ± standard deviation of {len(cv.folds)} folds)"
+            facts.append(Fact("Cross-validation", text))
+        if result.validation:
+            text = f"{self._scores(result.validation)}, on rows that may have tuned the model"
+            facts.append(Fact("Validation", text))
+        if result.rows and result.rows.test_copies:
+            text = "no score, since every test row is a copy of a training row"
+            if unseen := result.test_without_copies:
+                text = f"{self._scores(unseen.scores)}, on the {count_of(unseen.rows, 'test row')} "
+                text += "with no copy among the training rows"
+            facts.append(Fact("Unseen test rows", text))
+        return facts
+
+    def _scores(self, scores: Mapping[str, float], std: Mapping[str, float] | None = None) -> str:
+        """Write the main scores as "accuracy 0.900, macro F1 0.850", with any spread after each."""
+        multilabel, texts = self.result.model.labels.multilabel, []
+        for key in main_metrics(multilabel):
+            if scores.get(key) is not None:
+                spread = f" ± {std[key]:.3f}" if std else ""
+                texts.append(f"{task_score_title(key, multilabel)} {scores[key]:.3f}{spread}")
+        return ", ".join(texts)
+
+    def few_labels(self) -> list[Fact]:
+        """Say whether the model learnt from its labels' names and from unlabelled texts."""
+        use = self.result.few_labels
+        if use is None:
+            return []
+        names = "not used, since they did not help to predict the labels of the training rows"
+        if use.name_weight:
+            names = (
+                "the model learnt from the labels' names or descriptions, each of which counted "
+                f"as {use.name_weight:.2g} training rows"
+            )
+        facts = [Fact("Label names", names)]
+        if use.n_unlabelled:
+            text = "not used, since held-out rows scored better without them"
+            if use.unlabelled_used:
+                text = f"the model learnt from {count_of(use.n_unlabelled, 'unlabelled text')}, "
+                text += "with labels that a model gave them"
+            facts.append(Fact("Unlabelled texts", text))
+        return facts
+
+    def distillation(self) -> list[Fact]:
+        """Set a distilled model beside its teacher, the model with the encoder."""
+        distillation = self.result.distillation
+        if distillation is None:
+            return []
+        student = [f"{distillation.student_speed:,.0f} texts a second", "this is the saved model"]
+        teacher = [f"{distillation.teacher_speed:,.0f} texts a second"]
+        if scores := distillation.scores:
+            student.insert(0, f"{scores.split} {self._scores(scores.saved)}")
+            teacher.insert(0, f"{scores.split} {self._scores(scores.larger)}")
+        if distillation.agreement is not None:
+            teacher.append(
+                f"it agrees with the student on {distillation.agreement:.0%} of a random sample"
+            )
+        return [Fact("Student", "; ".join(student)), Fact("Teacher", "; ".join(teacher))]
+
+    def decision(self) -> list[Fact]:
+        """State the probability thresholds at which the model gives its labels, if it has any."""
+        model = self.result.model
+        usable = {
+            label: threshold for label, threshold in model.thresholds.items() if threshold != NEVER
+        }
+        if not usable or model.decision.min_confidence == NEVER:
+            return []
+        if model.threshold_label is not None:
+            label = model.labels.names[model.threshold_label]
+            if label not in usable:
+                return []
+            text = f"gives {self.medium.quote(label)} when its probability is at least "
+            text += f"{usable[label]:.4g}"
+        else:
+            which = "each label"
+            if len(usable) < len(model.thresholds):
+                which = f"each of {count_of(len(usable), 'label')}"
+            lowest, highest = f"{min(usable.values()):.3g}", f"{max(usable.values()):.3g}"
+            level = lowest if lowest == highest else f"its own threshold ({lowest} to {highest})"
+            text = f"gives {which} when its probability is at least {level}"
+        if target := model.settings.targets.for_label:
+            text += f", aiming at {target.metric} {target.value:g}"
+        return [Fact("Decision", text)]
+
+    def threshold_label_scores(self) -> list[Fact]:
+        """Give the test precision and recall of the one label that `decision` names."""
+        model, test = self.result.model, self.result.test
+        if test is None or model.threshold_label is None or not self.decision():
+            return []
+        label = test.per_class[model.threshold_label]
+        text = f"precision {score_of(label, 'precision')}, recall {score_of(label, 'recall')}"
+        return [Fact("On the test rows", f"{text}, for {self.medium.quote(label.name)}")]
+
+    def out_of_scope_scores(self) -> list[Fact]:
+        test = self.result.test
+        if test is None or test.out_of_scope is None:
+            return []
+        scores = ", ".join(
+            f"{tile.title} {tile.number} {tile.detail}".rstrip()
+            for tile in out_of_scope_tiles(test)
+            if tile.number != Score(None).number
+        )
+        label = self.medium.quote(test.out_of_scope.label)
+        return [Fact("Out of scope", f"{scores}, where {label} is the out-of-scope label")]
+
+    def size(self) -> list[Fact]:
+        """Give the model's size under `max_megabytes`, and how much pruning changed its scores."""
+        pruning, scores = self.result.pruning, self.result.pruning_scores
+        if pruning is None:
+            return []
+        size = f"{pruning.megabytes:.3g} MB"
+        if pruning.megabytes == pruning.unpruned_megabytes:
+            return [Fact("Size", f"{size}; nothing was pruned")]
+        size += f", pruned from {pruning.unpruned_megabytes:.4g} MB"
+        size += f" with {pruning.unpruned_features:,} features"
+        cost = "unknown, with no test or validation rows to measure it on"
+        if scores:
+            changes = (
+                f"{score_title(key)} {scores.larger[key]:.3f} to {value:.3f}"
+                for key, value in scores.saved.items()
+            )
+            cost = f"{', '.join(changes)}, on the {scores.split} rows"
+        return [Fact("Size", size), Fact("Cost of pruning", cost)]
+
+    def calibration(self) -> list[Fact]:
+        model = self.result.model
+        if not model.settings.calibrate:
+            return []
+        temperature = model.decision.temperature
+        text = f"probabilities were fitted to held-out rows, with temperature {temperature:.3g}"
+        return [Fact("Calibration", text)]
+
+    def abstaining(self) -> list[Fact]:
+        model = self.result.model
+        if model.decision.min_confidence in (None, NEVER):
+            return []
+        text = f"gives no answer below a confidence of {model.decision.min_confidence:.4g}"
+        if (target := model.settings.targets.accuracy) is not None:
+            text += f", aiming at accuracy {target:g}"
+        return [Fact("Abstains", text)]
+
+    def answered_rows(self) -> list[Fact]:
+        """For a model that abstains, say how many test rows it answered, and how accurately."""
+        test = self.result.test
+        if not (self.abstaining() and test and test.probabilities and test.probabilities.answered):
+            return []
+        answered = test.probabilities.answered
+        text = f"{count_of(answered.rows, 'test row')} ({answered.coverage:.1%})"
+        if answered.rows:
+            title = task_score_title("accuracy", test.multilabel)
+            text += f", with {title} {Score(answered.accuracy, answered.interval)}"
+        return [Fact("Answered", text)]
+
+
+def target_scores(result: RunResult) -> list[TargetScore]:
+    """Judge each `target_*` setting by the test rows. A target with no defined score is skipped."""
+    test, targets = result.test, result.model.settings.targets
+    if test is None:
+        return []
+    scores = []
+    if targets.for_label:
+        metric, target = targets.for_label
+        position = result.model.threshold_label
+        if position is None:
+            scores.append(_target_for_all_labels(test, len(result.model.labels), metric, target))
+        else:
+            label = test.per_class[position]
+            denominator = label.support if metric == "recall" else label.predicted
+            if denominator:
+                title = metric_title(metric, label.name)
+                scores.append(_judge(title, score_of(label, metric), target))
+    answered = test.probabilities.answered if test.probabilities else None
+    if targets.accuracy is not None and answered and answered.accuracy is not None:
+        title = task_score_title("accuracy", test.multilabel)
+        title += f" on the {answered.coverage:.1%} of rows answered"
+        scores.append(_judge(title, Score(answered.accuracy, answered.interval), targets.accuracy))
+    return scores
+
+
+def _judge(title: str, score: Score, target: float) -> TargetScore:
+    assert score.value is not None and score.interval is not None
+    met = score.value >= target
+    verdict = "met" if met else "missed"
+    if met and score.interval.low < target:
+        verdict += ", though the true score may be below it: the interval includes lower values"
+    elif not met and score.interval.high >= target:
+        verdict += ", though the true score may reach it: the interval includes the target"
+    return TargetScore(title, score.value, score.interval, target, met, verdict)
+
+
+def _target_for_all_labels(
+    test: Evaluation, n_labels: int, metric: str, target: float
+) -> TargetScore:
+    """Judge a multilabel target. Every label must meet it, so the pooled score is not enough."""
+    labels = [
+        label
+        for label in test.per_class[:n_labels]
+        if label.support or (metric == "precision" and label.predicted)
+    ]
+    n_met = sum(getattr(label, metric) >= target for label in labels)
+    return TargetScore(
+        title=f"{metric} over all labels",
+        score=test.scores[f"micro_{metric}"],
+        interval=test.intervals.get(f"micro_{metric}"),
+        target=target,
+        met=0 < n_met == len(labels),
+        verdict=f"met by {n_met:,} of {count_of(len(labels), 'label')}",
+    )

@@ -1,0 +1,59 @@
+"""Name the user's data set, files and rows for a reader, without the folders of this machine."""
+
+import re
+from pathlib import Path
+
+from textclf_torch._core.formatting import listing
+from textclf_torch.data import Corpus
+from textclf_torch.evaluation.formatting import file_name
+from textclf_torch.settings.data import DataSettings
+
+_TABLE_IN_MEMORY = "a table in memory"
+
+
+def _is_in_memory(path: str) -> bool:
+    """Return whether a path only stands for a table that was passed from Python."""
+    return path.endswith(" table.arrow")
+
+
+def data_set_name(data: DataSettings) -> str:
+    """Name a run's data for the title of its report, as in "tickets.csv" or "trec/train.csv"."""
+    if data.newsgroups:
+        return "20 Newsgroups"
+    source = next(filter(None, [data.train, data.test, data.unlabelled, data.label_names]), None)
+    if source is None:
+        return "the bundled sample"
+    first, *others = source if isinstance(source, list) else [source]
+    if _is_in_memory(first):
+        return _TABLE_IN_MEMORY
+    path = Path(first)
+    # A name such as train.csv does not say which data set this is, but its folder's name may.
+    name = f"{path.parent.name}/{path.name}" if re.match(r"train|test", path.name) else path.name
+    return f"{name} and {len(others)} more" if others else name
+
+
+def file_names_by_role(data: DataSettings) -> dict[str, str]:
+    """Name the source of the "train", "validation" and "test" rows, where each has its own."""
+    if data.newsgroups:
+        return dict.fromkeys(("train", "test"), data_set_name(data))
+    names = {} if data.train else {"train": data_set_name(data)}
+    for role, source in ("train", data.train), ("validation", data.validation), ("test", data.test):
+        if not source:
+            continue
+        paths = source if isinstance(source, list) else [source]
+        if _is_in_memory(paths[0]):
+            names[role] = _TABLE_IN_MEMORY
+        else:
+            names[role] = listing([file_name(path) for path in paths], 3)
+    return names
+
+
+def row_place(corpus: Corpus, row: int, test_index: int) -> str:
+    """Tell the user where to find a row of `corpus`, as in "test.csv, line 12".
+
+    `test_index` is the row's index among all test rows, for data that has no line numbers.
+    """
+    if not corpus.lines:
+        return f"test row {test_index + 1}"
+    name, line = file_name(corpus.files[row]), corpus.lines[row]
+    return f"row {line}" if _is_in_memory(name) else f"{name}, line {line}"
