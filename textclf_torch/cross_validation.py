@@ -37,6 +37,7 @@ def cross_validate(
     groups, times : arrays of shape (n_rows,), optional
         A group's rows stay in one fold, and held-out rows are later than the training rows.
     n_folds : int
+        The number of folds.
     stratified : bool
         Keep each class's share in every fold.
     seed : int
@@ -44,7 +45,8 @@ def cross_validate(
     validation : (texts, labels), optional
         The rows that every fold's fit uses for early stopping.
     min_class_rows : int
-        Raise InputError if the median row's class has fewer distinct rows, as scores would mislead.
+        Raise InputError if the typical (median) row belongs to a class with fewer distinct rows
+        than this, because the scores would then mislead. 0 turns the check off.
 
     Examples
     --------

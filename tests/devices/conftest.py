@@ -57,7 +57,7 @@ def is_simulated(item):
 def outcomes(session, file):
     """Run a file's selected simulated cases. Return their records by name, and the output."""
     cases = [
-        f"{file}::{one.name}" for one in session.items if one.path == file and is_simulated(one)
+        f"{file}::{item.name}" for item in session.items if item.path == file and is_simulated(item)
     ]
     # A worker's variables would make the child take itself for one.
     environment = {key: value for key, value in os.environ.items() if "PYTEST_" not in key}

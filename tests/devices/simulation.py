@@ -101,14 +101,16 @@ class Simulation(TorchDispatchMode):
         if function.overloadpacket is aten.to:  # Inference mode leaves this one whole.
             with cls():
                 return function.decompose(*args, **kwargs)
-        tensors = [one for one in tree_leaves((args, kwargs)) if isinstance(one, torch.Tensor)]
-        placed = [one for one in tensors if isinstance(one, OnDevice)]
+        tensors = [
+            tensor for tensor in tree_leaves((args, kwargs)) if isinstance(tensor, torch.Tensor)
+        ]
+        placed = [tensor for tensor in tensors if isinstance(tensor, OnDevice)]
         target, name = kwargs.get("device") or (DEVICE if placed else CPU), function.overloadpacket
         if not placed and target.type != DEVICE.type:
             return function(*args, **kwargs)
         if Card.fault:
             raise torch.AcceleratorError(Card.fault)
-        strays = [one for one in tensors if one.is_cpu and one.ndim]
+        strays = [tensor for tensor in tensors if tensor.is_cpu and tensor.ndim]
         to_host = name is aten.copy_ and args[0].is_cpu
         if placed and strays and not (to_host or (name in _MIXING and not args[0].is_cpu)):
             raise RuntimeError(f"{function} has tensors on two devices.")
@@ -116,18 +118,20 @@ class Simulation(TorchDispatchMode):
             raise RuntimeError(f"{function} has its values on another device.")
         cls.waits += to_host or target == CPU or _waits(name, args, kwargs)
         cls.uploads += bool(strays) and not to_host
-        owners = {id(one.held): one for one in placed} | {id(one): one for one in strays}
-        args, kwargs = tree_map_only(OnDevice, lambda one: one.held, (args, kwargs))
+        owners = {id(tensor.held): tensor for tensor in placed} | {
+            id(tensor): tensor for tensor in strays
+        }
+        args, kwargs = tree_map_only(OnDevice, lambda tensor: tensor.held, (args, kwargs))
         result = function(*args, **kwargs | ({"device": CPU} if "device" in kwargs else {}))
         if target == CPU:
             return result
 
-        def place(one):
-            if not isinstance(one, torch.Tensor):
-                return one
+        def place(value):
+            if not isinstance(value, torch.Tensor):
+                return value
             # What an operation changed in place is returned as itself.
-            changed = function._schema.is_mutable and id(one) in owners
-            return owners[id(one)] if changed else OnDevice(one)
+            changed = function._schema.is_mutable and id(value) in owners
+            return owners[id(value)] if changed else OnDevice(value)
 
         return tree_map(place, result)
 
@@ -142,7 +146,7 @@ def _waits(name, args, kwargs):
     if name is aten.segment_reduce:
         return not kwargs.get("unsafe")
     if name in _MIXING and name is not aten.copy_:
-        return any(one is not None and one.dtype == torch.bool for one in args[1])
+        return any(index is not None and index.dtype == torch.bool for index in args[1])
     return name in _WAITING
 
 

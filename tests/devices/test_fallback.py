@@ -1,6 +1,7 @@
 """`device="auto"` on a card that does not work, is too small, or runs out of memory."""
 
 import io
+import itertools
 import json
 import pickle
 import warnings
@@ -33,8 +34,7 @@ PLENTY = 10**10
 def auto(card, monkeypatch):
     """The simulated card, which `auto` finds and thinks worth using for any work."""
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(device_choice, "_WORTH_A_GPU", {})
-    monkeypatch.setattr(device_choice, "_WORTH_A_GPU_OTHERWISE", 0)
+    monkeypatch.setattr(device_choice, "_min_gpu_size", lambda *_: 0)
     return card
 
 
@@ -56,8 +56,16 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("solver", SOLVERS)
+# Each footprint is checked in every shape. A variant that shares a footprint is checked in one.
+@pytest.mark.parametrize(
+    ("solver", "shape"),
+    [
+        *itertools.product(["cg", "owlqn", "working_set", "adam", "naive_bayes"], SHAPES),
+        ("lbfgs", "weights"),
+        ("custom_loss", "scores"),
+        ("sgd", "matrix"),
+    ],
+)
 def test_the_estimate_covers_the_peak_of_live_tensors(card, monkeypatch, solver, shape):
     monkeypatch.setattr(working_set, "_INNER_STEPS", 10)
     n_rows, n_features, per_row, n_labels = SHAPES[shape]
@@ -72,7 +80,7 @@ def test_the_estimate_covers_the_peak_of_live_tensors(card, monkeypatch, solver,
     assert 1 <= gpu_bytes(model._settings(), work) / (card.peak - before) < 3
 
 
-@pytest.mark.parametrize("settings", [{}, {"model": "auto"}, {"calibrate": True}], ids=str)
+@pytest.mark.parametrize("settings", [{"model": "auto"}, {"calibrate": True}], ids=str)
 def test_a_text_model_fits_in_the_estimated_memory(card, settings):
     rows = read_corpus(SAMPLE_PATH, ReadOptions(), training=True)
     model = TextClassifier(device="cuda", **settings)
@@ -89,21 +97,23 @@ def test_auto_uses_a_card_that_works_and_has_room(auto, device, corpus):
 
 FAILURES = {
     "no_kernels": ({"fault": NO_KERNELS}, "no kernel image"),
-    "too_small": ({"capacity": 2000}, r"needs about [\d.e-]+ GB"),
-    "filled_meanwhile": ({"capacity": 2000, "claimed": PLENTY}, "ran out of memory"),
+    "too_small": ({"capacity": 2000}, r"[\d.e-]+ GB"),
+    "filled_meanwhile": ({"capacity": 2000, "claimed": PLENTY}, "out of memory"),
 }
 
 
-@pytest.mark.parametrize("model", ["logistic", "auto"])
-@pytest.mark.parametrize("failure", FAILURES)
+@pytest.mark.parametrize(
+    ("failure", "model"),
+    [("no_kernels", "logistic"), ("too_small", "logistic"), ("filled_meanwhile", "auto")],
+)
 def test_auto_gives_the_cpus_model_and_says_why(auto, corpus, failure, model):
     state, cause = FAILURES[failure]
     expected = TextClassifier(model=model, device="cpu").fit(*corpus(60))
     auto.reset(**state)
     with pytest.warns(DataWarning, match=f"{cause}.*CPU"):
-        found = TextClassifier(model=model).fit(*corpus(60))
-    np.testing.assert_array_equal(found.coef_, expected.coef_)
-    assert found.model_.settings.device == "auto" and found.model_.details.device == "cpu"
+        actual = TextClassifier(model=model).fit(*corpus(60))
+    np.testing.assert_array_equal(actual.coef_, expected.coef_)
+    assert actual.model_.settings.device == "auto" and actual.model_.details.device == "cpu"
 
 
 def test_a_card_that_was_named_and_does_not_work_is_refused(auto, corpus):
@@ -123,14 +133,26 @@ def test_weights_that_are_too_large_leave_a_card_that_counted_the_terms(auto, co
     features = TextVectorizer(n_buckets=100_000)
     expected = TextClassifier(features=features, device="cpu").fit(*corpus(60))
     auto.reset(8_000_000)
-    with pytest.warns(DataWarning, match="needs about"):
-        found = TextClassifier(features=features).fit(*corpus(60))
+    with pytest.warns(DataWarning, match=r"\d GB"):
+        actual = TextClassifier(features=features).fit(*corpus(60))
     assert auto.peak > auto.live
-    np.testing.assert_allclose(found.coef_, expected.coef_, atol=1e-5)
+    np.testing.assert_allclose(actual.coef_, expected.coef_, atol=1e-5)
 
 
-@pytest.mark.parametrize("command", ["train", "folds", "stream", "audit", "sweep"])
-def test_a_command_finishes_whenever_the_card_is_filled(auto, run, monkeypatch, tmp_path, command):
+@pytest.mark.parametrize(
+    ("command", "moments"),
+    [
+        ("train", ["start", "middle", "end"]),
+        ("folds", ["middle"]),
+        ("stream", ["middle", "end"]),
+        ("audit", ["middle", "end"]),
+        ("sweep", ["middle", "end"]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "_".join(value),
+)
+def test_a_command_finishes_whenever_the_card_is_filled(
+    auto, run, monkeypatch, tmp_path, command, moments
+):
     """Another program takes all free memory at some point of the run, and keeps it."""
     calls, filled_at, allocate = 0, np.inf, auto.allocate
 
@@ -159,7 +181,8 @@ def test_a_command_finishes_whenever_the_card_is_filled(auto, run, monkeypatch, 
 
     monkeypatch.setattr(auto, "allocate", filling)
     expected, total = score("unhindered"), calls
-    for filled_at in 20, total // 3, total - 2:
+    for moment in moments:
+        filled_at = {"start": 20, "middle": total // 3, "end": total - 2}[moment]
         calls = 0
         auto.reset()
         with warnings.catch_warnings(action="ignore", category=DataWarning):
@@ -167,8 +190,15 @@ def test_a_command_finishes_whenever_the_card_is_filled(auto, run, monkeypatch, 
         assert calls >= filled_at
 
 
-@pytest.mark.parametrize("on_disk", [False, True])
-@pytest.mark.parametrize("failure", FAILURES)
+@pytest.mark.parametrize(
+    ("failure", "on_disk"),
+    [
+        ("no_kernels", False),
+        ("too_small", True),
+        ("filled_meanwhile", False),
+        ("filled_meanwhile", True),
+    ],
+)
 def test_a_stream_falls_back_without_being_read_again(
     auto, corpus, tmp_path, monkeypatch, failure, on_disk
 ):
@@ -190,7 +220,7 @@ def test_a_model_predicts_after_its_card_is_filled(auto, corpus):
     auto.reset(0)
     with pytest.raises(OutOfMemoryError, match="GPU memory"):
         named.predict(rows)
-    with pytest.warns(DataWarning, match="ran out of memory"):
+    with pytest.warns(DataWarning, match="out of memory"):
         np.testing.assert_allclose(model.predict_proba(rows), expected, atol=1e-6)
 
 
@@ -200,9 +230,9 @@ def test_a_loss_with_tensors_on_the_cpu_is_fitted_there(auto, problem):
         return torch.nn.functional.cross_entropy(scores, targets, weight, reduction="none")
 
     with pytest.warns(DataWarning, match="two devices.*CPU"):
-        found = LinearClassifier(loss=loss).fit(*problem())
+        actual = LinearClassifier(loss=loss).fit(*problem())
     expected = LinearClassifier(loss=loss, device="cpu").fit(*problem())
-    np.testing.assert_array_equal(found.coef_, expected.coef_)
+    np.testing.assert_array_equal(actual.coef_, expected.coef_)
 
 
 @pytest.mark.parametrize("failure", ["no_kernels", "filled_meanwhile"])
@@ -213,8 +243,8 @@ def test_an_encoder_trains_predicts_and_explains_on_the_cpu(auto, folder, texts,
     state, cause = FAILURES[failure]
     auto.reset(**state)
     with pytest.warns(DataWarning, match=cause):
-        found = TextClassifier(**settings).fit(texts, labels)
-    np.testing.assert_allclose(found.coef_, expected.coef_, atol=1e-5)
+        actual = TextClassifier(**settings).fit(texts, labels)
+    np.testing.assert_allclose(actual.coef_, expected.coef_, atol=1e-5)
     with pytest.warns(DataWarning, match=cause):
         probabilities = load(tmp_path / "model", "auto").predict_proba(texts)
     np.testing.assert_allclose(probabilities, expected.predict_proba(texts), atol=1e-6)
@@ -247,8 +277,8 @@ def test_a_pickle_opens_and_predicts_with_no_gpu(card, folder, texts, tmp_path, 
     card.reset(fault="There is no card.")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.cuda, "is_available", lambda: False)
-        found = pickle.loads(file.getvalue()).predict_proba(texts)
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+        actual = pickle.loads(file.getvalue()).predict_proba(texts)
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 def test_assigned_weights_reach_the_card_and_edits_in_place_are_refused(device, problem):

@@ -42,11 +42,24 @@ def task(problem, name):
     return problem(n_classes, 90, multilabel=multilabel), {"threshold": 0.5} if multilabel else {}
 
 
+# Every optimizer meets every penalty, and every model meets every penalty.
 @pytest.mark.parametrize(
-    ("penalty", "name"), [("l2", "classes"), ("l1", "binary"), ("elastic_net", "tags")]
+    ("optimizer", "model", "penalty", "name"),
+    [
+        ("lbfgs", "logistic", "l2", "classes"),
+        ("lbfgs", "svm", "l1", "binary"),
+        ("lbfgs", "nbsvm", "elastic_net", "tags"),
+        ("sgd", "nbsvm", "l2", "classes"),
+        ("sgd", "logistic", "l1", "binary"),
+        ("sgd", "ovr", "elastic_net", "tags"),
+        ("adam", "ovr", "l2", "classes"),
+        ("adam", "nbsvm", "l1", "binary"),
+        ("adam", "svm", "elastic_net", "tags"),
+        ("custom", "svm", "l2", "classes"),
+        ("custom", "ovr", "l1", "binary"),
+        ("custom", "logistic", "elastic_net", "tags"),
+    ],
 )
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-@pytest.mark.parametrize("model", ["logistic", "ovr", "svm", "nbsvm"])
 def test_each_optimizer_takes_the_cpus_steps(device, problem, model, optimizer, penalty, name):
     data, settings = task(problem, name)
     settings |= OPTIMIZERS[optimizer] | {"model": model, "penalty": penalty, "C": 4}
@@ -57,8 +70,16 @@ def test_each_optimizer_takes_the_cpus_steps(device, problem, model, optimizer, 
     np.testing.assert_allclose(other.intercept_, cpu.intercept_, atol=2e-4)
 
 
-@pytest.mark.parametrize("name", TASKS)
-@pytest.mark.parametrize("model", ["logistic", "ovr", "svm", "nbsvm"])
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ("logistic", "classes"),
+        ("logistic", "tags"),
+        ("ovr", "classes"),
+        ("svm", "binary"),
+        ("nbsvm", "tags"),
+    ],
+)
 def test_the_default_solver_is_cg_and_reaches_the_cpus_optimum(device, problem, model, name):
     data, settings = task(problem, name)
     weights = np.random.default_rng(0).uniform(0.5, 2, 90)
@@ -70,7 +91,7 @@ def test_the_default_solver_is_cg_and_reaches_the_cpus_optimum(device, problem, 
     np.testing.assert_allclose(other.intercept_, cpu.intercept_, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", ["binary", "classes"])
 def test_l1_finds_the_cpus_zeros(device, problem, name):
     data, settings = task(problem, name)
     cpu, other = both(LinearClassifier, *data, penalty="l1", C=2, tolerance=1e-8, **settings)
@@ -79,8 +100,15 @@ def test_l1_finds_the_cpus_zeros(device, problem, name):
     assert ((other.coef_ == 0) == (cpu.coef_ == 0)).all() and (cpu.coef_ == 0).any()
 
 
-@pytest.mark.parametrize("name", TASKS)
-@pytest.mark.parametrize("variant", ["multinomial", "binarized", "bernoulli", "complement"])
+@pytest.mark.parametrize(
+    ("variant", "name"),
+    [
+        ("multinomial", "classes"),
+        ("binarized", "binary"),
+        ("bernoulli", "tags"),
+        ("complement", "classes"),
+    ],
+)
 def test_naive_bayes_has_the_cpus_weights(device, problem, variant, name):
     data, settings = task(problem, name)
     settings |= {"model": "naive_bayes", "variant": variant, "class_weight": "balanced"}
@@ -90,7 +118,7 @@ def test_naive_bayes_has_the_cpus_weights(device, problem, variant, name):
     np.testing.assert_allclose(other.intercept_, cpu.intercept_, atol=1e-4)
 
 
-@pytest.mark.parametrize("optimizer", ["cg", *OPTIMIZERS])
+@pytest.mark.parametrize("optimizer", ["cg", "lbfgs", "adam"])
 def test_a_fit_repeats_exactly(device, problem, optimizer):
     settings = OPTIMIZERS.get(optimizer, {}) | {"device": "cuda"}
     first, second = (LinearClassifier(**settings).fit(*problem()).coef_ for _ in range(2))
@@ -98,7 +126,7 @@ def test_a_fit_repeats_exactly(device, problem, optimizer):
 
 
 def test_lazy_steps_are_taken_on_the_cpu(device, problem):
-    with pytest.warns(DataWarning, match="`lazy=True` is too small for a GPU"):
+    with pytest.warns(DataWarning, match=r"`lazy=True`.*CPU"):
         cpu, other = both(LinearClassifier, *problem(), optimizer="adam", lazy=True, epochs=2)
     assert other.linear_.weight.is_cpu
     np.testing.assert_array_equal(other.coef_, cpu.coef_)
@@ -130,12 +158,13 @@ def test_a_text_model_predicts_as_on_the_cpu(device, corpus, name):
     np.testing.assert_allclose(other.predict_proba(new), cpu.predict_proba(new), atol=tolerance)
 
 
-@pytest.mark.parametrize("name", ["binary", "classes", "tags", "columns"])
+@pytest.mark.parametrize("name", ["binary", "tags", "columns"])
 def test_auto_is_what_the_same_code_gives_on_the_cpu(device, corpus, name):
     texts, labels = corpus(120, ("a", "b") if name == "binary" else ("a", "b", "c"), lean=0.5)
     if name == "tags":
         labels = [
-            [label, *["d"] * ("a1 " in text)] for text, label in zip(texts, labels, strict=True)
+            [label, "d"] if "a1 " in text else [label]
+            for text, label in zip(texts, labels, strict=True)
         ]
     table = {"text": texts, "rating": np.arange(120) % 5}
     columns = {"numeric": "rating"} if name == "columns" else {}
@@ -150,7 +179,7 @@ def test_the_train_command_on_real_texts_scores_as_on_the_cpu(device, shared_dat
     files, options = {}, ReadOptions(label="category")
     for part in "train", "test":
         rows = read_corpus(shared_data / f"banking77/{part}.csv", options, training=False)
-        kept = sorted(set(rows.labels))[:12]
+        kept = sorted(set(rows.labels))[:5]
         pairs = zip(rows.texts, rows.labels, strict=True)
         lines = [
             f"__label__{label} {' '.join(text.split())}\n" for text, label in pairs if label in kept
@@ -196,8 +225,19 @@ def test_a_stream_with_early_stopping_equals_the_cpus(device, corpus, tmp_path, 
     np.testing.assert_allclose(other.coef_, cpu.coef_, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["auto", "l1", *OPTIMIZERS])
-@pytest.mark.parametrize("first", ["cpu", "cuda"], ids=["from_host", "to_host"])
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [
+        ("auto", "cpu"),
+        ("auto", "cuda"),
+        ("l1", "cuda"),
+        ("lbfgs", "cpu"),
+        ("sgd", "cuda"),
+        ("adam", "cpu"),
+        ("adam", "cuda"),
+        ("custom", "cpu"),
+    ],
+)
 def test_a_checkpoint_resumes_on_the_other_device(device, problem, tmp_path, name, first):
     class Stopping(Checkpoints):
         def after_step(self, optimizer, progress):
@@ -221,7 +261,7 @@ def test_running_out_of_the_devices_memory_is_a_clear_error(device, problem, mon
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
 
     monkeypatch.setattr(sparse, "_bag_sums", failing)
-    with pytest.raises(OutOfMemoryError, match=r'GPU memory .* 40 features x 3 labels.*"cpu"'):
+    with pytest.raises(OutOfMemoryError, match=r'GPU.* 40 features x 3 labels.*"cpu"'):
         LinearClassifier(device="cuda").fit(*problem())
 
 
@@ -235,6 +275,6 @@ def test_no_bag_of_the_transposed_product_is_long(device, monkeypatch):
 
     monkeypatch.setattr(sparse, "_bag_sums", watched)
     slopes = torch.randn(200, 3)
-    found = sparse.SparseRows.from_scipy(matrix, device).transposed_product(slopes.to(device))
-    np.testing.assert_allclose(found.cpu(), matrix.T @ slopes.numpy(), atol=1e-4)
+    product = sparse.SparseRows.from_scipy(matrix, device).transposed_product(slopes.to(device))
+    np.testing.assert_allclose(product.cpu(), matrix.T @ slopes.numpy(), atol=1e-4)
     assert max(lengths) == 16

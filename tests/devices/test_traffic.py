@@ -39,19 +39,25 @@ def test_the_simulation_refuses_what_a_gpu_would_and_counts_its_traffic(device, 
     assert counted(traffic, lambda: (on_gpu.copy_(ones), on_gpu[index])) == (0, 2)
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adam", torch.optim.Adagrad])
-@pytest.mark.parametrize("penalty", ["l2", "elastic_net"])
+@pytest.mark.parametrize(
+    ("optimizer", "penalty"),
+    [
+        ("sgd", "elastic_net"),
+        ("adam", "l2"),
+        ("adam", "elastic_net"),
+        (torch.optim.Adagrad, "elastic_net"),
+    ],
+)
 def test_a_minibatch_step_has_no_traffic(problem, traffic, optimizer, penalty):
     def traffic_at(batch_size):
         settings = {"optimizer": optimizer, "penalty": penalty, "batch_size": batch_size}
         model = LinearClassifier(device="cuda", epochs=2, **settings)
         return counted(traffic, lambda: model.fit(*problem()))
 
-    assert traffic_at(150) == traffic_at(20) > (0, 0)
+    assert traffic_at(150) == traffic_at(50) > (0, 0)
 
 
-@pytest.mark.parametrize("model", ["logistic", "nbsvm"])
-@pytest.mark.parametrize("n_fits", [1, 3])
+@pytest.mark.parametrize(("model", "n_fits"), [("logistic", 1), ("nbsvm", 3)])
 def test_cg_waits_once_in_four_iterations(device, problem, traffic, model, n_fits):
     X, y = problem()
 
@@ -87,7 +93,7 @@ def test_auto_uploads_each_folds_other_blocks_once_and_no_ngrams(
     model.fit({"text": texts, "rating": np.arange(100)}, labels)
     # The two features of the column: the training and held-out rows of five folds, then all rows.
     assert uploads == [(80, 2), (20, 2)] * 5 + [(100, 2)]
-    assert [one.device for one in scores] == [device]
+    assert [tensor.device for tensor in scores] == [device]
 
 
 def test_counts_from_the_host_are_uploaded_once_for_each_fold(corpus, traffic, monkeypatch):

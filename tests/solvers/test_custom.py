@@ -37,7 +37,8 @@ def test_cross_entropy_as_a_custom_loss_reaches_the_built_in_objective(
 ):
     (X, y), weights = problem(**task), np.arange(300) % 3 + 0.5
     built_in, custom = (
-        LinearClassifier(C=2, loss=one, **settings).fit(X, y, weights) for one in ("auto", loss)
+        LinearClassifier(C=2, loss=choice, **settings).fit(X, y, weights)
+        for choice in ("auto", loss)
     )
     assert custom.result_.objective == pytest.approx(built_in.result_.objective, rel=1e-4)
     np.testing.assert_allclose(custom.predict_proba(X), built_in.predict_proba(X), atol=0.02)
@@ -114,21 +115,21 @@ def test_a_loaded_model_predicts_and_asks_for_its_loss_to_fit_again(corpus, tmp_
     model = TextClassifier(loss=lambda scores, targets: mean_entropy(scores, targets))
     model.fit(texts, labels).save(tmp_path)
     np.testing.assert_array_equal(load(tmp_path).predict_proba(texts), model.predict_proba(texts))
-    with pytest.raises(InputError, match="only describes its loss"):
+    with pytest.raises(InputError, match=r"saved model.*`loss`"):
         load(tmp_path).fit(texts, labels)
 
 
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"optimizer": torch.nn.Linear}, "Cannot make the optimizer"),
-        ({"optimizer": "adagrad"}, "a class such as torch.optim.Adagrad"),
-        ({"optimizer": torch.optim.SGD, "momentum": 0.5}, "`momentum=0.5` has no effect"),
-        ({"loss": lambda scores: scores}, r"takes \(scores, targets\)"),
-        ({"loss": lambda scores, targets: scores.T}, "gave shape"),
+        ({"optimizer": torch.nn.Linear}, r"optimizer.*Linear"),
+        ({"optimizer": "adagrad"}, r"`optimizer.*torch.optim.Adagrad"),
+        ({"optimizer": torch.optim.SGD, "momentum": 0.5}, "`momentum=0.5`"),
+        ({"loss": lambda scores: scores}, r"\(scores, targets\)"),
+        ({"loss": lambda scores, targets: scores.T}, r"shape \(3, 7\)"),
         ({"loss": lambda scores, targets: scores.argmax(1) != targets}, "failed on trial scores"),
         ({"loss": torch.nn.BCEWithLogitsLoss}, 'use `model="ovr"`'),
-        ({"loss": "focal", "model": "naive_bayes"}, "has no effect"),
+        ({"loss": "focal", "model": "naive_bayes"}, '`loss="focal"`.*naive_bayes'),
     ],
 )
 def test_what_cannot_work_is_refused(problem, settings, words):

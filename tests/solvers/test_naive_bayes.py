@@ -21,8 +21,8 @@ def test_each_variant_equals_sklearn(problem, variant, task):
     ours = LinearClassifier(model="naive_bayes", variant=variant, alpha=0.5).fit(X, y, weights)
     seen = X > 0 if variant == "binarized" else X
     peer = PEERS[variant](alpha=0.5).fit(seen, y[:, 1] if y.ndim == 2 else y, weights)
-    found = ours.predict_proba(X)
-    np.testing.assert_allclose(found[:, 1], peer.predict_proba(seen)[:, 1], atol=1e-4)
+    probabilities = ours.predict_proba(X)
+    np.testing.assert_allclose(probabilities[:, 1], peer.predict_proba(seen)[:, 1], atol=1e-4)
 
 
 def test_worked_example_with_add_one_smoothing():
@@ -44,7 +44,7 @@ def test_text_is_counted_unless_told_otherwise(corpus):
 
 def test_negative_features_are_refused(problem):
     X, y = problem()
-    with pytest.raises(InputError, match="never negative"):
+    with pytest.raises(InputError, match="negative"):
         LinearClassifier(model="naive_bayes").fit(-X, y)
 
 

@@ -10,8 +10,7 @@ from textclf_torch._core.device import CPU
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch.settings.fit import FitSettings
-from textclf_torch.solvers.fits import Fit, Targets, objective_of
-from textclf_torch.solvers.objective.weights import resampling_counts
+from textclf_torch.solvers.fits import Fit, Targets, objective_of, resampling_counts
 
 
 def objective_for(model, X, y, weights):
@@ -55,8 +54,8 @@ def test_autograd_sees_the_same_loss_as_the_solvers(problem, model):
     loss, batch = objective.loss, objective.source.batch
     scores = torch.randn(60, 3, generator=torch.Generator().manual_seed(0), requires_grad=True)
     values = loss.values(scores, batch.targets)
-    found = values.detach(), *torch.autograd.grad(values.sum(), scores)
-    torch.testing.assert_close(found, loss.values_and_slopes(scores.detach(), batch.targets))
+    by_autograd = values.detach(), *torch.autograd.grad(values.sum(), scores)
+    torch.testing.assert_close(by_autograd, loss.values_and_slopes(scores.detach(), batch.targets))
     move, zero = torch.randn(60, 3, generator=torch.Generator().manual_seed(1)), torch.zeros(())
 
     def along(length):

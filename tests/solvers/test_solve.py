@@ -12,11 +12,10 @@ from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch.data import ReadOptions, read_corpus
 from textclf_torch.errors import ConvergenceWarning, InputError
 from textclf_torch.settings.fit import FitSettings
-from textclf_torch.solvers import batched
+from textclf_torch.settings.solver_choice import fit_bytes
+from textclf_torch.solvers import solve as solve_module
 from textclf_torch.solvers.checkpoints import Checkpoints
 from textclf_torch.solvers.fits import Fit, Targets
-from textclf_torch.solvers.gpu_memory import fit_bytes
-from textclf_torch.solvers.optimizers import conjugate_gradients
 from textclf_torch.solvers.solve import solve
 
 SOME_COLUMNS = (range(5, 12), range(20, 38))
@@ -52,22 +51,26 @@ def mixed_fits(n_rows):
 @pytest.fixture
 def batch_sizes(monkeypatch):
     """The number of fits in each batch that was solved."""
-    sizes, usual = [], batched._solve_batch
-    monkeypatch.setattr(batched, "_solve_batch", lambda *a: sizes.append(len(a[2])) or usual(*a))
+    sizes, usual = [], solve_module._solve_batch
+    monkeypatch.setattr(
+        solve_module, "_solve_batch", lambda *a: sizes.append(len(a[2])) or usual(*a)
+    )
     return sizes
 
 
 @pytest.mark.parametrize(("n_classes", "multilabel"), [(2, False), (4, False), (4, True)])
 def test_batched_fits_equal_separate_fits(problem, batch_sizes, n_classes, multilabel):
     (X, y), fits = problem(n_classes, multilabel=multilabel), mixed_fits(300)
-    for fit, found in zip(fits, solved([X], y, fits, [X[:50]]), strict=True):
+    for fit, actual in zip(fits, solved([X], y, fits, [X[:50]]), strict=True):
         (alone,) = solved([X], y, [fit], [X[:50]])
-        assert found.result.steps == alone.result.steps and found.result.converged
-        assert (found.result.objective or 0) == pytest.approx(alone.result.objective or 0, rel=1e-5)
-        torch.testing.assert_close(found.linear.table, alone.linear.table, atol=1e-3, rtol=0)
+        assert actual.result.steps == alone.result.steps and actual.result.converged
+        assert (actual.result.objective or 0) == pytest.approx(
+            alone.result.objective or 0, rel=1e-5
+        )
+        torch.testing.assert_close(actual.linear.table, alone.linear.table, atol=1e-3, rtol=0)
         features = X[:50] if fit.columns is None else X[:50, np.concatenate(fit.columns)]
         expected = features @ alone.linear.table.numpy() + alone.linear.bias.detach().numpy()
-        np.testing.assert_allclose(found.scores, expected, atol=1e-3)
+        np.testing.assert_allclose(actual.scores, expected, atol=1e-3)
     assert sorted(batch_sizes) == ([2, 2, 3] if n_classes == 4 and not multilabel else [2, 3, 3])
 
 
@@ -76,23 +79,25 @@ def test_fits_are_batched_to_fit_in_memory(problem, batch_sizes, monkeypatch):
     fits = [Fit(FitSettings(optimizer="cg", C=C), np.ones(300)) for C in range(1, 8)]
     whole = solved([X], y, fits)
     memory = 3 * fit_bytes("cg", 300, 40, 3)
-    monkeypatch.setattr(batched, "free_memory", lambda _: memory)
+    monkeypatch.setattr(solve_module, "free_memory", lambda _: memory)
     for cut, expected in zip(solved([X], y, fits), whole, strict=True):
         torch.testing.assert_close(cut.linear.table, expected.linear.table, atol=1e-3, rtol=0)
     assert batch_sizes == [7, 3, 2, 2]
 
 
 def test_a_batch_that_runs_out_of_memory_is_halved(problem, monkeypatch):
-    def limited(objectives, *others, usual=conjugate_gradients.BatchedFits):
+    def limited(objectives, *others, usual=solve_module.BatchedFits):
         if len(objectives) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory.")
         return usual(objectives, *others)
 
-    monkeypatch.setattr(conjugate_gradients, "BatchedFits", limited)
+    monkeypatch.setattr(solve_module, "BatchedFits", limited)
     X, y = problem()
     fits = [Fit(FitSettings(optimizer="cg", C=C), np.ones(300)) for C in range(1, 8)]
     expected = [LinearClassifier(C=C).fit(X, y).result_.objective for C in range(1, 8)]
-    assert [one.result.objective for one in solved([X], y, fits)] == pytest.approx(expected, 1e-4)
+    assert [solution.result.objective for solution in solved([X], y, fits)] == pytest.approx(
+        expected, 1e-4
+    )
 
 
 @pytest.mark.parametrize("model", ["svm", "nbsvm", "logistic"])
@@ -128,11 +133,13 @@ def test_a_dense_block_gives_the_fit_of_the_same_sparse_columns(problem, options
     dense = np.random.default_rng(0).normal(y[:, None] / n_classes / 4, 0.2, (300, 7))
     blocks = [X[:, :25], dense, X[:, 25:]]
     fits = [Fit(FitSettings(C=2, tolerance=1e-8, **options), np.ones(300))]
-    (found,), (expected,) = (solved(one, y, fits) for one in (blocks, [sp.hstack(blocks, "csr")]))
-    assert found.result.solver == expected.result.solver
-    assert found.result.objective == pytest.approx(expected.result.objective, rel=1e-5)
+    (actual,), (expected,) = (
+        solved(parts, y, fits) for parts in (blocks, [sp.hstack(blocks, "csr")])
+    )
+    assert actual.result.solver == expected.result.solver
+    assert actual.result.objective == pytest.approx(expected.result.objective, rel=1e-5)
     if "penalty" not in options:
-        torch.testing.assert_close(found.linear.table, expected.linear.table, atol=2e-3, rtol=0)
+        torch.testing.assert_close(actual.linear.table, expected.linear.table, atol=2e-3, rtol=0)
 
 
 @pytest.mark.parametrize("model", ["logistic", "svm"])
@@ -149,15 +156,15 @@ def test_cg_holds_up_on_awkward_matrices(problem, model, bias, kind):
     else:
         y[0] = 4
     settings = {"model": model, "C": 1, "bias": bias}
-    found = LinearClassifier(optimizer="cg", **settings).fit(X, y).result_
+    actual = LinearClassifier(optimizer="cg", **settings).fit(X, y).result_
     best = LinearClassifier(optimizer="lbfgs", tolerance=1e-9, **settings).fit(X, y).result_
-    assert found.converged and found.objective <= best.objective * (1 + 2e-4)
-    assert (np.diff([value for _, value in found.curves["train/loss"]]) <= 1e-5).all()
+    assert actual.converged and actual.objective <= best.objective * (1 + 2e-4)
+    assert (np.diff([value for _, value in actual.curves["train/loss"]]) <= 1e-5).all()
 
 
 def test_cg_counts_iterations_and_resumes_exactly(problem, tmp_path):
     X, y = problem()
-    with pytest.warns(ConvergenceWarning, match="conjugate gradients had not converged after 6"):
+    with pytest.warns(ConvergenceWarning, match=r"conjugate gradients.* 6 "):
         LinearClassifier(optimizer="cg", epochs=6).fit(X, y)
     model = LinearClassifier(optimizer="cg", model="nbsvm")
     with pytest.warns(ConvergenceWarning):
@@ -167,17 +174,17 @@ def test_cg_counts_iterations_and_resumes_exactly(problem, tmp_path):
     np.testing.assert_array_equal(resumed, model.fit(X, y).coef_)
 
 
-@pytest.mark.parametrize("model", ["logistic", "svm"])
 @pytest.mark.parametrize(
-    ("name", "label"), [("banking77/train.csv", "category"), ("reuters/train.jsonl.gz", "labels")]
+    ("name", "label", "model"),
+    [("banking77/train.csv", "category", "logistic"), ("reuters/train.jsonl.gz", "labels", "svm")],
 )
 def test_cg_reaches_the_dual_solvers_objective_on_real_texts(shared_data, name, label, model):
     rows = read_corpus(shared_data / name, ReadOptions(label=label), training=False)
     X = TextVectorizer(word_ngrams=(1, 1)).fit_transform(rows.texts)
     settings = {"model": model, "device": "cpu"} | ({"threshold": 0.5} if rows.multilabel else {})
     dual, cg = (
-        LinearClassifier(optimizer=one, **settings).fit(X, rows.labels).result_
-        for one in ("auto", "cg")
+        LinearClassifier(optimizer=optimizer, **settings).fit(X, rows.labels).result_
+        for optimizer in ("auto", "cg")
     )
     assert cg.objective == pytest.approx(dual.objective, rel=1e-4) and cg.steps <= 80
 
@@ -185,11 +192,11 @@ def test_cg_reaches_the_dual_solvers_objective_on_real_texts(shared_data, name, 
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"penalty": "l1"}, 'needs an L2 penalty, and not `penalty="l1"`'),
-        ({"penalty": "none"}, "needs an L2 penalty"),
-        ({"loss": "focal"}, 'needs a built-in loss, and not `loss="focal"`'),
-        ({"model": "naive_bayes"}, "has no effect"),
-        ({"lr": 0.1}, "has no effect"),
+        ({"penalty": "l1"}, 'L2.*`penalty="l1"`'),
+        ({"penalty": "none"}, 'L2.*`penalty="none"`'),
+        ({"loss": "focal"}, '`loss="focal"`'),
+        ({"model": "naive_bayes"}, '`model="naive_bayes"`'),
+        ({"lr": 0.1}, "`lr=0.1`"),
     ],
 )
 def test_what_cg_cannot_solve_is_refused_by_name(corpus, options, words):
@@ -198,5 +205,5 @@ def test_what_cg_cannot_solve_is_refused_by_name(corpus, options, words):
 
 
 def test_cg_refuses_a_stream(corpus):
-    with pytest.raises(InputError, match="needs all rows in memory"):
+    with pytest.raises(InputError, match=r'`optimizer="cg"`.*in memory'):
         TextClassifier(optimizer="cg").fit_stream([corpus(30)])

@@ -94,9 +94,9 @@ def test_validation_rows_alone_may_have_the_label(rows, new, scoped):
     ("labels", "message"),
     [
         (["a", "b", "c"] * 6, 'out_of_scope.*"?other'),
-        (["a", "other"] * 9, "two or more other classes"),
-        (["a", "b"] * 8 + ["a", "other"], "needs at least 2"),
-        ([["a"], ["a", "b"], ["other"]] * 6, "for one label a row"),
+        (["a", "other"] * 9, "out_of_scope.*`positive`"),
+        (["a", "b"] * 8 + ["a", "other"], "out_of_scope.*at least 2"),
+        ([["a"], ["a", "b"], ["other"]] * 6, "out_of_scope.*multilabel"),
     ],
 )
 def test_labels_that_cannot_tune_a_rejection_are_refused(corpus, labels, message):

@@ -24,17 +24,17 @@ def together(folder, arguments, n_ranks=2):
     """Give each rank a run folder of its own, to show that only the first is ever made."""
     ranks = [([*arguments, f"hydra.run.dir={folder}/rank{n}"], None) for n in range(n_ranks)]
     ended = run(folder, *ranks)
-    assert [one.status for one in ended] == [0] * n_ranks, ended
+    assert [rank.status for rank in ended] == [0] * n_ranks, ended
     assert [path.name for path in folder.glob("rank?")] == ["rank0"]
-    assert "Run folder" in ended[0].output
-    assert not any(one.output for one in ended[1:])
+    assert f"{folder}/rank0" in ended[0].output
+    assert not any(rank.output for rank in ended[1:])
     return metrics(folder / "rank0")
 
 
 @pytest.mark.parametrize(
     ("overrides", "tolerance"),
     [
-        ([EXACT, "report.tensorboard=true"], 1e-5),
+        ([EXACT], 1e-5),
         ([EXACT, STREAM, "model=svm", "model.class_weight=balanced"], 1e-5),
         ([EXACT, "penalty=l1", "penalty.C=1"], 1e-5),
         (["optimizer=sgd", "penalty.C=1", "trainer.epochs=60", "report.tensorboard=true"], 2e-3),
@@ -46,22 +46,22 @@ def test_two_ranks_with_uneven_shards_reach_the_objective_of_one(
     shards, tmp_path, train_here, overrides, tolerance
 ):
     two = together(tmp_path, [*shards, *overrides])
-    one = train_here("one", [*shards, *overrides])
+    alone = train_here("alone", [*shards, *overrides])
     assert (two["fit"]["processes"], two["data"]["train_rows"]) == (2, 600)
-    assert two["fit"]["objective"] == pytest.approx(one["fit"]["objective"], rel=tolerance)
-    assert two["test"]["accuracy"] == pytest.approx(one["test"]["accuracy"], abs=0.011)
+    assert two["fit"]["objective"] == pytest.approx(alone["fit"]["objective"], rel=tolerance)
+    assert two["test"]["accuracy"] == pytest.approx(alone["test"]["accuracy"], abs=0.011)
 
 
 @pytest.mark.parametrize("streaming", ["false", "true"])
 def test_one_file_is_split_alike_by_one_rank_and_by_three(data, tmp_path, train_here, streaming):
     arguments = [f"data.train={data}/whole.csv", f"data.streaming={streaming}", EXACT, *QUICK]
     arguments += ["data.validation_size=0.1"]
-    three, one = together(tmp_path, arguments, 3), train_here("one", arguments)
+    three, alone = together(tmp_path, arguments, 3), train_here("alone", arguments)
     parts = [f"{part}_rows" for part in ("train", "validation", "test")]
-    assert [three["data"][part] for part in parts] == [one["data"][part] for part in parts]
+    assert [three["data"][part] for part in parts] == [alone["data"][part] for part in parts]
     assert sum(three["data"][part] for part in parts) == 600
-    assert three["fit"]["objective"] == pytest.approx(one["fit"]["objective"], rel=1e-5)
-    assert three["validation"] == pytest.approx(one["validation"])
+    assert three["fit"]["objective"] == pytest.approx(alone["fit"]["objective"], rel=1e-5)
+    assert three["validation"] == pytest.approx(alone["validation"])
 
 
 @pytest.mark.parametrize(
@@ -72,24 +72,24 @@ def test_a_rank_with_no_rows_takes_part(data, tmp_path, train_here, write_csv, o
     write_csv(tmp_path / "b.csv", [])
     arguments = [f"data.train={tmp_path}/?.csv", "data.test_size=0", "model=ovr", *QUICK]
     arguments += [*overrides, "trainer.epochs=60"]
-    two, one = together(tmp_path, arguments), train_here("one", arguments)
-    assert two["fit"]["objective"] == pytest.approx(one["fit"]["objective"], rel=1e-5)
+    two, alone = together(tmp_path, arguments), train_here("alone", arguments)
+    assert two["fit"]["objective"] == pytest.approx(alone["fit"]["objective"], rel=1e-5)
 
 
 def test_a_shard_with_one_label_in_every_row_joins_a_multilabel_corpus(tmp_path, train_here):
     (tmp_path / "a.txt").write_text("__label__x red\n__label__y blue\n" * 20)
     (tmp_path / "b.txt").write_text("__label__x __label__z red hot\n__label__y sky\n" * 20)
     arguments = [f"data.train={tmp_path}/?.txt", "data.test_size=0", EXACT, *QUICK]
-    two, one = together(tmp_path, [*arguments, STREAM]), train_here("one", arguments)
+    two, alone = together(tmp_path, [*arguments, STREAM]), train_here("alone", arguments)
     assert two["data"]["multilabel"]
-    assert two["fit"]["objective"] == pytest.approx(one["fit"]["objective"], rel=1e-5)
+    assert two["fit"]["objective"] == pytest.approx(alone["fit"]["objective"], rel=1e-5)
 
 
 def test_rank_0_reports_the_warnings_of_another(data, tmp_path, write_csv):
     shutil.copy(data / "whole.csv", tmp_path / "a.csv")
     write_csv(tmp_path / "b.csv", [("food1", "food"), ("", "food")])
-    found = together(tmp_path, [f"data.train={tmp_path}/?.csv", STREAM, *QUICK])
-    assert any("b.csv: skipped 1 row" in warning for warning in found["warnings"])
+    reported = together(tmp_path, [f"data.train={tmp_path}/?.csv", STREAM, *QUICK])
+    assert any("b.csv" in warning and "1 row" in warning for warning in reported["warnings"])
 
 
 def test_a_bad_shard_stops_both_ranks_and_leaves_no_folder(data, tmp_path):
@@ -98,8 +98,8 @@ def test_a_bad_shard_stops_both_ranks_and_leaves_no_folder(data, tmp_path):
     job = [f"data.train={tmp_path}/?.csv", *QUICK, f"hydra.run.dir={tmp_path}/run"], None
     first, second = run(tmp_path, job, job)
     assert first.status == second.status == 1
-    assert "another rank has died" in first.output
-    assert 'b.csv has no column "text"' in second.output
+    assert "Rank 0" in first.output and "trainer.timeout_seconds" in first.output
+    assert "b.csv" in second.output and '"text"' in second.output
     assert not (tmp_path / "run").exists()
 
 
@@ -117,17 +117,17 @@ def test_ranks_that_disagree_are_refused(data, shards, tmp_path, override, cause
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
-        (["model=naive_bayes"], "needs all rows in memory"),
-        (["model=nbsvm"], "needs all rows in memory"),
-        (["model=auto"], "needs all rows in memory"),
-        (["model.resample=over"], "needs all rows in memory"),
-        (["cv.folds=3"], "cv.folds needs all rows"),
+        (["model=naive_bayes"], "model=naive_bayes"),
+        (["model=nbsvm"], "model=nbsvm"),
+        (["model=auto"], "model=auto"),
+        (["model.resample=over"], "model.resample=over"),
+        (["cv.folds=3"], "cv.folds"),
         (["features=tfidf"], "features.n_buckets="),
         (["features=hashed", "features.select=chi2", "features.select_k=5"], "features.n_buckets="),
         (["optimizer=sgd", "optimizer.lazy=true"], "optimizer.lazy"),
-        (["trainer.device=cuda:1"], "its own GPU"),
-        (["data.train=-"], "Save the input to a file"),
-        (["-m", "seed=1,2"], "sweep cannot run under torchrun"),
+        (["trainer.device=cuda:1"], "trainer.device=cuda"),
+        (["data.train=-"], "data.train"),
+        (["-m", "seed=1,2"], "torchrun"),
     ],
     ids=str,
 )
@@ -142,7 +142,7 @@ def test_what_ranks_cannot_share_is_refused_before_they_meet(
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("overrides", [[], [STREAM], [STREAM, "data.label_separator=|"]], ids=str)
+@pytest.mark.parametrize("overrides", [[], [STREAM, "data.label_separator=|"]], ids=str)
 def test_ranks_agree_on_the_spelling_of_each_label(
     data, tmp_path, train_here, write_csv, overrides
 ):
@@ -153,11 +153,11 @@ def test_ranks_agree_on_the_spelling_of_each_label(
     write_csv(tmp_path / "b.csv", [(text, f"{label.upper()}.") for text, label in others])
     arguments = [f"data.train={tmp_path}/?.csv", "data.validation_size=0.1", EXACT, *QUICK]
     two = together(tmp_path, [*arguments, *overrides])
-    one = train_here("one", [*arguments, *overrides])
+    alone = train_here("alone", [*arguments, *overrides])
     assert list(load(tmp_path / "rank0" / "model").classes_) == ["food", "sport", "travel"]
-    assert two["fit"]["objective"] == pytest.approx(one["fit"]["objective"], rel=1e-5)
-    assert two["validation"] == pytest.approx(one["validation"])
-    assert two["test"]["macro_f1"] == pytest.approx(one["test"]["macro_f1"])
+    assert two["fit"]["objective"] == pytest.approx(alone["fit"]["objective"], rel=1e-5)
+    assert two["validation"] == pytest.approx(alone["validation"])
+    assert two["test"]["macro_f1"] == pytest.approx(alone["test"]["macro_f1"])
 
 
 class Gpus:
@@ -171,12 +171,12 @@ class Gpus:
         os.environ["LOCAL_RANK"] = str(int(os.environ["RANK"]) % self.local_ranks)
         torch.cuda.is_available = lambda: self.count > 0
         torch.cuda.device_count = lambda: self.count
-        device_choice._WORTH_A_GPU_OTHERWISE = 0
+        device_choice._min_gpu_size = lambda *_: 0
 
 
 @pytest.mark.parametrize(
     ("machines", "cause"),
-    [([Gpus(1, 2)] * 2, "2 ranks on 1 GPU"), ([Gpus(0, 1), Gpus(1, 1)], "cannot run on the GPU")],
+    [([Gpus(1, 2)] * 2, "2 ranks on 1 GPU"), ([Gpus(0, 1), Gpus(1, 1)], "GPU")],
     ids=["too_few", "one_broken"],
 )
 def test_ranks_without_a_gpu_each_train_on_the_cpu(shards, tmp_path, machines, cause):

@@ -1,3 +1,4 @@
+import re
 import shutil
 import signal
 
@@ -34,7 +35,7 @@ def unbroken(tmp_path_factory):
 def resumes_exactly(tmp_path, unbroken):
     def check(arguments, n_ranks=1):
         ended = run(tmp_path, *[(["trainer.resume=run"], None)] * n_ranks)
-        assert [one.status for one in ended] == [0] * n_ranks, ended
+        assert [rank.status for rank in ended] == [0] * n_ranks, ended
         folder, reference = tmp_path / "run", unbroken(arguments, n_ranks)
         np.testing.assert_array_equal(weights(folder), weights(reference))
         assert metrics(folder)["fit"] == metrics(reference)["fit"]
@@ -77,7 +78,7 @@ def test_a_kill_while_writing_leaves_no_model_and_a_sound_checkpoint(
 ):
     (ended,) = run(tmp_path, ([*streamed, EVERY_STEP, "hydra.run.dir=run"], fault))
     assert ended.status == -signal.SIGKILL
-    with pytest.raises(InputError, match="no model"):
+    with pytest.raises(InputError, match=re.escape(str(tmp_path / "run"))):
         load(tmp_path / "run")
     resumes_exactly(streamed)
 
@@ -107,7 +108,7 @@ def test_a_killed_rank_stops_the_other_and_both_resume(streamed, tmp_path, resum
     faults = [Signal(signal.SIGKILL) if rank == victim else None for rank in (0, 1)]
     survivor = run(tmp_path, *[(arguments, fault) for fault in faults])[1 - victim]
     assert survivor.status == 1
-    assert "another rank has died" in survivor.output
+    assert f"Rank {1 - victim}" in survivor.output
     assert "Traceback" not in survivor.output
     resumes_exactly(streamed, 2)
 
@@ -139,7 +140,7 @@ def test_ranks_refuse_checkpoints_from_different_steps(streamed, tmp_path):
     for name, step in ("early", 2), ("late", 4):
         arguments = [*streamed, f"hydra.run.dir={name}"]
         ended = run(tmp_path, (arguments, None), (arguments, Signal(signal.SIGINT, step)))
-        assert [one.status for one in ended] == [130, 130]
+        assert [rank.status for rank in ended] == [130, 130]
     ranks = (["trainer.resume=late"], None), (["trainer.resume=early"], None)
     assert all("different steps" in ended.output for ended in run(tmp_path, *ranks))
 

@@ -18,15 +18,18 @@ def files(noisy, write_csv):
     return {"train": "train.csv", "test": "test.csv", "resamples": 100, "tensorboard": False}
 
 
-@pytest.mark.parametrize("more", [{}, {"streaming": True}, {"group": "author"}], ids=str)
-def test_a_runs_files_and_scores_are_of_the_served_answers(files, noisy, run, more):
-    found, gold = runs.train(folder="run", **files, **CAREFUL, **more), noisy(400, "abc", seed=1)[1]
+@pytest.mark.parametrize("settings", [{}, {"streaming": True}, {"group": "author"}], ids=str)
+def test_a_runs_files_and_scores_are_of_the_served_answers(files, noisy, run, settings):
+    trained, gold = (
+        runs.train(folder="run", **files, **CAREFUL, **settings),
+        noisy(400, "abc", seed=1)[1],
+    )
     served = [row["predicted"] for row in run("predict", "model=run", "input=test.csv").rows]
     assert 40 < served.count("") < 360
     with open("run/predictions.csv") as file:
         assert [line.split(",")[3] for line in file][1:] == served
-    again = runs.evaluate("run", "test.csv", streaming="streaming" in more)
-    for test in found.metrics["test"], again.metrics["test"]:
+    again = runs.evaluate("run", "test.csv", streaming="streaming" in settings)
+    for test in trained.metrics["test"], again.metrics["test"]:
         assert test["accuracy"] == pytest.approx(np.mean(np.array(served) == gold))
         by_label = {"labels": list("abc"), "average": "macro"}
         assert test["macro_f1"] == pytest.approx(f1_score(gold, served, **by_label))
@@ -41,24 +44,26 @@ def test_a_runs_files_and_scores_are_of_the_served_answers(files, noisy, run, mo
 
 def test_compare_sees_the_rows_that_abstaining_broke(files):
     plain, careful = (
-        runs.train(folder=name, **files, **more)
-        for name, more in (("plain", {}), ("careful", CAREFUL))
+        runs.train(folder=name, **files, **settings)
+        for name, settings in (("plain", {}), ("careful", CAREFUL))
     )
-    found = runs.compare(["plain", "careful"], resamples=100)
+    comparison = runs.compare(["plain", "careful"], resamples=100)
     lost = 400 * (plain.metrics["test"]["accuracy"] - careful.metrics["test"]["accuracy"])
     assert (
-        len(found.changes[0].broken) == round(lost) > 10
-        and found.changes[0].broken[0].after is None
+        len(comparison.changes[0].broken) == round(lost) > 10
+        and comparison.changes[0].broken[0].after is None
     )
-    assert found.pairs[0].differing_rows == 400 - careful.metrics["test"]["answered"]["rows"]
-    assert found.systems[1].scores["macro_f1"] == pytest.approx(careful.metrics["test"]["macro_f1"])
+    assert comparison.pairs[0].differing_rows == 400 - careful.metrics["test"]["answered"]["rows"]
+    assert comparison.systems[1].scores["macro_f1"] == pytest.approx(
+        careful.metrics["test"]["macro_f1"]
+    )
 
 
 @pytest.mark.parametrize(
-    "more", [{"model": "auto"}, {"n_folds": 3}, {"validation_size": 0.3}], ids=str
+    "settings", [{"model": "auto"}, {"n_folds": 3}, {"validation_size": 0.3}], ids=str
 )
-def test_held_out_figures_count_abstaining(files, more):
-    metrics = runs.train(**files, **CAREFUL, **more).metrics
+def test_held_out_figures_count_abstaining(files, settings):
+    metrics = runs.train(**files, **CAREFUL, **settings).metrics
     held = metrics.get("cv") or metrics.get("validation") or metrics["search"]["cv"]
     answered = metrics["test"]["answered"]
     every_row = metrics["test"]["coverage"][0]["accuracy"]
@@ -68,9 +73,9 @@ def test_held_out_figures_count_abstaining(files, more):
 
 def test_none_is_no_answer_and_not_a_label():
     gold, given = ["a", "a", "b", "b"], ["a", None, "b", "a"]
-    found = evaluate(*encode(gold, given))
-    assert found.names == ["a", "b"] and found.scores["accuracy"] == 0.5
-    assert (found.scores["macro_recall"], found.scores["macro_precision"]) == (0.5, 0.75)
+    evaluation = evaluate(*encode(gold, given))
+    assert evaluation.names == ["a", "b"] and evaluation.scores["accuracy"] == 0.5
+    assert (evaluation.scores["macro_recall"], evaluation.scores["macro_precision"]) == (0.5, 0.75)
     systems = [System("none", gold, given), System("empty", gold, ["a", "", "b", "a"])]
     assert compare(systems).pairs[0].differing_rows == 0
     tags = evaluate(*encode([["a"], ["a", "b"]], [None, ["a", "b"]]))

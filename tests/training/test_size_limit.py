@@ -13,8 +13,7 @@ from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.matrix import MatrixFeaturizer
 from textclf_torch.model import storage
-from textclf_torch.training.pruning import Pruner
-from textclf_torch.training.size_limit import shrink
+from textclf_torch.training.pruning import Pruner, shrink
 
 LIMIT = 0.006
 
@@ -79,9 +78,9 @@ def test_a_model_that_fits_is_left_alone(rows, tmp_path):
 
 
 def test_a_size_that_cannot_be_met_is_refused_with_the_least_that_can(rows):
-    with pytest.raises(InputError, match="cannot be met") as caught:
+    with pytest.raises(InputError, match="`max_megabytes=1e-06`") as caught:
         TextClassifier(max_megabytes=1e-6).fit(*rows[0])
-    least = float(re.search(r"need ([\d.]+) MB", str(caught.value))[1])
+    least = float(re.search(r"([\d.]+) MB", str(caught.value))[1])
     assert TextClassifier(max_megabytes=least).fit(*rows[0]).size_["megabytes"] <= least
 
 
@@ -92,7 +91,9 @@ def test_the_weights_that_move_the_scores_most_are_kept(rows, monkeypatch):
     change = model.vectorizer_.transform(texts).power(2).sum(0).A.T * model.coef_.T**2
     pruner = Pruner(model.model_, Inputs(texts), 50)
     assert np.array_equal(pruner.terms * 3 + pruner.outputs, np.argsort(-change.ravel())[:50])
-    before, after = (one.scores(Inputs(texts)) for one in (model.model_, pruner.keeping(50)))
+    before, after = (
+        version.scores(Inputs(texts)) for version in (model.model_, pruner.keeping(50))
+    )
     assert after.mean(0) == pytest.approx(before.mean(0), abs=1e-3)
 
 
@@ -119,7 +120,7 @@ def test_another_block_stays_whole(rows, tmp_path):
 def test_a_stream_shrinks_with_validation_rows(rows, corpus):
     train, test = rows
     model = TextClassifier(max_megabytes=LIMIT, calibrate=True)
-    with pytest.raises(InputError, match="validation rows for `calibrate` and `max_megabytes`"):
+    with pytest.raises(InputError, match=r"validation.*`calibrate`.*`max_megabytes`"):
         model.fit_stream([train])
     model.fit_stream([train], corpus(100, lean=0.5, seed=2))
     assert model.size_["megabytes"] <= LIMIT and model.score(*test) > 0.85
@@ -162,5 +163,5 @@ def test_the_estimator_does_not_hold_the_unlimited_model(small):
 
 
 def test_a_matrix_has_no_vocabulary_to_prune(problem):
-    with pytest.raises(InputError, match="Use TextClassifier"):
+    with pytest.raises(InputError, match=r"`max_megabytes`.*TextClassifier"):
         LinearClassifier(max_megabytes=1).fit(*problem())

@@ -16,7 +16,7 @@ from textclf_torch.model import storage
 
 def test_an_audit_of_new_texts_needs_the_labelled_ones(run, write_csv, sample):
     write_csv("new.csv", sample[:30])
-    assert "without data.train" in run("audit", "input=new.csv", status=1).err
+    assert "data.train" in run("audit", "input=new.csv", status=1).err
 
 
 def test_the_multilabel_baseline_is_the_commonest_set_of_labels():
@@ -24,9 +24,9 @@ def test_the_multilabel_baseline_is_the_commonest_set_of_labels():
     streamed = Accumulator(["a"], resamples=0)
     for start in 60, 0:
         streamed.update_labels(*[gold[start : start + 60]] * 2)
-    for found in evaluate(*encode(gold, gold)), streamed.result():
-        assert found.baseline[:2] == ("a, b", 0.66)
-        assert found.baseline.micro_f1 == pytest.approx(2 * 162 / (200 + 192))
+    for evaluation in evaluate(*encode(gold, gold)), streamed.result():
+        assert evaluation.baseline[:2] == ("a, b", 0.66)
+        assert evaluation.baseline.micro_f1 == pytest.approx(2 * 162 / (200 + 192))
 
 
 def test_a_sweep_ranks_each_data_set_apart(noisy, write_csv):
@@ -37,9 +37,9 @@ def test_a_sweep_ranks_each_data_set_apart(noisy, write_csv):
     assert "Best" not in alone.summary() and [row["rank"] for row in alone.records()] == [1, 1]
     assert "**" not in (alone.folder / "table.md").read_text()
     both = runs.sweep({"C": [1e-4, 10], "train": ["hard.csv", "easy.csv"]}, **quick)
-    found = [(row["train"], row["rank"]) for row in both.records()]
-    assert found == [("hard.csv", 1), ("hard.csv", 2), ("easy.csv", 1), ("easy.csv", 2)]
-    assert "Best on train=hard.csv" in both.summary() and "Best on train=easy.csv" in both.summary()
+    ranks = [(row["train"], row["rank"]) for row in both.records()]
+    assert ranks == [("hard.csv", 1), ("hard.csv", 2), ("easy.csv", 1), ("easy.csv", 2)]
+    assert "train=hard.csv" in both.summary() and "train=easy.csv" in both.summary()
     lines = (both.folder / "table.md").read_text().splitlines()[2:6]
     assert ["**" in line for line in lines] == [True, False] * 2 and "‡" not in "".join(lines)
 
@@ -57,10 +57,12 @@ def squared(scores, targets):
 )
 def test_a_loss_gets_the_form_of_targets_that_it_needs(noisy, loss, labels):
     rows, new = noisy(300, labels, lean=0.6), noisy(300, labels, lean=0.6, seed=1)
-    usual, own = (TextClassifier(model="ovr", C=1, loss=one).fit(*rows) for one in ("auto", loss))
-    assert own.score(*new) > usual.score(*new) - 0.03 > 0.85
+    usual, custom = (
+        TextClassifier(model="ovr", C=1, loss=choice).fit(*rows) for choice in ("auto", loss)
+    )
+    assert custom.score(*new) > usual.score(*new) - 0.03 > 0.85
     if loss is nn.SoftMarginLoss:
-        assert own.result_.objective == pytest.approx(usual.result_.objective, rel=1e-4)
+        assert custom.result_.objective == pytest.approx(usual.result_.objective, rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +74,7 @@ def test_a_loss_gets_the_form_of_targets_that_it_needs(noisy, loss, labels):
     ],
 )
 def test_a_loss_that_does_not_prefer_the_right_answer_is_refused(noisy, labels, loss):
-    with pytest.raises(InputError, match="not lower for the right answer"):
+    with pytest.raises(InputError, match="right answer"):
         TextClassifier(loss=loss).fit(*noisy(30, labels))
 
 
@@ -90,7 +92,7 @@ def test_a_size_limit_prunes_categories_too_and_is_never_passed(noisy, tmp_path)
     small = TextClassifier(**settings, max_megabytes=0.012).fit(*table(0))
     small.save(tmp_path / "small")
     assert storage.size(small.model_) <= 12_000 and load(tmp_path / "small").score(*table(1)) > 0.99
-    with pytest.raises(InputError, match=r"`max_megabytes=0.001` cannot be met: .* need 0.00\d MB"):
+    with pytest.raises(InputError, match=r"`max_megabytes=0.001`.* 0.00\d MB"):
         TextClassifier(**settings, max_megabytes=0.001).fit(*table(0))
 
 
@@ -119,6 +121,6 @@ def test_to_label_csv_trains_beside_the_first_file_on_its_labelled_rows(noisy, w
     for row in listed[:7]:
         row[names[0]] = "a|c" if form == "tags" else "1"
     write_csv("to_label.csv", [row.values() for row in listed], list(listed[0]))
-    with pytest.warns(UserWarning, match="skipped 25 rows with no label"):
+    with pytest.warns(UserWarning, match="25 rows"):
         run = runs.train(["old.csv", "to_label.csv"], test_size=0, **settings)
     assert run.metrics["data"]["train_rows"] == 127 and np.isfinite(run.metrics["fit"]["objective"])

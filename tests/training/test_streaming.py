@@ -5,11 +5,11 @@ import torch
 
 from textclf_torch import TextClassifier, TextVectorizer
 from textclf_torch._core import limits
-from textclf_torch._core.ranks import ALONE
+from textclf_torch._core.ranks import ALONE, Ranks
 from textclf_torch.errors import InputError
-from textclf_torch.solvers import sequential
+from textclf_torch.solvers import solve
 from textclf_torch.solvers.objective import disk_batches
-from textclf_torch.solvers.objective.sorted_entries import SortedEntries
+from textclf_torch.solvers.objective.disk_batches import SortedEntries
 
 HASHED = TextVectorizer(n_buckets=2048)
 
@@ -45,13 +45,13 @@ def test_a_stream_sorted_by_label_reaches_the_in_memory_objective(
 
 
 def test_only_the_buckets_in_use_are_trained(corpus, tmp_path, monkeypatch):
-    widths, usual = [], sequential.build_optimizer
+    widths, usual = [], solve.build_optimizer
 
     def watched(solver, settings, linear, *others):
         widths.append(linear.in_features)
         return usual(solver, settings, linear, *others)
 
-    monkeypatch.setattr(sequential, "build_optimizer", watched)
+    monkeypatch.setattr(solve, "build_optimizer", watched)
     model = TextClassifier().fit_stream([corpus(100)], scratch=tmp_path)
     used = model.vectorizer_.idf_ != 0
     assert widths == [used.sum()] and used.sum() < 1000 and model.coef_.shape == (3, 2**20)
@@ -79,14 +79,14 @@ def test_a_multilabel_stream_equals_the_in_memory_fit(corpus, tmp_path):
 
 @pytest.mark.parametrize("options", [{"features": TextVectorizer()}, {"model": "auto"}], ids=str)
 def test_what_cannot_stream_is_refused_before_reading(options):
-    with pytest.raises(InputError, match="Streaming"):
+    with pytest.raises(InputError, match=r"n_buckets|in memory"):
         TextClassifier(**options).fit_stream(1 / 0 for _ in "x")
 
 
 def test_a_column_of_ids_is_refused_before_the_end_of_the_stream(monkeypatch):
     monkeypatch.setattr(limits, "MAX_LABELS", 100)
     batches = ((["a"] * 30, range(start, start + 30)) for start in range(0, 3000, 30))
-    with pytest.raises(InputError, match="nearly all unique"):
+    with pytest.raises(InputError, match="unique"):
         TextClassifier(features=HASHED).fit_stream(batches)
     assert next(batches)[1].start <= 150
 
@@ -152,3 +152,9 @@ def test_a_multilabel_stream_tunes_its_thresholds_as_memory_does(noisy, tmp_path
         for model in (streamed, whole, untuned)
     )
     assert tuned_f1 == pytest.approx(whole_f1, abs=0.03) and tuned_f1 > untuned_f1 + 0.15
+
+
+def test_lazy_updates_are_refused_in_several_processes_before_reading(monkeypatch):
+    monkeypatch.setattr(Ranks, "world", lambda: Ranks(0, 2))
+    with pytest.raises(InputError, match="`lazy=True`"):
+        TextClassifier(optimizer="sgd", lazy=True).fit_stream(1 / 0 for _ in "x")

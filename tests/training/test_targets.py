@@ -38,7 +38,7 @@ def test_the_threshold_is_between_rows_and_the_most_generous_with_wilsons_bound(
             assert hits == (max if choose is target_thresholds.for_precision else min)(good)
 
 
-@pytest.mark.filterwarnings("ignore:The held-out rows cannot support")
+@pytest.mark.filterwarnings("ignore::textclf_torch.training.thresholds.UnsupportedTargetWarning")
 @pytest.mark.parametrize("kind", ["precision", "recall", "accuracy"])
 def test_the_answers_reach_a_target_on_average_with_few_rows(noisy, kind):
     (new, gold), counts = noisy(1500, ("no", "yes"), lean=0.4, seed=99), np.zeros(2)
@@ -62,7 +62,8 @@ def tags(noisy):
     def make(n_rows, seed):
         texts, labels = noisy(n_rows, lean=0.7, seed=seed)
         return texts, [
-            [label, *[f"rare{row % 3}"] * (row % 40 < 3)] for row, label in enumerate(labels)
+            [label, f"rare{row % 3}"] if row % 40 < 3 else [label]
+            for row, label in enumerate(labels)
         ]
 
     return make
@@ -71,41 +72,40 @@ def tags(noisy):
 def test_a_tag_that_cannot_reach_a_precision_is_never_given(tags, tmp_path):
     with pytest.warns(DataWarning) as caught:
         TextClassifier(target_precision=0.9).fit(*tags(600, 0)).save(tmp_path / "model")
-    assert len(caught) == 1 and '3 labels: "rare0", "rare1", "rare2"' in str(caught[0].message)
-    found = load(tmp_path / "model").evaluate(*tags(600, 1), resamples=0)
-    assert found.scores["micro_precision"] > 0.9 and found.scores["micro_recall"] > 0.8
-    assert [one.predicted for one in found.per_class[2:]] == [0, 0, 0]
+    assert len(caught) == 1 and '"rare0", "rare1", "rare2"' in str(caught[0].message)
+    scored = load(tmp_path / "model").evaluate(*tags(600, 1), resamples=0)
+    assert scored.scores["micro_precision"] > 0.9 and scored.scores["micro_recall"] > 0.8
+    assert [label.predicted for label in scored.per_class[2:]] == [0, 0, 0]
 
 
 def test_rare_tags_share_a_threshold_that_keeps_a_recall(tags):
     model = TextClassifier(target_recall=0.9).fit(*tags(280, 0))
     rare = model.evaluate(*tags(4000, 1), resamples=0).per_class[2:]
     assert len(set(model.decision_.thresholds[2:])) == 1
-    assert sum(one.hits for one in rare) / sum(one.support for one in rare) > 0.88
+    assert sum(tag.hits for tag in rare) / sum(tag.support for tag in rare) > 0.88
 
 
 @pytest.mark.parametrize(
-    ("kind", "outcome", "answer"),
-    [
-        ("accuracy", "answers no row", ""),
-        ("recall", "answers no row", ""),
-        ("precision", 'never gives "yes"', "no"),
-    ],
+    ("kind", "never_given", "answer"),
+    [("accuracy", [], ""), ("recall", [], ""), ("precision", ["yes"], "no")],
 )
 def test_an_unsupported_target_opens_the_summary_and_is_kept(
-    train, run, noisy, write_csv, kind, outcome, answer
+    train, run, noisy, write_csv, kind, never_given, answer
 ):
     write_csv("few.csv", zip(*noisy(60, ("no", "yes"), lean=0.8), strict=True))
-    found = train("data.train=few.csv", f"decision.target_{kind}=0.99")
-    (unmet,), first = found.metrics["unsupported_targets"], found.out.splitlines()[0]
-    assert first.startswith("Target not met") and f"decision.target_{kind}=0.99" in first
-    assert outcome in first and f"they support is {int(100 * unmet['best']) / 100:g}." in first
+    trained = train("data.train=few.csv", f"decision.target_{kind}=0.99")
+    (unmet,) = trained.metrics["unsupported_targets"]
+    first = trained.out.splitlines()[0]
+    assert unmet["labels"] == never_given
+    assert f"decision.target_{kind}=0.99" in first
+    assert f" {int(100 * unmet['best']) / 100:g}" in first
+    assert all(f'"{label}"' in first for label in never_given)
     assert {
-        row["predicted"] for row in run("predict", f"model={found.folder}", "input=few.csv").rows
+        row["predicted"] for row in run("predict", f"model={trained.folder}", "input=few.csv").rows
     } == {answer}
-    assert outcome in runs.evaluate(found.folder, "few.csv").summary().splitlines()[0]
+    assert f"target_{kind}" in runs.evaluate(trained.folder, "few.csv").summary().splitlines()[0]
     with pytest.raises(InputError, match=f"target_{kind}=0.99"):
-        runs.export(found.folder, "exported")
+        runs.export(trained.folder, "exported")
     lower = train("data.train=few.csv", f"decision.target_{kind}={unmet['best'] - 0.001}")
     assert "unsupported_targets" not in lower.metrics
 
@@ -114,7 +114,7 @@ def test_an_unsupported_target_opens_the_summary_and_is_kept(
     "setting", [{"target_recall": 0.9}, {"target_precision": 0.9}, {"threshold": 0.3}]
 )
 def test_a_target_needs_its_class_unless_the_labels_say(noisy, setting):
-    with pytest.raises(InputError, match='`positive="offensive"` or `positive="ok"`'):
+    with pytest.raises(InputError, match=r'`positive="offensive"`.*`positive="ok"`'):
         TextClassifier(**setting).fit(*noisy(50))
     for negative, positive in (0, 1), (False, True), ("no", "Yes"), ("false", "TRUE"), ("-1", "1"):
         model = TextClassifier(**setting).fit(*noisy(200, (positive, negative), lean=0.8))
@@ -141,7 +141,7 @@ def test_targets_that_conflict_are_refused(train):
         status=1,
     ).err
     assert "decision.target_accuracy=0.9" in error and "decision.target_recall=0.9" in error
-    with pytest.raises(InputError, match="Keep one"):
+    with pytest.raises(InputError, match=r"target_accuracy.*target_recall"):
         TextClassifier(target_recall=0.9, target_accuracy=0.9).fit(["a", "b"], [0, 1])
 
 
@@ -150,4 +150,4 @@ def test_tags_with_one_text_each_are_not_all_given(n_tags):
     texts, tags = [f"word{n}" for n in range(n_tags)], [[f"tag{n}"] for n in range(n_tags)]
     for model in "logistic", "auto":
         given = TextClassifier(model=model).fit(texts * 3, tags * 3).predict(texts)
-        assert all(set(one) <= set(own) for one, own in zip(given, tags, strict=True))
+        assert all(set(answer) <= set(gold) for answer, gold in zip(given, tags, strict=True))

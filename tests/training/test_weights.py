@@ -17,8 +17,8 @@ def test_a_target_is_met_on_weighted_rows(problem, target, score, validated):
     weights = np.where(y == 0, 8.0, 1.0 + 4 * (X[:, :5].sum(1).A1 > 0))
     train, held, test = ((X[i::3], y[i::3], weights[i::3]) for i in range(3))
     model = LinearClassifier(**{target: 0.8}).fit(*train, validation=held if validated else None)
-    found = score(test[1], model.predict(test[0]), sample_weight=test[2])
-    assert 0.78 < found < 0.87
+    reached = score(test[1], model.predict(test[0]), sample_weight=test[2])
+    assert 0.78 < reached < 0.87
 
 
 def test_multilabel_thresholds_follow_the_weights(problem):
@@ -30,7 +30,7 @@ def test_multilabel_thresholds_follow_the_weights(problem):
         for given in (None, weights)
     )
     plain, weighted = (
-        f1_score(y[:, 0], one[:, 0], sample_weight=weights) for one in (plain, weighted)
+        f1_score(y[:, 0], predicted[:, 0], sample_weight=weights) for predicted in (plain, weighted)
     )
     assert weighted > plain + 0.05
 

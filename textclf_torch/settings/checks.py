@@ -1,4 +1,8 @@
-"""Check a fit's settings, and refuse the combinations that no single declaration can state."""
+"""Refuse combinations of a fit's settings that cannot work, and choose its default n-grams.
+
+Simple rules, such as "`lr` has no effect with L-BFGS", are declared with each setting in `fit.py`.
+The rules for streaming and for several processes are in `training/plan.py`.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -7,8 +11,7 @@ from textclf_torch._core.validation import checked_fields, format_setting
 from textclf_torch.errors import InputError
 from textclf_torch.settings import instantiate, ngrams
 from textclf_torch.settings.declaration import refuse_conflicts, shown
-from textclf_torch.settings.fit import FitSettings, TextSettings
-from textclf_torch.settings.models import PRESENCE_VARIANTS, kind_of
+from textclf_torch.settings.fit import PRESENCE_VARIANTS, FitSettings, TextSettings, kind_of
 from textclf_torch.settings.solver_choice import unsupported
 
 DEFAULT_BUCKETS = 2**20
@@ -17,130 +20,153 @@ DEFAULT_BUCKETS = 2**20
 def ngram_settings(
     settings: FitSettings, *, streamed: bool = False, **given: Any
 ) -> ngrams.NgramSettings:
-    """Return the n-grams that suit a model, with the `given` settings on top."""
-    suited: dict[str, Any] = {"weighting": kind_of(settings).weighting}
+    """Return the default n-gram settings for a kind of model, overridden by those `given`.
+
+    A stream hashes its terms by default, because it cannot build a vocabulary.
+    """
+    model_defaults: dict[str, Any] = {"weighting": kind_of(settings).weighting}
     if streamed and "weighting" not in given and not given.get("vocabulary"):
         given["n_buckets"] = given.get("n_buckets") or DEFAULT_BUCKETS
-    return ngrams.check_ngrams(**suited | given)
+    return ngrams.check_ngrams(**model_defaults | given)
 
 
 def ngrams_of(settings: TextSettings, *, streamed: bool = False) -> ngrams.NgramSettings:
-    """Return the n-grams that a fit uses, unless it is a search that chooses its own."""
+    """Return the n-gram settings of a fit: the user's `features`, or else the model's defaults.
+
+    Without `features`, `model="auto"` does not use this result, and chooses n-grams from the texts.
+    """
     chosen = settings.features or ngram_settings(settings, streamed=streamed)
     return replace(chosen, weighting="binary") if settings.variant in PRESENCE_VARIANTS else chosen
 
 
-def check(settings: FitSettings, *, streamed: bool = False) -> None:
-    """Refuse a value out of range, and settings that conflict or would be ignored."""
+def check(settings: FitSettings) -> None:
+    """Raise InputError for a value out of range, or settings that conflict or have no effect."""
     checked_fields(settings)
     for name in instantiate.NAMES:
         instantiate.check(name, getattr(settings, name))
-    kind_of(settings)
+    kind = kind_of(settings)
     refuse_conflicts(settings)
     if settings.optimizer == "cg":
-        _check_cg(settings, streamed)
+        _check_cg(settings)
     if isinstance(settings, TextSettings):
-        _check_blocks(settings, streamed)
-        _check_features(settings, streamed)
-    elif kind_of(settings).method == "search":
-        raise InputError('`model="auto"` chooses features from text. Use TextClassifier.')
+        _check_encoder_and_columns(settings)
+        _check_ngrams(settings)
+    elif kind.method == "search":
+        raise InputError(
+            '`model="auto"` chooses its own n-gram features, so it needs texts and not a feature '
+            "matrix. Use TextClassifier."
+        )
     elif settings.max_megabytes is not None:
-        raise InputError("`max_megabytes` prunes a vocabulary. Use TextClassifier.")
+        raise InputError(
+            "`max_megabytes` shrinks a model by pruning its n-gram vocabulary, and a model of a "
+            "feature matrix has none. Use TextClassifier."
+        )
 
 
 def refuse_conflicting_targets(settings: FitSettings) -> None:
     if settings.target_recall is not None and settings.target_accuracy is not None:
         raise InputError(
-            f"{shown(settings, 'target_accuracy')} abstains on unsure rows, and "
-            f"{shown(settings, 'target_recall')} needs those very rows answered. Keep one."
+            f"{shown(settings, 'target_accuracy')} makes the model abstain on its least confident "
+            f"rows, but {shown(settings, 'target_recall')} can only be reached by answering those "
+            "rows. Keep one of the two settings."
         )
 
 
 def check_few_labels(
     settings: FitSettings, *, label_names: bool, unlabelled: bool, multilabel: bool = False
 ) -> None:
-    """Check that the settings can use the label names and the unlabelled texts that were given."""
+    """Raise InputError unless the settings can use the label names and the unlabelled texts.
+
+    `label_names` and `unlabelled` say whether the user gave each of the two.
+    """
     text = settings if isinstance(settings, TextSettings) else TextSettings()
     if text.encoder_distill and not unlabelled:
-        raise InputError("`encoder_distill` needs texts to teach with. Give them as `unlabelled`.")
-    for name in ["label_names"] * label_names + ["unlabelled"] * unlabelled:
-        if text.encoder is None:
-            raise InputError(
-                f'`{name}` needs an encoder. Add `model="auto"` and `encoder="small"`.'
-            )
-        for role in text.feature_columns:
-            raise InputError(f"`{name}` has only text, and cannot go with `{role}`. Keep one.")
+        raise InputError(
+            "`encoder_distill` trains an n-gram model on texts that the encoder's model labels, "
+            "but no such texts were given. Give them as `unlabelled`."
+        )
+    if not (label_names or unlabelled):
+        return
+    name = "label_names" if label_names else "unlabelled"
+    if text.encoder is None:
+        raise InputError(f'`{name}` needs an encoder. Add `model="auto"` and `encoder="small"`.')
+    if text.feature_columns:
+        role = next(iter(text.feature_columns))
+        raise InputError(
+            f"`{name}` has only text, with no values for the `{role}` columns, so the two settings "
+            "cannot be used together. Keep one."
+        )
     if multilabel and unlabelled and not text.encoder_distill:
         raise InputError(
-            "`unlabelled` spreads one label for each text, and these rows have several. Remove it, "
-            "or add `encoder_distill=True` to teach an n-gram model with those texts."
+            "Self-training on `unlabelled` needs single-label data, but yours is multilabel. "
+            "Remove `unlabelled`, or add `encoder_distill=True` to train an n-gram model on those "
+            "texts."
         )
 
 
 def needing_held_out_rows(settings: FitSettings, *, sized: bool = True) -> list[str]:
-    """Return the settings in use that are tuned on held-out rows. A stream's size limit is too."""
+    """Return the names, in backticks, of the settings in use that are tuned on held-out rows.
+
+    With `sized`, that includes `max_megabytes`. A stream keeps no training rows in memory, so it
+    needs validation rows to prune a model.
+    """
     names = ["target_precision", "target_recall", "target_accuracy", "calibrate", "out_of_scope"]
-    names += ["max_megabytes"] * sized
+    if sized:
+        names.append("max_megabytes")
     return [f"`{name}`" for name in names if getattr(settings, name) != getattr(FitSettings, name)]
 
 
-def _check_cg(settings: FitSettings, streamed: bool) -> None:
-    if cause := unsupported("cg", settings, "disk" if streamed else "memory"):
+def blocks_besides_ngrams(settings: TextSettings) -> list[str]:
+    """Return those of the settings `encoder`, `numeric` and `categorical` that are in use."""
+    names = list(settings.feature_columns)
+    return names if settings.encoder is None else ["encoder", *names]
+
+
+def _check_cg(settings: FitSettings) -> None:
+    if cause := unsupported("cg", settings, "memory"):
         loss = "model" if settings.loss == "auto" else "loss"
         needs = {
             "penalty": f"an L2 penalty, and not {shown(settings, 'penalty')}",
             "loss": f"a built-in loss, and not {shown(settings, loss)}",
-            "storage": "all rows in memory, in one process",
         }
         raise InputError(f'`optimizer="cg"` needs {needs[cause]}. Try `optimizer="auto"`.')
 
 
-def _check_blocks(settings: TextSettings, streamed: bool) -> None:
-    kind, columns = kind_of(settings), settings.feature_columns
+def _check_encoder_and_columns(settings: TextSettings) -> None:
     if settings.encoder_copy and settings.max_megabytes is not None:
         raise InputError(
             "`max_megabytes` cannot shrink the encoder that `encoder_copy` puts in the model's "
-            "folder. Keep one."
+            "folder. Keep one of the two settings."
         )
     if settings.encoder_copy and settings.encoder_distill:
-        raise InputError("`encoder_distill` saves no encoder for `encoder_copy` to copy. Keep one.")
-    names = [name for names in columns.values() for name in names]
-    for name in (name for name in names if names.count(name) > 1):
-        raise InputError(f'`numeric` and `categorical` name "{name}" twice. Keep one.')
-    for name in [*["encoder"] * (settings.encoder is not None), *columns]:
-        if kind.counts_terms and kind.method != "search":
-            raise InputError(
-                f"{shown(settings, 'model')} counts terms, and cannot take "
-                f'{shown(settings, name)}. Try `model="auto"`, or logistic, ovr or svm.'
-            )
-        if streamed:
-            raise InputError(
-                f"{shown(settings, name)} needs all rows in memory, in one process. Remove it, "
-                "or train without `streaming` and torchrun."
-            )
-
-
-def _check_features(settings: TextSettings, streamed: bool) -> None:
-    kind, model = kind_of(settings), shown(settings, "model")
-    if streamed and (kind.counts_terms or settings.resample):
         raise InputError(
-            f"{model if kind.counts_terms else shown(settings, 'resample')} needs all rows in "
-            "memory, in one process. Streaming and several processes work with the logistic, ovr "
-            "and svm models, and class weights."
+            "`encoder_distill` saves a model that has no encoder, so `encoder_copy` has nothing to "
+            "copy. Keep one of the two settings."
         )
-    features = settings.features or ngram_settings(settings, streamed=streamed)
-    if features.reduce and kind.counts_terms:
+    columns = [name for names in settings.feature_columns.values() for name in names]
+    if repeated := [name for name in columns if columns.count(name) > 1]:
         raise InputError(
-            f"{model} counts terms, and {format_setting('reduce', features.reduce)} leaves none. "
-            'Remove `reduce`, or try `model="logistic"`.'
+            f'`numeric` and `categorical` name "{repeated[0]}" twice. List each column only once.'
+        )
+    kind = kind_of(settings)
+    blocks = blocks_besides_ngrams(settings)
+    if blocks and kind.counts_terms and kind.method != "search":
+        raise InputError(
+            f"{shown(settings, 'model')} counts terms, so it cannot use the features that "
+            f'{shown(settings, blocks[0])} adds. Try `model="auto"`, or logistic, ovr or svm.'
+        )
+
+
+def _check_ngrams(settings: TextSettings) -> None:
+    features = settings.features or ngram_settings(settings)
+    if features.reduce and kind_of(settings).counts_terms:
+        raise InputError(
+            f"{shown(settings, 'model')} counts terms, but "
+            f"{format_setting('reduce', features.reduce)} replaces the terms with dense "
+            'components. Remove `reduce`, or try `model="logistic"`.'
         )
     if settings.variant in PRESENCE_VARIANTS and features.weighting == "tfidf":
         raise InputError(
-            f"{shown(settings, 'variant')} sees only whether a term is present, so TF-IDF would "
+            f"{shown(settings, 'variant')} uses only whether a term is present, so TF-IDF would "
             'be ignored. Use `weighting="binary"`.'
-        )
-    if streamed and (not features.n_buckets or features.select or features.reduce):
-        raise InputError(
-            "Streaming and several processes cannot build a vocabulary, select or reduce. "
-            f"Hash the terms, as with `n_buckets={DEFAULT_BUCKETS}`."
         )

@@ -1,4 +1,4 @@
-"""The settings of a fit, which the estimators take as arguments."""
+"""The kinds of model, and the settings of a fit, which the estimators take as arguments."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,12 +6,22 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Meta
 
-from textclf_torch._core.validation import Count, Device, Fraction, Positive, Seed, Share, checked
+from textclf_torch._core.validation import (
+    Count,
+    Device,
+    Fraction,
+    Positive,
+    Seed,
+    Share,
+    checked,
+    refuse,
+)
 from textclf_torch.settings.declaration import Condition, Keyword, PathName, setting, settings_of
 from textclf_torch.settings.instantiate import is_custom
-from textclf_torch.settings.models import kind_of
 
 DEFAULT_WEIGHT_DECAY = 1e-5
+# These variants of Naive Bayes use only whether a term occurs in a text, and not how often.
+PRESENCE_VARIANTS = ("binarized", "bernoulli")
 
 Metric = Literal["accuracy", "micro_f1", "macro_f1"]
 ClassWeight = Annotated[
@@ -27,12 +37,63 @@ _Pooling = Literal["mean", "cls", "max", "last"]
 _Precision = Literal["auto", "float32", "bfloat16"]
 
 
+class ModelKind(NamedTuple):
+    """What one value of the `model` setting means for training.
+
+    `loss` is the binary loss of a single label: a `Loss`, or a key of `LOSSES` in
+    `solvers/objective/losses.py`. If `softmax` is set, multiclass data uses softmax cross-entropy
+    in place of one binary loss for each class. `margins` means that the scores are SVM margins and
+    not log-odds. `scaled` multiplies the features by Naive Bayes log-count ratios, as NBSVM does.
+    `method` says how the weights are found: by minimising an objective, in closed form, or by the
+    search of `model="auto"`. `weighting` is the default weighting of the n-grams.
+    """
+
+    loss: Any
+    default_C: float
+    softmax: bool = False
+    margins: bool = False
+    scaled: bool = False
+    method: Literal["objective", "naive_bayes", "search"] = "objective"
+    weighting: str = "tfidf"
+
+    @property
+    def counts_terms(self) -> bool:
+        """Whether training sums each term's counts by label, as Naive Bayes does.
+
+        Such a model needs all rows in memory, and features that are never negative.
+        """
+        return self.scaled or self.method != "objective"
+
+
+MODELS = {
+    "logistic": ModelKind("log_loss", 30.0, softmax=True),
+    "ovr": ModelKind("log_loss", 30.0),
+    "svm": ModelKind("squared_hinge", 1.0, margins=True),
+    "nbsvm": ModelKind("squared_hinge", 1.0, margins=True, scaled=True),
+    "naive_bayes": ModelKind(
+        "log_loss", 1.0, softmax=True, method="naive_bayes", weighting="counts"
+    ),
+    "auto": ModelKind("log_loss", 1.0, softmax=True, method="search"),
+}
+
+
+def kind_of(settings: "FitSettings") -> ModelKind:
+    """Look up `settings.model` in `MODELS`, and raise InputError for an unknown name."""
+    if not (isinstance(settings.model, str) and settings.model in MODELS):
+        refuse("model", settings.model, f"one of {', '.join(MODELS)}")
+    return MODELS[settings.model]
+
+
 def takes_minibatches(settings: "FitSettings") -> bool:
+    """Whether the optimizer trains on minibatches, as SGD, Adam and custom optimizers do."""
     return settings.optimizer not in ("auto", "cg", "lbfgs")
 
 
 def loosened(settings: _Settings) -> _Settings:
-    """Return the settings of a fit that is only for tuning, which needs few digits of a score."""
+    """Return the settings with a tolerance of at least 1e-3, so that the solver stops sooner.
+
+    This is for temporary models, such as those of folds, whose scores are only used for tuning.
+    """
     return replace(settings, tolerance=max(settings.tolerance, 1e-3))
 
 
@@ -42,6 +103,7 @@ def _takes_no_optimizer(settings: "FitSettings") -> bool:
     return method != "objective" and not (method == "search" and settings.optimizer == "cg")
 
 
+# The cases in which a setting would have no effect. Each setting lists its cases as `ignored`.
 _NO_OBJECTIVE = Condition(lambda s: kind_of(s).method != "objective", "with {model}")
 _NO_OPTIMIZER = Condition(_takes_no_optimizer, "with {model}")
 _NOT_BAYES = Condition(lambda s: kind_of(s).method != "naive_bayes", "with {model}")
@@ -54,10 +116,13 @@ _NOT_ELASTIC = Condition(lambda s: s.penalty != "elastic_net", "with {penalty}")
 _MINIBATCHES = Condition(takes_minibatches, "with {optimizer}, which runs for `epochs`")
 _FULL_BATCH = _NO_OBJECTIVE, Condition(lambda s: not takes_minibatches(s), "with {optimizer}")
 _CUSTOM = Condition(
-    lambda s: is_custom(s.optimizer), "with {optimizer}, whose arguments go with its class"
+    lambda s: is_custom(s.optimizer),
+    "with {optimizer}, whose arguments must be given together with its class",
 )
 _NO_MOMENTUM = (
-    *(_NO_OBJECTIVE, _CUSTOM, Condition(lambda s: s.optimizer != "sgd", "with {optimizer}")),
+    _NO_OBJECTIVE,
+    _CUSTOM,
+    Condition(lambda s: s.optimizer != "sgd", "with {optimizer}"),
     Condition(lambda s: s.lazy, "with {lazy}"),
 )
 
@@ -70,13 +135,17 @@ class LabelTarget(NamedTuple):
 
 
 class DecisionTargets(NamedTuple):
-    """The `target_*` settings. `accuracy` is the one that abstaining is tuned to reach."""
+    """The `target_*` settings as one record.
+
+    `for_label` is the target precision or recall. `accuracy` is the target accuracy of the rows
+    that are answered, which the model reaches by abstaining on its least confident rows.
+    """
 
     for_label: LabelTarget | None
     accuracy: float | None
 
     def by_metric(self) -> dict[str, float]:
-        """Return the targets that are set, by the name of their score."""
+        """Return the targets that are set, as in {"recall": 0.9}."""
         targets: dict[str, float] = {}
         if self.for_label:
             targets[self.for_label.metric] = self.for_label.value
@@ -87,17 +156,19 @@ class DecisionTargets(NamedTuple):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class FitSettings:
-    """The settings of a fit on any features."""
+    """The settings that apply to every fit, whether its input is text or a feature matrix."""
 
     model: Keyword = setting("model.name", "logistic")
     """The kind of model: "logistic", "ovr", "svm", "nbsvm", "naive_bayes" or "auto". "auto"
     chooses several models on the training rows, and blends them into one calibrated layer."""
     class_weight: ClassWeight = setting("model.class_weight", None)
-    """Either "balanced", or weights by label, as in `class_weight={"spam": 5}`. Others weigh 1."""
+    """Either "balanced", or weights by label, as in `class_weight={"spam": 5}`. A label that is not
+    listed has a weight of 1."""
     resample: Literal["over", "under"] | None = setting(
         "model.resample", None, conflicts=["class_weight"], ignored=[_SEARCH]
     )
-    """Even out the classes: "over" repeats rows of the small ones, and "under" drops rows."""
+    """Make the classes equally large: "over" repeats rows of the small classes, and "under" drops
+    rows of the large classes."""
     bias: bool = setting("model.bias", True, ignored=[_NO_OBJECTIVE])
     """Fit an intercept, which is never penalised."""
     variant: _Variant = setting("model.variant", "multinomial", ignored=[_NOT_BAYES])
@@ -117,7 +188,8 @@ class FitSettings:
     penalty: _Penalty = setting("penalty.name", "l2", ignored=[_NO_OBJECTIVE])
     """The penalty on the weights. "weight_decay" is L2 that is stated as a strength."""
     C: Positive | None = setting("penalty.C", None, ignored=[_NO_OBJECTIVE, _NO_PENALTY, _DECAY])
-    """The inverse of the penalty, as in scikit-learn. By default it is 30, or 1 for an SVM."""
+    """The inverse of the penalty's strength, as in scikit-learn. The default is 30, or 1 for an
+    SVM."""
     strength: Positive | None = setting(
         "penalty.strength", None, conflicts=["C"], ignored=[_NO_OBJECTIVE, _NO_PENALTY]
     )
@@ -129,13 +201,15 @@ class FitSettings:
     """With "auto", the fastest solver is chosen. The others are "cg", "lbfgs", "sgd", "adam" and
     "custom", which imports optimizer._target_. In Python, give any torch.optim class too."""
     lr: Positive | None = setting("optimizer.lr", None, ignored=_FULL_BATCH)
-    """The learning rate. By default it follows from the features, or is a custom class's own."""
+    """The learning rate. By default it is computed from the norms of the feature vectors. A custom
+    optimizer keeps its own default."""
     momentum: Share = setting("optimizer.momentum", 0.9, ignored=_NO_MOMENTUM)
     """The momentum of "sgd"."""
     schedule: _Schedule = setting("optimizer.schedule", "linear", ignored=_FULL_BATCH)
     """How the learning rate decays."""
     lazy: bool = setting("optimizer.lazy", False, ignored=[*_FULL_BATCH, _CUSTOM])
-    """Update only the features that a minibatch has. It suits very wide models on a CPU."""
+    """Update only the weights of the features that occur in each minibatch. This is faster on a CPU
+    when there are very many features."""
     tolerance: Positive = setting(
         "optimizer.tolerance", 1e-5, ignored=[_NO_OBJECTIVE, _MINIBATCHES]
     )
@@ -151,10 +225,10 @@ class FitSettings:
     """Stop after this many epochs with no better validation loss, and keep the best weights."""
 
     positive: Any = setting("decision.positive", None)
-    """The label that a threshold or a target is for. Labels of 0/1, true/false or yes/no need none.
-    In a multilabel task, the default is every label."""
+    """The label that a threshold or a target applies to. It is inferred if the labels are 0/1,
+    true/false or yes/no. In a multilabel task, the default is every label."""
     threshold: Fraction | None = setting("decision.threshold", None)
-    """Predict that label when its probability is at least this."""
+    """Predict the `positive` label when its probability is at least this."""
     target_precision: Fraction | None = setting(
         "decision.target_precision", None, conflicts=["threshold"]
     )
@@ -166,8 +240,8 @@ class FitSettings:
     target_accuracy: Fraction | None = setting("decision.target_accuracy", None)
     """Abstain on the least confident rows, so that the other answers reach this accuracy."""
     out_of_scope: Any = setting("decision.out_of_scope", None)
-    """The label that means "none of these". The model gives it when no other label scores high
-    enough, and held-out rows with that label decide how high."""
+    """The label that means "none of these". The model predicts it when no other label scores
+    high enough. The cutoff is tuned on held-out rows, some of which must have this label."""
     calibrate: bool = setting("decision.calibrate", False)
     """Calibrate the probabilities on held-out training rows, before anything else is tuned."""
 
@@ -177,7 +251,8 @@ class FitSettings:
     """Treat texts as copies even if they differ in a link, a handle, a number or a few words. Turn
     this off if such details decide the label."""
     seed: Seed = setting("seed", 0)
-    """The seed of shuffling, resampling and the folds that tune. It does not move the test rows."""
+    """The seed of shuffling, resampling and the folds that are used for tuning. It does not change
+    which rows are held out for testing."""
     verbose: Any = setting(None, False)
     """Show progress bars."""
 
@@ -193,7 +268,7 @@ class FitSettings:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TextSettings(FitSettings):
-    """The settings of a fit on text, which may have an encoder and other columns too."""
+    """`FitSettings`, plus the settings for text: n-grams, an encoder and extra feature columns."""
 
     features: Any = setting(None, None)
     """A TextVectorizer. By default the features are TF-IDF of words and bigrams, or counts for
@@ -209,12 +284,13 @@ class TextSettings(FitSettings):
     encoder_max_tokens: Count = setting("encoder.max_tokens", 1024, needs="encoder")
     """How many tokens of a text the encoder reads. A warning counts the texts that are cut."""
     encoder_precision: _Precision = setting("encoder.precision", "auto", needs="encoder")
-    """With "auto", it is bfloat16 if the hardware has that and the answers stay the same."""
+    """The encoder's floating-point type. "auto" uses bfloat16 if the hardware supports it and the
+    probabilities barely change, and otherwise float32."""
     encoder_copy: bool = setting("encoder.copy", False, needs="encoder")
     """Save the encoder's files with the model, so that it works offline."""
     encoder_distill: bool = setting("encoder.distill", False, needs="encoder")
-    """Let the encoder's model label the `unlabelled` texts, and save an n-gram model that learns
-    those labels. That model needs no encoder."""
+    """Train a model with the encoder, let it label the `unlabelled` texts, and save an n-gram model
+    that is trained on those labels. The saved model needs no encoder."""
     numeric: Names = setting("data.numeric", None)
     """Columns of numbers to use as features, as in `numeric=["age", "rating"]`."""
     categorical: Names = setting("data.categorical", None)
@@ -222,15 +298,21 @@ class TextSettings(FitSettings):
 
     @property
     def feature_columns(self) -> dict[str, list[str]]:
-        """The names in `numeric` and in `categorical`, leaving out a setting that has none."""
+        """The extra feature columns by kind, as in {"numeric": ["age"]}, without empty kinds."""
         given = {"numeric": self.numeric, "categorical": self.categorical}
         listed = {role: checked(role, names, Names) for role, names in given.items()}
-        return {role: [one] if isinstance(one, str) else one for role, one in listed.items() if one}
+        return {
+            role: [names] if isinstance(names, str) else names
+            for role, names in listed.items()
+            if names
+        }
 
     @property
     def other_columns(self) -> dict[str, str]:
-        """A map from each of those columns to the setting that named it."""
+        """The kind of each extra feature column, as in {"age": "numeric"}."""
         return {name: role for role, names in self.feature_columns.items() for name in names}
 
 
-ENCODER_SETTINGS = [one.name for one in settings_of(TextSettings) if one.name.startswith("encoder")]
+ENCODER_SETTINGS = [
+    declared.name for declared in settings_of(TextSettings) if declared.name.startswith("encoder")
+]

@@ -1,6 +1,8 @@
-"""A user's own optimizer or loss: a Python object, or a mapping with Hydra's `_target_`.
+"""Check, import and describe a custom optimizer or loss.
 
-Only `resolve` imports anything. A saved model keeps the text of `describe`, which nothing resolves.
+The user gives either a Python object, or a mapping whose `_target_` is a dotted name to import, as
+in Hydra. Only `resolve` imports anything. A saved model stores just the text from `describe`, so
+loading a model never runs the user's code.
 """
 
 import inspect
@@ -18,19 +20,24 @@ SHIPPED_LOSSES = {
     "label_smoothing": "textclf_torch.losses.LabelSmoothing",
 }
 NAMES = {"optimizer": ("auto", "cg", "lbfgs", "sgd", "adam"), "loss": ("auto", *SHIPPED_LOSSES)}
-# In a custom section these keys stay ours, and any other is an argument of the target.
+# In the config section of a custom optimizer or loss, these keys remain settings of this package.
+# Every other key is passed to the user's class as an argument.
 _OUR_KEYS = {"optimizer": ("lr", "schedule"), "loss": ()}
-# The options in conf/ set these to null, which leaves the argument to the target's own default.
+# The files in conf/ set these keys to null. A null is not passed on, so the class uses its default.
 _OPTIONAL_KEYS = "momentum", "lazy", "tolerance", "gamma", "smoothing"
 _EXAMPLES = {"optimizer": "torch.optim.Adagrad", "loss": "torch.nn.CrossEntropyLoss"}
 
 
 def is_custom(value: Any) -> bool:
+    """Whether an `optimizer` or `loss` setting is the user's own object or a `_target_` mapping."""
     return callable(value) or isinstance(value, Mapping)
 
 
 def check(setting: str, value: Any) -> None:
-    """Refuse what is no name, object or target, without importing anything."""
+    """Raise InputError unless the value is a built-in name, a callable or a `_target_` mapping.
+
+    `setting` is "optimizer" or "loss". Nothing is imported.
+    """
     if isinstance(value, Mapping) or (isinstance(value, str) and value == "custom"):
         if isinstance(value, str) or not isinstance(value.get(TARGET), str):
             raise InputError(
@@ -39,8 +46,8 @@ def check(setting: str, value: Any) -> None:
             )
     elif isinstance(value, str) and value.endswith(")"):
         raise InputError(
-            f"A saved model only describes its {setting}, {value:.200}. To fit again, give "
-            f"`{setting}` itself."
+            f"A saved model only describes its {setting} as text ({value:.200}), and does not "
+            f"store the object. To fit again, set `{setting}` to the class or function itself."
         )
     elif not (callable(value) or (isinstance(value, str) and value in NAMES[setting])):
         names = ", ".join(NAMES[setting])
@@ -48,7 +55,7 @@ def check(setting: str, value: Any) -> None:
 
 
 def resolve(setting: str, value: Any) -> tuple[Any, dict[str, Any]]:
-    """Return the class, function or object, and its keyword arguments."""
+    """Import a custom optimizer or loss if need be. Return it and its keyword arguments."""
     target, arguments = _parts(value)
     if not isinstance(target, str):
         return target, arguments
@@ -62,22 +69,31 @@ def resolve(setting: str, value: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def as_config(value: Any) -> dict[str, Any]:
-    """Return the target and its arguments as plain values. An instance has no name to import."""
+    """Return a custom optimizer or loss as a mapping of `_target_` and arguments, for YAML.
+
+    An instance cannot be imported by name, so its `_target_` is only a description of it.
+    """
     target, arguments = _parts(value)
     return {TARGET: _name(target)} | {key: _plain(item) for key, item in arguments.items()}
 
 
-def describe(value: Any, **more: Any) -> str:
-    """Return a built-in name, or a call such as `torch.optim.Adagrad(eps=1e-08)`."""
+def describe(value: Any, **extra_arguments: Any) -> str:
+    """Return an optimizer or loss as text, such as "adam" or "torch.optim.Adagrad(eps=1e-08)"."""
     if not is_custom(value):
         return str(value)
-    arguments = as_config(value) | {key: item for key, item in more.items() if item is not None}
+    arguments = as_config(value) | {
+        key: item for key, item in extra_arguments.items() if item is not None
+    }
     name = arguments.pop(TARGET)
     return name if name.endswith(")") and not arguments else _call(name, arguments)
 
 
 def from_sections(config: dict[str, Any]) -> dict[str, Any]:
-    """Return a config in which a custom section's `name` holds the target and its arguments."""
+    """Gather a custom optimizer's or loss's keys in a Hydra config under its section's `name`.
+
+    For example, the section {"name": "custom", "_target_": "my.Loss", "margin": 2} becomes {"name":
+    {"_target_": "my.Loss", "margin": 2}}, so that the whole loss is one setting.
+    """
     config = dict(config)
     for setting in NAMES:
         if not isinstance(config.get(setting), dict):
@@ -98,15 +114,15 @@ def from_sections(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def to_sections(config: dict[str, Any]) -> dict[str, Any]:
-    """Undo `from_sections`."""
+    """Spread a custom optimizer or loss over its config section. This undoes `from_sections`."""
     config = dict(config)
     for setting in NAMES.keys() & config.keys():
         section = config[setting]
         if is_custom(section["name"]):
-            own = {"name": "custom", **as_config(section["name"])}
+            flattened = {"name": "custom", **as_config(section["name"])}
             for key in _OUR_KEYS[setting]:
-                own[key] = own.get(key) if section[key] is None else section[key]
-            config[setting] = own
+                flattened[key] = flattened.get(key) if section[key] is None else section[key]
+            config[setting] = flattened
     return config
 
 

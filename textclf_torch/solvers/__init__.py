@@ -1,1 +1,1 @@
-"""Computes weights from a matrix, targets and a list of fits. The entry point is `solve.py`."""
+"""Compute a model's weights from features and labels. The entry point is `solve.py`."""

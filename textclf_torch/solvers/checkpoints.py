@@ -1,4 +1,4 @@
-"""Saves a fit's state atomically to one safetensors file, from which the fit resumes exactly."""
+"""Save a fit's state to one safetensors file, from which the fit can resume exactly."""
 
 import json
 import math
@@ -33,7 +33,7 @@ class Interrupted(KeyboardInterrupt):
 
 @dataclass
 class Progress:
-    """The trainer's own state, which a checkpoint saves beside the optimizer's."""
+    """The trainer's state: its step count, learning curves and best weights for early stopping."""
 
     steps: int = 0
     converged: bool = False
@@ -44,19 +44,26 @@ class Progress:
 
 
 class SavedFit(NamedTuple):
-    """Facts from a checkpoint that a resumed fit needs early. The defaults mean no checkpoint."""
+    """What a resumed fit must know about its checkpoint before it builds features or an optimizer.
+
+    `optimizer` is the name of the optimizer that saved the checkpoint, and `n_features` is the
+    number of features that it had. The defaults describe a fit that is not being resumed.
+    """
 
     optimizer: str | None = None
     n_features: int | None = None
-    # Whether other columns use robust scaling and folded categories. In version 0.2.0 they do not.
+    # The `robust` option of `ColumnFeaturizer.fit`, which prepares numeric and categorical columns.
+    # A checkpoint of version 0.2.0 has weights for columns that were prepared without it.
     robust_columns: bool = True
 
 
 @dataclass
 class Checkpoints:
-    """Saves a fit to `path` every `seconds` and on an interrupt, and restores it from `resume`.
+    """Saves a fit's state as it trains, and restores the state of an interrupted fit.
 
-    `fingerprint` identifies the data and the settings. Resuming with a different one is refused.
+    The state is written to `path` every `seconds`, and on Ctrl-C or SIGTERM. With `path=None`
+    nothing is saved. `resume` is a checkpoint file to continue from. `fingerprint` is a string that
+    identifies the data and the settings, and a checkpoint with a different fingerprint is refused.
     """
 
     path: Path | None
@@ -67,10 +74,6 @@ class Checkpoints:
     def __post_init__(self) -> None:
         self._saved_at = time.monotonic()
         self._interrupted_at = 0.0
-
-    @cached_property
-    def robust_columns(self) -> bool:
-        return self.saved().robust_columns
 
     @contextmanager
     def catching_interrupts(self) -> Iterator[None]:
@@ -101,6 +104,7 @@ class Checkpoints:
             raise KeyboardInterrupt
 
     def after_step(self, optimizer: Optimizer, progress: Progress) -> None:
+        """Save a checkpoint if one is due. After a signal, save and raise `Interrupted`."""
         if self.path is None:
             return
         ranks = optimizer.objective.source.ranks
@@ -122,7 +126,7 @@ class Checkpoints:
         header = {
             "format_version": FORMAT_VERSION,
             "fit": self._identity(optimizer),
-            "robust_columns": self.robust_columns,
+            "robust_columns": self.saved_fit.robust_columns,
             "progress": vars(progress) | {"best_weights": None},
         }
         with replacing(path) as draft:
@@ -132,11 +136,13 @@ class Checkpoints:
             except SafetensorError as error:
                 raise OSError(f"Could not write {path}: {error}") from None
 
-    def saved(self) -> SavedFit:
+    @cached_property
+    def saved_fit(self) -> SavedFit:
+        """The header of the checkpoint at `resume`, with defaults for what an old one lacks."""
         if self.resume is None:
             return SavedFit()
-        with self._opened() as (header, _):
-            optimizer, n_features = header["fit"][1], header["fit"][-1]
+        with self._opened() as (header, _file):
+            _, optimizer, *_, n_features = header["fit"]
             return SavedFit(optimizer, n_features, header.get("robust_columns", False))
 
     @contextmanager
@@ -149,9 +155,10 @@ class Checkpoints:
                     return
         except (OSError, SafetensorError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"{self.resume} is not a readable checkpoint: {error}") from None
-        raise InputError(f"{self.resume} was saved by a newer textclf_torch. Upgrade it.")
+        raise InputError(f"{self.resume} was saved by a newer textclf_torch. Upgrade the package.")
 
     def restore(self, optimizer: Optimizer) -> Progress | None:
+        """Load the checkpoint at `resume` into the optimizer and its model, if there is one."""
         if self.resume is None:
             return None
         with self._opened() as (header, file):
@@ -164,7 +171,7 @@ class Checkpoints:
         if header["fit"] != identity:
             raise InputError(
                 f"{self.resume} was saved with other data, settings or number of processes. "
-                "Resume with those of the first run, or remove `resume`."
+                "Resume with the same ones as the interrupted run, or remove `resume`."
             )
         unpack(tensors.pop("theta"), optimizer.model)
         progress = Progress(**header["progress"])
@@ -185,6 +192,7 @@ class Checkpoints:
         return progress
 
     def _identity(self, optimizer: Optimizer) -> list[str | int]:
+        """Return the facts that must be equal in a checkpoint and in the fit that resumes it."""
         source = optimizer.objective.source
         shape = optimizer.model.weight.shape
         return [self.fingerprint, optimizer.name, source.n_rows, source.ranks.size, *shape]

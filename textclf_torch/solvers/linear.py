@@ -1,4 +1,4 @@
-"""Defines the layer that every model uses: an `nn.Linear` over sparse features."""
+"""`SparseLinear`, the layer that every model uses: an `nn.Linear` over sparse features."""
 
 import numpy as np
 import torch
@@ -24,10 +24,11 @@ def check_size(n_features: int, n_outputs: int) -> None:
 
 
 class SparseLinear(nn.Linear):
-    """An `nn.Linear` that also takes sparse input, and starts at zero.
+    """An `nn.Linear` that also takes sparse input, and whose weights start at zero.
 
-    `weight` is (labels, features) as usual, but is stored transposed, so that a term's
-    weights are adjacent. While NBSVM trains, `scale` (features, labels) multiplies the weights.
+    `weight` has the usual shape, (labels, features), but is stored transposed, so that each
+    feature's weights are adjacent in memory. While an NBSVM trains, `scale` holds its log-count
+    ratios, (features, labels), which multiply the weights.
     """
 
     def __init__(self, in_features: int, out_features: int, device: torch.device) -> None:
@@ -77,6 +78,7 @@ class SparseLinear(nn.Linear):
         return product(input, table) + self.bias
 
     def fold_scale(self) -> None:
+        """Multiply `scale` into the weights and remove it. The layer's output is unchanged."""
         if self.scale is not None:
             self.table.mul_(self.scale)
             self.scale = None
@@ -88,6 +90,6 @@ class SparseLinear(nn.Linear):
     def blocks_and_scores(
         self, featurizers: list[Featurizer], inputs: Inputs
     ) -> tuple[list[Block], np.ndarray]:
-        """Featurize and score on the layer's device. Return the blocks, and the scores in NumPy."""
+        """Featurize and score on the layer's device. Return the feature blocks and NumPy scores."""
         blocks = blocks_of(featurizers, inputs, self.bias.device)
         return blocks, self.scores(BlockMatrix.of(blocks, self.bias.device)).cpu().numpy()

@@ -1,4 +1,7 @@
-"""Computes Naive Bayes in closed form, as a linear model's weights and bias, on any device."""
+"""Naive Bayes in closed form, as the weights and bias of a linear model, on any device.
+
+In the shapes, n is the number of rows, d the number of terms, and k the number of labels.
+"""
 
 from typing import NamedTuple
 
@@ -14,7 +17,11 @@ from textclf_torch.errors import InputError
 
 
 class LabelCounts(NamedTuple):
-    """Weighted counts of terms (k, d) and rows (k,) per label. `other_*` count rows without it."""
+    """The weighted counts that Naive Bayes needs.
+
+    `terms`, (k, d), sums each term over the rows that have each label, and `rows`, (k,), counts
+    those rows. `other_terms` and `other_rows` are the same for the rows that lack the label.
+    """
 
     terms: Tensor
     other_terms: Tensor
@@ -67,9 +74,10 @@ def log_count_ratios(counts: LabelCounts, alpha: float) -> Tensor:
 def naive_bayes(
     counts: LabelCounts, variant: str, alpha: float, *, one_vs_rest: bool
 ) -> tuple[Tensor, Tensor]:
-    """Return (k, d) weights and (k,) biases.
+    """Return the weights, (k, d), and biases, (k,), of one `variant` of Naive Bayes.
 
-    The scores are joint log-likelihoods, or each label's log-odds under `one_vs_rest`.
+    The model's scores are joint log-likelihoods. With `one_vs_rest`, they are the log-odds of
+    having each label against not having it.
     """
     weight, bias = _joint(counts, variant, alpha)
     if not one_vs_rest:
@@ -86,7 +94,8 @@ def _joint(counts: LabelCounts, variant: str, alpha: float) -> tuple[Tensor, Ten
     prior = (counts.rows / (counts.rows + counts.other_rows)).clamp_(min=1e-30).log_()
     if variant != "bernoulli":
         return log_likelihoods(counts.terms, alpha), prior
-    rows, present = counts.rows[:, None], counts.terms.double()
+    rows = counts.rows[:, None]
+    present = counts.terms.double()
     # Rounding can make a term's count exceed the number of rows by more than a small alpha.
     absent = (rows - present).relu_().add_(alpha).log_()
     bias = prior + (absent - (rows + 2 * alpha).log()).sum(1)

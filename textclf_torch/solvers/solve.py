@@ -1,71 +1,116 @@
-"""Defines `solve`, which fits many models on one matrix that is already on its device."""
+"""`solve`: fit the weights of one or more models on the same feature matrix.
 
+Each group of fits is solved in one of three ways: by the trainer, one fit after another; in closed
+form, for Naive Bayes; or by conjugate gradients, with many fits side by side in one tensor.
+"""
+
+import copy
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
+from textclf_torch._core.device import free_memory
 from textclf_torch._core.out_of_memory import explain_out_of_memory
 from textclf_torch._kernels.block_matrix import BlockMatrix
+from textclf_torch._kernels.memory import zeros
 from textclf_torch._kernels.torch_threads import map_torch
-from textclf_torch.settings.models import kind_of
-from textclf_torch.settings.solver_choice import choose_solver
-from textclf_torch.solvers.batched import solve_batched
-from textclf_torch.solvers.fits import Fit, Solution, Targets, is_one_vs_rest, objective_of
+from textclf_torch.model.model import FitResult
+from textclf_torch.settings.fit import kind_of
+from textclf_torch.settings.solver_choice import choose_solver, fit_bytes
+from textclf_torch.solvers.fits import (
+    Fit,
+    Solution,
+    StreamedRows,
+    Targets,
+    initial_bias,
+    is_one_vs_rest,
+    objective_of,
+    row_and_class_weights,
+)
 from textclf_torch.solvers.linear import SparseLinear, check_size
-from textclf_torch.solvers.sequential import minimise, solve_naive_bayes
-from textclf_torch.solvers.trainer import NO_CALLBACKS, Callbacks, Validator
+from textclf_torch.solvers.naive_bayes import count_by_label, naive_bayes
+from textclf_torch.solvers.objective.objective import Penalty
+from textclf_torch.solvers.optimizers import build_optimizer
+from textclf_torch.solvers.optimizers.conjugate_gradients import (
+    WINDOW,
+    BatchedFits,
+    ConjugateGradients,
+)
+from textclf_torch.solvers.trainer import (
+    NO_CALLBACKS,
+    Callbacks,
+    Trainer,
+    Validator,
+    divergence,
+    warn_of_no_convergence,
+)
 
-# These bound memory: each concurrent group keeps several copies of its weights, and one of X.
-_MAX_THREADS, _MAX_FLOATS = 4, 80_000_000
+# Groups of fits run in parallel on a CPU. Each group holds several copies of its weights and one of
+# the feature matrix, so these two limits bound the memory.
+_MAX_THREADS = 4
+_MAX_FLOATS = 80_000_000
 
 
 def solve(
-    features: BlockMatrix,
+    features: BlockMatrix | StreamedRows,
     targets: Targets,
     fits: Sequence[Fit],
     held_out: BlockMatrix | None = None,
     validate: Validator | None = None,
     callbacks: Callbacks = NO_CALLBACKS,
 ) -> Iterator[Solution]:
-    """Yield each fit's solution in order, with the scores of any `held_out` rows on the device.
+    """Fit one linear layer for each of `fits`, and yield their solutions in the same order.
 
-    Fits that can share work form a group. Conjugate gradients solve a group as columns of one
-    weight tensor. Other solvers take its fits in order, each starting from the previous one's
-    weights, and on a CPU several groups run in parallel. `validate` and `callbacks` observe a
-    single fit step by step, so pass them only with a list of one fit.
+    If `held_out` features are given, each solution includes its scores for them. `validate` and
+    `callbacks` follow a single fit step by step, so pass them only with a list of one fit.
+
+    Fits that can share work form a group, such as fits that differ only in C. The conjugate
+    gradient solver takes a whole group at once. Other solvers take a group's fits in order, and
+    start each from the previous fit's weights. On a CPU, several groups run in parallel.
+
+    `StreamedRows` carry their own labels, and all have a weight of 1. With them, `targets.values`
+    and each fit's `row_weights` and `columns` are not used.
     """
-    on_gpu, n_outputs = features.device.type != "cpu", targets.labels.n_outputs
-    solvers = [choose_solver(fit.settings, "memory", on_gpu=on_gpu) for fit in fits]
+    on_gpu = features.device.type != "cpu"
+    n_outputs = targets.labels.n_outputs
+    storage = features.storage if isinstance(features, StreamedRows) else "memory"
+    solvers = [choose_solver(fit.settings, storage, on_gpu=on_gpu) for fit in fits]
+    n_threads = 1
+    if isinstance(features, BlockMatrix) and not on_gpu and "cg" not in solvers:
+        # Much of a fit runs on one core, and all of it does with 16 labels or fewer.
+        size = max(features.n_columns * len(targets.labels), features.n_values // 2, 1)
+        n_threads = max(1, min(_MAX_THREADS, _MAX_FLOATS // size))
 
     def solve_group(numbers: list[int]) -> list[tuple[int, Solution]]:
-        group, solver = [fits[number] for number in numbers], solvers[numbers[0]]
-        matrix, held_matrix = _columns_of(features, group[0]), _columns_of(held_out, group[0])
-        if n_threads > 1:
-            # Products round differently once the transpose is cached, so give each thread its own.
-            matrix = replace(matrix, sparse=replace(matrix.sparse))
+        group = [fits[number] for number in numbers]
+        solver = solvers[numbers[0]]
+        matrix = features
+        if isinstance(matrix, BlockMatrix):
+            matrix = _columns_of(matrix, group[0])
+            if n_threads > 1:
+                # A product rounds differently once the matrix has cached its transpose. Giving each
+                # group its own cache makes the results independent of the threads' timing.
+                matrix = replace(matrix, sparse=replace(matrix.sparse))
+        held_matrix = None if held_out is None else _columns_of(held_out, group[0])
         check_size(matrix.n_columns, n_outputs)
         with explain_fit_out_of_memory(matrix.n_columns, n_outputs):
             if solver == "naive_bayes":
-                solved = solve_naive_bayes(matrix, targets, group)
-            elif solver == "cg" and len(group) > 1:
-                solved = solve_batched(matrix, targets, group)
+                assert isinstance(matrix, BlockMatrix)
+                solved = _solve_naive_bayes(matrix, targets, group)
+            elif solver == "cg" and len(group) > 1 and isinstance(matrix, BlockMatrix):
+                solved = _solve_together(matrix, targets, group)
             else:
-                linear = SparseLinear(matrix.n_columns, n_outputs, matrix.device)
-                objective, by_class = objective_of(group[0], matrix, targets)
-                solved = minimise(linear, objective, by_class, group, solver, validate, callbacks)
+                solved = _solve_in_turn(matrix, targets, group, solver, validate, callbacks)
             if held_matrix is not None:
                 solved = (_scored(*pair, held_matrix) for pair in zip(group, solved, strict=True))
             return list(zip(numbers, solved, strict=True))
 
     groups = _groups([_group_key(*pair, targets) for pair in zip(fits, solvers, strict=True)])
-    n_threads = 1
-    if not on_gpu and "cg" not in solvers:
-        # Much of a fit runs on one core, and all of it does with 16 labels or fewer.
-        size = max(features.n_columns * len(targets.labels), features.n_values // 2, 1)
-        n_threads = max(1, min(_MAX_THREADS, _MAX_FLOATS // size))
     finished: dict[int, Solution] = {}
     next_fit = 0
     for solutions in map_torch(solve_group, groups, n_threads):
@@ -77,6 +122,7 @@ def solve(
 
 
 def explain_fit_out_of_memory(n_features: int, n_outputs: int) -> AbstractContextManager[None]:
+    """Return a context that turns running out of memory into an error with the model's size."""
     return explain_out_of_memory(
         f"fitting weights for {n_features:,} features x {n_outputs:,} labels, which take "
         f"{4 * n_features * n_outputs / 1e6:,.0f} MB for each of the solver's copies",
@@ -92,10 +138,12 @@ def _scored(fit: Fit, solution: Solution, held_out: BlockMatrix) -> Solution:
     return solution._replace(scores=scores)
 
 
-def _columns_of(matrix: BlockMatrix | None, fit: Fit) -> Any:
-    if matrix is None or fit.columns is None:
+def _columns_of(matrix: BlockMatrix, fit: Fit) -> BlockMatrix:
+    if fit.columns is None:
         return matrix
-    return matrix.take_columns(np.concatenate([np.arange(p.start, p.stop) for p in fit.columns]))
+    return matrix.take_columns(
+        np.concatenate([np.arange(part.start, part.stop) for part in fit.columns])
+    )
 
 
 def _group_key(fit: Fit, solver: str, targets: Targets) -> tuple[Any, ...]:
@@ -109,6 +157,130 @@ def _group_key(fit: Fit, solver: str, targets: Targets) -> tuple[Any, ...]:
 
 
 def _groups(keys: list[Any]) -> list[list[int]]:
-    """Return the positions of each distinct key, in order of first appearance."""
+    """Group the positions of equal keys. For example, [a, b, a] gives [[0, 2], [1]]."""
+    # The keys may hold dictionaries, so they are compared and not hashed.
     firsts = [keys.index(key) for key in keys]
-    return [[i for i, one in enumerate(firsts) if one == first] for first in sorted(set(firsts))]
+    groups: dict[int, list[int]] = {}
+    for position, first in enumerate(firsts):
+        groups.setdefault(first, []).append(position)
+    return list(groups.values())
+
+
+def _solve_in_turn(
+    features: BlockMatrix | StreamedRows,
+    targets: Targets,
+    fits: Sequence[Fit],
+    solver: str,
+    validate: Validator | None,
+    callbacks: Callbacks,
+) -> Iterator[Solution]:
+    """Train fits that differ only in C one after another, each from the previous fit's weights.
+
+    This is fastest when the fits are in order of rising C.
+    """
+    linear = SparseLinear(features.n_columns, targets.labels.n_outputs, features.device)
+    objective, by_class = objective_of(fits[0], features, targets)
+    linear.scale = objective.scale
+    linear.bias.detach().copy_(initial_bias(objective, by_class, linear.out_features))
+    settings = fits[0].settings
+    trainer = Trainer(
+        max_steps=settings.epochs,
+        validate=validate,
+        patience=settings.patience if validate else None,
+        tracker=callbacks.tracker,
+        checkpoints=callbacks.checkpoints,
+        verbose=settings.verbose,
+    )
+    resumed = callbacks.saved_fit.optimizer
+    optimizer = None
+    for fit in fits:
+        objective = replace(objective, penalty=Penalty.from_settings(fit.settings, by_class.total))
+        earlier = optimizer
+        optimizer = build_optimizer(solver, fit.settings, linear, objective, resumed)
+        optimizer.ranking_only = fit.ranking_only
+        if earlier is not None:
+            optimizer.continue_from(earlier)
+        result = trainer.fit(optimizer)
+        finished = linear if fit is fits[-1] else copy.deepcopy(linear)
+        finished.fold_scale()
+        yield Solution(finished, result)
+
+
+def _solve_naive_bayes(
+    features: BlockMatrix, targets: Targets, fits: Sequence[Fit]
+) -> Iterator[Solution]:
+    """Solve Naive Bayes fits that differ only in `alpha`, so that the terms are counted once."""
+    labels = targets.labels
+    row_weights, by_class = row_and_class_weights(fits[0], targets)
+    weights = torch.from_numpy(by_class.rows(targets.values, row_weights).astype(np.float32))
+    counts = count_by_label(features.sparse, targets.indicators, weights.to(features.device))
+    one_vs_rest = labels.multilabel or labels.binary
+    for fit in fits:
+        variant, alpha = fit.settings.variant, fit.settings.alpha
+        weight, bias = naive_bayes(counts, variant, alpha, one_vs_rest=one_vs_rest)
+        linear = SparseLinear.copy_of(weight.T, bias)
+        nonzero = 0 if fit.ranking_only else int(linear.table.count_nonzero())
+        yield Solution(linear, FitResult("Naive Bayes", None, True, 0, "closed form", nonzero))
+
+
+def _solve_together(
+    features: BlockMatrix, targets: Targets, fits: Sequence[Fit]
+) -> Iterator[Solution]:
+    """Solve several fits at once by conjugate gradients, in batches that fit the device's memory.
+
+    The fits must have the same loss, step limit and `bias` setting.
+    """
+    features.expect_many_gradients()
+    bytes_per_fit = fit_bytes("cg", len(features), features.n_columns, targets.labels.n_outputs)
+    max_size = len(fits)
+    done = 0
+    while remaining := len(fits) - done:
+        max_size = max(1, min(max_size, free_memory(features.device) // bytes_per_fit))
+        size = math.ceil(remaining / math.ceil(remaining / max_size))
+        try:
+            solutions = _solve_batch(features, targets, fits[done : done + size])
+        except torch.OutOfMemoryError:
+            # `fit_bytes` is only an estimate, and another program may have taken memory since.
+            if size == 1:
+                raise
+            max_size = size // 2
+            continue
+        done += size
+        yield from solutions
+
+
+def _solve_batch(features: BlockMatrix, targets: Targets, fits: Sequence[Fit]) -> list[Solution]:
+    n_outputs = targets.labels.n_outputs
+    name = ConjugateGradients.name
+    problems = [objective_of(fit, features, targets) for fit in fits]
+    biases = [initial_bias(objective, by_class, n_outputs) for objective, by_class in problems]
+    bias = torch.stack(biases)[None].to(features.device)
+    weights = zeros(features.n_columns, len(fits), n_outputs, device=features.device)
+    tolerances = [fit.settings.tolerance for fit in fits]
+    batch = BatchedFits([objective for objective, _ in problems], weights, bias, tolerances)
+    del problems
+    limit = fits[0].settings.epochs or ConjugateGradients.max_steps
+    taken = 0
+    stopped_at: dict[int, int] = {}
+    while taken < limit and len(stopped_at) < len(fits):
+        steps = batch.advance(min(WINDOW, limit - taken))
+        taken += steps[0].iterations
+        for number, step in enumerate(steps):
+            if not math.isfinite(step.loss):
+                raise divergence(name, step.loss)
+            if step.converged:
+                stopped_at.setdefault(number, taken)
+    if batch.scale is not None:
+        weights *= batch.scale
+    del batch
+    solutions = []
+    for number, (fit, step) in enumerate(zip(fits, steps, strict=True)):
+        linear = SparseLinear.copy_of(weights[:, number], bias[0, number])
+        if not (step.converged or fit.ranking_only):
+            warn_of_no_convergence(name, taken)
+        nonzero = 0 if fit.ranking_only else int(linear.table.count_nonzero())
+        reason = "converged" if step.converged else "reached the limit of steps"
+        n_steps = stopped_at.get(number, taken)
+        result = FitResult(name, step.loss, step.converged, n_steps, reason, nonzero)
+        solutions.append(Solution(linear, result))
+    return solutions

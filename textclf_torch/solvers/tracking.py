@@ -1,4 +1,4 @@
-"""Logs a run's training curves, weights and scores to TensorBoard."""
+"""Log a run's training curves, weights and scores to TensorBoard."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +13,8 @@ _HISTOGRAM_WEIGHTS = 200_000
 
 
 class Tracker(Protocol):
+    """What the trainer logs to: named numbers after each step, and sometimes the weights."""
+
     def scalars(self, step: int, values: Mapping[str, float]) -> None: ...
 
     def weights(self, step: int, weights: "Tensor") -> None: ...
@@ -56,7 +58,10 @@ class TensorBoardTracker:
         self.writer.add_text(name, markdown, 0)
 
     def child(self, name: str) -> "TensorBoardTracker":
-        """Return a run inside this one. Runs that log the same tag are lines of one chart."""
+        """Return a tracker for a subfolder, which TensorBoard treats as a separate run.
+
+        Children that log the same tag appear as separate lines of one chart.
+        """
         return TensorBoardTracker(Path(self.writer.log_dir, name))
 
     def hyperparameters(self, settings: Mapping[str, object], scores: Mapping[str, float]) -> None:

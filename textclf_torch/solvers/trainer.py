@@ -1,4 +1,4 @@
-"""Runs the training loop, which is the same for every optimizer, device and source of batches."""
+"""The training loop, which is the same for every optimizer, device and source of batches."""
 
 import math
 import warnings
@@ -10,20 +10,29 @@ from tqdm import tqdm
 
 from textclf_torch.errors import ConvergenceWarning, DivergenceError
 from textclf_torch.model.model import FitResult
-from textclf_torch.solvers.checkpoints import Checkpoints, Progress
+from textclf_torch.solvers.checkpoints import Checkpoints, Progress, SavedFit
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.optimizers.base import Optimizer, StepResult, pack, unpack
 from textclf_torch.solvers.tracking import Tracker
 
-# A function that returns named scores on held-out rows, including "loss".
+# A function that scores the current layer on the validation rows. Its result includes "loss".
 Validator = Callable[[SparseLinear], dict[str, float]]
 
 
 class Callbacks(NamedTuple):
-    """A fit's tracker and checkpoints. The trial fits of a search have neither."""
+    """The tracker that logs a fit's progress, and the `Checkpoints` that save and restore it.
+
+    Only the final fit of a run has them. Temporary fits, such as those of folds, use
+    `NO_CALLBACKS`.
+    """
 
     tracker: Tracker | None = None
     checkpoints: Checkpoints | None = None
+
+    @property
+    def saved_fit(self) -> SavedFit:
+        """The header of the checkpoint that is being resumed, or the defaults if there is none."""
+        return self.checkpoints.saved_fit if self.checkpoints else SavedFit()
 
 
 NO_CALLBACKS = Callbacks()
@@ -31,6 +40,11 @@ NO_CALLBACKS = Callbacks()
 
 @dataclass(frozen=True)
 class Trainer:
+    """Steps an optimizer until it converges, stops early or reaches `max_steps`.
+
+    A step is one epoch of a minibatch optimizer, or one iteration of a full-batch optimizer.
+    """
+
     max_steps: int | None = None
     validate: Validator | None = None
     # Stop after this many steps with no better validation loss, and restore the best weights.
@@ -64,7 +78,8 @@ class Trainer:
                 bar.update(step.iterations)
                 checkpoints.after_step(optimizer, progress)
 
-        name, converged = optimizer.name, progress.converged
+        name = optimizer.name
+        converged = progress.converged
         reason = self._stop_reason(progress, max_steps)
         optimizer.update_model()
         if progress.best_weights is not None:
@@ -94,7 +109,9 @@ class Trainer:
         return "reached the limit of steps" if progress.steps >= max_steps else ""
 
     def _observe(self, optimizer: Optimizer, step: StepResult, progress: Progress) -> None:
-        model, number = optimizer.model, progress.steps
+        """After a step, score the validation rows, keep the best weights and log the curves."""
+        model = optimizer.model
+        number = progress.steps
         scalars = {"train/loss": step.loss}
         # Logging all the weights can cost more than a step, so it happens at steps 1, 4, 16...
         log_weights = self.tracker is not None and math.log2(number) % 2 == 0
@@ -114,7 +131,8 @@ class Trainer:
         if step.gradient_norm is not None:
             scalars["train/gradient_norm"] = step.gradient_norm
         elif log_weights and optimizer.objective.source.ranks.size == 1:
-            # With several ranks, all must join in a gradient, but only one has a tracker.
+            # Skipped with several processes: all must help to compute a gradient, but only rank 0
+            # has a tracker and would reach this line.
             gradient = optimizer.objective.at(pack(model)).gradient
             scalars["train/gradient_norm"] = float(gradient.norm())
         self.tracker.scalars(number, scalars)

@@ -1,1 +1,5 @@
-"""Training: turn settings and labelled rows into a `Model`. The entry point is in `fit.py`."""
+"""Turn settings and labelled rows into a `Model`.
+
+Start at `fit.py`. It checks the settings (`plan.py`), builds the features (`featurizing.py`), calls
+the solver, and then tunes the fitted model on held-out rows (`tuning.py`).
+"""

@@ -17,11 +17,16 @@ from textclf_torch.training.featurizing import prepare, without_counts
 from textclf_torch.training.fit import fit
 from textclf_torch.training.out_of_fold import Fold, out_of_fold, scored_splits, splits_of
 from textclf_torch.training.rows import LabelledRows
+from textclf_torch.training.thresholds import UnsupportedTargetWarning
 
 
 @dataclass(frozen=True)
 class CrossValidation(ResultTable):
-    """Each fold's number of held-out rows, accuracy, macro_f1 and micro_f1."""
+    """The scores of a cross-validation.
+
+    `folds` has a dictionary for each fold, with its number of held-out `rows`, and its `accuracy`,
+    `macro_f1` and `micro_f1`. `mean` and `std` summarise one of those metrics over the folds.
+    """
 
     folds: list[dict[str, float]]
 
@@ -51,16 +56,19 @@ def cross_validate(
     seed: int,
     validation: LabelledRows | None,
 ) -> CrossValidation:
-    """Fit without each fold in turn, and score on that fold. The scores use the row weights."""
+    """Hold out each fold in turn, fit a whole model on the other rows, and score it on that fold.
+
+    The scores are weighted by the rows' sample weights. Every fold uses the same `validation` rows.
+    """
     check(settings)
     rows = rows.without_zero_weights()
     rows = replace(rows, inputs=prepare(settings, rows.inputs, rows.labels.n_outputs))
     splits = scored_splits(rows, splits_of(rows, settings, n_folds, seed, stratified))
     if len(splits) < n_folds:
         raise InputError(
-            "The rows' groups, times, copies or hard rows allow only "
-            f"{count_of(len(splits), 'fold')}, and not `n_folds={n_folds}`. "
-            "Use fewer folds, or add more groups, times or texts."
+            f"The rows allow only {count_of(len(splits), 'fold')}, and not `n_folds={n_folds}`, "
+            "because too few distinct groups, times or texts can be held out. Use fewer folds, or "
+            "add more data."
         )
 
     def fit_fold(train: LabelledRows) -> Model:
@@ -69,7 +77,7 @@ def cross_validate(
     folds = out_of_fold(rows, splits, fit_fold, "cross-validation", settings.verbose)
     with warnings.catch_warnings():
         # A fold has fewer rows than the final model, and a missed target shows in its scores.
-        warnings.filterwarnings("ignore", "The held-out rows cannot support")
+        warnings.simplefilter("ignore", UnsupportedTargetWarning)
         return CrossValidation(list(map(_scores, folds)))
 
 

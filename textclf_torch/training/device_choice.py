@@ -1,7 +1,7 @@
-"""Choose the device that counts and fits.
+"""Choose whether the CPU or a GPU counts the terms and fits the weights.
 
-`device="auto"` takes a GPU only for a large fit, and only if the card works and has room. If the
-card fails all the same, the work is repeated on the CPU.
+`device="auto"` takes a GPU only for a large fit, and only if the GPU works and has enough memory.
+If the GPU fails anyway, the work is repeated on the CPU.
 """
 
 import math
@@ -21,35 +21,44 @@ from textclf_torch._core.limits import MAX_SEARCH_WEIGHTS
 from textclf_torch._core.ranks import ALONE, Ranks
 from textclf_torch._kernels.intrinsics import LANES
 from textclf_torch.features.base import Inputs
-from textclf_torch.settings.fit import FitSettings, TextSettings
-from textclf_torch.settings.models import kind_of
-from textclf_torch.settings.solver_choice import SOLVERS, Storage, choose_solver
-from textclf_torch.solvers.gpu_memory import fit_bytes, matrix_bytes
+from textclf_torch.settings.fit import FitSettings, TextSettings, kind_of
+from textclf_torch.settings.solver_choice import (
+    SOLVERS,
+    Storage,
+    choose_solver,
+    fit_bytes,
+    matrix_bytes,
+)
 from textclf_torch.solvers.objective.disk_batches import CHUNK_NUMBERS
 from textclf_torch.training.rows import Batches, LabelledRows
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# The smallest `FitSize.size` that gets a GPU, for each solver that a CPU might use. At these sizes,
-# a CPU needs a few seconds, which is as long as CUDA takes to start. scripts/check_gpu times both.
-_WORTH_A_GPU = {"dual": 50_000_000, "search": 20_000_000, "naive_bayes": math.inf}
-_WORTH_A_GPU_OTHERWISE = 5_000_000
-# A text's distinct terms per character, for each length of n-gram, in English prose.
-_WORD_TERMS, _CHARACTER_TERMS = 0.14, 0.5
+# For `model="auto"`, this takes the place of a single solver's `min_gpu_size`.
+_MIN_SEARCH_SIZE = 20_000_000
+# A text's distinct terms per character, for each length of word or character n-gram, in English.
+_WORD_TERMS = 0.14
+_CHARACTER_TERMS = 0.5
+# The typical number of texts in which a term occurs.
 _VALUES_PER_FEATURE = 8
-# The raw counts stay on the GPU, with a column and a count for each value. So do the tokenizers'
-# tables, with a byte for each character of Unicode.
-_COUNT_BYTES, _TABLE_BYTES = 8, 2_500_000
-# A search limits its weights, but holds several folds' matrices and every member's scores.
-_SEARCH_VALUE_BYTES, _SEARCH_SCORE_COPIES = 48, 40
+# The raw counts stay on the GPU, with a column index and a count for each entry. So do the
+# tokenizers' tables, which have a byte for each character of Unicode.
+_COUNT_BYTES = 8
+_TABLE_BYTES = 2_500_000
+# `model="auto"` holds several folds' matrices, and the scores of every model that it blends.
+_SEARCH_VALUE_BYTES = 48
+_SEARCH_SCORE_COPIES = 40
 _GPU_RULED_OUT = ContextVar("gpu_ruled_out", default=False)
 
 
 class FitSize(NamedTuple):
-    """The size of a fit, over all ranks. `values` counts the entries that its matrix stores.
+    """The dimensions of a fit, from which its time and its GPU memory are estimated.
 
-    `dense_values` of those are an encoder's. `counted` is false for a guess from the texts' length.
-    For a stream, `share` is this rank's part of the rows, and `buckets` the finished model's width.
+    The counts are totals over all processes. `values` is the number of stored entries in the
+    feature matrix, of which `dense_values` come from an encoder. `counted` is false if the terms
+    have not been counted yet, so that `features` and `values` are guesses from the texts' length.
+    For a stream, `share` is this process's fraction of the rows, and `buckets` is the number of
+    hash buckets, including those that no text uses.
     """
 
     rows: int
@@ -64,10 +73,15 @@ class FitSize(NamedTuple):
 
     @classmethod
     def of(cls, inputs: Inputs, n_outputs: int, counting: Mapping[str, Any] | None) -> "FitSize":
-        """Measure prepared inputs or, given `counting` settings, estimate from the raw texts."""
+        """Return the size of a fit on some inputs.
+
+        With `counting=None`, the inputs must already have their counts or matrix. Otherwise the
+        size is guessed from the texts' length and those n-gram options (`NgramSettings.counting`).
+        """
         if counting is None:
             matrix = inputs.prepared.get("ngrams", inputs.prepared.get("matrix"))
-            features, values = matrix.shape[1], matrix.nnz
+            features = matrix.shape[1]
+            values = matrix.nnz
         else:
             ranges = (counting[name] or (1, 0) for name in ("word_ngrams", "char_ngrams"))
             words, characters = (longest - shortest + 1 for shortest, longest in ranges)
@@ -76,22 +90,33 @@ class FitSize(NamedTuple):
             values = int(rate * sum(map(len, inputs.texts)))
             features = counting["n_buckets"] or values // _VALUES_PER_FEATURE
         dense = inputs.prepared["encoder"].size if "encoder" in inputs.prepared else 0
-        size = cls(len(inputs), features, values + dense, n_outputs)
-        return size._replace(dense_values=dense, counted=counting is None)
+        return cls(
+            len(inputs),
+            features,
+            values + dense,
+            n_outputs,
+            dense_values=dense,
+            counted=counting is None,
+        )
 
     def size(self, batch_size: int | None = None) -> int:
-        """Count the cache lines of weights that a pass touches. Each minibatch touches them all."""
+        """Estimate the work of one epoch, as the number of cache lines of weights that it touches.
+
+        Pass `batch_size` for a minibatch optimizer, which updates every weight at each step.
+        """
         steps = math.ceil(self.rows / batch_size) if batch_size else 0
         per_step = self.features * self.outputs // LANES
         return self.values * math.ceil(self.outputs / LANES) + steps * per_step
 
 
 def gpu_bytes(settings: FitSettings, work: FitSize) -> int:
-    """Estimate the memory that a fit needs on this rank's GPU."""
+    """Estimate the memory that a fit needs on this process's GPU."""
     solver = choose_solver(settings, work.storage, on_gpu=True)
-    rows, sparse = int(work.share * work.rows), int(work.share * (work.values - work.dense_values))
+    rows = int(work.share * work.rows)
+    sparse = int(work.share * (work.values - work.dense_values))
     # Frequency limits may drop most terms, so the weights count only once the terms are known.
-    features, others = work.features if work.counted else 0, 0
+    features = work.features if work.counted else 0
+    others = 0
     if work.storage == "disk":
         # The solver holds the last chunk while it reads the next.
         rows = min(rows, 2 * CHUNK_NUMBERS // (4 * work.outputs))
@@ -110,31 +135,40 @@ def gpu_bytes(settings: FitSettings, work: FitSize) -> int:
 
 
 def choose_device(settings: FitSettings, work: FitSize, ranks: Ranks = ALONE) -> torch.device:
-    """Return the device that was asked for or, under `auto`, the one that suits the work."""
+    """Return the device that `settings.device` names or, for "auto", the best for a fit's size."""
     name = str(settings.device)
     if not SOLVERS[choose_solver(settings, work.storage, on_gpu=True)].on_gpu:
         if name != "auto" and resolve_device(name) != CPU:
-            warn("A step of `lazy=True` is too small for a GPU, so the CPU fits the weights.")
+            warn(
+                "An update with `lazy=True` is too small for a GPU to speed it up, so the weights "
+                "are trained on the CPU."
+            )
         name = "cpu"
     if name != "auto":
         return resolve_device(name)
     solver = choose_solver(settings, work.storage, on_gpu=False)
-    searching = kind_of(settings).method == "search"
-    min_size = _WORTH_A_GPU.get("search" if searching else solver, _WORTH_A_GPU_OTHERWISE)
     size = work.size(settings.batch_size if solver == "minibatch" else None)
-    if size < min_size or _GPU_RULED_OUT.get():
+    if size < _min_gpu_size(settings, solver) or _GPU_RULED_OUT.get():
         return resolve_device("cpu")
     device = _with_room(resolve_device("auto"), settings, work)
     # Each rank updates its own copy of the weights, so all must round in the same way.
     return device if all(ranks.gather(device != CPU)) else CPU
 
 
+def _min_gpu_size(settings: FitSettings, cpu_solver: str) -> float:
+    if kind_of(settings).method == "search":
+        return _MIN_SEARCH_SIZE
+    return SOLVERS[cpu_solver].min_gpu_size
+
+
 def device_for(
     settings: FitSettings, inputs: Inputs, n_outputs: int, n_features: int | None = None
 ) -> torch.device:
-    """Return where to fit prepared inputs. A fold stays on the GPU that counted all the rows.
+    """Return the device on which to fit inputs whose terms have been counted.
 
-    `n_features` is the width of the fitted features. By default, every counted term is one.
+    If they were counted on a GPU, the fit stays there as long as it has enough memory, even for a
+    small fold. `n_features` is the number of features that the model will have. By default it is
+    the number of counted terms.
     """
     work = FitSize.of(inputs, n_outputs, None)
     work = work._replace(features=n_features or work.features)
@@ -145,12 +179,16 @@ def device_for(
 
 
 def _with_room(device: torch.device, settings: FitSettings, work: FitSize) -> torch.device:
-    """Return the device if the fit is expected to have enough memory there, and else the CPU."""
-    if device == CPU or (needed := gpu_bytes(settings, work)) <= (free := free_memory(device)):
+    """Return `device` if it has enough memory for the fit, or else warn and return the CPU."""
+    if device == CPU:
+        return device
+    needed = gpu_bytes(settings, work)
+    free = free_memory(device)
+    if needed <= free:
         return device
     warn_of_cpu(
-        f"This fit needs about {_gigabytes(needed)} of GPU memory, and {_gigabytes(free)} "
-        "can be used."
+        f"This fit needs about {_gigabytes(needed)} of GPU memory, but only {_gigabytes(free)} "
+        "is available."
     )
     return CPU
 
@@ -161,7 +199,10 @@ def _gigabytes(n_bytes: int) -> str:
 
 @contextmanager
 def gpu_ruled_out() -> Iterator[None]:
-    """Make `device="auto"` count and fit on the CPU. An encoder may still use the GPU."""
+    """Make `device="auto"` count terms and fit weights on the CPU, within this context.
+
+    An encoder may still use the GPU.
+    """
     token = _GPU_RULED_OUT.set(True)
     try:
         yield
@@ -170,10 +211,11 @@ def gpu_ruled_out() -> Iterator[None]:
 
 
 def repeating_on_cpu(function: Function) -> Function:
-    """Under `device="auto"`, call `function(settings, ...)` again on the CPU if the GPU fails.
+    """Decorate `function(settings, ...)` so that it is called again on the CPU if the GPU fails.
 
-    The rows among the arguments are moved to the host first. A stream cannot be read twice, so it
-    repeats only its solver, in `Shard.fit`.
+    That happens only with `device="auto"`. Any `LabelledRows` among the arguments are first moved
+    to the CPU's memory. A stream cannot be read twice, so it is not repeated here; `Shard.fit`
+    repeats only its solver.
     """
 
     @wraps(function)

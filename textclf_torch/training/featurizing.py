@@ -1,9 +1,13 @@
-"""Build features in two stages: `prepare` once for all folds, and `fit_features` in each fold."""
+"""Turn texts into features, in two stages.
+
+`prepare` does the slow work that learns nothing from the labels: it counts n-grams and runs the
+encoder, once for all folds. `fit_features` then learns the vocabulary, IDF and scaling from one set
+of training rows, and so is repeated in each fold. Importing this module does not import PyTorch.
+"""
 
 import warnings
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -17,13 +21,20 @@ from textclf_torch.features.ngrams import featurizer as ngrams
 from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.model.model import Model
 from textclf_torch.settings.checks import ngrams_of
-from textclf_torch.settings.fit import ENCODER_SETTINGS, FitSettings, TextSettings
-from textclf_torch.settings.models import PRESENCE_VARIANTS, kind_of
+from textclf_torch.settings.fit import (
+    ENCODER_SETTINGS,
+    PRESENCE_VARIANTS,
+    FitSettings,
+    TextSettings,
+    kind_of,
+)
 from textclf_torch.settings.ngrams import NgramSettings
 from textclf_torch.training.auto.features import features_for
 from textclf_torch.training.rows import LabelledRows
 
-_CHECKED_TEXTS, _MAX_PROBABILITY_CHANGE = 64, 0.005
+# An encoder may use bfloat16 if, on this many texts, no probability would move by more than this.
+_CHECKED_TEXTS = 64
+_MAX_PROBABILITY_CHANGE = 0.005
 _FEWER_TERMS = "Try `streaming=True` (in Python, fit_stream), `n_buckets` or shorter n-grams."
 
 
@@ -58,14 +69,19 @@ def _with_counts(settings: TextSettings, inputs: Inputs, n_outputs: int) -> Inpu
 
 
 def count_on_host(settings: TextSettings, texts: list[str]) -> Counts:
-    """Return the counts that `prepare` would add, in the host's memory."""
+    """Count the texts' n-grams as `prepare` would, but always on the CPU."""
     with _counting(texts):
         return ngrams.count(_ngrams_to_count(settings, texts), texts)
 
 
 def _counting(texts: list[str]) -> AbstractContextManager[None]:
-    if 2 * (n_empty := texts.count("")) > len(texts):
-        warn(f"{n_empty:,} of the {len(texts):,} texts are empty or missing. Check the column.")
+    """Warn if most texts are empty, and return a context that explains running out of memory."""
+    n_empty = texts.count("")
+    if 2 * n_empty > len(texts):
+        warn(
+            f"{n_empty:,} of the {len(texts):,} texts are empty or missing. "
+            "Check that the right column is used as the text."
+        )
     return explain_out_of_memory(f"counting the terms of {len(texts):,} texts", _FEWER_TERMS)
 
 
@@ -74,23 +90,23 @@ def _ngrams_to_count(settings: TextSettings, texts: list[str]) -> NgramSettings:
 
 
 def with_vectors(settings: TextSettings, inputs: Inputs) -> Inputs:
-    """Add the encoder's vectors, if the settings name one."""
+    """Add the encoder's vectors to inputs that lack them, if the settings name an encoder."""
     if settings.encoder is None or "encoder" in inputs.prepared or not len(inputs):
         return inputs
-    from textclf_torch.features.encoder.featurizer import Encoder, vectors_of
+    from textclf_torch.features.encoder.encoding import Encoder
+    from textclf_torch.features.encoder.featurizer import vectors_of
 
     with explain_out_of_memory(f"encoding {len(inputs):,} texts", "Try a smaller `encoder`."):
         return inputs.with_prepared("encoder", vectors_of(Encoder.of(settings), inputs))
 
 
 def without_counts(inputs: Inputs) -> Inputs:
-    """Drop the n-gram counts, for a model that may count other terms in the texts."""
-    return replace(
-        inputs, prepared={k: part for k, part in inputs.prepared.items() if k != "ngrams"}
-    )
+    """Remove the prepared n-gram counts, so that a model can count with its own settings."""
+    prepared = {kind: part for kind, part in inputs.prepared.items() if kind != "ngrams"}
+    return replace(inputs, prepared=prepared)
 
 
-def preparation_key(settings: TextSettings) -> Any:
+def preparation_key(settings: TextSettings) -> str:
     """Return a cache key. Settings with equal keys get the same result from `prepare`."""
     counting = None if chooses_ngrams(settings) else ngrams_of(settings).counting()
     backend = settings.device, settings.optimizer == "cg"
@@ -98,15 +114,18 @@ def preparation_key(settings: TextSettings) -> Any:
 
 
 def chooses_ngrams(settings: TextSettings) -> bool:
+    """Whether `model="auto"` will choose the n-grams, because the user gave no `features`."""
     return settings.features is None and kind_of(settings).method == "search"
 
 
 def fit_features(
     settings: FitSettings, rows: LabelledRows, robust_columns: bool = True
 ) -> tuple[list[Featurizer], list[Matrix]]:
-    """Fit each block on prepared rows. Return the featurizers, and those rows' features.
+    """Fit the featurizers on rows from `prepare`. Return them, and each one's block of features.
 
-    N-grams that were counted on a device are weighted there, and stay there.
+    The n-grams come first, then any encoder, then any extra columns. N-grams that were counted on a
+    GPU are weighted there and stay there. `robust_columns` is false only when resuming a checkpoint
+    of version 0.2.0, which prepared extra columns differently.
     """
     inputs = rows.inputs
     if not isinstance(settings, TextSettings):
@@ -120,19 +139,23 @@ def fit_features(
         featurizer, matrix = ngrams.fit_counts(counts, rows.targets, options, rows.weights)
     others: list[Featurizer] = []
     if settings.encoder is not None:
-        from textclf_torch.features.encoder.featurizer import Encoder, EncoderFeaturizer
+        from textclf_torch.features.encoder.encoding import Encoder
+        from textclf_torch.features.encoder.featurizer import EncoderFeaturizer
 
         others.append(EncoderFeaturizer.fit(Encoder.of(settings), inputs.prepared["encoder"]))
     if columns := settings.feature_columns:
-        names = columns.get("numeric", []), columns.get("categorical", [])
-        others.append(ColumnFeaturizer.fit(inputs, *names, robust=robust_columns))
-    return [featurizer, *others], [matrix, *(one.transform(inputs) for one in others)]
+        numeric = columns.get("numeric", [])
+        categorical = columns.get("categorical", [])
+        others.append(ColumnFeaturizer.fit(inputs, numeric, categorical, robust=robust_columns))
+    return [featurizer, *others], [matrix, *(other.transform(inputs) for other in others)]
 
 
 def choose_encoder_precision(model: Model, rows: LabelledRows) -> None:
-    """Set an encoder's `auto` precision to float32, unless bfloat16 barely moves the probabilities.
+    """Decide whether a trained model whose encoder has `precision="auto"` may predict in bfloat16.
 
-    Rounding differs by batch and by machine, so two runs may differ by twice the measured error.
+    A sample of the rows is scored in both bfloat16 and float32. Unless the probabilities barely
+    differ, the precision is fixed at float32. Rounding varies by batch and by machine, so the check
+    allows for two runs that differ by twice the measured error.
     """
     block = model.encoder_block
     if block is None or block.encoder.precision != "auto":
@@ -144,7 +167,8 @@ def choose_encoder_precision(model: Model, rows: LabelledRows) -> None:
     sample = inputs.take(np.unique(np.linspace(0, len(inputs) - 1, _CHECKED_TEXTS).astype(int)))
     sample = without_counts(sample)
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        rounded, block.encoder.precision = model.scores(sample), "float32"
+        rounded = model.scores(sample)
+        block.encoder.precision = "float32"
         errors = rounded - model.scores(Inputs(sample.texts, columns=sample.columns))
     # A probability moves by at most a quarter of the largest change in the gap between two scores.
     widest = np.ptp(np.c_[errors, np.zeros(len(errors))], axis=1).max() / model.decision.temperature

@@ -26,26 +26,38 @@ class Fold(NamedTuple, Generic[T]):
 def splits_of(
     rows: LabelledRows, settings: FitSettings, n_folds: int, seed: int, stratified: bool = True
 ) -> list[Split]:
-    """Return up to `n_folds` splits.
+    """Split the rows into at most `n_folds` cross-validation folds.
 
-    Only the first copy of a row is ever held out. With times, the earliest rows never are.
+    Groups and copies of a text stay on one side of each split, and only a text's first copy is ever
+    held out. If the rows have times, each fold holds out rows later than those it trains on.
     """
-    rules = {"groups": rows.groups, "times": rows.times, "copies": rows.copy_keys(settings)}
-    return folds(rows.targets, n_folds, seed, stratified, **rules)
+    copies = rows.copy_keys(settings)
+    return folds(
+        rows.targets, n_folds, seed, stratified, groups=rows.groups, times=rows.times, copies=copies
+    )
 
 
 def scored_splits(rows: LabelledRows, splits: Sequence[Split]) -> list[Split]:
-    """Return the splits for a score that will be reported, which hold out no hard rows."""
+    """Remove the `hard` rows from each split's held-out part, and drop splits that have none left.
+
+    Those rows were chosen for labelling because a model found them difficult, so they would make a
+    reported score too low.
+    """
     structured = rows.groups is not None or rows.times is not None
     fair = (without_hard_rows(split, rows.hard, structured=structured) for split in splits)
     return [split for split in fair if len(split.held)]
 
 
 def class_was_seen(rows: LabelledRows, splits: Sequence[Split]) -> np.ndarray:
-    """Return whether each held-out row's class is among its split's training rows, by split."""
+    """Return whether the class of each held-out row occurs in the training rows of its split.
+
+    The mask covers the held-out rows of all splits, in order. It is all true for multilabel data.
+    """
     if rows.targets.ndim == 2:
         return np.ones(sum(len(split.held) for split in splits), bool)
-    return np.concatenate([np.isin(rows.targets[s.held], rows.targets[s.train]) for s in splits])
+    return np.concatenate(
+        [np.isin(rows.targets[split.held], rows.targets[split.train]) for split in splits]
+    )
 
 
 def out_of_fold(
@@ -55,9 +67,10 @@ def out_of_fold(
     purpose: str,
     verbose: bool,
 ) -> Iterator[Fold[T]]:
-    """Fit on each split's training rows alone, so a fold learns its own vocabulary and IDF.
+    """Call `fit` on each split's training rows, and yield the result with the held-out rows.
 
-    A fold is fitted only when it is asked for, so a caller may stop early.
+    A fold is fitted only when the caller asks for it, so the caller may stop early. `purpose`, such
+    as "cross-validation", names the work in the progress bar and in error messages.
     """
     bar = tqdm(splits, purpose, leave=False, disable=None if verbose else True)
     for number, split in enumerate(bar, start=1):

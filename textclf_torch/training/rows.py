@@ -1,4 +1,4 @@
-"""Labelled rows as `fit` takes them."""
+"""The two forms of training data that `fit` takes: `LabelledRows` in memory, and `Batches`."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -20,12 +20,13 @@ from textclf_torch.settings.fit import FitSettings
 
 @dataclass(frozen=True, eq=False)
 class LabelledRows:
-    """Inputs, their targets as `labels` encodes them, and a weight for each row.
+    """Labelled rows in memory: their inputs, their encoded labels (`targets`) and sample weights.
 
-    `groups` and `times` are numbers. Splits keep each group together, and hold out later times.
-    `descriptions` maps label names to text, and `unlabelled` has texts with no label. Every subset
-    of the rows keeps both, and no split ever holds them out. `hard` marks the rows that a model
-    chose for being hard. They help to tune a model, but no reported score uses them.
+    `groups` and `times` have a number for each row. Splits keep each group together, and hold out
+    later times. `descriptions` maps label names to descriptions, and `unlabelled` has texts with no
+    label. Both are extra material to learn from, so every subset of the rows keeps them whole.
+    `hard` marks rows that were labelled because a model found them difficult. Those rows help to
+    train and tune, but are left out of reported scores, which they would bias.
     """
 
     inputs: Inputs
@@ -49,7 +50,10 @@ class LabelledRows:
         groups: Any = None,
         times: Any = None,
     ) -> "LabelledRows":
-        """Encode labels in any form, with `labels` or else with the classes found in `y`."""
+        """Build rows from labels `y` that are classes, lists of labels or a 0/1 matrix.
+
+        They are encoded by `labels` or, if that is None, by the labels that occur in `y`.
+        """
         y = label_rows(y)
         labels = labels or LabelSet.of(y)
         if len(inputs) != len(y):
@@ -62,8 +66,10 @@ class LabelledRows:
     def with_texts(
         self, descriptions: Mapping[Any, str] | None, unlabelled: Inputs | None
     ) -> "LabelledRows":
-        by_name = descriptions and {str(label): text for label, text in descriptions.items()}
-        return replace(self, descriptions=by_name, unlabelled=unlabelled)
+        """Return the same rows with label descriptions and unlabelled texts attached."""
+        if descriptions is not None:
+            descriptions = {str(label): text for label, text in descriptions.items()}
+        return replace(self, descriptions=descriptions, unlabelled=unlabelled)
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -71,8 +77,9 @@ class LabelledRows:
     @property
     def support(self) -> np.ndarray:
         """The number of rows that have each label."""
-        single = self.targets.ndim == 1
-        return np.bincount(self.targets, None, len(self.labels)) if single else self.targets.sum(0)
+        if self.targets.ndim == 1:
+            return np.bincount(self.targets, minlength=len(self.labels))
+        return self.targets.sum(0)
 
     @property
     def relative_weights(self) -> np.ndarray:
@@ -80,10 +87,14 @@ class LabelledRows:
         return self.weights / self.weights.mean()
 
     def copy_keys(self, settings: FitSettings) -> np.ndarray | None:
-        """Return the keys by which splits keep copies together, or None if that is turned off."""
+        """Return row hashes that are equal for duplicates, so that splits keep those together.
+
+        The result is None if `group_duplicates` is off.
+        """
         if not settings.group_duplicates:
             return None
-        inputs, near = self.inputs, settings.group_near_duplicates
+        inputs = self.inputs
+        near = settings.group_near_duplicates
         counts = inputs.prepared.get("ngrams")
         if near and counts is not None and counts.copies is not None:
             return split_by_cells(counts.copies, inputs.columns.values())
@@ -92,7 +103,7 @@ class LabelledRows:
         return self._feature_keys()
 
     def _feature_keys(self) -> np.ndarray:
-        """Return keys that rows with equal features share, for rows that come without texts."""
+        """Hash each row's feature vector, to find duplicates among rows that have no texts."""
         counts = self.inputs.prepared.get("ngrams")
         matrix = self.inputs.prepared["matrix"] if counts is None else counts.matrix
         matrix = matrix.sorted_indices()
@@ -102,17 +113,25 @@ class LabelledRows:
         )
 
     def unseen_in(self, training: "LabelledRows", near: bool) -> "LabelledRows | None":
-        """Drop copies of training rows, and repeats. Return None if no row is left."""
-        own, other = self.inputs, training.inputs
-        if own.texts and other.texts:
-            columns = ([*cells, *other.columns[name]] for name, cells in own.columns.items())
-            keys = np.split(copy_keys(own.texts + other.texts, columns, near=near), [len(self)])
-        elif own.texts or other.texts:
+        """Drop the rows that duplicate a row of `training` or an earlier row of this set.
+
+        With `near`, near-duplicates count too. The result is None if no row is left.
+        """
+        candidates = self.inputs
+        other = training.inputs
+        if candidates.texts and other.texts:
+            columns = ([*cells, *other.columns[name]] for name, cells in candidates.columns.items())
+            keys = np.split(
+                copy_keys(candidates.texts + other.texts, columns, near=near), [len(self)]
+            )
+        elif candidates.texts or other.texts:
             return self  # Texts cannot be compared with counts, and an empty side has no copies.
         else:
             keys = [self._feature_keys(), training._feature_keys()]
         fresh = np.flatnonzero(unseen_mask(*keys))
-        return self if len(fresh) == len(self) else self.take(fresh) if len(fresh) else None
+        if len(fresh) == len(self):
+            return self
+        return self.take(fresh) if len(fresh) else None
 
     def without_labelled_texts(
         self, validation: "LabelledRows | None", near: bool
@@ -126,24 +145,32 @@ class LabelledRows:
         return self if complete else replace(self, unlabelled=self.unlabelled.take(kept))
 
     def all_texts(self) -> list[str]:
-        """Return every text that a model may have learnt from, with or without a label."""
+        """Return the labelled texts, the labels' descriptions, and the unlabelled texts."""
         described = [f"{name} {text}" for name, text in (self.descriptions or {}).items()]
         return self.inputs.texts + described + (self.unlabelled.texts if self.unlabelled else [])
 
     def take(self, rows: np.ndarray) -> "LabelledRows":
-        inputs, targets, weights = self.inputs.take(rows), self.targets[rows], self.weights[rows]
-        optional = {"groups": self.groups, "times": self.times, "hard": self.hard}
-        taken: Any = {name: None if part is None else part[rows] for name, part in optional.items()}
-        return replace(self, inputs=inputs, targets=targets, weights=weights, **taken)
+        return replace(
+            self,
+            inputs=self.inputs.take(rows),
+            targets=self.targets[rows],
+            weights=self.weights[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            times=None if self.times is None else self.times[rows],
+            hard=None if self.hard is None else self.hard[rows],
+        )
 
     def followed_by(self, inputs: Inputs, targets: np.ndarray, weights: Any) -> "LabelledRows":
-        """Return rows to fit on, and never to split. A new weight of 1 equals the average row's.
+        """Return these rows with extra rows appended, such as texts that a model has labelled.
 
-        Only the texts are kept, with the encoder's vectors if the new inputs have them.
+        The new `weights` are relative: 1 means the mean weight of the existing rows. The result
+        keeps only the texts, and the encoder's vectors if the new inputs have them. It has no
+        groups or times, so it can be trained on but must not be split.
         """
-        parts = [one for one in (self.inputs, inputs) if len(one)]
-        kinds = {"encoder"} & inputs.prepared.keys()
-        prepared = {kind: np.concatenate([one.prepared[kind] for one in parts]) for kind in kinds}
+        prepared = {}
+        if "encoder" in inputs.prepared:
+            parts = [part for part in (self.inputs, inputs) if len(part)]
+            prepared["encoder"] = np.concatenate([part.prepared["encoder"] for part in parts])
         return LabelledRows(
             Inputs(self.inputs.texts + inputs.texts, prepared),
             self.labels,
@@ -157,15 +184,20 @@ class LabelledRows:
             return self
         rows = self.take(np.flatnonzero(self.weights))
         if rows.targets.ndim == 1 and (rows.targets == rows.targets[0]).all():
-            raise InputError("`sample_weight` leaves only one class. Training needs two or more.")
+            raise InputError(
+                "`sample_weight` leaves only one class with a weight above 0. Training needs two "
+                "or more."
+            )
         return rows
 
 
 class Batches(NamedTuple):
-    """This process's share of a stream of (texts, labels), and a folder to keep its counts in.
+    """Streamed training data: this process's `batches` of (texts, labels), which are read once.
 
-    `validation` is called after the pass over the batches, since that pass may collect its rows.
-    So is `spellings`, which maps this process's labels to the spellings that all processes use.
+    `scratch` is a folder for the term counts, or None to keep them in memory. The two functions are
+    called after the last batch, because reading may be what produces their results. `validation`
+    returns any validation rows, encoded by the given labels. `spellings` maps each label as this
+    process spelled it, such as "Spam.", to the spelling that all processes have agreed on.
     """
 
     batches: Iterable[tuple[Any, Any]]
@@ -175,29 +207,40 @@ class Batches(NamedTuple):
 
 
 def labels_with(y: Any, named: Iterable[Any], out_of_scope: Any, validation_y: Any) -> LabelSet:
-    """Return the labels of `y`, those that are `named`, and `out_of_scope` if validation has it."""
-    y, more = label_rows(y), list(named)
+    """Return the set of labels to train: those in `y`, plus some that have no training rows.
+
+    The extra labels are those `named` in `label_names`, and the `out_of_scope` label if it occurs
+    in the validation labels, `validation_y`.
+    """
+    y = label_rows(y)
+    extra = list(named)
     if (form := form_of(y)) == "matrix":
         labels = LabelSet.of(y)
-        for label in more:
+        for label in extra:
             labels.index(label, "`label_names`")
         return labels
     if out_of_scope is not None and validation_y is not None and form == "single":
         held_out = {str(label): label for label in label_rows(validation_y)}
         if (position := find_label(out_of_scope, list(held_out))) is not None:
-            more.append(list(held_out.values())[position])
-    return LabelSet.from_values(chain(label_values(y, form), more), form)
+            extra.append(list(held_out.values())[position])
+    return LabelSet.from_values(chain(label_values(y, form), extra), form)
 
 
 def validation_rows(
     inputs: Inputs, y: Any, weights: Any, labels: LabelSet, groups: Any = None
 ) -> LabelledRows:
-    """Encode validation rows by the training labels, and refuse them if none has such a label."""
+    """Build validation rows whose labels `y` are encoded by the training set's `labels`.
+
+    InputError is raised if no row has any of the training labels.
+    """
     if len(y := label_rows(y)):
         rows = LabelledRows.of(inputs, y, weights, labels, groups=groups)
         if (rows.targets if labels.multilabel else rows.targets >= 0).any():
             return rows
-    raise InputError("No validation row has a label of the training rows. Give some that do.")
+    raise InputError(
+        "No validation row has a label that occurs in the training rows. Give validation rows "
+        "that use the same labels."
+    )
 
 
 def _as_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
@@ -205,7 +248,10 @@ def _as_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
         return np.ones(n_rows)
     weights = np.asarray(sample_weight, dtype=np.float64)
     if weights.shape != (n_rows,):
-        raise InputError(f"`sample_weight` has shape {weights.shape}, for {n_rows} rows.")
+        raise InputError(
+            f"`sample_weight` has shape {weights.shape}, but there are {n_rows} rows. Give one "
+            "weight for each row."
+        )
     if not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
         raise InputError("`sample_weight` must be finite, never negative, and not all zero.")
     return weights

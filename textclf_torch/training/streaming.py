@@ -1,4 +1,9 @@
-"""Fit from batches of text, for corpora larger than memory and for training on several ranks."""
+"""Train from batches of texts, for corpora larger than memory and for distributed training.
+
+Each text is read and counted once, into hashed n-gram counts that are kept in memory or in a
+temporary file. When the last batch has been read, the IDF is known, and the solver trains on the
+stored counts. With torch.distributed, each process (rank) stores its own rows.
+"""
 
 import errno
 import pickle
@@ -23,41 +28,45 @@ from textclf_torch._core.device import CPU, resolve_device
 from textclf_torch._core.gpu_failures import with_cpu_fallback
 from textclf_torch._core.labels import LabelSet, form_of, label_rows, label_values
 from textclf_torch._core.ranks import Ranks
-from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.threads import thread_count
 from textclf_torch.data.checks import check_label_counts
 from textclf_torch.data.copies import stream_keys
 from textclf_torch.errors import ConvergenceWarning, InputError
-from textclf_torch.features.base import Inputs, as_texts
+from textclf_torch.features.base import Featurizer, Inputs, as_texts
 from textclf_torch.features.ngrams import featurizer as ngrams
 from textclf_torch.features.ngrams.counts import Counts, restore_counts
 from textclf_torch.model.model import Model
 from textclf_torch.settings.checks import ngrams_of
 from textclf_torch.settings.fit import TextSettings, loosened, takes_minibatches
-from textclf_torch.settings.solver_choice import Storage, choose_solver
-from textclf_torch.solvers.fits import Fit, Solution, Targets, class_weights_for, loss_for
+from textclf_torch.solvers.fits import (
+    Fit,
+    StreamedRows,
+    Targets,
+)
 from textclf_torch.solvers.linear import SparseLinear, check_size
-from textclf_torch.solvers.objective.batches import Batch, BatchSource, MemorySource
+from textclf_torch.solvers.objective.batches import BatchMaker, BatchSource, MemorySource
 from textclf_torch.solvers.objective.disk_batches import ShuffledSource, SortedSource
-from textclf_torch.solvers.objective.objective import Objective
-from textclf_torch.solvers.objective.penalty import Penalty
-from textclf_torch.solvers.sequential import minimise
-from textclf_torch.solvers.solve import explain_fit_out_of_memory
+from textclf_torch.solvers.solve import explain_fit_out_of_memory, solve
 from textclf_torch.solvers.trainer import NO_CALLBACKS, Callbacks, Validator
 from textclf_torch.training.device_choice import FitSize, choose_device
-from textclf_torch.training.rows import LabelledRows
+from textclf_torch.training.plan import FitPlan
 from textclf_torch.training.thresholds import HeldOut
-from textclf_torch.training.validation import validator
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-# To tune thresholds, a stream holds out this share of its rows, up to these limits.
-_TUNING_SHARE, _MAX_TUNING_ROWS, _MAX_TUNING_SCORES = 0.2, 20_000, 20_000_000
+# To tune thresholds, a stream holds out this share of its rows, up to the two limits.
+_TUNING_SHARE = 0.2
+_MAX_TUNING_ROWS = 20_000
+_MAX_TUNING_SCORES = 20_000_000
+# A function that prepares the validation rows, given the featurizers and the device of the fit.
+_ValidatorMaker = Callable[[list[Featurizer], torch.device], Validator | None]
 
 
 class _StoredBatch(NamedTuple):
-    """Some rows' raw counts and labels. `draws` has a number from 0 to 1, which copies share."""
+    """One batch's raw term counts and labels.
+
+    `draws` has a random number from 0 to 1 for each row, which decides whether the row is held out
+    to tune thresholds. Copies of a text have the same number.
+    """
 
     counts: sp.csr_matrix
     labels: list[Any]
@@ -68,12 +77,20 @@ class _StoredBatch(NamedTuple):
 
 
 class Shard:
-    """This rank's rows as hashed counts, with the labels and term frequencies of all ranks."""
+    """One process's part of a streamed training set, stored as hashed term counts.
 
-    def __init__(self, settings: TextSettings, scratch: Path | None) -> None:
-        self.settings, self.features = settings, ngrams_of(settings, streamed=True)
-        self.scratch, self.ranks = scratch, Ranks.world()
-        self.storage: Storage = "disk" if scratch else "ranks" if self.ranks.size > 1 else "memory"
+    Use it as a context manager: call `read`, then `fit`. After `read`, the attributes `labels`,
+    `n_rows`, `support` and `frequencies` describe the rows of all processes together. The counts
+    are kept in a temporary file in the folder `scratch`, or in memory if that is None.
+    """
+
+    def __init__(self, plan: FitPlan, scratch: Path | None) -> None:
+        assert isinstance(plan.settings, TextSettings)
+        self.plan = plan
+        self.settings = plan.settings
+        self.features = ngrams_of(plan.settings, streamed=True)
+        self.scratch = scratch
+        self.ranks = Ranks.world()
         self._resources = ExitStack()
         self._in_memory: list[_StoredBatch] = []
         self._spilled_at: list[int] = []
@@ -90,12 +107,15 @@ class Shard:
         with suppress(OSError):
             self._resources.close()
         if self.scratch and isinstance(error, OSError) and error.errno in _NO_ROOM:
-            error.add_note(f"The counts go to {self.scratch}; `scratch=DIR` moves them.")
+            error.add_note(
+                f"Streaming writes its term counts to {self.scratch}. To use another disk, set "
+                "`scratch=DIR`."
+            )
 
     def read(
         self, batches: Iterable[tuple[Any, Any]], spellings: Callable[[], Mapping[Any, Any]] = dict
     ) -> None:
-        """Count every text once, then fit the IDF and the labels over all ranks."""
+        """Count and store every batch, then agree on the labels and IDF with other processes."""
         frequencies = ngrams.count(self.features, [""]).document_frequencies() * 0
         seen: Counter[Any] = Counter()
         has_lists: set[bool] = set()
@@ -103,26 +123,32 @@ class Shard:
             matrix, labels, _ = stored
             form = form_of(labels)
             if form == "matrix":
-                raise InputError("A stream takes a label or list of labels per row, not a table.")
+                raise InputError(
+                    "A stream takes a label or a list of labels for each row, and not a table of "
+                    "0/1 columns."
+                )
             if len(labels) != matrix.shape[0]:
                 raise InputError(f"A batch has {matrix.shape[0]} texts but {len(labels)} labels.")
             if not len(labels):
                 continue
-            has_lists.add(multilabel := form == "lists")
+            multilabel = form == "lists"
+            has_lists.add(multilabel)
             try:
                 seen.update(label_values(labels, form))
             except TypeError:
-                raise InputError("Some rows have a list of labels and some do not.") from None
+                raise InputError(
+                    "Some rows have a list of labels and some do not. Use a list in every row."
+                ) from None
             frequencies += batch_frequencies
             self._store(stored)
             if len(seen) > limits.MAX_LABELS:
-                # A column of ids would fill memory long before the end of the corpus.
+                # The label column may really hold ids. Refuse it before they fill the memory.
                 _check_labels(seen, self._local_rows, multilabel)
 
         self.n_rows = sum(self.ranks.gather(self._local_rows))
-        shared = spellings()
-        own_spelling = {shared.get(label, label): label for label in seen}
-        seen = Counter({label: seen[own] for label, own in own_spelling.items()})
+        agreed = spellings()
+        local_spelling = {agreed.get(label, label): label for label in seen}
+        seen = Counter({label: seen[local] for label, local in local_spelling.items()})
         seen = sum(self.ranks.gather(seen), Counter())
         has_lists = has_lists.union(*self.ranks.gather(has_lists))
         if len(has_lists) > 1:
@@ -130,8 +156,8 @@ class Shard:
         multilabel = any(has_lists)
         self.labels = LabelSet.from_values(seen, "lists" if multilabel else "single")
         # The stored batches still have this rank's spellings.
-        own = [own_spelling.get(label, label) for label in self.labels.classes.tolist()]
-        self._stored_labels = LabelSet.from_classes(own, self.labels.form)
+        local = [local_spelling.get(label, label) for label in self.labels.classes.tolist()]
+        self._stored_labels = LabelSet.from_classes(local, self.labels.form)
         self.support = np.array([seen[label] for label in self.labels.classes.tolist()])
         _check_labels(seen, self.n_rows, multilabel)
         self.frequencies = self.ranks.sum_array(frequencies)
@@ -140,14 +166,15 @@ class Shard:
         )
 
     def held_out_probabilities(self) -> HeldOut | None:
-        """Fit a rough model without some of the rows, and return its probabilities for those.
+        """Hold out a random sample, fit a quick model on the rest, and predict the sample.
 
-        They tune the thresholds, so that the final model can train on every row. Call this before
-        `fit`, which uses up the stored batches. The result is None if the rows are too few.
+        The result is for tuning thresholds, so that the final model can train on every row. It is
+        None if there are too few rows to split. Call this before `fit`, which frees the batches.
         """
-        most = min(_MAX_TUNING_ROWS, _MAX_TUNING_SCORES // len(self.labels))
-        share, held = min(_TUNING_SHARE, most / self.n_rows), []
-        with Shard(loosened(self.settings), self.scratch) as trial:
+        max_rows = min(_MAX_TUNING_ROWS, _MAX_TUNING_SCORES // len(self.labels))
+        share = min(_TUNING_SHARE, max_rows / self.n_rows)
+        held = []
+        with Shard(replace(self.plan, settings=loosened(self.settings)), self.scratch) as trial:
             for batch in self._batches():
                 trial._store(batch.take(np.flatnonzero(batch.draws >= share)))
                 held.append(batch.take(np.flatnonzero(batch.draws < share)))
@@ -157,91 +184,97 @@ class Shard:
             trial.n_rows = sum(self.ranks.gather(trial._local_rows))
             if trial.n_rows in (0, self.n_rows):
                 return None
-            trial.labels, trial._stored_labels = self.labels, self._stored_labels
+            trial.labels = self.labels
+            trial._stored_labels = self._stored_labels
             trial.support = self.support - self.ranks.sum_array(targets.sum(0))
             in_held = self.ranks.sum_array(inputs.prepared["ngrams"].document_frequencies())
             trial.featurizer = ngrams.fit_document_frequencies(
                 self.frequencies - in_held, trial.n_rows, self.features
             )
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                model = trial.fit(None, NO_CALLBACKS)
+                model = trial.fit(NO_CALLBACKS)
         draws = np.concatenate([np.zeros(0), *(batch.draws for batch in held)])
-        own = draws, model.probabilities(inputs), targets
-        draws, probabilities, targets = map(
-            np.concatenate, zip(*self.ranks.gather(own), strict=True)
-        )
-        once = np.unique(draws, return_index=True)[1]
-        return HeldOut(probabilities[once], targets[once], np.ones(len(once)))
+        by_rank = self.ranks.gather((draws, model.probabilities(inputs), targets))
+        draws, probabilities, targets = map(np.concatenate, zip(*by_rank, strict=True))
+        # Copies of a text have the same draw, so this keeps one row for each text.
+        distinct = np.unique(draws, return_index=True)[1]
+        return HeldOut(probabilities[distinct], targets[distinct], np.ones(len(distinct)))
 
-    def fit(self, validation: LabelledRows | None, callbacks: Callbacks) -> Model:
-        """Fit weights for the buckets that some text uses. The other buckets get zeros."""
-        settings, n_outputs = self.settings, self.labels.n_outputs
-        if settings.lazy and self.ranks.size > 1:
-            raise InputError("`lazy=True` works in one process only. Remove it.")
-        whole, checkpoints = self.featurizer, callbacks.checkpoints
-        used = whole.idf != 0
-        # Format 1 checkpoints may have a weight for every bucket.
-        if not used.any() or (checkpoints and checkpoints.saved().n_features == len(used)):
+    def fit(self, callbacks: Callbacks, make_validator: _ValidatorMaker | None = None) -> Model:
+        """Fit a model to the stored batches, and free them.
+
+        Only the hash buckets that occur in some text are trained. The others get weights of zero.
+        """
+        settings = self.settings
+        n_outputs = self.labels.n_outputs
+        featurizer = self.featurizer
+        used = featurizer.idf != 0
+        # A checkpoint of the first format may have a weight for every bucket.
+        if not used.any() or callbacks.saved_fit.n_features == len(used):
             used[:] = True
-        self._used = replace(whole, terms=whole.terms.subset(used), idf=whole.idf[used])
-        nonzeros = sum(self.ranks.gather(self._nonzeros))
-        work = FitSize(self.n_rows, int(used.sum()), nonzeros, n_outputs, self.storage)
-        work = work._replace(share=self._local_rows / self.n_rows, buckets=len(used))
+        self._used = replace(
+            featurizer, terms=featurizer.terms.subset(used), idf=featurizer.idf[used]
+        )
+        work = FitSize(
+            rows=self.n_rows,
+            features=int(used.sum()),
+            values=sum(self.ranks.gather(self._nonzeros)),
+            outputs=n_outputs,
+            storage=self.plan.storage,
+            share=self._local_rows / self.n_rows,
+            buckets=len(used),
+        )
         check_size(len(used), n_outputs)
 
         def fit_on(device: torch.device) -> Model:
+            rows = StreamedRows(
+                n_rows=self.n_rows,
+                n_columns=work.features,
+                support=self.support,
+                storage=self.plan.storage,
+                device=device,
+                open=partial(self._open, device),
+            )
+            # The streamed rows carry their own targets and weights.
+            targets = Targets(self.labels, self.labels.encode([]), device)
+            fits = [Fit(settings, np.ones(0))]
             with explain_fit_out_of_memory(work.features, n_outputs):
-                validate = validator(settings, validation, [self._used], device)
-                solution = self._solve(device, validate, callbacks)
+                validate = make_validator([self._used], device) if make_validator else None
+                (solution,) = solve(rows, targets, fits, None, validate, callbacks)
                 linear = SparseLinear(len(used), n_outputs, device)
                 linear.table[torch.from_numpy(used).to(device)] = solution.linear.table
                 linear.bias = solution.linear.bias
-            return solution._replace(linear=linear).model(settings, [whole], self.labels)
+            return solution._replace(linear=linear).model(settings, [featurizer], self.labels)
 
-        # One rank cannot start again while the others wait for its gradient.
+        # One process cannot start again on the CPU while the others wait for its gradient.
         model = with_cpu_fallback(
             lambda: fit_on(choose_device(settings, work, self.ranks)),
             lambda: fit_on(CPU),
-            allowed=settings.device == "auto" and self.ranks.size == 1,
+            allowed=settings.device == "auto" and not self.plan.distributed,
         )
-        model.details.n_rows, model.details.label_rows = self.n_rows, self.support.tolist()
+        model.details.n_rows = self.n_rows
+        model.details.label_rows = self.support.tolist()
         return model
 
-    def _solve(
-        self, device: torch.device, validate: Validator | None, callbacks: Callbacks
-    ) -> Solution:
-        settings, labels, on_gpu = self.settings, self.labels, device.type != "cpu"
-        loss = loss_for(settings, labels, device)
-        by_class = class_weights_for(settings, labels, self.support.astype(float), self.n_rows)
-
-        def batch(matrix: sp.csr_matrix, targets: np.ndarray) -> Batch:
-            features = BlockMatrix.of([matrix], device)
-            shares = by_class.rows(targets, np.ones(len(targets))) / by_class.total
-            return Targets(labels, targets, device).batch(features, loss, shares)
-
-        source: BatchSource
-        if self.scratch is None:
-            source = MemorySource(batch(*self._joined), self.n_rows, self.ranks)
-        elif self._on_disk:
+    def _open(self, device: torch.device, to_batch: BatchMaker) -> BatchSource:
+        """Apply the IDF to the stored counts, and lay the rows out as the solver will read them."""
+        if self.plan.storage != "disk":
+            return MemorySource(to_batch(*self._joined), self.n_rows, self.ranks)
+        if self._on_disk:
             # The GPU has failed, and the CPU reads the chunks that were written for it.
-            source = self._on_disk
-            source.to_batch = batch
+            self._on_disk.to_batch = to_batch
+            return self._on_disk
+        file = self._scratch_file()
+        n_outputs = self.labels.n_outputs
+        source: ShuffledSource | SortedSource
+        if takes_minibatches(self.settings) or device.type != "cpu":
+            source = ShuffledSource(file, to_batch, self.n_rows, n_outputs, self.ranks)
+            source.write(self._weighted(), self._local_rows, self._nonzeros, self.settings.seed)
         else:
-            on_disk = self._scratch_file(), batch, self.n_rows, labels.n_outputs, self.ranks
-            if takes_minibatches(settings) or on_gpu:
-                source = ShuffledSource(*on_disk)
-                source.write(self._weighted(), self._local_rows, self._nonzeros, settings.seed)
-            else:
-                source = SortedSource(*on_disk)
-                source.write(self._weighted())
-            self._on_disk = source
-        linear = SparseLinear(self._used.n_features, labels.n_outputs, device)
-        penalty = Penalty.from_settings(settings, by_class.total)
-        objective = Objective(loss, penalty, source, settings.bias)
-        solver = choose_solver(settings, self.storage, on_gpu=on_gpu)
-        # The source has already applied the row weights.
-        fits = [Fit(settings, np.ones(0))]
-        return next(minimise(linear, objective, by_class, fits, solver, validate, callbacks))
+            source = SortedSource(file, to_batch, self.n_rows, n_outputs, self.ranks)
+            source.write(self._weighted())
+        self._on_disk = source
+        return source
 
     @cached_property
     def _joined(self) -> tuple[sp.csr_matrix, np.ndarray]:
@@ -250,10 +283,10 @@ class Shard:
         return sp.vstack(matrices, format="csr"), np.concatenate(targets)
 
     def _counted(self, batches: Iterable[tuple[Any, Any]]) -> Iterator[tuple[_StoredBatch, Any]]:
-        """Yield each batch with its counts on the host, and its terms' document frequencies.
+        """Count each batch's terms. Yield the batch, in CPU memory, and its document frequencies.
 
-        Reading takes one core, so the next batch is read while this one is counted. A stream's
-        size is not known yet, so a GPU counts only if it was asked for by name.
+        Reading takes only one core, so the next batch is read while this one is counted. The size
+        of the stream is not known yet, so a GPU does the counting only if `device` names one.
         """
         count_terms: Callable[[list[str]], Counts] = partial(ngrams.count, self.features)
         if str(self.settings.device).startswith("cuda"):
@@ -274,7 +307,9 @@ class Shard:
         with ThreadPoolExecutor(1) as counter:
             jobs = []
             for texts, labels in batches:
-                texts, labels = list(as_texts(texts)), label_rows(labels)[:]
+                # These are copies, because the caller may reuse its lists for the next batch.
+                texts = list(as_texts(texts))
+                labels = label_rows(labels)[:]
                 jobs.append(counter.submit(count, texts, labels, random.random(len(texts))))
                 if len(jobs) == min(2, thread_count()):
                     yield jobs.pop(0).result()
@@ -295,7 +330,10 @@ class Shard:
             pickle.dump(batch, self._spill, pickle.HIGHEST_PROTOCOL)
 
     def _weighted(self) -> Iterator[tuple[sp.csr_matrix, np.ndarray]]:
-        """Yield the stored batches as features and targets. The first batch is always empty."""
+        """Yield each stored batch as weighted features and encoded targets, and free its counts.
+
+        The first piece is always empty, so that a process with no rows still has a piece to join.
+        """
         yield sp.csr_matrix((0, self._used.n_features), dtype="f"), self.labels.encode([])
         for matrix, labels, _ in self._pop_batches():
             yield self._used.term_matrix(self._inputs(matrix)), self._stored_labels.encode(labels)

@@ -1,9 +1,9 @@
 """Choose a threshold for a target precision or recall, with a margin for sampling error.
 
 The loosest threshold that reaches a target on held-out rows usually does so by luck, and misses it
-on new rows. So a threshold qualifies only if the lower end of its Wilson interval reaches it.
-
-That interval is for the effective number of rows, which unequal weights and groups both lower.
+on new rows. So a threshold qualifies only if the lower end of the Wilson interval of its precision
+or recall reaches the target. The interval uses the effective sample size, which is smaller than the
+number of rows if their weights differ or they come in correlated groups.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,10 @@ _MIN_GAP = 1e-4
 
 
 class ThresholdChoice(NamedTuple):
-    """`best` is the highest target that the rows support. Above it, `threshold` is None."""
+    """A threshold, and the highest target (`best`) that any threshold could have supported.
+
+    `threshold` is None if the requested target is above `best`.
+    """
 
     threshold: float | None
     best: float
@@ -31,14 +34,18 @@ def for_precision(
     target: float,
     groups: np.ndarray | None = None,
 ) -> ThresholdChoice:
-    """Return the threshold that accepts the most `right` rows at the target. Arrays are (n,)."""
+    """Choose the threshold with the highest recall among those that support a target precision.
+
+    All arrays are (n,). `right` marks the rows for which a positive prediction would be correct.
+    """
     order = np.argsort(-probabilities, kind="stable")
     order = order[weights[order] > 0]
     thresholds, ends = _cuts(probabilities[order])
-    right, weights = right[order], weights[order]
+    right = right[order]
+    weights = weights[order]
     hits, totals, squares = np.stack([right * weights, weights, weights**2]).cumsum(1)[:, ends]
     if groups is not None:
-        # The rows that matter are those that the target would accept if it had no margin.
+        # The correlation is measured on the rows that would be accepted without a margin.
         accepted = ends[hits >= target * totals].max(initial=0) + 1
         correlation = _correlation(right[:accepted], weights[:accepted], groups[order][:accepted])
         squares += correlation * _paired_weights(weights, groups[order]).cumsum()[ends]
@@ -56,23 +63,28 @@ def for_recall(
     target: float,
     groups: np.ndarray | None = None,
 ) -> ThresholdChoice:
-    """Return the highest threshold whose recall of the `gold` rows supports the target."""
+    """Choose the highest threshold that supports a target recall. `gold` marks the positives."""
     if not (positives := weights[gold]).any():
         return ThresholdChoice(None, 0.0)
     order = np.argsort(-probabilities, kind="stable")
     thresholds, ends = _cuts(probabilities[order])
     hits = (gold * weights)[order].cumsum()[ends]
-    recalls, squares = hits / hits[-1], np.square(positives).sum()
+    recalls = hits / hits[-1]
+    squares = np.square(positives).sum()
     if groups is not None:
-        found = probabilities[gold] >= thresholds[np.argmax(recalls >= target)]
-        correlation = _correlation(found, positives, groups[gold])
+        recalled = probabilities[gold] >= thresholds[np.argmax(recalls >= target)]
+        correlation = _correlation(recalled, positives, groups[gold])
         squares += correlation * _paired_weights(positives, groups[gold]).sum()
     bounds = _lower_bound(recalls, positives.sum() ** 2 / squares)
     return _choice(thresholds, bounds, target, np.argmax(bounds >= target))
 
 
 def _paired_weights(weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Return, for each row, twice its weight times the weight of its group's earlier rows."""
+    """Return, for each row, twice its weight times the total weight of its group's earlier rows.
+
+    These sum to w_i * w_j over all ordered pairs of different rows in the same group, which is what
+    a correlation within groups multiplies in the variance of a weighted sum.
+    """
     order = np.argsort(groups, kind="stable")
     before = weights[order].cumsum() - weights[order]
     paired = np.empty(len(weights))
@@ -81,11 +93,12 @@ def _paired_weights(weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _correlation(right: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> float:
-    """Estimate the correlation between two rows of one group being right, from 0 to 1.
+    """Estimate the intraclass correlation of `right` among rows of the same group, from 0 to 1.
 
-    If the rows cannot show it, the result is 1, so that each group counts as a single row.
+    If the rows allow no estimate, the result is 1, so that each group counts as a single row.
     """
-    share, pairs = np.average(right, weights=weights), _paired_weights(weights, groups).sum()
+    share = np.average(right, weights=weights)
+    pairs = _paired_weights(weights, groups).sum()
     if right.all() or not right.any() or not pairs:
         return 1.0
     residuals = weights * (right - share)
@@ -101,7 +114,11 @@ def _choice(
 
 
 def _cuts(ranked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return thresholds halfway between descending probabilities, and the last row above each."""
+    """Return the candidate thresholds for probabilities that are sorted in descending order.
+
+    Each lies halfway between two neighbours. The second result has, for each threshold, the index
+    of the last row above it.
+    """
     gaps = -np.diff(logit(ranked.clip(1e-300, 1 - 1e-12)))
     ends = np.flatnonzero(np.append(gaps > _MIN_GAP, True))
     return (ranked + np.append(ranked[1:], 0))[ends] / 2, ends

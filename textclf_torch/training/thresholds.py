@@ -1,36 +1,33 @@
-"""Set a model's thresholds, either from the settings or by tuning them on held-out rows."""
+"""Set a model's decision thresholds, from the settings or by tuning them on held-out rows."""
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
-from textclf_torch._core.formatting import listing, shorten
 from textclf_torch._core.labels import LabelSet, indicator, infer_positive_class
 from textclf_torch._core.validation import format_setting
-from textclf_torch.errors import InputError
+from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.evaluation.coverage import NEVER, confidence_of
-from textclf_torch.model.decision import Decision
-from textclf_torch.settings.checks import refuse_conflicting_targets
-from textclf_torch.settings.fit import FitSettings
-from textclf_torch.settings.models import kind_of
+from textclf_torch.model.decision import Decision, UnsupportedTarget
+from textclf_torch.settings.fit import FitSettings, kind_of
 from textclf_torch.training.target_thresholds import ThresholdChoice, for_precision, for_recall
 
+# The thresholds that are tried for F1, in log-odds.
 _GRID = np.linspace(-8, 4, 241)
 # With this many held-out examples, a label's own threshold and the shared one count equally.
 _TRUST = 10
 # With fewer held-out rows than this, no threshold is tuned for F1.
 _MIN_ROWS = 10
-_LABELS_LISTED = 10
 
 
 class HeldOut(NamedTuple):
-    """Held-out rows, with (rows, labels) probabilities from a model that never saw them.
+    """Validation or out-of-fold rows, with probabilities from models that did not train on them.
 
-    `groups` has a number for each row, if the rows come in groups such as authors. `reported`
-    marks the rows that a reported score may use, if that is not all of them.
+    `probabilities` is (rows, labels). `groups` has a group number for each row, if the rows come in
+    groups such as authors. `reported` is a mask of the rows that may count towards a score that the
+    user sees, or None if all may. It leaves out rows that were labelled because they were hard.
     """
 
     probabilities: np.ndarray
@@ -40,70 +37,59 @@ class HeldOut(NamedTuple):
     reported: np.ndarray | None = None
 
 
-class UnsupportedTarget(NamedTuple):
-    """A target that the held-out rows cannot support, and the best one that they can.
-
-    The model then never predicts `labels`. If that list is empty, it abstains on every row.
-    """
-
-    setting: str
-    target: float
-    best: float
-    labels: list[str]
-
-    def __str__(self) -> str:
-        names = listing([f'"{shorten(name)}"' for name in self.labels], _LABELS_LISTED)
-        outcome = f"never gives {names}" if self.labels else "answers no row"
-        if for_any := " for any of them" * (len(self.labels) > 1):
-            outcome = f"never gives these {len(self.labels):,} labels: {names}"
-        return (
-            f"The held-out rows cannot support {format_setting(self.setting, self.target)}, "
-            f"so the model {outcome}. The best target that they support{for_any} is "
-            f"{math.floor(100 * self.best) / 100:g}. Lower the target, or add rows."
-        )
+class UnsupportedTargetWarning(DataWarning):
+    """The held-out rows do not show that the model can reach a `target_*` setting."""
 
 
 class ThresholdTuner:
-    """Checks `positive`, `threshold` and the targets before a fit, and applies them after it.
+    """Sets a model's thresholds from `positive`, `threshold` and the `target_*` settings.
 
-    A `resumed` fit skips some checks, because an earlier release may have allowed its settings.
+    The constructor checks those settings against the labels, so create it before training.
+    `needs_held_out` then says whether the thresholds are tuned, and so need held-out probabilities.
     """
 
-    def __init__(self, settings: FitSettings, labels: LabelSet, resumed: bool = False) -> None:
-        self.settings, self.labels = settings, labels
+    def __init__(self, settings: FitSettings, labels: LabelSet) -> None:
+        self.settings = settings
+        self.labels = labels
         self.has_target = settings.targets.for_label is not None
         self.requested = self.has_target or settings.threshold is not None
         self.positive = infer_positive_class(labels.names) if labels.binary else None
-        if not resumed:
-            refuse_conflicting_targets(settings)
         if settings.positive is not None:
             if len(labels) != 2 and not self.requested:
-                raise InputError("`positive` needs a threshold or a target. Give one.")
+                raise InputError(
+                    f"With {len(labels)} labels, `positive` needs a threshold or a target to apply "
+                    "to. Add `threshold`, `target_precision` or `target_recall`, or remove it."
+                )
             self.positive = labels.index(settings.positive, "`positive`")
-        elif self.requested and self.positive is None and labels.binary and resumed:
-            # A run of 0.2.0 had no need to name its class. Its threshold was for the second one.
-            self.positive = 1
         elif self.requested and self.positive is None and not labels.multilabel:
             choices = [format_setting("positive", name) for name in labels.names[:2]]
             raise InputError(
-                f"With these {len(labels)} classes, a threshold or a target needs its class. "
-                f"Add it, as in {' or '.join(choices)}."
+                f"A threshold or a target applies to one class, and the data has {len(labels)}. "
+                f"Say which class, as in {' or '.join(choices)}."
             )
-        self.tunes_f1 = labels.multilabel and not (self.requested and self.positive is None)
+        # Multilabel thresholds are tuned for F1, unless the user set all of them in another way.
+        all_requested = self.requested and self.positive is None
+        self.tunes_f1 = labels.multilabel and not all_requested
         uses_metric = self.tunes_f1 or kind_of(settings).method == "search"
         if settings.metric != FitSettings.metric and not uses_metric:
-            raise InputError('`metric` needs `model="auto"`, or multilabel thresholds to tune.')
+            raise InputError(
+                '`metric` needs `model="auto"`, or multilabel thresholds to tune. This fit has '
+                "neither, so the setting would have no effect. Remove it."
+            )
         self.needs_held_out = self.has_target or self.tunes_f1
 
     def apply(
         self, decision: Decision, held_out: HeldOut | None
     ) -> tuple[Decision, list[UnsupportedTarget]]:
-        """Add the thresholds and `min_confidence`. A threshold that is not tuned or set is 0.5."""
+        """Return the decision with its thresholds and `min_confidence`, and any unmet targets.
+
+        A threshold that is neither tuned nor given is 0.5.
+        """
         settings = self.settings
         unsupported: list[UnsupportedTarget] = []
         thresholds = np.full(len(self.labels), 0.5)
         if self.tunes_f1 and held_out:
-            thresholds = thresholds_for_f1(*held_out[:3], settings)
+            thresholds = self._for_f1(held_out)
         chosen = list(range(len(self.labels))) if self.positive is None else [self.positive]
         if settings.threshold is not None:
             thresholds[chosen] = settings.threshold
@@ -121,7 +107,7 @@ class ThresholdTuner:
             decision = replace(decision, min_confidence=min_confidence)
             if min_confidence is None:
                 unsupported.append(UnsupportedTarget("target_accuracy", accuracy, best, []))
-        if any(not one.labels for one in unsupported):
+        if any(not target.labels for target in unsupported):
             decision = replace(decision, min_confidence=NEVER)
         return decision, unsupported
 
@@ -129,24 +115,31 @@ class ThresholdTuner:
         """Return the decision that `apply` would give if no threshold or target had been set."""
         if not (self.labels.multilabel and held_out):
             return decision
-        return replace(decision, thresholds=thresholds_for_f1(*held_out[:3], self.settings))
+        return replace(decision, thresholds=self._for_f1(held_out))
+
+    def _for_f1(self, held_out: HeldOut) -> np.ndarray:
+        return thresholds_for_f1(
+            held_out.probabilities, held_out.targets, held_out.weights, self.settings
+        )
 
     def _for_target(
         self, labels: list[int], held_out: HeldOut
     ) -> tuple[list[float], list[UnsupportedTarget]]:
-        """Return the thresholds of some labels, under a target for precision or for recall."""
+        """Return the thresholds at which `labels` reach the target precision or recall.
+
+        The second result reports the target if the held-out rows cannot support it.
+        """
         probabilities, targets, weights, groups, _ = held_out
         assert self.settings.targets.for_label
-        gold, (metric, target) = (
-            indicator(targets, len(self.labels)),
-            self.settings.targets.for_label,
-        )
+        metric, target = self.settings.targets.for_label
+        gold = indicator(targets, len(self.labels))
         choose = for_recall if metric == "recall" else for_precision
         choices = {
             k: choose(probabilities[:, k], gold[:, k], weights, target, groups) for k in labels
         }
         failed = [label for label, choice in choices.items() if choice.threshold is None]
-        otherwise, unsupported = NEVER, []
+        fallback = NEVER
+        unsupported = []
         if failed and metric == "precision":
             best = max(choices[label].best for label in failed)
             names = [self.labels.names[label] for label in failed]
@@ -160,14 +153,20 @@ class ThresholdTuner:
                 shared, best = for_recall(*cells, weights.repeat(len(pool)), target, pooled)
                 if shared is not None:
                     break
-            otherwise = 0.5 if shared is None else shared
-            unsupported = [UnsupportedTarget("target_recall", target, best, [])] * (shared is None)
+            if shared is None:
+                fallback = 0.5
+                unsupported = [UnsupportedTarget("target_recall", target, best, [])]
+            else:
+                fallback = shared
         thresholds = (choice.threshold for choice in choices.values())
-        return [otherwise if one is None else one for one in thresholds], unsupported
+        return [fallback if value is None else value for value in thresholds], unsupported
 
 
 def _confidence_for(decision: Decision, held_out: HeldOut, accuracy: float) -> ThresholdChoice:
-    """Return the `min_confidence` that supports an accuracy. All of a row's labels must match."""
+    """Choose the `min_confidence` at which the rows that are still answered reach `accuracy`.
+
+    A multilabel row counts as right only if all its labels are right.
+    """
     probabilities, targets, weights, groups, _ = held_out
     decided = decision.decide(probabilities)
     right = (decided == targets).reshape(len(targets), -1).all(1)
@@ -177,23 +176,30 @@ def _confidence_for(decision: Decision, held_out: HeldOut, accuracy: float) -> T
 def thresholds_for_f1(
     probabilities: np.ndarray, gold: np.ndarray, weights: np.ndarray, settings: FitSettings
 ) -> np.ndarray:
-    """Return a threshold per label, (k,), from (n, k) probabilities and gold labels.
+    """Tune a multilabel model's thresholds for F1. Return one for each label, (k,).
 
-    The threshold that maximises each label's F1 is shrunk towards a shared threshold, and rarer
-    labels shrink more. The shared threshold maximises macro-F1 if that is the metric, and otherwise
-    the mean of micro- and macro-F1. With micro-F1 as the metric, all labels use one threshold.
+    `probabilities` and the 0/1 matrix `gold` are (n, k). The threshold that maximises each label's
+    F1 is shrunk towards a threshold that all labels share, and rarer labels are shrunk more. The
+    shared threshold maximises macro-F1 if that is `settings.metric`, and otherwise the mean of
+    micro-F1 and macro-F1. If the metric is micro-F1, all labels get the same threshold.
 
-    Held-out scores suggest too high a threshold for rare labels. So the shared one is lowered, by
-    1 in log-odds for macro-F1 or else by 0.5 for `auto`, at the cost of a little micro-F1.
+    Held-out scores suggest too high a threshold for rare labels. So the shared threshold is
+    lowered, at the cost of a little micro-F1: by 1 in log-odds for macro-F1, or else by 0.5 for
+    `model="auto"`.
     """
-    n_labels, n_bins = gold.shape[1], len(_GRID) + 1
-    examples, is_blend = gold.sum(0), kind_of(settings).method == "search"
+    n_labels = gold.shape[1]
+    n_bins = len(_GRID) + 1
+    examples = gold.sum(0)
+    is_blend = kind_of(settings).method == "search"
     if len(gold) < _MIN_ROWS or (is_blend and not (examples > 1).any()):
         # The folds learned almost nothing, and tuning on them would predict every label.
         return np.full(n_labels, 0.5)
 
     def reaching(cells: np.ndarray) -> np.ndarray:
-        """Sum the row weights of the cells at or above each point of the grid, (k, points)."""
+        """For each label, sum the row weights of the `cells` that reach each threshold of the grid.
+
+        `cells` is an (n, k) mask. The result's first column has the totals over all those cells.
+        """
         rows, labels = np.divmod(np.flatnonzero(cells), n_labels)
         steps = (logit(probabilities[rows, labels]) - _GRID[0]) / (_GRID[1] - _GRID[0])
         bins = (steps + 1).clip(0, len(_GRID)).astype(np.int64) + labels * n_bins
@@ -207,16 +213,22 @@ def thresholds_for_f1(
     micro = 2 * hits.sum(0) / np.maximum(predicted.sum(0) + support.sum(), 1e-300)
     if settings.metric == "micro_f1":
         return expit(_peak(micro[None])).repeat(n_labels)
-    for_macro = settings.metric == "macro_f1"
-    shared = _peak((f1.mean(0) + (not for_macro) * micro)[None])
-    shared -= 1.0 if for_macro else 0.5 if is_blend else 0.0
+    if settings.metric == "macro_f1":
+        shared = _peak(f1.mean(0)[None]) - 1.0
+    else:
+        shared = _peak((f1.mean(0) + micro)[None])
+        if is_blend:
+            shared -= 0.5
     # Examples are counted without their weights, since a heavy row is no more evidence.
     trust = examples / (examples + _TRUST) * f1.any(1)
     return expit(trust * _peak(f1) + (1 - trust) * shared)
 
 
 def _peak(curves: np.ndarray) -> np.ndarray:
-    """Return the grid value where each smoothed curve peaks, or the middle of its plateau."""
+    """Smooth each row of `curves` over the grid, and return the log-odds at which it is highest.
+
+    If a curve has a flat top, the result is the middle of that plateau.
+    """
     kernel = np.exp(-0.5 * ((_GRID[:, None] - _GRID) / 0.25) ** 2)
     smooth = curves @ (kernel / kernel.sum(0))
     top = smooth >= smooth.max(1, keepdims=True) - 1e-9

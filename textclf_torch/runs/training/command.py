@@ -1,6 +1,11 @@
-"""The train command: check the settings, fit and test a model, and write the results."""
+"""The train command, from its settings to its report.
+
+`training_config` checks the settings. `run_training` then reads the rows, trains through
+`fitting.py`, saves the model, and has `runs/results/` test it and write the report.
+"""
 
 import os
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -8,19 +13,30 @@ from typing import TYPE_CHECKING, Any
 
 from textclf_torch._core.cache_folder import expand_home
 from textclf_torch._core.formatting import warn
+from textclf_torch._core.validation import refuse_non_default
+from textclf_torch.data import ReadOptions
+from textclf_torch.data.readers.request import normalize_name
+from textclf_torch.errors import InputError
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.messages import collecting_warnings
-from textclf_torch.runs.rows.dataset import Workspace
+from textclf_torch.runs.rows.dataset import Workspace, require_sources
 from textclf_torch.runs.rows.in_memory import accepts_tables
-from textclf_torch.runs.training.configuring import (
-    interrupted_settings,
-    training_config,
-)
+from textclf_torch.runs.rows.row_columns import checked_slices
 from textclf_torch.settings.command_settings import slice_columns
-from textclf_torch.settings.run_config import RunConfig
+from textclf_torch.settings.data import ROW_ROLES, DataSettings
+from textclf_torch.settings.fit import TextSettings
+from textclf_torch.settings.run_config import RunConfig, under_torchrun
+from textclf_torch.training.plan import FitPlan
+from textclf_torch.training.resuming import with_old_defaults
 
 if TYPE_CHECKING:
     from textclf_torch.runs.results.run import Run
+
+
+# The shares of the training rows that are held out if a run needs validation rows and has none.
+VALIDATION_SIZE = 0.1
+SWEEP_VALIDATION_SIZE = 0.2
+_NAME_THE_FILE = "Name your training file."
 
 
 @accepts_tables
@@ -51,14 +67,65 @@ def train(
         settings["train"] = train
     if resume := settings.get("resume"):
         settings = interrupted_settings(expand_home(resume)) | settings
-    config, folder = training_config(settings, verbose=verbose), folder or resume
-    return run_training(config, run_folder.choose(folder, "train"), Workspace())
+    config = training_config(settings, verbose=verbose)
+    return run_training(config, run_folder.choose(folder or resume, "train"), Workspace())
+
+
+def training_config(
+    given: Mapping[str, Any],
+    *,
+    command: str = "train",
+    in_sweep: bool = False,
+    verbose: bool = False,
+) -> RunConfig:
+    """Check the settings of a command that trains, and return them as a `RunConfig`.
+
+    This reads no rows. It also pins the encoder's revision, and sets `validation_size` if the run
+    needs validation rows and the user gave none.
+    """
+    config = RunConfig.of(command, given, distributed=under_torchrun())
+    data, reading, fit = config.data, config.reading, config.fit
+    fit.verbose = verbose
+    _check_sources(data, reading)
+    plan = FitPlan.for_run(config, in_sweep=in_sweep)
+    _check_columns(fit, data, reading)
+    checked_slices(config.scoring.slices, data, reading)
+    splits_off_test_rows = data.test_size and (data.train or data.uses_sample)
+    if not (data.test or data.newsgroups or splits_off_test_rows):
+        refuse_non_default(config.scoring, ["slices"], "without test rows")
+    require_sources(data)
+    if fit.encoder is not None:
+        from textclf_torch.features.encoder.encoding import Encoder
+
+        # Pinning gives a repeated or resumed run the same encoder, from any working directory.
+        pin = Encoder.of(fit).pin
+        fit.encoder = pin.name
+        fit.encoder_revision = pin.revision
+    if fit.features and "weighting" in config.given:
+        from textclf_torch.features.weighting import scheme_of
+
+        scheme_of(fit.features)  # This refuses an unknown weighting.
+    if not plan.validation_reason or data.validation is not None or data.validation_size:
+        return config
+    if data.validation_size == 0:
+        raise InputError(
+            f"{plan.validation_reason}, and `validation_size=0` holds out none. Remove it."
+        )
+    size = SWEEP_VALIDATION_SIZE if in_sweep else VALIDATION_SIZE
+    note = (
+        f"{plan.validation_reason}, so `validation_size={size}` of the training rows is held out."
+    )
+    return replace(config, data=replace(data, validation_size=size), notes=(note,))
 
 
 def run_training(
     config: RunConfig, folder: Path, workspace: Workspace, *, show_warnings: bool = True
 ) -> "Run | None":
-    """Train, test and write the results. Under torchrun, ranks other than 0 only help to train."""
+    """Train and test a model, and write it and its results to `folder`.
+
+    `workspace` caches rows and term counts between the jobs of a sweep. Under torchrun, processes
+    other than rank 0 only help to train, and return None.
+    """
     if config.distributed and os.environ.get("RANK", "0") != "0":
         with collecting_warnings(shown=False) as notes:
             from textclf_torch.runs.training.fitting import fit_stream
@@ -69,15 +136,17 @@ def run_training(
     in_place = resume is not None and expand_home(resume).resolve() == folder.resolve()
     # A run that repeats this one from its config.yaml must not resume anything.
     yaml = run_folder.to_yaml(replace(config, recovery=replace(config.recovery, resume=None)))
-    also = [run_folder.SAMPLE, run_folder.TO_LABEL] if config.data.unlabelled else []
-    claim = nullcontext() if in_place else run_folder.claiming(folder, yaml, also=also)
+    extra_files = [run_folder.SAMPLE, run_folder.TO_LABEL] if config.data.unlabelled else []
+    claim = nullcontext() if in_place else run_folder.claiming(folder, yaml, also=extra_files)
     with claim, collecting_warnings(shown=show_warnings) as notes:
         for note in config.notes:
             warn(note)
         # The rows are read before PyTorch is imported, so that a bad file is reported at once.
         slices = slice_columns(config.scoring.slices)
-        source = config.data, config.reading, config.fit.other_columns, slices
-        dataset = None if config.streamed else workspace.dataset(*source)
+        dataset = None
+        if not config.streamed:
+            other_columns = config.fit.other_columns
+            dataset = workspace.dataset(config.data, config.reading, other_columns, slices)
 
         from textclf_torch.model import storage
         from textclf_torch.runs.results.run import write_results
@@ -93,3 +162,44 @@ def run_training(
             run = write_results(trained, config, folder, notes, tracker)
         (folder / run_folder.CHECKPOINT).unlink(missing_ok=True)
     return run
+
+
+def interrupted_settings(folder: Path) -> dict[str, Any]:
+    """Return the settings of the interrupted run in `folder`, as keyword arguments of `train`."""
+    if (folder / run_folder.METRICS).exists():
+        raise InputError(f"The run in {folder} has finished, so there is nothing to resume.")
+    if not all((folder / name).is_file() for name in (run_folder.CHECKPOINT, run_folder.CONFIG)):
+        raise InputError(
+            f"There is no checkpoint in {folder}. Give the folder of an interrupted run or, if it "
+            "stopped before its first checkpoint, train again in a new folder."
+        )
+    return with_old_defaults(run_folder.read_settings("train", folder / run_folder.CONFIG))
+
+
+def _check_sources(data: DataSettings, reading: ReadOptions) -> None:
+    """Refuse settings that need a training file if there is none, and columns with two roles."""
+    if data.train is None and not data.newsgroups:
+        refuse_non_default(data, ROW_ROLES, "without `train`", _NAME_THE_FILE)
+    if data.uses_sample:
+        fix = "Name the training file too, or list the labels in `label_names`."
+        refuse_non_default(data, ["unlabelled"], "without `train`", fix)
+        fix = "Name the training file too or, to test a saved model, use evaluate."
+        refuse_non_default(data, ("test", "validation"), "without `train`", fix)
+    for name, role in data.row_columns.items():
+        if normalize_name(name) in map(normalize_name, reading.label_columns):
+            raise InputError(f'`{role}` and `label` both name "{name}". Change one of them.')
+    if data.train is None and not (data.validation or data.label_names or data.unlabelled):
+        refuse_non_default(reading, vars(reading), "without `train`", _NAME_THE_FILE)
+
+
+def _check_columns(settings: TextSettings, data: DataSettings, reading: ReadOptions) -> None:
+    """Refuse `numeric` and `categorical` columns that have no file, or that hold the labels."""
+    label_columns = set(map(normalize_name, reading.label_columns))
+    for role, names in settings.feature_columns.items():
+        if data.train is None:
+            refuse_non_default(settings, [role], "without `train`", _NAME_THE_FILE)
+        if shared := set(map(normalize_name, names)) & label_columns:
+            raise InputError(
+                f'`{role}` and `label` both name "{shared.pop()}", which would give the answer '
+                f"away by making the label a feature. Remove it from `{role}`."
+            )

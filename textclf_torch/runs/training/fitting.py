@@ -1,4 +1,4 @@
-"""Pass a plan's rows to `fit`, either from memory or as a stream that is divided among ranks."""
+"""Turn a run's data into the rows that `fit` takes, and train, either in memory or as a stream."""
 
 import hashlib
 import tempfile
@@ -23,7 +23,6 @@ from textclf_torch.runs.results.trained import Trained
 from textclf_torch.runs.rows.dataset import Dataset, Workspace
 from textclf_torch.runs.rows.row_columns import groups_and_times, weights_of
 from textclf_torch.runs.run_folder import CHECKPOINT
-from textclf_torch.runs.training.configuring import resume_key
 from textclf_torch.runs.training.process_group import process_group
 from textclf_torch.runs.training.stream import Stream
 from textclf_torch.settings.command_settings import slice_columns
@@ -34,45 +33,65 @@ from textclf_torch.solvers.trainer import Callbacks
 from textclf_torch.training import featurizing
 from textclf_torch.training.cross_validation import cross_validate
 from textclf_torch.training.fit import fit
+from textclf_torch.training.resuming import resume_key
 from textclf_torch.training.rows import Batches, LabelledRows, labels_with, validation_rows
 
 
 def fit_in_memory(
     config: RunConfig, folder: Path, dataset: Dataset, workspace: Workspace, tracker: Tracker | None
 ) -> Trained:
-    settings, train, started = config.fit, dataset.train, time.perf_counter()
+    """Train on a data set that is in memory, after any cross-validation that the config asks for.
+
+    The result has the model and its test rows, ready for `write_results`.
+    """
+    started = time.perf_counter()
+    settings = config.fit
+    train = dataset.train
+    held_out = dataset.validation
     check_device(settings.device)
-    held_out, named = dataset.validation, dataset.descriptions or ()
-    labels = labels_with(train.labels, named, settings.out_of_scope, held_out and held_out.labels)
-    rows, unlabelled = training_rows(train, config, labels), None
+    named = dataset.descriptions or ()
+    held_out_labels = held_out.labels if held_out else None
+    labels = labels_with(train.labels, named, settings.out_of_scope, held_out_labels)
+    rows = training_rows(train, config, labels)
+    unlabelled = None
     if dataset.unlabelled:
         unlabelled = featurizing.with_vectors(settings, Inputs(dataset.unlabelled.texts))
     rows = rows.with_texts(dataset.descriptions, unlabelled)
 
     def prepared(corpus: Corpus) -> Inputs:
+        """Return a corpus's inputs, with any counts and vectors that can be computed now."""
         raw = _inputs(corpus, config)
         if corpus is dataset.test and settings.encoder and settings.encoder_precision == "auto":
             return raw  # The test texts are encoded after the fit has chosen the precision.
-        # A search picks n-grams to suit the training texts, so other texts cannot be counted yet.
-        if not corpus or (
-            corpus is not train and (featurizing.chooses_ngrams(settings) or not workspace.shared)
-        ):
+        # Held-out texts are counted here only if the jobs of a sweep can share the counts. That is
+        # not possible with `model="auto"`, which has yet to choose its n-grams.
+        can_share = workspace.shared and not featurizing.chooses_ngrams(settings)
+        if not corpus or (corpus is not train and not can_share):
             return featurizing.with_vectors(settings, raw)
         key = dataset, id(corpus), featurizing.preparation_key(settings)
         n_outputs = rows.labels.n_outputs
         return workspace.once(key, lambda: featurizing.prepare(settings, raw, n_outputs))
 
-    rows, validation = replace(rows, inputs=prepared(train)), None
+    rows = replace(rows, inputs=prepared(train))
+    validation = None
     if held_out:
         _warn_of_new_labels(held_out, labels)
         weights = weights_of(held_out, config.data)
         groups = held_out.columns.get(config.data.group or "")
         validation = validation_rows(prepared(held_out), held_out.labels, weights, labels, groups)
     test = [(dataset.test, prepared(dataset.test).on_host())] if dataset.test else None
-    counted, seconds, cv = time.perf_counter(), {"read": dataset.seconds}, None
+    counted = time.perf_counter()
+    seconds = {"read": dataset.seconds}
+    cv = None
     if config.cv.n_folds and not dataset.too_few:
-        folds = config.cv.n_folds, config.cv.stratified, config.data.split_seed
-        cv = cross_validate(settings, rows, *folds, validation)
+        cv = cross_validate(
+            settings,
+            rows,
+            config.cv.n_folds,
+            config.cv.stratified,
+            config.data.split_seed,
+            validation,
+        )
         seconds["cv"] = time.perf_counter() - counted
     checkpoints = _checkpoints(config, folder)
     checkpoints.fingerprint = _fingerprint(config, [dataset.checksum])
@@ -99,15 +118,16 @@ def fit_in_memory(
 
 def _warn_of_new_labels(validation: Corpus, labels: LabelSet) -> None:
     given: Any = validation.labels
-    if new := set(chain.from_iterable(given) if validation.multilabel else given) - {*labels.names}:
+    names = set(chain.from_iterable(given) if validation.multilabel else given)
+    if new := names - set(labels.names):
         warn(
             "The validation rows have labels that are not in the training rows "
-            f"({listing(sorted(map(shorten, new)), 5)}). They count as wrong."
+            f"({listing(sorted(map(shorten, new)), 5)}). Rows with those labels count as wrong."
         )
 
 
 def _inputs(corpus: Corpus, config: RunConfig) -> Inputs:
-    """Return the texts and the feature columns, without the columns that only guide a split."""
+    """Return a corpus's texts and feature columns, without its groups, times and weights."""
     columns = {name: corpus.columns[name] for name in config.fit.other_columns}
     return Inputs(corpus.texts, columns=columns)
 
@@ -115,7 +135,9 @@ def _inputs(corpus: Corpus, config: RunConfig) -> Inputs:
 def training_rows(
     corpus: Corpus, config: RunConfig, labels: LabelSet | None = None
 ) -> LabelledRows:
-    inputs, weights = _inputs(corpus, config), weights_of(corpus, config.data)
+    """Turn a corpus into `LabelledRows`, with its columns of weights, groups and times."""
+    inputs = _inputs(corpus, config)
+    weights = weights_of(corpus, config.data)
     rows = LabelledRows.of(
         inputs, corpus.labels, weights, labels, **groups_and_times(corpus, config.data)
     )
@@ -125,11 +147,19 @@ def training_rows(
 def fit_stream(
     config: RunConfig, folder: Path, notes: list[str], tracker: Tracker | None
 ) -> Trained:
-    """Fit on a stream, together with any other ranks. Every rank's warnings are repeated here."""
-    checkpoints, read_seconds = _checkpoints(config, folder), 0.0
+    """Train on files that are read in batches, together with any other processes under torchrun.
+
+    `notes` has the warnings that this process has collected. After training, each process repeats
+    the warnings of all the others, so that rank 0 can report them.
+    """
+    checkpoints = _checkpoints(config, folder)
+    read_seconds = 0.0
     with process_group(config.fit.device, config.recovery.timeout_seconds) as ranks:
         if len(set(ranks.gather(_fingerprint(config, [])))) > 1:
-            raise InputError("The ranks have different settings. Give all ranks the same ones.")
+            raise InputError(
+                "The processes of this distributed run have different settings. Start all of them "
+                "with the same arguments."
+            )
         stream = Stream(config.data, config.reading, ranks, slice_columns(config.scoring.slices))
 
         def batches() -> Iterator[tuple[list[str], Any]]:
@@ -153,7 +183,8 @@ def fit_stream(
         model = fit(settings, rows, None, Callbacks(tracker, checkpoints), config.columns)
         for note in chain.from_iterable(ranks.gather(list(notes))):
             warn(note)
-    held_out, seconds = stream.validation, model.details.seconds
+    held_out = stream.validation
+    seconds = model.details.seconds
     multilabel = model.labels.multilabel
     test = ((part, Inputs(part.texts)) for part in stream.test_batches(multilabel))
     return Trained(
@@ -168,23 +199,26 @@ def fit_stream(
 
 
 def _checkpoints(config: RunConfig, folder: Path) -> Checkpoints:
-    seconds, resume = config.recovery.checkpoint_seconds, config.recovery.resume
+    seconds = config.recovery.checkpoint_seconds
+    resume = config.recovery.resume
     if resume is not None:
         discard_drafts(folder)
     return Checkpoints(
-        None if seconds is None else folder / CHECKPOINT,
-        seconds or 0.0,
-        None if resume is None else expand_home(resume) / CHECKPOINT,
+        path=None if seconds is None else folder / CHECKPOINT,
+        seconds=seconds or 0.0,
+        resume=None if resume is None else expand_home(resume) / CHECKPOINT,
     )
 
 
 def _fingerprint(config: RunConfig, checksums: list[int]) -> str:
+    """Hash what a resumed run must not change: the settings, the split and the data."""
     data = config.data
     split = (data.held_out_share, data.validation_size, data.split_seed, *data.row_columns.items())
     return hashlib.sha256(ascii((resume_key(config), split, checksums)).encode()).hexdigest()
 
 
 def _scratch_folder(config: RunConfig, run_folder: Path) -> Path | None:
+    """Return the folder for a stream's term counts, or None if they stay in memory."""
     if not config.data.streaming:
         return None
     if config.data.scratch is None:

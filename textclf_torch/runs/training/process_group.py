@@ -1,4 +1,4 @@
-"""Join the other processes that torchrun started."""
+"""Set up and shut down the torch.distributed process group of a run that torchrun started."""
 
 import os
 import signal
@@ -22,9 +22,10 @@ from textclf_torch.training.device_choice import gpu_ruled_out
 
 @contextmanager
 def process_group(device: str, timeout_seconds: float) -> Iterator[Ranks]:
-    """Yield this process's `Ranks`, with the GPU of its local rank as the current GPU.
+    """Join the other processes, and yield `Ranks`, through which this process talks to them.
 
-    Under `auto`, all ranks use the CPU unless each has a working GPU of its own.
+    Without torchrun, the result describes a single process. Each process uses the GPU of its local
+    rank. With `device="auto"`, all of them use the CPU unless each has a working GPU of its own.
     """
     if not under_torchrun():
         check_device(device)
@@ -32,7 +33,10 @@ def process_group(device: str, timeout_seconds: float) -> Iterator[Ranks]:
         return
     for name in "RANK", "MASTER_ADDR", "MASTER_PORT":
         if name not in os.environ:
-            raise InputError(f"WORLD_SIZE is set, but not {name}. Use torchrun, or unset it.")
+            raise InputError(
+                f"The environment variable WORLD_SIZE is set, but not {name}, which distributed "
+                "training also needs. Start the run with torchrun, or unset WORLD_SIZE."
+            )
     local_rank = int(os.environ.get("LOCAL_RANK", "0"))
     wants_gpu = device != "cpu" and torch.cuda.is_available()
     problem = _own_gpu_problem(local_rank) if wants_gpu else None
@@ -41,20 +45,21 @@ def process_group(device: str, timeout_seconds: float) -> Iterator[Ranks]:
         if problem:
             raise InputError(f"`device={device!r}` cannot be used. {problem} Try `device='cpu'`.")
         check_device(device)
-    with restoring_sigterm(), ExitStack() as settings:
+    with restoring_sigterm(), ExitStack() as contexts:
         if on_gpu:
-            settings.enter_context(torch.cuda.device(local_rank))
+            contexts.enter_context(torch.cuda.device(local_rank))
         with _joined(on_gpu and dist.is_nccl_available(), timeout_seconds) as ranks:
             # Every rank repeats the solver's sums, whose rounding depends on the number of threads.
-            settings.enter_context(torch_threads(min(ranks.gather(torch.get_num_threads()))))
+            contexts.enter_context(torch_threads(min(ranks.gather(torch.get_num_threads()))))
             if not all(ranks.gather(on_gpu)):
-                settings.enter_context(gpu_ruled_out())
+                contexts.enter_context(gpu_ruled_out())
                 if problem or on_gpu:
                     warn_of_cpu(problem or "Another rank has no GPU that it can use.")
             yield ranks
 
 
 def _own_gpu_problem(local_rank: int) -> str | None:
+    """Return why this process cannot have a working GPU to itself, or None if it can."""
     n_gpus = torch.cuda.device_count()
     if (n_ranks := int(os.environ.get("LOCAL_WORLD_SIZE", local_rank + 1))) > n_gpus:
         return (
@@ -66,6 +71,7 @@ def _own_gpu_problem(local_rank: int) -> str | None:
 
 @contextmanager
 def _joined(with_nccl: bool, timeout_seconds: float) -> Iterator[Ranks]:
+    """Initialise the process group, and raise ConnectionError if a peer dies or hangs."""
     try:
         # Gloo carries the CPU's tensors, so ranks meet even if only some have a GPU. NCCL starts
         # only when a tensor on a GPU is first summed.

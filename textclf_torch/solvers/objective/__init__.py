@@ -1,1 +1,1 @@
-"""Defines the objective that every optimizer minimises: a weighted mean loss plus a penalty."""
+"""The objective that every optimizer minimises: a weighted mean loss plus a penalty."""

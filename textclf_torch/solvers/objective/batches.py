@@ -1,12 +1,13 @@
-"""Defines a batch of training rows, and the sources that supply batches to an objective."""
+"""`Batch`, a block of training rows, and the sources that supply batches to an objective."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from textclf_torch._core.ranks import ALONE, Ranks
@@ -18,7 +19,11 @@ MAX_CHUNK_THREADS = 8
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows, their targets in the loss's form, and their weights s_i / S, (n, 1) or (n, k)."""
+    """Some rows' features, targets and weights.
+
+    The targets are class indices or a 0/1 matrix, whichever the loss takes. The weights are divided
+    by their sum over all training rows. Their shape is (n, 1), or (n, k) if they differ by label.
+    """
 
     features: BlockMatrix
     targets: Tensor
@@ -30,13 +35,20 @@ class Batch:
         return Batch(self.features.take(order, rows), self.targets[rows], self.weights[rows])
 
     def split(self, n_parts: int) -> Iterator["Batch"]:
-        """Yield parts whose sizes differ by one at most."""
+        """Split the rows into `n_parts` consecutive minibatches of nearly equal size."""
         for rows, features in self.features.batches(n_parts):
             yield Batch(features, self.targets[rows], self.weights[rows])
 
 
+# A function that turns some rows' features and encoded labels into a `Batch` on the fit's device.
+BatchMaker = Callable[[csr_matrix, np.ndarray], Batch]
+
+
 class BatchSource(ABC):
-    """Supplies this process's training rows. `n_rows` counts the rows of all ranks."""
+    """Supplies this process's training rows, from memory or from disk.
+
+    `n_rows` counts the rows of all the processes (ranks) that train together.
+    """
 
     n_rows: int
     ranks: Ranks
@@ -47,9 +59,9 @@ class BatchSource(ABC):
 
     @abstractmethod
     def shuffled(self, n_steps: int, random: np.random.Generator) -> Iterator[tuple[Batch, int]]:
-        """Yield every row once, in shuffled chunks, each with the number of steps to take on it.
+        """Yield one epoch's shuffled chunks, each with the number of minibatches to cut it into.
 
-        Those numbers sum to exactly `n_steps`, so that all ranks take the same number of steps.
+        Those numbers sum to exactly `n_steps`, so that all processes take the same number of steps.
         """
 
     def chunks_by_thread(self, n_threads: int) -> list[Iterator[Batch]]:
@@ -65,6 +77,8 @@ class BatchSource(ABC):
 
 @dataclass
 class MemorySource(BatchSource):
+    """Training rows that are held in memory as a single batch."""
+
     batch: Batch
     n_rows: int
     ranks: Ranks = ALONE

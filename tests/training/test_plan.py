@@ -1,14 +1,16 @@
-"""Which device and which solver a fit takes. tests/devices has what then runs on a GPU."""
+"""The plan of a fit, and its device and solver. tests/devices tests what then runs on a GPU."""
 
 import pytest
 import torch
 
+from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.ngrams import featurizer
-from textclf_torch.settings.fit import FitSettings
+from textclf_torch.settings.fit import FitSettings, TextSettings
 from textclf_torch.settings.ngrams import check_ngrams
 from textclf_torch.settings.solver_choice import choose_solver
 from textclf_torch.training.device_choice import FitSize, choose_device
+from textclf_torch.training.plan import FitPlan
 
 SMALL, MEDIUM = FitSize(10_000, 25_000, 250_000, 4), FitSize(100_000, 500_000, 10_000_000, 4)
 LARGE = FitSize(1_000_000, 2_000_000, 60_000_000, 4)
@@ -40,7 +42,7 @@ LARGE = FitSize(1_000_000, 2_000_000, 60_000_000, 4)
     ],
     ids=str,
 )
-@pytest.mark.filterwarnings("ignore:This fit needs")
+@pytest.mark.filterwarnings("ignore::textclf_torch.errors.DataWarning")
 def test_auto_takes_a_gpu_only_for_work_that_repays_it_and_fits(
     monkeypatch, options, work, expected
 ):
@@ -67,8 +69,9 @@ def test_auto_takes_a_gpu_only_for_work_that_repays_it_and_fits(
     ids=str,
 )
 def test_auto_takes_the_first_solver_that_supports_the_fit(options, storage, on_cpu, on_gpu):
-    found = [choose_solver(FitSettings(**options), storage, on_gpu=one) for one in (False, True)]
-    assert found == [on_cpu, on_gpu]
+    settings = FitSettings(**options)
+    assert choose_solver(settings, storage, on_gpu=False) == on_cpu
+    assert choose_solver(settings, storage, on_gpu=True) == on_gpu
 
 
 @pytest.mark.parametrize("options", [{}, {"char_ngrams": (2, 5), "word_pairs": 6}], ids=str)
@@ -79,3 +82,32 @@ def test_the_work_is_estimated_before_counting(corpus, options):
         Inputs(prepared={"ngrams": featurizer.count(chosen, texts)}), 3, None
     ).values
     assert 0.4 < estimated / counted < 2.5
+
+
+@pytest.mark.parametrize(
+    ("rows", "storage", "solver"),
+    [
+        ({}, "memory", "dual"),
+        ({"streamed": True}, "memory", "dual"),
+        ({"streamed": True, "distributed": True}, "ranks", "lbfgs"),
+        ({"streamed": True, "distributed": True, "on_disk": True}, "disk", "lbfgs"),
+    ],
+    ids=str,
+)
+def test_a_plan_has_a_solver_for_its_storage(rows, storage, solver):
+    plan = FitPlan.of(TextSettings(), **rows)
+    assert (plan.storage, plan.solver) == (storage, solver)
+
+
+def test_only_a_stream_needs_validation_rows_for_tuning():
+    settings = TextSettings(calibrate=True)
+    assert FitPlan.of(settings).validation_reason is None
+    assert "`calibrate`" in FitPlan.of(settings, streamed=True).validation_reason
+    assert "`patience`" in FitPlan.of(TextSettings(patience=2)).validation_reason
+
+
+def test_a_resumed_fit_keeps_two_targets_that_a_new_fit_refuses():
+    settings = TextSettings(target_recall=0.9, target_accuracy=0.9)
+    assert FitPlan.of(settings, resumed=True).resumed
+    with pytest.raises(InputError, match="target_recall"):
+        FitPlan.of(settings)
