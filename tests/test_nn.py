@@ -32,12 +32,12 @@ def test_each_epoch_has_every_row_once_in_a_new_seeded_order(problem):
     X, _ = problem()
 
     def order(batches):
-        found = []
+        rows_seen = []
         for rows, targets in batches:
             expected = X[targets.numpy()].toarray()
             np.testing.assert_allclose(rows.to_scipy().toarray(), expected, 1e-6)
-            found += targets.tolist()
-        return found
+            rows_seen += targets.tolist()
+        return rows_seen
 
     batches = SparseBatches(X, range(300), 128, seed=1)
     first, second = order(batches), order(batches)
@@ -47,9 +47,9 @@ def test_each_epoch_has_every_row_once_in_a_new_seeded_order(problem):
 
 def test_mismatches_are_refused(problem):
     X, y = problem()
-    with pytest.raises(InputError, match="300 rows but 299 targets"):
+    with pytest.raises(InputError, match=r"300.*299"):
         SparseBatches(X, y[1:])
-    with pytest.raises(InputError, match="must be numbers"):
+    with pytest.raises(InputError, match=r"`targets`.*numbers"):
         SparseBatches(X, y.astype(str))
-    with pytest.raises(InputError, match="40 features, and the layer takes 41"):
+    with pytest.raises(InputError, match=r"40.*41"):
         SparseLayer(41, 2)(X)

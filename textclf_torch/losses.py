@@ -32,7 +32,7 @@ class FocalLoss(nn.Module):
     def forward(self, scores: Tensor, targets: Tensor) -> Tensor:
         loss = F.cross_entropy if targets.ndim == 1 else F.binary_cross_entropy_with_logits
         entropy = loss(scores, targets, reduction="none")
-        # At p = 1 a power below 1 has an infinite slope, which the clamp avoids.
+        # With gamma below 1, the gradient would be infinite at p = 1. The clamp prevents that.
         return (-torch.expm1(-entropy)).clamp(min=1e-12) ** self.gamma * entropy
 
 
@@ -44,7 +44,7 @@ class LabelSmoothing(nn.Module):
     Parameters
     ----------
     smoothing : float
-        The uniform distribution's share, from 0 to below 1.
+        The weight of the uniform distribution in the mixture. It must be at least 0 and below 1.
 
     Examples
     --------

@@ -1,5 +1,6 @@
 """Shuffled sparse batches and a sparse linear layer, for a training loop of your own."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,20 +18,22 @@ __all__ = ["SparseBatches", "SparseLayer"]
 
 
 class SparseBatches:
-    """An iterable of (rows, targets) batches. Each pass is one epoch, in a new order.
+    """An iterable of (rows, targets) batches. Iterating over it once is one epoch.
 
     Parameters
     ----------
     features : sparse matrix, shape (rows, features)
         For example, the output of `TextVectorizer`.
-    targets : array or tensor of numbers, with one entry for each row of `features`
+    targets : array or tensor of numbers
+        One entry for each row of `features`, such as a class index or a row of a 0/1 matrix.
     batch_size : int
         The number of rows in each batch. The last batch may be smaller.
     shuffle : bool
+        Whether to put the rows in a new random order for each epoch.
     seed : int
         The seed of the shuffling.
     device : str or torch.device
-        Where the rows are kept.
+        The device that holds all the rows and targets, and so the batches.
 
     Examples
     --------
@@ -49,20 +52,25 @@ class SparseBatches:
         seed: int = 0,
         device: str | torch.device = "cpu",
     ) -> None:
-        self.batch_size, self.shuffle = checked("batch_size", batch_size, Count), shuffle
+        self.batch_size = checked("batch_size", batch_size, Count)
+        self.shuffle = shuffle
         self._random = np.random.default_rng(checked("seed", seed, Seed))
         self.features = _as_rows(features, device)
         if not isinstance(targets, Tensor):
-            if (targets := np.array(targets)).dtype.kind not in "biuf":
+            targets = np.array(targets)
+            if targets.dtype.kind not in "biuf":
                 raise InputError("`targets` must be numbers. Give class indices or a 0/1 matrix.")
-            # PyTorch's losses expect its default types.
+            # PyTorch's losses expect int64 class indices, or float32 targets.
             targets = targets.astype(np.int64 if targets.dtype.kind in "iu" else np.float32)
         self.targets = torch.as_tensor(targets, device=device)
         if len(self.targets) != len(self.features):
-            raise InputError(f"There are {len(self.features):,} rows but {len(targets):,} targets.")
+            raise InputError(
+                f"`features` has {len(self.features):,} rows, but `targets` has {len(targets):,}. "
+                "Give one target for each row."
+            )
 
     def __len__(self) -> int:
-        return -(-len(self.features) // self.batch_size)
+        return math.ceil(len(self.features) / self.batch_size)
 
     def __iter__(self) -> Iterator[tuple[SparseRows, Tensor]]:
         features, targets = self.features, self.targets
@@ -83,8 +91,12 @@ class SparseLayer(nn.Module):
 
     Parameters
     ----------
-    in_features, out_features : int
+    in_features : int
+        The number of columns in the input, such as the size of the vocabulary.
+    out_features : int
+        The number of scores for each row.
     bias : bool
+        Whether to add a learnt bias to the scores.
     sparse : bool
         Give the weight a sparse gradient, so that a step updates only the terms in the batch. As
         with `nn.Embedding`, that needs SGD, Adagrad or SparseAdam.
@@ -103,7 +115,8 @@ class SparseLayer(nn.Module):
     ) -> None:
         super().__init__()
         self.in_features = checked("in_features", in_features, Count)
-        self.out_features, self.sparse = checked("out_features", out_features, Count), sparse
+        self.out_features = checked("out_features", out_features, Count)
+        self.sparse = sparse
         self.weight = nn.Parameter(torch.empty(in_features, out_features))
         self.register_parameter("bias", nn.Parameter(torch.empty(out_features)) if bias else None)
         self.reset_parameters()
@@ -116,12 +129,19 @@ class SparseLayer(nn.Module):
         rows = _as_rows(input, self.weight.device)
         if rows.n_columns != self.in_features:
             raise InputError(
-                f"The rows have {rows.n_columns:,} features, and the layer takes "
-                f"{self.in_features:,}. Transform them with the vectorizer of the training rows."
+                f"The input has {rows.n_columns:,} features, but the layer expects "
+                f"{self.in_features:,}. Transform the texts with the same fitted vectorizer that "
+                "you used for training."
             )
         if self.sparse:
-            bags = rows.columns.long(), self.weight, rows.offsets[:-1].long()
-            scores = embedding_bag(*bags, mode="sum", sparse=True, per_sample_weights=rows.values)
+            scores = embedding_bag(
+                rows.columns.long(),
+                self.weight,
+                rows.offsets[:-1].long(),
+                mode="sum",
+                sparse=True,
+                per_sample_weights=rows.values,
+            )
         else:
             scores = product(rows, self.weight)
         return scores if self.bias is None else scores + self.bias

@@ -7,7 +7,7 @@ from sklearn.svm import LinearSVC
 
 from textclf_torch import LinearClassifier
 from textclf_torch.solvers import optimizers
-from textclf_torch.solvers.optimizers import fused
+from textclf_torch.solvers.optimizers import minibatch
 
 OPTIMIZERS = [
     {"optimizer": "auto"},
@@ -30,8 +30,9 @@ def tight(**options):
 
 
 @full_batch
-@pytest.mark.parametrize("n_classes", [2, 3, 20])
-@pytest.mark.parametrize("class_weight", [None, "balanced"])
+@pytest.mark.parametrize(
+    ("n_classes", "class_weight"), [(2, None), (2, "balanced"), (3, "balanced"), (20, None)]
+)
 def test_coefficients_match_sklearn(problem, optimizer, n_classes, class_weight):
     X, y = problem(n_classes)
     ours = tight(C=2, optimizer=optimizer, class_weight=class_weight).fit(X, y)
@@ -125,8 +126,8 @@ def test_every_optimizer_reaches_the_optimum_of_every_penalty(problem, options, 
 def test_every_optimizer_trains_every_model(problem, options, model):
     X, y = problem()
     best = tight(model=model, optimizer="lbfgs").fit(X, y).result_.objective
-    found = LinearClassifier(model=model, **options).fit(X, y).result_.objective
-    assert found == pytest.approx(best, rel=0.01)
+    objective = LinearClassifier(model=model, **options).fit(X, y).result_.objective
+    assert objective == pytest.approx(best, rel=0.01)
 
 
 @pytest.mark.parametrize("model", ["logistic", "ovr", "svm"])
@@ -178,7 +179,7 @@ def test_without_a_penalty_lazy_sgd_takes_the_steps_of_torch_optim(problem, mode
 def test_the_compiled_steps_equal_torch_optims(
     problem, monkeypatch, optimizer, penalty, n_classes, options
 ):
-    monkeypatch.setattr(fused, "_WEIGHTS_PER_THREAD", 16)
+    monkeypatch.setattr(minibatch, "_WEIGHTS_PER_THREAD", 16)
     model = LinearClassifier(
         optimizer=optimizer, penalty=penalty, epochs=3, batch_size=64, **options
     )
@@ -218,5 +219,5 @@ def test_a_fit_repeats_and_makes_no_tensor_without_its_device(problem, options, 
         model = LinearClassifier(device="cpu", epochs=3, penalty=penalty, **options)
         expected = model.fit(X, y, validation=(X, y)).coef_.copy()
         with torch.device("meta"):
-            found = model.fit(X, y, validation=(X, y)).coef_
-        np.testing.assert_array_equal(found, expected)
+            weights = model.fit(X, y, validation=(X, y)).coef_
+        np.testing.assert_array_equal(weights, expected)

@@ -1,4 +1,4 @@
-"""Defines the interface between the trainer and an optimizer."""
+"""The interface between the trainer and an optimizer."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -10,32 +10,39 @@ from textclf_torch._kernels.memory import zeros
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.objective import Objective
 
-# Relative gains use at least this objective, so that a fit ends even if its objective tends to 0.
+# Convergence tests divide a gain by the objective, or by this if it is larger. Otherwise a fit
+# whose objective tends to 0 would never stop.
 SMALLEST_OBJECTIVE = 1e-3
 
 
 class StepResult(NamedTuple):
-    """The result of an epoch or iteration. An epoch's loss is summed while the weights change."""
+    """What an optimizer reports after one epoch or iteration.
+
+    `loss` includes the penalty. For an epoch it is an estimate, because it is summed over the rows
+    while the weights are still changing.
+    """
 
     loss: float
     learning_rate: float
     converged: bool
-    # None where the optimizer never forms the gradient.
+    # None if the optimizer never computes the whole gradient.
     gradient_norm: float | None = None
-    # More than 1 for an optimizer that runs several iterations before it waits for the device.
+    # How many iterations this result covers. Some optimizers run several in each call to `advance`.
     iterations: int = 1
 
 
 class Optimizer(ABC):
     """Minimises an objective, starting from the model's weights.
 
-    Whatever changes between steps is in the model or in `state`, so a checkpoint saves those two.
+    Everything that changes between steps must be kept in the model or in `state`, because those
+    are what a checkpoint saves.
     """
 
     name: str
     # How many steps to allow when the user sets no number of epochs.
     max_steps = 1000
-    # True if only the labels' ranking matters. The trainer then skips its final checks.
+    # True if the caller needs only the order of the labels' scores, and not exact weights. The
+    # optimizer may then stop early, and the trainer skips its final checks.
     ranking_only = False
 
     def __init__(self, model: SparseLinear, objective: Objective) -> None:
@@ -61,15 +68,17 @@ class Optimizer(ABC):
 
 
 def pack(model: SparseLinear) -> Tensor:
-    """Return theta: a copy of the (features, labels) weights with the bias as a last row."""
+    """Return theta: a copy of the weights with the bias as a last row, (features + 1, labels)."""
     theta = zeros(model.in_features + 1, model.out_features, device=model.bias.device)
     return torch.cat([model.table, model.bias.detach()[None]], out=theta)
 
 
 def unpack(theta: Tensor, model: SparseLinear) -> None:
+    """Copy theta's last row into the model's bias, and its other rows into the weights."""
     model.table.copy_(theta[:-1])
     model.bias.detach().copy_(theta[-1])
 
 
 def is_small(gain: float, value: float, tolerance: float) -> bool:
+    """Return whether `gain` is at most the fraction `tolerance` of the objective's `value`."""
     return gain <= tolerance * max(value, SMALLEST_OBJECTIVE)

@@ -1,12 +1,12 @@
-"""Solves many L2 fits on one matrix at once by nonlinear conjugate gradients, on any device.
+"""Nonlinear conjugate gradients, which solves many L2 fits on one matrix at once, on any device.
 
-The fits are columns of one weight tensor, so an iteration is two products however many there
-are. Tensors have the shape (rows or features, fits, labels). Each fit has its own step length and
-stops by itself, so it ends where it would have ended alone. Under one-vs-rest losses, each
-label has its own step length too.
+The fits are stacked in one weight tensor, so an iteration takes two matrix products however many
+fits there are. Tensors have the shape (rows or features, fits, labels). Each fit has its own step
+length and its own stopping test, so its result is the same as if it had been solved alone. Under a
+one-vs-rest loss, each label has its own step length too.
 
-The step length comes from Newton's method on the scores, which needs no further product. The host
-reads no value during an iteration, so it waits for the device only once in `WINDOW` iterations.
+The line search applies Newton's method to the scores, so it needs no further matrix product. The
+host reads no value during an iteration, and waits for a GPU only once in `WINDOW` iterations.
 """
 
 import math
@@ -18,45 +18,51 @@ from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.objective import Objective
 from textclf_torch.solvers.optimizers.base import SMALLEST_OBJECTIVE, Optimizer, StepResult
 
-# Convergence is judged on the total gain of this many iterations.
+# Convergence is judged by how much the objective fell over this many iterations.
 WINDOW = 4
 _NEWTON_STEPS = 2
-# The first limit on how far a Newton step moves a score, since curvature can be near zero.
+# A Newton step can be huge where the curvature is near zero, so we limit how far it may move any
+# score. That limit is called the reach. It starts at this value, and adapts like a trust region.
 _FIRST_REACH = 8.0
 # A relative rise of the objective up to this size counts as rounding error.
 _ROUNDING = 1e-6
-# The bias is scaled like a feature whose sum of squares is this many times the mean row's.
+# The preconditioner treats the bias like a feature whose sum of squares over all rows is this many
+# times the mean squared norm of a row.
 _BIAS_ROWS = 20
 # A row counts as long above this many times the median row's squared norm.
 _LONG_ROW = 4
-# The preconditioner uses this fraction of the loss's Hessian diagonal. With 0, columns of unequal
-# scale converge slowly. With 1, TF-IDF features do.
+# The preconditioner uses this fraction of the diagonal of the loss's Hessian. With 0, features of
+# very different scales converge slowly, and with 1, TF-IDF features converge slowly.
 _DIAGONAL_SHARE = 0.02
 
 
 class BatchedFits:
     """Minimises several objectives that have the same matrix, loss and `bias` flag.
 
-    `weights` and `bias` hold the starting point, and are updated in place.
+    `weights` has shape (features, fits, labels), and `bias` has shape (1, fits, labels). They hold
+    the starting point, and are updated in place.
     """
 
     def __init__(
         self, objectives: list[Objective], weights: Tensor, bias: Tensor, tolerances: list[float]
     ) -> None:
-        batches = [next(one.source.chunks()) for one in objectives]
-        self.features, self.loss = batches[0].features, objectives[0].loss
+        batches = [next(objective.source.chunks()) for objective in objectives]
+        self.features = batches[0].features
+        self.loss = objectives[0].loss
         self.features.expect_many_gradients()
         self.weights, self.bias = weights, bias
         n_rows, n_fits = len(self.features), len(objectives)
         self.targets = batches[0].targets.repeat_interleave(n_fits, 0, output_size=n_rows * n_fits)
-        self.row_weights = torch.stack(torch.broadcast_tensors(*(b.weights for b in batches)), 1)
-        numbers = torch.tensor([[one.penalty.l2 for one in objectives], tolerances], device="cpu")
-        l2, self.tolerances = numbers.to(weights)
+        row_weights = torch.broadcast_tensors(*(batch.weights for batch in batches))
+        self.row_weights = torch.stack(row_weights, 1)
+        strengths = [objective.penalty.l2 for objective in objectives]
+        l2, self.tolerances = torch.tensor([strengths, tolerances], device="cpu").to(weights)
         self.l2 = l2.view(1, -1, 1)
         self.scale = None
-        if any(one.scale is not None for one in objectives):
+        scales = [objective.scale for objective in objectives]
+        if any(scale is not None for scale in scales):
             ones = weights.new_ones(()).expand_as(weights[:, 0])
-            self.scale = torch.stack([ones if o.scale is None else o.scale for o in objectives], 1)
+            self.scale = torch.stack([ones if scale is None else scale for scale in scales], 1)
         self._precondition(objectives[0].bias)
         scores = self._product(self._scaled(weights)).add_(bias)
         loss = self._loss(scores)
@@ -74,9 +80,11 @@ class BatchedFits:
         }
 
     def _precondition(self, has_bias: bool) -> None:
-        """Set `rates` and `bias_rates`, the factors that scale the gradients."""
-        n_rows, curvature = len(self.features), self.loss.max_curvature
-        # Weight long rows down: they are soon fitted, and must not set the scales for the rest.
+        """Compute the diagonal preconditioner: `rates` for the weights, and `bias_rates`."""
+        n_rows = len(self.features)
+        curvature = self.loss.max_curvature
+        # Rows with a large norm count for less here. They are fitted within a few iterations, so
+        # they should not decide the scaling for all other rows.
         norms = self.features.squared_norms
         median = norms.masked_fill(norms == 0, math.nan).nanmedian()
         fractions = (_LONG_ROW * median / norms).nan_to_num_(1).clamp_(max=1)
@@ -92,7 +100,7 @@ class BatchedFits:
         self.bias_rates = has_bias * (self.l2 / curvature + _BIAS_ROWS * mean_norm / n_rows)
 
     def advance(self, n_iterations: int) -> list[StepResult]:
-        """Iterate, and stop the fits that had too little to gain. Return each fit's result."""
+        """Run `n_iterations`, freeze the fits that have converged, and return each fit's result."""
         state = self.state
         lengths, gains = zip(*(self._iterate() for _ in range(n_iterations)), strict=True)
         values = (state["loss"] + self.l2 / 2 * self._dot(self.weights, self.weights)).sum((0, 2))
@@ -107,7 +115,7 @@ class BatchedFits:
         ]
 
     def _iterate(self) -> tuple[Tensor, Tensor]:
-        """Take a step. Return its length, and the gain that Newton's method predicted."""
+        """Take one step in every fit. Return the steps' lengths and the predicted fall in loss."""
         state = self.state
         direction, bias_direction = self._direction()
         scaled = self._scaled(direction)
@@ -121,7 +129,10 @@ class BatchedFits:
         return length, gain
 
     def _direction(self) -> tuple[Tensor, Tensor]:
-        """Return Polak and Ribiere's direction for the weights, and for the centred bias."""
+        """Return the Polak-Ribiere search directions of the weights and of the bias.
+
+        The bias's direction is for features that have been centred on `self.mean`.
+        """
         state = self.state
         slopes = self.loss.slopes(state["scores"].flatten(0, 1), self.targets)
         slopes = slopes.view_as(state["scores"]).mul_(self.row_weights).flatten(1)
@@ -141,9 +152,10 @@ class BatchedFits:
         return direction, state["bias_direction"].mul_(beta).sub_(bias_ascent)
 
     def _line_search(self, direction: Tensor, move: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the length of a step that changes the scores by `move`, and the expected gain.
+        """Return how far to step along `direction`, and how much the objective should fall.
 
-        No step raises the objective. Where one would, none is taken, and the next is shorter.
+        `move` is the change in the scores for a step of length 1. If a fit's step would raise its
+        objective, the length is 0, and that fit's next step is limited to a shorter distance.
         """
         state, scores = self.state, self.state["scores"]
         penalty_slope = self.l2 * self._dot(self.weights, direction)
@@ -184,7 +196,7 @@ class BatchedFits:
         return (left * right).sum(self._shared_dims, True)
 
     def _sum_over_rows(self, values: Tensor) -> Tensor:
-        """Return the weighted sum of a loss's values, which come as (rows x fits, 1 or labels)."""
+        """Sum `values` over the weighted rows, from (rows * fits, k) to (1, fits, k)."""
         return (values.unflatten(0, self.row_weights.shape[:2]) * self.row_weights).sum(0, True)
 
     def _scaled(self, weights: Tensor) -> Tensor:
@@ -195,7 +207,7 @@ class BatchedFits:
 
 
 class ConjugateGradients(Optimizer):
-    """Runs a single fit under the trainer, which adds curves, early stopping and checkpoints."""
+    """Wraps `BatchedFits` for a single fit, so that it gets early stopping and checkpoints."""
 
     name = "conjugate gradients"
 
@@ -203,7 +215,8 @@ class ConjugateGradients(Optimizer):
         self, model: SparseLinear, objective: Objective, tolerance: float, max_steps: int | None
     ) -> None:
         super().__init__(model, objective)
-        self.tolerance, self.max_steps = tolerance, max_steps or self.max_steps
+        self.tolerance = tolerance
+        self.max_steps = max_steps or self.max_steps
         self.batch: BatchedFits | None = None
 
     def advance(self, step: int) -> StepResult:

@@ -1,15 +1,16 @@
-"""Runs dual coordinate ascent, the fastest solver for an L2 penalty on one machine's CPU.
+"""Dual coordinate ascent, the fastest solver for an L2 penalty on one machine's CPU.
 
-An epoch costs one product and one gradient, with no pass over the weights, and few are needed.
-One-vs-rest labels are solved in groups of up to 16, one thread per group, so the result does not
-depend on the number of threads. For the hinge loss, hinge_shrinking.py runs between epochs.
+An epoch costs about as much as one gradient, needs no pass over the weights, and few epochs are
+needed. One-vs-rest labels are solved in groups of up to 16, with one thread for each group, so the
+result does not depend on the number of threads. dual_kernels.py has the formulas and the loops.
 
-Because the bias is not penalised, each label's duals must sum to zero. The method of multipliers
-enforces that: within an epoch the bias is one more feature, and after the epoch the bias moves in
-proportion to the remaining sum.
+Because the bias is not penalised, each label's dual variables must sum to zero. The method of
+multipliers enforces that constraint: within an epoch the bias is treated as one more feature, and
+after the epoch it is moved in proportion to the duals' remaining sum.
 """
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -23,17 +24,23 @@ from textclf_torch.solvers.objective.batches import MemorySource
 from textclf_torch.solvers.objective.losses import CrossEntropy, SquaredHinge
 from textclf_torch.solvers.objective.objective import Objective
 from textclf_torch.solvers.optimizers.base import Optimizer, StepResult, is_small
-from textclf_torch.solvers.optimizers.dual_kernels import one_vs_rest_epoch, softmax_epoch
-from textclf_torch.solvers.optimizers.hinge_shrinking import GAP_LEFT, refine
-from textclf_torch.solvers.optimizers.row_kernels import DualProblem
+from textclf_torch.solvers.optimizers.dual_kernels import (
+    GAP_LEFT,
+    DualProblem,
+    one_vs_rest_epoch,
+    refine,
+    softmax_epoch,
+)
 
 # The bias acts as a feature whose square is this fraction of the mean squared row norm.
 _BIAS_SHARE = 0.05
-# A score that makes a class certain, or impossible, in float32.
+# In float32, a score this large gives a probability of 1, and its negative gives about 0.
 _CERTAIN = 30.0
 
 
 class DualAscent(Optimizer):
+    """Minimises a log loss or a squared hinge loss with an L2 penalty, on rows held in memory."""
+
     name = "dual coordinate ascent"
 
     def __init__(
@@ -43,12 +50,20 @@ class DualAscent(Optimizer):
         assert isinstance(objective.source, MemorySource)
         self.tolerance, self.seed = tolerance, seed
         self.hinge = isinstance(objective.loss, SquaredHinge)
-        batch, k = objective.source.batch, model.out_features
+        batch = objective.source.batch
+        n_labels = model.out_features
         features = batch.features
         self.softmax = softmax = isinstance(objective.loss, CrossEntropy)
-        self.width = 1 if k == 1 else LANES * math.ceil(k / LANES) if softmax else LANES
-        n_groups = math.ceil(k / self.width)
-        self.labels = [range(k * i // n_groups, k * (i + 1) // n_groups) for i in range(n_groups)]
+        # `width` is the number of labels in a group, with padding. A softmax is a single group.
+        if n_labels == 1:
+            self.width = 1
+        elif softmax:
+            self.width = LANES * math.ceil(n_labels / LANES)
+        else:
+            self.width = LANES
+        n_groups = math.ceil(n_labels / self.width)
+        edges = [n_labels * group // n_groups for group in range(n_groups + 1)]
+        self.labels = [range(start, stop) for start, stop in pairwise(edges)]
 
         if softmax:
             targets = torch.from_numpy(aligned_zeros(1, len(features), self.width))
@@ -62,18 +77,32 @@ class DualAscent(Optimizer):
             factors, norms = self._grouped(squares), features.squared() @ squares
         bias_norm = np.float32(_BIAS_SHARE * (float(norms.mean()) or 1.0) * objective.bias)
         costs, norms = (
-            part[None, :, 0] if softmax else self._grouped(part.expand(-1, k))
+            part[None, :, 0] if softmax else self._grouped(part.expand(-1, n_labels))
             for part in (batch.weights / objective.penalty.l2, norms)
         )
         no_dense = aligned_zeros(len(features), 0)
         dense = no_dense if features.dense is None else features.dense.numpy()
-        rows = *features.sparse.arrays(), dense, features.start
-        by_group = (part.numpy() for part in (targets, costs, norms, factors))
-        groups = zip(*by_group, strict=True)
-        self.problems = [DualProblem._make([*rows, *group, bias_norm]) for group in groups]
+        offsets, columns, values = features.sparse.arrays()
+        self.problems = [
+            DualProblem(
+                offsets=offsets,
+                columns=columns,
+                values=values,
+                dense=dense,
+                first_dense=features.start,
+                targets=targets[group].numpy(),
+                costs=costs[group].numpy(),
+                norms=norms[group].numpy(),
+                factors=factors[group].numpy(),
+                bias_norm=bias_norm,
+            )
+            for group in range(n_groups)
+        ]
+        # A very low bias gives the padding of a softmax a probability of zero.
+        padding_bias = -1e3 if softmax else 0.0
         self.state = {
             "table": torch.from_numpy(aligned_zeros(n_groups, model.in_features, self.width)),
-            "bias": self._grouped(model.bias.detach()[None], -1e3 * softmax)[:, 0],
+            "bias": self._grouped(model.bias.detach()[None], padding_bias)[:, 0],
             "duals": torch.from_numpy(aligned_zeros(*targets.shape)),
             "solved": (targets[:, :0] if self.hinge else targets).mul(2 * _CERTAIN).sub_(_CERTAIN),
             "values": targets.new_zeros(n_groups, dtype=torch.float64),
@@ -81,7 +110,11 @@ class DualAscent(Optimizer):
         }
 
     def continue_from(self, earlier: Optimizer) -> None:
-        """Keep the earlier weights, by shrinking the duals as much as the costs have risen."""
+        """Warm-start an SVM from the `earlier` fit, which had a stronger L2 penalty.
+
+        A weaker penalty raises each row's cost, so the duals are scaled down by the same ratio to
+        keep the weights unchanged.
+        """
         if isinstance(earlier, DualAscent) and self.hinge:
             ratio = self.objective.penalty.l2 / earlier.objective.penalty.l2
             self.state |= {name: earlier.state[name] for name in ("table", "bias", "duals")}
@@ -93,8 +126,11 @@ class DualAscent(Optimizer):
         return StepResult(float(self.state["values"].sum()), 1.0, bool(self.state["done"].all()))
 
     def _advance_group(self, group: int, step: int) -> None:
-        random, l2 = np.random.default_rng([self.seed, step]), self.objective.penalty.l2
-        problem, names = self.problems[group], ("table", "bias", "duals", "solved")
+        """Run one epoch for one group of labels, and record whether the group has converged."""
+        random = np.random.default_rng([self.seed, step])
+        l2 = self.objective.penalty.l2
+        problem = self.problems[group]
+        names = "table", "bias", "duals", "solved"
         table, bias, duals, solved = (self.state[name][group].numpy() for name in names)
         epoch = _softmax_epoch if self.softmax else _one_vs_rest_epoch
         value, gap = epoch(random.permutation(len(duals)), problem, table, bias, duals, solved)
@@ -102,14 +138,16 @@ class DualAscent(Optimizer):
         bias += problem.bias_norm * dual_sum
         gap += float(problem.bias_norm * (dual_sum @ dual_sum))
         done = is_small(l2 * gap, l2 * value, self.tolerance)
-        # Skip the first epoch, after which most non-zero duals are about to return to zero.
+        # After the first epoch most non-zero duals are about to return to zero, so refining is
+        # only worth its time from the second epoch on.
         if self.hinge and step > 0 and not done:
             n_labels = len(self.labels[group])
             goal = self.tolerance * value / (2 * n_labels)
             refine(int(random.integers(2**32)), goal, problem, table, bias, duals, n_labels)
-            # Another epoch would mostly confirm the refined solution, so a ranking can stop here.
+            # Another epoch would change little, so stop if only the labels' ranking is needed.
             done = self.ranking_only and is_small(l2 * gap * GAP_LEFT, l2 * value, self.tolerance)
-        self.state["values"][group], self.state["done"][group] = l2 * value, done
+        self.state["values"][group] = l2 * value
+        self.state["done"][group] = done
 
     def update_model(self) -> None:
         table, bias = self.model.table, self.model.bias.detach()
@@ -120,7 +158,7 @@ class DualAscent(Optimizer):
             table.div_(self.objective.scale).nan_to_num_(0, 0, 0)
 
     def _grouped(self, columns: Tensor, fill: float = 0.0) -> Tensor:
-        """Lay (n, k) out as (groups, n, width)."""
+        """Split an (n, labels) tensor into (groups, n, width), padding each group with `fill`."""
         grouped = torch.from_numpy(aligned_zeros(len(self.labels), len(columns), self.width))
         for group, labels in zip(grouped, self.labels, strict=True):
             group[:, : len(labels)] = columns[:, labels.start : labels.stop]
@@ -132,7 +170,7 @@ class DualAscent(Optimizer):
 def _one_vs_rest_epoch(
     order: Array, problem: DualProblem, table: Array, bias: Array, duals: Array, solved: Array
 ) -> tuple[float, float]:
-    """Run the kernel, which takes flat arrays if there is only one label."""
+    """Call `one_vs_rest_epoch`, first flattening the arrays to 1-D if there is only one label."""
     state = [table, bias[None], duals, solved]
     if len(bias) == 1:
         names = "targets", "costs", "norms", "factors"
@@ -144,9 +182,10 @@ def _one_vs_rest_epoch(
 def _softmax_epoch(
     order: Array, problem: DualProblem, table: Array, bias: Array, duals: Array, solved: Array
 ) -> tuple[float, float]:
-    """Run the kernel, which takes each row's labels as vectors of 16."""
+    """Call `softmax_epoch`, first reshaping each row's labels into SIMD vectors of 16."""
     n_parts = len(bias) // LANES
     shape = len(duals), n_parts, LANES
     targets, duals, solved = (array.reshape(shape) for array in (problem.targets, duals, solved))
-    problem, work = problem._replace(targets=targets), aligned_zeros(3, n_parts, LANES)
+    problem = problem._replace(targets=targets)
+    work = aligned_zeros(3, n_parts, LANES)
     return softmax_epoch(order, problem, table, bias[None], duals, solved, work)

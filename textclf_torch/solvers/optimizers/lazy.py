@@ -1,10 +1,13 @@
-"""Runs SGD or Adam with steps whose cost follows the batch's non-zeros, not the vocabulary.
+"""Lazy SGD and Adam, where a step's cost depends on the batch's size and not the vocabulary's.
 
-A step reads and writes only the weights of the terms in its batch. The clock is the sum of the
-learning rates so far. Each term records the clock at its last visit, and gets the penalty of the
-missed steps at its next visit or at the end of the epoch. There is no momentum, which would move
-every weight at every step. Adam keeps one second moment per term, the largest over its labels, and
-updates it when the term occurs. Such steps are too small to fill a GPU, so they run on the CPU.
+A step reads and writes only the weights of the terms in its batch. The penalty on the other terms
+is put off. We keep a `clock`, which is the sum of the learning rates so far, and record its value
+whenever a term is updated. The penalty that a term has missed is applied when the term next
+occurs, or at the end of the epoch.
+
+There is no momentum, because it would move every weight at every step. Adam keeps one second
+moment for each term (the largest over the labels), and updates it only when the term occurs.
+These steps are too small to keep a GPU busy, so they always run on the CPU.
 """
 
 import math
@@ -15,26 +18,38 @@ from torch import Tensor
 
 from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.intrinsics import AHEAD, Array, Tail, add_row, prefetch, row_tail
+from textclf_torch._kernels.products import gather_rows
+from textclf_torch._kernels.sparse import scatter_rows
 from textclf_torch._kernels.torch_threads import torch_threads
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.batches import Batch
 from textclf_torch.solvers.objective.objective import Objective
 from textclf_torch.solvers.optimizers.base import StepResult
-from textclf_torch.solvers.optimizers.loss_kernels import loss_and_slopes
-from textclf_torch.solvers.optimizers.row_kernels import kernel
-from textclf_torch.solvers.optimizers.schedule import BETA2, EPSILON, ScheduledOptimizer
-from textclf_torch.solvers.optimizers.simd import exp_negative
+from textclf_torch.solvers.optimizers.minibatch import (
+    BETA2,
+    EPSILON,
+    ScheduledOptimizer,
+    has_kernel,
+    loss_and_slopes,
+    sigmoid_slopes,
+    softmax_slopes,
+)
+from textclf_torch.solvers.optimizers.simd import exp_negative, kernel
 
-# Once the decay falls below this, it is multiplied into the table to keep the numbers in range.
-MIN_DECAY = 1e-3
+# SGD stores the weights as `decay * table`, so that L2 decay changes only one number. Once `decay`
+# falls below this, it is multiplied into the table, to keep the table's values in range.
+_MIN_DECAY = 1e-3
 
 
 class LazySGDOrAdam(ScheduledOptimizer):
+    """Lazy SGD or Adam for any loss and penalty, with the loop over batches in Python."""
+
     def __init__(self, model: SparseLinear, objective: Objective, settings: FitSettings) -> None:
         super().__init__(model, objective, settings)
         if self.adam:
-            # A row per term and one for the bias: a decayed sum of squares, and a decayed count.
+            # Each term, and then the bias, has a decayed sum of squared gradients and a decayed
+            # count of its updates. Their ratio is Adam's second moment.
             self.state["moments"] = model.table.new_zeros(model.in_features + 1, 2)
 
     def advance(self, step: int) -> StepResult:
@@ -42,7 +57,7 @@ class LazySGDOrAdam(ScheduledOptimizer):
         total = table.new_zeros((), dtype=torch.float64)
         last_visit = table.new_zeros(len(table), dtype=torch.float64)
         bias_row = table.new_full((1,), len(table), dtype=torch.int64)
-        # SGD's step is linear in the entries, so each entry can update its weights directly.
+        # SGD's step is linear in the features, so it can be added straight to the weight table.
         direct = not self.adam and objective.scale is None
         update = self._update_in_place if direct else self._update_by_term
         # Without L1, SGD decays all weights equally, so they are tracked as `decay * table`.
@@ -54,7 +69,7 @@ class LazySGDOrAdam(ScheduledOptimizer):
                 terms, rows = (rows.used_columns(), rows) if direct else rows.compacted()
                 if not uniform:
                     self._catch_up(terms, last_visit, clock)
-                elif decay < MIN_DECAY:
+                elif decay < _MIN_DECAY:
                     table, decay = table.mul_(decay), 1.0
                 loss, slopes = update(batch, terms, rows, rate, decay)
                 if objective.bias:
@@ -72,7 +87,10 @@ class LazySGDOrAdam(ScheduledOptimizer):
     def _update_in_place(
         self, batch: Batch, _terms: Tensor, rows: BlockMatrix, rate: float, decay: float
     ) -> tuple[Tensor | float, Tensor]:
-        """Step the weights. Return the batch's loss and slopes, as they were before."""
+        """Take an SGD step directly on the weight table.
+
+        Return the batch's loss and its gradient with respect to the scores, from before the step.
+        """
         table = self.model.table
         scores = self.model.bias.detach().add(rows @ table, alpha=decay)
         loss, slopes = loss_and_slopes(self.objective, scores, batch, self.n_updates)
@@ -82,7 +100,10 @@ class LazySGDOrAdam(ScheduledOptimizer):
     def _update_by_term(
         self, batch: Batch, terms: Tensor, rows: BlockMatrix, rate: float, decay: float
     ) -> tuple[Tensor | float, Tensor]:
-        """Step a copy of the weights of `terms`, the columns of `rows`, and write it back."""
+        """Copy out the weights of the batch's `terms`, take a step on them, and write them back.
+
+        `rows` has one column for each of `terms`. Return the same values as `_update_in_place`.
+        """
         table, bias = self.model.table, self.model.bias.detach()
         weights = table.index_select(0, terms)
         scale = None if self.objective.scale is None else self.objective.scale[terms]
@@ -94,6 +115,7 @@ class LazySGDOrAdam(ScheduledOptimizer):
         return loss, slopes
 
     def _move(self, gradient: Tensor, terms: Tensor) -> Tensor:
+        """Return the direction of the step for `terms`. Adam also updates their moments here."""
         if not self.adam:
             return gradient
         moments = self.state["moments"][terms] * BETA2
@@ -106,7 +128,7 @@ class LazySGDOrAdam(ScheduledOptimizer):
         return (moments[:, :1] / moments[:, 1:].clamp(min=1)).sqrt_().add_(EPSILON)
 
     def _catch_up(self, terms: Tensor, last_visit: Tensor, clock: float) -> None:
-        """Apply the penalty of the steps since each term's last visit. A term may repeat."""
+        """Apply the penalty that `terms` have missed since their last update. Terms may repeat."""
         table, penalty = self.model.table, self.objective.penalty
         rates = table.new_ones(0)
         if self.adam:
@@ -126,7 +148,11 @@ def apply_penalty(
     l2: float,
     tail: Tail,
 ) -> None:
-    """Penalise `terms` for the time since their last visit, scaled by any `rates`."""
+    """Apply the postponed L1 and L2 penalties to the weights of `terms`, in place.
+
+    A term owes the penalty for a total learning rate of `clock - last_visit[term]`. With Adam,
+    that is multiplied by the term's entry in `rates`. With SGD, `rates` is empty.
+    """
     width = table.shape[1]
     for place, term in enumerate(terms):
         later = terms[min(place + AHEAD, len(terms) - 1)]
@@ -141,3 +167,98 @@ def apply_penalty(
             for label in range(width):
                 table[term, label] -= min(max(table[term, label], -amount), amount)
         add_row(table, term, exp_negative(-pending * l2) - np.float32(1), table, term, tail)
+
+
+class CompiledLazySGD(ScheduledOptimizer):
+    """Lazy SGD with the loop over batches compiled by numba.
+
+    It takes the same steps as `LazySGDOrAdam`, which spends most of a small step in Python.
+    """
+
+    @staticmethod
+    def supports(objective: Objective) -> bool:
+        """Return whether this is a log loss on sparse features, with no L1 or NBSVM scaling."""
+        batch = next(objective.source.chunks())
+        plain = objective.scale is None and not objective.penalty.l1
+        return plain and batch.features.dense is None and has_kernel(objective, batch)
+
+    def advance(self, step: int) -> StepResult:
+        objective, table = self.objective, self.model.table
+        bias = self.model.bias.detach().numpy()
+        total, decay = 0.0, 1.0
+        for chunk, factors in self.chunks(step):
+            offsets, columns, values = chunk.features.sparse.arrays()
+            targets = chunk.targets.contiguous().numpy()
+            loss, decay = _steps(
+                offsets,
+                columns,
+                values,
+                targets,
+                weights=chunk.weights.contiguous().numpy(),
+                table=table.numpy(),
+                bias=bias,
+                rates=np.outer(factors, [self.lr, self.bias_lr * objective.bias]),
+                l2=objective.penalty.l2,
+                n_updates=self.n_updates,
+                decay=decay,
+                work=np.empty((len(targets) // len(factors) + 1, table.shape[1]), np.float32),
+                tail=row_tail(table.shape[1]),
+            )
+            total += loss
+        table.mul_(decay)
+        return self.finish(step, table.new_tensor(total, dtype=torch.float64), None, factors[-1])
+
+
+@kernel
+def _steps(
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    targets: Array,
+    weights: Array,
+    table: Array,
+    bias: Array,
+    rates: Array,
+    l2: float,
+    n_updates: int,
+    decay: float,
+    work: Array,
+    tail: Tail,
+) -> tuple[float, float]:
+    """Split a chunk of CSR rows into minibatches, and take an SGD step on each, in place.
+
+    `rates` has a row for each minibatch, with the learning rates of the weights and of the bias.
+    `weights` are the rows' sample weights, and the model's weights are `decay * table`.
+    Return the sum of the batches' losses, and the new decay.
+    """
+    n_rows, n_steps, total = len(targets), len(rates), 0.0
+    factor = np.float32(n_updates)
+    for step in range(n_steps):
+        start, stop = step * n_rows // n_steps, (step + 1) * n_rows // n_steps
+        batch_offsets, scores = offsets[start : stop + 1], work[: stop - start]
+        if decay < _MIN_DECAY:
+            _scale(table, decay)
+            decay = 1.0
+        scores[:] = 0
+        gather_rows(batch_offsets, columns, values, table, scores, tail)
+        for i in range(len(scores)):
+            for j in range(len(bias)):
+                scores[i, j] = np.float32(decay) * scores[i, j] + bias[j]
+        if targets.ndim == 1:
+            total += softmax_slopes(scores, targets[start:stop], weights[start:stop], factor)
+        else:
+            total += sigmoid_slopes(scores, targets[start:stop], weights[start:stop], factor)
+        for i in range(len(scores)):
+            for j in range(len(bias)):
+                bias[j] -= np.float32(rates[step, 1]) * scores[i, j]
+        _scale(scores, -rates[step, 0] / decay)
+        scatter_rows(batch_offsets, columns, values, scores, table, tail)
+        decay *= np.exp(-rates[step, 0] * l2)
+    return total, decay
+
+
+@kernel
+def _scale(array: Array, factor: float) -> None:
+    for i in range(len(array)):
+        for j in range(array.shape[1]):
+            array[i, j] *= np.float32(factor)

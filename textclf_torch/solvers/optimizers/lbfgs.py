@@ -1,4 +1,7 @@
-"""Runs L-BFGS, scaled by the Hessian's diagonal. With L1 it is OWL-QN, and gives exact zeros."""
+"""L-BFGS, preconditioned by the Hessian's diagonal.
+
+With an L1 penalty it becomes OWL-QN (orthant-wise L-BFGS), which gives exact zeros.
+"""
 
 import torch
 from torch import Tensor
@@ -9,11 +12,17 @@ from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.objective import Objective, ValueAndGradient
 from textclf_torch.solvers.optimizers.base import Optimizer, StepResult, is_small, pack, unpack
 
-# Convergence is judged on the total gain of this many iterations.
+# Convergence is judged by how much the objective fell over this many iterations.
 _WINDOW = 4
 
 
 class LBFGS(Optimizer):
+    """Minimises any objective, with one full-batch iteration for each call to `advance`.
+
+    The history is kept in `state`. "move0" is the latest change in the parameters, "change0" is
+    the matching change in the gradient, and higher numbers are older.
+    """
+
     name = "L-BFGS"
 
     def __init__(self, model: SparseLinear, objective: Objective, tolerance: float) -> None:
@@ -28,6 +37,7 @@ class LBFGS(Optimizer):
             state["theta"] = self._centred(pack(self.model))
             self._record(objective.at(state["theta"]))
         theta, gradient = state["theta"], state["gradient"]
+        # The preconditioner is recomputed at steps 0, 1, 2, 4, 8 and so on.
         if step & (step - 1) == 0 or "inverse_curvature" not in state:
             state["inverse_curvature"] = objective.curvature(theta).reciprocal_()
         subgradient = objective.subgradient(theta, gradient)
@@ -36,7 +46,8 @@ class LBFGS(Optimizer):
 
         accepted = self._line_search(theta, values[-1], subgradient, self._direction(subgradient))
         if accepted is None:
-            # With no history the direction is downhill, so only rounding can have stopped it.
+            # The line search failed, so clear the history and try again. Without a history the
+            # direction is always downhill, so a failure then means that only rounding is left.
             stuck = not self._ages()
             for age in self._ages():
                 del state[f"move{age}"], state[f"change{age}"]
@@ -52,16 +63,20 @@ class LBFGS(Optimizer):
         unpack(self.state["theta"], self.model)
 
     def _record(self, point: ValueAndGradient) -> None:
+        """Store the new gradient, and add the objective's value to the list of recent values."""
         earlier = self.state["values"].tolist()[-_WINDOW:] if "values" in self.state else []
         values = torch.tensor([*earlier, point.value], dtype=torch.float64, device="cpu")
         self.state.update(values=values, gradient=point.gradient)
 
     def _ages(self) -> list[int]:
-        """Return the ages of the stored steps, newest first."""
+        """Return the indices of the steps that are in the history, where 0 is the newest."""
         return [age for age in range(self.history) if f"move{age}" in self.state]
 
     def _remember(self, move: Tensor, change: Tensor) -> None:
-        """Store a step and its gradient change, each divided by the root of their dot product."""
+        """Add a step's `move` in the parameters and `change` in the gradient to the history.
+
+        Both are scaled so that their dot product is 1, which simplifies the two-loop recursion.
+        """
         product = float(_dot(move, change))
         if product <= 1e-30:
             return
@@ -72,11 +87,13 @@ class LBFGS(Optimizer):
                     self.state[f"{name}{age}"] = tensor
 
     def _direction(self, subgradient: Tensor) -> Tensor:
-        """Run the two-loop recursion over the weights that L1 leaves free to move.
+        """Return the search direction, by L-BFGS's two-loop recursion.
 
-        Each rank computes the direction for one slice of the terms.
+        Weights that the L1 penalty holds at zero are left out of the preconditioner. In a
+        distributed run, each process computes the direction for its own slice of the features.
         """
-        ranks, n_terms = self.objective.source.ranks, len(subgradient)
+        ranks = self.objective.source.ranks
+        n_terms = len(subgradient)
         part = slice(n_terms * ranks.rank // ranks.size, n_terms * (ranks.rank + 1) // ranks.size)
         state = {name: tensor[part] for name, tensor in self.state.items()}
 
@@ -102,9 +119,10 @@ class LBFGS(Optimizer):
         return ranks.sum(whole)
 
     def _centred(self, theta: Tensor) -> Tensor:
-        """Centre each term's weights. Softmax ignores their mean, so without L1 zero is optimal.
+        """For a softmax without L1, subtract each feature's mean weight over the labels, in place.
 
-        The diagonal scaling would otherwise move that mean, and undoing it takes many steps.
+        A softmax is unchanged by that mean, so the L2 penalty makes its best value zero. The
+        preconditioner would move the mean away from zero, and undoing that takes many steps.
         """
         objective = self.objective
         free = objective.scale is None and not objective.penalty.l1
@@ -115,7 +133,11 @@ class LBFGS(Optimizer):
     def _line_search(
         self, theta: Tensor, value: float, subgradient: Tensor, direction: Tensor
     ) -> tuple[Tensor, ValueAndGradient, float] | None:
-        """Shorten the step until it gains enough (Armijo's rule). Return None if it cannot."""
+        """Backtrack along `direction` until the objective falls enough, by Armijo's rule.
+
+        Return the new parameters, the objective and gradient there, and the step's length. Return
+        None if no step is good enough. Under L1, a weight that would change sign stops at zero.
+        """
         orthant = None
         if self.objective.penalty.l1:
             orthant = torch.where(theta[:-1] == 0, -subgradient[:-1], theta[:-1]).sign_()

@@ -1,7 +1,8 @@
-"""Adds a numba type for kernels: a vector of 16 float32 numbers, held in registers.
+"""A SIMD type for numba kernels: a vector of 16 float32 numbers, held in registers.
 
 Vectors support + - * /, `abs`, `min` and `max`, and a scalar operand is broadcast. The functions
-here take scalars as well as vectors, so one formula serves one label or sixteen.
+here accept scalars as well as vectors, so the same kernel code handles one label or sixteen.
+This module also has `kernel` and `inline`, the decorators that compile the optimizers' kernels.
 """
 
 import math
@@ -11,10 +12,17 @@ from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.extending import intrinsic, models, overload, register_model
 
+from textclf_torch._kernels import threads
 from textclf_torch._kernels.intrinsics import LANES
+
+_FAST_MATH = {"contract", "reassoc", "nsz", "arcp", "nnan", "ninf"}
+# Counting the references to a row's slices costs more than processing a short row. So kernels are
+# compiled without numba's runtime (`_nrt`), which means that they cannot allocate arrays.
+kernel = partial(threads.kernel, fastmath=_FAST_MATH, error_model="numpy", _nrt=False)
+inline = njit(fastmath=_FAST_MATH, error_model="numpy", _nrt=False, forceinline=True)  # type: ignore[call-overload]
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
@@ -22,7 +30,7 @@ _FLAGS = ["contract", "nnan", "nsz"]
 
 
 class _Vector(types.Type):
-    pass
+    """The numba type of a vector of 16 float32 numbers."""
 
 
 _VECTOR = _Vector("vector")
@@ -40,7 +48,11 @@ def _item(array: Any) -> Any:
 
 
 def _load(_typing: Any, array: Any, _position: Any) -> Any:
-    """Return item `position` of a 1-D array, or vector `position` of a contiguous 2-D array."""
+    """Define `load(array, position)` for kernels.
+
+    From a 1-D array it reads the number at `position`. From a contiguous 2-D array it reads the
+    vector of 16 numbers that starts at flat index 16 * `position`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=4)
@@ -49,7 +61,7 @@ def _load(_typing: Any, array: Any, _position: Any) -> Any:
 
 
 def _store(_typing: Any, array: Any, _position: Any, _value: Any) -> Any:
-    """Write where `load` reads."""
+    """Define `store(array, position, value)`, which writes the item that `load` would read."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
@@ -69,9 +81,10 @@ def _broadcast(builder: Any, value: Any) -> Any:
 
 
 def _instruction(build: Callable[..., Any], *kinds: Any, reduces: bool = False) -> Any:
-    """Return the signature and the code generator for `build(builder, *operands)`.
+    """Return the signature and the code generator that numba needs to define an intrinsic.
 
-    The operands are all vectors if any is, and else all float32.
+    `build(builder, *operands)` emits the LLVM code, and `kinds` are the operands' numba types. If
+    any operand is a vector, the scalars are broadcast. With `reduces`, the result is a scalar.
     """
     wide = _VECTOR in kinds
 
@@ -83,7 +96,7 @@ def _instruction(build: Callable[..., Any], *kinds: Any, reduces: bool = False) 
 
 
 def _overload(function: Any, build: Callable[..., Any]) -> None:
-    """Overload a two-operand Python function to take vectors."""
+    """Let kernels apply a two-argument function, such as `max`, to vectors."""
     both: Any = intrinsic(lambda _, left, right: _instruction(build, left, right))
     overload(function)(lambda x, y: (lambda x, y: both(x, y)) if _VECTOR in (x, y) else None)
 
@@ -101,6 +114,7 @@ def _if_positive(builder: Any, x: Any, then: Any, otherwise: Any) -> Any:
 
 
 def _reduce(combine: Callable[..., Any], builder: Any, x: Any) -> Any:
+    """Reduce a vector to one number, by repeatedly combining its two halves."""
     if x.type == _FLOAT:
         return x
     for size in 8, 4, 2, 1:
@@ -110,7 +124,10 @@ def _reduce(combine: Callable[..., Any], builder: Any, x: Any) -> Any:
 
 
 def _exp_negative(builder: Any, x: Any) -> Any:
-    """Return e^max(x, -40) for x <= 0, as 2^n e^r with an integer n and a Taylor series for e^r."""
+    """Emit code for exp(x), for x <= 0. Values below -40 are treated as -40.
+
+    It writes exp(x) as 2^n exp(r) with an integer n, and uses a Taylor series for exp(r).
+    """
     add, times = (partial(_arithmetic, name, builder) for name in ("fadd", "fmul"))
     floats, ints = x.type, _INT if x.type == _FLOAT else _INTS
     x = _pick(">", builder, x, floats(-40.0))
@@ -132,7 +149,23 @@ overload(abs)(lambda x: (lambda x: max(x, 0 - x)) if x == _VECTOR else None)
 
 _sum = partial(_reduce, partial(_arithmetic, "fadd"))
 _maximum = partial(_reduce, partial(_pick, ">"))
+# `total(x)` and `largest(x)` are the sum and the maximum of a vector's 16 numbers.
 total: Any = intrinsic(lambda _, x: _instruction(_sum, x, reduces=True))
 largest: Any = intrinsic(lambda _, x: _instruction(_maximum, x, reduces=True))
 exp_negative: Any = intrinsic(lambda _, x: _instruction(_exp_negative, x))
+# `if_positive(x, then, other)` is like `np.where(x > 0, then, other)`.
 if_positive: Any = intrinsic(lambda _, x, then, other: _instruction(_if_positive, x, then, other))
+
+
+@inline
+def sigmoid(x: Any) -> Any:
+    small = exp_negative(0 - abs(x))
+    return if_positive(x, 1.0, small) / (1 + small)
+
+
+@inline
+def log1p(x: Any) -> Any:
+    """Return ln(1 + x) for x in [0, 1], accurate to 1e-6, using the series of atanh."""
+    t = x / (2 + x)
+    s = t * t
+    return t * (2 + s * (2 / 3 + s * (2 / 5 + s * (2 / 7 + s * (2 / 9)))))

@@ -1,4 +1,4 @@
-"""Solves an L1 fit on a working set: the few terms that may be non-zero, grown at each step."""
+"""A solver for L1 penalties that optimises only the few terms whose weights may be non-zero."""
 
 from dataclasses import replace
 
@@ -10,11 +10,18 @@ from textclf_torch.solvers.objective.objective import Objective
 from textclf_torch.solvers.optimizers.base import Optimizer, StepResult, is_small, pack, unpack
 from textclf_torch.solvers.optimizers.lbfgs import LBFGS
 
+# The size limit of the first working set. Later sets may have twice as many terms as are non-zero.
 _FIRST_TERMS = 1000
+# The limit on L-BFGS iterations for one working set.
 _INNER_STEPS = 200
 
 
 class WorkingSet(Optimizer):
+    """Alternates between choosing a working set of terms and running OWL-QN on only those terms.
+
+    The set has every term with a non-zero weight, and the other terms with the largest gradients.
+    """
+
     name = "working-set OWL-QN"
     max_steps = 100
 
@@ -58,7 +65,7 @@ class WorkingSet(Optimizer):
         return StepResult(last.loss, last.learning_rate, done, float(subgradient.norm()))
 
     def _is_optimal(self, theta: torch.Tensor, terms: torch.Tensor) -> bool:
-        """Whether a Newton step on each term outside the working set would gain next to nothing."""
+        """Return whether Newton steps on the weights outside `terms` would gain almost nothing."""
         point = self.objective.at(theta)
         outside = self.objective.subgradient(theta, point.gradient)
         outside[terms] = 0
