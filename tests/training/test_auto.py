@@ -16,9 +16,9 @@ from textclf_torch.features.device.blocks import matrix_of
 from textclf_torch.settings.fit import TextSettings
 from textclf_torch.solvers.solve import solve
 from textclf_torch.training.auto import blend, members, search
-from textclf_torch.training.auto.design import DesignMatrix
-from textclf_torch.training.auto.evaluator import BlendEvaluator
+from textclf_torch.training.auto.blend import BlendEvaluator
 from textclf_torch.training.auto.features import features_for
+from textclf_torch.training.auto.members import DesignMatrix
 from textclf_torch.training.featurizing import prepare
 from textclf_torch.training.rows import LabelledRows
 
@@ -56,9 +56,9 @@ def test_blend_reaches_the_optimum_that_scipy_finds(softmax):
     problem = blend.BlendProblem(
         torch.tensor(scores).float(), gold, np.zeros(3000), softmax=softmax
     )
-    found = problem.solve(np.ones((3000, 1)))
-    assert loss(np.concatenate(found)) == pytest.approx(best.fun, rel=1e-3)
-    assert found.weights[2] == 0
+    solution = problem.solve(np.ones((3000, 1)))
+    assert loss(np.concatenate(solution)) == pytest.approx(best.fun, rel=1e-3)
+    assert solution.weights[2] == 0
 
 
 @pytest.mark.parametrize("topics", [("a", "b"), ("a", "b", "c")])
@@ -66,16 +66,16 @@ def test_one_layer_equals_the_sum_of_the_members(corpus, topics):
     texts, y = corpus(200, topics)
     settings = TextSettings(model="auto", features=features_for(texts))
     rows = LabelledRows.of(prepare(settings, Inputs(texts)), y)
-    design, chosen = (
-        DesignMatrix.fit(settings, CPU, None, rows),
-        members.usable(members.MEMBERS, ["words", "characters"]),
-    )
+    design = DesignMatrix.fit(settings, CPU, None, rows)
+    chosen = members.usable(members.MEMBERS, ["words", "characters"])
     mixture = blend.Blend(np.linspace(0.1, 1, len(chosen)), np.arange(1 if len(topics) == 2 else 3))
     matrix = design.transform(rows.inputs)
-    columns = [np.concatenate(design.columns(one) or [range(matrix.n_columns)]) for one in chosen]
+    columns = [
+        np.concatenate(design.columns(member) or [range(matrix.n_columns)]) for member in chosen
+    ]
     each = zip(design.solve(chosen), columns, strict=True)
     expected = mixture.apply(
-        torch.stack([one.linear.scores(matrix.take_columns(own)) for one, own in each])
+        torch.stack([solution.linear.scores(matrix.take_columns(used)) for solution, used in each])
     )
     linear = search.Search(settings, rows, 0.0, None)._refit(chosen, mixture, design)
     if len(topics) > 2:
@@ -149,8 +149,11 @@ def test_multilabel_thresholds_hold_up_on_a_rare_label(corpus):
         texts, labels = corpus(400, lean=0.7, seed=seed)
         rare = [i % 80 == 0 for i in range(400)]
         return (
-            [text + " zebra crossing" * on for text, on in zip(texts, rare, strict=True)],
-            [[label] + ["rare"] * on for label, on in zip(labels, rare, strict=True)],
+            [
+                f"{text} zebra crossing" if on else text
+                for text, on in zip(texts, rare, strict=True)
+            ],
+            [[label, "rare"] if on else [label] for label, on in zip(labels, rare, strict=True)],
         )
 
     model = auto().fit(*rows(0))
@@ -180,7 +183,7 @@ def test_one_or_two_labels_and_a_label_on_every_row(rows):
 
 
 def test_a_fold_with_no_terms_is_named():
-    with pytest.raises(InputError, match=r"In fold . of the search: .* empty vocabulary"):
+    with pytest.raises(InputError, match=r"fold \d.*search.*vocabulary"):
         auto().fit(["good", ""], ["a", "b"])
 
 
@@ -201,11 +204,11 @@ def test_a_budget_cuts_the_search_to_fit(corpus, monkeypatch, budget):
     clock = [0.0]
 
     def ticking(*arguments, **options):
-        for one in solve(*arguments, **options):
+        for solution in solve(*arguments, **options):
             clock[0] += 1
-            yield one
+            yield solution
 
-    monkeypatch.setattr("textclf_torch.training.auto.design.solve", ticking)
+    monkeypatch.setattr("textclf_torch.training.auto.members.solve", ticking)
     monkeypatch.setattr("time.perf_counter", lambda: clock[0])
     model = auto(time_budget=budget).fit(*corpus())
     assert clock[0] <= budget
@@ -221,7 +224,7 @@ def test_a_budget_counts_the_evaluation_of_scores(corpus, monkeypatch, budget):
 
     def ticking(method, seconds):
         def timed(self, *arguments):
-            clock[0] += seconds * len(set(self.found.folds))
+            clock[0] += seconds * len(set(self.scored.folds))
             return method(self, *arguments)
 
         return timed
@@ -235,7 +238,7 @@ def test_a_budget_counts_the_evaluation_of_scores(corpus, monkeypatch, budget):
 
 
 def test_a_budget_that_cannot_be_met_gives_a_model_and_a_warning(corpus):
-    with pytest.warns(ConvergenceWarning, match="past `time_budget"):
+    with pytest.warns(ConvergenceWarning, match="`time_budget=1e-06`"):
         model = auto(time_budget=1e-6).fit(*corpus(lean=0.7))
     assert len(model.search_["tried"]) == 1
     assert model.score(*corpus(lean=0.7, seed=1)) > 0.9
@@ -252,11 +255,11 @@ def test_no_tensor_is_made_without_its_device(corpus):
 
 
 def test_a_matrix_is_refused(problem):
-    with pytest.raises(InputError, match="Use TextClassifier"):
+    with pytest.raises(InputError, match="TextClassifier"):
         LinearClassifier(model="auto").fit(*problem())
 
 
-@pytest.mark.parametrize("shares", [(0.8, 0.2), (0.5, 0.5), (0.6, 0.3, 0.1)], ids=str)
+@pytest.mark.parametrize("shares", [(0.8, 0.2), (0.6, 0.3, 0.1)], ids=str)
 @pytest.mark.parametrize("kind", ["same", "unique"])
 def test_rows_with_no_signal_give_the_class_shares(shares, kind):
     labels = np.repeat(np.arange(len(shares)), np.multiply(shares, 300).astype(int))

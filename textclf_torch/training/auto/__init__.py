@@ -1,1 +1,1 @@
-"""`model="auto"`: a blend of linear models, chosen on out-of-fold scores. See docs/accuracy.md."""
+"""`model=auto`: cross-validate several linear models, and blend them into one linear layer."""

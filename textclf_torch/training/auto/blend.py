@@ -1,11 +1,15 @@
-"""The blend: z = sum_m w_m * scores_m + b, with w >= 0, fitted by log loss on held-out scores.
+"""Blend the members of `model=auto` by their out-of-fold scores, and evaluate the result.
 
-Scores are (members, rows, outputs). The loss is the softmax's or, for a binary or a multilabel
-task, a sigmoid's for each output, so the blend's probabilities come out calibrated. There are few
-unknowns, and Newton's method needs a handful of steps. The scores stay on their device, and the
-host gets only the sums from which it works out each step.
+A member is one candidate model (see members.py). The blend's scores are z = sum_m w_m scores_m + b,
+with a weight w_m >= 0 for each member and a bias for each output. These minimise the log loss on
+held-out rows, so the blend's probabilities come out calibrated. The loss is a softmax's or, for a
+binary or multilabel task, a sigmoid's for each output.
+
+There are few unknowns, so Newton's method needs only a handful of steps. The scores have shape
+(members, rows, outputs) and stay on their device. Only the gradient and the Hessian go to the host.
 """
 
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import NamedTuple
@@ -20,43 +24,65 @@ from torch import Tensor
 
 from textclf_torch._core.device import free_memory
 from textclf_torch._kernels.torch_threads import map_torch
+from textclf_torch.evaluation import quick_scores
+from textclf_torch.settings.fit import FitSettings
+from textclf_torch.solvers.fits import class_weights_for, decision_for
+from textclf_torch.solvers.objective.weights import label_support
+from textclf_torch.training.rows import LabelledRows
+from textclf_torch.training.thresholds import HeldOut, thresholds_for_f1
 
-# Ridge penalties, in units of one row's loss. The first is on the weights of the standardised
-# scores, and the second on how far the biases lie from their mean.
+# L2 penalties on the blend, in units of one row's loss. The first applies to the members' weights,
+# after their scores are standardised. The second applies to the biases' distance from their mean.
 _WEIGHT_RIDGE, _BIAS_RIDGE = 0.3, 1.0
+# The limit on Newton steps, and on how often one step is halved.
 _STEPS = 30
-# Scores are margins or log-odds. A smaller spread is noise, so it is scaled as if it were this.
+# Standardising divides a member's scores by their standard deviation, or by this if it is larger.
+# Scores are margins or log-odds, so a smaller deviation is only noise, and must not be magnified.
 _MIN_SPREAD = 0.1
-# A CPU works on blocks of this many scores, so that their temporaries stay in the cache.
-_BLOCK, _THREADS = 1 << 18, 8
-# A GPU's block is as large as its memory allows, at this many bytes for each score.
+# A CPU works on blocks of this many scores, so that the temporary arrays stay in its cache.
+_BLOCK = 1 << 18
+# A GPU's block is as large as its free memory allows, at this many bytes for each score.
 _BYTES_PER_SCORE = 48
+# How many CPU threads work on the blocks of one blend, and how many members are evaluated at once.
+_BLOCK_THREADS, _MEMBER_THREADS = 8, 4
+# To optimise macro-F1, we try subtracting each of these multiples of log(class size) from the bias.
+_PRIOR_CORRECTIONS = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
 class Blend(NamedTuple):
+    """A weight for each member, and a bias for each output."""
+
     weights: np.ndarray
     bias: np.ndarray
 
     def apply(self, scores: Tensor) -> Tensor:
+        """Combine (members, rows, outputs) scores into the blend's (rows, outputs) scores."""
         weights, bias = (torch.from_numpy(part).to(scores) for part in self)
         return (weights @ scores.flatten(1)).view(scores.shape[1:]).add_(bias)
 
 
 class _Expansion(NamedTuple):
+    """The blend's penalised loss at one point, with its gradient and Hessian."""
+
     value: float
     gradient: np.ndarray
     hessian: np.ndarray
 
 
 class BlendProblem:
-    """`gold` is a (rows, outputs) bool matrix, and `folds` has each row's fold, sorted."""
+    """Fits a `Blend` to the members' out-of-fold `scores`, by minimising the log loss.
+
+    `gold` holds the true labels as a (rows, outputs) bool matrix. `folds` has each row's fold, and
+    must be sorted. The unknowns, theta, are the members' weights followed by the biases.
+    """
 
     def __init__(
         self, scores: Tensor, gold: np.ndarray, folds: np.ndarray, *, softmax: bool
     ) -> None:
         self.softmax = softmax
         self.gold = torch.from_numpy(gold).to(scores.device).float()
-        # A softmax ignores each row's mean score. Otherwise the biases absorb the overall mean.
+        # Standardise each member's scores. A softmax ignores a row's mean score, so that is simply
+        # dropped. For sigmoids, the overall mean is subtracted here and put back into the bias.
         centres = scores.mean(2 if softmax else (1, 2), keepdim=True)
         values = scores - centres
         spreads = values.flatten(1).square().mean(1).sqrt_().clamp_(min=_MIN_SPREAD)
@@ -67,9 +93,10 @@ class BlendProblem:
         size = max(256, block // (k * (m + 2)))
         self._blocks = [slice(start, start + size) for start in range(0, n, size)]
         self.centres = np.zeros((m, k)) + (0 if softmax else centres[:, 0].cpu().numpy())
-        # A member that scores all of a fold's rows alike must not stand in for the biases.
+        # A member that gives every row of a fold the same scores has learnt only the class sizes.
+        # Zero its scores, so that the biases learn those sizes and the member gets no weight.
         by_fold = values.tensor_split((np.flatnonzero(np.diff(folds)) + 1).tolist(), 1)
-        ranges = torch.stack([(one.amax(1) - one.amin(1)).amax(1) for one in by_fold]).amax(0)
+        ranges = torch.stack([(fold.amax(1) - fold.amin(1)).amax(1) for fold in by_fold]).amax(0)
         for member in np.flatnonzero(ranges.cpu().numpy() < 1e-3).tolist():
             self.centres[member] += values[member].mean(0).cpu().numpy() * self.spreads[member]
             values[member].zero_()
@@ -77,19 +104,21 @@ class BlendProblem:
         self.ridge[m:, m:] -= 0.99 * _BIAS_RIDGE / k if softmax or k == 1 else _BIAS_RIDGE / k
         self._theta = np.zeros(m + k)
         if not softmax:
-            # Start at the prior: from zero, a rare label's bias moves only about 1 per Newton step.
+            # Start each bias at its label's log-odds. From zero, a rare label would need many
+            # Newton steps, because each moves the bias by only about 1.
             self._theta[m:] = logit((gold.sum(0) + 1) / (n + 2))
 
     def solve(self, row_weights: np.ndarray) -> Blend:
-        """Fit the blend, starting from the previous solution. A weight of 0 leaves a row out.
+        """Fit the blend by Newton's method, starting from the result of the previous call.
 
-        `row_weights` is (rows, 1), or (rows, outputs) where each label has weights of its own.
+        `row_weights` has shape (rows, 1), or (rows, outputs) if each label weights the rows
+        differently. A row with weight 0 is left out.
         """
         m = len(self.scores)
         weights = torch.from_numpy(row_weights).to(self.scores)
         lowest = np.repeat([0, -np.inf], [m, len(self._theta) - m])
         # With few rows, chance could drive every weight to 0, and the blend would ignore the text.
-        # So the first member's weight has a floor that is about the size of the sampling error.
+        # So the first member's weight has a lower bound, about the size of the sampling error.
         lowest[0] = min(0.5, 3 / max(1, int(np.count_nonzero(row_weights[:, 0]))) ** 0.5)
         lowest[0] *= min(1, self.spreads[0])
         theta = np.maximum(self._theta, lowest)
@@ -117,12 +146,12 @@ class BlendProblem:
     def _losses(self, z: Tensor, gold: Tensor) -> Tensor:
         if self.softmax:
             return F.cross_entropy(z, gold, reduction="none")[:, None]
-        # The limit keeps clear of denormal numbers, which are very slow.
+        # The clamp avoids denormal numbers, which are very slow.
         tail = z.abs().clamp_(max=30).neg_().exp_().log1p_()
         return tail.add_(z.relu()).addcmul_(gold, z, value=-1)
 
     def _expansion(self, theta: np.ndarray, weights: Tensor) -> _Expansion:
-        """Return the penalised loss with its gradient and Hessian, a block of rows at a time."""
+        """Return the penalised loss at `theta`, with its gradient and Hessian."""
         shares, bias = torch.from_numpy(theta).to(self.scores).tensor_split([len(self.scores)])
 
         def of_block(rows: slice) -> list[Tensor]:
@@ -145,13 +174,13 @@ class BlendProblem:
             members = weighted.flatten(1).to(precision) @ scores.flatten(1).to(precision).T
             return [part.double() for part in (loss, gradient, members, weighted.sum(1), biases)]
 
-        threads = _THREADS if self.scores.is_cpu else 1
+        threads = _BLOCK_THREADS if self.scores.is_cpu else 1
         sums = reduce(lambda a, b: list(map(add, a, b)), map_torch(of_block, self._blocks, threads))
-        # Copy the sums as one tensor, so that the host waits once.
+        # Copy the sums to the host as one tensor, so that it waits for a GPU only once.
         flat = torch.cat([part.flatten() for part in sums]).cpu()
+        pieces = flat.split([part.numel() for part in sums])
         loss, gradient, members, across, biases = (
-            part.view(like.shape).numpy()
-            for part, like in zip(flat.split([one.numel() for one in sums]), sums, strict=True)
+            piece.view(part.shape).numpy() for piece, part in zip(pieces, sums, strict=True)
         )
         hessian = np.block(
             [[members, across], [across.T, biases if self.softmax else np.diag(biases)]]
@@ -162,13 +191,14 @@ class BlendProblem:
 
 
 def _newton_step(gradient: np.ndarray, hessian: np.ndarray, lowest: np.ndarray) -> np.ndarray:
-    """Minimise the quadratic, where the first unknowns may not step below `lowest`.
+    """Return the Newton step for the members' weights and the biases, subject to lower bounds.
 
-    The biases are eliminated first, which leaves a small bounded problem.
+    `lowest` has the lowest allowed step for each member's weight. The biases have no bounds, so we
+    eliminate them first, which leaves a small bounded least-squares problem.
     """
     m = len(lowest)
     across = hessian[:m, m:]
-    # Use torch, whose threads are limited. NumPy's would keep spinning during the next pass.
+    # Solve with torch, because NumPy's BLAS threads would keep spinning and slow the next pass.
     system = hessian[m:, m:], np.column_stack([across.T, gradient[m:]])
     solved = torch.linalg.solve(*map(torch.from_numpy, system)).numpy()
     coupling, free = solved[:, :m], solved[:, m]
@@ -176,3 +206,145 @@ def _newton_step(gradient: np.ndarray, hessian: np.ndarray, lowest: np.ndarray) 
     goal = solve_triangular(root, across @ free - gradient[:m], trans="T")
     bounded = lsq_linear(root, goal, (lowest, np.inf), method="bvls").x
     return np.concatenate([bounded, -free - coupling @ bounded])
+
+
+class MemberScores(NamedTuple):
+    """The members' out-of-fold scores, shape (members, rows, outputs), on the training device.
+
+    The other fields have one entry for each scored row. `rows` is its index among the training
+    rows, `folds` is the fold that held it out, and `class_seen` says whether that fold's training
+    rows included its class.
+    """
+
+    scores: Tensor
+    rows: np.ndarray
+    folds: np.ndarray
+    class_seen: np.ndarray
+
+
+class HeldOutMetrics(NamedTuple):
+    """Metrics by name, such as "log_loss" and "accuracy", on all held-out rows and by fold."""
+
+    overall: dict[str, float]
+    by_fold: list[dict[str, float]]
+
+
+class BlendEvaluator:
+    """Turns the members' out-of-fold scores into a blend, and into metrics for the report."""
+
+    def __init__(self, settings: FitSettings, rows: LabelledRows, scored: MemberScores) -> None:
+        self.settings = settings
+        self.labels = rows.labels
+        self.scored = scored
+        self.decision = decision_for(settings, rows.labels)
+        self.targets = rows.targets[scored.rows]
+        self.gold = rows.labels.by_output(self.targets)
+        support = label_support(rows.targets, rows.weights, len(rows.labels))
+        self.log_sizes = np.log1p(support) - np.log1p(support).mean()
+        if rows.labels.binary:
+            self.log_sizes = np.diff(self.log_sizes)
+        by_class = class_weights_for(settings, rows.labels, support, float(rows.weights.sum()))
+        self.sample_weight = rows.weights[scored.rows]
+        self.weights = by_class.rows(self.targets, self.sample_weight)
+        # A row whose class was missing from its fold's training rows says nothing about a member.
+        self.weights[~scored.class_seen] = 0
+        self.groups = None if rows.groups is None else rows.groups[scored.rows]
+        units = np.arange(len(scored.rows)) if self.groups is None else self.groups
+        hard = np.zeros(len(scored.rows), bool) if rows.hard is None else rows.hard[scored.rows]
+        # Rows that active learning picked for being hard would bias the metrics, so they are left
+        # out, unless there are no other rows.
+        self.reported = hard if hard.all() else ~hard
+        self.halves = np.unique(units, return_inverse=True)[1] % 2
+
+    def each_alone(self) -> list[HeldOutMetrics]:
+        """Return the metrics of every member on its own."""
+        threads = _MEMBER_THREADS if self.scored.scores.is_cpu else 1
+        return list(map_torch(self.alone, range(len(self.scored.scores)), threads))
+
+    def alone(self, member: int) -> HeldOutMetrics:
+        """Return the metrics of one member on its own, after calibrating it."""
+        scores = self.scored.scores[member : member + 1]
+        problem = self._problem(scores)
+        z = problem.solve(self.weights).apply(scores)
+        everything = np.ones(len(z), bool)
+        decided = self._decide(z.cpu().numpy(), everything)
+        return self._summarize(problem.losses(z), decided)
+
+    def blend(self) -> tuple[Blend, HeldOut, HeldOutMetrics]:
+        """Return the blend of all members, its out-of-fold probabilities, and its metrics.
+
+        So that the metrics are not optimistic, each fold is scored with a separate blend and
+        separate thresholds, both fitted on the other folds.
+        """
+        scores, folds = self.scored.scores, self.scored.folds
+        problem = self._problem(scores)
+        everything = np.ones(len(folds), bool)
+        blend = self._tuned_for_metric(problem.solve(self.weights), everything)
+        probabilities = self.decision.probabilities(blend.apply(scores).cpu().numpy())
+        held_out = HeldOut(
+            probabilities, self.targets, self.sample_weight, self.groups, self.reported
+        )
+        # A time budget may have left only one fold. Its two halves then serve as the folds.
+        folds = folds if folds.any() else self.halves
+        decided, losses = np.empty_like(self.targets), np.empty(len(folds))
+        for fold in np.unique(folds):
+            others = folds != fold
+            fold_blend = problem.solve(self.weights * others[:, None])
+            z = self._tuned_for_metric(fold_blend, others).apply(scores)
+            decided[~others] = self._decide(z.cpu().numpy(), others)[~others]
+            losses[~others] = problem.losses(z)[~others]
+        return blend, held_out, self._summarize(losses, decided)
+
+    def shares(self, blend: Blend) -> list[float]:
+        """Return how much each member contributes to the blend, as fractions that sum to 1.
+
+        A member's contribution is its weight times the standard deviation of its scores.
+        """
+        axis = 2 if self.decision.link == "softmax" else 1
+        sizes = blend.weights * self.scored.scores.std(axis, correction=0).mean(1).cpu().numpy()
+        return (sizes / (sizes.sum() or 1)).tolist()
+
+    def _problem(self, scores: Tensor) -> BlendProblem:
+        softmax = self.decision.link == "softmax"
+        return BlendProblem(scores, self.gold, self.scored.folds, softmax=softmax)
+
+    def _tuned_for_metric(self, blend: Blend, rows: np.ndarray) -> Blend:
+        """If the user optimises macro-F1, raise small classes' biases to maximise it on `rows`."""
+        if self.labels.multilabel or self.settings.metric != "macro_f1" or not rows.any():
+            return blend
+        z = blend.apply(self.scored.scores).cpu().numpy()
+
+        def macro_f1(share: float) -> float:
+            return self._metrics(self._decide(z - share * self.log_sizes, rows), rows)["macro_f1"]
+
+        correction = max(_PRIOR_CORRECTIONS, key=macro_f1)
+        return blend._replace(bias=blend.bias - correction * self.log_sizes)
+
+    def _decide(self, z: np.ndarray, tuning: np.ndarray) -> np.ndarray:
+        """Predict labels from scores z. Multilabel thresholds are tuned on the `tuning` rows."""
+        decision = self.decision
+        probabilities = decision.probabilities(z)
+        if self.labels.multilabel:
+            rows = slice(None) if tuning.all() else tuning
+            tuned = thresholds_for_f1(
+                probabilities[rows], self.gold[rows], self.sample_weight[rows], self.settings
+            )
+            decision = replace(decision, thresholds=tuned)
+        return decision.decide(probabilities)
+
+    def _summarize(self, losses: np.ndarray, decided: np.ndarray) -> HeldOutMetrics:
+        def metrics(rows: np.ndarray) -> dict[str, float]:
+            loss = float(np.average(losses[rows], weights=self.sample_weight[rows]))
+            return {"log_loss": loss, **self._metrics(decided, rows)}
+
+        folds = self.scored.folds
+        in_folds = (folds == fold for fold in np.unique(folds))
+        by_fold = [
+            metrics(rows & self.reported if self.reported[rows].any() else rows)
+            for rows in in_folds
+        ]
+        return HeldOutMetrics(metrics(self.reported), by_fold)
+
+    def _metrics(self, decided: np.ndarray, rows: np.ndarray) -> dict[str, float]:
+        weights = self.sample_weight[rows]
+        return quick_scores(self.targets[rows], decided[rows], len(self.labels), weights)

@@ -1,20 +1,22 @@
-"""Choose the search's first features from the texts' length and script, without their labels."""
-
-from typing import Any
+"""Choose the n-gram features of `model=auto` from the texts' length and writing system."""
 
 import numpy as np
 
 from textclf_torch._core.limits import MAX_SEARCH_WEIGHTS
 from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.features.ngrams.featurizer import count
-from textclf_torch.settings.ngrams import NgramSettings
+from textclf_torch.settings.ngrams import NgramSettings, check_ngrams
 
-# The L2 norm of each optional block in a row. The blocks of words and characters have norm 1.
+# The L2 norm that each optional block (word pairs, or a text's first words) has in a row. The main
+# blocks, of words and of characters, have norm 1.
 OPTIONAL_LENGTH = 0.6
 
+# The lengths are measured on at most this many texts.
 _SAMPLE = 2000
+# Texts count as long if they have more than this many tokens on average.
 _LONG_TOKENS = 60
-# A token is about 1 character long in a script without spaces, and 4 or 5 in a script with them.
+# Texts with fewer characters per token than this are in a script without spaces, such as Chinese.
+# Tokens there have about 1 character, against 4 or 5 in other scripts.
 _UNSPACED_CHARACTERS = 2
 # Past this many characters in all, character n-grams and pairs would take several gigabytes.
 _LARGE_CORPUS = 40_000_000
@@ -23,7 +25,7 @@ _MANY_ROWS = 2000
 
 
 def features_for(texts: list[str]) -> NgramSettings:
-    """Return settings that count every block that the search may want."""
+    """Return n-gram settings for these texts, including the optional blocks that `auto` tries."""
     sample = texts[:: len(texts) // _SAMPLE + 1]
     lengths = count(NgramSettings(word_ngrams=(1, 1)), sample).lengths
     first_words = int(np.clip(np.median(lengths) / 2.5, 4, 40))
@@ -39,19 +41,29 @@ def features_for(texts: list[str]) -> NgramSettings:
 
 
 def student_features(texts: list[str], n_outputs: int) -> NgramSettings:
-    """Return the words and characters of a distilled model, which has to be quick to run."""
+    """Return the n-gram settings of a distilled model under `model=auto`.
+
+    That model has to predict quickly, so it uses only words and a narrow range of characters.
+    """
     characters = features_for(texts).char_ngrams
+    # Scripts without spaces keep their range, which starts at single characters.
+    if characters and characters[0] > 1:
+        characters = 3, 4
     return NgramSettings(
-        char_ngrams=characters and (characters if characters[0] == 1 else (3, 4)),
+        char_ngrams=characters,
         min_df=2 if len(texts) >= _MANY_ROWS else 1,
         max_features=MAX_SEARCH_WEIGHTS // n_outputs,
     )
 
 
-def pruning_for(counts: Counts, n_outputs: int) -> dict[str, Any]:
-    """Return the limits that keep one member's weights within 160 MB."""
+def pruned_features(counts: Counts, n_outputs: int) -> NgramSettings:
+    """Return the n-gram settings that produced `counts`, with limits on the vocabulary added.
+
+    Rare terms are dropped from a large corpus, and one member's weights are kept within 160 MB.
+    """
     max_terms = MAX_SEARCH_WEIGHTS // n_outputs
-    return {
-        "min_df": 2 if len(counts) >= _MANY_ROWS else 1,
-        "max_features": max_terms if len(counts.terms) > max_terms else None,
-    }
+    return check_ngrams(
+        **counts.settings,
+        min_df=2 if len(counts) >= _MANY_ROWS else 1,
+        max_features=max_terms if len(counts.terms) > max_terms else None,
+    )

@@ -1,25 +1,62 @@
-"""The models that may enter the blend, and the blocks of features that each one uses."""
+"""The members of `model=auto`: which there are, how they are fitted, and their out-of-fold scores.
 
-from collections.abc import Collection, Sequence
+A member is one candidate linear model, such as an SVM with C=0.5 on word n-grams. All members share
+one feature matrix. Its columns come in named blocks, such as "words", "characters" or "encoder",
+and each member uses some of those blocks.
+"""
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
-from typing import Any, Literal
+from functools import partial
+from itertools import accumulate, chain, groupby
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, cast
 
-from textclf_torch.settings.fit import FitSettings
+import numpy as np
+import torch
+from torch import Tensor
 
-# A member's ranking of the labels settles long before its objective does.
+from textclf_torch._kernels.block_matrix import BlockMatrix
+from textclf_torch.features.base import Featurizer, Inputs
+from textclf_torch.features.device.blocks import matrix_of
+from textclf_torch.features.ngrams.blocks import OPTIONAL_BLOCKS
+from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
+from textclf_torch.settings.fit import FitSettings, TextSettings
+from textclf_torch.solvers.fits import Fit, Solution, Targets
+from textclf_torch.solvers.solve import solve
+from textclf_torch.training.auto.blend import MemberScores
+from textclf_torch.training.auto.features import OPTIONAL_LENGTH
+from textclf_torch.training.featurizing import fit_features
+from textclf_torch.training.out_of_fold import Fold, class_was_seen, out_of_fold, splits_of
+from textclf_torch.training.rows import LabelledRows
+
+# These are imported only by a fit that has an encoder.
+if TYPE_CHECKING:
+    from textclf_torch.features.encoder.featurizer import EncoderFeaturizer
+    from textclf_torch.training.few_labels.learner import FewLabelLearner
+
+# Members are fitted loosely, because the order of their scores settles long before the objective.
 _TOLERANCE = 2e-2
-# A part of the encoder's block. With few rows, it can separate topics better than the whole block.
+# The first columns of the encoder's block. With few rows, the last layer alone can separate topics
+# better than all the layers together.
 LAST_LAYER = "encoder's last layer"
-OTHER_BLOCKS = ("encoder", LAST_LAYER, "columns")
+_NON_NGRAM_BLOCKS = ("encoder", LAST_LAYER, "columns")
+# With fewer rows than this we use 5 folds, and otherwise 3.
+_FEW_ROWS = 3000
+# Evaluating the blend takes about as long as evaluating this many members.
+_BLEND_COST = 3
 
 
 @dataclass(frozen=True)
 class Member:
-    """One candidate model. Naive Bayes has no `C`, and only it and NBSVM have an `alpha`.
+    """One candidate model: its kind, its hyperparameters, and the feature blocks that it uses.
 
-    It uses every n-gram block that is not in `without`, and any other block that is in `adding`.
-    A `FewLabelLearner` fits a member that `also` learns from label names or from unlabelled texts.
+    A member with no `C` is Naive Bayes, and its `model` names the variant, such as "complement".
+    It uses every n-gram block except those in `without`, where "ngrams" stands for all of them.
+    It uses the encoder or the other columns only if they are in `adding`. If `also` is set, the
+    member learns from the label names or the unlabelled texts too, through a `FewLabelLearner`.
     """
 
     model: str
@@ -32,25 +69,32 @@ class Member:
 
     def blocks(self, names: Collection[str]) -> list[str]:
         """Return the blocks among `names` that this member uses."""
-        ngrams = [name for name in names if name not in (*OTHER_BLOCKS, *self.without)]
+        ngrams = [name for name in names if name not in (*_NON_NGRAM_BLOCKS, *self.without)]
         others = [name for name in names if name in self.adding]
         return others if "ngrams" in self.without else ngrams + others
 
     @property
     def path(self) -> "Member":
-        """Members with the same path differ only in C, or in alpha for Naive Bayes."""
+        """This member without its regularisation strength (C, or alpha for Naive Bayes).
+
+        Members with an equal `path` lie on one regularisation path, and are cheap to fit together.
+        """
         return replace(self, C=None) if self.C else replace(self, alpha=None)
 
     def __str__(self) -> str:
-        if self.also:
-            return (
-                f"{self.model} with {'label names' if self.also == 'names' else 'unlabelled texts'}"
-            )
-        name = self.model if self.C else f"{self.model} naive_bayes"
-        values = [f"{key}={value:g}" for key in ("C", "alpha") if (value := getattr(self, key))]
-        return " ".join([name, *values, *["balanced"] * self.balanced])
+        if self.also == "names":
+            return f"{self.model} with label names"
+        if self.also == "unlabelled":
+            return f"{self.model} with unlabelled texts"
+        words = [self.model, f"C={self.C:g}" if self.C else "naive_bayes"]
+        if self.alpha:
+            words.append(f"alpha={self.alpha:g}")
+        if self.balanced:
+            words.append("balanced")
+        return " ".join(words)
 
     def settings(self, user: FitSettings) -> FitSettings:
+        """Return the settings that fit this member, with the `user`'s optimizer and seed."""
         variant: Any = FitSettings.variant if self.C else self.model
         return FitSettings(
             model=self.model if self.C else "naive_bayes",
@@ -64,11 +108,11 @@ class Member:
         )
 
 
-# This member's log loss decides which optional blocks to keep.
+# The search tries this member with and without each optional block, to decide whether to keep it.
 PROBE = Member("svm", C=0.5)
-# The most useful come first, since a time budget drops members from the end. Logistic members on
-# n-grams, BM25, word trigrams and cased characters are absent because they gain nothing across data
-# sets. Marking negation would need a list of words for each language.
+# The most useful members come first, because a time budget drops members from the end. Logistic
+# regression on n-grams, BM25, word trigrams and case-sensitive characters are left out because they
+# gain nothing across data sets. Marking negation would need a list of words for each language.
 MEMBERS = (
     Member("svm", C=0.5),
     Member("svm", C=0.1, without=("ngrams",), adding=("encoder",)),
@@ -90,14 +134,237 @@ SELF_TRAINED = replace(WITH_NAMES, also="unlabelled")
 
 
 def usable(members: Sequence[Member], blocks: Collection[str]) -> list[Member]:
-    """Drop each member that, given these blocks, has no features or repeats another member."""
-    ngrams = set(blocks) - set(OTHER_BLOCKS)
-    return [
-        member
-        for member in members
-        if (set(member.adding) & set(blocks) if member.adding else set(member.without) < ngrams)
-    ]
+    """Return the members that are worth fitting when the features consist of these `blocks`.
+
+    A member is dropped if it would have no features, or the same features as a plainer member.
+    For example, the SVM without characters is dropped when there is no block of characters.
+    """
+    ngrams = set(blocks) - set(_NON_NGRAM_BLOCKS)
+
+    def is_usable(member: Member) -> bool:
+        if member.adding:
+            return any(name in blocks for name in member.adding)
+        return set(member.without) < ngrams
+
+    return [member for member in members if is_usable(member)]
 
 
-def paths_of(members: Sequence[Member]) -> list[list[Member]]:
+def _paths_of(members: Sequence[Member]) -> list[list[Member]]:
+    """Group consecutive members that differ only in their regularisation strength."""
     return [list(path) for _, path in groupby(members, lambda member: member.path)]
+
+
+@dataclass(frozen=True, eq=False)
+class DesignMatrix:
+    """The feature matrix that all members share, built from one set of training rows.
+
+    `blocks` maps each block's name to its columns. The optional n-gram blocks are scaled down, and
+    `factors` holds the factor that each column was multiplied by, or None if there was no scaling.
+    """
+
+    settings: TextSettings
+    featurizers: list[Featurizer]
+    matrix: BlockMatrix
+    rows: LabelledRows
+    targets: Targets
+    blocks: dict[str, range]
+    factors: torch.Tensor | None
+    learner: "FewLabelLearner | None"
+
+    @classmethod
+    def fit(
+        cls,
+        settings: TextSettings,
+        device: torch.device,
+        learner: "FewLabelLearner | None",
+        rows: LabelledRows,
+    ) -> Self:
+        """Fit the featurizers on `rows`, and build those rows' feature matrix on `device`."""
+        featurizers, parts = fit_features(settings, rows)
+        terms = cast(NgramFeaturizer, featurizers[0]).terms
+        names = [block.name for block in terms.blocks]
+        edges = list(terms.edges)
+        for other in featurizers[1:]:
+            names.append(other.kind)
+            edges.append(edges[-1] + other.n_features)
+        blocks = dict(zip(names, map(range, edges, edges[1:]), strict=False))
+        matrix = BlockMatrix.of(parts, device)
+        factors = None
+        optional = np.isin(names, OPTIONAL_BLOCKS)
+        if optional.any():
+            lengths = np.where(optional, OPTIONAL_LENGTH, 1).astype(np.float32)
+            factors = torch.from_numpy(lengths.repeat(np.diff(edges))).to(device)
+            matrix.sparse.scale_columns(factors)
+        if "encoder" in blocks:
+            layer_width = cast("EncoderFeaturizer", featurizers[1]).centre.shape[1]
+            blocks[LAST_LAYER] = blocks["encoder"][:layer_width]
+        targets = Targets(rows.labels, rows.targets, device)
+        return cls(settings, featurizers, matrix, rows, targets, blocks, factors, learner)
+
+    def transform(self, inputs: Inputs) -> BlockMatrix:
+        """Return the features of other rows, with the same columns and scaling as `matrix`."""
+        matrix = matrix_of(self.featurizers, inputs, self.matrix.device)
+        if self.factors is not None:
+            matrix.sparse.scale_columns(self.factors)
+        return matrix
+
+    def solve(
+        self, members: Sequence[Member], held_out: BlockMatrix | None = None
+    ) -> Iterator[Solution]:
+        """Fit each member on this matrix, and yield their solutions in order.
+
+        In a fold, `held_out` has the held-out rows' features, and each solution gets its scores on
+        them. Members that use only n-grams may then stop once the labels' ranking has settled.
+        """
+        fits = []
+        for member in members:
+            if member.also:
+                continue
+            settings = member.settings(self.settings)
+            columns = self.columns(member)
+            ranking_only = held_out is not None and not member.adding
+            fits.append(Fit(settings, self.rows.weights, columns, ranking_only))
+        solutions = solve(self.matrix, self.targets, fits, held_out)
+        for member in members:
+            yield self._solve_with_learner(member, held_out) if member.also else next(solutions)
+
+    def _solve_with_learner(self, member: Member, held_out: BlockMatrix | None) -> Solution:
+        """Fit a member that learns from label names or unlabelled texts as well as the rows."""
+        assert self.learner is not None
+        solution = self.learner.member(
+            self.rows,
+            cast("EncoderFeaturizer", self.featurizers[1]),
+            self_trained=member.also == "unlabelled",
+            in_fold=held_out is not None,
+            device=self.matrix.device,
+        )
+        if held_out is None:
+            return solution
+        last_layer = held_out.take_columns(np.array(self.blocks[LAST_LAYER]))
+        return solution._replace(scores=solution.linear.scores(last_layer))
+
+    def columns(self, member: Member) -> tuple[range, ...] | None:
+        """Return the ranges of columns that a member uses, or None if it uses every column."""
+        kept = tuple(self.blocks[name] for name in member.blocks(self.blocks))
+        return kept if 0 < sum(map(len, kept)) < self.matrix.n_columns else None
+
+
+class _FoldFeatures(NamedTuple):
+    """The features of a fold's training rows and of its held-out rows, on the device."""
+
+    design: DesignMatrix
+    held_out: BlockMatrix
+
+
+@dataclass
+class MemberScorer:
+    """Cross-validates `members` to get their out-of-fold scores, within a time limit.
+
+    `deadline` is a `perf_counter` time, and must also leave room to evaluate the scores and refit
+    on all rows. To meet it, we drop members from the end of the list, and then drop folds. The
+    first member is always scored on at least one fold. `evaluation_seconds` measures how long that
+    first fold takes to evaluate, which serves as the estimate for every other member and fold.
+    """
+
+    settings: TextSettings
+    device: torch.device
+    learner: "FewLabelLearner | None"
+    rows: LabelledRows
+    members: Sequence[Member]
+    deadline: float
+    evaluation_seconds: Callable[[MemberScores], float]
+
+    def run(self, enough_rows: int) -> MemberScores:
+        """Return the members' scores, using only as many folds as hold out `enough_rows` rows.
+
+        If the deadline dropped any members, the result covers only the first ones in `members`.
+        """
+        settings = self.settings
+        n_rows = len(self.rows)
+        n_folds = min(n_rows, 5 if n_rows < _FEW_ROWS else 3)
+        splits = splits_of(self.rows, settings, n_folds, settings.seed)
+        if self.rows.times is not None:
+            # The latest split is most like the final fit, so it goes first and is never dropped.
+            splits.reverse()
+        self.splits = splits[: math.ceil(enough_rows / len(splits[0].held))]
+        self.feature_seconds = self.fit_seconds = self.n_fits = 0.0
+        folds = self._fold_features()
+        if self.deadline == math.inf:
+            # `map` frees each fold's features before it builds the next fold's.
+            return self._combined(list(map(partial(self._scores, members=self.members), folds)))
+        return self._combined(self._scores_in_time(folds))
+
+    def _scores_in_time(self, folds: Iterator[_FoldFeatures]) -> list[Tensor]:
+        """Return each fold's scores, for as many members and folds as the deadline allows.
+
+        The first members are scored on every fold that there is time for. The folds' features stay
+        in memory, and more members are then added in batches while the estimated time allows.
+        """
+        first, *waiting = _paths_of(self.members)
+        kept, parts = [], []
+        for fold in folds:
+            kept.append(fold)
+            parts.append(self._scores(fold, first))
+            if len(parts) == 1:
+                self.seconds_per_evaluation = self.evaluation_seconds(self._combined(parts))
+            if not self._in_time(len(first), len(kept) + 1, len(kept)):
+                break
+        while len(kept) == len(self.splits):
+            totals = accumulate(map(len, waiting))
+            n_paths = sum(self._in_time(len(parts[0]) + n, len(kept), len(kept)) for n in totals)
+            if not n_paths and waiting and len(waiting[0]) > 1:
+                # There may be time for the first members of a path, if not for all of them.
+                waiting = [waiting[0][:-1]]
+                continue
+            if not n_paths:
+                break
+            # Members differ in cost, so add only about half of what seems affordable.
+            n_paths = min(n_paths, max(2, n_paths // 2))
+            more, waiting = list(chain(*waiting[:n_paths])), waiting[n_paths:]
+            parts = [
+                torch.cat([part, self._scores(fold, more)])
+                for fold, part in zip(kept, parts, strict=True)
+            ]
+        return parts
+
+    def _in_time(self, n_members: int, n_folds: int, n_prepared: int) -> bool:
+        """Estimate whether scoring `n_members` on `n_folds`, and refitting, meets the deadline.
+
+        `n_prepared` is the number of folds whose features have already been built.
+        """
+        per_fold = self.feature_seconds / n_prepared
+        per_fit = self.fit_seconds / self.n_fits
+        scoring = per_fold * (n_folds - n_prepared) + per_fit * (n_members * n_folds - self.n_fits)
+        evaluating = self.seconds_per_evaluation * n_folds * (n_members + _BLEND_COST)
+        refitting = (per_fold + per_fit * n_members) * len(self.rows) / len(self.splits[0].train)
+        return time.perf_counter() + scoring + evaluating + refitting <= self.deadline
+
+    def _fold_features(self) -> Iterator[_FoldFeatures]:
+        """Return an iterator that builds each fold's features on demand, and times that work."""
+        fit = partial(DesignMatrix.fit, self.settings, self.device, self.learner)
+        folds = out_of_fold(self.rows, self.splits, fit, "the search", self.settings.verbose)
+        return (self._next_fold(folds) for _ in self.splits)
+
+    def _next_fold(self, folds: Iterator[Fold[DesignMatrix]]) -> _FoldFeatures:
+        started = time.perf_counter()
+        fold = next(folds)
+        features = _FoldFeatures(fold.fitted, fold.fitted.transform(fold.held.inputs))
+        self.feature_seconds += time.perf_counter() - started
+        return features
+
+    def _scores(self, fold: _FoldFeatures, members: Sequence[Member]) -> Tensor:
+        """Fit `members` in one fold, and return their (members, held-out rows, outputs) scores."""
+        started = time.perf_counter()
+        solutions = fold.design.solve(members, fold.held_out)
+        scores = torch.stack(list(map(attrgetter("scores"), solutions)))
+        self.fit_seconds += time.perf_counter() - started
+        self.n_fits += len(members)
+        return scores
+
+    def _combined(self, parts: list[Tensor]) -> MemberScores:
+        """Join the scores of the first folds, given as one tensor for each fold."""
+        splits = self.splits[: len(parts)]
+        held = [split.held for split in splits]
+        numbers = np.repeat(np.arange(len(held)), [len(part) for part in held])
+        seen = class_was_seen(self.rows, splits)
+        return MemberScores(torch.cat(parts, 1), np.concatenate(held), numbers, seen)
