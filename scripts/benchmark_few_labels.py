@@ -45,19 +45,25 @@ def classifier(encoder: str, **settings: Any) -> TextClassifier:
 
 
 def accuracies(encoder: str, rows: Corpus, pool: Corpus, test: Corpus, distil: bool) -> list[float]:
-    """Return the accuracy without names, with them, with unlabelled texts too, and distilled."""
+    """Return test accuracies: from `rows` alone, with label names, and with `pool`'s texts too.
+
+    With `distil`, a fourth accuracy is that of the distilled student.
+    """
     classes: list[Any] = sorted(set(map(str, pool.labels)))
     texts = [pool.texts[row] for row in new_texts(pool.texts, rows.texts + test.texts)]
-    found = [np.nan]
+    scores = [np.nan]
     if rows:
-        # Numbers in place of the names leave the model with the rows alone.
+        # Replace the labels by numbers, so that the model cannot learn from their names.
         y, gold = (list(map(classes.index, part.labels)) for part in (rows, test))
-        found = [classifier(encoder).fit(rows.texts, y).score(test.texts, gold)]
-    for unlabelled, student in [(None, False), (texts, False), (texts, True)][: 2 + distil]:
+        scores = [classifier(encoder).fit(rows.texts, y).score(test.texts, gold)]
+    variants = [(None, False), (texts, False)]
+    if distil:
+        variants.append((texts, True))
+    for unlabelled, student in variants:
         model = classifier(encoder, encoder_distill=student)
         model.fit(rows.texts, rows.labels, label_names=classes, unlabelled=unlabelled)
-        found.append(model.score(test.texts, test.labels))
-    return found
+        scores.append(model.score(test.texts, test.labels))
+    return scores
 
 
 def means(results: list[list[float]]) -> list[str]:
@@ -73,6 +79,7 @@ def banking(folder: Path, encoder: str) -> Table:
 
 
 def harm(folder: Path, encoder: str) -> Table:
+    """Check on four other sets that label names and unlabelled texts do not lower accuracy."""
     yield ["set", "rows a class", "rows alone", "with names", "and unlabelled texts"]
     for name in "trec", "sst2", "sms_spam", "hotel_reviews_zh":
         train, test = _spam(folder) if name == "sms_spam" else read(folder, name)
@@ -89,13 +96,19 @@ def harm(folder: Path, encoder: str) -> Table:
 
 
 def uneven(folder: Path, encoder: str) -> Table:
-    """Keep 5 / k of the kth class, in the texts and the test. Then add TREC's questions."""
-    (train, test), strays = read(folder, "banking77"), read(folder, "trec")[0].texts[:1000]
+    """Measure Banking77 with skewed classes, where the kth class keeps 5 / k of its texts.
+
+    The test rows are weighted in the same way. The last column adds 1,000 of TREC's questions to
+    the unlabelled texts, as texts that belong to no class.
+    """
+    train, test = read(folder, "banking77")
+    strays = read(folder, "trec")[0].texts[:1000]
     yield ["rows a class", "with names", "uneven texts", "and texts of no class"]
     for size in 0, 5:
         results = []
         for seed in _DRAWS:
-            random, rows = np.random.default_rng(seed), draw(train, size, seed)
+            random = np.random.default_rng(seed)
+            rows = draw(train, size, seed)
             names = random.permutation(np.unique(train.labels)).tolist()
             kept = {name: min(1, 5 / rank) for rank, name in enumerate(names, 1)}
             chosen = random.random(len(train)) < [kept[label] for label in train.labels]
@@ -104,12 +117,13 @@ def uneven(folder: Path, encoder: str) -> Table:
                 for row in new_texts(train.texts, rows.texts + test.texts)
                 if chosen[row]
             ]
-            weights, found = [kept[label] for label in test.labels], []
+            weights = [kept[label] for label in test.labels]
+            scores = []
             for unlabelled in None, texts, texts + strays:
                 model = classifier(encoder)
                 model.fit(rows.texts, rows.labels, label_names=names, unlabelled=unlabelled)
-                found.append(np.average(model.predict(test.texts) == test.labels, weights=weights))
-            results.append(found)
+                scores.append(np.average(model.predict(test.texts) == test.labels, weights=weights))
+            results.append(scores)
         yield [size, *means(results)]
 
 
@@ -121,7 +135,11 @@ def _spam(folder: Path) -> tuple[Corpus, Corpus]:
 
 
 def rejection(folder: Path, encoder: str) -> Table:
-    """Hold out 20 classes. Training gets 100 of their rows, from all 20 or from only 10."""
+    """Compare `out_of_scope` with abstaining, when 20 of Banking77's classes are out of scope.
+
+    Training gets 100 out-of-scope rows. For "seen", those and the test's come from all 20 classes.
+    For "unseen", training's come from 10 of the classes, and the test's from the other 10.
+    """
     train, test = read(folder, "banking77")
     yield ["way", "ROC area", "in-scope accuracy", "out-of-scope recall"]
     results: dict[str, list[list[float]]] = {}
@@ -136,11 +154,12 @@ def rejection(folder: Path, encoder: str) -> Table:
             rows = train.take([*inside, *others])
             part = test.take(np.flatnonzero(~np.isin(test.labels, np.setdiff1d(held, tested))))
             y, gold = (
-                np.where(np.isin(one.labels, held), _OTHER, one.labels) for one in (rows, part)
+                np.where(np.isin(corpus.labels, held), _OTHER, corpus.labels)
+                for corpus in (rows, part)
             )
             model = classifier(encoder, out_of_scope=_OTHER).fit(rows.texts, y)
-            found: Any = model.evaluate(part.texts, gold, resamples=0).out_of_scope
-            scores = [found.roc_auc, found.in_scope_accuracy, found.recall]
+            rejected: Any = model.evaluate(part.texts, gold, resamples=0).out_of_scope
+            scores = [rejected.roc_auc, rejected.in_scope_accuracy, rejected.recall]
             results.setdefault(f"`out_of_scope`, {way} kinds", []).append(scores)
             abstaining = _abstaining(plain, part, gold, scores[1])
             results.setdefault(f"abstaining, {way} kinds", []).append(abstaining)
@@ -150,9 +169,13 @@ def rejection(folder: Path, encoder: str) -> Table:
 def _abstaining(
     model: TextClassifier, test: Corpus, gold: np.ndarray, accuracy: float
 ) -> list[float]:
-    """Score the best confidence level that still gives this in-scope accuracy on the test rows."""
+    """Reject by low confidence, at the highest threshold that keeps this in-scope `accuracy`.
+
+    Return the ROC area, the in-scope accuracy and the out-of-scope recall.
+    """
     answers = model.predict_table(test.texts)
-    outside, right = gold == _OTHER, np.array(answers.names) == gold
+    outside = gold == _OTHER
+    right = np.array(answers.names) == gold
     level = np.sort(answers.confidence[right])[::-1][: round(accuracy * (~outside).sum())][-1]
     kept = answers.confidence >= level
     area = roc_auc_score(outside, -answers.confidence)
@@ -181,7 +204,8 @@ def growth(folder: Path, encoder: str) -> Table:
     """Time the fit alone, on noisy copies of Banking77's vectors."""
     train, test = read(folder, "banking77")
     settings = TextSettings(model="auto", encoder=encoder)
-    vectors, rows = Encoder.of(settings).vectors(train.texts), draw(train, 5, 0)
+    vectors = Encoder.of(settings).vectors(train.texts)
+    rows = draw(train, 5, 0)
     random = np.random.default_rng(0)
     yield ["unlabelled texts", "fit, s", "peak memory, GB", "accuracy"]
     for n_texts in 10_000, 100_000, 1_000_000:
@@ -204,9 +228,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("data", type=Path, help="holds a folder for each set")
-    parser.add_argument("parts", nargs="*", help="all by default")
-    parser.add_argument("--encoder", default="small", help="for the sets in English")
+    parser.add_argument("data", type=Path, help="the folder that has a subfolder for each data set")
+    parser.add_argument("parts", nargs="*", help="which tables to print (default: all)")
+    parser.add_argument("--encoder", default="small", help="the encoder for the English sets")
     arguments = parser.parse_intermixed_args()
     if unknown := [name for name in arguments.parts if name not in parts]:
         parser.error(f"there is no part named {unknown[0]}. Choose from {', '.join(parts)}.")

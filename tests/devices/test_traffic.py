@@ -13,7 +13,7 @@ from textclf_torch.features.device import blocks
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.solvers.fits import Fit, Targets
 from textclf_torch.solvers.solve import solve
-from textclf_torch.training.auto.evaluator import BlendEvaluator
+from textclf_torch.training.auto.blend import BlendEvaluator
 
 pytestmark = [
     pytest.mark.parametrize("device", ["simulated"], indirect=True),
@@ -80,7 +80,7 @@ def test_auto_uploads_each_folds_other_blocks_once_and_no_ngrams(
     )
     monkeypatch.setattr(SparseRows, "to_scipy", lambda _: pytest.fail("A matrix was downloaded."))
     monkeypatch.setattr(
-        BlendEvaluator, "blend", lambda e: scores.append(e.found.scores) or blend(e)
+        BlendEvaluator, "blend", lambda e: scores.append(e.scored.scores) or blend(e)
     )
     texts, labels = corpus(100)
     model = TextClassifier(model="auto", numeric="rating", device="cuda")

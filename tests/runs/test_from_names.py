@@ -1,6 +1,7 @@
 """The commands, from a list of names and unlabelled texts to a small export."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -31,7 +32,7 @@ def unscored(train, inputs):
 def test_a_run_with_no_labels_says_that_it_has_no_score(unscored, sample):
     metrics, report = unscored.metrics, unscored.read("report.html")
     assert "test" not in metrics and "validation" not in metrics
-    assert "may be poor" in unscored.out and "may be poor" in report
+    assert "poor" in unscored.out and "poor" in report
     shares = metrics["few_labels"]["shares"]
     assert shares.keys() == {label for _, label in sample}
     assert sum(shares.values()) == pytest.approx(1)
@@ -95,8 +96,9 @@ def student(train, inputs, files, sample, write_csv):
 def test_the_student_is_set_beside_its_teacher_and_keeps_its_size_limit(student):
     both = student.metrics["distillation"]
     assert both["student"]["test"]["accuracy"] == student.metrics["test"]["accuracy"] > 0.6
-    assert f"accuracy {both['teacher']['test']['accuracy']:.3f}" in student.out
-    assert student.out.count("texts a second") == 2
+    assert f"{both['teacher']['test']['accuracy']:.3f}" in student.out
+    assert both["student"]["texts_per_second"] > 0 and both["teacher"]["texts_per_second"] > 0
+    assert len(re.findall(r"texts (?:a|per) second", student.out)) == 2
     assert student.metrics["size"]["megabytes"] <= 0.1
 
 
@@ -112,9 +114,9 @@ def test_the_student_predicts_without_pytorch_and_explains_itself_exactly(studen
         "other",
     ]
     model, text = load(student.folder), "My parcel has not come"
-    found = json.loads(run("explain", f"model={student.folder}", f"text={text}", "json=true").out)
-    (found,) = found["explanations"]
-    total = found["bias"] + sum(term[-1] for term in found["terms"])
+    printed = run("explain", f"model={student.folder}", f"text={text}", "json=true").out
+    (explanation,) = json.loads(printed)["explanations"]
+    total = explanation["bias"] + sum(term[-1] for term in explanation["terms"])
     assert total == pytest.approx(np.max(model.decision_function([text])), abs=1e-4)
 
 
@@ -132,13 +134,13 @@ def test_the_export_gives_the_models_answers(name, request, run, sample):
     ("command", "overrides", "message"),
     [
         ("train", ["data.streaming=true", "data.train={files}/train.csv"], "streaming"),
-        ("train", ["data.label_separator=|"], "one label"),
-        ("train", ["data.label_names=null"], "needs labels to learn"),
+        ("train", ["data.label_separator=|"], "data.train"),
+        ("train", ["data.label_names=null"], "data.label_names"),
         ("audit", ["data.train={files}/train.csv"], "data.label_names"),
     ],
 )
 def test_what_cannot_use_names_says_so(run, inputs, files, command, overrides, message):
-    overrides = [one.format(files=files) for one in overrides]
+    overrides = [override.format(files=files) for override in overrides]
     assert message in run(command, *ENCODER, *inputs, *overrides, status=1, folder="run").err
 
 

@@ -10,11 +10,13 @@ from sklearn.neighbors import NearestNeighbors
 
 from textclf_torch import TextClassifier, load
 from textclf_torch.errors import DataWarning, InputError
+from textclf_torch.features.base import Inputs
+from textclf_torch.settings.fit import TextSettings
 from textclf_torch.training.few_labels import neighbours
-from textclf_torch.training.few_labels.learner import FewLabelLearner
-from textclf_torch.training.few_labels.names import label_texts
+from textclf_torch.training.few_labels.preparing import label_texts, learner_for
+from textclf_torch.training.rows import LabelledRows
 
-pytestmark = pytest.mark.filterwarnings("ignore:There are no labelled rows")
+pytestmark = pytest.mark.filterwarnings("ignore:.*no labelled rows")
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +58,7 @@ def test_a_name_becomes_words_and_a_code_becomes_nothing(names, descriptions, ex
 
 def test_names_alone_train_a_model_that_warns_and_saves(parts, tmp_path):
     _, _, texts, labels = parts
-    with pytest.warns(DataWarning, match="nothing has checked this model"):
+    with pytest.warns(DataWarning, match="no labelled rows"):
         model = classifier().fit(label_names=sorted(set(labels)))
     assert model.score(texts, labels) > 2 / len(set(labels))
     model.save(tmp_path / "model")
@@ -75,7 +77,7 @@ def test_unlabelled_texts_improve_on_the_names(parts):
 def test_codes_are_refused_without_rows_and_descriptions_stand_in_for_them(parts):
     _, _, texts, labels = parts
     names = sorted(set(labels))
-    with pytest.raises(InputError, match='nothing to learn "0", "1"'):
+    with pytest.raises(InputError, match=r'"0", "1".*`label_names`'):
         classifier().fit(label_names=range(len(names)))
     by_name = classifier().fit(label_names=names).predict(texts)
     by_code = classifier().fit(label_names=dict(enumerate(names))).predict(texts)
@@ -92,10 +94,15 @@ def test_the_rows_decide_how_much_a_name_counts(parts):
     assert wrong["name_weight"] == 0
 
 
+def test_names_that_predict_every_row_get_the_full_weight_however_few_the_rows():
+    texts, labels = ["My parcel is late", "The invoice is wrong"], ["delivery", "billing"]
+    assert classifier().fit(texts, labels).model_.details.few_labels["name_weight"] == 8
+
+
 def test_a_label_with_no_rows_is_learnt_from_its_name(parts):
     pairs, _, texts, labels = parts
     rows = first([pair for pair in pairs if pair[1] != "delivery"], 2)
-    with pytest.warns(DataWarning, match='from their names alone: "delivery"'):
+    with pytest.warns(DataWarning, match='"delivery"'):
         model = classifier().fit(*rows, label_names=sorted(set(labels)))
     delivery = np.array(labels) == "delivery"
     assert (model.predict(texts)[delivery] == "delivery").mean() > 1 / len(set(labels))
@@ -106,9 +113,9 @@ def test_a_large_class_and_texts_of_no_class_swallow_no_small_class(parts):
     rare = {"delivery", "returns"}
     uneven = [text for text, label in pairs if label not in rare] + first(pairs, 7)[0]
     strays = [f"The {bird} nests in {place}" for bird in ("owl", "wren") for place in "ABCDEFGH"]
-    found = classifier().fit(*first(pairs, 2), unlabelled=uneven + strays).predict(texts)
-    assert np.mean(found == labels) > 0.7
-    assert all(np.mean(found[np.array(labels) == label] == label) > 0.3 for label in rare)
+    predicted = classifier().fit(*first(pairs, 2), unlabelled=uneven + strays).predict(texts)
+    assert np.mean(predicted == labels) > 0.7
+    assert all(np.mean(predicted[np.array(labels) == label] == label) > 0.3 for label in rare)
 
 
 @pytest.mark.parametrize("settings", [{}, {"model": "logistic"}, {"encoder_distill": True}])
@@ -123,43 +130,46 @@ def test_no_fold_learns_its_held_out_labels_and_only_real_rows_are_held_out(part
     assert model.model_.details.few_labels["unlabelled_texts"] == 160
 
 
-def test_copies_of_rows_and_of_validation_rows_are_not_unlabelled_texts(parts, monkeypatch):
+def test_copies_of_rows_and_of_validation_rows_are_not_unlabelled_texts(parts):
     pairs, unlabelled, texts, labels = parts
-    seen, usual = [], FewLabelLearner.__init__
-
-    def recording(self, settings, rows, names):
-        seen.extend(rows.unlabelled.texts)
-        usual(self, settings, rows, names)
-
-    monkeypatch.setattr(FewLabelLearner, "__init__", recording)
-    rows = first(pairs, 2)
+    row_texts, row_labels = first(pairs, 2)
     given = [*unlabelled, *unlabelled[:9], *(f" {text.upper()}" for text in texts), ""]
-    classifier().fit(*rows, validation=(texts, labels), unlabelled=given)
-    assert seen == [text for text in unlabelled if text not in rows[0]]
+    rows = LabelledRows.of(Inputs(row_texts), row_labels).with_texts(None, Inputs(given))
+    validation = LabelledRows.of(Inputs(texts), labels)
+    _, learner = learner_for(TextSettings(encoder="small"), rows, validation)
+    assert learner.unlabelled.texts == [text for text in unlabelled if text not in row_texts]
 
 
 def test_several_labels_take_names_and_a_student_but_no_spreading(parts):
     pairs, unlabelled, texts, labels = parts
     rows, tags = first(pairs, 6)
-    tags = [[tag, *["question"] * ("?" in row)] for row, tag in zip(rows, tags, strict=True)]
-    with pytest.raises(InputError, match="spreads one label for each text"):
+    tags = [[tag, "question"] if "?" in row else [tag] for row, tag in zip(rows, tags, strict=True)]
+    with pytest.raises(InputError, match="`unlabelled`"):
         classifier().fit(rows, tags, unlabelled=unlabelled)
     student = classifier(encoder_distill=True).fit(rows, tags, unlabelled=unlabelled)
     assert student.model_.encoder_block is None
-    found = student.predict_table(texts).names
-    assert np.mean([label in row for label, row in zip(labels, found, strict=True)]) > 0.5
+    predicted = student.predict_table(texts).names
+    assert np.mean([label in row for label, row in zip(labels, predicted, strict=True)]) > 0.5
 
 
 @pytest.mark.parametrize(
     ("settings", "given", "message"),
     [
-        ({"encoder": None}, {"label_names": ["a b", "c d"]}, "`label_names` needs an encoder"),
-        ({"encoder_distill": True}, {"label_names": ["cats", "dogs"]}, "needs texts to teach"),
-        ({"target_accuracy": 0.9}, {"label_names": ["cats", "dogs"]}, "no labelled rows to tune"),
-        ({}, {"label_names": "names.csv"}, "must be a list of labels"),
-        ({}, {"label_names": ["cats", "dogs"], "unlabelled": ["", " "]}, "None of the 2 texts"),
-        ({}, {"label_names": ["cats"]}, "only one class"),
-        ({}, {"unlabelled": ["a cat"]}, "requires y"),
+        ({"encoder": None}, {"label_names": ["a b", "c d"]}, "`label_names`.*encoder"),
+        (
+            {"encoder_distill": True},
+            {"label_names": ["cats", "dogs"]},
+            "`encoder_distill`.*`unlabelled`",
+        ),
+        ({"target_accuracy": 0.9}, {"label_names": ["cats", "dogs"]}, "`target_accuracy`"),
+        ({}, {"label_names": "names.csv"}, "`label_names`.*list"),
+        (
+            {},
+            {"label_names": ["cats", "dogs"], "unlabelled": ["", " "]},
+            r"\b2 (unlabelled )?texts",
+        ),
+        ({}, {"label_names": ["cats"]}, "one class"),
+        ({}, {"unlabelled": ["a cat"]}, r"\by\b"),
     ],
 )
 def test_what_cannot_be_learnt_from_is_refused(settings, given, message):
@@ -176,8 +186,8 @@ def clusters():
     return torch.tensor(points, dtype=torch.float32), exact
 
 
-def share_found(found, exact):
-    return np.mean([len({*a} & {*b}) for a, b in zip(found.tolist(), exact, strict=True)]) / 10
+def share_found(nearest, exact):
+    return np.mean([len({*a} & {*b}) for a, b in zip(nearest.tolist(), exact, strict=True)]) / 10
 
 
 def test_neighbours_found_in_blocks_are_scikit_learns(clusters, monkeypatch):
@@ -188,9 +198,9 @@ def test_neighbours_found_in_blocks_are_scikit_learns(clusters, monkeypatch):
 def test_trees_find_most_neighbours_and_none_twice(clusters, monkeypatch):
     monkeypatch.setattr(neighbours, "_EXACT_ROWS", 500)
     monkeypatch.setattr(neighbours, "_LEAF_ROWS", 400)
-    found = neighbours.nearest_neighbours(clusters[0], 10, 0)
-    assert share_found(found, clusters[1]) > 0.9
-    assert all(len({row, *near}) == 11 for row, near in enumerate(found.tolist()))
+    nearest = neighbours.nearest_neighbours(clusters[0], 10, 0)
+    assert share_found(nearest, clusters[1]) > 0.9
+    assert all(len({row, *near}) == 11 for row, near in enumerate(nearest.tolist()))
 
 
 def test_the_graph_averages_over_neighbours_even_among_equal_rows():
@@ -206,8 +216,8 @@ def test_neighbours_share_a_class_and_not_just_a_phrasing():
     plain = torch.tensor(vectors, dtype=torch.float32)
     whitened = neighbours.whitened_within_classes(plain, torch.tensor(classes))
     before, after = (
-        np.mean(classes[neighbours.nearest_neighbours(one, 5, 0)] == classes[:, None])
-        for one in (plain, whitened)
+        np.mean(classes[neighbours.nearest_neighbours(points, 5, 0)] == classes[:, None])
+        for points in (plain, whitened)
     )
     assert after > before + 0.1
 
@@ -219,7 +229,7 @@ def test_whitening_keeps_the_angles_of_texts_that_are_each_a_class():
 
 
 def test_short_names_are_used_with_advice_to_describe_them():
-    with pytest.warns(DataWarning, match='"no", "w2", "yes".*description'):
+    with pytest.warns(DataWarning, match='"no", "w2", "yes".*`label_names`'):
         model = classifier().fit(label_names=["yes", "no", "w2", "billing"])
     assert list(model.predict(["yes", "no", "my w2 form"])) == ["yes", "no", "w2"]
 

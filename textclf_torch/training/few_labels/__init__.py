@@ -1,1 +1,1 @@
-"""Learn from label names and unlabelled texts, and teach the result to an n-gram model."""
+"""Learn from label names and unlabelled texts, and distil the result into an n-gram model."""

@@ -1,6 +1,11 @@
-"""Distillation: the encoder's model labels the unlabelled texts, and n-grams learn those labels."""
+"""Distil a model that has an encoder, the teacher, into a fast n-gram model, the student.
 
-from collections.abc import Callable
+The teacher labels the unlabelled texts. The student is then trained on those labels together with
+the user's labelled rows. Only the student is saved.
+"""
+
+import math
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -18,24 +23,33 @@ from textclf_torch.training.rejection import copy_rejection
 from textclf_torch.training.rows import LabelledRows
 from textclf_torch.training.tuning import Refitter
 
-# How much the teacher's labels count: by its confidence, or so that each class also keeps the share
-# that it has among the labelled rows, or not at all.
-Weighting = Literal["confidence", "balanced", "none"]
-# The settings that apply to the saved model alone.
-_STUDENT_ONLY = [
-    *("positive", "threshold", "target_precision", "target_recall", "target_accuracy"),
-    *("calibrate", "max_megabytes", "encoder_distill"),
-]
-# The key under which the student's rows keep the counts of the teacher's n-grams.
+# How the student weights the texts that the teacher labelled. With "equal", each counts as one row.
+# "balanced" reweights the classes to the shares that they have among the labelled rows. With
+# "none", the texts are not used.
+Weighting = Literal["equal", "balanced", "none"]
+# These settings are about the saved model's decisions and size, so the teacher does not get them.
+_STUDENT_ONLY = (
+    "positive",
+    "threshold",
+    "target_precision",
+    "target_recall",
+    "target_accuracy",
+    "calibrate",
+    "max_megabytes",
+    "encoder_distill",
+)
+# The student may count other n-grams than the teacher. So in the student's rows, the teacher's
+# counts are kept under this key, where the student does not mistake them for its own.
 _TEACHER_COUNTS = "teacher's ngrams"
 
 
 def teacher_settings(settings: TextSettings) -> TextSettings:
+    """Return the user's settings without the thresholds, calibration and size limit."""
     return _with_defaults(settings, _STUDENT_ONLY)
 
 
 def student_settings(settings: TextSettings, rows: LabelledRows) -> TextSettings:
-    """Return the user's model without its encoder. Under `auto` it is an SVM."""
+    """Return the user's settings without the encoder. For `model=auto`, the student is an SVM."""
     student = _with_defaults(settings, ENCODER_SETTINGS)
     if kind_of(settings).method != "search":
         return student
@@ -44,63 +58,70 @@ def student_settings(settings: TextSettings, rows: LabelledRows) -> TextSettings
 
 
 def taught_rows(teacher: Model, rows: LabelledRows, weighting: Weighting) -> LabelledRows:
-    """Return the rows, followed by the unlabelled texts with the teacher's labels."""
-    texts, targets, weights = rows.unlabelled, [], []
+    """Return the student's training rows: `rows`, then the texts that `teacher` has labelled."""
+    texts = rows.unlabelled
     assert texts is not None
     if weighting == "none":
         return LabelledRows(Inputs(rows.inputs.texts), rows.labels, rows.targets, rows.weights)
-    for batch in np.array_split(np.arange(len(texts)), -(-len(texts) // teacher.batch_rows)):
-        answers = teacher.predict(texts.take(batch))
-        targets.append(answers.decided)
-        weights.append(np.ones(len(batch)) if rows.labels.multilabel else answers.confidence)
-    taught = rows.followed_by(Inputs(texts.texts), np.concatenate(targets), np.concatenate(weights))
-    if weighting == "confidence":
+    batches = np.array_split(np.arange(len(texts)), math.ceil(len(texts) / teacher.batch_rows))
+    targets = np.concatenate([teacher.predict(texts.take(batch)).decided for batch in batches])
+    taught = rows.followed_by(Inputs(texts.texts), targets, np.ones(len(texts)))
+    if weighting == "equal":
         return taught
-    wanted, found = (
-        np.bincount(part.targets, part.weights, len(rows.labels)) for part in (rows, taught)
-    )
-    balanced = taught.weights * (wanted / found.clip(1e-12))[taught.targets]
-    return replace(taught, weights=balanced * (found.sum() / wanted.sum()))
+    wanted_totals = np.bincount(rows.targets, rows.weights, len(rows.labels))
+    class_totals = np.bincount(taught.targets, taught.weights, len(rows.labels))
+    balanced = taught.weights * (wanted_totals / class_totals.clip(1e-12))[taught.targets]
+    return replace(taught, weights=balanced * (class_totals.sum() / wanted_totals.sum()))
 
 
 @dataclass
 class Student:
-    """Fits students in folds. The teacher is refitted too, or it would pass on held-out labels."""
+    """Fits the student inside cross-validation folds, for tuning and for choosing `weighting`.
+
+    Each fold first fits a teacher of its own, with `teaching`. The final `teacher` has seen the
+    fold's held-out rows, and would leak their labels to the student. `fit` trains a student.
+    """
 
     teacher: Model
     teaching: Refitter
     fit: Callable[[LabelledRows], Model]
-    weighting: Weighting = "confidence"
+    weighting: Weighting = "equal"
 
     def choose_weighting(self, settings: TextSettings) -> None:
-        ways: list[Weighting] = ["confidence", "balanced", "none"]
+        """Set `weighting` to the option whose student does best in cross-validation."""
+        weightings: list[Weighting] = ["equal", "balanced", "none"]
         if self.teacher.labels.multilabel:
-            ways.remove("balanced")
+            weightings.remove("balanced")
 
         def fit_all(rows: LabelledRows) -> list[Model]:
             assert rows.unlabelled is not None
-            return self._fit_fold(
-                replace(rows, unlabelled=fold_sample(rows.unlabelled, settings.seed)), ways
-            )
+            sampled = replace(rows, unlabelled=fold_sample(rows.unlabelled, settings.seed))
+            return self._fit_fold(sampled, weightings)
 
-        self.weighting = ways[best_candidate(self.refitter().rows, settings, fit_all)]
+        self.weighting = weightings[best_candidate(self.refitter().rows, settings, fit_all)]
 
     def refitter(self) -> Refitter:
+        """Return the labelled rows, with a function that fits a student on any subset of them."""
         rows = _renamed(self.teaching.rows, "ngrams", _TEACHER_COUNTS)
         return Refitter(rows, lambda rows: self._fit_fold(rows, [self.weighting])[0])
 
-    def _fit_fold(self, rows: LabelledRows, ways: list[Weighting]) -> list[Model]:
+    def _fit_fold(self, rows: LabelledRows, weightings: list[Weighting]) -> list[Model]:
+        """Fit a teacher on `rows`, and return one student for each of `weightings`."""
         teacher = self.teaching.fit(_renamed(rows, _TEACHER_COUNTS, "ngrams"))
         teacher.decision = self.teacher.decision
         copy_rejection(self.teacher, teacher)
-        return [self.fit(taught_rows(teacher, rows, weighting)) for weighting in ways]
+        return [self.fit(taught_rows(teacher, rows, weighting)) for weighting in weightings]
 
 
 def _renamed(rows: LabelledRows, old: str, new: str) -> LabelledRows:
+    """Return `rows` with the key `old` of `inputs.prepared` changed to `new`."""
     prepared = {new if kind == old else kind: part for kind, part in rows.inputs.prepared.items()}
     return replace(rows, inputs=replace(rows.inputs, prepared=prepared))
 
 
-def _with_defaults(settings: TextSettings, names: list[str]) -> TextSettings:
-    defaults = {one.name: one.default for one in settings_of(settings) if one.name in names}
+def _with_defaults(settings: TextSettings, names: Collection[str]) -> TextSettings:
+    """Return `settings` with those in `names` reset to their defaults."""
+    defaults = {
+        setting.name: setting.default for setting in settings_of(settings) if setting.name in names
+    }
     return replace(settings, **defaults)

@@ -1,8 +1,8 @@
-"""The graph of nearest neighbours among texts, found in blocks on the vectors' own device.
+"""Build the nearest-neighbour graph of texts from their vectors, on the vectors' own device.
 
-Up to `_EXACT_ROWS`, every pair of rows is compared. Above that, the rows are halved again and
-again along their main direction, and only the rows in one leaf are compared. Each of a few such
-trees finds neighbours that the others missed. Time then grows as n log n, and memory as n.
+Up to `_EXACT_ROWS` texts, every pair is compared. Above that the search is approximate, and uses a
+few random trees. Each tree repeatedly halves the texts along their direction of greatest variance,
+and only texts in the same leaf are compared. Time then grows as n log n, and memory as n.
 """
 
 from collections.abc import Iterator
@@ -16,31 +16,38 @@ from torch import Tensor
 from textclf_torch._kernels.sparse import SparseRows
 
 _EXACT_ROWS, _LEAF_ROWS, _TREES = 20_000, 4096, 3
-# The most similarities that are held at one time.
+# The exact search keeps at most this many similarities in memory at a time.
 _BLOCK = 1 << 24
-# A split's direction comes from a few power iterations on a sample, so it differs between trees.
+# A tree finds the direction of each split by a few power iterations on a random sample of rows.
+# So the trees differ, and each finds neighbours that the others missed.
 _SAMPLE, _ITERATIONS = 256, 2
-# Whitening adds this multiple of the mean variance to every direction's, so it shrinks only the
-# few that vary most. The classes are a model's guesses, so full whitening would do harm.
+# Whitening adds this multiple of the mean variance to each direction's variance, so only the few
+# largest are shrunk. The classes are only a model's predictions, so full whitening would do harm.
 _SHRINKAGE = 4.0
 
 
 def whitened_within_classes(vectors: Tensor, classes: Tensor) -> Tensor:
-    """Shrink the directions in which texts of one class differ, such as their phrasing."""
+    """Return `vectors` with the directions of high within-class variance scaled down.
+
+    `classes` has each vector's predicted class. Texts of one class differ mostly in phrasing, so
+    after this step a text's nearest neighbours are more likely to share its class.
+    """
     members = (classes[:, None] == classes.unique()).to(vectors.dtype)
     sums = members.T @ vectors
     scatter = vectors.T @ vectors - sums.T @ (sums / members.sum(0)[:, None])
     variances, directions = torch.linalg.eigh(scatter.cpu().double())
-    # Where each class has only one distinct text, the scatter is just rounding error.
+    # If each class has only one distinct text, the variances are just rounding error. The small
+    # constant keeps that error from being magnified.
     variances = variances.clamp(min=0) + 1e-6 * len(vectors)
     whitening = directions / (variances / variances.mean() + _SHRINKAGE).sqrt()
     return vectors @ whitening.to(vectors.device, vectors.dtype)
 
 
 def neighbour_graph(vectors: Tensor, n_neighbours: int, seed: int) -> SparseRows:
-    """Return an (n, n) matrix that averages each row's neighbours. There must be two rows or more.
+    """Return a sparse (n, n) matrix G such that `G @ x` averages x over each row's neighbours.
 
-    Two rows are neighbours if either is among the other's nearest.
+    Two rows are neighbours if either is among the other's `n_neighbours` nearest. There must be at
+    least two vectors.
     """
     nearest = nearest_neighbours(vectors, n_neighbours, seed).cpu().numpy()
     n_rows, k = nearest.shape
@@ -53,26 +60,35 @@ def neighbour_graph(vectors: Tensor, n_neighbours: int, seed: int) -> SparseRows
 
 
 def nearest_neighbours(vectors: Tensor, n_neighbours: int, seed: int) -> Tensor:
-    """Return the indices of each row's nearest other rows by cosine, (n, k), with k below n."""
-    n_rows, k = len(vectors), min(n_neighbours, len(vectors) - 1)
+    """Return the indices of each row's nearest other rows by cosine similarity.
+
+    The shape is (n, k), where k is `n_neighbours`, or n - 1 if that is smaller.
+    """
+    n_rows = len(vectors)
+    k = min(n_neighbours, n_rows - 1)
     if n_rows <= _EXACT_ROWS:
         return _exact(vectors, k)[1]
-    random, everything = np.random.default_rng(seed), torch.arange(n_rows, device=vectors.device)
+    random = np.random.default_rng(seed)
+    everything = torch.arange(n_rows, device=vectors.device)
+    # A cosine is at least -1, so any real neighbour replaces these placeholders.
     similarities = vectors.new_full((n_rows, k), -2.0)
     nearest = everything[:, None].repeat(1, k)
     for _ in range(_TREES):
         for leaf in _leaves(vectors, everything, random):
             values, places = _exact(vectors[leaf], k)
-            known, found = nearest[leaf], leaf[places]
-            values.masked_fill_((found[:, :, None] == known[:, None, :]).any(2), -3.0)
+            known, candidates = nearest[leaf], leaf[places]
+            # Rule out the neighbours that an earlier tree found, so that none is listed twice.
+            values.masked_fill_((candidates[:, :, None] == known[:, None, :]).any(2), -3.0)
             similarities[leaf], best = torch.cat([similarities[leaf], values], 1).topk(k)
-            nearest[leaf] = torch.cat([known, found], 1).gather(1, best)
+            nearest[leaf] = torch.cat([known, candidates], 1).gather(1, best)
     return nearest
 
 
 def _exact(vectors: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Return the similarities and the indices of each row's k nearest other rows."""
-    unit, size, parts = F.normalize(vectors), max(1, _BLOCK // len(vectors)), []
+    unit = F.normalize(vectors)
+    size = max(1, _BLOCK // len(vectors))
+    parts = []
     for start in range(0, len(unit), size):
         block = unit[start : start + size] @ unit.T
         block.diagonal(start).fill_(-2.0)
@@ -82,6 +98,7 @@ def _exact(vectors: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def _leaves(vectors: Tensor, rows: Tensor, random: np.random.Generator) -> Iterator[Tensor]:
+    """Build one random tree over `rows`, and yield the row indices in each of its leaves."""
     if len(rows) <= _LEAF_ROWS:
         yield rows
         return

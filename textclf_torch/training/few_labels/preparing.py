@@ -1,5 +1,11 @@
-"""Decide whether a fit learns from label names and unlabelled texts, and get them ready for it."""
+"""Decide whether a fit should learn from label names and unlabelled texts, and prepare them.
 
+Only a model with an encoder can use them. Each label's name and description become one short text
+for the encoder. The unlabelled texts are cleared of copies of the labelled rows, and encoded.
+"""
+
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,55 +19,83 @@ from textclf_torch.settings.fit import TextSettings
 from textclf_torch.settings.models import kind_of
 from textclf_torch.settings.ngrams import NgramSettings
 from textclf_torch.training.featurizing import with_vectors
-from textclf_torch.training.few_labels import names
 from textclf_torch.training.few_labels.learner import FewLabelLearner
 from textclf_torch.training.rows import LabelledRows
 
-# When the typical label has this many rows, its name no longer changes the model.
+# Once the median label has this many rows, the labels' names make no difference to the model.
 _MANY_ROWS = 100
-# With fewer rows of the typical label, a fold loses too much of a class to judge the members.
-_ROWS_TO_BLEND = 3
+# Cross-validation needs the median label to have this many rows. With fewer, each fold would hold
+# out too much of a class.
+_ROWS_TO_CROSS_VALIDATE = 3
 _LAST_LAYER_C = 100.0
+
+# Where a name such as "card_arrival", "comp.sys.mac" or "topUp" is split into words.
+_WORD_BREAK = re.compile(r"[_/|]+|(?<=\w)[.-](?=\w)|(?<=[a-z])(?=[A-Z])")
+# A word has two letters or more, or is a single Chinese, Japanese or Korean character.
+_WORD = re.compile(r"[^\W\d_]{2,}|[\u3040-\u9fff\uac00-\ud7af]")
+_ABBREVIATION = re.compile(r"[A-Z]{1,4}")
+# These words say nothing about a label's topic, as in the names "LABEL_0", "class 1" and "yes".
+_PLACEHOLDERS = {"label", "class", "category", "cat", "topic", "group", "type", "tag", "cluster"}
+_ANSWERS = {"true", "false", "yes", "no"}
+_EMPTY_WORDS = _PLACEHOLDERS | _ANSWERS
 
 
 def learner_for(
     settings: TextSettings, rows: LabelledRows, validation: LabelledRows | None
 ) -> tuple[LabelledRows, FewLabelLearner | None]:
-    """Return the rows with the encoder's vectors, and a learner if there is more to learn from."""
+    """Return the rows to train on, and a learner if label names or unlabelled texts can help.
+
+    There is always a learner if the user gave `label_names` or `unlabelled`. Otherwise `model=auto`
+    gets one if there are few rows and the labels' own names predict them better than chance. With
+    a learner, the returned rows and their unlabelled texts have the encoder's vectors.
+    """
     asked = rows.descriptions is not None or rows.unlabelled is not None
-    if not asked and (
-        kind_of(settings).method != "search" or np.median(rows.support) >= _MANY_ROWS
-    ):
+    is_auto = kind_of(settings).method == "search"
+    if not asked and (not is_auto or np.median(rows.support) >= _MANY_ROWS):
         return rows, None
-    _check_rows(settings, rows, validation)
-    texts = names.label_texts(rows.labels.names, rows.descriptions or {})
+    if not validation:
+        _check_row_count(settings, len(rows))
+    texts = label_texts(rows.labels.names, rows.descriptions or {})
     if settings.out_of_scope is not None:
+        # A name such as "other" does not describe the texts that belong to no class.
         texts[rows.labels.index(settings.out_of_scope, "`out_of_scope`")] = ""
     if rows.descriptions is not None:
         rowless = _labels_without_rows(settings, rows)
-        texts = names.with_names_as_last_resort(rows.labels.names, texts, rowless)
+        texts = _with_names_as_last_resort(rows.labels.names, texts, rowless)
         if rowless and len(rows):
-            listed = listing([f'"{shorten(rows.labels.names[label])}"' for label in rowless], 5)
-            warn(f"With no training rows, these are learnt from their names alone: {listed}.")
+            listed = _quoted([rows.labels.names[label] for label in rowless])
+            warn(
+                "Some labels in `label_names` have no training rows, so the model learns them from "
+                f"their names alone: {listed}. Label a few rows of each to make them more accurate."
+            )
     rows = rows.without_labelled_texts(validation, settings.group_near_duplicates)
-    unlabelled = rows.unlabelled and with_vectors(settings, rows.unlabelled)
-    rows = replace(rows, inputs=with_vectors(settings, rows.inputs), unlabelled=unlabelled)
-    if not (asked or any(texts)):
+    if rows.unlabelled:
+        rows = replace(rows, unlabelled=with_vectors(settings, rows.unlabelled))
+    rows = replace(rows, inputs=with_vectors(settings, rows.inputs))
+    if not asked and not any(texts):
         return rows, None
     learner = FewLabelLearner(settings, rows, texts)
-    return rows, learner if asked or learner.name_weights(rows).any() else None
+    if not asked and not learner.name_weights(rows).any():
+        return rows, None
+    return rows, learner
 
 
 def folds_can_judge(settings: TextSettings, rows: LabelledRows) -> bool:
-    """Return whether held-out rows can weigh the members of `model=auto` against each other."""
-    rowless = rows.descriptions is not None and _labels_without_rows(settings, rows)
-    return not rowless and bool(np.median(rows.support) >= _ROWS_TO_BLEND)
+    """Return whether there are enough labelled rows to compare models by cross-validation.
+
+    The median label needs three rows, and no label may be known only by its name.
+    """
+    if rows.descriptions is not None and _labels_without_rows(settings, rows):
+        return False
+    return bool(np.median(rows.support) >= _ROWS_TO_CROSS_VALIDATE)
 
 
 def last_layer_settings(settings: TextSettings) -> TextSettings:
-    """Return the settings of a model that uses only the encoder's last layer.
+    """Return the settings for a model that uses only the encoder's last layer.
 
-    With the n-grams and the other layers, names alone get 42% of Banking77 right, and not 59%.
+    That model is used when there are too few rows to cross-validate, because n-grams and the other
+    layers then do harm. `model=auto` becomes logistic regression. Every text model needs an n-gram
+    block, so it is cut down to one term, which the fit then ignores.
     """
     if kind_of(settings).method == "search":
         settings = replace(settings, model="logistic", C=_LAST_LAYER_C)
@@ -69,7 +103,7 @@ def last_layer_settings(settings: TextSettings) -> TextSettings:
 
 
 def description_of(learner: FewLabelLearner, rows: LabelledRows) -> dict[str, Any]:
-    """Return the "few_labels" object of metrics.json."""
+    """Return the "few_labels" object of metrics.json, which says how names and texts were used."""
     rowless = _labels_without_rows(learner.settings, rows)
     return {
         "name_weight": float(learner.name_weights(rows).max()),
@@ -79,7 +113,62 @@ def description_of(learner: FewLabelLearner, rows: LabelledRows) -> dict[str, An
     }
 
 
+def label_texts(names: list[str], descriptions: Mapping[str, str]) -> list[str]:
+    """Return the text that the encoder reads for each label: its name, then any description.
+
+    The name is split into words, so "card_arrival" becomes "card arrival". A name that is only a
+    code, such as "3" or "LABEL_0", is left out. Without a description, its text is then "".
+    """
+    # Short names in capitals count as codes only if most names are like that. Among real words,
+    # a name such as "HR" is probably meaningful.
+    n_abbreviations = sum(bool(_ABBREVIATION.fullmatch(name)) for name in names)
+    mostly_abbreviations = n_abbreviations > len(names) / 2
+    texts = []
+    for name in names:
+        words = " ".join(_WORD_BREAK.sub(" ", name).split())
+        is_code = mostly_abbreviations and _ABBREVIATION.fullmatch(name)
+        meaningful_words = set(_WORD.findall(words.lower())) - _EMPTY_WORDS
+        parts = []
+        if meaningful_words and not is_code:
+            parts.append(words)
+        if descriptions.get(name):
+            parts.append(descriptions[name])
+        texts.append(": ".join(parts))
+    return texts
+
+
+def _with_names_as_last_resort(names: list[str], texts: list[str], rowless: list[int]) -> list[str]:
+    """Return `texts`, using the raw name for each label that has neither rows nor a text.
+
+    That works, with a warning, for an answer such as "yes", or for a short name such as "w2" when
+    other labels have meaningful names. Any other such label, like "3", raises InputError.
+    """
+
+    def is_usable(name: str) -> bool:
+        words = set(re.findall(r"[^\W\d_]+", name.lower()))
+        if words & _ANSWERS:
+            return True
+        return bool(words) and not words & _PLACEHOLDERS and any(texts)
+
+    missing = {label: names[label] for label in rowless if not texts[label]}
+    unusable = [name for name in missing.values() if not is_usable(name)]
+    if unusable:
+        raise InputError(
+            f"The model cannot learn the labels {_quoted(unusable)}. They have no training rows, "
+            "and their names are numbers, codes or abbreviations, which mean nothing to the "
+            "encoder. Describe each one in `label_names`, or label some rows."
+        )
+    if missing:
+        warn(
+            f"The labels {_quoted(list(missing.values()))} have no training rows, and their names "
+            "tell the encoder very little, so they may be predicted poorly. Give each a "
+            "description in `label_names`, or label some rows."
+        )
+    return [missing.get(label, text) for label, text in enumerate(texts)]
+
+
 def _labels_without_rows(settings: TextSettings, rows: LabelledRows) -> list[int]:
+    """Return the indices of the labels that no row has, apart from the out-of-scope label."""
     empty = np.flatnonzero(rows.support == 0).tolist()
     if settings.out_of_scope is None:
         return empty
@@ -87,17 +176,22 @@ def _labels_without_rows(settings: TextSettings, rows: LabelledRows) -> list[int
     return [label for label in empty if label != rejected]
 
 
-def _check_rows(
-    settings: TextSettings, rows: LabelledRows, validation: LabelledRows | None
-) -> None:
-    if len(rows) < 2 and not validation and (tuned := needing_held_out_rows(settings, sized=False)):
+def _check_row_count(settings: TextSettings, n_rows: int) -> None:
+    """With no validation set and hardly any rows, refuse tuning and warn that nothing is tested."""
+    tuned = needing_held_out_rows(settings, sized=False)
+    if n_rows < 2 and tuned:
         raise InputError(
-            f"There are no labelled rows to tune {' and '.join(tuned)} on, and labels that a model "
-            "made cannot stand in for them. Train without it first, label the random sample that "
-            "the run writes, and give that as `train`."
+            f"There are no labelled rows to tune {' and '.join(tuned)} on, and the model's own "
+            "predictions cannot replace them. First train without tuning. Then label the "
+            "random_sample.csv that the run writes, and give that file as `train`."
         )
-    if not len(rows) and not validation:
+    if n_rows == 0:
         warn(
-            "There are no labelled rows, so nothing has checked this model. It may be poor, and "
-            "even worse than always giving the commonest label."
+            "There are no labelled rows, so this model's accuracy has not been measured. It may be "
+            "poor, and even worse than always predicting the commonest label. Label some texts to "
+            "test it."
         )
+
+
+def _quoted(names: list[str]) -> str:
+    return listing([f'"{shorten(name)}"' for name in names], 5)

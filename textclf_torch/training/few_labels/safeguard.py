@@ -1,9 +1,11 @@
-"""Let held-out rows decide how a model uses the unlabelled texts, and whether it does at all.
+"""Cross-validate on the labelled rows to decide how, and whether, to use the unlabelled texts.
 
-Texts that are mostly of one class can teach a model less than nothing. `model=auto` is safe from
-that because it weighs its members out of fold. This gives any other model the same protection.
+Unlabelled texts that are mostly of one class can make a model worse. `model=auto` is protected
+from that, because it weights its candidate models by their out-of-fold scores. This module gives
+every other model the same protection.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -17,26 +19,32 @@ from textclf_torch.training.featurizing import without_counts
 from textclf_torch.training.out_of_fold import class_was_seen, out_of_fold, splits_of
 from textclf_torch.training.rows import LabelledRows
 
+# Folds are run until this many rows have been held out, and the other folds are skipped.
 _FOLDS, _ENOUGH_ROWS = 5, 1000
-# Candidates differ in how sure they are, so each is judged at the best of these temperatures.
+# Some candidates are more confident than others. To compare them fairly, each one's log loss is
+# taken at whichever of these temperatures suits it best.
 _TEMPERATURES = np.geomspace(1 / 16, 4, 13).tolist()
-# A few rows judge noisily, so the first candidate is kept unless another beats it by this many
-# standard errors. It was chosen on the training rows of TREC, SST-2 and Banking77.
+# With few rows the comparison is noisy, so the first candidate is kept unless another beats it by
+# this many standard errors. The value was chosen on the training rows of TREC, SST-2 and Banking77.
 _MARGIN = 0.5
 
 
 def best_candidate(
     rows: LabelledRows, settings: FitSettings, fit_all: Callable[[LabelledRows], Sequence[Model]]
 ) -> int:
-    """Return the index of the candidate that has the lowest log loss on held-out `rows`.
+    """Cross-validate several candidate models on `rows`, and return the index of the best.
 
-    `fit_all` fits every candidate on a fold's training rows. The first wins a close call.
+    `fit_all` takes a fold's training rows, and returns one fitted model for each candidate. The
+    lowest log loss wins, but the first candidate is kept unless another is clearly better.
     """
     splits = splits_of(rows, settings, min(_FOLDS, len(rows)), settings.seed)
-    splits = splits[: -(-_ENOUGH_ROWS // len(splits[0].held))]
+    splits = splits[: math.ceil(_ENOUGH_ROWS / len(splits[0].held))]
     parts = []
-    for fold in out_of_fold(rows, splits, fit_all, "judging unlabelled texts", settings.verbose):
-        inputs, decision = without_counts(fold.held.inputs), fold.fitted[0].decision
+    for fold in out_of_fold(
+        rows, splits, fit_all, "testing the unlabelled texts", settings.verbose
+    ):
+        inputs = without_counts(fold.held.inputs)
+        decision = fold.fitted[0].decision
         parts.append([model.scores(inputs) for model in fold.fitted])
     held = np.concatenate([split.held for split in splits])
     weights = rows.weights[held] * class_was_seen(rows, splits)
