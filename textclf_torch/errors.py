@@ -14,8 +14,8 @@ class OutOfMemoryError(MemoryError):
 
 
 class DataWarning(UserWarning):
-    """Something in the data that the user should know about, though the run can continue."""
+    """A possible problem with the data or the run, which does not stop the run."""
 
 
 class ConvergenceWarning(UserWarning):
-    """A solver used all its steps before it met its tolerance."""
+    """A solver reached its limit on steps before it converged to its tolerance."""

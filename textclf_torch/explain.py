@@ -2,7 +2,7 @@
 
     python -m textclf_torch.explain model=DIR                  each label's strongest terms
     python -m textclf_torch.explain model=DIR 'text=my card was charged twice'
-    ... label=billing against=shipping                         why one label and not another
+    ... label=billing against=shipping                         why billing beats shipping
 
 The contributions of a text's terms, plus the bias, add up exactly to its score.
 """

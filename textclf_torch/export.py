@@ -4,8 +4,9 @@
     echo "where is my parcel?" | python exported/predict.py
     python -m textclf_torch.export model=DIR output=exported precision=int8
 
-The export is kept only if it agrees with the model on sample texts. With precision=int8, an
-encoder is then quantized, and the share of unchanged labels is printed. Needs the export extra.
+The export is kept only if it agrees with the model on sample texts. With precision=int8, the
+model's encoder is then quantized, and the command prints the share of predictions that stay the
+same. This command needs the package's optional export extra.
 """
 
 from textclf_torch.cli import run_command

@@ -5,11 +5,12 @@
     ... id_column=text                      keep each text beside its label
     ... keep_columns=true output=out.xlsx   copy every column; also .tsv, .jsonl or .parquet
     ... top_k=3 min_confidence=0.8          add the 3 likeliest labels; abstain when unsure
-    ... 'input=raw/*.jsonl.zst' output=out/ a file for each shard; a second run skips those done
-    ... keep=good min_confidence=0.9        write only the rows that are given this label
+    ... 'input=raw/*.jsonl.zst' output=out/ one output per input file; a rerun skips done ones
+    ... keep=good min_confidence=0.9        write only the rows predicted as this label
     echo "where is my parcel?" | python -m textclf_torch.predict model=DIR input=-
 
-The run's report shows the coverage and accuracy that each min_confidence gives.
+To choose min_confidence, see the training run's report. For each value, it shows the share of rows
+that still get a label, and their accuracy.
 """
 
 from textclf_torch.cli import run_command

@@ -4,7 +4,8 @@
     curl localhost:8000/predict --json '{"texts": ["where is my parcel?"]}'
 
 With TEXTCLF_TOKEN in the environment, requests need the header Authorization: Bearer TOKEN.
-On SIGTERM or Ctrl-C, the server finishes its current requests and exits. Needs the serve extra.
+On SIGTERM or Ctrl-C, the server finishes its current requests and exits.
+This command needs the package's optional serve extra.
 """
 
 from textclf_torch.cli import run_command

@@ -7,7 +7,7 @@
     ... model=auto encoder=small                           with a pretrained encoder too
     ... data.numeric=rating data.categorical=channel       other columns as features
     ... decision.target_accuracy=0.97                      abstain when unsure
-    ... model.max_megabytes=2                              a small model
+    ... model.max_megabytes=2                              limit the saved model's size
     ... penalty=l1 penalty.C=0.5 optimizer=adam cv.folds=5
     ... decision.positive=spam decision.target_precision=0.99
     ... -m penalty.C=0.1,1,10 optimizer=sgd,adam           a sweep, ranked on validation rows

@@ -1,1 +1,1 @@
-# Changes nothing, so that a sweep can compare an encoder with none.
+# This file sets nothing. It lets a sweep include a run with no encoder: -m encoder=none,small

@@ -1,1 +1,1 @@
-# Changes nothing, so that a sweep can compare the defaults with a preset.
+# This file sets nothing. It lets a sweep include the default features: -m features=default,tfidf

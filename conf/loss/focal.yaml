@@ -1,2 +1,2 @@
 name: focal
-gamma: null  # null is the default of textclf_torch.losses.FocalLoss
+gamma: null  # null means the default value in textclf_torch.losses.FocalLoss

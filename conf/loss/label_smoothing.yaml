@@ -1,2 +1,2 @@
 name: label_smoothing
-smoothing: null  # null is the default of textclf_torch.losses.LabelSmoothing
+smoothing: null  # null means the default value in textclf_torch.losses.LabelSmoothing

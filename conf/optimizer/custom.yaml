@@ -1,5 +1,6 @@
 name: custom
-# Any key but lr and schedule is an argument of the class, so our defaults must not reach it.
+# Every key except lr and schedule is passed to the custom optimizer's class as an argument. These
+# nulls remove our own defaults, which that class may not accept.
 momentum: null
 lazy: null
 tolerance: null

@@ -20,8 +20,8 @@ def config_of(command, *overrides):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_with_no_overrides_has_the_declared_defaults(command):
     # By repr, since a limit of 1 text is not the same as a limit of 1.0 of the texts.
-    found = from_config(command, config_of(command))
-    assert {name: repr(value) for name, value in found.items()} == {
+    composed = from_config(command, config_of(command))
+    assert {name: repr(value) for name, value in composed.items()} == {
         name: repr(value) for name, value in defaults(command).items()
     }
 
@@ -63,7 +63,8 @@ def test_an_experiment_yields_to_the_users_overrides(config_of):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_lists_every_setting_that_the_command_uses(run, command):
     listed = set(re.findall(r"^  ([\w.]+)=", run(command, "--help").out, re.MULTILINE))
-    used = [one.key for one in settings_by_name(command).values() if command not in one.unused_by]
+    settings = settings_by_name(command).values()
+    used = [setting.key for setting in settings if command not in setting.unused_by]
     assert listed - set(groups_of(command)) == {key for key in used if not key.endswith(".name")}
     assert listed >= set(groups_of(command))
 

@@ -47,7 +47,7 @@ def test_submitits_local_executor_runs_a_sweep_and_ranks_its_jobs(shards, tmp_pa
     with (sweep / "summary.csv").open(encoding="utf-8-sig") as file:
         good, bad = csv.DictReader(file)
     assert (good["status"], bad["status"]) == ("ok", "failed")
-    assert "penalty.C=-1 is not valid" in bad["error"]
+    assert "penalty.C=-1" in bad["error"]
     assert len(list((sweep / ".submitit").rglob("*_result.pkl"))) == 2
     alone = train_here("alone", [*arguments, "penalty.C=1"])
     assert metrics(sweep / "0")["fit"]["objective"] == pytest.approx(alone["fit"]["objective"])

@@ -26,9 +26,9 @@ def squared(scores, targets, scale=1.0):
 def test_such_a_run_repeats_and_predicts_where_the_module_is_missing(run, files, monkeypatch):
     Path("mine.py").write_text(MODULE)
     monkeypatch.syspath_prepend(Path.cwd())
-    own = "optimizer=custom optimizer._target_=mine.Sign optimizer.lr=0.1 optimizer.power=0.5"
-    own += " loss=custom loss._target_=mine.squared loss.scale=2 trainer.epochs=30"
-    first = run("train", *own.split(), "bootstrap.resamples=50", folder="first")
+    custom = "optimizer=custom optimizer._target_=mine.Sign optimizer.lr=0.1 optimizer.power=0.5"
+    custom += " loss=custom loss._target_=mine.squared loss.scale=2 trainer.epochs=30"
+    first = run("train", *custom.split(), "bootstrap.resamples=50", folder="first")
     test = first.metrics["test"]
     assert first.metrics["fit"]["solver"] == "Sign"
     assert test["accuracy"] > 2 * test["majority_baseline"]["accuracy"]
@@ -46,12 +46,12 @@ def test_such_a_run_repeats_and_predicts_where_the_module_is_missing(run, files,
     ("overrides", "words"),
     [
         ("optimizer=custom", "optimizer._target_=torch.optim.Adagrad"),
-        ("optimizer=custom optimizer._target_=torch.optim.Adagard", "Cannot import"),
+        ("optimizer=custom optimizer._target_=torch.optim.Adagard", "Adagard"),
         ("optimizer=custom optimizer._target_=torch.optim.SGD optimizer.betas=1", "'betas'"),
-        ("optimizer._target_=torch.optim.SGD", "Add optimizer=custom"),
-        ("loss=custom loss._target_=no_such_module.loss", "No module named"),
+        ("optimizer._target_=torch.optim.SGD", "optimizer=custom"),
+        ("loss=custom loss._target_=no_such_module.loss", "no_such_module"),
         ("loss=focal loss.gamma=-1", "0 or more"),
-        ("loss=focal model=auto", "no effect with model=auto"),
+        ("loss=focal model=auto", "model=auto"),
     ],
 )
 def test_a_wrong_target_or_argument_is_refused_before_data_is_read(train, overrides, words):
@@ -61,5 +61,5 @@ def test_a_wrong_target_or_argument_is_refused_before_data_is_read(train, overri
 
 def test_adagrad_reaches_its_accuracy_on_trec(train, shared_data):
     sources = (f"data.{part}={shared_data}/trec/{part}.csv" for part in ("train", "test"))
-    own = "optimizer=custom", "optimizer._target_=torch.optim.Adagrad", "optimizer.lr=0.5"
-    assert train(*sources, *own).metrics["test"]["accuracy"] >= 0.87
+    custom = "optimizer=custom", "optimizer._target_=torch.optim.Adagrad", "optimizer.lr=0.5"
+    assert train(*sources, *custom).metrics["test"]["accuracy"] >= 0.87

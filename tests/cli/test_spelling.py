@@ -1,6 +1,7 @@
 import pytest
 
-from textclf_torch.cli.messages import as_overrides
+from textclf_torch.cli.messages import as_overrides, command_messages
+from textclf_torch.runs.messages import respell_settings
 
 
 @pytest.mark.parametrize(
@@ -31,3 +32,9 @@ from textclf_torch.cli.messages import as_overrides
 )
 def test_python_arguments_become_the_commands_overrides(command, python, override):
     assert as_overrides(python, command) == override
+
+
+def test_saved_messages_are_respelled_only_while_a_command_runs():
+    with command_messages("train"):
+        assert respell_settings("`min_df=2`") == "features.min_df=2"
+    assert respell_settings("`min_df=2`") == "`min_df=2`"

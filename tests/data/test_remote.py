@@ -56,8 +56,8 @@ class Bucket:
         return self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
 
     def names(self, prefix):
-        found = self.client.list_objects_v2(Bucket=self.name, Prefix=prefix).get("Contents", [])
-        return [one["Key"] for one in found if not one["Key"].endswith("/")]
+        objects = self.client.list_objects_v2(Bucket=self.name, Prefix=prefix).get("Contents", [])
+        return [item["Key"] for item in objects if not item["Key"].endswith("/")]
 
 
 @pytest.fixture
@@ -83,15 +83,15 @@ def test_a_url_is_read_as_its_file_is(bucket, files, trained, suffix):
         name, **{"orient": "records", "lines": True} if "." in suffix else {}
     )
     bucket[name] = Path(name).read_bytes()
-    found = read_corpus(f"{bucket}/{name}", ReadOptions(), training=True)
-    assert found.texts == frame["text"].tolist()
+    corpus = read_corpus(f"{bucket}/{name}", ReadOptions(), training=True)
+    assert corpus.texts == frame["text"].tolist()
     output = "out.parquet" if suffix == "feather" else f"out.{suffix}"
     runs.predict(trained.folder, name, output, keep_columns=True)
     for _ in range(2):
         runs.predict(trained.folder, f"{bucket}/{name}", f"{bucket}/{output}", keep_columns=True)
     if suffix == "xlsx":
         remote, local = (
-            pd.read_excel(one, engine="openpyxl") for one in (io.BytesIO(bucket[output]), output)
+            pd.read_excel(file, engine="openpyxl") for file in (io.BytesIO(bucket[output]), output)
         )
         assert remote.equals(local)
     else:
@@ -120,7 +120,7 @@ def test_shards_go_from_a_bucket_to_a_bucket(bucket, files, trained, run):
     messages = run("predict", *request).err
     assert "162 rows from 2 shards" in messages and "Skipped 1 shard" in messages
     bucket["out/x/a.csv.gz"] = b"mine"
-    assert "was edited" in run("predict", *request, status=1).err
+    assert "edited" in run("predict", *request, status=1).err
     assert bucket["out/x/a.csv.gz"] == b"mine"
 
 
@@ -128,10 +128,10 @@ def test_mistakes_are_named_and_replace_nothing(bucket, trained):
     bucket["a.csv"] = bucket["mine/b.csv"] = mine = b"text\nlate\n"
     bucket["late.csv"] = b"text\n" + b"fine\n" * 20_000 + b"caf\xe9\n"
     for source, output, message in [
-        ("none.csv", "out.csv", "No file matches"),
+        ("none.csv", "out.csv", r"none\.csv"),
         ("a.csv", "a.csv", "overwrite the input"),
         ("a.csv", "mine/b.csv", "would be lost"),
-        ("late.csv", "out.csv", "is not utf-8"),
+        ("late.csv", "out.csv", "utf-8"),
     ]:
         with pytest.raises(InputError, match=message):
             runs.predict(trained.folder, f"{bucket}/{source}", f"{bucket}/{output}")

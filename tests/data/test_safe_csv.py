@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from textclf_torch._core.copies import text_hash
 from textclf_torch.data import ReadOptions, iter_texts
 from textclf_torch.data.predictions import read_predictions, write_predictions
-from textclf_torch.data.writers.safe_csv import escape_cell, open_csv, unescape_cell
+from textclf_torch.data.writers.text import escape_cell, open_csv, unescape_cell
 from textclf_torch.errors import InputError
 
 cell = st.text("'=+-@\t\r\n\",; 1.ea", max_size=6)
@@ -59,7 +59,7 @@ def test_another_systems_predictions(save):
     assert (read.labels, read.predicted, read.text_hashes) == (["a", "b"], ["a", ""], None)
     with_texts = save('{"text": "t", "label": 1, "predicted": 1}', "a.jsonl")
     assert read_predictions(with_texts).text_hashes == [text_hash("t")]
-    with pytest.raises(InputError, match='no column "predicted"'):
+    with pytest.raises(InputError, match='"predicted"'):
         read_predictions(save("label,guess\na,a\n"))
 
 

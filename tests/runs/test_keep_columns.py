@@ -44,8 +44,8 @@ def table(path):
         ]
         return [[cell.value for cell in row] for row in cells]
     if path.endswith((".parquet", ".arrow", ".feather")):
-        found = pq.read_table(path) if ".parquet" in path else pa.ipc.open_file(path).read_all()
-        return [found.column_names, *(list(row.values()) for row in found.to_pylist())]
+        written = pq.read_table(path) if ".parquet" in path else pa.ipc.open_file(path).read_all()
+        return [written.column_names, *(list(row.values()) for row in written.to_pylist())]
     with open(path, encoding="utf-8", newline="") as stream:
         if path.endswith(".jsonl"):
             records = [json.loads(line, parse_constant=pytest.fail) for line in stream]
@@ -67,11 +67,11 @@ def test_text_cells_come_back_as_they_were(keep, trained, write_csv, suffix):
         ["TRUE", "my password", "{=A1}"],
     ]
     keep(write_csv("in.csv", rows, ("id", "text", "note")), f"out.{suffix}")
-    header, *found = table(f"out.{suffix}")
-    assert header == ["id", "text", "note", *OURS] and [row[:3] for row in found] == rows
+    header, *written = table(f"out.{suffix}")
+    assert header == ["id", "text", "note", *OURS] and [row[:3] for row in written] == rows
     texts, model = [row[1] for row in rows], load(trained.folder)
-    assert [row[3] for row in found] == model.predict(texts).tolist()
-    confidences = [float(row[4]) for row in found]
+    assert [row[3] for row in written] == model.predict(texts).tolist()
+    confidences = [float(row[4]) for row in written]
     assert confidences == pytest.approx(model.predict_proba(texts).max(1), abs=1e-6)
 
 
@@ -126,11 +126,11 @@ def typed():
 
 def test_parquet_keeps_its_schema_and_values(keep, typed):
     keep("in.parquet", "out.parquet", "top_k=1")
-    found = pq.read_table("out.parquet")
-    kept = found.select(typed.column_names)
+    written = pq.read_table("out.parquet")
+    kept = written.select(typed.column_names)
     assert kept.schema == typed.schema
     pd.testing.assert_frame_equal(kept.to_pandas(), typed.to_pandas())
-    assert list(map(str, found.schema.types[-5:])) == [
+    assert list(map(str, written.schema.types[-5:])) == [
         "string",
         "double",
         "bool",
@@ -173,9 +173,9 @@ def test_a_workbook_keeps_its_cells_types(keep):
     keep("in.xlsx", "out.xlsx")
     assert repr(theirs("out.xlsx")) == repr(rows)
     keep("in.xlsx", "out.parquet")
-    found = pq.read_table("out.parquet").to_pydict()
-    assert found["when"] == [row[2] for row in rows[1:]] and found["n"] == [1, 2, 2.5]
-    assert found["mixed"] == ["007", "7", None] and found["flag"] == [True, False, None]
+    written = pq.read_table("out.parquet").to_pydict()
+    assert written["when"] == [row[2] for row in rows[1:]] and written["n"] == [1, 2, 2.5]
+    assert written["mixed"] == ["007", "7", None] and written["flag"] == [True, False, None]
 
 
 def test_json_rows_may_bring_new_keys_and_types_late(keep):
@@ -189,10 +189,10 @@ def test_json_rows_may_bring_new_keys_and_types_late(keep):
     rows = map(json.loads, Path("out.jsonl").read_text().splitlines())
     assert repr([dict(list(row.items())[: -len(OURS)]) for row in rows]) == repr(records)
     keep("in.jsonl", "out.parquet")
-    found = pq.read_table("out.parquet").to_pydict()
-    assert found["n"] == [1, None, 0.5] and found["id"] == [str(2**60 + 1), "1", "0.5"]
-    assert found["tags"] == [[], None, ["a"]] and found["late"] == [None, None, {"k": [1]}]
-    assert (found["empty"][0], found["huge"][0]) == ("{}", str(10**30))
+    written = pq.read_table("out.parquet").to_pydict()
+    assert written["n"] == [1, None, 0.5] and written["id"] == [str(2**60 + 1), "1", "0.5"]
+    assert written["tags"] == [[], None, ["a"]] and written["late"] == [None, None, {"k": [1]}]
+    assert (written["empty"][0], written["huge"][0]) == ("{}", str(10**30))
     keep("in.jsonl", "out.xlsx")
     assert table("out.xlsx")[3][0].startswith("\\ud83d")
 
@@ -274,9 +274,9 @@ def test_lines_folders_and_pipes_keep_what_they_have(keep, monkeypatch):
 def test_several_labels_stay_a_list_when_the_first_rows_abstain(tagged, write_csv):
     write_csv("in.csv", [[PARCEL]], ["text"])
     runs.predict(tagged.folder, "in.csv", "out.parquet", min_confidence=1.0)
-    found = pq.read_table("out.parquet")
-    assert found.column_names == OURS and found.schema[0].type == pa.list_(pa.string())
-    assert found["predicted"].to_pylist() == [None]
+    written = pq.read_table("out.parquet")
+    assert written.column_names == OURS and written.schema[0].type == pa.list_(pa.string())
+    assert written["predicted"].to_pylist() == [None]
 
 
 def test_what_cannot_be_written_is_refused_and_leaves_the_earlier_file(
@@ -291,6 +291,6 @@ def test_what_cannot_be_written_is_refused_and_leaves_the_earlier_file(
     assert "pip install '.[excel]'" in keep("in.csv", "out.xlsx", status=1).err
     assert Path("out.xlsx").read_text() == "earlier"
     assert ".jsonl" in keep("in.csv", "out.json", status=1).err
-    assert "no effect" in keep("in.csv", "out.csv", "id_column=text", status=1).err
+    assert "id_column" in keep("in.csv", "out.csv", "id_column=text", status=1).err
     monkeypatch.setattr(sys, "stdin", io.StringIO())
     assert "pipe" in keep("[in.csv,-]", "out.csv", status=1).err

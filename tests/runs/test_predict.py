@@ -10,7 +10,7 @@ import pytest
 
 from textclf_torch import load
 from textclf_torch.data import ReadOptions, iter_texts
-from textclf_torch.data.writers.safe_csv import CsvWriter
+from textclf_torch.data.writers.text import CsvWriter
 
 TEXTS = ["Where is my parcel?", "", "zzzz qqqq", 'I was charged\ntwice, "again"', "NA"]
 
@@ -33,7 +33,7 @@ def test_a_row_for_each_input_row_with_pythons_answers(predict, trained):
     confidences = [float(row["confidence"]) for row in rows]
     assert confidences == pytest.approx(model.predict_proba(TEXTS).max(1), abs=1e-6)
     assert [row["no_known_feature"] for row in rows] == ["false", "true", "true", "false", "true"]
-    assert "3 of 5 texts have no feature" in result.err
+    assert "3 of 5" in result.err and "no_known_feature" in result.err
 
 
 def test_it_repeats_the_runs_predictions_from_the_model_folder_alone(run, trained, files):
@@ -132,14 +132,15 @@ def test_a_damaged_model_is_refused(run, trained, files):
 
 
 def test_the_runs_coverage_table_is_what_predict_then_does(run, trained, files, sample):
-    level = next(one for one in trained.metrics["test"]["coverage"] if one["min_confidence"] == 0.6)
+    levels = trained.metrics["test"]["coverage"]
+    level = next(level for level in levels if level["min_confidence"] == 0.6)
     result = run(
         "predict", f"model={trained.folder}", f"input={files}/test.csv", "min_confidence=0.6"
     )
     pairs = zip(result.rows, sample[220:], strict=True)
     right = [row["predicted"] == label for row, (_, label) in pairs if row["predicted"]]
     assert (len(right), sum(right) / len(right)) == (level["rows"], level["accuracy"])
-    assert f"Abstained on {80 - len(right)} of 80 rows" in result.err
+    assert f"{80 - len(right)} of 80" in result.err and "min_confidence=0.6" in result.err
     assert re.search(rf"0.6 +{level['coverage']:.3f} +{level['accuracy']:.3f}", trained.out)
     report = trained.read("report.html")
     assert f"<td>{level['coverage']:.3f}</td>" in report.split("Abstaining")[-1]
@@ -150,13 +151,16 @@ def test_a_failed_read_recalls_the_options_of_training(run, train, sample, write
     options = "data.columns=[text,label]", "data.delimiter=\t", "data.encoding=utf-16"
     folder = train("data.train=odd.csv", *options).folder
     error = run("predict", f"model={folder}/model", "input=odd.csv", *options[1:], status=1).err
-    assert error.endswith("trained with: data.columns=[text,label]\n")
+    assert error.endswith("data.columns=[text,label]\n")
     for streaming in "true", "false":
         rows = "data.test=odd.csv", *options[1:], f"data.streaming={streaming}"
         error = run("evaluate", f"model={folder}", *rows, status=1).err
-        assert error.endswith("trained with: data.columns=[text,label]\n")
+        assert error.endswith("data.columns=[text,label]\n")
     shutil.copytree(folder / "model", "moved")
-    assert "trained with" not in run("predict", "model=moved", "input=odd.csv", status=1).err
+    assert (
+        "data.columns=[text,label]"
+        not in run("predict", "model=moved", "input=odd.csv", status=1).err
+    )
 
 
 def test_output_never_replaces_the_file_behind_standard_input(predict, monkeypatch):
@@ -174,7 +178,7 @@ def test_output_never_replaces_the_file_behind_standard_input(predict, monkeypat
 def test_output_never_lands_on_a_model_or_a_runs_files(predict, trained, name, linked):
     Path("link.csv").symlink_to(trained.folder / name)
     output = "link.csv" if linked else trained.folder / name
-    assert "Choose another file" in predict(f"output={output}", status=1).err
+    assert f"output={output}" in predict(f"output={output}", "overwrite=true", status=1).err
 
 
 def test_output_keeps_a_link_and_its_targets_permissions(predict):

@@ -62,19 +62,19 @@ def test_it_reads_the_columns_of_training(train, sample, write_csv):
     assert BatchScorer(folder)(table).select(expected.column_names).equals(expected)
     renamed = table.rename_columns(["other", "label", "size"])
     assert BatchScorer(folder, text="other")(renamed)["confidence"].equals(expected["confidence"])
-    with pytest.raises(InputError, match='no column "text"'):
+    with pytest.raises(InputError, match='"text"'):
         BatchScorer(folder)(renamed)
 
 
 def test_mistakes_name_their_fix(trained, tagged, table):
-    with pytest.raises(InputError, match="no model"):
+    with pytest.raises(InputError, match="nowhere"):
         BatchScorer("nowhere")
     for batch in table.to_pandas(), table.to_pydict():
         with pytest.raises(InputError, match="batch_format"):
             BatchScorer(trained.folder)(batch)
     scorer = BatchScorer(shutil.copytree(trained.folder / "model", "model"))
     shutil.copytree(tagged.folder / "model", "model", dirs_exist_ok=True)
-    with pytest.raises(InputError, match="not the one"):
+    with pytest.raises(InputError, match="every worker"):
         scorer(table)
 
 
@@ -115,5 +115,5 @@ def test_it_runs_on_ray_data(trained, table, tmp_path):
         command = [sys.executable, "-c", ON_RAY, trained.folder, short]
         done = subprocess.run(command, env=environment, capture_output=True, timeout=240)
     assert done.returncode == 0, done.stderr.decode()
-    found = sorted(json.loads(Path("rows.json").read_text()), key=lambda row: row["id"])
-    assert found and found == BatchScorer(trained.folder, keep="billing")(table).to_pylist()
+    rows = sorted(json.loads(Path("rows.json").read_text()), key=lambda row: row["id"])
+    assert rows and rows == BatchScorer(trained.folder, keep="billing")(table).to_pylist()

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -67,7 +68,8 @@ def test_each_shard_gets_the_output_that_it_would_get_alone(trained):
 
 def test_a_second_run_does_only_what_changed(predict, tagged):
     assert "3 rows from 2 shards" in predict()
-    assert predict("trainer.device=cpu") == "Skipped 2 shards that an earlier run finished\n"
+    messages = predict("trainer.device=cpu")
+    assert "Skipped 2" in messages and "Wrote" not in messages
     write("in/z/new.jsonl")
     write("in/y/a.jsonl", [FEE, FEE])
     assert "4 rows from 2 shards" in predict()
@@ -110,7 +112,7 @@ def test_earlier_outputs_that_match_the_input_are_not_shards(predict):
 
 def test_a_users_files_are_never_replaced(predict):
     write("out/x/a.jsonl", ["mine"])
-    assert "x/a.jsonl has no checksum" in predict(status=1)
+    assert re.search(r"out/x/a\.jsonl.*no checksum.*overwrite=true", predict(status=1))
     edited = Path("out/y/a.jsonl").read_text().replace("billing", "account")
     Path("out/y/a.jsonl").write_text(edited)
     assert "2 of 2 shards failed" in predict("top_k=1", status=1)
@@ -123,7 +125,7 @@ def test_a_users_files_are_never_replaced(predict):
 def test_another_inputs_output_is_not_replaced(predict):
     predict("input=in/x/*")
     before = contents("out")
-    assert f"is the output of {Path('in/x/a.jsonl').resolve()}" in predict("input=in/y/*", status=1)
+    assert str(Path("in/x/a.jsonl").resolve()) in predict("input=in/y/*", status=1)
     assert contents("out") == before
 
 
@@ -133,11 +135,11 @@ def test_mistaken_folders_are_refused(predict, trained):
     Path("empty").mkdir()
     before = contents("in")
     for overrides, message in [
-        (["output=in/", "overwrite=true"], "would overwrite the input"),
+        (["output=in/", "overwrite=true"], "overwrite the input"),
         (["output=in/x/a.jsonl/"], "is a file"),
-        (["input=in/x/*"], "would have the same output"),
-        (["input=-"], "is a pipe"),
-        (["input=empty"], "no file to label"),
+        (["input=in/x/*"], "in/x/a.json.jsonl"),
+        (["input=-"], "pipe"),
+        (["input=empty"], "no file"),
         (["input=in/y/*", f"output={trained.folder}/model"], "part of a model"),
         (["keep=nonsense"], "billing"),
     ]:
@@ -150,7 +152,10 @@ def test_a_bad_shard_is_named_and_the_others_finish(predict, trained):
     with open("in/a/bad.jsonl", "a") as file:
         file.write('{"text": "cut')
     messages = predict(status=1)
-    assert "bad.jsonl, line 4" in messages and "1 of 3 shards failed: in/a/bad.jsonl" in messages
+    assert (
+        re.search(r"bad\.jsonl.*line 4", messages)
+        and "1 of 3 shards failed: in/a/bad.jsonl" in messages
+    )
     assert outputs() == ["x/a.jsonl", "y/a.jsonl"]
     with pytest.warns(match="line 4"), pytest.raises(InputError, match="1 of 3 shards failed"):
         runs.predict(trained.folder, "in/*/*.jsonl", Path("out"))
@@ -182,15 +187,12 @@ for last in count():
 
 def test_killed_at_any_step_and_run_again_gives_the_same_files(predict, trained):
     subprocess.run([sys.executable, "-c", KILLED, trained.folder], check=True, timeout=PATIENCE)
-    earlier, unbroken, killed = (
-        contents("earlier"),
-        contents("unbroken"),
-        [*Path("killed").iterdir()],
-    )
+    earlier, unbroken = contents("earlier"), contents("unbroken")
+    killed = list(Path("killed").iterdir())
     assert len(killed) > 10
     for folder in killed:
         assert all(
-            contents(folder)[one] in (earlier[one], unbroken[one]) for one in outputs(folder)
+            contents(folder)[name] in (earlier[name], unbroken[name]) for name in outputs(folder)
         )
         runs.predict(trained.folder, "in/*/*.jsonl", folder, keep="billing")
         assert contents(folder) == unbroken
@@ -221,7 +223,7 @@ def test_another_models_outputs_are_named(predict, tagged):
 
 def test_a_second_run_into_a_busy_folder_is_refused(predict, trained, tagged, interrupt):
     def second_run():
-        with pytest.raises(InputError, match="Another run is writing to out"):
+        with pytest.raises(InputError, match=r"Another run.* out\b"):
             runs.predict(tagged.folder, "in", "out/")
 
     interrupt(second_run)
@@ -288,7 +290,7 @@ def test_a_filter_keeps_no_row_that_lacks_its_text(trained):
     labels = list(load(trained.folder).classes_)
     with pytest.warns(DataWarning) as caught:
         assert runs.predict(trained.folder, "in.jsonl", "out.jsonl", keep=labels).written == 1
-    assert '3 of 4 rows have no text in "text"' in str(caught[0].message)
+    assert re.search('3 of 4.*"text"', str(caught[0].message))
 
 
 def test_each_file_has_its_own_text_column(train, sample, write_csv):
@@ -343,13 +345,15 @@ def test_a_filter_keeps_the_whole_rows_of_its_label(trained, files, monkeypatch,
     for _ in range(2):
         counts = runs.predict(trained.folder, f"in.{source}", f"out.{target}", **settings)
     read = {"csv": pd.read_csv, "parquet": pd.read_parquet}
-    found = read.get(target, lambda name: pd.read_json(name, lines=True))(f"out.{target}")
+    written = read.get(target, lambda name: pd.read_json(name, lines=True))(f"out.{target}")
     labels = load(trained.folder).predict(frame["text"], min_confidence=0.6)
     expected = frame.assign(predicted=labels).query("predicted in ['billing', 'delivery']")
     assert (
-        list(found) == [*frame, *OURS] and 0 < counts.written == len(expected) < counts.rows == 80
+        list(written) == [*frame, *OURS] and 0 < counts.written == len(expected) < counts.rows == 80
     )
-    assert found[list(expected)].astype(str).values.tolist() == expected.astype(str).values.tolist()
+    assert (
+        written[list(expected)].astype(str).values.tolist() == expected.astype(str).values.tolist()
+    )
 
 
 def test_a_filter_of_tags_of_ids_and_of_a_pipe(run, trained, tagged, monkeypatch):

@@ -1,1 +1,1 @@
-"""Small pieces that every layer may use."""
+"""Building blocks that every layer may import: files, labels, devices and checks of values."""

@@ -7,7 +7,8 @@ from typing import Any
 
 from textclf_torch.errors import InputError
 
-# As in pyproject.toml. Messages list these, since pip may not find this package in an index.
+# The packages of each optional extra, copied from pyproject.toml. Messages name the packages
+# themselves, because `pip install textclf_torch[extra]` fails if no index has this package.
 EXTRAS = {
     "encoders": ["transformers>=5.0", "huggingface_hub>=1.3", "tokenizers>=0.22"],
     "pandas": ["pandas>=2.2"],
@@ -20,22 +21,30 @@ EXTRAS = {
 
 
 def how_to_install(extra: str) -> str:
-    packages = " ".join(f'"{one}"' for one in EXTRAS[extra])
-    return f"In a clone, pip install '.[{extra}]' installs it. Anywhere: pip install {packages}"
+    """Return a sentence with the pip commands that install an optional extra."""
+    packages = " ".join(f'"{package}"' for package in EXTRAS[extra])
+    return (
+        f"To install it, run pip install '.[{extra}]' in a clone of the repository, or run this "
+        f"anywhere: pip install {packages}"
+    )
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Import a module, or raise InputError with the pip command that installs it."""
+    """Import a module from an optional extra. If it is missing, say how to install the extra."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(
-            f"This needs the {extra} extra, for {error.name}. {how_to_install(extra)}"
+            f"The module {error.name} is not installed. This feature needs the {extra} extra, "
+            f"which provides it. {how_to_install(extra)}"
         ) from None
 
 
 def lazy_names(package: str, modules: dict[str, str]) -> Callable[[str], Any]:
-    """Return a package's `__getattr__`. `modules` maps each name to its module in textclf_torch."""
+    """Return a module-level `__getattr__` that imports each public name when it is first used.
+
+    `modules` maps a name to the module that defines it, as in {"load": "estimators.loading"}.
+    """
 
     def find(name: str) -> Any:
         if name not in modules:

@@ -1,4 +1,8 @@
-"""Parse the labels in one cell, whether it comes from a file or from Python."""
+"""Parse a table cell that holds several labels.
+
+The cell may be a Python list or mapping, or text that spells one, such as `["a", "b"]`,
+`array([0, 1, 0])` or `{"choices": ["a"]}`.
+"""
 
 import ast
 import json
@@ -16,26 +20,36 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?(e[+-]\d+)?|True|False|\.\.\.")
 _NUMPY_ARRAY = re.compile(r"(?:array|tensor)\((\[.*\])(?:,[^\[\]]*)?\)", re.DOTALL)
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_STRING}|[^()]*)\)|np\.(True|False)_")
 _BITS = {0: 0, 1: 1, "0": 0, "1": 1, "0.0": 0, "1.0": 1, "False": 0, "True": 1}
-# Python parses a long f-string in quadratic time, and it is not a literal anyway.
+# Text with an f-string is kept from `ast.literal_eval`, which takes quadratic time to reject it.
 _WITHOUT_F_STRINGS = re.compile(rf"""(?:{_STRING}|[^'"fF]|[fF](?![rR]?['"]))*+""")
-# Each separator, followed by what Chinese, Japanese and Arabic keyboards type for it.
+# Each string has an ASCII separator, and then its Chinese, Japanese and Arabic equivalents.
 _SEPARATORS = ",\uff0c\u060c", ";\uff1b\u061b", "|\uff5c", "/\uff0f", "#\uff03", " \u3000\xa0"
 
 
 class CellError(InputError):
-    """A cell cannot be used. The caller that knows the file adds its name to the message."""
+    """A table cell has an unusable value. The reader catches this and adds the file's name."""
 
 
 class Chosen(list[Any]):
-    """The labels that a mapping marks as chosen. If every row has one, the task is multiclass."""
+    """The labels that a mapping selects, such as ["a"] for {"a": 1, "b": 0} or {"choices": ["a"]}.
+
+    Annotation tools write mappings for multiclass tasks too. So if every row selects exactly one
+    label, the task is multiclass, while plain lists always mean a multilabel task.
+    """
 
 
 class Unquoted(list[Any]):
-    """The items of text such as `[a, b]` or `[0, 10]`, which could also be one class's name."""
+    """A list that was parsed from bracketed text with no quotes, such as `[a, b]` or `[0, 10]`.
+
+    The type warns the caller that the text may not be a list: `[0, 10]` could name a single class.
+    """
 
 
 def unpack(cell: Any, separator: str | None = None) -> list[Any] | None:
-    """Return the items of a list, of a mapping or of text that spells either, or else None."""
+    """Return a cell's items as a list, or None if the cell holds a single value.
+
+    The cell may be a list, a mapping of labels, or text that spells either, such as "['a', 'b']".
+    """
     if isinstance(cell, str):
         return _parse(cell.strip(), separator or ",")
     if isinstance(cell, Mapping):
@@ -47,7 +61,8 @@ def split_labels(text: str, separator: str) -> list[str]:
     """Split a cell at the separator, and at its forms in other scripts, such as a wide comma."""
     if not (text.isascii() and separator.isascii()):
         mark = separator.strip() or separator
-        for form in next((forms for forms in _SEPARATORS if mark in tuple(forms)), ""):
+        equivalents = next((forms for forms in _SEPARATORS if mark in tuple(forms)), "")
+        for form in equivalents:
             if form != mark:
                 text = text.replace(form, separator)
     return text.split(separator)
@@ -60,16 +75,19 @@ def _from_mapping(cell: Mapping[Any, Any]) -> Chosen:
     scores = {name: value for name, value in cell.items() if value is not None}
     if (flags := bits(scores.values())) is None:
         raise CellError(
-            f'The cell {cell!s:.60} is neither {{"choices": [...]}} nor 0 or 1 for each label. '
-            "Turn scores into 0 and 1, or check `label=`."
+            f"The cell {cell!s:.60} cannot be read as labels. A mapping must have the form "
+            '{"choices": [...]}, or give 0 or 1 for each label. Turn any scores into 0 and 1, or '
+            "check that `label=` names the right column."
         )
     return Chosen(name for name, flag in zip(scores, flags, strict=True) if flag)
 
 
 def _parse(text: str, separator: str) -> list[Any] | None:
+    """Parse text that spells a list, set, tuple, array or mapping. Other text gives None."""
     if not text.endswith(("]", "}", ")")):
         return None
-    text = array[1] if (array := _NUMPY_ARRAY.fullmatch(text)) else text
+    if array := _NUMPY_ARRAY.fullmatch(text):
+        text = array[1]
     text = _NUMPY_SCALAR.sub(r"\1\2", text)
     brackets, inner = text[0] + text[-1], text[1:-1]
     if brackets not in ("[]", "{}", "()"):
@@ -85,16 +103,24 @@ def _parse(text: str, separator: str) -> list[Any] | None:
     words = inner.replace(",", " ").split()
     if all(map(_NUMBER.fullmatch, words)):
         if "..." in words:
-            raise CellError(f"The array {text:.60} was cut short in printing. Save it as a list.")
+            raise _truncated_array_error(text)
         return Unquoted(value or [re.sub(r"\.0*(e\+00)?$", "", word) for word in words])
     if isinstance(value, list):
         return value
     if re.search(r"""['"] +\.\.\.\s""", inner):
-        raise CellError(f"The array {text:.60} was cut short in printing. Save it as a list.")
+        raise _truncated_array_error(text)
     return None if "[" in inner or "]" in inner else Unquoted(split_labels(inner, separator))
 
 
+def _truncated_array_error(text: str) -> CellError:
+    return CellError(
+        f'The array {text:.60} was cut short with "..." when it was printed, so some labels are '
+        "missing. Convert the arrays to lists before you save the file."
+    )
+
+
 def _literal(text: str) -> Any:
+    """Parse text as JSON or as a Python literal. Return None if it is neither."""
     failures = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
     with suppress(*failures):
         return json.loads(text)
@@ -105,7 +131,7 @@ def _literal(text: str) -> Any:
 
 
 def bits(items: Iterable[Any]) -> list[int] | None:
-    """Return the items as 0 and 1, or None if one is anything else."""
+    """Convert items such as 1, "0.0" and "True" to 0 or 1. Return None if any item is neither."""
     try:
         return [_BITS[item.strip() if isinstance(item, str) else item] for item in items]
     except (KeyError, TypeError):
@@ -113,7 +139,11 @@ def bits(items: Iterable[Any]) -> list[int] | None:
 
 
 def are_vectors(rows: Sequence[Sequence[Any]]) -> bool | None:
-    """Tell whether rows are 0/1 vectors or label lists, which never repeat. None means either."""
+    """Return True if the rows are indicator vectors, and False if they are lists of labels.
+
+    A list of labels never repeats a value, so [0, 1, 0] must be a vector. Return None if every row
+    is [0, 1] or [1, 0], which can be read in both ways.
+    """
     rows = [row for row in rows if len(row)]
     flags = [row for row in map(bits, rows) if row is not None]
     widths = set(map(len, rows))

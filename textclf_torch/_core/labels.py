@@ -1,6 +1,7 @@
 """Convert between the user's labels and the target arrays that models train on.
 
-Targets are class indices, (n,) int64, or for a multilabel task a (n, k) bool matrix.
+For n rows and k labels, the targets of a single-label task are class indices, (n,) int64. The
+targets of a multilabel task are an indicator matrix, (n, k) bool.
 """
 
 import re
@@ -19,9 +20,10 @@ from textclf_torch._core.formatting import warn
 from textclf_torch._core.label_cells import CellError, Chosen, Unquoted, are_vectors, unpack
 from textclf_torch.errors import InputError
 
+# A user gives one label for each row, a list of labels for each row, or a 0/1 matrix.
 Form = Literal["single", "lists", "matrix"]
 COLLECTIONS = (list, tuple, set, frozenset)
-# More distinct fractions than this are a quantity, not classes.
+# Labels with more distinct non-integer values than this are a regression target, and are refused.
 _MAX_FRACTIONS = 20
 _NEGATIVE_AND_POSITIVE = ("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")
 # Soft hyphens, zero-width spaces and joiners, direction marks, variation selectors and byte-order
@@ -47,7 +49,11 @@ def label_key(label: str) -> str:
 
 
 def find_label(label: Any, names: Sequence[str]) -> int | None:
-    """Return the position of the name that equals `label`, or else of the only one with its key."""
+    """Return the index of `label` in `names`, or None if it is not there.
+
+    An exact match comes first. Otherwise another spelling counts, such as "Billing." for "billing"
+    (see `label_key`), provided that only one name matches.
+    """
     if str(label) in names:
         return names.index(str(label))
     key = label_key(str(label))
@@ -57,13 +63,18 @@ def find_label(label: Any, names: Sequence[str]) -> int | None:
 
 @dataclass(frozen=True, eq=False)
 class LabelSet:
-    """The sorted classes, and the form in which labels were given and predictions are returned."""
+    """A model's classes in sorted order. It encodes labels as targets, and decodes predictions.
+
+    `form` is how the training labels were given: "single" for one label a row, "lists" for a list
+    of labels a row, or "matrix" for a 0/1 table. Predictions are returned in the same form.
+    """
 
     classes: np.ndarray
     form: Form
 
     @classmethod
     def of(cls, labels: Any) -> "LabelSet":
+        """Find the classes and the form of a user's labels, such as the `y` of `fit`."""
         rows = label_rows(labels)
         if (form := form_of(rows)) == "matrix":
             return cls(np.arange(len(rows[0])), form)
@@ -71,6 +82,7 @@ class LabelSet:
 
     @classmethod
     def from_values(cls, values: Iterable[Any], form: Form) -> "LabelSet":
+        """Make a set from label values that may repeat, and check that they can be classes."""
         try:
             distinct = set(values)
             if any(value is None or value != value for value in distinct):
@@ -78,12 +90,14 @@ class LabelSet:
             ordered = sorted(distinct)
         except TypeError:
             raise InputError(
-                "The labels are missing in places or of mixed types. "
-                "Give all as text, all as numbers, or all as lists."
+                "Some labels are missing, or the labels have mixed types. Give every row a label, "
+                "and make the labels all text, all numbers or all lists."
             ) from None
         if len(ordered) < (2 if form == "single" else 1):
-            found = f"only one class, {ordered[0]!r}" if ordered else "no labels"
-            raise InputError(f"The training rows have {found}. A classifier needs two or more.")
+            problem = f"only one class, {ordered[0]!r}" if ordered else "no labels"
+            raise InputError(
+                f"The training rows have {problem}. A classifier needs two or more classes."
+            )
         if isinstance(ordered[0], COLLECTIONS):
             raise InputError(f"A label must be text or a number, not {ordered[0]!r}.")
         classes = [as_python(value) for value in ordered]
@@ -107,11 +121,11 @@ class LabelSet:
 
     @property
     def n_outputs(self) -> int:
-        """The number of scores for a row. A binary model has one, which is for the second class."""
+        """The model's number of outputs: one per label, but only the second class's if binary."""
         return 1 if self.binary else len(self)
 
     def by_output(self, targets: np.ndarray) -> np.ndarray:
-        """Return whether each row has the label of each output, (n, outputs)."""
+        """Return targets as a bool matrix with a column for each model output, (n, n_outputs)."""
         return np.ascontiguousarray(indicator(targets, len(self))[:, -self.n_outputs :])
 
     @property
@@ -123,16 +137,22 @@ class LabelSet:
         return {value: position for position, value in enumerate(self.classes.tolist())}
 
     def index(self, label: Any, setting: str) -> int:
-        """Return the position of a label that `setting` names, in any spelling. 1 equals "1"."""
+        """Return the class index of a label that the user gave as the value of a setting.
+
+        Other spellings match too, such as 1 for "1". `setting` is named in the error if none does.
+        """
         if isinstance(label, Hashable) and label in self._positions:
             return self._positions[label]
         if (position := find_label(label, self.names)) is not None:
             return position
-        found = ", ".join(self.names[:20]) + (", ..." if len(self) > 20 else "")
-        raise InputError(f'{setting} names "{label}", which is not a label (found: {found}).')
+        known = ", ".join(self.names[:20]) + (", ..." if len(self) > 20 else "")
+        raise InputError(f'{setting} names "{label}", which is not a label (found: {known}).')
 
     def encode(self, labels: Any) -> np.ndarray:
-        """Return targets. An unknown class is -1, and an unknown label in a list is left out."""
+        """Convert a user's labels to targets: class indices, or a bool matrix if multilabel.
+
+        An unknown class gets the index -1. In a multilabel row, an unknown label is left out.
+        """
         rows = label_rows(labels)
         if isinstance(rows, np.ndarray) or self.form == "matrix":
             if not (self.multilabel and is_matrix(rows) and len(rows[0]) == len(self)):
@@ -150,7 +170,11 @@ class LabelSet:
                 raise self._wrong_form_error()
             return indices
         if is_matrix(rows):
-            _refuse_vectors(rows, "This model, like any stream, takes a label list for each row.")
+            _refuse_vectors(
+                rows,
+                "Give a list of labels for each row instead, because this model was trained on "
+                "such lists or is being trained on a stream.",
+            )
         targets = np.zeros((len(rows), len(self)), dtype=bool)
         for position, row in enumerate(rows):
             known = [self._positions[label] for label in _as_list(row) if label in self._positions]
@@ -158,6 +182,7 @@ class LabelSet:
         return targets
 
     def decode(self, targets: np.ndarray) -> Any:
+        """Convert targets back to labels, in the form in which the training labels were given."""
         if self.form == "single":
             return self.classes[targets]
         if self.form == "matrix":
@@ -171,7 +196,9 @@ class LabelSet:
             "lists": f"a list of labels a row, such as {[example]!r}",
             "matrix": f"a 0/1 table with {len(self)} columns",
         }
-        return InputError(f"Give the labels as in training: {expected[self.form]}.")
+        return InputError(
+            f"Give the labels in the same form as in training: {expected[self.form]}."
+        )
 
 
 def infer_positive_class(names: Sequence[str]) -> int | None:
@@ -184,14 +211,15 @@ def infer_positive_class(names: Sequence[str]) -> int | None:
 
 
 def indicator(targets: np.ndarray, n_labels: int) -> np.ndarray:
-    """Return targets as a (n, k) bool matrix, whichever shape they have."""
+    """Return targets as a (n, k) bool matrix. Class indices are one-hot encoded."""
     return targets if targets.ndim == 2 else targets[:, None] == np.arange(n_labels)
 
 
 def label_rows(labels: Any) -> list[Any] | np.ndarray:
-    """Return a bool matrix for a table of zeros and ones, else a list with an item per row.
+    """Convert a user's labels from any container, such as a Series, a tensor or a generator.
 
-    The result can be read many times, which a generator cannot.
+    A 2-D table of 0 and 1 becomes a bool matrix. Anything else becomes a list with one item for
+    each row, which is a label or a collection of labels.
     """
     if scipy.sparse.issparse(labels):
         labels = labels.toarray()
@@ -199,8 +227,8 @@ def label_rows(labels: Any) -> list[Any] | np.ndarray:
         labels = labels.detach().cpu().numpy()
     elif hasattr(labels, "__array__") and not isinstance(labels, Iterable):
         labels = np.asarray(labels)
-    ordered = isinstance(labels, Iterable) and not isinstance(labels, str | bytes | Set | Mapping)
-    if not ordered or getattr(labels, "ndim", 1) not in (1, 2):
+    has_rows = isinstance(labels, Iterable) and not isinstance(labels, str | bytes | Set | Mapping)
+    if not has_rows or getattr(labels, "ndim", 1) not in (1, 2):
         raise InputError("Give a list of labels, one for each row.")
     if getattr(labels, "ndim", 1) == 2:
         table = np.asarray(labels)
@@ -219,14 +247,14 @@ def label_rows(labels: Any) -> list[Any] | np.ndarray:
 
 
 def form_of(rows: Any) -> Form:
-    """Return the form of the rows that `label_rows` returned."""
+    """Tell whether the result of `label_rows` has single labels, label lists or a 0/1 matrix."""
     if is_matrix(rows):
         return "matrix"
     if not any(isinstance(row, COLLECTIONS) for row in rows[:1]):
         return "single"
     if all(isinstance(row, Chosen) and len(row) == 1 for row in rows):
         return "single"
-    _refuse_vectors(rows, "Give each the same length, and only the numbers 0 and 1.")
+    _refuse_vectors(rows, "If they are, give every row the same length, and only 0 and 1.")
     return "lists"
 
 
@@ -238,7 +266,10 @@ def label_values(rows: Any, form: Form) -> Iterable[Any]:
 
 
 def _as_choices(row: Any) -> Any:
-    """Read a row of a column of mappings, in which Label Studio writes a single choice as text."""
+    """Return one row's labels as a list, for a label column in which some rows are mappings.
+
+    Label Studio exports several choices as {"choices": [...]}, but a single choice as plain text.
+    """
     if isinstance(row, Mapping):
         return unpack(row)
     return row if isinstance(row, COLLECTIONS) else Chosen([row])
@@ -246,10 +277,13 @@ def _as_choices(row: Any) -> Any:
 
 def _refuse_vectors(rows: Any, fix: str) -> None:
     if are_vectors([_as_list(row) for row in rows]):
-        raise InputError(f"The rows repeat values, so they look like 0/1 vectors. {fix}")
+        raise InputError(
+            f"Values repeat within a row of labels, so the rows look like 0/1 vectors. {fix}"
+        )
 
 
 def _check_classes(classes: list[Any]) -> None:
+    """Refuse continuous labels, and warn of classes that look like quantities or like lists."""
     fractions = [value for value in classes if isinstance(value, float) and not value.is_integer()]
     if len(fractions) > _MAX_FRACTIONS:
         raise InputError(
@@ -257,11 +291,15 @@ def _check_classes(classes: list[Any]) -> None:
             f"{fractions[0]}. Turn them into classes or, if they are names, give them as text."
         )
     if fractions:
-        warn(f"Fractions such as {fractions[0]} are taken as class names, with no order or size.")
+        warn(
+            f"Fractions such as {fractions[0]} in the labels are taken as class names. The model "
+            "ignores their numeric values and their order."
+        )
     elif spelled := next(filter(_spells_list, classes), None):
         warn(
-            f"Text such as {spelled!r:.60} is taken as the name of one class. If it stands for "
-            "several labels, give lists, as read_corpus does with `multilabel=True`."
+            f"The label {spelled!r:.60} looks like a list, but is taken as the name of one class. "
+            "If it stands for several labels, pass Python lists, which read_corpus returns with "
+            "`multilabel=True`."
         )
 
 
@@ -274,19 +312,19 @@ def _spells_list(value: Any) -> bool:
 
 
 def as_python(value: Any) -> Any:
-    """Convert NumPy and torch values to Python's, since equal tensors have different hashes."""
+    """Convert a NumPy or PyTorch value to a Python one. Tensors cannot serve as dictionary keys."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _only_bits(table: np.ndarray) -> bool:
     try:
         return bool(np.isin(table, (0, 1)).all())
-    except TypeError:  # pandas' NA is neither equal nor unequal.
+    except TypeError:  # Comparing pandas' NA with a number raises TypeError.
         return False
 
 
 def is_matrix(rows: list[Any] | np.ndarray) -> bool:
-    """Tell whether the rows are a 0/1 matrix. Equally long lists of 0 and 1 count as one."""
+    """Tell whether the rows are a 0/1 matrix: an array, or equally long lists of 0 and 1."""
     if isinstance(rows, np.ndarray):
         return True
     return bool(rows) and all(

@@ -1,4 +1,7 @@
-"""Check a dataclass's values against its annotations, which msgspec reads."""
+"""Check the values of settings against their type annotations, and word the errors.
+
+msgspec does the checking. The `description` of each type below completes "it must be ...".
+"""
 
 import sys
 from collections.abc import Iterable, Mapping
@@ -26,14 +29,18 @@ _DESCRIPTIONS = {bool: "true or false", int: "a whole number", float: "a number"
 
 
 def checked_fields(record: Any) -> dict[str, Any]:
-    """Return a dataclass's values as plain Python ones. Raises InputError for a wrong one."""
+    """Return a dataclass's values by field name, each converted to the field's annotated type.
+
+    Raises InputError if a value does not fit its type.
+    """
     return {
-        one.name: checked(one.name, getattr(record, one.name), one.type) for one in fields(record)
+        field.name: checked(field.name, getattr(record, field.name), field.type)
+        for field in fields(record)
     }
 
 
 def checked(name: str, value: Any, annotation: Any) -> Any:
-    """Return a value converted to its annotated type, or raise InputError."""
+    """Convert the value of the setting `name` to the type `annotation`, or raise InputError."""
     value = _to_builtin(value)
     is_bool = annotation in _BOOLS and value in (0, 1)
     try:
@@ -43,13 +50,18 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
 
 
 def refuse(name: str, value: Any, expected: str) -> NoReturn:
+    """Raise InputError for a setting's invalid value. `expected` is a phrase like "0 or more"."""
     raise InputError(f"{format_setting(name, value)} is not valid: it must be {expected}.")
 
 
 def refuse_non_default(
     record: Any, names: Iterable[str], reason: str, fix: str = "Remove it."
 ) -> None:
-    """Refuse any of the named settings that is not at its default, since it would be ignored."""
+    """Raise InputError if the user changed any of these settings, which this run would ignore.
+
+    `record` is a dataclass of settings. `reason` completes "... has no effect", as in "without a
+    penalty".
+    """
     for name in names:
         if (value := getattr(record, name)) != getattr(type(record), name):
             raise InputError(f"{format_setting(name, value)} has no effect {reason}. {fix}")
@@ -62,6 +74,7 @@ def format_setting(name: str, value: Any) -> str:
 
 
 def _to_builtin(value: Any) -> Any:
+    """Convert arrays, NumPy numbers and a `torch.device` to built-in types that msgspec takes."""
     if isinstance(value, Mapping):
         return {_to_builtin(key): _to_builtin(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -74,11 +87,13 @@ def _to_builtin(value: Any) -> Any:
 
 
 def _expected(annotation: Any) -> str:
+    """Describe the values that a type annotation allows, as in "one of l1, l2"."""
     parts = get_args(annotation)
     if get_origin(annotation) is Annotated:
         return str(parts[-1].description)
     if get_origin(annotation) is dict:
         return "a mapping from names to values"
     if get_origin(annotation) is Literal:
-        return f"one of {', '.join(one if one.isidentifier() else repr(one) for one in parts)}"
+        choices = (choice if choice.isidentifier() else repr(choice) for choice in parts)
+        return f"one of {', '.join(choices)}"
     return _expected(parts[0]) if parts else _DESCRIPTIONS[annotation]

@@ -1,4 +1,7 @@
-"""The commands: overrides to settings, help, messages and exit status. Only they know Hydra."""
+"""The command line: it turns key=value arguments into settings, and prints results and errors.
+
+This is the only package that imports Hydra.
+"""
 
 from textclf_torch.cli.entry import run_command
 

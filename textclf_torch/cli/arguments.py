@@ -1,11 +1,11 @@
-"""Quote the values that people type, so that Hydra's override grammar reads them unchanged.
+"""Quote the key=value arguments that people type, so that Hydra reads each value unchanged.
 
-Unquoted, the grammar refuses `données.csv`, `a(1).csv` and `great!`, and reads `007` as 7.
+Hydra calls such an argument an override, and parses it with a grammar of its own. Without quotes,
+that grammar refuses `données.csv`, `a(1).csv` and `great!`, and reads `007` as the number 7.
 """
 
 import os
 import re
-from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
@@ -14,25 +14,31 @@ from textclf_torch.runs.run_folder import literal
 from textclf_torch.settings.instantiate import NAMES
 from textclf_torch.settings.run_config import COMMANDS, settings_by_name
 
-# A key means the same kind of value in every command, apart from `model` and the other groups.
+# A key takes the same kind of value in every command. The exceptions are Hydra's groups, and
+# `model`, which is a group in train and a folder in predict.
 _SETTINGS = {
-    one.key: one
+    str(setting.key): setting
     for command in COMMANDS
-    for one in settings_by_name(command).values()
-    if one.key != "model" and not str(one.key).endswith(".name")
+    for setting in settings_by_name(command).values()
+    if setting.key != "model" and not str(setting.key).endswith(".name")
 }
-_PATHS = {key for key, one in _SETTINGS.items() if one.takes_path}
-_PATHS |= {"hydra.run.dir", "hydra.sweep.dir"}
-_LISTS = {key for key, one in _SETTINGS.items() if one.takes_list}
-_MAPPINGS = {key for key, one in _SETTINGS.items() if one.takes_mapping}
-TEXTS = {str(key) for key, one in _SETTINGS.items() if one.takes_text}
-_VERBATIM = {key for key, one in _SETTINGS.items() if one.verbatim}
+_PATH_KEYS = {key for key, setting in _SETTINGS.items() if setting.takes_path}
+_PATH_KEYS |= {"hydra.run.dir", "hydra.sweep.dir"}
+_LIST_KEYS = {key for key, setting in _SETTINGS.items() if setting.takes_list}
+_MAPPING_KEYS = {key for key, setting in _SETTINGS.items() if setting.takes_mapping}
+TEXT_KEYS = {key for key, setting in _SETTINGS.items() if setting.takes_text}
+# In the values of these keys, such as a regular expression, a comma never separates sweep values.
+_VERBATIM_KEYS = {key for key, setting in _SETTINGS.items() if setting.verbatim}
 
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 
 
 def for_hydra(argument: str, *, sweeping: bool = False) -> str:
-    """Return an override whose value reaches the config just as it was typed."""
+    """Quote the value of a key=value argument, so that it reaches the config just as it was typed.
+
+    Paths and texts are quoted, while numbers are left for Hydra to parse. With `sweeping`, commas
+    separate the values to try, and each value is quoted separately.
+    """
     name, equals, value = argument.partition("=")
     key = name.lstrip("+~")
     if not equals and not name.startswith("~"):
@@ -40,63 +46,117 @@ def for_hydra(argument: str, *, sweeping: bool = False) -> str:
             f'"{argument}" is not of the form key=value. If it is part of a value with spaces, '
             "put the whole key=value in quotes. --help lists the keys, and has examples."
         )
-    if key.rpartition(".")[0] in _MAPPINGS:
-        name = f"++{key}"
-    if path := key in _PATHS:
-        require_path(key, value if equals else key)
-    if key == "runs" and not value.startswith("[") and len(split(value)) > 1 and not _exists(value):
-        value = f"[{value}]"
-    textual = path or key in _LISTS | _MAPPINGS | TEXTS
-    whole = key in _VERBATIM - _MAPPINGS or key.rpartition(".")[0] in _VERBATIM
-    if not equals or not (textual or whole):
-        return name + equals + value
-    whole = whole or not sweeping or (path and _exists(value))
-    choices = [value] if whole or key.startswith("hydra.") else split(value)
-    return f"{name}={','.join(_value(key, choice, path) for choice in choices)}"
+    parent_key = key.rpartition(".")[0]
+    if parent_key in _MAPPING_KEYS:
+        name = f"++{key}"  # Hydra needs the plus signs to add an entry to a mapping.
+    if not equals:
+        return name
+    is_path = key in _PATH_KEYS
+    if is_path:
+        require_path(key, value)
+    if key == "runs" and not value.startswith("[") and _has_commas(value) and not _exists(value):
+        value = f"[{value}]"  # The compare command takes runs=a,b to mean runs=[a,b].
+
+    is_verbatim = key in _VERBATIM_KEYS - _MAPPING_KEYS or parent_key in _VERBATIM_KEYS
+    if not (is_path or is_verbatim or key in _LIST_KEYS | _MAPPING_KEYS | TEXT_KEYS):
+        return f"{name}={value}"
+    can_be_swept = sweeping and not is_verbatim and not key.startswith("hydra.")
+    if can_be_swept and not (is_path and _exists(value)):
+        choices = _split_at_commas(value)
+    else:
+        choices = [value]
+    return f"{name}={','.join(_quoted_value(key, choice, is_path) for choice in choices)}"
 
 
-def with_new_key(argument: str, arguments: list[str]) -> str:
-    """Let a custom optimizer or loss take any key, with no need for Hydra's plus sign."""
+def allow_new_key(argument: str, arguments: list[str]) -> str:
+    """Prefix ++ to an argument of a custom optimizer or loss, so that Hydra accepts any key.
+
+    For example, optimizer.betas=... gets the prefix if `arguments` has optimizer=custom.
+    """
     group, dot, _ = argument.partition("=")[0].partition(".")
-    custom = any(re.fullmatch(rf"{re.escape(group)}=(.*,)?custom(,.*)?", one) for one in arguments)
-    return f"++{argument}" if dot and custom and group in NAMES else argument
+    chooses_custom = re.compile(rf"{re.escape(group)}=(.*,)?custom(,.*)?").fullmatch
+    if dot and group in NAMES and any(map(chooses_custom, arguments)):
+        return f"++{argument}"
+    return argument
 
 
 def require_path(key: str, value: str) -> str:
-    """Refuse an empty path, such as an unset shell variable leaves: it would mean this folder."""
-    if not unquoted(value):
+    """Return a path without its quotes, or raise InputError if the path is empty.
+
+    An empty path usually comes from an unset shell variable, and would mean the current folder.
+    """
+    if not _unquoted(value):
         raise InputError(f"{key}= is empty. Give a path, or leave the setting out.")
-    return unquoted(value)
+    return _unquoted(value)
 
 
 def as_typed(override: str) -> str:
-    """Return an override without the quotes and plus signs that this module would add again."""
+    """Undo `for_hydra` and `allow_new_key`, to show an override as the user typed it."""
     override = re.sub(rf"^\+\+(?=({'|'.join(NAMES)})\.)", "", override)
     name, equals, value = override.partition("=")
-    plain = name + equals + _QUOTED.sub(lambda found: unquoted(found[0]), value)
+    plain = name + equals + _QUOTED.sub(lambda match: _unquoted(match[0]), value)
     return plain if for_hydra(plain) == override else override
 
 
-def as_mapping(key: str, value: str) -> dict[str, Any]:
-    """Read `{name:value,...}`. Hydra's own grammar has no way to quote a name."""
-    pairs: dict[str, Any] = {}
-    for item in split(value[1:-1]):
+def as_mapping(key: str, value: str) -> dict[str, str | list[str]]:
+    """Parse a value of the form `{name:value,...}`.
+
+    We parse mappings ourselves because Hydra's grammar cannot quote a name, such as `café crème`.
+    """
+    pairs: dict[str, str | list[str]] = {}
+    for item in _split_at_commas(value[1:-1]):
         # In class weights the name may contain colons. In other mappings the value may.
         name, colon, rest = item.rpartition(":") if "weight" in key else item.partition(":")
         if not colon or not value.endswith("}"):
             raise InputError(f"{key}={value} is not of the form {{name:value,name:value}}.")
+        name = _unquoted(name.strip())
         rest = rest.strip()
-        several = key == "data.where" and rest[:1] + rest[-1:] == "[]"
-        cells = list(map(unquoted, split(rest[1:-1]))) if several else unquoted(rest)
-        pairs[unquoted(name.strip())] = cells
+        if key == "data.where" and _is_bracketed(rest):
+            pairs[name] = list(map(_unquoted, _split_at_commas(rest[1:-1])))
+        else:
+            pairs[name] = _unquoted(rest)
     return pairs
 
 
-def split(value: str) -> list[str]:
-    """Split at the commas that are outside quotes and brackets."""
-    items, depth = [""], 0
+def quoted(text: str) -> str:
+    """Put a text in single quotes, escaped for Hydra's grammar."""
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _quoted_value(key: str, value: str, is_path: bool) -> str:
+    """Quote one value of a setting. In a list such as [a,b], each item is quoted."""
+    if value == "null" and key != "text":
+        return value
+    if key in _LIST_KEYS and _is_bracketed(value) and not (is_path and _exists(value)):
+        items = (_quoted_text(item, is_path) for item in _split_at_commas(value[1:-1]) if item)
+        return f"[{','.join(items)}]"
+    return _quoted_text(value, is_path)
+
+
+def _quoted_text(value: str, is_path: bool) -> str:
+    text = _unquoted(value)
+    # A new path may refer to other settings, as in hydra.run.dir=outputs/${model.name}. In any
+    # other value, ${ is just text, and `literal` escapes it.
+    return quoted(text if is_path and not _exists(text) else literal(text))
+
+
+def _unquoted(value: str) -> str:
+    """Remove the quotes around a value, if the user has already quoted it for Hydra."""
+    if not _QUOTED.fullmatch(value):
+        return value
+    return value[1:-1].replace(f"\\{value[0]}", value[0])
+
+
+def _split_at_commas(value: str) -> list[str]:
+    """Split a value at the commas that are outside quotes and brackets."""
+    items = [""]
+    depth = 0
+    # A piece is a whole quoted string, or else one character.
     for piece in re.findall(rf"(?:^|(?<=[,:\[{{ ]))(?:{_QUOTED.pattern})|.", value, re.DOTALL):
-        depth += (piece in ("[", "{")) - (piece in ("]", "}"))
+        if piece in ("[", "{"):
+            depth += 1
+        elif piece in ("]", "}"):
+            depth -= 1
         if piece == "," and depth <= 0:
             items.append("")
         else:
@@ -104,30 +164,13 @@ def split(value: str) -> list[str]:
     return [item.strip() for item in items]
 
 
-def quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
+def _has_commas(value: str) -> bool:
+    return len(_split_at_commas(value)) > 1
 
 
-def _value(key: str, value: str, path: bool) -> str:
-    if value == "null" and key != "text":
-        return value
-    if key in _LISTS and value[:1] + value[-1:] == "[]" and not (path and _exists(value)):
-        return f"[{','.join(_text(item, path) for item in split(value[1:-1]) if item)}]"
-    return _text(value, path)
-
-
-def _text(value: str, path: bool) -> str:
-    text = unquoted(value)
-    # A path may be built from others, as in hydra.run.dir=outputs/${model.name}.
-    return quoted(text if path and not _exists(text) else literal(text))
+def _is_bracketed(value: str) -> bool:
+    return value.startswith("[") and value.endswith("]")
 
 
 def _exists(path: str) -> bool:
     return os.path.exists(os.path.expanduser(path))
-
-
-def unquoted(value: str) -> str:
-    """Take off the quotes of someone who knows Hydra's grammar."""
-    if not _QUOTED.fullmatch(value):
-        return value
-    return value[1:-1].replace(f"\\{value[0]}", value[0])

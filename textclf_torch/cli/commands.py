@@ -1,41 +1,100 @@
-"""The commands. Each calls its function in `runs`, prints the result, and may return a status."""
+"""A function for each command, which calls its counterpart in `runs` and prints the result.
+
+A function may return an exit status. None means 0.
+"""
 
 import json
 import os
 import shlex
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
 
 from textclf_torch import runs
-from textclf_torch._core.cache_folder import expand_home
+from textclf_torch._core.files import expand_home
 from textclf_torch._core.formatting import count_of, printable
-from textclf_torch.cli.composition import Invocation
-from textclf_torch.cli.messages import say
+from textclf_torch.cli.arguments import as_typed
+from textclf_torch.cli.composition import Composer, Invocation
+from textclf_torch.cli.messages import command_messages, say
 from textclf_torch.errors import InputError
 from textclf_torch.runs.run_folder import CHECKPOINT, REPORT
 from textclf_torch.settings.run_config import under_torchrun
 
-# An error has status 1, and Python's own usage errors have 2.
+if TYPE_CHECKING:
+    from textclf_torch.explanations.terms import ExplainedPrediction
+
+# This is the exit status of a failed `fail_if_worse`. Errors give 1, and usage errors give 2.
 _WORSE = 3
 
 
 def train(invocation: Invocation) -> None:
-    settings, typed = invocation.settings(), invocation.typed
-    # A script may always name both folders.
-    unused = typed & {"sweep.metric", "hydra.sweep.dir"}
-    if unused - ({"hydra.sweep.dir"} if "hydra.run.dir" in typed else set()):
-        raise InputError(f"{max(unused)} has no effect without a sweep. Add -m, or remove it.")
-    in_place = settings.get("resume") and "hydra.run.dir" not in typed
-    folder = expand_home(str(settings["resume"])) if in_place else invocation.folder
+    settings = invocation.settings()
+    names_run_folder = "hydra.run.dir" in invocation.typed
+    sweep_keys = invocation.typed & {"sweep.metric", "hydra.sweep.dir"}
+    # Naming both folders is allowed, so that one script can run both with and without -m.
+    if "sweep.metric" in sweep_keys or (sweep_keys and not names_run_folder):
+        raise InputError(f"{max(sweep_keys)} has no effect without a sweep. Add -m, or remove it.")
+    folder = invocation.folder
+    if settings.get("resume") and not names_run_folder:
+        folder = expand_home(str(settings["resume"]))
     try:
         run = runs.train(folder=folder, verbose=True, **settings)
     except (KeyboardInterrupt, OSError) as error:
         if (folder / CHECKPOINT).exists() and os.environ.get("RANK", "0") == "0":
             launcher = "torchrun (with the same options)" if under_torchrun() else "python"
             override = shlex.quote(f"trainer.resume={folder}")
-            error.add_note(f"To go on:\n  {launcher} -m textclf_torch.train {override}")
+            error.add_note(f"To resume training:\n  {launcher} -m textclf_torch.train {override}")
         raise
     if run is not None:
         print(run.summary())
+
+
+def sweep(composer: Composer) -> None:
+    """Run `train -m`: have Hydra launch a job for each combination of values, and rank the jobs."""
+    from textclf_torch.runs.sweeps import command as sweeps
+
+    keys = {override.partition("=")[0] for override in composer.overrides}
+    if "hydra.run.dir" in keys and "hydra.sweep.dir" not in keys:
+        raise InputError("hydra.run.dir has no effect in a sweep. Use hydra.sweep.dir.")
+    folder = composer.sweep_folder()
+    with sweeps.claiming_sweep(folder):
+        try:
+            composer.sweep(partial(_run_sweep_job, folder.resolve()), folder)
+        except (InputError, OSError):
+            raise
+        except Exception as error:
+            # A launcher raises errors of its own when a worker is killed.
+            raise InputError(
+                f"The launcher stopped before the sweep's jobs were done: {str(error).strip()}"
+            ) from error
+        finally:
+            result = sweeps.write_summary(folder)
+            for line in result.problems():
+                say(line)
+            if result.jobs:
+                print(result.summary())
+        if failed := sum(job.error is not None for job in result.jobs):
+            raise InputError(f"{failed} of {len(result.jobs)} jobs failed.")
+
+
+def _run_sweep_job(sweep_folder: Path, config: DictConfig) -> None:
+    """Train one job of a sweep. Hydra's launcher calls this, possibly in another process."""
+    from textclf_torch.runs.sweeps import command as sweeps
+
+    hydra = HydraConfig.get()
+    overrides = cast(list[str], OmegaConf.to_container(hydra.overrides.task, resolve=False))  # type: ignore[arg-type]
+    job = sweeps.Job(hydra.job.num, hydra.runtime.output_dir, list(map(as_typed, overrides)))
+    say(f"Job {job.number}: {shlex.join(job.overrides)}")
+    with command_messages("train"):
+        sweeps.run_job(
+            sweep_folder,
+            job,
+            lambda: Invocation.of("train", config, hydra, job.folder).settings(),
+            verbose=True,
+        )
 
 
 def evaluate(invocation: Invocation) -> None:
@@ -45,19 +104,22 @@ def evaluate(invocation: Invocation) -> None:
 def predict(invocation: Invocation) -> None:
     settings = invocation.settings()
     counts = runs.predict(**settings)
-    rows, abstained, least = counts.rows, counts.abstained, counts.min_confidence
-    if abstained:
-        share = f"{abstained:,} of {count_of(rows, 'row')} ({abstained / rows:.1%})"
-        why = f"below min_confidence={least:g}"
-        if least and least > 1:
-            why = "since its training rows could not support its target"
-        say(f"Abstained on {share}, {why}")
-    written = count_of(rows, "row")
+    rows = count_of(counts.rows, "row")
+    if counts.abstained:
+        # A limit above 1 marks a model that never answers.
+        if counts.min_confidence and counts.min_confidence > 1:
+            reason = "because training found no confidence at which the model meets its target"
+        else:
+            reason = f"whose confidence is below min_confidence={counts.min_confidence:g}"
+        share = counts.abstained / counts.rows
+        say(f"Abstained on {counts.abstained:,} of {rows} ({share:.1%}), {reason}")
+    written = rows
     if settings.get("keep") is not None:
-        written = f"{counts.written:,} of {written}"
+        written = f"{counts.written:,} of {rows}"
     if counts.shards:
         written += f" from {count_of(counts.shards, 'shard')}"
-    if settings.get("output") not in (None, "-") and (counts.shards or not counts.skipped):
+    skipped_everything = counts.skipped and not counts.shards
+    if settings.get("output") not in (None, "-") and not skipped_everything:
         say(f"Wrote {written} to {settings['output']}")
     if counts.skipped:
         say(f"Skipped {count_of(counts.skipped, 'shard')} that an earlier run finished")
@@ -84,32 +146,38 @@ def audit(invocation: Invocation) -> None:
 
 
 def explain(invocation: Invocation) -> None:
-    found, config = runs.explain(**invocation.settings()), invocation.config
+    result = runs.explain(**invocation.settings())
+    config = invocation.config
     if config["json"]:
-        print(json.dumps(found.to_dict(), ensure_ascii=False))
+        print(json.dumps(result.to_dict(), ensure_ascii=False))
     elif config["text"] is None:
         blocks = (
-            f"{printable(label)}\n{_table(found[label]) or '  (no term favours it)'}"
-            for label in found
+            f"{printable(label)}\n{_table(result[label]) or '  (no term favours this label)'}"
+            for label in result
         )
         print(*blocks, sep="\n\n")
     else:
-        print(*_explained(found, config["against"], config["top_k"]), sep="\n\n")
+        print(*_explanation_blocks(result, config["against"], config["top_k"]), sep="\n\n")
 
 
-def _explained(found: Any, against: str | None, n_terms: int) -> list[str]:
-    given = found.predicted if isinstance(found.predicted, list) else [found.predicted]
-    blocks = [printable(f"Predicted: {', '.join(given) or '(no label)'}")]
-    for one in found.explanations:
-        limit = found.thresholds.get(one.label)
-        needed = "" if limit is None else f", threshold {limit:.3f}"
-        needed = ", never given" if limit and limit > 1 else needed
-        heading = f"{one.label} (probability {found.probabilities[one.label]:.3f}{needed})"
-        rows, rest = one.terms[:n_terms], one.terms[n_terms:]
-        if rest:
+def _explanation_blocks(
+    result: "ExplainedPrediction", against: str | None, n_terms: int
+) -> list[str]:
+    """Return paragraphs to print: the prediction, then each explained label's terms and score."""
+    predicted = result.predicted if isinstance(result.predicted, list) else [result.predicted]
+    blocks = [printable(f"Predicted: {', '.join(predicted) or '(no label)'}")]
+    for explanation in result.explanations:
+        details = f"probability {result.probabilities[explanation.label]:.3f}"
+        threshold = result.thresholds.get(explanation.label)
+        if threshold is not None:
+            details += ", never given" if threshold > 1 else f", threshold {threshold:.3f}"
+        heading = f"{explanation.label} ({details})"
+        if against is not None:
+            heading += f", against {against}"
+        rows = explanation.terms[:n_terms]
+        if rest := explanation.terms[n_terms:]:
             rows.append((f"({len(rest):,} other terms)", sum(share for _, share in rest)))
-        rows += [("(bias)", one.bias), ("= score", one.score)]
-        heading += "" if against is None else f", against {against}"
+        rows += [("(bias)", explanation.bias), ("= score", explanation.score)]
         blocks.append(f"{printable(heading)}\n{_table(rows)}")
     return blocks
 

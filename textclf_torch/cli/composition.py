@@ -1,13 +1,17 @@
-"""Composing a command's config with Hydra.
+"""Build a command's config with Hydra, from its defaults, the files in conf/ and the arguments.
 
-`hydra.main` is not used: it makes the run folder before a used one can be refused, in every rank
-of a job, and it prints tracebacks for typing mistakes.
+`Composer` sets Hydra up and returns an `Invocation`, which gives the keyword arguments for the
+command's function in `runs`. The end of this module turns Hydra's errors into one-line hints.
+
+We do not use `hydra.main`. It creates the run folder before we can check that the folder is unused,
+it does so in every process of a distributed job, and it prints a traceback for a typing mistake.
 """
 
 import argparse
+import difflib
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, cast
@@ -17,19 +21,22 @@ from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
-from textclf_torch._core.cache_folder import expand_home
+from textclf_torch._core.files import expand_home
+from textclf_torch._core.imports import how_to_install
 from textclf_torch.cli.arguments import (
-    TEXTS,
+    TEXT_KEYS,
+    allow_new_key,
     as_mapping,
+    as_typed,
     for_hydra,
     quoted,
     require_path,
-    with_new_key,
 )
-from textclf_torch.cli.help import CONF, groups_of, options_of
-from textclf_torch.cli.hints import translated
+from textclf_torch.cli.help import CONF, groups_of, help_sections, options_of
 from textclf_torch.errors import InputError
 from textclf_torch.runs.run_folder import literal
 from textclf_torch.settings.fit import FitSettings
@@ -45,13 +52,56 @@ from textclf_torch.settings.run_config import (
 
 Config = dict[str, Any]
 
-_HYDRA = ["hydra/output=textclf", "hydra/job_logging=none", "hydra/hydra_logging=none"]
-_HYDRA += ["hydra.output_subdir=null"]
+# These overrides choose our folder names, and stop Hydra from writing logs or files of its own.
+_HYDRA_OVERRIDES = (
+    "hydra/output=textclf",
+    "hydra/job_logging=none",
+    "hydra/hydra_logging=none",
+    "hydra.output_subdir=null",
+)
+# These are other libraries' names for our settings, which people try first.
+_SYNONYMS = {
+    **dict.fromkeys(("max_iter", "max_epochs", "num_epochs", "epoch"), "epochs"),
+    **dict.fromkeys(("ngram_range", "ngrams", "wordngrams"), "word_ngrams"),
+    "learning_rate": "lr",
+    "tol": "tolerance",
+    "random_state": "seed",
+    "n_splits": "folds",
+    "fit_intercept": "bias",
+    "early_stopping": "patience",
+    "sep": "delimiter",
+}
+# This is the advice for a (command, key) where the key belongs to a different command.
+_ADVICE_ON_FOREIGN_KEYS = {
+    ("predict", "text"): (
+        "Use input=FILE, or input=- for standard input. The explain command takes a single text."
+    ),
+    ("predict", "data.test"): "Did you mean input?",
+    ("evaluate", "input"): "Did you mean data.test?",
+    ("train", "input"): "Did you mean data.train?",
+    **{
+        (name, "output"): "Did you mean hydra.run.dir?"
+        for name in ("train", "evaluate", "compare", "audit")
+    },
+    ("train", "min_confidence"): (
+        "That is a setting of predict. To train a model that abstains when it is unsure, set "
+        "decision.target_accuracy."
+    ),
+    ("evaluate", "min_confidence"): (
+        "That is a setting of predict. Without it, the report shows the accuracy and the share of "
+        "answered rows for a range of values."
+    ),
+}
 
 
 @dataclass(frozen=True)
 class Invocation:
-    """A command's resolved config as plain values, its folder, and the keys that the user typed."""
+    """One call of a command, after Hydra has composed its config.
+
+    `config` is the nested config as plain values, and `folder` is where the run will write. `typed`
+    has the keys that the user gave on the command line. `experiment` names the chosen file of
+    conf/experiment, if there is one.
+    """
 
     command: str
     config: Config
@@ -61,9 +111,10 @@ class Invocation:
 
     @classmethod
     def of(cls, command: str, config: DictConfig, hydra: Any, folder: str) -> "Invocation":
-        overrides = OmegaConf.to_container(hydra.overrides, resolve=False)
-        typed = {_key(one) for part in cast(Config, overrides).values() for one in part}
-        with translated(command):
+        """Resolve a composed config. `hydra` is Hydra's own section of that config."""
+        overrides = cast(Config, OmegaConf.to_container(hydra.overrides, resolve=False))
+        typed = {_key(override) for part in overrides.values() for override in part}
+        with _explaining_errors(command):
             values = cast(Config, OmegaConf.to_container(config, resolve=True))
         for group, written, parsed in _own_config_files(hydra):
             _restore_texts(values, group, written, parsed)
@@ -71,8 +122,12 @@ class Invocation:
         return cls(command, values, expand_home(folder), frozenset(typed), experiment)
 
     def settings(self) -> Config:
-        """Return, by their Python names, the settings that were typed or are not the default."""
-        values, key_of = from_config(self.command, self.config), keys(self.command)
+        """Return keyword arguments for the command's function in `runs`, such as {"min_df": 2}.
+
+        They are the settings that the user typed, and any others that differ from their defaults.
+        """
+        values = from_config(self.command, self.config)
+        key_of = keys(self.command)
         for name, value in values.items():
             written_out = isinstance(value, str) and value.startswith("{")
             if written_out and settings_by_name(self.command)[name].takes_mapping:
@@ -81,15 +136,18 @@ class Invocation:
             values["class_weight"] = {str(label): _number(weights[label]) for label in weights}
         if self.experiment:
             self._drop_unused_penalty(values)
-        usual = defaults(self.command)
+        default_values = defaults(self.command)
         return {
             name: value
             for name, value in values.items()
-            if key_of[name] in self.typed or repr(value) != repr(usual[name])
+            if key_of[name] in self.typed or repr(value) != repr(default_values[name])
         }
 
     def _drop_unused_penalty(self, values: Config) -> None:
-        """Drop an experiment's penalty where the user's own overrides leave no place for it."""
+        """Reset the penalty that an experiment set, if the user's overrides would make it an error.
+
+        For example, experiment=newsgroups_b sets penalty.C, which model=naive_bayes would refuse.
+        """
         unpenalised = kind_of(FitSettings(model=values["model"])).method != "objective"
         if unpenalised and not self.typed & {"penalty", "penalty.name"}:
             values["penalty"] = FitSettings.penalty
@@ -99,12 +157,18 @@ class Invocation:
 
 
 class Composer:
-    """Hydra, set up for one command line. Use it as a context manager."""
+    """Sets Hydra up for one command line, and composes its config or launches its sweep.
+
+    Use it as a context manager, because Hydra's state is global. `flags` is the parsed command.
+    """
 
     def __init__(self, command: str, flags: argparse.Namespace) -> None:
-        self.command, self.flags, self.name = command, flags, flags.config_name or command
-        self.overrides = [*_HYDRA]
-        folders = [_folder(one) for one in (flags.config_path, flags.config_dir) if one]
+        self.command = command
+        self.flags = flags
+        self.name = flags.config_name or command
+        self.overrides = list(_HYDRA_OVERRIDES)
+        # --config-path replaces conf/ as the main folder. --config-dir only adds one to search.
+        folders = [_folder(name) for name in (flags.config_path, flags.config_dir) if name]
         self._primary, *others = [*folders, CONF] if flags.config_path else [CONF, *folders]
         if not flags.config_name and (self._primary / "config.yaml").is_file():
             self.name = "config"
@@ -114,19 +178,19 @@ class Composer:
         self._saved_model: Config = {}
         for argument in flags.overrides:
             if command not in ("train", "audit") and argument.startswith("model="):
-                # Hydra would look for the folder among the options of train's group `model`.
+                # Here model= is a folder. Hydra would take it for a file of conf/model.
                 self._saved_model = {"model": require_path("model", argument[len("model=") :])}
             elif argument != "experiment=null":
                 _refuse_null_group(argument)
                 if re.match(r"encoder=[^,]*[/\\]", argument):
-                    # No option of the group has a slash, so this is a model's id or folder.
+                    # No file of conf/encoder has a slash in its name, so this is an id or a path.
                     argument = argument.replace("encoder=", "encoder.model=", 1)
-                argument = with_new_key(argument, flags.overrides)
+                argument = allow_new_key(argument, flags.overrides)
                 self.overrides.append(for_hydra(argument, sweeping=flags.multirun))
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        # An audit's own config may build on train's.
+        # A user's config file for audit may extend train's config, so that is registered too.
         for command in {self.command, self.command.replace("audit", "train")}:
             ConfigStore.instance().store(command, _default_config(command))
         self._stack.enter_context(initialize_config_dir(str(self._primary), self.command, "1.3"))
@@ -137,7 +201,7 @@ class Composer:
         self._stack.close()
 
     def invocation(self) -> Invocation:
-        with translated(self.command):
+        with _explaining_errors(self.command):
             config = compose(self.name, self.overrides, return_hydra_config=True)
             HydraConfig.instance().set_config(config)
             task = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
@@ -148,19 +212,20 @@ class Composer:
     def sweep_folder(self) -> Path:
         from hydra.types import RunMode
 
-        with translated(self.command):
+        with _explaining_errors(self.command):
             config = self._hydra.compose_config(self.name, self.overrides, RunMode.MULTIRUN)
             return expand_home(config.hydra.sweep.dir)
 
     def sweep(self, job: Callable[[DictConfig], None], folder: Path) -> None:
         """Have Hydra's sweeper and launcher call `job` on each config."""
         place = f"hydra.sweep.dir={quoted(literal(str(folder.resolve())))}"
-        with translated(self.command):
+        with _explaining_errors(self.command):
             self._hydra.multirun(self.name, job, [*self.overrides, place, "hydra.mode=MULTIRUN"])
 
     def show(self) -> None:
+        """Print what Hydra's flag --cfg or --info asks for."""
         flags = self.flags
-        with translated(self.command):
+        with _explaining_errors(self.command):
             if flags.cfg:
                 self._hydra.show_cfg(
                     self.name, self.overrides, flags.cfg, flags.package, flags.resolve
@@ -170,7 +235,7 @@ class Composer:
 
 
 def invocation_of(command: str, overrides: list[str]) -> Invocation:
-    """Return what a command line would give, for a script that runs several commands."""
+    """Compose a command's config from a list of key=value arguments, without running it."""
     flags = argparse.Namespace(
         overrides=overrides, config_name=command, config_path=None, config_dir=None, multirun=False
     )
@@ -179,7 +244,7 @@ def invocation_of(command: str, overrides: list[str]) -> Invocation:
 
 
 def _default_config(command: str) -> Config:
-    """Return a command's primary config: its declared defaults, which the groups then override."""
+    """Return Hydra's base config for a command: the defaults that the settings declare."""
     config = to_config(command, defaults(command))
     for section in NAMES.keys() & config.keys():
         config[section][TARGET] = None
@@ -187,7 +252,11 @@ def _default_config(command: str) -> Config:
 
 
 def _own_config_files(hydra: Any) -> Iterator[tuple[str, Any, Any]]:
-    """Yield each of the user's own YAML files as its group, its values as text, and as typed."""
+    """Yield (group, written, parsed) for each YAML file of the user's that this config uses.
+
+    `written` is the file's content with every value left as a string. `parsed` is the same content
+    with YAML's types, such as bool and int. The group of the main config file is "".
+    """
     sources = [
         Path(source.path) for source in hydra.runtime.config_sources if source.schema == "file"
     ]
@@ -200,18 +269,22 @@ def _own_config_files(hydra: Any) -> Iterator[tuple[str, Any, Any]]:
 
 
 def _restore_texts(values: Config, group: str, written: Any, parsed: Any) -> None:
-    """Give settings that take text their values as a file spells them, as the command line does.
+    """Undo YAML's conversion of types for the settings in `values` that take text.
 
     YAML reads `positive: no` as False and `positive: 010` as 8, but each of those names a label.
+    `group`, `written` and `parsed` describe one file, and come from `_own_config_files`.
     """
-    for key in TEXTS:
+    for key in TEXT_KEYS:
         section, _, name = key.rpartition(".")
         target = values.get(section) if section else values
         if not isinstance(target, dict) or name not in target:
             continue
-        # A group's file may leave out its own section's name.
-        for path in [key.split("."), [name]] if section == group else [key.split(".")]:
-            value, text = _value_at(parsed, path), _value_at(written, path)
+        paths = [key.split(".")]
+        if section == group:
+            paths.append([name])  # In a group's own file, keys need no section name.
+        for path in paths:
+            value = _value_at(parsed, path)
+            text = _value_at(written, path)
             if text is not None and repr(value) == repr(target[name]):
                 target[name] = _as_written(value, text)
 
@@ -223,6 +296,7 @@ def _value_at(config: Any, path: list[str]) -> Any:
 
 
 def _as_written(value: Any, text: Any) -> Any:
+    """Replace the bools and numbers in a parsed YAML value with their spellings from `text`."""
     if isinstance(value, dict) and len(value) == len(text):
         return dict(zip(text, map(_as_written, value.values(), text.values()), strict=True))
     if isinstance(value, list):
@@ -242,7 +316,7 @@ def _key(override: str) -> str:
 
 
 def _refuse_null_group(argument: str) -> None:
-    """Hydra would fail on these with an error of Python's own."""
+    """Refuse an argument such as penalty=null, on which Hydra would crash with a traceback."""
     group, _, value = argument.partition("=")
     if "null" in value.lower().split(",") and (options := options_of(group)):
         raise InputError(f"There is no {group}=null. Choose among: {', '.join(options)}.")
@@ -253,3 +327,56 @@ def _folder(name: str) -> Path:
     if not folder.is_dir():
         raise InputError(f"{name} is not a folder. Give the folder that holds the config file.")
     return folder
+
+
+@contextmanager
+def _explaining_errors(command: str) -> Iterator[None]:
+    """Turn any error of Hydra, OmegaConf or YAML within the block into a one-line InputError."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise InputError(_explain(error, command)) from None
+
+
+def _explain(error: Exception, command: str) -> str:
+    """Reword an error of Hydra as one line, with a hint at what the user may have meant."""
+    message = str(error).partition("\nConfig search path")[0].partition("\nSearch path")[0].strip()
+    if isinstance(error, OverrideParseException):
+        return f"Cannot read {as_typed(error.override)}. Check its spelling, brackets and commas."
+    if re.search(r"hydra/launcher/(joblib|submitit)", message):
+        return f"This launcher needs the launchers extra. {how_to_install('launchers')}"
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, option = str(error.missing_cfg_file).rpartition("/")
+        part = "train" if command in ("train", "audit") else "test"
+        hint = {
+            "encoder": f" For any other encoder, use encoder.model={option}.",
+            "data": f" For a file, use data.{part}=FILE.",
+        }.get(group, "")
+        return f"There is no {group}={option}. Choose among: {', '.join(error.options)}.{hint}"
+    if match := re.match(r"Could not override '(.+?)'", message):
+        key = match[1]
+        listed = [entry.key for entries in help_sections(command).values() for entry in entries]
+        hint = _ADVICE_ON_FOREIGN_KEYS.get((command, key)) or _suggest_key(key, listed)
+        return f"{command} has no setting {key}. {hint}"
+    if match := re.match(r"Ambiguous value for argument '(.+)'", message):
+        return f"{match[1]} has several values. Add -m for a sweep, or write a list as [a,b]."
+    cause = str(error.__cause__ or "").partition("\n")[0]
+    return " ".join(f"{message.partition('    full_key')[0]} {cause}".split())
+
+
+def _suggest_key(unknown: str, known_keys: list[str]) -> str:
+    """Return a sentence such as "Did you mean penalty.C?" for a key that does not exist."""
+    # Only the last part of a key is compared. A shared section would make any two keys look alike.
+    name = unknown.rpartition(".")[2].lower().replace("-", "_")
+    name = _SYNONYMS.get(name, name)
+    suggestions: dict[str, list[str]] = {}
+    for key in known_keys:
+        suggestions.setdefault(key.rpartition(".")[2].lower(), []).append(key)
+    # The user may also mean an option of a group, such as model=svm for model.svm=true.
+    for group in known_keys:
+        for option in options_of(group):
+            suggestions.setdefault(option, [f"{group}={option}"])
+    close = difflib.get_close_matches(name, suggestions, 1, cutoff=0.75)
+    if not close:
+        return "--help lists all the settings."
+    return f"Did you mean {' or '.join(suggestions[close[0]])}?"

@@ -1,4 +1,4 @@
-"""Run a command line, and return its exit status."""
+"""Run a command line: parse its flags, call the command, and turn errors into an exit status."""
 
 import argparse
 import atexit
@@ -6,21 +6,26 @@ import gc
 import io
 import os
 import sys
-from importlib import import_module
 
-from textclf_torch._core.out_of_memory import explain_out_of_memory
+from textclf_torch._core.failures import explain_out_of_memory
 from textclf_torch._core.signals import restoring_sigterm
 from textclf_torch.cli.help import help_text
 from textclf_torch.cli.messages import command_messages, say
 from textclf_torch.errors import InputError
 from textclf_torch.runs.messages import USER_ERRORS, describe_error
 
-_INTERRUPTED, _BROKEN_PIPE = 130, 141
+# A shell gives these statuses to a process that SIGINT or SIGPIPE has ended.
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
 
 
 @restoring_sigterm()
 def run_command(command: str, usage: str, arguments: list[str] | None = None) -> int:
-    """Run a command. A user's mistake ends in a short message and a non-zero status."""
+    """Run a command such as "train", and return its exit status.
+
+    `usage` is the start of the --help text, and `arguments` defaults to the process's own. A user's
+    mistake prints one message, with no traceback, and gives the status 1.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     flags, unknown = _parser(command).parse_known_intermixed_args(arguments)
@@ -42,7 +47,8 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
                     status = _dispatch(command, flags)
             sys.stdout.flush()
         except BrokenPipeError:
-            # The reader, such as `head`, has had enough. Python would complain again on exit.
+            # The program that reads our output, such as `head`, has exited. Send what is left to
+            # /dev/null, or Python would report the error again when it flushes on exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return _BROKEN_PIPE
         except KeyboardInterrupt as interrupt:
@@ -57,15 +63,21 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
 
 
 def collect_garbage_less_often() -> None:
-    """Avoid scanning the objects that torch and scikit-learn import, which takes over a second."""
+    """Make Python's garbage collector run rarely, and skip its pass at exit.
+
+    Importing PyTorch and scikit-learn creates so many objects that scanning them takes a second.
+    """
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
 
 
 def _dispatch(command: str, flags: argparse.Namespace) -> int:
     collect_garbage_less_often()
-    # Read when torch loads. By default its idle threads spin, and take cores from those at work.
+    # By default PyTorch's idle OpenMP threads spin, and take CPU time from the threads at work.
+    # This variable has an effect only if it is set before PyTorch is imported.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # These imports are late so that --help does not wait for Hydra.
+    from textclf_torch.cli import commands
     from textclf_torch.cli.composition import Composer
 
     with Composer(command, flags) as composer:
@@ -74,15 +86,15 @@ def _dispatch(command: str, flags: argparse.Namespace) -> int:
         elif flags.multirun:
             if command != "train":
                 raise InputError(f"Only train can sweep. Run {command} once for each value.")
-            import_module("textclf_torch.cli.sweep").run(composer)
+            commands.sweep(composer)
         else:
-            run = getattr(import_module("textclf_torch.cli.commands"), command)
+            run = getattr(commands, command)
             return run(composer.invocation()) or 0
     return 0
 
 
 def _parser(command: str) -> argparse.ArgumentParser:
-    """Return a parser of Hydra's flags, which mean here what they mean there."""
+    """Return a parser for the key=value arguments and Hydra's standard flags, such as -m."""
     name = f"python -m textclf_torch.{command}"
     parser = argparse.ArgumentParser(name, "%(prog)s [key=value ...] [--help]", add_help=False)
     parser.add_argument("overrides", nargs="*")

@@ -1,7 +1,7 @@
-"""What the commands tell the user on standard error, with settings spelled as overrides.
+"""Print messages to standard error, with settings rewritten in the command line's syntax.
 
-The library writes a setting in backticks, as Python takes it: `min_df=2`, `model="auto"`, `C`.
-A command shows features.min_df=2, model=auto and penalty.C.
+The library's messages name a setting in backticks, as Python takes it: `min_df=2`, `model="auto"`,
+`C`. A command shows these as features.min_df=2, model=auto and penalty.C.
 """
 
 import ast
@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from textclf_torch.runs.messages import collecting_warnings, respell_settings
+from textclf_torch.runs.messages import collecting_warnings, spelling_settings_with
 from textclf_torch.settings.run_config import keys
 
 _ARGUMENT = re.compile(r"`(\w+)(=([^`]*))?`")
@@ -23,51 +23,56 @@ _TARGET = re.compile(r"\{'_target_': '(.*?)'")
 
 
 def say(message: str) -> None:
+    """Print a line to standard error, without breaking into a progress bar."""
     from tqdm import tqdm
 
-    # Through tqdm, so that a line does not land in the middle of a progress bar.
     tqdm.write(message, file=sys.stderr)
 
 
 @contextmanager
 def command_messages(command: str) -> Iterator[None]:
-    """Show each warning once as a plain line, and respell what runs record."""
+    """Within the block, print each warning once as a plain line, and name settings by their keys.
+
+    The keys also replace Python's names in the messages that a run saves in its files.
+    """
     respell = partial(as_overrides, command=command)
-    token = respell_settings.set(respell)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say(
-                f"Warning: {respell(str(message))}"
-            )
-            with collecting_warnings():
-                yield
-    finally:
-        respell_settings.reset(token)
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        say(f"Warning: {respell(str(message))}")
+
+    with spelling_settings_with(respell), warnings.catch_warnings():
+        warnings.showwarning = show
+        with collecting_warnings():
+            yield
 
 
 def as_overrides(message: str, command: str) -> str:
-    """Return the message with each argument under the key that a command, or "sweep", has."""
+    """Rewrite each setting in a message for the command line: `min_df=2` gives features.min_df=2.
+
+    A setting's key depends on `command`, which is the name of a command, or "sweep".
+    """
     if "`" not in message:
         return message
-    folder = {"folder": f"hydra.{'sweep' if command == 'sweep' else 'run'}.dir"}
-    known = keys("train") | keys("train" if command == "sweep" else command) | folder
+    key_of = keys("train") | keys("train" if command == "sweep" else command)
+    key_of["folder"] = "hydra.sweep.dir" if command == "sweep" else "hydra.run.dir"
 
-    def respell(found: re.Match[str]) -> str:
-        name, assigned, value = found.groups()
-        if name not in known:
-            return found[0]
-        key = known[name].removesuffix(".name")
+    def respell(match: re.Match[str]) -> str:
+        name, assigned, value = match.groups()
+        if name not in key_of:
+            return match[0]
+        key = key_of[name].removesuffix(".name")
         if assigned and (target := _TARGET.match(value)):
             return f"{key}=custom {key}._target_={target[1]}"
-        return f"{key}={_typed(value)}" if assigned else key
+        return f"{key}={_for_shell(value)}" if assigned else key
 
     return _ARGUMENT.sub(respell, message)
 
 
-def _typed(python: str) -> str:
+def _for_shell(python: str) -> str:
+    """Convert a value from Python's syntax to an override's, quoted if a shell would need that."""
     try:
         value = ast.literal_eval(python)
-    except (ValueError, SyntaxError):  # A placeholder, such as NAME.
+    except (ValueError, SyntaxError):  # This is a placeholder, such as NAME.
         return python
     text = as_override_value(value)
     if text == "'":
@@ -77,6 +82,7 @@ def _typed(python: str) -> str:
 
 
 def as_override_value(value: Any) -> str:
+    """Format a Python value as it is typed on the command line, as in [1,2], true or null."""
     if isinstance(value, list | tuple):
         return f"[{','.join(map(as_override_value, value))}]"
     if isinstance(value, dict):

@@ -1,4 +1,8 @@
-"""Files at a URL. Arrow's own file systems open s3:// and gs://, and fsspec opens the others."""
+"""Read and write files at a URL in the same way as local files.
+
+`as_path` turns a URL into a `RemotePath`, and `drafting` writes to either kind of path atomically.
+Arrow's own file systems open s3:// and gs:// URLs, and fsspec opens the others.
+"""
 
 import io
 import os
@@ -8,17 +12,20 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 from uuid import uuid4
 
-from textclf_torch._core.cache_folder import expand_home
+from textclf_torch._core.files import expand_home, replacing
 from textclf_torch._core.imports import require
 from textclf_torch.errors import InputError
+
+if TYPE_CHECKING:
+    from pyarrow.fs import FileInfo, FileSystem
 
 _URL = re.compile(r"([a-z][a-z0-9+]+)://([^/]*)(.*)", re.DOTALL)
 _WILDCARD = re.compile(r"[*?[]")
 _OBJECT_STORES = "s3", "gs", "gcs"
-# Each read from a URL is a request, so it should be large.
+# Each read from a URL is a network request, so the buffer is large.
 _BUFFER_BYTES = 1 << 22
 
 
@@ -27,23 +34,61 @@ def is_url(name: Any) -> bool:
 
 
 def as_path(name: str | os.PathLike[str]) -> Path:
-    """Return a local path, or for a URL an object that readers and writers can use as one."""
+    """Return a `Path` for a local file, or for a URL a `RemotePath`, which acts like a `Path`."""
     if not is_url(name) or str(name).startswith("file://"):
         return expand_home(os.fspath(name).removeprefix("file://"))
     return cast(Path, RemotePath.of(str(name)))
 
 
 def fixed_part(pattern: str) -> str:
-    """Return the folder of a pattern that comes before its first wildcard."""
+    """Return a glob's folders before its first wildcard: "in/x/" for "in/x/part-*/*.csv"."""
     start = _WILDCARD.split(pattern)[0]
     return start[: max(start.rfind("/"), start.rfind(os.sep)) + 1]
 
 
-class RemotePath:
-    """The part of `Path` that this package needs. `key` is the path in an Arrow file system."""
+def is_stream(target: Path) -> bool:
+    """Tell whether a path is a device, a pipe or an open descriptor such as /dev/stdout."""
+    if isinstance(target, RemotePath):
+        return False
+    is_descriptor = target.is_symlink() and target.parts[1:2] in (("dev",), ("proc",))
+    return is_descriptor or (target.exists() and not target.is_file())
 
-    def __init__(self, system: Any, scheme: str, key: str, listed: Any = None) -> None:
-        self._system, self._scheme, self._key, self._listed = system, scheme, key, listed
+
+@contextmanager
+def drafting(target: Path, scratch_in: Path | None = None) -> Iterator[Path]:
+    """Yield a temporary local path to write. On success, that file is moved to `target`.
+
+    `target` may be a URL, to which the file is uploaded. A pipe or a device cannot be replaced, so
+    it is yielded itself. `scratch_in` is the folder for a local target's temporary file.
+    """
+    try:
+        if isinstance(target, RemotePath):
+            with target.uploading() as draft:
+                yield draft
+        elif is_stream(target):
+            yield target
+        else:
+            with replacing(target, scratch_in) as draft:
+                yield draft
+    except OSError as error:
+        reason = str(error.strerror or error).rstrip(".")
+        raise InputError(f"Cannot write {target}: {reason}. Choose another path.") from None
+
+
+class RemotePath:
+    """A file or folder at a URL, with those methods of `pathlib.Path` that this package uses.
+
+    `key` is its path within the Arrow file system `system`, such as "bucket/in/a.csv". `listed` is
+    its entry from a listing of its folder, if there was one, and saves a request to the server.
+    """
+
+    def __init__(
+        self, system: "FileSystem", scheme: str, key: str, listed: "FileInfo | None" = None
+    ) -> None:
+        self._system = system
+        self._scheme = scheme
+        self._key = key
+        self._listed = listed
         pure = PurePosixPath(key)
         self.name, self.stem, self.suffix = pure.name, pure.stem, pure.suffix
 
@@ -98,7 +143,7 @@ class RemotePath:
         return SimpleNamespace(st_size=self._info().size)
 
     def etag(self) -> str | None:
-        """Return the tag that an object store changes with the content. Other systems have none."""
+        """Return the file's ETag, which changes with its content, or None if it has none."""
         with self.open(buffering=0) as file:
             headers = {name.lower(): value for name, value in file.metadata().items()}
         return headers["etag"].decode() if headers.get("etag") else None
@@ -146,10 +191,12 @@ class RemotePath:
 
     @contextmanager
     def uploading(self) -> Iterator[Path]:
-        """Yield a temporary local path. On success, its file appears here whole."""
+        """Yield a temporary local path to write. On success, upload that file here atomically."""
         with TemporaryDirectory(prefix="textclf-") as folder:
-            yield (draft := Path(folder, "draft"))
-            if self._scheme in _OBJECT_STORES:  # These show an object only once it is complete.
+            draft = Path(folder, "draft")
+            yield draft
+            # An object store shows a file only once it is complete. Other systems need a rename.
+            if self._scheme in _OBJECT_STORES:
                 self._upload(draft)
                 return
             self._system.create_dir(self.parent._key)
@@ -172,7 +219,7 @@ class RemotePath:
             use_threads=False,
         )
 
-    def _info(self) -> Any:
+    def _info(self) -> "FileInfo":
         try:
             return self._listed or self._system.get_file_info(self._key)
         except (OSError, ValueError) as error:

@@ -1,4 +1,7 @@
-"""The commands as functions. Each takes the command's settings by their Python names."""
+"""The commands as Python functions, such as `runs.train` and `runs.predict`.
+
+Each takes the command's settings as keyword arguments: `min_df=2` for `features.min_df=2`.
+"""
 
 from textclf_torch._core.imports import lazy_names
 

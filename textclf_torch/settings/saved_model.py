@@ -26,14 +26,16 @@ _Origins = Annotated[
 _Characters = Annotated[
     int, Meta(ge=1, le=MAX_TEXT_CHARACTERS, description=f"from 1 to {MAX_TEXT_CHARACTERS:,}")
 ]
-_ALWAYS = Condition(lambda s: True, "in predict, which always streams")
-_ALL_KEPT = Condition(lambda s: s.keep_columns, "beside `keep_columns=True`, which keeps them all")
+_ALWAYS = Condition(lambda settings: True, "in predict, which always streams")
+_ALL_KEPT = Condition(
+    lambda settings: settings.keep_columns, "with `keep_columns=True`, which copies every column"
+)
 
 
 @dataclass(frozen=True)
 class ModelFolder(CheckedSettings):
     model: PathName | None = setting("model", None)
-    """A run's folder, or the model/ folder inside it."""
+    """The saved model: a training run's folder, or the model/ folder inside it."""
 
     @property
     def folder(self) -> str:
@@ -43,30 +45,35 @@ class ModelFolder(CheckedSettings):
 
 @dataclass(frozen=True)
 class ModelOverrides(ModelFolder):
-    """A saved model, and what a command may change about it without training again."""
+    """A saved model's folder, and the settings of that model that can change without training."""
 
     threshold: Fraction | None = setting("decision.threshold", None)
-    """Predict the `positive` label from this probability, in place of the model's own threshold."""
+    """Predict the `positive` label whenever its probability is at least this value. This replaces
+    the threshold that the model was saved with."""
     positive: Any = setting("decision.positive", None)
-    """The label that `threshold` is for. By default it is the one of training. If there was none,
-    labels of 0/1, true/false or yes/no need none, and a multilabel model takes every label."""
+    """The label that `threshold` applies to. The default is the positive label set in training. If
+    none was set, it is 1, true or yes where the labels are such a pair, and every label of a
+    multilabel model."""
     encoder: PathName | None = setting("encoder.model", None)
-    """The new place of an encoder's folder that has moved since training."""
+    """The path of the pretrained encoder's folder, if that folder has moved since training."""
 
 
 @dataclass(frozen=True)
 class SavedModelSettings(ModelOverrides):
     device: Device = setting("trainer.device", "auto")
-    """Where to score: "cpu", "cuda" or "cuda:N". "auto" takes a GPU only for an encoder."""
+    """The device that runs the model: "cpu", "cuda" or "cuda:N". "auto" uses a GPU only if the
+    model has a pretrained encoder."""
 
 
 @dataclass(frozen=True)
 class PredictSettings(CheckedSettings):
     input: Paths = setting("input", None)
-    """A file, a folder, a glob, a URL or a list. With -, each line of standard input is a text."""
+    """The texts to label: a file, a folder, a glob, a URL or a list of those. With -, each line of
+    standard input is a text."""
     output: PathName | None = setting("output", None)
-    """A .csv, .tsv, .jsonl, .parquet, .arrow or .xlsx file. A folder, such as out/, gets a file for
-    each input file. By default, CSV goes to standard output."""
+    """Where to write the predictions: a .csv, .tsv, .jsonl, .parquet, .arrow or .xlsx file. A
+    folder, such as out/, gets a file for each input file. By default, CSV goes to standard
+    output."""
     overwrite: bool = setting("overwrite", False)
     """Replace an output file even if it was edited, or is not an earlier output of predict."""
     id_column: str | int | None = setting("id_column", None, ignored=[_ALL_KEPT])
@@ -74,16 +81,17 @@ class PredictSettings(CheckedSettings):
     keep_columns: bool = setting("keep_columns", False)
     """Write all the input's columns before the predictions."""
     keep: str | int | list[Any] | None = setting("keep", None)
-    """Write only the rows that are given this label, or any label of a list. They keep all their
-    columns, unless there is an `id_column`."""
+    """Filter the input: write only the rows whose predicted label is this label, or is in this
+    list. Those rows keep all their input columns, unless `id_column` is set."""
     top_k: Count | None = setting("top_k", None)
     """Add columns for this many of the likeliest labels and their probabilities."""
     probabilities: bool = setting("probabilities", False)
     """Add a column for every label's probability."""
     min_confidence: Fraction | None = setting("min_confidence", None)
-    """Abstain below this confidence. By default it is the model's own, and 0 answers every row."""
+    """Leave a row's predicted label empty (abstain) if its confidence is below this value. The
+    default is the value saved with the model, if any. With 0, every row gets a label."""
     streaming: bool = setting("data.streaming", True, ignored=[_ALWAYS], unused_by=["predict"])
-    """Rows are always read, labelled and written a batch at a time."""
+    """This has no effect, because predict always reads, labels and writes a batch at a time."""
 
 
 @dataclass(frozen=True)
@@ -93,9 +101,11 @@ class ExportSettings(CheckedSettings):
     overwrite: bool = setting("overwrite", False)
     """Replace an earlier export even if its files were edited."""
     precision: Literal["float32", "int8"] = setting("precision", "float32")
-    """With "int8", an encoder is a quarter of the size and faster, and a few answers change."""
+    """The precision of an exported encoder's weights. With "int8" the encoder is a quarter of its
+    "float32" size and faster, but a few predictions change."""
     input: Paths = setting("input", None)
-    """With "int8", the texts to measure the agreement on. By default they are the run's own."""
+    """Texts on which to measure how often an "int8" export gives the same label as the model. By
+    default they come from the data files of the model's training run."""
 
 
 @dataclass(frozen=True)
@@ -105,13 +115,14 @@ class ExplainSettings(CheckedSettings):
     label: Any = setting("label", None)
     """The label to explain. By default it is the predicted one or, with no text, every label."""
     against: Any = setting("against", None, needs="text")
-    """Explain why the label scores above this other label."""
+    """A second label to compare with. The explanation then shows why `label` scores above it."""
     columns: dict[str, Any] | None = setting("columns", None, needs="text")
-    """The row's other columns, if the model takes any, as in `columns={"age": 31}`."""
+    """The text's numeric and categorical columns, if the model was trained with any, as in
+    `columns={"age": 31}`."""
     top_k: Count = setting("top_k", 10)
-    """How many terms to show. The others are summed in one row."""
+    """How many terms to show. The contributions of the remaining terms are summed in one row."""
     json: bool = setting("json", False)
-    """Print JSON, with every term of the text and its offsets."""
+    """Print the explanation as JSON, with every term of the text and its character offsets."""
 
 
 @dataclass(frozen=True)
@@ -121,15 +132,16 @@ class ServerSettings(CheckedSettings):
     port: _Port = setting("port", 8000)
     """The port to listen on. 0 takes any free port."""
     allowed_hosts: _Hosts = setting("allowed_hosts", None)
-    """More names that a request's Host header may have, such as a proxy's."""
+    """Further host names to accept in a request's Host header, such as a reverse proxy's name."""
     allowed_origins: _Origins = setting("allowed_origins", None)
     """Sites whose pages may call the server (CORS), such as [https://example.org]."""
     max_texts: Count = setting("max_texts", 1000)
     """The most texts that one request may have."""
     max_characters: _Characters = setting("max_characters", 100_000)
-    """The most characters in one text or cell, and in all the texts of a request to /explain."""
+    """The most characters that one text or column value may have. For /explain, the limit applies
+    to all the texts of a request together."""
     max_body_megabytes: Positive = setting("max_body_megabytes", 2.0)
-    """The largest size of a request's body."""
+    """The largest request body that the server accepts, in megabytes."""
 
     @property
     def max_bytes(self) -> int:

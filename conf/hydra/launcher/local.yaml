@@ -1,4 +1,4 @@
-# submitit's local executor: rehearses a cluster sweep, with a process for each job.
+# Runs a sweep with submitit on this machine, one process per job, to try it out before a cluster.
 defaults:
   - submitit_local
   - _self_

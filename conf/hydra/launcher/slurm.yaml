@@ -1,4 +1,5 @@
-# A sweep's jobs as one Slurm array. Set the partition and account with hydra.launcher.partition=...
+# Submits a sweep's jobs as one Slurm job array. Choose the partition and the account with
+# hydra.launcher.partition=NAME and hydra.launcher.account=NAME.
 defaults:
   - submitit_slurm
   - _self_

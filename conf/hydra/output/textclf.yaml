@@ -1,5 +1,5 @@
 # @package hydra
-# The microseconds keep apart runs that start in the same second.
+# The names include microseconds (%f), so that runs started in the same second get separate folders.
 run:
   dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}_${hydra.job.name}
 sweep:

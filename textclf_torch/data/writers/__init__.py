@@ -1,24 +1,29 @@
-"""Write a table a batch at a time, as CSV, TSV, JSON Lines, Parquet, Arrow or a workbook."""
+"""Write a table a batch at a time, as CSV, TSV, JSON Lines, Parquet, Arrow or an Excel workbook.
+
+`format_of` chooses the format from a file's name, and `open_table` starts that format's writer.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from textclf_torch._core.imports import require
 from textclf_torch._core.validation import format_setting
 from textclf_torch.data.compression import format_suffix, split_compression
+from textclf_torch.data.writers.text import open_delimited, open_jsonl
+from textclf_torch.data.writers.values import Header, Write
 from textclf_torch.errors import InputError
 
-# A function that writes a batch, given as columns. Each is a list or an Arrow array.
-Write = Callable[[list[Any]], None]
+if TYPE_CHECKING:
+    from textclf_torch.data.writers.arrow import ColumnType
 
 _FORMATS = {".tsv": "tsv", ".jsonl": "jsonl", ".parquet": "parquet", ".xlsx": "xlsx"}
 _FORMATS |= {".ndjson": "jsonl", ".pq": "parquet"}
 _FORMATS |= dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow")
-_MODULES = {"parquet": "arrow", "arrow": "arrow", "xlsx": "workbook"}
-# Any other suffix gives CSV, but CSV under one of these would mislead whatever opens the file.
+# These formats cannot be wrapped in a compression such as .gz.
+_BINARY_FORMATS = ("parquet", "arrow", "xlsx")
+# An unknown suffix gets CSV. These suffixes are refused, because they promise another format.
 _UNSUPPORTED = {".json", ".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".orc", ".avro", ".wet"}
 _UNSUPPORTED |= {".xml", ".html", ".yaml", ".yml", ".pdf", ".docx", ".arff", ".sav", ".dta", ".rds"}
 _UNSUPPORTED |= {".pkl", ".pickle", ".npy", ".npz", ".pt", ".h5", ".hdf5", ".tfrecord", ".lance"}
@@ -27,38 +32,36 @@ _UNSUPPORTED |= {".zip", ".tar", ".tgz", ".7z", ".lz4", ".br", ".snappy", ".gzip
 
 
 class TableFormat(NamedTuple):
-    """What to write: a format such as "jsonl", and a suffix of compression such as ".gz"."""
+    """An output's format, such as "jsonl", and its compression suffix, such as ".gz" or ""."""
 
     name: str = "csv"
     compression: str = ""
 
-
-class Header(NamedTuple):
-    """What a writer needs before any row. `types` and `metadata` are for Parquet and Arrow."""
-
-    names: list[str]
-    types: list[Any]
-    n_rows: int = 0
-    metadata: Any = None
+    @property
+    def is_typed(self) -> bool:
+        """Whether the file has a schema, so that each column's type must be known in advance."""
+        return self.name in ("parquet", "arrow")
 
 
 def format_of(target: Path) -> TableFormat:
-    """Return the format to write, which is CSV unless the suffix names another."""
-    suffix, compression = format_suffix(target), split_compression(target.name)[1]
-    if suffix in _UNSUPPORTED or (compression and _FORMATS.get(suffix) in _MODULES):
+    """Return the format in which to write a file, which is CSV unless its suffix names another."""
+    suffix = format_suffix(target)
+    name = _FORMATS.get(suffix, "csv")
+    _, compression = split_compression(target.name)
+    if suffix in _UNSUPPORTED or (compression and name in _BINARY_FORMATS):
         raise InputError(
             f"{format_setting('output', str(target))} names a format that cannot be written. "
-            "End it in .csv, .tsv, .jsonl, .parquet, .arrow or .xlsx. "
-            "The first three may be followed by .gz, .zst, .bz2 or .xz."
+            "End the name in .csv, .tsv, .jsonl, .parquet, .arrow or .xlsx. "
+            "To compress one of the first three, add .gz, .zst, .bz2 or .xz."
         )
-    if suffix == ".xlsx":
+    if name == "xlsx":
         require("xlsxwriter", "excel")
-    return TableFormat(_FORMATS.get(suffix, "csv"), compression)
+    return TableFormat(name, compression)
 
 
-def column_types(format: TableFormat) -> Callable[[], Any] | None:
-    """Return the class of the items of `Header.types`, or None if the format needs no types."""
-    if format.name not in ("parquet", "arrow"):
+def column_types(format: TableFormat) -> "Callable[[], ColumnType] | None":
+    """Return the class that infers a column's Arrow type, or None if the format has no schema."""
+    if not format.is_typed:
         return None
     from textclf_torch.data.writers.arrow import ColumnType
 
@@ -68,9 +71,21 @@ def column_types(format: TableFormat) -> Callable[[], Any] | None:
 def open_table(
     file: Path | None, format: TableFormat, header: Header
 ) -> AbstractContextManager[Write]:
-    """Write straight to a local file or, for None, write CSV to standard output."""
-    module = import_module(f"{__name__}.{_MODULES.get(format.name, 'text')}")
-    compression = [] if format.name in _MODULES else [format.compression]
-    opening = getattr(module, f"open_{format.name}")
-    writing: AbstractContextManager[Write] = opening(file, header, *compression)
-    return writing
+    """Open a table for writing. The context manager yields a function that writes one batch.
+
+    `file` is a local path, which is written directly and not atomically. If it is None, CSV goes to
+    standard output.
+    """
+    if file is None or format.name in ("csv", "tsv"):
+        delimiter = "\t" if format.name == "tsv" else ","
+        return open_delimited(file, header, format.compression, delimiter)
+    if format.name == "jsonl":
+        return open_jsonl(file, header, format.compression)
+    # The remaining writers are imported late, because xlsxwriter is optional and pyarrow is slow.
+    if format.name == "xlsx":
+        from textclf_torch.data.writers.workbook import open_xlsx
+
+        return open_xlsx(file, header)
+    from textclf_torch.data.writers.arrow import open_arrow, open_parquet
+
+    return open_parquet(file, header) if format.name == "parquet" else open_arrow(file, header)

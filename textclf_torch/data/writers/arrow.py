@@ -14,44 +14,53 @@ import pyarrow.parquet
 
 from textclf_torch._kernels.packed_texts import PackedTexts
 from textclf_torch.data.readers.request import MAX_UNSHARED_COLUMNS
-from textclf_torch.data.writers import Header, Write
-from textclf_torch.data.writers.values import python_cells, text_of, unique_names
+from textclf_torch.data.writers.values import Header, Write, python_cells, text_of, unique_names
 from textclf_torch.errors import InputError
 
 _ARROW_ERRORS = (pa.ArrowException, OverflowError, UnicodeError)
-# Predictions have these types. They avoid `pa.array`, whose first call imports pandas.
+# Columns of predictions have these types. We build such arrays from buffers, because the first call
+# of `pa.array` imports pandas, which is slow.
 _PLAIN_TYPES: dict[type, Any] = {str: pa.string(), float: pa.float64(), bool: pa.bool_()}
 
 
 class ColumnType:
-    """Finds an Arrow type that holds every cell of a column exactly, or else falls back to text."""
+    """Infers the Arrow type of one output column from all of its cells.
+
+    Call `add` with each batch of cells, and then `resolve`. The result is a type that holds every
+    cell without loss, or string if there is none.
+    """
 
     def __init__(self) -> None:
         self._types: set[Any] = set()
-        self._mixed, self._largest = False, 0
+        self._needs_text = False
+        self._largest_integer = 0
         self._nested_keys: set[tuple[Any, ...]] = set()
 
     def add(self, cells: Any) -> None:
-        if self._mixed:
+        if self._needs_text:
             return
         if not isinstance(cells, list):
             return self._add_array(cells)
-        # Each type is converted separately, or Arrow would cut a time to match an earlier date.
+        # Convert each Python type separately. In a list of both dates and datetimes, Arrow would
+        # take the first cell's type, and drop the time of day.
         for kind in set(map(type, cells)) - {type(None)}:
             if kind in _PLAIN_TYPES:
                 self._types.add(_PLAIN_TYPES[kind])
                 continue
             alike = [cell for cell in cells if type(cell) is kind]
             if kind in (dict, list) and not self._has_few_keys(alike):
-                self._mixed = True
+                self._needs_text = True
                 return
             try:
                 self._add_array(pa.array(alike))
             except _ARROW_ERRORS:
-                self._mixed = True
+                self._needs_text = True
 
     def _has_few_keys(self, cells: list[Any]) -> bool:
-        """Count the keys of nested objects. A struct would store every key in every row."""
+        """Tell whether the column's nested dicts have few enough distinct keys to form a struct.
+
+        An Arrow struct stores every key in every row, so with ever new keys it would be huge.
+        """
         pending: list[tuple[tuple[Any, ...], Any]] = [((), cell) for cell in cells]
         while pending and len(self._nested_keys) <= MAX_UNSHARED_COLUMNS:
             path, value = pending.pop()
@@ -69,19 +78,20 @@ class ColumnType:
             from pyarrow.compute import min_max
 
             ends = min_max(array).as_py().values()
-            self._largest = max(self._largest, *(abs(end or 0) for end in ends))
+            self._largest_integer = max(self._largest_integer, *(abs(end or 0) for end in ends))
 
-    def resolve(self) -> Any:
+    def resolve(self) -> pa.DataType:
+        """Return the type for all the cells that were added."""
         types = self._types - {pa.date32()} if pa.timestamp("us") in self._types else self._types
-        schemas = [pa.schema({"cells": one}) for one in types or [pa.null()]]
+        schemas = [pa.schema({"cells": kind}) for kind in types or [pa.null()]]
         try:
             schema = pa.unify_schemas(schemas, promote_options="permissive")
             # Parquet lacks some of Arrow's types, such as an object with no keys.
             pyarrow.parquet.ParquetWriter(pa.BufferOutputStream(), schema).close()
         except _ARROW_ERRORS:
             return pa.string()
-        rounds = pa.types.is_floating(schema[0].type) and self._largest > 2**53
-        return pa.string() if self._mixed or rounds else schema[0].type
+        would_round = pa.types.is_floating(schema[0].type) and self._largest_integer > 2**53
+        return pa.string() if self._needs_text or would_round else schema[0].type
 
 
 @contextmanager
@@ -93,7 +103,8 @@ def open_parquet(file: Path, header: Header) -> Iterator[Write]:
 
 @contextmanager
 def open_arrow(file: Path, header: Header) -> Iterator[Write]:
-    # An Arrow file allows one dictionary for a column, and each batch brings its own.
+    # Categorical columns are stored as plain values. An Arrow file allows only one dictionary of
+    # categories for a column, but each batch may bring a different one.
     types = [
         _map_dictionaries(column.resolve(), attrgetter("value_type")) for column in header.types
     ]
@@ -102,17 +113,19 @@ def open_arrow(file: Path, header: Header) -> Iterator[Write]:
         yield lambda columns: writer.write_batch(_batch(columns, schema))
 
 
-def _schema(header: Header, types: list[Any]) -> Any:
+def _schema(header: Header, types: list[pa.DataType]) -> pa.Schema:
     names = unique_names([text_of(name) or "" for name in header.names])
     return pa.schema(zip(names, types, strict=True), header.metadata)
 
 
-def _batch(columns: list[Any], schema: Any) -> Any:
+def _batch(columns: list[Any], schema: pa.Schema) -> pa.RecordBatch:
     return pa.record_batch(list(map(_array, columns, schema)), schema=schema)
 
 
-def _map_dictionaries(kind: Any, change: Callable[[Any], Any]) -> Any:
-    """Return a type in which `change` has replaced each dictionary type, however deeply nested."""
+def _map_dictionaries(
+    kind: pa.DataType, change: Callable[[pa.DictionaryType], pa.DataType]
+) -> pa.DataType:
+    """Apply `change` to each dictionary (categorical) type within an Arrow type, at any depth."""
     if pa.types.is_dictionary(kind):
         return change(kind)
     fields = [kind.field(number) for number in range(kind.num_fields)]
@@ -124,8 +137,11 @@ def _map_dictionaries(kind: Any, change: Callable[[Any], Any]) -> Any:
     return pa.list_(*fields) if pa.types.is_list(kind) else kind
 
 
-def _without_views(dictionary: Any) -> Any:
-    """Parquet cannot store a dictionary of string views, which is what polars' Categorical is."""
+def _without_views(dictionary: pa.DictionaryType) -> pa.DictionaryType:
+    """Turn a dictionary of string views, which Parquet cannot store, into one of plain strings.
+
+    A Categorical column of polars has that type.
+    """
     if not pa.types.is_string_view(dictionary.value_type):
         return dictionary
     return pa.dictionary(dictionary.index_type, pa.string(), dictionary.ordered)
@@ -135,8 +151,8 @@ def _are_short_and_ascii(cells: list[str]) -> bool:
     return all(map(str.isascii, cells)) and sum(map(len, cells)) < 2**31
 
 
-def _plain_array(cells: Any, kind: Any) -> Any:
-    """Return floats, bools or strings as an Arrow array. None of them may be missing."""
+def _plain_array(cells: list[Any], kind: pa.DataType) -> pa.Array:
+    """Build an Arrow array from a list of floats, bools or strings that has no missing values."""
     if kind == pa.string():
         texts = PackedTexts.of(cells)
         buffers = [texts.offsets.astype(np.int32), texts.data]
@@ -145,7 +161,8 @@ def _plain_array(cells: Any, kind: Any) -> Any:
     return pa.Array.from_buffers(kind, len(cells), [None, *map(pa.py_buffer, buffers)])
 
 
-def _array(cells: Any, field: Any) -> Any:
+def _array(cells: Any, field: pa.Field) -> pa.Array:
+    """Convert one column of a batch, a list or an Arrow array, to the type of `field`."""
     if not isinstance(cells, list) and cells.type == field.type:
         return cells
     if hasattr(cells, "dictionary") and pa.types.is_dictionary(field.type):
@@ -158,11 +175,11 @@ def _array(cells: Any, field: Any) -> Any:
         cells = list(map(text_of, cells))
     elif pa.types.is_timestamp(field.type):
         midnight, combine = datetime.time(), datetime.datetime.combine
-        cells = [combine(one, midnight) if type(one) is datetime.date else one for one in cells]
+        cells = [combine(cell, midnight) if type(cell) is datetime.date else cell for cell in cells]
     try:
         return pa.array(cells, field.type)
     except _ARROW_ERRORS as error:
         raise InputError(
-            f'No one type holds all the cells of the column "{field.name}" ({error}). '
-            "Write .jsonl instead."
+            f'The column "{field.name}" mixes types that one Parquet or Arrow column cannot hold '
+            f"({error}). Write a .jsonl file instead."
         ) from None

@@ -1,9 +1,30 @@
-"""Convert cells of any type for output formats that lack that type."""
+"""What the table writers share: the header, column names, and conversions of cells.
+
+A cell is converted when the output format lacks its type. For example, JSON has no dates.
+"""
 
 import datetime
 import json
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+# A function that writes one batch of rows, given as columns. A column is a list or an Arrow array.
+Write = Callable[[list[Any]], None]
+
+
+class Header(NamedTuple):
+    """What a writer must know about a table before it writes the first row."""
+
+    names: list[str]
+    #: A `ColumnType` for each column. Only Parquet and Arrow use these.
+    types: list[Any]
+    #: The number of rows, or 0 if it is unknown. A workbook checks it against Excel's limit.
+    n_rows: int = 0
+    #: The input's schema metadata, such as pandas' index, to copy to Parquet or Arrow.
+    metadata: dict[bytes, bytes] | None = None
+    #: Whether the first column holds the input's JSON objects as bytes, for JSON Lines to extend.
+    starts_with_json: bool = False
 
 
 def python_cells(column: Any) -> list[Any]:
@@ -12,13 +33,14 @@ def python_cells(column: Any) -> list[Any]:
         return column
     if getattr(column.type, "unit", None) != "ns":
         return column.to_pylist()
-    # Python's times stop at microseconds, so finer ones become text.
+    # Python's datetime has no nanoseconds, so a column that uses them becomes text.
     rounded = to_microseconds(column)
     is_exact = rounded.cast(column.type).equals(column)
     return (rounded if is_exact else column.cast("string")).to_pylist()
 
 
 def to_microseconds(column: Any) -> Any:
+    """Cast an Arrow array of timestamps, times or durations to microsecond precision."""
     import pyarrow as pa
 
     kind = pa.duration("us") if pa.types.is_duration(column.type) else pa.time64("us")
@@ -32,7 +54,9 @@ def json_value(cell: Any) -> Any:
     if cell is None or isinstance(cell, str | int):
         return cell
     if isinstance(cell, float):
-        return cell if math.isfinite(cell) else None if math.isnan(cell) else str(cell)
+        if math.isfinite(cell):
+            return cell
+        return None if math.isnan(cell) else str(cell)
     if isinstance(cell, list | tuple):
         return list(map(json_value, cell))
     if isinstance(cell, dict):
@@ -52,7 +76,7 @@ def json_values(column: Any) -> list[Any]:
 
 
 def text_of(cell: Any) -> str | None:
-    """Return a cell as text that UTF-8 can hold. A list, an object or a bool is JSON."""
+    """Return a cell as a valid Unicode string, or None if missing. A list or dict becomes JSON."""
     if (cell := json_value(cell)) is None:
         return None
     text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
@@ -60,8 +84,9 @@ def text_of(cell: Any) -> str | None:
 
 
 def without_clashes(names: list[str], added: list[str]) -> list[str]:
-    """Return the input's column names. One that is also in `added` gets the prefix input_."""
-    taken, renamed = {*names, *added}, {}
+    """Return the input's column `names`, with the prefix input_ on any that is also in `added`."""
+    taken = {*names, *added}
+    renamed = {}
     for name in taken.intersection(names, added):
         renamed[name] = name
         while renamed[name] in taken:
@@ -70,8 +95,10 @@ def without_clashes(names: list[str], added: list[str]) -> list[str]:
 
 
 def unique_names(names: list[str]) -> list[str]:
-    """Number the repeats of a name, as in `note`, `note_2`."""
-    taken, last_number, unique = set(names), dict[str, int](), []
+    """Make column names unique by numbering the repeats: note, note become note, note_2."""
+    taken = set(names)
+    last_number: dict[str, int] = {}
+    unique = []
     for name in names:
         candidate = name
         while name in last_number and candidate in taken:

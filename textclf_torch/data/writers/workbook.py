@@ -12,11 +12,13 @@ import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
 from textclf_torch._core.formatting import shorten
-from textclf_torch.data.writers import Header, Write
-from textclf_torch.data.writers.values import python_cells, text_of
+from textclf_torch.data.writers.values import Header, Write, python_cells, text_of
 from textclf_torch.errors import InputError
 
-MAX_ROWS, MAX_COLUMNS, MAX_CHARACTERS = 1_048_575, 16_384, 32_767
+# These are Excel's limits. The header takes one more row.
+MAX_ROWS = 1_048_575
+MAX_COLUMNS = 16_384
+MAX_CHARACTERS = 32_767
 _DIGITS = 15
 _OTHER_FORMATS = "Write .csv, .jsonl or .parquet instead."
 _TIME_FORMATS = {
@@ -41,9 +43,14 @@ def open_xlsx(file: Path, header: Header) -> Iterator[Write]:
 
 
 class _Sheet:
-    def __init__(self, book: Any, names: list[str]) -> None:
-        self.sheet, self.names, self.row = book.add_worksheet("predictions"), names, 0
-        self.formats = {k: book.add_format({"num_format": v}) for k, v in _TIME_FORMATS.items()}
+    def __init__(self, book: xlsxwriter.Workbook, names: list[str]) -> None:
+        self.sheet = book.add_worksheet("predictions")
+        self.names = names
+        self.row = 0
+        self.formats = {
+            kind: book.add_format({"num_format": pattern})
+            for kind, pattern in _TIME_FORMATS.items()
+        }
         self.sheet.freeze_panes(1, 0)
         # Too narrow a column shows a date as ####.
         self.sheet.set_column(0, len(names) - 1, 20)
@@ -67,20 +74,20 @@ class _Sheet:
             if len(text.encode("utf-16-le")) > 2 * MAX_CHARACTERS:
                 raise InputError(
                     f'The cell "{shorten(text)}" of the column "{shorten(self.names[column])}" is '
-                    f"past Excel's limit of {MAX_CHARACTERS:,} characters. {_OTHER_FORMATS}"
+                    f"longer than Excel's limit of {MAX_CHARACTERS:,} characters. {_OTHER_FORMATS}"
                 )
             self.sheet.write_string(self.row, column, text)
 
 
 def _is_excel_number(cell: Any) -> bool:
-    """Tell whether Excel can hold a number. Its 15 digits would round a long id."""
+    """Tell whether Excel can store a cell as a number. It keeps 15 digits, too few for some ids."""
     if isinstance(cell, int | Decimal):
         return len(Decimal(cell).as_tuple().digits) <= _DIGITS
     return isinstance(cell, float) and abs(cell) < 1e308
 
 
 def _is_excel_time(cell: Any) -> bool:
-    """Tell whether Excel can hold a time. It has no zones, and is wrong before 1901."""
+    """Tell whether Excel can store a date or time. It lacks time zones and years before 1901."""
     if isinstance(cell, datetime.timedelta):
         return cell.days >= 0
     return getattr(cell, "tzinfo", None) is None and getattr(cell, "year", 2000) > 1900
@@ -88,4 +95,4 @@ def _is_excel_time(cell: Any) -> bool:
 
 def _require_within(count: int, most: int, what: str) -> None:
     if count > most:
-        raise InputError(f"The output is past Excel's limit of {most:,} {what}. {_OTHER_FORMATS}")
+        raise InputError(f"The output exceeds Excel's limit of {most:,} {what}. {_OTHER_FORMATS}")

@@ -1,4 +1,4 @@
-"""A picklable function from Arrow batches to labelled ones, for a cluster's own scheduler."""
+"""`BatchScorer`: a picklable function that adds predictions to Arrow batches, for Ray or Spark."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -23,7 +23,7 @@ from textclf_torch.settings.saved_model import SavedModelSettings
 if TYPE_CHECKING:
     from textclf_torch.model.model import Model
 
-# This stands for a file's name in messages.
+# The readers' messages start with a file's name. A batch has none, so they show this instead.
 _BATCH = Path("The batch")
 
 
@@ -31,28 +31,33 @@ class BatchScorer:
     """Add the columns of `predict` to Arrow batches, in Ray Data, Spark or Hugging Face datasets.
 
     Call it with a `pyarrow.Table` or `RecordBatch` to get one back, or with an iterator of them
-    to get an iterator. Its pickle holds only settings, and each process loads the model once.
+    to get an iterator. A pickled scorer holds only its settings, and each worker process loads the
+    model from disk once.
 
     Parameters
     ----------
     model : path
-        A run's folder, or its model/. Every worker needs it at the same absolute path.
+        A training run's folder, or the model/ folder inside it. Every worker needs the folder at
+        the same absolute path.
     text : str or list of str, optional
         The column of texts. By default it is the model's training column, or else "text".
     keep : label or list of labels, optional
-        Return only the rows that are given one of these labels.
+        Return only the rows whose predicted label is one of these.
     threshold : float, optional
-        Predict the `positive` label from this probability, in place of the model's own threshold.
+        Predict the `positive` label whenever its probability is at least this value. This replaces
+        the threshold that the model was saved with.
     positive : label, optional
-        The label that `threshold` is for. By default it is the one of training.
+        The label that `threshold` applies to. The default is the positive label set in training.
     min_confidence : float, optional
-        Abstain below this confidence. By default it is the model's own.
+        Give a row no label if its confidence is below this value. The default is the value saved
+        with the model, if any.
     top_k : int, optional
         Add columns for this many of the likeliest labels and their probabilities.
     probabilities : bool
         Add a column for every label's probability.
     device : str
-        Where to score: "cpu", "cuda" or "cuda:N". "auto" takes a GPU only for an encoder.
+        The device that runs the model: "cpu", "cuda" or "cuda:N". "auto" uses a GPU only if the
+        model has a pretrained encoder.
 
     Examples
     --------
@@ -75,13 +80,21 @@ class BatchScorer:
         probabilities: bool = False,
         device: str = "auto",
     ) -> None:
-        settings = {"keep": keep, "min_confidence": min_confidence, "top_k": top_k}
-        settings |= {"model": find_model(model).resolve(), "probabilities": probabilities}
-        settings |= {"threshold": threshold, "positive": positive, "device": device}
+        settings = {
+            "model": find_model(model).resolve(),
+            "keep": keep,
+            "threshold": threshold,
+            "positive": positive,
+            "min_confidence": min_confidence,
+            "top_k": top_k,
+            "probabilities": probabilities,
+            "device": device,
+        }
         if text is not None:
             settings["text"] = text
         self._config = RunConfig.of("predict", settings)
-        # With the digest in the pickle, a cache of results is not reused for a retrained model.
+        # Hugging Face datasets caches results by the pickle of the function. With the model's
+        # digest in the pickle, a retrained model does not get the old model's cached results.
         self._digest = model_digest(model)
 
     def __call__(self, batch: Any) -> Any:
@@ -126,12 +139,14 @@ class BatchScorer:
         return Labeller(with_threshold(model, saved.threshold, saved.positive), self._config)
 
     def _label(self, table: pa.Table) -> pa.Table:
-        labeller, options = self._labeller(), self._config.reading
-        trained = labeller.model.columns.get("text")
-        if trained and "text" not in self._config.given and _has_columns(table, trained):
-            options = replace(options, text=trained)
+        labeller = self._labeller()
+        options = self._config.reading
+        trained_text = labeller.model.columns.get("text")
+        if trained_text and "text" not in self._config.given and _has_columns(table, trained_text):
+            options = replace(options, text=trained_text)
         request = labeller.column_request(options, whole=True)
-        schema, batches = _schema(table.schema, labeller), []
+        schema = _schema(table.schema, labeller)
+        batches = []
         # A batch with no rows may have no columns either.
         for chunk in table_chunks(_BATCH, table, request) if len(table) else ():
             with naming_file(_BATCH):
@@ -152,16 +167,18 @@ def _has_columns(table: pa.Table, names: list[str]) -> bool:
 
 
 def _schema(schema: pa.Schema, labeller: Labeller) -> pa.Schema:
-    names = without_clashes(schema.names, list(labeller.added))
-    added = [pa.field(name, pa.scalar(cell).type) for name, cell in labeller.added.items()]
+    """Return an input schema with the columns of predictions appended."""
+    names = without_clashes(schema.names, list(labeller.added_columns))
+    added = [pa.field(name, pa.scalar(cell).type) for name, cell in labeller.added_columns.items()]
     return pa.schema([*map(pa.Field.with_name, schema, names), *added])
 
 
 @lru_cache(4)
 def _load(folder: str, digest: str, device: str) -> "Model":
+    """Load a model once in each process, and check that it is the model with this digest."""
     if model_digest(folder) != digest:
         raise InputError(
-            f"The model in {folder} is not the one that this scorer was made with. "
-            "Copy that model to every worker, or make the scorer again."
+            f"The model in {folder} is not the one that this BatchScorer was created with. "
+            "Copy the original model to every worker, or create a new BatchScorer."
         )
     return load_text_model(SavedModelSettings(model=folder, device=device))

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from textclf_torch._core import atomic
+from textclf_torch._core import files
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def model(tmp_path):
 
 
 def replace(folder):
-    with atomic.replacing(folder) as draft:
+    with files.replacing(folder) as draft:
         draft.mkdir()
         (draft / "new").write_text("new")
 
@@ -31,7 +31,7 @@ def test_a_folder_is_replaced_without_ever_being_moved_aside(model, monkeypatch)
 
 
 def test_a_folder_is_replaced_where_paths_cannot_be_swapped(model, monkeypatch):
-    monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
+    monkeypatch.setattr(files, "_exchange", lambda *_: False)
     replace(model)
     assert contents(model) == ["model", "new"]
 
@@ -40,7 +40,7 @@ def test_a_folder_that_was_moved_aside_comes_back_after_a_failure(model, monkeyp
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
+    monkeypatch.setattr(files, "_exchange", lambda *_: False)
     monkeypatch.setattr(Path, "replace", interrupt)
     with pytest.raises(KeyboardInterrupt):
         replace(model)
