@@ -20,13 +20,12 @@ from textclf_torch.cli.entry import collect_garbage_less_often
 from textclf_torch.cli.messages import command_messages
 from textclf_torch.evaluation import comparison_summary
 from textclf_torch.evaluation.formatting import score_title
-from textclf_torch.evaluation.summary import table_lines
-from textclf_torch.runs import compare
+from textclf_torch.evaluation.sections import table_lines
+from textclf_torch.runs.comparison import compare
 from textclf_torch.runs.messages import USER_ERRORS, describe_error
 from textclf_torch.runs.rows.dataset import Dataset, Workspace
 from textclf_torch.runs.run_folder import refuse_used
-from textclf_torch.runs.training.command import run_training
-from textclf_torch.runs.training.configuring import training_config
+from textclf_torch.runs.training.command import run_training, training_config
 
 SCORES = ("accuracy", "macro_precision", "macro_recall", "macro_f1", "macro_fbeta")
 

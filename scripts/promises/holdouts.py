@@ -10,7 +10,7 @@ from benchmark_accuracy import read
 
 from textclf_torch import load, runs
 from textclf_torch.data import Corpus
-from textclf_torch.data.writers.safe_csv import open_csv
+from textclf_torch.data.writers.text import open_csv
 
 _DRAWS, _ROWS = 20, 4000
 

@@ -20,7 +20,7 @@ from speed.gpu_texts import encoder_folder, texts_of
 from speed.timing import finishing, once, warm_median
 from speed.torch_loop import EPOCHS, RATES, quickest_loop
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, runs
-from textclf_torch._core.ranks import Ranks
+from textclf_torch._core.device import Ranks
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.device import counting
 from textclf_torch.features.encoder.encoding import Encoder

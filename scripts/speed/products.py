@@ -8,8 +8,8 @@ from zipf_corpus import documents
 from speed.bench import Bench, Rows, amount, line
 from speed.timing import finishing, warm_median
 from textclf_torch import TextVectorizer
-from textclf_torch._kernels.memory import zeros
 from textclf_torch._kernels.sparse import SparseRows
+from textclf_torch._kernels.torch_resources import zeros
 
 _DOCUMENTS, _LABELS, _COPIED_FLOATS = 1_000_000, 16, 2**27
 

@@ -12,7 +12,7 @@ import xlsxwriter
 
 from textclf_torch.data import read_corpus
 from textclf_torch.errors import InputError
-from textclf_torch.settings.reading import ReadOptions
+from textclf_torch.settings.data import ReadOptions
 
 MARKUP = '</p><script>alert(1)</script><img src="x">'
 

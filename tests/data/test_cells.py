@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from textclf_torch import TextClassifier
-from textclf_torch._core.groups import group_numbers
-from textclf_torch._core.times import time_numbers
+from textclf_torch._core.groups_and_times import group_numbers, time_numbers
 from textclf_torch.data import ReadOptions, read_corpus
 from textclf_torch.data.cells import as_numbers, infer_decimal
 from textclf_torch.errors import InputError

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer
+from textclf_torch._core.device import Ranks
 from textclf_torch._core.labels import LabelSet
-from textclf_torch._core.ranks import Ranks
 from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch.features.device import blocks

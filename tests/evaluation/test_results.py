@@ -70,7 +70,7 @@ def test_imports_stay_light(statement, unwanted):
     "module",
     [f"evaluation.{name}" for name in ("accumulator", "encoding", "summary")]
     + [f"evaluation.comparing.{name}" for name in ("comparison", "pairing")]
-    + ["report.run_page", "report.records"],
+    + ["report.run_page"],
 )
 def test_the_docstrings_examples_run(module):
     failed, attempted = doctest.testmod(import_module(f"textclf_torch.{module}"))

@@ -23,8 +23,7 @@ from textclf_torch.features.encoder.encoding import Encoder
 from textclf_torch.features.encoder.source import read_recipe
 from textclf_torch.model import storage
 from textclf_torch.settings.fit import TextSettings
-from textclf_torch.training.auto.design import DesignMatrix
-from textclf_torch.training.auto.members import LAST_LAYER
+from textclf_torch.training.auto.members import LAST_LAYER, DesignMatrix
 from textclf_torch.training.featurizing import prepare
 from textclf_torch.training.rows import LabelledRows
 

@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from tests.devices.test_encoder import folder, texts, vectors  # noqa: F401
-from textclf_torch._core.cache_folder import expand_home
+from textclf_torch._core.files import expand_home
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.encoder import source
 

@@ -16,7 +16,7 @@ from textclf_torch._kernels.intrinsics import row_tail
 from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch._kernels.threads import kernel
 from textclf_torch._kernels.torch_resources import aligned_zeros
-from textclf_torch.solvers.objective.penalty import Penalty
+from textclf_torch.solvers.objective.objective import Penalty
 from textclf_torch.solvers.optimizers import simd
 from textclf_torch.solvers.optimizers.lazy import apply_penalty
 

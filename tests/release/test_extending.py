@@ -8,7 +8,7 @@ from textclf_torch import LinearClassifier, TextVectorizer
 from textclf_torch.data import ReadOptions, read_corpus
 from textclf_torch.data.readers import formats
 from textclf_torch.features import weighting
-from textclf_torch.settings.models import MODELS, ModelKind
+from textclf_torch.settings.fit import MODELS, ModelKind
 from textclf_torch.solvers.objective import losses
 
 

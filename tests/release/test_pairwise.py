@@ -16,7 +16,7 @@ from textclf_torch import load, runs
 from textclf_torch.data import SAMPLE_PATH
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder import tracing
-from textclf_torch.model.thresholds import with_threshold
+from textclf_torch.model.model import with_threshold
 from textclf_torch.runs.saved_model import load_text_model
 from textclf_torch.serving.server.app import create_app
 from textclf_torch.settings.run_config import RunConfig
@@ -64,7 +64,7 @@ FACTORS = {
 ENCODERS = "encoder names texts student"
 # Choices that the manual says cannot go together, and the setting that the refusal must name.
 REFUSED = {
-    (one, other): name
+    (choice, other): name
     for choices, others, name in (
         ("naive_bayes auto", "lbfgs sgd lazy custom", "optimizer"),
         ("naive_bayes", "cg", "optimizer"),

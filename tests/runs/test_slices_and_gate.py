@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import accuracy_score
 
 from textclf_torch import runs
-from textclf_torch.report.rendering import write_page
+from textclf_torch.report import RunReport, write_run_report
 
 HEADER = "text", "label", "channel", "author"
 SLICES = "evaluation.slices=[channel]"
@@ -99,7 +99,7 @@ def test_slices_that_cannot_work_are_refused(train, arguments, message):
 def test_the_reports_section_keeps_a_value_as_text(sliced, table, tmp_path):
     options = {"slices": "channel", "resamples": 20, "tensorboard": False}
     evaluation = runs.evaluate(sliced.folder, table, **options).evaluation
-    write_page(tmp_path / "page.html", "slices", evaluation=evaluation)
+    write_run_report(tmp_path / "page.html", RunReport(evaluation=evaluation))
     page = (tmp_path / "page.html").read_text()
     assert "channel==&lt;b&gt;chat" in page and CHAT not in page
 

@@ -16,9 +16,8 @@ from hypothesis import strategies as st
 
 from tests.fixtures.exports import as_json_lines, assert_same, known_characters
 from textclf_torch import TextClassifier, runs
-from textclf_torch._core.groups import normalize_category
-from textclf_torch.data.cells import as_label
-from textclf_torch.data.numbers import as_numbers
+from textclf_torch._core.groups_and_times import normalize_category
+from textclf_torch.data.cells import as_label, as_numbers
 from textclf_torch.features.base import Inputs
 from textclf_torch.serving.export import vocabulary
 from textclf_torch.serving.export.folder import write_export

@@ -16,7 +16,7 @@ from textclf_torch import TextClassifier, TextVectorizer
 from textclf_torch.cli.help import CONF, help_sections, options_of
 from textclf_torch.data import ReadOptions
 from textclf_torch.settings import instantiate
-from textclf_torch.settings.models import MODELS
+from textclf_torch.settings.fit import MODELS
 from textclf_torch.settings.run_config import COMMANDS, defaults, keys, settings_by_name, to_config
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, runs
 from textclf_torch._core.copies import normalize_text, text_hash
-from textclf_torch._core.ranks import ALONE
+from textclf_torch._core.device import ALONE
 from textclf_torch.data import ReadOptions, holdout
 from textclf_torch.data.copies import copy_keys
 from textclf_torch.data.splits import folds

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from tests.fixtures.processes import LOOPBACK, QUICK, metrics, run
 from textclf_torch import load, runs, train
-from textclf_torch._core.ranks import Ranks
+from textclf_torch._core.device import Ranks
 from textclf_torch.errors import InputError
 from textclf_torch.runs.training import process_group
 from textclf_torch.training import device_choice

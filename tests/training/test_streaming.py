@@ -5,7 +5,7 @@ import torch
 
 from textclf_torch import TextClassifier, TextVectorizer
 from textclf_torch._core import limits
-from textclf_torch._core.ranks import ALONE, Ranks
+from textclf_torch._core.device import ALONE, Ranks
 from textclf_torch.errors import InputError
 from textclf_torch.solvers import solve
 from textclf_torch.solvers.objective import disk_batches

@@ -103,7 +103,9 @@ def test_an_unsupported_target_opens_the_summary_and_is_kept(
     assert {
         row["predicted"] for row in run("predict", f"model={trained.folder}", "input=few.csv").rows
     } == {answer}
-    assert f"target_{kind}" in runs.evaluate(trained.folder, "few.csv").summary().splitlines()[0]
+    evaluated = runs.evaluate(trained.folder, "few.csv").summary().splitlines()[0]
+    assert "target" in evaluated.lower()
+    assert all(f'"{label}"' in evaluated for label in never_given)
     with pytest.raises(InputError, match=f"target_{kind}=0.99"):
         runs.export(trained.folder, "exported")
     lower = train("data.train=few.csv", f"decision.target_{kind}={unmet['best'] - 0.001}")

@@ -39,9 +39,8 @@ from textclf_torch.cli.arguments import (
 from textclf_torch.cli.help import CONF, groups_of, help_sections, options_of
 from textclf_torch.errors import InputError
 from textclf_torch.runs.run_folder import literal
-from textclf_torch.settings.fit import FitSettings
+from textclf_torch.settings.fit import FitSettings, kind_of
 from textclf_torch.settings.instantiate import NAMES, TARGET
-from textclf_torch.settings.models import kind_of
 from textclf_torch.settings.run_config import (
     defaults,
     from_config,

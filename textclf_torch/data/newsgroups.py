@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from textclf_torch._core.cache_folder import expand_home
+from textclf_torch._core.files import expand_home
 from textclf_torch.data.corpus import Corpus
 from textclf_torch.data.open_files import unreadable
 from textclf_torch.data.sources import PathLike

@@ -16,7 +16,7 @@ from textclf_torch.data.label_forms import find_form, read_cells
 from textclf_torch.data.readers.request import Chunk, ColumnRequest
 from textclf_torch.data.sources import PathLike
 from textclf_torch.data.table import Table, naming_file
-from textclf_torch.data.writers.safe_csv import open_csv, unescape_cell
+from textclf_torch.data.writers.text import open_csv, unescape_cell
 from textclf_torch.errors import InputError
 from textclf_torch.settings.data import ReadOptions
 

@@ -12,7 +12,7 @@ from itertools import chain
 from typing import Any
 
 from textclf_torch._core.formatting import count_of, listing, shorten, warn
-from textclf_torch._core.groups import normalize_category
+from textclf_torch._core.groups_and_times import normalize_category
 from textclf_torch._core.label_cells import unpack
 from textclf_torch.data.cells import as_label, as_text, is_blank
 from textclf_torch.data.corpus import Corpus, LabelForm
@@ -104,6 +104,10 @@ def _submitted_answers(responses: Any, statuses: Any) -> list[Any]:
 
 class NoRowsError(InputError):
     """The input has no row to use."""
+
+
+class EmptyFileError(NoRowsError):
+    """The input has no rows at all, as opposed to having only rows that were skipped."""
 
 
 class RowFilter:
@@ -201,7 +205,7 @@ class RowFilter:
         reasons = sorted((+self.skipped).items(), reverse=True)
         skipped = " and ".join(f"{count_of(n, 'row')} with {reason}" for reason, n in reasons)
         if not self.kept and not skipped:
-            raise NoRowsError(f"{name} is empty: it has no rows of data. Add one for each text.")
+            raise EmptyFileError(f"{name} is empty: it has no rows of data. Add one for each text.")
         if not self.kept:
             raise NoRowsError(f"{name} has no usable row: {skipped}. Check `text=` and `label=`.")
         if skipped:

@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 
 from textclf_torch._core.copies import first_copies
 from textclf_torch._core.formatting import count_of
-from textclf_torch._core.groups import group_numbers
-from textclf_torch._core.times import time_numbers
+from textclf_torch._core.groups_and_times import group_numbers, time_numbers
 from textclf_torch.data.copies import as_keys
 from textclf_torch.errors import InputError
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from textclf_torch.data import ReadOptions
-from textclf_torch.data.numbers import as_numbers
+from textclf_torch.data.cells import as_numbers
 from textclf_torch.data.readers.request import ColumnRequest
 from textclf_torch.errors import InputError
 from textclf_torch.estimators.base import BaseClassifier

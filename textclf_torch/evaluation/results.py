@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from textclf_torch._core.formatting import count_of
-from textclf_torch._core.result_table import ResultTable
+from textclf_torch._core.formatting import ResultTable, count_of
 from textclf_torch.evaluation.coverage import Coverage
 from textclf_torch.evaluation.formatting import (
     interval_text,

@@ -22,7 +22,7 @@ import numpy as np
 from scipy import sparse
 
 from textclf_torch._core.formatting import count_of, shorten
-from textclf_torch._core.groups import cells_of, group_name, normalize_category
+from textclf_torch._core.groups_and_times import cells_of, group_name, normalize_category
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.bootstrap import independent_counts, resampled_scores
 from textclf_torch.evaluation.intervals import Interval

@@ -7,17 +7,15 @@ from here. model/wording.py adds what a run knows besides its test scores.
 from collections.abc import Sequence
 
 from textclf_torch._core.formatting import count_of, listing, printable, shorten
-from textclf_torch.evaluation.comparing.data_sets import DataSetTable
-from textclf_torch.evaluation.formatting import interval_text, p_number, p_text, score_title
-from textclf_torch.evaluation.results import (
+from textclf_torch.evaluation.comparing.results import (
     Changes,
-    ClassScores,
     Comparison,
-    Evaluation,
+    DataSetTable,
     Regression,
-    SliceScores,
     SystemScores,
 )
+from textclf_torch.evaluation.formatting import interval_text, p_number, p_text, score_title
+from textclf_torch.evaluation.results import ClassScores, Evaluation, SliceScores
 from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.evaluation.sections import (
     Bars,

@@ -21,7 +21,7 @@ from scipy import sparse
 
 from textclf_torch._core.copies import draws_by_key, first_copies
 from textclf_torch._core.formatting import count_of
-from textclf_torch._core.groups import group_numbers
+from textclf_torch._core.groups_and_times import group_numbers
 from textclf_torch.evaluation.bootstrap import (
     bootstrap_totals,
     f_interval_from_hits,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from textclf_torch._core.result_table import ResultTable
+from textclf_torch._core.formatting import ResultTable
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
 

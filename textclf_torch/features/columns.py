@@ -11,9 +11,8 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from textclf_torch._core.formatting import shorten
-from textclf_torch._core.groups import normalize_category
-from textclf_torch.data.cells import as_label
-from textclf_torch.data.numbers import as_numbers, decimal_marks
+from textclf_torch._core.groups_and_times import normalize_category
+from textclf_torch.data.cells import as_label, as_numbers, decimal_marks
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Contributions, Inputs, PlainFeaturizer
 

@@ -7,8 +7,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from textclf_torch._core.files import require_replaceable
 from textclf_torch._core.formatting import count_of
-from textclf_torch._core.overwriting import require_replaceable
 from textclf_torch.model.model import Model
 
 if TYPE_CHECKING:

@@ -7,9 +7,8 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from textclf_torch._core.formatting import listing, shorten
+from textclf_torch._core.formatting import ResultTable, listing, shorten
 from textclf_torch._core.labels import LabelSet
-from textclf_torch._core.result_table import ResultTable
 from textclf_torch._core.validation import Count, checked, format_setting
 from textclf_torch.evaluation.coverage import apply_min_confidence, confidence_of
 

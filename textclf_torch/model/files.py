@@ -5,7 +5,7 @@ This module imports nothing heavy, so a command can report a wrong path before N
 
 from pathlib import Path
 
-from textclf_torch._core.cache_folder import expand_home
+from textclf_torch._core.files import expand_home
 from textclf_torch.errors import InputError
 
 DESCRIPTION = "model.json"

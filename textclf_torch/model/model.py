@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from textclf_torch._core.failures import explain_out_of_memory, with_cpu_fallback
 from textclf_torch._core.formatting import warn
-from textclf_torch._core.gpu_failures import with_cpu_fallback
 from textclf_torch._core.labels import LabelSet, infer_positive_class
-from textclf_torch._core.out_of_memory import explain_out_of_memory
 from textclf_torch._core.validation import Fraction, checked, format_setting
 from textclf_torch._kernels.packed_texts import PackedTexts, Texts
 from textclf_torch._kernels.products import multiply

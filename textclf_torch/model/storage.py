@@ -19,8 +19,7 @@ from safetensors.numpy import load as from_bytes
 from safetensors.numpy import load_file, save_file
 from safetensors.numpy import save as to_bytes
 
-from textclf_torch._core.atomic import has_only_listed_files, replacing
-from textclf_torch._core.cache_folder import expand_home
+from textclf_torch._core.files import expand_home, has_only_listed_files, replacing
 from textclf_torch._core.labels import LabelSet
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Arrays, Featurizer

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from textclf_torch._core.formatting import count_of
 from textclf_torch.evaluation import Comparison
-from textclf_torch.evaluation.comparing.data_sets import DataSetTable
+from textclf_torch.evaluation.comparing.results import DataSetTable
 from textclf_torch.report import charts
 from textclf_torch.report.paper import PaperTable
 from textclf_torch.report.rendering import write_page

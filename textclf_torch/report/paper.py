@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from textclf_torch._core.formatting import printable
-from textclf_torch.evaluation.comparing.data_sets import DataSetTable
+from textclf_torch.evaluation.comparing.results import DataSetTable
 
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from textclf_torch import evaluation
-from textclf_torch._core.atomic import replacing
+from textclf_torch._core.files import replacing
 from textclf_torch._core.formatting import listing
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.predictions import read_predictions
 from textclf_torch.data.readers.request import normalize_name
 from textclf_torch.data.sources import find_paths
-from textclf_torch.data.writers.safe_csv import open_csv
+from textclf_torch.data.writers.text import open_csv
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import Comparison, System
 from textclf_torch.evaluation.comparing import data_sets

@@ -65,9 +65,8 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
         with run_folder.claiming(folder, run_folder.to_yaml(config)):
             # These imports are slow, so they wait until the settings have been checked.
             from textclf_torch.features.base import Inputs
-            from textclf_torch.runs.results.run import write_results
+            from textclf_torch.runs.results.run import Trained, write_results
             from textclf_torch.runs.results.tensorboard import tracking
-            from textclf_torch.runs.results.trained import Trained
 
             started = time.perf_counter()
             data, options = config.data, config.reading

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from textclf_torch._core.cache_folder import expand_home
+from textclf_torch._core.files import expand_home
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.reading import iter_unlabelled
 from textclf_torch.data.sources import find_files

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from textclf_torch._core.cache_folder import expand_home
+from textclf_torch._core.files import expand_home
 from textclf_torch._core.formatting import listing, warn
 from textclf_torch._core.validation import Device, checked
 from textclf_torch.data import ReadOptions
@@ -64,7 +64,7 @@ def load_text_model(saved: SavedModelSettings) -> "Model":
     if not model.columns and (config := config_of(folder.parent)):
         # A model of format 1 does not store its columns, but its run's config.yaml does.
         model.columns = config.columns
-    from textclf_torch.model.thresholds import with_threshold
+    from textclf_torch.model.model import with_threshold
 
     return with_threshold(model, saved.threshold, saved.positive)
 

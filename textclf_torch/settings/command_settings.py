@@ -8,9 +8,9 @@ from msgspec import Meta
 from textclf_torch._core.limits import NEAR_COPY_SIMILARITY
 from textclf_torch._core.validation import Count, NonNegative, Size, refuse_non_default
 from textclf_torch.errors import InputError
+from textclf_torch.settings.data import Column, ReadOptions
 from textclf_torch.settings.declaration import CheckedSettings, PathName, Paths, setting
 from textclf_torch.settings.fit import Metric, Names
-from textclf_torch.settings.reading import Column, ReadOptions
 
 Resamples = Annotated[int, Meta(ge=0, le=10**6, description="a whole number from 0 to 1,000,000")]
 Confidence = Annotated[float, Meta(gt=0, lt=1, description="a fraction such as 0.95")]

@@ -27,8 +27,7 @@ from textclf_torch.settings.command_settings import (
 )
 from textclf_torch.settings.data import DataSettings, ReadOptions
 from textclf_torch.settings.declaration import Setting, is_in_memory, pick, settings_of
-from textclf_torch.settings.fit import TextSettings
-from textclf_torch.settings.models import kind_of
+from textclf_torch.settings.fit import TextSettings, kind_of
 from textclf_torch.settings.ngrams import NgramSettings
 from textclf_torch.settings.saved_model import (
     ExplainSettings,

@@ -17,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from textclf_torch._core.atomic import replacing
+from textclf_torch._core.files import replacing
 from textclf_torch.errors import InputError
 from textclf_torch.model.model import Curves
 from textclf_torch.solvers.optimizers.base import Optimizer, pack, unpack

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from textclf_torch._kernels.block_matrix import Block, BlockMatrix
-from textclf_torch._kernels.memory import zeros
 from textclf_torch._kernels.sparse import SparseRows, product
+from textclf_torch._kernels.torch_resources import zeros
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Featurizer, Inputs
 from textclf_torch.features.device.blocks import blocks_of

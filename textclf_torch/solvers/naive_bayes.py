@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from textclf_torch._kernels.intrinsics import Array
-from textclf_torch._kernels.memory import zeros
 from textclf_torch._kernels.sparse import SparseRows
 from textclf_torch._kernels.threads import kernel
+from textclf_torch._kernels.torch_resources import zeros
 from textclf_torch.errors import InputError
 
 

@@ -15,10 +15,9 @@ import numpy as np
 import torch
 
 from textclf_torch._core.device import free_memory
-from textclf_torch._core.out_of_memory import explain_out_of_memory
+from textclf_torch._core.failures import explain_out_of_memory
 from textclf_torch._kernels.block_matrix import BlockMatrix
-from textclf_torch._kernels.memory import zeros
-from textclf_torch._kernels.torch_threads import map_torch
+from textclf_torch._kernels.torch_resources import map_torch, zeros
 from textclf_torch.model.model import FitResult
 from textclf_torch.settings.fit import kind_of
 from textclf_torch.settings.solver_choice import choose_solver, fit_bytes

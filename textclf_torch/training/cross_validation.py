@@ -5,8 +5,7 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
-from textclf_torch._core.formatting import count_of
-from textclf_torch._core.result_table import ResultTable
+from textclf_torch._core.formatting import ResultTable, count_of
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import quick_scores
 from textclf_torch.evaluation.scores import METRICS

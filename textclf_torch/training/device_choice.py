@@ -14,11 +14,10 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 
-from textclf_torch._core.device import CPU, free_memory, resolve_device
+from textclf_torch._core.device import ALONE, CPU, Ranks, free_memory, resolve_device
+from textclf_torch._core.failures import warn_of_cpu, with_cpu_fallback
 from textclf_torch._core.formatting import warn
-from textclf_torch._core.gpu_failures import warn_of_cpu, with_cpu_fallback
 from textclf_torch._core.limits import MAX_SEARCH_WEIGHTS
-from textclf_torch._core.ranks import ALONE, Ranks
 from textclf_torch._kernels.intrinsics import LANES
 from textclf_torch.features.base import Inputs
 from textclf_torch.settings.fit import FitSettings, TextSettings, kind_of

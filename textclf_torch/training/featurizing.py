@@ -11,8 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from textclf_torch._core.failures import explain_out_of_memory
 from textclf_torch._core.formatting import warn
-from textclf_torch._core.out_of_memory import explain_out_of_memory
 from textclf_torch.errors import DataWarning
 from textclf_torch.features.base import Featurizer, Inputs, Matrix
 from textclf_torch.features.columns import ColumnFeaturizer

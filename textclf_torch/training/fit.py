@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from scipy.sparse import csr_matrix
 
+from textclf_torch._core.device import Ranks
+from textclf_torch._core.failures import explain_out_of_memory
 from textclf_torch._core.labels import LabelSet
-from textclf_torch._core.out_of_memory import explain_out_of_memory
-from textclf_torch._core.ranks import Ranks
 from textclf_torch._core.validation import checked_fields
 from textclf_torch._kernels.block_matrix import BlockMatrix
-from textclf_torch._kernels.torch_threads import torch_threads
+from textclf_torch._kernels.torch_resources import torch_threads
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import quick_scores
 from textclf_torch.features.base import Featurizer

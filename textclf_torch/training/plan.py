@@ -165,7 +165,7 @@ def _refuse_streaming(setting: str, fix: str) -> NoReturn:
 def _check_custom(settings: FitSettings) -> None:
     """Import and build any custom optimizer or loss, so that wrong arguments are reported early."""
     if instantiate.is_custom(settings.optimizer):
-        from textclf_torch.solvers.optimizers.custom import check_optimizer
+        from textclf_torch.solvers.optimizers.torch_optim import check_optimizer
 
         check_optimizer(settings)
     if settings.loss != "auto":

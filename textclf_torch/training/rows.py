@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textclf_torch._core.copies import hash_rows, unseen_mask
-from textclf_torch._core.groups import group_numbers
+from textclf_torch._core.groups_and_times import group_numbers, time_numbers
 from textclf_torch._core.labels import LabelSet, find_label, form_of, label_rows, label_values
-from textclf_torch._core.times import time_numbers
 from textclf_torch.data.copies import copy_keys, new_texts, split_by_cells
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs

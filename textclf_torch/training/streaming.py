@@ -24,10 +24,9 @@ import torch
 
 from textclf_torch._core import limits
 from textclf_torch._core.copies import draws_by_key
-from textclf_torch._core.device import CPU, resolve_device
-from textclf_torch._core.gpu_failures import with_cpu_fallback
+from textclf_torch._core.device import CPU, Ranks, resolve_device
+from textclf_torch._core.failures import with_cpu_fallback
 from textclf_torch._core.labels import LabelSet, form_of, label_rows, label_values
-from textclf_torch._core.ranks import Ranks
 from textclf_torch._kernels.threads import thread_count
 from textclf_torch.data.checks import check_label_counts
 from textclf_torch.data.copies import stream_keys

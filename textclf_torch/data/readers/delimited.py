@@ -22,7 +22,7 @@ from textclf_torch.data.readers.request import (
     ColumnRequest,
     TablePart,
 )
-from textclf_torch.data.writers.safe_csv import unescape_cell
+from textclf_torch.data.writers.text import unescape_cell
 from textclf_torch.errors import InputError
 from textclf_torch.settings.data import ReadOptions
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from textclf_torch._core.imports import require
 from textclf_torch._core.validation import format_setting
-from textclf_torch.data.compression import format_suffix, split_compression
+from textclf_torch.data.open_files import format_suffix, split_compression
 from textclf_torch.data.writers.text import open_delimited, open_jsonl
 from textclf_torch.data.writers.values import Header, Write
 from textclf_torch.errors import InputError

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from textclf_torch._core.files import expand_home
-from textclf_torch.data.compression import open_binary
+from textclf_torch.data.open_files import open_binary
 from textclf_torch.data.remote import RemotePath, drafting
 from textclf_torch.data.writers.values import (
     Header,

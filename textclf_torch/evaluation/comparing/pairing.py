@@ -11,7 +11,7 @@ from scipy import sparse
 
 from textclf_torch._core.copies import hash_rows, text_hash
 from textclf_torch._core.formatting import count_of, listing, warn
-from textclf_torch._core.groups import group_name
+from textclf_torch._core.groups_and_times import group_name
 from textclf_torch._core.limits import NEAR_COPY_SIMILARITY
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.encoding import number_labels, read_labels

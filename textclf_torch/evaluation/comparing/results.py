@@ -5,8 +5,7 @@ import statistics
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
-from textclf_torch._core.formatting import count_of, listing, shorten
-from textclf_torch._core.result_table import ResultTable
+from textclf_torch._core.formatting import ResultTable, count_of, listing, shorten
 from textclf_torch.evaluation.formatting import (
     metric_title,
     slice_title,

@@ -19,9 +19,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from textclf_torch._core.cache_folder import cache_folder
+from textclf_torch._core.failures import with_cpu_fallback
+from textclf_torch._core.files import cache_folder
 from textclf_torch._core.formatting import warn
-from textclf_torch._core.gpu_failures import with_cpu_fallback
 from textclf_torch._core.validation import format_setting
 from textclf_torch._kernels.threads import map_prefetched, slices_of_size
 from textclf_torch.errors import InputError

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from textclf_torch._core.cache_folder import expand_home
+from textclf_torch._core.files import expand_home
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.imports import require
 from textclf_torch._core.validation import format_setting

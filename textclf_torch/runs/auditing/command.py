@@ -5,22 +5,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from textclf_torch._core.atomic import replacing
-from textclf_torch._core.formatting import printable
-from textclf_torch._core.result_table import ResultTable
+from textclf_torch._core.files import replacing
+from textclf_torch._core.formatting import ResultTable, printable
 from textclf_torch._core.validation import refuse_non_default
-from textclf_torch.data.annotations import CHOSEN, HARD, RANDOM
-from textclf_torch.data.numbers import decimal_marks
+from textclf_torch.data.cells import decimal_marks
 from textclf_torch.data.readers.request import normalize_name
+from textclf_torch.data.row_filter import CHOSEN, HARD, RANDOM
 from textclf_torch.data.sources import find_files
-from textclf_torch.data.writers.safe_csv import open_csv
+from textclf_torch.data.writers.text import open_csv
 from textclf_torch.errors import InputError
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.messages import collecting_warnings, respell_settings
 from textclf_torch.runs.rows.dataset import Workspace
-from textclf_torch.runs.rows.in_memory import accepts_tables
-from textclf_torch.runs.rows.unlabelled import read_unlabelled
-from textclf_torch.runs.training.configuring import training_config
+from textclf_torch.runs.rows.sources import accepts_tables, read_unlabelled
+from textclf_torch.runs.training.command import training_config
 from textclf_torch.settings.run_config import RunConfig, under_torchrun
 
 Record = dict[str, Any]
@@ -166,7 +164,7 @@ def _write(result: Audit, config: RunConfig) -> None:
         with open_csv(result.folder / name, list(table)) as writer:
             writer.write_rows(zip(*table.values(), strict=True))
     for action in result.findings["actions"]:
-        action["why"] = respell_settings.get()(action["why"])
+        action["why"] = respell_settings(action["why"])
     with replacing(result.folder / run_folder.REPORT) as draft:
         write_audit_report(draft, result.findings)
     run_folder.write_json(result.folder / run_folder.AUDIT, result.findings)

@@ -33,8 +33,7 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.runs.rows.dataset import Dataset, Workspace
 from textclf_torch.runs.training.fitting import fit_in_memory, training_rows
 from textclf_torch.settings.command_settings import FoldSettings, RecoverySettings
-from textclf_torch.settings.fit import TextSettings, takes_minibatches
-from textclf_torch.settings.models import kind_of
+from textclf_torch.settings.fit import TextSettings, kind_of, takes_minibatches
 from textclf_torch.settings.run_config import RunConfig, keys
 from textclf_torch.training.featurizing import prepare
 from textclf_torch.training.out_of_fold import scored_splits

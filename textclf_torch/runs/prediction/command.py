@@ -12,17 +12,18 @@ from typing import Any
 
 from textclf_torch._core.formatting import count_of, listing, warn
 from textclf_torch._core.validation import format_setting
-from textclf_torch.data.compression import open_binary, split_compression
+from textclf_torch.data.open_files import STDIN, open_binary, split_compression
 from textclf_torch.data.readers.formats import READERS
 from textclf_torch.data.remote import RemotePath, as_path, fixed_part
-from textclf_torch.data.shard_folders import (
+from textclf_torch.data.sources import (
+    find_files,
+    find_paths,
     holds_json_lines,
     is_empty,
     is_saved_dataset,
     walk,
     without_side_files,
 )
-from textclf_torch.data.sources import STDIN, find_files, find_paths
 from textclf_torch.data.writers import TableFormat, format_of
 from textclf_torch.errors import InputError
 from textclf_torch.model.files import find_model
@@ -38,7 +39,7 @@ from textclf_torch.runs.prediction.outputs import (
     refuse_protected,
     writing_single_output,
 )
-from textclf_torch.runs.rows.in_memory import accepts_tables
+from textclf_torch.runs.rows.sources import accepts_tables
 from textclf_torch.runs.saved_model import load_text_model
 from textclf_torch.settings.declaration import required
 from textclf_torch.settings.run_config import RunConfig

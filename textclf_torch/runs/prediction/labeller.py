@@ -20,13 +20,14 @@ import numpy as np
 from textclf_torch._core.formatting import listing, shorten, warn
 from textclf_torch._kernels.packed_texts import sizes_of
 from textclf_torch.data import ReadOptions
+from textclf_torch.data.open_files import STDIN
 from textclf_torch.data.readers.arrow import read_arrow, read_parquet
-from textclf_torch.data.readers.formats import Reader, choose_reader
+from textclf_torch.data.readers.formats import Reader
 from textclf_torch.data.readers.json_records import read_json
 from textclf_torch.data.readers.request import LINES, ColumnRequest, TablePart
-from textclf_torch.data.shard_folders import partition_values
-from textclf_torch.data.sources import STDIN
-from textclf_torch.data.whole_tables import InputBatch, TableLayout, iter_batches, iter_parts
+from textclf_torch.data.reading import InputBatch, TableLayout, iter_batches, iter_parts
+from textclf_torch.data.sources import partition_values
+from textclf_torch.data.table import choose_reader
 from textclf_torch.data.writers import TableFormat, column_types, open_table
 from textclf_torch.data.writers.values import Header, without_clashes
 from textclf_torch.errors import InputError
@@ -36,8 +37,8 @@ from textclf_torch.settings.run_config import RunConfig
 
 if TYPE_CHECKING:  # These modules are slow to import, and a mistake should be reported at once.
     from textclf_torch.features.base import Inputs
+    from textclf_torch.model.decision import Predictions
     from textclf_torch.model.model import Model
-    from textclf_torch.model.predictions import Predictions
 
 
 class RowCounts(NamedTuple):

@@ -22,9 +22,9 @@ from typing import Any, NamedTuple
 from textclf_torch._core.files import discard_drafts, file_checksum, require_replaceable
 from textclf_torch._core.formatting import count_of, listing, warn
 from textclf_torch._core.validation import format_setting
+from textclf_torch.data.open_files import STDIN
 from textclf_torch.data.remote import RemotePath, as_path, drafting, is_stream, is_url
-from textclf_torch.data.shard_folders import walk
-from textclf_torch.data.sources import STDIN
+from textclf_torch.data.sources import walk
 from textclf_torch.data.writers import TableFormat
 from textclf_torch.errors import InputError
 from textclf_torch.runs.run_folder import is_run_output

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from textclf_torch.data.readers.arrow import table_chunks
 from textclf_torch.data.readers.request import ColumnRequest
-from textclf_torch.data.reading import naming_file
-from textclf_torch.data.whole_tables import InputBatch
+from textclf_torch.data.reading import InputBatch
+from textclf_torch.data.table import naming_file
 from textclf_torch.data.writers.values import without_clashes
 from textclf_torch.errors import InputError
 from textclf_torch.model.files import find_model
@@ -132,7 +132,7 @@ class BatchScorer:
         return _schema(schema, self._labeller())
 
     def _labeller(self) -> Labeller:
-        from textclf_torch.model.thresholds import with_threshold
+        from textclf_torch.model.model import with_threshold
 
         saved = self._config.saved
         model = _load(saved.folder, self._digest, saved.device)

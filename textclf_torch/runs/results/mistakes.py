@@ -8,8 +8,8 @@ import numpy as np
 from textclf_torch.data import Corpus
 from textclf_torch.explanations.terms import Explanation, explain
 from textclf_torch.features.base import Inputs
+from textclf_torch.model.decision import Predictions
 from textclf_torch.model.model import Model
-from textclf_torch.model.predictions import Predictions
 from textclf_torch.model.run_result import WORDS, Mistake
 from textclf_torch.runs.results.source_names import row_place
 

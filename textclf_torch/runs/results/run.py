@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from textclf_torch._core.atomic import replacing
-from textclf_torch._core.result_table import ResultTable
+from textclf_torch._core.files import replacing
+from textclf_torch._core.formatting import ResultTable
 from textclf_torch.data import Corpus
 from textclf_torch.evaluation import Evaluation, encode, quick_scores
 from textclf_torch.evaluation.sections import Medium, Section, as_text
@@ -28,7 +28,7 @@ from textclf_torch.runs.results.larger_model import LargerModel
 from textclf_torch.runs.results.scoring import Scorer
 from textclf_torch.runs.results.source_names import data_set_name, file_names_by_role
 from textclf_torch.runs.results.tensorboard import log_results
-from textclf_torch.runs.rows.row_columns import weights_of
+from textclf_torch.runs.rows.dataset import weights_of
 from textclf_torch.runs.rows.sources import source_id
 from textclf_torch.settings.data import DataSettings
 from textclf_torch.settings.run_config import RunConfig
@@ -115,9 +115,10 @@ def write_results(
     """
     config = config.with_absolute_paths()
     result = _test_and_gather(trained, config, folder, notes)
-    respell = respell_settings.get()
     with replacing(folder / run_folder.REPORT) as draft:
-        write_result_report(draft, result, describe(result, Medium.REPORT, respell=respell))
+        write_result_report(
+            draft, result, describe(result, Medium.REPORT, respell=respell_settings)
+        )
     if config.command == "train":
         with replacing(folder / MODEL / CARD) as draft:
             draft.write_bytes(run_card(result))
@@ -125,7 +126,9 @@ def write_results(
         log_results(tracker, config, result)
     metrics = result.to_metrics()
     run_folder.write_json(folder / run_folder.METRICS, metrics)
-    return Run(folder, metrics, result.test, describe(result, Medium.TERMINAL, respell=respell))
+    return Run(
+        folder, metrics, result.test, describe(result, Medium.TERMINAL, respell=respell_settings)
+    )
 
 
 def _test_and_gather(

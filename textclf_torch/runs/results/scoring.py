@@ -26,12 +26,11 @@ from textclf_torch.evaluation import Accumulator, Evaluation, encode, evaluate
 from textclf_torch.evaluation.coverage import NEVER
 from textclf_torch.evaluation.formatting import unseen_note
 from textclf_torch.evaluation.intervals import Bootstrap
-from textclf_torch.evaluation.slicing import text_lengths
-from textclf_torch.evaluation.unit_totals import StreamedCopies
-from textclf_torch.evaluation.units import Units
+from textclf_torch.evaluation.slices import text_lengths
+from textclf_torch.evaluation.units import StreamedCopies, Units
 from textclf_torch.features.base import Inputs
+from textclf_torch.model.decision import Predictions
 from textclf_torch.model.model import Model
-from textclf_torch.model.predictions import Predictions
 from textclf_torch.model.run_result import OperatingPoint, Thresholds
 from textclf_torch.runs.results.mistakes import WorstMistakes
 from textclf_torch.runs.rows.dataset import require_task

@@ -7,13 +7,9 @@ from textclf_torch._core.formatting import listing
 from textclf_torch.data import Corpus
 from textclf_torch.evaluation.formatting import file_name
 from textclf_torch.settings.data import DataSettings
+from textclf_torch.settings.declaration import is_in_memory
 
 _TABLE_IN_MEMORY = "a table in memory"
-
-
-def _is_in_memory(path: str) -> bool:
-    """Return whether a path only stands for a table that was passed from Python."""
-    return path.endswith(" table.arrow")
 
 
 def data_set_name(data: DataSettings) -> str:
@@ -24,7 +20,7 @@ def data_set_name(data: DataSettings) -> str:
     if source is None:
         return "the bundled sample"
     first, *others = source if isinstance(source, list) else [source]
-    if _is_in_memory(first):
+    if is_in_memory(first):
         return _TABLE_IN_MEMORY
     path = Path(first)
     # A name such as train.csv does not say which data set this is, but its folder's name may.
@@ -41,7 +37,7 @@ def file_names_by_role(data: DataSettings) -> dict[str, str]:
         if not source:
             continue
         paths = source if isinstance(source, list) else [source]
-        if _is_in_memory(paths[0]):
+        if is_in_memory(paths[0]):
             names[role] = _TABLE_IN_MEMORY
         else:
             names[role] = listing([file_name(path) for path in paths], 3)
@@ -56,4 +52,4 @@ def row_place(corpus: Corpus, row: int, test_index: int) -> str:
     if not corpus.lines:
         return f"test row {test_index + 1}"
     name, line = file_name(corpus.files[row]), corpus.lines[row]
-    return f"row {line}" if _is_in_memory(name) else f"{name}, line {line}"
+    return f"row {line}" if is_in_memory(name) else f"{name}, line {line}"

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from textclf_torch.auditing.uncertainty import least_certain
+from textclf_torch.auditing.labelling import least_certain
 from textclf_torch.data import Corpus
-from textclf_torch.data.annotations import CHOSEN, HARD, RANDOM
-from textclf_torch.data.writers.safe_csv import open_csv
+from textclf_torch.data.row_filter import CHOSEN, HARD, RANDOM
+from textclf_torch.data.writers.text import open_csv
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
 from textclf_torch.model.run_result import ClassShare

@@ -15,11 +15,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from textclf_torch._core.copies import is_copied, unseen_mask
+from textclf_torch._core.failures import explain_out_of_memory
 from textclf_torch._core.formatting import count_of, shorten, warn
-from textclf_torch._core.groups import normalize_category
-from textclf_torch._core.out_of_memory import explain_out_of_memory
-from textclf_torch._core.times import time_numbers
-from textclf_torch.auditing.random_sample import random_sample
+from textclf_torch._core.groups_and_times import normalize_category, time_numbers
+from textclf_torch.auditing.labelling import random_sample
 from textclf_torch.data import SAMPLE_PATH, Corpus, ReadOptions, holdout, iter_corpus, read_corpus
 from textclf_torch.data.cells import decimal_marks
 from textclf_torch.data.checks import check_training_labels

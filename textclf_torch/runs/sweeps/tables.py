@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from textclf_torch._core.atomic import replacing
-from textclf_torch.data.writers.safe_csv import open_csv
+from textclf_torch._core.files import replacing
+from textclf_torch.data.writers.text import open_csv
 from textclf_torch.evaluation.formatting import interval_text
 from textclf_torch.report import charts, paper
 from textclf_torch.report.comparison_pages import write_sweep_report

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from textclf_torch._core.cache_folder import expand_home
+from textclf_torch._core.files import expand_home
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.validation import refuse_non_default
 from textclf_torch.data import ReadOptions
@@ -19,9 +19,8 @@ from textclf_torch.data.readers.request import normalize_name
 from textclf_torch.errors import InputError
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.messages import collecting_warnings
-from textclf_torch.runs.rows.dataset import Workspace, require_sources
-from textclf_torch.runs.rows.in_memory import accepts_tables
-from textclf_torch.runs.rows.row_columns import checked_slices
+from textclf_torch.runs.rows.dataset import Workspace
+from textclf_torch.runs.rows.sources import accepts_tables, checked_slices, require_sources
 from textclf_torch.settings.command_settings import slice_columns
 from textclf_torch.settings.data import ROW_ROLES, DataSettings
 from textclf_torch.settings.fit import TextSettings

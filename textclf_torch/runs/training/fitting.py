@@ -11,17 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from textclf_torch._core.atomic import discard_drafts
-from textclf_torch._core.cache_folder import expand_home
 from textclf_torch._core.device import check_device
+from textclf_torch._core.files import discard_drafts, expand_home
 from textclf_torch._core.formatting import listing, shorten, warn
 from textclf_torch._core.labels import LabelSet
 from textclf_torch.data import Corpus
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
-from textclf_torch.runs.results.trained import Trained
-from textclf_torch.runs.rows.dataset import Dataset, Workspace
-from textclf_torch.runs.rows.row_columns import groups_and_times, weights_of
+from textclf_torch.runs.results.run import Trained
+from textclf_torch.runs.rows.dataset import Dataset, Workspace, groups_and_times, weights_of
 from textclf_torch.runs.run_folder import CHECKPOINT
 from textclf_torch.runs.training.process_group import process_group
 from textclf_torch.runs.training.stream import Stream

@@ -9,12 +9,11 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from textclf_torch._core.device import check_device, gpu_problem
+from textclf_torch._core.device import ALONE, Ranks, check_device, gpu_problem
+from textclf_torch._core.failures import warn_of_cpu
 from textclf_torch._core.formatting import count_of
-from textclf_torch._core.gpu_failures import warn_of_cpu
-from textclf_torch._core.ranks import ALONE, Ranks
 from textclf_torch._core.signals import on_sigterm, restoring_sigterm
-from textclf_torch._kernels.torch_threads import torch_threads
+from textclf_torch._kernels.torch_resources import torch_threads
 from textclf_torch.errors import InputError
 from textclf_torch.settings.run_config import under_torchrun
 from textclf_torch.training.device_choice import gpu_ruled_out

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from textclf_torch._core.copies import draws_by_key, is_copied, unseen_mask
+from textclf_torch._core.device import Ranks
 from textclf_torch._core.formatting import warn
-from textclf_torch._core.ranks import Ranks
 from textclf_torch.data import SAMPLE_PATH, Corpus, ReadOptions, holdout, iter_corpus, read_corpus
 from textclf_torch.data.copies import stream_keys
 from textclf_torch.data.corpus import LabelForm, concatenate
-from textclf_torch.data.label_spellings import LabelSpellings, reconcile
+from textclf_torch.data.label_names import LabelSpellings, reconcile
 from textclf_torch.data.newsgroups import load_newsgroups
-from textclf_torch.data.readers.parallel_files import find_label_files
 from textclf_torch.data.row_filter import EmptyFileError, NoRowsError
 from textclf_torch.data.sources import find_files
+from textclf_torch.data.table import find_label_files
 from textclf_torch.errors import InputError
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.rows.dataset import (
@@ -28,7 +28,7 @@ from textclf_torch.runs.rows.dataset import (
     read_held_out,
     without_copies,
 )
-from textclf_torch.runs.rows.row_columns import require_columns
+from textclf_torch.runs.rows.sources import require_columns
 from textclf_torch.settings.data import DataSettings
 
 # Validation rows stay in memory, so a stream holds out at most this many.

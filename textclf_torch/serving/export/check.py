@@ -13,7 +13,7 @@ from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.columns import ColumnFeaturizer
 from textclf_torch.features.encoder.windows import CHARACTERS_PER_TOKEN
-from textclf_torch.features.ngrams.blocks import Terms
+from textclf_torch.features.ngrams.terms import Terms
 from textclf_torch.model.decision import Predictions
 from textclf_torch.model.model import Model
 from textclf_torch.serving.export.predict import Classifier

@@ -12,10 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from textclf_torch._core.atomic import has_only_listed_files, replacing
+from textclf_torch._core.files import has_only_listed_files, replacing, require_replaceable
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.imports import require
-from textclf_torch._core.overwriting import require_replaceable
 from textclf_torch._core.validation import format_setting
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs

@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textclf_torch.features.ngrams.blocks import Terms
-from textclf_torch.features.ngrams.characters import CharacterBlock
+from textclf_torch.features.ngrams.blocks import (
+    CharacterBlock,
+    FirstWordBlock,
+    PairBlock,
+    WordBlock,
+)
 from textclf_torch.features.ngrams.lexicon import Lexicon
-from textclf_torch.features.ngrams.pairs import PairBlock
-from textclf_torch.features.ngrams.phrases import Phrases
-from textclf_torch.features.ngrams.words import FirstWordBlock, WordBlock
+from textclf_torch.features.ngrams.terms import Terms
+from textclf_torch.features.ngrams.vocabularies import Phrases
 from textclf_torch.serving.export import vocabulary
 from textclf_torch.serving.export.builder import INT64, Graph
 from textclf_torch.serving.export.vocabulary import Json

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from textclf_torch._core.copies import CURLY_QUOTES, INVISIBLE, TURKISH_I
-from textclf_torch._core.groups import normalize_category
+from textclf_torch._core.groups_and_times import normalize_category
 from textclf_torch.features.ngrams import scanner
 from textclf_torch.features.ngrams.numbers import FOLDED, long_number_pattern
 from textclf_torch.features.ngrams.tokenizer import Tokenizer

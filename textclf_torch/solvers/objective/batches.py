@@ -10,7 +10,7 @@ import torch
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
-from textclf_torch._core.ranks import ALONE, Ranks
+from textclf_torch._core.device import ALONE, Ranks
 from textclf_torch._kernels.block_matrix import BlockMatrix
 
 # At most this many threads hold a chunk at once, which bounds a stream's memory.

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 from torch import Tensor
 
-from textclf_torch._core.ranks import Ranks
+from textclf_torch._core.device import Ranks
 from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.intrinsics import Array, Tail, add_row, row_tail
 from textclf_torch._kernels.threads import kernel, map_threads, thread_count

@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from textclf_torch._core.gpu_failures import GpuInputError
+from textclf_torch._core.failures import GpuInputError
 from textclf_torch.errors import InputError
 from textclf_torch.settings import instantiate
 

@@ -13,9 +13,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from textclf_torch._kernels.memory import zeros
 from textclf_torch._kernels.threads import thread_count
-from textclf_torch._kernels.torch_threads import map_torch
+from textclf_torch._kernels.torch_resources import map_torch, zeros
 from textclf_torch.settings.fit import DEFAULT_WEIGHT_DECAY, FitSettings, kind_of
 from textclf_torch.settings.solver_choice import l1_share
 from textclf_torch.solvers.objective.batches import MAX_CHUNK_THREADS, Batch, BatchSource

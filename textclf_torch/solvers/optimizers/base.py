@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from textclf_torch._kernels.memory import zeros
+from textclf_torch._kernels.torch_resources import zeros
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.objective import Objective
 

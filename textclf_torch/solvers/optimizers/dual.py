@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 
 from textclf_torch._kernels.intrinsics import LANES, Array
-from textclf_torch._kernels.memory import aligned_zeros
 from textclf_torch._kernels.threads import map_threads
+from textclf_torch._kernels.torch_resources import aligned_zeros
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.batches import MemorySource
 from textclf_torch.solvers.objective.losses import CrossEntropy, SquaredHinge

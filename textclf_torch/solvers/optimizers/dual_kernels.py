@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textclf_torch._kernels.intrinsics import LANES, Array, prefetch
-from textclf_torch._kernels.memory import aligned_zeros
+from textclf_torch._kernels.torch_resources import aligned_zeros
 from textclf_torch.solvers.optimizers.simd import (
     exp_negative,
     if_positive,

@@ -20,7 +20,7 @@ from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.intrinsics import AHEAD, Array, Tail, add_row, prefetch, row_tail
 from textclf_torch._kernels.products import gather_rows
 from textclf_torch._kernels.sparse import scatter_rows
-from textclf_torch._kernels.torch_threads import torch_threads
+from textclf_torch._kernels.torch_resources import torch_threads
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.batches import Batch

@@ -6,8 +6,8 @@ With an L1 penalty it becomes OWL-QN (orthant-wise L-BFGS), which gives exact ze
 import torch
 from torch import Tensor
 
-from textclf_torch._kernels.memory import zeros
-from textclf_torch.solvers.gpu_memory import lbfgs_history
+from textclf_torch._kernels.torch_resources import zeros
+from textclf_torch.settings.solver_choice import lbfgs_history
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.objective import Objective, ValueAndGradient
 from textclf_torch.solvers.optimizers.base import Optimizer, StepResult, is_small, pack, unpack

@@ -14,15 +14,13 @@ import torch
 from torch import Tensor
 
 from textclf_torch._kernels.intrinsics import Array
-from textclf_torch._kernels.memory import zeros
 from textclf_torch._kernels.threads import map_threads, thread_count
-from textclf_torch._kernels.torch_threads import torch_threads
+from textclf_torch._kernels.torch_resources import torch_threads, zeros
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.batches import Batch
 from textclf_torch.solvers.objective.losses import BinaryCrossEntropy, CrossEntropy
-from textclf_torch.solvers.objective.objective import Objective
-from textclf_torch.solvers.objective.penalty import Penalty
+from textclf_torch.solvers.objective.objective import Objective, Penalty
 from textclf_torch.solvers.optimizers.base import Optimizer, StepResult, is_small, pack
 from textclf_torch.solvers.optimizers.simd import exp_negative, kernel, log1p, sigmoid
 

@@ -19,8 +19,7 @@ from textclf_torch.settings import instantiate
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.objective.batches import Batch
-from textclf_torch.solvers.objective.objective import Objective
-from textclf_torch.solvers.objective.penalty import soft_threshold
+from textclf_torch.solvers.objective.objective import Objective, soft_threshold
 from textclf_torch.solvers.optimizers.base import StepResult, is_small, pack, unpack
 from textclf_torch.solvers.optimizers.minibatch import ScheduledOptimizer
 

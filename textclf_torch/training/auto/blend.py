@@ -23,11 +23,10 @@ from scipy.special import logit
 from torch import Tensor
 
 from textclf_torch._core.device import free_memory
-from textclf_torch._kernels.torch_threads import map_torch
+from textclf_torch._kernels.torch_resources import map_torch
 from textclf_torch.evaluation import quick_scores
 from textclf_torch.settings.fit import FitSettings
-from textclf_torch.solvers.fits import class_weights_for, decision_for
-from textclf_torch.solvers.objective.weights import label_support
+from textclf_torch.solvers.fits import class_weights_for, decision_for, label_support
 from textclf_torch.training.rows import LabelledRows
 from textclf_torch.training.thresholds import HeldOut, thresholds_for_f1
 

@@ -21,8 +21,8 @@ from torch import Tensor
 from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch.features.base import Featurizer, Inputs
 from textclf_torch.features.device.blocks import matrix_of
-from textclf_torch.features.ngrams.blocks import OPTIONAL_BLOCKS
 from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
+from textclf_torch.features.ngrams.terms import OPTIONAL_BLOCKS
 from textclf_torch.settings.fit import FitSettings, TextSettings
 from textclf_torch.solvers.fits import Fit, Solution, Targets
 from textclf_torch.solvers.solve import solve

@@ -21,8 +21,8 @@ from tqdm import tqdm
 from textclf_torch._core.formatting import count_of
 from textclf_torch.data.splits import too_few_to_test
 from textclf_torch.errors import ConvergenceWarning
-from textclf_torch.features.ngrams.blocks import OPTIONAL_BLOCKS
 from textclf_torch.features.ngrams.counts import Counts
+from textclf_torch.features.ngrams.terms import OPTIONAL_BLOCKS
 from textclf_torch.model.model import FitResult, Model
 from textclf_torch.settings.data import DataSettings
 from textclf_torch.settings.fit import TextSettings

@@ -14,14 +14,12 @@ import numpy as np
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.model import Model
 from textclf_torch.settings.declaration import settings_of
-from textclf_torch.settings.fit import ENCODER_SETTINGS, TextSettings
-from textclf_torch.settings.models import kind_of
+from textclf_torch.settings.fit import ENCODER_SETTINGS, TextSettings, kind_of
 from textclf_torch.training.auto.features import student_features
 from textclf_torch.training.few_labels.learner import fold_sample
 from textclf_torch.training.few_labels.safeguard import best_candidate
-from textclf_torch.training.rejection import copy_rejection
 from textclf_torch.training.rows import LabelledRows
-from textclf_torch.training.tuning import Refitter
+from textclf_torch.training.tuning import Refitter, copy_rejection
 
 # How the student weights the texts that the teacher labelled. With "equal", each counts as one row.
 # "balanced" reweights the classes to the shares that they have among the labelled rows. With

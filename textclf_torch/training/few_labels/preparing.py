@@ -15,8 +15,7 @@ from textclf_torch._core.formatting import listing, shorten, warn
 from textclf_torch._core.labels import find_label
 from textclf_torch.errors import InputError
 from textclf_torch.settings.checks import needing_held_out_rows
-from textclf_torch.settings.fit import TextSettings
-from textclf_torch.settings.models import kind_of
+from textclf_torch.settings.fit import TextSettings, kind_of
 from textclf_torch.settings.ngrams import NgramSettings
 from textclf_torch.training.featurizing import with_vectors
 from textclf_torch.training.few_labels.learner import FewLabelLearner
