@@ -97,7 +97,7 @@ def texts_of(chunk: Chunk, columns: Sequence[str]) -> list[str]:
 
 
 def packed_texts_of(chunk: Chunk, columns: Sequence[str]) -> Texts:
-    """Return the same texts as `texts_of`, but as a UTF-8 buffer if the reader gave them as one."""
+    """Return the texts as `texts_of` does, but keep a `PackedTexts` column as a UTF-8 buffer."""
     texts: Any = chunk[columns[0]]
     if not isinstance(texts, PackedTexts):
         return texts_of(chunk, columns)
@@ -126,8 +126,8 @@ def as_label(cell: Any) -> str:
 class _PlainNumber(str):
     """A number from a file, rewritten in plain digits with a decimal point, such as "1234.5".
 
-    `mark` is the decimal mark that the original cell was read with. It is None if that had no point
-    or comma.
+    `mark` is the decimal mark that the original cell was read with. It is None if the cell had no
+    point or comma.
     """
 
     mark: str | None = None
@@ -195,7 +195,8 @@ def normalize_number(cell: Any, decimal: str) -> Any:
 def decimal_marks(columns: Mapping[str, Iterable[Any]]) -> dict[str, str]:
     """Return the decimal mark that each column of `normalize_number`'s results was read with.
 
-    A column is left out if none of its cells had a mark, or if its files used different marks.
+    A column is left out if none of its cells had a mark, or if its cells came from files with
+    different marks.
     """
     marks = {
         name: {cell.mark for cell in cells if isinstance(cell, _PlainNumber)} - {None}
@@ -216,14 +217,14 @@ def infer_decimal(
     `delimiter` is the file's delimiter if it is a CSV file. `trained` is the mark that the column
     had in the training file. The first of these rules that applies decides:
 
-    - A cell such as 2,5 or 1,234.5 can be read in only one way.
+    - If some cell can be read with only one mark, as 2,5 and 1,234.5 can, that is the mark.
     - The mark is `trained`, if that is given.
     - Money rarely has three decimals. So £1,234 is 1234, and so is €1.234 if the column also has
       whole amounts from 100 to 999.
-    - CellError is raised for 1,234. It is raised for 1.234 if the point may separate thousands:
-      beside a currency, in a file delimited by semicolons, or in a CSV column that also has whole
-      numbers below 1,000.
-    - The mark is ".".
+    - A cell such as 1,234 is ambiguous, and raises CellError. So does 1.234 if it may well mean
+      1234: if it has a currency, if the file is delimited by semicolons, or if it is in a CSV
+      column with whole numbers below 1,000, as in 870, 950, 1.234.
+    - Otherwise the mark is ".".
     """
     evidence: dict[str, str] = {}  # For each mark, a cell that can be read only with that mark.
     ambiguous = ""  # A cell that can be read with either mark, such as 1,234.

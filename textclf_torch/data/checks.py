@@ -53,7 +53,7 @@ def check_label_counts(counts: Mapping[str, int], n_rows: int, *, multilabel: bo
             f"The labels are nearly all unique: {len(counts):,} in {n_rows:,} rows, such as "
             f"{examples}. Check that `label=` names the classes, not ids or texts. If a cell "
             "holds several labels, set `label_separator=`. Classes with one row each are accepted "
-            "only if their names are words."
+            'only if their names are short words or phrases, such as "late delivery".'
         )
     if len(counts) > limits.MAX_LABELS:
         raise InputError(

@@ -51,7 +51,7 @@ def stream_keys(texts: list[str], *, near: bool = True) -> np.ndarray:
 
 
 def split_by_cells(keys: np.ndarray, columns: Iterable[Sequence[object]]) -> np.ndarray:
-    """Refine duplicate keys, so that two rows share one only if their `columns` are equal too."""
+    """Return new keys, which are equal only for rows whose `keys` and `columns` are all equal."""
     cells = [[normalize_text(str(cell)) for cell in column] for column in columns]
     if not cells:
         return keys
@@ -60,7 +60,7 @@ def split_by_cells(keys: np.ndarray, columns: Iterable[Sequence[object]]) -> np.
 
 
 def as_keys(copies: Iterable[object]) -> np.ndarray:
-    """Return the duplicate keys of some texts. An array of keys is returned as it is."""
+    """Return `copy_keys` of the texts in `copies`, or `copies` itself if it already holds keys."""
     if isinstance(copies, np.ndarray) and copies.dtype == np.uint64:
         return copies
     return copy_keys(list(map(str, copies)))

@@ -44,7 +44,7 @@ _ERROR_CELL = re.compile(
 
 
 class Missing(Enum):
-    """Why `labels_of` found no label in a row."""
+    """The placeholders that `labels_of` returns for a blank cell and for a spreadsheet error."""
 
     BLANK = "blank"
     ERROR = "error"
@@ -128,7 +128,7 @@ def _label_rows(chunk: Chunk, options: ReadOptions) -> list[tuple[str, ...]]:
 
 
 def _has_lists(file: Path, cells: list[Any], rows: list[Any], confirm: bool) -> bool:
-    """Tell whether any cell is a list of labels. `rows` has the result of `_items` for each."""
+    """Tell whether any cell is a list of labels. `rows` holds the cells as parsed by `_items`."""
     if any(isinstance(cell, list) for cell in cells):
         return True
     lists = [(cell, row) for cell, row in zip(cells, rows, strict=True) if row is not None]
@@ -185,7 +185,8 @@ def labels_of(chunk: Chunk, options: ReadOptions, form: LabelForm) -> list[Any]:
 def _rows_with_errors(cells: list[Any], classes: Sequence[str]) -> list[int]:
     """Return the indices of the cells that hold a spreadsheet error such as #N/A.
 
-    German Excel's #NV is taken for a real label if other labels are hashtags too.
+    An error that looks like a hashtag, such as German Excel's #NV, counts as a real label if any
+    other label starts with #.
     """
     texts = {cell for cell in cells if isinstance(cell, str) and "#" in cell}
     matches = {text: _ERROR_CELL.fullmatch(text.strip()) for text in texts}

@@ -43,9 +43,9 @@ class LabelSpellings:
     """Chooses one spelling for each label, as batches of rows arrive.
 
     A label takes its spelling from the `known` classes. A new label takes its commonest spelling in
-    the first batch that has it. `merge` is the setting `merge_labels`, and if it is False no
-    spellings are merged. Nor are they if two known classes differ only in spelling, as "CO" and
-    "Co" do, because the model then treats them as different classes.
+    the first batch that has it. Different spellings stay different labels if `merge` (the setting
+    `merge_labels`) is False, or if `known` already has two spellings of one label, such as "CO" and
+    "Co".
     """
 
     def __init__(self, known: Sequence[str], merge: bool | None) -> None:
@@ -118,8 +118,8 @@ class LabelSpellings:
         pairs = [f"{_quoted(spelling)} as {_quoted(label)}" for spelling, label in merged.items()]
         warn(
             f"{source}: labels that differ only in case, spacing, invisible marks, or a final "
-            f"period or .0 are one class. Read {listing(pairs, 5)}. To keep such labels apart, set "
-            "`merge_labels=False`."
+            f"period or .0 are one class. We read {listing(pairs, 5)}. To keep such labels apart, "
+            "set `merge_labels=False`."
         )
 
     def _are_symbols(self) -> bool:
@@ -132,9 +132,9 @@ class LabelSpellings:
 def reconcile(first_files: list[dict[str, int]], merge: bool | None) -> LabelSpellings:
     """Agree on one spelling for each label, among distributed ranks that read different files.
 
-    `first_files` has a dict for each rank, which maps each label that the rank saw to the index of
-    the first file in which it saw it. The earliest file's spelling wins, as it would in a single
-    process.
+    `first_files` has a dict for each rank, which maps each label, as that rank spelt it, to the
+    index of the rank's first file with that label. The earliest file's spelling wins, as it would
+    in a single process.
     """
     labels = sorted(chain.from_iterable(map(dict.items, first_files)), key=lambda pair: pair[1])
     # Spellings that one rank has kept apart, such as the names of two 0/1 columns, stay apart.
@@ -158,7 +158,7 @@ def read_label_names(path: str, trained: ReadOptions) -> dict[str, str]:
     """Read a `label_names` file, and return each label's description, which may be "".
 
     The file is a table, or a text file with a label on each line. `trained` are the training file's
-    options, from which it takes the encoding and the name of the label column.
+    options. Their encoding, label column and `merge_labels` apply to this file too.
     """
     options = ReadOptions(encoding=trained.encoding, encoding_errors=trained.encoding_errors)
     pairs: list[tuple[str, str]] = []
@@ -215,10 +215,10 @@ def _refuse_unpaired_numbers(labels: set[str], names: list[str]) -> None:
 
 
 def _read_pairs(file: TableFile, headings: Iterable[str]) -> list[tuple[str, str]]:
-    """Return (label, description) for each row of a `label_names` file that is not empty.
+    """Return (label, description) for each non-blank row of a `label_names` file.
 
-    The labels are in the first of `headings` that is a column. A text file with no such column has
-    a label on each line.
+    `headings` are the names that the label column may have, in order of preference. A text file
+    with no such column has a label on each line.
     """
     path, options = file.path, file.options
     column = next((name for name in headings if file.has_columns([name])), None)

@@ -219,8 +219,9 @@ def _open_decoded(path: Path, encoding: str, errors: str, newline: str = "") -> 
 def _first_undecodable_line(path: Path, encoding: str) -> str:
     """Return a prefix such as "line 12: " for the first line that is not in the encoding.
 
-    The file is decoded with two different error handlers, whose results differ only on such a line.
-    The result is "" for a pipe, which cannot be read a second time.
+    We decode the file with errors="replace" and with errors="backslashreplace", and look for the
+    first line on which the two results differ. The result is "" for a pipe, which cannot be read a
+    second time.
     """
     if path != STDIN and path.is_file():
         with (

@@ -71,8 +71,8 @@ def read_predictions(
     A row with no true label is left out. A row with no prediction is kept, and counts as wrong.
 
     `group` names the column of groups. By default it is the "group" column of a run's own
-    predictions.csv. `slices` names columns by which to break the scores down, and any slice columns
-    that a run wrote are added to them. If `slices` is None, no slice column is read.
+    predictions.csv. `slices` names columns by which to break the scores down. With any list, even
+    [], the "slice:" columns of a run's own file are read too. With None, no slice column is read.
     """
     options = replace(options or ReadOptions(), label="label")
     source = Table.of(path, options)
@@ -143,7 +143,9 @@ def _in_true_spelling(predicted: Any, labels: Any, multilabel: bool, path: PathL
     if not respelt:
         return predicted
     pairs = [f'"{shorten(name)}" as "{shorten(true)}"' for name, true in respelt.items()]
-    warn(f"{path} spells some predictions differently from its labels. Read {listing(pairs, 5)}.")
+    warn(
+        f"{path} spells some predictions differently from its labels. We read {listing(pairs, 5)}."
+    )
     if multilabel:
         return [row and [respelt.get(name, name) for name in row] for row in predicted]
     return [respelt.get(name, name) for name in predicted]

@@ -54,7 +54,8 @@ def read_corpus(
         Whether these are training rows. If so, rows with no text are skipped, and a warning names
         any label that cannot be learnt. Pass False for validation and test rows.
     labels
-        If `path` holds only texts, a file with a label on each line for each of its files.
+        If `path` holds only texts, the files of labels: one for each file of texts, with a label on
+        each line.
     like
         The training corpus's `form`, so that a test file's labels are read in the same way.
     other
@@ -201,7 +202,7 @@ def _usable_rows(
 def _chunks_with_origins(
     table: Table, request: ColumnRequest, labels: Paths | None = None
 ) -> Iterator[tuple[Path, Chunk]]:
-    """Yield `table.chunks`, with each row's file, index and line even if the reader gave none."""
+    """Yield `table.chunks`, and fill in each row's file, index and line if the reader did not."""
     start, previous_file = 0, None
     for file, chunk in table.chunks(replace(request, origins=True), labels):
         if file is not previous_file:
@@ -292,10 +293,10 @@ def iter_parts(file: Path, options: ReadOptions, request: ColumnRequest) -> Iter
 class TableLayout:
     """All the columns that occur in a prediction's input, in order, to be copied to its output.
 
-    Different files, and different rows of a JSON file, may have different columns. `types` has an
-    entry for each column, with what a writer needs to know about the types of its cells. Names may
-    repeat, so the keys are (name, 1) for the first column of a name, then (name, 2). `metadata` is
-    the Arrow schema's metadata, if all the input has the same.
+    Different files, and different rows of a JSON file, may have different columns. `types` maps
+    each column to its `ColumnType`, or to None if the output format has no schema. Its keys are
+    (name, occurrence), since names may repeat: ("note", 1), ("note", 2). `metadata` is the Arrow
+    schema's metadata, or None if that differs between batches.
     """
 
     types: dict[tuple[str, int], Any] = field(default_factory=dict)
@@ -306,8 +307,8 @@ class TableLayout:
     def of(cls, parts: Iterable[TablePart], new_type: Callable[[], Any] | None) -> "TableLayout":
         """Scan an input's batches for their columns.
 
-        `new_type` makes an object whose `add` method is shown each batch of one column. It is None
-        if the output format has no types.
+        `new_type` is the class `ColumnType`, which infers a column's Arrow type, or None if the
+        output format has no schema.
         """
         layout = cls()
         widest = 0

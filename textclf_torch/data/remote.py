@@ -79,7 +79,7 @@ class RemotePath:
     """A file or folder at a URL, with those methods of `pathlib.Path` that this package uses.
 
     `key` is its path within the Arrow file system `system`, such as "bucket/in/a.csv". `listed` is
-    its entry from a listing of its folder, if there was one, and saves a request to the server.
+    its `FileInfo` if a folder listing already gave that, so the server need not be asked again.
     """
 
     def __init__(

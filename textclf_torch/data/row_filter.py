@@ -37,7 +37,7 @@ _STYLE = "config.choice_style"
 def marker_columns(options: ReadOptions) -> tuple[str, ...]:
     """Return the optional columns by which `select_rows` recognises a labelling tool's export.
 
-    They are those of our own to_label.csv, of Prodigy and of Argilla.
+    The recognised exports are Prodigy's, Argilla's and our own to_label.csv.
     """
     return CHOSEN, *_PRODIGY_COLUMNS, _STYLE, f"{options.label_columns[0]}.status"
 
@@ -92,7 +92,7 @@ def _single_choice(cell: Any) -> Any:
 
 
 def _submitted_answers(responses: Any, statuses: Any) -> list[Any]:
-    """Return the distinct submitted answers among a row's Argilla responses, or else [None]."""
+    """Return a row's distinct Argilla responses with the status "submitted", or [None] if none."""
     if isinstance(responses, str) and isinstance(statuses, str) and statuses.startswith("["):
         responses, statuses = unpack(responses), unpack(statuses)
     if not (isinstance(responses, list) and isinstance(statuses, list)):
@@ -113,9 +113,9 @@ class EmptyFileError(NoRowsError):
 class RowFilter:
     """Drops the unusable rows from each batch of one source, and at the end warns about them all.
 
-    It also gives each label one spelling. `other` maps the further columns that are read to the
-    settings that named them. If any of them is a numeric or categorical feature, rows with no text
-    are kept.
+    It also gives each label one spelling. `other` maps each extra column to the setting that named
+    it, as in {"price": "numeric"}. Rows with no text are dropped only in training, and only if
+    there is no numeric or categorical column to learn from.
     """
 
     def __init__(self, options: ReadOptions, training: bool, other: Mapping[str, str]) -> None:
@@ -185,7 +185,8 @@ class RowFilter:
     def _count(self, rows: Corpus, spellings: LabelSpellings) -> None:
         """Count the rows of each label, if the labels are 0/1 columns or 0/1 vectors.
 
-        Only those forms can declare a label that no row has, which `report` warns of.
+        In those forms a label can exist without any rows, as a column of zeros. `report` uses the
+        counts to warn of a label that no row has, or that every row has.
         """
         form = rows.form or LabelForm(multilabel=True)
         if len(self.options.label_columns) > 1 and not form.named:
@@ -219,7 +220,7 @@ class RowFilter:
         if self.unmatched:
             warn(
                 f"{name}: no row has {_quoted(sorted(self.unmatched))}, so `exclude_labels` "
-                "excludes nothing for it. Check the spelling."
+                "cannot exclude it. Check the spelling."
             )
         constant = []
         if in_no_row := [label for label, n in self.label_counts.items() if n == 0]:

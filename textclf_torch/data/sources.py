@@ -92,7 +92,8 @@ def find_paths(path: Paths) -> list[Path]:
         return [cast(Path, path)]
     if is_in_memory(path):
         raise InputError(
-            f"The run read {path}, and a run does not save such a table. Pass the table again."
+            f"The run read {path}, and a run does not save a table that was passed in memory. "
+            "Pass the table again."
         )
     if isinstance(path, RemotePath) or is_url(path):
         return _find_at_url(path if isinstance(path, RemotePath) else as_path(str(path)))

@@ -1,4 +1,4 @@
-"""Split rows into training and held-out rows, by label and by any groups, times and copies.
+"""Split rows into training and held-out rows, optionally by group or time, without leaking copies.
 
 `labels` is a label for each row, a list of labels for each row, or a 0/1 matrix (dense or sparse).
 Splits are stratified: each stratum is spread evenly over the parts. A row's stratum is its class
@@ -62,8 +62,8 @@ def holdout(
         With `groups` too, rows are dropped until every training row precedes every held-out row.
     copies
         Each row's text. Texts are copies if they differ only in case, spacing, links, handles,
-        numbers, punctuation or a few words. No copy of a training row is held out, and of a
-        held-out row's copies only the first is kept.
+        numbers, punctuation or a few words. No copy of a training row is held out. If several
+        held-out rows are copies of each other, only the first is kept.
 
     Examples
     --------
@@ -108,7 +108,8 @@ def folds(
     Parameters
     ----------
     labels, seed, copies
-        As for `holdout`. With `copies`, too few distinct rows give fewer splits.
+        As for `holdout`. With `copies`, there may be fewer than `n_folds` splits if there are few
+        distinct texts.
     n_folds
         The number of splits, from 2 to the number of rows.
     stratified
@@ -117,8 +118,8 @@ def folds(
         A value for each row. Rows with the same value share a fold, so sizes differ more.
     times
         A number or a date for each row. The rows are cut into `n_folds + 1` periods. Each split
-        tests on one period and trains on the earlier periods. Too few distinct groups or times give
-        fewer splits.
+        tests on one period and trains on the earlier periods. There are fewer than `n_folds` splits
+        if there are too few distinct groups or times.
 
     Examples
     --------
@@ -170,9 +171,9 @@ def without_hard_rows(split: Split, hard: Any, *, structured: bool) -> Split:
 def too_few_to_test(labels: Any, copies: Any, least: int) -> str | None:
     """Return a message that says why the data is too small for a test set, or None if it is not.
 
-    It is too small if the typical class has fewer than `least` distinct rows. The typical class is
-    that of the median row, when rows are sorted by the size of their class. `copies` are the rows'
-    duplicate keys, or None to count every row.
+    It is too small if the typical class has fewer than `least` distinct rows. The typical size is
+    the median over rows of their class's size: classes of 2, 3 and 20 rows give 20. `copies` are
+    the rows' duplicate keys, or None to count every row.
     """
     if getattr(labels, "ndim", 1) == 2:
         labels = [row.nonzero()[0] for row in labels]
@@ -326,8 +327,9 @@ def _hold_out_groups(
             pending -= size
     if not held.any() and not any(map(take, order[np.argsort(sizes[order], kind="stable")])):
         raise InputError(
-            f"None of the {len(sizes):,} groups can be held out, since each has all the rows of "
-            "some label. Give more groups, or a separate file of test rows."
+            f"None of the {len(sizes):,} groups can be held out, since holding out any one would "
+            "leave some label with no training rows. Give more groups, or a separate file of test "
+            "rows."
         )
     return held[groups]
 
@@ -363,8 +365,8 @@ def _shuffle_groups(
 ) -> tuple["sparse.csr_array", np.ndarray, np.ndarray]:
     """Return row counts by (group, stratum), an order of the groups, and their main strata.
 
-    A group's main stratum is the one of whose rows it holds the largest share. The order is sorted
-    by main stratum, and is random within each.
+    A group's main stratum maximizes (the group's rows in the stratum) / (all rows in the stratum).
+    The order sorts the groups by main stratum, and breaks ties at random.
     """
     from scipy import sparse  # This is slow to import, and only splits by group need it.
 

@@ -66,8 +66,9 @@ class Table:
     def of(cls, source: "Paths | Table", options: ReadOptions) -> Self:
         """Find a source's files, or raise InputError if there are none.
 
-        If the source is already a `Table`, its files are not searched for again. What is known
-        about them is kept too, provided that the new options only choose other columns.
+        If the source is already a `Table`, its files are not searched for again. Their inferred
+        readers, dialects and decimal marks are kept too, if `options` differs from the table's
+        options only in `text`, `label` or `trained_decimals`.
         """
         if not isinstance(source, Table):
             files = [TableFile(path, options) for path in find_files(source)]
@@ -91,7 +92,7 @@ class Table:
     def columns_present(self, wanted: Mapping[str, str]) -> dict[str, str]:
         """Return the entries of `wanted` whose keys are columns of the first file.
 
-        A folder has no such columns. Nor has a pipe, which would lose the rows that were probed.
+        The result is {} for a folder, and for a pipe, since looking into a pipe would consume rows.
         """
         first = self.files[0]
         if not wanted or not first.is_regular:
@@ -108,9 +109,10 @@ class Table:
     def chunks(
         self, request: ColumnRequest, labels: Paths | None = None
     ) -> Iterator[tuple[Path, Chunk]]:
-        """Yield each chunk of rows, together with the file that an error in it should name.
+        """Yield (file, chunk) for each chunk of rows. The file is the one to name in messages.
 
-        `labels` names a separate file of labels for each file, if the files hold only texts.
+        If the table's files hold only texts, `labels` names a file of labels for each of them. The
+        label file is then the one that is yielded.
         """
         if labels is None:
             for file in self.files:
@@ -122,10 +124,10 @@ class Table:
 
 @dataclass
 class _Probes:
-    """What has been found out about one file so far.
+    """A cache of what has been inferred about one file.
 
-    A header is recognised by the names of the required columns. So the reader of a file with an
-    unknown suffix, and the dialect, are remembered for each set of required columns.
+    `readers` and `dialects` are keyed by the required columns' names, because both are inferred by
+    searching the file for a header with those names.
     """
 
     readers: dict[tuple[tuple[str, ...], bool], Reader] = field(default_factory=dict)
@@ -206,7 +208,7 @@ class TableFile:
         return reader(self.path, self.options, request)
 
     def _stores_columns(self, names: tuple[str, ...]) -> bool:
-        """Tell whether the file's own content has these named columns, and at least one row."""
+        """Tell whether the file has a row and these columns, ignoring partitions in its path."""
         if names not in self._probes.has_columns:
             request = ColumnRequest(other=dict.fromkeys(names), keep_blank=True)
             try:
@@ -318,7 +320,7 @@ def naming_file(file: Path) -> Iterator[None]:
 
 
 def find_label_files(labels: Paths, files: list[Path]) -> list[Path]:
-    """Return the files that `labels` names, after checking that each file of texts has one."""
+    """Return the files that `labels` names. There must be one for each of the text `files`."""
     label_files = find_files(labels)
     if len(label_files) != len(files):
         raise InputError(
@@ -338,7 +340,7 @@ def find_label_files(labels: Paths, files: list[Path]) -> list[Path]:
 def _with_partition_columns(
     part: TablePart, partitions: Mapping[str, str | None], n_rows: int
 ) -> TablePart:
-    """Append a constant column for each partition, unless the rows have a column of its name."""
+    """Append a constant column for each partition, such as year=2024/, that `part` lacks."""
     taken = set(map(normalize_name, part.names))
     names = [name for name in partitions if normalize_name(name) not in taken]
     columns = [[partitions[name]] * n_rows for name in names]

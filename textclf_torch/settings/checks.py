@@ -22,7 +22,8 @@ def ngram_settings(
 ) -> ngrams.NgramSettings:
     """Return the default n-gram settings for a kind of model, overridden by those `given`.
 
-    A stream hashes its terms by default, because it cannot build a vocabulary.
+    When `streamed`, terms are hashed into `n_buckets` columns by default, unless `given` has a
+    `weighting` or a `vocabulary`.
     """
     model_defaults: dict[str, Any] = {"weighting": kind_of(settings).weighting}
     if streamed and "weighting" not in given and not given.get("vocabulary"):
@@ -33,7 +34,7 @@ def ngram_settings(
 def ngrams_of(settings: TextSettings, *, streamed: bool = False) -> ngrams.NgramSettings:
     """Return the n-gram settings of a fit: the user's `features`, or else the model's defaults.
 
-    Without `features`, `model="auto"` does not use this result, and chooses n-grams from the texts.
+    `model="auto"` ignores those defaults: if `features` is not set, it searches for its own.
     """
     chosen = settings.features or ngram_settings(settings, streamed=streamed)
     return replace(chosen, weighting="binary") if settings.variant in PRESENCE_VARIANTS else chosen
@@ -75,15 +76,15 @@ def refuse_conflicting_targets(settings: FitSettings) -> None:
 def check_few_labels(
     settings: FitSettings, *, label_names: bool, unlabelled: bool, multilabel: bool = False
 ) -> None:
-    """Raise InputError unless the settings can use the label names and the unlabelled texts.
+    """Raise InputError if `settings` conflict with learning from label names or unlabelled texts.
 
     `label_names` and `unlabelled` say whether the user gave each of the two.
     """
     text = settings if isinstance(settings, TextSettings) else TextSettings()
     if text.encoder_distill and not unlabelled:
         raise InputError(
-            "`encoder_distill` trains an n-gram model on texts that the encoder's model labels, "
-            "but no such texts were given. Give them as `unlabelled`."
+            "`encoder_distill` trains an n-gram model on unlabelled texts, after a model with the "
+            "encoder has labelled them. No such texts were given. Give them as `unlabelled`."
         )
     if not (label_names or unlabelled):
         return
@@ -93,8 +94,8 @@ def check_few_labels(
     if text.feature_columns:
         role = next(iter(text.feature_columns))
         raise InputError(
-            f"`{name}` has only text, with no values for the `{role}` columns, so the two settings "
-            "cannot be used together. Keep one."
+            f"The rows from `{name}` have only text, with no values for the `{role}` columns, so "
+            "the two settings cannot be used together. Keep one."
         )
     if multilabel and unlabelled and not text.encoder_distill:
         raise InputError(
@@ -107,8 +108,8 @@ def check_few_labels(
 def needing_held_out_rows(settings: FitSettings, *, sized: bool = True) -> list[str]:
     """Return the names, in backticks, of the settings in use that are tuned on held-out rows.
 
-    With `sized`, that includes `max_megabytes`. A stream keeps no training rows in memory, so it
-    needs validation rows to prune a model.
+    Pass `sized=False` to leave out `max_megabytes`. That setting needs held-out rows only when
+    streaming, since no training rows are then in memory to prune the model with.
     """
     names = ["target_precision", "target_recall", "target_accuracy", "calibrate", "out_of_scope"]
     if sized:

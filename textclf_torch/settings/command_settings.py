@@ -92,7 +92,8 @@ class ScoringSettings(BootstrapSettings):
     """The beta of the F-beta score, which counts recall beta times as much as precision."""
     slices: Names = setting("evaluation.slices", None, unused_by=_AUDIT)
     """Columns by which to break down the test scores. The rows of each value, called a slice, are
-    scored separately. So are short and long texts, which are all that `slices=[]` gives."""
+    scored separately. Short and long texts are scored as slices too. With `slices=[]`, they are the
+    only slices."""
     top_terms: Size = setting("report.top_terms", 10, unused_by=_AUDIT)
     """How many terms the report lists for each label."""
     mistakes: Size = setting("report.mistakes", 20, unused_by=_AUDIT)
@@ -112,13 +113,13 @@ class CompareSettings(CheckedSettings):
     """The label to score, if `metric` is "precision", "recall" or "f1"."""
     fail_if_worse: bool = setting("fail_if_worse", False)
     """Exit with status 3 if a later system is significantly worse than the first, overall or on a
-    label or slice. In Python, the result's gate.failed gives the answer."""
+    label or slice. In Python, check the result's gate.failed."""
     average_seeds: bool = setting("average_seeds", False)
     """Treat runs that differ only in their seed or split seed as one system, and compare the
     systems' mean scores."""
     slices: Names = setting("evaluation.slices", None, needs="fail_if_worse")
-    """Columns in other systems' tables whose values the gate also tests one by one. For a run, it
-    uses the slices that the run was scored with."""
+    """Columns in other systems' tables. `fail_if_worse` also tests the rows of each value of these
+    columns separately. A run folder brings the slices that it was scored with."""
     correction: Literal["holm", "bonferroni", "none"] = setting("correction", "holm")
     """The correction for multiple comparisons. It covers the tests of all test sets."""
     alpha: _Significance = setting("alpha", 0.05)

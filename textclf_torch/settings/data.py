@@ -34,7 +34,7 @@ _Errors = Literal["strict", "replace", "backslashreplace", "ignore"]
 
 
 def _training_setting(key: str, default: Any, **rules: Any) -> Any:
-    """Declare a setting that applies to training, and that `evaluate` does not take."""
+    """Declare a setting that only training uses, so the `evaluate` command refuses it."""
     return setting(key, default, unused_by=["evaluate"], **rules)
 
 
@@ -69,7 +69,7 @@ class DataSettings(CheckedSettings):
         "data.validation_size", None, ignored=[_HAS_VALIDATION]
     )
     """The share of the training rows to hold out for validation. By default it is 0.2 in a sweep
-    that needs some, 0.1 for `patience`, and otherwise none."""
+    that needs validation rows, 0.1 with `patience`, and otherwise 0."""
     split_seed: Size = _training_setting("data.split_seed", 0)
     """The seed that chooses the held-out rows, and which rows go in each fold."""
     group_duplicates: bool = setting("data.group_duplicates", FitSettings.group_duplicates)

@@ -1,4 +1,4 @@
-"""How a setting is declared, and how a record of settings is checked.
+"""How a setting is declared, and how a dataclass of settings (a "record") is checked.
 
 A setting is a dataclass field that `setting` makes, with its help as a docstring below it:
 
@@ -42,8 +42,9 @@ _Value = TypeVar("_Value")
 class Condition(NamedTuple):
     """A case in which a setting would have no effect, so that changing it is an error.
 
-    `holds` takes the record of settings. `reason` completes the sentence "`C=2` has no effect ...".
-    In `reason`, a placeholder such as {model} is replaced by that setting and its value.
+    `holds` takes the dataclass of settings, and returns True in that case. `reason` completes the
+    sentence "`C=2` has no effect ...". In `reason`, a placeholder such as {model} is replaced by
+    that setting and its value.
     """
 
     holds: Callable[[Any], bool]
@@ -53,8 +54,8 @@ class Condition(NamedTuple):
 class Setting(NamedTuple):
     """All that is declared about one setting.
 
-    It is an error to change the setting from its default where `needs`, `conflicts` or `ignored`
-    says that the change would have no effect.
+    Changing the setting from its default is an error if the setting that it `needs` is unset, if
+    one of its `conflicts` is set, or if one of its `ignored` conditions holds.
     """
 
     # The dotted key in Hydra's config, such as "features.min_df", or None if only Python takes the
@@ -104,7 +105,7 @@ class Setting(NamedTuple):
 
     @property
     def takes_text(self) -> bool:
-        """Whether the value is free text, so the command line must keep 007 or true a string."""
+        """Whether the value is free text, so the command line must not parse 007 as a number."""
         parts = list(_parts(self.type))
         return (str in parts or Any in parts) and not any(getattr(p, "pattern", 0) for p in parts)
 

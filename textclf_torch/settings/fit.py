@@ -40,12 +40,12 @@ _Precision = Literal["auto", "float32", "bfloat16"]
 class ModelKind(NamedTuple):
     """What one value of the `model` setting means for training.
 
-    `loss` is the binary loss of a single label: a `Loss`, or a key of `LOSSES` in
-    `solvers/objective/losses.py`. If `softmax` is set, multiclass data uses softmax cross-entropy
-    in place of one binary loss for each class. `margins` means that the scores are SVM margins and
-    not log-odds. `scaled` multiplies the features by Naive Bayes log-count ratios, as NBSVM does.
-    `method` says how the weights are found: by minimising an objective, in closed form, or by the
-    search of `model="auto"`. `weighting` is the default weighting of the n-grams.
+    `loss` is the one-vs-rest loss that is applied to each label's score: a `Loss`, or a key of
+    `LOSSES` in `solvers/objective/losses.py`. If `softmax` is set, multiclass data uses softmax
+    cross-entropy in place of one binary loss for each class. `margins` means that the scores are
+    SVM margins and not log-odds. `scaled` multiplies the features by Naive Bayes log-count ratios,
+    as NBSVM does. `method` says how the weights are found: by minimising an objective, in closed
+    form, or by the search of `model="auto"`. `weighting` is the default weighting of the n-grams.
     """
 
     loss: Any
@@ -137,8 +137,8 @@ class LabelTarget(NamedTuple):
 class DecisionTargets(NamedTuple):
     """The `target_*` settings as one record.
 
-    `for_label` is the target precision or recall. `accuracy` is the target accuracy of the rows
-    that are answered, which the model reaches by abstaining on its least confident rows.
+    `for_label` is the target precision or recall. `accuracy` is `target_accuracy`: the model
+    abstains on its least confident rows until the remaining predictions are this accurate.
     """
 
     for_label: LabelTarget | None
@@ -183,23 +183,25 @@ class FitSettings:
     """Prune and quantize the n-grams until the saved model fits in this many million bytes."""
 
     loss: Any = setting("loss.name", "auto", ignored=[_NO_OBJECTIVE])
-    """With "auto", the model has its own loss. "focal" takes loss.gamma, "label_smoothing" takes
-    loss.smoothing, and "custom" imports loss._target_. In Python, give any function too."""
+    """With "auto", the loss is the usual one for the kind of model. "focal" takes loss.gamma,
+    "label_smoothing" takes loss.smoothing, and "custom" imports loss._target_. In Python, this may
+    also be a function."""
     penalty: _Penalty = setting("penalty.name", "l2", ignored=[_NO_OBJECTIVE])
-    """The penalty on the weights. "weight_decay" is L2 that is stated as a strength."""
+    """The penalty on the weights. "weight_decay" is L2, but is set with `strength` and not `C`."""
     C: Positive | None = setting("penalty.C", None, ignored=[_NO_OBJECTIVE, _NO_PENALTY, _DECAY])
     """The inverse of the penalty's strength, as in scikit-learn. The default is 30, or 1 for an
     SVM."""
     strength: Positive | None = setting(
         "penalty.strength", None, conflicts=["C"], ignored=[_NO_OBJECTIVE, _NO_PENALTY]
     )
-    """The penalty as PyTorch's weight decay, 1 / (C * rows). For "weight_decay" it is 1e-5."""
+    """The penalty's strength on the scale of PyTorch's weight decay, which is 1 / (C * rows). With
+    the "weight_decay" penalty, the default is 1e-5."""
     l1_ratio: Fraction = setting("penalty.l1_ratio", 0.5, ignored=[_NO_OBJECTIVE, _NOT_ELASTIC])
     """The share of "elastic_net" that is L1."""
 
     optimizer: Any = setting("optimizer.name", "auto", ignored=[_NO_OPTIMIZER])
     """With "auto", the fastest solver is chosen. The others are "cg", "lbfgs", "sgd", "adam" and
-    "custom", which imports optimizer._target_. In Python, give any torch.optim class too."""
+    "custom", which imports optimizer._target_. In Python, this may also be a torch.optim class."""
     lr: Positive | None = setting("optimizer.lr", None, ignored=_FULL_BATCH)
     """The learning rate. By default it is computed from the norms of the feature vectors. A custom
     optimizer keeps its own default."""

@@ -1,4 +1,4 @@
-"""The settings of the n-gram features: their declarations, their checks and their old defaults."""
+"""The n-gram settings, their checks, and the values to assume for models of older versions."""
 
 import re
 from collections.abc import Iterable, Mapping, Set
@@ -98,7 +98,7 @@ class NgramSettings:
     """The version of the "unicode" tokenizer's rules. Models of 0.3.0 and earlier have version 1,
     which folds only numbers without separators, and does not read Turkish İ and ı as i."""
     vocabulary: _Vocabulary | None = setting("features.vocabulary", None, needs="word_ngrams")
-    """A fixed list of words and phrases, in the order of the columns."""
+    """A fixed list of words and phrases to count. The feature columns follow its order."""
     stop_words: _StopWords | None = setting("features.stop_words", None, needs="word_ngrams")
     """Words to remove before n-grams are formed: a list, or "english" for scikit-learn's list."""
     min_df: Annotated[Size | Fraction, _FREQUENCY] = setting(

@@ -1,7 +1,7 @@
 """`RunConfig`: the settings of one command, as typed records, and their form in a config file.
 
-A command's function receives keyword arguments, and turns them into a `RunConfig` at once. All code
-below it reads settings from that value, as in `config.data.streaming`.
+A command's function receives keyword arguments, and turns them into a `RunConfig` at once. All the
+code that it calls reads settings from that config, as in `config.data.streaming`.
 
 Each setting has a Python name, such as `min_df`, and a key in Hydra's config, such as
 `features.min_df`. The functions at the end of this module convert between the two layouts.
@@ -74,8 +74,8 @@ class RunConfig:
     """A command's settings, by section. A section that the command does not use has its defaults.
 
     `given` has the names of the settings that the user gave, even if they equal the defaults.
-    `distributed` says whether this process is one of several that torchrun started.
-    `notes` tells the user about any setting that the run chose for itself.
+    `distributed` says whether this process is one of several that torchrun started. `notes` are
+    messages for the user about settings that were chosen automatically, such as `validation_size`.
     """
 
     command: str
@@ -120,7 +120,7 @@ class RunConfig:
 
     @property
     def columns(self) -> dict[str, list[str]]:
-        """The training file's columns by role, as the model saves them."""
+        """The text, label and group columns' names for the model to save: {"text": ["body"]}."""
         roles = {"text": list(self.reading.text_columns), "label": list(self.reading.label_columns)}
         if self.data.group:
             roles["group"] = [self.data.group]
@@ -148,7 +148,7 @@ class RunConfig:
 
 
 def _declared_by(record: type, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the values of the settings that a class declares and that a config can hold."""
+    """Return the `values` of the settings that `record` declares, except Python-only ones."""
     return {setting.name: values[setting.name] for setting in settings_of(record) if setting.key}
 
 
@@ -175,7 +175,7 @@ def _absolute(path: Any) -> Any:
 
 
 def _as_str_or_table(text: str) -> str:
-    """Return a plain string, except for the name of a table in memory, which carries its rows."""
+    """Convert a subclass of `str` to `str`, but keep a `TableInMemory`, which holds the rows."""
     return text if is_in_memory(text) else str(text)
 
 
@@ -203,12 +203,12 @@ def settings_by_name(command: str) -> dict[str, Setting]:
 
 
 def keys(command: str) -> dict[str, str]:
-    """Return each setting's dotted key by its Python name."""
+    """Map each setting's Python name to its config key: {"min_df": "features.min_df"}."""
     return {name: str(setting.key) for name, setting in settings_by_name(command).items()}
 
 
 def defaults(command: str) -> dict[str, Any]:
-    """Return each setting's default by its Python name."""
+    """Map each setting's Python name to its default."""
     return {
         name: plain(setting.default if setting.in_config is ... else setting.in_config)
         for name, setting in settings_by_name(command).items()
@@ -216,7 +216,7 @@ def defaults(command: str) -> dict[str, Any]:
 
 
 def to_config(command: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Turn settings by their Python names into Hydra's config, which is nested by their keys."""
+    """Nest settings as Hydra does: {"min_df": 2} becomes {"features": {"min_df": 2}}."""
     config: dict[str, Any] = {}
     for name, key in keys(command).items():
         section, _, last = key.rpartition(".")
@@ -225,7 +225,7 @@ def to_config(command: str, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def from_config(command: str, config: dict[str, Any]) -> dict[str, Any]:
-    """Turn Hydra's nested config into settings by their Python names."""
+    """Flatten Hydra's config: {"features": {"min_df": 2}} becomes {"min_df": 2}."""
     names = {key: name for name, key in keys(command).items()}
     sections = {key.partition(".")[0] for key in names if "." in key}
 

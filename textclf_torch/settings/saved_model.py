@@ -45,7 +45,7 @@ class ModelFolder(CheckedSettings):
 
 @dataclass(frozen=True)
 class ModelOverrides(ModelFolder):
-    """A saved model's folder, and the settings of that model that can change without training."""
+    """A saved model's folder, and the saved settings that a user may override on loading it."""
 
     threshold: Fraction | None = setting("decision.threshold", None)
     """Predict the `positive` label whenever its probability is at least this value. This replaces

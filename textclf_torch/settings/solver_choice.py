@@ -29,8 +29,8 @@ _HISTORY_NUMBERS = 100_000_000
 class Footprint(NamedTuple):
     """A solver's peak use of GPU memory, with its most demanding settings.
 
-    `value_bytes` is the cost of each non-zero entry of the feature matrix. The other two fields
-    count float32 copies of the (features, outputs) weights and of the (rows, outputs) scores.
+    `value_bytes` is the cost of each non-zero entry of the feature matrix. `weight_copies` counts
+    float32 arrays of shape (features, outputs), and `score_copies` those of shape (rows, outputs).
     The figures were measured on the simulated device of tests/devices, whose tests check them.
     """
 
@@ -46,9 +46,9 @@ class Solver(NamedTuple):
     for a pure L2 penalty. `any_loss` is false if only the built-in losses work. `footprint` is None
     for a solver that cannot run on a GPU.
 
-    If the CPU would use this solver, `device="auto"` moves to a GPU only when `FitSize.size` is at
-    least `min_gpu_size`. At that size the CPU needs a few seconds, which is as long as CUDA takes
-    to start. scripts/check_gpu times both.
+    `min_gpu_size` applies to a fit that would use this solver on the CPU: `device="auto"` moves it
+    to a GPU only if its `FitSize.size` is at least that. At that size the CPU needs a few seconds,
+    which is as long as CUDA takes to start. scripts/check_gpu times both.
     """
 
     penalties: tuple[str, ...] = ("l2", "l1", "none")

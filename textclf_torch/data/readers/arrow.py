@@ -40,9 +40,9 @@ _BATCH_BYTES = 1 << 24
 class TableInMemory(str):
     """A DataFrame, Arrow table or Hugging Face Dataset that a user gave in place of a path.
 
-    As a string it is the table's name, such as "<train table in memory>". So it passes through the
-    settings as a path does, and messages and config.yaml show that name. `read_arrow` reads the
-    rows straight from the attribute `arrow`.
+    It is a `str` whose value is a name such as "<train table in memory>". So any setting that takes
+    a path accepts it, and messages and config.yaml show that name. `read_arrow` reads the rows
+    straight from the attribute `arrow`.
 
     It also has the few methods of `Path` that are called on input files. They present it as an
     Arrow file, which is serialized in memory only if a caller needs a checksum or a size.
@@ -70,7 +70,7 @@ class TableInMemory(str):
         return False
 
     def resolve(self) -> str:
-        """Return a name that differs between tables with different contents."""
+        """Stand in for `Path.resolve`: identify the table by its name and a checksum of it."""
         return f"{self} {zlib.crc32(self._serialized):08x}"
 
     def stat(self) -> SimpleNamespace:
@@ -259,8 +259,8 @@ def _class_names(
 ) -> dict[Any, Any]:
     """Map the ids of a Hugging Face ClassLabel column to names. Any other column gives {}.
 
-    `known` are the classes of the model that the labels will be compared with. The id -1 means no
-    label.
+    `known` are the classes of the model being tested. If they are ids and not names, each id maps
+    to itself as a string. The id -1 means no label, and maps to None.
     """
     with suppress(KeyError, IndexError, TypeError, ValueError, AttributeError):
         feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]

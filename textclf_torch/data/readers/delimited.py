@@ -139,7 +139,7 @@ def with_checked_quotes(path: Path, options: ReadOptions, dialect: Dialect) -> D
 
 
 def _is_padded(lines: list[str], delimiter: str, request: ColumnRequest) -> bool:
-    """Tell whether a space follows each delimiter in the header row, or else in the first line."""
+    """Tell whether a space follows each delimiter in the header (or in line 1, if no header)."""
     headers = (line for line in lines if request.is_header(_split([line], delimiter)[0]))
     cells = next(chain(headers, lines), "").split(delimiter)
     return len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
@@ -229,7 +229,7 @@ def _malformed(path: Path, line: int, error: Exception, apostrophes: bool) -> In
 
 
 def _uses_apostrophes(path: Path, options: ReadOptions, dialect: Dialect) -> bool:
-    """Tell whether some cells open with an apostrophe, and the file parses with that quote."""
+    """Tell whether the file seems to quote its cells 'like this', and parses when read so."""
     with open_text(path, options) as stream:
         opens_a_cell = any(map(re.compile(f"(^|{re.escape(dialect.delimiter)})'").search, stream))
     return opens_a_cell and _parses(path, options, dialect._replace(quote="'"))
@@ -238,8 +238,9 @@ def _uses_apostrophes(path: Path, options: ReadOptions, dialect: Dialect) -> boo
 def _warn_of_merged_rows(path: Path, rows: list[Row], delimiter: str) -> bool:
     """Warn, and return True, if two stray quotes seem to have merged several rows into one cell.
 
-    We suspect that when a line inside a quoted cell starts with the first cell of some other row,
-    or ends with the last cell of one, as it would if that cell were the label.
+    The sign is a line inside a quoted cell that looks like a row: its first or last field equals
+    the first or last cell of a real row. For example, the line ends in ",spam", and so do real
+    rows. In a TSV file, a tab in each of the cell's inner lines is a sign too.
     """
     starts = {row[0] for row in rows if len(row) > 1} - {""}
     ends = {row[-1] for row in rows if len(row) > 1} - {""}

@@ -101,7 +101,7 @@ def _read_class_files(
     by_suffix = len({name.stem for name in names.values()}) == 1
     labels = {file: name.suffix[1:] if by_suffix else name.stem for file, name in names.items()}
     if notes := [entry.name for entry in entries if entry not in names]:
-        warn(f"{path}: skipped {listing(notes)}. Each other file is read as a class.")
+        warn(f"{path}: skipped {listing(notes)}. Each remaining file is read as a class.")
     has_splits = names_several_splits(labels.values())
     for file, label in labels.items():
         is_mail = file.suffix.lower() in mail.SUFFIXES
@@ -125,7 +125,7 @@ def _read_class_files(
 
 
 def _is_table(file: Path, first_line: str, request: ColumnRequest) -> bool:
-    """Tell whether a text file has labels or columns inside it, so its name is not its class."""
+    """Tell whether a file has a header, fastText labels or JSON Lines, and not bare texts."""
     has_header = starts_with_header(first_line.splitlines()[0], request)
     return has_header or LABEL_PREFIX in first_line or holds_json_lines(file)
 
@@ -170,8 +170,8 @@ def _refuse_structured(file: Path) -> None:
     """Raise InputError for a Spark shard or a YAML or ARFF file, which are not plain text."""
     if is_numbered_part(file):
         raise InputError(
-            f"{file} is a shard of a data set, but other files in its folder are not. Give a "
-            f"pattern for the shards, such as {file.parent}/{file.name[:4]}*."
+            f"{file} is a shard of a data set, but its folder also holds other kinds of file. "
+            f"Give a pattern for the shards, such as {file.parent}/{file.name[:4]}*."
         )
     if (suffix := format_suffix(file)) in _STRUCTURED_SUFFIXES:
         raise InputError(

@@ -53,8 +53,8 @@ def read_table(
 ) -> Iterator[Chunk]:
     """Find the header among a CSV file's or a sheet's rows, and yield the requested columns.
 
-    Repeats of the header are skipped, and so is text to the right of the last named column. A
-    warning counts each. `delimiter` is "" for a workbook.
+    Repeats of the header are skipped, and so is text to the right of the last named column.
+    Warnings say how many rows had each problem. `delimiter` is "" for a workbook.
     """
     head = list(islice(rows, MAX_HEADER_ROW))
     names, start = _column_names(path, head, options, request)
@@ -173,7 +173,7 @@ def _with_repeated_label(
 
 
 def _table_part(names: Row, rows: list[Row]) -> TablePart:
-    """Return all the rows' columns, including any unnamed ones on the right that have text."""
+    """Transpose `rows` into columns, and keep any unnamed column on the right that has text."""
     columns = list(zip_longest(names, *rows, fillvalue=""))
     while len(columns) > len(names) and not any(columns[-1]):
         columns.pop()
@@ -181,7 +181,7 @@ def _table_part(names: Row, rows: list[Row]) -> TablePart:
 
 
 def _is_header_again(path: Path, row: Row, names: Row, positions: dict[str, int]) -> bool:
-    """Tell whether a row repeats the header. Raises InputError if it does so in another order."""
+    """Tell whether a row repeats the header. Raises InputError if its columns have moved."""
     cells = set(map(normalize_name, row))
     if not cells >= set(map(normalize_name, positions if len(positions) > 1 else names)) - {""}:
         return False
@@ -226,7 +226,7 @@ def _column_names(
 
 
 def _single_column(rows: Iterator[Row], delimiter: str) -> Iterator[Row]:
-    """Yield the rows of a one-column file, undoing any split at the delimiter.
+    """Yield the rows of a one-column file, rejoining any that the parser split at a delimiter.
 
     A blank line between two rows is a row with an empty cell. Blank lines at the end are dropped.
     """

@@ -57,7 +57,7 @@ class _Line(dict[str, Any]):
 
 
 class _Parsed(dict[str, Any]):
-    """A chunk of columns that Arrow parsed, which is yielded in place of its separate rows."""
+    """A finished chunk from Arrow's parser. Its type tells `read_json` that it is not one row."""
 
 
 def read_json(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
@@ -76,8 +76,9 @@ def _chunks(
 ) -> Iterator[Chunk]:
     """Gather parsed rows into chunks of columns.
 
-    `names` lists the requested columns that the file has. If it is empty, it is filled in place
-    from the first chunk, so that later calls for the same file use the same columns.
+    `names` lists the requested columns that the file has. The caller first passes an empty list,
+    which this function fills from the first chunk, and passes that list again for the file's later
+    rows.
     """
     for number, batch in enumerate(batched(rows, request.chunk_rows)):
         records = [record for _, record in batch]
@@ -127,8 +128,8 @@ def _unclosed_line(record: Record) -> bytes:
 def _records(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[_Numbered]:
     """Yield the file's rows, and turn each row that is a list into a dict.
 
-    The keys for such a row come from the setting `columns`, or from an earlier list that is a
-    header.
+    The keys for such a row come from the setting `columns`, or from a header row such as ["text",
+    "label"].
     """
     names = list(map(str, options.columns or ()))
     for line, row in _rows(path, options, request):
@@ -276,8 +277,8 @@ def _is_list_of_rows(value: Any, row: Any = dict | list) -> bool:
 def _is_column(part: Any, document: dict[str, Any]) -> bool:
     """Tell whether `part`, a value in a JSON object, is a column of label lists and not a table.
 
-    A list of lists could be either. We take it for a column if another list in the object is as
-    long.
+    A list of lists could be either: [["a"], ["b"]] may be two rows' labels, or two whole rows. We
+    take it for a column if another list in `document` has the same length.
     """
     lengths = [len(value) for value in document.values() if isinstance(value, list)]
     return _is_list_of_rows(part, list) and lengths.count(len(part)) > 1

@@ -22,7 +22,7 @@ _WET_HEADERS = {"url": "WARC-Target-URI", "date": "WARC-Date", "id": "WARC-Recor
 
 
 def read_lines(path: Path, options: ReadOptions, request: ColumnRequest) -> Iterator[Chunk]:
-    """Read each line as a text or, if the request has no text column, as a label."""
+    """Read each line as a text, or as a label if no text is requested (a file of labels)."""
     role = "text" if request.text else "label"
     with open_lines(path, options) as stream:
         for lines in batched(stream, request.chunk_rows):
@@ -93,7 +93,7 @@ def _pages(path: Path, options: ReadOptions) -> Iterator[dict[str, str]]:
 
 
 class _TruncationAsOSError:
-    """Wraps a binary stream, and raises OSError where the stream raises EOFError.
+    """Wraps a binary stream, and turns its EOFError into OSError.
 
     A truncated compressed file raises EOFError, which warcio would mistake for the normal end of
     the file.

@@ -89,8 +89,8 @@ class ColumnRequest:
     def packed_column(self) -> str | None:
         """The name of the text column if a reader may return it as `PackedTexts`, or else None.
 
-        A text column cannot stay packed if it must be joined with other text columns, or if it is
-        also one of the `other` columns.
+        Python strings are needed instead if several text columns must be joined, or if the text
+        column is also one of the `other` columns.
         """
         alone = len(self.text) == 1 and self.text[0] not in self.other
         return self.text[0] if self.packed and alone else None
@@ -125,8 +125,9 @@ class ColumnRequest:
     def from_unnamed(self, path: Path, available: Chunk) -> Chunk:
         """Build a chunk for a format that has no header, such as fastText or a folder of files.
 
-        `available` holds the reader's own columns. Its "text" and "label" are returned under
-        whatever names the request has for the text column and the label column.
+        `available` holds the columns that the format provides, such as "text", "label" and "file".
+        Its "text" and "label" are returned under whatever names the request has for the text column
+        and the label column.
         """
         chunk = {name: available[name] for name in self.other if name in available}
         for role, names in (("text", self.text), ("label", self.labels)):
@@ -177,8 +178,8 @@ def require_shared_columns(source: Path | str, n_columns: int, n_filled: int) ->
     if n_columns > n_filled + MAX_UNSHARED_COLUMNS:
         raise InputError(
             f"{source} has at least {n_columns:,} different columns, and most rows have only a few "
-            f"of them. That is past the limit of {MAX_UNSHARED_COLUMNS:,} empty columns in a row "
-            "of the output. Write JSON Lines to a .jsonl `output`, where each row keeps its own "
+            f"of them. An output row would have more than the limit of {MAX_UNSHARED_COLUMNS:,} "
+            "empty columns. Write JSON Lines to a .jsonl `output`, where each row keeps its own "
             "keys, or copy a single column with `id_column=NAME`."
         )
 

@@ -59,7 +59,8 @@ class ColumnType:
     def _has_few_keys(self, cells: list[Any]) -> bool:
         """Tell whether the column's nested dicts have few enough distinct keys to form a struct.
 
-        An Arrow struct stores every key in every row, so with ever new keys it would be huge.
+        An Arrow struct stores every key in every row, so it would be huge if each row had different
+        keys.
         """
         pending: list[tuple[tuple[Any, ...], Any]] = [((), cell) for cell in cells]
         while pending and len(self._nested_keys) <= MAX_UNSHARED_COLUMNS:

@@ -58,7 +58,7 @@ class CsvWriter:
         self.write_rows([header])
 
     def write(self, line: str) -> None:
-        """Write one line that the csv module has formatted. Only that module calls this."""
+        """Receive one formatted line from `csv.writer`, which uses this object as its file."""
         self._stream.write(line[:-2] + "\n")
 
     def write_rows(self, rows: Iterable[Iterable[Any]]) -> None:
@@ -154,7 +154,7 @@ def _encoded_cells(column: Any) -> Iterable[str]:
 
 
 def _extended_lines(names: list[str], lines: list[Any], *columns: Any) -> bytes:
-    """Append the fields `names` to JSON objects from the input, without parsing those objects.
+    """Append the keys `names`, with values from `columns`, to the input's unparsed JSON objects.
 
     Each of `lines` holds the bytes of one object, without its closing brace.
     """

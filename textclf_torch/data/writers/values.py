@@ -28,7 +28,7 @@ class Header(NamedTuple):
 
 
 def python_cells(column: Any) -> list[Any]:
-    """Return a list or an Arrow array as a list."""
+    """Convert an Arrow array to a list of Python values. A list is returned unchanged."""
     if isinstance(column, list):
         return column
     if getattr(column.type, "unit", None) != "ns":
