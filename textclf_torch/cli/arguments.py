@@ -36,8 +36,8 @@ _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 def for_hydra(argument: str, *, sweeping: bool = False) -> str:
     """Quote the value of a key=value argument, so that it reaches the config just as it was typed.
 
-    Paths and texts are quoted, while numbers are left for Hydra to parse. With `sweeping`, commas
-    separate the values to try, and each value is quoted separately.
+    Paths and other strings are quoted, while numbers are left for Hydra to parse. With `sweeping`,
+    commas separate the values to try, and each value is quoted separately.
     """
     name, equals, value = argument.partition("=")
     key = name.lstrip("+~")
@@ -69,7 +69,7 @@ def for_hydra(argument: str, *, sweeping: bool = False) -> str:
 
 
 def allow_new_key(argument: str, arguments: list[str]) -> str:
-    """Prefix ++ to an argument of a custom optimizer or loss, so that Hydra accepts any key.
+    """Prefix ++ to an override for a custom optimizer or loss, so Hydra accepts an unknown key.
 
     For example, optimizer.betas=... gets the prefix if `arguments` has optimizer=custom.
     """
@@ -101,7 +101,8 @@ def as_typed(override: str) -> str:
 def as_mapping(key: str, value: str) -> dict[str, str | list[str]]:
     """Parse a value of the form `{name:value,...}`.
 
-    We parse mappings ourselves because Hydra's grammar cannot quote a name, such as `café crème`.
+    We parse mappings ourselves because Hydra's grammar allows no quoted keys, and a key such as
+    `café crème` would need quotes.
     """
     pairs: dict[str, str | list[str]] = {}
     for item in _split_at_commas(value[1:-1]):
@@ -135,8 +136,8 @@ def _quoted_value(key: str, value: str, is_path: bool) -> str:
 
 def _quoted_text(value: str, is_path: bool) -> str:
     text = _unquoted(value)
-    # A new path may refer to other settings, as in hydra.run.dir=outputs/${model.name}. In any
-    # other value, ${ is just text, and `literal` escapes it.
+    # A path that does not exist yet may use interpolation: hydra.run.dir=outputs/${model.name}.
+    # In any other value, ${ is just text, and `literal` escapes it.
     return quoted(text if is_path and not _exists(text) else literal(text))
 
 

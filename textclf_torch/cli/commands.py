@@ -106,7 +106,7 @@ def predict(invocation: Invocation) -> None:
     counts = runs.predict(**settings)
     rows = count_of(counts.rows, "row")
     if counts.abstained:
-        # A limit above 1 marks a model that never answers.
+        # A `min_confidence` above 1 means that the model abstains on every row.
         if counts.min_confidence and counts.min_confidence > 1:
             reason = "because training found no confidence at which the model meets its target"
         else:

@@ -110,7 +110,10 @@ class Invocation:
 
     @classmethod
     def of(cls, command: str, config: DictConfig, hydra: Any, folder: str) -> "Invocation":
-        """Resolve a composed config. `hydra` is Hydra's own section of that config."""
+        """Build an Invocation from a composed config, resolving its `${...}` interpolations.
+
+        `hydra` is Hydra's own section of that config.
+        """
         overrides = cast(Config, OmegaConf.to_container(hydra.overrides, resolve=False))
         typed = {_key(override) for part in overrides.values() for override in part}
         with _explaining_errors(command):
@@ -143,9 +146,10 @@ class Invocation:
         }
 
     def _drop_unused_penalty(self, values: Config) -> None:
-        """Reset the penalty that an experiment set, if the user's overrides would make it an error.
+        """Reset an experiment's `penalty` and `C` in `values` if other settings rule them out.
 
-        For example, experiment=newsgroups_b sets penalty.C, which model=naive_bayes would refuse.
+        For example, experiment=newsgroups_b sets penalty.C, which model=naive_bayes would refuse. A
+        value that the user typed is never reset.
         """
         unpenalised = kind_of(FitSettings(model=values["model"])).method != "objective"
         if unpenalised and not self.typed & {"penalty", "penalty.name"}:
@@ -251,7 +255,7 @@ def _default_config(command: str) -> Config:
 
 
 def _own_config_files(hydra: Any) -> Iterator[tuple[str, Any, Any]]:
-    """Yield (group, written, parsed) for each YAML file of the user's that this config uses.
+    """Yield (group, written, parsed) for each of this config's YAML files outside our conf/.
 
     `written` is the file's content with every value left as a string. `parsed` is the same content
     with YAML's types, such as bool and int. The group of the main config file is "".

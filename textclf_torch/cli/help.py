@@ -20,7 +20,7 @@ _COLUMN = 34
 
 
 class HelpEntry(NamedTuple):
-    """One setting as --help shows it: its key, its default as typed, and its description."""
+    """One setting in --help: its key, its default in command-line syntax, and its description."""
 
     key: str
     default: str

@@ -31,9 +31,10 @@ def say(message: str) -> None:
 
 @contextmanager
 def command_messages(command: str) -> Iterator[None]:
-    """Within the block, print each warning once as a plain line, and name settings by their keys.
+    """Within the block, print each warning once as a plain line, using command-line keys.
 
-    The keys also replace Python's names in the messages that a run saves in its files.
+    For example, `min_df` is shown as features.min_df. The messages that a run saves in its metrics
+    and its report are rewritten in the same way.
     """
     respell = partial(as_overrides, command=command)
 

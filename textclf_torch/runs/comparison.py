@@ -144,9 +144,10 @@ def _by_unique_name(paths: Iterable[Path]) -> dict[str, Path]:
 
 
 def _names_of_means(paths: dict[str, Path]) -> dict[str, str]:
-    """Map each system's name to a name that it shares with the runs that differ only in seeds.
+    """Map each system's name to the name of the average that it joins under `average_seeds`.
 
-    A file of predictions, or a run that no other resembles, keeps its name.
+    Runs that differ only in their seeds all map to one name, such as "outputs/a (3 seeds)". Any
+    other run, or a file of predictions, keeps its own name.
     """
     groups: dict[Hashable, list[str]] = {}
     for name, path in paths.items():
@@ -168,7 +169,7 @@ def _names_of_means(paths: dict[str, Path]) -> dict[str, str]:
 
 
 def _notes_on_means(means: dict[str, str]) -> list[str]:
-    """Say which runs each mean was taken over."""
+    """Return a sentence for each seed-averaged system, listing the runs that it averages."""
     runs: dict[str, list[str]] = {}
     for name, mean in means.items():
         runs.setdefault(mean, []).append(name)
@@ -220,8 +221,8 @@ def read_system(
 ) -> System:
     """Read a `System` from a run's folder, or from another system's file of predictions.
 
-    `options` and `group` apply only to a file. `slices` names the file's columns to slice by. A run
-    brings its own slice columns, which are read unless `slices` is None.
+    For a file, `options`, `group` and the column names in `slices` say how to read it. For a run,
+    only whether `slices` is None matters: if not, the slice columns that the run saved are read.
     """
     source = target = None
     n_labels = 0
@@ -254,9 +255,10 @@ def read_system(
 def _add_texts(
     all_changes: list[Changes], systems: dict[str, System], paths: dict[str, Path]
 ) -> None:
-    """Fill in the texts of the fixed and broken rows, in place.
+    """Fill in the texts of the rows that a system fixed or broke relative to its baseline.
 
-    A run saves only hashes of its test texts, so the texts are read again from its data files.
+    A run saves only hashes of its test texts, so the texts are read again from the baseline's data
+    files. `all_changes` is modified in place.
     """
     row_lists: dict[str, list[list[ChangedRow]]] = {}
     for changes in all_changes:

@@ -58,7 +58,7 @@ def explain(
 
 
 def _row_cells(columns: dict[str, Any], required: dict[str, str]) -> dict[str, list[Any]]:
-    """Match the user's `columns` to the columns that the model needs, as a table of one row."""
+    """Check that `columns` has exactly the `required` names, and return it as a one-row table."""
     if columns and not required:
         raise InputError("The model takes no columns other than the text. Remove `columns`.")
     cells = {normalize_name(name): cell for name, cell in columns.items()}

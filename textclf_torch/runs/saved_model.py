@@ -82,9 +82,9 @@ def options_like_training(
 ) -> ReadOptions:
     """Return `options`, changed to read new files in the way that the training file was read.
 
-    Ambiguous numbers take the training file's decimal marks. `roles` lists "text" and "label", or
-    whichever of them the user did not set. Those options are set to the training file's column
-    names, if the new files have such columns.
+    An ambiguous number, such as 1,234, is read with the training file's decimal separator. `roles`
+    lists which of the options "text" and "label" the user left unset. Each of those is set to the
+    training file's column names, if the new files have such columns.
     """
     table = Table.of(path, options)
     changes: dict[str, Any] = {"trained_decimals": model.decimals}

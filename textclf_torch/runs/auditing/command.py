@@ -38,7 +38,11 @@ _COLUMNS = {
 
 @dataclass(frozen=True)
 class Audit(ResultTable):
-    """A finished audit. `findings` is audit.json, and each list has the rows of one CSV file."""
+    """A finished audit.
+
+    `findings` is the content of audit.json. `suspects` (rows whose label may be wrong),
+    `duplicates`, `to_label` and `random_sample` each hold the rows of one CSV file.
+    """
 
     folder: Path
     findings: Record = field(repr=False)
@@ -173,8 +177,8 @@ def _write(result: Audit, config: RunConfig) -> None:
 def _with_training_columns(table: Record, records: list[Record], config: RunConfig) -> Record:
     """Return a table of texts to label, with the same column names as the training file.
 
-    Once the user has filled in the labels, the file can then be given as more training data. If one
-    of the audit's own columns has the name of a training column, it gets the prefix `audit_`.
+    Once the user has filled in the labels, the file can then be given as more training data. A
+    column that the audit adds, such as `margin`, becomes `audit_margin` if that name is taken.
     """
 
     def cells(name: str, otherwise: Any = "") -> list[Any]:

@@ -64,9 +64,9 @@ class AuditContent(NamedTuple):
 class Auditor:
     """Runs all of the audit's checks on one data set.
 
-    `whole` has every training row, with none held out, and any separate test file. `split` is the
-    same data as the train command would split it, which the check for leaks needs. `new` has the
-    unlabelled texts of `input`.
+    `whole` is the data before any split: all the training rows, plus the test file's rows if the
+    user gave one. `split` is the same data as the train command would split it, which the check for
+    leaks needs. `new` has the unlabelled texts of the setting `input`.
     """
 
     def __init__(
@@ -228,10 +228,10 @@ class Auditor:
         }
 
     def _leaks(self) -> Record | None:
-        """Find the test rows that have a copy among the training rows, or None with no test rows.
+        """Report the test rows that are copies of training rows. Return None with no test rows.
 
-        If there are any, fit the model that the train command would fit, and score it on the test
-        rows with and without them.
+        If there are such copies, fit the model that the train command would fit, and score it on
+        the test rows both with and without the copies.
         """
         train, test = self.split.train, self.split.test
         if test is None:
@@ -297,9 +297,10 @@ class Auditor:
         }
 
     def _unlabelled_groups(self, new: Corpus, groups: np.ndarray) -> np.ndarray:
-        """Return each new text's group of copies, or -1 if the text is not worth labelling.
+        """Return the id of each new text's duplicate group, or -1 if it is not worth labelling.
 
-        A text is not worth labelling if it is empty, or is a copy of a row that has a label.
+        A text is not worth labelling if it is empty, or is a copy of a labelled row. `groups` has
+        the ids for `self.texts`, followed by those for `new`.
         """
         new_groups = groups[len(self.texts) :]
         # A group's number is the index of its first text, so low numbers are labelled texts.
@@ -379,9 +380,10 @@ def _new_record(new: Corpus, index: int) -> Record:
 
 
 def _varied_examples(suspects: list[Record]) -> list[Record]:
-    """Return the suspects to show in the report, with the likely wrong ones first.
+    """Choose which suspects (rows whose label may be wrong) the report shows.
 
-    Only one of each group of similar suspects is shown, and its "alike" counts the others.
+    Those marked "likely_wrong" come first. Similar suspects are grouped, and one of each group is
+    returned. Its key "alike" holds the number of other suspects in its group.
     """
     likely = [suspect for suspect in suspects if suspect["likely_wrong"]]
     groups = varied(likely, _SUSPECTS_SHOWN)
@@ -400,7 +402,7 @@ def _labels(record: Record) -> Hashable:
 
 
 def _contradicted_texts(rows: list[Record]) -> int:
-    """Count the texts in a group of near-copies that occur with more than one label."""
+    """Count the texts in a duplicate group whose exact copies have different labels."""
     if not rows[0]["conflicting"]:
         return 0
     texts = Counter(

@@ -245,10 +245,10 @@ def _absolute(path: Path | str) -> PurePath:
 
 
 def _output_name_and_format(file: Path, format: str) -> tuple[str, TableFormat]:
-    """Return the file name and the format of a shard's output. `format` is the reading option.
+    """Return the file name and the format of a shard's output.
 
-    If we can write the shard's own format, the name stays the same. Otherwise it gains a suffix, so
-    that notes.txt.gz gives notes.txt.csv.gz.
+    `format` is the input format that the user set, or "auto". If we can write the shard's own
+    format, the name stays the same. Otherwise it gains a suffix: notes.txt.gz to notes.txt.csv.gz.
     """
     stem, compression = split_compression(file.name)
     suffix = stem.suffix.lower()[1:]

@@ -108,7 +108,7 @@ class Labeller:
         return options_like_training(self.model, [file], self.config.reading, roles)
 
     def column_request(self, options: ReadOptions, whole: bool) -> ColumnRequest:
-        """Return the columns to ask a reader for. With `whole`, all other columns are read too."""
+        """Say which columns to read: the text, id and feature columns, or all with `whole`."""
         self._text_columns |= dict.fromkeys(options.text_columns)
         return ColumnRequest(
             options.text_columns,
@@ -145,7 +145,10 @@ class Labeller:
         return predictions if mask is None else predictions.take(mask), mask
 
     def report(self) -> RowCounts:
-        """Return the counts so far, and warn of rows with no text, known term or known category."""
+        """Return the counts so far.
+
+        Warn if any rows have no text, no feature that the model knows, or an unknown category.
+        """
         counts = self._counts
         n_rows = counts["rows"]
         if counts["no_text"]:
@@ -229,7 +232,8 @@ def write_table(
     """Label the rows of `files`, and write them to the local file `target` or to standard output.
 
     Each output row has the columns that are copied from the input, and then the predictions.
-    `is_shard` says that the table is one of a folder of outputs, which mirrors the input's folders.
+    `is_shard` is true when `output` is a folder. Partition folders in the input's path, such as
+    year=2024/, then add no column, because the output's path repeats them.
     """
     from textclf_torch._kernels.threads import in_background, read_ahead
 
@@ -271,8 +275,6 @@ def write_table(
 def _input_file(labeller: Labeller, file: Path, is_pipe: bool, is_shard: bool) -> _InputFile:
     options = labeller.read_options(file)
     request = labeller.column_request(options, labeller.keeps_columns)
-    # A folder such as year=2024/ usually becomes a column. A shard's output needs no such column,
-    # because it lies in a folder of the same name.
     request = replace(request, may_be_empty=labeller.filters, with_partitions=not is_shard)
     if request.whole and is_pipe:  # A pipe has only one column to keep, which is its text.
         request = replace(request, whole=False, other={"text": "id_column", **request.other})

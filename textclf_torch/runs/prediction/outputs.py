@@ -73,7 +73,7 @@ def _is_input(target: Path, inputs: list[Path]) -> bool:
 
 
 class OutputFile:
-    """One output of `predict` and its hidden records. It lies at `relative` in `folder`.
+    """One output file of `predict`, at `folder / relative`, with its hidden JSON records.
 
     `folder` may be a URL. `hidden` is the folder of this output's records.
     """
@@ -121,8 +121,8 @@ class OutputFile:
     ) -> Iterator[Path]:
         """Yield a temporary local path to write. On success, that file becomes the output.
 
-        The output's record holds `facts` and the new checksum. The temporary file lies in the
-        folder `scratch`, or else beside the output.
+        The entries of `facts` are saved in the output's record, along with the new checksum. The
+        temporary file lies in the folder `scratch`, or else beside the output.
         """
         self._require_replaceable(overwrite)
         with drafting(self.path, scratch) as draft:
@@ -141,7 +141,7 @@ class OutputFile:
         return self.records().keys() - {file}
 
     def set_aside(self) -> Path:
-        """Move the output into its hidden folder, so that readers skip it. Return its new path."""
+        """Move the output into its hidden folder, which Arrow and Spark skip. Return its path."""
         place = self.hidden / "earlier"
         self.path.replace(place)
         return place
@@ -222,8 +222,8 @@ class OutputFolder:
     def claimed(self, rank: int) -> Iterator[None]:
         """Keep other runs of `predict` out of the folder while this process writes to it.
 
-        On a local disk, a file lock refuses a second run. A URL has no locks, so each run also
-        saves its job's description in the folder, and stops if another run replaces that.
+        On a local disk, a file lock refuses a second run. Remote storage has no locks, so each run
+        also writes its `job` to the file .predict/job, and stops if it finds another job there.
         """
         scratch = self.path / RECORDS / f"rank-{rank}"
         with ExitStack() as stack:
@@ -330,7 +330,7 @@ class OutputFolder:
             )
 
     def _require_own_job(self) -> None:
-        """Raise FolderInUseError if a run with a different job has claimed the folder since."""
+        """Raise FolderInUseError if another run has overwritten .predict/job with another job."""
         if self._job_file.read_bytes() != self._job_bytes:
             raise FolderInUseError(
                 f"A run with another model or other settings has started to write to {self.path}, "
@@ -373,8 +373,8 @@ def _has_moved(record: Record, shard: InputShard) -> bool:
 def _is_gone(source: str, shard: InputShard) -> bool:
     """Tell whether the earlier input at the path or URL `source` has been deleted or moved.
 
-    A URL on another server than that of `shard` is assumed to exist. We never contact a server
-    that only a record names.
+    `source` comes from a saved record, so it may name a server that the user never gave us. A URL
+    on a different server from `shard` is therefore not contacted, and is assumed to exist.
     """
     if is_url(source) and source.split("/")[:3] != shard.source.split("/")[:3]:
         return False

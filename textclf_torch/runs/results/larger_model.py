@@ -34,10 +34,10 @@ class LargerModel:
 
     @classmethod
     def of_student(cls, student: Model, teacher: Model | None) -> "LargerModel":
-        """Pair a distilled model with its teacher, on equal terms.
+        """Pair a distilled model with its teacher.
 
-        A teacher has no tuned threshold and never abstains, so the student is scored without its
-        own threshold or minimum confidence too.
+        A teacher has no tuned threshold and never abstains. To keep the comparison fair, the
+        student is also scored without its tuned threshold or minimum confidence.
         """
         untargeted = student.details.untargeted_decision or student.decision
         return cls(replace(student, decision=untargeted), teacher)
@@ -49,7 +49,7 @@ class LargerModel:
             self._score_both(batch, self._test_totals)
 
     def scores(self, test: Evaluation | None, validation: Batch | None) -> PairedScores | None:
-        """Return both models' main scores on the test rows, or else on the validation rows."""
+        """Return both models' scores on the test rows, or else on the validation rows."""
         if self.larger and test:
             split, totals = "test", self._test_totals
         elif self.larger and validation:

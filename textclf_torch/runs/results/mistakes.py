@@ -53,7 +53,7 @@ class WorstMistakes:
     ) -> None:
         """Look for mistakes in a batch, whose rows are those of `corpus` from `start` on.
 
-        `gold` has the batch's true labels, encoded in the same way as `answers.decided`.
+        `gold` has the true labels as class indices or, if multilabel, as an indicator matrix.
         """
         decided, probabilities = answers.decided, answers.probabilities
         # A confidence of -1 marks a row that is right, or on which the model abstained.
@@ -112,10 +112,11 @@ class WorstMistakes:
 def _causes(
     model: Model, row: Inputs, explanation: Explanation, sign: int
 ) -> list[tuple[str, float]]:
-    """Split a wrong score into the contributions of the words, the bias, each column and so on.
+    """Split the score behind a mistake into contributions: words, bias, each column and so on.
 
-    A positive contribution favours the mistake, and the largest comes first. If the score as a
-    whole was against the mistake, the model's threshold caused it and is listed too.
+    A positive contribution favours the mistake, and the largest comes first. If the total score
+    favoured the right answer, the model's threshold caused the mistake and is listed as a cause.
+    `sign` is 1 if the model gave a wrong label, and -1 if it missed a true one.
     """
     parts = {WORDS: sum(weight for _, _, weight in explanation.spans), "the bias": explanation.bias}
     if block := model.column_block:

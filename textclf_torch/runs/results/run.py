@@ -39,7 +39,7 @@ from textclf_torch.solvers.tracking import TensorBoardTracker
 class Trained:
     """What train and evaluate pass to `write_results`: a model, and batches of its test rows.
 
-    The fields from `train_rows` on describe the training, so evaluate leaves them unset.
+    `train_rows` and the fields after it describe the training, so evaluate leaves them unset.
     """
 
     model: Model
@@ -143,7 +143,7 @@ def _test_and_gather(
     scorer = Scorer(model, config.scoring, config.data)
     unpruned = LargerModel(model, model.details.unlimited)
     teacher = LargerModel.of_student(model, model.details.teacher)
-    # The larger models must not stay in memory for as long as the saved model does.
+    # Drop these references, so that the unpruned model and the teacher can be freed after scoring.
     model.details.unlimited = model.details.teacher = None
 
     test = test_without_copies = None

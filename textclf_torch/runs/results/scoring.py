@@ -50,10 +50,10 @@ class Scorer:
     """Predicts the test rows batch by batch, and makes their `Evaluation`.
 
     With `data.streaming`, only running totals are kept, so memory does not grow with the rows, and
-    the areas under curves come from fine bins. Otherwise all predictions are kept until the end.
+    scores such as ROC AUC are estimated from histograms. Otherwise all predictions are kept.
 
-    After `run`, `mistakes` and `thresholds` hold what the report needs, and `positions_checksum`
-    is a checksum of the test rows' positions in their files.
+    After `run`, `mistakes` and `thresholds` hold what the report needs, and `positions_checksum` is
+    a checksum of the test rows' positions in their files.
     """
 
     def __init__(self, model: Model, scoring: ScoringSettings, data: DataSettings) -> None:
@@ -123,9 +123,9 @@ class Scorer:
     def _find_units(self, rows: Corpus) -> tuple[Units | None, list[str] | None]:
         """Find the units, which are the sets of rows that the bootstrap resamples together.
 
-        A unit is one group of `data.group`, or the copies of one text. Return the units, or None if
-        all rows are independent, and each row's name for its unit in predictions.csv. Copies are
-        named by the hash of the first copy's text, so that the name is the same in every run.
+        A unit is one group of `data.group`, or the copies of one text. Return the units (None if
+        all rows are independent) and the name of each row's unit, for predictions.csv. That name is
+        the row's group, or "copies of HASH" with the hash of the first copy's text.
         """
         self._groups = rows.columns.get(self._data.group or "")
         if self._data.group_duplicates:
@@ -219,7 +219,10 @@ class _SliceRows:
         self._file.write(json.dumps(batch) + "\n")
 
     def score(self, evaluation: Evaluation, units: Units | None, target: str | None) -> Evaluation:
-        """Return `evaluation` with its slices. `target` is a further score to test in each."""
+        """Return `evaluation` with the scores of its slices added.
+
+        `target` is the metric that the threshold was tuned for: "precision", "recall" or None.
+        """
         from textclf_torch.evaluation.slices import Batch, with_slices
 
         def batches() -> Iterator[Batch]:
@@ -253,9 +256,9 @@ class _SliceRows:
 class ThresholdCounts:
     """Counts what precision and recall other thresholds would give, in constant memory.
 
-    The counts are for the label that has the model's threshold. If a multilabel model singles out
-    no label, all its labels are pooled. A binary model may not know which class is the positive one
-    until the test rows are scored, so both of its classes are counted.
+    The counts are for `model.threshold_label`, the one label that the threshold applies to. If
+    there is no such label, a multilabel model pools the counts of all its labels. A binary model
+    then counts both classes, because its positive class is chosen only when the rows are scored.
     """
 
     def __init__(self, model: Model) -> None:
@@ -271,7 +274,7 @@ class ThresholdCounts:
         self._counts = {label: np.zeros((3, len(_GRID) + 1), np.int64) for label in labels}
 
     def update(self, gold: np.ndarray, answers: Predictions) -> None:
-        """Add a batch. `gold` has its true labels, encoded in the same way as `answers.decided`."""
+        """Add a batch. `gold` has its true labels, as class indices or an indicator matrix."""
         n_labels = len(self._model.labels)
         for label, counts in self._counts.items():
             columns = slice(n_labels) if label is None else [label]

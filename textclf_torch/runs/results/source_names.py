@@ -1,4 +1,4 @@
-"""Name the user's data set, files and rows for a reader, without the folders of this machine."""
+"""Give short names to the user's data set, files and rows, so reports show no full paths."""
 
 import re
 from pathlib import Path
@@ -29,7 +29,10 @@ def data_set_name(data: DataSettings) -> str:
 
 
 def file_names_by_role(data: DataSettings) -> dict[str, str]:
-    """Name the source of the "train", "validation" and "test" rows, where each has its own."""
+    """Map "train", "validation" and "test" to the names of their files.
+
+    Validation or test rows that were split off from the training rows have no entry.
+    """
     if data.newsgroups:
         return dict.fromkeys(("train", "test"), data_set_name(data))
     names = {} if data.train else {"train": data_set_name(data)}

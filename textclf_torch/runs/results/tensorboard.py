@@ -50,7 +50,8 @@ def _log_folds(
 def _log_search(tracker: TensorBoardTracker, search: SearchResult) -> None:
     """Log what `model="auto"` tried: its scores by fold, and a Markdown table of the candidates.
 
-    The blend's scores go in the run's own log, and each model in the blend gets a child run.
+    The search ends with an ensemble, called the blend. The blend's scores go in this run's log, and
+    each of its members is logged as a nested TensorBoard run.
     """
     _log_folds(tracker, _SEARCH_FOLDS, search.blend_folds)
     members = [candidate for candidate in search.tried if candidate["stage"] == "blend"]
@@ -66,7 +67,10 @@ def _log_search(tracker: TensorBoardTracker, search: SearchResult) -> None:
 
 
 def _hyperparameters(config: RunConfig) -> dict[str, Any]:
-    """Return even the settings that the run did not use, so that all runs have the same columns."""
+    """Return the settings for TensorBoard's HParams table.
+
+    Unused settings are included, so that all runs have the same columns.
+    """
     values = config.by_name()
     return {
         key.removesuffix(".name"): values[name]

@@ -63,7 +63,7 @@ def write_least_certain(model: Model, texts: Inputs, lines: Sequence[int], folde
 def _write(
     path: Path, model: Model, texts: list[str], extra: Mapping[str, Sequence[object]], how: str
 ) -> None:
-    """Write texts under the training file's columns, with empty labels for the user to fill in.
+    """Write a CSV of texts with the training file's column names, and blank labels to fill in.
 
     The `extra` columns follow, and then a column that records `how` the rows were chosen.
     """

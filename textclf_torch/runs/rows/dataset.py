@@ -1,7 +1,8 @@
 """Read a run's rows into memory, and split them into training, validation and test rows.
 
-The splits respect duplicates, and the columns that the settings `group` and `time` name. A
-`Workspace` caches the result, so that the jobs of a sweep read and split their rows only once.
+Copies of a text stay on one side of a split, and so do rows with the same value in the `group`
+column. With a `time` column, the latest rows are held out. A `Workspace` caches the result, so that
+the jobs of a sweep read and split their rows only once.
 """
 
 import time
@@ -145,7 +146,7 @@ def checksum(corpus: Corpus, start: int = 0) -> int:
 
 
 def require_task(corpus: Corpus, multilabel: bool, name: str) -> Corpus:
-    """Return the corpus, or raise InputError if only one of it and the model is multilabel."""
+    """Return the corpus, or raise InputError if `corpus.multilabel` differs from `multilabel`."""
     if corpus.multilabel != multilabel:
         has = "lists of labels" if corpus.multilabel else "one label"
         wanted = "lists of labels" if multilabel else "one label"
@@ -176,9 +177,10 @@ def read_held_out(
     like: LabelForm | None,
     other: OtherColumns | None = None,
 ) -> Corpus | None:
-    """Read a validation or test file, with its labels in the same form as the training file's.
+    """Read a validation or test file, or return None if `path` is None.
 
-    `like` is that form. The result is None if `path` is None.
+    `like` says how the training file wrote its labels (one or several per row, and with which
+    spellings). This file's labels are read in the same way.
     """
     if path is None:
         return None
@@ -253,14 +255,15 @@ def _read(
 
 
 def _split(data: DataSettings, other: OtherColumns, files: _Files, started: float) -> Dataset:
-    """Hold out the test and validation rows that no file gave, and check for leaks between parts.
+    """Split test and validation rows off the training rows, unless they have their own files.
 
-    `started` is the `time.perf_counter()` at which reading began.
+    Warn of leaks between the three sets. `started` is the `time.perf_counter()` at which reading
+    began.
     """
     train, validation, test = files.train, files.validation, files.test
 
     def keys_of(*parts: Corpus) -> list[np.ndarray]:
-        """Return each part's duplicate keys, which can be compared among these parts."""
+        """Return an array of keys for each corpus. Copies share a key, even across corpora."""
         rows = concatenate(parts)
         cells = [rows.columns[name] for name in other if rows]
         keys = copy_keys(rows.texts, cells, near=data.group_near_duplicates)
@@ -274,7 +277,7 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
         keys = keys_of(train)[0]
 
     def hold_out(share: float) -> tuple[Corpus, np.ndarray]:
-        """Take a share of the rows out of `train`, and return them with their duplicate keys."""
+        """Take a share of the rows out of `train`, and return them with their entries of `keys`."""
         nonlocal train, keys, left_out
         # A test text can link two training texts as near-copies. The test file must not influence
         # the split, so the keys are then computed again without it.
@@ -308,8 +311,8 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
         if not validation:
             raise InputError(
                 "No row can be held out for validation, since the rows were chosen for being hard "
-                '(they have "hard" in the column textclf_chosen). Give `validation` rows that were '
-                "drawn at random."
+                'for an earlier model (they have "hard" in the column textclf_chosen). Give '
+                "`validation` rows that were drawn at random."
             )
     for part, rows in ("validation", files.validation), ("test", files.test):
         if rows and data.row_columns:
@@ -367,7 +370,7 @@ def groups_and_times(corpus: Corpus, data: DataSettings) -> dict[str, Any]:
     try:
         seconds = None if times is None else time_numbers(times, len(times), data.time_format)
     except InputError as error:
-        raise InputError(f'In the column "{data.time}" of `time`: {error}') from None
+        raise InputError(f'In the `time` column "{data.time}": {error}') from None
     return {"groups": corpus.columns.get(data.group or ""), "times": seconds}
 
 
@@ -395,9 +398,10 @@ def weights_of(corpus: Corpus, data: DataSettings) -> np.ndarray | None:
 def _draw_split(
     corpus: Corpus, keys: np.ndarray | None, share: float, data: DataSettings
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the indices of the training rows and of the held-out rows, which are about `share`.
+    """Hold out about `share` of the rows, and return the training and the held-out indices.
 
-    `keys` are the rows' duplicate keys, or None if copies may fall on both sides.
+    Rows with equal `keys` are copies, and are never split between the sides. With `keys=None`,
+    copies may fall on both sides.
     """
     arguments = groups_and_times(corpus, data)
     if data.group and data.time:

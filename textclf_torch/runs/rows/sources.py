@@ -104,8 +104,8 @@ def read_unlabelled(
     """Read a file of unlabelled texts, which need not be in the training file's format.
 
     `setting` is the name of the setting that gave `path`, and `trained` are the training file's
-    options. The file must have the `other` columns. The training file's columns of groups, times
-    and weights, and its separate text columns, are read too if this file has them.
+    options. The file must have the `other` columns. Some columns are optional, and are read if
+    present: those of `group`, `time` and `weight`, and each text column if training joined several.
     """
     table = _with_fitting_options(Table.of(path, trained), data)
     options = replace(table.options, trained_decimals=trained.trained_decimals)
@@ -121,10 +121,11 @@ def read_unlabelled(
 
 
 def _with_fitting_options(table: Table, data: DataSettings) -> Table:
-    """Return a table of unlabelled texts with the first options that find its text column.
+    """Return `table` with reading options under which its text column can be found.
 
-    The table arrives with the training file's options, which are tried if both files have the same
-    suffix. The others to try are the defaults, with training's text column and then with "text".
+    `table` arrives with the training file's options, which are tried only if both files have the
+    same suffix. The default options are tried too: first with the name of the training file's text
+    column, and then with "text".
     """
     trained = table.options
     if data.train is None and not data.newsgroups:
@@ -152,9 +153,9 @@ def _with_fitting_options(table: Table, data: DataSettings) -> Table:
 def source_id(config: RunConfig, positions: int) -> str | None:
     """Return an id that is equal for two runs if they were tested on the same rows of one file.
 
-    It is made of a checksum of the files' bytes and of `positions`, a checksum of the test rows'
-    positions. So it does not depend on which text columns a run read. The result is None if the
-    files cannot be read again.
+    The id joins two checksums: one of the files' bytes, and `positions`, which covers the test
+    rows' positions in the files. So it does not depend on which text columns a run read. The result
+    is None if the files cannot be read again.
     """
     total = 0
     with suppress(InputError, OSError):

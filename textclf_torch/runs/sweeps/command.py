@@ -39,7 +39,8 @@ _RECORDS = ".jobs"
 class Sweep(ResultTable):
     """A finished sweep. `jobs` are in order of rank within each data set, with failed jobs last.
 
-    `to_frame` gives summary.csv. `settings` has a `Configuration` for each row of settings.csv.
+    `to_frame` gives summary.csv, which has a row for each job. `settings` has the rows of
+    settings.csv: one `Configuration` for each group of jobs that differ only in their seeds.
     """
 
     folder: Path
@@ -58,7 +59,7 @@ class Sweep(ResultTable):
 
     @property
     def data_sets(self) -> DataSetTable | None:
-        """The table of settings by data sets, if the sweep has several of each."""
+        """Each configuration's score on each data set, or None unless there are several of both."""
         return ranking.over_data_sets(self.settings, self.swept_but_seeds)
 
     def records(self) -> list[dict[str, Any]]:

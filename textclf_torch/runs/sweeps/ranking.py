@@ -1,8 +1,8 @@
-"""Rank a sweep's jobs on held-out rows, and test on the test rows whether the winner is best.
+"""Rank a sweep's jobs on held-out rows, and check the winner's lead on the test rows.
 
-Jobs that differ only in their seeds form one configuration, which users see as a "setting".
-Configurations that were scored on different held-out rows belong to different data sets, and each
-data set is ranked separately.
+Here "held-out" means validation rows or cross-validation folds. Jobs that differ only in their
+seeds form one configuration, which the output calls a "setting". Configurations that were scored on
+different held-out rows count as different data sets, and each data set is ranked separately.
 """
 
 import shlex
@@ -169,7 +169,7 @@ def with_ranks(configurations: list[Configuration]) -> list[tuple[int, Configura
 
 
 def add_tests(configurations: list[Configuration]) -> None:
-    """Fill in the ranked configurations' intervals, and test each against its data set's winner.
+    """Test each configuration against its data set's winner, and set its confidence intervals.
 
     The winner was chosen on held-out rows, and is tested on the test rows. Holm's correction covers
     the tests of all data sets together.
@@ -221,7 +221,7 @@ def _runs_by_seeds(configuration: Configuration) -> dict[tuple[str | None, ...],
 def winners(configurations: list[Configuration], swept: list[str]) -> list[Winner]:
     """Return the best job of each data set, with a verdict on whether its lead is significant.
 
-    A sweep over data sets alone, with one configuration for each, has no winners.
+    If the sweep varied only the data set, there is nothing to rank and the result is empty.
     """
     groups = by_data_set(configurations)
     if len(groups) > 1 and len(groups) == len(configurations):
@@ -290,7 +290,7 @@ def _verdict(winner: Configuration, others: list[Configuration], swept: list[str
 
 
 def over_data_sets(configurations: list[Configuration], swept: list[str]) -> DataSetTable | None:
-    """Return the table of configurations by data sets, or None unless there are several of each."""
+    """Tabulate each configuration's score on each data set, if there are several of both."""
     groups = by_data_set(configurations)
     if not 1 < len(groups) < len(configurations):
         return None

@@ -79,8 +79,8 @@ def training_config(
 ) -> RunConfig:
     """Check the settings of a command that trains, and return them as a `RunConfig`.
 
-    This reads no rows. It also pins the encoder's revision, and sets `validation_size` if the run
-    needs validation rows and the user gave none.
+    This reads no rows. It records the exact revision of any encoder, and sets `validation_size` if
+    the run needs validation rows and the user gave none.
     """
     config = RunConfig.of(command, given, distributed=under_torchrun())
     data, reading, fit = config.data, config.reading, config.fit
@@ -108,7 +108,8 @@ def training_config(
         return config
     if data.validation_size == 0:
         raise InputError(
-            f"{plan.validation_reason}, and `validation_size=0` holds out none. Remove it."
+            f"{plan.validation_reason}, and `validation_size=0` holds out none. "
+            "Remove that setting."
         )
     size = SWEEP_VALIDATION_SIZE if in_sweep else VALIDATION_SIZE
     note = (

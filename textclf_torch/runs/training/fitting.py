@@ -57,7 +57,7 @@ def fit_in_memory(
     rows = rows.with_texts(dataset.descriptions, unlabelled)
 
     def prepared(corpus: Corpus) -> Inputs:
-        """Return a corpus's inputs, with any counts and vectors that can be computed now."""
+        """Return a corpus's inputs, precomputing term counts and encoder vectors if possible."""
         raw = _inputs(corpus, config)
         if corpus is dataset.test and settings.encoder and settings.encoder_precision == "auto":
             return raw  # The test texts are encoded after the fit has chosen the precision.

@@ -47,10 +47,11 @@ _REMEMBERED_ROWS = 1_000_000
 class Stream:
     """A run's rows, read in batches by one of the processes (ranks) that train together.
 
-    The split is the same for any number of processes. With `data.streaming`, each row is assigned
-    by a seeded random number, which is equal for copies of a text. Otherwise, as under torchrun
-    without streaming, a first pass reads only the labels and the texts' hashes, and makes the same
-    stratified split as a run in memory.
+    Each row gets a number, its "draw", which makes it a test, validation or training row (see the
+    comment on `_TEST`). With `data.streaming`, a draw comes from a seeded random number, which is
+    equal for copies of a text. Under torchrun without streaming, a first pass reads only the labels
+    and the texts' hashes, and chooses draws that give the stratified split of a run in memory.
+    Either way, the split is the same for any number of processes.
     """
 
     def __init__(
@@ -95,7 +96,8 @@ class Stream:
     def training_batches(self) -> Iterator[Corpus]:
         """Yield this process's training rows, and collect the validation rows on the way.
 
-        `validation`, `checksum` and `spellings` are final once the last batch has been taken.
+        The attributes `validation`, `checksum` and `spellings` are final only once this iterator is
+        exhausted.
         """
         held_out = Corpus([], [])
         draws = np.empty(0)
@@ -157,7 +159,7 @@ class Stream:
         return stream_keys(rows.texts, near=self.data.group_near_duplicates)
 
     def _agree_on_spellings(self) -> LabelSpellings:
-        """Agree with the other processes on one spelling of each label, such as "spam"."""
+        """Make all processes spell each label alike, if files have both "Spam" and "spam", say."""
         spellings = reconcile(self.ranks.gather(self._first_files), self.options.merge_labels)
         self._first_files = dict.fromkeys(spellings.classes, 0)
         if self._form:
@@ -167,7 +169,7 @@ class Stream:
     def _batches_noting_labels(
         self, number: int, other: OtherColumns | None = None
     ) -> Iterator[Corpus]:
-        """Yield a file's batches, and note their labels so that later files spell them alike."""
+        """Yield a file's batches, and record its labels so that later files use their spellings."""
         for batch in self._batches(number, BATCH_ROWS, other):
             if batch.form:
                 self._form = batch.form
