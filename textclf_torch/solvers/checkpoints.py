@@ -47,7 +47,7 @@ class SavedFit(NamedTuple):
     """What a resumed fit must know about its checkpoint before it builds features or an optimizer.
 
     `optimizer` is the name of the optimizer that saved the checkpoint, and `n_features` is the
-    number of features that it had. The defaults describe a fit that is not being resumed.
+    number of features of the saved model. The defaults describe a fit that is not being resumed.
     """
 
     optimizer: str | None = None
@@ -138,7 +138,7 @@ class Checkpoints:
 
     @cached_property
     def saved_fit(self) -> SavedFit:
-        """The header of the checkpoint at `resume`, with defaults for what an old one lacks."""
+        """The header of the `resume` checkpoint. Fields that older releases lack get defaults."""
         if self.resume is None:
             return SavedFit()
         with self._opened() as (header, _file):
@@ -158,7 +158,7 @@ class Checkpoints:
         raise InputError(f"{self.resume} was saved by a newer textclf_torch. Upgrade the package.")
 
     def restore(self, optimizer: Optimizer) -> Progress | None:
-        """Load the checkpoint at `resume` into the optimizer and its model, if there is one."""
+        """If `resume` is set, load that checkpoint into the optimizer and its model."""
         if self.resume is None:
             return None
         with self._opened() as (header, file):

@@ -37,8 +37,9 @@ class Fit:
     """One model for `solve` to fit: its settings, and a sample weight for each training row.
 
     `columns` lists the ranges of feature columns to use, in ascending order, or is None for all
-    columns. `ranking_only` marks a trial fit whose only use is to score held-out rows. Its solver
-    may stop as soon as the labels' ranking has settled, and its weights are discarded.
+    columns. `ranking_only` marks a trial fit whose only use is to score held-out rows. Only the
+    order of each row's scores matters then, so the solver may stop before it converges. The weights
+    are discarded.
     """
 
     settings: FitSettings
@@ -78,8 +79,9 @@ class StreamedRows:
     """Training rows that `solve` takes in place of a matrix, when they come from a stream.
 
     The rows may be on disk, or divided among several processes. `n_rows` and `support`, the number
-    of rows with each label, are totals over all processes. `open` returns this process's rows with
-    their labels, given the function that turns each chunk into a weighted `Batch`.
+    of rows with each label, are totals over all processes. `open(to_batch)` returns a `BatchSource`
+    of this process's rows, which calls `to_batch(features, targets)` to turn each chunk into a
+    `Batch`.
     """
 
     n_rows: int
@@ -115,7 +117,7 @@ class Solution(NamedTuple):
 
 
 def decision_for(settings: FitSettings, labels: LabelSet) -> Decision:
-    """Return the untuned `Decision` for a kind of model: its link function and temperature."""
+    """Return the untuned `Decision` for `settings.model`: its link function and temperature."""
     kind = kind_of(settings)
     temperature = _MARGIN_TEMPERATURE if kind.margins else 1.0
     if labels.multilabel or labels.binary:

@@ -1,7 +1,8 @@
 """`solve`: fit the weights of one or more models on the same feature matrix.
 
-Each group of fits is solved in one of three ways: by the trainer, one fit after another; in closed
-form, for Naive Bayes; or by conjugate gradients, with many fits side by side in one tensor.
+Fits that can share work, such as those that differ only in C, form a group. Each group is solved in
+one of three ways: by the trainer, one fit after another; in closed form, for Naive Bayes; or by
+conjugate gradients, with many fits side by side in one tensor.
 """
 
 import copy
@@ -68,9 +69,9 @@ def solve(
     If `held_out` features are given, each solution includes its scores for them. `validate` and
     `callbacks` follow a single fit step by step, so pass them only with a list of one fit.
 
-    Fits that can share work form a group, such as fits that differ only in C. The conjugate
-    gradient solver takes a whole group at once. Other solvers take a group's fits in order, and
-    start each from the previous fit's weights. On a CPU, several groups run in parallel.
+    The conjugate gradient solver takes a whole group of fits (see the module's docstring) at once.
+    Other solvers take a group's fits in order, and start each from the previous fit's weights. On a
+    CPU, several groups run in parallel.
 
     `StreamedRows` carry their own labels, and all have a weight of 1. With them, `targets.values`
     and each fit's `row_weights` and `columns` are not used.

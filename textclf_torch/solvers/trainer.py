@@ -22,8 +22,8 @@ Validator = Callable[[SparseLinear], dict[str, float]]
 class Callbacks(NamedTuple):
     """The tracker that logs a fit's progress, and the `Checkpoints` that save and restore it.
 
-    Only the final fit of a run has them. Temporary fits, such as those of folds, use
-    `NO_CALLBACKS`.
+    Only the final fit of a run is logged and checkpointed. Temporary fits, such as those of folds,
+    use `NO_CALLBACKS`.
     """
 
     tracker: Tracker | None = None

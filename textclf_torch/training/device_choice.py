@@ -74,8 +74,9 @@ class FitSize(NamedTuple):
     def of(cls, inputs: Inputs, n_outputs: int, counting: Mapping[str, Any] | None) -> "FitSize":
         """Return the size of a fit on some inputs.
 
-        With `counting=None`, the inputs must already have their counts or matrix. Otherwise the
-        size is guessed from the texts' length and those n-gram options (`NgramSettings.counting`).
+        If the inputs already have their n-gram counts or matrix, pass `counting=None`. Otherwise
+        pass the n-gram options, `NgramSettings.counting`, and the size is guessed from those and
+        the texts' length.
         """
         if counting is None:
             matrix = inputs.prepared.get("ngrams", inputs.prepared.get("matrix"))
@@ -165,9 +166,9 @@ def device_for(
 ) -> torch.device:
     """Return the device on which to fit inputs whose terms have been counted.
 
-    If they were counted on a GPU, the fit stays there as long as it has enough memory, even for a
-    small fold. `n_features` is the number of features that the model will have. By default it is
-    the number of counted terms.
+    With `device="auto"`, terms that were counted on a GPU are fitted there however small the fit
+    is, if the GPU has enough memory. `n_features` is the number of features that the model will
+    have. By default it is the number of counted terms.
     """
     work = FitSize.of(inputs, n_outputs, None)
     work = work._replace(features=n_features or work.features)
@@ -213,8 +214,8 @@ def repeating_on_cpu(function: Function) -> Function:
     """Decorate `function(settings, ...)` so that it is called again on the CPU if the GPU fails.
 
     That happens only with `device="auto"`. Any `LabelledRows` among the arguments are first moved
-    to the CPU's memory. A stream cannot be read twice, so it is not repeated here; `Shard.fit`
-    repeats only its solver.
+    to the CPU's memory. A call with streamed rows is not repeated, since they cannot be read twice.
+    `Shard.fit` instead reruns the solver on the stream's stored counts.
     """
 
     @wraps(function)

@@ -154,8 +154,8 @@ def choose_encoder_precision(model: Model, rows: LabelledRows) -> None:
     """Decide whether a trained model whose encoder has `precision="auto"` may predict in bfloat16.
 
     A sample of the rows is scored in both bfloat16 and float32. Unless the probabilities barely
-    differ, the precision is fixed at float32. Rounding varies by batch and by machine, so the check
-    allows for two runs that differ by twice the measured error.
+    differ, the precision is fixed at float32. Rounding varies by batch and by machine, and two runs
+    may err in opposite directions, so the measured error is doubled before it is checked.
     """
     block = model.encoder_block
     if block is None or block.encoder.precision != "auto":

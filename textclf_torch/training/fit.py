@@ -46,9 +46,9 @@ if TYPE_CHECKING:
 class UntunedModel(NamedTuple):
     """A model whose weights are fitted, with what `ModelTuner` needs to tune it.
 
-    `held_out` has any held-out probabilities that training produced on the way, as `model="auto"`
-    does. `refitter` trains the same kind of model on a fold. A stream has no refitter, and gives
-    its terms' document `frequencies` for pruning instead.
+    `held_out` has any held-out probabilities that training has already computed, such as the
+    out-of-fold ones of `model="auto"`. `refitter` trains the same kind of model on a fold. A stream
+    has no refitter, and gives its terms' document `frequencies` for pruning instead.
     """
 
     model: Model
@@ -168,8 +168,9 @@ class MemoryFitter:
 
     That takes one call of the solver, the search of `model="auto"`, or one of the methods of
     `few_labels/`, which also learn from label names and unlabelled texts. `validation` is for
-    tuning, and has no copies of the training rows. `monitored` is what the trainer scores after
-    every step. `started` and `counted` are the `perf_counter` times around the counting of terms.
+    tuning, and has no copies of the training rows. `monitored` has the rows that the trainer scores
+    after every step: the same rows or, if all were copies, the user's whole validation set.
+    `started` and `counted` are the `perf_counter` times around the counting of terms.
     """
 
     plan: FitPlan

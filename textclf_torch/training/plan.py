@@ -51,7 +51,7 @@ class FitPlan:
     ) -> Self:
         """Check the settings and plan a fit. With `on_disk`, a stream keeps its counts on disk."""
         checks.check(settings)
-        # An earlier release allowed both targets, and its interrupted runs must still finish.
+        # An earlier release allowed conflicting targets, and its interrupted runs must finish.
         if not resumed:
             checks.refuse_conflicting_targets(settings)
         storage: Storage = "memory"
@@ -98,7 +98,7 @@ class FitPlan:
     def require_validation(self, validation: LabelledRows | None) -> None:
         """Raise InputError if the fit needs validation rows and has none."""
         if validation is None and self.validation_reason:
-            raise InputError(f"{self.validation_reason}. Give some as `validation`.")
+            raise InputError(f"{self.validation_reason}. Give held-out rows as `validation`.")
 
     def tuning_splits(self, rows: LabelledRows) -> list[Split]:
         """Return the folds for tuning thresholds and calibration, if there is no validation set."""

@@ -4,9 +4,9 @@
 weights are quantized to int8.
 
 The importance of a weight w, for a term with feature values x, is w^2 * sum(x^2): the squared
-change in the training rows' scores if the weight is dropped. A category of a categorical column is
-kept or dropped with all its weights, and enters the same ranking by its importance per byte. The
-weights of an encoder and of numeric columns are never pruned.
+change in the training rows' scores if the weight is dropped. Each value of a categorical column is
+one entry in the same ranking, placed by its weights' total importance per byte, so its weights are
+kept or dropped together. The weights of an encoder and of numeric columns are never pruned.
 """
 
 import math
@@ -43,7 +43,7 @@ _PIECE = 1 << 22
 
 
 class PrunedModel(NamedTuple):
-    """A pruned model, and the number of top-ranked weights that `Pruner.keeping` was asked for."""
+    """A pruned model, and the `n` for which `Pruner.keeping(n)` returned it."""
 
     model: Model
     n_weights: int
@@ -111,9 +111,9 @@ def _refuse(megabytes: float, min_bytes: int) -> NoReturn:
 class Pruner:
     """Ranks a model's n-gram weights by importance, and builds models that keep only the top ones.
 
-    Importance is measured on `inputs`, which are normally the training rows. Only the best
-    `max_weights` are ranked. A stream keeps no training rows, so it passes its terms' document
-    `frequencies` for the ranking, and its validation rows as `inputs`.
+    Importance is measured on `inputs`, which are normally the training rows. The ranking ends after
+    the `max_weights` most important weights. A stream keeps no training rows, so it passes its
+    terms' document `frequencies` for the ranking, and its validation rows as `inputs`.
     """
 
     def __init__(
@@ -169,8 +169,10 @@ class Pruner:
     def keeping(self, n: int) -> Model:
         """Return a copy of the model with only the top n entries of the ranking.
 
-        A term is dropped as well if its kept weights are worth less than the bytes of its name and
-        IDF. The bias is adjusted so that the mean scores on `inputs` stay the same.
+        Storing a term's name and IDF takes as much space as `_TERM_COST` weights. So with c the
+        importance of the best dropped weight, a term is kept only if the sum of (importance - c)
+        over its kept weights exceeds `_TERM_COST` * c. The bias is adjusted so that the mean
+        scores on `inputs` stay the same.
         """
         n_categories = int(np.searchsorted(self.category_places, n))
         n = min(n - n_categories, len(self.values))

@@ -1,8 +1,9 @@
 """Let an interrupted run resume with the behaviour of the release that started it.
 
-Some defaults have changed since the first checkpoint format. A resumed run must keep its old terms,
-split and threshold, or its checkpoint would not match. This module has those migrations of the
-settings. What a checkpoint's own header lacks is filled in when `Checkpoints` reads the header.
+Some defaults have changed since the first checkpoint format. A resumed run must extract terms,
+split rows and set thresholds as it did before, or its checkpoint would not match. This module has
+those migrations of the settings. What a checkpoint's own header lacks is filled in when
+`Checkpoints` reads the header.
 """
 
 import json
@@ -32,7 +33,7 @@ def with_old_defaults(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_old_positive(settings: FitSettings, labels: LabelSet) -> FitSettings:
-    """Set `positive` to the second of two classes, if a threshold or target has no class.
+    """Default `positive` to the second of two classes, if a threshold or `target_*` needs it.
 
     Version 0.2.0 assumed the second class. Later versions refuse to start such a run.
     """

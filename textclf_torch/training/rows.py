@@ -193,10 +193,11 @@ class LabelledRows:
 class Batches(NamedTuple):
     """Streamed training data: this process's `batches` of (texts, labels), which are read once.
 
-    `scratch` is a folder for the term counts, or None to keep them in memory. The two functions are
-    called after the last batch, because reading may be what produces their results. `validation`
-    returns any validation rows, encoded by the given labels. `spellings` maps each label as this
-    process spelled it, such as "Spam.", to the spelling that all processes have agreed on.
+    `scratch` is a folder for the term counts, or None to keep them in memory. `validation` and
+    `spellings` are functions because their results may be known only after the last batch.
+    `validation(labels)` returns any validation rows, encoded by `labels`. `spellings()` maps each
+    label as this process spelled it, such as "Spam.", to the spelling that all processes have
+    agreed on.
     """
 
     batches: Iterable[tuple[Any, Any]]

@@ -165,7 +165,7 @@ class Shard:
         )
 
     def held_out_probabilities(self) -> HeldOut | None:
-        """Hold out a random sample, fit a quick model on the rest, and predict the sample.
+        """Predict a random held-out sample, with a loosely converged model of the other rows.
 
         The result is for tuning thresholds, so that the final model can train on every row. It is
         None if there are too few rows to split. Call this before `fit`, which frees the batches.
@@ -256,7 +256,7 @@ class Shard:
         return model
 
     def _open(self, device: torch.device, to_batch: BatchMaker) -> BatchSource:
-        """Apply the IDF to the stored counts, and lay the rows out as the solver will read them."""
+        """Apply the IDF to the stored counts, and return them as the solver's `BatchSource`."""
         if self.plan.storage != "disk":
             return MemorySource(to_batch(*self._joined), self.n_rows, self.ranks)
         if self._on_disk:

@@ -1,9 +1,9 @@
 """Choose a threshold for a target precision or recall, with a margin for sampling error.
 
-The loosest threshold that reaches a target on held-out rows usually does so by luck, and misses it
-on new rows. So a threshold qualifies only if the lower end of the Wilson interval of its precision
-or recall reaches the target. The interval uses the effective sample size, which is smaller than the
-number of rows if their weights differ or they come in correlated groups.
+A threshold that only just reaches a target on held-out rows usually does so by luck, and misses it
+on new rows. So we say that a threshold supports a target only if the lower end of the Wilson
+interval of its precision or recall reaches the target. The interval uses the effective sample size,
+which is smaller than the number of rows if their weights differ or they come in correlated groups.
 """
 
 from typing import NamedTuple
@@ -82,8 +82,8 @@ def for_recall(
 def _paired_weights(weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Return, for each row, twice its weight times the total weight of its group's earlier rows.
 
-    These sum to w_i * w_j over all ordered pairs of different rows in the same group, which is what
-    a correlation within groups multiplies in the variance of a weighted sum.
+    Their total is P, the sum of w_i * w_j over all i != j in the same group. With a correlation rho
+    within groups, the variance of a weighted sum is proportional to sum(w^2) + rho * P.
     """
     order = np.argsort(groups, kind="stable")
     before = weights[order].cumsum() - weights[order]

@@ -112,7 +112,7 @@ class ThresholdTuner:
         return decision, unsupported
 
     def untargeted(self, decision: Decision, held_out: HeldOut | None) -> Decision:
-        """Return the decision that `apply` would give if no threshold or target had been set."""
+        """Return the decision that `apply` would give without `threshold` or any `target_*`."""
         if not (self.labels.multilabel and held_out):
             return decision
         return replace(decision, thresholds=self._for_f1(held_out))
@@ -184,8 +184,8 @@ def thresholds_for_f1(
     micro-F1 and macro-F1. If the metric is micro-F1, all labels get the same threshold.
 
     Held-out scores suggest too high a threshold for rare labels. So the shared threshold is
-    lowered, at the cost of a little micro-F1: by 1 in log-odds for macro-F1, or else by 0.5 for
-    `model="auto"`.
+    lowered, at the cost of a little micro-F1: by 1 in log-odds if the metric is macro-F1. Otherwise
+    it is lowered by 0.5 for `model="auto"`, and not at all for other models.
     """
     n_labels = gold.shape[1]
     n_bins = len(_GRID) + 1
@@ -196,9 +196,10 @@ def thresholds_for_f1(
         return np.full(n_labels, 0.5)
 
     def reaching(cells: np.ndarray) -> np.ndarray:
-        """For each label, sum the row weights of the `cells` that reach each threshold of the grid.
+        """Sum the weights of the rows at or above each threshold in `_GRID`, for each label.
 
-        `cells` is an (n, k) mask. The result's first column has the totals over all those cells.
+        Only the (row, label) pairs in the (n, k) mask `cells` count. The result has shape
+        (k, 1 + len(_GRID)), and its first column is the total with no threshold.
         """
         rows, labels = np.divmod(np.flatnonzero(cells), n_labels)
         steps = (logit(probabilities[rows, labels]) - _GRID[0]) / (_GRID[1] - _GRID[0])
@@ -225,7 +226,7 @@ def thresholds_for_f1(
 
 
 def _peak(curves: np.ndarray) -> np.ndarray:
-    """Smooth each row of `curves` over the grid, and return the log-odds at which it is highest.
+    """Smooth each F1 curve, a row of values over `_GRID`, and return the log-odds of its peak.
 
     If a curve has a flat top, the result is the middle of that plateau.
     """

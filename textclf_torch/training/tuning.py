@@ -72,8 +72,9 @@ class ModelTuner:
     def finish(self, model: Model, known: HeldOut | None, frequencies: np.ndarray | None) -> Model:
         """Return the final model. If it was pruned, `details.unlimited` is the unpruned model.
 
-        `known` has any held-out probabilities that training has already made, which can save
-        fitting folds here. `frequencies` are a stream's document frequencies, for pruning.
+        `known` is `UntunedModel.held_out`: held-out probabilities from training, which can make
+        cross-validation here unnecessary. `frequencies` are a stream's document frequencies, for
+        pruning.
         """
         settings = self.settings
         pruned = self._pruned(model, frequencies)
@@ -313,7 +314,7 @@ def _reject_below(model: Model, level: float) -> None:
 
 
 def _has_offset(model: Model) -> bool:
-    """Whether all of a row's scores share a large offset, which must be removed before halving one.
+    """Whether a row's scores share a large offset, which out-of-scope rejection must subtract.
 
     Naive Bayes scores are log-likelihoods, which all fall as a text gets longer. Pruning removes
     the offset, because it centres each term's weights.

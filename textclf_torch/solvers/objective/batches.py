@@ -61,7 +61,7 @@ class BatchSource(ABC):
     def shuffled(self, n_steps: int, random: np.random.Generator) -> Iterator[tuple[Batch, int]]:
         """Yield one epoch's shuffled chunks, each with the number of minibatches to cut it into.
 
-        Those numbers sum to exactly `n_steps`, so that all processes take the same number of steps.
+        The epoch has exactly `n_steps` minibatches, so all processes take the same number of steps.
         """
 
     def chunks_by_thread(self, n_threads: int) -> list[Iterator[Batch]]:

@@ -48,9 +48,9 @@ class _OnDisk(BatchSource):
         return n_nonzeros + 4 * self.n_outputs * n_rows
 
     def _gathered(self, pieces: Iterable[_Piece]) -> Iterator[_Piece]:
-        """Join small (matrix, targets) pieces into chunks of about `CHUNK_NUMBERS` numbers.
+        """Join small (matrix, targets) pieces into chunks whose size is about `CHUNK_NUMBERS`.
 
-        There must be at least one piece.
+        `_n_numbers` measures that size. There must be at least one piece.
         """
         waiting: list[_Piece] = []
         numbers = 0
@@ -166,11 +166,11 @@ class SortedSource(_OnDisk):
 
 
 class ShuffledSource(_OnDisk):
-    """Rows on disk for minibatch training, stored so that each part is a random sample of them.
+    """Rows on disk for minibatch training, divided at random into buckets that fit in memory.
 
     When writing, each chunk of the input is shuffled and cut into slices, which are dealt out among
-    buckets. When training, one bucket at a time is read into memory. Every bucket has rows from all
-    parts of the input, so even a file that is sorted by label gives mixed minibatches.
+    the buckets. When training, one bucket at a time is read into memory. Every bucket has rows from
+    all parts of the input, so even a file that is sorted by label gives mixed minibatches.
     """
 
     def write(self, pieces: Iterable[_Piece], n_rows: int, n_nonzeros: int, seed: int) -> None:

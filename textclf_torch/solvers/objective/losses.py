@@ -49,7 +49,7 @@ class Loss(ABC):
     def derivatives_along(
         self, scores: Tensor, targets: Tensor, move: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return the first and second derivatives of the loss at scores + t * move, at t = 0."""
+        """Return the first and second derivatives in t of loss(scores + t * move), at t = 0."""
         second = self.curvatures(scores, targets).mul_(move).mul_(move)
         return self.slopes(scores, targets).mul_(move), second
 
@@ -169,7 +169,7 @@ def build_loss(setting: Any) -> _Function:
 
 
 def _signature(target: Any) -> inspect.Signature | None:
-    with suppress(TypeError, ValueError):  # A compiled function has none.
+    with suppress(TypeError, ValueError):  # A compiled function has no signature.
         return inspect.signature(target)
     return None
 
@@ -180,7 +180,7 @@ class CustomLoss(Loss):
     `built_in` is the loss that the model would use otherwise. It decides the form of the targets,
     and supplies the curvatures, which only scale the steps and do not move the optimum. The
     constructor tries the usual calling conventions on random scores, such as targets of 0/1 or of
-    -1/1. It keeps the first under which right answers have a lower loss than wrong answers.
+    -1/1. It keeps the first convention in which right answers have a lower loss than wrong ones.
     """
 
     def __init__(
@@ -246,13 +246,15 @@ class CustomLoss(Loss):
             # It reduces over rows, but row weights need a value per row, so call it on each row.
             self.function = torch.vmap(lambda row, target: function(row[None], target[None]))
         elif output.shape not in (scores.shape, (len(scores),), (len(scores), 1)):
-            raise ValueError(f"it gave shape {tuple(output.shape)} for {tuple(scores.shape)}")
+            raise ValueError(
+                f"it gave shape {tuple(output.shape)} for scores of shape {tuple(scores.shape)}"
+            )
         values, slopes = self.values_and_slopes(scores, targets)
         if not (values.isfinite().all() and slopes.isfinite().all() and slopes.any()):
             raise ValueError("its values or its gradient are not finite, or the gradient is zero")
         reductions = torch.stack([values.mean(), values.sum()])
         if not output.ndim and not reductions.isclose(output.float(), rtol=1e-3).any():
-            raise ValueError("it is not a mean or a sum over the rows")
+            raise ValueError("it returns one number, which is not a mean or a sum over the rows")
         self.by_label = values.shape == scores.shape
         self.ignores_shift = bool(slopes.sum(1).abs().max() < 1e-5 * slopes.abs().max())
 
@@ -310,5 +312,5 @@ def _with_signs(function: _Function, scores: Tensor, targets: Tensor) -> Tensor:
 
 
 def _with_margins(function: _Function, scores: Tensor, targets: Tensor) -> Tensor:
-    """Call `HingeEmbeddingLoss` on the margins. With every target -1, it is the hinge loss."""
+    """Call `HingeEmbeddingLoss` so that it gives the hinge loss of y * score, for y = -1 or 1."""
     return function(scores * (2 * targets - 1), -torch.ones_like(targets))

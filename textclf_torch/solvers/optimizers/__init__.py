@@ -56,7 +56,7 @@ def build_optimizer(
 
 
 def _dual_condition(objective: Objective) -> float:
-    """Return the dual problem's condition number: curvature * mean |x|^2 / L2 strength."""
+    """Estimate the dual problem's condition number: max loss curvature * mean |x|^2 / l2."""
     batch = next(objective.source.chunks())
     mean_norm = float((batch.weights * batch.features.squared_norms).mean())
     return objective.loss.max_curvature * mean_norm / objective.penalty.l2

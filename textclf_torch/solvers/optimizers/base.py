@@ -80,5 +80,5 @@ def unpack(theta: Tensor, model: SparseLinear) -> None:
 
 
 def is_small(gain: float, value: float, tolerance: float) -> bool:
-    """Return whether `gain` is at most the fraction `tolerance` of the objective's `value`."""
+    """Return whether `gain`, a fall in the objective, is at most `tolerance` times its `value`."""
     return gain <= tolerance * max(value, SMALLEST_OBJECTIVE)

@@ -80,7 +80,7 @@ class BatchedFits:
         }
 
     def _precondition(self, has_bias: bool) -> None:
-        """Compute the diagonal preconditioner: `rates` for the weights, and `bias_rates`."""
+        """Set `rates` and `bias_rates`, the diagonal preconditioner that multiplies gradients."""
         n_rows = len(self.features)
         curvature = self.loss.max_curvature
         # Rows with a large norm count for less here. They are fitted within a few iterations, so
@@ -131,7 +131,8 @@ class BatchedFits:
     def _direction(self) -> tuple[Tensor, Tensor]:
         """Return the Polak-Ribiere search directions of the weights and of the bias.
 
-        The bias's direction is for features that have been centred on `self.mean`.
+        The bias here is that of the centred model, (X - self.mean) W + b. `_iterate` converts its
+        direction back for the uncentred features.
         """
         state = self.state
         slopes = self.loss.slopes(state["scores"].flatten(0, 1), self.targets)

@@ -112,7 +112,7 @@ class DualAscent(Optimizer):
     def continue_from(self, earlier: Optimizer) -> None:
         """Warm-start an SVM from the `earlier` fit, which had a stronger L2 penalty.
 
-        A weaker penalty raises each row's cost, so the duals are scaled down by the same ratio to
+        The weights are proportional to duals / l2, so we scale the duals by the same ratio as l2 to
         keep the weights unchanged.
         """
         if isinstance(earlier, DualAscent) and self.hinge:

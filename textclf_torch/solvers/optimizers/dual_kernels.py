@@ -1,12 +1,14 @@
 """The numba kernels of dual coordinate ascent, which dual.py calls once for each epoch.
 
-They minimise sum_i c_i loss(z_i) + |W|^2 / 2, where row i has the features x_i, the cost c_i and
-the scores z_i = x_i W + b. The weights are W = sum_i c_i x_i a_i, where a_i is the row's dual
-variable. At the optimum, a_i is minus the derivative of the loss at z_i.
+They minimise sum_i c_i loss(z_i) + |W|^2 / 2, where row i has the features x_i, the scores
+z_i = x_i W + b, and the cost c_i, which is its row weight divided by the L2 strength. The weights
+are W = sum_i c_i x_i a_i, where a_i is the row's dual variable. At the optimum, a_i is minus the
+derivative of the loss at z_i.
 
 An epoch visits every row once, and solves for that row's a_i with all other rows fixed. With
-q = c_i |x_i|^2, the row's new score u satisfies u = z + q (a(u) - a_i). The array `duals` holds
-each row's a, and `solved` holds its u. The duality gap bounds the distance from the optimum.
+q = c_i |x_i|^2, the row's new score u satisfies u = z + q (a(u) - a_i), where a(u) is minus the
+loss's derivative at u. The array `duals` holds each row's a_i, and `solved` holds its latest u. The
+duality gap bounds the distance from the optimum.
 
 Labels are processed in SIMD vectors of 16 float32 numbers (see simd.py). So a weight `table` has
 shape (features, a multiple of 16), or (features,) for a single label. The padding after the last
@@ -120,7 +122,7 @@ def add_outer_product(
 ) -> None:
     """Add outer(x, change) to the weight table, for the 16 labels in vector `part` of `n_parts`.
 
-    If `factors` is not empty, the update is multiplied by it elementwise.
+    For NBSVM, the update is multiplied elementwise by `factors` (see `DualProblem`).
     """
     columns, values, dense, first = x
     for entry in range(len(columns)):

@@ -1,9 +1,9 @@
 """Lazy SGD and Adam, where a step's cost depends on the batch's size and not the vocabulary's.
 
-A step reads and writes only the weights of the terms in its batch. The penalty on the other terms
-is put off. We keep a `clock`, which is the sum of the learning rates so far, and record its value
-whenever a term is updated. The penalty that a term has missed is applied when the term next
-occurs, or at the end of the epoch.
+A step reads and writes only the weights of the terms (feature columns) in its batch. The penalty on
+the other terms is put off. We keep a `clock`, which is the sum of the learning rates so far, and
+record its value whenever a term is updated. The penalty that a term has missed is applied when the
+term next occurs, or at the end of the epoch.
 
 There is no momentum, because it would move every weight at every step. Adam keeps one second
 moment for each term (the largest over the labels), and updates it only when the term occurs.
@@ -87,7 +87,7 @@ class LazySGDOrAdam(ScheduledOptimizer):
     def _update_in_place(
         self, batch: Batch, _terms: Tensor, rows: BlockMatrix, rate: float, decay: float
     ) -> tuple[Tensor | float, Tensor]:
-        """Take an SGD step directly on the weight table.
+        """Take an SGD step directly on the weight table. The true weights are `decay * table`.
 
         Return the batch's loss and its gradient with respect to the scores, from before the step.
         """
@@ -228,8 +228,9 @@ def _steps(
     """Split a chunk of CSR rows into minibatches, and take an SGD step on each, in place.
 
     `rates` has a row for each minibatch, with the learning rates of the weights and of the bias.
-    `weights` are the rows' sample weights, and the model's weights are `decay * table`.
-    Return the sum of the batches' losses, and the new decay.
+    `weights` are the rows' sample weights, and the model's weights are `decay * table`. `n_updates`
+    is the number of minibatches in an epoch. Return the sum of the batches' losses, and the new
+    decay.
     """
     n_rows, n_steps, total = len(targets), len(rates), 0.0
     factor = np.float32(n_updates)

@@ -121,8 +121,9 @@ class LBFGS(Optimizer):
     def _centred(self, theta: Tensor) -> Tensor:
         """For a softmax without L1, subtract each feature's mean weight over the labels, in place.
 
-        A softmax is unchanged by that mean, so the L2 penalty makes its best value zero. The
-        preconditioner would move the mean away from zero, and undoing that takes many steps.
+        Adding a constant to all of a feature's weights does not change a softmax, so under an L2
+        penalty their mean is zero at the optimum. The preconditioner would move the mean away from
+        zero, and undoing that takes many steps.
         """
         objective = self.objective
         free = objective.scale is None and not objective.penalty.l1

@@ -68,7 +68,7 @@ class ScheduledOptimizer(Optimizer):
     def chunks(self, epoch: int) -> Iterator[tuple[Batch, list[float]]]:
         """Yield an epoch's shuffled rows in chunks, each of which holds several minibatches.
 
-        With each chunk comes a list that has the learning rate's factor for each of its batches.
+        Each chunk comes with a list of the schedule's learning-rate multipliers, one per minibatch.
         """
         source = self.objective.source
         schedule = SCHEDULES[self.settings.schedule]
@@ -91,7 +91,7 @@ class ScheduledOptimizer(Optimizer):
         return StepResult(value, self.lr * factor, converged, None if norm is None else float(norm))
 
     def _is_near_optimum(self) -> bool:
-        """Return whether a separate Newton step on each weight would barely lower the objective."""
+        """Return whether a Newton step with the Hessian's diagonal predicts almost no gain."""
         objective = self.objective
         theta = pack(self.model)
         point = objective.at(theta)
@@ -110,8 +110,9 @@ class ScheduledOptimizer(Optimizer):
         """Return the initial learning rates of the weights and of the bias.
 
         Unless the user set `lr`, they are chosen from the scale of the features. SGD gets a
-        fraction of the largest rate that is stable. That rate is limited by the noise of a batch,
-        and by the objective's largest curvature. Momentum relaxes the second limit.
+        fraction of the largest rate that is stable. That rate falls as a minibatch's gradient noise
+        grows, and as the objective's largest curvature grows. Momentum reduces the effect of the
+        curvature.
         """
         mean_norm, eigenvalue = self._feature_sizes()
         curvature = self.objective.loss.max_curvature

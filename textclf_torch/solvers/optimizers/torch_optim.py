@@ -162,7 +162,7 @@ def build_torch_optimizer(
     try:
         optimizer = target(parameters, **arguments)
         if not isinstance(optimizer, torch.optim.Optimizer):
-            raise TypeError("it is not a torch.optim.Optimizer")
+            raise TypeError("the object that it creates is not a torch.optim.Optimizer")
     except Exception as error:  # A user's class may raise anything.
         raise InputError(
             f"Cannot make the optimizer {instantiate.describe(settings.optimizer)}: "
@@ -231,7 +231,7 @@ class CustomOptimizer(AutogradOptimizer):
         return StepResult(value, self.lr, done, float(self.gradient_norm()))
 
     def after_last_epoch(self) -> None:
-        """Under an L1 penalty, set the weights that belong at zero to exactly zero.
+        """Under an L1 penalty, zero the weights whose optimal value appears to be zero.
 
         Subgradient steps leave those weights small but not zero, and a proximal step is not
         possible without knowing the optimizer's step sizes. So we zero each weight that a Newton

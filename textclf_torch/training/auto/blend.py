@@ -192,7 +192,7 @@ class BlendProblem:
 def _newton_step(gradient: np.ndarray, hessian: np.ndarray, lowest: np.ndarray) -> np.ndarray:
     """Return the Newton step for the members' weights and the biases, subject to lower bounds.
 
-    `lowest` has the lowest allowed step for each member's weight. The biases have no bounds, so we
+    The step in member m's weight must be at least `lowest[m]`. The biases have no bounds, so we
     eliminate them first, which leaves a small bounded least-squares problem.
     """
     m = len(lowest)
@@ -308,7 +308,7 @@ class BlendEvaluator:
         return BlendProblem(scores, self.gold, self.scored.folds, softmax=softmax)
 
     def _tuned_for_metric(self, blend: Blend, rows: np.ndarray) -> Blend:
-        """If the user optimises macro-F1, raise small classes' biases to maximise it on `rows`."""
+        """If `metric` is macro-F1, raise rare classes' biases to maximise macro-F1 on `rows`."""
         if self.labels.multilabel or self.settings.metric != "macro_f1" or not rows.any():
             return blend
         z = blend.apply(self.scored.scores).cpu().numpy()

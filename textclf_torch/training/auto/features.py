@@ -25,7 +25,10 @@ _MANY_ROWS = 2000
 
 
 def features_for(texts: list[str]) -> NgramSettings:
-    """Return n-gram settings for these texts, including the optional blocks that `auto` tries."""
+    """Return n-gram settings for these texts, including the blocks that the search may drop.
+
+    Those optional blocks of features are word pairs and each text's first words.
+    """
     sample = texts[:: len(texts) // _SAMPLE + 1]
     lengths = count(NgramSettings(word_ngrams=(1, 1)), sample).lengths
     first_words = int(np.clip(np.median(lengths) / 2.5, 4, 40))
@@ -59,7 +62,8 @@ def student_features(texts: list[str], n_outputs: int) -> NgramSettings:
 def pruned_features(counts: Counts, n_outputs: int) -> NgramSettings:
     """Return the n-gram settings that produced `counts`, with limits on the vocabulary added.
 
-    Rare terms are dropped from a large corpus, and one member's weights are kept within 160 MB.
+    Rare terms are dropped from a large corpus, and the number of terms is capped so that one
+    candidate model has at most `MAX_SEARCH_WEIGHTS` weights.
     """
     max_terms = MAX_SEARCH_WEIGHTS // n_outputs
     return check_ngrams(

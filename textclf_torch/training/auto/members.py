@@ -53,10 +53,10 @@ _BLEND_COST = 3
 class Member:
     """One candidate model: its kind, its hyperparameters, and the feature blocks that it uses.
 
-    A member with no `C` is Naive Bayes, and its `model` names the variant, such as "complement".
-    It uses every n-gram block except those in `without`, where "ngrams" stands for all of them.
-    It uses the encoder or the other columns only if they are in `adding`. If `also` is set, the
-    member learns from the label names or the unlabelled texts too, through a `FewLabelLearner`.
+    A member uses every n-gram block except those in `without`, plus the other blocks in `adding`.
+    For example, without=("ngrams",) and adding=("encoder",) mean the encoder alone. If `also` is
+    set, a `FewLabelLearner` fits the member, on the label names or the unlabelled texts too. Any
+    other member with no `C` is Naive Bayes, and `model` names its variant, such as "complement".
     """
 
     model: str
@@ -136,8 +136,9 @@ SELF_TRAINED = replace(WITH_NAMES, also="unlabelled")
 def usable(members: Sequence[Member], blocks: Collection[str]) -> list[Member]:
     """Return the members that are worth fitting when the features consist of these `blocks`.
 
-    A member is dropped if it would have no features, or the same features as a plainer member.
-    For example, the SVM without characters is dropped when there is no block of characters.
+    A member is dropped if it would have no features, or if its `adding` or `without` would change
+    nothing. For example, the SVM without characters is dropped when there is no block of
+    characters.
     """
     ngrams = set(blocks) - set(_NON_NGRAM_BLOCKS)
 
@@ -158,8 +159,9 @@ def _paths_of(members: Sequence[Member]) -> list[list[Member]]:
 class DesignMatrix:
     """The feature matrix that all members share, built from one set of training rows.
 
-    `blocks` maps each block's name to its columns. The optional n-gram blocks are scaled down, and
-    `factors` holds the factor that each column was multiplied by, or None if there was no scaling.
+    `blocks` maps each block's name to its columns. The optional n-gram blocks (word pairs and first
+    words) are multiplied by `OPTIONAL_LENGTH`. `factors` has each column's multiplier, or is None
+    if there are no such blocks.
     """
 
     settings: TextSettings
@@ -214,7 +216,7 @@ class DesignMatrix:
         """Fit each member on this matrix, and yield their solutions in order.
 
         In a fold, `held_out` has the held-out rows' features, and each solution gets its scores on
-        them. Members that use only n-grams may then stop once the labels' ranking has settled.
+        them. Members that use only n-grams are then fitted with `Fit.ranking_only`.
         """
         fits = []
         for member in members:
@@ -260,10 +262,10 @@ class _FoldFeatures(NamedTuple):
 class MemberScorer:
     """Cross-validates `members` to get their out-of-fold scores, within a time limit.
 
-    `deadline` is a `perf_counter` time, and must also leave room to evaluate the scores and refit
-    on all rows. To meet it, we drop members from the end of the list, and then drop folds. The
-    first member is always scored on at least one fold. `evaluation_seconds` measures how long that
-    first fold takes to evaluate, which serves as the estimate for every other member and fold.
+    `deadline` is the `perf_counter` time by which this scoring, and also the later evaluation and
+    refit on all rows, should end. To meet it, we drop members from the end of the list, and then
+    drop folds. The first member is always scored on at least one fold. `evaluation_seconds`
+    times the evaluation of one member on one fold, to estimate the rest.
     """
 
     settings: TextSettings
@@ -275,7 +277,7 @@ class MemberScorer:
     evaluation_seconds: Callable[[MemberScores], float]
 
     def run(self, enough_rows: int) -> MemberScores:
-        """Return the members' scores, using only as many folds as hold out `enough_rows` rows.
+        """Return the members' scores, skipping folds once about `enough_rows` rows are held out.
 
         If the deadline dropped any members, the result covers only the first ones in `members`.
         """
@@ -297,8 +299,9 @@ class MemberScorer:
     def _scores_in_time(self, folds: Iterator[_FoldFeatures]) -> list[Tensor]:
         """Return each fold's scores, for as many members and folds as the deadline allows.
 
-        The first members are scored on every fold that there is time for. The folds' features stay
-        in memory, and more members are then added in batches while the estimated time allows.
+        The first regularisation path (see `Member.path`) is scored on as many folds as time allows.
+        The folds' features stay in memory, and more members are then added in batches while the
+        estimated time allows.
         """
         first, *waiting = _paths_of(self.members)
         kept, parts = [], []
@@ -362,7 +365,7 @@ class MemberScorer:
         return scores
 
     def _combined(self, parts: list[Tensor]) -> MemberScores:
-        """Join the scores of the first folds, given as one tensor for each fold."""
+        """Concatenate `parts`, where `parts[i]` has the members' scores on `self.splits[i]`."""
         splits = self.splits[: len(parts)]
         held = [split.held for split in splits]
         numbers = np.repeat(np.arange(len(held)), [len(part) for part in held])

@@ -162,7 +162,7 @@ class Search:
         """Return the "cv" and "folds" entries of the search's report.
 
         The blend's metrics are None where they would mislead: if there are too few rows to test
-        on, or if active learning picked every scored row for being hard.
+        on, or if every scored row is marked `hard` (see `LabelledRows`).
         """
         rows, scored = self.rows, evaluator.scored
         copies = rows.copy_keys(self.settings)
@@ -206,7 +206,7 @@ class Search:
         return [name for name in optional if name not in helpful]
 
     def _scorer(self, members: list[Member], share: float) -> MemberScorer:
-        """Return a scorer for `members` that must finish by this `share` of the time budget."""
+        """Return a scorer whose deadline is when the fraction `share` of `time_budget` is used."""
         settings = self._with_features()
         if not any(member.adding for member in members):
             settings = replace(settings, encoder=None, numeric=None, categorical=None)

@@ -42,7 +42,7 @@ _TEACHER_COUNTS = "teacher's ngrams"
 
 
 def teacher_settings(settings: TextSettings) -> TextSettings:
-    """Return the user's settings without the thresholds, calibration and size limit."""
+    """Return the teacher's settings: the user's, without thresholds, calibration or size limit."""
     return _with_defaults(settings, _STUDENT_ONLY)
 
 
@@ -74,10 +74,11 @@ def taught_rows(teacher: Model, rows: LabelledRows, weighting: Weighting) -> Lab
 
 @dataclass
 class Student:
-    """Fits the student inside cross-validation folds, for tuning and for choosing `weighting`.
+    """Fits the student inside cross-validation folds, for tuning and to choose a `Weighting`.
 
-    Each fold first fits a teacher of its own, with `teaching`. The final `teacher` has seen the
-    fold's held-out rows, and would leak their labels to the student. `fit` trains a student.
+    `teaching.fit(rows)` trains a teacher, and `fit(rows)` trains a student. Each fold trains its
+    own teacher, because the final `teacher` has seen the fold's held-out rows and would leak their
+    labels to the student.
     """
 
     teacher: Model
@@ -112,7 +113,7 @@ class Student:
 
 
 def _renamed(rows: LabelledRows, old: str, new: str) -> LabelledRows:
-    """Return `rows` with the key `old` of `inputs.prepared` changed to `new`."""
+    """Return `rows` with the features in `inputs.prepared[old]` moved to the key `new`."""
     prepared = {new if kind == old else kind: part for kind, part in rows.inputs.prepared.items()}
     return replace(rows, inputs=replace(rows.inputs, prepared=prepared))
 

@@ -75,8 +75,9 @@ class _Pool:
 class FewLabelLearner:
     """Fits models on labelled rows together with the label names and any unlabelled texts.
 
-    `rows` and their unlabelled texts must already have the encoder's vectors. `texts` has the text
-    that describes each label, or "" for a label that is to be learnt from its rows alone.
+    `rows` and their unlabelled texts must already have the encoder's vectors. `texts[k]` is label
+    k's name and description, from `preparing.label_texts`, or "" if the label is learnt from its
+    rows alone.
 
     The learner keeps the names and the unlabelled texts, but not the labelled rows. Each method
     takes those as an argument, so a cross-validation fold never sees its held-out labels.
@@ -170,8 +171,8 @@ class FewLabelLearner:
         """Fit a candidate model for `model=auto` to blend, on `rows` and the label names.
 
         If `self_trained`, it also learns from the unlabelled texts, or from a sample of them if
-        `in_fold`. The search centres and scales the encoder's vectors with its own featurizer,
-        `block`, so the weights are converted to apply to that featurizer's last layer.
+        `in_fold`. `block` is the search's encoder featurizer, which centres and scales the vectors
+        differently from ours. The returned weights apply to `block`'s last-layer features.
         """
         solution = self._fit(rows)
         if self_trained:
@@ -217,7 +218,7 @@ class FewLabelLearner:
         return pseudo
 
     def _probabilities(self, solution: Solution, pool: _Pool) -> Tensor:
-        """Return the model's sharpened class probabilities for the pool, (texts, classes)."""
+        """Return softmax(`_SHARPNESS` * scores) for the unlabelled texts, (texts, classes)."""
         scores = solution.linear.scores(pool.matrix).mul_(_SHARPNESS)
         if self.labels.binary:
             scores = torch.cat([-scores, scores], 1) / 2

@@ -82,7 +82,8 @@ def learner_for(
 def folds_can_judge(settings: TextSettings, rows: LabelledRows) -> bool:
     """Return whether there are enough labelled rows to compare models by cross-validation.
 
-    The median label needs three rows, and no label may be known only by its name.
+    The median number of rows per label must be at least three, and every label in `label_names`
+    must have a row.
     """
     if rows.descriptions is not None and _labels_without_rows(settings, rows):
         return False
@@ -94,7 +95,7 @@ def last_layer_settings(settings: TextSettings) -> TextSettings:
 
     That model is used when there are too few rows to cross-validate, because n-grams and the other
     layers then do harm. `model=auto` becomes logistic regression. Every text model needs an n-gram
-    block, so it is cut down to one term, which the fit then ignores.
+    block, so that block is cut to one term, whose weight the fit leaves at zero.
     """
     if kind_of(settings).method == "search":
         settings = replace(settings, model="logistic", C=_LAST_LAYER_C)
@@ -102,7 +103,7 @@ def last_layer_settings(settings: TextSettings) -> TextSettings:
 
 
 def description_of(learner: FewLabelLearner, rows: LabelledRows) -> dict[str, Any]:
-    """Return the "few_labels" object of metrics.json, which says how names and texts were used."""
+    """Return the "few_labels" entry of metrics.json, about label names and unlabelled texts."""
     rowless = _labels_without_rows(learner.settings, rows)
     return {
         "name_weight": float(learner.name_weights(rows).max()),
@@ -139,8 +140,8 @@ def label_texts(names: list[str], descriptions: Mapping[str, str]) -> list[str]:
 def _with_names_as_last_resort(names: list[str], texts: list[str], rowless: list[int]) -> list[str]:
     """Return `texts`, using the raw name for each label that has neither rows nor a text.
 
-    That works, with a warning, for an answer such as "yes", or for a short name such as "w2" when
-    other labels have meaningful names. Any other such label, like "3", raises InputError.
+    A raw name is accepted, with a warning, for an answer such as "yes", or for a short name such as
+    "w2" when other labels have meaningful names. Any other such label, like "3", raises InputError.
     """
 
     def is_usable(name: str) -> bool:
@@ -176,7 +177,7 @@ def _labels_without_rows(settings: TextSettings, rows: LabelledRows) -> list[int
 
 
 def _check_row_count(settings: TextSettings, n_rows: int) -> None:
-    """With no validation set and hardly any rows, refuse tuning and warn that nothing is tested."""
+    """For a fit without validation rows: refuse tuning on 0 or 1 rows, and warn about 0 rows."""
     tuned = needing_held_out_rows(settings, sized=False)
     if n_rows < 2 and tuned:
         raise InputError(
