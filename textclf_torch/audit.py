@@ -1,8 +1,8 @@
 """Audit labelled rows for wrong labels, duplicates, leaks and confused classes, in one report.
 
     python -m textclf_torch.audit data.train=reviews.csv   check every row, using 5 folds
-    ... data.test=test.csv                                 look for leaks into this test set
-    ... input=new.csv                                      report drift, and list texts to label
+    ... data.test=test.csv                                 find test rows that copy training rows
+    ... input=new.csv                                      report drift; pick texts to label next
     ... model=svm features.char_ngrams=[2,5] cv.folds=10   any setting of the train command
     ... hydra.run.dir=DIR                                  choose the output folder
 

@@ -26,7 +26,7 @@ def cross_validate(
     times: Any = None,
     min_class_rows: int = DataSettings.min_class_rows,
 ) -> training.CrossValidation:
-    """Hold out each fold in turn, fit on the others, and score on it. Terms are counted once.
+    """Run k-fold cross-validation. The texts are tokenized only once, for all the folds.
 
     Parameters
     ----------
@@ -35,7 +35,8 @@ def cross_validate(
     texts, labels, sample_weight : the same as X, y and sample_weight of `fit`
         The weights also apply to each fold's scores.
     groups, times : arrays of shape (n_rows,), optional
-        A group's rows stay in one fold, and held-out rows are later than the training rows.
+        With `groups`, rows of the same group stay in one fold. With `times`, each fold's held-out
+        rows are later than its training rows.
     n_folds : int
         The number of folds.
     stratified : bool
@@ -45,8 +46,8 @@ def cross_validate(
     validation : (texts, labels), optional
         The rows that every fold's fit uses for early stopping.
     min_class_rows : int
-        Raise InputError if the typical (median) row belongs to a class with fewer distinct rows
-        than this, because the scores would then mislead. 0 turns the check off.
+        Raise InputError if at least half of the distinct rows are in classes with fewer distinct
+        rows than this, because the scores would then be far too low. 0 turns the check off.
 
     Examples
     --------

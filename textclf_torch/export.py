@@ -5,8 +5,8 @@
     python -m textclf_torch.export model=DIR output=exported precision=int8
 
 The export is kept only if it agrees with the model on sample texts. With precision=int8, the
-model's encoder is then quantized, and the command prints the share of predictions that stay the
-same. This command needs the package's optional export extra.
+model's encoder is then quantized, and the command prints the share of predictions that this
+leaves unchanged. This command needs the package's optional export extra.
 """
 
 from textclf_torch.cli import run_command

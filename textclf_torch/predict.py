@@ -5,7 +5,7 @@
     ... id_column=text                      keep each text beside its label
     ... keep_columns=true output=out.xlsx   copy every column; also .tsv, .jsonl or .parquet
     ... top_k=3 min_confidence=0.8          add the 3 likeliest labels; abstain when unsure
-    ... 'input=raw/*.jsonl.zst' output=out/ one output per input file; a rerun skips done ones
+    ... 'input=raw/*.jsonl.zst' output=out/ one output per file; reruns skip finished files
     ... keep=good min_confidence=0.9        write only the rows predicted as this label
     echo "where is my parcel?" | python -m textclf_torch.predict model=DIR input=-
 

@@ -1,1 +1,1 @@
-"""Building blocks that every layer may import: files, labels, devices and checks of values."""
+"""Helpers that any subpackage may import: files, labels, devices and checks of values."""

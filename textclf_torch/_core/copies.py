@@ -22,7 +22,7 @@ CURLY_QUOTES = {
 }
 _SPELLINGS = INVISIBLE | CURLY_QUOTES | dict.fromkeys("\u200b\ufeff", "")
 # Turkish has a dotted and a dotless i, each with its own capital. Python's lowercasing does not
-# know a text's language, so these replacements follow it and turn all four letters into a plain i.
+# know a text's language, so these are applied after lowercasing, to turn all four into a plain i.
 TURKISH_I = {"i\u0307": "i", "\u0131": "i"}
 # These scripts put no spaces between words. They are written as the `regex` package names them.
 UNSPACED_SCRIPTS = "".join(

@@ -108,7 +108,7 @@ def _prepare_for_forks() -> None:
 class Ranks:
     """The processes of a distributed fit: this process's `rank`, and their number, `size`.
 
-    Every process must call the methods together. With one process, they need no communication.
+    The methods are collective: unless `size` is 1, every process must call them in the same order.
     """
 
     rank: int = 0

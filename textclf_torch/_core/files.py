@@ -1,4 +1,4 @@
-"""Find the user's folders, write outputs atomically, and decide whether an output may be replaced.
+"""Find the home and cache folders, write outputs atomically, and protect edited outputs.
 
 An atomic write goes to a temporary path, called a draft, which is renamed into place once it is
 complete. A reader sees the old output or the new one, and never half of either.
@@ -76,7 +76,10 @@ def replacing(path: Path, scratch_in: Path | None = None) -> Iterator[Path]:
 
 
 def _move_into_place(draft: Path, path: Path, backup: Path) -> None:
-    """Flush `draft` to disk and rename it to `path`. An old folder may first move to `backup`."""
+    """Flush `draft` to disk and rename it to `path`.
+
+    If `path` is a folder that cannot be swapped atomically, it is first renamed to `backup`.
+    """
     for file in filter(Path.is_file, [draft, *draft.rglob("*")]):
         with file.open("r+b") as handle:
             os.fsync(handle.fileno())

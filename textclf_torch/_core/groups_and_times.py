@@ -1,4 +1,4 @@
-"""Convert a column of group ids, or a column of times, to numbers by which rows can be split.
+"""Convert a column of group ids to integers, or a column of times to floats, to split rows by.
 
 A group, such as a customer, has rows that must stay on the same side of a train/test split. A time
 column lets the latest rows be held out. Its date format is inferred once, from all of its cells.
@@ -58,7 +58,7 @@ def group_name(cell: Any) -> str:
 
 
 def normalize_category(cell: str) -> str:
-    """Normalize a value, so that spellings such as TRUE and True, or 3 and 3.0, are equal."""
+    """Normalize a categorical cell, so that TRUE equals True, and 3 equals 3.0."""
     text = normalize_text(cell)
     return text.rstrip("0").removesuffix(".") if _WHOLE_NUMBER.fullmatch(text) else text
 
@@ -134,7 +134,7 @@ def _infer_and_parse(texts: list[str]) -> list[float]:
 
 
 def _refuse_date_like_numbers(texts: list[str], numbers: list[float]) -> None:
-    """Raise InputError if the numbers may really be dates, which would sort in another order.
+    """Raise InputError if the texts also parse as dates, and sort differently as dates.
 
     For example, 31012024 is larger than 01022024, but 31 January comes before 1 February.
     """
@@ -176,7 +176,10 @@ def _parse_prefix(read: Callable[[str], float], texts: Iterable[str]) -> list[fl
 
 
 def _parse_dates(texts: list[str], form: str) -> list[float]:
-    """Parse dates in the format `form`, until one fails. Each may have a weekday and a time."""
+    """Return the Unix times of the dates in the format `form`, up to the first that fails to parse.
+
+    `form` covers only the date. A text may also have a weekday and a time of day.
+    """
 
     def read(text: str) -> float:
         day = _WEEKDAY.sub("", " ".join(text[:_MAX_CHARACTERS].split()))

@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?(e[+-]\d+)?|True|False|\.\.\.")
 _NUMPY_ARRAY = re.compile(r"(?:array|tensor)\((\[.*\])(?:,[^\[\]]*)?\)", re.DOTALL)
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_STRING}|[^()]*)\)|np\.(True|False)_")
 _BITS = {0: 0, 1: 1, "0": 0, "1": 1, "0.0": 0, "1.0": 1, "False": 0, "True": 1}
-# Text with an f-string is kept from `ast.literal_eval`, which takes quadratic time to reject it.
+# Only text that matches this goes to `ast.literal_eval`, which rejects f-strings in quadratic time.
 _WITHOUT_F_STRINGS = re.compile(rf"""(?:{_STRING}|[^'"fF]|[fF](?![rR]?['"]))*+""")
 # Each string has an ASCII separator, and then its Chinese, Japanese and Arabic equivalents.
 _SEPARATORS = ",\uff0c\u060c", ";\uff1b\u061b", "|\uff5c", "/\uff0f", "#\uff03", " \u3000\xa0"
@@ -41,7 +41,7 @@ class Chosen(list[Any]):
 class Unquoted(list[Any]):
     """A list that was parsed from bracketed text with no quotes, such as `[a, b]` or `[0, 10]`.
 
-    The type warns the caller that the text may not be a list: `[0, 10]` could name a single class.
+    Callers check for this type because such text is ambiguous: `[0, 10]` could name a single class.
     """
 
 
@@ -58,7 +58,7 @@ def unpack(cell: Any, separator: str | None = None) -> list[Any] | None:
 
 
 def split_labels(text: str, separator: str) -> list[str]:
-    """Split a cell at the separator, and at its forms in other scripts, such as a wide comma."""
+    """Split a cell at the separator or a non-ASCII equivalent, such as the Chinese comma."""
     if not (text.isascii() and separator.isascii()):
         mark = separator.strip() or separator
         equivalents = next((forms for forms in _SEPARATORS if mark in tuple(forms)), "")
@@ -93,7 +93,7 @@ def _parse(text: str, separator: str) -> list[Any] | None:
     if brackets not in ("[]", "{}", "()"):
         return None
     if _STRINGS.fullmatch(inner):
-        # NumPy prints no commas, and Python would join such strings into one.
+        # NumPy prints ['a' 'b'] with no commas, which Python would read as ['ab'].
         return _literal(f"[{','.join(re.findall(_STRING, inner))}]")  # type: ignore[no-any-return]
     value = _literal(text)
     if isinstance(value, dict):
@@ -142,12 +142,12 @@ def are_vectors(rows: Sequence[Sequence[Any]]) -> bool | None:
     """Return True if the rows are indicator vectors, and False if they are lists of labels.
 
     A list of labels never repeats a value, so [0, 1, 0] must be a vector. Return None if every row
-    is [0, 1] or [1, 0], which can be read in both ways.
+    is [0, 1] or [1, 0], which could be a one-hot vector or a list of the labels 0 and 1.
     """
     rows = [row for row in rows if len(row)]
     flags = [row for row in map(bits, rows) if row is not None]
     widths = set(map(len, rows))
-    # If most rows are vectors, the others are damaged vectors and not lists.
+    # If most rows are 0/1 vectors, take the other rows as malformed vectors, not lists of labels.
     if 2 * len(flags) > len(rows) and any(len(row) > 2 for row in flags):
         return True
     if len(flags) == len(rows):

@@ -121,7 +121,7 @@ class LabelSet:
 
     @property
     def n_outputs(self) -> int:
-        """The model's number of outputs: one per label, but only the second class's if binary."""
+        """The number of scores per row: one per label, or one (for the second class) if binary."""
         return 1 if self.binary else len(self)
 
     def by_output(self, targets: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Limits that several layers of the package share."""
+"""Limits that several subpackages share."""
 
 # The limits on input are set well above real use. Input that exceeds one is refused.
 MAX_TEXT_CHARACTERS = 10_000_000
@@ -10,6 +10,6 @@ MAX_HEADER_ROW = 50
 
 # `model=auto` keeps only the most frequent terms, so that its model has at most this many weights.
 MAX_SEARCH_WEIGHTS = 40_000_000
-# Texts that share this much of their words and bigrams are near-copies. A limit of 0.6 already
-# joins different questions of Banking77.
+# Texts that share this much of their words and bigrams are near-copies. At 0.6, different
+# questions in the Banking77 data set would already count as copies.
 NEAR_COPY_SIMILARITY = 0.8

@@ -31,7 +31,7 @@ def exit_on_sigterm() -> Iterator[None]:
 
 @contextmanager
 def restoring_sigterm() -> Iterator[None]:
-    """Restore the SIGTERM handler when the block ends. Of nested blocks, only the outermost does.
+    """Restore the SIGTERM handler when the block ends, unless it is inside another such block.
 
     In distributed training, a process that has failed ignores SIGTERM so that torchrun cannot stop
     it before it prints its error. The command line opens the outermost block, and so SIGTERM stays

@@ -1,4 +1,4 @@
-"""Check the values of settings against their type annotations, and word the errors.
+"""Check the values of settings against their type annotations, and raise readable errors.
 
 msgspec does the checking. The `description` of each type below completes "it must be ...".
 """
@@ -68,7 +68,10 @@ def refuse_non_default(
 
 
 def format_setting(name: str, value: Any) -> str:
-    """Format a setting for a message, as Python takes it. The CLI rewrites it as an override."""
+    """Format a setting for a message as a Python argument in backticks, such as `penalty="l1"`.
+
+    The commands later rewrite that form as a Hydra command-line override.
+    """
     shown = f'"{value}"' if isinstance(value, str) and value.isidentifier() else f"{value!r:.200}"
     return f"`{name}={shown}`"
 

@@ -137,8 +137,8 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         times : array of shape (n_rows,), optional
             Each row's time. Cross-validation then trains on earlier rows and tests on later ones.
         label_names : list of labels, or dict from label to description, optional
-            A model with an encoder learns these labels from their names or descriptions, so X and y
-            may be left out.
+            A model with an encoder uses each name or description as an example of its label. X and
+            y may then be left out, for zero-shot classification.
         unlabelled : texts, optional
             Texts with no label, for a model with an encoder to learn from.
         tracker : Tracker, optional
@@ -219,7 +219,7 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
             The rows to predict, in the same form as for `fit`.
         min_confidence : float, optional
             Abstain below this confidence: the row gets None, or -1 in a 0/1 matrix. The default
-            is the confidence that was tuned for `target_accuracy`. With 0, every row gets a label.
+            is the cutoff tuned for `target_accuracy`, if that was set. 0 turns abstention off.
 
         Examples
         --------

@@ -203,7 +203,7 @@ def _table_inputs(
             "The columns of X differ in length. Give every column one value for each row."
         )
     for name in columns.get("numeric", ()):
-        # This raises an error for a cell that is not a number. The featurizer converts them later.
+        # Only check that the cells are numbers. The featurizer converts the cells later.
         as_numbers(cells[name], name, trained=decimals.get(name))
     parts = zip(*(as_texts(cells[name]) for name in request.text), strict=True)
     texts = ["\n".join(filter(None, row)) for row in parts]

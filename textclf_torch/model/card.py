@@ -1,4 +1,4 @@
-"""Write a model's card, README.md, with a checksum that shows whether someone has edited it."""
+"""Write the model card, README.md, with a checksum that shows whether someone has edited it."""
 
 import re
 import zlib
@@ -17,20 +17,21 @@ if TYPE_CHECKING:
 # A card's last line is a comment with the checksum of all that is above it.
 _SIGNATURE = re.compile(rb"(.*)<!-- crc32 ([0-9a-f]{8}) *-->\n", re.DOTALL)
 _SIGNATURE_BYTES = len("<!-- crc32 00000000 -->\n")
-# To fit a size limit, tables and lists are cut to these lengths in turn, and then sections go.
+# To fit a size limit, tables and lists are cut to each of these lengths in turn. If the card is
+# still too long, its sections are removed in `_DROP_ORDER`.
 _MAX_ITEMS = 100, 30, 10, 3
 _DROP_ORDER = "use", "settings", "labels", "data", "decision", "slices", "limits", "scores"
 
 
 def card(model: Model) -> bytes:
-    """Return the card of a model that is saved outside a run, and so has no test scores."""
+    """Return a card with no test scores, for a model saved without a train command's results."""
     from textclf_torch.model.run_result import RunResult
 
     return run_card(RunResult(model))
 
 
 def run_card(result: "RunResult") -> bytes:
-    """Return the card of a run's model, cut or padded to `reserved_bytes` if there is a limit."""
+    """Return the card with a run's results. `max_megabytes` fixes its size at `reserved_bytes`."""
     room = reserved_bytes(result.model)
     drafts = (text.encode() for text in _drafts(result))
     if room is None:
@@ -45,7 +46,8 @@ def reserved_bytes(model: Model) -> int | None:
     """Return the exact size that the card will have under `max_megabytes`, or None with no limit.
 
     Pruning must know the size of the whole folder before the model has scores to put on its card.
-    So the card gets 5% of the limit, between 2 and 10 kB, or 200 bytes if the limit is under 20 kB.
+    So the card gets 5% of `max_megabytes`, but at least 2 kB and at most 10 kB. If `max_megabytes`
+    is under 20 kB, the card gets only 200 bytes.
     """
     megabytes = model.settings.max_megabytes
     if megabytes is None:
@@ -69,7 +71,7 @@ def require_unedited_card(file: Path) -> None:
 
 def _drafts(result: "RunResult") -> Iterator[str]:
     """Yield the whole card, and then shorter and shorter versions of it."""
-    # `predict` imports this module but writes no card, and the wording imports SciPy.
+    # `predict` imports this module but writes no card, and wording.py imports SciPy.
     from textclf_torch.evaluation.sections import Medium, as_markdown
     from textclf_torch.model.wording import describe
 

@@ -31,8 +31,9 @@ class Decision:
         multilabel  sigmoid(z) for each label
 
     A multilabel model predicts every label whose probability reaches its entry in `thresholds`.
-    Any other model predicts the likeliest class, unless `thresholds` holds a single threshold. It
-    then predicts the class at index `positive` exactly when that class reaches the threshold.
+    A single-label model predicts the likeliest class if `thresholds` is None. Otherwise it predicts
+    the class at index `positive` if its probability reaches `thresholds[0]`, and else the likeliest
+    of the other classes.
 
     The model abstains on a row whose confidence is below `min_confidence`. A threshold or a
     `min_confidence` above 1 can never be reached. Training sets such a value when it cannot meet
@@ -81,11 +82,12 @@ def _sigmoid(z: np.ndarray) -> np.ndarray:
 
 
 class UnsupportedTarget(NamedTuple):
-    """A target precision, recall or accuracy that no threshold reached on the held-out rows.
+    """A target precision, recall or accuracy that no threshold reliably reached on held-out rows.
 
-    `setting` names the target, such as "target_precision". `target` is the value that the user
-    asked for, and `best` is the highest value that the held-out rows could support. As a result,
-    the model never predicts `labels`. If that list is empty, the model abstains on every row.
+    `setting` is a name such as "target_precision", and `target` is the value that the user gave it.
+    `best` is the highest target that could have been met: the largest lower confidence bound of the
+    metric at any threshold. Because the target was missed, the model never predicts `labels` or, if
+    that list is empty, abstains on every row.
     """
 
     setting: str
@@ -136,10 +138,7 @@ class Predictions(ResultTable):
 
     @property
     def given(self) -> np.ndarray:
-        """The encoded predictions after abstention, which is the form that metrics are computed on.
-
-        This equals `decided`, except that rows below `min_confidence` are marked as `ABSTAINED`.
-        """
+        """`decided`, with rows below `min_confidence` marked `ABSTAINED`. Metrics use this form."""
         return apply_min_confidence(self.decided, self.probabilities, self.min_confidence)
 
     @property

@@ -23,7 +23,7 @@ SUMMARY = "summary.csv"
 
 
 def find_model(folder: str | Path) -> Path:
-    """Return the folder with model.json, given that folder or the training run's folder above."""
+    """Return the folder that holds model.json: either `folder`/model or `folder` itself."""
     path = expand_home(folder)
     for candidate in path / MODEL, path:
         if (candidate / DESCRIPTION).is_file():

@@ -102,9 +102,10 @@ class DeviceLayer(Protocol):
 
 
 class _Scored(NamedTuple):
-    """The scores of some rows, and one function for each featurizer that runs its `is_known`.
+    """The scores of some rows, and a deferred call of `is_known` for each featurizer.
 
-    Those checks are put off, since callers that want only scores or probabilities never need them.
+    Each call returns a mask of the rows that have a feature seen in training. The calls are
+    deferred because callers that want only scores or probabilities never need the masks.
     """
 
     scores: np.ndarray
@@ -199,10 +200,10 @@ class Model:
 
     @property
     def threshold_label(self) -> int | None:
-        """The index of the one label that a threshold applies to, if there is such a label.
+        """The index of the label that a threshold, or a target precision or recall, applies to.
 
-        That is the label named by the `positive` setting or, failing that, the class that a
-        single-label model has its threshold for.
+        This is the label named by the `positive` setting. Without that setting, it is
+        `decision.positive` for a single-label model that has a threshold, and otherwise None.
         """
         if self.settings.positive is not None:
             return self.labels.index(self.settings.positive, "`positive`")
@@ -309,7 +310,7 @@ class Model:
 def _score_block(
     inputs: Inputs, featurizer: Featurizer, weights: np.ndarray
 ) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
-    """Return one featurizer's part of the scores, and a function that runs its `is_known`."""
+    """Return one featurizer's part of the scores, and its entry for `_Scored.known_checks`."""
     if isinstance(featurizer, NgramFeaturizer) and featurizer.kind not in inputs.prepared:
         # This kernel adds up the weights of each text's terms, without building a feature matrix.
         scores, known = featurizer.score(inputs.any_texts, weights)

@@ -1,6 +1,7 @@
-"""Word each fact about a run and its model once, such as its rows, fit and decision rule.
+"""Write the lines that summarise a run and its model, such as "Rows: 240 train, 60 test".
 
-`describe` in wording.py chooses which of these facts each output shows, and in what order.
+Each line is a `Fact`. `describe` in wording.py chooses which facts the terminal, the report and the
+model card show, and in what order.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -27,9 +28,10 @@ from textclf_torch.model.run_result import RunResult, TargetScore
 
 @dataclass(frozen=True)
 class RunFacts:
-    """Each method words one topic as named facts, and returns [] if the topic does not apply.
+    """Each method returns the summary lines on one topic, or [] if the topic does not apply.
 
-    Some facts, such as those of `model` and `fit`, name local folders and must stay off the card.
+    Some lines, such as those from `model()` and `fit()`, may name local folders. They must not go
+    on the model card, which is meant to be shared.
     """
 
     result: RunResult
@@ -47,7 +49,7 @@ class RunFacts:
         # These messages quote labels without escaping them, which is not safe in Markdown.
         if unsupported and self.medium is not Medium.CARD:
             return [Fact("Target not met", self.respell(" ".join(map(str, unsupported))))]
-        # A saved model records only the effect of such a target.
+        # A loaded model has no `details`. Its missed targets show only as cutoffs set to NEVER.
         if never := [label for label, threshold in model.thresholds.items() if threshold == NEVER]:
             outcome = f"never gives {self.quoted(never)}"
         elif model.decision.min_confidence == NEVER:
@@ -146,7 +148,7 @@ class RunFacts:
         return facts
 
     def fit(self) -> list[Fact]:
-        """Say how the solver ended and what any search chose, or where the model was loaded."""
+        """Say how the solver ended and what `model="auto"` chose, or give the loaded folder."""
         result, model = self.result, self.result.model
         if result.config and result.config.command != "train":
             return [Fact("Loaded from", result.config.saved.folder)]
@@ -164,7 +166,7 @@ class RunFacts:
         return facts
 
     def other_scores(self) -> list[Fact]:
-        """Give the main scores on folds, on validation rows, and on test rows without copies."""
+        """Give scores on folds, on validation rows, and on test rows that copy no training row."""
         result, search, cv = self.result, self.result.search, self.result.cv
         facts = []
         if search and search.out_of_fold:
@@ -187,7 +189,7 @@ class RunFacts:
         return facts
 
     def _scores(self, scores: Mapping[str, float], std: Mapping[str, float] | None = None) -> str:
-        """Write the main scores as "accuracy 0.900, macro F1 0.850", with any spread after each."""
+        """Format the main scores, as in "accuracy 0.900 ± 0.010". The ± part needs `std`."""
         multilabel, texts = self.result.model.labels.multilabel, []
         for key in main_metrics(multilabel):
             if scores.get(key) is not None:
@@ -216,7 +218,7 @@ class RunFacts:
         return facts
 
     def distillation(self) -> list[Fact]:
-        """Set a distilled model beside its teacher, the model with the encoder."""
+        """Compare a distilled model's scores and speed with those of its teacher."""
         distillation = self.result.distillation
         if distillation is None:
             return []
@@ -257,7 +259,7 @@ class RunFacts:
         return [Fact("Decision", text)]
 
     def threshold_label_scores(self) -> list[Fact]:
-        """Give the test precision and recall of the one label that `decision` names."""
+        """Give the test precision and recall of `model.threshold_label`, if it has a threshold."""
         model, test = self.result.model, self.result.test
         if test is None or model.threshold_label is None or not self.decision():
             return []
@@ -327,7 +329,7 @@ class RunFacts:
 
 
 def target_scores(result: RunResult) -> list[TargetScore]:
-    """Judge each `target_*` setting by the test rows. A target with no defined score is skipped."""
+    """Compare each `target_*` setting with its test score, unless that score is undefined."""
     test, targets = result.test, result.model.settings.targets
     if test is None:
         return []
@@ -365,7 +367,7 @@ def _judge(title: str, score: Score, target: float) -> TargetScore:
 def _target_for_all_labels(
     test: Evaluation, n_labels: int, metric: str, target: float
 ) -> TargetScore:
-    """Judge a multilabel target. Every label must meet it, so the pooled score is not enough."""
+    """Report a multilabel target's micro average. The target is met only if each label meets it."""
     labels = [
         label
         for label in test.per_class[:n_labels]

@@ -1,4 +1,4 @@
-"""`RunResult`: all that a run of train or evaluate found about a model, as one typed value.
+"""`RunResult`: the results of a train or evaluate command, such as row counts and scores.
 
 runs/results/run.py makes the value. metrics.json comes from `RunResult.to_metrics`, and the
 terminal's summary, the report and the model's card come from `describe` in wording.py. These
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from textclf_torch.model.model import Model
     from textclf_torch.settings.run_config import RunConfig
 
-# The name of the cause of a mistake that stands for the n-grams of the text.
+# In `Mistake.causes`, the name of the contribution of the text's n-grams.
 WORDS = "the words"
 
 
@@ -39,7 +39,7 @@ class RowCounts(NamedTuple):
 
 
 class FoldScores(Protocol):
-    """What a result needs of `CrossValidation`, which is defined in a higher layer."""
+    """The interface of `training`'s `CrossValidation`, which model/ is not allowed to import."""
 
     @property
     def folds(self) -> Sequence[Mapping[str, float]]: ...
@@ -52,7 +52,7 @@ class FoldScores(Protocol):
 
 
 class SearchResult(NamedTuple):
-    """What `model="auto"` found.
+    """The result of `model="auto"`, which combines candidate models (members) into a blend.
 
     `tried` has the settings and scores of each candidate, and `chosen` describes the final blend.
     `out_of_fold` has the blend's cross-validated scores, unless there were too few rows for them.
@@ -69,7 +69,7 @@ class SearchResult(NamedTuple):
 class FewLabelUse(NamedTuple):
     """How a model with few labelled rows used the labels' names and any unlabelled texts.
 
-    `name_weight` is the weight of a label's name, as a number of training rows. 0 means unused.
+    In training, each label's name counted as much as `name_weight` rows. 0 means names were unused.
     """
 
     name_weight: float
@@ -78,7 +78,7 @@ class FewLabelUse(NamedTuple):
 
 
 class PairedScores(NamedTuple):
-    """The scores of the saved model and of the larger model that it was made from.
+    """The scores of the saved model, and of a larger one: its unpruned version or its teacher.
 
     Both models were scored on the same rows, and `split` says which: "test" or "validation".
     """
@@ -140,9 +140,9 @@ class Mistake(NamedTuple):
 
     A span is (start, end, contribution) in `text`, and spans may overlap. A positive contribution
     favours the wrong prediction, and a negative one opposes it. For a multilabel row, `about` names
-    the label that the confidence and the spans refer to. `causes` splits the score into the
-    contributions of the words, each column, the bias and so on, with the main cause first. `place`
-    tells the user where to find the row, as in "test.csv, line 12".
+    the label that the confidence and the spans refer to. `causes` has (source, contribution) pairs,
+    with the main cause first. A source is the words, a column, the encoder, the bias or the
+    threshold. `place` tells the user where to find the row, as in "test.csv, line 12".
     """
 
     text: str
@@ -156,7 +156,7 @@ class Mistake(NamedTuple):
 
     @property
     def words_decided(self) -> bool:
-        """Whether the main cause was the text's words, and not a column, the bias or so on."""
+        """Whether the text's words were the mistake's main cause. True if `causes` is empty."""
         return not self.causes or self.causes[0][0] == WORDS
 
 
@@ -176,9 +176,10 @@ class OperatingPoint(NamedTuple):
 class Thresholds(NamedTuple):
     """How a label's test precision and recall change with its probability threshold.
 
-    `in_use` is the point for the model's own threshold, and `others` are points for round numbers.
-    `curve` has (recall, precision) points to plot. If `label` is None, the counts of all labels are
-    pooled. `abstains` says that the model also abstains on unsure rows, which these scores ignore.
+    `in_use` is the point at the model's own threshold, and `others` are the points at round-number
+    thresholds. `curve` has (recall, precision) points to plot. If `label` is None, the scores are
+    micro-averaged over all labels. `abstains` is true if the model also abstains on unsure rows.
+    These scores ignore abstention.
     """
 
     label: str | None
@@ -196,7 +197,7 @@ class Thresholds(NamedTuple):
 
 @dataclass(frozen=True)
 class RunResult:
-    """A model, and all that a run found about it. `RunResult(model)` describes a model alone."""
+    """A model and a run's results. Without a run, `RunResult(model)` suffices for a model card."""
 
     model: "Model"
     config: "RunConfig | None" = None
@@ -266,7 +267,7 @@ class RunResult:
         return Pruning(size["megabytes"], unpruned["megabytes"], unpruned["features"])
 
     def to_metrics(self) -> dict[str, Any]:
-        """Return the content of metrics.json. Only a run's result has this, not a model's alone."""
+        """Return the content of metrics.json. This needs `rows`, which only a run sets."""
         assert self.rows is not None
         model, rows = self.model, self.rows
         metrics: dict[str, Any] = {
@@ -341,7 +342,7 @@ def _main_scores(evaluation: Evaluation | None) -> dict[str, Any] | None:
 
 
 def _by_split(scores: PairedScores | None) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the saved and the larger model's scores, each under the key "test" or "validation"."""
+    """Return the saved and the larger model's scores, each as in {"test": {"accuracy": 0.9}}."""
     if scores is None:
         return {}, {}
     return {scores.split: scores.saved}, {scores.split: scores.larger}

@@ -1,7 +1,7 @@
 """Save and load a model as JSON and safetensors. docs/model-format.md describes the format.
 
 In this module, a model's "description" is the parsed content of its model.json. Models that earlier
-releases saved are upgraded in the last section, so no other code needs to know their formats.
+releases saved are converted by `_upgrade`, so no other code needs to know their formats.
 """
 
 import gzip
@@ -125,7 +125,7 @@ def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
 
 
 def _settings_as_json(model: Model) -> dict[str, Any]:
-    """Return the settings to save, which are the arguments of the estimator that loading makes."""
+    """Return the settings to save. `textclf_torch.load` makes them the estimator's parameters."""
     settings = model.settings
     # A `LinearClassifier` has none of the settings that concern text.
     saved = dict(vars(pick(FitSettings, vars(settings)) if model.matrix_block else settings))
@@ -300,10 +300,10 @@ def pack(model: Model) -> dict[str, np.ndarray] | None:
     The result is None if the model was not pruned, or if its weights were changed afterwards, so
     that int8 cannot hold them exactly.
 
-    Term j has `counts[j]` non-zero weights, and each weight is its entry in `values` times `step`.
-    `gaps` gives the outputs that those weights belong to, as differences that compress well: a term
-    with weights for outputs 3, 4 and 9 has the gaps 3, 1 and 5. `dense` has the float32 weights of
-    the features that are not n-grams.
+    In the result, "counts" has each term's number of non-zero weights. Those weights, term by term,
+    are "values" times "step". "gaps" has their output indices, as differences that compress well: a
+    term with weights for outputs 3, 4 and 9 has the gaps 3, 1 and 5. "dense" has the float32
+    weights of the features that are not n-grams.
     """
     if model.weight_step is None:
         return None

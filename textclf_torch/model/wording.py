@@ -1,10 +1,10 @@
-"""Put a `RunResult` into words, for the terminal's summary, the report and the model's card.
+"""Put a `RunResult` into words, for the terminal's summary, the report and the model card.
 
-`describe` lists the sections of each output in order. Whichever output shows a fact, one function
-words it: in run_facts.py or, for the tables of test scores, in evaluation/summary.py.
+`describe` lists the sections of each output in order. The outputs share their sentences, which come
+from run_facts.py, and their tables of test scores, which come from evaluation/summary.py.
 
-A card is made to be shared. So its sections must have no training text, no value of a cell such as
-a slice's, and no folder of the user's machine.
+A model card is meant to be shared. So it must not show any training text, any value from a data
+column (such as the value that defines a slice of the test rows), or any local folder.
 """
 
 import re
@@ -60,10 +60,10 @@ _FEW_TEST_ROWS = 10
 def describe(
     result: RunResult, medium: Medium, *, max_items: int = 10, respell: Callable[[str], str] = str
 ) -> dict[str, Section]:
-    """Word a result as the sections that one output shows, in order, each under a short key.
+    """Return the sections that `medium` shows for a result, in order, each under a short key.
 
-    `max_items` limits lists of names, and the rows of a card's tables. `respell` rewrites the
-    settings that a sentence names in backticks, so that a command can show them as its overrides.
+    `max_items` limits lists of names, and the rows of a card's tables. `respell` is applied to
+    sentences that name settings, so that a command can turn `test=FILE` into data.test=FILE.
     """
     facts = RunFacts(result, medium, max_items, respell)
     if medium is Medium.CARD:
@@ -101,8 +101,8 @@ def describe(
 def share_section(shares: Sequence[ClassShare], medium: Medium) -> Section:
     """Give each label's predicted share of the unlabelled texts, with a random example.
 
-    The report's template adds the shares and examples itself. Of many labels, the terminal shows
-    only the largest and the smallest.
+    The report's template adds the shares and examples itself. If there are many labels, the
+    terminal shows only the largest and the smallest shares.
     """
     title = "How the model labels the unlabelled texts"
     if not shares:
@@ -127,7 +127,7 @@ def share_section(shares: Sequence[ClassShare], medium: Medium) -> Section:
 
 
 class _CardSections:
-    """Groups the facts that are safe to share under a card's headings, and adds the card's own."""
+    """Builds a model card's sections, from the shareable `RunFacts` and some card-only text."""
 
     def __init__(self, facts: RunFacts) -> None:
         self.facts, self.result, self.model = facts, facts.result, facts.result.model
@@ -192,7 +192,7 @@ class _CardSections:
         task = f"A row gets {'any number' if labels.multilabel else 'one'} of these labels"
         if test is None:
             return [Paragraph(f"{task}: {self.facts.quoted(labels.names)}.")]
-        # The evaluation's later labels occur only in the test rows, and so are not the model's.
+        # The evaluation lists the model's labels first, then any that occur only in the test rows.
         known = test.per_class[: len(labels)]
         tested = weakest_first([label for label in known if label.support])
         shown = tested[: self.facts.max_items]
@@ -211,7 +211,7 @@ class _CardSections:
         return f"The table has the first {shown:,} of {n_rows:,}." if n_rows > shown else ""
 
     def _slices(self) -> list[Part]:
-        """Sum up each column's slices by their range of scores, without naming their values."""
+        """Tabulate the range of scores over each column's slices (test rows that share a value)."""
         test = self.result.test
         if test is None or not test.slices:
             return []
@@ -275,7 +275,7 @@ class _CardSections:
         ]
         if not model.labels.multilabel and model.settings.out_of_scope is None:
             limits.append("The model has no label for a row that fits none of its classes.")
-        # A search calibrates its blend, unless it had too few labelled rows.
+        # `model="auto"` calibrates its blend of models, unless it had too few labelled rows.
         calibrated_blend = model.settings.model == "auto" and not self.result.few_labels
         if not (calibrated_blend or model.settings.calibrate):
             limits.append("The model's probabilities were not calibrated.")

@@ -34,7 +34,7 @@ def require_answers(model: Model) -> None:
 
 
 def _check_thresholds(model: Model) -> None:
-    """Warn of thresholds that are always or never reached, or raise if they fix the answer."""
+    """Warn of thresholds that are always or never reached. Raise if all texts get one answer."""
     thresholds = model.thresholds
     never = [label for label, threshold in thresholds.items() if threshold >= 1]
     always = [label for label, threshold in thresholds.items() if threshold <= 0]

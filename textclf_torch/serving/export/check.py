@@ -168,8 +168,8 @@ def _term_texts(terms: Terms, random: np.random.Generator) -> list[str]:
 def _long_texts(words: list[str], max_tokens: int) -> list[str]:
     """Return three long texts that test how an encoder's input is split and truncated.
 
-    The first has a third as many words as the limit on tokens, the second has too many tokens, and
-    the third has too many characters.
+    The first is meant to stay within `max_tokens`, the second exceeds it, and the third exceeds the
+    limit on characters.
     """
     limit = min(max_tokens, _MAX_TOKENS)
     texts = [" ".join(islice(cycle(words[::-1]), size)) for size in (limit // 3, limit + 20)]

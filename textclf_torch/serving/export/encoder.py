@@ -45,8 +45,8 @@ class _WindowTable(NamedTuple):
     """The names of five tensors, each with one entry for every window of tokens in a batch.
 
     `rows` is the index of the window's text, and `starts` is where that text begins in the batch's
-    ids. A window has the text's first `n_prefix` tokens, which spell the encoder's prefix, and then
-    continues after leaving out `skips` tokens. It has `sizes` tokens in all, prefix included.
+    ids. The text's first `n_prefix` tokens are the encoder's prefix, such as "query: ". A window of
+    that text is `tokens[:n_prefix] + tokens[n_prefix + skips : skips + sizes]`.
     """
 
     rows: str
@@ -57,7 +57,7 @@ class _WindowTable(NamedTuple):
 
 
 def describe_input(tokenizer: WindowTokenizer, max_tokens: int) -> Json:
-    """Return export.json's steps for preparing a text for the encoder: cut, prefix, lowercase."""
+    """Return export.json's settings for truncating, prefixing and lowercasing an encoder's text."""
     return {
         "prefix": tokenizer.recipe.prefix,
         "max_characters": max_tokens * CHARACTERS_PER_TOKEN,
@@ -100,7 +100,8 @@ def convert_encoder(
 ) -> ModelProto:
     """Return encoder.onnx, which computes the same unit-length vectors as `Encoder.vectors`.
 
-    `network` is the traced pretrained network, which pools a batch of windows of equal length.
+    `network` is the pretrained network, converted (traced) from PyTorch to ONNX. It takes a batch
+    of equally long windows of token ids, and returns one pooled vector for each window.
     """
     graph = Graph()
     ids = graph.input("ids", INT64, ["tokens"])
@@ -122,8 +123,8 @@ def _cut_windows(
     graph: Graph, ids: str, lengths: str, tokenizer: WindowTokenizer, max_tokens: int
 ) -> _WindowTable:
     """Add nodes that cut each text's tokens into the same windows as `WindowTokenizer` does."""
-    # Count each text's prefix tokens, by finding where its ids first differ from the prefix's. No
-    # token has the id -1, so every text differs at that last place, if not before.
+    # Count each text's prefix tokens, by finding where its ids first differ from the prefix's. The
+    # -1 after the prefix is a sentinel: it matches no token, so every text has a difference.
     prefix = np.array([*tokenizer.prefix_ids(), -1])
     steps = np.arange(len(prefix))
     starts = graph.CumSum(lengths, 0, exclusive=1)
@@ -225,7 +226,10 @@ def quantize(network: GraphProto) -> GraphProto:
 
     @cache
     def quantized_weights(name: str, axis: int, levels: int) -> tuple[str, str]:
-        """Store a constant matrix as int8, and return it with its scales, taken along `axis`."""
+        """Store a constant matrix as integers from -levels to levels. Return it and its scales.
+
+        `axis=0` gives one scale for each column, and `axis=1` one for each row.
+        """
         values = numpy_helper.to_array(constants[name])
         scales = np.maximum(np.abs(values).max(axis, keepdims=True) / levels, _TINY)
         rounded = np.rint(values / scales).astype(np.int8)

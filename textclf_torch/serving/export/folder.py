@@ -253,7 +253,7 @@ def _files_of(description: Any) -> set[str]:
 
 
 def _checksum(folder: Path, description: dict[str, Any]) -> int:
-    """Return one CRC-32 of export.json's other entries and of every other file in the folder."""
+    """Return one CRC-32 of the whole export. `description` is export.json without its checksum."""
     total = zlib.crc32(json.dumps(description).encode())
     for file in sorted(folder.iterdir()):
         if file.is_file() and file.name != _DESCRIPTION:

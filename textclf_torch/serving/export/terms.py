@@ -77,7 +77,7 @@ def _phrases(block: WordBlock | PairBlock) -> Phrases:
 def _words(
     graph: Graph, block: WordBlock | PairBlock, ids: str, token_ids: dict[str, int]
 ) -> TermMatches:
-    """Add nodes that match a block of word n-grams, word pairs or first words."""
+    """Add nodes that match a block's terms: word n-grams, word pairs or a text's opening words."""
     phrases = _phrases(block)
     # Renumber the block's own token ids as the tokenizer's. The padding, -1, stays -1.
     block_ids = [token_ids[token] for token in phrases.tokens.strings.decode()]
@@ -120,8 +120,8 @@ def _ngrams(graph: Graph, ids: str, grams: np.ndarray, n_ids: int) -> str:
     tokenizer's vocabulary. The terms form a trie, with one hash table for each depth. The graph
     walks that trie from every position of the text at once.
 
-    A trie node below n_terms is a complete term, and its number is the term's column. A higher node
-    is only a prefix of some term, and -1 means no match. Both become n_terms in the result.
+    Trie nodes are numbered. A number below n_terms is a complete term's column, a higher number is
+    only a prefix of some term, and -1 is no match. The last two become n_terms in the result.
     """
     n_terms = len(grams)
     sizes = (grams >= 0).sum(1)

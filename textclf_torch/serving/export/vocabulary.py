@@ -155,7 +155,7 @@ def _substitutions(replacements: dict[str, str]) -> list[Json]:
 
 
 def _characters(ranges: Iterable[tuple[int, int]] = scanner.ASSIGNED) -> Iterator[str]:
-    """Yield each character in these ranges of code points. By default that is all of Unicode."""
+    """Yield each character in these code point ranges, by default `scanner.ASSIGNED`."""
     return map(chr, chain.from_iterable(starmap(range, ranges)))
 
 
@@ -207,7 +207,10 @@ def _token_pattern(name: str) -> str:
 
 
 def _class_of(name: str, *kinds: int) -> str:
-    """Return a regex class for the characters of these `kinds`, under the tokenizer `name`."""
+    """Return a regex class for the characters that the tokenizer `name` puts in any of `kinds`.
+
+    `kinds` are values from `scanner.character_classes`.
+    """
     return _ranges(np.flatnonzero(np.isin(scanner.character_classes(name), kinds)))
 
 

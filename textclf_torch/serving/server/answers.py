@@ -25,8 +25,8 @@ MAX_BATCH_CHARACTERS = 8192
 def describe(model: Model, settings: ServerSettings) -> dict[str, Any]:
     """Return the response to GET /model: the labels, thresholds, input columns and request limits.
 
-    Its "id" is a checksum that changes with the weights, the labels or the decision rule. The page
-    uses it to notice that the server was restarted with another model.
+    Its "id" is a checksum that changes with the weights, the labels or the decision rule. The demo
+    page at / uses it to notice that the server was restarted with another model.
     """
     names = model.labels.names
     out_of_scope = model.settings.out_of_scope
@@ -97,7 +97,7 @@ def explanations(model: Model, inputs: Inputs, request: ExplainRequest) -> str:
 
 
 def _explain_row(model: Model, row: Inputs, request: ExplainRequest) -> list[dict[str, Any]]:
-    """Return one row's "explanations", with the breakdown by words and columns if requested."""
+    """Return the "explanations" field of one row's response, as `LabelExplanation` describes."""
     against = request.against
     if request.breakdown and against is None and model.decision.link in ("softmax", "ovr"):
         against = _closest_rival(model, row, request.label)

@@ -90,7 +90,7 @@ def create_app(model: Model, settings: ServerSettings, token: str | None = None)
         inputs = guards.checked_inputs(parsed, other_columns, settings)
         guards.require_explainable(parsed, settings)
         response = await _response_of(worker.submit(answers.explanations, model, inputs, parsed))
-        # From this header, the page can tell when the server is restarted with another model.
+        # This header tells the demo page if the server was restarted with another model.
         response.headers["Model-Id"] = description["id"]
         return response
 

@@ -70,9 +70,10 @@ class LabelExplanation(Struct):
 
     Each of `spans` is [start, end, contribution], and locates a term in the text by code points.
 
-    If the request sets `breakdown`, the last four fields split the same score another way: it is
-    `bias` plus the contributions of whole `words` and of `columns`, plus the `rest`. If `against`
-    names a label, the score is the lead over that label.
+    If the request sets `breakdown`, the score is also split as `bias` + `words` + `columns` +
+    `rest`. `words` has a span for each whole word, and `rest` is what belongs to no word or column,
+    such as an encoder's special tokens. If `against` names a label, `score` is the score of `label`
+    minus the score of that other label.
     """
 
     label: str

@@ -25,7 +25,7 @@ IDLE_SECONDS = 15.0
 
 
 def token_from_environment() -> str | None:
-    """Return the bearer token that TEXTCLF_TOKEN makes clients send, or None if it is not set."""
+    """Return the bearer token that clients must send, from $TEXTCLF_TOKEN, or None if unset."""
     token = os.environ.get(TOKEN_VARIABLE)
     if token is None:
         return None
