@@ -6,8 +6,11 @@ import re
 import sys
 import tomllib
 from collections import Counter
+from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 from pathlib import Path
+
+import grimp
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = ROOT / "textclf_torch"
@@ -84,3 +87,9 @@ def test_the_files_that_the_manual_names_exist():
     folders = PACKAGE, ROOT, *PACKAGE.glob("*/")
     for name in re.findall(r"`(\w+(?:/\w+)+\.py)`", MANUAL):
         assert any((folder / name).exists() for folder in folders), name
+
+
+def test_no_modules_import_each_other_in_a_circle_even_for_type_checking():
+    graph = grimp.build_graph("textclf_torch", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) >= len(MODULES)
