@@ -21,9 +21,9 @@ Block: TypeAlias = SparseRows | csr_matrix | np.ndarray
 class BlockMatrix:
     """A matrix X of shape (rows, columns), stored as one sparse part and one optional dense part.
 
-    `dense` holds the adjacent columns that begin at column `start`, such as an encoder's vectors.
-    `sparse` has the width of the whole matrix and holds all the other columns. So a product costs
-    one sparse and one dense multiplication, however many blocks of features were joined.
+    `dense` is `X[:, start : start + dense.shape[1]]`, such as an encoder's vectors. `sparse` has
+    the shape of X, and no entries in those columns. So a product costs one sparse and one dense
+    multiplication, however many blocks of features were joined.
     """
 
     sparse: SparseRows
@@ -107,7 +107,8 @@ class BlockMatrix:
     def expect_many_gradients(self) -> None:
         """Build and cache the sparse part's transpose, for a solver that needs many gradients.
 
-        That doubles the sparse part's memory, and makes X.T @ G as fast as X @ W.
+        Each gradient is one `transposed_product`. The cache makes it as fast as `X @ factor`, but
+        doubles the sparse part's memory.
         """
         _ = self.sparse.T
 

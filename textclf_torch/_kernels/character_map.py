@@ -24,10 +24,11 @@ _RETURN = ord("\r")
 class CharacterMap:
     """A fast version, for `PackedTexts`, of a function that normalises one string.
 
-    `function` may apply a Unicode normal form, lower the case and replace characters. Among ASCII
-    characters, it may change only capital letters and carriage returns. `is_contextual(character)`
-    must be true if the character's result depends on its neighbours, as a Greek capital sigma's
-    does. It need not report combining characters, which this class detects itself.
+    `function` is allowed to apply a Unicode normal form, lowercase and replace characters. It must
+    leave ASCII unchanged, except for lowercasing A to Z and replacing carriage returns.
+    `is_contextual(character)` must be true if the character's result depends on its neighbours, as
+    a Greek capital sigma's does. Combining characters always count as contextual, whatever
+    `is_contextual` returns.
     """
 
     def __init__(
@@ -42,7 +43,8 @@ class CharacterMap:
     def __call__(self, texts: PackedTexts) -> PackedTexts:
         """Return the normalised texts in a new buffer, which ends with `PADDING` spare bytes."""
         source = texts.data.view()
-        # Arrow's buffers are read-only. Marking every input so lets numba compile one version.
+        # Numba compiles a separate kernel for read-only arrays, such as Arrow's. Making every input
+        # read-only saves compiling a second one.
         source.flags.writeable = False
         data = np.empty(texts.offsets[-1] - texts.offsets[0] + PADDING, np.uint8)
         while True:
@@ -68,7 +70,7 @@ class CharacterMap:
         return PackedTexts(joined, offsets + added.cumsum())
 
     def _entry(self, character: str) -> int:
-        """Compute the table's entry for one character, in the layout described at `_CONTEXTUAL`."""
+        """Return a character's table entry: its result packed into an int64, or `_CONTEXTUAL`."""
         result = self._function(character).encode("utf-8", "surrogatepass")
         # The kernel has no room for a result that is longer than its character.
         grows = len(result) > len(character.encode("utf-8", "surrogatepass"))
@@ -91,9 +93,10 @@ def _map(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rewrite the UTF-8 texts in `data` into the byte buffer `out`, using the character table.
 
-    Returns three arrays: the offsets of the results in `out`; the indices of the texts that were
-    left empty because they have a contextual character; and code points that the table lacks. If
-    the last array is not empty, the caller must add those code points to the table and call again.
+    `lowers` says whether to lowercase A to Z. Returns three arrays: the offsets of the results in
+    `out`; the indices of the texts that were left empty because they have a contextual character;
+    and code points that the table lacks. If the last array is not empty, the caller must add those
+    code points to the table and call again.
     """
     ends, python_rows = np.empty(len(offsets), np.int64), np.empty(len(offsets), np.int64)
     unseen = np.empty(1 << 14, np.int64)

@@ -1,8 +1,8 @@
 """Machine instructions that numba does not expose, such as prefetching and SIMD arithmetic.
 
-Only compiled kernels can call them. Each private function here is a numba "intrinsic": it receives
-the types of the arguments, and returns a signature and a function that emits LLVM code. Its
-docstring describes what the instruction does when a kernel calls it.
+Only compiled kernels can call them. Each is a numba "intrinsic": a function that receives the types
+of the arguments, and returns a signature and a function that emits LLVM code. Its docstring
+describes what the instruction does when a kernel calls it.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
-# Loops prefetch the item this many iterations ahead. That many take about as long as a cache miss.
+# Loops prefetch the item this many iterations ahead, which is about the time of one cache miss.
 AHEAD = 16
 # A loop without branches runs faster, so it must prefetch further ahead.
 FAR_AHEAD = 64
@@ -21,7 +21,7 @@ LANES = 16
 _FULL = (0,) * LANES
 
 Array = np.ndarray
-# A tuple whose length tells a kernel how a row ends. See `row_tail`.
+# A tuple whose length is the number of floats in a row's last SIMD vector. See `row_tail`.
 Tail = tuple[int, ...]
 
 
@@ -85,9 +85,9 @@ def _repeated(builder: Any, vector: Any, value: Any) -> Any:
 def _multiply_add(
     _typing: Any, out: Any, _at: Any, _factor: Any, source: Any, _origin: Any, lanes: Any
 ) -> tuple[Any, Any]:
-    """Add a multiple of n float32 values to n others, with one SIMD vector of n = len(lanes).
+    """Compute `out.flat[at : at + n] += factor * source.flat[origin : origin + n]` with SIMD.
 
-    It computes `out.flat[at : at + n] += factor * source.flat[origin : origin + n]`.
+    The values are float32. `lanes` is a tuple that is used only for its length, which is n.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:

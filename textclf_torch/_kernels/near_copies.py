@@ -1,8 +1,9 @@
 """Find the texts that are near-copies of each other, in time that is linear in their length.
 
 A text is first cleaned of what varies between copies: a leading "RT", links, @handles, digits and
-punctuation. There are two exceptions. If most of a text's words are codes such as "w17", the words
-keep their digits. If cleaning would leave fewer than three words, the text is not cleaned.
+punctuation. There are two exceptions. If most of a text's words are letters followed by digits,
+such as "w17", the words keep their digits. If cleaning would leave fewer than three words, the text
+is not cleaned.
 
 Two cleaned texts are near-copies if the Jaccard similarity of their sets of words and word bigrams
 reaches a threshold. MinHash with banding (locality-sensitive hashing) proposes the pairs to
@@ -21,8 +22,8 @@ from textclf_torch._kernels.intrinsics import load
 from textclf_torch._kernels.packed_texts import PackedTexts, Texts
 from textclf_torch._kernels.threads import balanced_slices, kernel, map_threads, text_chunks
 
-# A band is sized so that a pair just at the threshold matches in it with `_BAND_CHANCE`. With 24
-# bands, 1 such pair in 1,000 matches in none and is missed.
+# The number of hashes in a band is chosen so that a pair just at the threshold matches in that band
+# with probability `_BAND_CHANCE`. About 1 such pair in 1,000 matches in none of the 24 bands.
 _BANDS = 24
 _BAND_CHANCE = 0.25
 _MAX_HASHES = 16
@@ -140,7 +141,8 @@ def _add_words(
 ) -> tuple[int, int]:
     """Split the text `data[at:end]` into words, and write their hashes to the start of `words`.
 
-    `way` is `_LETTERS_ONLY`, `_WITH_DIGITS` or `_UNCLEANED`. Returns the number of words, and how
+    `way` says what a word is: a run of letters (`_LETTERS_ONLY`), of letters and digits
+    (`_WITH_DIGITS`), or of anything but spaces (`_UNCLEANED`). Returns the number of words, and how
     many of them are directly followed by a digit, as in a code such as "w17".
     """
     count = n_codes = word = 0
@@ -202,7 +204,8 @@ def _candidate_pairs(
     """Return the pairs of texts that are worth comparing exactly, as two arrays of text indices.
 
     Text i is `words[starts[i]:ends[i]]`. Texts are candidates if their MinHash keys match in some
-    band. Each band adds at most two pairs for a text, so a large group of copies stays cheap.
+    band. In each band, a text is paired only with the first and the previous text that have its
+    key, so n copies give O(n) pairs and not O(n^2).
     """
     n_hashes = round(math.log(_BAND_CHANCE) / math.log(min(similarity, 0.99)))
     n_hashes = min(max(n_hashes, 1), _MAX_HASHES)
@@ -217,7 +220,6 @@ def _candidate_pairs(
         same = keys[1:] == keys[:-1]
         later = np.flatnonzero(same) + 1
         firsts = np.maximum.accumulate(np.where(same, 0, np.arange(1, len(rows))))[later - 1]
-        # Pair each text with the previous text that has its key, and with the first one.
         return (rows[np.stack([later - 1, firsts])] << 32 | rows[later]).ravel()
 
     # A short text takes about as long as one of 300 words, since it needs more rounds of hashing.
@@ -243,9 +245,9 @@ def _band_keys(
 ) -> np.ndarray:
     """Return each text's MinHash key in each band, as uint32 of shape (bands, texts).
 
-    A text's signature has `n_hashes` bins for each band, and a band's key is a hash of its bins.
-    The signature is filled in rounds. A round hashes every word and bigram into one of the bins,
-    and a bin keeps the lowest hash of the first round that reaches it. Rounds go on until no bin is
+    A text's MinHash signature is an array of `_BANDS * n_hashes` bins, and a band's key is a hash
+    of its `n_hashes` bins. In one round, each word and bigram is hashed to one bin, and a bin that
+    was empty keeps the lowest hash that it receives. Rounds repeat with new hashes until no bin is
     empty. As in classic MinHash, two texts agree in a bin with a probability that equals their
     Jaccard similarity, but a long text needs only one or two hashes for each term.
     """

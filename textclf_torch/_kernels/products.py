@@ -14,7 +14,7 @@ from textclf_torch._kernels.threads import balanced_slices, kernel, map_threads
 
 # Below this many multiplications, loading a kernel costs more than it saves.
 _SMALL_PRODUCT = 2_000_000
-# Only this many floats of a row of weights are prefetched. The CPU then fetches the rest unasked.
+# Only this many floats of a row of weights are prefetched. The CPU predicts the reads that follow.
 _PREFETCHED = 128
 
 

@@ -40,8 +40,8 @@ class SparseRows:
     copy of `offsets`, so that slicing rows never waits for a GPU.
 
     A GPU sums the entries of one row serially, which is slow for a very long row, such as a
-    frequent term's row in a transposed matrix. If `long_rows` is set, products sum each row in
-    pieces.
+    frequent term's row in a transposed matrix. If `long_rows` is true, a product first sums pieces
+    of at most `_LONGEST_BAG` entries in parallel, and then adds up each row's pieces.
     """
 
     offsets: Tensor
@@ -116,8 +116,9 @@ class SparseRows:
     def _pieces(self) -> tuple[Tensor, Tensor, Tensor]:
         """The rows cut into pieces of at most `_LONGEST_BAG` entries, for summing in two passes.
 
-        The three tensors are the pieces' offsets into the entries, the indices 0 to n_pieces - 1,
-        and the rows' offsets into the pieces.
+        The first tensor has each piece's offset among the entries, for the pass that sums each
+        piece. The other two are for the pass that sums each row's pieces: `arange(n_pieces)`, and
+        each row's offset among the pieces.
         """
         steps = partial(torch.arange, dtype=self.offsets.dtype, device=self.device)
         cuts = torch.cat([self.offsets, steps(0, len(self.values), _LONGEST_BAG)]).sort().values
@@ -209,7 +210,7 @@ class SparseRows:
         return self.batches_with_transposes(edges)
 
     def batches_with_transposes(self, edges: list[int]) -> Iterator["SparseRows"]:
-        """Yield the batches of `batches`, each with its transpose already cached, for a GPU.
+        """The GPU's version of `batches`, which also caches the transpose of each batch.
 
         One sort of all entries, by batch and then by column, builds every batch's transpose. Each
         batch and its transpose are then views, so making them never waits for the GPU.
@@ -271,9 +272,9 @@ class SparseRows:
         return SparseRows(offsets, columns[kept], self.values[kept], n_columns)
 
     def followed_by(self, other: "SparseRows") -> "SparseRows":
-        """Merge two matrices of the same shape that use different columns, row by row.
+        """Return the sum of two matrices of the same shape whose entries are in different columns.
 
-        Row i of the result has the entries of this matrix's row i, and then those of `other`'s.
+        Row i of the result lists the entries of this matrix's row i, and then those of `other`'s.
         """
         size = len(self.values) + len(other.values)
         other_places = torch.arange(len(other.values), device=self.device)
@@ -326,7 +327,8 @@ def _bag_sums(
 ) -> Tensor:
     """Return the product of a CSR matrix and `dense`, computed by PyTorch's `embedding_bag`.
 
-    Row i of the result is the weighted sum of the rows `dense[rows[offsets[i]:offsets[i + 1]]]`.
+    `rows`, `offsets` and `weights` are the matrix's CSR `indices`, `indptr` and `data`: a column
+    index of the matrix selects a row of `dense`. Without `weights`, every value is 1.
     """
     return F.embedding_bag(
         rows, dense, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
@@ -369,7 +371,8 @@ def _renumber(columns: Array, n_columns: int) -> tuple[Array, Array]:
 
     Returns the distinct values and each entry's new number: [7, 3, 7] gives [7, 3] and [0, 1, 0].
     """
-    # Clearing `places` would cost O(n_columns), so an item is valid only if `used` agrees with it.
+    # `places` is not initialised, which would cost O(n_columns). So `places[column]` is trusted
+    # only if `used[places[column]] == column`.
     places = np.empty(n_columns, np.uint32)
     used, renumbered, count = np.empty_like(columns), np.empty_like(columns), 0
     for entry, column in enumerate(columns):

@@ -122,10 +122,10 @@ def read_ahead(items: Iterator[Result]) -> Generator[Result, None, None]:
 
 @contextmanager
 def in_background(function: Callable[..., None]) -> Iterator[Callable[..., None]]:
-    """Yield a function that runs `function` on a background thread, one call at a time.
+    """Give the `with` block a function, `start(*arguments)`, that runs `function` on a thread.
 
-    Each call first waits for the previous call to finish, and raises that call's error if it
-    failed. Leaving the `with` block waits for the last call.
+    `start` first waits for the previous call to finish, and raises that call's error if it failed.
+    Leaving the block waits for the last call.
     """
     jobs: list[Future[None]] = []
 
@@ -152,7 +152,8 @@ def balanced_slices(sizes: np.ndarray, largest: int = MAX_JOB_SIZE) -> list[slic
     """Split rows into consecutive slices of about equal work, to be shared among the threads.
 
     `sizes` has each row's amount of work, such as its non-zeros. There is about one slice for each
-    thread, or more if a slice would total over `largest`. A small input gives a single slice.
+    thread, or more if needed to keep each slice's work to about `largest`. A small input gives a
+    single slice.
     """
     if (total := int(sizes.sum())) <= min(MIN_JOB_SIZE, largest):
         return [slice(0, len(sizes))]

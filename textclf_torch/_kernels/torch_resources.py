@@ -1,6 +1,6 @@
 """Control how PyTorch uses the CPU: how many threads it runs, and where its memory comes from.
 
-Its threads are limited so that they do not compete for cores with this package's own threads. Large
+PyTorch's threads are limited so that they do not compete for cores with this package's own. Large
 tensors are allocated through NumPy, which asks the system for huge pages while PyTorch does not.
 Huge pages make an array's first use, and every random read from it, several times cheaper.
 """

@@ -28,8 +28,8 @@ class Inputs:
               value can be indexed by rows. A featurizer uses it in place of the texts.
     names     the column names of the user's feature matrix, if it has any.
     columns   the cells of a table's numeric and categorical columns, by column name.
-    packed    the texts as one UTF-8 buffer. It replaces `texts` when only n-grams read them, to
-              avoid making Python strings. See `Model.inputs`.
+    packed    the texts as one UTF-8 buffer. If n-grams are the only features that need the texts,
+              this can be set and `texts` left empty, to avoid making Python strings.
     """
 
     texts: list[str] = field(default_factory=list)
@@ -113,7 +113,8 @@ class Contributions(NamedTuple):
     """How one block of features adds to one row's score: `bias` plus the sum over `terms`.
 
     `terms` has a (name, contribution) pair for each feature in the row. `spans` has the same
-    contributions by position in the text, as (start, end, contribution), for highlighting.
+    contributions by position in the text, as (start, end, contribution), for highlighting. `bias`
+    is the part that is the same for every row, which comes from PCA's centring.
     """
 
     terms: list[tuple[str, float]]
@@ -151,7 +152,8 @@ class Featurizer(Protocol):
     def term_weights(self, weights: np.ndarray) -> np.ndarray:
         """Convert weights of shape (n_features, k) to weights of named terms, shape (n_terms, k).
 
-        The two differ if the features are not the terms themselves, as after LSA.
+        If each feature is a term, the result is `weights`. After LSA or PCA, the components'
+        weights are projected back onto the terms.
         """
 
     def term_names(self, terms: np.ndarray) -> list[str]:

@@ -25,10 +25,10 @@ MAX_SCORE = 5.0
 class ColumnFeaturizer(PlainFeaturizer):
     """Encodes a numeric column as a z-score and an "is empty" flag, and a category as one-hot.
 
-    All values are divided by sqrt(n_columns), so a row's norm is near 1, like that of its n-grams.
+    Values are divided by sqrt(n_columns), so that a row's norm is near 1, as it is for TF-IDF.
 
         numeric      each numeric column's training mean and standard deviation.
-        categorical  each categorical column's known categories. The empty cell can be one of them.
+        categorical  each categorical column's known categories, with "" for an empty cell.
         folded       whether cells match a category through `normalize_category`, which ignores
                      differences such as case. If false, they must match exactly.
         decimals     each numeric column's decimal mark in the training file. It decides how to read
@@ -45,10 +45,10 @@ class ColumnFeaturizer(PlainFeaturizer):
     def fit(
         cls, inputs: Inputs, numeric: list[str], categorical: list[str], *, robust: bool = True
     ) -> Self:
-        """Learn the named numeric columns' means and deviations, and the others' categories.
+        """Learn each `numeric` column's mean and deviation, and each `categorical` one's values.
 
         With `robust`, outliers are clipped first, and different spellings of a category are merged.
-        It is false only when resuming a checkpoint of version 0.2.0, which did neither.
+        `robust` is false only when resuming a checkpoint of version 0.2.0, which did neither.
         """
         moments: dict[str, Sequence[float]] = {}
         for name in numeric:

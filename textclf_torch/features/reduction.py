@@ -76,8 +76,9 @@ def _chi_squared(
 ) -> np.ndarray:
     """Return each term's chi-squared statistic, the sum over labels of (O - E)^2 / E.
 
-    O is the term's observed total in a label's rows, and E is its expected total. The square is
-    expanded so that O can stay sparse. `label_rows` holds the row weights, shape (labels, rows).
+    O is the term's observed total in a label's rows, and E is its expected total. Each summand is
+    computed as O^2 / E - 2 O + E, so that O can stay sparse. `label_rows` holds the row weights,
+    shape (labels, rows).
     """
     values = matrix.astype(np.float64)
     observed = label_rows @ values

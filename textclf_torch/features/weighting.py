@@ -76,7 +76,7 @@ def inverse_frequencies(df: np.ndarray, n_documents: int, settings: NgramSetting
 def weigh_rows(
     rows: CsrArrays, lengths: np.ndarray, edges: np.ndarray, idf: np.ndarray, scheme: Scheme
 ) -> CsrArrays:
-    """Weight raw counts whose columns are already those of the fitted model, overwriting `rows`.
+    """Weight counts made with a fitted vocabulary, keeping their columns. This overwrites `rows`.
 
     `lengths` has each text's number of terms in each block, shape (rows, blocks). Block i has the
     columns from `edges[i]` to `edges[i + 1]`. A term whose `idf` is 0 is left out.

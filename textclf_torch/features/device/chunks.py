@@ -1,7 +1,7 @@
 """Copy texts to a GPU in chunks, and split them there into words and character n-grams.
 
-`read` yields the chunks, in which every word and n-gram has become an integer id. Below it come
-`Characters`, which tokenizes UTF-8 bytes, and `distinct`, which gives strings their ids.
+`read` yields the chunks, in which every word and n-gram has become an integer id. It uses
+`Characters` to tokenize UTF-8 bytes, and `distinct` to give strings their ids.
 
 Nested lists, such as the words of each text, are stored flat, with `bounds`: the offset at which
 each group starts, followed by the end of the last group.
@@ -127,9 +127,9 @@ def read(terms: Terms, texts: Texts, device: torch.device) -> Iterator[Chunk]:
 
 
 def _terms_per_character(terms: Terms) -> int:
-    """Return an upper bound on the terms that start at one character, for estimating memory.
+    """Return the most terms that can start at one character, plus 2, for estimating memory.
 
-    Two more are added for the memory that tokenizing needs.
+    The 2 allows for tokenizing, which needs about as much memory as two terms per character.
     """
     n_terms = 2
     for block in terms.blocks:
@@ -240,8 +240,8 @@ def _continuing(kinds: Tensor, opens_text: Tensor) -> Tensor:
 
     `kinds` has each character's scanner class, and `opens_text` marks each text's first character.
     Unlike the CPU's state machine, this decides all characters at once. That is possible because
-    the answer depends only on the previous character, and on the latest one that is not a mark or
-    joiner.
+    the answer for a character depends only on the previous character, and on the nearest earlier
+    character that is not a combining mark or a zero-width joiner.
     """
     before = kinds.roll(1).masked_fill_(opens_text, SPACE)
     attaches = (kinds == MARK) | (kinds == JOINER)
@@ -342,7 +342,7 @@ def _group(strings: Spans, salt: int) -> tuple[Tensor, Tensor, Tensor]:
     n_words = (sizes + 7) // 8
     bounds = bounds_of(n_words)
     owners, steps = expand_runs(n_words)
-    # Read eight bytes as one word. The shift drops the bytes past the string's end.
+    # Here a "word" is eight bytes read as one int64. The shift drops bytes past the string's end.
     words = strings.data.unfold(0, 8, 1)[strings.starts[owners] + 8 * steps]
     words = words.contiguous().view(torch.int64)[:, 0]
     words <<= 8 * (8 * steps + 8 - sizes[owners]).clamp_(min=0)

@@ -1,4 +1,4 @@
-"""Count n-grams on a GPU, and keep the counts there while each fold's rows are weighted.
+"""Count n-grams on a GPU, and keep the counts there to compute each fold's TF-IDF or the like.
 
 `count` learns the vocabulary as it counts, for training. `count_known` counts only the terms of a
 fitted model. Both return `DeviceCounts`.
@@ -70,7 +70,7 @@ def count_known(
 
 
 def _learn_blocks(blocks: list[Block], chunks: list[Chunk]) -> list[Block]:
-    """Return copies of the blocks whose vocabularies hold every term that occurs in the chunks.
+    """Return a copy of each block of terms, with a vocabulary learnt from the chunks of texts.
 
     The terms get the same column order as when they are learnt on the CPU.
     """
@@ -153,7 +153,7 @@ def _occurrences(block: Block, chunk: Chunk, device: torch.device) -> tuple[Occu
     totals = torch.stack([(words.bounds.diff() - span + 1).relu() for span in spans]).sum(0)
     if isinstance(block.terms, Buckets):
         rows, window = _window(block, words, np.arange(len(words.strings)))
-        # The token id -1 indexes the extra hash.
+        # A dummy hash is appended for the token id -1, which means past the end of the text.
         hashes = np.append(string_hashes(*words.strings.strings).view(np.int64), 0)
         by_length = phrases.hash_ngrams(block.terms, upload(hashes, device), window)
     else:
@@ -221,7 +221,8 @@ class DeviceCounts(Counts):
         columns = np.arange(len(idf), dtype=np.int32) if columns is None else columns
         scales = np.append(idf, np.float32(0))[columns]
         new_columns = upload(np.where(scales != 0, columns, -1).astype(np.int32), self.device)
-        # Renumbering by `blocks` drops the same entries, and gives the block of each kept one.
+        # `blocks` is -1 wherever `new_columns` is, so remapping the columns by `blocks` keeps the
+        # same entries, and gives each one's block.
         blocks = upload(np.where(scales != 0, self.blocks, -1).astype(np.int32), self.device)
         factors = upload(idf, self.device)
         starts, ends = self.extents()
@@ -276,8 +277,8 @@ def _stacked(parts: list[SparseRows]) -> SparseRows:
 def _divisors(values: Tensor, segments: Tensor, lengths: np.ndarray, scheme: Scheme) -> Tensor:
     """Return what to divide each block of each row by: its Euclidean norm, or its number of terms.
 
-    `segments` is sorted, and has `row * n_blocks + block` for each of the `values`. The result is
-    indexed in the same way.
+    A segment is one block of one row, numbered `row * n_blocks + block`. `segments` is sorted, and
+    has the segment of each of the `values`. The result has one divisor for each segment.
     """
     if not scheme.unit_norm:
         return upload(lengths.ravel().clip(1).astype(np.float64), values.device)

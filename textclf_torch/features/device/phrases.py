@@ -7,7 +7,9 @@ and for an unknown token. For the text [5, 7, 9], the window of bigrams is [[5, 
 N-grams are matched one token at a time, through their prefixes. The id of a one-token prefix is
 that token's id. The id of a longer prefix is its index among the sorted keys of its length, where
 
-    key = (id of the prefix without its last token) * (number of tokens) + (id of its last token)
+    key = (id of the prefix without its last token) * base + (id of its last token)
+
+and `base` is the number of distinct tokens in the vocabulary.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -67,7 +69,7 @@ def learn(
     grams = torch.cat([F.pad(part, (0, longest - part.shape[1]), value=-1) for part in kept])
     for place in reversed(range(longest)):
         grams = grams[grams[:, place].sort(stable=True).indices]
-    # Tokens that are in no term are dropped. Item 0 stands for the padding.
+    # Drop the tokens that are in no term. Ids are shifted by 1, so the padding, -1, marks item 0.
     used = torch.zeros(base + 1, dtype=torch.bool, device=grams.device)
     used = used.index_fill_(0, grams.flatten().long() + 1, True)[1:]
     numbers = F.pad(used.cumsum(0).int() - 1, (0, 1), value=-1)
@@ -114,7 +116,7 @@ def _index(phrases: Phrases, device: torch.device) -> _Index:
             distinct_keys = keys.unique()
             index.keys.append(_with_sentinel(distinct_keys[distinct_keys >= 0]))
             prefixes, size = _search(index.keys[-1], keys), len(index.keys[-1])
-        # The prefix id -1 indexes the extra item.
+        # The table has one extra item, so that the id -1 of an unknown prefix gives the column -1.
         terms, whole = prefixes.new_full((size + 1,), -1), positions(lengths == length)
         index.terms.append(terms.index_copy_(0, prefixes[whole], whole))
     return index

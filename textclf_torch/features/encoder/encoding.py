@@ -55,9 +55,10 @@ _USED_BYTES = """
 class Pin:
     """The exact encoder and options that a model was trained with, which its saved file records.
 
-    Apart from the precision, these fields fully determine a text's vector. `name` is a Hub id or an
-    absolute folder, and `revision` is the Hub's commit or a hash of the folder's files. `prefix` is
-    put before every text. `rules` is the version of our rules for reading the encoder's files.
+    These fields and the floating-point precision together determine a text's vector. `name` is a
+    Hub id or an absolute folder, and `revision` is the Hub's commit or a hash of the folder's
+    files. `prefix` is put before every text. `rules` is the value that `source.RULES` had at
+    training: it says which options in the encoder's config files are obeyed.
     """
 
     name: str
@@ -72,8 +73,8 @@ class Pin:
 class Encoder:
     """A pretrained text encoder, which is loaded on demand and encodes each distinct text once.
 
-    `copy` is set if a saved model holds its own copy of the encoder's files. It is that copy's
-    folder and the hash that its files must have. If `cached` is false, the disk cache is not used.
+    If a saved model holds its own copy of the encoder's files, `copy` is (their folder, their
+    expected hash). If `cached` is false, the disk cache is not used.
     """
 
     pin: Pin
@@ -135,7 +136,7 @@ class Encoder:
     def vectors(self, texts: list[str]) -> np.ndarray:
         """Return the float32 vectors of one or more texts, shape (texts, layers, width).
 
-        A text has one unit-length vector for each transformer layer that is pooled. See `Network`.
+        A text has a unit-length vector from each of one or two transformer layers. See `Network`.
         """
         return self._with_cpu_fallback(lambda: self._vectors(texts))
 
@@ -146,7 +147,7 @@ class Encoder:
         )
 
     def _with_cpu_fallback(self, work: Callable[[], Result]) -> Result:
-        """Call `work`. If the GPU fails under `device="auto"`, retry on the CPU and stay there."""
+        """Call `work`. If the GPU fails under `device="auto"`, switch to the CPU and retry."""
 
         def on_cpu() -> Result:
             self.device = "cpu"
@@ -171,7 +172,7 @@ class Encoder:
         if uncached := sorted((text for text in keys if keys[text] not in entries), key=len):
             entries |= self._encode(uncached, keys, cache)
         rows = [entries[keys[text]] for text in texts]
-        # `_encode` describes the layout of an entry.
+        # An entry's bytes are: whether the text was cut, the number of layers, and the vector.
         if n_cut := sum(row[0] for row in rows):
             warn(
                 f"The encoder read only the first {self.pin.max_tokens:,} tokens of {n_cut:,} of "
@@ -190,7 +191,7 @@ class Encoder:
         return Network(self.folder, self.pin.revision, self.recipe(), *self.device_and_precision())
 
     def recipe(self) -> Recipe:
-        """Return how to run the encoder. The pinned pooling and prefix override its own files."""
+        """Return how to run the encoder. The pooling and prefix come from `pin`, not its files."""
         recipe = read_recipe(self.pin.name, self.folder, self.pin.rules)
         return recipe._replace(pooling=self.pin.pooling, prefix=self.pin.prefix)
 
@@ -207,7 +208,7 @@ class Encoder:
     def _encode(
         self, texts: list[str], keys: dict[str, bytes], cache: VectorCache
     ) -> dict[bytes, bytes]:
-        """Run the network on the texts, write their vectors to the cache, and return the entries.
+        """Encode the texts, and write them to the cache. Return the new cache entries by key.
 
         `keys` has each text's cache key. While the network encodes one chunk of texts, other
         threads tokenize the next chunk and store the previous one.
@@ -224,7 +225,8 @@ class Encoder:
             cache.write(new)
             entries.update(new)
 
-        # A text's cost includes its special tokens, and excludes what is past `max_tokens`.
+        # Estimate each text's work in characters: at most 5 for each token that is read, plus 20
+        # for the special tokens.
         sizes = np.array([min(len(text), 5 * self.pin.max_tokens) + 20 for text in texts])
         parts = slices_of_size(sizes, _CPU_CHUNK if network.device.type == "cpu" else _GPU_CHUNK)
         chunks = [texts[part] for part in parts]

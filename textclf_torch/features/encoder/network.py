@@ -32,9 +32,9 @@ from textclf_torch.features.encoder.windows import Windows, WindowTokenizer
 _MAX_GPU_TOKENS = 65_536
 # cuDNN's attention is left out: it plans anew for each batch shape, and shapes rarely repeat.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-# A model with a module of one of these names, such as ModernBERT, normalises only after its last
-# layer. In its middle layers a few tokens' states are huge, so their mean mostly reflects the
-# text's length, and is not used.
+# A model with a module of one of these names, such as ModernBERT, normalises its states only after
+# the last layer. Its middle layer is not pooled: a few tokens' states are huge there, so the mean
+# over the tokens mostly reflects the text's length.
 _FINAL_NORMS = "final_norm", "final_layer_norm", "ln_f", "norm"
 
 # The tokens in a batch on a CPU, with padding. A larger batch would not fit the CPU's cache.
@@ -49,9 +49,10 @@ _LOAD_ERRORS = OSError, ValueError, AttributeError, ImportError, RuntimeError, S
 class Network:
     """A loaded encoder on one device, which turns tokenized texts into vectors.
 
-    A text gets one unit-length vector from each layer that is pooled. Mean pooling usually uses two
-    layers: the last, and the one at two thirds of the depth, which holds more syntax and sentiment.
-    Other poolings were trained on the last layer, so they use only that one.
+    Pooling reduces one layer's token states to one vector, which is scaled to unit length. Mean
+    pooling is usually applied to two layers: the last, and the one at two thirds of the depth,
+    which holds more syntax and sentiment. CLS, max and last-token pooling use only the last layer,
+    where the encoder was trained to apply them.
 
     With `packed`, the weights are reordered to run faster on a CPU, but cannot be exported to ONNX.
     """
@@ -139,8 +140,8 @@ class Network:
     def pool_unpadded(self, ids: Tensor) -> Tensor:
         """Encode windows of equal length, with no padding. The ONNX export traces this method.
 
-        `ids` has shape (windows, tokens), and the result has shape (windows, layers, width). Each
-        vector is multiplied by its number of pooled tokens, so that a text's windows can be summed.
+        `ids` has shape (windows, tokens), and the result has shape (windows, layers, width). The
+        vectors are weighted by their windows' lengths, as in `_pool`.
         """
         if skipped := self.tokenizer.n_unpooled:
             steps = torch.ones_like(ids).cumsum(1) - 1
@@ -167,9 +168,8 @@ class Network:
     ) -> list[tuple[Tensor, Tensor]]:
         """Pad a batch of windows to `longest` tokens, and run the transformer on it.
 
-        Window i is `lengths[i]` of the `ids`, from `starts[i]` on. For each pooled layer, the
-        result has the token states, shape (windows, tokens, width), and a mask of the tokens to
-        pool.
+        Window i is `ids[starts[i] : starts[i] + lengths[i]]`. For each pooled layer, the result has
+        the token states, shape (windows, tokens, width), and a mask of the tokens to pool.
         """
         steps = torch.arange(longest, device=self.device)
         mask = steps < lengths[:, None]
@@ -196,7 +196,8 @@ class Network:
     def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
         """Pool each window's token states into one vector, shape (windows, width).
 
-        Each vector is multiplied by its number of pooled tokens, so a text's windows can be summed.
+        Each vector is multiplied by the number of tokens in its `mask`. Summing a text's windows
+        and normalising then gives their length-weighted mean, scaled to unit length.
         """
         states, lengths = states.float(), mask.sum(1, keepdim=True)
         first = mask.int().argmax(1, keepdim=True)
@@ -252,7 +253,7 @@ def _load(
     dtype: torch.dtype,
     packed: bool,
 ) -> LoadedEncoder:
-    """Load an encoder's tokenizer and weights onto a device, keeping the latest one in memory.
+    """Load an encoder's tokenizer and weights onto a device. The last result is cached.
 
     `static` means that the encoder is a table of token embeddings and not a transformer. `packed`
     prepares the weights for fast CPU inference. `_revision` is only part of the cache key, so that
@@ -277,7 +278,8 @@ def _load(
 def _without_progress_bars() -> Iterator[None]:
     """Hide the progress bars of transformers inside the block, and then restore their setting.
 
-    The switch of transformers is global and also flips huggingface_hub's, so both are restored.
+    Turning them off also turns off huggingface_hub's bars, so both libraries' settings are
+    restored.
     """
     logging = require("transformers", "encoders").logging
     hub = require("huggingface_hub.utils", "encoders")
@@ -360,7 +362,10 @@ def _static(folder: Path, dtype: torch.dtype) -> LoadedEncoder:
 
 
 def _dense_layer(layer: DenseLayer, device: torch.device, rules: int) -> Callable[[Tensor], Tensor]:
-    """Load a sentence-transformers Dense module, as a function of pooled vectors (rows, width)."""
+    """Load a sentence-transformers Dense module, as a function of pooled vectors (rows, width).
+
+    `rules` is a version of `source.RULES`. Version 1 ignores the module's `use_residual`.
+    """
     config = read_json(layer.folder / "config.json")
     file = layer.folder / "model.safetensors"
     activation = _ACTIVATIONS.get(config.get("activation_function", "").rpartition(".")[2])

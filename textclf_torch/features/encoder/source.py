@@ -32,8 +32,9 @@ _OTHER_RUNTIMES = ("onnx", "openvino")
 _DESCRIPTIONS = "config.json", "modules.json"
 _HUB_SECONDS = 10
 
-# The version of our rules for reading an encoder's files. A saved model records it, so that it
-# keeps its vectors. Version 1 ignored some options, such as `include_prompt` and `use_residual`.
+# The version of how we interpret an encoder's config files. Version 1 ignored some options, such as
+# `include_prompt` and `use_residual`. A saved model records its version and is always run by it, so
+# that upgrading this package does not change the model's vectors.
 RULES = 2
 _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max", "lasttoken": "last"}
 _E5 = re.compile(r"\be5-(small|base|large)")
@@ -119,7 +120,7 @@ def _from_hub(name: str, revision: str | None) -> Source:
 def _download_folder(usual: str) -> Path:
     """Return the folder to download into, creating it if necessary.
 
-    That is `usual`, the Hub's cache. If it cannot be created, it is a temporary folder that is
+    The result is `usual`, the Hub's cache, or if that cannot be created, a temporary folder that is
     deleted when the process exits.
     """
     try:
@@ -218,14 +219,14 @@ class DenseLayer(NamedTuple):
 class Recipe(NamedTuple):
     """How to run an encoder, according to the sentence-transformers files in its folder.
 
-    pooling       "mean", "cls", "max" or "last", or None if its pooling is not supported.
+    pooling       "mean", "cls", "max" or "last", or None for an unsupported pooling.
     prefix        the prompt to put before each text.
-    window        the most tokens that it reads at once, or None if its files do not say.
+    window        the encoder's maximum sequence length, or None if the files do not say.
     lowercase     whether texts are lowercased first.
     dense         the layers that follow the pooling.
     pools_prefix  whether the prefix's tokens are included in the pooling.
-    static        the folder of its table of token embeddings, or None for a transformer.
-    rules         the version of the rules that the files were read by. See `RULES`.
+    static        the folder of a static encoder's embedding table, or None for a transformer.
+    rules         the version of `RULES`, which decides which of the files' options are obeyed.
     """
 
     pooling: str | None
@@ -291,7 +292,8 @@ def _prefix(name: str, folder: Path) -> str:
 def _is_e5(name: str, folder: Path) -> bool:
     """Tell whether an encoder is of the E5 family, whose config files omit the prefix it needs.
 
-    E5 must be named in its Hub id, its path, its config.json or a local folder's model card.
+    We look for a name such as "e5-small" in the Hub id or path, in config.json, and in a local
+    folder's model card.
     """
     original_name = read_json(folder / "config.json").get("_name_or_path")
     if _E5.search(f"{name} {original_name}"):

@@ -12,7 +12,8 @@ import numpy as np
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder.source import Recipe
 
-# A generous upper bound. Texts are truncated by it first, to avoid tokenizing a huge text whole.
+# A generous bound on a token's length. A text is cut to `max_tokens` times this many characters
+# first, to avoid tokenizing all of a huge text.
 CHARACTERS_PER_TOKEN = 32
 
 
@@ -32,8 +33,8 @@ class Windows(NamedTuple):
 class _WindowPlan(NamedTuple):
     """How to split one tokenized text, which starts with `n_prefix` prefix tokens, into windows.
 
-    Each window repeats the prefix tokens, followed by one slice from `parts`. `cut` says whether
-    the end of the text is left out.
+    Window i has the prefix tokens, followed by the text's `ids[parts[i]]`. `cut` says whether the
+    end of the text is left out.
     """
 
     n_prefix: int
@@ -91,12 +92,16 @@ class WindowTokenizer:
     def prefix_ids(self) -> list[int]:
         """Return the token ids of the prefix when it is tokenized alone.
 
-        Before a text, its last token may differ, since it can merge with the text's first word.
+        When a text follows, the prefix's last token may differ, since it can merge with the text's
+        first word.
         """
         return self._encode([""], 1)[0].ids
 
     def split_prefixes(self, texts: list[str]) -> list[tuple[list[int], int]]:
-        """Tokenize short texts with the prefix. Return each one's ids and prefix length."""
+        """Tokenize `prefix + text` for each text. Return (token ids, number of prefix tokens).
+
+        Each text is first cut to `CHARACTERS_PER_TOKEN` characters.
+        """
         return [
             (encoding.ids, self._plan(encoding, 1).n_prefix) for encoding in self._encode(texts, 1)
         ]

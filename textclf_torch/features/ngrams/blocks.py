@@ -1,6 +1,7 @@
 """The kinds of term that can be counted: words, first words, word pairs, characters and patterns.
 
-Each kind is a "block" of adjacent columns. Every block has the same interface:
+Each kind is a "block" of adjacent columns within the n-gram features. Every block has the same
+interface:
 
     name           its name in settings and saved models.
     prefix         what its terms' names start with, such as "char:".
@@ -31,7 +32,7 @@ from textclf_torch.settings.ngrams import MAX_NGRAM
 
 @dataclass(frozen=True)
 class WordBlock:
-    """Word n-grams, with from `ngrams[0]` to `ngrams[1]` consecutive tokens."""
+    """Word n-grams, where n is at least `ngrams[0]` and at most `ngrams[1]`."""
 
     name: ClassVar[str] = "words"
     prefix: ClassVar[str] = ""
@@ -48,7 +49,7 @@ class WordBlock:
     def learn(self, chunks: list[Texts]) -> tuple[Self, list[BlockCounts]]:
         tokens, ids, bounds = number_tokens(self.tokenizer, chunks)
         terms = learn_phrases(tokens, ids, bounds, self.ngrams)
-        if len(terms.tokens) < len(tokens):  # Tokens in too short a text are in no n-gram.
+        if len(terms.tokens) < len(tokens):  # Tokens that are in no n-gram were dropped.
             ids = map_threads(terms.tokens.locate(tokens).take, ids)
         block = replace(self, terms=terms)
         _ = terms.index  # Built once, before the threads ask for it.
@@ -148,7 +149,8 @@ def fixed_words(tokenizer: Tokenizer, vocabulary: list[str]) -> WordBlock:
 class PairBlock:
     """Unordered pairs of tokens that are at most `window` positions apart in a text.
 
-    A pair is stored as a two-token phrase in dictionary order, so "lost my card" has "card lost".
+    A pair is stored as a two-token phrase in dictionary order. With a window of 2, "lost my card"
+    has the pairs "lost my", "card my" and "card lost".
     """
 
     name: ClassVar[str] = "word_pairs"
@@ -282,7 +284,7 @@ class CharacterBlock:
         return np.column_stack([columns, starts[first], ends[last]])[columns >= 0]
 
     def _split(self, texts: Texts) -> tuple[Strings, _WordIndex]:
-        """Return the n-grams of the texts' distinct words, and an index from texts to them."""
+        """Return the n-grams of the texts' distinct words, and which text has which n-grams."""
         tokens = scan(self.tokenizer.encode(texts), "whitespace")
         words, ids = distinct(tokens.strings)
         padded = pack(words, margin=1)

@@ -24,9 +24,9 @@ from textclf_torch.features.weighting import Scheme, weigh_counts
 class Counts:
     """The raw count of every term in some texts, before any term is pruned or weighted.
 
-    The counts are `source[rows]`, so selecting rows with `take` never copies the matrix. `terms` is
-    the vocabulary of the columns, and `settings` has the values of `NgramSettings.counting()` that
-    the counts were made with.
+    `source` is a matrix that several `Counts` may share, and this one is its rows `source[rows]`.
+    So `take` selects from `rows`, and never copies the matrix. `terms` is the vocabulary of the
+    columns, and `settings` has the settings that affect counting, from `NgramSettings.counting()`.
     """
 
     source: scipy.sparse.csr_matrix
@@ -113,16 +113,16 @@ class Counts:
     def with_copies_of(self, texts: list[str]) -> Self:
         """Return these counts with `copies` filled in, which records the rows that are duplicates.
 
-        `texts` must be the texts that were counted. Nothing changes if no term can have several
-        words.
+        `texts` must be the texts that were counted. Only `min_phrase_df` uses `copies`, so it stays
+        None if no learnt term can have several words.
         """
         return replace(self, copies=copy_keys(texts)) if self.terms.may_learn_phrases else self
 
     def frequencies_among_copies(self) -> np.ndarray:
         """Return how much duplicate texts inflate each term's document frequency, shape (n_terms,).
 
-        Subtracting it from the document frequency counts each group of copies once. For example,
-        three copies of a text that all have the term contribute 2.
+        Subtracting it from the document frequency counts each group of copies once. For example, a
+        term that occurs only in three copies of one text gets 2, and 3 - 2 = 1.
         """
         firsts = np.arange(len(self)) if self.copies is None else first_copies(self.copies)
         rows = np.flatnonzero(np.bincount(firsts, minlength=len(self))[firsts] > 1)

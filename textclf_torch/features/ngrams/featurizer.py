@@ -1,7 +1,8 @@
 """The n-gram featurizer: using a fitted one, fitting one, and restoring a saved one.
 
-Fitting has two steps. `count` tokenizes the texts and counts every term. `fit_counts` then prunes,
-weights, selects and reduces the terms. Folds can share the first step, which is the slow one.
+Fitting has two steps. `count` tokenizes the texts and counts every term. `fit_counts` then prunes
+terms by frequency, weights them, and optionally applies feature selection and LSA or PCA. Folds can
+share the first step, which is the slow one.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ from textclf_torch.features.reduction import (
 from textclf_torch.features.weighting import inverse_frequencies, scheme_of, weigh_rows
 from textclf_torch.settings.ngrams import NgramSettings, restore_ngram_settings
 
-# Scoring takes texts in jobs of this size, so that their tokens stay in the cache.
+# Scoring takes texts in jobs of this size, so that their tokens stay in the CPU's cache.
 _SCORING_JOB_SIZE = 1 << 19
 
 # The version of the saved form of the features.
@@ -48,8 +49,9 @@ FORMAT = 4
 class NgramFeaturizer:
     """A fitted vocabulary and weighting, which turn texts into n-gram features such as TF-IDF.
 
-    `idf` has one factor for each term. Hashed columns cannot be removed, so a pruned bucket gets
-    the factor 0 instead. `reduction` is the fitted LSA or PCA, if the settings ask for one.
+    `idf` has one factor for each term. With hashing, a bucket outside the frequency limits keeps
+    its column and gets the factor 0. `reduction` is the fitted LSA or PCA, if the settings ask for
+    one.
     """
 
     kind: ClassVar[str] = "ngrams"
@@ -183,7 +185,7 @@ class NgramFeaturizer:
 
 
 def terms_to_learn(settings: NgramSettings) -> Terms:
-    """Check the weighting and the stop words, and return the vocabulary to start counting with."""
+    """Return `initial_terms(settings)`, after checking the weighting and the stop words."""
     scheme_of(settings)
     terms = initial_terms(settings)
     if isinstance(settings.stop_words, list):
@@ -265,8 +267,9 @@ def _require_same_counting(counts: Counts, settings: NgramSettings) -> None:
 def _rare_phrases(counts: Counts, df: np.ndarray, settings: NgramSettings) -> np.ndarray | None:
     """Return a mask of the multi-word terms found in fewer than `min_phrase_df` distinct texts.
 
-    They are dropped for privacy: the phrases that only one text has get equal weights, so someone
-    with the model could chain them to recover that text. Returns None if the rule does not apply.
+    They are dropped for privacy. Phrases that are unique to one text all get equal weights, so
+    someone with the model could pick them out and rebuild the text from their overlaps: "my pin"
+    and "pin is" give "my pin is". Returns None if the rule does not apply.
     """
     if settings.min_phrase_df == 1 or not counts.terms.may_learn_phrases:
         return None
@@ -284,9 +287,9 @@ def _prune(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Apply `min_df`, `max_df` and `max_features`. Return a mask of kept columns, and the IDF.
 
-    Both results cover all the raw columns. `max_features` ranks terms by `totals`, and the mask
-    `barred` names more terms to drop. With hashing, every column is kept, and a pruned one gets IDF
-    0.
+    Both results have an item for every term, kept or not. `max_features` keeps the terms with the
+    highest `totals`, their counts over all texts. Terms in the mask `barred` are dropped too. With
+    hashing, every column is kept, and a pruned one gets IDF 0.
     """
     if n_documents == 0:
         raise InputError("There are no texts to fit the features on.")

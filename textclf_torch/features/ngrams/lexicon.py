@@ -217,8 +217,8 @@ def _fill_table(keys: np.ndarray, table: np.ndarray) -> np.ndarray:
 def _find_keys(keys: np.ndarray, table: np.ndarray) -> np.ndarray:
     """Look up each key in the hash table, and return its id, or -1. Only keys are compared.
 
-    Each round tries one slot for every key that is still pending. So no branch depends on what the
-    table holds, and the CPU can wait for many cache misses at once.
+    All keys are probed together: each round reads one slot for every key that is still unresolved.
+    The inner loop then has no `if` to mispredict, so the CPU can overlap many cache misses.
     """
     ids, mask, n_pending = np.empty(len(keys), np.int32), len(table) - 1, len(keys)
     pending, slots = np.empty(len(keys), np.uint32), np.empty(len(keys), np.uint32)
@@ -279,7 +279,8 @@ def _probe(
 
     The table's string j is `known[known_starts[j]:known_ends[j]]`. If `count` is -1, an unknown
     string gets the id -1. Otherwise `count` is the number of strings in the table, `known` must be
-    `data`, and unknown strings are added. The loop then stops early if the table gets half full.
+    `data`, and unknown strings are added. Adding stops once the table is half full, so that the
+    caller can build a larger table and continue.
 
     Returns the number of ids written, and the new `count`.
     """

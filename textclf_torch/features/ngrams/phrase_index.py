@@ -2,12 +2,13 @@
 
 It works like a trie: an n-gram is found by extending its prefix one token at a time. Each step
 looks up a 64-bit key that joins the prefix's id and the next token's id. The id of a one-token
-prefix is the token's id. The id of a longer prefix is the number of tokens plus the position of its
-entry in `terms`. An unknown token has the id -1, which gives a key that matches no n-gram.
+prefix is the token's id. The id of a longer prefix is `n_tokens + i`, where `n_tokens` is the
+number of distinct tokens and `PhraseIndex.terms[i]` is where the prefix's column is stored. An
+unknown token has the id -1, which gives a key that matches no n-gram.
 
 A bucket of the table fills one cache line, and is searched by one SIMD comparison. It holds five
-int64 keys, their five int32 columns, and an int32 that says whether it overflows into the next
-bucket.
+int64 keys, their five int32 columns, and an int32 overflow flag, which says that the bucket was
+full and a search must continue in the next one.
 """
 
 from typing import NamedTuple
@@ -25,8 +26,8 @@ _OVERFLOWS = -2
 class PhraseIndex(NamedTuple):
     """The arrays of the hash table from word n-grams to columns.
 
-    `singles[token]` is the column of that token as a unigram, or -1. `keys` and `terms` are two
-    views of the same buckets: as int64, to read the keys, and as int32, to read the columns.
+    `singles[token]` is the column of that token as a unigram, or -1. `keys` and `terms` are the
+    same memory, the buckets, viewed as int64, to read the keys, and as int32, to read the columns.
     """
 
     singles: np.ndarray

@@ -62,7 +62,10 @@ def character_classes(scanner: str) -> np.ndarray:
 
 @cache
 def _tables(scanner: str) -> tuple[np.ndarray, np.ndarray]:
-    """Build a scanner's two tables: each code point's class, and each class's state transitions."""
+    """Build a scanner's two tables: each code point's class, and each class's packed moves.
+
+    A class's int64 has one byte for each current state, which holds the result of `_move`.
+    """
     moves = np.zeros(7, np.int64)
     for state in range(0, 48, 8):
         for kind in range(7):
@@ -89,7 +92,7 @@ def _classes(default: int, patterns: list[tuple[int, Any]]) -> np.ndarray:
 
 
 def _move(state: int, kind: int, two_letters: bool) -> int:
-    """Return the next state after a character of the class `kind`, plus the flags OPEN and CLOSE.
+    """Return the state after a character of class `kind`, ORed with OPEN and CLOSE if they apply.
 
     OPEN means that a token starts at this character, and CLOSE that a token ends before it. With
     `two_letters`, a word of one letter is not a token, as in scikit-learn.

@@ -36,8 +36,9 @@ def score(
 def _keep_freed_memory() -> None:
     """Make glibc's malloc keep freed memory for reuse, rather than return it to the system.
 
-    Getting fresh pages for every batch can double the time of scoring. glibc keeps up to twice the
-    size of the largest allocation that has been freed, so this allocates and frees 16 MB once.
+    Getting fresh pages for every batch can double the time of scoring. glibc raises its trim
+    threshold to twice the largest allocation freed so far, so allocating and freeing 16 MB once
+    makes it keep up to 32 MB.
     """
     np.empty(1 << 24, np.uint8)
 
@@ -80,7 +81,8 @@ def _add_block(
             prefetch(weights, column * width)
             key = np.uint64(column + 2)
             slot = key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)
-            # "Neither free nor this term's" is one test, since either alone is hard to predict.
+            # Skip the slots that other terms hold. The `min` tests for a free slot and for this
+            # term's slot in one branch, which the CPU predicts better than two.
             while min(slots[slot], slots[slot] & _LOW_HALF ^ key) != 0:
                 slot = (slot + np.uint64(1)) & mask
             entry = slots[slot]

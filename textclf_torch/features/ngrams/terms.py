@@ -59,7 +59,7 @@ class Terms:
     def may_learn_phrases(self) -> bool:
         """Whether the vocabulary can gain terms of several tokens from the training texts.
 
-        That is false if it has only single words, hashed terms or terms that the user listed.
+        It cannot if every block has only single words, hashed terms or terms that the user listed.
         """
         return any(
             learns_terms(block) and (not isinstance(block, WordBlock) or block.ngrams[1] > 1)

@@ -27,14 +27,15 @@ _CONTEXT = 32
 
 
 class Normalizer(NamedTuple):
-    """The steps that normalise a text before it is tokenized, in the order of the fields."""
+    """Normalises a text before it is tokenized. Each field is one step, applied in this order."""
 
     # What to replace before NFKC. With None, the text keeps its Unicode form.
     replacements: tuple[tuple[str, str], ...] | None
     lowercase: bool
     # Whether the Turkish dotted and dotless i are read as a plain i.
     joins_turkish_i: bool
-    # How many separators a long number may have between two digits. With None, none is folded.
+    # How many separators a long number may have between two digits. Long numbers are replaced with
+    # "0000000" (see `numbers.py`), unless this is None.
     number_gap: int | None
 
     @classmethod
@@ -109,7 +110,7 @@ class Tokenizer:
         return tokens
 
     def is_kept(self, words: Strings) -> np.ndarray:
-        """Return a mask of the words that are not stop words. It needs a stop word list."""
+        """Return a mask of the words that are not stop words. `stop_words` must not be empty."""
         assert self._stop is not None
         return self._stop.find(words) < 0
 
@@ -178,7 +179,7 @@ class Tokenizer:
         return np.repeat(edges[:-1], sizes), np.repeat(edges[1:], sizes)
 
     def _merge_when_normalised(self, left: str, right: str) -> bool:
-        """Tell whether `right` vanishes or combines with `left` when both are normalised."""
+        """Tell whether normalising deletes all of `right`, or merges it with the end of `left`."""
         first, second, both = self._unfolded([left, right, left + right])
         return not second or len(first) + len(second) != len(both)
 
@@ -187,7 +188,8 @@ class Tokenizer:
 def _character_map(normalizer: Normalizer) -> CharacterMap:
     """Return a fast version of the normalizer, which works on packed UTF-8 texts.
 
-    It may leave long numbers of ASCII digits unchanged, so `fold_numbers` must be applied after it.
+    The map works one character at a time, so it misses long numbers of ASCII digits. The caller
+    must apply `fold_numbers` to its result.
     """
 
     def is_contextual(character: str) -> bool:

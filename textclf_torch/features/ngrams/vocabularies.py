@@ -39,7 +39,7 @@ class Phrases:
         return build_index(self.grams, len(self.tokens))
 
     def find_ngrams(self, tokens: Tokens, _ngrams: tuple[int, int]) -> np.ndarray:
-        """Return an array whose [i, n - 1] is the column of the n-gram at token i, or -1."""
+        """Return an array whose [i, n - 1] is the column of the n-gram from token i on, or -1."""
         return self.walk(self.tokens.find(tokens.strings), tokens.bounds)
 
     def walk(self, ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:
@@ -123,9 +123,10 @@ def _drop_repeats(keys: np.ndarray) -> int:
 
 @kernel
 def _pair_keys(terms: np.ndarray, ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """Code each longest known n-gram in the texts, with the token after it, as `column << 32 | id`.
+    """Return `prefix's column << 32 | last token's id` for each run of n + 1 tokens in a text.
 
-    `terms` is the result of `walk` for the token `ids`, shape (tokens, longest known length).
+    `terms` is the result of `walk` for the token `ids`, shape (tokens, n). The prefix is the run's
+    first n tokens. Repeats are kept.
     """
     keys = np.empty(len(ids), np.int64)
     count, length = 0, terms.shape[1]
@@ -140,8 +141,9 @@ def _pair_keys(terms: np.ndarray, ids: np.ndarray, bounds: np.ndarray) -> np.nda
 def _insert_extensions(grams: np.ndarray, keys: np.ndarray, length: int) -> np.ndarray:
     """Return `grams` with a new row for each of the longer n-grams that `_extensions` found.
 
-    A key's row copies its prefix, which has `length` tokens, and appends its last token. It goes
-    right after the prefix's own row, which keeps the rows in dictionary order.
+    `keys` are the codes from `_extensions`. Each new row is a prefix of `length` tokens plus one
+    more token, and is inserted after the prefix's own row, which keeps the rows in dictionary
+    order.
     """
     merged = np.empty((len(grams) + len(keys), grams.shape[1]), np.int32)
     term, key = -1, 0
@@ -181,7 +183,7 @@ class Buckets:
         return self._column_of(buckets)[:, 0]
 
     def find_ngrams(self, tokens: Tokens, ngrams: tuple[int, int]) -> np.ndarray:
-        """Return an array whose [i, n - 1] is the column of the n-gram at token i, or -1."""
+        """Return an array whose [i, n - 1] is the column of the n-gram from token i on, or -1."""
         hashes = string_hashes(*tokens.strings)
         return self._column_of(_hash_ngrams(hashes, tokens.bounds, *ngrams, self.n_buckets))
 
