@@ -1,1 +1,1 @@
-"""The audit's checks: suspect labels, duplicates, confused classes, drift and texts to label."""
+"""Audit a data set: wrong labels, duplicates, confused classes, drift, and what to label next."""

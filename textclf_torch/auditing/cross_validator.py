@@ -26,7 +26,7 @@ from textclf_torch.training.rows import LabelledRows
 FEW_ROWS = 10
 # The solver's tolerance in the audit's fits. The checks need only two digits of each probability.
 LOOSE_TOLERANCE = 1e-3
-# The learning curve divides the number of training rows by each of these, if _MIN_ROWS remain.
+# The learning curve trains on 1/8, 1/4, 1/2 and all of the rows, but never on under _MIN_ROWS.
 _DIVISORS = (8, 4, 2, 1)
 _MIN_ROWS = 10
 # The curve uses only as many folds as it takes to hold out this many rows. Further folds would cost
@@ -59,9 +59,9 @@ class CrossValidator:
     def covering_splits(self, rows: LabelledRows, shift: int = 0) -> list[Split]:
         """Return splits in which every row is held out exactly once.
 
-        The usual folds leave some rows out. Splits by time never hold out the earliest rows, so
-        those rows get extra folds that ignore time. A text that has copies in several groups is
-        never held out either, so it gets extra folds that ignore the groups too.
+        The folds of `splits` may miss two kinds of row. Folds by time never hold out the earliest
+        rows, so we add folds that ignore `rows.times`. Folds by group never hold out a text that
+        has copies in several groups, so we then add folds that ignore `rows.groups` too.
         """
         keys = rows.copy_keys(self.settings)
         left = np.ones(len(rows), bool)
@@ -106,11 +106,11 @@ class Estimate(NamedTuple):
 
 
 class HitCounts(NamedTuple):
-    """The weighted hits and sizes of each independent unit, which is a row or a group of rows.
+    """The numerator and denominator of a score, for each independent row or group of rows.
 
-    The score is sum(hits) / sum(sizes). For single-label rows, a row's size is 1, which gives
-    accuracy. For multilabel rows, it is the mean of the numbers of true and of predicted labels,
-    which gives micro F1.
+    The score is sum(hits) / sum(sizes), where a hit is a correctly predicted label. A single-label
+    row has size 1, which gives accuracy. A multilabel row has size (true labels + predicted labels)
+    / 2, which gives micro F1. Both counts are multiplied by the row's weight.
     """
 
     hits: np.ndarray
@@ -140,7 +140,7 @@ class HitCounts(NamedTuple):
 
     @property
     def influence(self) -> np.ndarray:
-        """Each unit's effect on the score. By the delta method, the squares sum to its variance."""
+        """Each unit's influence. By the delta method, sum(influence^2) is the score's variance."""
         return (self.hits - self.score * self.sizes) / (self.sizes.sum() or 1)
 
     def estimate(self, confidence: float) -> Estimate:
@@ -162,7 +162,10 @@ def class_sizes(targets: np.ndarray, n_labels: int) -> np.ndarray:
 
 
 def break_even(targets: np.ndarray, probabilities: np.ndarray) -> float:
-    """Return the multilabel threshold that predicts as many labels in total as `targets` has."""
+    """Return the multilabel threshold that predicts as many 1s in all as `targets` holds.
+
+    Micro precision equals micro recall at that threshold.
+    """
     n_labels = max(int(targets.sum()), 1)
     return float(np.partition(probabilities, -n_labels, axis=None)[-n_labels])
 

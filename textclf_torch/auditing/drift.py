@@ -61,8 +61,8 @@ def detect_drift(
     """Test whether the texts marked `is_new` differ from the others, or return None if too few.
 
     A logistic model learns to predict `is_new`, and a Mann-Whitney test checks its out-of-fold
-    scores. The test needs independent texts. So for each grouping in `units`, such as copies of a
-    text and then authors, only one random text of each unit is kept.
+    scores. The test needs independent texts, so each grouping in `units` thins the texts in turn.
+    For example, we keep one random text of each set of copies, and then one of each author.
     """
     order = np.random.default_rng(seed).permutation(len(texts))
     for grouping in units:

@@ -11,7 +11,7 @@ from textclf_torch.data.copies import copy_keys
 def duplicate_groups(texts: list[str], similarity: float) -> np.ndarray:
     """Return each text's group of copies, numbered by the index of the group's first text.
 
-    Two texts are near-copies if their words and bigrams have at least this Jaccard `similarity`.
+    Two texts are near-copies if the Jaccard index of their words and bigrams is >= `similarity`.
     """
     return first_copies(copy_keys(texts, similarity=similarity))
 

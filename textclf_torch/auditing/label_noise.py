@@ -31,12 +31,12 @@ _MAX_LOG_ODDS = 80
 
 
 class _Disputes(NamedTuple):
-    """What the model says about the given labels. Each array has an entry for each row.
+    """Whether the model disagrees with each row's labels. Each array has an entry for each row.
 
-    `disputed` says whether the model disagrees with the row. `label` is the likeliest class or, for
-    a multilabel row, the label that the model most wants to add or remove. `probability` is the
-    model's probability that the given class, or the given value of that label, is right. `judged`
-    is False if the class or label concerned has too few rows to be checked.
+    `label` is the likeliest class, and `probability` is the model's probability of the given class.
+    For a multilabel row, `label` is the one that the model most wants to add or remove, and
+    `probability` is p if the row has that label, or 1 - p if not. `judged` is False if the given
+    class, or the disputed label of a multilabel row, has fewer than FEW_ROWS rows.
     """
 
     label: np.ndarray
@@ -48,7 +48,8 @@ class _Disputes(NamedTuple):
 class DisputeRule:
     """Decides which given labels the model disputes.
 
-    Its class sizes and thresholds come from all rows, and it can then be applied to any subset.
+    Build the rule from all rows, which fixes the class sizes and the multilabel thresholds. `apply`
+    then judges any subset, such as one fold, by the same standard.
     """
 
     def __init__(self, targets: np.ndarray, probabilities: np.ndarray) -> None:
@@ -73,7 +74,7 @@ class DisputeRule:
         return _Disputes(worst, as_given[every, worst], disputed[every, worst], judged)
 
     def disputed_labels(self, targets: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        """Return a mask of the multilabel cells that the model would add or remove."""
+        """Return a mask, shape (rows, labels), of the labels that the model would add or remove."""
         return np.where(targets, probabilities < self.low, probabilities > self.high)
 
 
@@ -91,11 +92,13 @@ def _far_from_any_border(
 ) -> np.ndarray:
     """Return a mask of the disputed rows that lie far from the decision boundary.
 
-    This catches wrong labels when the classes are well separated, where `_explained_by_noise`
-    cannot tell noise from a higher temperature. A model's own mistakes lie mostly near the
-    boundary. So if at least 80% of the disputed rows are far from it, we mark those, and otherwise
-    none. A row is far if its label trails the best one by over half of the median lead of the
-    undisputed rows.
+    A row's margin is ln(P(given class) / P(likeliest other class)). A disputed row is far if its
+    margin is below -m / 2, where m is the median margin of the undisputed rows. A model's own
+    mistakes lie mostly near the boundary, so we mark the far rows only if they are at least 80% of
+    the disputed rows.
+
+    This catches wrong labels in well-separated classes, where `_explained_by_noise` fails because a
+    higher softmax temperature fits the labels as well as noise does.
     """
     disputed = disputes.disputed & disputes.judged
     if not disputed.any() or disputes.disputed.all():
@@ -168,9 +171,10 @@ def _explained_by_flips(
 ) -> np.ndarray:
     """Return a mask of the multilabel rows whose most disputed label is probably noise.
 
-    We assume that a label truly applies with probability sigmoid(a * log-odds + b), and that labels
-    are wrongly added at one rate and wrongly dropped at another. The two rates, a and b are fitted
-    by maximum likelihood. Unless the rates are significantly above 0, no row is marked.
+    We assume that a label with predicted probability p truly applies with probability sigmoid(a *
+    logit(p) + b), and that noise adds labels at one rate and drops them at another. The two rates,
+    a and b are fitted by maximum likelihood. Unless the rates are significantly above 0, no row is
+    marked.
     """
     likely = disputes.disputed & disputes.judged
     judged = sizes >= FEW_ROWS
@@ -183,7 +187,7 @@ def _explained_by_flips(
     cells, counts = np.unique(2 * steps + targets[:, judged], return_counts=True)
 
     def chances(params: Any, log_odds: np.ndarray, observed: np.ndarray) -> np.ndarray:
-        """Return the probabilities of seeing the `observed` value rightly, and wrongly."""
+        """Return P(`observed` and not flipped by noise) and P(`observed` and flipped), stacked."""
         applies = expit(params[0] * log_odds + params[1])
         added, dropped = np.exp(params[2:])
         present = applies * (1 - dropped), (1 - applies) * added

@@ -1,6 +1,6 @@
 """Choose which unlabelled texts to label next.
 
-A random sample makes an honest test set. The texts that a model is least sure of make the most
+A random sample makes an unbiased test set. The texts that a model is least sure of make the most
 useful training rows.
 """
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:  # Reading the rows needs only `random_sample`, and must not wait for these.
+if TYPE_CHECKING:  # These are slow to import, and `random_sample` is used without them.
     from textclf_torch.features.base import Inputs
     from textclf_torch.model.model import Model
 
@@ -43,8 +43,8 @@ def least_certain(
 ) -> list[UncertainText]:
     """Return up to `most` texts that the model is least sure of, smallest margin first.
 
-    `groups` numbers each text's group of copies. At most one text of a group is returned, and none
-    whose group is -1. A multilabel model needs `threshold`, which applies to every label.
+    Copies of a text have the same number in `groups`, and at most one of them is returned. The
+    number -1 excludes a text. A multilabel model needs `threshold`, which applies to every label.
     """
     eligible = np.flatnonzero(groups >= 0)
     margins = np.zeros(len(groups))

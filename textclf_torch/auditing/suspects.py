@@ -46,11 +46,12 @@ _EXAMPLES_PER_CLASS = 2
 class Suspect:
     """A row whose label the model disputes. `index` is its position among the training rows.
 
-    `probability` is that of the given label, and `likelier_probability` that of the model's choice,
-    `likelier`. `words` are the terms that favour that choice, strongest first.
+    `probability` is the model's probability of the given label, and `likelier_probability` that of
+    its own choice, `likelier`. `words` are the terms that favour `likelier`, strongest first.
 
     For a multilabel row, `likelier` is the row's list of labels with the disputed ones added or
-    removed. The two probabilities then belong to the most disputed label: as given, and as changed.
+    removed. `likelier_probability` is then the probability that the most disputed label should be
+    added or removed, and `probability` is 1 minus that.
     """
 
     index: int
@@ -64,11 +65,11 @@ class Suspect:
 def find_suspects(
     rows: LabelledRows, validator: CrossValidator, first: np.ndarray
 ) -> list[Suspect]:
-    """Return the suspects, worst first. `first` has out-of-fold probabilities, (rows, labels).
+    """Return the suspects, starting with those whose given label is least probable.
 
-    We cross-validate a second time, with different folds, and without training on the rows that
-    `first` shows to be likely wrong. The two rounds' probabilities are combined by their geometric
-    mean.
+    `first` holds the out-of-fold probabilities of a first cross-validation, shape (rows, labels).
+    We cross-validate again, with different folds, and without training on the rows that `first`
+    shows to be likely wrong. The two rounds' probabilities are combined by their geometric mean.
     """
     rule = DisputeRule(rows.targets, first)
     trusted = ~likely_wrong(rows.targets, first, rule)
@@ -165,7 +166,7 @@ def _as_written(featurizer: Any, text: str, bucket: int, name: str) -> str:
 
 
 def _named_blocks(model: Model, inputs: Inputs) -> Iterator[tuple[Any, csr_matrix, np.ndarray]]:
-    """Yield (featurizer, CSR matrix of the rows' terms, term weights) for each block with terms."""
+    """Yield (featurizer, term matrix of `inputs`, term weights) for each featurizer with terms."""
     for featurizer, weights in zip(model.featurizers, model.weights_by_block(), strict=True):
         if len(table := featurizer.term_weights(weights)):
             terms = getattr(featurizer, "term_matrix", featurizer.transform)(inputs)
@@ -173,7 +174,11 @@ def _named_blocks(model: Model, inputs: Inputs) -> Iterator[tuple[Any, csr_matri
 
 
 class _Pattern(NamedTuple):
-    """What makes suspects alike: their given and likelier labels, listed terms and words."""
+    """The parts of a suspect that `varied` compares.
+
+    `labels` is the pair of its given and likelier labels, `terms` are the terms that favour the
+    likelier label, and `words` are the words of its text.
+    """
 
     labels: str
     terms: set[str]
@@ -188,8 +193,8 @@ def varied(suspects: Sequence[dict[str, Any]], most: int) -> list[list[dict[str,
     """Group similar suspects, so that one recurring mistake cannot fill the report's list.
 
     `suspects` are rows of suspects.csv, worst first. The suspects of a group have the same given
-    label, the same likelier label and similar wording. Up to `most` groups are returned. Every pair
-    of labels gets a group before any pair gets a second, and otherwise the order is kept.
+    label, the same likelier label and similar wording. Up to `most` groups are returned, in rounds:
+    the worst group of each (given, likelier) pair of labels, then the second worst, and so on.
     """
     waiting = {
         rank: _Pattern(
@@ -222,7 +227,7 @@ class ConfusedPair:
 
     Each list has an entry for each of the two `labels`: its number of `rows`, how many of those
     were `mistaken` for the other class, and the indices of some `examples`. `share` is mistaken /
-    rows, averaged over the two. If the data has only two classes, guessing gives a share of 0.5.
+    rows, averaged over the two classes.
     """
 
     labels: tuple[int, int]
@@ -255,7 +260,10 @@ def confused_pairs(
             pairs.append((share, a, b))
 
     def examples(a: int, b: int) -> list[int]:
-        """Return the rows of a that most narrowly got b. Clear mistakes are already suspects."""
+        """Return the rows of class a that were predicted as b, taking those with the highest P(a).
+
+        The rows with a low P(a) are already listed as suspects.
+        """
         rows = np.flatnonzero(missed[:, a] & extra[:, b])
         return rows[
             np.argsort(-probabilities[rows, a], kind="stable")[:_EXAMPLES_PER_CLASS]

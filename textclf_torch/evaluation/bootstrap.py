@@ -1,12 +1,12 @@
-"""Bootstrap confidence intervals for scores, computed from the test rows' outcome vectors.
+"""Bootstrap confidence intervals, computed from the test rows' outcome vectors (see outcomes.py).
 
-Most scores get a percentile interval. Macro averages need three corrections to it:
+Most scores get a percentile interval. For a macro average, we correct three faults of that method:
 
-- A label's score is a ratio of small counts, so it is biased, and resampling adds the same bias
-  again. Averaging over many labels shrinks the spread but not the bias.
-- A label whose few rows are all right, or all wrong, has the same score in every resample,
-  although new rows would change that score. We call the variance that is lost "missing variance".
-- A small test set has no rows of the rarest labels, which tend to score worst.
+- Bias. A rare label's score is a ratio of small counts, so it is biased, and its resampled scores
+  are biased twice over. Averaging over many labels shrinks the spread but not the bias.
+- Missing variance. A label whose few rows are all right, or all wrong, has the same score in every
+  resample, although new rows would change that score. So the bootstrap's variance is too low.
+- Absent labels. A small test set has no rows of the rarest labels, which tend to score worst.
 """
 
 from collections.abc import Iterator
@@ -108,7 +108,7 @@ def label_f_intervals(
 
 
 def f_interval_from_hits(share: Interval, extra: int, missed: int, beta: float) -> Interval:
-    """Convert an interval of a label's Jaccard index, J = TP / (TP + FP + FN), to one of F-beta.
+    """Convert `share`, an interval of the Jaccard index J = TP / (TP + FP + FN), to one of F-beta.
 
     F-beta is (1 + b^2) J / ((1 + b^2) J + w (1 - J)), where w is the mean cost of an error. Each of
     the `extra` false positives costs 1, and each of the `missed` false negatives costs b^2. If the
@@ -120,7 +120,7 @@ def f_interval_from_hits(share: Interval, extra: int, missed: int, beta: float) 
 
 
 def draw_chunks(n_draws: int, table: sparse.csr_array) -> list[np.ndarray]:
-    """Split the numbers below `n_draws` into chunks, which are smaller for a larger `table`."""
+    """Split range(n_draws) into chunks. A larger `table` gets smaller chunks, to bound memory."""
     size = max(16, _CHUNK_NUMBERS // max(table.shape))
     return [np.arange(start, min(start + size, n_draws)) for start in range(0, n_draws, size)]
 
@@ -144,12 +144,12 @@ def _multinomial(sizes: np.ndarray, n_draws: int, random: np.random.Generator) -
 def independent_counts(
     units: sparse.csr_array, n_labels: int = 0, repeats: np.ndarray | None = None
 ) -> ConfusionCounts:
-    """Return confusion counts that are scaled down to the amount of independent evidence.
+    """Return confusion counts, with each label's counts scaled to its effective sample size.
 
-    Each row of `units` is the outcome of a test row, or the summed outcomes of a group, and occurs
-    `repeats` times. A label's counts are scaled to its effective number of groups: 30 hits that all
-    lie in one group count as 1. The counts of ungrouped rows stay as they are. Labels with zero
-    counts are appended up to `n_labels`.
+    Rows of one group are correlated, so 30 true positives that all lie in one group count as 1. The
+    counts of ungrouped rows stay as they are. Row i of `units` is the outcome vector of a test row,
+    or the sum of a group's vectors, and occurs `repeats[i]` times. Labels with zero counts are
+    appended up to `n_labels`.
     """
     repeats = np.ones(units.shape[0]) if repeats is None else repeats
     trials = units[:, 3::3] + units[:, 4::3] - units[:, 2::3]
@@ -164,7 +164,7 @@ def independent_counts(
 
 
 def seen_label_share(counts: ConfusionCounts) -> float:
-    """Estimate which share of the population's labels occur in the test set.
+    """Estimate the fraction of the population's distinct labels that occur in the test set.
 
     We estimate the number of absent labels as the number that occur in exactly one row (the
     jackknife estimate), and never assume more labels than the model knows. So a test set that
@@ -177,7 +177,7 @@ def seen_label_share(counts: ConfusionCounts) -> float:
 
 
 def missing_variance(key: str, counts: ConfusionCounts, beta: float = 1.0) -> float:
-    """Return the variance of the macro score `key` that a bootstrap misses on rare labels.
+    """Return how much the bootstrap underestimates the variance of the macro score `key`.
 
     If `counts` has a leading axis for seeds, the result is the mean over them.
     """
@@ -185,10 +185,11 @@ def missing_variance(key: str, counts: ConfusionCounts, beta: float = 1.0) -> fl
 
 
 def missing_variance_of_difference(key: str, a: ConfusionCounts, b: ConfusionCounts) -> float:
-    """Return the variance that a bootstrap misses in the difference of two systems' macro scores.
+    """Return how much the bootstrap underestimates the variance of a difference in macro scores.
 
-    Only the labels on which the systems' counts differ contribute. The systems may differ on very
-    few rows, so the variance of one more differing row is added, as in Agresti and Min's interval.
+    Only the labels on which the two systems' counts differ contribute. We also add 1 / rows^2, as
+    if the systems disagreed on one more row, because the test set may show very few disagreements.
+    Agresti and Min's interval makes a similar adjustment.
     """
     differ = (a.hits != b.hits) | (a.predicted != b.predicted)
     larger = np.maximum(_missing_by_label(key, a), _missing_by_label(key, b))
@@ -205,10 +206,10 @@ def macro_interval(
 ) -> Interval:
     """Return the interval of a macro average, or of the difference between two macro averages.
 
-    We take the range of three estimates: the observed `value`, the bias-corrected value, and
-    `over_all_labels`, which assumes that the labels absent from the test set score 0. That range is
-    extended on each side by the spread of the `resampled` scores, with the `missing` variance
-    added.
+    There are three point estimates: the observed `value`, that value minus its bootstrap bias, and
+    `over_all_labels`, in which labels absent from the test set score 0. The interval runs from the
+    lowest estimate minus a margin to the highest plus a margin. Each margin is the distance from
+    the mean of `resampled` to its lower or upper percentile, widened for the `missing` variance.
     """
     tail, mean = (1 - confidence) / 2, resampled.mean()
     spread = np.quantile(resampled, [tail, 1 - tail]) - mean

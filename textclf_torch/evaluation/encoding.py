@@ -19,8 +19,8 @@ _ADVICE = "Give encode() the model's labels in column order: `names=model.classe
 class InferredNames(list[str]):
     """Label names that `encode` collected from the test rows, because it was given no `names`.
 
-    The model's classes may differ from these, so `evaluate` checks that the columns of any
-    probabilities fit them. The list's type is what tells `evaluate` to check.
+    The model's classes may differ from these. So when `evaluate` gets names of this type, and not a
+    plain list, it checks that the columns of the probabilities match them.
     """
 
 
@@ -37,7 +37,7 @@ class Encoded(NamedTuple):
 
 
 class LabelRows(NamedTuple):
-    """The true and the predicted labels of each row, as a collection even if there is only one.
+    """Each row's true labels and predicted labels. A single label is held as a collection of one.
 
     If the labels came as a 0/1 matrix, `columns` names its columns. `abstained` marks the rows on
     which the system gave no answer. Their entries in `predicted` are empty.
@@ -120,7 +120,7 @@ def read_labels(gold_labels: Any, predicted_labels: Any, names: Sequence[str] = 
 def number_labels(
     tables: Sequence[LabelRows], known: Sequence[str] = ()
 ) -> tuple[dict[Any, int], list[str]]:
-    """Return a map from each label in the tables to its index, and the label names in that order.
+    """Return a map from each label in `tables` to its index, and the label names in that order.
 
     The `known` names come first. The others are sorted as an estimator's `classes_` would be: by
     value if the predictions are numbers (2 before 10), and otherwise as text ("10" before "2").

@@ -1,4 +1,4 @@
-"""Confidence intervals: their record, the bootstrap's settings, and Wilson's interval."""
+"""The `Interval` type, the bootstrap's settings, and Wilson's interval for a proportion."""
 
 from dataclasses import dataclass
 from statistics import NormalDist

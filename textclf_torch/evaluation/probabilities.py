@@ -23,9 +23,9 @@ _K_VALUES = (1, 3, 5)
 class Ranking(NamedTuple):
     """How the positive rows rank among the negative rows, from which PR and ROC curves follow.
 
-    Each array has an entry for each distinct score that a positive row has, from the highest down.
-    The entries count the positives with that score, the negatives with a higher score, and the
-    negatives with the same score.
+    Entry i of each array is for the i-th highest distinct score among the positive rows.
+    `positives` and `negatives_tied` count the rows with that score, and `negatives_above` the
+    negative rows with a higher score.
     """
 
     positives: np.ndarray
@@ -276,7 +276,7 @@ class ProbabilityTotals:
         )
 
     def _calibrate(self, stated: np.ndarray, happened: np.ndarray, table: int = 0) -> None:
-        """Add a batch to each calibration bin's sum of probabilities, events and size."""
+        """Add predicted probabilities (`stated`) and their 0/1 results (`happened`) to the bins."""
         bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], stated)
         for row, weights in zip(self._calibration[table], (stated, happened, None), strict=True):
             row += np.bincount(bins, weights, minlength=CALIBRATION_BINS)

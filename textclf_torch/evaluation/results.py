@@ -58,10 +58,12 @@ class ClassScores:
 class SliceScores:
     """The scores of a slice: the test rows that have the same `value` in a `column`.
 
-    Each slice is tested for scoring lower than the rest of the test set. `metric` is the tested
-    score with the smallest p-value, and `others` is that score on the rest. `p_value` is corrected
-    for multiple comparisons, and `worse` says whether it is significant. In a binary task,
-    `precision` and `recall` are those of the positive class.
+    Each slice is tested for scoring lower than the rest of the test set. `metric` is the score that
+    was tested: accuracy, or micro F1 if multilabel. If a binary model was tuned for precision or
+    recall, that is tested too, and `metric` is whichever has the smaller p-value. `others` is the
+    `metric` of the rows outside the slice. `p_value` is corrected for multiple comparisons, and
+    `worse` says whether it is significant. `precision` and `recall` are those of a binary task's
+    positive class.
     """
 
     column: str
@@ -176,9 +178,9 @@ class Evaluation(ResultTable):
 
     @property
     def abstentions(self) -> list[Coverage]:
-        """The entries of the coverage table that are worth showing.
+        """The coverage at each `min_confidence` that answers fewer rows than the next lower one.
 
-        An entry is left out if its `min_confidence` answers no rows, or as many as the level below.
+        The lowest level is left out, and so is any level that answers no rows.
         """
         levels = self.probabilities.coverage if self.probabilities else []
         return [level for previous, level in pairwise(levels) if 0 < level.rows < previous.rows]

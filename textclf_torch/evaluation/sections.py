@@ -1,8 +1,8 @@
-"""The parts that results are written in, and their rendering as terminal text and as Markdown.
+"""Building blocks for showing results, and their rendering as terminal text and as Markdown.
 
-Results are worded once, as a `Section` of facts, paragraphs and tables. `as_text` renders sections
-for the terminal and `as_markdown` for a model's card. The macros in report/templates/parts.html
-render the same sections as HTML.
+Each result is written once, as a `Section` of facts, paragraphs and tables. `as_text` renders
+sections for the terminal and `as_markdown` for the model card. The macros in
+report/templates/parts.html render the same sections as HTML.
 """
 
 import re
@@ -131,9 +131,9 @@ class Column:
 class Bars:
     """A table's column that draws each score as a bar. Text and Markdown leave this column out.
 
-    "plot" draws each score and its interval on an axis that fits them all, with a vertical line at
-    `reference`. "mini" draws the same on an axis from 0 to 1. "share" fills a bar up to the score.
-    A plot's axis also fits the scores in `also_fit`, which lets several tables share one axis.
+    The `style` "plot" draws each score and its interval, with a vertical line at `reference`. Its
+    axis spans `cells` and `also_fit`, so that several tables can share one axis. The style "mini"
+    draws the same on an axis from 0 to 1, and "share" fills a bar up to the score.
     """
 
     cells: Sequence[Score]

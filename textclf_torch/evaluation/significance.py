@@ -16,7 +16,7 @@ _ROUNDING = 1e-12
 
 
 class McNemar(NamedTuple):
-    """McNemar's test: its exact p-value, and its chi-squared statistic with that form's p-value."""
+    """McNemar's test: the exact p-value, and the statistic and p-value of the chi-squared test."""
 
     exact_p: float
     chi2: float
@@ -88,9 +88,10 @@ def _permutation_p(
     size_of: np.ufunc,
     stop_at: int,
 ) -> float:
-    """Return the share of swaps for which size_of(a's score - b's) reaches its observed value.
+    """Return the share of swaps whose size_of(a's score - b's) is at least the observed one.
 
-    Random drawing ends early once `stop_at` swaps have reached it.
+    `size_of` is np.abs for a two-sided test, and np.positive for a one-sided test. Random drawing
+    ends early once `stop_at` such swaps have been found.
     """
     differing = differing_rows(a, b)
     if not len(differing):

@@ -168,9 +168,9 @@ def with_slices(
 ) -> Evaluation:
     """Return the evaluation `plain` with the scores and the test of each slice added.
 
-    `batches` is called twice, to choose the slices and then to score them. If `units` is given, it
-    must yield all rows as one batch. `target` is "precision" or "recall" if a binary model was
-    tuned for that score, which is then tested too.
+    `batches` is called twice, to choose the slices and then to score them. If `units` is given,
+    `batches` must yield all rows as one batch. `target` is "precision" or "recall" if a binary
+    model was tuned for that score, which is then tested too.
     """
     tested = [plain.slice_metric]
     if target and plain.positive is not None:
@@ -269,11 +269,11 @@ class _SliceTest:
         return float(hypergeom.cdf(table[0, 0], table.sum(), table[:, 0].sum(), table[0].sum()))
 
     def _design_effect(self) -> float:
-        """Return the factor by which correlated trials inflate the variance of the tested gap.
+        """Return the design effect on the difference in hit rate between the slice and the rest.
 
-        We take the larger of two estimates. The cluster-robust estimate uses each unit's residual,
-        and can be too low when the slice has few units. The modelled estimate assumes that trials
-        have the same correlation within every unit.
+        We take the larger of two estimates. The cluster-robust (sandwich) estimate can be too low
+        when the slice has few units. The other, `modelled`, assumes the same intraclass correlation
+        between the trials of every unit.
         """
         hits, trials = self._sums[::2], self._sums[1::2]
         total = trials.sum()

@@ -1,7 +1,7 @@
-"""Word an `Evaluation` as sections, and a `Comparison` as text for the terminal.
+"""Present an `Evaluation` as sections (see sections.py), and a `Comparison` as terminal text.
 
-The terminal's summary, the HTML report and the model's card all take their tables of test scores
-from here. model/wording.py adds what a run knows besides its test scores.
+The terminal's summary, the HTML report and the model card all take their tables of test scores from
+here. The sections about the rest of a run are in model/wording.py.
 """
 
 from collections.abc import Sequence
@@ -159,7 +159,7 @@ def out_of_scope_tiles(evaluation: Evaluation) -> list[Tile]:
 
 
 def out_of_scope_rule(label: str, medium: Medium) -> str:
-    """Say when a model answers with its label for texts that fit no other label."""
+    """Return the sentence that explains when the model predicts its out-of-scope `label`."""
     return f"The model answers {medium.quote(label)} when no other label scores high enough."
 
 
@@ -188,7 +188,10 @@ def score_table(evaluation: Evaluation, medium: Medium) -> Table:
 
 
 def _score_keys(evaluation: Evaluation) -> list[str]:
-    """Return the keys of the overall scores, leaving out any score that only repeats another."""
+    """Return the keys of the overall scores to show.
+
+    Single-label data gets no micro averages, which repeat accuracy. F-beta is left out if beta = 1.
+    """
     first = _FIRST_MULTILABEL_SCORES if evaluation.multilabel else _FIRST_SCORES
     keys = list(dict.fromkeys([*first, *evaluation.scores]))
     if not evaluation.multilabel:
@@ -335,8 +338,8 @@ def _slice_table(column: str, slices: list[SliceScores], evaluation: Evaluation)
 def _abstaining(evaluation: Evaluation, medium: Medium) -> list[Part]:
     """Tabulate how many rows `predict` would answer at each `min_confidence`, and how well."""
     levels = evaluation.abstentions
-    # A whole set of labels is seldom right, so for multilabel data the table is too weak a guide
-    # to earn a place in the terminal.
+    # A whole set of labels is seldom right, so for multilabel data the table's accuracies say
+    # little, and the terminal leaves the table out.
     if not levels or (evaluation.multilabel and medium is Medium.TERMINAL):
         return []
     coverage = [Score(level.coverage) for level in levels]

@@ -4,10 +4,10 @@ A unit is what a bootstrap resamples and what a permutation test swaps. It is a 
 of rows such as one author's, or all the copies of one text. Only this module chooses between the
 methods for independent rows and the methods for groups.
 
-With few groups, or a few large ones, a percentile interval is too narrow. So its level is raised
-until it is as wide as Student's t would make it, for the effective number of groups. For a score
-near 0 or 1, percentiles also overlook rare kinds of group that the test set happens to lack, so
-the interval is extended to cover a normal interval of the score's log-odds.
+With few groups, or a few large ones, a percentile interval is too narrow. So we take more extreme
+percentiles, which widens the interval as Student's t widens a normal one. A score near 0 or 1 may
+also depend on unusual groups that the test set lacks, which no resample can show. So we extend the
+interval to contain a normal interval of logit(score), mapped back to scores.
 
 `scipy.special` is slow to import and only groups need it, so it is imported inside the functions.
 """
@@ -73,9 +73,9 @@ class Units:
         """Return the units of `n_rows` test rows. By default, each row is its own unit.
 
         `groups` has a value for each row, such as its author, or is a `Units` to return as it is.
-        `copies` has a key for each row, which the copies of a text share. Given both, we use
-        whichever leaves fewer effective units. Merging the two could join all rows into one unit,
-        because a text such as "thanks" links all authors.
+        `copies` has a key for each row, which the copies of a text share. Sets of copies become the
+        units only if that lowers `effective_number` by a factor of over 1.05. We never link rows by
+        both group and text, because a text such as "thanks" would join all authors into one unit.
         """
         if isinstance(groups, Units):
             return groups
@@ -95,7 +95,7 @@ class Units:
 
     @classmethod
     def over_seeds(cls, sizes: np.ndarray, n_seeds: int) -> "Units":
-        """Return the units of a mean over seeds, given the most rows that each has in any run."""
+        """Return the units of a mean over seeds. Unit i has at most `sizes[i]` rows in any run."""
         numbers = np.repeat(np.arange(len(sizes)), sizes)
         return cls(numbers, "groups" if sizes.max() > 1 else "rows", n_seeds)
 
@@ -118,7 +118,7 @@ class Units:
 
     @property
     def n_groups(self) -> int | None:
-        """The number of units to show in a result, or None if each unit is a single prediction."""
+        """The number of units, or None if they are single rows tested under a single seed."""
         return None if self._are_single_predictions else len(self)
 
     @property
@@ -147,15 +147,18 @@ class Units:
         return values if self.are_rows else self._members[:, rows] @ values
 
     def percentile_level(self, confidence: float) -> float:
-        """Return the level to take bootstrap percentiles at, for an interval of `confidence`."""
+        """Return the level at which a percentile interval really has the coverage `confidence`.
+
+        For groups it is above `confidence`: see `_widened_level`.
+        """
         return confidence if self.are_rows else _widened_level(confidence, self.sizes)
 
     def proportion_interval(
         self, hits: np.ndarray, trials: np.ndarray, confidence: float, repeats: np.ndarray | int = 1
     ) -> Interval:
-        """Return the interval of sum(hits) / sum(trials). The arrays have each unit's counts.
+        """Return the interval of sum(hits) / sum(trials).
 
-        Units with equal counts may share an entry. `repeats` then says how many units share each.
+        There are `repeats[i]` units that each have `hits[i]` hits in `trials[i]` trials.
         """
         if self.are_rows:
             return wilson(int((hits * repeats).sum()), int((trials * repeats).sum()), confidence)
@@ -189,7 +192,8 @@ class Units:
     ) -> Interval:
         """Return the interval of one label's F1, given the summed `outcomes` of each unit.
 
-        Groups use the F1 values in `resampled`. Independent rows get the interval of `evaluate`.
+        `resampled` has the F1 of each resample, and only groups use it. Independent rows are
+        resampled by `label_f_intervals`, so that their interval equals the one from `evaluate`.
         """
         counts = as_counts(outcomes.sum(axis=0))
         if self.are_rows:
@@ -200,7 +204,10 @@ class Units:
         return _grouped_score_interval("f1", f1, resampled, counts, sizes, bootstrap.confidence)
 
     def row_resamples(self, bootstrap: Bootstrap) -> int:
-        """Return how many resamples of single rows an evaluation needs: 0 if rows are grouped."""
+        """Return the number of resamples for an evaluation that treats the rows as independent.
+
+        It is 0 if the rows are grouped, because `with_intervals` will replace those intervals.
+        """
         return bootstrap.resamples if self.are_rows else 0
 
     def with_intervals(
@@ -211,7 +218,7 @@ class Units:
         min_confidence: float | None,
         bootstrap: Bootstrap,
     ) -> Evaluation:
-        """Return the evaluation `by_row`, with its intervals recomputed if the rows are grouped."""
+        """Recompute the intervals of `by_row`, which assumed independent rows, over these units."""
         if self.are_rows:
             return by_row
         totals = _GroupTotals(len(self), min_confidence)
@@ -236,7 +243,7 @@ class Units:
     def paired_p(
         self, a: sparse.csr_array, b: sparse.csr_array, metric: str, bootstrap: Bootstrap
     ) -> float:
-        """Return the two-sided p-value of a difference in `metric`, by the test of `test_name`.
+        """Return the two-sided p-value of a difference in `metric`. `test_name` names the test.
 
         `a` and `b` hold the two systems' summed outcomes for each unit.
         """
@@ -274,7 +281,7 @@ class StreamedCopies:
         return buckets
 
     def with_intervals(self, by_row: Evaluation, bootstrap: Bootstrap) -> Evaluation:
-        """Return the evaluation `by_row`, with intervals over the buckets if copies are common."""
+        """Recompute the intervals of `by_row` over the buckets, unless copies are negligible."""
         sizes = self._totals.sizes
         # The design effect is the mean size of a row's bucket, minus the number of unrelated rows
         # that share the bucket by chance.
@@ -291,7 +298,7 @@ class _GroupTotals:
         self.sizes = np.zeros(n_groups, np.int64)
         self._min_confidence = min_confidence
         self._outcomes = sparse.csr_array((n_groups, 0), dtype=np.int64)
-        # Each group's hits and trials, shape (groups, 2), in the scores that outcomes do not hold.
+        # Each group's hits and trials, shape (groups, 2), for scores that need probabilities.
         # A key is a name such as "precision_at_3", or a level of confidence in the coverage table.
         self._proportions: dict[str | float, np.ndarray] = {}
 

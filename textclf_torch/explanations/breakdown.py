@@ -1,6 +1,6 @@
-"""Regroup an explanation by whole words and input columns, for the server's page to highlight.
+"""Regroup an explanation by whole words and input columns, for highlighting on the server's page.
 
-An `Explanation` has a contribution for each term, and terms overlap: the word "late" may lie under
+An `Explanation` has a contribution for each term, and terms overlap: the word "late" may be part of
 a unigram, two bigrams and several character n-grams. A `Breakdown` has one number for each word.
 """
 
@@ -65,9 +65,9 @@ def break_down(model: Model, row: Inputs, explained: Explanation, against: Any =
 def whole_words(text: str, spans: list[Span]) -> list[Span]:
     """Turn the terms' overlapping (start, end, contribution) spans into one span for each word.
 
-    A span's contribution is divided among the words under it, in proportion to their characters.
-    If "is late" contributes 0.6, then "is" gets 0.2 and "late" gets 0.4. Words whose total is zero
-    are left out.
+    A span's contribution is divided among the words that it covers, in proportion to their
+    characters. If "is late" contributes 0.6, then "is" gets 0.2 and "late" gets 0.4. Words whose
+    total is zero are left out.
     """
     edges = np.array([word.span() for word in _WORD.finditer(text)], np.int64).reshape(-1, 2)
     if not spans or not len(edges):

@@ -57,8 +57,8 @@ class TopTerms(ResultTable, dict[str, list[tuple[str, float]]]):
 class ExplainedPrediction(ResultTable):
     """One row's predicted label or labels, with an `Explanation` for each label explained.
 
-    `probabilities` and `thresholds` are keyed by label. `has_known_feature` is false if the model
-    recognises nothing in the row.
+    `probabilities` and `thresholds` are keyed by label. `has_known_feature` is false if the row has
+    none of the model's features, as when all its words are outside the vocabulary.
     """
 
     predicted: str | list[str]

@@ -23,7 +23,7 @@ _EXCERPT_LABELS = 20
 # In a cut confusion matrix, this position stands for all the labels that were left out.
 OTHER = -1
 
-# A mistake's words have this many shades for the prediction, and as many against it.
+# A misclassified text's words have this many shades each for and against the prediction.
 SHADES = 4
 # The report shows at most this many characters of a mistake's text.
 EXCERPT = 500
@@ -148,9 +148,9 @@ class Heatmap(NamedTuple):
 
 
 def heatmap(evaluation: Evaluation, max_labels: int = READABLE_LABELS) -> Heatmap:
-    """Return the confusion matrix or, with over `max_labels`, an excerpt for the 20 most confused.
+    """Return the confusion matrix, cut to the 20 most confused labels if it has over `max_labels`.
 
-    An excerpt has a last row and a last column for all the other labels, so that it keeps every
+    A cut matrix has a last row and a last column for all the other labels, so that it keeps every
     error. The cell where those two meet counts only the errors among the other labels.
     """
     support = np.array([label.support for label in evaluation.per_class])
@@ -207,7 +207,7 @@ def highlight(text: str, spans: Sequence[tuple[int, int, float]]) -> list[Piece]
 
 
 def _excerpt_start(evidence: np.ndarray) -> int:
-    """Return the start of the `EXCERPT` characters that have the most evidence in all."""
+    """Return the start of the window of `EXCERPT` characters with the largest sum of `evidence`."""
     if len(evidence) <= EXCERPT or not evidence.any():
         return 0
     running = np.concatenate([[0], np.cumsum(evidence)])

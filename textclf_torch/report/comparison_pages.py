@@ -16,8 +16,8 @@ from textclf_torch.report.rendering import write_page
 class Winner(NamedTuple):
     """A sweep's best job on one data set, as the report and the terminal describe that job.
 
-    `overrides` repeats the job from the command line. `verdict` says how the job compares with the
-    others, and `clear` is true if it is significantly better than all of them.
+    `overrides` are the command-line settings that reproduce the job. `verdict` says how the job
+    compares with the others, and `clear` is true if it is significantly better than all of them.
     """
 
     heading: str

@@ -54,7 +54,7 @@ def confusion_image(evaluation: Evaluation) -> np.ndarray:
 
 
 def drawable_names(names: list[str], positions: list[int], font: Any) -> list[str]:
-    """Shorten label names for the image. A name that the font cannot draw becomes "#POSITION"."""
+    """Shorten label names for the image. If the font cannot draw label 7's name, show "#7"."""
     names = [shorten(name, 26) for name in names]
     # A font draws the same box for every character that it lacks, and no font has U+10FFFF.
     box = bytes(font.getmask("\U0010ffff"))

@@ -1,8 +1,7 @@
 """Write the HTML report of a run of train or evaluate, or of a user's own `RunReport`.
 
-The page has two kinds of content. Its facts and tables of scores are sections, which are worded
-once for the report, the terminal and the model's card. Its charts and lists of examples exist only
-in HTML. templates/run.html puts both kinds in order.
+The page's facts and tables of scores are `Section`s, which the terminal and the model card show
+too. Its charts and lists of examples exist only in HTML. templates/run.html lays out both kinds.
 """
 
 import statistics
@@ -51,9 +50,9 @@ class RunReport:
     search
         For each candidate model that a search tried, its settings and scores by name.
     shares
-        Each label's predicted share of some unlabelled texts, for a model that has no test score.
+        For a model with no test score: the fraction of unlabelled texts that got each label.
     targets
-        The test scores that have targets. The page starts with these.
+        The test scores that the user set a goal for, as with `target_recall`. They are shown first.
     thresholds
         The precision and recall that other probability thresholds would give.
 
@@ -105,7 +104,7 @@ def write_run_report(path: str | PathLike[str], report: RunReport) -> None:
 def write_result_report(
     path: str | PathLike[str], result: RunResult, sections: Mapping[str, Section]
 ) -> None:
-    """Write a run's report.html, from its result and the sections that `describe` made of that."""
+    """Write a run's report.html. `sections` come from `model.wording.describe`."""
     trained = result.config is not None and result.config.command == "train"
     report = RunReport(
         title=f"{'Training' if trained else 'Evaluation'} on {result.data_name}",

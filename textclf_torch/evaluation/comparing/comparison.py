@@ -148,7 +148,7 @@ def compare(
 
 
 def mean_intervals(runs: Sequence[System], bootstrap: Bootstrap) -> dict[str, Interval]:
-    """Return the intervals of one system's mean scores, given its run under each seed."""
+    """Return the intervals of one system's mean scores over `runs`, which has a run per seed."""
     seeds = [[AlignedSystem(run, np.arange(len(run.gold)))] for run in encode_systems(runs)]
     return SharedRows(seeds, Score("accuracy"), bootstrap).intervals(0)
 
@@ -275,7 +275,7 @@ def _with_verdict(
 
 
 def _checks(rows: SharedRows, test_set: int) -> Iterator[gate.Check]:
-    """Return the release gate's tests of the chosen score, and of the baseline's target score."""
+    """Return the gate's tests of `rows.score`, and of the score the baseline was tuned for."""
     members = rows.seeds[0]
     scores = [rows.score]
     if target := members[0].system.target:
@@ -315,7 +315,10 @@ def _changes(rows: SharedRows, test_set: int) -> Iterator[Changes]:
 def _changed_rows(
     baseline: AlignedSystem, other: AlignedSystem, chosen: np.ndarray
 ) -> list[ChangedRow]:
-    """Return the aligned rows that the mask `chosen` marks, in the baseline's original order."""
+    """Return the rows that `chosen` marks, sorted by their index in the baseline's test set.
+
+    `chosen` is a mask in the order that the systems share (see `AlignedSystem`).
+    """
     first, second = baseline.system, other.system
 
     def named(labels: tuple[int, ...]) -> list[str] | str | None:

@@ -59,11 +59,11 @@ def _verdict(systems: list[str], worse: list[list[bool | None]]) -> str:
 
 
 def data_set_names(settings: Sequence[Settings]) -> list[str]:
-    """Return a distinct short name for each data set, from its settings, or [] if there is none.
+    """Return a short name for each data set, or [] if their settings do not tell them all apart.
 
     The name is the part of the file's path that differs: /data/sms/train.csv and
-    /data/trec/train.csv give "sms" and "trec". If that does not tell the data sets apart, every
-    other setting that differs is added, as in "data.label=topic".
+    /data/trec/train.csv give "sms" and "trec". If those names are not distinct, every other setting
+    that differs is added, as in "data.label=topic".
     """
     files, others = [], []
     for key in dict.fromkeys(key for data_set in settings for key in data_set):
@@ -96,11 +96,13 @@ def of_comparison(
 ) -> DataSetTable | None:
     """Return the table of systems by data sets, or None if the comparison has only one test set.
 
-    The table must know which runs on different test sets are the same system. We first try their
-    names: sms_svm and sms_nb on one test set, and trec_svm and trec_nb on another, give the systems
-    "svm" and "nb". Next we try the same with their training `settings`, which are given by system
-    name. If both fail, the first system of each test set forms one row, the second another, and so
-    on.
+    A row of the table holds one system's runs on different test sets. To find them, we try in turn:
+
+    1. The words that differ between the names of a test set's runs. The runs sms_svm and sms_nb,
+       and trec_svm and trec_nb, give the rows "svm" and "nb".
+    2. The settings that differ between those runs, such as "model=svm". `settings` maps each run's
+       name to its training settings.
+    3. The order: the first run of each test set goes in the first row, and so on.
     """
     by_number: dict[int, list[str]] = {}
     for system in comparison.systems:
@@ -148,10 +150,10 @@ def of_comparison(
 def _distinguishing_titles(
     test_sets: list[list[str]], words: Mapping[str, list[str]]
 ) -> dict[str, str]:
-    """Map each system to those of its `words` that not all systems of its test set have.
+    """Title each run by those of its `words` that are not common to all runs of its test set.
 
-    The result is {} unless these titles identify systems across test sets: they must be distinct
-    within each test set, and some test set must have all of them.
+    For example, sms_svm and sms_nb get "svm" and "nb". The result is {} if two runs of a test set
+    get the same title, or if no single test set has a run with each of the titles.
     """
     titles = {}
     for names in test_sets:
@@ -174,9 +176,10 @@ def _titles_by_order(test_sets: list[list[str]]) -> dict[str, str]:
 
 
 def _headings_from_names(test_sets: list[list[str]], words: Mapping[str, list[str]]) -> list[str]:
-    """Name each test set by the words in all of its systems' names, or return [] if that fails.
+    """Name each test set by the words that its runs' names share: "sms" for sms_svm and sms_nb.
 
-    Words that the systems of every test set have, such as a parent folder, are left out.
+    Words that all runs of all test sets have, such as a parent folder, are left out. The result is
+    [] if a name would be empty, or the same as another.
     """
     shared = [_shared_words(words[name] for name in names) for names in test_sets]
     everywhere = _shared_words(shared)

@@ -27,7 +27,7 @@ from textclf_torch.evaluation.outcomes import RIGHT_COLUMN, as_counts, differing
 from textclf_torch.evaluation.significance import adjust_p_values, permutation_p_of_loss, sign_test
 from textclf_torch.evaluation.slices import choose_slicers
 
-# We draw enough permutations to show a p-value this many times smaller than the corrected level.
+# We draw enough permutations that a p-value can be this many times below alpha / (number of tests).
 _HEADROOM = 20
 _MAX_PERMUTATIONS = 10**6
 _SCOPES = "overall", "label", "slice"
@@ -36,10 +36,10 @@ _ANSWERED = "answered by the first system"
 
 
 class Check(NamedTuple):
-    """One test of the gate. `regression` is what to report if the test is significant.
+    """One test of the gate. `regression` is the record to report if the test is significant.
 
-    `before` and `after` hold the baseline's and the later system's outcomes for each unit, and
-    `key` names the overall score to compute from them.
+    `before` and `after` hold the baseline's and the later system's outcome vectors, one for each
+    independent row or group. `key` says which of `overall_scores` to compute from them.
     """
 
     regression: Regression
@@ -67,7 +67,7 @@ def refuse_untestable(test_sets: list[Members], unpaired: list[str]) -> None:
     """
     if unpaired:
         raise InputError(
-            f"`fail_if_worse` must test every system, but no other has the test rows of "
+            f"`fail_if_worse` must test every system, but no other system has the test rows of "
             f"{listing(unpaired, 5)}. Evaluate them all on one test file."
         )
     for members in test_sets:
@@ -80,7 +80,7 @@ def refuse_untestable(test_sets: list[Members], unpaired: list[str]) -> None:
 
 
 def checks_of(rows: SharedRows, scores: list[Score], test_set: int) -> Iterator[Check]:
-    """Yield the tests of each later system against the baseline, for the test set of this number.
+    """Yield the tests of each later system against the baseline, on test set number `test_set`.
 
     Each of `scores` is tested on all rows and on each slice. Each label's F1 is tested too.
     """

@@ -46,7 +46,7 @@ class System:
         read different text columns of the same rows.
     slices
         A DataFrame, or a dict of columns, with a value for each row. `fail_if_worse` tests each
-        value's rows. It is enough that one system of a test set has a column.
+        value's rows. A column given for one system applies to all systems on the same test set.
     target
         A score that the system was tuned for, as in `("recall", "spam")`. If the system is the
         first of its test set, `fail_if_worse` tests that score too.
@@ -112,8 +112,9 @@ Members = list[AlignedSystem]
 class Pairing(NamedTuple):
     """Which systems can be compared with each other.
 
-    Each entry of `test_sets` holds two or more systems, as one `Members` for each seed. Unless the
-    scores are means over seeds, there is exactly one seed. `unpaired` names the other systems.
+    `test_sets[i][s]` lists the runs, one for each of two or more systems, that share test set i
+    under seed s. Without `average_seeds`, s is always 0. `unpaired` names the systems that share
+    their test set with no other.
     """
 
     test_sets: list[list[Members]]
@@ -154,10 +155,10 @@ def pair_up(systems: Sequence[System], average_seeds: bool = False) -> Pairing:
 
 
 def _group_runs(matched: list[Members]) -> list[list[Members]]:
-    """Group the systems whose runs were tested on the same test sets, in the order of listing.
+    """Build `Pairing.test_sets` from `matched`, which lists the runs on each distinct test set.
 
-    Each group has one `Members` for each seed. Without means over seeds, this only wraps each
-    entry of `matched` in a list.
+    Systems are grouped if their runs cover the same test sets, equally often. If each system has
+    one run, [a, b] simply becomes [[a], [b]]. Groups of a single system are included.
     """
     runs: dict[str, list[AlignedSystem]] = defaultdict(list)
     test_sets: dict[str, list[int]] = defaultdict(list)
@@ -307,7 +308,7 @@ def encode_systems(systems: Sequence[System]) -> list[EncodedSystem]:
 
 
 def match_test_sets(systems: Sequence[EncodedSystem]) -> tuple[list[Members], list[str]]:
-    """Group the systems by test set. Also return notes on any that match with different texts.
+    """Group the systems by test set, and return a note for each match whose text hashes differ.
 
     Systems share a test set if their rows have the same text hashes and true labels, in any order.
     They also share one if their true labels are in the same order, and either they have the same
@@ -335,8 +336,9 @@ def match_test_sets(systems: Sequence[EncodedSystem]) -> tuple[list[Members], li
         elif len(matches) > 1:
             names = " and ".join(match.system.name for *_, match in matches)
             raise InputError(
-                f"{new.system.name} has no text_hash column, and its labels fit the different "
-                f"test sets of {names}. Compare it with one of them at a time."
+                f"{new.system.name} has no text_hash column, and its true labels match those of "
+                f"{names}, which were tested on different texts. Compare it with one of those "
+                "systems at a time."
             )
         places = np.argsort(new.order)[other.order]
         test_set += [AlignedSystem(system, order[places]) for system, order in members]
@@ -379,7 +381,7 @@ def _same_order(members: Members, others: Members) -> tuple[AlignedSystem, Align
     """Return a system from each list whose rows can be matched by position, or None.
 
     The two must have the same true labels in the same order. That alone could be a coincidence, so
-    they must also have the same source, unless the first has no text hashes to match by.
+    they must also have the same `source`, unless the system from `members` has no text hashes.
     """
     for new, other in product(members, others):
         same_source = new.system.source is not None and new.system.source == other.system.source

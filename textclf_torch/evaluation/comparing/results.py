@@ -19,7 +19,8 @@ class SystemScores:
     """One system's scores and intervals. `test_set` is the number of its test set, from 1.
 
     `groups` is the number of groups that were resampled, or None if single rows were. For a mean
-    over seeds, `rows` is summed over the seeds, and a row's repeats under all seeds form a group.
+    over seeds, a row that was tested under three seeds counts three times in `rows`, but only once
+    in `groups`.
     """
 
     name: str
@@ -88,10 +89,10 @@ class LabelChange(NamedTuple):
 
 
 class ChangedRow(NamedTuple):
-    """A test row that either the baseline (`before`) or the other system (`after`) got wrong.
+    """A test row that exactly one of two systems got right.
 
-    `row` is the index among the baseline's rows, `label` is the true label, and `text` is empty if
-    the row's text is not known.
+    `label` is the true label, `before` the baseline's prediction and `after` the other system's.
+    `row` is the index among the baseline's rows, and `text` is empty if the text is not known.
     """
 
     row: int
@@ -125,7 +126,7 @@ class Changes:
         return [change for change in reversed(self.labels) if change.after < change.before]
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the changes as comparison.json holds them, with only the numbers of the rows."""
+        """Return the changes for comparison.json, where `fixed` and `broken` are row indices."""
         return vars(self) | {
             "labels": [change._asdict() for change in self.labels],
             "fixed": [changed.row for changed in self.fixed],

@@ -3,8 +3,9 @@
 All systems are scored on the same bootstrap resamples, so that their differences are paired.
 
 A system may have one run for each of several seeds, and its score is then the mean over those runs.
-If the seed changes the split, the runs' test sets overlap. So a unit is a distinct row, or group,
-of all those test sets together, and it is resampled or swapped in all of the runs at once.
+If the seed changes the split, the runs' test sets overlap, so the runs are not independent. A row
+or group therefore counts as one unit (see units.py) however many test sets it is in, and it is
+resampled or swapped in all of the runs at once.
 """
 
 from collections import Counter
@@ -51,14 +52,14 @@ class Score(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The key of `overall_scores` that gives this score on the outcomes that `view` returns."""
+        """The key to read from `overall_scores` after `view`: "micro_f1" for one label's "f1"."""
         return self.metric if self.label is None else f"micro_{self.metric}"
 
     def view(self, outcomes: Any) -> Any:
         """Reduce outcome vectors, dense or sparse, to the counts that this score depends on.
 
-        For a label's score, the result looks as if that label were the only one, so its micro
-        average is the label's score. For an overall score, the outcomes are returned unchanged.
+        For one label's score, all other labels' columns are dropped, so the micro average of the
+        result is that label's score. For an overall score, the outcomes are returned unchanged.
         """
         if self.label is None:
             return outcomes
@@ -75,8 +76,8 @@ class Score(NamedTuple):
 class SharedRows:
     """The outcomes of several systems on the same test rows. Methods take a system by its index.
 
-    `seeds` has the aligned systems for each seed, in the same order each time. A `score` of one
-    label needs a single seed.
+    `seeds[s][i]` is system i's run under seed s. If `score` is the score of one label, `seeds` must
+    have exactly one entry.
     """
 
     def __init__(self, seeds: list[Members], score: Score, bootstrap: Bootstrap) -> None:
@@ -157,7 +158,10 @@ class SharedRows:
         return self.units.paired_p(first, second, self.score.key, self.bootstrap)
 
     def _find_units(self, members: Members) -> Units:
-        """Return the groups of the first system that has any, or else the copies of each text."""
+        """Return the units to resample: the `groups` of the first system that has any.
+
+        If no system has groups, the units are single rows or, if copies are common, sets of copies.
+        """
         n_rows = len(members[0].order)
         grouped = [
             (system.name, Units.of(n_rows, [system.groups[row] for row in order]))
@@ -219,7 +223,10 @@ class SharedRows:
         return counts
 
     def _scores_of(self, totals: np.ndarray) -> np.ndarray:
-        """Return scores, shape (systems, metrics, n), from n sums of all systems' outcomes."""
+        """Return the scores of n resamples, shape (systems, metrics, n).
+
+        Row i of `totals` has each system's summed outcome vectors in resample i, side by side.
+        """
         values = []
         for system_totals in np.split(totals, len(self.by_unit), axis=1):
             scores = mean_scores(system_totals, len(self.seeds))
@@ -247,7 +254,8 @@ class SharedRows:
         """Return an interval for a difference that is the same in every resample.
 
         Percentiles would give no width, although the systems may differ on rows that the test set
-        lacks. Wilson's interval for 0 of n bounds the share of such rows.
+        lacks. So the margin is the upper Wilson bound on the rate of an event seen 0 times in n
+        trials.
         """
         n_trials = self.units.effective_number
         if metric not in METRICS:
@@ -258,10 +266,10 @@ class SharedRows:
 
 
 def _unit_keys(members: Members, units: Units) -> list[Hashable]:
-    """Return a key for each aligned row's unit, by which other seeds' test sets recognise the unit.
+    """Return, for each aligned row, a key that identifies its unit in every seed's test set.
 
-    The key is the name of the unit's group or, without one, the text hash of the unit's first row.
-    Repeats of a text are numbered, since they may be separate units.
+    The key is the name of the row's group. Without a group, it is (text hash, k) if the unit's
+    first row is the k-th row with that text, since copies of a text may be separate units.
     """
     system, order = next((member for member in members if member.system.groups), members[0])
     seen: Counter[Hashable] = Counter()
