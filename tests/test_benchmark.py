@@ -19,6 +19,7 @@ def speed(monkeypatch):
     return lambda name: importlib.import_module(f"speed.{name}")
 
 
+@pytest.mark.slow
 def test_each_side_gets_its_least_effort_and_its_quickest_contender(speed, monkeypatch):
     timing = speed("timing")
     # A contender returns its seconds and its quality, so that no clock is involved.
@@ -46,6 +47,7 @@ def test_peers_solve_the_problem_that_we_solve(speed, model):
         assert problem.objective(fit(1e-5)) == pytest.approx(ours, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_gpu_check_runs_every_step_without_a_gpu_or_a_network(tmp_path):
     script = Path(__file__).parents[1] / "scripts" / "check_gpu"
     # With an empty cache of models, the encoder is the stand-in that a bare machine gets.

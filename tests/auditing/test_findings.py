@@ -18,6 +18,7 @@ def mislabelled(rows, changes):
     return [(text, changes.get(row, label)) for row, (text, label) in enumerate(rows)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "settings"),
     [
@@ -163,6 +164,7 @@ def test_columns_are_features_and_tell_copies_apart(audit, topics, write_csv):
     assert row.endswith(",0,c,hard")
 
 
+@pytest.mark.slow
 def test_an_encoder_sees_each_text_once_and_raises_the_score(audit, sample, monkeypatch, tmp_path):
     from textclf_torch.features.encoder.encoding import Encoder
 

@@ -63,6 +63,7 @@ def drift(old, new):
     return detect_drift(texts, np.arange(len(texts)) >= len(old), [copies])
 
 
+@pytest.mark.slow
 def test_random_parts_seldom_drift_even_with_repeats_on_one_side(sample):
     significant = 0
     for seed in range(40):

@@ -41,6 +41,7 @@ def write(path, rows):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "jsonl", "parquet", "txt"])
 def test_row_counts_the_rows_that_were_skipped(audit, topics, suffix):
     # More than a chunk of skipped rows, so that the count must carry over.
@@ -117,6 +118,7 @@ def test_no_cell_is_a_formula_and_the_texts_read_back(audit, topics):
     assert again.texts == [row["text"] for row in audited.suspects]
 
 
+@pytest.mark.slow
 def test_the_command_only_reads_and_its_list_joins_the_training_file(run, sample, write_csv):
     train = Path(write_csv("train.csv", sample[:200], ("body", "topic")))
     new = Path(write_csv("new.csv", [[text] for text, _ in sample[200:]], ["body"]))
@@ -173,6 +175,7 @@ def test_a_failed_write_gives_the_folder_back(audit, sample, monkeypatch):
     assert [file.name for file in Path().iterdir()] == ["train.csv"]
 
 
+@pytest.mark.slow
 def test_in_a_browser_text_stays_text_and_fits_a_phone(audit, topics, write_csv):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if chromium is None:

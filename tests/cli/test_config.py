@@ -26,6 +26,7 @@ def test_a_command_with_no_overrides_has_the_declared_defaults(command):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_option_composes_to_a_checked_config(config_of, option):
     config = config_of(option)
@@ -39,6 +40,7 @@ def test_every_option_composes_to_a_checked_config(config_of, option):
     assert name in (chosen, "default")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -98,6 +100,7 @@ def test_odd_paths_through_a_whole_run(run, sample, write_csv, monkeypatch, tmp_
     assert not Path("~").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("override", "value"),
     [
@@ -128,6 +131,7 @@ def test_class_weights_and_patterns_take_any_name(config_of):
     assert config.fit.features.patterns == {"url": r"https?://\S+"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("word", ["no", "on", "Yes", "010", "1.10"])
 def test_a_label_in_a_yaml_file_means_what_it_does_on_the_command_line(train, write_csv, word):
     rows = [

@@ -62,6 +62,7 @@ def _rows(_in_an_empty_folder, write_csv):
     write_csv("rows.csv", [("good", "a"), ("fine", "a")])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", MISTAKES)
 def test_a_mistake_gets_one_line_and_leaves_nothing(run, line):
     result = run(*shlex.split(line), status=1)
@@ -74,6 +75,7 @@ def test_a_header_with_one_right_name_gets_no_advice_on_titles(run):
     assert "title" not in run("train", "data.train=rows.csv", "data.label=team", status=1).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["joblib", "local", "slurm"])
 def test_a_launcher_without_its_extra_gives_the_line_that_installs_it(launcher, tmp_path):
     hidden = "import hydra_plugins; hydra_plugins.__path__ = []; from textclf_torch import train"
@@ -84,6 +86,7 @@ def test_a_launcher_without_its_extra_gives_the_line_that_installs_it(launcher, 
     assert 'pip install "hydra-joblib-launcher' in done.stderr
 
 
+@pytest.mark.slow
 def test_mistakes_are_found_before_the_slow_imports():
     statuses, modules = imports_of(*MISTAKES)
     slow = {"torch", "sklearn", "numba", "pandas", "matplotlib", "scipy.stats", "tensorboard"}

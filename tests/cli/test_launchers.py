@@ -12,6 +12,8 @@ import pytest
 from tests.fixtures.processes import LOOPBACK, PATIENCE, metrics, run, weights
 from textclf_torch import train
 
+pytestmark = pytest.mark.slow
+
 
 def test_ctrl_c_under_torchrun_leaves_a_checkpoint_that_resumes_exactly(shards, tmp_path):
     arguments = [*shards, "optimizer=sgd", "trainer.epochs=80"]

@@ -23,6 +23,7 @@ def squared(scores, targets, scale=1.0):
 """
 
 
+@pytest.mark.slow
 def test_such_a_run_repeats_and_predicts_where_the_module_is_missing(run, files, monkeypatch):
     Path("mine.py").write_text(MODULE)
     monkeypatch.syspath_prepend(Path.cwd())

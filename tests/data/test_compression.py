@@ -35,6 +35,7 @@ def frames(suffix, kind):
     return [CODECS[suffix][0](part) for part in (data[:4001], data[4001:])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FORMATS)
 def test_every_frame_is_read(suffix, kind, trained):
     Path(name := f"a.{kind}.{suffix.upper()}").write_bytes(b"".join(frames(suffix, kind)))
@@ -57,6 +58,7 @@ def test_a_later_frame_that_is_damaged_from_its_start_is_refused(suffix):
         read_corpus(name, ReadOptions(), training=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["csv", "jsonl"])
 def test_a_cut_or_misnamed_file_is_refused(suffix, kind, trained):
     first, second = frames(suffix, kind)

@@ -30,6 +30,7 @@ WRITERS = {
 cell = st.text(' ,;|\t\n"\\ab01é中😀\u2028\x85', min_size=1, max_size=12).filter(str.strip)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 @given(rows=st.lists(st.tuples(cell, cell.map(str.strip)), min_size=1, max_size=6))
 def test_reads_back_whatever_pandas_wrote(name, rows, tmp_path_factory, rows_of):

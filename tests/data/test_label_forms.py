@@ -62,6 +62,7 @@ texts = st.text(' ,;\t\n"ab1é中', min_size=1, max_size=9).filter(str.strip)
 positions = st.sets(st.sampled_from(range(len(NAMES)))).map(sorted)
 
 
+@pytest.mark.slow
 @QUIET
 @pytest.mark.parametrize("form", FORMS)
 @settings(max_examples=3, derandomize=True, deadline=None)

@@ -36,6 +36,7 @@ def test_stripping_matches_sklearn(post):
     assert strip_post(post) == sklearn_strip(post)
 
 
+@pytest.mark.slow
 def test_real_archive_keeps_every_post_and_strips_as_sklearn(shared_data):
     archive = shared_data / "newsgroups" / "20news-bydate.tar.gz"
     raw, stripped = load_newsgroups(archive, strip=False), load_newsgroups(archive)

@@ -115,6 +115,7 @@ BAD_LINES = [
 usual_lines = st.text(max_size=20).map(lambda text: json.dumps({"text": text, "id": 5}).encode())
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(
     st.lists(usual_lines | st.sampled_from(ODD_LINES), max_size=6),

@@ -73,6 +73,7 @@ def test_batches_are_full_and_in_order(batch_size, save):
     assert [y for batch in batches for y in batch.labels] == [str(i % 3) for i in range(5000)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "header", "line"),
     [
@@ -105,6 +106,7 @@ def test_sample_equals_pandas_reading_of_it():
 GOEMOTIONS = {"columns": ["text", "label", "id"], "label_separator": ","}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pattern", "options", "counts", "n_labels"),
     [

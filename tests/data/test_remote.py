@@ -75,6 +75,7 @@ def folder_url(request):
     return url, pytest.importorskip("fsspec").get_mapper(url)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "jsonl.gz", "parquet", "feather", "xlsx"])
 def test_a_url_is_read_as_its_file_is(bucket, files, trained, suffix):
     frame, name = pd.read_csv(files / "test.csv"), f"a b.{suffix}"
@@ -106,6 +107,7 @@ def test_training_reads_a_glob_of_urls(bucket, files, train, mode):
     assert (result.metrics["data"]["train_rows"], result.metrics["data"]["test_rows"]) == (220, 80)
 
 
+@pytest.mark.slow
 def test_shards_go_from_a_bucket_to_a_bucket(bucket, files, trained, run):
     rows = (files / "test.csv").read_bytes()
     bucket["in/x/a.csv.gz"] = bucket["in/y/a.csv.gz"] = gzip.compress(rows)
@@ -140,6 +142,7 @@ def test_mistakes_are_named_and_replace_nothing(bucket, trained):
     assert bucket["a.csv"] == bucket["mine/b.csv"] == mine and not bucket.names("out")
 
 
+@pytest.mark.slow
 def test_a_shard_with_new_content_of_the_same_size_is_labelled_again(folder_url, trained):
     url, store = folder_url
     store["in/a.csv"] = b"text\nWhere is my parcel?\n"
@@ -149,6 +152,7 @@ def test_a_shard_with_new_content_of_the_same_size_is_labelled_again(folder_url,
     assert runs.predict(*request).shards == 1 and b"billing" in store["out/a.csv"]
 
 
+@pytest.mark.slow
 def test_a_renamed_shard_keeps_one_output(folder_url, trained):
     url, store = folder_url
     store["in/a.csv"] = b"text\nWhere is my parcel?\n"
@@ -196,6 +200,7 @@ def test_an_upload_that_breaks_off_leaves_the_earlier_output(trained, monkeypatc
     assert runs.predict(trained.folder, "a.csv", f"{url}/{output}", top_k=1).rows == 1
 
 
+@pytest.mark.slow
 def test_a_run_stops_once_another_model_writes_to_its_url(folder_url, trained, tagged, interrupt):
     url, store = folder_url
     store["in/a.csv"] = store["in/b.csv"] = b"text\nI was charged twice\n"

@@ -70,6 +70,7 @@ def check(device, ngram_settings, texts, new=()):
     np.testing.assert_array_equal(known.lengths, lengths)
 
 
+@pytest.mark.slow
 def test_counts_of_any_text_equal_the_hosts(device):
     # Every operation on the simulated device goes through Python.
     n_examples = 150 if device.type == "cpu" else 12
@@ -106,6 +107,7 @@ def test_a_very_long_word_is_one_term(device):
     check(device, check_ngrams(), texts, texts)
 
 
+@pytest.mark.slow
 def test_a_folds_features_equal_the_hosts(device, labelled, options, monkeypatch):
     monkeypatch.setattr(counting, "free_memory", lambda _: 300_000)
     texts, ngram_settings = labelled[0], check_ngrams(**options)
@@ -131,6 +133,7 @@ def test_a_folds_features_equal_the_hosts(device, labelled, options, monkeypatch
         assert_same_matrix(matrix.sorted_indices(), expected.term_matrix(Inputs(new)), rtol=2e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["hotel_reviews_zh/test.csv", "imdb/test.parquet"])
 def test_counts_of_real_texts_equal_the_hosts(device, shared_data, name):
     texts = read_corpus(shared_data / name, ReadOptions(), training=False).texts[:600]

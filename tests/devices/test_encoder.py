@@ -14,6 +14,8 @@ from textclf_torch.features.encoder.windows import WindowTokenizer
 from textclf_torch.settings.fit import TextSettings
 from textclf_torch.training.few_labels import learner, neighbours
 
+pytestmark = pytest.mark.slow
+
 transformers = pytest.importorskip("transformers")
 
 

@@ -57,6 +57,7 @@ SHAPES = {
 
 
 # Each footprint is checked in every shape. A variant that shares a footprint is checked in one.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "shape"),
     [

@@ -43,6 +43,7 @@ def task(problem, name):
 
 
 # Every optimizer meets every penalty, and every model meets every penalty.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("optimizer", "model", "penalty", "name"),
     [

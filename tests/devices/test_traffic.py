@@ -28,6 +28,7 @@ def counted(traffic, work):
     return tuple(np.array([traffic.waits, traffic.uploads]) - before)
 
 
+@pytest.mark.slow
 def test_the_simulation_refuses_what_a_gpu_would_and_counts_its_traffic(device, traffic):
     on_gpu = torch.ones(2).to(device)
     with pytest.raises(RuntimeError, match="two devices"):

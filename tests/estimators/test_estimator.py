@@ -79,6 +79,7 @@ def test_generators_work_like_lists():
     assert cross_validate(model, *pair(), 2, validation=pair()).mean("accuracy") == 1
 
 
+@pytest.mark.slow
 def test_a_refit_keeps_nothing_of_the_earlier_fit():
     model = TextClassifier().fit_stream([(TEXTS, CLASSES)])
     model.set_params(model="auto").fit(TEXTS, CLASSES)
@@ -154,6 +155,7 @@ def test_a_feature_matrix_may_be_sparse_dense_or_a_tensor(problem):
         np.testing.assert_allclose(probabilities, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["logistic", "ovr", "svm", "nbsvm", "naive_bayes", "auto"])
 @pytest.mark.parametrize("topics", [("a", "b"), ("a", "b", "c")])
 def test_probabilities_are_valid_and_agree_with_predictions(corpus, model, topics):

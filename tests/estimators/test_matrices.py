@@ -19,6 +19,7 @@ EXPECTED_FAILURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks([LinearClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES)
 def test_sklearns_checks(estimator, check):
@@ -66,6 +67,7 @@ def test_models_that_count_refuse_negative_values(problem, options):
         LinearClassifier(**options).fit(X.toarray() - 0.1, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [1, 5, 16, 37])
 def test_the_compiled_product_equals_scipys(monkeypatch, k):
     monkeypatch.setattr(products, "_SMALL_PRODUCT", 0)

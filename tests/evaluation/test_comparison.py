@@ -44,6 +44,7 @@ def test_mcnemar_equals_statsmodels(only_a, only_b):
     assert mcnemar(only_a, only_b) == pytest.approx(expected, rel=1e-8, abs=1e-250)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("correction", ["holm", "bonferroni"])
 def test_corrections_equal_statsmodels(correction):
     p_values = [0.04, 0.001, 0.0, 0.011, 0.01, 0.01, 0.6, 1.0]
@@ -51,6 +52,7 @@ def test_corrections_equal_statsmodels(correction):
     assert adjust_p_values(p_values, correction) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_pairs_stay_within_test_sets_and_are_corrected_across_them():
     first = systems({"a": 0.7, "b": 0.6, "c": 0.4})
     second = systems({"d": 0.5, "e": 0.7}, seed=1)
@@ -67,6 +69,7 @@ def test_pairs_stay_within_test_sets_and_are_corrected_across_them():
     assert pairs[3]["verdict"] in comparison_summary(comparison)
 
 
+@pytest.mark.slow
 def test_paired_bootstrap_agrees_with_scipy():
     a, b = systems({"a": 0.65, "b": 0.6})
     gold, first, second = map(np.array, (a.gold_labels, a.predicted_labels, b.predicted_labels))
@@ -89,6 +92,7 @@ def test_paired_bootstrap_agrees_with_scipy():
     assert pair.bootstrap_p == pytest.approx(2 * min(below, 1 - below), abs=0.03)
 
 
+@pytest.mark.slow
 def test_equal_systems_are_called_different_about_5_percent_of_the_time():
     p_values = []
     for seed in range(300):

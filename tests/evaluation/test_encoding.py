@@ -34,6 +34,7 @@ def roc_auc(*arguments):
     return evaluate(*arguments, resamples=0).probabilities.roc_auc
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("container", CONTAINERS)
 @pytest.mark.parametrize("kind", CLASSES)
 def test_columns_follow_the_order_of_classes(predictions, kind, container):

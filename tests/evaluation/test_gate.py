@@ -43,6 +43,7 @@ def test_a_labels_score_matches_sklearn_and_its_evaluation(metric):
     assert result.pairs[0].permutation_p == pytest.approx((gaps >= gaps[0] - 1e-9).mean())
 
 
+@pytest.mark.slow
 def test_one_correction_covers_the_rows_the_labels_and_the_slices():
     systems = [System("old", GOLD, OLD), System("new", GOLD, NEW, slices={"x": GOLD})]
     gate = compare(systems, fail_if_worse=True, alpha=0.9).gate
@@ -59,6 +60,7 @@ def test_one_correction_covers_the_rows_the_labels_and_the_slices():
     assert {loss.place: loss.p_value for loss in gate.regressions} == pytest.approx(corrected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_equal_systems_seldom_fail_and_a_confined_loss_is_caught(kind):
     assert sum(bool(regressions(seed, kind)) for seed in range(20)) <= 2

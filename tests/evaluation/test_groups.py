@@ -20,6 +20,7 @@ def simulated(n_groups, seed=0):
     return SIMULATION["test_set"](n_groups, True, 0.8, np.random.default_rng(seed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_groups", "uneven"), [(20, False), (50, True)])
 def test_intervals_cover_where_those_by_row_do_not(n_groups, uneven):
     random, covered = np.random.default_rng(0), []

@@ -17,6 +17,7 @@ def plain_scores(truth, guess):
     return np.array([accuracy, f1.mean(), recall.mean(), 2 * hits.sum() / totals.sum(), f1[0]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n_labels", "multilabel", "max_distinct"), [(4, False, 10**6), (8, True, 10**6), (8, True, 50)]
 )
@@ -41,6 +42,7 @@ def test_intervals_agree_with_scipy(predictions, monkeypatch, n_labels, multilab
     assert any("random buckets" in note for note in result.notes) == (max_distinct == 50)
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_truth_93_to_97_percent_of_the_time():
     joint = np.array([[40, 6, 4], [5, 21, 4], [3, 4, 13]]) / 100
     f1 = 2 * joint.diagonal() / (joint.sum(axis=0) + joint.sum(axis=1))

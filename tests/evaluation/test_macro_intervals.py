@@ -15,6 +15,7 @@ def answers(gold, share, random):
     return np.where(random.random(len(gold)) < share, gold, wrong)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.6, 0.9])
 def test_macro_intervals_cover_with_five_rows_a_label(share):
     random, covered = np.random.default_rng(0), []
@@ -32,6 +33,7 @@ def test_macro_intervals_cover_with_five_rows_a_label(share):
     assert len(keys) == 4 and np.mean(covered, 0).min() >= 0.92 and np.mean(covered) < 0.995
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies", [1, 3])
 def test_a_comparisons_macro_intervals_cover_for_rows_and_for_groups(copies):
     random, covered = np.random.default_rng(0), []
@@ -68,6 +70,7 @@ def long_tail(n_rows, random):
     return gold, np.where(gold < 10, gold, 0), true_f1 / N_LABELS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies", [1, 3])
 def test_macro_intervals_cover_though_the_test_set_lacks_rare_labels(copies):
     random, covered = np.random.default_rng(0), []

@@ -36,6 +36,7 @@ def test_few_differing_rows_are_enumerated_exactly(average):
     assert pair_of(gold, a, b, f"{average}_f1").permutation_p == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_labels", "max_distinct"), [(3, 10**6), (15, 10**6), (15, 20)])
 def test_sampled_permutations_agree_with_scipy(monkeypatch, n_labels, max_distinct):
     monkeypatch.setattr(outcomes, "MAX_DISTINCT", max_distinct)
@@ -58,6 +59,7 @@ def test_sampled_permutations_agree_with_scipy(monkeypatch, n_labels, max_distin
     assert pair_of(gold, a, b).permutation_p == pytest.approx(expected.pvalue, abs=0.025)
 
 
+@pytest.mark.slow
 def test_equal_systems_with_rare_labels_are_called_different_5_percent_of_the_time():
     shares = 1 / np.arange(1, 31)
     called = []

@@ -44,6 +44,7 @@ def test_only_to_frame_needs_pandas(results, monkeypatch):
             result.to_frame()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statement", "unwanted"),
     [

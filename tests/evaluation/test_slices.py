@@ -35,6 +35,7 @@ def test_scores_match_sklearn(predictions, multilabel):
         )
 
 
+@pytest.mark.slow
 def test_tests_and_intervals_match_scipy_and_statsmodels(predictions):
     gold, predicted, names, _ = predictions(600, 2)
     column = np.arange(600) % 4
@@ -56,6 +57,7 @@ def test_tests_and_intervals_match_scipy_and_statsmodels(predictions):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_false_flags_are_rare_and_a_weak_slice_is_found(kind):
     # Without the correction, about half of these test sets would have a flag.

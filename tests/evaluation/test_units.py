@@ -7,6 +7,7 @@ from sklearn.metrics import fbeta_score
 from statsmodels.stats.proportion import proportion_confint
 
 from textclf_torch import TextClassifier
+from textclf_torch._core.copies import text_hash
 from textclf_torch.evaluation import System, compare, encode, evaluate
 from textclf_torch.evaluation.units import Units
 from textclf_torch.training import target_thresholds
@@ -72,6 +73,7 @@ def test_a_recall_target_holds_when_each_author_has_thirty_rows(grouped):
     assert n_missed / 300 < 0.22 if grouped else n_missed / 300 > 0.35
 
 
+@pytest.mark.slow
 def test_f2_gets_its_own_interval():
     gold = np.repeat([1, 1, 0, 0], [90, 10, 200, 300])
     predicted = np.repeat([1, 0, 1, 0], [90, 10, 200, 300])
@@ -91,3 +93,12 @@ def test_a_multilabel_abstention_is_wrong_even_if_no_label_is_true():
     assert evaluate(*encode(gold, answers)).scores["accuracy"] == pytest.approx(2 / 3)
     result = compare([System("sure", gold, gold), System("unsure", gold, answers)])
     assert result.systems[1].scores["accuracy"] == pytest.approx(2 / 3)
+
+
+def test_compare_counts_copies_as_units_if_they_are_coarser_than_the_groups():
+    gold, texts = ["a", "b"] * 50, ["first text", "second one", "a third", "the fourth"] * 25
+    systems = [
+        System(name, gold, predicted, list(map(text_hash, texts)), range(100), texts)
+        for name, predicted in (("old", gold), ("new", ["a"] * 100))
+    ]
+    assert not compare(systems).pairs[0].significant

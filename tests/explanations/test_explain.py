@@ -7,6 +7,7 @@ from textclf_torch import load
 TEXT = "Refund, please! I paid ${12} for a parcel that's still not here (order 007)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [

@@ -102,6 +102,7 @@ def test_an_explanation_names_the_columns_and_adds_up(model, table):
     assert {"[age]", "[channel = phone]"} <= dict(model.top_terms(3)["call"]).keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "xlsx"])
 def test_the_commands_find_the_saved_columns_in_every_format(run, trained, model, table, suffix):
     path, rows = f"new.{suffix}", table[table.columns[::-1]]
@@ -176,3 +177,9 @@ def test_a_row_with_columns_and_no_text_is_trained_on_as_in_python(train, table,
     run = train(f"data.train={path}", "data.test_size=0", *OVERRIDES)
     expected = TextClassifier(text="body", **COLUMNS).fit(table, table.label).predict_proba(table)
     np.testing.assert_allclose(load(run.folder).predict_proba(table), expected, atol=1e-4)
+
+
+def test_a_category_whose_name_ends_in_is_empty_is_not_an_empty_cell():
+    rows = Inputs(["", ""], columns={"fault": ["box is empty", ""]})
+    featurizer = ColumnFeaturizer.fit(rows, [], ["fault"])
+    assert featurizer.is_known(rows, featurizer.transform(rows)).tolist() == [True, False]

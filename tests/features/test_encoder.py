@@ -27,6 +27,8 @@ from textclf_torch.training.auto.members import LAST_LAYER, DesignMatrix
 from textclf_torch.training.featurizing import prepare
 from textclf_torch.training.rows import LabelledRows
 
+pytestmark = pytest.mark.slow
+
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 ENCODER = f"encoder.model={NAME}"
 TEXTS = ["Where is my parcel?", "I was charged twice", "The parcel is late", "Refund this charge"]

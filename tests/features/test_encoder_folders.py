@@ -24,6 +24,8 @@ from textclf_torch.features.encoder.encoding import Encoder, VectorCache
 from textclf_torch.settings.fit import TextSettings
 from textclf_torch.training import featurizing
 
+pytestmark = pytest.mark.slow
+
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 TEXTS = ["Where is my parcel?", "I was charged twice", "The parcel is late", "Refund this charge"]
 LABELS = ["delivery", "billing"] * 2

@@ -15,6 +15,8 @@ from textclf_torch._core.files import expand_home
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.features.encoder import source
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811
 
 

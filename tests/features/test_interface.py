@@ -154,6 +154,7 @@ def test_checking_settings_imports_nothing_heavy():
     assert run_python(code, PACKAGE.parent) == "[]"
 
 
+@pytest.mark.slow
 def test_the_kernels_import_and_run_where_no_cache_can_be_written(tmp_path):
     # Files stand where the cache folders would go: unlike permissions, that stops root too.
     copy = tmp_path / "textclf_torch"

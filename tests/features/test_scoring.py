@@ -41,6 +41,7 @@ def plainly_normalised(text, tokenizer):
     return re.sub(rf"\d([ ().\u2010-\u2013-]{{0,{number_gap}}}\d){{6,}}", "0000000", text)
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(any_texts, tokenizing)
 @example(["ΟΔΟΣ ΣΑΣ", "e\xad\u0301", "123４５６7", "12345٣7", "ㄱㅏ", ""], {})
@@ -53,6 +54,7 @@ def test_packed_texts_are_normalised_as_strings_are(texts, options):
         assert list(packed_texts_of({"t": packed}, ["t"])) == texts_of({"t": texts}, ["t"])
 
 
+@pytest.mark.slow
 def test_every_character_is_normalised_as_in_a_string():
     tokenizer = Tokenizer(check_ngrams(), [])
     texts = [f"E{chr(point)}{chr(point)}" for point in (*range(0x3400), *range(0xF900, 0x20000))]
@@ -84,6 +86,7 @@ def fit(labelled, **options):
     return featurizer.fit_counts(featurizer.count(ngrams, labelled[0][:200]), targets, ngrams)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 19])
 def test_scores_equal_the_matrix_times_the_weights(labelled, options, width):
     long = [" ".join(labelled[0] * 2), "the " * 300]

@@ -140,6 +140,7 @@ def test_many_long_words_with_one_prefix_stay_distinct_and_sorted():
     assert set(matrix.data) == {2}
 
 
+@pytest.mark.slow
 def test_threads_and_chunks_change_nothing(labelled, options, monkeypatch):
     results = []
     for n_threads, share in [(1, 1 << 30), (2, 64), (7, 64)]:

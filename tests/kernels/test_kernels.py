@@ -30,6 +30,7 @@ def formula(x, out, folds):
         folds[i] = simd.total(min(value, 1.0)), simd.largest(value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(320,), (20, 16)])
 def test_one_formula_serves_numbers_and_vectors(shape):
     x = np.random.default_rng(0).uniform(-39, 10, shape).astype(np.float32)
@@ -81,6 +82,7 @@ def test_a_kernel_runs_where_no_folder_can_be_written(monkeypatch):
     assert kernel(lambda x: 2 * x)(21) == 42
 
 
+@pytest.mark.slow
 def test_a_kernel_is_compiled_again_when_a_file_that_it_calls_into_changes(tmp_path):
     package = tmp_path / "pack"
     package.mkdir()

@@ -30,6 +30,7 @@ def plain_groups(texts, similarity):
     return first_copies(connected_components(similar, directed=False)[1] + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("similarity", [0.6, 0.8, 1])
 def test_groups_equal_those_of_comparing_every_pair(similarity):
     random = np.random.default_rng(0)

@@ -31,6 +31,7 @@ raise SystemExit(child.exitcode != 0)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_a_forked_child_predicts_and_fits_after_its_parents_fit():
     done = subprocess.run([sys.executable, "-c", FORKING], cwd=Path(__file__).parents[2])
@@ -62,7 +63,7 @@ def test_a_job_in_the_pool_can_call_map_threads_itself(monkeypatch):
     ("place", "message"),
     [
         ("features.ngrams.featurizer.count", "30 texts.*`n_buckets"),
-        ("solvers.sequential.build_optimizer", r"\d+ features.*3 labels.*`min_df"),
+        ("solvers.solve.build_optimizer", r"\d+ features.*3 labels.*`min_df"),
         ("features.ngrams.featurizer.NgramFeaturizer.score", "30 rows.*3 labels"),
     ],
 )

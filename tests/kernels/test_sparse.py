@@ -15,6 +15,7 @@ MATRIX = sp.random(30, 12, 0.1, "csr", dtype=np.float32, random_state=0)
 DENSE = torch.from_numpy(MATRIX.toarray())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_labels", [1, 5])
 @pytest.mark.parametrize("form", ["rows", "transposed", "csr", "coo", "dense"])
 @pytest.mark.filterwarnings("ignore:Sparse CSR")

@@ -43,6 +43,7 @@ def test_a_phrase_stays_if_two_different_texts_have_it_or_the_rule_is_off(rows):
     assert len(secret_phrases(every.term_names())) == len(WORDS) - 1
 
 
+@pytest.mark.slow
 def test_a_student_keeps_no_phrase_of_one_unlabelled_text(sample):
     texts, labels = zip(*sample[:60], strict=True)
     unlabelled = [text for text, _ in sample[60:]] + COPIES

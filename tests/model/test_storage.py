@@ -133,6 +133,7 @@ def test_another_programs_model_is_not_replaced(saved, tmp_path, name, content):
     assert (tmp_path / "theirs" / name).read_text() == content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["auto", "naive_bayes"])
 @pytest.mark.parametrize("given", [False, True])
 def test_a_loaded_model_fits_again_as_it_first_did(corpus, tmp_path, model, given):

@@ -30,6 +30,7 @@ def run(line):
         subprocess.run(["bash", "-o", "pipefail", "-c", line], env=environment, check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -46,6 +46,7 @@ def test_every_argument_is_documented(code):
     assert set(inspect.signature(code).parameters) - names <= {"self"}
 
 
+@pytest.mark.slow
 @each
 def test_the_example_runs(code, folder, monkeypatch):
     monkeypatch.chdir(folder)

@@ -103,6 +103,7 @@ def test_config_options_remain():
     assert set(PINNED["options"]) <= set(config_options())
 
 
+@pytest.mark.slow
 def test_output_files_keep_their_keys_and_columns(tmp_path):
     found = outputs(tmp_path)
     for name, pinned in PINNED["outputs"].items():

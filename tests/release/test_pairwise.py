@@ -146,6 +146,7 @@ def _names_and_texts(sample, request):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", list(covering_cases()), ids="-".join)
 @pytest.mark.filterwarnings("ignore")
 def test_a_case_trains_and_gives_the_same_labels_however_it_is_used(case, table):

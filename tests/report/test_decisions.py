@@ -59,6 +59,7 @@ def fit(noisy, write_csv):
     return fit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "settings", "label"),
     [

@@ -7,6 +7,8 @@ import pytest
 
 from textclf_torch import runs
 
+pytestmark = pytest.mark.slow
+
 NAMES = (
     "balance_not_updated_after_cheque_or_cash_deposit",
     "comp.sys.ibm.pc.hardware.troubleshooting",

@@ -26,6 +26,7 @@ def noisy_evaluation(names, multilabel=False):
     return evaluate(*labels, names, scores, resamples=20)
 
 
+@pytest.mark.slow
 def test_in_a_browser_users_text_stays_text_and_nothing_is_fetched(tmp_path):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if chromium is None:

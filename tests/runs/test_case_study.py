@@ -9,6 +9,8 @@ import pytest
 from textclf_torch.runs.rows.dataset import Workspace
 from textclf_torch.runs.training.command import run_training
 
+pytestmark = pytest.mark.slow
+
 SCORES = ("accuracy", "macro_precision", "macro_recall", "macro_f1", "macro_fbeta")
 PUBLISHED = {"a": (0.648, 0.650, 0.635, 0.636, 0.634), "b": (0.557, 0.619, 0.546, 0.567, 0.550)}
 OBJECTIVE = {"a": 1.50348, "b": 2.02763}

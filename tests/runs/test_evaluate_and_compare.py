@@ -50,6 +50,7 @@ def test_evaluate_takes_single_labels_for_a_multilabel_model(run, tagged, files)
     assert all(len(json.loads(row["label"])) == 1 for row in result.table("predictions.csv"))
 
 
+@pytest.mark.slow
 def test_compare_equals_statsmodels_and_says_so_in_words(compare, trained, weak):
     result, pairs = compare(trained, weak, trained)
     both = list(zip(right(trained), right(weak), strict=True))

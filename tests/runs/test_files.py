@@ -11,6 +11,7 @@ def write(name, lines):
     Path(name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
 
 
+@pytest.mark.slow
 @MODES
 def test_lists_of_parallel_files(mode, run, train, sample):
     for name, rows in {"a": sample[:100], "b (1)": sample[100:200], "c": sample[200:]}.items():
@@ -29,6 +30,7 @@ def test_lists_of_parallel_files(mode, run, train, sample):
     assert len(run("predict", f"model={trained.folder}", "input=[a.txt,c.txt]").rows) == 200
 
 
+@pytest.mark.slow
 @MODES
 @pytest.mark.parametrize(
     ("cells", "expected"), [([[0], [1, 2]], ["0", "1"]), ([[0, 0], [1, 1]], ["1"])]

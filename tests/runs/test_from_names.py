@@ -11,6 +11,8 @@ import pytest
 
 from textclf_torch import load
 
+pytestmark = pytest.mark.slow
+
 ENCODER = "model=auto", "encoder=small"
 AWKWARD = "=1+1 <script>my parcel</script> is late, case {}"
 

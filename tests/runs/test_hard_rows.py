@@ -8,6 +8,7 @@ from textclf_torch._core.copies import text_hash
 MARKED = "text", "label", "textclf_chosen"
 
 
+@pytest.mark.slow
 def test_hard_rows_are_never_test_rows(train, sample, write_csv):
     write_csv("hard.csv", [(*row, "hard") for row in sample[:100]], MARKED)
     alone = train("data.train=hard.csv")

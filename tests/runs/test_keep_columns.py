@@ -75,6 +75,7 @@ def test_text_cells_come_back_as_they_were(keep, trained, write_csv, suffix):
     assert confidences == pytest.approx(model.predict_proba(texts).max(1), abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet", "xlsx"])
 def test_no_cell_becomes_a_formula(keep, suffix):
     cells = ["=1+1", "+A1", "-A1", "@SUM(A1)"]

@@ -39,6 +39,7 @@ def labelled(model, **settings):
     return Path("out.csv").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "saved", "moved"),
     [

@@ -171,6 +171,7 @@ def test_output_never_replaces_the_file_behind_standard_input(predict, monkeypat
     assert Path("lines.txt").read_text() == "Where is my parcel?\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["model/weights.safetensors", "model/new.csv", "config.yaml", "report.html"]
 )

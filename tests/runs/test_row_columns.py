@@ -81,6 +81,7 @@ def test_time_tests_on_the_latest_rows_and_validates_on_those_before(train, sour
     assert result.metrics["data"]["test_rows"] == 240
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["group=author", "time=day"])
 @pytest.mark.parametrize(
     "command",

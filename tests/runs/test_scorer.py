@@ -100,6 +100,7 @@ ray.shutdown()
 """
 
 
+@pytest.mark.slow
 def test_it_runs_on_ray_data(trained, table, tmp_path):
     pytest.importorskip("ray")
     # Without this file Ray asks the clouds' metadata addresses, even with statistics off.

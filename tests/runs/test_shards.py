@@ -66,6 +66,7 @@ def test_each_shard_gets_the_output_that_it_would_get_alone(trained):
         assert contents("alone")[alone] == contents("out")[output]
 
 
+@pytest.mark.slow
 def test_a_second_run_does_only_what_changed(predict, tagged):
     assert "3 rows from 2 shards" in predict()
     messages = predict("trainer.device=cpu")
@@ -185,6 +186,7 @@ for last in count():
 """
 
 
+@pytest.mark.slow
 def test_killed_at_any_step_and_run_again_gives_the_same_files(predict, trained):
     subprocess.run([sys.executable, "-c", KILLED, trained.folder], check=True, timeout=PATIENCE)
     earlier, unbroken = contents("earlier"), contents("unbroken")
@@ -319,6 +321,7 @@ def test_ranks_share_the_shards(predict, monkeypatch):
         assert outputs() == [f"{part}/a.jsonl" for part in expected]
 
 
+@pytest.mark.slow
 def test_under_torchrun_a_bad_shard_stops_no_other_rank(trained):
     Path("in").mkdir()
     Path("in/a.jsonl").write_text("{")

@@ -45,6 +45,7 @@ def test_slices_change_neither_the_model_nor_the_scores(train, table, sliced):
     assert list(plain.table("predictions.csv")[0])[-1] == "confidence"
 
 
+@pytest.mark.slow
 def test_a_stream_gives_the_same_slices(run, train, table, sliced):
     arguments = f"model={sliced.folder}", f"data.test={table}", SLICES, "bootstrap.resamples=50"
     whole, streamed = (
@@ -74,6 +75,7 @@ def test_tags_are_sliced_by_length_alone(train, files):
     assert "micro F1" in result.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streaming", ["false", "true"])
 def test_only_the_test_rows_need_the_column(train, table, files, streaming):
     arguments = SLICES, f"data.streaming={streaming}"
@@ -145,6 +147,7 @@ def test_the_gate_takes_a_tables_columns_and_a_labels_recall(run, write_csv):
     assert '"channel"' in run("compare", *arguments, SLICES, status=1).err
 
 
+@pytest.mark.slow
 def test_a_sweep_and_compare_give_one_table_over_data_sets(run, train, write_csv):
     for name, n_labels in ("a.csv", 6), ("b.csv", 8):
         write_csv(name, [(f"word{n % n_labels} {name[0]}0 n{n}", n % n_labels) for n in range(200)])
@@ -161,6 +164,7 @@ def test_a_sweep_and_compare_give_one_table_over_data_sets(run, train, write_csv
         assert text.count("lead is real") == 2 and str(sweep.folder / "3") in text
 
 
+@pytest.mark.slow
 def test_a_sweep_claims_no_lead_that_it_cannot_show(train, files):
     assert "lead may be chance" in train("-m", "features.max_features=2000,2001").out
     same = [f"data.{part}={files}/test.csv" for part in ("validation", "test")]
@@ -223,6 +227,7 @@ COIN = RANDOM.choice(["Billing", "Delivery"], 400)
 MOST = np.arange(400) % 4 > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "status", "named"),
     [

@@ -33,6 +33,7 @@ def test_a_lucky_seed_does_not_win():
     ]
 
 
+@pytest.mark.slow
 def test_a_setting_has_the_mean_and_spread_of_its_seeds(seeded):
     rows = seeded.table("settings.csv")
     assert [row["rank"] for row in seeded.table("summary.csv")] == list("112233")
@@ -88,6 +89,7 @@ def test_one_seed_gives_compares_p_value_and_the_runs_interval():
     assert list(sweep.settings[0].intervals["accuracy"]) == interval
 
 
+@pytest.mark.slow
 def test_other_test_rows_or_none_are_not_marked(train):
     assert "†" not in train("-m", "data.test_size=0.2,0.3").read("table.md")
     assert "test" not in train("-m", "penalty.C=1,2", "data.test_size=0").read("table.md")

@@ -24,6 +24,7 @@ def swept(run, sample, files, write_csv, tmp_path_factory):
     return run("train", "-m", *sources, *settings, folder=folder)
 
 
+@pytest.mark.slow
 def test_jobs_are_ranked_by_validation_never_by_test_score(swept):
     first, second = swept.table("summary.csv")
     assert (first["rank"], first["features.max_features"]) == ("1", "2000")
@@ -55,6 +56,7 @@ def test_cross_validation_ranks_when_it_is_set(train):
     assert "validation_accuracy" not in rows[0]
 
 
+@pytest.mark.slow
 def test_every_failed_job_is_reported_and_the_rest_are_kept(train):
     result = train("-m", "features.min_df=999,1,-1", status=1)
     rows = result.table("summary.csv")
@@ -65,6 +67,7 @@ def test_every_failed_job_is_reported_and_the_rest_are_kept(train):
     assert [path.name for path in result.folder.iterdir() if path.is_dir()] == ["1"]
 
 
+@pytest.mark.slow
 def test_jobs_read_and_count_once_and_equal_single_runs(train, monkeypatch):
     reads, counts, read_corpus, count = [], [], dataset.read_corpus, featurizer.count
 
@@ -95,6 +98,7 @@ def test_sweeping_the_rows_themselves_ranks_each_file_apart(train, sample, write
     assert {row["data.train"] for row in result.table("summary.csv")} == {"à (1).csv", "b.csv"}
 
 
+@pytest.mark.slow
 def test_the_joblib_launcher_gives_the_same_ranking(train, monkeypatch):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
@@ -106,6 +110,7 @@ def test_the_joblib_launcher_gives_the_same_ranking(train, monkeypatch):
     assert parallel == serial and len(serial) == 2
 
 
+@pytest.mark.slow
 def test_jobs_that_are_scored_on_different_rows_are_ranked_apart(train, sample, write_csv):
     rows = [(*row, "uk" if n % 2 else "fr") for n, row in enumerate(sample)]
     write_csv("sites.csv", rows, ("text", "label", "site"))

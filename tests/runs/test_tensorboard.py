@@ -26,6 +26,7 @@ def sweep(run, tmp_path_factory):
     return run("train", "-m", *settings, folder=tmp_path_factory.mktemp("sweep")).folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", "01")
 def test_tensorboards_reader_finds_the_curves(sweep, job):
     events = events_of(sweep / job)
@@ -78,6 +79,7 @@ def separate(run, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_hparams_open_on_what_separate_runs_differ_in(separate):
     settings, scalars = opening_columns(separate)
     assert list(settings)[:3] == ["cv.folds", "features.weighting", "model"]

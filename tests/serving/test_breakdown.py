@@ -29,6 +29,7 @@ def test_whole_words_equal_a_plain_loop(text, spans):
     assert dict.fromkeys(expected, 0.0) | actual == pytest.approx(expected, abs=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["single", "binary", "multilabel"])
 def test_the_words_and_the_bias_add_up_to_the_models_own_score(serving, fit, new_texts, task):
     model, texts = fit(task, features={"char_ngrams": (2, 4), "word_pairs": 2}), new_texts[-15:]
@@ -64,6 +65,7 @@ def test_each_column_has_its_state_and_the_contribution_of_its_term(serving, wit
             assert column["contribution"] == pytest.approx(sum(terms))
 
 
+@pytest.mark.slow
 def test_the_id_changes_with_the_weights_or_the_decision_and_not_with_a_restart(serving, model):
     def id_of(served, **limits):
         with serving(served, **limits) as client:

@@ -74,6 +74,7 @@ def abstaining(fit, tmp_path_factory):
     return model, write_export(model, tmp_path_factory.mktemp("export")).folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_an_export_gives_the_models_answers(case, fit, save, new_texts, tmp_path):
     model = fit(**CASES[case])
@@ -163,6 +164,7 @@ def test_a_program_needs_only_the_tokenizers_that_inputs_names(abstaining):
     np.testing.assert_allclose(probabilities, model.probabilities(Inputs([text]))[0], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_exporting_without_an_encoder_needs_no_torch(with_columns, save, python, tmp_path):
     script = (
         "import sys; sys.modules.update(torch=None, onnxscript=None); "
@@ -231,6 +233,7 @@ def test_a_graph_that_onnx_runtime_cannot_run_is_refused(model, tmp_path, monkey
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_command_replaces_an_export_and_nothing_else(model, abstaining, save, tmp_path, capsys):
     saved, folder = save(model), shutil.copytree(abstaining[1], tmp_path / "données (1)")
     assert export.main([f"model={saved}", f"output={folder}"]) == 0

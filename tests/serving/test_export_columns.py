@@ -53,6 +53,7 @@ def exported(tmp_path_factory):
     return model, write_export(model, tmp_path_factory.mktemp("columns")).folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["both", "numeric", "categorical", "exact spellings"])
 def test_every_kind_of_cell_gives_the_models_answers(case, tmp_path):
     model = fitted(**{case: COLUMNS[case]} if case in COLUMNS else COLUMNS)

@@ -59,6 +59,7 @@ def static(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_real_encoder_gives_the_float32_models_answers_singly_and_in_a_batch(real, rows):
     model, done = real
     classifier = Classifier(done.folder)
@@ -71,6 +72,7 @@ def test_a_real_encoder_gives_the_float32_models_answers_singly_and_in_a_batch(r
     assert b"site-packages" not in (done.folder / "encoder.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_the_graphs_vectors_are_those_of_sentence_transformers(real, new_texts):
     classifier, texts = Classifier(real[1].folder), new_texts[:20]
     ids = [classifier.encoder_tokenizer.encode(f"topic: {text}").ids for text in texts]
@@ -80,6 +82,7 @@ def test_the_graphs_vectors_are_those_of_sentence_transformers(real, new_texts):
     np.testing.assert_allclose(vectors[:, :384], peer.encode(texts, prompt="topic: "), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_script_and_the_node_example_run_an_encoder_with_columns(real, rows, python, node):
     model, done = real
     script = (
@@ -94,6 +97,7 @@ def test_the_script_and_the_node_example_run_an_encoder_with_columns(real, rows,
     assert_same(node(done.folder, rows), expected)
 
 
+@pytest.mark.slow
 def test_int8_is_small_reports_its_agreement_and_ignores_the_batch(real, rows, tmp_path):
     model, exact = real
     done = write_export(model, tmp_path, precision="int8", real_rows=RealRows(rows, "new.csv"))
@@ -110,6 +114,7 @@ def test_int8_is_small_reports_its_agreement_and_ignores_the_batch(real, rows, t
     assert [x["confidence"] for x in singly] == pytest.approx([x["confidence"] for x in answers])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "pooling", "dense"),
     [("roberta", "max", True), ("mpnet", "cls", False), ("qwen3", "lasttoken", False)],
@@ -140,6 +145,7 @@ def test_other_poolings_and_architectures(kind, pooling, dense, fit, new_texts, 
     assert_same(classifier.predict_batch(texts, True), model.predict(Inputs(texts)))
 
 
+@pytest.mark.slow
 def test_static_embeddings_from_a_folder_that_has_moved(static, fit, save, new_texts, tmp_path):
     first = shutil.copytree(static, tmp_path / "first")
     model = fit("multilabel", encoder=str(first), encoder_precision="float32")
@@ -150,6 +156,7 @@ def test_static_embeddings_from_a_folder_that_has_moved(static, fit, save, new_t
     assert_same(classifier.predict_batch(texts, True), expected)
 
 
+@pytest.mark.slow
 def test_int8_says_which_texts_it_was_measured_on(static, tmp_path, capsys):
     train, new = shutil.copy(SAMPLE_PATH, tmp_path / "train.csv"), tmp_path / "new.txt"
     new.write_text("".join(f"parcel {n}\n" for n in range(600)))
@@ -164,6 +171,7 @@ def test_int8_says_which_texts_it_was_measured_on(static, tmp_path, capsys):
     assert done.agreement.source is None and "made-up texts" in done.summary()
 
 
+@pytest.mark.slow
 def test_what_cannot_be_exact_is_refused_by_name(static, fit, tmp_path, monkeypatch):
     # This tokenizer splits "ab" into [ab], and "abc" into [a, bc].
     pieces = {piece: number for number, piece in enumerate(["a", "b", "c", "ab", "bc"])}

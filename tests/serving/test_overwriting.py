@@ -80,7 +80,7 @@ def test_an_edited_export_is_kept_unless_asked(model, save, tmp_path, name):
 def test_sigterm_leaves_no_draft(python, tmp_path):
     program = f"""
 import pathlib, sys
-from textclf_torch._core.atomic import replacing
+from textclf_torch._core.files import replacing
 with replacing(pathlib.Path({str(tmp_path / "out.csv")!r})) as draft:
     draft.write_text("half")
     print(flush=True)

@@ -11,6 +11,8 @@ from playwright.sync_api import expect, sync_playwright
 from textclf_torch import TextClassifier
 from textclf_torch.features.base import Inputs
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "\"><script>document.title='ran'</script><img src=missing.png>"
 CHARGED = "Why was my card charged? I need an invoice for the payment"
 expect.set_options(timeout=60_000)

@@ -15,6 +15,8 @@ from textclf_torch.errors import InputError
 from textclf_torch.serving.server import process
 from textclf_torch.settings.saved_model import ServerSettings
 
+pytestmark = pytest.mark.slow
+
 NGINX = """daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
 http {
     access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;

@@ -44,6 +44,7 @@ def open_post(port, *headers):
     return connection
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["single", "multilabel"])
 def test_answers_equal_the_models_singly_and_in_a_batch(serving, fit, new_texts, task):
     model, texts = fit(task, min_confidence=0.6), [*new_texts, "half \ud83d", "\udc00"]
@@ -69,6 +70,7 @@ def test_a_saved_small_model_is_calibrated_and_abstains(serving, fit, save, new_
         assert client.get("/model").json()["min_confidence"] == model.decision.min_confidence
 
 
+@pytest.mark.slow
 def test_an_encoder_answers_and_keeps_nothing(serving, with_encoder, save, tmp_path, monkeypatch):
     monkeypatch.setenv("TEXTCLF_CACHE", str(tmp_path))
     texts = ["My package never came", "", "nul\0", "half \ud83d", "word " * 700]
@@ -178,6 +180,7 @@ def test_a_body_that_stalls_times_out(client, monkeypatch):
         assert stalled.recv(12) == b"HTTP/1.1 408"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "accepted", "refused"),
     [
@@ -235,6 +238,7 @@ def test_the_openapi_schema_describes_the_bodies(client):
         assert set(answer) == set(schema["components"]["schemas"][name]["required"])
 
 
+@pytest.mark.slow
 def test_the_command_takes_its_token_and_finishes_a_request_on_sigterm(model, save, python):
     script = (
         "import sys; sys.modules.update(torch=None, sklearn=None); "

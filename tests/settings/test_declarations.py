@@ -32,6 +32,7 @@ print(json.dumps([TextClassifier().shrink, load("run").shrink, inspect.getdoc(Te
 """
 
 
+@pytest.mark.slow
 def test_a_setting_that_is_added_in_one_place_reaches_the_command_help_and_estimator(tmp_path):
     for name in "textclf_torch", "conf":
         shutil.copytree(ROOT / name, tmp_path / name)

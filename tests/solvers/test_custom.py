@@ -44,6 +44,7 @@ def test_cross_entropy_as_a_custom_loss_reaches_the_built_in_objective(
     np.testing.assert_allclose(custom.predict_proba(X), built_in.predict_proba(X), atol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("custom", "settings"),
     [

@@ -29,6 +29,7 @@ def tight(**options):
     return LinearClassifier(tolerance=1e-9, **options)
 
 
+@pytest.mark.slow
 @full_batch
 @pytest.mark.parametrize(
     ("n_classes", "class_weight"), [(2, None), (2, "balanced"), (3, "balanced"), (20, None)]
@@ -54,6 +55,7 @@ def test_l1_coefficients_and_zeros_match_saga(problem, optimizer, ratio):
     assert ((ours.coef_ == 0) == (peer.coef_ == 0)).all()
 
 
+@pytest.mark.slow
 def test_working_set_grows_to_the_full_solution(problem):
     X, y = problem(n_rows=1500, n_features=4000)
     ours = LinearClassifier(penalty="elastic_net", C=30).fit(X, y)
@@ -62,6 +64,7 @@ def test_working_set_grows_to_the_full_solution(problem):
     assert ours.result_.objective == pytest.approx(whole.result_.objective, rel=2e-4)
 
 
+@pytest.mark.slow
 @full_batch
 @pytest.mark.parametrize("n_classes", [2, 20])
 def test_svm_matches_liblinear(problem, optimizer, n_classes):
@@ -98,6 +101,7 @@ def test_nbsvm_is_an_svm_on_features_scaled_by_log_count_ratios(problem, optimiz
     np.testing.assert_allclose(ours.coef_[-1], peer.coef_[0] * ratios, atol=5e-3)
 
 
+@pytest.mark.slow
 @each_optimizer
 @pytest.mark.parametrize(
     "penalty",
@@ -121,6 +125,7 @@ def test_every_optimizer_reaches_the_optimum_of_every_penalty(problem, options, 
     assert (model.coef_ == 0).sum() >= zeros / 3
 
 
+@pytest.mark.slow
 @each_optimizer
 @pytest.mark.parametrize("model", ["ovr", "svm", "nbsvm"])
 def test_every_optimizer_trains_every_model(problem, options, model):
@@ -163,6 +168,7 @@ def test_without_a_penalty_lazy_sgd_takes_the_steps_of_torch_optim(problem, mode
     np.testing.assert_allclose(lazy.intercept_, dense.intercept_, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 @pytest.mark.parametrize("penalty", ["l2", "elastic_net", "none"])
 @pytest.mark.parametrize(
@@ -210,6 +216,7 @@ def test_large_dense_features_converge(problem):
     assert (ours.predict(X) == peer.predict(X)).mean() > 0.98
 
 
+@pytest.mark.slow
 @each_optimizer
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.filterwarnings("ignore::textclf_torch.errors.ConvergenceWarning")

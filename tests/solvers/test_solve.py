@@ -110,6 +110,7 @@ def test_a_warm_started_path_ends_where_separate_fits_do(problem, model):
         np.testing.assert_allclose(warm.scores, solved([X], y, [fit], [X])[0].scores, atol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 3, 20])
 @pytest.mark.parametrize(
     "options",
@@ -174,6 +175,7 @@ def test_cg_counts_iterations_and_resumes_exactly(problem, tmp_path):
     np.testing.assert_array_equal(resumed, model.fit(X, y).coef_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "label", "model"),
     [("banking77/train.csv", "category", "logistic"), ("reuters/train.jsonl.gz", "labels", "svm")],

@@ -77,6 +77,7 @@ def test_tensorboards_reader_finds_the_tags(problem, tmp_path):
     assert events.Tags()["histograms"] == ["weights"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

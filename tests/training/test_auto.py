@@ -84,6 +84,7 @@ def test_one_layer_equals_the_sum_of_the_members(corpus, topics):
     np.testing.assert_allclose(scores, expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_it_is_one_linear_layer_that_explains_saves_and_repeats(corpus, fitted, tmp_path):
     texts = corpus(50, seed=1)[0]
     scores = fitted.decision_function(texts)
@@ -162,6 +163,7 @@ def test_multilabel_thresholds_hold_up_on_a_rare_label(corpus):
     assert f1_score(gold, predicted, average=None).min() > 0.85
 
 
+@pytest.mark.slow
 def test_aiming_at_macro_f1_lifts_the_small_class(corpus):
     def rows(seed):
         texts, labels = corpus(3000, ("big", "small"), 0.25, seed)
@@ -173,6 +175,7 @@ def test_aiming_at_macro_f1_lifts_the_small_class(corpus):
     assert f1_score(labels, aimed, average="macro") > f1_score(labels, plain, average="macro")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [[["a"], []], [["a"], ["b"]], [["all", "a"], ["all"]]], ids=str)
 def test_one_or_two_labels_and_a_label_on_every_row(rows):
     texts = ["lost card", "late parcel"]
@@ -198,6 +201,7 @@ def test_class_weights_move_the_decisions(corpus, fitted):
     assert sum(weighted.predict(texts) == "food") > sum(fitted.predict(texts) == "food") + 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [25, 50, 200])
 def test_a_budget_cuts_the_search_to_fit(corpus, monkeypatch, budget):
     """On a fake clock, each member's fit takes one second, and all other work is free."""
@@ -259,6 +263,7 @@ def test_a_matrix_is_refused(problem):
         LinearClassifier(model="auto").fit(*problem())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shares", [(0.8, 0.2), (0.6, 0.3, 0.1)], ids=str)
 @pytest.mark.parametrize("kind", ["same", "unique"])
 def test_rows_with_no_signal_give_the_class_shares(shares, kind):

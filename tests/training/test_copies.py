@@ -33,6 +33,7 @@ def test_copies_are_equal_but_for_case_spacing_and_unicode():
     assert len(set(keys[:3])) == 1 and keys[3] != keys[0] and not keys[4:].any()
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(*[st.integers(0, top) for top in (11, 1, 5)]), min_size=20, max_size=60))
 @pytest.mark.parametrize("by", [None, "groups", "times"])
 def test_no_split_has_a_text_on_both_sides_or_holds_one_out_twice(by, rows):
@@ -55,6 +56,7 @@ def test_rows_with_no_copies_are_split_as_before(noisy):
     np.testing.assert_equal(folds(labels, 3, 3, copies=texts), folds(labels, 3, 3))
 
 
+@pytest.mark.slow
 def test_every_held_out_score_foretells_fresh_rows(train, tripled, noisy):
     settings = f"data.train={tripled[0]}", "model=auto", "cv.folds=3", "data.validation_size=0.2"
     kept, leaking = train(*settings), train(*settings[:1], "data.group_duplicates=false")
@@ -165,6 +167,7 @@ def retweeted(write_csv, tmp_path_factory):
     return write_csv(tmp_path_factory.mktemp("retweeted") / "rows.csv", rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streaming", ["false", "true"])
 def test_near_copies_with_random_labels_score_no_better_than_chance(train, retweeted, streaming):
     settings = f"data.train={retweeted}", f"data.streaming={streaming}", "bootstrap.resamples=1000"

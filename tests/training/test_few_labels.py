@@ -56,6 +56,7 @@ def test_a_name_becomes_words_and_a_code_becomes_nothing(names, descriptions, ex
     assert label_texts(names, descriptions) == expected
 
 
+@pytest.mark.slow
 def test_names_alone_train_a_model_that_warns_and_saves(parts, tmp_path):
     _, _, texts, labels = parts
     with pytest.warns(DataWarning, match="no labelled rows"):
@@ -67,6 +68,7 @@ def test_names_alone_train_a_model_that_warns_and_saves(parts, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_unlabelled_texts_improve_on_the_names(parts):
     _, unlabelled, texts, labels = parts
     names = sorted(set(labels))
@@ -84,6 +86,7 @@ def test_codes_are_refused_without_rows_and_descriptions_stand_in_for_them(parts
     assert [names[code] for code in by_code] == list(by_name)
 
 
+@pytest.mark.slow
 def test_the_rows_decide_how_much_a_name_counts(parts):
     texts, labels = first(parts[0], 4)
     names = sorted(set(labels))
@@ -118,6 +121,7 @@ def test_a_large_class_and_texts_of_no_class_swallow_no_small_class(parts):
     assert all(np.mean(predicted[np.array(labels) == label] == label) > 0.3 for label in rare)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"model": "logistic"}, {"encoder_distill": True}])
 def test_no_fold_learns_its_held_out_labels_and_only_real_rows_are_held_out(parts, settings):
     """On random labels, any leak through the model's own labels would support the target."""
@@ -140,6 +144,7 @@ def test_copies_of_rows_and_of_validation_rows_are_not_unlabelled_texts(parts):
     assert learner.unlabelled.texts == [text for text in unlabelled if text not in row_texts]
 
 
+@pytest.mark.slow
 def test_several_labels_take_names_and_a_student_but_no_spreading(parts):
     pairs, unlabelled, texts, labels = parts
     rows, tags = first(pairs, 6)
@@ -234,6 +239,7 @@ def test_short_names_are_used_with_advice_to_describe_them():
     assert list(model.predict(["yes", "no", "my w2 form"])) == ["yes", "no", "w2"]
 
 
+@pytest.mark.slow
 def test_unlabelled_texts_of_mostly_one_class_do_no_harm(shared_data):
     with open(shared_data / "trec" / "train.csv", encoding="utf-8", newline="") as file:
         pairs = [(row["text"], row["label"]) for row in csv.DictReader(file)][:2500]

@@ -13,6 +13,7 @@ def rows(n_each):
     return [(f"{name} a{n} b{n} c{n} d{n}", name) for name in NAMES for n in range(n_each)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_each", [1, 2, 4])
 @pytest.mark.parametrize("model", ["logistic", "auto"])
 def test_all_rows_train_and_the_summary_says_why(train, write_csv, n_each, model):

@@ -39,6 +39,7 @@ def rates(model, texts, labels):
     return right[labels != "other"].mean(), right[labels == "other"].mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -68,6 +69,7 @@ def test_the_scores_are_the_rates_of_the_answers_and_scikit_learns_area(rows, ne
     assert scores.roc_auc == pytest.approx(roc_auc_score(new[1] == "other", nearness), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streaming", [False, True])
 def test_the_commands_report_and_give_the_label(
     train, run, write_csv, scoped, rows, new, streaming

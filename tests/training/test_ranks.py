@@ -16,6 +16,8 @@ from textclf_torch.errors import InputError
 from textclf_torch.runs.training import process_group
 from textclf_torch.training import device_choice
 
+pytestmark = pytest.mark.slow
+
 STREAM = "data.streaming=true"
 EXACT = "optimizer.tolerance=1e-7"
 

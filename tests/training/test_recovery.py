@@ -9,6 +9,8 @@ from tests.fixtures.processes import FullDisk, KillWhileWriting, Signal, metrics
 from textclf_torch import load, train
 from textclf_torch.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 EVERY_STEP = "trainer.checkpoint_seconds=0"
 FILES = {"config.yaml", "metrics.json", "model", "predictions.csv", "report.html"}
 

@@ -18,6 +18,7 @@ def files(noisy, write_csv):
     return {"train": "train.csv", "test": "test.csv", "resamples": 100, "tensorboard": False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"streaming": True}, {"group": "author"}], ids=str)
 def test_a_runs_files_and_scores_are_of_the_served_answers(files, noisy, run, settings):
     trained, gold = (
@@ -59,6 +60,7 @@ def test_compare_sees_the_rows_that_abstaining_broke(files):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings", [{"model": "auto"}, {"n_folds": 3}, {"validation_size": 0.3}], ids=str
 )

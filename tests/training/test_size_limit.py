@@ -32,6 +32,7 @@ def small(rows):
     return TextClassifier(max_megabytes=LIMIT).fit(*rows[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

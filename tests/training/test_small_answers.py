@@ -48,6 +48,7 @@ def squared(scores, targets):
     return (scores - targets).square() if scores.shape == targets.shape else 1 / 0
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::textclf_torch.errors.ConvergenceWarning")
 @pytest.mark.parametrize("labels", ["ab", "abc"])
 @pytest.mark.parametrize(
@@ -96,6 +97,7 @@ def test_a_size_limit_prunes_categories_too_and_is_never_passed(noisy, tmp_path)
         TextClassifier(**settings, max_megabytes=0.001).fit(*table(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["tags", "flags"])
 def test_to_label_csv_trains_beside_the_first_file_on_its_labelled_rows(noisy, write_csv, form):
     def rows(n_rows, seed):

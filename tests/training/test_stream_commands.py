@@ -14,6 +14,7 @@ def small_batches(monkeypatch):
         monkeypatch.setattr(module, "BATCH_ROWS", 50)
 
 
+@pytest.mark.slow
 def test_streaming_train_evaluate_and_predict_equal_those_in_memory(
     data, shards, tmp_path, train_here, monkeypatch, capsys
 ):

@@ -19,6 +19,7 @@ def sorted_batches(texts, labels):
     return ((texts[i : i + 70], labels[i : i + 70]) for i in range(0, len(texts), 70))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_disk", [False, True])
 @pytest.mark.parametrize(
     ("options", "tolerance"),
@@ -68,6 +69,7 @@ def test_threads_share_a_streams_chunks_and_reach_the_same_weights(corpus, tmp_p
     np.testing.assert_allclose(*weights, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_multilabel_stream_equals_the_in_memory_fit(corpus, tmp_path):
     texts, _ = corpus(200)
     labels = [[word for word in ("food1", "sport2") if word in text.split()] for text in texts]
@@ -100,6 +102,7 @@ def test_labels_of_mixed_forms_are_refused(second, cause):
         TextClassifier(features=HASHED).fit_stream(batches)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_rows", "k"), [(300, 1), (300, 3), (300, 16), (300, 35), (70_000, 3)])
 def test_sorted_entries_multiply_as_scipy_does(n_rows, k):
     random = np.random.default_rng(0)
@@ -136,6 +139,7 @@ def test_every_bucket_mixes_rows_from_all_parts_of_the_input(tmp_path, monkeypat
         assert np.histogram(rows, 4, (1, 4001))[0].min() >= len(rows) / 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_a_multilabel_stream_tunes_its_thresholds_as_memory_does(noisy, tmp_path, on_disk):
     def tagged(n_rows, seed):

@@ -38,6 +38,7 @@ def test_the_threshold_is_between_rows_and_the_most_generous_with_wilsons_bound(
             assert hits == (max if choose is target_thresholds.for_precision else min)(good)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::textclf_torch.training.thresholds.UnsupportedTargetWarning")
 @pytest.mark.parametrize("kind", ["precision", "recall", "accuracy"])
 def test_the_answers_reach_a_target_on_average_with_few_rows(noisy, kind):
@@ -85,6 +86,7 @@ def test_rare_tags_share_a_threshold_that_keeps_a_recall(tags):
     assert sum(tag.hits for tag in rare) / sum(tag.support for tag in rare) > 0.88
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "never_given", "answer"),
     [("accuracy", [], ""), ("recall", [], ""), ("precision", ["yes"], "no")],

@@ -8,6 +8,7 @@ from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer
 from textclf_torch.cross_validation import cross_validate
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("validated", [False, True])
 @pytest.mark.parametrize(
     ("target", "score"), [("target_precision", precision_score), ("target_recall", recall_score)]

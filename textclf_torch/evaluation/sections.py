@@ -143,7 +143,7 @@ class Bars:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Columns of equal length, with an optional `heading` and a `caption` that explains them."""
 
     columns: Sequence[Column | Bars]
@@ -154,12 +154,12 @@ class Table:
     def n_rows(self) -> int:
         return len(self.columns[0].cells)
 
-    def with_caption(self, *sentences: str) -> "Table":
+    def with_caption(self, *sentences: str) -> "TextTable":
         """Return the table with more sentences at the end of its caption."""
         return replace(self, caption=" ".join([self.caption, *sentences]).strip())
 
 
-Part = Facts | Paragraph | Sentences | Tiles | Table
+Part = Facts | Paragraph | Sentences | Tiles | TextTable
 
 
 class Section(NamedTuple):
@@ -205,13 +205,13 @@ def _text_lines(part: Part) -> list[str]:
             return [printable(text)]
         case Sentences(sentences):
             return [printable(sentence) for sentence in sentences]
-        case Table():
+        case TextTable():
             return _text_table(part)
         case Tiles():
             return []
 
 
-def _text_table(table: Table) -> list[str]:
+def _text_table(table: TextTable) -> list[str]:
     lines = [printable(table.heading), ""] if table.heading else []
     rows = [
         [cell.number if isinstance(cell, Score) else cell for cell in row]
@@ -239,13 +239,13 @@ def _markdown_block(part: Part) -> str:
             return text
         case Sentences(sentences):
             return "\n".join(f"- {sentence}" for sentence in sentences)
-        case Table():
+        case TextTable():
             return _markdown_table(part)
         case Tiles():
             return ""
 
 
-def _markdown_table(table: Table) -> str:
+def _markdown_table(table: TextTable) -> str:
     header, *rows = _header_and_rows(table)
     lines = []
     for row in [header, ["---"] * len(header), *rows]:
@@ -255,7 +255,7 @@ def _markdown_table(table: Table) -> str:
     return "\n\n".join(filter(None, [table.heading, table.caption, "\n".join(lines)]))
 
 
-def _header_and_rows(table: Table) -> list[Sequence[str | Score]]:
+def _header_and_rows(table: TextTable) -> list[Sequence[str | Score]]:
     columns = [column for column in table.columns if isinstance(column, Column)]
     rows = zip(*(column.cells for column in columns), strict=True)
     return [[column.title for column in columns], *rows]

@@ -26,7 +26,7 @@ from textclf_torch.evaluation.sections import (
     Score,
     Section,
     Sentences,
-    Table,
+    TextTable,
     Tile,
     Tiles,
     as_text,
@@ -171,7 +171,7 @@ def _out_of_scope(evaluation: Evaluation, medium: Medium) -> list[Part]:
     return [Paragraph(rule), Tiles(out_of_scope_tiles(evaluation))]
 
 
-def score_table(evaluation: Evaluation, medium: Medium) -> Table:
+def score_table(evaluation: Evaluation, medium: Medium) -> TextTable:
     """Tabulate the overall test scores, beside those of always giving the most frequent label."""
     keys = main_metrics(evaluation.multilabel) if medium is Medium.CARD else _score_keys(evaluation)
     titles = [task_score_title(key, evaluation.multilabel, evaluation.beta) for key in keys]
@@ -184,7 +184,7 @@ def score_table(evaluation: Evaluation, medium: Medium) -> Table:
         Bars(scores, "plot"),
         Column("baseline", baseline_cells, "soft"),
     ]
-    return Table(columns).with_caption(*_about_the_scores(evaluation, medium))
+    return TextTable(columns).with_caption(*_about_the_scores(evaluation, medium))
 
 
 def _score_keys(evaluation: Evaluation) -> list[str]:
@@ -228,7 +228,7 @@ def weakest_first(labels: Sequence[ClassScores]) -> list[ClassScores]:
     return sorted(labels, key=lambda label: (label.f1, -label.support))
 
 
-def label_table(labels: Sequence[ClassScores], medium: Medium) -> Table:
+def label_table(labels: Sequence[ClassScores], medium: Medium) -> TextTable:
     """Tabulate each label's number of test rows, precision, recall and F1."""
     columns: list[Column | Bars] = [
         Column("label", [medium.cell(label.name) for label in labels], "name"),
@@ -237,10 +237,10 @@ def label_table(labels: Sequence[ClassScores], medium: Medium) -> Table:
     for key in "precision", "recall", "f1":
         scores = [score_of(label, key) for label in labels]
         columns += [Column(score_title(key), scores), Bars(scores, "mini")]
-    return Table(columns)
+    return TextTable(columns)
 
 
-def _label_table_for(evaluation: Evaluation, medium: Medium) -> Table:
+def _label_table_for(evaluation: Evaluation, medium: Medium) -> TextTable:
     """Tabulate all labels in the report. The terminal shows only the weakest of many labels."""
     labels = evaluation.covered
     if medium is Medium.TERMINAL:
@@ -264,7 +264,7 @@ def _label_table_for(evaluation: Evaluation, medium: Medium) -> Table:
         intervals += ", and F1 has bootstrap intervals"
     if evaluation.groups:
         intervals += ", all allowing for groups of related rows"
-    return Table(columns).with_caption(
+    return TextTable(columns).with_caption(
         "The labels with the lowest F1 come first.",
         f"{intervals}. A wide screen draws them as bars on a scale from 0 to 1.",
     )
@@ -309,7 +309,7 @@ def _weak_slice_sentence(weak: SliceScores) -> str:
     )
 
 
-def _slice_table(column: str, slices: list[SliceScores], evaluation: Evaluation) -> Table:
+def _slice_table(column: str, slices: list[SliceScores], evaluation: Evaluation) -> TextTable:
     """Tabulate the slices of one column, starting with those that are significantly worse."""
     slices = sorted(slices, key=lambda scores: not scores.worse)
     metric = evaluation.slice_metric
@@ -332,7 +332,7 @@ def _slice_table(column: str, slices: list[SliceScores], evaluation: Evaluation)
             f"worse in {score_title(scores.metric)}" if scores.worse else "" for scores in slices
         ]
         columns.insert(2, Column("against other rows", verdicts, "wrong"))
-    return Table(columns, heading=column)
+    return TextTable(columns, heading=column)
 
 
 def _abstaining(evaluation: Evaluation, medium: Medium) -> list[Part]:
@@ -357,7 +357,7 @@ def _abstaining(evaluation: Evaluation, medium: Medium) -> list[Part]:
         "With min_confidence, predict answers only the rows whose confidence reaches that value. "
         f"Coverage is the share of rows answered, and {accuracy_title} counts only those rows."
     )
-    return [Paragraph(explanation), Table(columns)]
+    return [Paragraph(explanation), TextTable(columns)]
 
 
 def _probabilities(evaluation: Evaluation, medium: Medium) -> list[Part]:
@@ -374,7 +374,7 @@ def _probabilities(evaluation: Evaluation, medium: Medium) -> list[Part]:
         defined = (f"{title} {value:.3f}" for title, value in values.items() if value is not None)
         return [Paragraph(", ".join(defined))]
     cells = [Score(value) for value in values.values()]
-    return [Table([Column("", list(values), "name"), Column("score", cells)])]
+    return [TextTable([Column("", list(values), "name"), Column("score", cells)])]
 
 
 def comparison_summary(comparison: Comparison) -> str:

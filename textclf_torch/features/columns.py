@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -84,7 +84,8 @@ class ColumnFeaturizer(PlainFeaturizer):
     @cached_property
     def filled(self) -> np.ndarray:
         """A mask over the features: false for the "is empty" flags and true for the rest."""
-        return np.array([not name.endswith(" is empty]") for name in self.names], bool)
+        categories = chain.from_iterable(self.categorical.values())
+        return np.array([True, False] * len(self.numeric) + list(map(bool, categories)), bool)
 
     def without(self, features: np.ndarray) -> "ColumnFeaturizer":
         """Return a copy that lacks the categories with these feature indices.

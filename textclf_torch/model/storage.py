@@ -37,7 +37,7 @@ from textclf_torch.model.files import (
 from textclf_torch.model.model import FitResult, Model
 from textclf_torch.settings.declaration import pick
 from textclf_torch.settings.fit import FitSettings, TextSettings
-from textclf_torch.settings.ngrams import OLD_FORMAT_VALUES, check_ngrams
+from textclf_torch.settings.ngrams import restore_ngram_settings
 
 FORMAT_VERSION = 4
 # A pruned model's n-gram weights are whole numbers from -LEVELS to LEVELS, times `weight_step`.
@@ -257,7 +257,7 @@ def _settings_from_json(saved: dict[str, Any]) -> TextSettings:
     settings = TextSettings(**saved)
     settings.verbose = False
     if features := saved.get("features"):
-        settings.features = check_ngrams(**features)
+        settings.features = restore_ngram_settings(features)
     if isinstance(saved["class_weight"], list):
         settings.class_weight = dict(saved["class_weight"])
     return settings
@@ -363,10 +363,6 @@ def _upgrade(description: dict[str, Any], n_features: int) -> None:
         else:
             # Format 1 does not say whether the user or model="auto" chose the n-gram settings.
             settings["features"] = None if settings["model"] == "auto" else ngrams["settings"]
-    if ngrams:
-        ngrams["settings"] = OLD_FORMAT_VALUES | ngrams["settings"]
-    if settings.get("features"):
-        settings["features"] = OLD_FORMAT_VALUES | settings["features"]
     if encoder := description["blocks"].get("encoder"):
         encoder.setdefault("rules", 1)
     if columns := description["blocks"].get("columns"):

@@ -26,7 +26,7 @@ from textclf_torch.evaluation.sections import (
     Part,
     Section,
     Sentences,
-    Table,
+    TextTable,
     code_span,
     table_lines,
 )
@@ -235,7 +235,7 @@ class _CardSections:
             "the slices that score worse than the other rows, and gives the range of the slices' "
             "scores. Only the run's report names the values."
         )
-        return [Table(columns).with_caption(caption, self._cut_note(len(by_column)))]
+        return [TextTable(columns).with_caption(caption, self._cut_note(len(by_column)))]
 
     def _decision(self) -> list[Fact]:
         model, facts = self.model, self.facts.decision()
@@ -256,7 +256,7 @@ class _CardSections:
             facts.append(Fact("Out of scope", out_of_scope_rule(str(label), Medium.CARD)))
         return facts
 
-    def _settings(self) -> Table:
+    def _settings(self) -> TextTable:
         keys, values = [], []
         for record in self.model.settings, self.model.settings.features or NgramSettings():
             for setting in settings_of(record):
@@ -265,7 +265,7 @@ class _CardSections:
                     keys.append(code_span(setting.key.removesuffix(".name")))
                     values.append(_shareable_setting(setting.name, value))
         caption = "The settings that are not listed have their defaults."
-        return Table([Column("setting", keys), Column("value", values)], caption)
+        return TextTable([Column("setting", keys), Column("value", values)], caption)
 
     def _limits(self) -> list[str]:
         model, test, rows = self.model, self.result.test, self.result.rows

@@ -34,7 +34,7 @@ from textclf_torch.settings.declaration import required
 from textclf_torch.settings.run_config import RunConfig, keys
 
 # The keys of the settings in which the runs of one system may differ, when they are averaged.
-SEED_KEYS = ("seed", "data.split_seed")
+SEEDS = ("seed", "data.split_seed", "split_seed")
 _CHANGES_HEADER = ("baseline", "system", "change", *ChangedRow._fields)
 
 
@@ -152,7 +152,7 @@ def _names_of_means(paths: dict[str, Path]) -> dict[str, str]:
     groups: dict[Hashable, list[str]] = {}
     for name, path in paths.items():
         settings = _training_settings(path)
-        unseeded = tuple(item for item in settings.items() if item[0] not in SEED_KEYS)
+        unseeded = tuple(item for item in settings.items() if item[0] not in SEEDS)
         # The config of an evaluate run does not say how its model was trained.
         is_trained = unseeded and (path / run_folder.MODEL).is_dir()
         groups.setdefault(unseeded if is_trained else name, []).append(name)

@@ -68,7 +68,7 @@ def _explain_missed_target(model: Model) -> str:
     ]
     missed = " with ".join(targets) or "its target"
     advice = "Train it again with a lower target or more rows"
-    if model.settings.target_accuracy is None:
+    if model.settings.target_accuracy is None and model.settings.threshold is None:
         advice += ", or give a `threshold`"
     return f"That is because it could not reach {missed} on held-out rows in training. {advice}."
 

@@ -28,7 +28,7 @@ from textclf_torch.evaluation.comparing.results import (
     Pair,
     SystemScores,
 )
-from textclf_torch.evaluation.comparing.shared_rows import Score, SharedRows
+from textclf_torch.evaluation.comparing.shared_rows import SharedRows, TestedScore
 from textclf_torch.evaluation.encoding import spellings
 from textclf_torch.evaluation.formatting import metric_title, p_text
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
@@ -150,7 +150,7 @@ def compare(
 def mean_intervals(runs: Sequence[System], bootstrap: Bootstrap) -> dict[str, Interval]:
     """Return the intervals of one system's mean scores over `runs`, which has a run per seed."""
     seeds = [[AlignedSystem(run, np.arange(len(run.gold)))] for run in encode_systems(runs)]
-    return SharedRows(seeds, Score("accuracy"), bootstrap).intervals(0)
+    return SharedRows(seeds, TestedScore("accuracy"), bootstrap).intervals(0)
 
 
 def compare_means(
@@ -169,21 +169,21 @@ def compare_means(
         if len(test_sets) > 1:
             return None
         seeds.append(test_sets[0])
-    rows = SharedRows(seeds, Score(metric), bootstrap)
+    rows = SharedRows(seeds, TestedScore(metric), bootstrap)
     too_few = (bootstrap.resamples + 1) * (1 - bootstrap.confidence) <= 1
     if too_few and not rows.units.has_exact_test(metric):
         return None
     return rows.scores(0)[metric] - rows.scores(1)[metric], rows.p_value(0, 1)
 
 
-def _score_of(members: Members, metric: str, label: Any) -> Score:
-    """Return the `Score` for a metric and the user's name of a label, which may be None."""
+def _score_of(members: Members, metric: str, label: Any) -> TestedScore:
+    """Return the `TestedScore` for a metric and the user's name of a label, which may be None."""
     if label is None:
-        return Score(metric)
+        return TestedScore(metric)
     names = label_names(members)
     for name in spellings(label):
         if name in names:
-            return Score(metric, names.index(name))
+            return TestedScore(metric, names.index(name))
     raise InputError(
         f"`label={label!r}` is not a label in the test rows of {members[0].system.name} "
         f"({listing(list(map(shorten, names)), 10)})."

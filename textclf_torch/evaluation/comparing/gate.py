@@ -21,7 +21,7 @@ from textclf_torch.evaluation.comparing.pairing import (
     misspelt_labels,
 )
 from textclf_torch.evaluation.comparing.results import Gate, Regression
-from textclf_torch.evaluation.comparing.shared_rows import Score, SharedRows
+from textclf_torch.evaluation.comparing.shared_rows import SharedRows, TestedScore
 from textclf_torch.evaluation.intervals import Bootstrap
 from textclf_torch.evaluation.outcomes import RIGHT_COLUMN, as_counts, differing_rows, label_columns
 from textclf_torch.evaluation.significance import adjust_p_values, permutation_p_of_loss, sign_test
@@ -79,7 +79,7 @@ def refuse_untestable(test_sets: list[Members], unpaired: list[str]) -> None:
             raise InputError(f"`fail_if_worse` cannot judge against this baseline. {problem}")
 
 
-def checks_of(rows: SharedRows, scores: list[Score], test_set: int) -> Iterator[Check]:
+def checks_of(rows: SharedRows, scores: list[TestedScore], test_set: int) -> Iterator[Check]:
     """Yield the tests of each later system against the baseline, on test set number `test_set`.
 
     Each of `scores` is tested on all rows and on each slice. Each label's F1 is tested too.
@@ -93,7 +93,7 @@ def checks_of(rows: SharedRows, scores: list[Score], test_set: int) -> Iterator[
 
     def checks(
         tables: list[sparse.csr_array],
-        score: Score,
+        score: TestedScore,
         scope: str,
         column: str | None = None,
         value: str | None = None,
@@ -121,8 +121,8 @@ def checks_of(rows: SharedRows, scores: list[Score], test_set: int) -> Iterator[
     for score in scores:
         yield from checks(rows.by_unit, score, "overall")
     for label in range(len(labels)):
-        if Score("f1", label) not in scores:
-            yield from checks(rows.by_unit, Score("f1", label), "label")
+        if TestedScore("f1", label) not in scores:
+            yield from checks(rows.by_unit, TestedScore("f1", label), "label")
     # Abstentions lower the baseline's scores, which would let a poor later system pass.
     abstained = baseline.abstained[baseline_order]
     if abstained.any():

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from textclf_torch._core.copies import first_copies
 from textclf_torch.evaluation.bootstrap import (
     bootstrap_totals,
     independent_counts,
@@ -41,7 +42,7 @@ from textclf_torch.evaluation.significance import bootstrap_p
 from textclf_torch.evaluation.units import Units
 
 
-class Score(NamedTuple):
+class TestedScore(NamedTuple):
     """The score to test: an overall `metric`, or the precision, recall or F1 of one label.
 
     `label` is that label's index in the outcome vectors, or None for an overall score.
@@ -80,7 +81,7 @@ class SharedRows:
     have exactly one entry.
     """
 
-    def __init__(self, seeds: list[Members], score: Score, bootstrap: Bootstrap) -> None:
+    def __init__(self, seeds: list[Members], score: TestedScore, bootstrap: Bootstrap) -> None:
         self.seeds = seeds
         self.score = score
         self.bootstrap = bootstrap
@@ -158,22 +159,23 @@ class SharedRows:
         return self.units.paired_p(first, second, self.score.key, self.bootstrap)
 
     def _find_units(self, members: Members) -> Units:
-        """Return the units to resample: the `groups` of the first system that has any.
+        """Return the units to resample, which `Units.of` chooses as it does for a single run.
 
-        If no system has groups, the units are single rows or, if copies are common, sets of copies.
+        They are single rows, sets of copies, or the `groups` of the first system that has any.
         """
         n_rows = len(members[0].order)
         grouped = [
-            (system.name, Units.of(n_rows, [system.groups[row] for row in order]))
+            (system.name, [system.groups[row] for row in order])
             for system, order in members
             if system.groups
         ]
-        if not grouped:
-            return Units.of(n_rows, None, text_keys(members))
-        name, units = grouped[0]
-        if any(not np.array_equal(other.sizes, units.sizes) for _, other in grouped):
+        name, groups = grouped[0] if grouped else ("", None)
+        partitions = {
+            first_copies(Units.of(n_rows, values).numbers).tobytes() for _, values in grouped
+        }
+        if len(partitions) > 1:
             self.notes.append(f"The systems' groups differ, so the groups of {name} are used.")
-        return units
+        return Units.of(n_rows, groups, text_keys(members))
 
     def _join_seeds(self) -> tuple[Units, list[sparse.csr_array]]:
         """Return the units over all seeds, and each system's summed outcomes for those units.

@@ -9,7 +9,6 @@ import hashlib
 import os
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass, field
 from functools import partial
@@ -23,7 +22,7 @@ from textclf_torch._core.failures import with_cpu_fallback
 from textclf_torch._core.files import cache_folder
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.validation import format_setting
-from textclf_torch._kernels.threads import map_prefetched, slices_of_size
+from textclf_torch._kernels.threads import in_background, map_prefetched, slices_of_size
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder import source
 from textclf_torch.features.encoder.source import RULES, Recipe, read_recipe
@@ -238,14 +237,10 @@ class Encoder:
             disable=None if self.verbose else True,  # None shows the bar only on a terminal.
             bar_format="{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}",
         )
-        with bar, ThreadPoolExecutor(1) as writer:
-            storing = writer.submit(lambda: None)
+        with bar, in_background(store) as start_storing:
             for part, windows in zip(parts, map_prefetched(tokenize, chunks), strict=True):
-                vectors = network.vectors(windows)
-                storing.result()
-                storing = writer.submit(store, texts[part], vectors, windows.cut)
+                start_storing(texts[part], network.vectors(windows), windows.cut)
                 bar.update(sizes[part].sum())
-            storing.result()
         return entries
 
 

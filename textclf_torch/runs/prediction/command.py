@@ -28,7 +28,7 @@ from textclf_torch.data.writers import TableFormat, format_of
 from textclf_torch.errors import InputError
 from textclf_torch.model.files import find_model
 from textclf_torch.runs.messages import USER_ERRORS, describe_error
-from textclf_torch.runs.prediction.labeller import Labeller, RowCounts, write_table
+from textclf_torch.runs.prediction.labeller import Labeller, LabellingCounts, write_table
 from textclf_torch.runs.prediction.outputs import (
     RECORDS,
     FolderInUseError,
@@ -56,7 +56,9 @@ _PATIENCE_SECONDS = 7 * 24 * 3600
 
 
 @accepts_tables
-def predict(model: Any = None, input: Any = None, output: Any = None, **settings: Any) -> RowCounts:
+def predict(
+    model: Any = None, input: Any = None, output: Any = None, **settings: Any
+) -> LabellingCounts:
     """Label files of any size with a saved model. For rows in memory, see `predict_table`.
 
     Parameters
@@ -92,7 +94,9 @@ def predict(model: Any = None, input: Any = None, output: Any = None, **settings
     return _label_into_table(source, target, config)
 
 
-def _label_into_table(source: str | list[str], target: Path | None, config: RunConfig) -> RowCounts:
+def _label_into_table(
+    source: str | list[str], target: Path | None, config: RunConfig
+) -> LabellingCounts:
     """Label all the input files into the one file `target`, or to standard output if it is None."""
     files = find_files(source)
     if target is not None:
@@ -105,7 +109,7 @@ def _label_into_table(source: str | list[str], target: Path | None, config: RunC
     return labeller.report()
 
 
-def _label_into_folder(source: str | list[str], folder: Path, config: RunConfig) -> RowCounts:
+def _label_into_folder(source: str | list[str], folder: Path, config: RunConfig) -> LabellingCounts:
     """Label each of this rank's shards into its own file in `folder`, skipping those already done.
 
     A shard that fails does not stop the others. InputError names the failed shards at the end.

@@ -41,7 +41,7 @@ if TYPE_CHECKING:  # These modules are slow to import, and a mistake should be r
     from textclf_torch.model.model import Model
 
 
-class RowCounts(NamedTuple):
+class LabellingCounts(NamedTuple):
     """What `predict` did.
 
     Attributes
@@ -144,7 +144,7 @@ class Labeller:
         )
         return predictions if mask is None else predictions.take(mask), mask
 
-    def report(self) -> RowCounts:
+    def report(self) -> LabellingCounts:
         """Return the counts so far.
 
         Warn if any rows have no text, no feature that the model knows, or an unknown category.
@@ -170,7 +170,7 @@ class Labeller:
                 f'{n_new:,} of {n_rows:,} rows have a category in "{name}" that the model does not '
                 "know, so that column adds nothing to their scores."
             )
-        return RowCounts(
+        return LabellingCounts(
             rows=n_rows,
             abstained=counts["abstained"],
             min_confidence=self._min_confidence,

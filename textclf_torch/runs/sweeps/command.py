@@ -21,11 +21,12 @@ from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.evaluation.sections import table_lines
 from textclf_torch.evaluation.summary import data_set_lines
 from textclf_torch.runs import run_folder
+from textclf_torch.runs.comparison import SEEDS
 from textclf_torch.runs.messages import USER_ERRORS, describe_error
 from textclf_torch.runs.rows.dataset import Workspace
 from textclf_torch.runs.rows.sources import accepts_tables
 from textclf_torch.runs.sweeps import ranking
-from textclf_torch.runs.sweeps.ranking import SEEDS, Configuration, Job, by_data_set, with_ranks
+from textclf_torch.runs.sweeps.ranking import Configuration, Job, by_data_set, with_ranks
 from textclf_torch.runs.training.command import run_training, training_config
 from textclf_torch.settings import instantiate
 from textclf_torch.settings.run_config import RunConfig, refuse_unknown_settings, under_torchrun

@@ -20,11 +20,9 @@ from textclf_torch.evaluation.formatting import p_text, score_title
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
 from textclf_torch.evaluation.significance import adjust_p_values
 from textclf_torch.report.comparison_pages import Winner
-from textclf_torch.runs.comparison import read_system
+from textclf_torch.runs.comparison import SEEDS, read_system
 from textclf_torch.settings.run_config import RunConfig
 
-# The names of the seeds, on the command line and in Python.
-SEEDS = ("seed", "data.split_seed", "split_seed")
 # Jobs that differ in these data settings can still be ranked against each other. Any other setting
 # of reading or splitting can change which held-out rows score a job, or the labels of those rows.
 _SAME_ROWS = {"text", "test", "test_labels", "unlabelled", "label_names", "split_seed"}

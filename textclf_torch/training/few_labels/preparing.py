@@ -181,8 +181,8 @@ def _check_row_count(settings: TextSettings, n_rows: int) -> None:
     tuned = needing_held_out_rows(settings, sized=False)
     if n_rows < 2 and tuned:
         raise InputError(
-            f"There are no labelled rows to tune {' and '.join(tuned)} on, and the model's own "
-            "predictions cannot replace them. First train without tuning. Then label the "
+            f"There are too few labelled rows to tune {' and '.join(tuned)} on, and the model's "
+            "own predictions cannot replace them. First train without tuning. Then label the "
             "random_sample.csv that the run writes, and give that file as `train`."
         )
     if n_rows == 0:
