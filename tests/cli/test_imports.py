@@ -10,6 +10,8 @@ import pytest
 
 from textclf_torch.cli.help import CONF
 
+pytestmark = pytest.mark.slow
+
 PROBE = """
 import importlib, json, shlex, sys
 statuses = []
@@ -38,7 +40,6 @@ def test_help_imports_no_library():
     assert statuses == {0} and not modules & {"numpy", "hydra", "torch"}
 
 
-@pytest.mark.slow
 def test_the_default_fit_imports_neither_sklearn_nor_pyplot():
     statuses, modules = imports_of("train", "audit")
     assert statuses == {0} and "torch" in modules
@@ -59,7 +60,6 @@ def test_predict_imports_no_torch_and_builds_no_sparse_matrix(trained, files):
     assert not modules & {"scipy.sparse", "scipy.special", *NOT_FOR_A_SAVED_MODEL}
 
 
-@pytest.mark.slow
 def test_explain_imports_no_torch_and_no_reporting(trained):
     line = shlex.join(["explain", f"model={trained.folder}"])
     statuses, modules = imports_of(line, f"{line} 'text=a late parcel'")

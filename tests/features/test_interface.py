@@ -145,6 +145,7 @@ def test_term_weights_give_the_same_scores(labelled, options):
     np.testing.assert_allclose(scores, matrix @ weight.T + bias, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_checking_settings_imports_nothing_heavy():
     code = (
         "import sys; from textclf_torch.settings.ngrams import check_ngrams;"

@@ -44,6 +44,7 @@ def test_a_limit_of_zero_writes_nothing(monkeypatch):
     assert not cache.read([b"0"]) and not cache.file.parent.exists()
 
 
+@pytest.mark.slow
 def test_a_kill_loses_only_the_entries_being_written():
     VectorCache().write(entries(0, 10))
     assert subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING]).returncode == 9

@@ -22,6 +22,8 @@ from textclf_torch.serving.server.app import create_app
 from textclf_torch.settings.run_config import RunConfig
 from textclf_torch.settings.saved_model import ServerSettings
 
+pytestmark = pytest.mark.slow
+
 # For each factor, its choices and their settings.
 FACTORS = {
     "task": {
@@ -146,7 +148,6 @@ def _names_and_texts(sample, request):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("case", list(covering_cases()), ids="-".join)
 @pytest.mark.filterwarnings("ignore")
 def test_a_case_trains_and_gives_the_same_labels_however_it_is_used(case, table):

@@ -9,6 +9,8 @@ import pytest
 
 from textclf_torch import load, train
 
+pytestmark = pytest.mark.slow
+
 SAVED = Path(__file__).with_name("saved")
 
 
@@ -29,7 +31,6 @@ def test_a_released_model_predicts_as_it_did(folder, tmp_path):
         assert getattr(predicted, "tolist", lambda same=predicted: same)() == expected["predicted"]
 
 
-@pytest.mark.slow
 @each("*/checkpoints/*")
 @pytest.mark.filterwarnings("ignore::textclf_torch.errors.ConvergenceWarning")
 def test_a_released_checkpoint_resumes_to_the_unbroken_result(folder, tmp_path):
@@ -41,7 +42,6 @@ def test_a_released_checkpoint_resumes_to_the_unbroken_result(folder, tmp_path):
     assert load(run).predict(expected["input"]).tolist() == expected["predicted"]
 
 
-@pytest.mark.slow
 @each("*/checkpoints_with_data/*")
 def test_a_released_checkpoint_resumes_on_the_columns_that_it_began_with(
     folder, tmp_path, monkeypatch

@@ -38,6 +38,7 @@ def test_a_file_that_shows_another_mark_is_read_with_its_own(run, german):
     assert [answer["predicted"] for answer in answers] == ["small", "small", "large"]
 
 
+@pytest.mark.slow
 def test_the_estimator_and_the_export_read_texts_with_that_mark_and_numbers_as_they_are(
     run, german
 ):

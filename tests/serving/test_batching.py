@@ -13,6 +13,8 @@ from textclf_torch.model.model import Model
 from textclf_torch.serving.server.answers import MAX_BATCH_CHARACTERS, Batcher
 from textclf_torch.serving.server.messages import PredictRequest
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["Where is my parcel?", "I was charged twice", "The parcel is late", "Refund this"]
 
 

@@ -114,6 +114,7 @@ def test_every_character_that_python_knows_is_normalised_and_tokenized_alike(tmp
     assert [a for a, b in zip(tokens, ids, strict=True) if numbers[a] != b] == []
 
 
+@pytest.mark.slow
 def test_the_script_answers_each_line_without_this_package(abstaining, python):
     model, folder = abstaining
     texts = ["Where is my parcel?", "", "房间很干净", "a\rb\u2028c", "bad \ufffd byte"]
@@ -129,6 +130,7 @@ def test_the_script_answers_each_line_without_this_package(abstaining, python):
     assert Classifier(folder).predict("half \ud83d") == Classifier(folder).predict("half \ufffd")
 
 
+@pytest.mark.slow
 def test_the_script_answers_a_line_while_its_input_stays_open(abstaining, python):
     model, folder = abstaining
     texts, answers = ["Where is my parcel?", "房间很干净"], []
@@ -175,6 +177,7 @@ def test_exporting_without_an_encoder_needs_no_torch(with_columns, save, python,
     assert (child.returncode, err) == (0, b"") and b"rows.jsonl" in out
 
 
+@pytest.mark.slow
 def test_the_node_example_gives_the_models_answers(abstaining, fit, new_texts, tmp_path, node):
     tagger, rows = fit("multilabel", threshold=0.9), Inputs(new_texts)
     for model, folder in abstaining, (tagger, write_export(tagger, tmp_path).folder):

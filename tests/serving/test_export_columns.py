@@ -69,6 +69,7 @@ def test_every_kind_of_cell_gives_the_models_answers(case, tmp_path):
     onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
 
 
+@pytest.mark.slow
 def test_the_node_example_reads_columns(exported, node):
     assert_same(node(exported[1], rows()), exported[0].predict(rows()))
 
@@ -113,6 +114,7 @@ def test_a_missing_column_or_an_unreadable_cell_is_named(exported):
         classifier.predict_batch("a note")
 
 
+@pytest.mark.slow
 def test_the_script_reads_json_lines_as_the_predict_command_does(exported, save, python, tmp_path):
     model, folder = exported
     records = [json.loads(line) for line in as_json_lines(rows()) * 6]
@@ -129,6 +131,7 @@ def test_the_script_reads_json_lines_as_the_predict_command_does(exported, save,
     assert list(map(json.loads, out.splitlines())) == [pytest.approx(x, abs=1e-5) for x in expected]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "message"),
     [("plain text", "JSON object"), ('{"age": 1}', '"title", "body"')],

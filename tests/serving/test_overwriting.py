@@ -77,6 +77,7 @@ def test_an_edited_export_is_kept_unless_asked(model, save, tmp_path, name):
     assert file.read_text() != edited
 
 
+@pytest.mark.slow
 def test_sigterm_leaves_no_draft(python, tmp_path):
     program = f"""
 import pathlib, sys

@@ -76,6 +76,7 @@ def test_unlabelled_texts_improve_on_the_names(parts):
     assert classifier().fit(label_names=names, unlabelled=unlabelled).score(texts, labels) > alone
 
 
+@pytest.mark.slow
 def test_codes_are_refused_without_rows_and_descriptions_stand_in_for_them(parts):
     _, _, texts, labels = parts
     names = sorted(set(labels))
@@ -97,11 +98,13 @@ def test_the_rows_decide_how_much_a_name_counts(parts):
     assert wrong["name_weight"] == 0
 
 
+@pytest.mark.slow
 def test_names_that_predict_every_row_get_the_full_weight_however_few_the_rows():
     texts, labels = ["My parcel is late", "The invoice is wrong"], ["delivery", "billing"]
     assert classifier().fit(texts, labels).model_.details.few_labels["name_weight"] == 8
 
 
+@pytest.mark.slow
 def test_a_label_with_no_rows_is_learnt_from_its_name(parts):
     pairs, _, texts, labels = parts
     rows = first([pair for pair in pairs if pair[1] != "delivery"], 2)
@@ -111,6 +114,7 @@ def test_a_label_with_no_rows_is_learnt_from_its_name(parts):
     assert (model.predict(texts)[delivery] == "delivery").mean() > 1 / len(set(labels))
 
 
+@pytest.mark.slow
 def test_a_large_class_and_texts_of_no_class_swallow_no_small_class(parts):
     pairs, _, texts, labels = parts
     rare = {"delivery", "returns"}
@@ -134,6 +138,7 @@ def test_no_fold_learns_its_held_out_labels_and_only_real_rows_are_held_out(part
     assert model.model_.details.few_labels["unlabelled_texts"] == 160
 
 
+@pytest.mark.slow
 def test_copies_of_rows_and_of_validation_rows_are_not_unlabelled_texts(parts):
     pairs, unlabelled, texts, labels = parts
     row_texts, row_labels = first(pairs, 2)
@@ -233,6 +238,7 @@ def test_whitening_keeps_the_angles_of_texts_that_are_each_a_class():
     assert whitened @ whitened.T * 5 == pytest.approx((vectors @ vectors.T).numpy(), abs=0.01)
 
 
+@pytest.mark.slow
 def test_short_names_are_used_with_advice_to_describe_them():
     with pytest.warns(DataWarning, match='"no", "w2", "yes".*`label_names`'):
         model = classifier().fit(label_names=["yes", "no", "w2", "billing"])

@@ -168,7 +168,10 @@ def _moments(values: np.ndarray, robust: bool) -> list[float]:
 
 
 def _unify_spellings(cells: list[str]) -> list[str]:
-    """Give all cells of one category the same spelling: the first one that occurs in `cells`."""
+    """Give all cells of one category the same spelling: the first one that occurs in `cells`.
+
+    Cells are one category if `normalize_category` makes them equal, as it does 3 and 3.0.
+    """
     first: dict[str, str] = {}
     spelt = {
         cell: first.setdefault(normalize_category(cell), cell) for cell in dict.fromkeys(cells)

@@ -114,7 +114,10 @@ def from_sections(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def to_sections(config: dict[str, Any]) -> dict[str, Any]:
-    """Spread a custom optimizer or loss over its config section. This undoes `from_sections`."""
+    """Flatten a custom optimizer or loss into its config section. This undoes `from_sections`.
+
+    For example, {"name": {"_target_": x}} becomes {"name": "custom", "_target_": x}.
+    """
     config = dict(config)
     for setting in NAMES.keys() & config.keys():
         section = config[setting]

@@ -2,6 +2,9 @@
 
 A reader is a function of (path, options, request). The `ColumnRequest` says which columns are
 wanted, and the reader yields them in chunks of rows.
+
+A new reader opens its file with `open_text`, finds the columns with `request.locate`, and groups
+its rows with `batched(rows, request.chunk_rows)`. It raises InputError for a malformed file.
 """
 
 import unicodedata

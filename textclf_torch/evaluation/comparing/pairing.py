@@ -260,7 +260,7 @@ def aligned_slices(members: Members) -> dict[str, list[str]]:
 
 
 def encode_systems(systems: Sequence[System]) -> list[EncodedSystem]:
-    """Check the systems' columns, and replace their labels by indices into one shared list."""
+    """Check that each system's lists have an entry for every row, and number all the labels."""
     tables = []
     for system in systems:
         try:

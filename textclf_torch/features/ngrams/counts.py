@@ -103,7 +103,7 @@ class Counts:
         )
 
     def extents(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return where each row starts and ends in the arrays of `source`."""
+        """Return each row's start and end in the `data` and `indices` of the matrix `source`."""
         return row_extents(self.source.indptr, self.rows)
 
     def document_frequencies(self) -> np.ndarray:

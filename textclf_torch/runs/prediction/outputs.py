@@ -235,8 +235,8 @@ class OutputFolder:
                     stack.enter_context(FileLock(scratch / "lock", timeout=0))
                 except Timeout:
                     raise FolderInUseError(
-                        f"Another run is writing to {self.path}. Wait for that run to end, or "
-                        "choose another `output`."
+                        f"Another run is writing to the folder {self.path}. Wait for that run to "
+                        "end, or choose another `output`."
                     ) from None
                 discard_drafts(scratch)
             with drafting(self._job_file, scratch) as draft:

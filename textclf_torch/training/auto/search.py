@@ -250,7 +250,7 @@ class Search:
         return linear
 
     def _record(self, stage: str, member: Member, scores: dict[str, float]) -> None:
-        """Add a row for `member` to the report's table of what was tried."""
+        """Add a candidate model, its stage of the search and its scores to the report."""
         blocks = ", ".join(member.blocks(self.block_names))
         unused = "accuracy" if self.labels.multilabel else "micro_f1"
         shown = {name: score for name, score in scores.items() if name != unused}

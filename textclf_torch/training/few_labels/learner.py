@@ -3,7 +3,6 @@
 The encoder's vector for each label's name counts as one more training row. Unlabelled texts are
 used by self-training: the model predicts their labels, those predictions are smoothed over each
 text's nearest neighbours, and the model is fitted again with the results as pseudo-labels.
-docs/few-labels.md shows how much each of these steps gains.
 """
 
 from functools import cached_property
