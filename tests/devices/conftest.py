@@ -89,3 +89,9 @@ def pytest_pyfunc_call(pyfuncitem):
         if outcome.tag in ("failure", "error"):
             pytest.fail(outcome.text, pytrace=False)
     return True
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in filter(is_simulated, items):
+        item.add_marker("slow")  # It runs in a child process.
