@@ -49,6 +49,7 @@ PARTS: dict[str, Callable[[Bench], Rows]] = {
     "encoding": encoding.encoding,
     "hidden_layer": own_loop.hidden_layer,
     "fasttext": pipelines.fasttext,
+    "autotune": pipelines.autotune,
     "one_text": pipelines.one_text,
     "bootstrap": pipelines.bootstrap,
     "commands": commands.commands,

@@ -1,4 +1,4 @@
-"""Whole commands on Banking77, from the start of the process to its end."""
+"""Whole commands, from the start of the process to its end."""
 
 import json
 import subprocess
@@ -14,6 +14,13 @@ from speed.bench import Bench, Row, Rows
 PEER = Path(__file__).with_name("sklearn_commands.py")
 _TEXT = b"Why has my card not arrived yet?\n"
 _ROUNDS = 7
+# For each set: its name in the table, its files' suffix, its column of labels, and the rounds.
+_SETS = {
+    "cooking": ("cooking", "txt", None, 3),
+    "reuters": ("Reuters", "jsonl.gz", "labels", 3),
+    "imdb": ("IMDB", "parquet", None, 3),
+    "banking77": ("Banking77", "csv", "category", _ROUNDS),
+}
 # A child inherits its parent's peak memory, so a small process stands between the two.
 _MEASURE = """
 import json, resource, subprocess, sys, time
@@ -51,21 +58,26 @@ def banking77(bench: Bench) -> list[str]:
 
 
 def commands(bench: Bench) -> Rows:
-    files = [bench.folder / "banking77" / f"{part}.csv" for part in ("train", "test")]
     with TemporaryDirectory() as folder:
         runs, pickled = [], Path(folder, "model.pickle")
 
-        def train() -> Cost:
+        def train(files: list[Path], label: str | None) -> Cost:
             runs.append(mkdtemp(dir=folder))
+            data = [f"data.train={files[0]}", f"data.test={files[1]}"]
+            if label:
+                data.append(f"data.label={label}")
             place = f"hydra.run.dir={runs[-1]}", f"trainer.device={bench.device}"
-            return process("-m", "textclf_torch.train", *banking77(bench), *place)
+            return process("-m", "textclf_torch.train", *data, *place)
 
-        ours, peer = in_turns(train, partial(process, PEER, "train", *files, pickled))
-        notes = "ours adds intervals, a report and a TensorBoard log"
-        work = "the `train` command, Banking77"
-        yield Row(work, ours.seconds, "a scikit-learn script", peer.seconds, notes)
+        for key, (name, suffix, label, rounds) in _SETS.items():
+            files = [bench.folder / key / f"{part}.{suffix}" for part in ("train", "test")]
+            sides = partial(train, files, label), partial(process, PEER, "train", *files, pickled)
+            ours, peer = in_turns(*sides, rounds=rounds)
+            notes = "ours adds intervals, a report and a TensorBoard log"
+            work = f"the `train` command, {name}"
+            yield Row(work, ours.seconds, "a scikit-learn script", peer.seconds, notes)
         ours, peer = in_turns(
-            partial(process, "-m", "textclf_torch.predict", f"model={runs[0]}", "input=-"),
+            partial(process, "-m", "textclf_torch.predict", f"model={runs[-1]}", "input=-"),
             partial(process, PEER, "predict", pickled),
         )
     notes = f"{ours.megabytes:.0f} MB against {peer.megabytes:.0f} MB"

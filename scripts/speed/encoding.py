@@ -23,6 +23,8 @@ def encoding(bench: Bench) -> Rows:
     texts = bench.banking77.test.texts[::3]
     fastest = resolve_precision("auto", torch.device(bench.device))
     precisions: list[Any] = list(dict.fromkeys(["float32", fastest]))
+    if bench.device == "cpu":
+        precisions.append("int8")
     encoders = [
         Encoder.of(TextSettings(encoder="small", encoder_precision=precision, device=bench.device))
         for precision in precisions
@@ -41,15 +43,16 @@ def encoding(bench: Bench) -> Rows:
         cosine = (rounds[0][0].result[:, 0] * rounds[0][1].result).sum(1).min()
         work = f"`encoder=small` in {encoder.precision}, {len(texts):,} Banking77 texts"
         yield Row(work, ours, "sentence-transformers", other, f"least cosine {cosine:.4f}")
-    if "bfloat16" in precisions:
-        yield line("predictions that bfloat16 leaves unchanged", _agreement(bench), "", "", "")
+    for precision in precisions[1:]:
+        work = f"predictions that {precision} leaves unchanged"
+        yield line(work, _agreement(bench, precision), "", "", "")
 
 
-def _agreement(bench: Bench) -> str:
-    """Train in float32, and label the test rows in each precision."""
+def _agreement(bench: Bench, precision: str) -> str:
+    """Train in float32, and label the test rows in float32 and in `precision`."""
     train, test = bench.banking77
     classifier = TextClassifier(encoder="small", encoder_precision="float32", device=bench.device)
     exact = classifier.fit(train.texts, train.labels).predict(test.texts)
     assert classifier.model_.encoder_block
-    classifier.model_.encoder_block.encoder.precision = "bfloat16"
+    classifier.model_.encoder_block.encoder.precision = precision
     return f"{np.mean(classifier.predict(test.texts) == exact):.2%}"

@@ -3,6 +3,7 @@
 import random
 import re
 from functools import partial
+from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,8 +15,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 from sklearn.pipeline import make_pipeline
 
-from speed.bench import Bench, Row, Rows
-from speed.timing import median, warm_median
+from speed.bench import Bench, Row, Rows, Sets, amount, line
+from speed.timing import median, once, warm_median
 from textclf_torch import TextClassifier
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._kernels.threads import thread_count
@@ -53,6 +54,43 @@ def fasttext(bench: Bench) -> Rows:
 
 def _spaced(text: str) -> str:
     return " ".join(re.findall(r"\w+|\S", text.lower()))
+
+
+def autotune(bench: Bench) -> Rows:
+    """`model=auto` beside fastText's own search, which is given as long, and four times as long."""
+    for name, sets in (
+        ("20 Newsgroups", bench.newsgroups),
+        ("IMDB", bench.imdb),
+        ("Banking77", bench.banking77),
+    ):
+        train, test = sets
+        model = TextClassifier(model="auto", device=bench.device)
+        seconds = once(partial(model.fit, train.texts, train.labels)).seconds
+        ours = f"{model.score(test.texts, test.labels):.3f} in {amount(seconds)}"
+        theirs = "; ".join(_autotuned(sets, ceil(factor * seconds)) for factor in (1, 4))
+        yield line(
+            f"accuracy of `model=auto`, {name}", ours, f"fastText's autotune: {theirs}", "", ""
+        )
+
+
+def _autotuned(sets: Sets, limit: int) -> str:
+    """Tune on a tenth of the training rows. fastText then trains once more, past its limit."""
+    train, test = sets
+    pairs = zip(train.labels, train.texts, strict=True)
+    lines = [f"__label__{label} {_spaced(text)}\n" for label, text in pairs]
+    random.Random(0).shuffle(lines)
+    with TemporaryDirectory() as folder:
+        fitted, held = Path(folder, "train.txt"), Path(folder, "validation.txt")
+        held.write_text("".join(lines[: len(lines) // 10]), "utf-8")
+        fitted.write_text("".join(lines[len(lines) // 10 :]), "utf-8")
+        options = {"autotuneValidationFile": str(held), "autotuneDuration": limit, "verbose": 0}
+        try:
+            peer = once(partial(train_supervised, str(fitted), thread=thread_count(), **options))
+        except RuntimeError:  # It had no time to train even once.
+            return f"no model in {limit} s"
+    answers = peer.result.predict([_spaced(text) for text in test.texts])[0]
+    predicted = [labels[0].removeprefix("__label__") for labels in answers]
+    return f"{accuracy_score(test.labels, predicted):.3f} in {amount(peer.seconds)}"
 
 
 def one_text(bench: Bench) -> Rows:

@@ -87,7 +87,7 @@ def test_auto_uploads_each_folds_other_blocks_once_and_no_ngrams(
     )
     monkeypatch.setattr(SparseRows, "to_scipy", lambda _: pytest.fail("A matrix was downloaded."))
     monkeypatch.setattr(
-        BlendEvaluator, "blend", lambda e: scores.append(e.scored.scores) or blend(e)
+        BlendEvaluator, "blend", lambda e, share: scores.append(e.scored.scores) or blend(e, share)
     )
     texts, labels = corpus(100)
     model = TextClassifier(model="auto", numeric="rating", device="cuda")

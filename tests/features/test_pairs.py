@@ -57,9 +57,7 @@ def test_a_pair_spans_both_of_its_words():
 def test_counts_without_a_block_equal_counting_without_it(texts):
     counts = TextVectorizer(word_pairs=2, first_words=3).count(texts).take(slice(10, 90))
     fewer = TextVectorizer(first_words=3)
-    assert (
-        fewer.fit_counts(counts.without(["word_pairs"])) != fewer.transform(texts[10:90])
-    ).nnz == 0
+    assert (fewer.fit_counts(counts) != fewer.transform(texts[10:90])).nnz == 0
 
 
 def test_pairs_cannot_be_hashed():

@@ -73,10 +73,10 @@ def test_one_layer_equals_the_sum_of_the_members(corpus, topics):
     columns = [
         np.concatenate(design.columns(member) or [range(matrix.n_columns)]) for member in chosen
     ]
-    each = zip(design.solve(chosen), columns, strict=True)
-    expected = mixture.apply(
-        torch.stack([solution.linear.scores(matrix.take_columns(used)) for solution, used in each])
-    )
+    each = torch.zeros(len(chosen), len(texts), rows.labels.n_outputs)
+    for number, outputs, solution in design.solve(chosen):
+        each[number, :, outputs] = solution.linear.scores(matrix.take_columns(columns[number]))
+    expected = mixture.apply(each)
     linear = search.Search(settings, rows, 0.0, None)._refit(chosen, mixture, design)
     if len(topics) > 2:
         expected -= expected.mean(1, keepdims=True)

@@ -1,6 +1,9 @@
 """Import optional libraries, and a package's public names, only when they are needed."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -52,3 +55,23 @@ def lazy_names(package: str, modules: dict[str, str]) -> Callable[[str], Any]:
         return getattr(import_module(f"textclf_torch.{modules[name]}"), name)
 
     return find
+
+
+def zstandard() -> Any:
+    """Import the Zstandard module, which is in the standard library from Python 3.14 on."""
+    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+
+
+@contextmanager
+def importing_in_background(module: str) -> Iterator[None]:
+    """Import a module on another thread during the `with` block, and wait for it at the end."""
+    # An import holds the GIL. By default, a thread would wait 5 ms for it after every kernel.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            job = thread.submit(import_module, module)
+            yield
+        job.result()
+    finally:
+        sys.setswitchinterval(interval)

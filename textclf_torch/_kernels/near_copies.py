@@ -107,7 +107,7 @@ def _kinds(ascii_only: bool) -> np.ndarray:
         _WHOLE_WORD: rf"[\p{{L}}&&[{UNSPACED_SCRIPTS}]]+",
     }
     for kind, pattern in patterns.items():
-        for run in regex.finditer(pattern, alphabet, regex.V1):
+        for run in regex.finditer(pattern, alphabet, regex.V1, concurrent=False):
             kinds[run.start() : run.end()] = kind
     return kinds
 

@@ -41,34 +41,70 @@ def gather(offsets: Array, columns: Array, values: Array, weights: Array) -> Arr
     return out
 
 
-def take_columns(matrix: scipy.sparse.csr_matrix, columns: Array) -> scipy.sparse.csr_matrix:
-    """Return `matrix[:, columns]`, several times faster than SciPy. `columns` has no repeats."""
+def take_columns(
+    matrix: scipy.sparse.csr_matrix, columns: Array, *, overwrite: bool = False
+) -> scipy.sparse.csr_matrix:
+    """Return `matrix[:, columns]`, several times faster than SciPy. `columns` has no repeats.
+
+    With `overwrite`, the result reuses the memory of `matrix`, which must not be used again.
+    """
     places = np.full(matrix.shape[1], -1, matrix.indices.dtype)
     places[columns] = np.arange(len(columns))
-    source = matrix.data, matrix.indices, matrix.indptr
-    values, indices, offsets = (np.empty_like(array) for array in source)
-    n = _keep_columns(source, places, (values, indices, offsets))
-    return scipy.sparse.csr_matrix(
-        (values[:n], indices[:n], offsets), shape=(matrix.shape[0], len(columns))
+    starts, ends = matrix.indptr[:-1], matrix.indptr[1:]
+    offsets = np.zeros_like(matrix.indptr)
+    np.cumsum(count_kept(matrix.indices, starts, ends, places >= 0), out=offsets[1:])
+    values, indices = (
+        part[: offsets[-1]] if overwrite else np.empty(offsets[-1], part.dtype)
+        for part in (matrix.data, matrix.indices)
+    )
+
+    def fill(rows: slice) -> None:
+        source = matrix.data, matrix.indices, starts[rows]
+        _keep_columns(source, places, (values, indices, offsets[rows.start : rows.stop + 1]))
+
+    map_threads(fill, [slice(0, len(starts))] if overwrite else balanced_slices(ends - starts))
+    return scipy.sparse.csr_matrix((values, indices, offsets), shape=(len(starts), len(columns)))
+
+
+def count_kept(columns: Array, starts: Array, ends: Array, kept: Array) -> Array:
+    """Count each CSR row's entries whose column is true in the mask `kept`, using every core.
+
+    Row i has the columns `columns[starts[i]:ends[i]]`.
+    """
+    starts, ends = starts.astype(np.int64), ends.astype(np.int64)
+    parts = balanced_slices(ends - starts)
+    return np.concatenate(
+        map_threads(lambda rows: _count_kept(columns, starts[rows], ends[rows], kept), parts)
     )
 
 
 @kernel
-def _keep_columns(source: tuple[Array, ...], places: Array, out: tuple[Array, ...]) -> int:
-    """Copy a CSR matrix into `out`, moving column j to `places[j]`, or dropping it if that is -1.
+def _count_kept(columns: Array, starts: Array, ends: Array, kept: Array) -> Array:
+    sizes = np.empty(len(starts), np.int64)
+    for row in range(len(starts)):
+        size = 0
+        for entry in range(np.uint64(starts[row]), np.uint64(ends[row])):
+            size += kept[np.uint64(columns[entry])]
+        sizes[row] = size
+    return sizes
 
-    `source` and `out` are each (values, columns, offsets). Returns the number of entries written.
+
+@kernel
+def _keep_columns(source: tuple[Array, ...], places: Array, out: tuple[Array, ...]) -> None:
+    """Copy CSR rows into `out`, moving column j to `places[j]`, or dropping it if that is -1.
+
+    `source` is (values, columns, each row's start). `out` is (values, columns, offsets), and its
+    offsets must already be filled in.
     """
-    values, columns, offsets = source
+    values, columns, starts = source
     out_values, out_columns, out_offsets = out
-    out_offsets[0] = count = 0
-    for row in range(len(offsets) - 1):
-        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+    for row in range(len(starts)):
+        entry, count = np.uint64(starts[row]), out_offsets[row]
+        while count < out_offsets[row + 1]:
             place = places[np.uint64(columns[entry])]
             out_values[np.uint64(count)], out_columns[np.uint64(count)] = values[entry], place
             count += place >= 0
-        out_offsets[row + 1] = count
-    return count
+            entry += np.uint64(1)
 
 
 @kernel

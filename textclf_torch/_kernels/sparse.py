@@ -185,6 +185,10 @@ class SparseRows:
         return self.mapped(torch.square)
 
     @cached_property
+    def has_negative_values(self) -> bool:
+        return bool(len(self.values) and self.values.min() < 0)
+
+    @cached_property
     def squared_norms(self) -> Tensor:
         """The squared Euclidean norm of each row, shape (rows, 1)."""
         if self.device.type == "cpu":

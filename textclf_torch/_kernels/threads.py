@@ -4,7 +4,9 @@ Numba's own thread pool is not used: it can clash with PyTorch's OpenMP, and doe
 fork.
 """
 
+import ctypes
 import os
+import platform
 import re
 import sys
 import threading
@@ -20,8 +22,10 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.core.runtime import rtsys
 
+from textclf_torch._core.compiling import TIMER
 from textclf_torch._kernels.packed_texts import Texts, sizes_of
 
 Result = TypeVar("Result")
@@ -30,6 +34,17 @@ Result = TypeVar("Result")
 # of a thread, and a larger one does not fit the CPU's cache.
 MIN_JOB_SIZE = 1 << 16
 MAX_JOB_SIZE = 1 << 20
+
+
+class _CompileListener(event.Listener):
+    def on_start(self, _: Any) -> None:
+        TIMER.start()
+
+    def on_end(self, _: Any) -> None:
+        TIMER.stop()
+
+
+event.register("numba:compile", _CompileListener())
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
@@ -146,6 +161,16 @@ def in_background(function: Callable[..., None]) -> Iterator[Callable[..., None]
 def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
     """Return the shared thread pool. It is cached by process id, so a forked child gets its own."""
     return ThreadPoolExecutor(threads, __name__)
+
+
+def release_freed_memory() -> None:
+    """Return freed memory to the system, between two stages that each need much of it.
+
+    glibc keeps what a thread has freed for that thread. On a large corpus, that is a quarter of the
+    peak.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def balanced_slices(sizes: np.ndarray, largest: int = MAX_JOB_SIZE) -> list[slice]:

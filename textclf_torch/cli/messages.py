@@ -14,9 +14,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from textclf_torch._core.compiling import announcing_compilation
 from textclf_torch.runs.messages import collecting_warnings, spelling_settings_with
 from textclf_torch.settings.run_config import keys
 
+COMPILING = "Compiling for this machine. This can take half a minute, and later runs skip it."
 _ARGUMENT = re.compile(r"`(\w+)(=([^`]*))?`")
 _PLAIN = re.compile(r"[][\w.,/+-]*")
 _TARGET = re.compile(r"\{'_target_': '(.*?)'")
@@ -43,7 +45,7 @@ def command_messages(command: str) -> Iterator[None]:
 
     with spelling_settings_with(respell), warnings.catch_warnings():
         warnings.showwarning = show
-        with collecting_warnings():
+        with collecting_warnings(), announcing_compilation(partial(say, COMPILING)):
             yield
 
 

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from gzip import GzipFile
-from importlib import import_module
 from itertools import chain, repeat
 from pathlib import Path, PurePath
 from typing import Any, TextIO
 
+from textclf_torch._core.imports import zstandard
 from textclf_torch.errors import InputError
 from textclf_torch.settings.data import ReadOptions
 
@@ -78,7 +78,7 @@ def _with_compression(file: Any, mode: str, suffix: str) -> Any:
 
 
 def _zstd(file: Any, mode: str) -> Any:
-    zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+    zstd = zstandard()
     if mode == "wb":
         parameter = zstd.CompressionParameter
         options: dict[int, int] = {parameter.compression_level: 1, parameter.checksum_flag: 1}

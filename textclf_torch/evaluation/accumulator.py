@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -99,6 +100,7 @@ class Accumulator:
         # The number of classes that the model knows. Any further names occur only in the test rows.
         self._n_known = len(self.names)
         self._binned = True
+        self._label_intervals = True
         self._confusions = sparse.csr_array((len(self.names),) * 2, dtype=np.int64)
         # How many rows have each set of true labels. The majority baseline needs this.
         self._label_sets: Counter[tuple[int, ...]] = Counter()
@@ -284,7 +286,10 @@ class Accumulator:
         self, counts: ConfusionCounts, areas: ProbabilityScores | None
     ) -> list[ClassScores]:
         scores = label_scores(counts.hits, counts.predicted, counts.support, self._beta)
-        f_intervals = label_f_intervals(counts, self._beta, self._bootstrap)
+        bootstrap = (
+            self._bootstrap if self._label_intervals else replace(self._bootstrap, resamples=0)
+        )
+        f_intervals = label_f_intervals(counts, self._beta, bootstrap)
         level = self._bootstrap.confidence
         table = np.c_[counts.support, counts.predicted, counts.hits].tolist()
         return [
@@ -351,6 +356,7 @@ def evaluate(
     out_of_scope: Any = None,
     groups: Any = None,
     slices: Any = None,
+    label_intervals: bool = True,
 ) -> Evaluation:
     """Score predictions, with confidence intervals.
 
@@ -376,6 +382,8 @@ def evaluate(
     slices
         A DataFrame, or a dict of columns, with a value for each row. The result's `slices` then
         has the scores of each value's rows.
+    label_intervals
+        Whether to bootstrap each label's F scores too, which is slow with hundreds of labels.
 
     Examples
     --------
@@ -395,6 +403,7 @@ def evaluate(
         out_of_scope=out_of_scope,
     )
     accumulator._binned = False  # All rows are in one batch, so the curves can be exact.
+    accumulator._label_intervals = label_intervals
     names = accumulator.names
     gold = np.asarray(order_columns(gold, names))
     predicted = np.asarray(order_columns(predicted, names))

@@ -136,9 +136,12 @@ def _multinomial(sizes: np.ndarray, n_draws: int, random: np.random.Generator) -
     # Drawing row indices gives the same distribution, and an index costs about a tenth as much as
     # the binomial draw that `multinomial` makes for each outcome. Blocks of 16 fit the CPU's cache.
     outcome_of_row = np.repeat(np.arange(len(sizes)), sizes)
-    blocks = (min(16, n_draws - start) for start in range(0, n_draws, 16))
-    picks = (outcome_of_row.take(random.integers(n_rows, size=(n, n_rows))) for n in blocks)
-    return np.array([np.bincount(row, minlength=len(sizes)) for block in picks for row in block])
+    counts = np.empty((n_draws, len(sizes)), np.int64)
+    for block in np.split(counts, range(16, n_draws, 16)):
+        picks = outcome_of_row.take(random.integers(n_rows, size=(len(block), n_rows)))
+        picks += np.arange(0, block.size, len(sizes))[:, None]
+        block[:] = np.bincount(picks.ravel(), minlength=block.size).reshape(block.shape)
+    return counts
 
 
 def independent_counts(

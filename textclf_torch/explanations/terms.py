@@ -136,6 +136,7 @@ def explain(model: Model, row: Inputs, label: Any, against: Any = None) -> Expla
     With `against`, the score that is explained is that of `label` minus that of `against`.
     """
     position = model.labels.index(label, "`label`")
+    row = model.with_gate(row)
     parts = [
         featurizer.explain(row, label_weights(model, weights, label, against))
         for featurizer, weights in zip(model.featurizers, model.weights_by_block(), strict=True)

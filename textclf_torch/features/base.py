@@ -25,7 +25,8 @@ class Inputs:
     texts     each row's text.
     prepared  work that is done once and shared by all folds, keyed by a featurizer's `kind`: raw
               n-gram counts, an encoder's vectors, or a feature matrix that the user gave. Each
-              value can be indexed by rows. A featurizer uses it in place of the texts.
+              value can be indexed by rows. A featurizer uses it in place of the texts. The key
+              "gate" is explained in `EncoderFeaturizer`.
     names     the column names of the user's feature matrix, if it has any.
     columns   the cells of a table's numeric and categorical columns, by column name.
     packed    the texts as one UTF-8 buffer. If n-grams are the only features that need the texts,

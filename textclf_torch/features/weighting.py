@@ -14,6 +14,7 @@ import scipy
 
 from textclf_torch._core.validation import refuse
 from textclf_torch._kernels.intrinsics import AHEAD, prefetch
+from textclf_torch._kernels.products import count_kept
 from textclf_torch._kernels.threads import balanced_slices, kernel, map_threads
 from textclf_torch.features.ngrams.count_matrix import CsrArrays, allocate, row_extents
 from textclf_torch.settings.ngrams import NgramSettings
@@ -110,11 +111,7 @@ def weigh_counts(
     sizes = ends - starts
     parts = balanced_slices(sizes)
     if not scales.all():
-        kept = scales != 0
-        by_part = map_threads(
-            lambda part: _kept_per_row(indices, starts[part], ends[part], kept), parts
-        )
-        sizes = np.concatenate(by_part)
+        sizes = count_kept(indices, starts, ends, scales != 0)
     out = allocate(sizes)
 
     def fill(part: slice) -> None:
@@ -134,23 +131,6 @@ def term_frequency(count: float, binary: bool, sublinear: bool) -> float:
     if sublinear:
         return _SUBLINEAR[int(count)] if 0 <= count < 256 else 1 + np.log(count)
     return float(count)
-
-
-@kernel
-def _kept_per_row(
-    indices: np.ndarray, starts: np.ndarray, ends: np.ndarray, kept: np.ndarray
-) -> np.ndarray:
-    """Count each CSR row's entries whose column is true in the mask `kept`.
-
-    Row i has the columns `indices[starts[i]:ends[i]]`.
-    """
-    sizes = np.empty(len(starts), np.int64)
-    for row in range(len(starts)):
-        size = 0
-        for i in range(np.uint64(starts[row]), np.uint64(ends[row])):
-            size += kept[np.uint64(indices[i])]
-        sizes[row] = size
-    return sizes
 
 
 @kernel

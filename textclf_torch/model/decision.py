@@ -48,7 +48,7 @@ class Decision:
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Turn scores of shape (rows, outputs) into probabilities of shape (rows, labels)."""
-        z = scores.astype(np.float64) / self.temperature
+        z = np.divide(scores, self.temperature, dtype=np.float64)
         if self.link == "multilabel":
             return _sigmoid(z)
         if self.link == "binary":
@@ -76,9 +76,11 @@ class Decision:
 
 
 def _sigmoid(z: np.ndarray) -> np.ndarray:
-    """Return 1 / (1 + exp(-z)). SciPy has this, but importing it would delay every `predict`."""
+    """Overwrite z with 1 / (1 + exp(-z)). Importing SciPy's version would delay `predict`."""
     with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-z))
+        np.exp(np.negative(z, out=z), out=z)
+    z += 1
+    return np.reciprocal(z, out=z)
 
 
 class UnsupportedTarget(NamedTuple):

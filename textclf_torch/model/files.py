@@ -16,6 +16,8 @@ CARD = "README.md"
 ENCODER = "encoder"
 # A model that was pruned to a size limit has this suffix on both of its safetensors files.
 GZIP = ".gz"
+# A large model whose weights were rounded has this one. Zstandard is many times faster than gzip.
+ZSTD = ".zst"
 # The subfolder of a training run that holds the model.
 MODEL = "model"
 # The table that ranks a sweep's jobs. A folder with this file is a sweep, and not a single run.

@@ -123,8 +123,8 @@ class Model:
     `settings` are the settings of the fit. A user's own optimizer or loss appears there only as a
     description, and not as an object. `columns` gives the training file's column names by role, as
     in {"text": ["title", "body"], "numeric": ["age"]}. If `layer` is set, prediction runs on that
-    layer's GPU. `weight_step` is set for a model that was pruned to a size limit: its n-gram
-    weights are whole multiples of that step, so they can be saved as int8.
+    layer's GPU. `weight_step` is set for a model that was rounded, or pruned to a size limit: its
+    n-gram weights are whole multiples of that step, so they can be saved as small integers.
     """
 
     featurizers: list[Featurizer]
@@ -274,8 +274,22 @@ class Model:
             with_probabilities=with_probabilities,
         )
 
+    def with_gate(self, inputs: Inputs) -> Inputs:
+        """If the encoder runs only on unsure rows, add how much of it each of these rows gets."""
+        block = self.encoder_block
+        if block is None or block.gate is None or "gate" in inputs.prepared:
+            return inputs
+        from textclf_torch.features.encoder.featurizer import gate_openness
+
+        scores, on_host = self.bias, inputs.on_host()
+        for featurizer, weights in zip(self.featurizers, self.weights_by_block(), strict=True):
+            if featurizer is not block:
+                scores = scores + _score_block(on_host, featurizer, weights)[0]
+        return inputs.with_prepared("gate", gate_openness(scores, block.gate))
+
     def _score(self, inputs: Inputs) -> _Scored:
         """Score the rows. If a GPU that `device="auto"` chose fails, move to the CPU for good."""
+        inputs = self.with_gate(inputs)
 
         def on_cpu() -> _Scored:
             self.layer = None

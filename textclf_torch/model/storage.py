@@ -8,6 +8,7 @@ import gzip
 import json
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +21,7 @@ from safetensors.numpy import load_file, save_file
 from safetensors.numpy import save as to_bytes
 
 from textclf_torch._core.files import expand_home, has_only_listed_files, replacing
+from textclf_torch._core.imports import zstandard
 from textclf_torch._core.labels import LabelSet
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Arrays, Featurizer
@@ -32,16 +34,16 @@ from textclf_torch.model.files import (
     FEATURES,
     GZIP,
     WEIGHTS,
+    ZSTD,
     find_model,
 )
 from textclf_torch.model.model import FitResult, Model
+from textclf_torch.model.packing import pack, unpack
 from textclf_torch.settings.declaration import pick
 from textclf_torch.settings.fit import FitSettings, TextSettings
 from textclf_torch.settings.ngrams import restore_ngram_settings
 
 FORMAT_VERSION = 4
-# A pruned model's n-gram weights are whole numbers from -LEVELS to LEVELS, times `weight_step`.
-LEVELS = 127
 # The module and class for each `Featurizer.kind`. A saved model cannot name any other class. Each
 # is imported only when a model needs it.
 _FEATURIZERS = {
@@ -70,8 +72,8 @@ def save(model: Model, folder: Path) -> None:
         (draft / DESCRIPTION).write_text(description, encoding="utf-8")
         (draft / CARD).write_bytes(card(model))
         for name, arrays in files.items():
-            if name.endswith(GZIP):
-                (draft / name).write_bytes(_compressed(arrays))
+            if name.endswith((GZIP, ZSTD)):
+                (draft / name).write_bytes(_file_content(name, arrays))
                 continue
             try:
                 save_file(arrays, draft / name)
@@ -87,9 +89,7 @@ def size(model: Model) -> int:
     """Return the total size in bytes of the files that `save` would write, without writing them."""
     description, files = serialize(model)
     total = len(description) + (reserved_bytes(model) or len(card(model)))
-    for name, arrays in files.items():
-        total += len(_compressed(arrays) if name.endswith(GZIP) else to_bytes(arrays))
-    return total
+    return total + sum(len(_file_content(name, arrays)) for name, arrays in files.items())
 
 
 def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
@@ -106,7 +106,8 @@ def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
     if model.settings.encoder_copy and model.encoder_block:
         blocks["encoder"]["copy"] = model.encoder_block.digest()
     if packed:
-        files = {name + GZIP: arrays for name, arrays in files.items()}
+        suffix = ZSTD if model.settings.max_megabytes is None else GZIP
+        files = {name + suffix: arrays for name, arrays in files.items()}
     description = {
         "format_version": FORMAT_VERSION,
         "labels": {"classes": model.labels.classes, "form": model.labels.form},
@@ -147,8 +148,12 @@ def _json_value(value: Any) -> Any:
     return value.tolist()
 
 
-def _compressed(arrays: dict[str, np.ndarray]) -> bytes:
-    return gzip.compress(to_bytes(arrays), compresslevel=6, mtime=0)
+def _file_content(name: str, arrays: dict[str, np.ndarray]) -> bytes:
+    """Return the arrays as a safetensors file, compressed as the suffix of its `name` says."""
+    content = to_bytes(arrays)
+    if name.endswith(GZIP):
+        return gzip.compress(content, compresslevel=6, mtime=0)
+    return zstandard().compress(content, level=1) if name.endswith(ZSTD) else content
 
 
 def _files_of(description: Any) -> set[str]:
@@ -194,14 +199,18 @@ def _restore(folder: Path, description: dict[str, Any]) -> Model:
         if recorded != _description_checksum(description):
             raise ValueError(f"{DESCRIPTION} was changed after it was saved.")
     checksums = description["crc32"]
-    is_packed = WEIGHTS + GZIP in checksums
-    suffix = GZIP if is_packed else ""
+    suffix = next((suffix for suffix in (GZIP, ZSTD) if WEIGHTS + suffix in checksums), "")
+    is_packed = bool(suffix)
     files = {
         name: _read_arrays(folder / (name + suffix), checksums[name + suffix])
         for name in (WEIGHTS, FEATURES)
         if name + suffix in checksums
     }
-    weights = unpack(files[WEIGHTS]) if is_packed else files[WEIGHTS]["weight"].T
+    if is_packed:
+        weights = unpack(files[WEIGHTS])
+    else:
+        # NumPy puts its own copy on huge memory pages, which makes looking up a weight faster.
+        weights = np.array(files[WEIGHTS]["weight"].T, np.float32, order="C")
     _upgrade(description, n_features=len(weights))
 
     blocks = {"ngrams": description["features"], **description["blocks"]}
@@ -212,8 +221,7 @@ def _restore(folder: Path, description: dict[str, Any]) -> Model:
             for kind, state in blocks.items()
             if state
         ],
-        # NumPy puts its own copy on huge memory pages, which makes looking up a weight faster.
-        weights=np.array(weights, np.float32, order="C"),
+        weights=weights,
         bias=files[WEIGHTS]["bias"],
         labels=LabelSet.from_classes(labels["classes"], labels["form"]),
         decision=_decision_from_json(description["decision"]),
@@ -229,12 +237,16 @@ def _restore(folder: Path, description: dict[str, Any]) -> Model:
 
 
 def _read_arrays(file: Path, checksum: int) -> dict[str, np.ndarray]:
-    """Read a safetensors file, which may be gzipped, and check its arrays against `checksum`."""
-    try:
-        compressed = file.suffix == GZIP
-        arrays = from_bytes(gzip.decompress(file.read_bytes())) if compressed else load_file(file)
-    except (EOFError, zlib.error):
-        arrays = {}
+    """Read a safetensors file, which may be compressed, and check it against `checksum`."""
+    arrays = {}
+    if file.suffix == GZIP:
+        with suppress(EOFError, zlib.error):
+            arrays = from_bytes(gzip.decompress(file.read_bytes()))
+    elif file.suffix == ZSTD:
+        with suppress(zstandard().ZstdError):
+            arrays = from_bytes(zstandard().decompress(file.read_bytes()))
+    else:
+        arrays = load_file(file)
     if not arrays or _arrays_checksum(arrays) != checksum:
         raise ValueError(f"{file.name} does not match the checksum that was saved with it.")
     return arrays
@@ -289,53 +301,6 @@ def _arrays_checksum(arrays: Arrays) -> int:
     for name in sorted(arrays):
         checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
     return checksum
-
-
-# The compact weights of a pruned model
-
-
-def pack(model: Model) -> dict[str, np.ndarray] | None:
-    """Return a pruned model's weights as arrays to save, with the n-gram weights as sparse int8.
-
-    The result is None if the model was not pruned, or if its weights were changed afterwards, so
-    that int8 cannot hold them exactly.
-
-    In the result, "counts" has each term's number of non-zero weights. Those weights, term by term,
-    are "values" times "step". "gaps" has their output indices, as differences that compress well: a
-    term with weights for outputs 3, 4 and 9 has the gaps 3, 1 and 5. "dense" has the float32
-    weights of the features that are not n-grams.
-    """
-    if model.weight_step is None:
-        return None
-    step = np.float32(model.weight_step)
-    n_terms = model.featurizers[0].n_features
-    weights = model.weights[:n_terms]
-    terms, outputs = np.divmod(np.flatnonzero(weights != 0), weights.shape[1])
-    values = np.rint(weights[terms, outputs] / step).clip(-LEVELS, LEVELS).astype(np.int8)
-    if not np.array_equal(values * step, weights[terms, outputs]):
-        return None
-    gaps = np.where(np.diff(terms, prepend=-1), outputs, np.diff(outputs, prepend=0))
-    index_type = np.min_scalar_type(weights.shape[1])
-    return {
-        "counts": np.bincount(terms, minlength=n_terms).astype(index_type),
-        "gaps": gaps.astype(index_type),
-        "values": values,
-        "step": np.array([step]),
-        "dense": np.ascontiguousarray(model.weights[n_terms:]),
-        "bias": model.bias,
-    }
-
-
-def unpack(arrays: Arrays) -> np.ndarray:
-    """Turn the arrays from `pack` back into float32 weights of shape (features, outputs)."""
-    counts = arrays["counts"].astype(np.int64)
-    dense = arrays["dense"]
-    totals = np.concatenate([[0], arrays["gaps"].cumsum(dtype=np.int64)])
-    outputs = totals[1:] - totals[counts.cumsum() - counts].repeat(counts)
-    weights = np.zeros((len(counts) + len(dense), dense.shape[1]), np.float32)
-    weights[np.arange(len(counts)).repeat(counts), outputs] = arrays["values"] * arrays["step"]
-    weights[len(counts) :] = dense
-    return weights
 
 
 # Older formats. When the format changes, add the step that upgrades older models to `_upgrade`.

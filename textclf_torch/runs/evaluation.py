@@ -1,11 +1,11 @@
 """The evaluate command: score a saved model on labelled rows."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from textclf_torch._core.compiling import clock
 from textclf_torch._core.validation import refuse_non_default
 from textclf_torch.data import Corpus, iter_corpus
 from textclf_torch.data.corpus import LabelForm
@@ -68,7 +68,7 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
             from textclf_torch.runs.results.run import Trained, write_results
             from textclf_torch.runs.results.tensorboard import tracking
 
-            started = time.perf_counter()
+            started = clock()
             data, options = config.data, config.reading
             like = LabelForm(loaded.labels.multilabel, classes=tuple(loaded.labels.names))
             with with_training_hint(config.saved.folder, options, "evaluate"):
@@ -76,7 +76,7 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
                 other |= data.row_columns | loaded.other_columns
                 rows = _test_rows(table, config, like, other)
             batches = ((part, Inputs(part.texts, columns=part.columns)) for part in rows)
-            seconds = {"read": time.perf_counter() - started, "features": 0.0, "fit": 0.0}
+            seconds = {"read": clock() - started, "features": 0.0, "fit": 0.0}
             with tracking(folder, config.scoring) as tracker:
                 trained = Trained(loaded, batches, seconds)
                 return write_results(trained, config, folder, notes, tracker)

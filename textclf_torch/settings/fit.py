@@ -34,7 +34,7 @@ _Variant = Literal["multinomial", "binarized", "bernoulli", "complement"]
 _Penalty = Literal["l2", "l1", "elastic_net", "weight_decay", "none"]
 _Schedule = Literal["linear", "cosine", "constant"]
 _Pooling = Literal["mean", "cls", "max", "last"]
-_Precision = Literal["auto", "float32", "bfloat16"]
+_Precision = Literal["auto", "float32", "bfloat16", "int8"]
 
 
 class ModelKind(NamedTuple):
@@ -89,12 +89,12 @@ def takes_minibatches(settings: "FitSettings") -> bool:
     return settings.optimizer not in ("auto", "cg", "lbfgs")
 
 
-def loosened(settings: _Settings) -> _Settings:
-    """Return the settings with a tolerance of at least 1e-3, so that the solver stops sooner.
+def loosened(settings: _Settings, tolerance: float = 1e-3) -> _Settings:
+    """Return the settings with at least this tolerance, so that the solver stops sooner.
 
     This is for temporary models, such as those of folds, whose scores are only used for tuning.
     """
-    return replace(settings, tolerance=max(settings.tolerance, 1e-3))
+    return replace(settings, tolerance=max(settings.tolerance, tolerance))
 
 
 def _takes_no_optimizer(settings: "FitSettings") -> bool:
@@ -275,6 +275,9 @@ class TextSettings(FitSettings):
     features: Any = setting(None, None)
     """A TextVectorizer. By default the features are TF-IDF of words and bigrams, or counts for
     Naive Bayes, and `model="auto"` chooses its own."""
+    exact_weights: bool = setting("model.exact_weights", False, conflicts=["max_megabytes"])
+    """Keep the exact weights of a large model. By default they are rounded, which changes log-odds
+    by about 0.01 and makes the saved model many times smaller."""
     encoder: PathName | None = setting("encoder.model", None)
     """Add a frozen pretrained encoder: "small", "base", "multilingual", a Hub id or a folder."""
     encoder_revision: str | None = setting("encoder.revision", None, needs="encoder")
@@ -286,8 +289,13 @@ class TextSettings(FitSettings):
     encoder_max_tokens: Count = setting("encoder.max_tokens", 1024, needs="encoder")
     """How many tokens of a text the encoder reads. A warning counts the texts that are cut."""
     encoder_precision: _Precision = setting("encoder.precision", "auto", needs="encoder")
-    """The encoder's floating-point type. "auto" uses bfloat16 if the hardware supports it and the
-    probabilities barely change, and otherwise float32."""
+    """The encoder's number type. "auto" uses bfloat16 if the hardware supports it and the
+    probabilities barely change, and otherwise float32. "int8" is the fastest on an x86 CPU."""
+    encoder_shortcuts: bool = setting(
+        "encoder.shortcuts", True, needs="encoder", ignored=[_NO_SEARCH]
+    )
+    """If encoding would take minutes on a CPU, let `model="auto"` encode only the texts that the
+    n-grams are unsure of, and only the start and end of each."""
     encoder_copy: bool = setting("encoder.copy", False, needs="encoder")
     """Save the encoder's files with the model, so that it works offline."""
     encoder_distill: bool = setting("encoder.distill", False, needs="encoder")

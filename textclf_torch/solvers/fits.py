@@ -37,15 +37,16 @@ class Fit:
     """One model for `solve` to fit: its settings, and a sample weight for each training row.
 
     `columns` lists the ranges of feature columns to use, in ascending order, or is None for all
-    columns. `ranking_only` marks a trial fit whose only use is to score held-out rows. Only the
-    order of each row's scores matters then, so the solver may stop before it converges. The weights
-    are discarded.
+    columns. `approximate` marks a fit whose scores need only be close to those of the optimum, so
+    the solver may stop before it has confirmed that it converged. A one-vs-rest model can be fitted
+    in parts, and `outputs` then says which of its outputs this fit is for.
     """
 
     settings: FitSettings
     row_weights: np.ndarray
     columns: tuple[range, ...] | None = None
-    ranking_only: bool = False
+    approximate: bool = False
+    outputs: range | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,15 @@ class Targets:
     def indicators(self) -> Tensor:
         """A (rows, outputs) matrix that is 1 where the row has the output's label, and else 0."""
         return torch.from_numpy(self.labels.by_output(self.values)).to(self.device).float()
+
+    def of_outputs(self, outputs: range) -> "Targets":
+        """Return the targets of only these outputs of a one-vs-rest model, in multilabel form."""
+        if self.values.ndim == 2:
+            values = self.values[:, outputs.start : outputs.stop]
+        else:
+            values = self.values[:, None] == outputs
+        labels = LabelSet(self.labels.classes[outputs], "matrix")
+        return Targets(labels, np.ascontiguousarray(values), self.device)
 
     def batch(self, features: BlockMatrix, loss: Loss, weights: np.ndarray) -> Batch:
         """Return all rows as one `Batch`. `weights` are the row weights divided by their total."""
@@ -95,7 +105,7 @@ class StreamedRows:
 class Solution(NamedTuple):
     """The result of one `Fit`: the fitted layer, how the solver ended, and any held-out scores.
 
-    If the fit used only some `columns`, the layer has weights for only those columns.
+    If the fit used only some `columns` or `outputs`, the layer has weights for only those.
     """
 
     linear: SparseLinear
@@ -274,7 +284,7 @@ def _nbsvm_scale(
     features: BlockMatrix, targets: Targets, row_weights: np.ndarray, alpha: float
 ) -> Tensor:
     weights = torch.from_numpy(row_weights[:, None].astype(np.float32)).to(features.device)
-    counts = count_by_label(features.sparse.mapped(torch.sign), targets.indicators, weights)
+    counts = count_by_label(features.sparse, targets.indicators, weights, presence=True)
     return log_count_ratios(counts, alpha)
 
 

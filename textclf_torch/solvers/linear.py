@@ -77,6 +77,14 @@ class SparseLinear(nn.Linear):
             input = SparseRows.from_tensor(input)
         return product(input, table) + self.bias
 
+    def count_nonzero(self) -> int:
+        """Return the number of non-zero weights."""
+        # On a CPU, NumPy counts a mask several times faster than PyTorch counts the weights.
+        if self.table.is_cpu:
+            pieces = np.array_split(self.table.numpy(), self.table.numel() // 2**18 + 1)
+            return sum(int(np.count_nonzero(piece != 0)) for piece in pieces)
+        return int(self.table.count_nonzero())
+
     def fold_scale(self) -> None:
         """Multiply `scale` into the weights and remove it. The layer's output is unchanged."""
         if self.scale is not None:

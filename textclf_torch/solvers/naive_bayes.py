@@ -29,26 +29,34 @@ class LabelCounts(NamedTuple):
     other_rows: Tensor
 
 
-def count_by_label(matrix: SparseRows, indicators: Tensor, weights: Tensor) -> LabelCounts:
-    """Count terms by label. `indicators` is (n, k), of 0 or 1; `weights` is (n, 1) or (n, k)."""
-    if len(matrix.values) and matrix.values.min() < 0:
+def count_by_label(
+    matrix: SparseRows, indicators: Tensor, weights: Tensor, *, presence: bool = False
+) -> LabelCounts:
+    """Count terms by label. `indicators` is (n, k), of 0 or 1; `weights` is (n, 1) or (n, k).
+
+    With `presence`, every non-zero value of the matrix counts as 1.
+    """
+    if matrix.has_negative_values:
         raise InputError(
             'Naive Bayes and NBSVM need features that are never negative. Try `model="logistic"`.'
         )
     weighted = indicators * weights
+    both = torch.cat([weighted, weights], 1)
     if matrix.device.type == "cpu":
-        terms = zeros(indicators.shape[1], matrix.n_columns, device=matrix.device)
-        _add_rows(*matrix.arrays(), weighted.numpy(), terms.numpy())
+        sums = zeros(both.shape[1], matrix.n_columns, device=matrix.device)
+        _add_rows(*matrix.arrays(), presence, both.numpy(), sums.numpy())
     else:
-        terms = matrix.transposed_product(weighted).T
-    totals = matrix.transposed_product(weights).T
+        sums = (matrix.mapped(torch.sign) if presence else matrix).transposed_product(both).T
+    terms, totals = sums.tensor_split([indicators.shape[1]])
     other_terms = torch.sub(totals, terms, out=_zeros_like(terms)).relu_()
     rows = weighted.sum(0).double()
     return LabelCounts(terms, other_terms, rows, (weights.sum(0) - rows).relu_())
 
 
 @kernel
-def _add_rows(offsets: Array, columns: Array, values: Array, weighted: Array, out: Array) -> None:
+def _add_rows(
+    offsets: Array, columns: Array, values: Array, presence: bool, weighted: Array, out: Array
+) -> None:
     """out += weighted.T @ X, where `weighted`, (n, k), is mostly zeros."""
     for label in range(len(out)):
         sums = out[label]
@@ -56,18 +64,24 @@ def _add_rows(offsets: Array, columns: Array, values: Array, weighted: Array, ou
             weight = weighted[row, label]
             if weight != 0:
                 for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-                    sums[np.uint64(columns[entry])] += weight * values[entry]
+                    value = np.float32(values[entry] != 0) if presence else values[entry]
+                    sums[np.uint64(columns[entry])] += weight * value
 
 
-def log_likelihoods(terms: Tensor, alpha: float) -> Tensor:
+def log_likelihoods(terms: Tensor, alpha: float, *, in_place: bool = False) -> Tensor:
     """Return ln P(term | class) = ln((count + alpha) / (total + alpha d)), (k, d)."""
-    smoothed = torch.add(terms, alpha, out=_zeros_like(terms))
+    smoothed = torch.add(terms, alpha, out=terms if in_place else _zeros_like(terms))
     return smoothed.div_(smoothed.sum(1, keepdim=True)).log_()
 
 
 def log_count_ratios(counts: LabelCounts, alpha: float) -> Tensor:
-    """Return ln P(term | label) - ln P(term | not label), (d, k): NBSVM's feature scales."""
-    ratios = log_likelihoods(counts.terms, alpha).sub_(log_likelihoods(counts.other_terms, alpha))
+    """Return ln P(term | label) - ln P(term | not label), (d, k): NBSVM's feature scales.
+
+    To save memory, this overwrites `counts`.
+    """
+    ratios = log_likelihoods(counts.terms, alpha, in_place=True)
+    others = log_likelihoods(counts.other_terms, alpha, in_place=True)
+    ratios -= others
     return _zeros_like(ratios.T).copy_(ratios.T)
 
 

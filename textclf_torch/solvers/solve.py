@@ -7,9 +7,11 @@ conjugate gradients, with many fits side by side in one tensor.
 
 import copy
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,8 +52,8 @@ from textclf_torch.solvers.trainer import (
     warn_of_no_convergence,
 )
 
-# Groups of fits run in parallel on a CPU. Each group holds several copies of its weights and one of
-# the feature matrix, so these two limits bound the memory.
+# Groups of fits run in parallel on a CPU. Each group holds several copies of its weights, so these
+# two limits bound the memory.
 _MAX_THREADS = 4
 _MAX_FLOATS = 80_000_000
 
@@ -66,8 +68,9 @@ def solve(
 ) -> Iterator[Solution]:
     """Fit one linear layer for each of `fits`, and yield their solutions in the same order.
 
-    If `held_out` features are given, each solution includes its scores for them. `validate` and
-    `callbacks` follow a single fit step by step, so pass them only with a list of one fit.
+    If `held_out` features are given, each solution includes its scores for them, and an
+    `approximate` fit's weights are discarded. `validate` and `callbacks` follow a single fit step
+    by step, so pass them only with a list of one fit.
 
     The conjugate gradient solver takes a whole group of fits (see the module's docstring) at once.
     Other solvers take a group's fits in order, and start each from the previous fit's weights. On a
@@ -77,35 +80,43 @@ def solve(
     and each fit's `row_weights` and `columns` are not used.
     """
     on_gpu = features.device.type != "cpu"
-    n_outputs = targets.labels.n_outputs
     storage = features.storage if isinstance(features, StreamedRows) else "memory"
     solvers = [choose_solver(fit.settings, storage, on_gpu=on_gpu) for fit in fits]
     n_threads = 1
     if isinstance(features, BlockMatrix) and not on_gpu and "cg" not in solvers:
         # Much of a fit runs on one core, and all of it does with 16 labels or fewer.
-        size = max(features.n_columns * len(targets.labels), features.n_values // 2, 1)
-        n_threads = max(1, min(_MAX_THREADS, _MAX_FLOATS // size))
+        widest = max((len(fit.outputs or targets.labels) for fit in fits), default=1)
+        n_threads = max(1, min(_MAX_THREADS, _MAX_FLOATS // max(features.n_columns * widest, 1)))
+    lock = threading.Lock()
+
+    # Consecutive groups often use the same columns, so the latest selection is kept.
+    @lru_cache(1)
+    def matrices(columns: tuple[range, ...] | None) -> tuple[Any, BlockMatrix | None]:
+        if columns is None or not isinstance(features, BlockMatrix):
+            return features, held_out
+        kept = np.concatenate([np.arange(part.start, part.stop) for part in columns])
+        return features.take_columns(kept), None if held_out is None else held_out.take_columns(
+            kept
+        )
 
     def solve_group(numbers: list[int]) -> list[tuple[int, Solution]]:
         group = [fits[number] for number in numbers]
-        solver = solvers[numbers[0]]
-        matrix = features
-        if isinstance(matrix, BlockMatrix):
-            matrix = _columns_of(matrix, group[0])
-            if n_threads > 1:
-                # A product rounds differently once the matrix has cached its transpose. Giving each
-                # group its own cache makes the results independent of the threads' timing.
-                matrix = replace(matrix, sparse=replace(matrix.sparse))
-        held_matrix = None if held_out is None else _columns_of(held_out, group[0])
-        check_size(matrix.n_columns, n_outputs)
-        with explain_fit_out_of_memory(matrix.n_columns, n_outputs):
+        solver, outputs = solvers[numbers[0]], group[0].outputs
+        with lock:
+            matrix, held_matrix = matrices(group[0].columns)
+        if n_threads > 1 and solver not in ("dual", "naive_bayes"):
+            # A product rounds differently once the matrix has cached its transpose. Giving each
+            # group its own cache makes the results independent of the threads' timing.
+            matrix = replace(matrix, sparse=replace(matrix.sparse))
+        goals = targets if outputs is None else targets.of_outputs(outputs)
+        check_size(matrix.n_columns, goals.labels.n_outputs)
+        with explain_fit_out_of_memory(matrix.n_columns, goals.labels.n_outputs):
             if solver == "naive_bayes":
-                assert isinstance(matrix, BlockMatrix)
-                solved = _solve_naive_bayes(matrix, targets, group)
+                solved = _solve_naive_bayes(matrix, goals, group)
             elif solver == "cg" and len(group) > 1 and isinstance(matrix, BlockMatrix):
-                solved = _solve_together(matrix, targets, group)
+                solved = _solve_together(matrix, goals, group)
             else:
-                solved = _solve_in_turn(matrix, targets, group, solver, validate, callbacks)
+                solved = _solve_in_turn(matrix, goals, group, solver, validate, callbacks)
             if held_matrix is not None:
                 solved = (_scored(*pair, held_matrix) for pair in zip(group, solved, strict=True))
             return list(zip(numbers, solved, strict=True))
@@ -132,18 +143,10 @@ def explain_fit_out_of_memory(n_features: int, n_outputs: int) -> AbstractContex
 
 def _scored(fit: Fit, solution: Solution, held_out: BlockMatrix) -> Solution:
     scores = solution.linear.scores(held_out)
-    if fit.ranking_only:
+    if fit.approximate:
         # Free the weights now, since the solution may be held until earlier fits finish.
         solution.linear.to_empty(device="meta")
     return solution._replace(scores=scores)
-
-
-def _columns_of(matrix: BlockMatrix, fit: Fit) -> BlockMatrix:
-    if fit.columns is None:
-        return matrix
-    return matrix.take_columns(
-        np.concatenate([np.arange(part.start, part.stop) for part in fit.columns])
-    )
 
 
 def _group_key(fit: Fit, solver: str, targets: Targets) -> tuple[Any, ...]:
@@ -151,9 +154,9 @@ def _group_key(fit: Fit, solver: str, targets: Targets) -> tuple[Any, ...]:
     settings = fit.settings
     if solver == "cg":
         loss = kind_of(settings).loss, is_one_vs_rest(settings, targets.labels)
-        return solver, fit.columns, loss, settings.bias, settings.epochs
+        return solver, fit.columns, fit.outputs, loss, settings.bias, settings.epochs
     common = replace(settings, alpha=1) if solver == "naive_bayes" else replace(settings, C=None)
-    return solver, fit.columns, vars(common), id(fit.row_weights), fit.ranking_only
+    return solver, fit.columns, fit.outputs, vars(common), id(fit.row_weights), fit.approximate
 
 
 def _groups(keys: list[Any]) -> list[list[int]]:
@@ -197,7 +200,7 @@ def _solve_in_turn(
         objective = replace(objective, penalty=Penalty.from_settings(fit.settings, by_class.total))
         earlier = optimizer
         optimizer = build_optimizer(solver, fit.settings, linear, objective, resumed)
-        optimizer.ranking_only = fit.ranking_only
+        optimizer.approximate = fit.approximate
         if earlier is not None:
             optimizer.continue_from(earlier)
         result = trainer.fit(optimizer)
@@ -219,7 +222,7 @@ def _solve_naive_bayes(
         variant, alpha = fit.settings.variant, fit.settings.alpha
         weight, bias = naive_bayes(counts, variant, alpha, one_vs_rest=one_vs_rest)
         linear = SparseLinear.copy_of(weight.T, bias)
-        nonzero = 0 if fit.ranking_only else int(linear.table.count_nonzero())
+        nonzero = 0 if fit.approximate else linear.count_nonzero()
         yield Solution(linear, FitResult("Naive Bayes", None, True, 0, "closed form", nonzero))
 
 
@@ -276,9 +279,9 @@ def _solve_batch(features: BlockMatrix, targets: Targets, fits: Sequence[Fit]) -
     solutions = []
     for number, (fit, step) in enumerate(zip(fits, steps, strict=True)):
         linear = SparseLinear.copy_of(weights[:, number], bias[0, number])
-        if not (step.converged or fit.ranking_only):
+        if not (step.converged or fit.approximate):
             warn_of_no_convergence(name, taken)
-        nonzero = 0 if fit.ranking_only else int(linear.table.count_nonzero())
+        nonzero = 0 if fit.approximate else linear.count_nonzero()
         reason = "converged" if step.converged else "reached the limit of steps"
         n_steps = stopped_at.get(number, taken)
         result = FitResult(name, step.loss, step.converged, n_steps, reason, nonzero)

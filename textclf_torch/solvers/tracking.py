@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from textclf_torch.solvers.linear import SparseLinear
 
 _HISTOGRAM_WEIGHTS = 200_000
 
@@ -17,7 +17,7 @@ class Tracker(Protocol):
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None: ...
 
-    def weights(self, step: int, weights: "Tensor") -> None: ...
+    def weights(self, step: int, layer: "SparseLinear") -> None: ...
 
 
 class TensorBoardTracker:
@@ -39,13 +39,13 @@ class TensorBoardTracker:
         for name, value in values.items():
             self.writer.add_scalar(name, value, step)
 
-    def weights(self, step: int, weights: "Tensor") -> None:
+    def weights(self, step: int, layer: "SparseLinear") -> None:
         """Log the fraction of zero weights, and a histogram of a random sample."""
         if step == self._weights_step:
             return
         self._weights_step = step
-        flat = weights.reshape(-1)
-        self.writer.add_scalar("train/sparsity", 1 - int(flat.count_nonzero()) / len(flat), step)
+        flat = layer.table.reshape(-1)
+        self.writer.add_scalar("train/sparsity", 1 - layer.count_nonzero() / len(flat), step)
         if len(flat) > _HISTOGRAM_WEIGHTS:
             flat = flat[np.random.default_rng(0).integers(len(flat), size=_HISTOGRAM_WEIGHTS)]
         self.writer.add_histogram("weights", flat.cpu().numpy(), step)

@@ -15,6 +15,9 @@ from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.optimizers.base import Optimizer, StepResult, pack, unpack
 from textclf_torch.solvers.tracking import Tracker
 
+# If a solver needs no gradient, one is computed for the log only up to this many weights. For a
+# larger model, that would add a third to the time of the fit.
+_MAX_WEIGHTS_FOR_GRADIENT = 200_000
 # A function that scores the current layer on the validation rows. Its result includes "loss".
 Validator = Callable[[SparseLinear], dict[str, float]]
 
@@ -85,7 +88,7 @@ class Trainer:
         if progress.best_weights is not None:
             unpack(progress.best_weights, model)
             reason += f"; kept the weights of step {progress.best_step}, the best on validation"
-        if optimizer.ranking_only:
+        if optimizer.approximate:
             return FitResult(name, None, converged, progress.steps, reason, 0)
         value = objective.value(model.table, model.bias.detach())
         # The optimum is no worse than all-zero weights, so a far worse objective means divergence.
@@ -94,8 +97,8 @@ class Trainer:
         if not converged and not self._out_of_patience(progress):
             warn_of_no_convergence(name, progress.steps)
         if self.tracker:
-            self.tracker.weights(progress.steps, model.table)
-        nonzero = int(model.table.count_nonzero())
+            self.tracker.weights(progress.steps, model)
+        nonzero = model.count_nonzero()
         return FitResult(name, value, converged, progress.steps, reason, nonzero, progress.curves)
 
     def _out_of_patience(self, progress: Progress) -> bool:
@@ -128,16 +131,17 @@ class Trainer:
         if self.tracker is None:
             return
         scalars["train/learning_rate"] = step.learning_rate
+        is_small = model.table.numel() <= _MAX_WEIGHTS_FOR_GRADIENT
         if step.gradient_norm is not None:
             scalars["train/gradient_norm"] = step.gradient_norm
-        elif log_weights and optimizer.objective.source.ranks.size == 1:
+        elif log_weights and is_small and optimizer.objective.source.ranks.size == 1:
             # Skipped with several processes: all must help to compute a gradient, but only rank 0
             # has a tracker and would reach this line.
             gradient = optimizer.objective.at(pack(model)).gradient
             scalars["train/gradient_norm"] = float(gradient.norm())
         self.tracker.scalars(number, scalars)
         if log_weights:
-            self.tracker.weights(number, model.table)
+            self.tracker.weights(number, model)
 
 
 def warn_of_no_convergence(solver: str, n_steps: int) -> None:

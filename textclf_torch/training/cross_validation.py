@@ -11,8 +11,8 @@ from textclf_torch.evaluation import quick_scores
 from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.model.model import Model
 from textclf_torch.settings.checks import check
-from textclf_torch.settings.fit import FitSettings
-from textclf_torch.training.featurizing import prepare, without_counts
+from textclf_torch.settings.fit import FitSettings, TextSettings
+from textclf_torch.training.featurizing import prepare, takes_encoder_shortcuts, without_counts
 from textclf_torch.training.fit import fit
 from textclf_torch.training.out_of_fold import Fold, out_of_fold, scored_splits, splits_of
 from textclf_torch.training.rows import LabelledRows
@@ -61,7 +61,10 @@ def cross_validate(
     """
     check(settings)
     rows = rows.without_zero_weights()
-    rows = replace(rows, inputs=prepare(settings, rows.inputs, rows.labels.n_outputs))
+    preparing = settings
+    if isinstance(settings, TextSettings) and takes_encoder_shortcuts(settings, rows):
+        preparing = replace(settings, encoder=None)
+    rows = replace(rows, inputs=prepare(preparing, rows.inputs, rows.labels.n_outputs))
     splits = scored_splits(rows, splits_of(rows, settings, n_folds, seed, stratified))
     if len(splits) < n_folds:
         raise InputError(

@@ -29,12 +29,18 @@ from textclf_torch.settings.fit import (
     kind_of,
 )
 from textclf_torch.settings.ngrams import NgramSettings
-from textclf_torch.training.auto.features import features_for
+from textclf_torch.training.auto.features import features_for, without_single_terms
 from textclf_torch.training.rows import LabelledRows
 
 # An encoder may use bfloat16 if, on this many texts, no probability would move by more than this.
 _CHECKED_TEXTS = 64
 _MAX_PROBABILITY_CHANGE = 0.005
+# `model="auto"` takes shortcuts with an encoder from this many rows on, if their tokens times the
+# encoder's weights exceed the second number. That is 1.4 million tokens for `encoder="small"`, or
+# about three minutes on two cores.
+_MIN_SHORTCUT_ROWS = 3000
+_MIN_SHORTCUT_WORK = 3e13
+_CHARACTERS_PER_TOKEN = 4
 _FEWER_TERMS = "Try `streaming=True` (in Python, fit_stream), `n_buckets` or shorter n-grams."
 
 
@@ -62,7 +68,9 @@ def _with_counts(settings: TextSettings, inputs: Inputs, n_outputs: int) -> Inpu
         device = choose_device(settings, FitSize.of(inputs, n_outputs, chosen.counting()))
         # With `optimizer="cg"`, a CPU runs the same tensor code as a GPU.
         if device == CPU and settings.optimizer != "cg":
-            return inputs.with_prepared("ngrams", ngrams.count(chosen, inputs.texts))
+            return inputs.with_prepared(
+                "ngrams", _for_training(settings, ngrams.count(chosen, inputs.texts))
+            )
         from textclf_torch.features.device.counting import count
 
         return inputs.with_prepared("ngrams", count(chosen, inputs.texts, device))
@@ -72,6 +80,17 @@ def count_on_host(settings: TextSettings, texts: list[str]) -> Counts:
     """Count the texts' n-grams as `prepare` would, but always on the CPU."""
     with _counting(texts):
         return ngrams.count(_ngrams_to_count(settings, texts), texts)
+
+
+def prepare_on_host(settings: TextSettings, inputs: Inputs) -> Inputs:
+    """Do what `prepare` does on a CPU without an encoder, but without importing PyTorch."""
+    return inputs.with_prepared(
+        "ngrams", _for_training(settings, count_on_host(settings, inputs.texts))
+    )
+
+
+def _for_training(settings: TextSettings, counts: Counts) -> Counts:
+    return without_single_terms(counts) if chooses_ngrams(settings) else counts
 
 
 def _counting(texts: list[str]) -> AbstractContextManager[None]:
@@ -98,6 +117,46 @@ def with_vectors(settings: TextSettings, inputs: Inputs) -> Inputs:
 
     with explain_out_of_memory(f"encoding {len(inputs):,} texts", "Try a smaller `encoder`."):
         return inputs.with_prepared("encoder", vectors_of(Encoder.of(settings), inputs))
+
+
+def takes_encoder_shortcuts(settings: FitSettings, rows: LabelledRows) -> bool:
+    """Return whether the fit will encode only some texts, as `auto/encoder_shortcuts.py` describes.
+
+    The shortcuts skip texts whose likeliest class is clear. So they do not suit multilabel rows,
+    thresholds, or the methods that need every text's vector or refit the model in folds.
+    """
+    if not isinstance(settings, TextSettings) or settings.encoder is None:
+        return False
+    if kind_of(settings).method != "search" or not settings.encoder_shortcuts:
+        return False
+    has_threshold = settings.threshold is not None or settings.targets.for_label is not None
+    refits = settings.calibrate or settings.max_megabytes or settings.out_of_scope is not None
+    few_labels = settings.encoder_distill or rows.descriptions or rows.unlabelled is not None
+    if rows.labels.multilabel or has_threshold or refits or few_labels:
+        return False
+    return "encoder" not in rows.inputs.prepared and _is_slow_to_encode(settings, rows.inputs.texts)
+
+
+def _is_slow_to_encode(settings: TextSettings, texts: list[str]) -> bool:
+    """Return whether there are many texts, and encoding all of them would take minutes on a CPU.
+
+    The estimate ignores the cache and the processor's speed, so that a command trains the same
+    model every time.
+    """
+    if len(texts) < _MIN_SHORTCUT_ROWS:
+        return False
+    from textclf_torch._core.device import CPU, resolve_device
+    from textclf_torch.features.encoder.encoding import Encoder
+    from textclf_torch.features.encoder.source import read_json
+
+    encoder = Encoder.of(settings)
+    if encoder.recipe().static:
+        return False
+    config = read_json(encoder.folder / "config.json")
+    n_weights = 12 * config.get("num_hidden_layers", 12) * config.get("hidden_size", 768) ** 2
+    lengths = np.fromiter(map(len, texts), np.int64) // _CHARACTERS_PER_TOKEN
+    n_tokens = int(lengths.clip(max=settings.encoder_max_tokens).sum())
+    return n_tokens * n_weights > _MIN_SHORTCUT_WORK and resolve_device(str(settings.device)) == CPU
 
 
 def without_counts(inputs: Inputs) -> Inputs:
@@ -165,11 +224,13 @@ def choose_encoder_precision(model: Model, rows: LabelledRows) -> None:
         return
     inputs = Inputs(rows.all_texts()) if rows.descriptions is not None else rows.inputs
     sample = inputs.take(np.unique(np.linspace(0, len(inputs) - 1, _CHECKED_TEXTS).astype(int)))
-    sample = without_counts(sample)
+    # A gate would shut out the encoder for training rows, because the model is sure of them.
+    open_gate = {"gate": np.ones(len(sample), np.float32)}
+    sample = replace(sample, prepared={**without_counts(sample).prepared, **open_gate})
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         rounded = model.scores(sample)
         block.encoder.precision = "float32"
-        errors = rounded - model.scores(Inputs(sample.texts, columns=sample.columns))
+        errors = rounded - model.scores(Inputs(sample.texts, open_gate, columns=sample.columns))
     # A probability moves by at most a quarter of the largest change in the gap between two scores.
     widest = np.ptp(np.c_[errors, np.zeros(len(errors))], axis=1).max() / model.decision.temperature
     if 2 * widest / 4 <= _MAX_PROBABILITY_CHANGE:

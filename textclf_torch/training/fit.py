@@ -1,10 +1,10 @@
 """`fit(settings, rows) -> Model`: the function that trains every model in the package.
 
 A fit has three stages. `FitPlan.of` checks the settings. Then the features and weights are fitted,
-on a stream or on rows in memory. Last, `ModelTuner` prunes the model and tunes its decision rule.
+on a stream or on rows in memory. Last, `ModelTuner` prunes the model and tunes its decision rule,
+and the weights of a large model are rounded.
 """
 
-import time
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_matrix
 
+from textclf_torch._core.compiling import clock
 from textclf_torch._core.device import Ranks
 from textclf_torch._core.failures import explain_out_of_memory
 from textclf_torch._core.labels import LabelSet
@@ -21,7 +22,7 @@ from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.torch_resources import torch_threads
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import quick_scores
-from textclf_torch.features.base import Featurizer
+from textclf_torch.features.base import Featurizer, Inputs
 from textclf_torch.features.device.blocks import matrix_of
 from textclf_torch.model.model import Model
 from textclf_torch.settings import instantiate
@@ -32,9 +33,15 @@ from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.solvers.solve import solve
 from textclf_torch.solvers.trainer import NO_CALLBACKS, Callbacks, Validator
 from textclf_torch.training.device_choice import device_for, repeating_on_cpu
-from textclf_torch.training.featurizing import fit_features, prepare, without_counts
+from textclf_torch.training.featurizing import (
+    fit_features,
+    prepare,
+    takes_encoder_shortcuts,
+    without_counts,
+)
 from textclf_torch.training.plan import FitPlan
 from textclf_torch.training.resuming import with_old_positive
+from textclf_torch.training.rounding import SAMPLE_ROWS, round_weights
 from textclf_torch.training.rows import Batches, LabelledRows
 from textclf_torch.training.thresholds import HeldOut, ThresholdTuner
 from textclf_torch.training.tuning import ModelTuner, Refitter, check_out_of_scope
@@ -58,11 +65,16 @@ class UntunedModel(NamedTuple):
 
 
 class _FirstStage(NamedTuple):
-    """An untuned model, its tuner, and the `perf_counter` time at which counting terms ended."""
+    """An untuned model, and what the later stages need.
+
+    `sample` has a few training rows, on which the effect of rounding the weights is measured.
+    `counted` is the `clock` time at which counting terms ended.
+    """
 
     untuned: UntunedModel
     thresholds: ThresholdTuner
     validation: LabelledRows | None
+    sample: Inputs
     counted: float
 
 
@@ -91,11 +103,11 @@ def fit(
             distributed=Ranks.world().size > 1,
             resumed=resumed,
         )
-        started = time.perf_counter()
+        started = clock()
         stage = _fit_on_stream(plan, rows, callbacks)
     else:
         plan = FitPlan.of(settings, resumed=resumed)
-        started = time.perf_counter()
+        started = clock()
         stage = _fit_on_rows(plan, rows, validation, callbacks, started)
     model, held_out, refitter, frequencies = stage.untuned
     model.settings = saved_settings(settings)
@@ -104,8 +116,9 @@ def fit(
         model.columns |= settings.feature_columns
     tuner = ModelTuner(plan, stage.thresholds, stage.validation, refitter)
     model = tuner.finish(model, held_out, frequencies)
+    round_weights(model, stage.sample)
     model.details.feature_seconds += stage.counted - started
-    model.details.fit_seconds = time.perf_counter() - started - model.details.feature_seconds
+    model.details.fit_seconds = clock() - started - model.details.feature_seconds
     return model
 
 
@@ -115,14 +128,15 @@ def _fit_on_stream(plan: FitPlan, rows: Batches, callbacks: Callbacks) -> _First
     with Shard(plan, rows.scratch) as shard:
         shard.read(rows.batches, rows.spellings)
         validation = rows.validation(shard.labels)
-        counted = time.perf_counter()
+        counted = clock()
         thresholds = _threshold_tuner(plan, shard.labels, validation)
         held_out = None
         if validation is None and thresholds.needs_held_out:
             held_out = shard.held_out_probabilities()
+        sample = shard.sample(SAMPLE_ROWS)
         model = shard.fit(callbacks, partial(_validator, plan.settings, validation))
     untuned = UntunedModel(model, held_out, None, shard.frequencies)
-    return _FirstStage(untuned, thresholds, validation, counted)
+    return _FirstStage(untuned, thresholds, validation, sample, counted)
 
 
 def _fit_on_rows(
@@ -149,7 +163,10 @@ def _fit_on_rows(
     # If every validation row is a copy, the trainer still scores them, but tuning uses folds.
     fitter = MemoryFitter(plan, rows, unseen, unseen or validation, started)
     untuned = fitter.fit(settings, callbacks)
-    return _FirstStage(untuned, thresholds, unseen, fitter.counted)
+    texts = rows.all_texts()
+    inputs = Inputs(texts) if texts else rows.inputs
+    sample = inputs.take(np.arange(0, len(inputs), len(inputs) // SAMPLE_ROWS + 1))
+    return _FirstStage(untuned, thresholds, unseen, sample, fitter.counted)
 
 
 def _threshold_tuner(
@@ -170,7 +187,7 @@ class MemoryFitter:
     `few_labels/`, which also learn from label names and unlabelled texts. `validation` is for
     tuning, and has no copies of the training rows. `monitored` has the rows that the trainer scores
     after every step: the same rows or, if all were copies, the user's whole validation set.
-    `started` and `counted` are the `perf_counter` times around the counting of terms.
+    `started` and `counted` are the `clock` times around the counting of terms.
     """
 
     plan: FitPlan
@@ -183,6 +200,12 @@ class MemoryFitter:
     def fit(self, settings: FitSettings, callbacks: Callbacks) -> UntunedModel:
         if not isinstance(settings, TextSettings) or settings.encoder is None:
             return self._on_labelled_rows(settings, callbacks)
+        if takes_encoder_shortcuts(settings, self.rows):
+            from textclf_torch.training.auto.encoder_shortcuts import search_with_shortcuts
+
+            rows = _prepared(replace(settings, encoder=None), self.rows)
+            self.counted = clock()
+            return UntunedModel(*search_with_shortcuts(settings, rows, self.started), None)
         if settings.encoder_distill:
             return self._through_teacher(settings, callbacks)
         from textclf_torch.training.few_labels import preparing
@@ -204,7 +227,7 @@ class MemoryFitter:
         self, settings: FitSettings, callbacks: Callbacks, learner: "FewLabelLearner | None" = None
     ) -> UntunedModel:
         rows = _prepared(settings, self.rows)
-        self.counted = time.perf_counter()
+        self.counted = clock()
         if isinstance(settings, TextSettings) and kind_of(settings).method == "search":
             from textclf_torch.training.auto.search import Search
 
@@ -212,7 +235,13 @@ class MemoryFitter:
             model, held_out = search.run()
             return UntunedModel(model, held_out, Refitter(search.rows, search.fit_again))
         model = _fit_weights(settings, rows, self.monitored, callbacks)
-        return UntunedModel(model, None, Refitter(rows, partial(_fit_weights, loosened(settings))))
+        # Thresholds for F1 need only rough scores, but a temperature or a target needs better ones.
+        is_rough = rows.labels.multilabel and not (
+            settings.calibrate or settings.targets.by_metric()
+        )
+        in_folds = loosened(settings, 1e-2) if is_rough else loosened(settings)
+        fit_fold = partial(_fit_weights, in_folds, approximate=is_rough)
+        return UntunedModel(model, None, Refitter(rows, fit_fold))
 
     def _with_extra_rows(
         self,
@@ -228,7 +257,7 @@ class MemoryFitter:
         """
         from textclf_torch.training.few_labels import preparing, safeguard
 
-        self.counted = time.perf_counter()
+        self.counted = clock()
         rows = replace(self.rows, inputs=without_counts(self.rows.inputs))
         model_settings = settings if can_use_folds else preparing.last_layer_settings(settings)
         fit_weights = partial(_fit_weights, last_layer_only=not can_use_folds)
@@ -283,12 +312,14 @@ def _fit_weights(
     callbacks: Callbacks = NO_CALLBACKS,
     *,
     last_layer_only: bool = False,
+    approximate: bool = False,
 ) -> Model:
     """Fit the featurizers, move the features to a device, and solve for one model's weights.
 
     With `last_layer_only`, every feature except the encoder's last layer gets a weight of zero.
+    `approximate` is as in `Fit`.
     """
-    started = time.perf_counter()
+    started = clock()
     rows = _prepared(settings, rows)
     featurizers, blocks = fit_features(settings, rows, callbacks.saved_fit.robust_columns)
     n_features = sum(block.shape[1] for block in blocks)
@@ -301,9 +332,10 @@ def _fit_weights(
     features = BlockMatrix.of(blocks, device)
     del blocks
     validate = _validator(settings, validation, featurizers, device)
-    seconds = time.perf_counter() - started
+    seconds = clock() - started
     targets = Targets(rows.labels, rows.targets, device)
-    (solution,) = solve(features, targets, [Fit(settings, rows.weights)], None, validate, callbacks)
+    fits = [Fit(settings, rows.weights, approximate=approximate)]
+    (solution,) = solve(features, targets, fits, None, validate, callbacks)
     model = solution.model(settings, featurizers, rows.labels)
     model.details.feature_seconds = seconds
     return model

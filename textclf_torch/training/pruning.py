@@ -22,7 +22,7 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
 from textclf_torch.model import storage
 from textclf_torch.model.model import Model
-from textclf_torch.model.storage import LEVELS
+from textclf_torch.model.packing import LEVELS
 
 # A compressed weight takes over a byte, but some ranked weights are dropped with their terms.
 _CANDIDATES_PER_BYTE = 1.5

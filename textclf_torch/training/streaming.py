@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
@@ -56,6 +57,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _TUNING_SHARE = 0.2
 _MAX_TUNING_ROWS = 20_000
 _MAX_TUNING_SCORES = 20_000_000
+_SAMPLED_BATCHES = 8
 # A function that prepares the validation rows, given the featurizers and the device of the fit.
 _ValidatorMaker = Callable[[list[Featurizer], torch.device], Validator | None]
 
@@ -177,8 +179,7 @@ class Shard:
             for batch in self._batches():
                 trial._store(batch.take(np.flatnonzero(batch.draws >= share)))
                 held.append(batch.take(np.flatnonzero(batch.draws < share)))
-            empty = sp.csr_matrix((0, len(self.frequencies)), dtype=np.float32)
-            inputs = self._inputs(sp.vstack([empty, *(batch.counts for batch in held)], "csr"))
+            inputs = self._joined_inputs([batch.counts for batch in held])
             targets = self._stored_labels.encode([row for batch in held for row in batch.labels])
             trial.n_rows = sum(self.ranks.gather(trial._local_rows))
             if trial.n_rows in (0, self.n_rows):
@@ -198,6 +199,19 @@ class Shard:
         # Copies of a text have the same draw, so this keeps one row for each text.
         distinct = np.unique(draws, return_index=True)[1]
         return HeldOut(probabilities[distinct], targets[distinct], np.ones(len(distinct)))
+
+    def sample(self, n_rows: int) -> Inputs:
+        """Return about `n_rows` random rows, the same ones in every process. Call before `fit`."""
+        share = n_rows / self.n_rows
+        random = np.random.default_rng([self.settings.seed, self.ranks.rank])
+        # Reading every batch back from a disk would be slow, so a few of them are sampled.
+        n_batches = len(self._in_memory) + len(self._spilled_at)
+        stride = n_batches // _SAMPLED_BATCHES + 1
+        parts = [
+            batch.counts[random.random(len(batch.labels)) < share * stride]
+            for batch in self._batches(stride)
+        ]
+        return self._joined_inputs(list(chain.from_iterable(self.ranks.gather(parts))))
 
     def fit(self, callbacks: Callbacks, make_validator: _ValidatorMaker | None = None) -> Model:
         """Fit a model to the stored batches, and free them.
@@ -341,10 +355,14 @@ class Shard:
         counts = restore_counts(matrix, self.featurizer.terms, self.features.counting())
         return Inputs(prepared={"ngrams": counts})
 
-    def _batches(self) -> Iterator[_StoredBatch]:
-        """Yield the stored batches, and keep them."""
-        yield from self._in_memory
-        for position in self._spilled_at:
+    def _joined_inputs(self, matrices: list[sp.csr_matrix]) -> Inputs:
+        empty = sp.csr_matrix((0, len(self.frequencies)), dtype=np.float32)
+        return self._inputs(sp.vstack([empty, *matrices], "csr"))
+
+    def _batches(self, stride: int = 1) -> Iterator[_StoredBatch]:
+        """Yield the stored batches, or one of every `stride`, and keep them."""
+        yield from self._in_memory[::stride]
+        for position in self._spilled_at[::stride]:
             self._spill.seek(position)
             yield pickle.load(self._spill)
 

@@ -1,13 +1,15 @@
 """Set a model's decision thresholds, from the settings or by tuning them on held-out rows."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from textclf_torch._core.labels import LabelSet, indicator, infer_positive_class
 from textclf_torch._core.validation import format_setting
+from textclf_torch._kernels.threads import kernel
 from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.evaluation.coverage import NEVER, confidence_of
 from textclf_torch.model.decision import Decision, UnsupportedTarget
@@ -188,28 +190,20 @@ def thresholds_for_f1(
     it is lowered by 0.5 for `model="auto"`, and not at all for other models.
     """
     n_labels = gold.shape[1]
-    n_bins = len(_GRID) + 1
     examples = gold.sum(0)
     is_blend = kind_of(settings).method == "search"
     if len(gold) < _MIN_ROWS or (is_blend and not (examples > 1).any()):
         # The folds learned almost nothing, and tuning on them would predict every label.
         return np.full(n_labels, 0.5)
 
-    def reaching(cells: np.ndarray) -> np.ndarray:
-        """Sum the weights of the rows at or above each threshold in `_GRID`, for each label.
-
-        Only the (row, label) pairs in the (n, k) mask `cells` count. The result has shape
-        (k, 1 + len(_GRID)), and its first column is the total with no threshold.
-        """
-        rows, labels = np.divmod(np.flatnonzero(cells), n_labels)
-        steps = (logit(probabilities[rows, labels]) - _GRID[0]) / (_GRID[1] - _GRID[0])
-        bins = (steps + 1).clip(0, len(_GRID)).astype(np.int64) + labels * n_bins
-        histogram = np.bincount(bins, weights[rows], n_labels * n_bins).reshape(n_labels, n_bins)
-        return histogram[:, ::-1].cumsum(1)[:, ::-1]
-
-    # With many labels, most probabilities lie below the grid.
-    predicted = reaching(probabilities >= expit(_GRID[0]))[:, 1:]
-    support, hits = np.split(reaching(gold), [1], axis=1)
+    # For each label, the weights of the rows at or above each threshold in `_GRID`: of all rows,
+    # and of those that have the label. A first column has the total with no threshold.
+    histograms = np.zeros((2, n_labels, len(_GRID) + 1))
+    cells = (np.ascontiguousarray(part) for part in (probabilities, gold))
+    _add_to_histograms(*cells, weights.astype(float), histograms)
+    of_all, of_true = histograms[..., ::-1].cumsum(2)[..., ::-1]
+    predicted = of_all[:, 1:]
+    support, hits = np.split(of_true, [1], axis=1)
     f1 = 2 * hits / np.maximum(predicted + support, 1e-300)
     micro = 2 * hits.sum(0) / np.maximum(predicted.sum(0) + support.sum(), 1e-300)
     if settings.metric == "micro_f1":
@@ -225,12 +219,34 @@ def thresholds_for_f1(
     return expit(trust * _peak(f1) + (1 - trust) * shared)
 
 
+@partial(kernel, error_model="numpy")
+def _add_to_histograms(
+    probabilities: np.ndarray, gold: np.ndarray, weights: np.ndarray, histograms: np.ndarray
+) -> None:
+    """Add each row's weight to the bins of its probabilities. Bin i ends at `_GRID[i]`.
+
+    `histograms[1, k]` counts the rows that have label k. `histograms[0, k]` counts all rows, except
+    those below the grid, which are the great majority if there are many labels.
+    """
+    lowest, bins_per_unit = 1 / (1 + np.exp(-_GRID[0])), 1 / (_GRID[1] - _GRID[0])
+    for row in range(len(gold)):
+        for label in range(gold.shape[1]):
+            p = probabilities[row, label]
+            place = 0
+            if p >= lowest:
+                steps = (np.log(p / (1 - p)) - _GRID[0]) * bins_per_unit
+                place = int(min(steps + 1, len(_GRID)))
+                histograms[0, label, place] += weights[row]
+            if gold[row, label]:
+                histograms[1, label, place] += weights[row]
+
+
 def _peak(curves: np.ndarray) -> np.ndarray:
     """Smooth each F1 curve, a row of values over `_GRID`, and return the log-odds of its peak.
 
     If a curve has a flat top, the result is the middle of that plateau.
     """
-    kernel = np.exp(-0.5 * ((_GRID[:, None] - _GRID) / 0.25) ** 2)
-    smooth = curves @ (kernel / kernel.sum(0))
+    bell = np.exp(-0.5 * ((_GRID[:, None] - _GRID) / 0.25) ** 2)
+    smooth = curves @ (bell / bell.sum(0))
     top = smooth >= smooth.max(1, keepdims=True) - 1e-9
     return (top * _GRID).sum(1) / top.sum(1)

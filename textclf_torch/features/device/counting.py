@@ -245,10 +245,6 @@ class DeviceCounts(Counts):
             parts.append(replace(kept, values=values.float()))
         return _stacked(parts)
 
-    def _with_columns(self, keep: np.ndarray) -> SparseRows:
-        new_columns = upload(np.cumsum(keep, dtype=np.int32) * keep - np.int32(1), self.device)
-        return self._take_rows(self.rows).remap_columns(new_columns, int(keep.sum()))
-
     def _column_sums(self, dtype: type, presence: bool) -> np.ndarray:
         counts = self._take_rows(self.rows)
         weights = None if presence else counts.values.double()

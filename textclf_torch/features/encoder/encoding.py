@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import os
 import sqlite3
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass, field
@@ -18,6 +19,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 from tqdm import tqdm
 
+from textclf_torch._core.compiling import clock
 from textclf_torch._core.failures import with_cpu_fallback
 from textclf_torch._core.files import cache_folder
 from textclf_torch._core.formatting import warn
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     import torch
 
     from textclf_torch.features.encoder.network import Network
+    from textclf_torch.features.encoder.windows import Windows
 
 Result = TypeVar("Result")
 
@@ -40,6 +43,9 @@ _VERSION = 2
 # The characters encoded between two writes to the cache. A killed run loses at most two chunks.
 _CPU_CHUNK = 200_000
 _GPU_CHUNK = 4_000_000
+# Encoding is timed on this many characters, and is announced if all texts take this many seconds.
+_TIMED_CHARACTERS = 30_000
+_BRIEF_SECONDS = 15
 
 _DEFAULT_CACHE_MEGABYTES = 2000
 _WAIT_SECONDS = 60
@@ -57,7 +63,8 @@ class Pin:
     These fields and the floating-point precision together determine a text's vector. `name` is a
     Hub id or an absolute folder, and `revision` is the Hub's commit or a hash of the folder's
     files. `prefix` is put before every text. `rules` is the value that `source.RULES` had at
-    training: it says which options in the encoder's config files are obeyed.
+    training: it says which options in the encoder's config files are obeyed. Of the `max_tokens`
+    that are read from a longer text, `end_tokens` come from its end.
     """
 
     name: str
@@ -66,6 +73,7 @@ class Pin:
     prefix: str
     max_tokens: int
     rules: int = 1
+    end_tokens: int = 0
 
 
 @dataclass(eq=False)
@@ -172,7 +180,8 @@ class Encoder:
             entries |= self._encode(uncached, keys, cache)
         rows = [entries[keys[text]] for text in texts]
         # An entry's bytes are: whether the text was cut, the number of layers, and the vector.
-        if n_cut := sum(row[0] for row in rows):
+        # Reading the start and the end was the search's own choice, so it needs no warning.
+        if not self.pin.end_tokens and (n_cut := sum(row[0] for row in rows)):
             warn(
                 f"The encoder read only the first {self.pin.max_tokens:,} tokens of {n_cut:,} of "
                 f"{len(texts):,} texts. To read more, train with a higher `encoder_max_tokens`."
@@ -191,8 +200,9 @@ class Encoder:
 
     def recipe(self) -> Recipe:
         """Return how to run the encoder. The pooling and prefix come from `pin`, not its files."""
-        recipe = read_recipe(self.pin.name, self.folder, self.pin.rules)
-        return recipe._replace(pooling=self.pin.pooling, prefix=self.pin.prefix)
+        pin = self.pin
+        recipe = read_recipe(pin.name, self.folder, pin.rules)
+        return recipe._replace(pooling=pin.pooling, prefix=pin.prefix, end_tokens=pin.end_tokens)
 
     def device_and_precision(self) -> tuple[torch.device, str]:
         """Return the device and the precision to run with, after resolving "auto" in each."""
@@ -230,6 +240,8 @@ class Encoder:
         parts = slices_of_size(sizes, _CPU_CHUNK if network.device.type == "cpu" else _GPU_CHUNK)
         chunks = [texts[part] for part in parts]
         tokenize = partial(network.tokenizer.windows, max_tokens=self.pin.max_tokens)
+        if self.verbose and network.device.type == "cpu" and sizes.sum() > 10 * _TIMED_CHARACTERS:
+            _announce_time(network, tokenize, texts, sizes)
         bar = tqdm(
             desc=f"encoding {len(texts):,} texts",
             total=sizes.sum(),
@@ -242,6 +254,24 @@ class Encoder:
                 start_storing(texts[part], network.vectors(windows), windows.cut)
                 bar.update(sizes[part].sum())
         return entries
+
+
+def _announce_time(
+    network: Network, tokenize: Callable[[list[str]], Windows], texts: list[str], sizes: np.ndarray
+) -> None:
+    """Time a sample of the texts, and say how long all of them will take if that is not brief."""
+    sample = np.arange(0, len(texts), int(sizes.sum()) // _TIMED_CHARACTERS)
+    # The texts are sorted by length, and runs of them make batches as full as the real ones.
+    sample = np.unique((sample[::8, None] + np.arange(8)).clip(max=len(texts) - 1))
+    network.vectors(tokenize(texts[:1]))  # The first call loads and plans the kernels.
+    started = clock()
+    network.vectors(tokenize([texts[row] for row in sample]))
+    seconds = (clock() - started) * sizes.sum() / sizes[sample].sum()
+    if seconds >= _BRIEF_SECONDS:
+        time = (
+            f"{seconds / 60:.0f} minutes" if seconds >= 100 else f"{round(seconds, -1):.0f} seconds"
+        )
+        tqdm.write(f"Encoding {len(texts):,} texts will take about {time}.", file=sys.stderr)
 
 
 class VectorCache:

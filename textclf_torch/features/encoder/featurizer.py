@@ -18,6 +18,28 @@ from textclf_torch.features.encoder.encoding import Encoder, Pin
 # In scripts without spaces each character is a word, as it is for the n-grams.
 _WORD = regex.compile(r"[\w--\p{Han}--\p{Hiragana}--\p{Katakana}--\p{Thai}]+|\S", regex.V1)
 _BLOCK_NAME = "[encoder]"
+# A gate closes gradually, over this last share of the margins below its limit. So two nearly equal
+# margins, such as those of a model and of its export, give nearly equal scores.
+GATE_RAMP = 0.25
+
+
+def margins_of(scores: np.ndarray) -> np.ndarray:
+    """Return the gap between each row's two highest scores, or a single score's distance from 0."""
+    if scores.shape[1] == 1:
+        return np.abs(scores[:, 0])
+    second, first = np.partition(scores, -2, axis=1)[:, -2:].T
+    return first - second
+
+
+def gate_openness(scores: np.ndarray, limit: float) -> np.ndarray:
+    """Return how much of the encoder's features each row gets, from 0 to 1, shape (rows,).
+
+    `scores` come from the model's bias and its other features. A row gets none of the encoder if
+    its margin is `limit` or more.
+    """
+    if not limit:
+        return np.zeros(len(scores), np.float32)
+    return ((1 - margins_of(scores) / limit) / GATE_RAMP).clip(0, 1).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +48,17 @@ class EncoderFeaturizer:
 
     `centre` is the training texts' mean vector, shape (layers, width). `scale`, shape (layers, 1),
     gives every layer the same variance, and gives rows a mean squared norm of 1, as n-grams have.
+
+    A model with a `gate` runs its encoder only on the rows that its other features are unsure of.
+    Each row's features are then multiplied by its `gate_openness`, which `Model.with_gate` adds to
+    the inputs.
     """
 
     kind: ClassVar[str] = "encoder"
     encoder: Encoder
     centre: np.ndarray
     scale: np.ndarray
+    gate: float | None = None
 
     @classmethod
     def fit(cls, encoder: Encoder, vectors: np.ndarray) -> Self:
@@ -46,6 +73,15 @@ class EncoderFeaturizer:
         return self.centre.size
 
     def transform(self, inputs: Inputs) -> np.ndarray:
+        if self.gate is None:
+            return self._ungated(inputs)
+        openness = inputs.prepared["gate"]
+        unsure = np.flatnonzero(openness)
+        features = np.zeros((len(inputs), self.n_features), np.float32)
+        features[unsure] = self._ungated(inputs.take(unsure)) * openness[unsure, None]
+        return features
+
+    def _ungated(self, inputs: Inputs) -> np.ndarray:
         if not len(inputs):
             return np.zeros((0, self.n_features), np.float32)
         vectors = inputs.prepared.get(self.kind)
@@ -63,11 +99,15 @@ class EncoderFeaturizer:
         "[encoder]". If the vector is not a sum over tokens, that term gets the whole score.
         """
         text = row.texts[0]
+        openness = 1.0 if self.gate is None else float(row.prepared["gate"][0])
+        if not openness:
+            return Contributions([], [])
         total = float(self.transform(row)[0] @ weights)
         if not self.encoder.is_sum_of_tokens:
             return Contributions([(_BLOCK_NAME, total)], [])
         parts, offsets = self.encoder.token_parts(text)
         shares = ((parts - self.centre / len(parts)) * self.scale).reshape(len(parts), -1) @ weights
+        shares *= openness
         by_character = np.zeros(max(end for _, end in offsets))
         for share, (start, end) in zip(shares, offsets, strict=True):
             if text[start:end][:1].isspace():  # Some tokenizers include the space before a word.
@@ -89,14 +129,19 @@ class EncoderFeaturizer:
         return []
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        description = asdict(self.encoder.pin) | {"precision": self.encoder.precision}
+        description = asdict(self.encoder.pin) | {
+            "precision": self.encoder.precision,
+            "gate": self.gate,
+        }
         return description, {"encoder.centre": self.centre, "encoder.scale": self.scale}
 
     @classmethod
     def from_state(cls, description: Mapping[str, Any], arrays: Arrays) -> Self:
         keys = description.keys() & Pin.__dataclass_fields__
         encoder = Encoder(Pin(**{key: description[key] for key in keys}), description["precision"])
-        return cls(encoder, arrays["encoder.centre"], arrays["encoder.scale"])
+        return cls(
+            encoder, arrays["encoder.centre"], arrays["encoder.scale"], description.get("gate")
+        )
 
     def digest(self) -> str:
         """Return a hash of the encoder's files, by which a saved model checks its copy of them."""

@@ -3,11 +3,10 @@
 A text that is longer than the transformer's maximum length is read as several "windows" of tokens.
 """
 
-import platform
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -23,8 +22,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from textclf_torch._core.device import free_memory
 from textclf_torch._core.formatting import listing
 from textclf_torch._core.imports import require
-from textclf_torch._kernels.torch_resources import torch_threads
+from textclf_torch._kernels.torch_resources import map_torch, torch_threads
 from textclf_torch.errors import InputError
+from textclf_torch.features.encoder import linear_layers
 from textclf_torch.features.encoder.source import DenseLayer, Recipe, read_json
 from textclf_torch.features.encoder.windows import Windows, WindowTokenizer
 
@@ -37,8 +37,10 @@ _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBac
 # over the tokens mostly reflects the text's length.
 _FINAL_NORMS = "final_norm", "final_layer_norm", "ln_f", "norm"
 
-# The tokens in a batch on a CPU, with padding. A larger batch would not fit the CPU's cache.
-_CPU_TOKENS = 1024
+# The most batches that a CPU encodes at once. More threads would only wait for Python's GIL.
+_MAX_THREADS = 32
+# The type of the token states. With int8, only the linear layers round them.
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "int8": torch.float32}
 # The maximum length in tokens that is assumed for a model that does not state its own.
 _DEFAULT_WINDOW = 512
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"Tanh": torch.tanh, "Identity": torch.clone}
@@ -68,9 +70,9 @@ class Network:
     ) -> None:
         self.recipe = recipe
         self.device = device
-        self.dtype = getattr(torch, precision)
+        self.precision = precision
         is_static = recipe.static is not None
-        loaded = _load(recipe.static or folder, revision, is_static, device, self.dtype, packed)
+        loaded = _load(recipe.static or folder, revision, is_static, device, precision, packed)
         self.model = loaded.model
         self.config = loaded.config
 
@@ -83,7 +85,7 @@ class Network:
         last_layer_only = bool(self.dense) or is_static or unnormalised
         self.pools_middle = recipe.pooling == "mean" and not last_layer_only
 
-        self.batch_tokens = _CPU_TOKENS
+        self.batch_tokens = linear_layers.BATCH_TOKENS
         if device.type != "cpu":
             self.batch_tokens = min(_MAX_GPU_TOKENS, free_memory(device) // self._bytes_per_token())
 
@@ -100,26 +102,49 @@ class Network:
         starts = (windows.lengths.cumsum() - windows.lengths)[order]
         lengths = windows.lengths[order]
         ids, table = map(self._upload, (windows.ids, np.stack([starts, lengths, order])))
-        parts, done = [], 0
-        while done < len(order):
-            longest = int(lengths[done])
-            batch = table[:2, done : done + max(1, self.batch_tokens // longest)]
-            try:
-                layers = self._states(ids, batch[0], batch[1], longest)
-                parts.append(torch.stack([self._pool(*layer) for layer in layers], 1))
-            except torch.OutOfMemoryError:
-                # The memory per token was only an estimate, so halve the batch and try again.
-                if batch.shape[1] == 1:
-                    raise
-                self.batch_tokens = batch.shape[1] // 2 * longest
-                continue
-            done += batch.shape[1]
-            del layers
+
+        @torch.inference_mode()
+        def encode(batch: slice) -> Tensor:
+            layers = self._states(ids, table[0, batch], table[1, batch], int(lengths[batch.start]))
+            return torch.stack([self._pool(*layer) for layer in layers], 1)
+
+        if self.device.type == "cpu":
+            # A batch for each core is faster than all cores sharing every small operation.
+            parts = list(map_torch(encode, list(self._batches(lengths)), _MAX_THREADS))
+        else:
+            parts = self._within_memory(encode, lengths)
         pooled = torch.cat(parts)
         pooled = torch.empty_like(pooled).index_copy_(0, table[2], pooled)
         counts = self._upload(np.bincount(windows.rows))
         sums = torch.segment_reduce(pooled, "sum", lengths=counts, unsafe=True)
         return F.normalize(sums, dim=2).cpu().numpy()
+
+    def _batches(self, lengths: np.ndarray, done: int = 0) -> Iterator[slice]:
+        """Split windows, whose `lengths` are in descending order, into batches from `done` on.
+
+        With int8, a batch has windows of only one length. Padding changes the states' last digits,
+        and rounding them to 8 bits would magnify that into a dependence on the batch.
+        """
+        while done < len(lengths):
+            batch = lengths[done : done + max(1, self.batch_tokens // int(lengths[done]))]
+            size = int((batch == batch[0]).sum()) if self.precision == "int8" else len(batch)
+            yield slice(done, done + size)
+            done += size
+
+    def _within_memory(
+        self, encode: Callable[[slice], Tensor], lengths: np.ndarray
+    ) -> list[Tensor]:
+        """Encode every batch on a GPU, and halve the batches whenever its memory runs out."""
+        parts, done = [], 0
+        while batch := next(self._batches(lengths, done), None):
+            try:
+                parts.append(encode(batch))
+                done = batch.stop
+            except torch.OutOfMemoryError:
+                if batch.stop - done == 1:
+                    raise
+                self.batch_tokens = (batch.stop - done) // 2 * int(lengths[done])
+        return parts
 
     @torch.inference_mode()
     def token_parts(self, text: str, max_tokens: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
@@ -158,7 +183,10 @@ class Network:
         width = getattr(self.config, "hidden_size", 1024)
         layers = getattr(self.config, "num_hidden_layers", 12)
         heads = getattr(self.config, "num_attention_heads", 12)
-        return int((width * (layers + 16) + 3 * heads * self.tokenizer.size) * self.dtype.itemsize)
+        return int(
+            (width * (layers + 16) + 3 * heads * self.tokenizer.size)
+            * _DTYPES[self.precision].itemsize
+        )
 
     def _upload(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -224,7 +252,12 @@ def _states_at(states: Tensor, positions: Tensor) -> Tensor:
 
 
 def resolve_precision(precision: str, device: torch.device) -> str:
-    """Resolve `auto` to bfloat16 if the hardware supports it natively, and else to float32."""
+    """Resolve `auto` to bfloat16 if the hardware supports it natively, and else to float32.
+
+    Only an x86 CPU runs int8, so it becomes float32 on any other device.
+    """
+    if precision == "int8" and not linear_layers.has_onednn(device):
+        return "float32"
     if precision != "auto":
         return precision
     if device.type == "cuda":
@@ -250,7 +283,7 @@ def _load(
     _revision: str,
     static: bool,
     device: torch.device,
-    dtype: torch.dtype,
+    precision: str,
     packed: bool,
 ) -> LoadedEncoder:
     """Load an encoder's tokenizer and weights onto a device. The last result is cached.
@@ -263,13 +296,14 @@ def _load(
         raise InputError(
             f"The encoder in {folder} has no tokenizer files. Save its tokenizer there."
         )
+    dtype = _DTYPES[precision]
     # Building a model draws random weights, which must not advance the user's generator.
     with torch.random.fork_rng(devices=[]):
         loaded = _static(folder, dtype) if static else _transformer(folder, dtype)
     loaded.tokenizer.no_padding()
     loaded.tokenizer.no_truncation()
-    if packed and device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64"):
-        _pack_linear_layers(loaded.model)
+    if packed and linear_layers.has_onednn(device):
+        linear_layers.speed_up(loaded.model, precision)
     loaded.model.to(device).eval()
     return loaded
 
@@ -386,23 +420,3 @@ def _dense_layer(layer: DenseLayer, device: torch.device, rules: int) -> Callabl
         return output
 
     return forward
-
-
-def _pack_linear_layers(model: torch.nn.Module) -> None:
-    """Speed up a model's linear layers on an x86 CPU, by up to two times, in place.
-
-    Each weight matrix is reordered once into the layout that oneDNN prefers, as torch.compile does.
-    """
-    ops = torch.ops.mkldnn
-    if not torch.backends.mkldnn.is_available():
-        return
-    if next(model.parameters()).dtype == torch.bfloat16 and not ops._is_mkldnn_bf16_supported():
-        return
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear:
-            packed = ops._reorder_linear_weight(layer.weight.detach(), _CPU_TOKENS)
-            layer.forward = partial(_packed_product, packed, layer.bias)  # type: ignore[method-assign]
-
-
-def _packed_product(weight: Tensor, bias: Tensor | None, rows: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")

@@ -227,6 +227,7 @@ class Recipe(NamedTuple):
     pools_prefix  whether the prefix's tokens are included in the pooling.
     static        the folder of a static encoder's embedding table, or None for a transformer.
     rules         the version of `RULES`, which decides which of the files' options are obeyed.
+    end_tokens    how many of the tokens that are read from a long text come from its end.
     """
 
     pooling: str | None
@@ -237,6 +238,7 @@ class Recipe(NamedTuple):
     pools_prefix: bool
     static: Path | None
     rules: int
+    end_tokens: int = 0
 
 
 def read_recipe(name: str, folder: Path, rules: int = RULES) -> Recipe:

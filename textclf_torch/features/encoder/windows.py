@@ -21,7 +21,7 @@ class Windows(NamedTuple):
     """The token ids of many windows, concatenated in `ids`.
 
     Window i has `lengths[i]` ids, and comes from the text with the index `rows[i]`. `cut` says for
-    each text whether its end was dropped because it has too many tokens.
+    each text whether part of it was dropped because it has too many tokens.
     """
 
     ids: np.ndarray
@@ -33,13 +33,13 @@ class Windows(NamedTuple):
 class _WindowPlan(NamedTuple):
     """How to split one tokenized text, which starts with `n_prefix` prefix tokens, into windows.
 
-    Window i has the prefix tokens, followed by the text's `ids[parts[i]]`. `cut` says whether the
-    end of the text is left out.
+    The tokens at `skipped` are removed first. Window i then has the prefix tokens, followed by the
+    remaining tokens at `parts[i]`.
     """
 
     n_prefix: int
     parts: list[slice]
-    cut: bool
+    skipped: slice
 
 
 class WindowTokenizer:
@@ -64,15 +64,20 @@ class WindowTokenizer:
             self.n_unpooled = len(self.head) + len(self.prefix_ids())
 
     def windows(self, texts: list[str], max_tokens: int) -> Windows:
-        """Tokenize the texts, and split each one's first `max_tokens` tokens into equal windows."""
+        """Tokenize the texts, and split up to `max_tokens` tokens of each into equal windows.
+
+        A longer text keeps its last `recipe.end_tokens` tokens, and as many first ones as fit.
+        """
         windows, rows, cut = [], [], []
         for row, encoding in enumerate(self._encode(texts, max_tokens)):
             ids, plan = encoding.ids, self._plan(encoding, max_tokens)
+            was_cut = bool(ids[plan.skipped])
+            del ids[plan.skipped]
             head = self.head + ids[: plan.n_prefix]
             # A model without special tokens still needs one token for an empty text.
             windows += [(head + ids[part] + self.tail) or [0] for part in plan.parts]
             rows += [row] * len(plan.parts)
-            cut.append(plan.cut or len(texts[row]) > max_tokens * CHARACTERS_PER_TOKEN)
+            cut.append(was_cut or len(texts[row]) > max_tokens * CHARACTERS_PER_TOKEN)
         lengths = np.fromiter(map(len, windows), np.int64, len(windows))
         ids = np.fromiter(chain.from_iterable(windows), np.int64, lengths.sum())
         return Windows(ids, lengths, np.array(rows), cut)
@@ -86,6 +91,7 @@ class WindowTokenizer:
         plan = self._plan(encoding, max_tokens)
         shift = len(self.recipe.prefix)
         spans = [(max(start - shift, 0), end - shift) for start, end in encoding.offsets]
+        del spans[plan.skipped]
         head, tail = [(0, 0)] * (len(self.head) + plan.n_prefix), [(0, 0)] * len(self.tail)
         return [span for part in plan.parts for span in (head + spans[part] + tail) or [(0, 0)]]
 
@@ -125,4 +131,6 @@ class WindowTokenizer:
         n_read = min(total - n_prefix, max_tokens)
         n_windows = max(1, -(-n_read // room))
         edges = [n_prefix + n_read * n // n_windows for n in range(n_windows + 1)]
-        return _WindowPlan(n_prefix, list(map(slice, edges, edges[1:])), n_read < total - n_prefix)
+        n_last = min(self.recipe.end_tokens, n_read)
+        skipped = slice(n_prefix + n_read - n_last, total - n_last)
+        return _WindowPlan(n_prefix, list(map(slice, edges, edges[1:])), skipped)

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import scipy
 
 from textclf_torch._core.copies import first_copies
-from textclf_torch._kernels.products import take_columns
 from textclf_torch._kernels.threads import balanced_slices, kernel, map_threads
 from textclf_torch.data.copies import copy_keys
 from textclf_torch.errors import InputError
@@ -74,23 +71,9 @@ class Counts:
         starts, ends = self.extents()
         return int((ends - starts).sum())
 
-    def without(self, names: Collection[str]) -> Counts:
-        """Return the counts without the named blocks: `word_pairs`, `first_words` or both."""
-        kept = np.array([name not in names for name in self.block_names])
-        if kept.all():
-            return self
-        terms = Terms(self.terms.tokenizer, list(compress(self.terms.blocks, kept)))
-        matrix = self._with_columns(self.terms.per_column(kept))
-        lengths = np.ascontiguousarray(self.lengths[:, kept])
-        settings = self.settings | dict.fromkeys(names)
-        return type(self)(matrix, np.arange(len(self)), lengths, terms, settings, self.copies)
-
     def on_host(self) -> Counts:
         """Return the counts in CPU memory. Only `DeviceCounts` has anything to copy."""
         return self
-
-    def _with_columns(self, keep: np.ndarray) -> Any:
-        return take_columns(self.matrix, np.flatnonzero(keep))
 
     def weighted(self, columns: np.ndarray | None, idf: np.ndarray, scheme: Scheme) -> Any:
         """Return the weighted features, such as TF-IDF, as a CSR matrix on the counts' device.

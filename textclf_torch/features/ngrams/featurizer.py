@@ -39,7 +39,7 @@ from textclf_torch.features.weighting import inverse_frequencies, scheme_of, wei
 from textclf_torch.settings.ngrams import NgramSettings, restore_ngram_settings
 
 # Scoring takes texts in jobs of this size, so that their tokens stay in the CPU's cache.
-_SCORING_JOB_SIZE = 1 << 19
+_SCORING_JOB_SIZE = 1 << 18
 
 # The version of the saved form of the features.
 FORMAT = 4
@@ -103,8 +103,6 @@ class NgramFeaturizer:
 
         The result is a CSR matrix on the same device as the counts.
         """
-        unused = [name for name in OPTIONAL_BLOCKS if not getattr(self.settings, name)]
-        counts = counts.without(unused)
         _require_same_counting(counts, self.settings)
         columns = None if counts.terms is self.terms else self.terms.locate(counts.terms)
         return counts.weighted(columns, self.idf, scheme_of(self.settings))
@@ -206,7 +204,8 @@ def fit_counts(
 ) -> tuple[NgramFeaturizer, Matrix]:
     """Fit a featurizer on raw counts. Return it, and the features of the counted rows.
 
-    The encoded labels `y` and the row `weights` are used only by `select`, to choose terms.
+    The encoded labels `y` and the row `weights` are used only by `select`, to choose terms. If the
+    counts have word pairs or first words and the settings do not, those blocks are left out.
     """
     _require_same_counting(counts, settings)
     df = counts.document_frequencies()
@@ -215,8 +214,10 @@ def fit_counts(
         totals = counts.term_frequencies()
     else:
         totals = df
-    rare_phrases = _rare_phrases(counts, df, settings)
-    keep, idf = _prune(counts.terms, df, totals, len(counts), settings, barred=rare_phrases)
+    unused = _unused_blocks(settings)
+    barred = counts.terms.per_column([name in unused for name in counts.block_names])
+    barred |= _rare_phrases(counts, df, settings)
+    keep, idf = _prune(counts.terms, df, totals, len(counts), settings, barred)
     matrix = _weigh_kept(counts, keep, idf, settings)
     if settings.select:
         scores = relevance(_on_host(matrix), y, settings.select, weights)
@@ -229,7 +230,8 @@ def fit_counts(
         matrix = _on_host(matrix)
         reduction = fit_reduction(matrix, settings)
         matrix = reduction.apply(matrix)
-    return NgramFeaturizer(settings, counts.terms.subset(keep), idf[keep], reduction), matrix
+    terms = counts.terms.subset(keep).without(unused)
+    return NgramFeaturizer(settings, terms, idf[keep], reduction), matrix
 
 
 def fit_document_frequencies(
@@ -255,26 +257,30 @@ def fit_document_frequencies(
     return NgramFeaturizer(settings, terms, idf)
 
 
+def _unused_blocks(settings: NgramSettings) -> list[str]:
+    return [name for name in OPTIONAL_BLOCKS if not getattr(settings, name)]
+
+
 def _require_same_counting(counts: Counts, settings: NgramSettings) -> None:
     for name, value in settings.counting().items():
-        if counts.settings[name] != value:
+        if counts.settings[name] != value and name not in _unused_blocks(settings):
             raise InputError(
                 f"These counts were made with a different value of `{name}`. Count the texts "
                 "again with the current settings."
             )
 
 
-def _rare_phrases(counts: Counts, df: np.ndarray, settings: NgramSettings) -> np.ndarray | None:
+def _rare_phrases(counts: Counts, df: np.ndarray, settings: NgramSettings) -> np.ndarray:
     """Return a mask of the multi-word terms found in fewer than `min_phrase_df` distinct texts.
 
     They are dropped for privacy. Phrases that are unique to one text all get equal weights, so
     someone with the model could pick them out and rebuild the text from their overlaps: "my pin"
-    and "pin is" give "my pin is". Returns None if the rule does not apply.
+    and "pin is" give "my pin is".
     """
     if settings.min_phrase_df == 1 or not counts.terms.may_learn_phrases:
-        return None
+        return np.zeros(len(df), bool)
     distinct_texts = df - counts.frequencies_among_copies()
-    return (distinct_texts < settings.min_phrase_df) & counts.terms.is_learnt_phrase()
+    return (distinct_texts < settings.min_phrase_df) & counts.terms.is_learnt_phrase
 
 
 def _prune(

@@ -12,7 +12,8 @@ tokens are:
 """
 
 import re
-from functools import cache
+import threading
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ _UNICODE_CLASSES = (
 )
 # Unicode assigns only private-use characters outside these ranges.
 ASSIGNED = ((0, 0x34000), (0xE0000, 0xE1000))
+_BUILDING = threading.Lock()
 
 
 class Tokens(NamedTuple):
@@ -60,8 +62,13 @@ def character_classes(scanner: str) -> np.ndarray:
     return _tables(scanner)[0]
 
 
-@cache
 def _tables(scanner: str) -> tuple[np.ndarray, np.ndarray]:
+    with _BUILDING:  # Every thread asks at once, and only one needs to build them.
+        return _build_tables(scanner)
+
+
+@cache
+def _build_tables(scanner: str) -> tuple[np.ndarray, np.ndarray]:
     """Build a scanner's two tables: each code point's class, and each class's packed moves.
 
     A class's int64 has one byte for each current state, which holds the result of `_move`.
@@ -71,12 +78,14 @@ def _tables(scanner: str) -> tuple[np.ndarray, np.ndarray]:
         for kind in range(7):
             moves[kind] |= _move(state, kind, two_letters=scanner == "sklearn") << state
     if scanner == "sklearn":
-        return _classes(SPACE, [(LETTER, re.compile(r"\w+"))]), moves
+        return _classes(SPACE, [(LETTER, re.compile(r"\w+").finditer)]), moves
     if scanner == "whitespace":
-        return _classes(LETTER, [(SPACE, re.compile(r"\s+"))]), moves
+        return _classes(LETTER, [(SPACE, re.compile(r"\s+").finditer)]), moves
     import regex
 
-    patterns = [(kind, regex.compile(pattern, regex.V1)) for kind, pattern in _UNICODE_CLASSES]
+    # By default, regex gives up the GIL for every match, which is slow beside a busy thread.
+    find = partial(regex.finditer, flags=regex.V1, concurrent=False)
+    patterns = [(kind, partial(find, pattern)) for kind, pattern in _UNICODE_CLASSES]
     return _classes(SINGLE, patterns), moves
 
 
@@ -85,8 +94,8 @@ def _classes(default: int, patterns: list[tuple[int, Any]]) -> np.ndarray:
     for first, last in ASSIGNED:
         characters = np.arange(first, last, dtype="<u4").tobytes()
         alphabet = characters.decode("utf-32-le", "surrogatepass")
-        for kind, pattern in patterns:
-            for run in pattern.finditer(alphabet):
+        for kind, find_runs in patterns:
+            for run in find_runs(alphabet):
                 classes[first + run.start() : first + run.end()] = kind
     return classes
 

@@ -5,9 +5,9 @@ blocks that the settings ask for are present. `blocks.py` defines them.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from textclf_torch._kernels.packed_texts import Texts
-from textclf_torch._kernels.threads import map_threads, text_chunks
+from textclf_torch._kernels.threads import map_threads, release_freed_memory, text_chunks
 from textclf_torch.features.ngrams.blocks import (
     Block,
     CharacterBlock,
@@ -34,6 +34,8 @@ from textclf_torch.settings.ngrams import NgramSettings
 
 # These blocks can be dropped after counting, so `model="auto"` tries with and without each.
 OPTIONAL_BLOCKS = ("word_pairs", "first_words")
+# With more chunks of text than this, learning their terms leaves much freed memory behind.
+_MANY_CHUNKS = 8
 
 
 class Terms:
@@ -66,8 +68,9 @@ class Terms:
             for block in self.blocks
         )
 
+    @cached_property
     def is_learnt_phrase(self) -> np.ndarray:
-        """Return a mask of the terms that came from the training texts and span several tokens.
+        """A mask of the terms that came from the training texts and span several tokens.
 
         A character n-gram spans several tokens if it crosses punctuation, or if it is in a script
         without spaces, such as Chinese, where each character is a token.
@@ -100,6 +103,8 @@ class Terms:
         chunks = text_chunks(texts)
         blocks, counts = zip(*(_learn(block, chunks) for block in self.blocks), strict=True)
         terms = Terms(self.tokenizer, list(blocks))
+        if len(chunks) > _MANY_CHUNKS:
+            release_freed_memory()
         return terms, *terms._join(list(zip(*counts, strict=True)))
 
     def subset(self, keep: np.ndarray) -> "Terms":
@@ -110,14 +115,21 @@ class Terms:
             blocks.append(replace(block, terms=terms))
         return Terms(self.tokenizer, blocks)
 
+    def without(self, names: Collection[str]) -> "Terms":
+        """Return the vocabulary without the named blocks."""
+        return Terms(self.tokenizer, [block for block in self.blocks if block.name not in names])
+
     def locate(self, other: "Terms") -> np.ndarray:
-        """Return, for each column of `other`, the column of the same term in `self`, or -1."""
-        parts = []
-        for block, other_block, first in zip(self.blocks, other.blocks, self.edges, strict=False):
-            terms: Any = other_block.terms
-            columns = block.terms.locate(terms)
-            parts.append(np.where(columns < 0, columns, columns + np.int32(first)))
-        return np.concatenate(parts)
+        """Return, for each column of `other`, the column of the same term in `self`, or -1.
+
+        `other` must have every block that `self` has, and may have more.
+        """
+        parts = {block.name: np.full(len(block.terms), -1, np.int32) for block in other.blocks}
+        other_terms: dict[str, Any] = {block.name: block.terms for block in other.blocks}
+        for block, first in zip(self.blocks, self.edges, strict=False):
+            columns = block.terms.locate(other_terms[block.name])
+            parts[block.name] = np.where(columns < 0, columns, columns + np.int32(first))
+        return np.concatenate(list(parts.values()))
 
     def names(self, columns: np.ndarray) -> np.ndarray:
         names = np.empty(len(columns), object)

@@ -4,13 +4,13 @@ The larger model is either the same model before `max_megabytes` pruned it, or t
 distilled model: the model with an encoder that labelled texts for the saved student to learn from.
 """
 
-import time
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from textclf_torch._core.compiling import clock
 from textclf_torch.data import Corpus
 from textclf_torch.errors import DataWarning
 from textclf_torch.evaluation import Accumulator, Evaluation
@@ -119,6 +119,6 @@ def _texts_per_second(model: Model, texts: list[str], n_characters: int) -> floa
     sample = texts[::step][: model.batch_rows]
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         model.predict(Inputs(sample[:2]))  # The first call loads the network or the kernels.
-        started = time.perf_counter()
+        started = clock()
         model.predict(Inputs(sample))
-    return len(sample) / (time.perf_counter() - started)
+    return len(sample) / (clock() - started)

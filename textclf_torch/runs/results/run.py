@@ -1,6 +1,5 @@
 """Test a model, gather a `RunResult`, and write it as metrics.json, a report and a model card."""
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from textclf_torch._core.compiling import clock
 from textclf_torch._core.files import replacing
 from textclf_torch._core.formatting import ResultTable
 from textclf_torch.data import Corpus
@@ -139,20 +139,17 @@ def _test_and_gather(
     This also writes the files that have a row for each text: predictions.csv, and any texts for the
     user to label.
     """
-    started, model = time.perf_counter(), trained.model
+    started, model = clock(), trained.model
     scorer = Scorer(model, config.scoring, config.data)
     unpruned = LargerModel(model, model.details.unlimited)
     teacher = LargerModel.of_student(model, model.details.teacher)
     # Drop these references, so that the unpruned model and the teacher can be freed after scoring.
     model.details.unlimited = model.details.teacher = None
 
-    test = test_without_copies = None
+    test, copied = None, trained.copied
     if trained.test is not None:
         batches = teacher.also_scoring(unpruned.also_scoring(trained.test))
-        test = scorer.run(batches, folder / run_folder.PREDICTIONS)
-    copied = trained.copied
-    if copied is not None and copied.any() and not copied.all():
-        test_without_copies = scorer.evaluation(~copied)
+        test = scorer.run(batches, folder / run_folder.PREDICTIONS, copied)
     validation = _validation_scores(trained, config.data)
     test_source = source_id(config, scorer.positions_checksum) if test else None
     pruning_scores = unpruned.scores(test, trained.validation)
@@ -169,7 +166,7 @@ def _test_and_gather(
             shares = unlabelled_texts.class_shares(model, texts, config.data.split_seed)
     if texts and teacher.larger:
         distillation = teacher.distillation(model, test, trained.validation, texts.texts, sample)
-    seconds = trained.seconds | {"evaluate": time.perf_counter() - started}
+    seconds = trained.seconds | {"evaluate": clock() - started}
 
     return RunResult(
         model=model,
@@ -190,7 +187,7 @@ def _test_and_gather(
         seconds=seconds,
         warnings=warnings,
         test=test,
-        test_without_copies=test_without_copies,
+        test_without_copies=scorer.without_copies,
         validation=validation,
         cv=trained.cv,
         pruning_scores=pruning_scores,

@@ -7,6 +7,7 @@ slices, one counts the effect of other thresholds, and one keeps the worst mista
 import json
 import zlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -61,6 +62,7 @@ class Scorer:
         self.mistakes = WorstMistakes(model, scoring.mistakes)
         self.thresholds = ThresholdCounts(model)
         self.positions_checksum = 0
+        self.without_copies: Evaluation | None = None
         self._data = data
         self._bootstrap = Bootstrap(**scoring.arguments)
         self._slices = (
@@ -83,8 +85,14 @@ class Scorer:
         self._groups: list[str] | None = None
         self._copies: np.ndarray | None = None
 
-    def run(self, batches: Iterable[tuple[Corpus, Inputs]], predictions: Path) -> Evaluation:
-        """Score all the batches, and write each row's prediction to the file `predictions`."""
+    def run(
+        self, batches: Iterable[tuple[Corpus, Inputs]], predictions: Path, copied: np.ndarray | None
+    ) -> Evaluation:
+        """Score all the batches, and write each row's prediction to the file `predictions`.
+
+        `copied` marks the rows that are copies of training rows. If only some are, the other rows
+        are also scored alone, and `without_copies` has that result.
+        """
         units, unit_names = None, None
         if self._accumulator is None:
             batches = list(batches)
@@ -94,7 +102,12 @@ class Scorer:
             rows = self._predict(batches, sliced, unit_names)
             write_predictions(predictions, rows, unit_names is not None, self._slices)
             if self._accumulator is None:
-                evaluation = self.evaluation()
+                with ThreadPoolExecutor(1) as thread:
+                    job = None
+                    if copied is not None and copied.any() and not copied.all():
+                        job = thread.submit(self._evaluation, ~copied)
+                    evaluation = self._evaluation()
+                self.without_copies = job.result() if job else None
             else:
                 evaluation = self._accumulator.result()
                 evaluation = self._streamed_copies.with_intervals(evaluation, self._bootstrap)
@@ -104,8 +117,8 @@ class Scorer:
             warn(unseen_note([label.name for label in unseen]))
         return evaluation
 
-    def evaluation(self, rows: np.ndarray | slice = slice(None)) -> Evaluation:
-        """Score the test rows that `rows` selects. Call this after `run`, and not on a stream."""
+    def _evaluation(self, rows: np.ndarray | slice = slice(None)) -> Evaluation:
+        """Score the rows that `rows` selects. Only for all rows does each label get intervals."""
         probabilities = np.concatenate(self._probabilities)[rows]
         encoded = encode(self._gold, self._predicted, self.names)
         groups = None if self._groups is None else np.array(self._groups, object)[rows]
@@ -117,6 +130,7 @@ class Scorer:
             encoded.names,
             probabilities,
             groups=None if units.are_rows else units,
+            label_intervals=isinstance(rows, slice),
             **self._options,
         )
 

@@ -5,7 +5,6 @@ column. With a `time` column, the latest rows are held out. A `Workspace` caches
 the jobs of a sweep read and split their rows only once.
 """
 
-import time
 import zlib
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from textclf_torch._core.compiling import clock
 from textclf_torch._core.copies import is_copied, unseen_mask
 from textclf_torch._core.failures import explain_out_of_memory
 from textclf_torch._core.formatting import count_of, shorten, warn
@@ -31,6 +31,7 @@ from textclf_torch.data.sources import Paths
 from textclf_torch.data.splits import too_few_to_test, without_hard_rows
 from textclf_torch.data.table import Table
 from textclf_torch.errors import InputError
+from textclf_torch.features.base import Inputs
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.rows.sources import read_unlabelled
 from textclf_torch.settings.data import DataSettings
@@ -112,7 +113,7 @@ class Workspace:
         `other` are the feature columns besides the text. `slices` are the columns by which the test
         scores are broken down, and only the test rows keep them.
         """
-        started = time.perf_counter()
+        started = clock()
         extra = {name: role for name, role in (slices or {}).items() if name not in other}
         # Jobs that differ only in how they split the rows share one reading of the files.
         base = replace(data, test_size=DataSettings.test_size, validation_size=None, split_seed=0)
@@ -134,6 +135,11 @@ class Workspace:
         for note in notes:
             warn(note)
         return value  # type: ignore[no-any-return]
+
+
+def inputs_of(corpus: Corpus, other: OtherColumns) -> Inputs:
+    """Return a corpus's texts and its `other` feature columns, but no groups, times or weights."""
+    return Inputs(corpus.texts, columns={name: corpus.columns[name] for name in other})
 
 
 def checksum(corpus: Corpus, start: int = 0) -> int:
@@ -257,7 +263,7 @@ def _read(
 def _split(data: DataSettings, other: OtherColumns, files: _Files, started: float) -> Dataset:
     """Split test and validation rows off the training rows, unless they have their own files.
 
-    Warn of leaks between the three sets. `started` is the `time.perf_counter()` at which reading
+    Warn of leaks between the three sets. `started` is the `clock()` at which reading
     began.
     """
     train, validation, test = files.train, files.validation, files.test
@@ -337,7 +343,7 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
         copied=copied,
         left_out=left_out,
         too_few=too_few,
-        seconds=time.perf_counter() - started,
+        seconds=clock() - started,
         descriptions=files.descriptions,
         unlabelled=unlabelled,
         sample=sample,

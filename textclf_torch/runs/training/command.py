@@ -5,21 +5,25 @@
 """
 
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from shutil import which
 from typing import TYPE_CHECKING, Any
 
+from textclf_torch._core.compiling import clock
 from textclf_torch._core.files import expand_home
 from textclf_torch._core.formatting import warn
+from textclf_torch._core.imports import importing_in_background
 from textclf_torch._core.validation import refuse_non_default
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.readers.request import normalize_name
 from textclf_torch.errors import InputError
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.messages import collecting_warnings
-from textclf_torch.runs.rows.dataset import Workspace
+from textclf_torch.runs.rows.dataset import Dataset, Workspace, inputs_of
 from textclf_torch.runs.rows.sources import accepts_tables, checked_slices, require_sources
 from textclf_torch.settings.command_settings import slice_columns
 from textclf_torch.settings.data import ROW_ROLES, DataSettings
@@ -147,6 +151,7 @@ def run_training(
         if not config.streamed:
             other_columns = config.fit.other_columns
             dataset = workspace.dataset(config.data, config.reading, other_columns, slices)
+            counting_seconds = _count_while_torch_loads(config, dataset, workspace)
 
         from textclf_torch.model import storage
         from textclf_torch.runs.results.run import write_results
@@ -158,10 +163,32 @@ def run_training(
                 trained = fitting.fit_stream(config, folder, notes, tracker)
             else:
                 trained = fitting.fit_in_memory(config, folder, dataset, workspace, tracker)
+                trained.seconds["features"] += counting_seconds
             storage.save(trained.model, folder / run_folder.MODEL)
             run = write_results(trained, config, folder, notes, tracker)
         (folder / run_folder.CHECKPOINT).unlink(missing_ok=True)
     return run
+
+
+def _count_while_torch_loads(config: RunConfig, dataset: Dataset, workspace: Workspace) -> float:
+    """Count the training texts' n-grams into `workspace`, while another thread imports PyTorch.
+
+    The import keeps only one core busy. Nothing is done if the texts may be counted on a GPU.
+    Return the seconds that the counting took.
+    """
+    settings = config.fit
+    on_cpu = settings.device == "cpu" or (settings.device == "auto" and not which("nvidia-smi"))
+    uses_tensors = settings.optimizer == "cg" or settings.encoder is not None
+    if "torch" in sys.modules or not on_cpu or uses_tensors or not dataset.train:
+        return 0.0
+    from textclf_torch.training import featurizing
+
+    inputs = inputs_of(dataset.train, settings.other_columns)
+    key = dataset, id(dataset.train), featurizing.preparation_key(settings)
+    with importing_in_background("torch"):
+        started = clock()
+        workspace.once(key, lambda: featurizing.prepare_on_host(settings, inputs))
+        return clock() - started
 
 
 def interrupted_settings(folder: Path) -> dict[str, Any]:

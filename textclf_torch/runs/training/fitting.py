@@ -2,7 +2,6 @@
 
 import hashlib
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from textclf_torch._core.compiling import clock
 from textclf_torch._core.device import check_device
 from textclf_torch._core.files import discard_drafts, expand_home
 from textclf_torch._core.formatting import listing, shorten, warn
@@ -19,7 +19,13 @@ from textclf_torch.data import Corpus
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.runs.results.run import Trained
-from textclf_torch.runs.rows.dataset import Dataset, Workspace, groups_and_times, weights_of
+from textclf_torch.runs.rows.dataset import (
+    Dataset,
+    Workspace,
+    groups_and_times,
+    inputs_of,
+    weights_of,
+)
 from textclf_torch.runs.run_folder import CHECKPOINT
 from textclf_torch.runs.training.process_group import process_group
 from textclf_torch.runs.training.stream import Stream
@@ -42,7 +48,7 @@ def fit_in_memory(
 
     The result has the model and its test rows, ready for `write_results`.
     """
-    started = time.perf_counter()
+    started = clock()
     settings = config.fit
     train = dataset.train
     held_out = dataset.validation
@@ -56,19 +62,23 @@ def fit_in_memory(
         unlabelled = featurizing.with_vectors(settings, Inputs(dataset.unlabelled.texts))
     rows = rows.with_texts(dataset.descriptions, unlabelled)
 
+    # With shortcuts, it is the fit that decides which texts to encode.
+    takes_shortcuts = featurizing.takes_encoder_shortcuts(settings, rows.without_zero_weights())
+    preparing = replace(settings, encoder=None) if takes_shortcuts else settings
+
     def prepared(corpus: Corpus) -> Inputs:
         """Return a corpus's inputs, precomputing term counts and encoder vectors if possible."""
-        raw = _inputs(corpus, config)
+        raw = inputs_of(corpus, config.fit.other_columns)
         if corpus is dataset.test and settings.encoder and settings.encoder_precision == "auto":
             return raw  # The test texts are encoded after the fit has chosen the precision.
         # Held-out texts are counted here only if the jobs of a sweep can share the counts. That is
         # not possible with `model="auto"`, which has yet to choose its n-grams.
         can_share = workspace.shared and not featurizing.chooses_ngrams(settings)
         if not corpus or (corpus is not train and not can_share):
-            return featurizing.with_vectors(settings, raw)
-        key = dataset, id(corpus), featurizing.preparation_key(settings)
+            return featurizing.with_vectors(preparing, raw)
+        key = dataset, id(corpus), featurizing.preparation_key(preparing)
         n_outputs = rows.labels.n_outputs
-        return workspace.once(key, lambda: featurizing.prepare(settings, raw, n_outputs))
+        return workspace.once(key, lambda: featurizing.prepare(preparing, raw, n_outputs))
 
     rows = replace(rows, inputs=prepared(train))
     validation = None
@@ -78,7 +88,7 @@ def fit_in_memory(
         groups = held_out.columns.get(config.data.group or "")
         validation = validation_rows(prepared(held_out), held_out.labels, weights, labels, groups)
     test = [(dataset.test, prepared(dataset.test).on_host())] if dataset.test else None
-    counted = time.perf_counter()
+    counted = clock()
     seconds = {"read": dataset.seconds}
     cv = None
     if config.cv.n_folds and not dataset.too_few:
@@ -90,7 +100,7 @@ def fit_in_memory(
             config.data.split_seed,
             validation,
         )
-        seconds["cv"] = time.perf_counter() - counted
+        seconds["cv"] = clock() - counted
     checkpoints = _checkpoints(config, folder)
     checkpoints.fingerprint = _fingerprint(config, [dataset.checksum])
     model = fit(settings, rows, validation, Callbacks(tracker, checkpoints), config.columns)
@@ -124,17 +134,11 @@ def _warn_of_new_labels(validation: Corpus, labels: LabelSet) -> None:
         )
 
 
-def _inputs(corpus: Corpus, config: RunConfig) -> Inputs:
-    """Return a corpus's texts and feature columns, without its groups, times and weights."""
-    columns = {name: corpus.columns[name] for name in config.fit.other_columns}
-    return Inputs(corpus.texts, columns=columns)
-
-
 def training_rows(
     corpus: Corpus, config: RunConfig, labels: LabelSet | None = None
 ) -> LabelledRows:
     """Turn a corpus into `LabelledRows`, with its columns of weights, groups and times."""
-    inputs = _inputs(corpus, config)
+    inputs = inputs_of(corpus, config.fit.other_columns)
     weights = weights_of(corpus, config.data)
     rows = LabelledRows.of(
         inputs, corpus.labels, weights, labels, **groups_and_times(corpus, config.data)
@@ -162,12 +166,12 @@ def fit_stream(
 
         def batches() -> Iterator[tuple[list[str], Any]]:
             nonlocal read_seconds
-            started = time.perf_counter()
+            started = clock()
             for batch in stream.training_batches():
-                read_seconds += time.perf_counter() - started
+                read_seconds += clock() - started
                 if batch:
                     yield batch.texts, batch.labels
-                started = time.perf_counter()
+                started = clock()
             checkpoints.fingerprint = _fingerprint(config, ranks.gather(stream.checksum))
 
         def validation(labels: LabelSet) -> LabelledRows | None:

@@ -42,11 +42,12 @@ _TINY = np.float32(1e-30)
 
 
 class _WindowTable(NamedTuple):
-    """The names of five tensors, each with one entry for every window of tokens in a batch.
+    """The names of seven tensors, each with one entry for every window of tokens in a batch.
 
     `rows` is the index of the window's text, and `starts` is where that text begins in the batch's
     ids. The text's first `n_prefix` tokens are the encoder's prefix, such as "query: ". A window of
-    that text is `tokens[:n_prefix] + tokens[n_prefix + skips : skips + sizes]`.
+    that text is `tokens[:n_prefix] + tokens[n_prefix + skips : skips + sizes]`, after the
+    `gap_sizes` tokens from `gap_starts` on have been removed from the middle of a long text.
     """
 
     rows: str
@@ -54,6 +55,8 @@ class _WindowTable(NamedTuple):
     n_prefix: str
     skips: str
     sizes: str
+    gap_starts: str
+    gap_sizes: str
 
 
 def describe_input(tokenizer: WindowTokenizer, max_tokens: int) -> Json:
@@ -141,14 +144,18 @@ def _cut_windows(
     places = graph.NonZero(graph.Less(most, _column(graph, n_windows)))
     rows = graph.Gather(places, 0)
     number = graph.Gather(places, 1)
-    starts, n_prefix, n_read, n_windows = (
-        graph.Gather(by_text, rows) for by_text in (starts, n_prefix, n_read, n_windows)
+    starts, n_prefix, n_read, n_windows, lengths = (
+        graph.Gather(by_text, rows) for by_text in (starts, n_prefix, n_read, n_windows, lengths)
     )
     first, last = (
         graph.Div(graph.Mul(n_read, edge), n_windows) for edge in (number, graph.Add(number, 1))
     )
     sizes = graph.Add(n_prefix, graph.Sub(last, first))
-    return _WindowTable(rows, starts, n_prefix, skips=first, sizes=sizes)
+    n_kept = graph.Add(n_prefix, n_read)
+    gap_starts = graph.Sub(n_kept, graph.Min(n_read, tokenizer.recipe.end_tokens))
+    return _WindowTable(
+        rows, starts, n_prefix, first, sizes, gap_starts, graph.Sub(lengths, n_kept)
+    )
 
 
 def _loop_body(
@@ -173,12 +180,13 @@ def _loop_body(
     size = graph.ReduceMax(waiting, keepdims=0)
     count = graph.Add(graph.Div([_BATCH_TOKENS], graph.Add(size, 1)), 1)
     chosen = graph.Slice(graph.Gather(graph.NonZero(graph.Equal(waiting, size)), 0), [0], count)
-    rows, starts, n_prefix, skips = (
-        _column(graph, graph.Gather(values, chosen))
-        for values in (windows.rows, windows.starts, windows.n_prefix, windows.skips)
+    rows, starts, n_prefix, skips, _, gap_starts, gap_sizes = (
+        _column(graph, graph.Gather(values, chosen)) for values in windows
     )
     steps = graph.Range(0, size, 1)
-    places = graph.Add(graph.Add(starts, steps), graph.Where(graph.Less(steps, n_prefix), 0, skips))
+    kept = graph.Add(steps, graph.Where(graph.Less(steps, n_prefix), 0, skips))
+    in_text = graph.Add(kept, graph.Where(graph.Less(kept, gap_starts), 0, gap_sizes))
+    places = graph.Add(starts, in_text)
     pooled = graph.call(network, _with_special_tokens(graph, graph.Gather(ids, places), tokenizer))
     targets = graph.Expand(graph.Unsqueeze(rows, [2]), [1, layers, width])
     sums = graph.ScatterElements(sums, targets, pooled, reduction="add")

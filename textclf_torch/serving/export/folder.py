@@ -272,6 +272,12 @@ def _with_float32_encoder(model: Model) -> Model:
     block = model.encoder_block
     if block is None:
         return model
+    if block.encoder.precision == "int8":
+        warn(
+            'This model predicts with `encoder_precision="int8"`, whose rounding ONNX Runtime does '
+            "not repeat. The export matches the same model in float32, so a text near a decision "
+            'boundary may get another label. For equal answers, train in "float32".'
+        )
     exact = replace(block.encoder, precision="float32", device="cpu", cached=False, verbose=False)
     featurizers = list(model.featurizers)
     featurizers[featurizers.index(block)] = replace(block, encoder=exact)

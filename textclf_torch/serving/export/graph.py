@@ -1,31 +1,29 @@
 """Build model.onnx, the graph that turns one row's inputs into its probabilities and labels.
 
-The graph repeats what `Model.predict` does. Its weights are stored as float32, or as sparse int8
-for a model that was pruned to a size limit, and its arithmetic is in float64. In this module, a
+The graph repeats what `Model.predict` does. Its weights are stored as float32, or as sparse
+integers for a model that was rounded or pruned, and its arithmetic is in float64. In this module, a
 `str` that is passed or returned is the name of a tensor in the graph.
 """
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from onnx import ModelProto
 from scipy.sparse import csr_matrix
 
 from textclf_torch.features.columns import MAX_SCORE, ColumnFeaturizer
+from textclf_torch.features.encoder.featurizer import GATE_RAMP, EncoderFeaturizer
 from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
 from textclf_torch.features.weighting import Scheme, scheme_of
 from textclf_torch.model.decision import Decision
 from textclf_torch.model.model import Model
-from textclf_torch.model.storage import pack
+from textclf_torch.model.packing import pack
 from textclf_torch.serving.export import vocabulary
 from textclf_torch.serving.export.builder import BOOL, DOUBLE, FLOAT, INT64, Graph
 from textclf_torch.serving.export.terms import TermMatches, find_terms
 from textclf_torch.serving.export.vocabulary import Json
-
-if TYPE_CHECKING:
-    from textclf_torch.features.encoder.featurizer import EncoderFeaturizer
 
 # The names of the graph's inputs, besides those in `terms.py`. The export's README describes them.
 VECTOR = "vector"
@@ -56,8 +54,17 @@ def convert(model: Model) -> tuple[ModelProto, dict[str, Json]]:
         "encoder": _encoder_scores,
         "columns": _column_scores,
     }
-    parts = [converters[block.kind](graph, block, weights) for block, weights in blocks]
-    total = graph.Add(reduce(graph.Add, [part.scores for part in parts]), model.bias.astype(float))
+    by_kind = {
+        block.kind: converters[block.kind](graph, block, weights) for block, weights in blocks
+    }
+    parts = list(by_kind.values())
+    others = [part.scores for kind, part in by_kind.items() if kind != "encoder"]
+    total = graph.Add(reduce(graph.Add, others), model.bias.astype(float))
+    if encoder := model.encoder_block:
+        added = by_kind["encoder"].scores
+        if encoder.gate is not None:
+            added = graph.Mul(added, _gate_openness(graph, total, encoder.gate, len(model.bias)))
+        total = graph.Add(total, added)
     known = reduce(graph.Or, [part.known for part in parts])
     probabilities = _probabilities(graph, total, model.decision)
     predicted, confidence = _decide(graph, probabilities, model.decision, len(model.labels))
@@ -79,7 +86,7 @@ def convert(model: Model) -> tuple[ModelProto, dict[str, Json]]:
 def _ngram_scores(
     graph: Graph, ngrams: NgramFeaturizer, weights: np.ndarray, step: float | None
 ) -> _BlockScores:
-    """Add the n-grams' part of the scores. `step` is a pruned model's `weight_step`, or None."""
+    """Add the n-grams' part of the scores. `step` is the model's `weight_step`, or None."""
     matches, tokenizers = find_terms(graph, ngrams.terms)
     scheme = scheme_of(ngrams.settings)
     cuts = ngrams.terms.edges[1:-1]
@@ -129,7 +136,8 @@ def _term_scores(
         values = graph.Div(values, graph.Cast(graph.Max(matches.length, 1), to=DOUBLE))
     if step is None:
         return graph.MatMul(values, rows_of(weights)), squares
-    levels = np.rint(weights / np.float32(step)).astype(np.int8)
+    levels = np.rint(weights / np.float32(step))
+    levels = levels.astype(np.min_scalar_type(-int(np.abs(levels).max(initial=0)) - 1))
     return graph.Mul(_sparse_product(graph, columns, values, csr_matrix(levels)), step), squares
 
 
@@ -160,7 +168,7 @@ def _sparse_product(graph: Graph, rows: str, values: str, table: csr_matrix) -> 
 # The scores of an encoder's vector, and of the numeric and categorical columns
 
 
-def _encoder_scores(graph: Graph, block: "EncoderFeaturizer", weights: np.ndarray) -> _BlockScores:
+def _encoder_scores(graph: Graph, block: EncoderFeaturizer, weights: np.ndarray) -> _BlockScores:
     """Add nodes that centre and scale the vector from encoder.onnx, and apply `weights` to it."""
     vector = graph.input(VECTOR, FLOAT, [block.n_features])
     scale = np.broadcast_to(block.scale, block.centre.shape).ravel()
@@ -168,6 +176,19 @@ def _encoder_scores(graph: Graph, block: "EncoderFeaturizer", weights: np.ndarra
     scores = graph.MatMul(graph.Cast(features, to=DOUBLE), graph.Cast(weights, to=DOUBLE))
     known = graph.Greater(graph.Size(graph.input(NONBLANK, INT64, ["nonblank"])), 0)
     return _BlockScores(scores, known, {NONBLANK: vocabulary.nonblank_tokenizer()})
+
+
+def _gate_openness(graph: Graph, scores: str, limit: float, n_outputs: int) -> str:
+    """Add nodes that compute `gate_openness` for one row's scores."""
+    if not limit:
+        return graph.Identity(np.zeros(1))
+    if n_outputs == 1:
+        margin = graph.Abs(scores)
+    else:
+        highest, _ = graph.node("TopK", scores, [2], outputs=2)
+        margin = graph.Sub(graph.Gather(highest, [0]), graph.Gather(highest, [1]))
+    openness = graph.Div(graph.Sub(1.0, graph.Div(margin, limit)), GATE_RAMP)
+    return graph.Max(graph.Min(openness, 1.0), 0.0)
 
 
 def _column_scores(graph: Graph, block: ColumnFeaturizer, weights: np.ndarray) -> _BlockScores:

@@ -41,9 +41,9 @@ class Optimizer(ABC):
     name: str
     # How many steps to allow when the user sets no number of epochs.
     max_steps = 1000
-    # True if the caller needs only the order of the labels' scores, and not exact weights. The
-    # optimizer may then stop early, and the trainer skips its final checks.
-    ranking_only = False
+    # True if the caller needs only approximate scores, and not the exact minimiser. The optimizer
+    # may then stop early, and the trainer skips its final checks.
+    approximate = False
 
     def __init__(self, model: SparseLinear, objective: Objective) -> None:
         self.model = model

@@ -29,6 +29,7 @@ from textclf_torch.solvers.optimizers.dual_kernels import (
     DualProblem,
     one_vs_rest_epoch,
     refine,
+    scaled_norms,
     softmax_epoch,
 )
 
@@ -36,6 +37,13 @@ from textclf_torch.solvers.optimizers.dual_kernels import (
 _BIAS_SHARE = 0.05
 # In float32, a score this large gives a probability of 1, and its negative gives about 0.
 _CERTAIN = 30.0
+
+
+def label_groups(n_labels: int, width: int = LANES) -> list[range]:
+    """Split the labels into the fewest groups of at most `width`, which are about equally large."""
+    n_groups = math.ceil(n_labels / width)
+    edges = [n_labels * group // n_groups for group in range(n_groups + 1)]
+    return [range(start, stop) for start, stop in pairwise(edges)]
 
 
 class DualAscent(Optimizer):
@@ -61,28 +69,27 @@ class DualAscent(Optimizer):
             self.width = LANES * math.ceil(n_labels / LANES)
         else:
             self.width = LANES
-        n_groups = math.ceil(n_labels / self.width)
-        edges = [n_labels * group // n_groups for group in range(n_groups + 1)]
-        self.labels = [range(start, stop) for start, stop in pairwise(edges)]
+        self.labels = label_groups(n_labels, self.width)
+        n_groups = len(self.labels)
 
         if softmax:
             targets = torch.from_numpy(aligned_zeros(1, len(features), self.width))
             targets[0].scatter_(1, batch.targets[:, None], 1.0)
         else:
             targets = self._grouped(batch.targets)
+        offsets, columns, values = features.sparse.arrays()
         if objective.scale is None:
             factors, norms = targets[:, :0], features.squared_norms
         else:
-            squares = objective.scale.square()
-            factors, norms = self._grouped(squares), features.squared() @ squares
+            factors = self._grouped(objective.scale).square_()
+            norms = self._scaled_norms(offsets, columns, values, factors)
         bias_norm = np.float32(_BIAS_SHARE * (float(norms.mean()) or 1.0) * objective.bias)
-        costs, norms = (
-            part[None, :, 0] if softmax else self._grouped(part.expand(-1, n_labels))
+        costs, row_norms = (
+            part[None, :, 0] if softmax else self._by_group(part)
             for part in (batch.weights / objective.penalty.l2, norms)
         )
         no_dense = aligned_zeros(len(features), 0)
         dense = no_dense if features.dense is None else features.dense.numpy()
-        offsets, columns, values = features.sparse.arrays()
         self.problems = [
             DualProblem(
                 offsets=offsets,
@@ -92,7 +99,7 @@ class DualAscent(Optimizer):
                 first_dense=features.start,
                 targets=targets[group].numpy(),
                 costs=costs[group].numpy(),
-                norms=norms[group].numpy(),
+                norms=row_norms[group].numpy(),
                 factors=factors[group].numpy(),
                 bias_norm=bias_norm,
             )
@@ -144,8 +151,8 @@ class DualAscent(Optimizer):
             n_labels = len(self.labels[group])
             goal = self.tolerance * value / (2 * n_labels)
             refine(int(random.integers(2**32)), goal, problem, table, bias, duals, n_labels)
-            # Another epoch would change little, so stop if only the labels' ranking is needed.
-            done = self.ranking_only and is_small(l2 * gap * GAP_LEFT, l2 * value, self.tolerance)
+            # Another epoch would change little, so stop if approximate scores are enough.
+            done = self.approximate and is_small(l2 * gap * GAP_LEFT, l2 * value, self.tolerance)
         self.state["values"][group] = l2 * value
         self.state["done"][group] = done
 
@@ -156,6 +163,34 @@ class DualAscent(Optimizer):
             bias[labels.start : labels.stop] = self.state["bias"][group, : len(labels)]
         if self.objective.scale is not None:
             table.div_(self.objective.scale).nan_to_num_(0, 0, 0)
+
+    def _scaled_norms(
+        self, offsets: Array, columns: Array, values: Array, factors: Tensor
+    ) -> Tensor:
+        """Return each row's squared norm under each label's NBSVM scales, shape (rows, labels)."""
+
+        def of_group(group: int) -> np.ndarray:
+            norms = aligned_zeros(len(offsets) - 1, self.width)
+            arrays = factors[group].numpy(), norms
+            if self.width == 1:
+                arrays = arrays[0].ravel(), norms.ravel()
+            scaled_norms(offsets, columns, values, *arrays)
+            return norms[:, : len(self.labels[group])]
+
+        return torch.from_numpy(np.hstack(map_threads(of_group, range(len(self.labels)))))
+
+    def _by_group(self, columns: Tensor) -> list[Tensor]:
+        """Return the groups of `_grouped`, for an (n, labels) tensor or one column for all labels.
+
+        With one column, groups of equal size share a tensor, which then stays in the CPU's cache.
+        """
+        if columns.shape[1] > 1:
+            return list(self._grouped(columns))
+        by_size = {}
+        for size in set(map(len, self.labels)):
+            by_size[size] = torch.from_numpy(aligned_zeros(len(columns), self.width))
+            by_size[size][:, :size] = columns
+        return [by_size[len(labels)] for labels in self.labels]
 
     def _grouped(self, columns: Tensor, fill: float = 0.0) -> Tensor:
         """Split an (n, labels) tensor into (groups, n, width), padding each group with `fill`."""

@@ -138,6 +138,19 @@ def add_outer_product(
         store(table, at, load(table, at) + dense[np.uint64(j)] * change)
 
 
+@kernel
+def scaled_norms(offsets: Array, columns: Array, values: Array, factors: Array, out: Array) -> None:
+    """Fill `out` with (X * X) @ factors, for the CSR matrix X and one vector of labels."""
+    last = np.uint64(len(columns) - 1)
+    for i in range(len(out)):
+        norm = load(out, i)
+        for entry in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
+            if factors.ndim == 2:
+                prefetch(factors, LANES * columns[min(entry + np.uint64(_AHEAD), last)])
+            norm += values[entry] * values[entry] * load(factors, columns[entry])
+        store(out, i, norm)
+
+
 @inline
 def _solve_hinge(z: Any, y: Any, q: Any, a: Any) -> tuple[Any, Any, Any]:
     """Solve for one row's dual variable under the squared hinge loss, in closed form.

@@ -6,8 +6,9 @@ lazy.py, for large vocabularies, and in torch_optim.py, for GPUs and custom opti
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count, islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,10 +16,10 @@ from torch import Tensor
 
 from textclf_torch._kernels.intrinsics import Array
 from textclf_torch._kernels.threads import map_threads, thread_count
-from textclf_torch._kernels.torch_resources import torch_threads, zeros
+from textclf_torch._kernels.torch_resources import map_torch, torch_threads, zeros
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.solvers.linear import SparseLinear
-from textclf_torch.solvers.objective.batches import Batch
+from textclf_torch.solvers.objective.batches import Batch, MemorySource
 from textclf_torch.solvers.objective.losses import BinaryCrossEntropy, CrossEntropy
 from textclf_torch.solvers.objective.objective import Objective, Penalty
 from textclf_torch.solvers.optimizers.base import Optimizer, StepResult, is_small, pack
@@ -94,8 +95,11 @@ class ScheduledOptimizer(Optimizer):
         """Return whether a Newton step with the Hessian's diagonal predicts almost no gain."""
         objective = self.objective
         theta = pack(self.model)
-        point = objective.at(theta)
-        curvature = objective.curvature(theta)
+        # Each of the two passes uses one core. Several processes must add up their sums in order.
+        is_local = isinstance(objective.source, MemorySource) and objective.source.ranks.size == 1
+        passes: list[Callable[[Tensor], Any]] = [objective.at, objective.curvature]
+        n_threads = 2 if theta.is_cpu and is_local else 1
+        point, curvature = map_torch(lambda compute: compute(theta), passes, n_threads)
         subgradient = objective.subgradient(theta, point.gradient)
         if objective.penalty.l1:
             # Under L1, a step that would take a weight across zero stops at zero.

@@ -9,6 +9,7 @@ There are few unknowns, so Newton's method needs only a handful of steps. The sc
 (members, rows, outputs) and stay on their device. Only the gradient and the Hessian go to the host.
 """
 
+from copy import copy
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -102,10 +103,22 @@ class BlendProblem:
         self.ridge = np.diag(np.repeat([_WEIGHT_RIDGE, _BIAS_RIDGE], [m, k]))
         self.ridge[m:, m:] -= 0.99 * _BIAS_RIDGE / k if softmax or k == 1 else _BIAS_RIDGE / k
         self._theta = np.zeros(m + k)
+        # The members that the problem still has, among the `n_members` that it started with.
+        self._members, self._n_members = np.arange(m), m
         if not softmax:
             # Start each bias at its label's log-odds. From zero, a rare label would need many
             # Newton steps, because each moves the bias by only about 1.
             self._theta[m:] = logit((gold.sum(0) + 1) / (n + 2))
+
+    def of_members(self, kept: np.ndarray) -> "BlendProblem":
+        """Return the problem in which only the members with these indices may have a weight."""
+        smaller = copy(self)
+        unknowns = np.r_[kept, len(self.scores) : len(self._theta)]
+        smaller.scores = self.scores[torch.from_numpy(kept).to(self.scores.device)]
+        smaller.spreads, smaller.centres = self.spreads[kept], self.centres[kept]
+        smaller.ridge = self.ridge[np.ix_(unknowns, unknowns)]
+        smaller._theta, smaller._members = self._theta[unknowns], self._members[kept]
+        return smaller
 
     def solve(self, row_weights: np.ndarray) -> Blend:
         """Fit the blend by Newton's method, starting from the result of the previous call.
@@ -135,7 +148,8 @@ class BlendProblem:
                 break
         self._theta = theta
         shares = np.where(theta[:m] > 1e-9, theta[:m], 0) / self.spreads
-        return Blend(shares, theta[m:] - shares @ self.centres)
+        of_all_members = np.bincount(self._members, shares, self._n_members)
+        return Blend(of_all_members, theta[m:] - shares @ self.centres)
 
     def losses(self, z: Tensor) -> np.ndarray:
         """Return each row's log loss under the blended scores z."""
@@ -145,8 +159,8 @@ class BlendProblem:
     def _losses(self, z: Tensor, gold: Tensor) -> Tensor:
         if self.softmax:
             return F.cross_entropy(z, gold, reduction="none")[:, None]
-        # The clamp avoids denormal numbers, which are very slow.
-        tail = z.abs().clamp_(max=30).neg_().exp_().log1p_()
+        # The clamp avoids denormal numbers, which are very slow. So is `log1p`, beside `log`.
+        tail = z.abs().clamp_(max=30).neg_().exp_().add_(1).log_()
         return tail.add_(z.relu()).addcmul_(gold, z, value=-1)
 
     def _expansion(self, theta: np.ndarray, weights: Tensor) -> _Expansion:
@@ -269,21 +283,27 @@ class BlendEvaluator:
         decided = self._decide(z.cpu().numpy(), everything)
         return self._summarize(problem.losses(z), decided)
 
-    def blend(self) -> tuple[Blend, HeldOut, HeldOutMetrics]:
-        """Return the blend of all members, its out-of-fold probabilities, and its metrics.
+    def blend(self, min_share: float) -> tuple[Blend, HeldOut, HeldOutMetrics]:
+        """Return the blend of the members, its out-of-fold probabilities, and its metrics.
 
+        A member whose share of the blend would be below `min_share` gets a weight of zero.
         So that the metrics are not optimistic, each fold is scored with a separate blend and
         separate thresholds, both fitted on the other folds.
         """
         scores, folds = self.scored.scores, self.scored.folds
         problem = self._problem(scores)
         everything = np.ones(len(folds), bool)
-        blend = self._tuned_for_metric(problem.solve(self.weights), everything)
+        blend = problem.solve(self.weights)
+        kept = np.flatnonzero(np.array(self.shares(blend)) >= min_share)
+        if 0 < len(kept) < len(scores):
+            problem = problem.of_members(kept)
+            blend = problem.solve(self.weights)
+        blend = self._tuned_for_metric(blend, everything)
         probabilities = self.decision.probabilities(blend.apply(scores).cpu().numpy())
         held_out = HeldOut(
             probabilities, self.targets, self.sample_weight, self.groups, self.reported
         )
-        # A time budget may have left only one fold. Its two halves then serve as the folds.
+        # If only one fold was scored, its two halves serve as the folds.
         folds = folds if folds.any() else self.halves
         decided, losses = np.empty_like(self.targets), np.empty(len(folds))
         for fold in np.unique(folds):
@@ -293,6 +313,10 @@ class BlendEvaluator:
             decided[~others] = self._decide(z.cpu().numpy(), others)[~others]
             losses[~others] = problem.losses(z)[~others]
         return blend, held_out, self._summarize(losses, decided)
+
+    def first_shares(self) -> np.ndarray:
+        """Return each member's share of a blend of all members, without evaluating that blend."""
+        return np.array(self.shares(self._problem(self.scored.scores).solve(self.weights)))
 
     def shares(self, blend: Blend) -> list[float]:
         """Return how much each member contributes to the blend, as fractions that sum to 1.

@@ -1,8 +1,12 @@
 """Choose the n-gram features of `model=auto` from the texts' length and writing system."""
 
+from collections.abc import Collection
+from dataclasses import replace
+
 import numpy as np
 
 from textclf_torch._core.limits import MAX_SEARCH_WEIGHTS
+from textclf_torch._kernels.products import take_columns
 from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.features.ngrams.featurizer import count
 from textclf_torch.settings.ngrams import NgramSettings, check_ngrams
@@ -59,15 +63,31 @@ def student_features(texts: list[str], n_outputs: int) -> NgramSettings:
     )
 
 
-def pruned_features(counts: Counts, n_outputs: int) -> NgramSettings:
+def without_single_terms(counts: Counts) -> Counts:
+    """Drop the terms of only one text from the counts of a large training set.
+
+    They are most of the vocabulary, and `pruned_features` would drop them again in every fold.
+    To save memory, this overwrites `counts`.
+    """
+    if len(counts) < 4 * _MANY_ROWS:
+        return counts
+    keep = counts.document_frequencies() > 1
+    if not keep.any():
+        return counts
+    matrix = take_columns(counts.matrix, np.flatnonzero(keep), overwrite=True)
+    return replace(counts, source=matrix, terms=counts.terms.subset(keep))
+
+
+def pruned_features(counts: Counts, n_outputs: int, without: Collection[str]) -> NgramSettings:
     """Return the n-gram settings that produced `counts`, with limits on the vocabulary added.
 
-    Rare terms are dropped from a large corpus, and the number of terms is capped so that one
-    candidate model has at most `MAX_SEARCH_WEIGHTS` weights.
+    The optional blocks in `without` are left out. Rare terms are dropped from a large corpus, and
+    the number of terms is capped so that one candidate model has at most `MAX_SEARCH_WEIGHTS`
+    weights.
     """
     max_terms = MAX_SEARCH_WEIGHTS // n_outputs
     return check_ngrams(
-        **counts.settings,
+        **counts.settings | dict.fromkeys(without),
         min_df=2 if len(counts) >= _MANY_ROWS else 1,
         max_features=max_terms if len(counts.terms) > max_terms else None,
     )

@@ -6,25 +6,27 @@ and each member uses some of those blocks.
 """
 
 import math
-import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, chain, groupby
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from textclf_torch._core.compiling import clock
 from textclf_torch._kernels.block_matrix import BlockMatrix
+from textclf_torch._kernels.intrinsics import LANES
+from textclf_torch._kernels.torch_resources import zeros
 from textclf_torch.features.base import Featurizer, Inputs
 from textclf_torch.features.device.blocks import matrix_of
 from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
 from textclf_torch.features.ngrams.terms import OPTIONAL_BLOCKS
-from textclf_torch.settings.fit import FitSettings, TextSettings
+from textclf_torch.settings.fit import FitSettings, TextSettings, kind_of
 from textclf_torch.solvers.fits import Fit, Solution, Targets
+from textclf_torch.solvers.optimizers.dual import label_groups
 from textclf_torch.solvers.solve import solve
 from textclf_torch.training.auto.blend import MemberScores
 from textclf_torch.training.auto.features import OPTIONAL_LENGTH
@@ -47,6 +49,7 @@ _NON_NGRAM_BLOCKS = ("encoder", LAST_LAYER, "columns")
 _FEW_ROWS = 3000
 # Evaluating the blend takes about as long as evaluating this many members.
 _BLEND_COST = 3
+_Chooser = Callable[[MemberScores], list[int]]
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Member:
     balanced: bool = False
     adding: tuple[str, ...] = ()
     also: Literal["names", "unlabelled"] | None = None
+    bias: bool = True
 
     def blocks(self, names: Collection[str]) -> list[str]:
         """Return the blocks among `names` that this member uses."""
@@ -102,6 +106,7 @@ class Member:
             C=self.C,
             alpha=self.alpha or FitSettings.alpha,
             class_weight="balanced" if self.balanced else None,
+            bias=self.bias,
             tolerance=_TOLERANCE,
             optimizer=user.optimizer,
             seed=user.seed,
@@ -129,6 +134,10 @@ MEMBERS = (
     Member("nbsvm", C=0.3, alpha=0.5, without=("characters",)),
     Member("svm", C=0.5, without=("characters",)),
 )
+# The members of encoder_shortcuts.py. A gate scales their features, and could not scale a bias.
+SECOND_OPINIONS = tuple(
+    Member("svm", C=C, without=("ngrams",), adding=("encoder",), bias=False) for C in (0.1, 1)
+)
 WITH_NAMES = Member("logistic", without=("ngrams",), adding=(LAST_LAYER,), also="names")
 SELF_TRAINED = replace(WITH_NAMES, also="unlabelled")
 
@@ -153,6 +162,14 @@ def usable(members: Sequence[Member], blocks: Collection[str]) -> list[Member]:
 def _paths_of(members: Sequence[Member]) -> list[list[Member]]:
     """Group consecutive members that differ only in their regularisation strength."""
     return [list(path) for _, path in groupby(members, lambda member: member.path)]
+
+
+class MemberPart(NamedTuple):
+    """The solution of the member with this `number`, for some or all of its `outputs`."""
+
+    number: int
+    outputs: slice
+    solution: Solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,24 +228,52 @@ class DesignMatrix:
         return matrix
 
     def solve(
-        self, members: Sequence[Member], held_out: BlockMatrix | None = None
-    ) -> Iterator[Solution]:
-        """Fit each member on this matrix, and yield their solutions in order.
+        self,
+        members: Sequence[Member],
+        held_out: BlockMatrix | None = None,
+        *,
+        approximate: bool = False,
+    ) -> Iterator[MemberPart]:
+        """Fit each member on this matrix, and yield the solutions part by part, in any order.
 
         In a fold, `held_out` has the held-out rows' features, and each solution gets its scores on
-        them. Members that use only n-grams are then fitted with `Fit.ranking_only`.
+        them. With `approximate`, members that use only n-grams are fitted with `Fit.approximate`.
         """
-        fits = []
-        for member in members:
-            if member.also:
-                continue
-            settings = member.settings(self.settings)
-            columns = self.columns(member)
-            ranking_only = held_out is not None and not member.adding
-            fits.append(Fit(settings, self.rows.weights, columns, ranking_only))
+        numbers, fits = [], []
+        for _, path in groupby(enumerate(members), lambda numbered: numbered[1].path):
+            numbered = [(number, member) for number, member in path if not member.also]
+            for outputs in self._parts(numbered[0][1]) if numbered else []:
+                for number, member in numbered:
+                    settings, columns = member.settings(self.settings), self.columns(member)
+                    fits.append(
+                        Fit(
+                            settings,
+                            self.rows.weights,
+                            columns,
+                            approximate and not member.adding,
+                            outputs,
+                        )
+                    )
+                    numbers.append(number)
         solutions = solve(self.matrix, self.targets, fits, held_out)
-        for member in members:
-            yield self._solve_with_learner(member, held_out) if member.also else next(solutions)
+        for number, fit, solution in zip(numbers, fits, solutions, strict=True):
+            part = slice(fit.outputs.start, fit.outputs.stop) if fit.outputs else slice(None)
+            yield MemberPart(number, part, solution)
+        for number, member in enumerate(members):
+            if member.also:
+                yield MemberPart(number, slice(None), self._solve_with_learner(member, held_out))
+
+    def _parts(self, member: Member) -> Sequence[range | None]:
+        """Return the ranges of outputs to fit separately for a member, or [None] for a single fit.
+
+        A CPU solves 16 labels at a time in any case. Fitting them separately from start to end
+        means that a solver's several copies of the weights are all small.
+        """
+        labels, settings = self.rows.labels, member.settings(self.settings)
+        separable = labels.multilabel or kind_of(settings).margins
+        if not separable or labels.n_outputs <= LANES or self.matrix.device.type != "cpu":
+            return [None]
+        return [None] if settings.optimizer == "cg" else label_groups(labels.n_outputs)
 
     def _solve_with_learner(self, member: Member, held_out: BlockMatrix | None) -> Solution:
         """Fit a member that learns from label names or unlabelled texts as well as the rows."""
@@ -262,7 +307,7 @@ class _FoldFeatures(NamedTuple):
 class MemberScorer:
     """Cross-validates `members` to get their out-of-fold scores, within a time limit.
 
-    `deadline` is the `perf_counter` time by which this scoring, and also the later evaluation and
+    `deadline` is the `clock` time by which this scoring, and also the later evaluation and
     refit on all rows, should end. To meet it, we drop members from the end of the list, and then
     drop folds. The first member is always scored on at least one fold. `evaluation_seconds`
     times the evaluation of one member on one fold, to estimate the rest.
@@ -273,13 +318,15 @@ class MemberScorer:
     learner: "FewLabelLearner | None"
     rows: LabelledRows
     members: Sequence[Member]
-    deadline: float
-    evaluation_seconds: Callable[[MemberScores], float]
+    deadline: float = math.inf
+    evaluation_seconds: Callable[[MemberScores], float] = lambda _: 0.0
 
-    def run(self, enough_rows: int) -> MemberScores:
+    def run(self, enough_rows: int, choose: _Chooser | None = None) -> MemberScores:
         """Return the members' scores, skipping folds once about `enough_rows` rows are held out.
 
         If the deadline dropped any members, the result covers only the first ones in `members`.
+        Without a deadline, `choose` is given the first fold's scores, and returns the indices of
+        the members to keep. `members` then has only those.
         """
         settings = self.settings
         n_rows = len(self.rows)
@@ -288,13 +335,17 @@ class MemberScorer:
         if self.rows.times is not None:
             # The latest split is most like the final fit, so it goes first and is never dropped.
             splits.reverse()
-        self.splits = splits[: math.ceil(enough_rows / len(splits[0].held))]
+        self.splits = splits[: max(1, round(enough_rows / len(splits[0].held)))]
         self.feature_seconds = self.fit_seconds = self.n_fits = 0.0
         folds = self._fold_features()
-        if self.deadline == math.inf:
-            # `map` frees each fold's features before it builds the next fold's.
-            return self._combined(list(map(partial(self._scores, members=self.members), folds)))
-        return self._combined(self._scores_in_time(folds))
+        if self.deadline < math.inf:
+            return self._combined(self._scores_in_time(folds))
+        first = self._scores(next(folds), self.members)
+        if choose:
+            kept = choose(self._combined([first]))
+            first, self.members = first[kept], [self.members[number] for number in kept]
+        # `map` frees each fold's features before it builds the next fold's.
+        return self._combined([first, *map(partial(self._scores, members=self.members), folds)])
 
     def _scores_in_time(self, folds: Iterator[_FoldFeatures]) -> list[Tensor]:
         """Return each fold's scores, for as many members and folds as the deadline allows.
@@ -340,7 +391,7 @@ class MemberScorer:
         scoring = per_fold * (n_folds - n_prepared) + per_fit * (n_members * n_folds - self.n_fits)
         evaluating = self.seconds_per_evaluation * n_folds * (n_members + _BLEND_COST)
         refitting = (per_fold + per_fit * n_members) * len(self.rows) / len(self.splits[0].train)
-        return time.perf_counter() + scoring + evaluating + refitting <= self.deadline
+        return clock() + scoring + evaluating + refitting <= self.deadline
 
     def _fold_features(self) -> Iterator[_FoldFeatures]:
         """Return an iterator that builds each fold's features on demand, and times that work."""
@@ -349,18 +400,23 @@ class MemberScorer:
         return (self._next_fold(folds) for _ in self.splits)
 
     def _next_fold(self, folds: Iterator[Fold[DesignMatrix]]) -> _FoldFeatures:
-        started = time.perf_counter()
+        started = clock()
         fold = next(folds)
         features = _FoldFeatures(fold.fitted, fold.fitted.transform(fold.held.inputs))
-        self.feature_seconds += time.perf_counter() - started
+        self.feature_seconds += clock() - started
         return features
 
     def _scores(self, fold: _FoldFeatures, members: Sequence[Member]) -> Tensor:
         """Fit `members` in one fold, and return their (members, held-out rows, outputs) scores."""
-        started = time.perf_counter()
-        solutions = fold.design.solve(members, fold.held_out)
-        scores = torch.stack(list(map(attrgetter("scores"), solutions)))
-        self.fit_seconds += time.perf_counter() - started
+        started = clock()
+        shape = len(members), len(fold.held_out), self.rows.labels.n_outputs
+        scores = zeros(*shape, device=self.device)
+        for number, outputs, solution in fold.design.solve(
+            members, fold.held_out, approximate=True
+        ):
+            assert solution.scores is not None
+            scores[number, :, outputs] = solution.scores
+        self.fit_seconds += clock() - started
         self.n_fits += len(members)
         return scores
 
@@ -370,4 +426,9 @@ class MemberScorer:
         held = [split.held for split in splits]
         numbers = np.repeat(np.arange(len(held)), [len(part) for part in held])
         seen = class_was_seen(self.rows, splits)
-        return MemberScores(torch.cat(parts, 1), np.concatenate(held), numbers, seen)
+        return MemberScores(
+            parts[0] if len(parts) == 1 else torch.cat(parts, 1),
+            np.concatenate(held),
+            numbers,
+            seen,
+        )
