@@ -11,9 +11,9 @@ def size_of(result):
 
 
 def test_a_run_scores_the_small_model_and_says_what_the_limit_cost(run, train, trained, sources):
-    result = train(*sources, "model.max_megabytes=0.004")
+    result = train(*sources, "model.max_megabytes=0.006")
     size, test = result.metrics["size"], result.metrics["test"]
-    assert 3400 < size_of(result) == round(size["megabytes"] * 1e6) <= 4000
+    assert 5400 < size_of(result) == round(size["megabytes"] * 1e6) <= 6000
     before = trained.metrics["test"]["accuracy"]
     assert size["unlimited"]["test"]["accuracy"] == before != test["accuracy"]
     assert f"accuracy {before:.3f} to {test['accuracy']:.3f}" in result.out

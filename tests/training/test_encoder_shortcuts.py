@@ -8,7 +8,7 @@ from textclf_torch import TextClassifier, load, runs
 from textclf_torch.data import ReadOptions, read_corpus
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.encoder.encoding import Encoder
-from textclf_torch.features.encoder.featurizer import gate_openness
+from textclf_torch.features.encoder.gate import gate_openness
 from textclf_torch.serving.export.predict import Classifier
 from textclf_torch.settings.fit import TextSettings
 from textclf_torch.training import featurizing

@@ -16,12 +16,14 @@ class LabelForm(NamedTuple):
     - `classes` are the labels seen so far. A later file's labels take these spellings.
     - `named` applies if there are several label columns. It is true if their cells hold the names
       of labels, and false if they hold 0 and 1.
+    - `level_separator` joins the names of a path, if the labels have levels.
     """
 
     multilabel: bool
     width: int | None = None
     classes: tuple[str, ...] = ()
     named: bool = False
+    level_separator: str | None = None
 
 
 @dataclass(frozen=True)

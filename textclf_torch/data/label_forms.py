@@ -5,9 +5,11 @@ several columns. The answer is a `LabelForm`, which is inferred once from the fi
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from enum import Enum
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +23,15 @@ from textclf_torch._core.label_cells import (
     split_labels,
     unpack,
 )
+from textclf_torch._core.levels import SEPARATOR, split_path
 from textclf_torch.data.cells import BOOLEANS, as_label, as_strings, as_text
 from textclf_torch.data.corpus import LabelForm
 from textclf_torch.data.readers.request import Chunk
 from textclf_torch.settings.data import ReadOptions
 
+# Columns of names are levels if this share of the rows fill them all, and at most this share of the
+# names occur in more than one column, as "other" might.
+_FULL_ROWS, _SHARED_NAMES = 0.95, 0.2
 # In 0/1 label columns, a row of -1 has not been labelled, as in Jigsaw's test sets.
 _UNSCORED = -1
 _FLAGS = {
@@ -102,15 +108,48 @@ def form_of_columns(chunk: Chunk, options: ReadOptions, like: LabelForm | None) 
     """Infer the form of labels that are in several columns.
 
     The columns hold 0/1 flags, or a tag each, or the parts of one class's name such as
-    "billing/refund".
+    "billing/refund", or the levels of a path.
     """
     classes = like.classes if like else ()
+    separator = options.level_separator or (like.level_separator if like else None)
+    may_be_levels = like is None and options.multilabel is None and not options.label_separator
+    if separator or (may_be_levels and _hold_levels(chunk, options)):
+        return LabelForm(False, 0, classes, named=True, level_separator=separator or SEPARATOR)
     if options.multilabel is False or (like and not like.multilabel):
         return LabelForm(False, 0, classes, named=True)
     named = like.named if like and like.width is not None else _hold_names(chunk, options)
     if not (named or classes):
         classes = tuple(dict.fromkeys(map(as_label, options.label_columns)))
     return LabelForm(True, 0, classes, named=named)
+
+
+def _hold_levels(chunk: Chunk, options: ReadOptions) -> bool:
+    """Tell whether several label columns are levels, such as a topic and a subtopic.
+
+    Nearly every labelled row then has a name in each column, and each column has names of its own.
+    Columns of tags have gaps, and draw on the same names.
+    """
+    rows = [row for row in _label_rows(chunk, options) if any(row)]
+    if not rows or not _hold_names(chunk, options) or sum(map(all, rows)) < _FULL_ROWS * len(rows):
+        return False
+    columns = Counter(name for cells in zip(*rows, strict=True) for name in set(cells) - {""})
+    return sum(count > 1 for count in columns.values()) <= _SHARED_NAMES * len(columns)
+
+
+def _path_of(names: Sequence[str], separator: str) -> str:
+    """Join the names of a row's levels, of which only the last ones may be blank."""
+    given = list(takewhile(bool, names))
+    if any(names[len(given) :]):
+        raise CellError(
+            f'The label "{shorten(separator.join(names))}" has a level with no name above one that '
+            "has a name. Fill in every level down to the last."
+        )
+    if split := [name for name in given if len(split_path(name, separator)) > 1]:
+        raise CellError(
+            f'The name "{shorten(split[0])}" contains "{separator.strip()}", which separates the '
+            "levels of a label. Choose another `level_separator`, or rename the label."
+        )
+    return separator.join(given)
 
 
 def _hold_names(chunk: Chunk, options: ReadOptions) -> bool:
@@ -174,6 +213,11 @@ def labels_of(chunk: Chunk, options: ReadOptions, form: LabelForm) -> list[Any]:
         if errors:
             cells = ["" if row in errors else cell for row, cell in enumerate(cells)]
         labels = read_cells(cells, options, form)
+        if separator := form.level_separator:
+            paths = {
+                label: _path_of(split_path(label, separator), separator) for label in set(labels)
+            }
+            labels = [paths[label] for label in labels]
     if form.multilabel:
         pairs = zip(labels, columns[0], strict=True)
         labels = [row if row or _has_zeros(cell) else Missing.BLANK for row, cell in pairs]
@@ -210,6 +254,9 @@ def _has_zeros(cell: Any) -> bool:
 def _read_name_columns(chunk: Chunk, options: ReadOptions, form: LabelForm) -> list[Any]:
     rows = _label_rows(chunk, options)
     separator = options.label_separator
+    if form.level_separator:
+        paths = {row: _path_of(row, form.level_separator) for row in set(rows)}
+        return [paths[row] for row in rows]
     if not form.multilabel:
         return ["/".join(row).rstrip("/") for row in rows]
     tags = (split_labels(separator.join(row), separator) if separator else row for row in rows)
@@ -284,7 +331,8 @@ def _read_flag_columns(chunk: Chunk, columns: Sequence[str]) -> list[Any]:
             raise CellError(
                 f'The column "{name}" holds "{shorten(bad[0])}". When `label` lists several '
                 "columns, they must be columns of 0 and 1, or columns that hold only the names of "
-                "tags. To join their values into one class, such as a/b, set `multilabel=False`."
+                "tags. To join their values into one class, such as a/b, set `multilabel=False`. "
+                "If each column counts the votes for a class, set `votes=True`."
             )
         table.append([flags[cell] for cell in cells])
         blank_rows = {row for row in blank_rows if not cells[row].strip()}

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from textclf_torch._kernels.packed_texts import Texts
 from textclf_torch.data import cells, label_forms
 from textclf_torch.data.corpus import Corpus, LabelForm, TextBatch, concatenate
+from textclf_torch.data.label_names import LabelSpellings
 from textclf_torch.data.open_files import STDIN
 from textclf_torch.data.readers.request import (
     CHUNK_ROWS,
@@ -29,6 +30,8 @@ from textclf_torch.data.readers.request import (
 from textclf_torch.data.row_filter import RowFilter, hard_rows, marker_columns, select_rows
 from textclf_torch.data.sources import Paths
 from textclf_torch.data.table import Table, TableFile, naming_file
+from textclf_torch.data.vote_counts import SHARE_OF, majority, shares_of_votes
+from textclf_torch.data.weak_labels import PLACEHOLDER, vote_of
 from textclf_torch.errors import InputError
 from textclf_torch.settings.data import ReadOptions
 
@@ -177,19 +180,34 @@ def _usable_rows(
         optional=marker_columns(options),
         classes=like.classes if like else (),
     )
+    label = options.label_columns[0]
+    has_weak_labels = "weak_labels" in other.values()
+    if has_weak_labels and options.label == ReadOptions.label:
+        # A file with no trusted rows needs no column of labels.
+        request = replace(request, labels=(), optional=(label, *request.optional))
     if shared := set(map(normalize_name, request.text)) & set(map(normalize_name, request.labels)):
         raise InputError(f'`text` and `label` both name the column "{shared.pop()}". Change one.')
     row_filter = RowFilter(options, training, other)
     form = None
     for file, chunk in _chunks_with_origins(table, request, labels):
         with naming_file(file):
+            if has_weak_labels:
+                trusted = map(vote_of, chunk.get(label, [""] * len(chunk[ROW])))
+                chunk[label] = [cell or PLACEHOLDER for cell in trusted]
             chunk = select_rows(chunk, options, row_filter.skipped)
             if not chunk[ROW]:
                 continue
+            if options.votes:
+                yield row_filter.keep(_voted_rows(chunk, options, like, other))
+                continue
             if form is None and len(request.labels) > 1:
                 form = label_forms.form_of_columns(chunk, options, like)
+            elif form is None and (
+                separator := options.level_separator or (like and like.level_separator)
+            ):
+                form = LabelForm(False, 0, request.classes, level_separator=separator)
             elif form is None:
-                form = label_forms.find_form(file, chunk[request.labels[0]], options, like)
+                form = label_forms.find_form(file, chunk[label], options, like)
                 if not (form.multilabel or like or labels) and options.multilabel is None:
                     form = form._replace(multilabel=table.has_multilabel_fasttext(request))
             rows = _unlabelled_corpus(chunk, request.text, other)
@@ -197,6 +215,22 @@ def _usable_rows(
             rows = replace(rows, labels=row_labels, form=form, hard=hard_rows(chunk))
         yield row_filter.keep(rows)
     row_filter.report(table.name)
+
+
+def _voted_rows(
+    chunk: Chunk, options: ReadOptions, like: LabelForm | None, other: Iterable[str]
+) -> Corpus:
+    """Label each row with the class that has the most votes, and keep every class's share."""
+    shares = shares_of_votes({name: chunk[name] for name in options.label_columns}, options.decimal)
+    spellings = LabelSpellings(like.classes if like else (), options.merge_labels)
+    spellings.learn(names := list(map(cells.as_label, options.label_columns)))
+    names = [spellings.chosen[name] for name in names]
+    rows = _unlabelled_corpus(chunk, options.text_columns, other)
+    for name, column in zip(names, shares.T.tolist(), strict=True):
+        rows.columns[SHARE_OF + name] = list(map(repr, column))
+    labels = [names[index] if index >= 0 else "" for index in majority(shares).tolist()]
+    form = LabelForm(False, 0, spellings.classes)
+    return replace(rows, labels=labels, form=form, hard=hard_rows(chunk))
 
 
 def _chunks_with_origins(

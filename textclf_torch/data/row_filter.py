@@ -210,7 +210,12 @@ class RowFilter:
         if not self.kept:
             raise NoRowsError(f"{name} has no usable row: {skipped}. Check `text=` and `label=`.")
         if skipped:
-            warn(f"{name}: skipped {skipped}, and kept {self.kept:,}.")
+            hint = ""
+            if self.training and self.skipped["no label"] > self.kept and not self.options.votes:
+                hint = (
+                    " If other columns hold cheaper labels for them, name those in `weak_labels`."
+                )
+            warn(f"{name}: skipped {skipped}, and kept {self.kept:,}.{hint}")
         if self.spellings:
             self.spellings.report(name, training=self.training)
         if self.blank and self.options.skip_unlabelled is None:

@@ -15,6 +15,7 @@ from sklearn.exceptions import DataConversionWarning, NotFittedError
 from textclf_torch._core.labels import LabelSet, label_rows
 from textclf_torch.data.label_names import as_descriptions
 from textclf_torch.errors import InputError
+from textclf_torch.estimators.given_labels import GivenLabels
 from textclf_torch.features.base import Inputs
 from textclf_torch.model import storage
 from textclf_torch.model.decision import Decision, Predictions
@@ -126,7 +127,8 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
             of shape (n_rows, n_features) instead.
         y : list or array
             One label for each row. For a multilabel task, give a list of labels for each row, or a
-            0/1 matrix of shape (n_rows, n_labels).
+            0/1 matrix of shape (n_rows, n_labels). With `weak_labels`, a row that is not trusted
+            has None. With `votes`, give a table of counts with a column for each class.
         sample_weight : array of shape (n_rows,), optional
             Row weights, used in fitting and in all tuning. A row of weight 0 is left out.
         validation : (X, y) or (X, y, sample_weight), optional
@@ -158,6 +160,8 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         descriptions = None if label_names is None else as_descriptions(label_names)
         if descriptions and X is None and y is None:
             X, y = [], []
+        if y is None and getattr(self, "weak_labels", None):
+            y = [None] * len(self._inputs(X, None))
         # scikit-learn's estimator checks look for the wording of the next two messages.
         if y is None:
             raise InputError("fit requires y to be passed, but the target y is None.")
@@ -165,17 +169,22 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=2)
         inputs = self._inputs(X, None)
-        y = label_rows(y)
         validation = _as_validation(validation)
         validation_y = None if validation is None else validation.y
-        labels = labels_with(y, descriptions or (), self.out_of_scope, validation_y)
-        rows = LabelledRows.of(inputs, y, sample_weight, labels, groups=groups, times=times)
+        given = self._given_labels(X, y)
+        named = [*(descriptions or ()), *given.classes]
+        labels = labels_with(given.y, named, self.out_of_scope, validation_y)
+        rows = LabelledRows.of(inputs, given.y, sample_weight, labels, groups=groups, times=times)
+        rows = given.added_to(rows)
         unlabelled_inputs = None if unlabelled is None else self._inputs(unlabelled, inputs)
         rows = rows.with_texts(descriptions, unlabelled_inputs)
         held_out = self._validation(validation, labels, inputs)
         model = fit(self._settings(), rows, held_out, Callbacks(tracker, checkpoints))
         choose_encoder_precision(model, rows)
         return self._set_model(model)
+
+    def _given_labels(self, X: Any, y: Any) -> GivenLabels:
+        return GivenLabels(label_rows(y))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the raw linear scores (logits), of shape (n_rows, n_labels).

@@ -10,6 +10,7 @@ from textclf_torch.data.cells import as_numbers
 from textclf_torch.data.readers.request import ColumnRequest
 from textclf_torch.errors import InputError
 from textclf_torch.estimators.base import BaseClassifier
+from textclf_torch.estimators.given_labels import GivenLabels
 from textclf_torch.estimators.vectorizer import TextVectorizer
 from textclf_torch.explanations.terms import Explanation, TopTerms, explain_prediction, top_terms
 from textclf_torch.features.base import Inputs, as_texts
@@ -146,6 +147,11 @@ class TextClassifier(TextSettings, BaseClassifier):
         assert ngrams
         return TextVectorizer.of(ngrams)
 
+    @property
+    def weak_labels_(self) -> dict[str, Any] | None:
+        """With `weak_labels`, the accuracy of each source and of the model on the trusted rows."""
+        return self._fitted().details.weak_labels
+
     def set_params(self, **params: Any) -> Self:
         """Set parameters. Nested ones such as `features__min_df` work even if features is None."""
         nested = any(name.startswith("features__") for name in params)
@@ -163,6 +169,19 @@ class TextClassifier(TextSettings, BaseClassifier):
         features = None if self.features is None else self.features._settings()
         encoder = str(self.encoder) if isinstance(self.encoder, Path) else self.encoder
         return pick(TextSettings, vars(self) | {"features": features, "encoder": encoder})
+
+    def _given_labels(self, X: Any, y: Any) -> GivenLabels:
+        check(self._settings())
+        if self.votes:
+            return GivenLabels.from_counts(y)
+        if not self.weak_sources:
+            return super()._given_labels(X, y)
+        if not (isinstance(X, Mapping) or hasattr(X, "columns")):
+            raise InputError(
+                "`weak_labels` names columns, so X must be a DataFrame or a dictionary of columns."
+            )
+        request = ColumnRequest(other=dict.fromkeys(self.weak_sources, "weak_labels"))
+        return GivenLabels.from_sources(y, _requested_columns(X, request))
 
     def _set_model(self, model: Model) -> Self:
         if self.text != "text":
@@ -193,21 +212,26 @@ def _table_inputs(
     a file's header would be. Several text columns are joined by line breaks. `decimals` has each
     numeric column's decimal mark from training.
     """
-    keys = list(X if isinstance(X, Mapping) else X.columns)
     other = {name: role for role in ("numeric", "categorical") for name in columns.get(role, ())}
     request = ColumnRequest(tuple(columns["text"]), other=dict(other))
-    positions = request.locate(Path("X"), list(map(str, keys)))
-    cells = {name: _as_list(X[keys[position]], name) for name, position in positions.items()}
-    if len(set(map(len, cells.values()))) > 1:
-        raise InputError(
-            "The columns of X differ in length. Give every column one value for each row."
-        )
+    cells = _requested_columns(X, request)
     for name in columns.get("numeric", ()):
         # Only check that the cells are numbers. The featurizer converts the cells later.
         as_numbers(cells[name], name, trained=decimals.get(name))
     parts = zip(*(as_texts(cells[name]) for name in request.text), strict=True)
     texts = ["\n".join(filter(None, row)) for row in parts]
     return Inputs(texts, columns={name: cells[name] for name in other})
+
+
+def _requested_columns(X: Any, request: ColumnRequest) -> dict[str, list[Any]]:
+    keys = list(X if isinstance(X, Mapping) else X.columns)
+    positions = request.locate(Path("X"), list(map(str, keys)))
+    cells = {name: _as_list(X[keys[position]], name) for name, position in positions.items()}
+    if len(set(map(len, cells.values()))) > 1:
+        raise InputError(
+            "The columns of X differ in length. Give every column one value for each row."
+        )
+    return cells
 
 
 def _as_list(column: Any, name: str) -> list[Any]:

@@ -31,7 +31,7 @@ def bootstrap_totals(counted: OutcomeCounts, bootstrap: Bootstrap) -> Iterator[n
         by_column = by_column.toarray()
     random = np.random.default_rng(bootstrap.seed)
     for chunk in draw_chunks(bootstrap.resamples, table):
-        draws = _multinomial(sizes, len(chunk), random)
+        draws = draw_counts(sizes, len(chunk), random)
         yield (by_column @ np.ascontiguousarray(draws.T, dtype=np.float64)).T
 
 
@@ -125,7 +125,7 @@ def draw_chunks(n_draws: int, table: sparse.csr_array) -> list[np.ndarray]:
     return [np.arange(start, min(start + size, n_draws)) for start in range(0, n_draws, size)]
 
 
-def _multinomial(sizes: np.ndarray, n_draws: int, random: np.random.Generator) -> np.ndarray:
+def draw_counts(sizes: np.ndarray, n_draws: int, random: np.random.Generator) -> np.ndarray:
     """Return how many rows of each distinct outcome each resample has, shape (n_draws, outcomes).
 
     `sizes` holds the number of test rows with each outcome.

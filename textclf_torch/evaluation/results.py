@@ -85,6 +85,18 @@ class SliceScores:
         return slice_title(self.column, self.value)
 
 
+class LevelScores(NamedTuple):
+    """The test scores of one level of labels, such as the topics above the subtopics.
+
+    `accuracy` is the share of all rows whose answer is right down to this level. `answered` is the
+    share whose answer goes this deep, which is 1 unless the model abstains.
+    """
+
+    accuracy: float
+    interval: Interval
+    answered: float
+
+
 class Baseline(NamedTuple):
     """The scores of giving every row the test set's most frequent label, or set of labels."""
 
@@ -126,6 +138,7 @@ class Evaluation(ResultTable):
     groups: int | None = None
     out_of_scope: RejectionScores | None = None
     slices: list[SliceScores] = field(default_factory=list)
+    levels: dict[str, LevelScores] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -223,6 +236,8 @@ class Evaluation(ResultTable):
             "slices": [vars(scores) for scores in self.slices],
             "most_confused": [pair._asdict() for pair in self.most_confused(20)],
         }
+        if self.levels:
+            content["levels"] = {name: scores._asdict() for name, scores in self.levels.items()}
         return dict(json.loads(json.dumps(content)), confusion_matrix=self._confusion_matrix())
 
     def records(self) -> list[dict[str, Any]]:

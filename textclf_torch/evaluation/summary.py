@@ -39,6 +39,8 @@ MAX_TERMINAL_ROWS = 25
 _N_WEAKEST = 10
 # The table of scores starts with these, and then has any other score in the order of `scores`.
 _FIRST_SCORES = "accuracy", "macro_f1", "macro_precision", "macro_recall"
+# These scores do not lie between 0 and 1, so they get no bar.
+_NOT_SHARES = ("vote_log_loss",)
 _FIRST_MULTILABEL_SCORES = "micro_f1", "micro_precision", "micro_recall", *_FIRST_SCORES[1:]
 
 
@@ -181,7 +183,13 @@ def score_table(evaluation: Evaluation, medium: Medium) -> TextTable:
     columns: list[Column | Bars] = [
         Column("", titles, "name"),
         *_score_and_interval("score", scores, evaluation),
-        Bars(scores, "plot"),
+        Bars(
+            [
+                Score(None) if key in _NOT_SHARES else _overall_score(evaluation, key)
+                for key in keys
+            ],
+            "plot",
+        ),
         Column("baseline", baseline_cells, "soft"),
     ]
     return TextTable(columns).with_caption(*_about_the_scores(evaluation, medium))

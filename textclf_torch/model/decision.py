@@ -9,6 +9,7 @@ import numpy as np
 
 from textclf_torch._core.formatting import ResultTable, listing, shorten
 from textclf_torch._core.labels import LabelSet
+from textclf_torch._core.levels import Parents
 from textclf_torch._core.validation import Count, checked, format_setting
 from textclf_torch.evaluation.coverage import apply_min_confidence, confidence_of
 
@@ -38,6 +39,9 @@ class Decision:
     The model abstains on a row whose confidence is below `min_confidence`. A threshold or a
     `min_confidence` above 1 can never be reached. Training sets such a value when it cannot meet
     a target such as `target_precision`.
+
+    If the labels have levels, a row below `min_confidence` may still get a parent as its answer.
+    `parent_confidences` has the probability that each level above the classes needs, from the top.
     """
 
     link: Link
@@ -45,6 +49,7 @@ class Decision:
     thresholds: np.ndarray | None = None
     positive: int | None = None
     min_confidence: float | None = None
+    parent_confidences: list[float] | None = None
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Turn scores of shape (rows, outputs) into probabilities of shape (rows, labels)."""
@@ -123,7 +128,8 @@ class Predictions(ResultTable):
     alone decides. The model abstains on rows whose confidence is below `min_confidence`.
 
     `top_k` adds columns for the likeliest labels to the table, and `with_probabilities` adds a
-    column for every label's probability.
+    column for every label's probability. With `parents`, a row that gets no whole path may get a
+    parent.
     """
 
     labels: LabelSet
@@ -133,6 +139,7 @@ class Predictions(ResultTable):
     min_confidence: float | None = None
     top_k: int | None = None
     with_probabilities: bool = False
+    parents: Parents | None = None
 
     def __post_init__(self) -> None:
         if self.top_k is not None:
@@ -145,9 +152,18 @@ class Predictions(ResultTable):
 
     @property
     def served(self) -> list[Any]:
-        """What users see for each row: its label's name or list of names, or None if abstaining."""
+        """Each row's label's name or list of names, or None if the model abstains from those."""
         pairs = zip(self.names, self.answered.tolist(), strict=True)
         return [label if answered else None for label, answered in pairs]
+
+    def answers(self) -> tuple[list[Any], np.ndarray]:
+        """Return what users see: `served` and `confidence`, with any parents that are sure."""
+        if self.parents is None:
+            return self.served, self.confidence
+        names, confidence = self.parents.answers(self.probabilities)
+        gets_parent = ~self.answered & (confidence > 0)
+        labels = np.where(gets_parent, names, np.array(self.served, object))
+        return labels.tolist(), np.where(gets_parent, confidence, self.confidence)
 
     @cached_property
     def confidence(self) -> np.ndarray:
@@ -194,6 +210,8 @@ class Predictions(ResultTable):
         labels = self.labels.decode(self.decided)
         if self.min_confidence is None or (answered := self.answered).all():
             return labels
+        if self.parents is not None:
+            return np.array(self.answers()[0], object)
         if isinstance(labels, list):
             return [row if kept else None for row, kept in zip(labels, answered, strict=True)]
         if labels.ndim == 1:
@@ -207,9 +225,10 @@ class Predictions(ResultTable):
 
     def to_dict(self) -> dict[str, list[Any]]:
         """Return the table as a list for each column. "predicted" is None for an abstention."""
+        labels, confidence = self.answers()
         columns = {
-            "predicted": self.served,
-            "confidence": self.confidence.round(_DIGITS).tolist(),
+            "predicted": labels,
+            "confidence": confidence.round(_DIGITS).tolist(),
             "no_known_feature": (~self.has_known_feature).tolist(),
         }
         names = self.labels.names

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import accumulate, pairwise
 from operator import or_
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -12,12 +12,14 @@ import numpy as np
 from textclf_torch._core.failures import explain_out_of_memory, with_cpu_fallback
 from textclf_torch._core.formatting import warn
 from textclf_torch._core.labels import LabelSet, infer_positive_class
+from textclf_torch._core.levels import Level, Parents, levels_of
 from textclf_torch._core.validation import Fraction, checked, format_setting
 from textclf_torch._kernels.packed_texts import PackedTexts, Texts
 from textclf_torch._kernels.products import multiply
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.coverage import NEVER
 from textclf_torch.features.base import Featurizer, Inputs
+from textclf_torch.features.encoder.gate import gate_openness
 from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
 from textclf_torch.model.decision import Decision, Predictions, UnsupportedTarget
 from textclf_torch.settings.fit import TextSettings
@@ -69,6 +71,8 @@ class FitDetails:
     unlimited: "Model | None" = None
     # How the fit used label names and unlabelled texts, for metrics.json.
     few_labels: dict[str, Any] | None = None
+    # With `weak_labels`: the accuracy of each source and of the model, for metrics.json.
+    weak_labels: dict[str, Any] | None = None
     # With `encoder_distill`: the encoder model that labelled the texts that this model learnt from.
     teacher: "Model | None" = None
     # With `encoder_distill`: this model's decision rule without the user's thresholds and targets.
@@ -227,6 +231,30 @@ class Model:
             return None
         return self.labels.names[decision.positive]
 
+    @cached_property
+    def levels(self) -> list[Level]:
+        """The levels of the labels from the top down, or [] if the labels have none."""
+        separator = self.settings.level_separator
+        return levels_of(self.labels.names, separator) if separator else []
+
+    @property
+    def level_names(self) -> list[str]:
+        """The name of each level: its column in the training file, or else its number from 1."""
+        columns = self.columns.get("label", [])
+        numbers = [str(depth + 1) for depth in range(len(self.levels))]
+        return columns[: len(numbers)] if len(columns) > 1 else numbers
+
+    def parents(self, min_confidence: float | None = None) -> Parents | None:
+        """Return the rule for answering with a parent, or None if the model never does so.
+
+        A `min_confidence` replaces the tuned confidence of every level.
+        """
+        above = self.levels[:-1]
+        needed = self.decision.parent_confidences
+        if min_confidence is not None:
+            needed = [min_confidence] * len(above)
+        return Parents(above, needed) if above and needed else None
+
     def inputs(self, texts: Texts, columns: Mapping[str, Sequence[Any]]) -> Inputs:
         """Wrap texts and the other columns' cells as the `Inputs` that `predict` takes.
 
@@ -260,10 +288,10 @@ class Model:
         """
         scores, known_checks = self._score(inputs)
         probabilities = self.decision.probabilities(scores)
+        checked("min_confidence", min_confidence, Fraction | None)
+        parents = self.parents(min_confidence)
         if min_confidence is None:
             min_confidence = self.decision.min_confidence
-        else:
-            checked("min_confidence", min_confidence, Fraction | None)
         return Predictions(
             self.labels,
             probabilities,
@@ -272,6 +300,7 @@ class Model:
             min_confidence=min_confidence,
             top_k=top_k,
             with_probabilities=with_probabilities,
+            parents=parents,
         )
 
     def with_gate(self, inputs: Inputs) -> Inputs:
@@ -279,8 +308,6 @@ class Model:
         block = self.encoder_block
         if block is None or block.gate is None or "gate" in inputs.prepared:
             return inputs
-        from textclf_torch.features.encoder.featurizer import gate_openness
-
         scores, on_host = self.bias, inputs.on_host()
         for featurizer, weights in zip(self.featurizers, self.weights_by_block(), strict=True):
             if featurizer is not block:

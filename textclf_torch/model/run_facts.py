@@ -6,11 +6,13 @@ model card show, and in what order.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from textclf_torch._core.formatting import count_of, listing
 from textclf_torch.evaluation import Evaluation
 from textclf_torch.evaluation.coverage import NEVER
 from textclf_torch.evaluation.formatting import metric_title, score_title
+from textclf_torch.evaluation.intervals import Interval
 from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.evaluation.sections import (
     Fact,
@@ -217,6 +219,42 @@ class RunFacts:
             facts.append(Fact("Unlabelled texts", text))
         return facts
 
+    def weak_labels(self) -> list[Fact]:
+        """Give the model's accuracy on the trusted rows, beside that of each source of labels."""
+        result = self.result
+        if not (report := result.model.details.weak_labels):
+            return []
+        text = f"{report['trusted_rows']:,} of the training rows are trusted, and "
+        text += f"{report['weak_rows']:,} have only weak labels"
+        if (alpha := report["agreement"]) is not None:
+            text += f". The sources' agreement is {alpha:.3f} by Krippendorff's alpha, where 0 is "
+            text += "chance and 1 is full agreement"
+        facts = [Fact("Weak labels", text)]
+        if (model := report["model"])["rows"]:
+            text = f"accuracy {_accuracy(model)} on {count_of(model['rows'], 'trusted row')}, by "
+            facts.append(Fact("This model", f"{text}cross-validation and before any threshold"))
+        elif not report["trusted_rows"] and result.config and result.config.data.test is None:
+            text = (
+                "No row has a trusted label, so every score here is only agreement with the "
+                "sources, and not accuracy. Label 200 random rows to get a real score."
+            )
+            facts.append(Fact("No true score", text))
+        else:
+            facts.append(
+                Fact("Not corrected", "There are too few trusted rows to correct the model.")
+            )
+        for name, source in list(report["sources"].items())[: self.max_items]:
+            if not source["rows"]:
+                continue
+            text = f"{self.medium.quote(name)} has accuracy {_accuracy(source)} on the "
+            text += f"{count_of(source['rows'], 'trusted row')} that it labelled"
+            if source["model_accuracy"] is not None:
+                text += f", where the model has {source['model_accuracy']:.3f}"
+            if len(report["sources"]) > 1:
+                text += f". It has {source['weight']:.0%} of the vote"
+            facts.append(Fact("Source", text))
+        return facts
+
     def distillation(self) -> list[Fact]:
         """Compare a distilled model's scores and speed with those of its teacher."""
         distillation = self.result.distillation
@@ -267,6 +305,18 @@ class RunFacts:
         text = f"precision {score_of(label, 'precision')}, recall {score_of(label, 'recall')}"
         return [Fact("On the test rows", f"{text}, for {self.medium.quote(label.name)}")]
 
+    def levels(self) -> list[Fact]:
+        """Give the test accuracy of each level of the labels, from the top down."""
+        facts = []
+        for name, scores in (self.result.test.levels if self.result.test else {}).items():
+            accuracy = Score(scores.accuracy, scores.interval)
+            text = f"{self.medium.quote(name)} has test accuracy {accuracy}"
+            if 0 < scores.answered < 1:
+                text += f". The answer goes this deep in {scores.answered:.1%} of the rows, and is "
+                text += f"right in {scores.accuracy / scores.answered:.1%} of those"
+            facts.append(Fact("Level", text))
+        return facts
+
     def out_of_scope_scores(self) -> list[Fact]:
         test = self.result.test
         if test is None or test.out_of_scope is None:
@@ -311,6 +361,9 @@ class RunFacts:
         if model.decision.min_confidence in (None, NEVER):
             return []
         text = f"gives no answer below a confidence of {model.decision.min_confidence:.4g}"
+        if min(model.decision.parent_confidences or [NEVER]) < NEVER:
+            text = f"below a confidence of {model.decision.min_confidence:.4g}, gives only a "
+            text += "parent that is sure enough, or else no answer"
         if (target := model.settings.targets.accuracy) is not None:
             text += f", aiming at accuracy {target:g}"
         return [Fact("Abstains", text)]
@@ -326,6 +379,10 @@ class RunFacts:
             title = task_score_title("accuracy", test.multilabel)
             text += f", with {title} {Score(answered.accuracy, answered.interval)}"
         return [Fact("Answered", text)]
+
+
+def _accuracy(scores: Mapping[str, Any]) -> Score:
+    return Score(scores["accuracy"], Interval(*scores["interval"]))
 
 
 def target_scores(result: RunResult) -> list[TargetScore]:

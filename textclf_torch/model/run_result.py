@@ -295,6 +295,8 @@ class RunResult:
             metrics["search"] = model.details.search
         if model.details.few_labels:
             metrics["few_labels"] = dict(model.details.few_labels)
+        if model.details.weak_labels:
+            metrics["weak_labels"] = model.details.weak_labels
         if self.shares:
             metrics["few_labels"]["shares"] = {share.label: share.share for share in self.shares}
             metrics["few_labels"]["sample_rows"] = self.sample_rows

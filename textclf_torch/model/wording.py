@@ -80,6 +80,8 @@ def describe(
         *facts.splits_and_weights(),
         *facts.fit(),
         *facts.other_scores(),
+        *facts.levels(),
+        *facts.weak_labels(),
         *facts.few_labels(),
         *facts.distillation(),
         *facts.decision(),
@@ -178,6 +180,7 @@ class _CardSections:
     def _scores(self) -> list[Part]:
         facts, test = self.facts, self.result.test
         others = [*facts.out_of_scope_scores(), *facts.answered_rows(), *facts.other_scores()]
+        others += facts.levels() + facts.weak_labels()
         if test:
             rows = f"These scores are on {count_of(test.rows, 'test row')}."
             table = score_table(test, Medium.CARD)

@@ -11,6 +11,7 @@ from textclf_torch.data import Corpus, iter_corpus
 from textclf_torch.data.corpus import LabelForm
 from textclf_torch.data.newsgroups import load_newsgroups
 from textclf_torch.data.table import Table
+from textclf_torch.errors import InputError
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.rows import dataset
@@ -71,6 +72,7 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
             started = clock()
             data, options = config.data, config.reading
             like = LabelForm(loaded.labels.multilabel, classes=tuple(loaded.labels.names))
+            like = like._replace(level_separator=loaded.settings.level_separator)
             with with_training_hint(config.saved.folder, options, "evaluate"):
                 other = checked_slices(config.scoring.slices, data, options)
                 other |= data.row_columns | loaded.other_columns
@@ -90,6 +92,10 @@ def _with_training_columns(config: RunConfig, model: "Model", test: Table) -> Ru
     data = config.data
     roles = [role for role in ("text", "label") if role not in config.given]
     reading = options_like_training(model, test, config.reading, roles)
+    if model.settings.votes and len(reading.label_columns) > 1 and "votes" not in config.given:
+        reading = replace(reading, votes=True)
+    if reading.votes and data.streaming:
+        raise InputError("`votes` needs all rows in memory. Run without `streaming=True`.")
     if "group" not in config.given and not data.streaming:
         present = test.columns_present(dict.fromkeys(model.columns.get("group", ()), "group"))
         data = replace(data, group=next(iter(present), None))

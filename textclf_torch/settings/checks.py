@@ -52,6 +52,7 @@ def check(settings: FitSettings) -> None:
     if isinstance(settings, TextSettings):
         _check_encoder_and_columns(settings)
         _check_ngrams(settings)
+        _check_kinds_of_label(settings)
     elif kind.method == "search":
         raise InputError(
             '`model="auto"` chooses its own n-gram features, so it needs texts and not a feature '
@@ -89,6 +90,8 @@ def check_few_labels(
     if not (label_names or unlabelled):
         return
     name = "label_names" if label_names else "unlabelled"
+    if kinds := special_labels(text):
+        raise InputError(f"`{name}` cannot be used together with `{kinds[0]}`. Keep one.")
     if text.encoder is None:
         raise InputError(f'`{name}` needs an encoder. Add `model="auto"` and `encoder="small"`.')
     if text.feature_columns:
@@ -121,6 +124,29 @@ def blocks_besides_ngrams(settings: TextSettings) -> list[str]:
     """Return those of the settings `encoder`, `numeric` and `categorical` that are in use."""
     names = list(settings.feature_columns)
     return names if settings.encoder is None else ["encoder", *names]
+
+
+def special_labels(settings: TextSettings) -> list[str]:
+    """Return the names of the settings in use that say that the labels are of a special kind."""
+    return [name for name in ("weak_labels", "votes") if getattr(settings, name)]
+
+
+def _check_kinds_of_label(settings: TextSettings) -> None:
+    sources = settings.weak_sources
+    if sources and settings.votes:
+        raise InputError(
+            "`weak_labels` names columns of labels, and `votes` says that the labels are counts. "
+            "Keep one of the two settings."
+        )
+    if settings.level_separator == "":
+        raise InputError("`level_separator` is empty. Give it a value, or leave it out.")
+    if repeated := [name for name in sources if sources.count(name) > 1]:
+        raise InputError(f'`weak_labels` names "{repeated[0]}" twice. List each column only once.')
+    if shared := [name for name in sources if name in settings.other_columns]:
+        raise InputError(
+            f'"{shared[0]}" is both a source of `weak_labels` and a feature, which would give the '
+            "answer away. Remove it from `numeric` and `categorical`."
+        )
 
 
 def _check_cg(settings: FitSettings) -> None:

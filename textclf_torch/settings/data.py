@@ -19,7 +19,7 @@ from textclf_torch.settings.declaration import (
     setting,
     settings_of,
 )
-from textclf_torch.settings.fit import FitSettings
+from textclf_torch.settings.fit import FitSettings, Names, as_names
 
 # The settings that name a column which describes each row, but is not a feature or a label.
 ROW_ROLES = ("group", "time", "weight")
@@ -56,6 +56,8 @@ class DataSettings(CheckedSettings):
     model with an encoder learns from these names, so `train` may then be left out."""
     unlabelled: Paths = setting("data.unlabelled", None, unused_by=_NOT_FEW_LABELS)
     """Texts with no label, for a model with an encoder to learn from."""
+    weak_labels: Names = _training_setting("data.weak_labels", None, needs="train")
+    """Columns of cheaper labels. The rows that have a value in `label` are the trusted ones."""
     train_labels: Paths = _training_setting("data.train_labels", None, needs="train")
     """A file with a label on each line, if `train` has only texts."""
     validation_labels: Paths = _training_setting("data.validation_labels", None, needs="validation")
@@ -133,6 +135,10 @@ class DataSettings(CheckedSettings):
         return {name: role for role in ROW_ROLES if (name := getattr(self, role))}
 
     @property
+    def weak_sources(self) -> list[str]:
+        return as_names("weak_labels", self.weak_labels)
+
+    @property
     def sources(self) -> dict[str, Any]:
         """The input paths that were given, by the name of their setting: {"train": "a.csv"}."""
         names = [declared.name for declared in settings_of(self) if declared.takes_path]
@@ -181,7 +187,8 @@ class ReadOptions:
     """The column of texts. If several columns are listed, their cells are joined by line breaks."""
     label: str | Sequence[str] = _label_setting("data.label", "label")
     """The column of labels. Several columns may be listed if each holds 0 and 1 for one label, or
-    each holds a tag. With `multilabel=False`, their cells are joined into one class, like a/b."""
+    a tag, or one level of a path such as a topic and a subtopic. With `multilabel=False`, their
+    cells are joined into one class, like a/b."""
     columns: Sequence[str] | None = setting("data.columns", None)
     """The columns' names, in order, for a table with no header or for JSON rows that are lists."""
     label_separator: str | None = _label_setting("data.label_separator", None, verbatim=True)
@@ -225,6 +232,10 @@ class ReadOptions:
     """Whether labels that differ only in case, spacing, invisible marks, or a final period or .0
     are one class. By default they are. If labels are single letters that differ in case, such as
     C and c, this must be set."""
+    level_separator: str | None = _label_setting("data.level_separator", None, verbatim=True)
+    """The text that separates the levels of a label, such as " > " in billing > refund."""
+    votes: bool = _label_setting("data.votes", False)
+    """Whether each column in `label` counts the votes for one class."""
     trained_decimals: Mapping[str, str] | None = setting(None, None)
     """The decimal mark that each column had in the training file. It is used if a column's cells
     could be read with either mark, as 2.500 can. The commands take it from the model."""
@@ -233,7 +244,7 @@ class ReadOptions:
         for declared in settings_of(self):
             if declared.choices or declared.type in (bool, bool | None):
                 checked(declared.name, getattr(self, declared.name), declared.type)
-        for name in ("text", "label", "columns", "label_separator"):
+        for name in ("text", "label", "columns", "label_separator", "level_separator"):
             if getattr(self, name) in ("", [], ()):
                 raise InputError(f"`{name}` is empty. Give it a value, or leave it out.")
         if isinstance(self.columns, str):
@@ -248,6 +259,21 @@ class ReadOptions:
         separator = self.separator
         if separator is not None and (len(separator) != 1 or separator in f'{self.quote}"\r\n'):
             raise InputError('`delimiter` takes one character other than a quote, or "tab".')
+        if self.votes and len(self.label_columns) < 2:
+            raise InputError(
+                "`votes` needs a column of counts for each class. List them, as in "
+                '`label=["positive", "negative"]`.'
+            )
+        if self.votes and (self.multilabel or self.label_separator or self.exclude_labels):
+            raise InputError(
+                "`votes` gives each row one class, from the columns in `label`. So it cannot be "
+                "used with `multilabel`, `label_separator` or `exclude_labels`."
+            )
+        if self.level_separator and (self.multilabel or self.label_separator or self.votes):
+            raise InputError(
+                "`level_separator` gives each row one path, so it cannot be used with "
+                "`multilabel`, `label_separator` or `votes`."
+            )
         if self.multilabel is False and self.asks_for_multilabel:
             raise InputError("`multilabel=False` conflicts with `label_separator`. Remove one.")
         try:
@@ -288,7 +314,8 @@ class ReadOptions:
     @property
     def asks_for_multilabel(self) -> bool:
         """Whether the options alone make the data multilabel, whatever its cells hold."""
-        several = len(self.label_columns) > 1 and self.multilabel is None
+        has_one_class = self.multilabel is False or self.votes or self.level_separator
+        several = len(self.label_columns) > 1 and not has_one_class
         return bool(self.multilabel or self.label_separator or several)
 
 

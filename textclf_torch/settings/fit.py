@@ -89,6 +89,12 @@ def takes_minibatches(settings: "FitSettings") -> bool:
     return settings.optimizer not in ("auto", "cg", "lbfgs")
 
 
+def as_names(setting_name: str, names: Any) -> list[str]:
+    """Return the value of a setting that takes one column, several or none, as a list."""
+    names = checked(setting_name, names, Names)
+    return [names] if isinstance(names, str) else list(names or ())
+
+
 def loosened(settings: _Settings, tolerance: float = 1e-3) -> _Settings:
     """Return the settings with at least this tolerance, so that the solver stops sooner.
 
@@ -305,17 +311,25 @@ class TextSettings(FitSettings):
     """Columns of numbers to use as features, as in `numeric=["age", "rating"]`."""
     categorical: Names = setting("data.categorical", None)
     """Columns of categories to use as features."""
+    weak_labels: Names = setting("data.weak_labels", None)
+    """Columns of cheaper labels, such as a language model's. All rows train the model. Only the
+    trusted rows, which have a real label too, correct it, tune it and score it."""
+    votes: bool = setting("data.votes", False)
+    """Whether the labels are counts of votes, with a column for each class. The model then learns
+    each class's share of a text's votes."""
+    level_separator: str | None = setting("data.level_separator", None, verbatim=True)
+    """The text that separates the levels of a label, such as " > " in billing > refund. Each level
+    is then scored, and a model that is unsure of the whole path can answer with a parent."""
+
+    @property
+    def weak_sources(self) -> list[str]:
+        return as_names("weak_labels", self.weak_labels)
 
     @property
     def feature_columns(self) -> dict[str, list[str]]:
         """The extra feature columns by kind, as in {"numeric": ["age"]}, without empty kinds."""
         given = {"numeric": self.numeric, "categorical": self.categorical}
-        listed = {role: checked(role, names, Names) for role, names in given.items()}
-        return {
-            role: [names] if isinstance(names, str) else names
-            for role, names in listed.items()
-            if names
-        }
+        return {role: listed for role, names in given.items() if (listed := as_names(role, names))}
 
     @property
     def other_columns(self) -> dict[str, str]:

@@ -16,8 +16,10 @@ from scipy.sparse import csr_matrix
 from textclf_torch._core.compiling import clock
 from textclf_torch._core.device import Ranks
 from textclf_torch._core.failures import explain_out_of_memory
+from textclf_torch._core.formatting import shorten
 from textclf_torch._core.labels import LabelSet
-from textclf_torch._core.validation import checked_fields
+from textclf_torch._core.levels import levels_of
+from textclf_torch._core.validation import checked_fields, format_setting
 from textclf_torch._kernels.block_matrix import BlockMatrix
 from textclf_torch._kernels.torch_resources import torch_threads
 from textclf_torch.errors import InputError
@@ -43,6 +45,7 @@ from textclf_torch.training.plan import FitPlan
 from textclf_torch.training.resuming import with_old_positive
 from textclf_torch.training.rounding import SAMPLE_ROWS, round_weights
 from textclf_torch.training.rows import Batches, LabelledRows
+from textclf_torch.training.soft_labels import Problem
 from textclf_torch.training.thresholds import HeldOut, ThresholdTuner
 from textclf_torch.training.tuning import ModelTuner, Refitter, check_out_of_scope
 
@@ -148,6 +151,8 @@ def _fit_on_rows(
 ) -> _FirstStage:
     settings = plan.settings
     thresholds = _threshold_tuner(plan, rows.labels, validation)
+    if separator := getattr(settings, "level_separator", None):
+        _require_paths(rows.labels, separator)
     check_few_labels(
         settings,
         label_names=rows.descriptions is not None,
@@ -167,6 +172,18 @@ def _fit_on_rows(
     inputs = Inputs(texts) if texts else rows.inputs
     sample = inputs.take(np.arange(0, len(inputs), len(inputs) // SAMPLE_ROWS + 1))
     return _FirstStage(untuned, thresholds, unseen, sample, fitter.counted)
+
+
+def _require_paths(labels: LabelSet, separator: str) -> None:
+    if labels.multilabel:
+        raise InputError(
+            "`level_separator` needs one path for each row, but y has lists of labels."
+        )
+    if len(levels_of(labels.names, separator)) < 2:
+        raise InputError(
+            f"No label contains the {format_setting('level_separator', separator)}. The labels "
+            f'look like "{shorten(labels.names[0])}". Correct the separator, or remove it.'
+        )
 
 
 def _threshold_tuner(
@@ -198,6 +215,8 @@ class MemoryFitter:
     counted: float = 0.0
 
     def fit(self, settings: FitSettings, callbacks: Callbacks) -> UntunedModel:
+        if self.rows.weak is not None:
+            return self._with_weak_labels(settings, callbacks)
         if not isinstance(settings, TextSettings) or settings.encoder is None:
             return self._on_labelled_rows(settings, callbacks)
         if takes_encoder_shortcuts(settings, self.rows):
@@ -242,6 +261,18 @@ class MemoryFitter:
         in_folds = loosened(settings, 1e-2) if is_rough else loosened(settings)
         fit_fold = partial(_fit_weights, in_folds, approximate=is_rough)
         return UntunedModel(model, None, Refitter(rows, fit_fold))
+
+    def _with_weak_labels(self, settings: FitSettings, callbacks: Callbacks) -> UntunedModel:
+        """Fit on every row, and then correct the model on the trusted rows."""
+        from textclf_torch.training.weak_labels import WeakSupervision
+
+        supervision = WeakSupervision(settings, _prepared(settings, self.rows))
+        if self.validation is None:
+            supervision.require_rows_for_tuning()
+        self.rows = supervision.labelled_rows()
+        model, _, refitter, _ = self._on_labelled_rows(settings, callbacks)
+        assert refitter is not None
+        return UntunedModel(*supervision.corrected(model, refitter))
 
     def _with_extra_rows(
         self,
@@ -333,8 +364,8 @@ def _fit_weights(
     del blocks
     validate = _validator(settings, validation, featurizers, device)
     seconds = clock() - started
-    targets = Targets(rows.labels, rows.targets, device)
-    fits = [Fit(settings, rows.weights, approximate=approximate)]
+    features, targets, weights = Problem.of(rows, features)
+    fits = [Fit(settings, weights, approximate=approximate)]
     (solution,) = solve(features, targets, fits, None, validate, callbacks)
     model = solution.model(settings, featurizers, rows.labels)
     model.details.feature_seconds = seconds

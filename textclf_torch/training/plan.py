@@ -121,9 +121,11 @@ def _check_stream(plan: FitPlan) -> None:
     storages = SOLVERS[plan.solver].storages
     if settings.optimizer != "auto" and "disk" not in storages:
         _refuse_streaming(shown(settings, "optimizer"), 'Try `optimizer="auto"`.')
-    if blocks := checks.blocks_besides_ngrams(settings):
+    if blocks := checks.blocks_besides_ngrams(settings) + checks.special_labels(settings):
         fix = "Remove it, or train without `streaming` and torchrun."
         _refuse_streaming(shown(settings, blocks[0]), fix)
+    if settings.level_separator:
+        _refuse_streaming("`level_separator`", "Without it, each whole path is a plain class.")
     if kind_of(settings).counts_terms:
         fix = "Streaming and torchrun work with the logistic, ovr and svm models."
         _refuse_streaming(shown(settings, "model"), fix)

@@ -17,6 +17,27 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.settings.fit import FitSettings
 
 
+class WeakLabels(NamedTuple):
+    """The votes of the sources of `weak_labels`, as class indices of shape (rows, sources).
+
+    -1 is no vote. `is_weak` marks the rows that have no trusted label.
+    """
+
+    sources: list[str]
+    votes: np.ndarray
+    is_weak: np.ndarray
+
+    @classmethod
+    def of(cls, votes: Mapping[str, list[str]], is_weak: Any, names: list[str]) -> "WeakLabels":
+        """Encode each source's votes, which are the `names` of classes or else empty."""
+        indices = {name: index for index, name in enumerate(names)}
+        columns = [[indices.get(vote, -1) for vote in column] for column in votes.values()]
+        return cls(list(votes), np.array(columns).T, np.array(is_weak, bool))
+
+    def take(self, rows: np.ndarray) -> "WeakLabels":
+        return WeakLabels(self.sources, self.votes[rows], self.is_weak[rows])
+
+
 @dataclass(frozen=True, eq=False)
 class LabelledRows:
     """Labelled rows in memory: their inputs, their encoded labels (`targets`) and sample weights.
@@ -25,7 +46,8 @@ class LabelledRows:
     later times. `descriptions` maps label names to descriptions, and `unlabelled` has texts with no
     label. Both are extra material to learn from, so every subset of the rows keeps them whole.
     `hard` marks rows that were labelled because a model found them difficult. Those rows help to
-    train and tune, but are left out of reported scores, which they would bias.
+    train and tune, but are left out of reported scores, which they would bias. With `votes`,
+    `shares` has each class's share of each row's votes, and the target is the class with the most.
     """
 
     inputs: Inputs
@@ -37,6 +59,8 @@ class LabelledRows:
     descriptions: Mapping[str, str] | None = None
     unlabelled: Inputs | None = None
     hard: np.ndarray | None = None
+    shares: np.ndarray | None = None
+    weak: WeakLabels | None = None
 
     @classmethod
     def of(
@@ -79,6 +103,13 @@ class LabelledRows:
         if self.targets.ndim == 1:
             return np.bincount(self.targets, minlength=len(self.labels))
         return self.targets.sum(0)
+
+    @property
+    def gold(self) -> np.ndarray:
+        """The probabilities that a perfect model would give, shape (rows, outputs)."""
+        if self.shares is None:
+            return self.labels.by_output(self.targets)
+        return np.ascontiguousarray(self.shares[:, -self.labels.n_outputs :])
 
     @property
     def relative_weights(self) -> np.ndarray:
@@ -157,6 +188,8 @@ class LabelledRows:
             groups=None if self.groups is None else self.groups[rows],
             times=None if self.times is None else self.times[rows],
             hard=None if self.hard is None else self.hard[rows],
+            shares=None if self.shares is None else self.shares[rows],
+            weak=None if self.weak is None else self.weak.take(rows),
         )
 
     def followed_by(self, inputs: Inputs, targets: np.ndarray, weights: Any) -> "LabelledRows":

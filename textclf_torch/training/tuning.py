@@ -18,9 +18,10 @@ from textclf_torch._core.labels import LabelSet
 from textclf_torch._core.validation import format_setting
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import quick_scores
-from textclf_torch.evaluation.coverage import apply_min_confidence
+from textclf_torch.evaluation.coverage import NEVER, apply_min_confidence, confidence_of
 from textclf_torch.features.base import Inputs
 from textclf_torch.model import storage
+from textclf_torch.model.decision import Decision
 from textclf_torch.model.model import Model
 from textclf_torch.settings.checks import needing_held_out_rows
 from textclf_torch.settings.fit import FitSettings
@@ -29,6 +30,7 @@ from textclf_torch.training.out_of_fold import Fold, class_was_seen, out_of_fold
 from textclf_torch.training.plan import FitPlan
 from textclf_torch.training.pruning import PrunedModel, Pruner, shrink
 from textclf_torch.training.rows import LabelledRows
+from textclf_torch.training.target_thresholds import for_precision
 from textclf_torch.training.thresholds import HeldOut, ThresholdTuner, UnsupportedTargetWarning
 
 # The out-of-scope label keeps this share of its own score. `tune_rejection` explains why.
@@ -147,6 +149,10 @@ class ModelTuner:
         if model.details.teacher:
             model.details.untargeted_decision = self.thresholds.untargeted(model.decision, held_out)
         model.decision, unsupported = self.thresholds.apply(model.decision, held_out)
+        if model.levels and held_out and self.settings.targets.accuracy is not None:
+            model.decision = _with_parents(model, held_out, self.settings.targets.accuracy)
+            if model.decision.min_confidence != NEVER:
+                unsupported = [unmet for unmet in unsupported if unmet.setting != "target_accuracy"]
         model.details.unsupported_targets = unsupported
         for target in unsupported:
             warnings.warn(str(target), UnsupportedTargetWarning, stacklevel=1)
@@ -158,6 +164,33 @@ class ModelTuner:
             if held_out and not self.validation:
                 cv = _scores_as_served(model, held_out)
             model.details.search = search | {"cv": cv}
+
+
+def _with_parents(model: Model, held_out: HeldOut, accuracy: float) -> Decision:
+    """Tune the probability that each level of parents needs, so that its answers reach `accuracy`.
+
+    A level is tuned on the held-out rows that the deeper levels left unanswered.
+    """
+    probabilities, targets, weights, groups, _ = held_out
+    decision = model.decision
+    confidence = confidence_of(decision.decide(probabilities), probabilities)
+    left = confidence < (decision.min_confidence or 0)
+    needed: list[float] = []
+    for level in model.levels[-2::-1]:
+        nodes, confidence = level.likeliest(probabilities)
+        right = (targets >= 0) & (nodes == level.nodes[targets])
+        least = None
+        if left.any():
+            of_groups = None if groups is None else groups[left]
+            least = for_precision(
+                confidence[left], right[left], weights[left], accuracy, of_groups
+            )[0]
+        needed.insert(0, NEVER if least is None else float(least))
+        left &= confidence < needed[0]
+    if decision.min_confidence == NEVER and min(needed) < NEVER:
+        # No whole path is sure enough, but the model still answers with parents.
+        decision = replace(decision, min_confidence=1.0)
+    return replace(decision, parent_confidences=needed)
 
 
 def _scores_as_served(model: Model, held_out: HeldOut) -> dict[str, float]:
@@ -206,7 +239,7 @@ def calibrate(
     from textclf_torch.training.auto.blend import BlendProblem
 
     link = "softmax" if model.decision.link == "ovr" else model.decision.link
-    gold = rows.labels.by_output(rows.targets)
+    gold = rows.gold
     weights = rows.weights / rows.weights.mean()
     if rows.targets.ndim == 1:
         # A row says nothing of calibration if the model that scored it never saw its class.

@@ -135,11 +135,14 @@ class Labeller:
             if not self.model.other_columns:
                 # The bias alone labels a row with no text, which is no reason to keep the row.
                 mask = mask & has_text
+        n_abstained = int((~predictions.answered).sum())
+        if predictions.parents:
+            n_abstained = predictions.answers()[0].count(None)
         self._counts.update(
             rows=len(inputs),
             no_text=int((~has_text).sum()),
             unknown=int((~predictions.has_known_feature).sum()),
-            abstained=int((~predictions.answered).sum()),
+            abstained=n_abstained,
             written=len(inputs) if mask is None else int(mask.sum()),
         )
         return predictions if mask is None else predictions.take(mask), mask

@@ -23,11 +23,13 @@ from textclf_torch.data import Corpus
 from textclf_torch.data.copies import copy_keys, split_by_cells, stream_keys
 from textclf_torch.data.corpus import concatenate
 from textclf_torch.data.predictions import write_predictions
+from textclf_torch.data.vote_counts import shares_in
 from textclf_torch.evaluation import Accumulator, Evaluation, encode, evaluate
 from textclf_torch.evaluation.coverage import NEVER
 from textclf_torch.evaluation.formatting import unseen_note
 from textclf_torch.evaluation.intervals import Bootstrap
 from textclf_torch.evaluation.slices import text_lengths
+from textclf_torch.evaluation.task_scores import with_level_scores, with_vote_scores
 from textclf_torch.evaluation.units import StreamedCopies, Units
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.decision import Predictions
@@ -84,6 +86,10 @@ class Scorer:
         # Without streaming: each row's value of `data.group`, and a key that it shares with copies.
         self._groups: list[str] | None = None
         self._copies: np.ndarray | None = None
+        # With `votes`: each class's share of each row's votes.
+        self._shares: np.ndarray | None = None
+        # If the labels have levels: each row's answer, which may be a parent.
+        self._answers: list[str | None] = []
 
     def run(
         self, batches: Iterable[tuple[Corpus, Inputs]], predictions: Path, copied: np.ndarray | None
@@ -96,7 +102,9 @@ class Scorer:
         units, unit_names = None, None
         if self._accumulator is None:
             batches = list(batches)
-            units, unit_names = self._find_units(concatenate(part for part, _ in batches))
+            corpus = concatenate(part for part, _ in batches)
+            units, unit_names = self._find_units(corpus)
+            self._shares = shares_in(corpus, self.names)
         with SpooledTemporaryFile(_SLICE_BYTES, "w+", dir=str(predictions.parent)) as file:
             sliced = _SliceRows(file)
             rows = self._predict(batches, sliced, unit_names)
@@ -124,7 +132,7 @@ class Scorer:
         groups = None if self._groups is None else np.array(self._groups, object)[rows]
         copies = None if self._copies is None else self._copies[rows]
         units = Units.of(len(probabilities), groups, copies)
-        return evaluate(
+        evaluation = evaluate(
             encoded.gold[rows],
             encoded.predicted[rows],
             encoded.names,
@@ -133,6 +141,16 @@ class Scorer:
             label_intervals=isinstance(rows, slice),
             **self._options,
         )
+        if self._shares is not None:
+            evaluation = with_vote_scores(evaluation, self._shares[rows], probabilities, units)
+        if separator := self.model.settings.level_separator:
+            gold, answers = (
+                np.array(part, object)[rows].tolist() for part in (self._gold, self._answers)
+            )
+            evaluation = with_level_scores(
+                evaluation, gold, answers, self.model.level_names, separator, units
+            )
+        return evaluation
 
     def _find_units(self, rows: Corpus) -> tuple[Units | None, list[str] | None]:
         """Find the units, which are the sets of rows that the bootstrap resamples together.
@@ -200,6 +218,8 @@ class Scorer:
         if self._accumulator is None:
             self._gold += labels
             self._predicted += answers.names
+            if self.model.levels:
+                self._answers += answers.answers()[0]
             self._probabilities.append(answers.probabilities)
             return []
         encoded = self._accumulator.update_labels(labels, answers.names, answers.probabilities)

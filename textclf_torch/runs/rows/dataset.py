@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -30,6 +31,8 @@ from textclf_torch.data.newsgroups import load_newsgroups
 from textclf_torch.data.sources import Paths
 from textclf_torch.data.splits import too_few_to_test, without_hard_rows
 from textclf_torch.data.table import Table
+from textclf_torch.data.vote_counts import SHARE_OF
+from textclf_torch.data.weak_labels import IS_WEAK, with_weak_labels
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.runs.messages import collecting_warnings
@@ -44,6 +47,8 @@ OtherColumns = dict[str, str]
 # The most corpora and count matrices that a workspace caches at one time.
 _MAX_CACHED = 20
 BATCH_ROWS = 8192
+# With `weak_labels`, a test set is held out by default only from this many trusted rows on.
+_MANY_TRUSTED_ROWS = 1000
 
 # A larger row weight could overflow, because the solvers sum weighted squares in float32.
 _LARGEST_WEIGHT = 1e15
@@ -233,7 +238,10 @@ def _read(
     elif data.train or data.uses_sample:
         path = data.train or SAMPLE_PATH
         columns = (slices if data.test is None else {}) | data.row_columns | other
+        columns |= dict.fromkeys(data.weak_sources, "weak_labels")
         train = read_corpus(path, options, training=True, labels=data.train_labels, other=columns)
+        if data.weak_sources:
+            train = with_weak_labels(train, data.weak_sources, options)
         # These two calls only check the columns, so that a bad cell is reported early.
         weights_of(train, data)
         groups_and_times(train, data)
@@ -294,22 +302,37 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
         train, keys = train.take(kept), keys[kept]
         return held_out
 
+    is_weak = np.array(train.columns.get(IS_WEAK, [""] * len(train)), bool)
+    has_both = is_weak.any() and not is_weak.all()
+    if has_both and data.group_duplicates:
+        # A trusted label replaces the weak labels of its text's copies.
+        kept = np.flatnonzero(~(is_weak & is_copied(keys, keys[~is_weak])))
+        left_out += len(train) - len(kept)
+        train, keys, is_weak = train.take(kept), keys[kept], is_weak[kept]
     too_few: str | None = "There are no labelled rows."
     if train:
-        copies = keys if data.group_duplicates else None
-        too_few = too_few_to_test(train.labels, copies, data.min_class_rows)
+        scored = ~is_weak if has_both else np.ones(len(train), bool)
+        labels = list(compress(train.labels, scored))
+        copies = keys[scored] if data.group_duplicates else None
+        too_few = too_few_to_test(labels, copies, data.min_class_rows)
     if validation is not None and data.group_duplicates:
         unique = unseen_mask(*keys_of(validation, train))
-        left_out = int((~unique).sum())
+        left_out += int((~unique).sum())
         validation = without_copies(validation, unique)
     all_hard = bool(train.hard) and all(train.hard)
-    if data.held_out_share and not too_few and not all_hard:
+    # Few trusted rows are too precious to set aside. The fit scores them by cross-validation.
+    few_trusted = has_both and (~is_weak).sum() < _MANY_TRUSTED_ROWS
+    uses_folds = few_trusted and data.test_size == DataSettings.test_size
+    if data.held_out_share and not (too_few or all_hard or uses_folds):
         test, test_keys = hold_out(data.test_size)
         test = test or None
     # Drop the columns that were read only to slice the test scores. They must not reach the fit,
     # or the checksum that a resumed run compares.
-    used = data.row_columns | other
-    train = replace(train, columns={k: cells for k, cells in train.columns.items() if k in used})
+    used = {*data.row_columns, *other, *data.weak_sources, IS_WEAK}
+    columns = {
+        k: cells for k, cells in train.columns.items() if k in used or k.startswith(SHARE_OF)
+    }
+    train = replace(train, columns=columns)
     if data.validation_size:
         if too_few:
             raise InputError(f"{too_few} Give `validation` rows, or set `min_class_rows=0`.")

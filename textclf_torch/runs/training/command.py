@@ -222,6 +222,14 @@ def _check_sources(data: DataSettings, reading: ReadOptions) -> None:
 def _check_columns(settings: TextSettings, data: DataSettings, reading: ReadOptions) -> None:
     """Refuse `numeric` and `categorical` columns that have no file, or that hold the labels."""
     label_columns = set(map(normalize_name, reading.label_columns))
+    if sources := set(map(normalize_name, settings.weak_sources)):
+        if len(label_columns) > 1 or reading.asks_for_multilabel:
+            raise InputError("`weak_labels` needs one column in `label`, with one label in a cell.")
+        if shared := sources & {*label_columns, *map(normalize_name, reading.text_columns)}:
+            raise InputError(
+                f'`weak_labels` names "{shared.pop()}", which is the column of texts or of trusted '
+                "labels. Remove it from `weak_labels`."
+            )
     for role, names in settings.feature_columns.items():
         if data.train is None:
             refuse_non_default(settings, [role], "without `train`", _NAME_THE_FILE)

@@ -16,6 +16,8 @@ from textclf_torch._core.files import discard_drafts, expand_home
 from textclf_torch._core.formatting import listing, shorten, warn
 from textclf_torch._core.labels import LabelSet
 from textclf_torch.data import Corpus
+from textclf_torch.data.vote_counts import SHARE_OF, shares_in
+from textclf_torch.data.weak_labels import IS_WEAK
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.runs.results.run import Trained
@@ -38,7 +40,13 @@ from textclf_torch.training import featurizing
 from textclf_torch.training.cross_validation import cross_validate
 from textclf_torch.training.fit import fit
 from textclf_torch.training.resuming import resume_key
-from textclf_torch.training.rows import Batches, LabelledRows, labels_with, validation_rows
+from textclf_torch.training.rows import (
+    Batches,
+    LabelledRows,
+    WeakLabels,
+    labels_with,
+    validation_rows,
+)
 
 
 def fit_in_memory(
@@ -51,11 +59,18 @@ def fit_in_memory(
     started = clock()
     settings = config.fit
     train = dataset.train
+    if train.form and train.form.level_separator:
+        settings = replace(settings, level_separator=train.form.level_separator)
     held_out = dataset.validation
     check_device(settings.device)
-    named = dataset.descriptions or ()
+    named: Any = dataset.descriptions or ()
     held_out_labels = held_out.labels if held_out else None
-    labels = labels_with(train.labels, named, settings.out_of_scope, held_out_labels)
+    labels = labels_with(
+        train.labels,
+        [*named, *_voted_classes(train, config)],
+        settings.out_of_scope,
+        held_out_labels,
+    )
     rows = training_rows(train, config, labels)
     unlabelled = None
     if dataset.unlabelled:
@@ -87,6 +102,7 @@ def fit_in_memory(
         weights = weights_of(held_out, config.data)
         groups = held_out.columns.get(config.data.group or "")
         validation = validation_rows(prepared(held_out), held_out.labels, weights, labels, groups)
+        validation = replace(validation, shares=shares_in(held_out, labels.names))
     test = [(dataset.test, prepared(dataset.test).on_host())] if dataset.test else None
     counted = clock()
     seconds = {"read": dataset.seconds}
@@ -139,11 +155,23 @@ def training_rows(
 ) -> LabelledRows:
     """Turn a corpus into `LabelledRows`, with its columns of weights, groups and times."""
     inputs = inputs_of(corpus, config.fit.other_columns)
+    labels = labels or labels_with(corpus.labels, _voted_classes(corpus, config), None, None)
     weights = weights_of(corpus, config.data)
     rows = LabelledRows.of(
         inputs, corpus.labels, weights, labels, **groups_and_times(corpus, config.data)
     )
+    rows = replace(rows, shares=shares_in(corpus, labels.names))
+    if IS_WEAK in corpus.columns:
+        votes = {name: corpus.columns[name] for name in config.fit.weak_sources}
+        rows = replace(rows, weak=WeakLabels.of(votes, corpus.columns[IS_WEAK], labels.names))
     return replace(rows, hard=np.array(corpus.hard)) if any(corpus.hard) else rows
+
+
+def _voted_classes(corpus: Corpus, config: RunConfig) -> list[str]:
+    """Return the classes that have votes. Some of them may never be a row's commonest vote."""
+    shared = [key.removeprefix(SHARE_OF) for key in corpus.columns if key.startswith(SHARE_OF)]
+    cells = (corpus.columns.get(name, ()) for name in config.fit.weak_sources)
+    return [*shared, *filter(None, set(chain.from_iterable(cells)))]
 
 
 def fit_stream(
@@ -169,6 +197,11 @@ def fit_stream(
             started = clock()
             for batch in stream.training_batches():
                 read_seconds += clock() - started
+                if batch.form and batch.form.level_separator:
+                    raise InputError(
+                        "The columns in `label` are levels, which need all rows in memory, in one "
+                        "process. To join them into plain classes, set `multilabel=False`."
+                    )
                 if batch:
                     yield batch.texts, batch.labels
                 started = clock()

@@ -92,7 +92,7 @@ def measure_agreement(model: Model, folder: Path, rows: Inputs) -> tuple[float, 
         _fail(
             rows.texts[compared.differences.argmax()], "the export gives a probability that is NaN"
         )
-    pairs = zip(compared.answers, compared.expected.served, strict=True)
+    pairs = zip(compared.answers, compared.expected.answers()[0], strict=True)
     same = sum(answer["predicted"] == labels for answer, labels in pairs)
     return same / len(rows), float(compared.differences.max())
 

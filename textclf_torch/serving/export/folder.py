@@ -328,12 +328,23 @@ def _write_files(
         "labels": model.labels.names,
         "thresholds": model.thresholds,
         "min_confidence": model.decision.min_confidence,
+        "parents": _parents(model),
         "encoder": encoder,
         "text": model.columns.get("text") or ["text"],
         "numeric": list(columns.numeric) if columns else [],
         "decimals": model.decimals,
         "categorical": list(columns.categorical) if columns else [],
     }
+
+
+def _parents(model: Model) -> list[dict[str, Any]]:
+    """Describe each level whose names can be answers, from the top down, for export.json."""
+    if (parents := model.parents()) is None:
+        return []
+    return [
+        {"names": level.names, "nodes": level.nodes.tolist(), "min_confidence": least}
+        for level, least in zip(*parents, strict=True)
+    ]
 
 
 def _write_encoder(model: Model, traced: "TracedEncoder", folder: Path) -> None:

@@ -7,14 +7,14 @@ integers for a model that was rounded or pruned, and its arithmetic is in float6
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from onnx import ModelProto
 from scipy.sparse import csr_matrix
 
 from textclf_torch.features.columns import MAX_SCORE, ColumnFeaturizer
-from textclf_torch.features.encoder.featurizer import GATE_RAMP, EncoderFeaturizer
+from textclf_torch.features.encoder.gate import GATE_RAMP
 from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
 from textclf_torch.features.weighting import Scheme, scheme_of
 from textclf_torch.model.decision import Decision
@@ -24,6 +24,9 @@ from textclf_torch.serving.export import vocabulary
 from textclf_torch.serving.export.builder import BOOL, DOUBLE, FLOAT, INT64, Graph
 from textclf_torch.serving.export.terms import TermMatches, find_terms
 from textclf_torch.serving.export.vocabulary import Json
+
+if TYPE_CHECKING:
+    from textclf_torch.features.encoder.featurizer import EncoderFeaturizer
 
 # The names of the graph's inputs, besides those in `terms.py`. The export's README describes them.
 VECTOR = "vector"
@@ -168,7 +171,7 @@ def _sparse_product(graph: Graph, rows: str, values: str, table: csr_matrix) -> 
 # The scores of an encoder's vector, and of the numeric and categorical columns
 
 
-def _encoder_scores(graph: Graph, block: EncoderFeaturizer, weights: np.ndarray) -> _BlockScores:
+def _encoder_scores(graph: Graph, block: "EncoderFeaturizer", weights: np.ndarray) -> _BlockScores:
     """Add nodes that centre and scale the vector from encoder.onnx, and apply `weights` to it."""
     vector = graph.input(VECTOR, FLOAT, [block.n_features])
     scale = np.broadcast_to(block.scale, block.centre.shape).ravel()

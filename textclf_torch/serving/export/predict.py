@@ -113,6 +113,7 @@ class Classifier:
         folder = Path(folder)
         description = json.loads((folder / "export.json").read_bytes())
         self.labels = description["labels"]
+        self.parents = description["parents"]
         self.text_columns = description["text"]
         self.numeric = description["numeric"]
         self.categorical = description["categorical"]
@@ -243,6 +244,12 @@ class Classifier:
             "confidence": round(float(outputs["confidence"]), 6),
             "no_known_feature": bool(outputs["no_known_feature"]),
         }
+        # If the labels have levels and the whole path is unsure, give the deepest sure parent.
+        for level in [] if outputs["answered"] else self.parents:
+            sums = np.bincount(level["nodes"], outputs["probabilities"])
+            if sums.max() >= level["min_confidence"]:
+                answer["predicted"] = level["names"][sums.argmax()]
+                answer["confidence"] = round(float(sums.max()), 6)
         if probabilities:
             values = outputs["probabilities"].round(9).tolist()
             answer["probabilities"] = dict(zip(self.labels, values, strict=True))

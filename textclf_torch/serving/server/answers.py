@@ -78,6 +78,7 @@ def joint_predictions(model: Model, requests: list[tuple[Inputs, PredictRequest]
         part = replace(part, top_k=request.top_k, with_probabilities=request.probabilities)
         if request.min_confidence is not None:
             part.min_confidence = request.min_confidence
+            part.parents = model.parents(request.min_confidence)
         responses.append(_json(part.records()))
         start += len(inputs)
     return responses

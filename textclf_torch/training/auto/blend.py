@@ -72,7 +72,8 @@ class _Expansion(NamedTuple):
 class BlendProblem:
     """Fits a `Blend` to the members' out-of-fold `scores`, by minimising the log loss.
 
-    `gold` holds the true labels as a (rows, outputs) bool matrix. `folds` has each row's fold, and
+    `gold` holds the true labels as a (rows, outputs) matrix, of bools or of shares.
+    `folds` has each row's fold, and
     must be sorted. The unknowns, theta, are the members' weights followed by the biases.
     """
 
@@ -251,7 +252,7 @@ class BlendEvaluator:
         self.scored = scored
         self.decision = decision_for(settings, rows.labels)
         self.targets = rows.targets[scored.rows]
-        self.gold = rows.labels.by_output(self.targets)
+        self.gold = rows.gold[scored.rows]
         support = label_support(rows.targets, rows.weights, len(rows.labels))
         self.log_sizes = np.log1p(support) - np.log1p(support).mean()
         if rows.labels.binary:
@@ -288,7 +289,7 @@ class BlendEvaluator:
 
         A member whose share of the blend would be below `min_share` gets a weight of zero.
         So that the metrics are not optimistic, each fold is scored with a separate blend and
-        separate thresholds, both fitted on the other folds.
+        separate thresholds, both fitted on the other folds. `decided` then has those predictions.
         """
         scores, folds = self.scored.scores, self.scored.folds
         problem = self._problem(scores)
@@ -312,6 +313,7 @@ class BlendEvaluator:
             z = self._tuned_for_metric(fold_blend, others).apply(scores)
             decided[~others] = self._decide(z.cpu().numpy(), others)[~others]
             losses[~others] = problem.losses(z)[~others]
+        self.decided = decided
         return blend, held_out, self._summarize(losses, decided)
 
     def first_shares(self) -> np.ndarray:

@@ -19,7 +19,8 @@ import torch
 
 from textclf_torch._core.device import CPU
 from textclf_torch.features.encoder.encoding import Encoder
-from textclf_torch.features.encoder.featurizer import EncoderFeaturizer, gate_openness, margins_of
+from textclf_torch.features.encoder.featurizer import EncoderFeaturizer
+from textclf_torch.features.encoder.gate import gate_openness, margins_of
 from textclf_torch.model.model import Model
 from textclf_torch.settings.fit import TextSettings
 from textclf_torch.training.auto.blend import BlendEvaluator, MemberScores

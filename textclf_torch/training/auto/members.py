@@ -33,6 +33,7 @@ from textclf_torch.training.auto.features import OPTIONAL_LENGTH
 from textclf_torch.training.featurizing import fit_features
 from textclf_torch.training.out_of_fold import Fold, class_was_seen, out_of_fold, splits_of
 from textclf_torch.training.rows import LabelledRows
+from textclf_torch.training.soft_labels import Problem
 
 # These are imported only by a fit that has an encoder.
 if TYPE_CHECKING:
@@ -186,6 +187,7 @@ class DesignMatrix:
     matrix: BlockMatrix
     rows: LabelledRows
     targets: Targets
+    weights: np.ndarray
     blocks: dict[str, range]
     factors: torch.Tensor | None
     learner: "FewLabelLearner | None"
@@ -217,8 +219,8 @@ class DesignMatrix:
         if "encoder" in blocks:
             layer_width = cast("EncoderFeaturizer", featurizers[1]).centre.shape[1]
             blocks[LAST_LAYER] = blocks["encoder"][:layer_width]
-        targets = Targets(rows.labels, rows.targets, device)
-        return cls(settings, featurizers, matrix, rows, targets, blocks, factors, learner)
+        matrix, targets, weights = Problem.of(rows, matrix)
+        return cls(settings, featurizers, matrix, rows, targets, weights, blocks, factors, learner)
 
     def transform(self, inputs: Inputs) -> BlockMatrix:
         """Return the features of other rows, with the same columns and scaling as `matrix`."""
@@ -248,7 +250,7 @@ class DesignMatrix:
                     fits.append(
                         Fit(
                             settings,
-                            self.rows.weights,
+                            self.weights,
                             columns,
                             approximate and not member.adding,
                             outputs,
