@@ -404,3 +404,10 @@ def test_a_filter_keeps_labels_that_were_typed_into_its_output(trained):
     Path("out.csv").write_text(Path("out.csv").read_text().replace("twice,,", "twice,billing,"))
     with pytest.raises(InputError, match="would be lost"):
         runs.predict(trained.folder, "in.csv", "out.csv", keep="billing")
+
+
+def test_a_refused_output_leaves_nothing_in_the_models_folder(run, trained, files):
+    before = sorted((trained.folder / "model").iterdir())
+    arguments = f"model={trained.folder}", f"input={files}/test.csv"
+    run("predict", *arguments, f"output={trained.folder}/model/", status=1)
+    assert sorted((trained.folder / "model").iterdir()) == before

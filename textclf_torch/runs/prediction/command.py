@@ -121,6 +121,8 @@ def _label_into_folder(source: str | list[str], folder: Path, config: RunConfig)
         )
     shards = _find_shards(source, folder, config.reading.format)
     refuse_protected([], folder / RECORDS / "job")
+    # A model's folder is refused now, before the job's records are written into it.
+    refuse_protected([], folder / shards[0].output.path.name)
     rank, n_ranks = _rank_and_count()
     if config.saved.device == "cuda":
         _use_own_gpu()
