@@ -6,6 +6,7 @@ targets of a multilabel task are an indicator matrix, (n, k) bool.
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -63,14 +64,16 @@ def find_label(label: Any, names: Sequence[str]) -> int | None:
 
 @dataclass(frozen=True, eq=False)
 class LabelSet:
-    """A model's classes in sorted order. It encodes labels as targets, and decodes predictions.
+    """A model's classes. It encodes labels as targets, and decodes predictions.
 
     `form` is how the training labels were given: "single" for one label a row, "lists" for a list
-    of labels a row, or "matrix" for a 0/1 table. Predictions are returned in the same form.
+    of labels a row, or "matrix" for a 0/1 table. Predictions are returned in the same form. The
+    classes are sorted, unless they are `ordered`: they then run from the lowest to the highest.
     """
 
     classes: np.ndarray
     form: Form
+    ordered: bool = False
 
     @classmethod
     def of(cls, labels: Any) -> "LabelSet":
@@ -135,6 +138,32 @@ class LabelSet:
     @cached_property
     def _positions(self) -> dict[Any, int]:
         return {value: position for position, value in enumerate(self.classes.tolist())}
+
+    def in_order(self, order: Sequence[Any]) -> "LabelSet":
+        """Return the classes in the `order` of the setting `label_order`, which may list more."""
+        if self.multilabel:
+            raise InputError("`label_order` needs one label for each row, but these have several.")
+        known = self.classes.tolist()
+        positions = [find_label(label, self.names) for label in order]
+        if missing := [name for index, name in enumerate(self.names) if index not in positions]:
+            raise InputError(
+                f'`label_order` lacks the label "{missing[0]}". List every label, from the lowest '
+                f"to the highest (found: {', '.join(self.names[:20])})."
+            )
+        kind = str if isinstance(known[0], str) else as_python
+        pairs = zip(order, positions, strict=True)
+        classes = [kind(label) if index is None else known[index] for label, index in pairs]
+        if len(set(classes)) < len(classes):
+            raise InputError("`label_order` lists a label twice. List each label only once.")
+        return LabelSet(self.from_classes(classes, self.form).classes, self.form, ordered=True)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """The number that each ordered label stands for: its own, or else its position from 1."""
+        with suppress(ValueError):
+            if np.isfinite(numbers := np.array(self.names, float)).all():
+                return numbers
+        return np.arange(1.0, len(self) + 1)
 
     def index(self, label: Any, setting: str) -> int:
         """Return the class index of a label that the user gave as the value of a setting.

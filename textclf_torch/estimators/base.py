@@ -174,6 +174,8 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         given = self._given_labels(X, y)
         named = [*(descriptions or ()), *given.classes]
         labels = labels_with(given.y, named, self.out_of_scope, validation_y)
+        if order := getattr(self, "label_order", None):
+            labels = labels.in_order(order)
         rows = LabelledRows.of(inputs, given.y, sample_weight, labels, groups=groups, times=times)
         rows = given.added_to(rows)
         unlabelled_inputs = None if unlabelled is None else self._inputs(unlabelled, inputs)

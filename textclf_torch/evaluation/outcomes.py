@@ -16,6 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from textclf_torch.evaluation.coverage import is_abstention
+from textclf_torch.evaluation.ordinal import ordinal_scores
 from textclf_torch.evaluation.scores import ConfusionCounts, overall_scores
 
 MAX_DISTINCT = 20_000
@@ -79,12 +80,16 @@ def as_counts(totals: np.ndarray) -> ConfusionCounts:
     )
 
 
-def mean_scores(totals: np.ndarray, n_seeds: int) -> dict[str, np.ndarray]:
+def mean_scores(
+    totals: np.ndarray, n_seeds: int, *, ordinal: bool = False
+) -> dict[str, np.ndarray]:
     """Return the mean of each score over several runs of one system, each with its own seed.
 
     The last axis of `totals` holds the summed outcomes of the `n_seeds` runs, one after another.
+    With `ordinal`, it holds the sums of their `step_table`s instead.
     """
-    scores = overall_scores(as_counts(totals.reshape(*totals.shape[:-1], n_seeds, -1)))
+    by_seed = totals.reshape(*totals.shape[:-1], n_seeds, -1)
+    scores = ordinal_scores(by_seed) if ordinal else overall_scores(as_counts(by_seed))
     return {key: values.mean(-1) for key, values in scores.items()}
 
 

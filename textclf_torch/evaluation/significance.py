@@ -9,6 +9,7 @@ from scipy import sparse
 
 from textclf_torch.evaluation.bootstrap import draw_chunks
 from textclf_torch.evaluation.intervals import Bootstrap
+from textclf_torch.evaluation.ordinal import ORDINAL_METRICS
 from textclf_torch.evaluation.outcomes import OutcomeCounts, differing_rows, mean_scores
 
 # Score differences below this are floating-point error, and count as ties.
@@ -105,8 +106,8 @@ def _permutation_p(
     change = (table[:, a.shape[1] :] - table[:, : a.shape[1]]).astype(np.float64)
 
     def gap(moved: np.ndarray) -> np.ndarray:
-        score_a = mean_scores(total_a + moved, n_seeds)[metric]
-        score_b = mean_scores(total_b - moved, n_seeds)[metric]
+        score_a = mean_scores(total_a + moved, n_seeds, ordinal=metric in ORDINAL_METRICS)[metric]
+        score_b = mean_scores(total_b - moved, n_seeds, ordinal=metric in ORDINAL_METRICS)[metric]
         return size_of(score_a - score_b)
 
     observed = gap(np.zeros(a.shape[1])) - _ROUNDING

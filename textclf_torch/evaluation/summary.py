@@ -40,7 +40,7 @@ _N_WEAKEST = 10
 # The table of scores starts with these, and then has any other score in the order of `scores`.
 _FIRST_SCORES = "accuracy", "macro_f1", "macro_precision", "macro_recall"
 # These scores do not lie between 0 and 1, so they get no bar.
-_NOT_SHARES = ("vote_log_loss",)
+_NOT_SHARES = "vote_log_loss", "mean_absolute_error"
 _FIRST_MULTILABEL_SCORES = "micro_f1", "micro_precision", "micro_recall", *_FIRST_SCORES[1:]
 
 

@@ -10,6 +10,7 @@ from textclf_torch._core.labels import label_key
 from textclf_torch._core.levels import split_path
 from textclf_torch.evaluation.bootstrap import draw_counts, percentile_interval
 from textclf_torch.evaluation.intervals import Bootstrap
+from textclf_torch.evaluation.ordinal import ORDINAL_METRICS, ordinal_scores, step_table
 from textclf_torch.evaluation.results import Evaluation, LevelScores
 from textclf_torch.evaluation.scores import ratio
 from textclf_torch.evaluation.units import Units
@@ -27,6 +28,18 @@ def with_vote_scores(
     losses = -(shares * np.log(probabilities.clip(_SMALLEST_PROBABILITY))).sum(1)
     table = np.column_stack([np.ones(len(losses)), losses])
     return _with_scores(evaluation, table, {"vote_log_loss": _mean_of(1)}, units)
+
+
+def with_ordinal_scores(
+    evaluation: Evaluation, gold: np.ndarray, predicted: np.ndarray, n_ranks: int, units: Units
+) -> Evaluation:
+    """Add the mean absolute error and the quadratic kappa of the answered rows' ranks."""
+
+    def score_named(key: str) -> _Score:
+        return lambda sums: ordinal_scores(sums)[key]
+
+    scores = {key: score_named(key) for key in ORDINAL_METRICS}
+    return _with_scores(evaluation, step_table(gold, predicted, n_ranks), scores, units)
 
 
 def with_level_scores(

@@ -34,7 +34,8 @@ class Decision:
     A multilabel model predicts every label whose probability reaches its entry in `thresholds`.
     A single-label model predicts the likeliest class if `thresholds` is None. Otherwise it predicts
     the class at index `positive` if its probability reaches `thresholds[0]`, and else the likeliest
-    of the other classes.
+    of the other classes. With `median`, the classes are ordered, and it predicts the first at which
+    the running total of the probabilities reaches one half. That minimises the absolute error.
 
     The model abstains on a row whose confidence is below `min_confidence`. A threshold or a
     `min_confidence` above 1 can never be reached. Training sets such a value when it cannot meet
@@ -50,6 +51,7 @@ class Decision:
     positive: int | None = None
     min_confidence: float | None = None
     parent_confidences: list[float] | None = None
+    median: bool = False
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Turn scores of shape (rows, outputs) into probabilities of shape (rows, labels)."""
@@ -71,6 +73,8 @@ class Decision:
         """
         if self.link == "multilabel":
             return probabilities >= (0.5 if self.thresholds is None else self.thresholds)
+        if self.median:
+            return (probabilities.cumsum(1) < 0.5).sum(1)
         if self.thresholds is None:
             return probabilities.argmax(1)
         # Make the positive class win wherever it reaches its threshold, and lose everywhere else.
@@ -231,6 +235,9 @@ class Predictions(ResultTable):
             "confidence": confidence.round(_DIGITS).tolist(),
             "no_known_feature": (~self.has_known_feature).tolist(),
         }
+        if self.labels.ordered:
+            expected = (self.probabilities * self.labels.values).sum(1)
+            columns["expected"] = expected.round(_DIGITS).tolist()
         names = self.labels.names
         if self.top_k:
             positions, best = self.ranked(self.top_k)

@@ -369,6 +369,11 @@ def with_threshold(model: Model, threshold: float | None, positive: Any) -> Mode
     targets such as `target_precision`, since the new threshold was not tuned to reach them.
     """
     labels = model.labels
+    if threshold is not None and model.decision.median:
+        raise InputError(
+            "A model of ordered labels answers with the median label, so it takes no `threshold`. "
+            'Filter on its column "expected" instead.'
+        )
     label = model.threshold_label if positive is None else labels.index(positive, "`positive`")
     if threshold is None:
         return _with_positive(model, label, positive)

@@ -13,6 +13,7 @@ from textclf_torch.evaluation import Evaluation
 from textclf_torch.evaluation.coverage import NEVER
 from textclf_torch.evaluation.formatting import metric_title, score_title
 from textclf_torch.evaluation.intervals import Interval
+from textclf_torch.evaluation.ordinal import ORDINAL_METRICS
 from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.evaluation.sections import (
     Fact,
@@ -193,7 +194,7 @@ class RunFacts:
     def _scores(self, scores: Mapping[str, float], std: Mapping[str, float] | None = None) -> str:
         """Format the main scores, as in "accuracy 0.900 ± 0.010". The ± part needs `std`."""
         multilabel, texts = self.result.model.labels.multilabel, []
-        for key in main_metrics(multilabel):
+        for key in *main_metrics(multilabel), *(() if std else ORDINAL_METRICS):
             if scores.get(key) is not None:
                 spread = f" ± {std[key]:.3f}" if std else ""
                 texts.append(f"{task_score_title(key, multilabel)} {scores[key]:.3f}{spread}")

@@ -280,6 +280,7 @@ class RunResult:
                 "too_few_to_test": rows.too_few_to_test,
                 "labels": model.labels.names,
                 "multilabel": model.labels.multilabel,
+                "ordered": model.labels.ordered,
                 "features": len(model.weights),
                 "test_source": self.test_source,
             },

@@ -9,7 +9,7 @@ import json
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -110,7 +110,11 @@ def serialize(model: Model) -> tuple[str, dict[str, dict[str, np.ndarray]]]:
         files = {name + suffix: arrays for name, arrays in files.items()}
     description = {
         "format_version": FORMAT_VERSION,
-        "labels": {"classes": model.labels.classes, "form": model.labels.form},
+        "labels": {
+            "classes": model.labels.classes,
+            "form": model.labels.form,
+            "ordered": model.labels.ordered,
+        },
         "decision": asdict(model.decision),
         "features": blocks.pop("ngrams", None),
         "blocks": blocks,
@@ -223,7 +227,10 @@ def _restore(folder: Path, description: dict[str, Any]) -> Model:
         ],
         weights=weights,
         bias=files[WEIGHTS]["bias"],
-        labels=LabelSet.from_classes(labels["classes"], labels["form"]),
+        labels=replace(
+            LabelSet.from_classes(labels["classes"], labels["form"]),
+            ordered=labels.get("ordered", False),
+        ),
         decision=_decision_from_json(description["decision"]),
         result=FitResult(**description["fit"]),
         settings=_settings_from_json(description["settings"]),

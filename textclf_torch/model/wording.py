@@ -244,6 +244,8 @@ class _CardSections:
         model, facts = self.model, self.facts.decision()
         if not model.thresholds:
             rule = "gives the label with the highest score"
+            if model.decision.median:
+                rule = "gives the median of its probabilities over the ordered labels"
             if model.labels.multilabel:
                 rule = "gives each label when its probability is at least 0.5"
             facts.append(Fact("Decision", rule))

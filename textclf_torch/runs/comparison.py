@@ -70,9 +70,14 @@ def compare(runs: Any = None, folder: Any = None, **settings: Any) -> Comparison
     run_folder.refuse_used(folder)
     systems = _read_systems(paths, options, request)
     shown = _names_of_means(paths) if request.average_seeds else {name: name for name in paths}
+    metric: str = request.metric
+    are_ordered = all(system.order for name, system in systems.items() if paths[name].is_dir())
+    uses_default = "metric" not in config.given and not request.fail_if_worse
+    if uses_default and are_ordered and any(system.order for system in systems.values()):
+        metric = "quadratic_kappa"
     comparison = evaluation.compare(
         [replace(system, name=shown[name]) for name, system in systems.items()],
-        metric=request.metric,
+        metric=metric,
         label=request.label,
         fail_if_worse=request.fail_if_worse,
         average_seeds=request.average_seeds,
@@ -224,7 +229,7 @@ def read_system(
     For a file, `options`, `group` and the column names in `slices` say how to read it. For a run,
     only whether `slices` is None matters: if not, the slice columns that the run saved are read.
     """
-    source = target = None
+    source = target = order = None
     n_labels = 0
     if path.is_dir():
         read = read_predictions(
@@ -235,6 +240,7 @@ def read_system(
             metrics = json.loads((path / run_folder.METRICS).read_bytes())
             n_labels = len(metrics["data"]["labels"])
             source = metrics["data"]["test_source"]
+            order = metrics["data"]["labels"] if metrics["data"].get("ordered") else None
             target = metrics["target"]["metric"], metrics["target"]["label"]
     else:
         read = read_predictions(path, options, group, slices)
@@ -249,6 +255,7 @@ def read_system(
         slices=read.slices,
         target=target,
         n_labels=n_labels,
+        order=order,
     )
 
 

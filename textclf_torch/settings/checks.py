@@ -128,7 +128,7 @@ def blocks_besides_ngrams(settings: TextSettings) -> list[str]:
 
 def special_labels(settings: TextSettings) -> list[str]:
     """Return the names of the settings in use that say that the labels are of a special kind."""
-    return [name for name in ("weak_labels", "votes") if getattr(settings, name)]
+    return [name for name in ("weak_labels", "votes", "label_order") if getattr(settings, name)]
 
 
 def _check_kinds_of_label(settings: TextSettings) -> None:
@@ -138,6 +138,8 @@ def _check_kinds_of_label(settings: TextSettings) -> None:
             "`weak_labels` names columns of labels, and `votes` says that the labels are counts. "
             "Keep one of the two settings."
         )
+    if settings.label_order is not None:
+        _check_order(settings)
     if settings.level_separator == "":
         raise InputError("`level_separator` is empty. Give it a value, or leave it out.")
     if repeated := [name for name in sources if sources.count(name) > 1]:
@@ -147,6 +149,18 @@ def _check_kinds_of_label(settings: TextSettings) -> None:
             f'"{shared[0]}" is both a source of `weak_labels` and a feature, which would give the '
             "answer away. Remove it from `numeric` and `categorical`."
         )
+
+
+def _check_order(settings: TextSettings) -> None:
+    if len(settings.label_order or ()) < 2:
+        raise InputError(
+            "`label_order` must list two labels or more, from the lowest to the highest."
+        )
+    # These single out one class, or treat the classes as unrelated.
+    names = ["threshold", "positive", "target_precision", "target_recall", "out_of_scope"]
+    names += ["class_weight", "resample", "level_separator", "weak_labels"]
+    if conflicts := [name for name in names if getattr(settings, name) is not None]:
+        raise InputError(f"`label_order` cannot be used together with `{conflicts[0]}`. Keep one.")
 
 
 def _check_cg(settings: FitSettings) -> None:

@@ -19,7 +19,8 @@ Beta = Annotated[float, Meta(gt=0, lt=1e6, description="a positive number, such 
 _Folds = Annotated[int, Meta(ge=2, description="a whole number, 2 or more")]
 _Seconds = Annotated[float, Meta(gt=0, lt=1e9, description="a number above 0")]
 _Similarity = Annotated[float, Meta(ge=0.5, le=1, description="from 0.5 to 1")]
-_Tested = Literal[Metric, "precision", "recall", "f1"]
+_Overall = Literal[Metric, "quadratic_kappa"]
+_Tested = Literal[_Overall, "precision", "recall", "f1"]
 _AUDIT = ("audit",)
 # Short and long texts are always slices. They are reported as if a column of this name held them.
 TEXT_LENGTH = "text length"
@@ -62,7 +63,7 @@ class RecoverySettings(CheckedSettings):
 
 @dataclass(frozen=True)
 class SweepSettings(CheckedSettings):
-    sweep_metric: Metric | None = setting("sweep.metric", None, unused_by=_AUDIT)
+    sweep_metric: _Overall | None = setting("sweep.metric", None, unused_by=_AUDIT)
     """The held-out score by which a sweep ranks its jobs. By default it is `metric`, except that
     micro F1 replaces accuracy for multilabel data."""
 
@@ -134,7 +135,12 @@ class CompareSettings(CheckedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.metric in get_args(Metric):
+        if self.metric == "quadratic_kappa" and self.fail_if_worse:
+            raise InputError(
+                '`fail_if_worse` also tests each label and slice, which `metric="quadratic_kappa"` '
+                "cannot do. Use another metric for the gate."
+            )
+        if self.metric in get_args(_Overall):
             reason = f'with `metric="{self.metric}"`'
             fix = 'To test one label, set `metric="recall"`, precision or f1.'
             refuse_non_default(self, ["label"], reason, fix)

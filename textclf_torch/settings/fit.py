@@ -317,6 +317,9 @@ class TextSettings(FitSettings):
     votes: bool = setting("data.votes", False)
     """Whether the labels are counts of votes, with a column for each class. The model then learns
     each class's share of a text's votes."""
+    label_order: list[str | int | float | bool] | None = setting("data.label_order", None)
+    """The labels from the lowest to the highest, if they are ordered, as stars or priorities are. A
+    near miss then counts as better than a far one."""
     level_separator: str | None = setting("data.level_separator", None, verbatim=True)
     """The text that separates the levels of a label, such as " > " in billing > refund. Each level
     is then scored, and a model that is unsure of the whole path can answer with a parent."""

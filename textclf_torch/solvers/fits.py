@@ -132,6 +132,8 @@ def decision_for(settings: FitSettings, labels: LabelSet) -> Decision:
     temperature = _MARGIN_TEMPERATURE if kind.margins else 1.0
     if labels.multilabel or labels.binary:
         return Decision("binary" if labels.binary else "multilabel", temperature)
+    if labels.ordered:
+        return Decision("softmax", median=True)
     return Decision("softmax" if kind.softmax or kind.margins else "ovr", temperature)
 
 

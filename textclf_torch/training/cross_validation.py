@@ -8,6 +8,7 @@ from typing import Any
 from textclf_torch._core.formatting import ResultTable, count_of
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation import quick_scores
+from textclf_torch.evaluation.ordinal import ORDINAL_METRICS, quick_ordinal_scores
 from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.model.model import Model
 from textclf_torch.settings.checks import check
@@ -37,9 +38,10 @@ class CrossValidation(ResultTable):
         return statistics.stdev(fold[metric] for fold in self.folds)
 
     def to_dict(self) -> dict[str, Any]:
+        metrics = [key for key in (*METRICS, *ORDINAL_METRICS) if key in self.folds[0]]
         return {
-            **{metric: self.mean(metric) for metric in METRICS},
-            "std": {metric: self.std(metric) for metric in METRICS},
+            **{metric: self.mean(metric) for metric in metrics},
+            "std": {metric: self.std(metric) for metric in metrics},
             "folds": self.folds,
         }
 
@@ -88,4 +90,6 @@ def _scores(fold: Fold[Model]) -> dict[str, float]:
     inputs = without_counts(held.inputs) if fold.fitted.details.few_labels else held.inputs
     decided = fold.fitted.predict(inputs).given
     scores = quick_scores(held.targets, decided, len(held.labels), held.weights)
+    if held.labels.ordered:
+        scores |= quick_ordinal_scores(held.targets, decided, len(held.labels), held.weights)
     return {"rows": len(held), **scores}

@@ -132,7 +132,14 @@ def takes_encoder_shortcuts(settings: FitSettings, rows: LabelledRows) -> bool:
     has_threshold = settings.threshold is not None or settings.targets.for_label is not None
     refits = settings.calibrate or settings.max_megabytes or settings.out_of_scope is not None
     few_labels = settings.encoder_distill or rows.descriptions or rows.unlabelled is not None
-    if rows.labels.multilabel or has_threshold or refits or few_labels or rows.weak is not None:
+    if (
+        rows.labels.multilabel
+        or has_threshold
+        or refits
+        or few_labels
+        or rows.weak is not None
+        or rows.labels.ordered
+    ):
         return False
     return "encoder" not in rows.inputs.prepared and _is_slow_to_encode(settings, rows.inputs.texts)
 

@@ -42,10 +42,10 @@ from textclf_torch.training.featurizing import (
     without_counts,
 )
 from textclf_torch.training.plan import FitPlan
+from textclf_torch.training.problems import Problem, as_steps, by_class
 from textclf_torch.training.resuming import with_old_positive
 from textclf_torch.training.rounding import SAMPLE_ROWS, round_weights
 from textclf_torch.training.rows import Batches, LabelledRows
-from textclf_torch.training.soft_labels import Problem
 from textclf_torch.training.thresholds import HeldOut, ThresholdTuner
 from textclf_torch.training.tuning import ModelTuner, Refitter, check_out_of_scope
 
@@ -367,7 +367,7 @@ def _fit_weights(
     features, targets, weights = Problem.of(rows, features)
     fits = [Fit(settings, weights, approximate=approximate)]
     (solution,) = solve(features, targets, fits, None, validate, callbacks)
-    model = solution.model(settings, featurizers, rows.labels)
+    model = by_class(solution, rows.labels).model(settings, featurizers, rows.labels)
     model.details.feature_seconds = seconds
     return model
 
@@ -385,6 +385,7 @@ def _validator(
     """Return the function that the trainer calls after every step to score the validation rows."""
     if rows is None:
         return None
+    rows = as_steps(rows)
     labels = rows.labels
     loss = loss_for(settings, labels, device)
     decision = decision_for(settings, labels)

@@ -24,10 +24,11 @@ from textclf_torch.model import storage
 from textclf_torch.model.decision import Decision
 from textclf_torch.model.model import Model
 from textclf_torch.settings.checks import needing_held_out_rows
-from textclf_torch.settings.fit import FitSettings
+from textclf_torch.settings.fit import FitSettings, kind_of
 from textclf_torch.solvers.linear import SparseLinear
 from textclf_torch.training.out_of_fold import Fold, class_was_seen, out_of_fold
 from textclf_torch.training.plan import FitPlan
+from textclf_torch.training.problems import has_steps
 from textclf_torch.training.pruning import PrunedModel, Pruner, shrink
 from textclf_torch.training.rows import LabelledRows
 from textclf_torch.training.target_thresholds import for_precision
@@ -80,7 +81,7 @@ class ModelTuner:
         """
         settings = self.settings
         pruned = self._pruned(model, frequencies)
-        needs_raw_scores = settings.calibrate or settings.out_of_scope is not None
+        needs_raw_scores = self._calibrates(model) or settings.out_of_scope is not None
         if self.validation or needs_raw_scores:
             known = None
         needs_held_out = (
@@ -104,6 +105,11 @@ class ModelTuner:
         if settings.max_megabytes is not None:
             final.details.size = {**_size(final), "unlimited": _size(model)}
         return final
+
+    def _calibrates(self, model: Model) -> bool:
+        # A fit of ordered labels leaves its softmax's scale and biases open. A search fits its own.
+        is_open = has_steps(model.labels) and kind_of(self.settings).method != "search"
+        return self.settings.calibrate or is_open
 
     def _pruned(self, model: Model, frequencies: np.ndarray | None) -> PrunedModel | None:
         if self.settings.max_megabytes is None:
@@ -139,7 +145,7 @@ class ModelTuner:
         """Tune a model in place, from `held_out` probabilities or else from held-out `scores`."""
         if held_out is None and scores is not None and self.rows:
             rows = self.rows
-            if self.settings.calibrate:
+            if self._calibrates(model):
                 scores = calibrate(model, scores, rows, self.class_seen)
             if self.settings.out_of_scope is not None:
                 scores = tune_rejection(model, scores, rows)

@@ -28,7 +28,7 @@ from textclf_torch.evaluation.comparing.results import (
     Pair,
     SystemScores,
 )
-from textclf_torch.evaluation.comparing.shared_rows import SharedRows, TestedScore
+from textclf_torch.evaluation.comparing.shared_rows import SharedRows, TestedScore, shared_rows
 from textclf_torch.evaluation.encoding import spellings
 from textclf_torch.evaluation.formatting import metric_title, p_text
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
@@ -62,6 +62,7 @@ def compare(
         The score to test: "accuracy", "macro_f1" or "micro_f1", or else the "precision", "recall"
         or "f1" of `label`. Accuracy uses McNemar's exact test, and the others a permutation test.
         If the rows have groups, every score uses a permutation test that swaps whole groups.
+        Systems that have an `order` can also be tested on "quadratic_kappa".
     fail_if_worse
         Also test whether a later system is worse than the first of its test set, overall or on a
         label or slice. The result's `gate` has the answer in `failed`, and lists its `regressions`.
@@ -95,7 +96,7 @@ def compare(
     if fail_if_worse:
         gate.refuse_untestable([seeds[0] for seeds in matched], unpaired)
     test_sets = {
-        number: SharedRows(seeds, _score_of(seeds[0], metric, label), bootstrap)
+        number: shared_rows(seeds, _score_of(seeds[0], metric, label), bootstrap)
         for number, seeds in enumerate(matched, start=1)
     }
     all_exact = all(rows.units.has_exact_test(metric) for rows in test_sets.values())
@@ -150,7 +151,7 @@ def compare(
 def mean_intervals(runs: Sequence[System], bootstrap: Bootstrap) -> dict[str, Interval]:
     """Return the intervals of one system's mean scores over `runs`, which has a run per seed."""
     seeds = [[AlignedSystem(run, np.arange(len(run.gold)))] for run in encode_systems(runs)]
-    return SharedRows(seeds, TestedScore("accuracy"), bootstrap).intervals(0)
+    return shared_rows(seeds, TestedScore("accuracy"), bootstrap).intervals(0)
 
 
 def compare_means(
@@ -169,7 +170,7 @@ def compare_means(
         if len(test_sets) > 1:
             return None
         seeds.append(test_sets[0])
-    rows = SharedRows(seeds, TestedScore(metric), bootstrap)
+    rows = shared_rows(seeds, TestedScore(metric), bootstrap)
     too_few = (bootstrap.resamples + 1) * (1 - bootstrap.confidence) <= 1
     if too_few and not rows.units.has_exact_test(metric):
         return None

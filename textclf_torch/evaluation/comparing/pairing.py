@@ -14,7 +14,8 @@ from textclf_torch._core.formatting import count_of, listing, warn
 from textclf_torch._core.groups_and_times import group_name
 from textclf_torch._core.limits import NEAR_COPY_SIMILARITY
 from textclf_torch.errors import InputError
-from textclf_torch.evaluation.encoding import number_labels, read_labels
+from textclf_torch.evaluation.encoding import number_labels, read_labels, spellings
+from textclf_torch.evaluation.ordinal import step_table
 from textclf_torch.evaluation.outcomes import outcomes
 from textclf_torch.evaluation.slices import as_columns
 
@@ -53,6 +54,9 @@ class System:
     n_labels
         The number of labels that the system can predict. If some of them have no test rows, the
         intervals of macro averages allow for that.
+    order
+        The labels from the lowest to the highest, if they are ordered. It holds for every system on
+        the same test set, and allows the metric "quadratic_kappa".
 
     Examples
     --------
@@ -69,6 +73,7 @@ class System:
     slices: Any = None
     target: tuple[str, Any] | None = None
     n_labels: int = 0
+    order: Sequence[Any] | None = None
 
 
 class EncodedSystem(NamedTuple):
@@ -92,6 +97,7 @@ class EncodedSystem(NamedTuple):
     target: tuple[str, Any] | None
     n_labels: int
     abstained: np.ndarray
+    label_order: Sequence[Any] | None
 
 
 class AlignedSystem(NamedTuple):
@@ -198,6 +204,21 @@ def aligned_outcomes(members: Members) -> list[sparse.csr_array]:
     ]
 
 
+def aligned_steps(members: Members) -> list[sparse.csr_array]:
+    """Return each system's `step_table`, with its rows lined up. Some system must have an order."""
+    first = next(system for system, _ in members if system.label_order)
+    order = first.label_order or ()
+    rank_of = {name: rank for rank, label in enumerate(order) for name in spellings(label)}
+
+    def ranks(rows: Rows) -> np.ndarray:
+        return np.array([rank_of.get(first.names[row[0]], -1) if row else -1 for row in rows])
+
+    return [
+        sparse.csr_array(step_table(ranks(system.gold), ranks(system.predicted), len(order))[rows])
+        for system, rows in members
+    ]
+
+
 def text_keys(members: Members) -> np.ndarray | None:
     """Return a key for each aligned row, such that copies of a text have the same key.
 
@@ -301,6 +322,7 @@ def encode_systems(systems: Sequence[System]) -> list[EncodedSystem]:
                 slices={} if system.slices is None else as_columns(system.slices, n_rows),
                 target=system.target,
                 n_labels=system.n_labels,
+                label_order=system.order,
                 abstained=table.abstained,
             )
         )

@@ -17,6 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from textclf_torch._core.copies import first_copies
+from textclf_torch.errors import InputError
 from textclf_torch.evaluation.bootstrap import (
     bootstrap_totals,
     independent_counts,
@@ -25,9 +26,15 @@ from textclf_torch.evaluation.bootstrap import (
     percentile_interval,
     seen_label_share,
 )
-from textclf_torch.evaluation.comparing.pairing import Members, aligned_outcomes, text_keys
+from textclf_torch.evaluation.comparing.pairing import (
+    Members,
+    aligned_outcomes,
+    aligned_steps,
+    text_keys,
+)
 from textclf_torch.evaluation.comparing.results import Difference
 from textclf_torch.evaluation.intervals import Bootstrap, Interval, wilson
+from textclf_torch.evaluation.ordinal import ORDINAL_METRICS
 from textclf_torch.evaluation.outcomes import (
     RIGHT_COLUMN,
     OutcomeCounts,
@@ -81,6 +88,8 @@ class SharedRows:
     have exactly one entry.
     """
 
+    _tables_of = staticmethod(aligned_outcomes)
+
     def __init__(self, seeds: list[Members], score: TestedScore, bootstrap: Bootstrap) -> None:
         self.seeds = seeds
         self.score = score
@@ -88,7 +97,7 @@ class SharedRows:
         self.metrics = list(dict.fromkeys([*METRICS, score.metric]))
         self.notes: list[str] = []
         # For each system, its outcome vectors under each seed.
-        self._runs = list(zip(*map(aligned_outcomes, seeds), strict=True))
+        self._runs = list(zip(*map(self._tables_of, seeds), strict=True))
         if len(seeds) == 1:
             self.units = self._find_units(seeds[0])
             self.by_unit = [sparse.csr_array(self.units.sum(runs[0])) for runs in self._runs]
@@ -119,9 +128,10 @@ class SharedRows:
         if not self.bootstrap.resamples:
             return {}
         resampled = dict(zip(self.metrics, self._resampled[system], strict=True))
+        scores = self.scores(system)
         return {
-            metric: self._interval(system, metric, value, resampled[metric])
-            for metric, value in self.scores(system).items()
+            metric: self._interval(system, metric, scores[metric], resampled[metric])
+            for metric in self.metrics
         }
 
     def differences(self, a: int, b: int) -> dict[str, Difference]:
@@ -265,6 +275,71 @@ class SharedRows:
             n_trials = float(trials[0, self.score.label])
         most = wilson(0, n_trials, self.bootstrap.confidence).high
         return Interval(max(gap - most, -1.0), min(gap + most, 1.0))
+
+
+class _SharedSteps(SharedRows):
+    """The scores of ordered labels, which are resampled and permuted from `step_table`s."""
+
+    _tables_of = staticmethod(aligned_steps)
+
+    def __init__(self, seeds: list[Members], score: TestedScore, bootstrap: Bootstrap) -> None:
+        super().__init__(seeds, score, bootstrap)
+        self.metrics = list(ORDINAL_METRICS)
+
+    def _scores_of(self, totals: np.ndarray) -> np.ndarray:
+        parts = np.split(totals, len(self.by_unit), axis=1)
+        scores = (mean_scores(part, len(self.seeds), ordinal=True) for part in parts)
+        return np.array([[of_system[metric] for metric in self.metrics] for of_system in scores])
+
+    def _interval(self, system: int, metric: str, value: float, resampled: np.ndarray) -> Interval:
+        level = self.units.percentile_level(self.bootstrap.confidence)
+        return percentile_interval(resampled, level)
+
+    def differences(self, a: int, b: int) -> dict[str, Difference]:
+        n_differing = len(differing_rows(self.by_unit[a], self.by_unit[b]))
+        differences = {}
+        for index, metric in enumerate(self.metrics):
+            gap = float(self._observed[a, index] - self._observed[b, index])
+            differences[metric] = Difference(gap, None, None)
+            if self.bootstrap.resamples:
+                gaps = self._resampled[a, index] - self._resampled[b, index]
+                interval = self._interval(a, metric, gap, gaps)
+                differences[metric] = Difference(gap, interval, bootstrap_p(gap, gaps, n_differing))
+        return differences
+
+
+class _OrderedRows(SharedRows):
+    """`SharedRows` whose labels are ordered, and which also have the scores of `_SharedSteps`."""
+
+    def __init__(self, seeds: list[Members], score: TestedScore, bootstrap: Bootstrap) -> None:
+        super().__init__(seeds, score, bootstrap)
+        self.metrics = [metric for metric in self.metrics if metric not in ORDINAL_METRICS]
+        self._steps = _SharedSteps(seeds, score, bootstrap)
+
+    def scores(self, system: int) -> dict[str, float]:
+        return super().scores(system) | self._steps.scores(system)
+
+    def intervals(self, system: int) -> dict[str, Interval]:
+        return super().intervals(system) | self._steps.intervals(system)
+
+    def differences(self, a: int, b: int) -> dict[str, Difference]:
+        return super().differences(a, b) | self._steps.differences(a, b)
+
+    def p_value(self, a: int, b: int) -> float:
+        is_ordinal = self.score.metric in ORDINAL_METRICS
+        return self._steps.p_value(a, b) if is_ordinal else super().p_value(a, b)
+
+
+def shared_rows(seeds: list[Members], score: TestedScore, bootstrap: Bootstrap) -> SharedRows:
+    """Return the `SharedRows` of one test set, with the ordinal scores if it has an order."""
+    if all(any(system.label_order for system, _ in members) for members in seeds):
+        return _OrderedRows(seeds, score, bootstrap)
+    if score.metric in ORDINAL_METRICS:
+        raise InputError(
+            f'`metric="{score.metric}"` needs ordered labels, but {seeds[0][0].system.name} has '
+            "none. Train one of the runs with `label_order`, or choose another metric."
+        )
+    return SharedRows(seeds, score, bootstrap)
 
 
 def _unit_keys(members: Members, units: Units) -> list[Hashable]:

@@ -12,6 +12,7 @@ from textclf_torch._core.files import replacing
 from textclf_torch._core.formatting import ResultTable
 from textclf_torch.data import Corpus
 from textclf_torch.evaluation import Evaluation, encode, quick_scores
+from textclf_torch.evaluation.ordinal import quick_ordinal_scores
 from textclf_torch.evaluation.sections import Medium, Section, as_text
 from textclf_torch.explanations.terms import top_terms
 from textclf_torch.features.base import Inputs
@@ -206,5 +207,10 @@ def _validation_scores(trained: Trained, data: DataSettings) -> dict[str, float]
     if trained.validation is None:
         return None
     corpus, inputs = trained.validation
-    gold, predicted, names = encode(corpus.labels, trained.model.predict(inputs).served)
-    return quick_scores(gold, predicted, len(names) or 1, weights_of(corpus, data))
+    labels, weights = trained.model.labels, weights_of(corpus, data)
+    answers = trained.model.predict(inputs).served
+    gold, predicted, names = encode(corpus.labels, answers, labels.names)
+    scores = quick_scores(gold, predicted, len(names), weights)
+    if labels.ordered:
+        scores |= quick_ordinal_scores(gold, predicted, len(labels), weights)
+    return scores

@@ -25,11 +25,15 @@ from textclf_torch.data.corpus import concatenate
 from textclf_torch.data.predictions import write_predictions
 from textclf_torch.data.vote_counts import shares_in
 from textclf_torch.evaluation import Accumulator, Evaluation, encode, evaluate
-from textclf_torch.evaluation.coverage import NEVER
+from textclf_torch.evaluation.coverage import NEVER, apply_min_confidence
 from textclf_torch.evaluation.formatting import unseen_note
 from textclf_torch.evaluation.intervals import Bootstrap
 from textclf_torch.evaluation.slices import text_lengths
-from textclf_torch.evaluation.task_scores import with_level_scores, with_vote_scores
+from textclf_torch.evaluation.task_scores import (
+    with_level_scores,
+    with_ordinal_scores,
+    with_vote_scores,
+)
 from textclf_torch.evaluation.units import StreamedCopies, Units
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.decision import Predictions
@@ -143,6 +147,12 @@ class Scorer:
         )
         if self._shares is not None:
             evaluation = with_vote_scores(evaluation, self._shares[rows], probabilities, units)
+        if self.model.labels.ordered:
+            least = self.model.decision.min_confidence
+            given = apply_min_confidence(encoded.predicted[rows], probabilities, least)
+            evaluation = with_ordinal_scores(
+                evaluation, encoded.gold[rows], given, len(self.names), units
+            )
         if separator := self.model.settings.level_separator:
             gold, answers = (
                 np.array(part, object)[rows].tolist() for part in (self._gold, self._answers)

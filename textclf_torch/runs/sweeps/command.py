@@ -17,6 +17,7 @@ from textclf_torch._core.formatting import ResultTable, printable, shorten
 from textclf_torch.data.writers.text import open_csv
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.comparing.results import DataSetTable
+from textclf_torch.evaluation.ordinal import ORDINAL_METRICS
 from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.evaluation.sections import table_lines
 from textclf_torch.evaluation.summary import data_set_lines
@@ -225,12 +226,15 @@ def _fill_in(job: Job, metrics: dict[str, Any], config: RunConfig) -> None:
     """Copy into `job` what the ranking needs from its run's metrics.json and settings."""
     if "cv" not in metrics and "validation" not in metrics:
         raise InputError(f"{metrics['data']['too_few_to_test']} So this job cannot be ranked.")
-    metric = config.sweep.sweep_metric or config.fit.metric
+    metric: str = config.sweep.sweep_metric or config.fit.metric
     if not config.sweep.sweep_metric and metric == "accuracy" and metrics["data"]["multilabel"]:
         metric = "micro_f1"
+    keys = [*METRICS, *ORDINAL_METRICS] if metrics["data"]["ordered"] else list(METRICS)
+    if not config.sweep.sweep_metric and metric == "accuracy" and metrics["data"]["ordered"]:
+        metric = "quadratic_kappa"
     parts = [part for part in ("cv", "validation", "test") if part in metrics]
     job.error = None
-    job.scores = {f"{part}_{key}": metrics[part][key] for part in parts for key in METRICS}
+    job.scores = {f"{part}_{key}": metrics[part][key] for part in parts for key in keys}
     job.ranked_by = f"{parts[0]}_{metric}"
     job.notes = metrics["warnings"]
     if parts[0] == "validation" and config.data.test is not None:

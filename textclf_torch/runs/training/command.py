@@ -92,6 +92,10 @@ def training_config(
     _check_sources(data, reading)
     plan = FitPlan.for_run(config, in_sweep=in_sweep)
     _check_columns(fit, data, reading)
+    if config.sweep.sweep_metric == "quadratic_kappa" and not fit.label_order:
+        raise InputError(
+            '`sweep_metric="quadratic_kappa"` needs ordered labels. Add `label_order`.'
+        )
     checked_slices(config.scoring.slices, data, reading)
     splits_off_test_rows = data.test_size and (data.train or data.uses_sample)
     if not (data.test or data.newsgroups or splits_off_test_rows):

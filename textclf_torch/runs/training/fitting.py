@@ -48,6 +48,8 @@ from textclf_torch.training.rows import (
     validation_rows,
 )
 
+_ORDERED_COLUMNS = "rating", "stars", "star_rating", "priority", "severity", "grade"
+
 
 def fit_in_memory(
     config: RunConfig, folder: Path, dataset: Dataset, workspace: Workspace, tracker: Tracker | None
@@ -72,6 +74,8 @@ def fit_in_memory(
         held_out_labels,
     )
     rows = training_rows(train, config, labels)
+    labels = rows.labels
+    _suggest_an_order(config, labels)
     unlabelled = None
     if dataset.unlabelled:
         unlabelled = featurizing.with_vectors(settings, Inputs(dataset.unlabelled.texts))
@@ -140,6 +144,17 @@ def fit_in_memory(
     )
 
 
+def _suggest_an_order(config: RunConfig, labels: LabelSet) -> None:
+    column = config.reading.label_columns[0].lower()
+    names = {name.lower() for name in labels.names}
+    looks_ordered = column in _ORDERED_COLUMNS or {"low", "high"} <= names
+    if looks_ordered and len(labels) > 2 and not (labels.ordered or labels.multilabel):
+        warn(
+            "These labels look ordered. To count a near miss as better than a far one, list them "
+            "from the lowest to the highest in `label_order`."
+        )
+
+
 def _warn_of_new_labels(validation: Corpus, labels: LabelSet) -> None:
     given: Any = validation.labels
     names = set(chain.from_iterable(given) if validation.multilabel else given)
@@ -156,6 +171,8 @@ def training_rows(
     """Turn a corpus into `LabelledRows`, with its columns of weights, groups and times."""
     inputs = inputs_of(corpus, config.fit.other_columns)
     labels = labels or labels_with(corpus.labels, _voted_classes(corpus, config), None, None)
+    if config.fit.label_order:
+        labels = labels.in_order(config.fit.label_order)
     weights = weights_of(corpus, config.data)
     rows = LabelledRows.of(
         inputs, corpus.labels, weights, labels, **groups_and_times(corpus, config.data)

@@ -328,6 +328,7 @@ def _write_files(
         "labels": model.labels.names,
         "thresholds": model.thresholds,
         "min_confidence": model.decision.min_confidence,
+        "values": model.labels.values.tolist() if model.labels.ordered else None,
         "parents": _parents(model),
         "encoder": encoder,
         "text": model.columns.get("text") or ["text"],

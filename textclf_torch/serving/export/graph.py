@@ -284,6 +284,10 @@ def _decide(graph: Graph, probabilities: str, decision: Decision, n_labels: int)
         lowest = graph.ReduceMin(graph.Where(chosen, probabilities, 1.0), keepdims=0)
         if_no_label = graph.Sub(1.0, graph.ReduceMax(probabilities, keepdims=0))
         return predicted, graph.Where(graph.Greater(graph.Size(predicted), 0), lowest, if_no_label)
+    if decision.median:
+        below = graph.Cast(graph.Less(graph.CumSum(probabilities, 0), 0.5), to=INT64)
+        predicted = graph.ReduceSum(below, keepdims=0)
+        return predicted, graph.Gather(probabilities, predicted)
     forced = probabilities
     if thresholds is not None:
         reached = graph.GreaterOrEqual(graph.Gather(forced, decision.positive), thresholds[0])

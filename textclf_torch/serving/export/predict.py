@@ -113,6 +113,7 @@ class Classifier:
         folder = Path(folder)
         description = json.loads((folder / "export.json").read_bytes())
         self.labels = description["labels"]
+        self.values = description["values"]
         self.parents = description["parents"]
         self.text_columns = description["text"]
         self.numeric = description["numeric"]
@@ -244,6 +245,8 @@ class Classifier:
             "confidence": round(float(outputs["confidence"]), 6),
             "no_known_feature": bool(outputs["no_known_feature"]),
         }
+        if self.values:  # The labels are ordered.
+            answer["expected"] = float((outputs["probabilities"] * self.values).sum().round(6))
         # If the labels have levels and the whole path is unsure, give the deepest sure parent.
         for level in [] if outputs["answered"] else self.parents:
             sums = np.bincount(level["nodes"], outputs["probabilities"])

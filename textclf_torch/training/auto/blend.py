@@ -26,6 +26,7 @@ from torch import Tensor
 from textclf_torch._core.device import free_memory
 from textclf_torch._kernels.torch_resources import map_torch
 from textclf_torch.evaluation import quick_scores
+from textclf_torch.evaluation.ordinal import quick_ordinal_scores
 from textclf_torch.settings.fit import FitSettings
 from textclf_torch.solvers.fits import class_weights_for, decision_for, label_support
 from textclf_torch.training.rows import LabelledRows
@@ -372,4 +373,6 @@ class BlendEvaluator:
 
     def _metrics(self, decided: np.ndarray, rows: np.ndarray) -> dict[str, float]:
         weights = self.sample_weight[rows]
-        return quick_scores(self.targets[rows], decided[rows], len(self.labels), weights)
+        arguments = self.targets[rows], decided[rows], len(self.labels), weights
+        scores = quick_scores(*arguments)
+        return scores | quick_ordinal_scores(*arguments) if self.labels.ordered else scores

@@ -32,8 +32,8 @@ from textclf_torch.training.auto.blend import MemberScores
 from textclf_torch.training.auto.features import OPTIONAL_LENGTH
 from textclf_torch.training.featurizing import fit_features
 from textclf_torch.training.out_of_fold import Fold, class_was_seen, out_of_fold, splits_of
+from textclf_torch.training.problems import Problem, by_class
 from textclf_torch.training.rows import LabelledRows
-from textclf_torch.training.soft_labels import Problem
 
 # These are imported only by a fit that has an encoder.
 if TYPE_CHECKING:
@@ -260,7 +260,7 @@ class DesignMatrix:
         solutions = solve(self.matrix, self.targets, fits, held_out)
         for number, fit, solution in zip(numbers, fits, solutions, strict=True):
             part = slice(fit.outputs.start, fit.outputs.stop) if fit.outputs else slice(None)
-            yield MemberPart(number, part, solution)
+            yield MemberPart(number, part, by_class(solution, self.rows.labels))
         for number, member in enumerate(members):
             if member.also:
                 yield MemberPart(number, slice(None), self._solve_with_learner(member, held_out))
@@ -272,7 +272,7 @@ class DesignMatrix:
         means that a solver's several copies of the weights are all small.
         """
         labels, settings = self.rows.labels, member.settings(self.settings)
-        separable = labels.multilabel or kind_of(settings).margins
+        separable = (labels.multilabel or kind_of(settings).margins) and not labels.ordered
         if not separable or labels.n_outputs <= LANES or self.matrix.device.type != "cpu":
             return [None]
         return [None] if settings.optimizer == "cg" else label_groups(labels.n_outputs)
