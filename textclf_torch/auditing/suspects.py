@@ -114,7 +114,7 @@ def _second_opinion(rows: LabelledRows, validator: CrossValidator) -> np.ndarray
     noise. So their suspects count as likely wrong only if the logistic model agrees.
     """
     names = ["device", "seed", "verbose", "threshold", "group_duplicates", "numeric", "categorical"]
-    names += ENCODER_SETTINGS
+    names += ["text_pair", *ENCODER_SETTINGS]
     kept = {name: getattr(validator.settings, name) for name in names}
     settings = TextSettings(**kept, tolerance=LOOSE_TOLERANCE)
     shared = {kind: part for kind, part in rows.inputs.prepared.items() if kind != "ngrams"}

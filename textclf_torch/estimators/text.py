@@ -192,6 +192,11 @@ class TextClassifier(TextSettings, BaseClassifier):
         if isinstance(X, Counts):
             return Inputs(prepared={"ngrams": X})
         if not (isinstance(X, Mapping) or hasattr(X, "columns")):
+            if self.text_pair:
+                raise InputError(
+                    "`text_pair` names a column, so X must be a DataFrame or a dictionary of "
+                    "columns that has both texts."
+                )
             return Inputs(as_texts(X))
         columns = reference.columns if isinstance(reference, Model) else self.feature_columns
         decimals = reference.decimals if isinstance(reference, Model) else {}
@@ -212,7 +217,8 @@ def _table_inputs(
     a file's header would be. Several text columns are joined by line breaks. `decimals` has each
     numeric column's decimal mark from training.
     """
-    other = {name: role for role in ("numeric", "categorical") for name in columns.get(role, ())}
+    roles = "text_pair", "numeric", "categorical"
+    other = {name: role for role in roles for name in columns.get(role, ())}
     request = ColumnRequest(tuple(columns["text"]), other=dict(other))
     cells = _requested_columns(X, request)
     for name in columns.get("numeric", ()):

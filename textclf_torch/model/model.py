@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from textclf_torch.features.columns import ColumnFeaturizer
     from textclf_torch.features.encoder.featurizer import EncoderFeaturizer
     from textclf_torch.features.matrix import MatrixFeaturizer
+    from textclf_torch.features.pairs import PairFeaturizer
 
 # Learning curves by name, such as "train/loss", as (step, value) pairs.
 Curves = dict[str, list[tuple[int, float]]]
@@ -163,6 +164,11 @@ class Model:
         return self._block("columns")
 
     @property
+    def pair_block(self) -> "PairFeaturizer | None":
+        """The featurizer that compares two texts, if the model has one."""
+        return self._block("pairs")
+
+    @property
     def matrix_block(self) -> "MatrixFeaturizer | None":
         """The only featurizer of a `LinearClassifier`, which takes a matrix in place of texts."""
         return self._block("matrix")
@@ -172,8 +178,8 @@ class Model:
 
     @property
     def other_columns(self) -> dict[str, str]:
-        """The input columns needed besides the text, each mapped to "numeric" or "categorical"."""
-        roles = "numeric", "categorical"
+        """The input columns needed besides the text, each mapped to the setting that named it."""
+        roles = "text_pair", "numeric", "categorical"
         return {name: role for role in roles for name in self.columns.get(role, ())}
 
     @property
@@ -259,9 +265,9 @@ class Model:
         """Wrap texts and the other columns' cells as the `Inputs` that `predict` takes.
 
         `PackedTexts`, which share one UTF-8 buffer, are decoded into Python strings only if the
-        model has an encoder. The n-gram kernels read the buffer directly.
+        model has an encoder or compares pairs. The n-gram kernels read the buffer directly.
         """
-        if isinstance(texts, PackedTexts) and not self.encoder_block:
+        if isinstance(texts, PackedTexts) and not (self.encoder_block or self.pair_block):
             return Inputs(packed=texts, columns=columns)
         return Inputs(list(texts), columns=columns)
 

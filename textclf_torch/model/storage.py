@@ -50,6 +50,7 @@ _FEATURIZERS = {
     "ngrams": ("ngrams.featurizer", "NgramFeaturizer"),
     "matrix": ("matrix", "MatrixFeaturizer"),
     "encoder": ("encoder.featurizer", "EncoderFeaturizer"),
+    "pairs": ("pairs", "PairFeaturizer"),
     "columns": ("columns", "ColumnFeaturizer"),
 }
 

@@ -50,6 +50,7 @@ _TERM_LISTS = "vocabulary", "stop_words", "patterns"
 _FEATURE_SOURCES = {
     "ngrams": "n-grams",
     "encoder": "a pretrained encoder",
+    "pairs": "comparing two texts",
     "columns": "other columns",
     "matrix": "a matrix",
 }
@@ -170,7 +171,9 @@ class _CardSections:
             facts.append(Fact("Distillation", text))
         for role, names in model.columns.items():
             if names:
-                facts.append(Fact(f"{role.capitalize()} columns", self.facts.quoted(names)))
+                facts.append(
+                    Fact(f"{role.replace('_', ' ').capitalize()} columns", self.facts.quoted(names))
+                )
         blocks = (
             f"{block.n_features:,} from {_FEATURE_SOURCES[block.kind]}"
             for block in model.featurizers

@@ -187,7 +187,8 @@ def _check_encoder_and_columns(settings: TextSettings) -> None:
     columns = [name for names in settings.feature_columns.values() for name in names]
     if repeated := [name for name in columns if columns.count(name) > 1]:
         raise InputError(
-            f'`numeric` and `categorical` name "{repeated[0]}" twice. List each column only once.'
+            f'`numeric`, `categorical` and `text_pair` name "{repeated[0]}" twice. List each '
+            "column only once."
         )
     kind = kind_of(settings)
     blocks = blocks_besides_ngrams(settings)

@@ -311,6 +311,9 @@ class TextSettings(FitSettings):
     """Columns of numbers to use as features, as in `numeric=["age", "rating"]`."""
     categorical: Names = setting("data.categorical", None)
     """Columns of categories to use as features."""
+    text_pair: str | None = setting("data.text_pair", None)
+    """The column with the second text of a pair, such as a claim's evidence. The model then
+    compares the two texts."""
     weak_labels: Names = setting("data.weak_labels", None)
     """Columns of cheaper labels, such as a language model's. All rows train the model. Only the
     trusted rows, which have a real label too, correct it, tune it and score it."""
@@ -331,7 +334,11 @@ class TextSettings(FitSettings):
     @property
     def feature_columns(self) -> dict[str, list[str]]:
         """The extra feature columns by kind, as in {"numeric": ["age"]}, without empty kinds."""
-        given = {"numeric": self.numeric, "categorical": self.categorical}
+        given = {
+            "text_pair": self.text_pair,
+            "numeric": self.numeric,
+            "categorical": self.categorical,
+        }
         return {role: listed for role, names in given.items() if (listed := as_names(role, names))}
 
     @property

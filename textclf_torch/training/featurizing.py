@@ -127,7 +127,7 @@ def takes_encoder_shortcuts(settings: FitSettings, rows: LabelledRows) -> bool:
     """
     if not isinstance(settings, TextSettings) or settings.encoder is None:
         return False
-    if kind_of(settings).method != "search" or not settings.encoder_shortcuts:
+    if kind_of(settings).method != "search" or not settings.encoder_shortcuts or settings.text_pair:
         return False
     has_threshold = settings.threshold is not None or settings.targets.for_label is not None
     refits = settings.calibrate or settings.max_megabytes or settings.out_of_scope is not None
@@ -176,7 +176,14 @@ def preparation_key(settings: TextSettings) -> str:
     """Return a cache key. Settings with equal keys get the same result from `prepare`."""
     counting = None if chooses_ngrams(settings) else ngrams_of(settings).counting()
     backend = settings.device, settings.optimizer == "cg"
-    return repr([counting, backend, *(getattr(settings, name) for name in ENCODER_SETTINGS)])
+    return repr(
+        [
+            counting,
+            backend,
+            settings.text_pair,
+            *(getattr(settings, name) for name in ENCODER_SETTINGS),
+        ]
+    )
 
 
 def chooses_ngrams(settings: TextSettings) -> bool:
@@ -189,7 +196,7 @@ def fit_features(
 ) -> tuple[list[Featurizer], list[Matrix]]:
     """Fit the featurizers on rows from `prepare`. Return them, and each one's block of features.
 
-    The n-grams come first, then any encoder, then any extra columns. N-grams that were counted on a
+    The n-grams come first, then any encoder, pair and extra columns. N-grams that were counted on a
     GPU are weighted there and stay there. `robust_columns` is false only when resuming a checkpoint
     of version 0.2.0, which prepared extra columns differently.
     """
@@ -203,17 +210,28 @@ def fit_features(
     with explain_out_of_memory(activity, "Try `min_df=2` or `streaming=True`."):
         options = ngrams_of(settings)
         featurizer, matrix = ngrams.fit_counts(counts, rows.targets, options, rows.weights)
-    others: list[Featurizer] = []
+    featurizers: list[Featurizer] = [featurizer]
+    blocks = [matrix]
     if settings.encoder is not None:
         from textclf_torch.features.encoder.encoding import Encoder
         from textclf_torch.features.encoder.featurizer import EncoderFeaturizer
 
-        others.append(EncoderFeaturizer.fit(Encoder.of(settings), inputs.prepared["encoder"]))
-    if columns := settings.feature_columns:
-        numeric = columns.get("numeric", [])
-        categorical = columns.get("categorical", [])
-        others.append(ColumnFeaturizer.fit(inputs, numeric, categorical, robust=robust_columns))
-    return [featurizer, *others], [matrix, *(other.transform(inputs) for other in others)]
+        featurizers.append(EncoderFeaturizer.fit(Encoder.of(settings), inputs.prepared["encoder"]))
+        blocks.append(featurizers[-1].transform(inputs))
+    if settings.text_pair:
+        from textclf_torch.features.pairs import PairFeaturizer
+
+        pairs, compared = PairFeaturizer.fit(inputs, settings.text_pair)
+        featurizers.append(pairs)
+        blocks.append(compared)
+    if settings.numeric or settings.categorical:
+        numeric = settings.feature_columns.get("numeric", [])
+        categorical = settings.feature_columns.get("categorical", [])
+        featurizers.append(
+            ColumnFeaturizer.fit(inputs, numeric, categorical, robust=robust_columns)
+        )
+        blocks.append(featurizers[-1].transform(inputs))
+    return featurizers, blocks
 
 
 def choose_encoder_precision(model: Model, rows: LabelledRows) -> None:

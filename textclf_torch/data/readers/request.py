@@ -24,6 +24,15 @@ T = TypeVar("T")
 Chunk = dict[str, list[Any]]
 
 CHUNK_ROWS = 2048
+# The usual names of the columns of a pair of texts.
+_PAIRS = (
+    ("sentence1", "sentence2"),
+    ("question1", "question2"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+    ("premise", "hypothesis"),
+    ("claim", "evidence"),
+)
 # The most columns that a table may have beyond those that a single row fills. If each JSON row had
 # keys of its own, the number of empty cells would grow with the square of the number of rows.
 MAX_UNSHARED_COLUMNS = 1000
@@ -122,6 +131,9 @@ class ColumnRequest:
                 raise InputError(f'{path} has {len(matches)} columns named "{wanted}". Rename one.')
             if matches:
                 positions[wanted] = matches[0]
+        if self.labels and not positions.keys() >= set(self.text) and (pair := pair_among(names)):
+            advice = f'To compare two texts, set `text="{pair[0]}"` and `text_pair="{pair[1]}"`.'
+            hint = f"{advice} {hint}".strip()
         self._require(path, positions, names, hint)
         return positions
 
@@ -226,4 +238,14 @@ def split_nested_path(names: Iterable[Any], path: str) -> tuple[Any, str] | None
     for n in range(len(steps), 0, -1):
         if (start := normalize_name(".".join(steps[:n]))) in known:
             return known[start], ".".join(steps[n:])
+    return None
+
+
+def pair_among(names: Iterable[str]) -> tuple[str, str] | None:
+    """Return the two columns whose names suggest a pair of texts, if there are such."""
+    by_key = {normalize_name(name): name for name in names}
+    for pair in _PAIRS:
+        first, second = map(normalize_name, pair)
+        if first in by_key and second in by_key:
+            return by_key[first], by_key[second]
     return None

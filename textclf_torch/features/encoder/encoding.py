@@ -81,7 +81,8 @@ class Encoder:
     """A pretrained text encoder, which is loaded on demand and encodes each distinct text once.
 
     If a saved model holds its own copy of the encoder's files, `copy` is (their folder, their
-    expected hash). If `cached` is false, the disk cache is not used.
+    expected hash). If `cached` is false, the disk cache is not used. `second_column` is the setting
+    `text_pair`, under which `vectors_of` compares the vectors of two texts.
     """
 
     pin: Pin
@@ -90,6 +91,7 @@ class Encoder:
     verbose: bool = False
     copy: tuple[Path, str] | None = None
     cached: bool = True
+    second_column: str | None = None
     _folder: Path | None = field(default=None, repr=False)
 
     @classmethod
@@ -112,7 +114,8 @@ class Encoder:
             max_tokens=settings.encoder_max_tokens,
             rules=RULES,
         )
-        return cls(pin, settings.encoder_precision, str(settings.device), settings.verbose)
+        options = settings.encoder_precision, str(settings.device), settings.verbose
+        return cls(pin, *options, second_column=settings.text_pair)
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickle may be opened on a machine that has no GPU, and keeps its downloads elsewhere.
@@ -138,7 +141,7 @@ class Encoder:
     @property
     def is_sum_of_tokens(self) -> bool:
         """Whether a text's vector is a sum over its tokens, so it can be explained by word."""
-        return self.pin.pooling == "mean" and not self.recipe().dense
+        return self.pin.pooling == "mean" and not (self.recipe().dense or self.second_column)
 
     def vectors(self, texts: list[str]) -> np.ndarray:
         """Return the float32 vectors of one or more texts, shape (texts, layers, width).

@@ -11,7 +11,7 @@ import numpy as np
 import regex
 
 from textclf_torch.errors import InputError
-from textclf_torch.features.base import Arrays, Contributions, Inputs, Matrix
+from textclf_torch.features.base import Arrays, Contributions, Inputs, Matrix, as_texts
 from textclf_torch.features.encoder import source
 from textclf_torch.features.encoder.encoding import Encoder, Pin
 
@@ -41,8 +41,11 @@ class EncoderFeaturizer:
     @classmethod
     def fit(cls, encoder: Encoder, vectors: np.ndarray) -> Self:
         centre = vectors.mean(0, dtype=np.float64)
-        # The vectors have unit length, so this is their mean squared distance from the centre.
-        spread = np.maximum(1 - np.square(centre).sum(1, keepdims=True), 1e-3)
+        if encoder.second_column:
+            spread = np.maximum(vectors.var(0, dtype=np.float64).sum(1, keepdims=True), 1e-8)
+        else:
+            # The vectors have unit length, so this is their mean squared distance from the centre.
+            spread = np.maximum(1 - np.square(centre).sum(1, keepdims=True), 1e-3)
         scale = (len(centre) * spread) ** -0.5
         return cls(encoder, centre.astype(np.float32), scale.astype(np.float32))
 
@@ -110,6 +113,7 @@ class EncoderFeaturizer:
         description = asdict(self.encoder.pin) | {
             "precision": self.encoder.precision,
             "gate": self.gate,
+            "second_column": self.encoder.second_column,
         }
         return description, {"encoder.centre": self.centre, "encoder.scale": self.scale}
 
@@ -117,6 +121,7 @@ class EncoderFeaturizer:
     def from_state(cls, description: Mapping[str, Any], arrays: Arrays) -> Self:
         keys = description.keys() & Pin.__dataclass_fields__
         encoder = Encoder(Pin(**{key: description[key] for key in keys}), description["precision"])
+        encoder.second_column = description.get("second_column")
         return cls(
             encoder, arrays["encoder.centre"], arrays["encoder.scale"], description.get("gate")
         )
@@ -133,9 +138,17 @@ class EncoderFeaturizer:
 
 
 def vectors_of(encoder: Encoder, inputs: Inputs) -> np.ndarray:
+    """Return the rows' vectors, shape (rows, layers, width).
+
+    A pair of texts with the vectors a and b has three times the layers: |a - b|, a * b and a - b.
+    """
     if not inputs.texts:
         raise InputError(
             "`encoder` needs the texts themselves, but got only their n-gram counts. Pass the "
             "texts, or remove `encoder`."
         )
-    return encoder.vectors(inputs.texts)
+    if not encoder.second_column:
+        return encoder.vectors(inputs.texts)
+    texts = inputs.texts + as_texts(list(inputs.columns[encoder.second_column]))
+    first, second = np.split(encoder.vectors(texts), 2)
+    return np.concatenate([np.abs(first - second), first * second, first - second], axis=1)

@@ -123,7 +123,9 @@ def _causes(
         terms = dict(explanation.terms)
         cells = block.explain(row, np.zeros(block.n_features)).terms
         parts |= {f"the column {name}": terms.get(name, 0.0) for name, _ in cells}
-    if model.encoder_block:
+    if model.pair_block:
+        parts["the comparison of the two texts"] = explanation.score - sum(parts.values())
+    elif model.encoder_block:
         parts["the encoder"] = explanation.score - sum(parts.values())
     if model.thresholds and sign * explanation.score < 0:
         parts["the threshold"] = -explanation.score

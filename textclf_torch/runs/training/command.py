@@ -19,7 +19,7 @@ from textclf_torch._core.formatting import warn
 from textclf_torch._core.imports import importing_in_background
 from textclf_torch._core.validation import refuse_non_default
 from textclf_torch.data import ReadOptions
-from textclf_torch.data.readers.request import normalize_name
+from textclf_torch.data.readers.request import normalize_name, pair_among
 from textclf_torch.errors import InputError
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.messages import collecting_warnings
@@ -149,6 +149,11 @@ def run_training(
     with claim, collecting_warnings(shown=show_warnings) as notes:
         for note in config.notes:
             warn(note)
+        if pair := pair_among(config.reading.text_columns):
+            warn(
+                "The two texts of each row are joined, so the model cannot compare them. To "
+                f'compare them, set `text="{pair[0]}"` and `text_pair="{pair[1]}"`.'
+            )
         # The rows are read before PyTorch is imported, so that a bad file is reported at once.
         slices = slice_columns(config.scoring.slices)
         dataset = None
@@ -226,6 +231,10 @@ def _check_sources(data: DataSettings, reading: ReadOptions) -> None:
 def _check_columns(settings: TextSettings, data: DataSettings, reading: ReadOptions) -> None:
     """Refuse `numeric` and `categorical` columns that have no file, or that hold the labels."""
     label_columns = set(map(normalize_name, reading.label_columns))
+    if settings.text_pair and normalize_name(settings.text_pair) in map(
+        normalize_name, reading.text_columns
+    ):
+        raise InputError(f'`text` and `text_pair` both name "{settings.text_pair}". Change one.')
     if sources := set(map(normalize_name, settings.weak_sources)):
         if len(label_columns) > 1 or reading.asks_for_multilabel:
             raise InputError("`weak_labels` needs one column in `label`, with one label in a cell.")

@@ -141,7 +141,14 @@ def sample_rows(model: Model) -> Inputs:
     if block := model.encoder_block:
         texts += _long_texts(" ".join(texts).split(), block.encoder.pin.max_tokens)
     columns = model.column_block
-    return Inputs(texts, columns=_cells(columns, len(texts), random) if columns else {})
+    cells = _cells(columns, len(texts), random) if columns else {}
+    if pairs := model.pair_block:
+        # Each second text has half of its first text, and half of another.
+        others = zip(texts, texts[1:] + texts[:1], strict=True)
+        cells[pairs.column] = [
+            f"{own[: len(own) // 2]} {other[len(other) // 2 :]}" for own, other in others
+        ]
+    return Inputs(texts, columns=cells)
 
 
 def _term_texts(terms: Terms, random: np.random.Generator) -> list[str]:

@@ -111,6 +111,8 @@ def convert_encoder(
     lengths = graph.input("lengths", INT64, ["texts"])
     windows = _cut_windows(graph, ids, lengths, tokenizer, block.encoder.pin.max_tokens)
     layers, width = block.centre.shape
+    if block.encoder.second_column:
+        layers //= 3  # predict.py makes a pair's features from the vectors of its two texts.
     shape = graph.Concat(graph.Shape(lengths), [layers, width], axis=0)
     zeros = graph.Expand(np.float32(0), shape)
     body = _loop_body(ids, windows, network, tokenizer, layers, width)

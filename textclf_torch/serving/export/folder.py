@@ -36,6 +36,10 @@ _TEXT_TOKENIZERS = {
     "input_ids": "tokenizer.json",
     "character_ids": "characters.json",
     "nonblank_ids": "nonblank.json",
+    "first_input_ids": "pair_words.json",
+    "second_input_ids": "pair_words.json",
+    "first_character_ids": "pair_characters.json",
+    "second_character_ids": "pair_characters.json",
 }
 _PRODUCER = "textclf_torch"
 
@@ -43,7 +47,7 @@ _PRODUCER = "textclf_torch"
 # while encoder.onnx holds only the network.
 MAX_WEIGHTS = 400_000_000
 MAX_ENCODER_WEIGHTS = 530_000_000
-_EXPORTABLE_FEATURIZERS = "ngrams", "encoder", "columns"
+_EXPORTABLE_FEATURIZERS = "ngrams", "encoder", "pairs", "columns"
 
 
 class RealRows(NamedTuple):
@@ -332,6 +336,7 @@ def _write_files(
         "parents": _parents(model),
         "encoder": encoder,
         "text": model.columns.get("text") or ["text"],
+        "text_pair": model.pair_block.column if model.pair_block else None,
         "numeric": list(columns.numeric) if columns else [],
         "decimals": model.decimals,
         "categorical": list(columns.categorical) if columns else [],

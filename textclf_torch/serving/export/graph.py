@@ -16,6 +16,7 @@ from scipy.sparse import csr_matrix
 from textclf_torch.features.columns import MAX_SCORE, ColumnFeaturizer
 from textclf_torch.features.encoder.gate import GATE_RAMP
 from textclf_torch.features.ngrams.featurizer import NgramFeaturizer
+from textclf_torch.features.pairs import WORD_BLOCKS, PairFeaturizer
 from textclf_torch.features.weighting import Scheme, scheme_of
 from textclf_torch.model.decision import Decision
 from textclf_torch.model.model import Model
@@ -55,6 +56,7 @@ def convert(model: Model) -> tuple[ModelProto, dict[str, Json]]:
     converters: dict[str, Callable[..., _BlockScores]] = {
         "ngrams": partial(_ngram_scores, step=model.weight_step if pack(model) else None),
         "encoder": _encoder_scores,
+        "pairs": _pair_scores,
         "columns": _column_scores,
     }
     by_kind = {
@@ -122,12 +124,7 @@ def _term_scores(
     """
     columns, _, _, counts = graph.node("Unique", matches.columns, outputs=4, sorted=1)
 
-    def rows_of(table: np.ndarray) -> str:
-        # Positions with no term point one past the last column, so add a row of zeros there.
-        padded = np.concatenate([table, np.zeros((1, *table.shape[1:]), table.dtype)])
-        return graph.Cast(graph.Gather(padded, columns), to=DOUBLE)
-
-    values = rows_of(idf)
+    values = _rows_of(graph, idf, columns)
     if not scheme.binary:
         counts = graph.Cast(counts, to=DOUBLE)
         tf = graph.Add(graph.Log(counts), 1.0) if scheme.sublinear else counts
@@ -138,10 +135,17 @@ def _term_scores(
     elif scheme.per_length:
         values = graph.Div(values, graph.Cast(graph.Max(matches.length, 1), to=DOUBLE))
     if step is None:
-        return graph.MatMul(values, rows_of(weights)), squares
+        return graph.MatMul(values, _rows_of(graph, weights, columns)), squares
     levels = np.rint(weights / np.float32(step))
     levels = levels.astype(np.min_scalar_type(-int(np.abs(levels).max(initial=0)) - 1))
     return graph.Mul(_sparse_product(graph, columns, values, csr_matrix(levels)), step), squares
+
+
+def _rows_of(graph: Graph, table: np.ndarray, columns: str) -> str:
+    """Add nodes that pick the terms' rows from a table, in float64."""
+    # Positions with no term point one past the last column, so add a row of zeros there.
+    padded = np.concatenate([table, np.zeros((1, *table.shape[1:]), table.dtype)])
+    return graph.Cast(graph.Gather(padded, columns), to=DOUBLE)
 
 
 def _sparse_product(graph: Graph, rows: str, values: str, table: csr_matrix) -> str:
@@ -166,6 +170,69 @@ def _sparse_product(graph: Graph, rows: str, values: str, table: csr_matrix) -> 
         graph.Reshape(graph.Mul(levels, graph.Unsqueeze(values, [1])), [-1]),
         reduction="add",
     )
+
+
+# The scores of a pair of texts
+
+
+def _pair_scores(graph: Graph, block: PairFeaturizer, weights: np.ndarray) -> _BlockScores:
+    """Add nodes that compute `PairFeaturizer.transform` @ weights for one row."""
+    terms = block.vocabulary.terms
+    firsts, tokenizers = find_terms(graph, terms, "first_")
+    seconds, more = find_terms(graph, terms, "second_")
+    *word_tables, measure_table = np.split(weights, block.n_words * np.arange(1, 4))
+    scores, measures = [], []
+    n_known: list[str] = []
+    for first, second, idf in zip(
+        firsts, seconds, np.split(block.vocabulary.idf, terms.edges[1:-1]), strict=True
+    ):
+        columns, (shared, only_first, only_second) = _sides(graph, first, second, len(idf))
+        n_shared, n_only_first, n_only_second = sizes = list(
+            map(graph.ReduceSum, (shared, only_first, only_second))
+        )
+        squares = _rows_of(graph, np.square(idf, dtype=float), columns)
+        common, *own = (
+            graph.ReduceSum(graph.Mul(squares, mask)) for mask in (shared, only_first, only_second)
+        )
+        norms = graph.Sqrt(graph.Mul(*(graph.Add(common, part) for part in own)))
+        measures.append(graph.Div(common, graph.Max(norms, 1.0)))
+        for n_own in n_only_first, n_only_second:
+            measures.append(graph.Div(n_shared, graph.Max(graph.Add(n_shared, n_own), 1.0)))
+        measures += [graph.Log(graph.Add(n_own, 1.0)) for n_own in (n_only_first, n_only_second)]
+        if n_known:  # Only the first kind of term, the words, has blocks of its own.
+            continue
+        n_known = sizes
+        masks = shared, only_first, only_second
+        for mask, size, length, table in zip(
+            masks, sizes, WORD_BLOCKS.values(), word_tables, strict=True
+        ):
+            values = graph.Mul(mask, graph.Div(length, graph.Sqrt(graph.Max(size, 1.0))))
+            scores.append(graph.MatMul(values, _rows_of(graph, table, columns)))
+    scaled = graph.Mul(graph.Sub(graph.Concat(*measures, axis=0), block.centre), block.scale)
+    scores.append(graph.MatMul(scaled, measure_table.astype(float)))
+    known = graph.Greater(graph.ReduceSum(graph.Concat(*n_known, axis=0), keepdims=0), 0.0)
+    return _BlockScores(reduce(graph.Add, scores), known, tokenizers | more)
+
+
+def _sides(
+    graph: Graph, first: TermMatches, second: TermMatches, n_terms: int
+) -> tuple[str, list[str]]:
+    """List each text's distinct terms, one text after the other, with three 0/1 masks of that list.
+
+    The masks mark each known term that is in both texts, only in the first, and only in the second.
+    """
+    own = [graph.node("Unique", side.columns, outputs=4, sorted=1)[0] for side in (first, second)]
+    columns = graph.Concat(*own, axis=0)
+    _, _, places, counts = graph.node("Unique", columns, outputs=4, sorted=1)
+    in_both = graph.Greater(graph.Gather(counts, places), 1)
+    in_first = graph.Less(graph.Range(0, graph.Size(columns), 1), graph.Size(own[0]))
+    masks = [
+        graph.And(in_both, in_first),
+        graph.And(graph.Not(in_both), in_first),
+        graph.Not(graph.Or(in_both, in_first)),
+    ]
+    known = graph.Less(columns, n_terms)
+    return columns, [graph.Cast(graph.And(mask, known), to=DOUBLE) for mask in masks]
 
 
 # The scores of an encoder's vector, and of the numeric and categorical columns

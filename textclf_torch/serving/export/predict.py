@@ -116,6 +116,7 @@ class Classifier:
         self.values = description["values"]
         self.parents = description["parents"]
         self.text_columns = description["text"]
+        self.text_pair = description["text_pair"]
         self.numeric = description["numeric"]
         self.categorical = description["categorical"]
         self.decimals = description["decimals"]
@@ -185,7 +186,7 @@ class Classifier:
     @property
     def other_columns(self) -> list[str]:
         """The names of the columns that the model reads besides the text."""
-        return [*self.numeric, *self.categorical]
+        return [*filter(None, [self.text_pair]), *self.numeric, *self.categorical]
 
     def run(self, text: str, columns: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Return the raw outputs of model.onnx for one text, by output name."""
@@ -197,12 +198,16 @@ class Classifier:
         If the model has an encoder, the result has the encoder's token `ids`, which `run_batch`
         turns into the `vector` input of model.onnx.
         """
-        row = {name: token_ids(tokenizer, text) for name, tokenizer in self.tokenizers.items()}
         for name in self.other_columns:
             if name not in cells:
                 raise ValueError(
                     f'The model needs the column "{name}". Add it, with null if it has no value.'
                 )
+        second = cell_text(cells[self.text_pair], self.text_pair) if self.text_pair else ""
+        row = {
+            name: token_ids(tokenizer, second if name.startswith("second_") else text)
+            for name, tokenizer in self.tokenizers.items()
+        }
         if self.numeric:
             numbers = (
                 cell_number(cells[name], name, self.decimals.get(name)) for name in self.numeric
@@ -217,11 +222,16 @@ class Classifier:
                 [ids[0] if len(ids) else -1 for ids in cell_ids], np.int64
             )
         if self.encoder:
-            text = self.encoder["prefix"] + text[: self.encoder["max_characters"]]
-            # As in training, a lone surrogate becomes a question mark, since UTF-8 cannot hold it.
-            text = SURROGATE.sub("?", text.lower() if self.encoder["lowercase"] else text)
-            row["ids"] = token_ids(self.encoder_tokenizer, text)
+            row["ids"] = self.encoder_ids(text)
+            if self.text_pair:
+                row["second_ids"] = self.encoder_ids(second)
         return row
+
+    def encoder_ids(self, text: str) -> np.ndarray:
+        text = self.encoder["prefix"] + text[: self.encoder["max_characters"]]
+        # As in training, a lone surrogate becomes a question mark, since UTF-8 cannot hold it.
+        text = SURROGATE.sub("?", text.lower() if self.encoder["lowercase"] else text)
+        return token_ids(self.encoder_tokenizer, text)
 
     def run_batch(self, rows: list[Row]) -> list[dict[str, Any]]:
         """Run model.onnx on each row from `encode`, and return each row's outputs by name.
@@ -231,8 +241,14 @@ class Classifier:
         if self.encoder and rows:
             rows = [dict(row) for row in rows]
             ids = [row.pop("ids") for row in rows]
+            if self.text_pair:
+                ids += [row.pop("second_ids") for row in rows]
             batch = {"ids": np.concatenate(ids), "lengths": np.array([*map(len, ids)], np.int64)}
-            for row, vector in zip(rows, self.encoder_session.run(None, batch)[0], strict=True):
+            vectors = self.encoder_session.run(None, batch)[0]
+            if self.text_pair:
+                first, second = np.split(vectors, 2)
+                vectors = np.hstack([np.abs(first - second), first * second, first - second])
+            for row, vector in zip(rows, vectors, strict=True):
                 row["vector"] = vector
         return [dict(zip(self.outputs, self.session.run(None, row), strict=True)) for row in rows]
 

@@ -41,17 +41,20 @@ class TermMatches(NamedTuple):
     length: str | None
 
 
-def find_terms(graph: Graph, terms: Terms) -> tuple[list[TermMatches], dict[str, Json]]:
+def find_terms(
+    graph: Graph, terms: Terms, prefix: str = ""
+) -> tuple[list[TermMatches], dict[str, Json]]:
     """Add nodes that look up a text's terms, and return the matches for each block of terms.
 
     The second result maps each new input of the graph to the JSON of the tokenizer that fills it.
+    The inputs' names start with `prefix`.
     """
     word_blocks = [block for block in terms.blocks if isinstance(block, WordBlock | PairBlock)]
     stop_words = terms.tokenizer.normalise(terms.tokenizer.stop_words)
     tokens = [token for block in word_blocks for token in _phrases(block).tokens.strings.decode()]
     token_ids = vocabulary.assign_ids([*tokens, *stop_words])
-    tokenizers = {WORDS: vocabulary.word_tokenizer(terms.tokenizer, token_ids)}
-    ids = graph.input(WORDS, INT64, ["tokens"])
+    tokenizers = {prefix + WORDS: vocabulary.word_tokenizer(terms.tokenizer, token_ids)}
+    ids = graph.input(prefix + WORDS, INT64, [f"{prefix}tokens"])
     if stop_words:
         # Id 0 stands for every unknown word, so it stays even if "[UNK]" is a stop word.
         stop_ids = [token_ids[word] for word in stop_words if word != vocabulary.UNKNOWN]
@@ -60,7 +63,7 @@ def find_terms(graph: Graph, terms: Terms) -> tuple[list[TermMatches], dict[str,
     matches = []
     for block in terms.blocks:
         if isinstance(block, CharacterBlock):
-            columns, tokenizers[CHARACTERS] = _characters(graph, block)
+            columns, tokenizers[prefix + CHARACTERS] = _characters(graph, block, prefix)
             matches.append(TermMatches(columns, None))
         else:
             assert isinstance(block, WordBlock | PairBlock)
@@ -95,7 +98,7 @@ def _words(
     return TermMatches(columns, length)
 
 
-def _characters(graph: Graph, block: CharacterBlock) -> tuple[str, Json]:
+def _characters(graph: Graph, block: CharacterBlock, prefix: str) -> tuple[str, Json]:
     """Add nodes that match character n-grams. Return the matched columns, and their tokenizer.
 
     The tokenizer puts two spaces between words, so that no n-gram matches across two words.
@@ -106,7 +109,7 @@ def _characters(graph: Graph, block: CharacterBlock) -> tuple[str, Json]:
     sizes = np.array([len(term) for term in terms], np.int64)
     grams = np.full((len(terms), sizes.max(initial=1)), -1)
     grams[np.arange(grams.shape[1]) < sizes[:, None]] = [token_ids[char] for char in "".join(terms)]
-    ids = graph.input(CHARACTERS, INT64, ["characters"])
+    ids = graph.input(prefix + CHARACTERS, INT64, [f"{prefix}characters"])
     # The last word needs a trailing space. Copy the leading one, which an empty text lacks.
     closed = graph.Concat(ids, graph.Slice(ids, [0], [1]), axis=0)
     columns = _ngrams(graph, closed, grams, len(token_ids))

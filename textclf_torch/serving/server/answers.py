@@ -33,7 +33,7 @@ def describe(model: Model, settings: ServerSettings) -> dict[str, Any]:
     if out_of_scope is not None:
         out_of_scope = names[model.labels.index(out_of_scope, "`out_of_scope`")]
     categories = model.column_block.categorical if model.column_block else {}
-    facts = {
+    facts: dict[str, Any] = {
         "labels": names,
         "label_columns": model.columns.get("label", []),
         "multilabel": model.labels.multilabel,
@@ -43,6 +43,8 @@ def describe(model: Model, settings: ServerSettings) -> dict[str, Any]:
         "columns": {role: model.columns.get(role, []) for role in ("numeric", "categorical")},
         "categories": {name: list(filter(None, known)) for name, known in categories.items()},
     }
+    if model.pair_block:
+        facts["text_pair"] = model.pair_block.column
     checksum = zlib.crc32(json.dumps([facts, float(model.decision.temperature)]).encode())
     for values in model.weights, model.bias:
         checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)

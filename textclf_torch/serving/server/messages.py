@@ -51,7 +51,8 @@ class PredictedRow(Struct):
     """The prediction for one text. `predicted` is null if the model abstains.
 
     If the request sets `top_k`, the row also has label_1, confidence_1, label_2 and so on. If it
-    sets `probabilities`, the row also has probability_LABEL for each label.
+    sets `probabilities`, the row also has probability_LABEL for each label. If the labels are
+    ordered, it has their `expected` value.
     """
 
     predicted: str | list[str] | None

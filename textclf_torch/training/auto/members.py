@@ -45,7 +45,7 @@ _TOLERANCE = 2e-2
 # The first columns of the encoder's block. With few rows, the last layer alone can separate topics
 # better than all the layers together.
 LAST_LAYER = "encoder's last layer"
-_NON_NGRAM_BLOCKS = ("encoder", LAST_LAYER, "columns")
+_NON_NGRAM_BLOCKS = ("encoder", LAST_LAYER, "pairs", "columns")
 # With fewer rows than this we use 5 folds, and otherwise 3.
 _FEW_ROWS = 3000
 # Evaluating the blend takes about as long as evaluating this many members.
@@ -134,6 +134,10 @@ MEMBERS = (
     Member("nbsvm", C=0.2, alpha=0.1),
     Member("nbsvm", C=0.3, alpha=0.5, without=("characters",)),
     Member("svm", C=0.5, without=("characters",)),
+)
+# With `text_pair`, these come first. The n-grams of the other members are those of the first text.
+PAIR_MEMBERS = tuple(
+    Member("svm", C=C, without=("ngrams",), adding=("encoder", "pairs")) for C in (0.1, 0.5)
 )
 # The members of encoder_shortcuts.py. A gate scales their features, and could not scale a bias.
 SECOND_OPINIONS = tuple(

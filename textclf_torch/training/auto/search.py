@@ -38,6 +38,7 @@ from textclf_torch.training.auto.features import pruned_features
 from textclf_torch.training.auto.members import (
     LAST_LAYER,
     MEMBERS,
+    PAIR_MEMBERS,
     PROBE,
     SELF_TRAINED,
     WITH_NAMES,
@@ -112,7 +113,9 @@ class Search:
         names = [name for name in self.counts.block_names if name not in self.dropped_blocks]
         if self.settings.encoder:
             names += ["encoder", LAST_LAYER]
-        if self.settings.feature_columns:
+        if self.settings.text_pair:
+            names.append("pairs")
+        if self.settings.numeric or self.settings.categorical:
             names.append("columns")
         return names
 
@@ -168,7 +171,9 @@ class Search:
     def _candidates(self) -> list[Member]:
         """Return the members to try, with the most useful first."""
         # These go first, because the blend favours its first member when there are few rows.
-        first = []
+        first: list[Member] = []
+        if self.settings.text_pair:
+            first += PAIR_MEMBERS
         if self.learner and self.learner.spreads:
             first.append(SELF_TRAINED)
         if self.learner and self.learner.name_weights(self.rows).any():
@@ -239,7 +244,9 @@ class Search:
         self._release_memory()
         settings = self.settings_with_features()
         if not any(member.adding for member in members):
-            settings = replace(settings, encoder=None, numeric=None, categorical=None)
+            settings = replace(
+                settings, encoder=None, text_pair=None, numeric=None, categorical=None
+            )
         return MemberScorer(
             settings,
             self.device,
