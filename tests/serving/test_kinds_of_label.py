@@ -9,8 +9,8 @@ from textclf_torch.features.base import Inputs
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ordered", "levels", "pairs"])
-def test_the_server_and_a_parquet_file_have_the_models_answers(corpus, serving, kind, tmp_path):
-    texts, labels = corpus
+def test_the_server_and_a_parquet_file_have_the_models_answers(sample, serving, kind, tmp_path):
+    texts, labels = map(list, zip(*sample, strict=True))
     table = pd.DataFrame({"text": texts, "second": texts[1:] + texts[:1]})
     settings = {
         "ordered": {"label_order": sorted(set(labels), reverse=True)},

@@ -1,5 +1,6 @@
 """Read labels that come as a column for each class, which counts the votes for that class."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from textclf_torch._core.formatting import shorten
 from textclf_torch._core.label_cells import CellError
-from textclf_torch.data.cells import as_numbers
+from textclf_torch.data.cells import as_text, read_number
 from textclf_torch.data.corpus import Corpus
 
 # In `Corpus.columns`, the key of a class's share of the votes is this prefix and the class's name.
@@ -19,18 +20,23 @@ def shares_of_votes(columns: Mapping[str, Sequence[Any]], decimal: str | None = 
 
     An empty cell is no vote. A count need not be whole, so the cells may be shares already.
     """
-    counts = np.column_stack(
-        [as_numbers(cells, name, decimal=decimal) for name, cells in columns.items()]
-    )
-    counts[np.isnan(counts)] = 0
-    for name, column in zip(columns, counts.T, strict=True):
-        if wrong := np.flatnonzero((column < 0) | np.isinf(column)).tolist():
-            raise CellError(
-                f'The column "{name}" has {shorten(str(columns[name][wrong[0]]))}, but `votes` '
-                "needs counts of 0 or more."
-            )
+    counts = np.column_stack([_counts(cells, name, decimal) for name, cells in columns.items()])
     totals = counts.sum(1, keepdims=True)
     return counts / np.where(totals, totals, 1)
+
+
+def _counts(cells: Sequence[Any], column: str, decimal: str | None) -> list[float]:
+    counts = []
+    for cell in cells:
+        count = read_number(cell, decimal or ".")
+        is_ambiguous = not decimal and "," in as_text(cell)
+        if count is None or is_ambiguous or count < 0 or math.isinf(count):
+            raise CellError(
+                f'The column "{column}" has "{shorten(as_text(cell))}", but `votes` needs a count '
+                f"of 0 or more, such as 3 or 0{decimal or '.'}5. Correct or empty the cell."
+            )
+        counts.append(0.0 if math.isnan(count) else count)
+    return counts
 
 
 def majority(shares: np.ndarray) -> np.ndarray:
