@@ -3,6 +3,7 @@
     python -m textclf_torch.audit data.train=reviews.csv   check every row, using 5 folds
     ... data.test=test.csv                                 find test rows that copy training rows
     ... input=new.csv                                      report drift; pick texts to label next
+    python -m textclf_torch.audit input=new.csv            pick the first texts to label
     ... model=svm features.char_ngrams=[2,5] cv.folds=10   any setting of the train command
     ... hydra.run.dir=DIR                                  choose the output folder
 

@@ -100,7 +100,7 @@ def test_what_cannot_work_is_refused_by_name(files, tmp_path, settings, named):
 
 
 def test_a_negative_count_is_refused():
-    with pytest.raises(InputError, match=r'"b" has -1'):
+    with pytest.raises(InputError, match=r'"b" has "-1".*`votes`'):
         TextClassifier(votes=True).fit(["x", "y"], {"a": [1, 0], "b": [-1, 2]})
 
 

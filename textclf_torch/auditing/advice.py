@@ -43,6 +43,23 @@ def actions(audit: Findings) -> list[dict[str, str]]:
     return [action._asdict() for check in checks for action in check(audit)]
 
 
+def first_steps(to_label: Findings) -> list[dict[str, str]]:
+    """Return the advice for texts that all lack labels, given the findings under "to_label"."""
+    steps = [
+        _Action(
+            "to_label",
+            f"Label the first {min(to_label['rows'], 200):,} texts of to_label.csv.",
+            "Each is typical of a different cluster of your texts, so they teach more than random "
+            "ones would. Then give that file to the train command as `train=FILE`.",
+        )
+    ]
+    if n_sampled := to_label["sample_rows"]:
+        do = f"Label all {n_sampled:,} texts of random_sample.csv."
+        why = "They show how good a model is. Give that file as `test=FILE`."
+        steps.append(_Action("to_label", do, why))
+    return [step._asdict() for step in steps]
+
+
 def _beats_baseline(audit: Findings) -> bool:
     return bool(audit["score"] and audit["score"]["low"] > audit["baseline"])
 

@@ -145,6 +145,18 @@ def audit(invocation: Invocation) -> None:
     print(runs.audit(folder=invocation.folder, verbose=True, **invocation.settings()).summary())
 
 
+def update(invocation: Invocation) -> None:
+    settings = invocation.settings()
+    if "model" in settings:
+        settings["model_name"] = settings.pop("model")
+    run = runs.update(settings.pop("run", None), folder=invocation.folder, verbose=True, **settings)
+    print(run.summary())
+
+
+def shares(invocation: Invocation) -> None:
+    print(runs.shares(folder=invocation.folder, **invocation.settings()).summary())
+
+
 def explain(invocation: Invocation) -> None:
     result = runs.explain(**invocation.settings())
     config = invocation.config

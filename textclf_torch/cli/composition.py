@@ -80,7 +80,7 @@ _ADVICE_ON_FOREIGN_KEYS = {
     ("train", "input"): "Did you mean data.train?",
     **{
         (name, "output"): "Did you mean hydra.run.dir?"
-        for name in ("train", "evaluate", "compare", "audit")
+        for name in ("train", "evaluate", "compare", "audit", "update", "shares")
     },
     ("train", "min_confidence"): (
         "That is a setting of predict. To train a model that abstains when it is unsure, set "
@@ -139,10 +139,15 @@ class Invocation:
         if self.experiment:
             self._drop_unused_penalty(values)
         default_values = defaults(self.command)
+        typed = set(self.typed)
+        if self.command == "update":
+            # Choosing from a group replaces the old run's choice, even if it is the default.
+            typed |= {f"{group}.name" for group in typed}
+            typed |= {"encoder.model"} if "encoder" in typed else set()
         return {
             name: value
             for name, value in values.items()
-            if key_of[name] in self.typed or repr(value) != repr(default_values[name])
+            if key_of[name] in typed or repr(value) != repr(default_values[name])
         }
 
     def _drop_unused_penalty(self, values: Config) -> None:
@@ -180,7 +185,12 @@ class Composer:
             self.overrides.append(f"hydra.searchpath=[{places}]")
         self._saved_model: Config = {}
         for argument in flags.overrides:
-            if command not in ("train", "audit") and argument.startswith("model="):
+            if command == "update" and argument.startswith("model="):
+                # model= names the run. It may also be given a second time, to name a kind of model.
+                name = argument.removeprefix("model=")
+                is_kind = name in options_of("model") and not (Path(name) / "config.yaml").exists()
+                self.overrides.append(argument if is_kind else for_hydra(f"run={name}"))
+            elif command not in ("train", "audit") and argument.startswith("model="):
                 # Here model= is a folder. Hydra would take it for a file of conf/model.
                 self._saved_model = {"model": require_path("model", argument[len("model=") :])}
             elif argument != "experiment=null":

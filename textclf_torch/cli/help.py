@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
-from textclf_torch.cli.messages import as_override_value, as_overrides
+from textclf_torch.cli.messages import as_override_value, as_overrides, shown_key
 from textclf_torch.settings.run_config import defaults, settings_by_name
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -56,7 +56,7 @@ def help_sections(command: str) -> dict[str, list[HelpEntry]]:
         if any(f'"{choice}"' not in meaning for choice in setting.choices):
             meaning += f" The choices are {json.dumps(setting.choices)[1:-1]}."
         default = as_override_value(default_values[setting.name])
-        entry = HelpEntry(key.removesuffix(".name"), default, meaning)
+        entry = HelpEntry(shown_key(key, command), default, meaning)
         sections.setdefault(key.rpartition(".")[0], []).append(entry)
     for group in groups_of(command):
         if f"{group}.name" not in {setting.key for setting in settings}:
@@ -70,7 +70,7 @@ def groups_of(command: str) -> list[str]:
 
     "experiment" comes last, because its files override the other groups.
     """
-    if command not in ("train", "audit"):
+    if command not in ("train", "audit", "update"):
         return ["data"] if command == "evaluate" else []
     groups = {option.parent.name for option in CONF.glob("*/*.yaml")}
     return sorted(groups, key=lambda group: (group == "experiment", group))

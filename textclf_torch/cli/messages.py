@@ -56,19 +56,29 @@ def as_overrides(message: str, command: str) -> str:
     """
     if "`" not in message:
         return message
-    key_of = keys("train") | keys("train" if command == "sweep" else command)
+    key_of = keys("update") | keys("train" if command == "sweep" else command)
     key_of["folder"] = "hydra.sweep.dir" if command == "sweep" else "hydra.run.dir"
 
     def respell(match: re.Match[str]) -> str:
         name, assigned, value = match.groups()
         if name not in key_of:
             return match[0]
-        key = key_of[name].removesuffix(".name")
+        key = shown_key(key_of[name], command)
         if assigned and (target := _TARGET.match(value)):
             return f"{key}=custom {key}._target_={target[1]}"
         return f"{key}={_for_shell(value)}" if assigned else key
 
     return _ARGUMENT.sub(respell, message)
+
+
+def shown_key(key: str, command: str) -> str:
+    """Return a config key as users type it. A group's choice is model=svm, not model.name=svm.
+
+    In update, model= is the run's folder, as in the other commands that take a saved model.
+    """
+    if command == "update" and key in ("run", "model.name"):
+        return "model" if key == "run" else key
+    return key.removesuffix(".name")
 
 
 def _for_shell(python: str) -> str:

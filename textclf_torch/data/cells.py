@@ -192,6 +192,11 @@ def normalize_number(cell: Any, decimal: str) -> Any:
     return _ReadWithPoint(plain) if decimal == "." else _ReadWithComma(plain)
 
 
+def plain_number(cell: str) -> str:
+    """Restore a result of `normalize_number` that was stored as an ordinary string."""
+    return _PlainNumber(cell) if _PLAIN.fullmatch(cell) else cell
+
+
 def decimal_marks(columns: Mapping[str, Iterable[Any]]) -> dict[str, str]:
     """Return the decimal mark that each column of `normalize_number`'s results was read with.
 

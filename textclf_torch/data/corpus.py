@@ -52,6 +52,8 @@ class Corpus:
     hard
         For each row, whether it was picked for labelling because a model was unsure of it, as the
         rows of to_label.csv are. Such rows are used for training, but never for a held-out score.
+    ids
+        Each row's cell in the column of ids, if the file has one.
 
     Examples
     --------
@@ -67,6 +69,7 @@ class Corpus:
     files: list[str] = field(default_factory=list, compare=False, repr=False, kw_only=True)
     lines: list[int] = field(default_factory=list, compare=False, repr=False, kw_only=True)
     hard: list[bool] = field(default_factory=list, compare=False, repr=False, kw_only=True)
+    ids: list[str] = field(default_factory=list, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if len(self.texts) != len(self.labels):
@@ -106,6 +109,7 @@ class Corpus:
             files=select(self.files) if self.files else [],
             lines=select(self.lines) if self.lines else [],
             hard=select(self.hard) if self.hard else [],
+            ids=select(self.ids) if self.ids else [],
         )
 
 
@@ -118,6 +122,7 @@ def concatenate(parts: Iterable[Corpus]) -> Corpus:
     files: list[str] = []
     lines: list[int] = []
     hard: list[bool] = []
+    ids: list[str] = []
     form = None
     for part in parts:
         texts += part.texts
@@ -126,6 +131,7 @@ def concatenate(parts: Iterable[Corpus]) -> Corpus:
         files += part.files
         lines += part.lines
         hard += part.hard or [False] * len(part)
+        ids += part.ids or [""] * len(part)
         form = part.form
         for name, cells in part.columns.items():
             columns.setdefault(name, []).extend(cells)
@@ -138,6 +144,7 @@ def concatenate(parts: Iterable[Corpus]) -> Corpus:
         files=files,
         lines=lines,
         hard=hard,
+        ids=ids if any(ids) else [],
     )
 
 

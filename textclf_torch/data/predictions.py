@@ -44,18 +44,15 @@ class PredictionsFile:
 def write_predictions(
     path: PathLike,
     rows: Iterable[tuple[Any, ...]],
-    grouped: bool = False,
+    extra: Sequence[str] = (),
     slices: Sequence[str] = (),
 ) -> None:
     """Write a run's predictions.csv as the rows arrive. Each text is stored only as its hash.
 
-    A row is (text, true label, predicted label, confidence). Its group follows if `grouped`, and
-    then its value in each of the `slices` columns.
+    A row is (text, true label, predicted label, confidence). Its cells in the `extra` columns, such
+    as "group", follow, and then its value in each of the `slices` columns.
     """
-    header = list(HEADER)
-    if grouped:
-        header.append("group")
-    header += [_SLICE + name for name in slices]
+    header = [*HEADER, *extra, *(_SLICE + name for name in slices)]
     with open_csv(path, header) as writer:
         writer.write_rows((n, text_hash(text), *rest) for n, (text, *rest) in enumerate(rows))
 

@@ -4,6 +4,7 @@ Training and evaluation get a labelled `Corpus`, whole or in batches. Prediction
 texts, with any of the input's columns that are to be copied to the output.
 """
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,7 +33,8 @@ from textclf_torch.data.sources import Paths
 from textclf_torch.data.table import Table, TableFile, naming_file
 from textclf_torch.data.vote_counts import SHARE_OF, majority, shares_of_votes
 from textclf_torch.data.weak_labels import PLACEHOLDER, vote_of
-from textclf_torch.errors import InputError
+from textclf_torch.data.writers.values import json_values, unique_names
+from textclf_torch.errors import DataWarning, InputError
 from textclf_torch.settings.data import ReadOptions
 
 
@@ -44,6 +46,7 @@ def read_corpus(
     labels: Paths | None = None,
     like: LabelForm | None = None,
     other: Mapping[str, str] | None = None,
+    id_column: str | None = None,
 ) -> Corpus:
     """Read labelled texts into memory. Rows that are skipped are counted in a warning.
 
@@ -64,6 +67,8 @@ def read_corpus(
     other
         More columns to keep in the corpus's `columns`. Each maps to the setting that named it, as
         in `{"price": "numeric", "author": "group"}`.
+    id_column
+        A column to keep as the corpus's `ids`, if the file has it.
 
     Examples
     --------
@@ -73,13 +78,15 @@ def read_corpus(
     """
     table = Table.of(path, options)
     try:
-        return concatenate(_usable_rows(table, training, labels, like, other or {}))
+        return concatenate(_usable_rows(table, training, labels, like, other or {}, id_column))
     except label_forms.SeveralLabelsError:
         if like is not None or options.multilabel is not None:
             raise
         # The first rows had one label each, but a later row has several. So start again.
         options = replace(options, multilabel=True)
-        return read_corpus(table, options, training=training, labels=labels, other=other)
+        return read_corpus(
+            table, options, training=training, labels=labels, other=other, id_column=id_column
+        )
 
 
 def iter_corpus(
@@ -167,6 +174,7 @@ def _usable_rows(
     labels: Paths | None,
     like: LabelForm | None,
     other: Mapping[str, str],
+    id_column: str | None = None,
 ) -> Iterator[Corpus]:
     """Yield the table's labelled rows that can be used, or raise InputError if there are none.
 
@@ -177,7 +185,7 @@ def _usable_rows(
         options.text_columns,
         options.label_columns,
         other={**dict.fromkeys(options.conditions, "where"), **other},
-        optional=marker_columns(options),
+        optional=(*marker_columns(options), *filter(None, [id_column])),
         classes=like.classes if like else (),
     )
     label = options.label_columns[0]
@@ -197,8 +205,9 @@ def _usable_rows(
             chunk = select_rows(chunk, options, row_filter.skipped)
             if not chunk[ROW]:
                 continue
+            ids = [cell.strip() for cell in cells.as_strings(chunk.get(id_column or "", []))]
             if options.votes:
-                yield row_filter.keep(_voted_rows(chunk, options, like, other))
+                yield row_filter.keep(replace(_voted_rows(chunk, options, like, other), ids=ids))
                 continue
             if form is None and len(request.labels) > 1:
                 form = label_forms.form_of_columns(chunk, options, like)
@@ -212,7 +221,7 @@ def _usable_rows(
                     form = form._replace(multilabel=table.has_multilabel_fasttext(request))
             rows = _unlabelled_corpus(chunk, request.text, other)
             row_labels = label_forms.labels_of(chunk, options, form)
-            rows = replace(rows, labels=row_labels, form=form, hard=hard_rows(chunk))
+            rows = replace(rows, labels=row_labels, form=form, hard=hard_rows(chunk), ids=ids)
         yield row_filter.keep(rows)
     row_filter.report(table.name)
 
@@ -233,6 +242,28 @@ def _voted_rows(
     return replace(rows, labels=labels, form=form, hard=hard_rows(chunk))
 
 
+def all_cells(table: Table, places: Sequence[tuple[str, int]]) -> dict[str, list[Any]]:
+    """Return every column's cells in a few rows, which are given as (file, position) pairs.
+
+    The result is {} for a pipe, which cannot be read twice, and for a folder of texts.
+    """
+    if not places or not all(file.is_regular for file in table.files):
+        return {}
+    wanted = {place: number for number, place in enumerate(places)}
+    columns: dict[str, list[Any]] = {}
+    request = ColumnRequest(table.options.text_columns, keep_blank=True, whole=True)
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        for _, chunk in _chunks_with_origins(table, request):
+            origins = enumerate(zip(chunk[FILE], chunk[ROW], strict=True))
+            rows = [(row, wanted[place]) for row, place in origins if place in wanted]
+            part = chunk[WHOLE][0] if WHOLE in chunk and rows else TablePart([], [])
+            for name, column in zip(unique_names(part.names), part.columns, strict=True):
+                filled = columns.setdefault(name, [None] * len(places))
+                for row, number in rows:
+                    filled[number] = json_values(column[row : row + 1])[0]
+    return columns
+
+
 def _chunks_with_origins(
     table: Table, request: ColumnRequest, labels: Paths | None = None
 ) -> Iterator[tuple[Path, Chunk]]:
@@ -241,7 +272,7 @@ def _chunks_with_origins(
     for file, chunk in table.chunks(replace(request, origins=True), labels):
         if file is not previous_file:
             start, previous_file = 0, file
-        size = max(map(len, chunk.values()))
+        size = max(len(column) for name, column in chunk.items() if name != WHOLE)
         defaults: Chunk = {ROW: list(range(start, start + size)), FILE: [str(file)] * size}
         chunk = defaults | chunk
         if LINE not in chunk:

@@ -76,12 +76,12 @@ class RunFacts:
         if result.sample_file:
             steps.append(
                 f"For a first score, label all {count_of(result.sample_rows, 'text')} in "
-                f"{result.sample_file}, and add that file with `test=FILE`."
+                f"{result.sample_file}, and give that file to the update command as `add=FILE`."
             )
         if result.to_label_file:
             steps.append(
-                f"To improve the model, label the texts in {result.to_label_file}, which it is "
-                "least sure of, and add that file with `train=FILE`."
+                f"To improve the model, label the texts in {result.to_label_file}, which would "
+                "teach it most, and give that file to the update command as `add=FILE`."
             )
         if result.sample_file:
             steps.append(
@@ -98,6 +98,46 @@ class RunFacts:
         if steps:
             facts.append(Fact("Next", self.respell(" ".join(steps))))
         return facts
+
+    def rounds(self) -> list[Fact]:
+        """Say what an update changed, what that gained, and whether to label more."""
+        if not self.result.rounds:
+            return []
+        last, forecast = self.result.rounds[-1], self.result.forecast
+        text = f"added {count_of(last.added, 'row')}"
+        if last.added_to_test:
+            text += f" ({last.added_to_test:,} from a random sample, as test rows)"
+        text += f" and corrected {count_of(last.corrected, 'label')}"
+        if last.unchanged:
+            text += f"; {count_of(last.unchanged, 'row')} only repeated an old label"
+        if last.new_labels:
+            text += f". These labels are new: {self.quoted(last.new_labels)}"
+        facts = [Fact(f"Round {last.round}", text)]
+        if last.gain is None or last.gain_interval is None:
+            text = "unknown, because there are no test rows that neither model was trained on"
+            return [*facts, Fact("Gain", text)]
+        low, high = (f"{100 * bound:+.1f}" for bound in last.gain_interval)
+        text = (
+            f"{100 * last.gain:+.1f} points (interval {low} to {high}): on the same "
+            f"{count_of(last.test_rows, 'test row')}, {score_title(last.metric)} went from "
+            f"{last.previous_score:.3f} to {last.score:.3f}"
+        )
+        if last.gain_interval.low <= 0 <= last.gain_interval.high:
+            text += ". A change of this size could be chance"
+        facts.append(Fact("Gain", text))
+        if forecast is None:
+            text = "It is too early to say, since no round of new training rows has been measured."
+            return [*facts, Fact("Another round", text)]
+        more = f"{forecast.more_rows:,} more labels"
+        text = {
+            "likely": f"It is likely to help: {more} should gain about {100 * forecast.gain:.1f} "
+            "points, if the trend of the last rounds holds.",
+            "unlikely": f"It is unlikely to help, so you can stop: {more} would probably gain "
+            f"under {100 * forecast.optimistic_gain + 0.05:.1f} points.",
+            "unclear": f"It may help: {more} could gain up to {100 * forecast.optimistic_gain:.1f} "
+            "points, but the test rows are too few to be sure.",
+        }[forecast.verdict]
+        return [*facts, Fact("Another round", text)]
 
     def rows(self) -> list[Fact]:
         rows, few_labels = self.result.rows, self.result.few_labels

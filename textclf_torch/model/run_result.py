@@ -135,6 +135,44 @@ class ClassShare(NamedTuple):
     examples: Sequence[str]
 
 
+class Round(NamedTuple):
+    """One round of labelling: the first run, or an update of the round before it.
+
+    `score` is the `metric` on that round's test rows. `previous_score` is the previous round's
+    model on the same rows, and `gain` is the difference. These are None if there were no such rows.
+    `added` includes the `added_to_test` rows of a random sample. `unchanged` counts the given rows
+    that only repeated an old label.
+    """
+
+    round: int
+    train_rows: int
+    test_rows: int
+    metric: str
+    score: float | None = None
+    interval: Interval | None = None
+    added: int = 0
+    added_to_test: int = 0
+    corrected: int = 0
+    unchanged: int = 0
+    new_labels: Sequence[str] = ()
+    previous_score: float | None = None
+    gain: float | None = None
+    gain_interval: Interval | None = None
+    p_value: float | None = None
+
+
+class Forecast(NamedTuple):
+    """Whether labelling `more_rows` is "likely" or "unlikely" to help, or that is "unclear".
+
+    `gain` is the expected rise in the score, and `optimistic_gain` allows for its uncertainty.
+    """
+
+    verdict: str
+    more_rows: int
+    gain: float
+    optimistic_gain: float
+
+
 class Mistake(NamedTuple):
     """A test row that the model got wrong, with the evidence that misled the model.
 
@@ -222,7 +260,11 @@ class RunResult:
     pruning_scores: PairedScores | None = None
     distillation: Distillation | None = None
 
-    # The name of the file of unlabelled texts that the model is least sure of, if one was written.
+    # For an updated run: every round so far, and what two more would gain.
+    rounds: Sequence[Round] = ()
+    forecast: Forecast | None = None
+
+    # The name of the file of the texts that would teach the model most, if one was written.
     to_label_file: str | None = None
     # If a run has no labelled rows to be scored on, it writes a random sample of the unlabelled
     # texts for the user to label, and reports each label's predicted share of the other texts.
@@ -301,6 +343,9 @@ class RunResult:
         if self.shares:
             metrics["few_labels"]["shares"] = {share.label: share.share for share in self.shares}
             metrics["few_labels"]["sample_rows"] = self.sample_rows
+        if self.rounds:
+            metrics["rounds"] = [entry._asdict() for entry in self.rounds]
+            metrics["more_labels"] = self.forecast._asdict() if self.forecast else None
         if self.cv:
             metrics["cv"] = self.cv.to_dict()
         if self.validation:

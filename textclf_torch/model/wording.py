@@ -30,6 +30,7 @@ from textclf_torch.evaluation.sections import (
     code_span,
     table_lines,
 )
+from textclf_torch.evaluation.shares import CAUTION
 from textclf_torch.evaluation.summary import (
     MAX_TERMINAL_ROWS,
     evaluation_sections,
@@ -74,6 +75,7 @@ def describe(
     if medium is Medium.TERMINAL:  # The report shows the targets above its facts, in large type.
         overview += facts.targets()
     overview += [
+        *facts.rounds(),
         *facts.advice(),
         *facts.rows(),
         *facts.model(),
@@ -112,9 +114,8 @@ def share_section(shares: Sequence[ClassShare], medium: Medium) -> Section:
         return Section(title)
     if medium is Medium.REPORT:
         explanation = (
-            "These are the labels' predicted shares, with examples drawn at random. Nobody has "
-            "checked the predictions. If a share or an example looks wrong, improve that label's "
-            "description, or label some texts."
+            f"{CAUTION} The examples are drawn at random. If a share or an example looks wrong, "
+            "improve that label's description, or label some texts."
         )
         return Section(title, [Paragraph(explanation)])
     shown = shares if len(shares) <= MAX_TERMINAL_ROWS else [*shares[:10], *shares[-5:]]
@@ -126,7 +127,7 @@ def share_section(shares: Sequence[ClassShare], medium: Medium) -> Section:
     ]
     if len(shown) < len(shares):
         lines.append(f"  These are the 10 largest and 5 smallest of {len(shares):,} labels.")
-    return Section(title, [Paragraph(f"{title}:"), Sentences(lines)])
+    return Section(title, [Paragraph(f"{title}:"), Sentences(lines), Paragraph(CAUTION)])
 
 
 class _CardSections:

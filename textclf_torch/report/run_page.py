@@ -11,10 +11,18 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 from textclf_torch.evaluation import Evaluation
+from textclf_torch.evaluation.intervals import Interval
 from textclf_torch.evaluation.sections import Fact, Facts, Medium, Section
 from textclf_torch.evaluation.summary import evaluation_sections
 from textclf_torch.model.run_facts import target_scores
-from textclf_torch.model.run_result import ClassShare, Mistake, RunResult, TargetScore, Thresholds
+from textclf_torch.model.run_result import (
+    ClassShare,
+    Mistake,
+    Round,
+    RunResult,
+    TargetScore,
+    Thresholds,
+)
 from textclf_torch.model.wording import share_section
 from textclf_torch.report import charts
 from textclf_torch.report.rendering import cell_text, is_fractional, write_page
@@ -120,10 +128,15 @@ def write_result_report(
         targets=target_scores(result),
         thresholds=result.thresholds,
     )
-    _write(path, report, sections)
+    _write(path, report, sections, result.rounds)
 
 
-def _write(path: str | PathLike[str], report: RunReport, sections: Mapping[str, Section]) -> None:
+def _write(
+    path: str | PathLike[str],
+    report: RunReport,
+    sections: Mapping[str, Section],
+    rounds: Sequence[Round] = (),
+) -> None:
     evaluation, notes = report.evaluation, list(report.notes)
     heatmap = whole_heatmap = None
     if evaluation:
@@ -148,6 +161,8 @@ def _write(path: str | PathLike[str], report: RunReport, sections: Mapping[str, 
         heatmap=heatmap,
         whole_heatmap=whole_heatmap,
         sizes=sizes,
+        rounds=rounds,
+        round_charts=_round_charts(rounds),
         top_terms=top_terms,
         curves={name: line for name, line in curves.items() if line},
         folds=_fold_rows(report.folds),
@@ -159,6 +174,21 @@ def _write(path: str | PathLike[str], report: RunReport, sections: Mapping[str, 
             for mistake in report.mistakes
         ],
     )
+
+
+def _round_charts(rounds: Sequence[Round]) -> dict[str, tuple[charts.Line, list[Interval]]]:
+    """Chart each round's score and interval, against its number and against its training rows."""
+    scored = [(entry, entry.score) for entry in rounds if entry.score is not None]
+    if not scored:
+        return {}
+    intervals = [entry.interval or Interval(score, score) for entry, score in scored]
+    y = charts.axis((bound for interval in intervals for bound in interval), 0.01)
+    lines = {}
+    for title, name in ("round", "round"), ("labelled training rows", "train_rows"):
+        points = [(getattr(entry, name), score) for entry, score in scored]
+        x = charts.axis([0, 1, *(place for place, _ in points)], 1)
+        lines[title] = charts.Line(x, y, points), intervals
+    return lines
 
 
 class _ClassSize(NamedTuple):

@@ -15,6 +15,8 @@ _COMMANDS = {
     "compare": "runs.comparison",
     "explain": "runs.explanation",
     "audit": "runs.auditing.command",
+    "update": "runs.updating.command",
+    "shares": "runs.class_shares.command",
 }
 __all__ = list(_COMMANDS)
 __getattr__ = lazy_names(__name__, _COMMANDS)

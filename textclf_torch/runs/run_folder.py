@@ -35,6 +35,14 @@ CHECKPOINT = "checkpoint.safetensors"
 COMPARISON = "comparison.json"
 CHANGES = "changes.csv"
 
+# The update command writes this file, besides those of a training run.
+HISTORY = "history.json"
+
+# The shares command writes these files.
+SHARES = "shares.json"
+SHARES_TABLE = "shares.csv"
+SHARES_SAMPLE = "sample.csv"
+
 # A sweep writes these files.
 SWEEP_CONFIG = "multirun.yaml"
 SETTINGS = "settings.csv"
@@ -42,7 +50,8 @@ LATEX = "table.tex"
 MARKDOWN = "table.md"
 SWEEP_TABLES = (SETTINGS, LATEX, MARKDOWN)
 
-# The audit writes these files. Training with unlabelled texts writes the last two as well.
+# The audit writes these files. An update, or training with unlabelled texts, writes the last two as
+# well.
 AUDIT = "audit.json"
 SUSPECTS = "suspects.csv"
 DUPLICATES = "duplicates.csv"
@@ -51,7 +60,7 @@ SAMPLE = "random_sample.csv"
 
 _RUN_FILES = (CONFIG, METRICS, PREDICTIONS, MODEL, REPORT, TENSORBOARD, CHECKPOINT)
 # A folder that has any of these names already belongs to a run of some command.
-_OUTPUTS = (*_RUN_FILES, COMPARISON, AUDIT, SUMMARY, SWEEP_CONFIG)
+_OUTPUTS = (*_RUN_FILES, HISTORY, COMPARISON, AUDIT, SHARES, SUMMARY, SWEEP_CONFIG)
 
 
 def choose(folder: str | os.PathLike[str] | None, command: str) -> Path:
@@ -94,7 +103,7 @@ def is_run_output(path: Path) -> bool:
     Other commands must never write to such a path. Symbolic links are followed.
     """
     path = path.resolve()
-    markers = METRICS, COMPARISON, SWEEP_CONFIG, AUDIT
+    markers = METRICS, COMPARISON, SWEEP_CONFIG, AUDIT, SHARES
     finished = any((path.parent / name).exists() for name in markers)
     if path.name == CHECKPOINT or (finished and path.name in (*_OUTPUTS, *SWEEP_TABLES, CHANGES)):
         return True

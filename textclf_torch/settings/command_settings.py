@@ -1,4 +1,4 @@
-"""The settings of cross-validation, checkpoints, sweeps, scoring, `compare` and `audit`."""
+"""The settings of cross-validation, checkpoints, sweeps, scoring, compare, audit and update."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args
@@ -168,3 +168,22 @@ class AuditSettings(CheckedSettings):
     """The largest number of texts to suggest for labelling, in to_label.csv."""
     significance: _Significance = setting("audit.significance", 0.05, needs="input")
     """The significance level of the test for drift."""
+
+
+@dataclass(frozen=True)
+class UpdateSettings(CheckedSettings):
+    run: PathName | None = setting("run", None)
+    """The folder of the run to update, which train or update wrote."""
+    add: Paths = setting("add", None)
+    """Labelled rows to add. A row that matches an old one, by its id or else its text, corrects
+    that row's label. Rows with a blank label are skipped."""
+    add_encoding: str | None = setting("add_encoding", None, needs="add")
+    """The text encoding of `add`. By default it is UTF-8 for a table that textclf_torch wrote, and
+    otherwise the training file's encoding."""
+    input: Paths = setting("input", None)
+    """Unlabelled texts, from which the next ones to label are chosen."""
+    to_label: Count = setting("to_label", 200, needs="input")
+    """The number of texts to suggest for labelling, in to_label.csv."""
+    reuse_choices: bool = setting("reuse_choices", False)
+    """With `model="auto"`, fit only the candidate models that the earlier run chose, which is
+    faster than searching again."""

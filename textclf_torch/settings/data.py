@@ -99,6 +99,12 @@ class DataSettings(CheckedSettings):
     weight: Column = _training_setting("data.weight", None, ignored=[_NEWSGROUPS])
     """A column of row weights. They apply to the fit, to validation scores and to tuning, but not
     to test scores."""
+    id_column: Column = setting("id_column", None, ignored=[_NEWSGROUPS], unused_by=["evaluate"])
+    """A column that identifies each row, by which the update command knows a row even if its text
+    was edited. By default it is the column "id", if there is one."""
+    history: PathName | None = setting("data.history", None, unused_by=[*_NOT_FEW_LABELS, "update"])
+    """The history.json of an updated run, with the rows and corrections to apply to the files. The
+    update command sets this, so that its run can be repeated from its config.yaml."""
     streaming: bool = setting("data.streaming", False, unused_by=["audit"])
     """Read the rows in batches, so that memory does not grow with the corpus."""
     scratch: PathName | None = setting(
@@ -113,6 +119,8 @@ class DataSettings(CheckedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.streaming and self.history:
+            raise InputError("`history` needs all rows in memory. Run without `streaming=True`.")
         if self.streaming:
             self.refuse_row_columns()
         if self.unlabelled is not None and self.uses_sample:

@@ -185,6 +185,9 @@ class FitSettings:
     """The score that `model="auto"` and multilabel thresholds aim to raise."""
     time_budget: Positive | None = setting("model.time_budget", None, ignored=[_NO_SEARCH])
     """The seconds that `model="auto"` may search for."""
+    members: list[str] | None = setting("model.members", None, ignored=[_NO_SEARCH])
+    """The only candidate models that `model="auto"` may blend, each as in "svm C=0.5 on
+    words+characters". The update command sets this for its setting reuse_choices."""
     max_megabytes: Positive | None = setting("model.max_megabytes", None)
     """Prune and quantize the n-grams until the saved model fits in this many million bytes."""
 

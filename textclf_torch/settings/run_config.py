@@ -24,6 +24,7 @@ from textclf_torch.settings.command_settings import (
     RecoverySettings,
     ScoringSettings,
     SweepSettings,
+    UpdateSettings,
 )
 from textclf_torch.settings.data import DataSettings, ReadOptions
 from textclf_torch.settings.declaration import Setting, is_in_memory, pick, settings_of
@@ -37,6 +38,7 @@ from textclf_torch.settings.saved_model import (
     PredictSettings,
     SavedModelSettings,
     ServerSettings,
+    SharesSettings,
 )
 
 _TRAINING: dict[str, type] = {
@@ -64,6 +66,8 @@ COMMANDS: dict[str, dict[str, type]] = {
     "explain": {"saved": ModelFolder, "explain": ExplainSettings},
     "compare": {"compare": CompareSettings, "scoring": BootstrapSettings},
     "audit": {"audit": AuditSettings, **_TRAINING},
+    "update": {"update": UpdateSettings, **_TRAINING},
+    "shares": {"saved": SavedModelSettings, "shares": SharesSettings, "reading": ReadOptions},
     "export": {"saved": ModelOverrides, "export": ExportSettings},
     "serve": {"saved": SavedModelSettings, "server": ServerSettings},
 }
@@ -94,6 +98,8 @@ class RunConfig:
     explain: ExplainSettings = field(default_factory=ExplainSettings)
     compare: CompareSettings = field(default_factory=CompareSettings)
     audit: AuditSettings = field(default_factory=AuditSettings)
+    update: UpdateSettings = field(default_factory=UpdateSettings)
+    shares: SharesSettings = field(default_factory=SharesSettings)
     export: ExportSettings = field(default_factory=ExportSettings)
     server: ServerSettings = field(default_factory=ServerSettings)
 
@@ -134,6 +140,11 @@ class RunConfig:
             data=replace(self.data, **sources),
             saved=replace(self.saved, model=_absolute(self.saved.model)),
             audit=replace(self.audit, input=_absolute(self.audit.input)),
+            shares=replace(
+                self.shares,
+                input=_absolute(self.shares.input),
+                labelled=_absolute(self.shares.labelled),
+            ),
             compare=replace(self.compare, runs=_absolute(self.compare.runs)),
         )
 

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from textclf_torch._core.limits import MAX_TEXT_CHARACTERS
-from textclf_torch._core.validation import Count, Device, Fraction, Positive
+from textclf_torch._core.validation import Count, Device, Fraction, Positive, Size
+from textclf_torch.errors import InputError
+from textclf_torch.settings.command_settings import Confidence
 from textclf_torch.settings.declaration import (
     CheckedSettings,
     Condition,
@@ -26,6 +28,8 @@ _Origins = Annotated[
 _Characters = Annotated[
     int, Meta(ge=1, le=MAX_TEXT_CHARACTERS, description=f"from 1 to {MAX_TEXT_CHARACTERS:,}")
 ]
+_Pair = Annotated[list[str | int | float] | None, Meta(description="two values, such as [a,b]")]
+_SampleSize = Annotated[int, Meta(ge=1, le=100_000, description="from 1 to 100,000")]
 _ALWAYS = Condition(lambda settings: True, "in predict, which always streams")
 _ALL_KEPT = Condition(
     lambda settings: settings.keep_columns, "with `keep_columns=True`, which copies every column"
@@ -92,6 +96,43 @@ class PredictSettings(CheckedSettings):
     default is the value saved with the model, if any. With 0, every row gets a label."""
     streaming: bool = setting("data.streaming", True, ignored=[_ALWAYS], unused_by=["predict"])
     """This has no effect, because predict always reads, labels and writes a batch at a time."""
+
+
+@dataclass(frozen=True)
+class SharesSettings(CheckedSettings):
+    input: Paths = setting("input", None)
+    """The corpus: a file, a folder, a glob, a URL or a list of those. With -, each line of standard
+    input is a text."""
+    labelled: Paths = setting("labelled", None)
+    """A random sample of the corpus with labels, such as the sample.csv of an earlier call once you
+    have filled it in. Only with this do the shares get intervals."""
+    labelled_encoding: str | None = setting("labelled_encoding", None, needs="labelled")
+    """The text encoding of `labelled`. By default it is UTF-8 for sample.csv, and otherwise
+    `encoding`."""
+    check_sample: bool = setting("check_sample", True, needs="labelled")
+    """Refuse rows in `labelled` that are clearly not a random sample of the corpus."""
+    by: str | int | None = setting("by", None)
+    """A column such as a month or a product. The shares are also given for each of its values."""
+    period: Literal["year", "month", "day"] | None = setting("period", None, needs="by")
+    """If `by` holds dates such as 2024-03-31, group them by "year", "month" or "day"."""
+    between: _Pair = setting("between", None, needs="by")
+    """Two values of `by` whose difference to test. By default, every pair among the 12 commonest
+    values is tested."""
+    sample_size: _SampleSize = setting("sample_size", 200)
+    """The number of random rows to write to sample.csv."""
+    seed: Size = setting("seed", 0)
+    """The seed that draws the sample."""
+    confidence: Confidence = setting("confidence", 0.95)
+    """The confidence level of every interval."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.between and self.labelled is None:
+            raise InputError(
+                "Testing a difference needs labels. Add `labelled`, or remove `between`."
+            )
+        if self.between and len(set(map(str, self.between))) != 2:
+            raise InputError("`between` takes two different values of `by`, as in `between=[a,b]`.")
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,12 @@
 import warnings
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from textclf_torch._core.files import replacing
 from textclf_torch._core.formatting import ResultTable, printable
 from textclf_torch._core.validation import refuse_non_default
 from textclf_torch.data.cells import decimal_marks
-from textclf_torch.data.readers.request import normalize_name
-from textclf_torch.data.row_filter import CHOSEN, HARD, RANDOM
 from textclf_torch.data.sources import find_files
 from textclf_torch.data.writers.text import open_csv
 from textclf_torch.errors import InputError
@@ -21,6 +19,9 @@ from textclf_torch.runs.rows.sources import accepts_tables, read_unlabelled
 from textclf_torch.runs.training.command import training_config
 from textclf_torch.settings.run_config import RunConfig, under_torchrun
 
+if TYPE_CHECKING:
+    from textclf_torch.runs.auditing.findings import AuditContent
+
 Record = dict[str, Any]
 
 # The columns of each CSV file.
@@ -30,10 +31,8 @@ _SUSPICION = ("likelier_label", "likely_wrong", "probability", "likelier_probabi
 _COLUMNS = {
     run_folder.SUSPECTS: (*_ROW, *_SUSPICION, *_ORIGIN),
     run_folder.DUPLICATES: ("group", *_ROW, "part", "exact", "conflicting", *_ORIGIN),
-    run_folder.TO_LABEL: (*_ROW, "predicted", "alternative", "margin", *_ORIGIN),
-    # The sample shows none of the model's answers, which could sway the person who labels it.
-    run_folder.SAMPLE: (*_ROW, *_ORIGIN),
 }
+_FILES = *_COLUMNS, run_folder.TO_LABEL, run_folder.SAMPLE
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,8 @@ def audit(
         The folder to write to. By default it is a new folder in outputs/.
     input : path, list of paths or table, optional
         Unlabelled texts. The audit chooses which of them to label for training and for testing,
-        and tests whether they differ from the training texts (drift).
+        and tests whether they differ from the training texts (drift). With no `train`, it only
+        chooses the first texts to label.
     verbose : bool
         Show progress bars.
     **settings
@@ -111,35 +111,42 @@ def audit(
     if request.input is not None:
         find_files(request.input)
     with (
-        run_folder.claiming(folder, run_folder.to_yaml(config), also=_COLUMNS),
+        run_folder.claiming(folder, run_folder.to_yaml(config), also=_FILES),
         collecting_warnings() as notes,
     ):
         # The audit's own check for leaks replaces this warning, and counts near-copies too.
         warnings.filterwarnings("ignore", ".* test texts are also training texts")
-        workspace = Workspace()
-        data = config.data
-        other = config.fit.other_columns
-        split = workspace.dataset(data, config.reading, other)
-        unsplit = replace(data, test_size=0.0) if data.held_out_share else data
-        whole = workspace.dataset(replace(unsplit, validation_size=None), config.reading, other)
-        new = None
-        if request.input is not None:
-            reading = replace(config.reading, trained_decimals=decimal_marks(whole.train.columns))
-            new = read_unlabelled(request.input, "input", data, reading, other)
-
-        from textclf_torch.runs.auditing.findings import Auditor
-
-        result = Audit(folder, **Auditor(config, whole, split, new).run()._asdict())
+        result = Audit(folder, **_content(config)._asdict())
         result.findings["notes"] = list(notes)
         _write(result, config)
     return result
 
 
+def _content(config: RunConfig) -> "AuditContent":
+    """Read the rows, and run the checks on them."""
+    data, other, source = config.data, config.fit.other_columns, config.audit.input
+    if source is not None and data.uses_sample:
+        texts = read_unlabelled(source, "input", data, config.reading, other)
+
+        from textclf_torch.runs.auditing.findings import first_texts_to_label
+
+        return first_texts_to_label(texts, config)
+    workspace = Workspace()
+    split = workspace.dataset(data, config.reading, other)
+    unsplit = replace(data, test_size=0.0) if data.held_out_share else data
+    whole = workspace.dataset(replace(unsplit, validation_size=None), config.reading, other)
+    new = None
+    if source is not None:
+        reading = replace(config.reading, trained_decimals=decimal_marks(whole.train.columns))
+        new = read_unlabelled(source, "input", data, reading, other)
+
+    from textclf_torch.runs.auditing.findings import Auditor
+
+    return Auditor(config, whole, split, new).run()
+
+
 def _refuse_unused_settings(config: RunConfig) -> None:
     """Refuse the settings of `train` that an audit would ignore."""
-    if config.data.train is None and not config.data.newsgroups:
-        fix = "Set `train` to the labelled rows that these texts should be compared with."
-        refuse_non_default(config.audit, ["input"], "without `train`", fix)
     if config.data.streaming or under_torchrun():
         raise InputError(
             "An audit needs all rows in memory, in one process. Run it without `streaming=True` "
@@ -155,49 +162,19 @@ def _refuse_unused_settings(config: RunConfig) -> None:
 def _write(result: Audit, config: RunConfig) -> None:
     """Write the audit's CSV files, its report and audit.json."""
     from textclf_torch.report.audit_page import write_audit_report
+    from textclf_torch.runs.results.texts_to_label import write_files
 
     tables = {run_folder.SUSPECTS: result.suspects, run_folder.DUPLICATES: result.duplicates}
-    to_fill = {run_folder.TO_LABEL: result.to_label, run_folder.SAMPLE: result.random_sample}
-    if result.findings["to_label"] is not None:
-        tables |= to_fill
-    for name, records in tables.items():
+    for name, records in tables.items() if result.findings["rows"] else ():
         table = {column: [record[column] for record in records] for column in _COLUMNS[name]}
-        if name in to_fill:
-            table = _with_training_columns(table, records, config)
-            table[CHOSEN] = [HARD if name == run_folder.TO_LABEL else RANDOM] * len(records)
+        for column in records[0].get("columns", ()) if records else ():
+            table.setdefault(column, [record["columns"][column] for record in records])
         with open_csv(result.folder / name, list(table)) as writer:
             writer.write_rows(zip(*table.values(), strict=True))
+    if (source := config.audit.input) is not None:
+        write_files(result.folder, result.to_label, result.random_sample, source, config)
     for action in result.findings["actions"]:
         action["why"] = respell_settings(action["why"])
     with replacing(result.folder / run_folder.REPORT) as draft:
         write_audit_report(draft, result.findings)
     run_folder.write_json(result.folder / run_folder.AUDIT, result.findings)
-
-
-def _with_training_columns(table: Record, records: list[Record], config: RunConfig) -> Record:
-    """Return a table of texts to label, with the same column names as the training file.
-
-    Once the user has filled in the labels, the file can then be given as more training data. A
-    column that the audit adds, such as `margin`, becomes `audit_margin` if that name is taken.
-    """
-
-    def cells(name: str, otherwise: Any = "") -> list[Any]:
-        return [record["columns"].get(name, otherwise) for record in records]
-
-    first, *others = config.reading.text_columns
-    # If the input has a single text column, the whole text goes in the first training column.
-    texts = [record["columns"].get(first, record["text"]) for record in records]
-    by_role: dict[str, Record] = {
-        "text": {first: texts} | {name: cells(name) for name in others},
-        "label": dict.fromkeys(config.reading.label_columns, table["label"]),
-    }
-    extra = {name: cells(name) for name in config.fit.other_columns}
-    extra |= {
-        name: cells(name, 1 if role == "weight" else "")
-        for name, role in config.data.row_columns.items()
-    }
-    taken = set(map(normalize_name, [*by_role["text"], *by_role["label"], *extra]))
-    merged: Record = {}
-    for name, column in table.items():
-        merged |= by_role.get(name) or {f"audit_{name}" if name in taken else name: column}
-    return merged | {name: extra[name] for name in extra if name not in merged}

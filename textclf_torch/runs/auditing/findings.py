@@ -25,11 +25,13 @@ from textclf_torch.auditing.cross_validator import (
 )
 from textclf_torch.auditing.drift import detect_drift
 from textclf_torch.auditing.duplicates import duplicate_groups, rows_by_group, split_groups
-from textclf_torch.auditing.labelling import least_certain, random_sample
+from textclf_torch.auditing.labelling import choose_texts, random_sample
 from textclf_torch.auditing.suspects import confused_pairs, find_suspects, varied
 from textclf_torch.data import Corpus
 from textclf_torch.evaluation.units import Units
 from textclf_torch.features.base import Inputs
+from textclf_torch.model.model import Model
+from textclf_torch.runs.results.texts_to_label import chosen_records, row_record, unlabelled_record
 from textclf_torch.runs.rows.dataset import Dataset, Workspace
 from textclf_torch.runs.training.fitting import fit_in_memory, training_rows
 from textclf_torch.settings.command_settings import FoldSettings, RecoverySettings
@@ -49,6 +51,17 @@ _FIRST_SUSPECTS = 6
 # Examples are cut to this many characters, and probabilities to this many digits.
 _EXCERPT_LENGTH = 400
 _DIGITS = 6
+# The keys of audit.json that are null if no row has a label.
+_CHECKS = (
+    "score",
+    "suspects",
+    "duplicates",
+    "leaks",
+    "confused",
+    "small_classes",
+    "learning_curve",
+    "drift",
+)
 
 
 class AuditContent(NamedTuple):
@@ -143,21 +156,14 @@ class Auditor:
         if self.new is not None:
             groups = duplicate_groups(self.texts + self.new.texts, self.request.similarity)
             copies = split_groups(groups, self.cells + self._feature_cells(self.new))
-            unlabelled = self._unlabelled_groups(self.new, copies)
-            # The random sample is drawn before the uncertain texts are taken out. Without those
-            # texts, it would be too easy a test set.
-            numbers, firsts = np.unique(unlabelled, return_index=True)
-            sampled = random_sample(firsts[numbers >= 0], self.config.data.split_seed)
-            sample = [_new_record(self.new, row) for row in sampled.tolist()]
-            unlabelled[np.isin(unlabelled, unlabelled[sampled])] = -1
-            to_label = self._to_label(self.new, unlabelled, probabilities)
+            to_label, sample, findings["to_label"] = _texts_to_label(
+                self.new,
+                copies[len(self.texts) :] - len(self.texts),
+                self.config,
+                self.validator.fit(rows),
+                break_even(rows.targets, probabilities) if rows.labels.multilabel else None,
+            )
             findings["drift"] = self._drift(self.new, groups)
-            findings["to_label"] = {
-                "input_rows": len(self.new),
-                "rows": len(to_label),
-                "sample_rows": len(sample),
-                "examples": _excerpts(to_label[:_EXAMPLES_SHOWN]),
-            }
         opening = {"headline": advice.headline(findings), "actions": advice.actions(findings)}
         copied = [row for rows in duplicates for row in rows]
         return AuditContent(opening | findings, suspects, copied, to_label, sample)
@@ -179,16 +185,23 @@ class Auditor:
 
     def _suspects(self, probabilities: np.ndarray) -> list[Record]:
         return [
-            _record(self.corpus, suspect.index)
+            row_record(self.corpus, suspect.index)
             | {
                 "likelier_label": suspect.likelier,
                 "likely_wrong": suspect.likely_wrong,
                 "probability": float(f"{suspect.probability:.{_DIGITS}g}"),
                 "likelier_probability": round(suspect.likelier_probability, _DIGITS),
                 "words": suspect.words,
+                "columns": self._identifying_cells(suspect.index),
             }
             for suspect in find_suspects(self.rows, self.validator, probabilities)
         ]
+
+    def _identifying_cells(self, row: int) -> Record:
+        """Return a row's id and its other features, by which `update` finds the row again."""
+        rows = self.corpus
+        cells = {self.config.data.id_column or "id": rows.ids[row]} if rows.ids else {}
+        return cells | {name: rows.columns[name][row] for name in self.config.fit.other_columns}
 
     def _duplicates(self) -> list[list[Record]]:
         """Return the rows of each group of copies. Groups with conflicting labels come first."""
@@ -196,9 +209,9 @@ class Auditor:
         n_train = len(self.corpus)
         for group in rows_by_group(self.duplicate_of):
             rows = [
-                _record(self.corpus, row) | {"part": "train"}
+                row_record(self.corpus, row) | {"part": "train"}
                 if row < n_train
-                else _record(self.test, row - n_train) | {"part": "test"}
+                else row_record(self.test, row - n_train) | {"part": "test"}
                 for row in group.tolist()
             ]
             texts = {normalize_text(row["text"]) for row in rows}
@@ -251,7 +264,7 @@ class Auditor:
             "score_with": None,
             "score_without": None,
             "examples": [
-                _excerpts([_record(test, row), _record(train, seen[tested[row]])])
+                _excerpts([row_record(test, row), row_record(train, seen[tested[row]])])
                 for row in np.flatnonzero(leaked)[:_EXAMPLES_SHOWN].tolist()
             ],
         }
@@ -278,7 +291,8 @@ class Auditor:
             | {
                 "labels": [self.rows.labels.names[label] for label in pair.labels],
                 "examples": [
-                    _excerpts([_record(self.corpus, row) for row in rows]) for rows in pair.examples
+                    _excerpts([row_record(self.corpus, row) for row in rows])
+                    for rows in pair.examples
                 ],
             }
             for pair in confused_pairs(self.rows.targets, decided, probabilities)
@@ -295,33 +309,6 @@ class Auditor:
             "gain": _estimate(curve.gain),
             "more_labels_pay": curve.more_labels_pay,
         }
-
-    def _unlabelled_groups(self, new: Corpus, groups: np.ndarray) -> np.ndarray:
-        """Return the id of each new text's duplicate group, or -1 if it is not worth labelling.
-
-        A text is not worth labelling if it is empty, or is a copy of a labelled row. `groups` has
-        the ids for `self.texts`, followed by those for `new`.
-        """
-        new_groups = groups[len(self.texts) :]
-        # A group's number is the index of its first text, so low numbers are labelled texts.
-        wanted = (new_groups >= len(self.texts)) & np.array([bool(t.strip()) for t in new.texts])
-        return np.where(wanted, new_groups, -1)
-
-    def _to_label(self, new: Corpus, groups: np.ndarray, probabilities: np.ndarray) -> list[Record]:
-        rows = self.rows
-        chosen = least_certain(
-            self.validator.fit(rows),
-            Inputs(new.texts, columns=new.columns),
-            groups,
-            self.request.to_label,
-            break_even(rows.targets, probabilities) if rows.labels.multilabel else None,
-        )
-        return [
-            _new_record(new, text.index)
-            | {"predicted": text.predicted, "alternative": text.alternative}
-            | {"margin": round(text.margin, _DIGITS)}
-            for text in chosen
-        ]
 
     def _drift(self, new: Corpus, groups: np.ndarray) -> Record:
         texts = self.texts + new.texts
@@ -345,6 +332,43 @@ class Auditor:
         return tested | (asdict(drift) | {"auc": _estimate(drift.auc)} if drift else {})
 
 
+def first_texts_to_label(new: Corpus, config: RunConfig) -> AuditContent:
+    """Audit texts of which none has a label yet. That only chooses the first ones to label."""
+    copies = duplicate_groups(new.texts, config.audit.similarity)
+    if columns := [new.columns[name] for name in config.fit.other_columns]:
+        copies = split_groups(copies, list(zip(*columns, strict=True)))
+    to_label, sample, summary = _texts_to_label(new, copies, config, None, None)
+    findings: Record = dict.fromkeys(_CHECKS) | {"rows": 0, "labels": 0, "to_label": summary}
+    headline = f"None of the {len(new):,} texts has a label yet, so there is nothing to check."
+    opening = {"headline": headline, "actions": advice.first_steps(summary)}
+    return AuditContent(opening | findings, [], [], to_label, sample)
+
+
+def _texts_to_label(
+    new: Corpus, copies: np.ndarray, config: RunConfig, model: Model | None, threshold: float | None
+) -> tuple[list[Record], list[Record], Record]:
+    """Return the rows of to_label.csv and of random_sample.csv, and their summary for audit.json.
+
+    `copies` has the index of each new text's first copy, which is negative if that is labelled.
+    """
+    has_text = np.array([bool(text.strip()) for text in new.texts])
+    eligible = np.flatnonzero((copies == np.arange(len(new))) & has_text)
+    # The random sample is drawn before the uncertain texts are taken out. Without those texts, it
+    # would be too easy a test set.
+    seed = config.data.split_seed
+    sampled = random_sample(eligible, seed)
+    inputs, rest = Inputs(new.texts, columns=new.columns), np.setdiff1d(eligible, sampled)
+    chosen = choose_texts(model, inputs, rest, config.audit.to_label, seed, thresholds=threshold)
+    to_label = chosen_records(new, chosen)
+    summary = {
+        "input_rows": len(new),
+        "rows": len(to_label),
+        "sample_rows": len(sampled),
+        "examples": _excerpts(to_label[:_EXAMPLES_SHOWN]),
+    }
+    return to_label, [unlabelled_record(new, row) for row in sampled.tolist()], summary
+
+
 def _fold_settings(settings: TextSettings, multilabel: bool) -> TextSettings:
     """Return the user's settings, simplified for the audit's many fits.
 
@@ -360,23 +384,6 @@ def _fold_settings(settings: TextSettings, multilabel: bool) -> TextSettings:
         changes["tolerance"] = max(settings.tolerance, LOOSE_TOLERANCE)
     changes["threshold"] = 0.5 if multilabel else None
     return replace(settings, **changes)
-
-
-def _record(corpus: Corpus, index: int) -> Record:
-    """Return a row's text and label, and where the row is in the user's files."""
-    return {
-        "line": corpus.lines[index] if corpus.lines else index + 1,
-        "row": corpus.positions[index] if corpus.positions else index,
-        "text": corpus.texts[index],
-        "label": corpus.labels[index],
-        "file": corpus.files[index] if corpus.files else None,
-    }
-
-
-def _new_record(new: Corpus, index: int) -> Record:
-    """Return the `_record` of an unlabelled text, with its other cells under "columns"."""
-    columns = {name: cells[index] for name, cells in new.columns.items()}
-    return _record(new, index) | {"columns": columns}
 
 
 def _varied_examples(suspects: list[Record]) -> list[Record]:

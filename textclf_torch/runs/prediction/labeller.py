@@ -9,7 +9,7 @@ import select
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import chain, compress, islice
 from pathlib import Path
@@ -74,7 +74,11 @@ class Labeller:
     It also counts the rows across batches, such as those with no text, for `report` to warn of.
     """
 
-    def __init__(self, model: "Model", config: RunConfig) -> None:
+    def __init__(
+        self, model: "Model", config: RunConfig, extra: dict[str, str] | None = None
+    ) -> None:
+        #: Further columns to read, each mapped to the setting that named it.
+        self.extra = extra or {}
         self.model = model
         self.config = config
         settings = config.predict
@@ -112,7 +116,11 @@ class Labeller:
         self._text_columns |= dict.fromkeys(options.text_columns)
         return ColumnRequest(
             options.text_columns,
-            other={**dict.fromkeys(self.id_columns, "id_column"), **self.model.other_columns},
+            other={
+                **dict.fromkeys(self.id_columns, "id_column"),
+                **self.extra,
+                **self.model.other_columns,
+            },
             keep_blank=True,
             chunk_rows=self.model.batch_rows,
             whole=whole,
@@ -147,19 +155,21 @@ class Labeller:
         )
         return predictions if mask is None else predictions.take(mask), mask
 
-    def report(self) -> LabellingCounts:
+    def report(self, consequence: str = "") -> LabellingCounts:
         """Return the counts so far.
 
         Warn if any rows have no text, no feature that the model knows, or an unknown category.
+        `consequence` ends the sentence about the rows with no text.
         """
         counts = self._counts
         n_rows = counts["rows"]
         if counts["no_text"]:
             columns = listing([f'"{name}"' for name in self._text_columns])
-            dropped = self.filters and not self.model.other_columns
+            if self.filters and not self.model.other_columns:
+                consequence = ", so `keep` leaves them out"
             warn(
                 f"{counts['no_text']:,} of {n_rows:,} rows have no text in {columns}"
-                f"{', so `keep` leaves them out' if dropped else ''}. If some rows have their text "
+                f"{consequence}. If some rows have their text "
                 "in another column, name both columns, as in `text=['text', 'content']`."
             )
         if counts["unknown"]:
@@ -240,7 +250,7 @@ def write_table(
     """
     from textclf_torch._kernels.threads import in_background, read_ahead
 
-    is_pipe = [file == STDIN or not (file.is_file() or file.is_dir()) for file in files]
+    is_pipe = list(map(_is_pipe, files))
     has_pipes = any(is_pipe)
     # These columns are copied if whole rows are not read. A pipe's whole row is just its text.
     ids = ["text"] if labeller.keeps_columns else labeller.id_columns
@@ -273,6 +283,22 @@ def write_table(
         # Popping the first batch lets its memory be freed once it has been written.
         for batch in chain((first.pop() for _ in range(len(first))), batches):
             hand_over(batch, *labeller.label(batch))
+
+
+@contextmanager
+def reading_batches(labeller: Labeller, files: list[Path]) -> Iterator[Iterator[InputBatch]]:
+    """Yield the batches of all the files, with all their columns. Another thread reads ahead."""
+    from textclf_torch._kernels.threads import read_ahead
+
+    with with_training_hint(labeller.config.saved.folder, labeller.config.reading, "predict"):
+        inputs = [_input_file(labeller, file, _is_pipe(file), is_shard=False) for file in files]
+        batches = (batch for item in inputs for batch in _batches(item, ["text"]))
+        with closing(batches if any(map(_is_pipe, files)) else read_ahead(batches)) as stream:
+            yield stream
+
+
+def _is_pipe(file: Path) -> bool:
+    return file == STDIN or not (file.is_file() or file.is_dir())
 
 
 def _input_file(labeller: Labeller, file: Path, is_pipe: bool, is_shard: bool) -> _InputFile:

@@ -1,6 +1,6 @@
 """Test a model, gather a `RunResult`, and write it as metrics.json, a report and a model card."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,21 +19,23 @@ from textclf_torch.features.base import Inputs
 from textclf_torch.model.card import run_card
 from textclf_torch.model.files import CARD, MODEL
 from textclf_torch.model.model import Model
-from textclf_torch.model.run_result import FoldScores, RowCounts, RunResult
+from textclf_torch.model.run_result import ClassShare, FoldScores, RowCounts, RunResult
 from textclf_torch.model.wording import describe
 from textclf_torch.report.run_page import write_result_report
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.messages import respell_settings
-from textclf_torch.runs.results import unlabelled_texts
 from textclf_torch.runs.results.larger_model import LargerModel
 from textclf_torch.runs.results.scoring import Scorer
 from textclf_torch.runs.results.source_names import data_set_name, file_names_by_role
 from textclf_torch.runs.results.tensorboard import log_results
+from textclf_torch.runs.results.texts_to_label import Pool, write_from_pool
 from textclf_torch.runs.rows.dataset import weights_of
 from textclf_torch.runs.rows.sources import source_id
 from textclf_torch.settings.data import DataSettings
 from textclf_torch.settings.run_config import RunConfig
 from textclf_torch.solvers.tracking import TensorBoardTracker
+
+_EXAMPLES_PER_LABEL = 3
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,8 @@ class Trained:
     cv: FoldScores | None = None
     processes: int = 1
     unlabelled: Inputs | None = None
-    unlabelled_lines: Sequence[int] = ()
-    # Random unlabelled texts that were kept out of training, for the user to label as a test set.
-    sample: Corpus | None = None
+    # The texts from which to choose the next ones for the user to label.
+    pool: Pool | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -155,16 +156,22 @@ def _test_and_gather(
     test_source = source_id(config, scorer.positions_checksum) if test else None
     pruning_scores = unpruned.scores(test, trained.validation)
 
-    texts, sample = trained.unlabelled, trained.sample
-    to_label_file = sample_file = distillation = None
-    shares = []
-    if texts and not model.labels.multilabel:
-        to_label_file = unlabelled_texts.write_least_certain(
-            model, texts, trained.unlabelled_lines, folder
+    texts, pool = trained.unlabelled, trained.pool
+    sample = pool.sample if pool else None
+    to_label_file = sample_file = distillation = forecast = None
+    shares, rounds = [], []
+    if pool:
+        to_label_file, sample_file = write_from_pool(
+            pool, model, trained.train_rows or 0, config, folder
         )
-        if sample:
-            sample_file = unlabelled_texts.write_random_sample(model, sample, folder)
-            shares = unlabelled_texts.class_shares(model, texts, config.data.split_seed)
+    if texts and sample and not model.labels.multilabel:
+        shares = _class_shares(model, texts, config.data.split_seed)
+    if config.data.history and config.command == "train":
+        from textclf_torch.runs.results import rounds as labelling
+
+        test_rows = (rows for rows, _ in trained.test or ())
+        rounds = labelling.rounds_so_far(config, folder, trained.train_rows or 0, test, test_rows)
+        forecast = labelling.forecast(rounds, config.update.to_label)
     if texts and teacher.larger:
         distillation = teacher.distillation(model, test, trained.validation, texts.texts, sample)
     seconds = trained.seconds | {"evaluate": clock() - started}
@@ -187,6 +194,8 @@ def _test_and_gather(
         processes=trained.processes,
         seconds=seconds,
         warnings=warnings,
+        rounds=rounds,
+        forecast=forecast,
         test=test,
         test_without_copies=scorer.without_copies,
         validation=validation,
@@ -201,6 +210,22 @@ def _test_and_gather(
         mistakes=scorer.mistakes.explained(),
         thresholds=scorer.thresholds.result(test) if test else None,
     )
+
+
+def _class_shares(model: Model, texts: Inputs, seed: int) -> list[ClassShare]:
+    """Return the share of the texts that the model gives each label, the largest share first.
+
+    The examples are drawn at random, since the most confident ones would flatter the model.
+    """
+    batches = np.array_split(np.arange(len(texts)), -(-len(texts) // model.batch_rows))
+    decided = np.concatenate([model.predict(texts.take(rows)).decided for rows in batches])
+    shuffled = np.random.default_rng(seed).permutation(len(texts))
+    shares = []
+    for label, name in enumerate(model.labels.names):
+        rows = shuffled[decided[shuffled] == label]
+        examples = [texts.texts[row] for row in rows[:_EXAMPLES_PER_LABEL]]
+        shares.append(ClassShare(name, len(rows) / len(texts), examples))
+    return sorted(shares, key=lambda share: -share.share)
 
 
 def _validation_scores(trained: Trained, data: DataSettings) -> dict[str, float] | None:

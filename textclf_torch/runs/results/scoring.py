@@ -41,6 +41,7 @@ from textclf_torch.model.model import Model
 from textclf_torch.model.run_result import OperatingPoint, Thresholds
 from textclf_torch.runs.results.mistakes import WorstMistakes
 from textclf_torch.runs.rows.dataset import require_task
+from textclf_torch.runs.rows.history import columns_hashes
 from textclf_torch.settings.command_settings import TEXT_LENGTH, ScoringSettings, slice_columns
 from textclf_torch.settings.data import DataSettings
 
@@ -103,16 +104,21 @@ class Scorer:
         `copied` marks the rows that are copies of training rows. If only some are, the other rows
         are also scored alone, and `without_copies` has that result.
         """
-        units, unit_names = None, None
+        units = None
+        # These columns of predictions.csv let `compare` and `update` tell the rows apart.
+        extra: dict[str, list[str]] = {}
         if self._accumulator is None:
             batches = list(batches)
             corpus = concatenate(part for part, _ in batches)
             units, unit_names = self._find_units(corpus)
+            hashes = columns_hashes(corpus, list(self.model.other_columns))
+            extra = {"group": unit_names or [], "id": corpus.ids, "columns_hash": hashes}
+            extra = {name: cells for name, cells in extra.items() if cells}
             self._shares = shares_in(corpus, self.names)
         with SpooledTemporaryFile(_SLICE_BYTES, "w+", dir=str(predictions.parent)) as file:
             sliced = _SliceRows(file)
-            rows = self._predict(batches, sliced, unit_names)
-            write_predictions(predictions, rows, unit_names is not None, self._slices)
+            rows = self._predict(batches, sliced, extra)
+            write_predictions(predictions, rows, list(extra), self._slices)
             if self._accumulator is None:
                 with ThreadPoolExecutor(1) as thread:
                     job = None
@@ -188,7 +194,7 @@ class Scorer:
         self,
         batches: Iterable[tuple[Corpus, Inputs]],
         sliced: "_SliceRows",
-        unit_names: list[str] | None,
+        extra: dict[str, list[str]],
     ) -> Iterator[tuple[Any, ...]]:
         """Predict and count each batch, and yield its rows of predictions.csv."""
         size, n_scored = self.model.batch_rows, 0
@@ -209,8 +215,7 @@ class Scorer:
 
                 confidence = answers.confidence.round(6).tolist()
                 columns = [inputs.texts, labels, answers.served, confidence]
-                if unit_names:
-                    columns.append(unit_names[n_scored : n_scored + len(labels)])
+                columns += (cells[n_scored : n_scored + len(labels)] for cells in extra.values())
                 if self._slices:
                     cells = {name: corpus.columns[name][part] for name in self._slices[:-1]}
                     cells[TEXT_LENGTH] = text_lengths(corpus.texts[part])

@@ -28,7 +28,7 @@ from textclf_torch.data.copies import copy_keys, new_texts
 from textclf_torch.data.corpus import LabelForm, concatenate
 from textclf_torch.data.label_names import read_label_names, with_listed_spelling
 from textclf_torch.data.newsgroups import load_newsgroups
-from textclf_torch.data.sources import Paths
+from textclf_torch.data.sources import Paths, name_of
 from textclf_torch.data.splits import too_few_to_test, without_hard_rows
 from textclf_torch.data.table import Table
 from textclf_torch.data.vote_counts import SHARE_OF
@@ -36,8 +36,10 @@ from textclf_torch.data.weak_labels import IS_WEAK, with_weak_labels
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.runs.messages import collecting_warnings
+from textclf_torch.runs.rows.history import IS_ADDED, History
 from textclf_torch.runs.rows.sources import read_unlabelled
 from textclf_torch.settings.data import DataSettings
+from textclf_torch.settings.run_config import RunConfig
 
 T = TypeVar("T")
 # Columns to read besides the texts and labels. Each maps to the setting that named it, as in
@@ -75,6 +77,11 @@ class Dataset:
     # If there are no rows to score the model on, random unlabelled texts for the user to label.
     sample: Corpus | None = None
 
+    @property
+    def is_weak(self) -> np.ndarray:
+        """A mask of the training rows that have only weak labels."""
+        return _flags(self.train, IS_WEAK)
+
     @cached_property
     def checksum(self) -> int:
         """A CRC-32 of the data that the model learns from, which a resumed run must match."""
@@ -92,6 +99,10 @@ class _Files(NamedTuple):
     test: Corpus | None
     descriptions: dict[str, str] | None
     unlabelled: Corpus | None
+    # With a history: masks of the rows of `train` that earlier rounds split off for testing, and of
+    # those that were added as a random sample.
+    held_out: np.ndarray | None = None
+    sampled: np.ndarray | None = None
 
 
 class Workspace:
@@ -124,7 +135,8 @@ class Workspace:
         base = replace(data, test_size=DataSettings.test_size, validation_size=None, split_seed=0)
         with explain_out_of_memory("reading all the rows", "Try `streaming=True`."):
             key = repr((base, options, other, extra, "read"))
-            files = self.once(key, lambda: _read(data, options, other, extra))
+            history = History.read(data.history) if data.history else None
+            files = self.once(key, lambda: _read(data, options, other, extra, history))
         key = repr((data, options, other, extra))
         return self.once(key, lambda: _split(data, other, files, started))
 
@@ -140,6 +152,21 @@ class Workspace:
         for note in notes:
             warn(note)
         return value  # type: ignore[no-any-return]
+
+
+def labelled_rows(config: RunConfig, history: History) -> Corpus:
+    """Return all of a run's labelled rows as one corpus, with a history applied and no split."""
+    data = replace(config.data, unlabelled=None)
+    other = config.fit.other_columns
+    files = _read(data, config.reading, other, {}, replace(history, held_out=[]), checked=False)
+    parts = [part for part in (files.train, files.validation, files.test) if part]
+    names = files.train.columns
+    parts = [
+        replace(part, columns={name: part.columns.get(name, [""] * len(part)) for name in names})
+        for part in parts
+    ]
+    form = files.train.form or LabelForm(False, classes=tuple(files.descriptions or ()))
+    return replace(concatenate(parts), form=form)
 
 
 def inputs_of(corpus: Corpus, other: OtherColumns) -> Inputs:
@@ -187,6 +214,7 @@ def read_held_out(
     options: ReadOptions,
     like: LabelForm | None,
     other: OtherColumns | None = None,
+    id_column: str = "id",
 ) -> Corpus | None:
     """Read a validation or test file, or return None if `path` is None.
 
@@ -196,7 +224,9 @@ def read_held_out(
     if path is None:
         return None
     table = Table.of(path, options)
-    corpus = read_corpus(table, options, training=False, labels=labels, like=like, other=other)
+    corpus = read_corpus(
+        table, options, training=False, labels=labels, like=like, other=other, id_column=id_column
+    )
     return require_task(corpus, like is not None and like.multilabel, table.name)
 
 
@@ -216,9 +246,19 @@ def iter_test(
 
 
 def _read(
-    data: DataSettings, options: ReadOptions, other: OtherColumns, slices: OtherColumns
+    data: DataSettings,
+    options: ReadOptions,
+    other: OtherColumns,
+    slices: OtherColumns,
+    history: History | None,
+    *,
+    checked: bool = True,
 ) -> _Files:
-    """Read and check all of a run's files. `other` are the feature columns besides the text."""
+    """Read all of a run's files. `other` are the feature columns besides the text.
+
+    With `checked`, labels that no classifier could be trained on are refused.
+    """
+    id_column = data.id_column or "id"
 
     def held_out(
         path: Paths | None, labels: Paths | None, extra: OtherColumns, like: Corpus
@@ -229,7 +269,8 @@ def _read(
         table = Table.of(path, like_train)
         # Only the training file must have the columns of groups, times and weights.
         columns = extra | table.columns_present(data.row_columns) | other
-        return read_held_out(table, labels, like_train, like.form, columns)
+        rows = read_held_out(table, labels, like_train, like.form, columns, id_column)
+        return history.corrected(rows, options.merge_labels) if rows and history else rows
 
     train = Corpus([], [])
     test = descriptions = unlabelled = None
@@ -239,22 +280,51 @@ def _read(
         path = data.train or SAMPLE_PATH
         columns = (slices if data.test is None else {}) | data.row_columns | other
         columns |= dict.fromkeys(data.weak_sources, "weak_labels")
-        train = read_corpus(path, options, training=True, labels=data.train_labels, other=columns)
+        train = read_corpus(
+            path,
+            options,
+            training=True,
+            labels=data.train_labels,
+            other=columns,
+            id_column=id_column,
+        )
+        if data.id_column and not train.ids:
+            raise InputError(
+                f'`id_column` names "{data.id_column}", but the training rows have no ids in such '
+                "a column. Check the name."
+            )
         if data.weak_sources:
             train = with_weak_labels(train, data.weak_sources, options)
-        # These two calls only check the columns, so that a bad cell is reported early.
-        weights_of(train, data)
-        groups_and_times(train, data)
     elif options.multilabel or options.label_separator:
         raise InputError(
             "A model that is trained from `label_names` alone predicts one label for each text. "
             "For multilabel predictions, also give labelled rows as `train`."
         )
+    was_held_out = sampled = None
+    if history:
+        train, sampled = history.joined(train, slices | data.row_columns | other)
+        if history.held_out:
+            was_held_out = history.find_held_out(
+                train, data.group, name_of(data.train or SAMPLE_PATH)
+            )
+        was_weak = _flags(train, IS_WEAK)
+        train = history.corrected(train, options.merge_labels)
+        if was_weak.any() and not (is_weak := _flags(train, IS_WEAK)).all():
+            # Weak rows are marked as hard, which keeps them out of every score.
+            hard = is_weak | (np.array(train.hard) & ~was_weak)
+            train = replace(train, hard=hard.tolist())
+            was_held_out = None if was_held_out is None else was_held_out & ~is_weak
+        test = test and history.corrected(test, options.merge_labels)
+    if train:
+        # These two calls only check the columns, so that a bad cell is reported early.
+        weights_of(train, data)
+        groups_and_times(train, data)
     if data.label_names is not None:
         descriptions = read_label_names(data.label_names, options)
         train = with_listed_spelling(train, descriptions, options.merge_labels)
     if not data.newsgroups:
-        check_training_labels(train, descriptions or ())
+        if checked:
+            check_training_labels(train, descriptions or ())
         test = held_out(data.test, data.test_labels, slices, train)
     if data.unlabelled is not None:
         unlabelled = read_unlabelled(data.unlabelled, "unlabelled", data, options, {})
@@ -265,7 +335,54 @@ def _read(
         validation = with_listed_spelling(validation, descriptions, options.merge_labels)
     if descriptions and test:
         test = with_listed_spelling(test, descriptions, options.merge_labels)
-    return _Files(train, validation, test, descriptions, unlabelled)
+    return _Files(train, validation, test, descriptions, unlabelled, was_held_out, sampled)
+
+
+def _flags(rows: Corpus, column: str) -> np.ndarray:
+    """Return a mask of the rows with a non-empty cell in a column, which the corpus may lack."""
+    return np.array(rows.columns.get(column, [""] * len(rows)), bool)
+
+
+def _with_earlier_test_rows(
+    files: _Files, data: DataSettings, other: OtherColumns
+) -> tuple[_Files, int]:
+    """Move a history's test rows from `files.train` to `files.test`.
+
+    The training rows that the first split would have kept away from its test rows are left out
+    again: their copies, and the rows of their groups. Return the number of those rows too.
+    """
+    rows = files.train
+    none = np.zeros(len(rows), bool)
+    held = none if files.held_out is None else files.held_out
+    is_test = held | (none if files.sampled is None else files.sampled)
+    if not is_test.any():
+        return files, 0
+    leaks = none
+    if held.any() and data.group_duplicates:
+        cells = [rows.columns[name] for name in other]
+        keys = copy_keys(rows.texts, cells, near=data.group_near_duplicates)
+        leaks = is_copied(keys, keys[held])
+    if held.any() and data.group:
+        groups = np.array(list(map(normalize_category, rows.columns[data.group])), object)
+        held_groups = set(groups[held]) - {""}
+        leaks = leaks | np.array([group in held_groups for group in groups])
+        if data.time:
+            times = groups_and_times(rows, data)["times"]
+            leaks |= (times > times[held].min()) & ~_flags(rows, IS_ADDED)
+    leaks = leaks & ~is_test
+    if n_added := int((leaks & _flags(rows, IS_ADDED)).sum()):
+        warn(
+            f"Left out {count_of(n_added, 'added row')}, because each is a near-copy of a test row "
+            "or shares its group. Training on them would inflate the scores."
+        )
+    test = rows.take(np.flatnonzero(is_test))
+    if files.test:
+        names = files.test.columns
+        blank = [""] * len(test)
+        test = replace(test, columns={name: test.columns.get(name, blank) for name in names})
+        test = concatenate([files.test, test])
+    train = rows.take(np.flatnonzero(~is_test & ~leaks))
+    return files._replace(train=train, test=test), int(leaks.sum())
 
 
 def _split(data: DataSettings, other: OtherColumns, files: _Files, started: float) -> Dataset:
@@ -274,6 +391,7 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
     Warn of leaks between the three sets. `started` is the `clock()` at which reading
     began.
     """
+    files, left_out = _with_earlier_test_rows(files, data, other)
     train, validation, test = files.train, files.validation, files.test
 
     def keys_of(*parts: Corpus) -> list[np.ndarray]:
@@ -283,7 +401,6 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
         keys = copy_keys(rows.texts, cells, near=data.group_near_duplicates)
         return np.split(keys, np.cumsum([len(part) for part in parts[:-1]], dtype=int))
 
-    left_out = 0
     test_keys: np.ndarray | None = None
     if test:
         keys, test_keys = keys_of(train, test)
@@ -302,7 +419,7 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
         train, keys = train.take(kept), keys[kept]
         return held_out
 
-    is_weak = np.array(train.columns.get(IS_WEAK, [""] * len(train)), bool)
+    is_weak = _flags(train, IS_WEAK)
     has_both = is_weak.any() and not is_weak.all()
     if has_both and data.group_duplicates:
         # A trusted label replaces the weak labels of its text's copies.
@@ -323,7 +440,7 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
     # Few trusted rows are too precious to set aside. The fit scores them by cross-validation.
     few_trusted = has_both and (~is_weak).sum() < _MANY_TRUSTED_ROWS
     uses_folds = few_trusted and data.test_size == DataSettings.test_size
-    if data.held_out_share and not (too_few or all_hard or uses_folds):
+    if data.held_out_share and not (test or too_few or all_hard or uses_folds):
         test, test_keys = hold_out(data.test_size)
         test = test or None
     # Drop the columns that were read only to slice the test scores. They must not reach the fit,

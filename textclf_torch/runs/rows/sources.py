@@ -21,6 +21,7 @@ from textclf_torch.data.table import Table
 from textclf_torch.errors import InputError
 from textclf_torch.model.files import MODEL
 from textclf_torch.runs.messages import collecting_warnings
+from textclf_torch.runs.rows.history import History
 from textclf_torch.runs.run_folder import config_of
 from textclf_torch.settings.command_settings import slice_columns
 from textclf_torch.settings.data import DataSettings
@@ -31,7 +32,16 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 # The arguments of the commands that may be a table in memory.
-_TABLE_SETTINGS = "train", "validation", "test", "input", "unlabelled", "label_names"
+_TABLE_SETTINGS = (
+    "train",
+    "validation",
+    "test",
+    "input",
+    "unlabelled",
+    "label_names",
+    "add",
+    "labelled",
+)
 # `texts_by_hash` skips files above this size, since rereading them would slow a comparison down.
 _MAX_REREAD_BYTES = 200_000_000
 
@@ -107,9 +117,8 @@ def read_unlabelled(
     options. The file must have the `other` columns. Some columns are optional, and are read if
     present: those of `group`, `time` and `weight`, and each text column if training joined several.
     """
-    table = _with_fitting_options(Table.of(path, trained), data)
-    options = replace(table.options, trained_decimals=trained.trained_decimals)
-    table = Table.of(table, options)
+    table = unlabelled_table(path, data, trained)
+    options = table.options
     optional = data.row_columns
     if len(trained.text_columns) > 1:
         optional |= dict.fromkeys(trained.text_columns, "text")
@@ -118,6 +127,12 @@ def read_unlabelled(
     if not any(map(str.strip, rows.texts)):
         raise InputError(f"{table.name} has no text in any row. Check `{setting}=`.")
     return rows
+
+
+def unlabelled_table(path: Paths, data: DataSettings, trained: ReadOptions) -> Table:
+    """Return a source of unlabelled texts, with reading options that suit it."""
+    table = _with_fitting_options(Table.of(path, trained), data)
+    return Table.of(table, replace(table.options, trained_decimals=trained.trained_decimals))
 
 
 def _with_fitting_options(table: Table, data: DataSettings) -> Table:
@@ -158,6 +173,8 @@ def source_id(config: RunConfig, positions: int) -> str | None:
     is None if the files cannot be read again.
     """
     total = 0
+    if config.data.history:
+        return None
     with suppress(InputError, OSError):
         files = _test_files(config.data)
         for file in files:
@@ -184,6 +201,9 @@ def texts_by_hash(run: Path, hashes: set[str]) -> dict[str, str]:
                 by_hash |= {key: text for text in texts if (key := text_hash(text)) in hashes}
                 if len(by_hash) == len(hashes):
                     break
+        if config.data.history:
+            added = (row.text for row in History.read(config.data.history).rows)
+            by_hash |= {key: text for text in added if (key := text_hash(text)) in hashes}
     return by_hash
 
 

@@ -19,12 +19,18 @@ from textclf_torch._core.formatting import warn
 from textclf_torch._core.imports import importing_in_background
 from textclf_torch._core.validation import refuse_non_default
 from textclf_torch.data import ReadOptions
+from textclf_torch.data.cells import decimal_marks
 from textclf_torch.data.readers.request import normalize_name, pair_among
 from textclf_torch.errors import InputError
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.messages import collecting_warnings
 from textclf_torch.runs.rows.dataset import Dataset, Workspace, inputs_of
-from textclf_torch.runs.rows.sources import accepts_tables, checked_slices, require_sources
+from textclf_torch.runs.rows.sources import (
+    accepts_tables,
+    checked_slices,
+    read_unlabelled,
+    require_sources,
+)
 from textclf_torch.settings.command_settings import slice_columns
 from textclf_torch.settings.data import ROW_ROLES, DataSettings
 from textclf_torch.settings.fit import TextSettings
@@ -89,9 +95,12 @@ def training_config(
     config = RunConfig.of(command, given, distributed=under_torchrun())
     data, reading, fit = config.data, config.reading, config.fit
     fit.verbose = verbose
-    _check_sources(data, reading)
+    # An audit of unlabelled texts alone uses the settings for files and columns to read those.
+    reads_only_input = config.audit.input is not None and data.uses_sample
+    checked = replace(data, train=config.audit.input) if reads_only_input else data
+    _check_sources(checked, reading)
     plan = FitPlan.for_run(config, in_sweep=in_sweep)
-    _check_columns(fit, data, reading)
+    _check_columns(fit, checked, reading)
     if config.sweep.sweep_metric == "quadratic_kappa" and not fit.label_order:
         raise InputError(
             '`sweep_metric="quadratic_kappa"` needs ordered labels. Add `label_order`.'
@@ -127,12 +136,18 @@ def training_config(
 
 
 def run_training(
-    config: RunConfig, folder: Path, workspace: Workspace, *, show_warnings: bool = True
+    config: RunConfig,
+    folder: Path,
+    workspace: Workspace,
+    *,
+    show_warnings: bool = True,
+    history: str | None = None,
 ) -> "Run | None":
     """Train and test a model, and write it and its results to `folder`.
 
-    `workspace` caches rows and term counts between the jobs of a sweep. Under torchrun, processes
-    other than rank 0 only help to train, and return None.
+    `workspace` caches rows and term counts between the jobs of a sweep. An update gives the text of
+    its history.json as `history`. Under torchrun, processes other than rank 0 only help to train,
+    and return None.
     """
     if config.distributed and os.environ.get("RANK", "0") != "0":
         with collecting_warnings(shown=False) as notes:
@@ -144,9 +159,12 @@ def run_training(
     in_place = resume is not None and expand_home(resume).resolve() == folder.resolve()
     # A run that repeats this one from its config.yaml must not resume anything.
     yaml = run_folder.to_yaml(replace(config, recovery=replace(config.recovery, resume=None)))
-    extra_files = [run_folder.SAMPLE, run_folder.TO_LABEL] if config.data.unlabelled else []
+    has_pool = config.data.unlabelled or config.update.input
+    extra_files = [run_folder.SAMPLE, run_folder.TO_LABEL] if has_pool else []
     claim = nullcontext() if in_place else run_folder.claiming(folder, yaml, also=extra_files)
     with claim, collecting_warnings(shown=show_warnings) as notes:
+        if history is not None:
+            (folder / run_folder.HISTORY).write_text(history, encoding="utf-8")
         for note in config.notes:
             warn(note)
         if pair := pair_among(config.reading.text_columns):
@@ -156,15 +174,23 @@ def run_training(
             )
         # The rows are read before PyTorch is imported, so that a bad file is reported at once.
         slices = slice_columns(config.scoring.slices)
-        dataset = None
+        dataset = to_choose_from = None
         if not config.streamed:
             other_columns = config.fit.other_columns
             dataset = workspace.dataset(config.data, config.reading, other_columns, slices)
+            if source := config.update.input:
+                reading = replace(
+                    config.reading, trained_decimals=decimal_marks(dataset.train.columns)
+                )
+                to_choose_from = read_unlabelled(
+                    source, "input", config.data, reading, other_columns
+                )
             counting_seconds = _count_while_torch_loads(config, dataset, workspace)
 
         from textclf_torch.model import storage
         from textclf_torch.runs.results.run import write_results
         from textclf_torch.runs.results.tensorboard import tracking
+        from textclf_torch.runs.results.texts_to_label import Pool
         from textclf_torch.runs.training import fitting
 
         with tracking(folder, config.scoring) as tracker:
@@ -173,6 +199,9 @@ def run_training(
             else:
                 trained = fitting.fit_in_memory(config, folder, dataset, workspace, tracker)
                 trained.seconds["features"] += counting_seconds
+            if dataset and to_choose_from:
+                pool = Pool.of(config.update.input or "", to_choose_from, dataset, config)
+                trained = replace(trained, pool=pool)
             storage.save(trained.model, folder / run_folder.MODEL)
             run = write_results(trained, config, folder, notes, tracker)
         (folder / run_folder.CHECKPOINT).unlink(missing_ok=True)

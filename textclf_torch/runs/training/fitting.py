@@ -21,6 +21,7 @@ from textclf_torch.data.weak_labels import IS_WEAK
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.runs.results.run import Trained
+from textclf_torch.runs.results.texts_to_label import Pool
 from textclf_torch.runs.rows.dataset import (
     Dataset,
     Workspace,
@@ -76,9 +77,10 @@ def fit_in_memory(
     rows = training_rows(train, config, labels)
     labels = rows.labels
     _suggest_an_order(config, labels)
-    unlabelled = None
+    unlabelled = pool = None
     if dataset.unlabelled:
         unlabelled = featurizing.with_vectors(settings, Inputs(dataset.unlabelled.texts))
+        pool = Pool(config.data.unlabelled or "", dataset.unlabelled, unlabelled, dataset.sample)
     rows = rows.with_texts(dataset.descriptions, unlabelled)
 
     # With shortcuts, it is the fit that decides which texts to encode.
@@ -139,8 +141,7 @@ def fit_in_memory(
         too_few=dataset.too_few,
         cv=cv,
         unlabelled=unlabelled,
-        unlabelled_lines=dataset.unlabelled.lines if dataset.unlabelled else (),
-        sample=dataset.sample,
+        pool=pool,
     )
 
 

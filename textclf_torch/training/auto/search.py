@@ -20,12 +20,12 @@ import torch
 from tqdm import tqdm
 
 from textclf_torch._core.compiling import clock
-from textclf_torch._core.formatting import count_of
+from textclf_torch._core.formatting import count_of, listing
 from textclf_torch._core.labels import LabelSet
 from textclf_torch._kernels.intrinsics import LANES
 from textclf_torch._kernels.threads import release_freed_memory
 from textclf_torch.data.splits import too_few_to_test
-from textclf_torch.errors import ConvergenceWarning
+from textclf_torch.errors import ConvergenceWarning, InputError
 from textclf_torch.features.ngrams.counts import Counts
 from textclf_torch.features.ngrams.terms import OPTIONAL_BLOCKS
 from textclf_torch.model.model import FitResult, Model
@@ -125,7 +125,10 @@ class Search:
         The model's `details.search` reports what was tried. If the user set `features`, the search
         uses them unchanged, and does not choose among the optional blocks.
         """
-        if self.settings.features is None:
+        if self.settings.features is None and self.settings.members:
+            named = {block for name in self.settings.members for block in _blocks_in(name)}
+            self.dropped_blocks = [name for name in OPTIONAL_BLOCKS if name not in named]
+        elif self.settings.features is None:
             self.dropped_blocks = self._unhelpful_blocks()
         candidates, scored = self._score_members()
         members = candidates[: len(scored.scores)]
@@ -178,7 +181,17 @@ class Search:
             first.append(SELF_TRAINED)
         if self.learner and self.learner.name_weights(self.rows).any():
             first.append(WITH_NAMES)
-        return first + usable(MEMBERS, self.block_names)
+        members = first + usable(MEMBERS, self.block_names)
+        if not (wanted := self.settings.members):
+            return members
+        names = [f"{member} on {'+'.join(member.blocks(self.block_names))}" for member in members]
+        chosen = [member for member, name in zip(members, names, strict=True) if name in wanted]
+        if not chosen:
+            raise InputError(
+                "`members` names none of the candidates for this data, which are: "
+                f"{listing(names)}."
+            )
+        return chosen
 
     def _score_members(self) -> tuple[Sequence[Member], MemberScores]:
         """Return the members, and the out-of-fold scores of as many as there was time for.
@@ -354,6 +367,11 @@ def cross_validation_report(
             "blend": None if unscored else blend.by_fold,
         },
     }
+
+
+def _blocks_in(member: str) -> list[str]:
+    """Return the blocks in a name of the setting `members`, such as "svm C=1 on words+encoder"."""
+    return member.rpartition(" on ")[2].split("+")
 
 
 def _sample_for_probes(rows: LabelledRows, seed: int) -> LabelledRows:

@@ -1,0 +1,1 @@
+"""The shares command: estimate how common each class is in a corpus."""
