@@ -1,7 +1,7 @@
 """Measure what the audit finds, on public data with known faults, and print a Markdown table.
 
     pip install -e '.[bench]'
-    python scripts/benchmark_audit.py DATA_FOLDER [labels] [labelling] [drift]
+    python scripts/benchmark_audit.py DATA_FOLDER [labels] [drift]
 
 The folder holds banking77/ and trec/. The audit's times are parts of scripts/benchmark.py.
 """
@@ -19,7 +19,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from textclf_torch import TextClassifier, runs
+from textclf_torch import runs
 from textclf_torch.auditing.drift import detect_drift
 from textclf_torch.auditing.duplicates import duplicate_groups
 from textclf_torch.data import Corpus, ReadOptions, read_corpus
@@ -30,7 +30,6 @@ SEEDS = range(3)
 NOISE = 0.1
 # cleanlab's pipeline gets whichever does best.
 PEER_C = (1, 3, 10, 30)
-FIRST, ROUND, LAST = 300, 100, 1300
 TRIALS, NEW_TEXTS, UNSEEN_SHARE, UNSEEN_CLASSES = 200, 1000, 0.2, 15
 
 Results = Iterator[tuple[str, str, str]]
@@ -63,27 +62,6 @@ def labels(folder: Path) -> Results:
         yield f"{name}: changed share of the top suspects", _spread(ours), peer
         yield f"{name}: changed share of those marked `likely_wrong`", _spread(marked), ""
         yield f"{name}: marked share of those changed", _spread(recalls), ""
-
-
-def labelling(folder: Path) -> Results:
-    """Label Banking77's training texts in rounds, by to_label.csv or at random, then test."""
-    pool, test = (_read(folder, "banking77", part) for part in ("train", "test"))
-
-    def accuracy(rows: list[int]) -> float:
-        train = pool.take(rows)
-        return TextClassifier().fit(train.texts, train.labels).score(test.texts, test.labels)
-
-    ours, at_random = [], []
-    for seed in SEEDS:
-        order = np.random.default_rng(seed).permutation(len(pool)).tolist()
-        labelled = order[:FIRST]
-        while len(labelled) < LAST:
-            rest = sorted(set(order) - set(labelled))
-            audited = _audit(pool.take(labelled), pool.take(rest).texts, to_label=ROUND)
-            labelled += [rest[row["row"]] for row in audited.to_label]
-        ours.append(accuracy(labelled))
-        at_random.append(accuracy(order[:LAST]))
-    yield f"banking77: accuracy at {LAST:,} rows", _spread(ours), f"at random: {_spread(at_random)}"
 
 
 def drift(folder: Path) -> Results:
@@ -129,7 +107,7 @@ def _spread(values: Iterable[float]) -> str:
     return f"{np.mean(ordered):.3f} ({ordered[0]:.3f} to {ordered[-1]:.3f})"
 
 
-PARTS = {"labels": labels, "labelling": labelling, "drift": drift}
+PARTS = {"labels": labels, "drift": drift}
 
 
 def main() -> None:

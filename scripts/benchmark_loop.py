@@ -28,7 +28,7 @@ from textclf_torch.data import ReadOptions, read_corpus
 from textclf_torch.evaluation.intervals import wilson
 from textclf_torch.evaluation.shares import ShareEstimates, best_slope
 
-ROUND, ROUNDS = 200, 7
+ROUND, ROUNDS, DRAWS = 200, 7, 10_000
 SETS = {"banking77": ["category"], "hwu64": ["scenario", "intent"], "trec": ["label"]}
 QUICK: dict[str, Any] = {"tensorboard": False, "resamples": 1000}
 # A chooser takes the model so far and the labelled rows, and returns the next rows to label.
@@ -146,7 +146,7 @@ def coverage(folder: Path) -> None:
         column, means = list(model.classes_).index(label), probabilities.mean(0)
         share, random = truth[:, column].mean(), np.random.default_rng(0)
         ours, alone = [], []
-        for _ in range(1000):
+        for _ in range(DRAWS):
             rows = random.choice(len(truth), 200, replace=False)
             slope = best_slope(probabilities[rows], truth[rows])
             estimate = ShareEstimates.of(means, len(truth), probabilities[rows], truth[rows], slope)
@@ -203,6 +203,6 @@ def speed(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
+    warnings.showwarning = lambda *_, **__: None
     parts: dict[str, Callable[..., None]] = {"rounds": rounds, "coverage": coverage, "speed": speed}
     parts[sys.argv[2]](Path(sys.argv[1]), *sys.argv[3:])

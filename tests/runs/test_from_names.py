@@ -46,7 +46,7 @@ def test_the_random_sample_is_unseen_and_gives_a_first_score(unscored, run, writ
     drawn, unsure = unscored.table("random_sample.csv"), unscored.table("to_label.csv")
     assert len(drawn) + unscored.metrics["few_labels"]["unlabelled_texts"] == len(sample) + 16
     assert {row["label"] for row in drawn} == {""}
-    assert list(drawn[0]) == ["text", "label", "line", "textclf_chosen"]
+    assert list(drawn[0]) == ["line", "text", "label", "file", "row", "textclf_chosen"]
     assert all(
         sample[int(row["line"]) - 2][0] == row["text"]
         for row in drawn + unsure
@@ -153,3 +153,23 @@ def test_a_students_abstentions_do_not_count_against_it_beside_its_teacher(train
     )
     test, student = result.metrics["test"], result.metrics["distillation"]["student"]["test"]
     assert student["accuracy"] == test["coverage"][0]["accuracy"] > test["accuracy"]
+
+
+def test_updates_undo_the_mistake_of_two_swapped_descriptions(run, inputs, write_csv, sample):
+    """The first model is sure of its wrong guesses, and none of them may outlive the labels."""
+    truth, swapped = dict(sample), {"billing": "delivery", "delivery": "billing"}
+    names = [(label, swapped.get(label, label)) for label in sorted(set(truth.values()))]
+    write_csv("names.csv", names, ["label", "description"])
+    first = run("train", *ENCODER, "data.label_names=names.csv", inputs[1], folder="first")
+    for name, most in ("to_label.csv", 60), ("random_sample.csv", None):
+        rows = [row for row in first.table(name) if row["text"] in truth][:most]
+        labelled = [(row | {"label": truth[row["text"]]}).values() for row in rows]
+        write_csv(name, labelled, list(rows[0]))
+    second = run("update", "model=first", "add=[to_label.csv,random_sample.csv]", folder="second")
+    before, after = second.metrics["rounds"]
+    assert (before["train_rows"], after["train_rows"]) == (0, 60)
+    assert after["gain"] > 0.15 and after["gain_interval"][0] > 0
+    recalls = {
+        name: scores["recall"] for name, scores in second.metrics["test"]["per_class"].items()
+    }
+    assert min(recalls[label] for label in swapped) > 0.5

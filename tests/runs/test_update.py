@@ -272,3 +272,11 @@ def test_advice_to_stop_needs_a_small_gain_that_was_measured_well(gain, half_wid
     interval = Interval(gain - half_width, gain + half_width)
     second = Round(2, 400, 1000, "accuracy", 0.7, gain=gain, gain_interval=interval)
     assert forecast([Round(1, 200, 1000, "accuracy"), second], 200).verdict == verdict
+
+
+def test_the_texts_to_label_are_among_those_that_the_model_is_least_sure_of(corpus, first):
+    texts = corpus(4000, lean=0.25, seed=1)[0]
+    runs.update("first", None, "second", input=pa.table({"body": texts}))
+    second, best = np.sort(load("first").predict_proba(texts))[:, -2:].T
+    margins = [float(row["margin"]) for row in read("second/to_label.csv")]
+    assert len(margins) == 200 and max(margins) < np.median(best - second)

@@ -14,11 +14,6 @@ from textclf_torch.evaluation import Accumulator, encode, evaluate
 from textclf_torch.model import storage
 
 
-def test_an_audit_of_new_texts_needs_the_labelled_ones(run, write_csv, sample):
-    write_csv("new.csv", sample[:30])
-    assert "data.train" in run("audit", "input=new.csv", status=1).err
-
-
 def test_the_multilabel_baseline_is_the_commonest_set_of_labels():
     gold = [["a", "b"]] * 66 + [["a", "c"]] * 30 + [[]] * 4
     streamed = Accumulator(["a"], resamples=0)

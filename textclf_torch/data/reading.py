@@ -205,7 +205,9 @@ def _usable_rows(
             chunk = select_rows(chunk, options, row_filter.skipped)
             if not chunk[ROW]:
                 continue
-            ids = [cell.strip() for cell in cells.as_strings(chunk.get(id_column or "", []))]
+            # A column of whole numbers that has gaps is often saved with 12.0 for 12.
+            written = cells.as_strings(chunk.get(id_column or "", []))
+            ids = [cell.strip().removesuffix(".0") for cell in written]
             if options.votes:
                 yield row_filter.keep(replace(_voted_rows(chunk, options, like, other), ids=ids))
                 continue

@@ -27,7 +27,7 @@ from textclf_torch.settings.data import ReadOptions
 _MIN_DOUBTFUL_ROWS = 10
 
 # The files that we write for the user to label, such as to_label.csv, have the column CHOSEN. It is
-# HARD in a row that the model was unsure of, and RANDOM in a row of a random sample. In such rows,
+# HARD in a row that was picked to train on, and RANDOM in a row of a random sample. In such rows,
 # a blank label always means that the row has not been labelled yet.
 CHOSEN, HARD, RANDOM = "textclf_chosen", "hard", "random"
 _PRODIGY_COLUMNS = "answer", "_view_id"
@@ -61,7 +61,7 @@ def select_rows(chunk: Chunk, options: ReadOptions, skipped: Counter[str]) -> Ch
     if CHOSEN in chunk:
         rows = zip(chunk[CHOSEN], *(chunk[name] for name in options.label_columns), strict=True)
         chunk = keep(
-            "no label", (is_blank(how) or not all(map(is_blank, row)) for how, *row in rows)
+            "no label yet", (is_blank(how) or not all(map(is_blank, row)) for how, *row in rows)
         )
     if chunk.keys() >= set(_PRODIGY_COLUMNS) and "answer" not in (label, *options.conditions):
         chunk = keep("an answer other than accept", (cell == "accept" for cell in chunk["answer"]))
@@ -76,7 +76,7 @@ def select_rows(chunk: Chunk, options: ReadOptions, skipped: Counter[str]) -> Ch
 
 
 def hard_rows(chunk: Chunk) -> list[bool]:
-    """Return whether each row was picked for labelling because a model was unsure of it.
+    """Return whether each row was picked for labelling for being hard, or typical of a cluster.
 
     The result is [] if the table has no column that says so.
     """

@@ -55,6 +55,7 @@ class ShareEstimates:
 
     shares: np.ndarray
     variance: np.ndarray
+    n_rows: int
     scale: float
     rise: np.ndarray
     fall: np.ndarray
@@ -82,6 +83,7 @@ class ShareEstimates:
         return cls(
             shares=shares.clip(least, most),
             variance=squares / max(n_rows - 1 - bool(slope), 1),
+            n_rows=n_rows,
             scale=n_unlabelled / corpus_rows / n_rows,
             rise=(_UNSEEN_MISTAKES + cubes) / (_UNSEEN_MISTAKES + squares),
             fall=(_UNSEEN_MISTAKES - cubes) / (_UNSEEN_MISTAKES + squares),
@@ -91,7 +93,8 @@ class ShareEstimates:
 
     def reach(self, z: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return how far the intervals reach below and above the shares, at normal quantile z."""
-        step = z**2 * self.scale
+        # The variance is itself estimated, so z is widened to about Student's t.
+        step = z**2 * (1 + (z**2 + 1) / (2 * self.n_rows)) * self.scale
 
         def distance(growth: np.ndarray) -> np.ndarray:
             half = step * growth / 2

@@ -180,6 +180,10 @@ class Shares(ResultTable):
         )
         if len(tests) > 1:
             summary += " The p-values and intervals allow for the number of tests."
+        if not (clear or only_one_pair):
+            summary += respell_settings(
+                " A test of one pair, with `between=[A,B]`, is more sensitive."
+            )
         return [Paragraph(summary), Sentences(sentences)]
 
 

@@ -20,7 +20,7 @@ _SHARED_WORDS = 0.5
 
 
 @dataclass
-class Changes:
+class FileChanges:
     """What one added file changes. `unchanged` counts its rows that only repeat an old label."""
 
     rows: list[AddedRow] = field(default_factory=list)
@@ -32,7 +32,8 @@ class Merger:
     """Matches added rows with `old`, which has all of a run's labelled rows so far.
 
     `roles` maps each column that the run reads to its setting. With `trusts_ids`, equal ids always
-    mean the same row. Otherwise the texts must be alike too, since two files may both count from 1.
+    mean the same row. Otherwise most of a file's texts must be alike too, since two files may both
+    count from 1.
     """
 
     def __init__(
@@ -49,14 +50,21 @@ class Merger:
             self.rows_with["text", normalize_text(old.texts[row])].append(row)
             self.rows_with["hash", key.text_hash].append(row)
 
-    def changes(self, given: Corpus, name: str) -> Changes:
+    def changes(self, given: Corpus, name: str) -> FileChanges:
         """Sort the rows of one file, which messages call `name`."""
-        changes = Changes()
+        changes = FileChanges()
         labels_for: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
         new, unknown, n_clashes = [], [], 0
-        for row, text in enumerate(given.texts):
-            same_id = self.rows_with["id", given.ids[row]] if given.ids and given.ids[row] else []
-            if matches := self._matches(given, row, same_id):
+        ids = given.ids or [""] * len(given)
+        with_same_id = [self.rows_with["id", cell] if cell else [] for cell in ids]
+        agreements = [
+            _are_alike(text, self.old.texts[same_id[0]])
+            for text, same_id in zip(given.texts, with_same_id, strict=True)
+            if same_id and text
+        ]
+        trusts_ids = self.trusts_ids or 2 * sum(agreements) > len(agreements)
+        for row, (text, same_id) in enumerate(zip(given.texts, with_same_id, strict=True)):
+            if matches := self._matches(given, row, same_id, trusts_ids):
                 labels_for[tuple(matches)].append(row)
             elif text.strip():
                 new.append(row)
@@ -79,14 +87,14 @@ class Merger:
         changes.rows = [self._added_row(given, row) for row in new]
         return changes
 
-    def _matches(self, given: Corpus, row: int, same_id: list[int]) -> list[int]:
+    def _matches(self, given: Corpus, row: int, same_id: list[int], trusts_ids: bool) -> list[int]:
         """Return the old rows that a given row stands for: by its id, or else by its text."""
         old, text = self.old, given.texts[row]
         if TEXT_HASH in given.columns and not text:
             copies = self.rows_with["hash", given.columns[TEXT_HASH][row].strip()]
             return [index for index in copies if index in same_id] or copies
         alike = [index for index in same_id if _are_alike(text, old.texts[index])]
-        if self.trusts_ids and len(same_id) == 1:
+        if trusts_ids and len(same_id) == 1:
             return same_id
         if len(alike) == 1:
             return alike
@@ -134,7 +142,8 @@ class Merger:
         if not any(given.texts):
             raise InputError(
                 f"{name} has no texts, and its rows {places} match no old row, so they cannot be "
-                "added. Give a file that has the texts, as predict writes with keep_columns."
+                'added. Put the texts in a column "text". The predict command copies them with '
+                "keep_columns."
             )
         warn(f"{name}: skipped {count_of(len(rows), 'row')} with no text ({places}).")
 
