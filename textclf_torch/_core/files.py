@@ -10,7 +10,6 @@ import json
 import os
 import shutil
 import sys
-import tempfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -63,7 +62,9 @@ def replacing(path: Path, scratch_in: Path | None = None) -> Iterator[Path]:
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
         scratch_in = scratch_in or path.parent
         scratch_in.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(_SCRATCH_SUFFIX, f".{path.name}.", scratch_in))
+        scratch = scratch_in / f".{path.name}.{os.urandom(4).hex()}{_SCRATCH_SUFFIX}"
+        # On Windows, a file would keep a private folder's permissions after it was moved out.
+        scratch.mkdir(0o777 if os.name == "nt" else 0o700)
         draft = scratch / "draft"
         backup = scratch / "earlier"
         try:

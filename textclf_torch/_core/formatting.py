@@ -1,5 +1,8 @@
 """Format texts, names and counts for messages, and tabular results for pandas and notebooks."""
 
+import os
+import re
+import shlex
 import unicodedata
 import warnings
 from collections.abc import Sequence
@@ -12,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MAX_HTML_ROWS = 100
+_PLAIN_ON_WINDOWS = re.compile(r"[\w+=:./\\-]+")
 # These invisible characters switch the text that follows to right-to-left or left-to-right.
 _DIRECTION_OVERRIDES = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
@@ -62,6 +66,17 @@ def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def shell_join(*arguments: str) -> str:
+    """Write arguments as the user would type them in this system's shell."""
+    if os.name != "nt":
+        return shlex.join(arguments)
+    # Both cmd.exe and PowerShell take double quotes, and neither treats a backslash specially.
+    return " ".join(
+        text if _PLAIN_ON_WINDOWS.fullmatch(text) else '"' + text.replace('"', '\\"') + '"'
+        for text in arguments
+    )
+
+
 def warn(message: str) -> None:
     """Issue a `DataWarning`."""
     warnings.warn(message, DataWarning, stacklevel=2)
@@ -70,7 +85,7 @@ def warn(message: str) -> None:
 class ResultTable:
     """A mixin that gives a tabular result `to_frame()`, and displays it as a table in a notebook.
 
-    A subclass implements `records`, and may override `_footnotes`.
+    A subclass implements `records`, and may override `_headlines` and `_footnotes`.
     """
 
     def records(self) -> list[dict[str, Any]]:
@@ -84,6 +99,10 @@ class ResultTable:
         except ImportError:
             raise ImportError("to_frame() needs pandas. Install it: pip install pandas") from None
         return pd.DataFrame(self.records())
+
+    def _headlines(self) -> list[str]:
+        """Return lines of plain text to show above the table in a notebook."""
+        return []
 
     def _footnotes(self) -> list[str]:
         """Return lines of plain text to show under the table in a notebook."""
@@ -102,6 +121,7 @@ class ResultTable:
         # These CSS classes stop a notebook from rendering text between dollar signs as mathematics.
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
+            f"{''.join(_element('p', line) for line in self._headlines())}"
             f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
             f"{''.join(_element('p', note) for note in notes)}</div>"
         )

@@ -15,7 +15,7 @@ from textclf_torch.errors import InputError
 EXTRAS = {
     "encoders": ["transformers>=5.0", "huggingface_hub>=1.3", "tokenizers>=0.22"],
     "pandas": ["pandas>=2.2"],
-    "remote": ["fsspec>=2024.6"],
+    "remote": ["fsspec>=2024.6", "aiohttp>=3.12"],
     "launchers": ["hydra-joblib-launcher>=1.2", "hydra-submitit-launcher>=1.2"],
     "excel": ["xlsxwriter>=3.3.7"],
     "export": ["onnx>=1.17", "onnxscript>=0.5", "onnxruntime>=1.20", "tokenizers>=0.21"],

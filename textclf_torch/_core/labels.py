@@ -18,6 +18,7 @@ import scipy
 
 from textclf_torch._core.copies import unicode_form
 from textclf_torch._core.formatting import warn
+from textclf_torch._core.frames import column_names, python_values
 from textclf_torch._core.label_cells import CellError, Chosen, Unquoted, are_vectors, unpack
 from textclf_torch.errors import InputError
 
@@ -252,6 +253,8 @@ def label_rows(labels: Any) -> list[Any] | np.ndarray:
     """
     if scipy.sparse.issparse(labels):
         labels = labels.toarray()
+    elif len(getattr(labels, "shape", ())) == 2 and (names := column_names(labels)):
+        labels = labels[names[0]] if len(names) == 1 else np.asarray(labels)
     elif hasattr(labels, "cpu"):
         labels = labels.detach().cpu().numpy()
     elif hasattr(labels, "__array__") and not isinstance(labels, Iterable):
@@ -266,7 +269,7 @@ def label_rows(labels: Any) -> list[Any] | np.ndarray:
         if not table.size or not (table.dtype == bool or _only_bits(table)):
             raise InputError("A table of labels must hold only 0 and 1, with a column per label.")
         return table.astype(bool, copy=False)
-    rows = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+    rows = python_values(labels)
     kinds = set(map(type, rows))
     if any(hasattr(kind, "tolist") for kind in kinds):
         rows = [as_python(row) for row in rows]

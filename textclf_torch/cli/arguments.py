@@ -30,6 +30,7 @@ TEXT_KEYS = {key for key, setting in _SETTINGS.items() if setting.takes_text}
 # In the values of these keys, such as a regular expression, a comma never separates sweep values.
 _VERBATIM_KEYS = {key for key, setting in _SETTINGS.items() if setting.verbatim}
 
+_SWEEP_FUNCTION = re.compile(r"(choice|range|interval|tag|int|float|sort|shuffle)\(.*\)")
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 
 
@@ -61,6 +62,8 @@ def for_hydra(argument: str, *, sweeping: bool = False) -> str:
     if not (is_path or is_verbatim or key in _LIST_KEYS | _MAPPING_KEYS | TEXT_KEYS):
         return f"{name}={value}"
     can_be_swept = sweeping and not is_verbatim and not key.startswith("hydra.")
+    if can_be_swept and _SWEEP_FUNCTION.fullmatch(value) and not _exists(value):
+        return f"{name}={value}"
     if can_be_swept and not (is_path and _exists(value)):
         choices = _split_at_commas(value)
     else:

@@ -1,11 +1,11 @@
 """A function for each command, which calls its counterpart in `runs` and prints the result.
 
-A function may return an exit status. None means 0.
+A function may return an integer, which is the exit status. One that scores a model returns that
+score as a float instead, which Hydra passes to its callbacks and sweepers.
 """
 
 import json
 import os
-import shlex
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -15,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from textclf_torch import runs
 from textclf_torch._core.files import expand_home
-from textclf_torch._core.formatting import count_of, printable
+from textclf_torch._core.formatting import count_of, printable, shell_join
 from textclf_torch.cli.arguments import as_typed
 from textclf_torch.cli.composition import Composer, Invocation
 from textclf_torch.cli.messages import command_messages, say
@@ -25,12 +25,13 @@ from textclf_torch.settings.run_config import under_torchrun
 
 if TYPE_CHECKING:
     from textclf_torch.explanations.terms import ExplainedPrediction
+    from textclf_torch.runs.results.run import Run
 
 # This is the exit status of a failed `fail_if_worse`. Errors give 1, and usage errors give 2.
 _WORSE = 3
 
 
-def train(invocation: Invocation) -> None:
+def train(invocation: Invocation) -> float | None:
     settings = invocation.settings()
     names_run_folder = "hydra.run.dir" in invocation.typed
     sweep_keys = invocation.typed & {"sweep.metric", "hydra.sweep.dir"}
@@ -45,11 +46,17 @@ def train(invocation: Invocation) -> None:
     except (KeyboardInterrupt, OSError) as error:
         if (folder / CHECKPOINT).exists() and os.environ.get("RANK", "0") == "0":
             launcher = "torchrun (with the same options)" if under_torchrun() else "python"
-            override = shlex.quote(f"trainer.resume={folder}")
+            override = shell_join(f"trainer.resume={folder}")
             error.add_note(f"To resume training:\n  {launcher} -m textclf_torch.train {override}")
         raise
-    if run is not None:
-        print(run.summary())
+    return None if run is None else _shown(run)
+
+
+def _shown(run: "Run") -> float | None:
+    """Print a run's summary, and return its main test score, if it has one."""
+    print(run.summary())
+    test = run.evaluation
+    return float(test.scores["micro_f1" if test.multilabel else "accuracy"]) if test else None
 
 
 def sweep(composer: Composer) -> None:
@@ -61,8 +68,10 @@ def sweep(composer: Composer) -> None:
         raise InputError("hydra.run.dir has no effect in a sweep. Use hydra.sweep.dir.")
     folder = composer.sweep_folder()
     with sweeps.claiming_sweep(folder):
+        settings_of = None
         try:
             composer.sweep(partial(_run_sweep_job, folder.resolve()), folder)
+            settings_of = sweeps.saved_settings
         except (InputError, OSError):
             raise
         except Exception as error:
@@ -71,7 +80,7 @@ def sweep(composer: Composer) -> None:
                 f"The launcher stopped before the sweep's jobs were done: {str(error).strip()}"
             ) from error
         finally:
-            result = sweeps.write_summary(folder)
+            result = sweeps.write_summary(folder, settings_of)
             for line in result.problems():
                 say(line)
             if result.jobs:
@@ -80,14 +89,18 @@ def sweep(composer: Composer) -> None:
             raise InputError(f"{failed} of {len(result.jobs)} jobs failed.")
 
 
-def _run_sweep_job(sweep_folder: Path, config: DictConfig) -> None:
-    """Train one job of a sweep. Hydra's launcher calls this, possibly in another process."""
+def _run_sweep_job(sweep_folder: Path, config: DictConfig) -> float:
+    """Train one job of a sweep, and return the held-out score that ranks it, or 0 if it failed.
+
+    Hydra's launcher calls this, possibly in another process. A sweeper such as Optuna's maximises
+    the result, and would stop at an exception or a NaN.
+    """
     from textclf_torch.runs.sweeps import command as sweeps
 
     hydra = HydraConfig.get()
     overrides = cast(list[str], OmegaConf.to_container(hydra.overrides.task, resolve=False))  # type: ignore[arg-type]
     job = sweeps.Job(hydra.job.num, hydra.runtime.output_dir, list(map(as_typed, overrides)))
-    say(f"Job {job.number}: {shlex.join(job.overrides)}")
+    say(f"Job {job.number}: {shell_join(*job.overrides)}")
     with command_messages("train"):
         sweeps.run_job(
             sweep_folder,
@@ -95,10 +108,11 @@ def _run_sweep_job(sweep_folder: Path, config: DictConfig) -> None:
             lambda: Invocation.of("train", config, hydra, job.folder).settings(),
             verbose=True,
         )
+    return job.score or 0.0
 
 
-def evaluate(invocation: Invocation) -> None:
-    print(runs.evaluate(folder=invocation.folder, **invocation.settings()).summary())
+def evaluate(invocation: Invocation) -> float | None:
+    return _shown(runs.evaluate(folder=invocation.folder, **invocation.settings()))
 
 
 def predict(invocation: Invocation) -> None:
@@ -145,12 +159,12 @@ def audit(invocation: Invocation) -> None:
     print(runs.audit(folder=invocation.folder, verbose=True, **invocation.settings()).summary())
 
 
-def update(invocation: Invocation) -> None:
+def update(invocation: Invocation) -> float | None:
     settings = invocation.settings()
     if "model" in settings:
         settings["model_name"] = settings.pop("model")
     run = runs.update(settings.pop("run", None), folder=invocation.folder, verbose=True, **settings)
-    print(run.summary())
+    return _shown(run)
 
 
 def shares(invocation: Invocation) -> None:

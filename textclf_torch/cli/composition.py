@@ -5,16 +5,17 @@ command's function in `runs`. The end of this module turns Hydra's errors into o
 
 We do not use `hydra.main`. It creates the run folder before we can check that the folder is unused,
 it does so in every process of a distributed job, and it prints a traceback for a typing mistake.
+Its argument parser also fails on Python 3.14.
 """
 
 import argparse
 import difflib
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
 
 import yaml
 from hydra import compose, initialize_config_dir
@@ -22,13 +23,13 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from textclf_torch._core.files import expand_home
 from textclf_torch._core.imports import how_to_install
 from textclf_torch.cli.arguments import (
-    TEXT_KEYS,
     allow_new_key,
     as_mapping,
     as_typed,
@@ -36,21 +37,30 @@ from textclf_torch.cli.arguments import (
     quoted,
     require_path,
 )
-from textclf_torch.cli.help import CONF, groups_of, help_sections, options_of
+from textclf_torch.cli.config_files import (
+    BASE,
+    OVERLAID,
+    Config,
+    default_settings,
+    find_config_file,
+    main_config,
+    restore_texts,
+)
+from textclf_torch.cli.help import CONF, help_sections, options_of
 from textclf_torch.errors import InputError
 from textclf_torch.runs.run_folder import literal
 from textclf_torch.settings.fit import FitSettings, kind_of
-from textclf_torch.settings.instantiate import NAMES, TARGET
 from textclf_torch.settings.run_config import (
     defaults,
     from_config,
     keys,
     settings_by_name,
-    to_config,
 )
 
-Config = dict[str, Any]
+T = TypeVar("T")
 
+# These commands write no run folder.
+_WITHOUT_FOLDER = "predict", "explain", "export", "serve"
 # These overrides choose our folder names, and stop Hydra from writing logs or files of its own.
 _HYDRA_OVERRIDES = (
     "hydra/output=textclf",
@@ -118,10 +128,14 @@ class Invocation:
         typed = {_key(override) for part in overrides.values() for override in part}
         with _explaining_errors(command):
             values = cast(Config, OmegaConf.to_container(config, resolve=True))
-        for group, written, parsed in _own_config_files(hydra):
-            _restore_texts(values, group, written, parsed)
+        restore_texts(values, hydra)
         experiment = hydra.runtime.choices.get("experiment")
         return cls(command, values, expand_home(folder), frozenset(typed), experiment)
+
+    @property
+    def resumed(self) -> str | None:
+        """The folder of the interrupted run to continue, if there is one."""
+        return cast(str | None, self.config.get("trainer", {}).get("resume"))
 
     def settings(self) -> Config:
         """Return keyword arguments for the command's function in `runs`, such as {"min_df": 2}.
@@ -173,15 +187,24 @@ class Composer:
     def __init__(self, command: str, flags: argparse.Namespace) -> None:
         self.command = command
         self.flags = flags
-        self.name = flags.config_name or command
         self.overrides = list(_HYDRA_OVERRIDES)
-        # --config-path replaces conf/ as the main folder. --config-dir only adds one to search.
+        if command in _WITHOUT_FOLDER:
+            self.overrides.append("hydra.run.dir=.")
         folders = [_folder(name) for name in (flags.config_path, flags.config_dir) if name]
-        self._primary, *others = [*folders, CONF] if flags.config_path else [CONF, *folders]
-        if not flags.config_name and (self._primary / "config.yaml").is_file():
-            self.name = "config"
+        self._file = None
+        if flags.config_name not in (None, command) or (flags.config_name and folders):
+            self._file = find_config_file(flags.config_name, folders)
+        elif flags.config_path:
+            own = (folders[0] / f"{name}.yaml" for name in ("config", command))
+            self._file = next(filter(Path.is_file, own), None)
+        self.name = f"{OVERLAID}{self._file.stem}" if self._file else command
+        # The groups in a --config-path come before ours, and those in a --config-dir after them.
+        folders = [*folders, CONF] if flags.config_path else [CONF, *folders]
+        if self._file:
+            folders.append(self._file.parent)
+        self._primary, *others = dict.fromkeys(folders)
         if others:
-            places = ",".join(quoted(f"file://{folder}") for folder in others)
+            places = ",".join(quoted(f"file://{folder.as_posix()}") for folder in others)
             self.overrides.append(f"hydra.searchpath=[{places}]")
         self._saved_model: Config = {}
         for argument in flags.overrides:
@@ -203,9 +226,10 @@ class Composer:
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        # A user's config file for audit may extend train's config, so that is registered too.
-        for command in {self.command, self.command.replace("audit", "train")}:
-            ConfigStore.instance().store(command, _default_config(command))
+        store = ConfigStore.instance()
+        store.store(BASE, default_settings(self.command))
+        with _explaining_errors(self.command):
+            store.store(self.name, main_config(self.command, self._file))
         self._stack.enter_context(initialize_config_dir(str(self._primary), self.command, "1.3"))
         self._hydra: Any = GlobalHydra.instance().hydra
         return self
@@ -213,23 +237,59 @@ class Composer:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    def asks_for_sweep(self) -> bool:
+        """Tell whether the user's config files set hydra.mode to MULTIRUN, which is like -m."""
+        has_own_files = self._file or self.flags.config_dir or self.flags.config_path
+        mode = self._hydra.get_mode(self.name, self.overrides) if has_own_files else None
+        return mode == RunMode.MULTIRUN
+
     def invocation(self) -> Invocation:
         with _explaining_errors(self.command):
+            return self._invocation(compose(self.name, self.overrides, return_hydra_config=True))
+
+    def run(self, command: Callable[[Invocation], T]) -> T:
+        """Call a command's function with its config, and return its result.
+
+        Hydra's own runner takes a tenth of a second, so it is used only if the config asks for
+        something that it does: callbacks, environment variables or another working directory.
+        """
+        with _explaining_errors(self.command):
             config = compose(self.name, self.overrides, return_hydra_config=True)
-            HydraConfig.instance().set_config(config)
-            task = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-            invocation = Invocation.of(self.command, task, config.hydra, config.hydra.run.dir)
+            job = config.hydra.job
+            invocation = self._invocation(config)
+        if not (config.hydra.callbacks or job.env_set or job.env_copy or job.chdir):
+            return command(invocation)
+        folder = invocation.folder.absolute()
+        if invocation.resumed and "hydra.run.dir" not in invocation.typed:
+            folder = expand_home(invocation.resumed).absolute()
+        is_new = not folder.exists()
+        overrides = [*self.overrides, f"hydra.run.dir={quoted(literal(str(folder)))}"]
+        invocation = replace(invocation, folder=folder)
+        try:
+            with _explaining_errors(self.command):
+                ended = self._hydra.run(self.name, lambda _: command(invocation), overrides, False)
+            return cast(T, ended.return_value)
+        finally:
+            if is_new:  # Hydra has made the folder, and a command that failed left it empty.
+                with suppress(OSError):
+                    folder.rmdir()
+
+    def _invocation(self, config: DictConfig) -> Invocation:
+        HydraConfig.instance().set_config(config)
+        task = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        invocation = Invocation.of(self.command, task, config.hydra, config.hydra.run.dir)
         invocation.config.update(self._saved_model)
         return invocation
 
     def sweep_folder(self) -> Path:
-        from hydra.types import RunMode
-
         with _explaining_errors(self.command):
             config = self._hydra.compose_config(self.name, self.overrides, RunMode.MULTIRUN)
+            if "direction" in config.hydra.sweeper:
+                # Optuna minimises by default, but a job returns a score for which higher is better.
+                self.overrides.append("hydra.sweeper.direction=maximize")
             return expand_home(config.hydra.sweep.dir)
 
-    def sweep(self, job: Callable[[DictConfig], None], folder: Path) -> None:
+    def sweep(self, job: Callable[[DictConfig], float], folder: Path) -> None:
         """Have Hydra's sweeper and launcher call `job` on each config."""
         place = f"hydra.sweep.dir={quoted(literal(str(folder.resolve())))}"
         with _explaining_errors(self.command):
@@ -250,71 +310,10 @@ class Composer:
 def invocation_of(command: str, overrides: list[str]) -> Invocation:
     """Compose a command's config from a list of key=value arguments, without running it."""
     flags = argparse.Namespace(
-        overrides=overrides, config_name=command, config_path=None, config_dir=None, multirun=False
+        overrides=overrides, config_name=None, config_path=None, config_dir=None, multirun=False
     )
     with Composer(command, flags) as composer:
         return composer.invocation()
-
-
-def _default_config(command: str) -> Config:
-    """Return Hydra's base config for a command: the defaults that the settings declare."""
-    config = to_config(command, defaults(command))
-    for section in NAMES.keys() & config.keys():
-        config[section][TARGET] = None
-    return {"defaults": ["_self_", *({group: None} for group in groups_of(command))], **config}
-
-
-def _own_config_files(hydra: Any) -> Iterator[tuple[str, Any, Any]]:
-    """Yield (group, written, parsed) for each of this config's YAML files outside our conf/.
-
-    `written` is the file's content with every value left as a string. `parsed` is the same content
-    with YAML's types, such as bool and int. The group of the main config file is "".
-    """
-    sources = [
-        Path(source.path) for source in hydra.runtime.config_sources if source.schema == "file"
-    ]
-    chosen = [(group, f"{group}/{name}") for group, name in hydra.runtime.choices.items() if name]
-    for folder in (source for source in sources if source != CONF):
-        for group, name in (*chosen, ("", hydra.job.config_name)):
-            if (file := folder / f"{name.removesuffix('.yaml')}.yaml").is_file():
-                written = yaml.load(file.read_text("utf-8"), yaml.BaseLoader)
-                yield group, written, OmegaConf.to_container(OmegaConf.load(file))
-
-
-def _restore_texts(values: Config, group: str, written: Any, parsed: Any) -> None:
-    """Undo YAML's conversion of types for the settings in `values` that take text.
-
-    YAML reads `positive: no` as False and `positive: 010` as 8, but each of those names a label.
-    `group`, `written` and `parsed` describe one file, and come from `_own_config_files`.
-    """
-    for key in TEXT_KEYS:
-        section, _, name = key.rpartition(".")
-        target = values.get(section) if section else values
-        if not isinstance(target, dict) or name not in target:
-            continue
-        paths = [key.split(".")]
-        if section == group:
-            paths.append([name])  # In a group's own file, keys need no section name.
-        for path in paths:
-            value = _value_at(parsed, path)
-            text = _value_at(written, path)
-            if text is not None and repr(value) == repr(target[name]):
-                target[name] = _as_written(value, text)
-
-
-def _value_at(config: Any, path: list[str]) -> Any:
-    for name in path:
-        config = config.get(name) if isinstance(config, dict) else None
-    return config
-
-
-def _as_written(value: Any, text: Any) -> Any:
-    """Replace the bools and numbers in a parsed YAML value with their spellings from `text`."""
-    if isinstance(value, dict) and len(value) == len(text):
-        return dict(zip(text, map(_as_written, value.values(), text.values()), strict=True))
-    if isinstance(value, list):
-        return list(map(_as_written, value, text))
-    return text if isinstance(value, bool | int | float) else value
 
 
 def _number(value: Any) -> Any:
@@ -358,6 +357,8 @@ def _explain(error: Exception, command: str) -> str:
         return f"Cannot read {as_typed(error.override)}. Check its spelling, brackets and commas."
     if re.search(r"hydra/launcher/(joblib|submitit)", message):
         return f"This launcher needs the launchers extra. {how_to_install('launchers')}"
+    if "hydra/sweeper/optuna" in message:
+        return "This sweeper needs Hydra's plugin. Install it: pip install hydra-optuna-sweeper"
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
         part = "train" if command in ("train", "audit") else "test"

@@ -26,8 +26,13 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
     `usage` is the start of the --help text, and `arguments` defaults to the process's own. A user's
     mistake prints one message, with no traceback, and gives the status 1.
     """
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Windows would write to a pipe in its local code page, and would add a \r to a line break
+    # inside a CSV cell.
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+    if os.name == "nt":
+        arguments = without_single_quotes(sys.argv[1:] if arguments is None else arguments)
     flags, unknown = _parser(command).parse_known_intermixed_args(arguments)
     flags.multirun |= "hydra.mode=MULTIRUN" in flags.overrides
     status = 0
@@ -62,6 +67,27 @@ def run_command(command: str, usage: str, arguments: list[str] | None = None) ->
     return status
 
 
+def without_single_quotes(arguments: list[str]) -> list[str]:
+    """Read single quotes as a POSIX shell does, since cmd.exe passes them on and splits at spaces.
+
+    So the manual's 'text=I was charged twice' works there too. A quote that is not closed, or that
+    starts neither an argument nor a value, is left alone.
+    """
+    joined = []
+    rest = list(arguments)
+    while rest:
+        first = rest[0]
+        key, _, value = first.partition("=")
+        n_parts = 1
+        if first.startswith("'") or (value.startswith("'") and " " not in value):
+            ends = (n for n, part in enumerate(rest, start=1) if part.endswith("'"))
+            n_parts = next(ends, 1)
+        argument, rest = " ".join(rest[:n_parts]), rest[n_parts:]
+        is_quoted = key.startswith("'") and argument.endswith("'")
+        joined.append(argument[1:-1] if is_quoted else argument)
+    return joined
+
+
 def collect_garbage_less_often() -> None:
     """Make Python's garbage collector run rarely, and skip its pass at exit.
 
@@ -83,13 +109,15 @@ def _dispatch(command: str, flags: argparse.Namespace) -> int:
     with Composer(command, flags) as composer:
         if flags.cfg or flags.info:
             composer.show()
-        elif flags.multirun:
-            if command != "train":
-                raise InputError(f"Only train can sweep. Run {command} once for each value.")
-            commands.sweep(composer)
-        else:
-            run = getattr(commands, command)
-            return run(composer.invocation()) or 0
+            return 0
+        if not (flags.multirun or composer.asks_for_sweep()):
+            result = composer.run(getattr(commands, command))
+            return result if isinstance(result, int) else 0
+    if command != "train":
+        raise InputError(f"Only train can sweep. Run {command} once for each value.")
+    flags.multirun = True  # In a sweep, commas in the arguments separate values.
+    with Composer(command, flags) as composer:
+        commands.sweep(composer)
     return 0
 
 

@@ -6,7 +6,6 @@ The library's messages name a setting in backticks, as Python takes it: `min_df=
 
 import ast
 import re
-import shlex
 import sys
 import warnings
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from functools import partial
 from typing import Any
 
 from textclf_torch._core.compiling import announcing_compilation
+from textclf_torch._core.formatting import shell_join
 from textclf_torch.runs.messages import collecting_warnings, spelling_settings_with
 from textclf_torch.settings.run_config import keys
 
@@ -91,7 +91,7 @@ def _for_shell(python: str) -> str:
     if text == "'":
         return f'"{text}"'
     # A shell leaves a list's brackets alone, but not braces, spaces or parentheses.
-    return text if isinstance(value, list | tuple) and _PLAIN.fullmatch(text) else shlex.quote(text)
+    return text if isinstance(value, list | tuple) and _PLAIN.fullmatch(text) else shell_join(text)
 
 
 def as_override_value(value: Any) -> str:

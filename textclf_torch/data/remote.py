@@ -1,7 +1,8 @@
 """Read and write files at a URL in the same way as local files.
 
 `as_path` turns a URL into a `RemotePath`, and `drafting` writes to either kind of path atomically.
-Arrow's own file systems open s3:// and gs:// URLs, and fsspec opens the others.
+Arrow's own file systems open s3:// and gs:// URLs, and fsspec opens the others. `web.py` has what
+http:// and https:// need.
 """
 
 import io
@@ -9,24 +10,33 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, cast
+from urllib.parse import unquote, urlsplit
 from uuid import uuid4
 
 from textclf_torch._core.files import expand_home, replacing
+from textclf_torch._core.formatting import shorten
 from textclf_torch._core.imports import require
 from textclf_torch.errors import InputError
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileInfo, FileSystem
 
+    from textclf_torch.data.web import WebFile
+
 _URL = re.compile(r"([a-z][a-z0-9+]+)://([^/]*)(.*)", re.DOTALL)
 _WILDCARD = re.compile(r"[*?[]")
 _OBJECT_STORES = "s3", "gs", "gcs"
 # Each read from a URL is a network request, so the buffer is large.
 _BUFFER_BYTES = 1 << 22
+# How long to retry a request to Google's storage. Arrow's default is 15 minutes, and it takes
+# missing credentials for trouble that may pass.
+_GOOGLE_SECONDS = 15
 
 
 def is_url(name: Any) -> bool:
@@ -35,8 +45,14 @@ def is_url(name: Any) -> bool:
 
 def as_path(name: str | os.PathLike[str]) -> Path:
     """Return a `Path` for a local file, or for a URL a `RemotePath`, which acts like a `Path`."""
-    if not is_url(name) or str(name).startswith("file://"):
-        return expand_home(os.fspath(name).removeprefix("file://"))
+    if not is_url(name):
+        return expand_home(name)
+    if str(name).startswith("file://"):
+        from urllib.request import url2pathname
+
+        return expand_home(url2pathname(re.sub("^file://(localhost(?=/))?", "", str(name))))
+    if str(name).startswith(("http://", "https://")):
+        return cast(Path, WebPath(str(name)))
     return cast(Path, RemotePath.of(str(name)))
 
 
@@ -72,7 +88,10 @@ def drafting(target: Path, scratch_in: Path | None = None) -> Iterator[Path]:
                 yield draft
     except OSError as error:
         reason = str(error.strerror or error).rstrip(".")
-        raise InputError(f"Cannot write {target}: {reason}. Choose another path.") from None
+        advice = "Choose another path."
+        if isinstance(error, PermissionError) and os.name == "nt":
+            advice = "Close it in any program that has it open, such as Excel, or choose another."
+        raise InputError(f"Cannot write {target}: {reason}. {advice}") from None
 
 
 class RemotePath:
@@ -101,7 +120,15 @@ class RemotePath:
         try:
             if scheme == "s3" and endpoint:
                 system, key = pyarrow.fs.S3FileSystem(endpoint_override=endpoint), host + rest
-            elif scheme in _OBJECT_STORES:
+            elif scheme in ("gs", "gcs"):
+                emulator = urlsplit(os.environ.get("STORAGE_EMULATOR_HOST", ""))
+                options: dict[str, Any] = {"retry_time_limit": timedelta(seconds=_GOOGLE_SECONDS)}
+                if emulator.netloc:
+                    options |= {"endpoint_override": emulator.netloc, "scheme": emulator.scheme}
+                options["anonymous"] = host.startswith("anonymous@") or bool(emulator.netloc)
+                system = pyarrow.fs.GcsFileSystem(**options)
+                key = host.removeprefix("anonymous@") + rest
+            elif scheme == "s3":
                 system, bucket = pyarrow.fs.FileSystem.from_uri(f"{scheme}://{host}")
                 key = bucket + rest
             else:
@@ -223,4 +250,71 @@ class RemotePath:
         try:
             return self._listed or self._system.get_file_info(self._key)
         except (OSError, ValueError) as error:
-            raise InputError(f"Cannot reach {self}: {str(error).rstrip('.')}.") from None
+            reason = shorten(" ".join(str(error).split()).rstrip("."), 300)
+            raise InputError(
+                f"Cannot reach {self}: {reason}. Check the URL, the network and your credentials."
+            ) from None
+
+
+class WebPath(RemotePath):
+    """A file on a web server, which can only be read. A query is not part of its name."""
+
+    def __init__(self, url: str) -> None:
+        self._url = self._key = url
+        pure = PurePosixPath(unquote(urlsplit(url).path))
+        self.name, self.stem, self.suffix = pure.name, pure.stem, pure.suffix
+
+    def __truediv__(self, name: str) -> "WebPath":
+        return WebPath(f"{self._url.partition('?')[0].rstrip('/')}/{name}")
+
+    @property
+    def parent(self) -> "WebPath":
+        return WebPath(self._url.partition("?")[0].rpartition("/")[0])
+
+    @cached_property
+    def _file(self) -> "WebFile | None":
+        from textclf_torch.data.web import look_up
+
+        return look_up(self._url)
+
+    def _found(self) -> "WebFile":
+        if self._file is None:
+            raise InputError(f"There is no file at {self}. Check the URL.")
+        return self._file
+
+    def is_file(self) -> bool:
+        return self._file is not None
+
+    exists = is_file
+
+    def is_dir(self) -> bool:
+        return False
+
+    def stat(self) -> SimpleNamespace:
+        size = self._found().size
+        return SimpleNamespace(
+            st_size=self._found().downloaded().stat().st_size if size is None else size
+        )
+
+    def etag(self) -> str | None:
+        return self._found().etag
+
+    def open(self, mode: str = "rb", buffering: int = _BUFFER_BYTES) -> Any:
+        import pyarrow
+
+        file = pyarrow.PythonFile(self._found().open(), "r")
+        return io.BufferedReader(file, buffering) if buffering else file
+
+    def fixed_folder(self) -> "WebPath":
+        return WebPath(fixed_part(self._url).rstrip("/"))
+
+    def matches(self) -> list[RemotePath]:
+        """Return the files that a * matches among the links on the page of their folder."""
+        from textclf_torch.data.web import file_system
+
+        if "*" not in urlsplit(self._url).path:
+            return []
+        return list(map(WebPath, sorted(file_system().glob(self._url))))
+
+    def uploading(self) -> Any:
+        raise InputError(f"Cannot write to a web server, as {self} asks. Give a file or a bucket.")

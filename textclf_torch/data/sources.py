@@ -66,6 +66,11 @@ def name_of(path: Paths) -> str:
     return listing(list(map(str, path)), 3)
 
 
+def portable_order(path: object) -> str:
+    """Return a key that sorts paths alike on every system, so that rows come in the same order."""
+    return str(path).replace(os.sep, "/")
+
+
 def find_files(path: Paths) -> list[Path]:
     """Return the files and folders to read for a path, a glob pattern, a URL or a list of these.
 
@@ -106,7 +111,9 @@ def find_paths(path: Paths) -> list[Path]:
         return [Path(name)]
     # The second pattern is for a folder such as "data [old]", whose brackets are literal.
     for pattern in (name, name.replace("[", "[[]")):
-        if matches := list(map(Path, sorted(glob.glob(pattern, recursive=True)))):
+        if matches := list(
+            map(Path, sorted(glob.glob(pattern, recursive=True), key=portable_order))
+        ):
             return _data_among(matches, name)
     place = "" if os.path.isabs(name) else f" (looked from {Path.cwd()})"
     raise InputError(f"No file or folder matches {name}{place}. Check the path.")
@@ -153,7 +160,7 @@ def _shards_in(folder: Path) -> list[Path] | None:
         files.append(file)
     if all(is_side_file(_below(folder, file)) for file in files):
         return None
-    shards = without_side_files(sorted(files, key=str), folder)
+    shards = without_side_files(sorted(files, key=portable_order), folder)
     if names_several_splits(str(_below(folder, shard)) for shard in shards):
         raise InputError(
             f"{folder} holds several splits of a data set, such as train and test, which must not "
@@ -178,7 +185,9 @@ def walk(folder: Path) -> Iterator[Path]:
             continue
         entered.add(resolved)
         try:
-            entries = sorted(entry for entry in current.iterdir() if entry.name[0] != ".")
+            entries = sorted(
+                (entry for entry in current.iterdir() if entry.name[0] != "."), key=portable_order
+            )
         except OSError as error:
             raise InputError(
                 f"Cannot list the folder {current}: {error.strerror}. Check its permissions."

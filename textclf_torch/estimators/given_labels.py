@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from textclf_torch._core.frames import column_names, python_values
 from textclf_torch.data.vote_counts import majority, shares_of_votes
 from textclf_torch.data.weak_labels import count_votes, rows_with_a_label, vote_of
 from textclf_torch.errors import InputError
@@ -30,8 +31,8 @@ class GivenLabels(NamedTuple):
     @classmethod
     def from_counts(cls, y: Any) -> "GivenLabels":
         """Read a DataFrame, a dictionary of columns or a matrix, with a column for each class."""
-        if isinstance(y, Mapping) or hasattr(y, "columns"):
-            columns = {name: list(y[name]) for name in (y if isinstance(y, Mapping) else y.columns)}
+        if names := column_names(y):
+            columns = {name: python_values(y[name]) for name in names}
         else:
             matrix = np.asarray(y)
             columns = dict(enumerate(matrix.T.tolist())) if matrix.ndim == 2 else {}
@@ -49,7 +50,7 @@ class GivenLabels(NamedTuple):
     @classmethod
     def from_sources(cls, y: Any, sources: Mapping[str, list[Any]]) -> "GivenLabels":
         """Read trusted labels, with None or NaN in the weak rows, beside each source's cells."""
-        cells = y.tolist() if hasattr(y, "tolist") else list(y)
+        cells = python_values(y)
         if len(cells) != (n_rows := len(next(iter(sources.values())))):
             raise InputError(f"There are {n_rows:,} rows but {len(cells):,} labels.")
         trusted = list(map(vote_of, cells))

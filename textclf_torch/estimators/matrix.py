@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 
 from textclf_torch._core.formatting import listing
+from textclf_torch._core.frames import column_names
 from textclf_torch._kernels.products import has_repeats
 from textclf_torch.errors import InputError
 from textclf_torch.estimators.base import BaseClassifier
@@ -55,7 +56,7 @@ class LinearClassifier(BaseClassifier):
         return np.array(block.names, object)
 
     def _inputs(self, X: Any, reference: Model | Inputs | None) -> Inputs:
-        names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
+        names = [str(name) for name in column_names(X) or ()] or None
         training = reference.matrix_block if isinstance(reference, Model) else reference
         trained_names = None if training is None else training.names
         matrix = _as_matrix(X)

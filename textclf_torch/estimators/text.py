@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from textclf_torch._core.frames import column_names, python_values
 from textclf_torch.data import ReadOptions
 from textclf_torch.data.cells import as_numbers
 from textclf_torch.data.readers.request import ColumnRequest
@@ -176,7 +177,7 @@ class TextClassifier(TextSettings, BaseClassifier):
             return GivenLabels.from_counts(y)
         if not self.weak_sources:
             return super()._given_labels(X, y)
-        if not (isinstance(X, Mapping) or hasattr(X, "columns")):
+        if column_names(X) is None:
             raise InputError(
                 "`weak_labels` names columns, so X must be a DataFrame or a dictionary of columns."
             )
@@ -191,7 +192,7 @@ class TextClassifier(TextSettings, BaseClassifier):
     def _inputs(self, X: Any, reference: Model | Inputs | None) -> Inputs:
         if isinstance(X, Counts):
             return Inputs(prepared={"ngrams": X})
-        if not (isinstance(X, Mapping) or hasattr(X, "columns")):
+        if column_names(X) is None:
             if self.text_pair:
                 raise InputError(
                     "`text_pair` names a column, so X must be a DataFrame or a dictionary of "
@@ -230,7 +231,7 @@ def _table_inputs(
 
 
 def _requested_columns(X: Any, request: ColumnRequest) -> dict[str, list[Any]]:
-    keys = list(X if isinstance(X, Mapping) else X.columns)
+    keys = column_names(X) or []
     positions = request.locate(Path("X"), list(map(str, keys)))
     cells = {name: _as_list(X[keys[position]], name) for name, position in positions.items()}
     if len(set(map(len, cells.values()))) > 1:
@@ -245,4 +246,4 @@ def _as_list(column: Any, name: str) -> list[Any]:
         raise InputError(
             f'The column "{name}" of X is a single value. Give a list with one value for each row.'
         )
-    return column.tolist() if hasattr(column, "tolist") else list(column)
+    return python_values(column)

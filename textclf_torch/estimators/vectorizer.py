@@ -9,6 +9,7 @@ from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
+from textclf_torch._core.frames import column_names
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs, as_texts
 from textclf_torch.features.ngrams import featurizer as ngrams
@@ -88,7 +89,7 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         >>> vectorizer.transform(["bad", "good"]).getnnz(1).tolist()
         [1, 0]
         """
-        return _as_sparse(self._fitted().transform(Inputs(as_texts(texts))))
+        return _as_sparse(self._fitted().transform(Inputs(_texts_of(texts))))
 
     def to_tensor(self, texts: Any, device: Any = None) -> "torch.Tensor":
         """Return `transform(texts)` as a torch CSR tensor.
@@ -152,7 +153,7 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         >>> TextVectorizer().count(["bad bad"]).matrix.toarray().tolist()
         [[2.0, 1.0]]
         """
-        return ngrams.count(self._settings(), as_texts(texts))
+        return ngrams.count(self._settings(), _texts_of(texts))
 
     def fit_counts(self, counts: Counts, y: Any = None) -> csr_matrix:
         """Fit on counts from `count`, and return the features that `fit_transform` would give.
@@ -235,7 +236,7 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         >>> vectorizer.term_matrix(["bad"]).toarray().tolist()
         [[1.0, 0.0, 0.0]]
         """
-        return self._fitted().term_matrix(Inputs(as_texts(texts)))
+        return self._fitted().term_matrix(Inputs(_texts_of(texts)))
 
     def term_names(self, columns: Any = None) -> np.ndarray:
         """Return the term that each column of `term_matrix` stands for.
@@ -335,6 +336,26 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         vectorizer.fitted_ = featurizer
         return vectorizer
 
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Accept scikit-learn's default output, which is the only one that a sparse matrix has.
+
+        Parameters
+        ----------
+        transform : {"default"}, optional
+            "pandas" and "polars" are refused, since a DataFrame cannot hold the sparse result.
+
+        Examples
+        --------
+        >>> TextVectorizer().set_output(transform="default")
+        TextVectorizer()
+        """
+        if transform not in (None, "default"):
+            raise InputError(
+                f"TextVectorizer gives a sparse matrix, which a {transform} DataFrame cannot hold. "
+                'Use set_output(transform="default").'
+            )
+        return self
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags = replace(tags.input_tags, string=True, two_d_array=False)
@@ -347,6 +368,14 @@ class TextVectorizer(NgramSettings, TransformerMixin, BaseEstimator, auto_wrap_o
         if not hasattr(self, "fitted_"):
             raise NotFittedError("This TextVectorizer is not fitted yet. Call fit first.")
         return self.fitted_
+
+
+def _texts_of(texts: Any) -> list[str]:
+    """Convert a column of texts, or a table with one column, as a `ColumnTransformer` passes it."""
+    if tuple(getattr(texts, "shape", ()))[1:] == (1,):
+        names = column_names(texts)
+        texts = texts[names[0]] if names else texts[:, 0]
+    return as_texts(texts)
 
 
 def _as_sparse(features: csr_matrix | np.ndarray) -> csr_matrix:

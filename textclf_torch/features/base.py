@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 import numpy as np
 import scipy
 
+from textclf_torch._core.frames import python_values
 from textclf_torch._core.limits import MAX_TEXT_CHARACTERS
 from textclf_torch._kernels.packed_texts import PackedTexts, Texts
 from textclf_torch.errors import InputError
@@ -87,7 +88,7 @@ def _as_list(texts: Any) -> list[Any]:
         raise InputError(
             "Expected a list of texts, but got a single string. Wrap it in a list, as in [text]."
         )
-    if getattr(texts, "ndim", 1) != 1:
+    if len(getattr(texts, "shape", [0])) != 1:
         raise InputError(
             f"Expected one text per row, but got a table of shape {texts.shape}. "
             'Pass one column of it, such as table["text"].'
@@ -96,7 +97,7 @@ def _as_list(texts: Any) -> list[Any]:
         raise InputError(
             f"Expected a list, array or Series of texts, but got a {type(texts).__name__}."
         )
-    return texts.tolist() if hasattr(texts, "tolist") else list(texts)
+    return python_values(texts)
 
 
 def _as_text(item: Any, row: int) -> str:

@@ -22,6 +22,8 @@ ZSTD = ".zst"
 MODEL = "model"
 # The table that ranks a sweep's jobs. A folder with this file is a sweep, and not a single run.
 SUMMARY = "summary.csv"
+# The subfolder of a sweep in which its winner is trained again, with the validation rows.
+BEST = "best"
 
 
 def find_model(folder: str | Path) -> Path:
@@ -31,9 +33,11 @@ def find_model(folder: str | Path) -> Path:
         if (candidate / DESCRIPTION).is_file():
             return candidate
     if (path / SUMMARY).is_file():
+        refitted = f" The winner, trained again on all its rows, is in {path / BEST}."
         raise InputError(
             f"{folder} holds a sweep, which has a model for each of its jobs. Give the subfolder "
             f"of one job. The sweep's {SUMMARY} ranks the jobs by score."
+            + (refitted if (path / BEST).is_dir() else "")
         )
     raise InputError(
         f"There is no model in {folder}. Give the folder that the train command wrote, or the "

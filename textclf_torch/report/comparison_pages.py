@@ -18,6 +18,7 @@ class Winner(NamedTuple):
 
     `overrides` are the command-line settings that reproduce the job. `verdict` says how the job
     compares with the others, and `clear` is true if it is significantly better than all of them.
+    `refit` says where the job's settings were trained again with the validation rows, if they were.
     """
 
     heading: str
@@ -25,6 +26,7 @@ class Winner(NamedTuple):
     overrides: str
     verdict: str
     clear: bool
+    refit: str = ""
 
 
 def write_comparison_report(path: str | PathLike[str], comparison: Comparison) -> None:

@@ -21,6 +21,7 @@ from textclf_torch.evaluation import Comparison, System
 from textclf_torch.evaluation.comparing import data_sets
 from textclf_torch.evaluation.comparing.results import ChangedRow, Changes
 from textclf_torch.evaluation.slices import text_lengths
+from textclf_torch.model.files import BEST
 from textclf_torch.report import paper
 from textclf_torch.report.comparison_pages import write_comparison_report
 from textclf_torch.runs import run_folder
@@ -129,7 +130,8 @@ def _system_paths(name: str) -> Iterator[Path]:
         elif not path.is_dir() or (path / run_folder.PREDICTIONS).is_file():
             yield path
         elif (path / run_folder.SUMMARY).is_file():
-            jobs = (file.parent for file in path.rglob(run_folder.PREDICTIONS))
+            folders = (file.parent for file in path.rglob(run_folder.PREDICTIONS))
+            jobs = (job for job in folders if job.name.partition("-")[0] != BEST)
             yield from sorted(jobs, key=lambda job: (len(str(job)), job))  # 9 comes before 10.
         else:
             raise InputError(

@@ -6,6 +6,7 @@ the command line cannot rewrite them afterwards. So the command line installs it
 with `spelling_settings_with`, and the run passes each message through `respell_settings`.
 """
 
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,6 +45,8 @@ def describe_error(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         place = f": {error.filename}" if error.filename else ""
         message = f"{error.strerror}{place}. Check the path, its permissions and the free space."
+        if isinstance(error, PermissionError) and os.name == "nt":
+            message += " If the file is open in another program, such as Excel, close it there."
     return respell_settings(" ".join([message, *getattr(error, "__notes__", [])]))
 
 

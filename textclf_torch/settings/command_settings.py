@@ -66,6 +66,8 @@ class SweepSettings(CheckedSettings):
     sweep_metric: _Overall | None = setting("sweep.metric", None, unused_by=_AUDIT)
     """The held-out score by which a sweep ranks its jobs. By default it is `metric`, except that
     micro F1 replaces accuracy for multilabel data."""
+    refit: bool = setting("sweep.refit", True, unused_by=_AUDIT)
+    """Train a sweep's winner again with the validation rows, in the sweep's folder best/."""
 
 
 @dataclass(frozen=True)

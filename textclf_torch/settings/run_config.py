@@ -180,7 +180,7 @@ def _chosen_ngrams(config: RunConfig, values: Mapping[str, Any]) -> NgramSetting
 def _absolute(path: Any) -> Any:
     if isinstance(path, list):
         return list(map(_absolute, path))
-    if path in (None, "-") or is_in_memory(path):
+    if path in (None, "-") or is_in_memory(path) or "://" in path:
         return path
     return os.path.abspath(os.path.expanduser(path))
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -152,7 +153,9 @@ def read_arrow(
         if isinstance(path, TableInMemory):
             yield from table_chunks(path, path.arrow, request)
             return
-        source = pyarrow.memory_map(str(path)) if isinstance(path, Path) else path.open("rb", 0)
+        # Windows could not replace or delete the file while any of its rows were still mapped.
+        open_local = pyarrow.OSFile if os.name == "nt" else pyarrow.memory_map
+        source = open_local(str(path)) if isinstance(path, Path) else path.open("rb", 0)
         with source:
             is_stream = source.read_at(6, 0) != b"ARROW1"
             open_ipc = pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file

@@ -62,7 +62,7 @@ def read_folder(path: Path, options: ReadOptions, request: ColumnRequest) -> Ite
 
 def _entries(folder: Path) -> list[Path]:
     try:
-        entries = sorted(folder.iterdir())
+        entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
     except OSError as error:
         raise unreadable(folder, error) from None
     visible = (entry for entry in entries if entry.name[0] != ".")

@@ -164,7 +164,8 @@ def files(folder: Path) -> list[Path]:
     matches = (
         file for place in places for pattern in _ALLOWED for file in (folder / place).glob(pattern)
     )
-    return sorted(file.relative_to(folder) for file in matches)
+    # Paths themselves would sort without regard to case on Windows, which would change `digest`.
+    return sorted((file.relative_to(folder) for file in matches), key=lambda file: file.parts)
 
 
 def digest(folder: Path) -> str:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -64,6 +64,18 @@ class NgramFeaturizer:
     def n_features(self) -> int:
         return len(self.reduction.offset if self.reduction else self.idf)
 
+    @cached_property
+    def space_column(self) -> int:
+        """The column of the character 1-gram " ", or -1 if there is none.
+
+        Every word is padded with spaces, so that term says nothing about a text. It is the one term
+        that two unrelated characters have in common.
+        """
+        if not self.settings.char_ngrams or self.settings.char_ngrams[0] > 1:
+            return -1
+        first, second = (set(self.term_matrix(Inputs([text])).indices.tolist()) for text in "𐀀𒀀")
+        return max(first & second, default=-1)
+
     def transform(self, inputs: Inputs) -> Matrix:
         matrix = self.term_matrix(inputs)
         return self.reduction.apply(matrix) if self.reduction else matrix
@@ -88,7 +100,9 @@ class NgramFeaturizer:
         """
         reduction = self.reduction
         table = reduction.projection if reduction else weights
-        work = partial(scoring.score, self.terms, self.idf, scheme_of(self.settings), table)
+        work = partial(
+            scoring.score, self.terms, self.idf, scheme_of(self.settings), table, self.space_column
+        )
         parts = map_threads(work, text_chunks(texts, _SCORING_JOB_SIZE))
         if len(parts) == 1:
             scores, known = parts[0]
@@ -109,7 +123,10 @@ class NgramFeaturizer:
 
     def is_known(self, inputs: Inputs, block: Any) -> np.ndarray:
         matrix = self.term_matrix(inputs) if self.reduction else block
-        return np.diff(matrix.indptr) > 0
+        sizes = np.diff(matrix.indptr)
+        if self.space_column >= 0:
+            sizes = sizes - matrix[:, self.space_column].getnnz(1)
+        return sizes > 0
 
     def explain(self, row: Inputs, weights: np.ndarray) -> Contributions:
         reduction = self.reduction

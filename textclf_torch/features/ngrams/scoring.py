@@ -18,17 +18,18 @@ _LOW_HALF = np.uint64(0xFFFFFFFF)
 
 
 def score(
-    terms: Terms, idf: np.ndarray, scheme: Scheme, weights: np.ndarray, texts: Texts
+    terms: Terms, idf: np.ndarray, scheme: Scheme, weights: np.ndarray, space: int, texts: Texts
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return X @ weights, where X is the texts' weighted terms, without ever building X.
 
     `weights` has shape (n_terms, k), and the scores are float32 of shape (texts, k). The second
-    result says whether each text has any known term.
+    result says whether each text has any known term, besides the one in the column `space`.
     """
     _keep_freed_memory()
     scores, known = np.zeros((len(texts), weights.shape[1])), np.zeros(len(texts), bool)
     for block, first, last in zip(terms.blocks, terms.edges, terms.edges[1:], strict=False):
-        _add_block(*block.find(texts), idf[first:last], weights[first:last], *scheme, scores, known)
+        own = idf[first:last], weights[first:last]
+        _add_block(*block.find(texts), *own, *scheme, space - first, scores, known)
     return scores.astype(np.float32), known
 
 
@@ -54,6 +55,7 @@ def _add_block(
     sublinear: bool,
     per_length: bool,
     unit_norm: bool,
+    space: int,
     scores: np.ndarray,
     known: np.ndarray,
 ) -> None:
@@ -61,7 +63,8 @@ def _add_block(
 
     `columns`, `bounds` and `lengths` are the block's `FoundTerms`. `idf` and `weights` cover only
     the block's columns, and the four flags are a `Scheme`. The weighting is the same as in
-    `weighting._weigh`. `known[i]` is set to true if text i has a known term.
+    `weighting._weigh`. `known[i]` is set to true if text i has a known term other than
+    `space`.
     """
     width, most = weights.shape[1], 0
     for row in range(len(scores)):
@@ -89,6 +92,7 @@ def _add_block(
             used[n_used], slots[slot] = slot, (entry | key) + (_LOW_HALF + np.uint64(1))
             n_used += np.uint64(entry == 0)
         squares = total = 0.0
+        is_known = False
         sums[:] = 0
         for i in range(n_used):
             entry, slots[used[i]] = slots[used[i]], 0
@@ -97,13 +101,14 @@ def _add_block(
             term, times = (entry & _LOW_HALF) - np.uint64(2), entry >> np.uint64(32)
             value = term_frequency(np.int64(times), binary, sublinear) * idf[term]
             squares += value * value
+            is_known |= (value != 0) & (np.int64(term) != space)
             if width == 1:
                 total += value * weights[term, 0]
             else:
                 for output in range(width):
                     sums[output] += value * weights[term, output]
         if squares > 0:
-            known[row] = True
+            known[row] |= is_known
             sums[0] += total
             divisor = np.sqrt(squares) if unit_norm else max(lengths[row], 1) if per_length else 1
             for output in range(width):

@@ -232,7 +232,7 @@ def _find_shards(source: str | list[str], folder: Path, format: str) -> list[Inp
 def _files_in(path: Path) -> list[Path]:
     """Return a folder's data files, without hidden files or READMEs. A file gives just itself."""
     if path.is_dir():
-        files = sorted(walk(path), key=_absolute)
+        files = sorted(walk(path), key=lambda file: _absolute(file).parts)
         if is_saved_dataset(path):
             return [file for file in files if file.suffix == ".arrow"]
         return without_side_files(files, path)
@@ -247,7 +247,9 @@ def _files_in(path: Path) -> list[Path]:
 def _absolute(path: Path | str) -> PurePath:
     """Return a path or a URL as an absolute path for comparing: s3://b/a.csv is /s3/b/a.csv."""
     scheme, is_url, rest = str(path).partition("://")
-    return PurePath(os.path.normpath(f"/{scheme}/{rest}") if is_url else os.path.abspath(path))
+    return PurePath(
+        os.path.normpath(f"/{scheme}/{rest.partition('?')[0]}") if is_url else os.path.abspath(path)
+    )
 
 
 def _output_name_and_format(file: Path, format: str) -> tuple[str, TableFormat]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -115,13 +116,13 @@ class BatchScorer:
             'batch_format="pyarrow" to Ray Data, or call with_format("arrow") on a Dataset.'
         )
 
-    def output_schema(self, schema: pa.Schema) -> pa.Schema:
+    def output_schema(self, schema: Any) -> Any:
         """Return the schema of the results, which Spark's `mapInArrow` needs in advance.
 
         Parameters
         ----------
-        schema : pyarrow.Schema
-            The schema of the input.
+        schema : pyarrow.Schema or pyspark.sql.types.StructType
+            The schema of the input. The result has the same type.
 
         Examples
         --------
@@ -129,7 +130,22 @@ class BatchScorer:
         >>> BatchScorer("outputs/tickets").output_schema(pa.schema({"text": pa.string()})).names
         ['text', 'predicted', 'confidence', 'no_known_feature']
         """
-        return _schema(schema, self._labeller())
+        if isinstance(schema, pa.Schema):
+            return _schema(schema, self._labeller())
+        if type(schema).__name__ != "StructType":
+            raise InputError(
+                "Expected an Arrow schema or Spark's frame.schema, but got a "
+                f"{type(schema).__name__}."
+            )
+        types = import_module("pyspark.sql.pandas.types")
+        arrow = _schema(types.to_arrow_schema(schema), self._labeller())
+        added = types.from_arrow_schema(pa.schema(list(arrow)[len(schema) :]))
+        # The input's own fields are kept, since a round trip through Arrow can change a type.
+        kept = [
+            type(field)(name, field.dataType, field.nullable, field.metadata)
+            for field, name in zip(schema, arrow.names, strict=False)
+        ]
+        return type(schema)([*kept, *added])
 
     def _labeller(self) -> Labeller:
         from textclf_torch.model.model import with_threshold

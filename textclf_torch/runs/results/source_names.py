@@ -23,6 +23,8 @@ def data_set_name(data: DataSettings) -> str:
     if is_in_memory(first):
         return _TABLE_IN_MEMORY
     path = Path(first)
+    if "://" in first:
+        return file_name(first) or "a URL"
     # A name such as train.csv does not say which data set this is, but its folder's name may.
     name = f"{path.parent.name}/{path.name}" if re.match(r"train|test", path.name) else path.name
     return f"{name} and {len(others)} more" if others else name

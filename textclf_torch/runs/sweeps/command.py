@@ -1,7 +1,6 @@
 """Run a sweep: train one job for each combination of settings, and rank them on held-out rows."""
 
 import json
-import shlex
 import shutil
 import traceback
 from collections import Counter
@@ -13,7 +12,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from textclf_torch._core.formatting import ResultTable, printable, shorten
+from textclf_torch._core.formatting import ResultTable, printable, shell_join, shorten
 from textclf_torch.data.writers.text import open_csv
 from textclf_torch.errors import InputError
 from textclf_torch.evaluation.comparing.results import DataSetTable
@@ -21,6 +20,7 @@ from textclf_torch.evaluation.ordinal import ORDINAL_METRICS
 from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.evaluation.sections import table_lines
 from textclf_torch.evaluation.summary import data_set_lines
+from textclf_torch.model.files import BEST
 from textclf_torch.runs import run_folder
 from textclf_torch.runs.comparison import SEEDS
 from textclf_torch.runs.messages import USER_ERRORS, describe_error
@@ -30,11 +30,17 @@ from textclf_torch.runs.sweeps import ranking
 from textclf_torch.runs.sweeps.ranking import Configuration, Job, by_data_set, with_ranks
 from textclf_torch.runs.training.command import run_training, training_config
 from textclf_torch.settings import instantiate
-from textclf_torch.settings.run_config import RunConfig, refuse_unknown_settings, under_torchrun
+from textclf_torch.settings.run_config import (
+    RunConfig,
+    defaults,
+    refuse_unknown_settings,
+    under_torchrun,
+)
 
 # Each job writes its result to a JSON file in this subfolder. So the finished jobs can be ranked
 # even if they ran in other processes, or if Hydra's launcher crashed.
 _RECORDS = ".jobs"
+SettingsOf = Callable[[Job], dict[str, Any]]
 
 
 @dataclass
@@ -56,6 +62,14 @@ class Sweep(ResultTable):
         return [key for key in keys if len({job.settings.get(key) for job in self.jobs}) > 1]
 
     @property
+    def best_folder(self) -> Path | None:
+        """The run to use: the winner as it was trained again on all its rows, or else its job."""
+        if not self.settings:
+            return None
+        winner = self.settings[0].jobs[0]
+        return Path(winner.refit_folder or winner.folder)
+
+    @property
     def swept_but_seeds(self) -> list[str]:
         return [key for key in self.swept if key not in SEEDS]
 
@@ -75,7 +89,7 @@ class Sweep(ResultTable):
             | {key: job.settings.get(key) for key in self.swept}
             | {"ranked_by": job.ranked_by, "score": job.score}
             | {key: job.scores.get(key) for key in scores}
-            | {"folder": job.folder, "overrides": shlex.join(job.overrides), "error": job.error}
+            | {"folder": job.folder, "overrides": shell_join(*job.overrides), "error": job.error}
             for job in self.jobs
         ]
 
@@ -98,7 +112,7 @@ class Sweep(ResultTable):
             which = f" (job {', '.join(map(str, numbers))})" if len(numbers) < len(finished) else ""
             lines.append(f"Warning{which}: {note}")
         for job in self.jobs[len(finished) :]:
-            lines.append(f"Job {job.number} failed ({shlex.join(job.overrides)}): {job.error}")
+            lines.append(f"Job {job.number} failed ({shell_join(*job.overrides)}): {job.error}")
         return lines
 
     def summary(self) -> str:
@@ -109,6 +123,8 @@ class Sweep(ResultTable):
             lines.append(f"Its overrides: {best.overrides}")
             if best.verdict:
                 lines.append(printable(best.verdict))
+            if best.refit:
+                lines.append(printable(best.refit))
         if len(by_data_set(self.settings)) > 1:
             lines += ["", "Each data set is ranked separately, since it has its own rows."]
         if self.data_sets:
@@ -162,14 +178,18 @@ def sweep(grid: Mapping[str, Iterable[Any]], folder: Any = None, **settings: Any
     values = {name: list(grid[name]) for name in grid}
     refuse_unknown_settings("train", settings | values)
     choices = map(_with_overrides, values, values.values())
+    by_job: list[dict[str, Any]] = []
     with claiming_sweep(folder):
+        settings_of: SettingsOf | None = None
         try:
             for number, chosen in enumerate(product(*choices)):
                 varied = dict(zip(values, (value for _, value in chosen), strict=True))
                 job = Job(number, str(folder / str(number)), [text for text, _ in chosen])
-                run_job(folder, job, partial(dict, settings, **varied), verbose=False)
+                by_job.append(settings | varied)
+                run_job(folder, job, partial(dict, by_job[-1]), verbose=False)
+            settings_of = lambda job: by_job[job.number]  # noqa: E731
         finally:
-            result = write_summary(folder)
+            result = write_summary(folder, settings_of)
     return result
 
 
@@ -245,8 +265,52 @@ def _fill_in(job: Job, metrics: dict[str, Any], config: RunConfig) -> None:
     job.rows = ranking.row_settings(config)
 
 
-def write_summary(folder: Path) -> Sweep:
-    """Rank the jobs from their records, and write summary.csv, the tables and the report."""
+def saved_settings(job: Job) -> dict[str, Any]:
+    """Return the settings in a finished job's config.yaml that differ from their defaults."""
+    saved = run_folder.read_settings("train", Path(job.folder) / run_folder.CONFIG)
+    usual = defaults("train")
+    return {name: value for name, value in saved.items() if repr(value) != repr(usual[name])}
+
+
+def _refit(winner: Configuration, settings: dict[str, Any], folder: Path) -> None:
+    """Train the winner's first job again with its validation rows, and record that in the job.
+
+    Nothing is done if the job had no such rows to spare, or if adding a validation file to the
+    training file would change which rows are test rows.
+    """
+    job = winner.jobs[0]
+    swept = training_config(settings, in_sweep=True)
+    data = swept.data
+    if not swept.sweep.refit or not job.ranked_by or not job.ranked_by.startswith("validation"):
+        return
+    dropped = {"validation_size", "validation", "sweep_metric"}
+    settings = {name: value for name, value in settings.items() if name not in dropped}
+    if data.validation is not None:
+        is_separate = data.train and data.test and not job.ranked_on_test
+        if not is_separate or data.train_labels or data.validation_labels or swept.fit.patience:
+            return
+        sources = data.train, data.validation
+        settings["train"] = [
+            path
+            for source in sources
+            for path in (source if isinstance(source, list) else [source])
+        ]
+    try:
+        run = run_training(training_config(settings), folder, Workspace(), show_warnings=False)
+    except USER_ERRORS as error:
+        job.notes.append(f"The winner could not be trained again. {describe_error(error)}")
+        return
+    assert run is not None
+    job.refit_folder = str(folder)
+    job.refit_score = run.metrics.get("test", {}).get(winner.tested.removeprefix("test_"))
+
+
+def write_summary(folder: Path, settings_of: SettingsOf | None) -> Sweep:
+    """Rank the jobs from their records, and write summary.csv, the tables and the report.
+
+    Each data set's winner is then refitted, with the settings that `settings_of` gives for its job.
+    That is None if the sweep was cut short.
+    """
     _workspace.cache_clear()
     files = (folder / _RECORDS).glob("*.json")
     jobs = [Job(**json.loads(file.read_text(encoding="utf-8"))) for file in files]
@@ -265,6 +329,11 @@ def write_summary(folder: Path) -> Sweep:
         from textclf_torch.runs.sweeps.tables import write_tables
 
         ranking.add_tests(settings)
+        groups = by_data_set(settings)
+        for winner, *others in groups:
+            if settings_of and (others or len(groups) == 1):
+                name = BEST if len(groups) == 1 else f"{BEST}-{winner.jobs[0].number}"
+                _refit(winner, settings_of(winner.jobs[0]), folder / name)
         write_tables(folder, settings, result.swept_but_seeds, result.problems())
     return result
 

@@ -5,13 +5,12 @@ seeds form one configuration, which the output calls a "setting". Configurations
 different held-out rows count as different data sets, and each data set is ranked separately.
 """
 
-import shlex
 import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from textclf_torch._core.formatting import count_of, listing
+from textclf_torch._core.formatting import count_of, listing, shell_join
 from textclf_torch.evaluation import System
 from textclf_torch.evaluation.comparing.comparison import compare_means, mean_intervals
 from textclf_torch.evaluation.comparing.data_sets import Cell, data_set_names, data_set_table
@@ -61,6 +60,10 @@ class Job:
     ranked_on_test: bool = False
     # The result of `row_settings`.
     rows: dict[str, str] = field(default_factory=dict)
+    # For a winner that was trained again with the validation rows: that run's folder and test
+    # score.
+    refit_folder: str | None = None
+    refit_score: float | None = None
 
     @property
     def score(self) -> float | None:
@@ -231,11 +234,25 @@ def winners(configurations: list[Configuration], swept: list[str]) -> list[Winne
         heading = f"Best on {data_set}: job {job.number}" if data_set else f"Best: job {job.number}"
         if len(winner.jobs) > 1:
             heading += " (the first seed of the best setting)"
-        overrides = shlex.join(text for text in job.overrides if not text.startswith("sweep"))
+        overrides = shell_join(*(text for text in job.overrides if not text.startswith("sweep")))
         verdict = _verdict(winner, others, swept)
         clear = all(other.worse for other in others)
-        best.append(Winner(heading, job.folder, overrides or "(none)", verdict, clear))
+        best.append(
+            Winner(heading, job.folder, overrides or "(none)", verdict, clear, _refit(winner))
+        )
     return best
+
+
+def _refit(winner: Configuration) -> str:
+    job = winner.jobs[0]
+    if job.refit_folder is None:
+        return ""
+    text = f"Use the model in {job.refit_folder}. It has the winner's settings, and was trained "
+    text += "again with the validation rows."
+    if job.refit_score is not None:
+        text += f" Its {title_of(winner.tested)} is {job.refit_score:.3f}, against "
+        text += f"{job.scores[winner.tested]:.3f} without those rows."
+    return text
 
 
 def _verdict(winner: Configuration, others: list[Configuration], swept: list[str]) -> str:
@@ -243,7 +260,7 @@ def _verdict(winner: Configuration, others: list[Configuration], swept: list[str
     if not others:
         return ""
     if winner.tested not in winner.jobs[0].scores:
-        return "There are no test rows to confirm the winner, so its lead may be chance."
+        return "There are no test rows to confirm that the winner is really better than the others."
     if winner.jobs[0].ranked_on_test:
         return (
             "The winner was chosen on the test rows, which are also the validation rows, so those "
@@ -272,8 +289,8 @@ def _verdict(winner: Configuration, others: list[Configuration], swept: list[str
         )
     if close := [other for other in others if other.worse is False and not other.better]:
         sentences.append(
-            f"The winner's lead may be chance: its {score} is not significantly higher than with "
-            f"{names(close)}."
+            f"The test rows cannot tell the winner from {names(close)}: a difference in {score} of "
+            "that size could arise by chance, so those settings may be just as good."
         )
     if n_worse:
         sentences.append(

@@ -5,7 +5,6 @@ refused before they load, and a missing extra gets a message that says how to in
 """
 
 import json
-import shlex
 import shutil
 import zlib
 from dataclasses import replace
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from textclf_torch._core.files import has_only_listed_files, replacing, require_replaceable
-from textclf_torch._core.formatting import warn
+from textclf_torch._core.formatting import shell_join, warn
 from textclf_torch._core.imports import require
 from textclf_torch._core.validation import format_setting
 from textclf_torch.errors import InputError
@@ -115,7 +114,7 @@ class Exported(NamedTuple):
             check = f"In float32, on {check}\n{self.agreement.summary()}"
         else:
             check = f"On {check}"
-        script = shlex.quote(str(self.folder / "predict.py"))
+        script = shell_join(str(self.folder / "predict.py"))
         return (
             f"Wrote {self.folder} ({self.megabytes:.1f} MB). {check} To run the export:\n"
             f"  python {script} < {'rows.jsonl' if self.reads_columns else 'texts.txt'}\n"

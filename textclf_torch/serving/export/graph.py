@@ -103,6 +103,13 @@ def _ngram_scores(
         block_scores, block_squares = _term_scores(graph, block_matches, idf, table, scheme, step)
         scores.append(block_scores)
         squares.append(block_squares)
+    if (space := ngrams.space_column) >= 0:
+        # The term " " is in every text, so it does not make a text known.
+        counted = np.split(np.where(np.arange(len(ngrams.idf)) == space, 0, ngrams.idf), cuts)
+        squares = [
+            graph.ReduceSum(_rows_of(graph, idf, block.columns), keepdims=0)
+            for block, idf in zip(matches, counted, strict=True)
+        ]
     total = reduce(graph.Add, scores)
     if ngrams.reduction:
         total = graph.Add(total, (ngrams.reduction.offset @ weights).astype(np.float64))

@@ -1,0 +1,4 @@
+@echo off
+setlocal
+if not defined PYTHON set PYTHON=python
+"%PYTHON%" "%~dp0tasks.py" test %*
