@@ -138,9 +138,9 @@ class BatchScorer:
                 f"{type(schema).__name__}."
             )
         types = import_module("pyspark.sql.pandas.types")
-        arrow = _schema(types.to_arrow_schema(schema), self._labeller())
+        # Only the names pass through Arrow, since a round trip can change a column's type.
+        arrow = _schema(pa.schema((name, pa.null()) for name in schema.names), self._labeller())
         added = types.from_arrow_schema(pa.schema(list(arrow)[len(schema) :]))
-        # The input's own fields are kept, since a round trip through Arrow can change a type.
         kept = [
             type(field)(name, field.dataType, field.nullable, field.metadata)
             for field, name in zip(schema, arrow.names, strict=False)
