@@ -6,6 +6,7 @@ import pytest
 from textclf_torch import load
 from textclf_torch.cli.composition import invocation_of
 from textclf_torch.cli.help import CONF, groups_of
+from textclf_torch.cli.messages import shown_key
 from textclf_torch.settings.run_config import COMMANDS, defaults, from_config, settings_by_name
 
 GROUPS = ["data", "features", "model", "penalty", "optimizer", "trainer", "experiment"]
@@ -67,7 +68,8 @@ def test_help_lists_every_setting_that_the_command_uses(run, command):
     listed = set(re.findall(r"^  ([\w.]+)=", run(command, "--help").out, re.MULTILINE))
     settings = settings_by_name(command).values()
     used = [setting.key for setting in settings if command not in setting.unused_by]
-    assert listed - set(groups_of(command)) == {key for key in used if not key.endswith(".name")}
+    groups = set(groups_of(command))
+    assert listed - groups == {shown_key(key, command) for key in used} - groups
     assert listed >= set(groups_of(command))
 
 

@@ -45,7 +45,7 @@ def test_containers_and_missing_values_give_the_same_texts():
         ("one text", "single string"),
         (None, "NoneType"),
         ({"a": "b"}, "dict"),
-        (pd.DataFrame({"text": ["a"]}), "one column"),
+        (pd.DataFrame({"title": ["a"], "body": ["b"]}), "one column"),
         (["a", b"b"], "index 1.*Decode"),
         ([["a", "b"]], "one string per row"),
         (["a", "b" * (MAX_TEXT_CHARACTERS + 1)], "index 1.*limit"),

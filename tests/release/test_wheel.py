@@ -57,21 +57,50 @@ def test_the_lines_that_install_an_extra_are_those_of_the_project():
     assert {name: listed[name] for name in listed.keys() - {"bench", "test"}} == EXTRAS
 
 
-def test_the_wheel_is_whole_and_its_commands_run_from_an_empty_folder(tmp_path):
-    source, site, empty = tmp_path / "source", tmp_path / "site", tmp_path / "empty"
+@pytest.fixture
+def source(tmp_path):
+    source = tmp_path / "source"
     for name in "textclf_torch", "conf":
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in "pyproject.toml", "README.md":
+    for name in "pyproject.toml", "README.md", ".gitignore":
         shutil.copy(ROOT / name, source)
+    return source
+
+
+def install(requirement, site):
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, requirement]
+    subprocess.run(pip, check=True)
+    configs = {"conf" / path for path in files(ROOT / "conf")}
+    assert files(site / "textclf_torch") == files(ROOT / "textclf_torch") | configs
+    return os.environ | {"PYTHONPATH": str(site)}
+
+
+def train_and_predict(site, folder, environment):
+    textclf = shutil.which("textclf", path=site / "bin")
+    options = {"cwd": folder, "env": environment, "check": True, "text": True}
+    subprocess.run([textclf, "train", "hydra.run.dir=first"], **options)
+    predict = [textclf, "predict", "model=first", "input=-"]
+    answer = subprocess.run(predict, input="Where is my parcel?\n", capture_output=True, **options)
+    assert answer.stdout.splitlines()[1].startswith("delivery,")
+
+
+def test_a_git_url_installs_the_textclf_command(source, tmp_path):
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for arguments in ["init"], ["add", "."], ["commit", "--message", "All files"]:
+        subprocess.run([*git, *arguments], check=True, capture_output=True)
+    site, empty = tmp_path / "site", tmp_path / "empty"
+    empty.mkdir()
+    train_and_predict(site, empty, install(f"git+{source.as_uri()}", site))
+
+
+def test_the_wheel_is_whole_and_its_commands_run_from_an_empty_folder(source, tmp_path):
+    site, empty = tmp_path / "site", tmp_path / "empty"
     # By way of the source archive, so that what it lacks shows too.
     subprocess.run([sys.executable, "-m", "build", source], check=True)
     (wheel,) = source.glob("dist/*.whl")
-    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, wheel]
-    subprocess.run(install, check=True)
-    configs = {"conf" / path for path in files(ROOT / "conf")}
-    assert files(site / "textclf_torch") == files(ROOT / "textclf_torch") | configs
+    environment = install(wheel, site)
 
     empty.mkdir()
-    environment = os.environ | {"PYTHONPATH": str(site)}
+    train_and_predict(site, empty, environment)
     subprocess.run([sys.executable, "-c", COMMANDS, site], cwd=empty, env=environment, check=True)
-    assert len(list(empty.rglob("report.html"))) == 7
+    assert len(list(empty.rglob("report.html"))) == 9

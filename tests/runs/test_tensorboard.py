@@ -67,7 +67,9 @@ def opening_columns(folder):
 
 def test_hparams_open_on_what_a_sweep_varies(sweep):
     settings, scalars = opening_columns(sweep)
-    assert next(iter(settings.items())) == ("optimizer", True) and sum(settings.values()) == 1
+    # The winner's refit, in best/, has no validation rows.
+    assert dict(list(settings.items())[:2]) == {"data.validation_size": True, "optimizer": True}
+    assert sum(settings.values()) == 2
     assert all(tag.startswith("score/") for tag in scalars[:5])
 
 
