@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-pytest_plugins = [f"tests.fixtures.{name}" for name in ("commands", "corpora", "shards")]
+pytest_plugins = [f"tests.fixtures.{name}" for name in ("browser", "commands", "corpora", "shards")]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

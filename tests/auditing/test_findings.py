@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from tests.fixtures.commands import SMALL_SAMPLE
 from textclf_torch import TextClassifier, runs
-from textclf_torch.data import SAMPLE_PATH
 
 ANIMALS = ["cat", "dog", "eel"]
 
@@ -75,7 +75,7 @@ def test_clean_data_gets_a_short_report(audit, topics):
 
 @pytest.mark.parametrize("model", ["logistic", "naive_bayes", "nbsvm"])
 def test_a_weak_models_mistakes_are_not_called_wrong_labels(audit, model):
-    audited = audit(SAMPLE_PATH, model=model)
+    audited = audit(SMALL_SAMPLE, model=model)
     assert len(audited.suspects) > 50 and not any(row["likely_wrong"] for row in audited.suspects)
     assert sections(audited) == ["learning_curve"]
     points = audited.findings["learning_curve"]["points"]

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shutil
 from pathlib import Path
 
 import pyarrow as pa
@@ -176,12 +175,7 @@ def test_a_failed_write_gives_the_folder_back(audit, sample, monkeypatch):
 
 
 @pytest.mark.slow
-def test_in_a_browser_text_stays_text_and_fits_a_phone(audit, topics, write_csv):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
+def test_in_a_browser_text_stays_text_and_fits_a_phone(audit, topics, write_csv, browser):
     def marked(labels, seed):
         return [(f"{text} {MARKUP}", label + MARKUP) for text, label in topics(labels, seed)]
 
@@ -191,18 +185,14 @@ def test_in_a_browser_text_stays_text_and_fits_a_phone(audit, topics, write_csv)
     test = write_csv("<b>test.csv", rows[:9] + marked(["dog"] * 9, 2))
     audited = audit(rows, [text for text, _ in marked(["owl"] * 40, 3)], test=test, similarity=0.95)
     report = (audited.folder / "report.html").absolute().as_uri()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
-        page, requests = browser.new_page(viewport={"width": 360, "height": 700}), []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(report)
-        page.evaluate("document.querySelectorAll('details').forEach(box => box.open = true)")
-        assert page.locator("script, img").count() == 0
-        for section in "suspects", "duplicates", "leaks", "confused", "to_label":
-            assert MARKUP in page.inner_text(f"#{section}")
-        assert "<b>test.csv" in page.inner_text("#leaks") and "owl" in page.inner_text("#drift")
-        assert page.locator("#learning_curve svg .interval").count() == 4
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    page, requests = browser.new_page(viewport={"width": 360, "height": 700}), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(report)
+    page.evaluate("document.querySelectorAll('details').forEach(box => box.open = true)")
+    assert page.locator("script, img").count() == 0
+    for section in "suspects", "duplicates", "leaks", "confused", "to_label":
+        assert MARKUP in page.inner_text(f"#{section}")
+    assert "<b>test.csv" in page.inner_text("#leaks") and "owl" in page.inner_text("#drift")
+    assert page.locator("#learning_curve svg .interval").count() == 4
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert requests == [report]

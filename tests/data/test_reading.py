@@ -5,7 +5,8 @@ from collections import Counter
 import pandas as pd
 import pytest
 
-from textclf_torch.data import SAMPLE_PATH, ReadOptions, iter_corpus, iter_texts, read_corpus
+from tests.fixtures.commands import SMALL_SAMPLE
+from textclf_torch.data import ReadOptions, iter_corpus, iter_texts, read_corpus
 from textclf_torch.errors import DataWarning, InputError
 
 GAPS = "id,text,label\n1,a,x\n2, ,y\n3,c,\n4,d\n,,\n\n5,e,y\n"
@@ -96,7 +97,10 @@ def test_streaming_memory_does_not_grow_with_the_file(name, header, line, save):
 
 
 def test_sample_equals_pandas_reading_of_it():
-    corpus, frame = read_corpus(SAMPLE_PATH, ReadOptions(), training=True), pd.read_csv(SAMPLE_PATH)
+    corpus, frame = (
+        read_corpus(SMALL_SAMPLE, ReadOptions(), training=True),
+        pd.read_csv(SMALL_SAMPLE),
+    )
     assert (corpus.texts, corpus.labels) == (list(frame.text), list(frame.label))
     assert len(set(corpus.texts)) == 300
     assert list(Counter(corpus.labels).values()) == [50] * 6

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pytest
 import yaml
 
+from tests.fixtures.commands import SMALL_SAMPLE
 from textclf_torch import runs
-from textclf_torch.data import SAMPLE_PATH, ReadOptions, read_corpus
+from textclf_torch.data import ReadOptions, read_corpus
 from textclf_torch.data.readers import delimited, formats
 from textclf_torch.data.table import Table
 from textclf_torch.errors import DataWarning, InputError
@@ -59,18 +60,18 @@ def frame(monkeypatch):
         return make_folder(suffix, prefix, dir)
 
     monkeypatch.setattr(tempfile, "mkdtemp", guarded)
-    return pd.read_csv(SAMPLE_PATH)
+    return pd.read_csv(SMALL_SAMPLE)
 
 
 def test_every_command_takes_a_table_in_memory(frame):
     frame = frame.assign(mixed=[1, "a", None] * 100)
-    from_file = runs.train(SAMPLE_PATH, "file", **QUICK)
+    from_file = runs.train(SMALL_SAMPLE, "file", **QUICK)
     assert runs.train(frame, "frame", **QUICK).metrics["test"] == from_file.metrics["test"]
     assert runs.evaluate("file", frame, **QUICK).metrics["test"]["rows"] == 300
     assert runs.audit(frame, input=frame[["text"]] + " again", n_folds=2).findings["score"]
     swept = runs.sweep({"C": [1, 10]}, train=frame, **QUICK)
     assert [job.error for job in swept.jobs] == [None, None]
-    runs.predict("file", SAMPLE_PATH, "a.csv", keep_columns=True)
+    runs.predict("file", SMALL_SAMPLE, "a.csv", keep_columns=True)
     runs.predict("file", frame.drop(columns="mixed"), "b.csv", keep_columns=True)
     assert Path("a.csv").read_text() == Path("b.csv").read_text()
 

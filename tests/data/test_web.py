@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.fixtures.commands import SMALL_SAMPLE
 from textclf_torch import runs
-from textclf_torch.data import SAMPLE_PATH, ReadOptions, read_corpus, remote, web
+from textclf_torch.data import ReadOptions, read_corpus, remote, web
 from textclf_torch.errors import InputError
 
 pytest.importorskip("aiohttp")
-EXPECTED = read_corpus(SAMPLE_PATH, ReadOptions(), training=True)
+EXPECTED = read_corpus(SMALL_SAMPLE, ReadOptions(), training=True)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -66,13 +67,13 @@ def test_a_file_is_read_whole_despite_a_query_and_passing_errors(server, kind, s
         with pa.ipc.new_file(stream, table.schema) as writer:
             writer.write(table)
     path = f"/rows.{suffix}?token=a/b&raw=true"
-    server.files[path] = stream.getvalue() or SAMPLE_PATH.read_bytes()
+    server.files[path] = stream.getvalue() or SMALL_SAMPLE.read_bytes()
     server.kind, server.failing = kind, (1, 3)
     assert read_corpus(server.url + path, ReadOptions(), training=True) == EXPECTED
 
 
 def test_a_run_saves_its_url_and_can_be_repeated(run, server):
-    server.files["/rows.csv?token=secret"] = SAMPLE_PATH.read_bytes()
+    server.files["/rows.csv?token=secret"] = SMALL_SAMPLE.read_bytes()
     url = f"{server.url}/rows.csv?token=secret"
     first = run("train", f"data.train={url}", "report.tensorboard=false", folder="first")
     assert url in first.read("config.yaml")
@@ -104,5 +105,5 @@ def test_googles_storage_is_given_up_after_seconds(server, monkeypatch):
 
 def test_a_file_url_names_a_local_file(tmp_path):
     file = tmp_path / "my données.csv"
-    file.write_bytes(SAMPLE_PATH.read_bytes())
+    file.write_bytes(SMALL_SAMPLE.read_bytes())
     assert read_corpus(file.as_uri(), ReadOptions(), training=True) == EXPECTED

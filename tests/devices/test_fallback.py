@@ -12,8 +12,9 @@ import scipy.sparse as sp
 import torch
 
 from tests.devices.test_encoder import folder, texts  # noqa: F401
+from tests.fixtures.commands import SMALL_SAMPLE
 from textclf_torch import LinearClassifier, TextClassifier, TextVectorizer, load, runs
-from textclf_torch.data import SAMPLE_PATH, ReadOptions, read_corpus
+from textclf_torch.data import ReadOptions, read_corpus
 from textclf_torch.errors import DataWarning, InputError, OutOfMemoryError
 from textclf_torch.features.base import Inputs
 from textclf_torch.losses import FocalLoss
@@ -83,7 +84,7 @@ def test_the_estimate_covers_the_peak_of_live_tensors(card, monkeypatch, solver,
 
 @pytest.mark.parametrize("settings", [{"model": "auto"}, {"calibrate": True}], ids=str)
 def test_a_text_model_fits_in_the_estimated_memory(card, settings):
-    rows = read_corpus(SAMPLE_PATH, ReadOptions(), training=True)
+    rows = read_corpus(SMALL_SAMPLE, ReadOptions(), training=True)
     model = TextClassifier(device="cuda", **settings)
     counts = model.count(rows.texts)
     work = FitSize.of(Inputs(prepared={"ngrams": counts}), len(set(rows.labels)), None)

@@ -208,3 +208,22 @@ def test_predictions_in_another_spelling_are_noticed():
 def test_bad_settings_name_the_fix(settings, message):
     with pytest.raises(InputError, match=message):
         compare(systems({"a": 0.6, "b": 0.6}), **settings)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "macro_f1"])
+@pytest.mark.parametrize("n_systems", [2, 4])
+def test_a_corrected_interval_excludes_zero_exactly_if_the_pair_is_significant(metric, n_systems):
+    random, verdicts = np.random.default_rng(0), []
+    for _ in range(25):
+        gold = random.integers(3, size=80)
+        systems = [
+            System(
+                str(n), gold, np.where(random.random(80) < 0.03 + 0.06 * n, (gold + 1) % 3, gold)
+            )
+            for n in range(n_systems)
+        ]
+        for pair in compare(systems, metric=metric, resamples=500).pairs:
+            _, _, gain, (low, high) = pair.lead
+            assert (low > 0) == pair.significant and low <= gain <= high
+            verdicts.append(pair.significant)
+    assert 0 < sum(verdicts) < len(verdicts)

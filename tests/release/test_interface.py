@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.fixtures.commands import SMALL_SAMPLE
 from textclf_torch import audit, compare, predict, train
 from textclf_torch.cli.help import CONF
 from textclf_torch.cli.messages import as_override_value
-from textclf_torch.data import SAMPLE_PATH
 from textclf_torch.settings import run_config
 
 PINNED = json.loads(Path(__file__).with_name("interface.json").read_text("utf-8"))
@@ -62,9 +62,9 @@ def outputs(folder):
     sweep = ["-m", "model=logistic,auto", "cv.folds=2", "data.validation_size=0.1"]
     assert train.main([*sweep, "bootstrap.resamples=20", f"hydra.sweep.dir={folder}/sweep"]) == 0
     assert compare.main([f"runs={folder}/sweep", f"hydra.run.dir={folder}/compared"]) == 0
-    request = [f"model={folder}/sweep/0", f"input={SAMPLE_PATH}", "top_k=1", "probabilities=true"]
+    request = [f"model={folder}/sweep/0", f"input={SMALL_SAMPLE}", "top_k=1", "probabilities=true"]
     assert predict.main([*request, f"output={folder}/labels.csv"]) == 0
-    files = f"data.train={SAMPLE_PATH}", f"input={SAMPLE_PATH}"
+    files = f"data.train={SMALL_SAMPLE}", f"input={SMALL_SAMPLE}"
     assert audit.main([*files, f"hydra.run.dir={folder}/audit"]) == 0
     found = {}
     for path in sorted(folder.rglob("*")):

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pytest
 from fastapi.testclient import TestClient
 
+from tests.fixtures.commands import SMALL_SAMPLE
 from textclf_torch import load, runs
-from textclf_torch.data import SAMPLE_PATH
 from textclf_torch.errors import InputError
 from textclf_torch.features.encoder import tracing
 from textclf_torch.model.model import with_threshold
@@ -110,7 +110,7 @@ def settings_of(choices):
 
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
-    with SAMPLE_PATH.open(encoding="utf-8", newline="") as file:
+    with SMALL_SAMPLE.open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))[:180]
     for number, row in enumerate(rows):
         row["billing"] = "yes" if row["label"] in ("billing", "account", "returns") else "no"

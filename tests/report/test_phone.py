@@ -1,6 +1,5 @@
 """Every kind of page, in a browser at a phone's width."""
 
-import shutil
 from pathlib import Path
 
 import pytest
@@ -31,12 +30,7 @@ BROKEN_WORDS = """() => {
 }"""
 
 
-def test_no_word_is_broken_and_every_section_has_a_link(noisy, write_csv, run):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
+def test_no_word_is_broken_and_every_section_has_a_link(noisy, write_csv, run, browser):
     file = write_csv("rows.csv", zip(*noisy(150, NAMES, lean=0.4), strict=True))
     quick = f"data.train={file}", "report.tensorboard=false", "bootstrap.resamples=20"
     decision = f"decision.positive={NAMES[0]}", "decision.target_recall=0.7"
@@ -44,16 +38,17 @@ def test_no_word_is_broken_and_every_section_has_a_link(noisy, write_csv, run):
     runs.train(file, "a_run_with_a_rather_long_name", tensorboard=False, resamples=20)
     runs.compare(["sweep/0", "a_run_with_a_rather_long_name"], "comparison", resamples=20)
     runs.audit(file, "audit", model="logistic", resamples=20)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
-        page = browser.new_page(viewport={"width": 380, "height": 500})
-        for folder in "sweep", "sweep/1", "comparison", "audit":
-            page.goto(Path(folder, "report.html").resolve().as_uri())
-            assert page.evaluate(BROKEN_WORDS) == [], folder
-            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), folder
-            links, headings = page.locator("nav a"), page.locator("h2")
-            assert links.all_inner_texts() == headings.all_inner_texts(), folder
-            links.last.click()
-            assert 0 <= headings.last.bounding_box()["y"] < 500, folder
+    runs.shares("sweep/0", file, "shares", labelled=file)
+    more = write_csv("more.csv", zip(*noisy(40, NAMES, lean=0.4, seed=1), strict=True))
+    runs.update("a_run_with_a_rather_long_name", more, "update", tensorboard=False, resamples=20)
+    page = browser.new_page(viewport={"width": 380, "height": 500})
+    for folder in "sweep", "sweep/1", "comparison", "audit", "update", "shares":
+        page.goto(Path(folder, "report.html").resolve().as_uri())
+        assert page.evaluate(BROKEN_WORDS) == [], folder
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), folder
+        if folder == "shares":  # This page has only one section.
+            continue
+        links, headings = page.locator("nav a"), page.locator("h2")
+        assert links.all_inner_texts() == headings.all_inner_texts(), folder
+        links.last.click()
+        assert 0 <= headings.last.bounding_box()["y"] < 500, folder

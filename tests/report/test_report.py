@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,12 +25,7 @@ def noisy_evaluation(names, multilabel=False):
 
 
 @pytest.mark.slow
-def test_in_a_browser_users_text_stays_text_and_nothing_is_fetched(tmp_path):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
+def test_in_a_browser_users_text_stays_text_and_nothing_is_fetched(tmp_path, browser):
     run, comparison = tmp_path / "run.html", tmp_path / "comparison.html"
     report = RunReport(
         title=MARKUP,
@@ -51,21 +44,17 @@ def test_in_a_browser_users_text_stays_text_and_nothing_is_fetched(tmp_path):
     write_comparison_report(
         comparison, compare([System(MARKUP, gold, gold), System(MATHS, gold, gold[::-1])])
     )
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
-        page = browser.new_page(viewport={"width": 360, "height": 700})
-        requests, complaints = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: complaints.append(message.text))
-        for path in (comparison, run):
-            page.goto(path.as_uri())
-            assert page.locator("script, img").count() == 0
-            assert MARKUP in page.inner_text("body") and MATHS in page.inner_text("body")
-            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        assert page.title() == page.inner_text("article .text") == MARKUP
-        assert page.inner_text("article mark") == "<script>"
+    page = browser.new_page(viewport={"width": 360, "height": 700})
+    requests, complaints = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    for path in (comparison, run):
+        page.goto(path.as_uri())
+        assert page.locator("script, img").count() == 0
+        assert MARKUP in page.inner_text("body") and MATHS in page.inner_text("body")
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert page.title() == page.inner_text("article .text") == MARKUP
+    assert page.inner_text("article mark") == "<script>"
     assert requests == [comparison.as_uri(), run.as_uri()]
     assert complaints == []
 

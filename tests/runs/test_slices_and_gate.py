@@ -166,7 +166,7 @@ def test_a_sweep_and_compare_give_one_table_over_data_sets(run, train, write_csv
 
 @pytest.mark.slow
 def test_a_sweep_claims_no_lead_that_it_cannot_show(train, files):
-    assert "lead may be chance" in train("-m", "features.max_features=2000,2001").out
+    assert "cannot tell the winner from" in train("-m", "features.max_features=2000,2001").out
     same = [f"data.{part}={files}/test.csv" for part in ("validation", "test")]
     result = train("-m", f"data.train={files}/train.csv", *same, "features.max_features=3,2000")
     assert "cannot test its lead" in result.out

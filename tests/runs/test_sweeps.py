@@ -64,7 +64,7 @@ def test_every_failed_job_is_reported_and_the_rest_are_kept(train):
     for part in "Job 0 failed", "min_df", "Job 2 failed", "2 of 3":
         assert part in result.err
     assert "Best: job 1" in result.out
-    assert [path.name for path in result.folder.iterdir() if path.is_dir()] == ["1"]
+    assert {path.name for path in result.folder.iterdir() if path.is_dir()} == {"1", "best"}
 
 
 @pytest.mark.slow
@@ -77,7 +77,7 @@ def test_jobs_read_and_count_once_and_equal_single_runs(train, monkeypatch):
 
     monkeypatch.setattr(dataset, "read_corpus", reading)
     monkeypatch.setattr(featurizer, "count", lambda m, t: counts.append(len(t)) or count(m, t))
-    result = train("-m", "penalty.C=1,5", "features.min_df=1,2")
+    result = train("-m", "penalty.C=1,5", "features.min_df=1,2", "sweep.refit=false")
     assert len(reads) == 1 and sorted(counts) == [48, 60, 192]
     alone = train("penalty.C=5", "features.min_df=2", "data.validation_size=0.2")
     # A sweep scores its cached counts, which rounds differently in the last digit.

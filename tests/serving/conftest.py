@@ -13,9 +13,10 @@ import httpx
 import pytest
 import uvicorn
 
+from tests.fixtures.commands import SMALL_SAMPLE
 from tests.fixtures.exports import as_json_lines
 from textclf_torch import TextClassifier, TextVectorizer
-from textclf_torch.data import SAMPLE_PATH, ReadOptions, read_corpus
+from textclf_torch.data import ReadOptions, read_corpus
 from textclf_torch.model import storage
 from textclf_torch.serving.server.app import create_app
 from textclf_torch.serving.server.process import TimedConnection, listen
@@ -35,13 +36,13 @@ SCRIPTS = {
 @pytest.fixture(scope="session")
 def corpus():
     """The sample's texts and labels, with some in other scripts."""
-    sample = read_corpus(SAMPLE_PATH, ReadOptions(), training=False)
+    sample = read_corpus(SMALL_SAMPLE, ReadOptions(), training=False)
     return [*sample.texts[:200], *SCRIPTS], [*sample.labels[:200], *SCRIPTS.values()]
 
 
 @pytest.fixture(scope="session")
 def new_texts():
-    held_out = read_corpus(SAMPLE_PATH, ReadOptions(), training=False).texts[200:]
+    held_out = read_corpus(SMALL_SAMPLE, ReadOptions(), training=False).texts[200:]
     scripts = list(SCRIPTS)[:-1]
     return [*held_out, *scripts, " ".join(held_out), "", " ", "a", "\0", "zzzqqq", "the"]
 

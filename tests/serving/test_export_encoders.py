@@ -12,9 +12,9 @@ import transformers
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
+from tests.fixtures.commands import SMALL_SAMPLE
 from tests.fixtures.exports import as_json_lines, assert_same
 from textclf_torch import TextClassifier, export, runs
-from textclf_torch.data import SAMPLE_PATH
 from textclf_torch.errors import InputError
 from textclf_torch.features.base import Inputs
 from textclf_torch.features.encoder import source
@@ -158,7 +158,7 @@ def test_static_embeddings_from_a_folder_that_has_moved(static, fit, save, new_t
 
 @pytest.mark.slow
 def test_int8_says_which_texts_it_was_measured_on(static, tmp_path, capsys):
-    train, new = shutil.copy(SAMPLE_PATH, tmp_path / "train.csv"), tmp_path / "new.txt"
+    train, new = shutil.copy(SMALL_SAMPLE, tmp_path / "train.csv"), tmp_path / "new.txt"
     new.write_text("".join(f"parcel {n}\n" for n in range(600)))
     run, output = tmp_path / "run", tmp_path / "export"
     runs.train(train, run, encoder=static, resamples=20, tensorboard=False)

@@ -1,12 +1,11 @@
 """The server's pages, in a real browser."""
 
 import re
-import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from textclf_torch import TextClassifier
 from textclf_torch.features.base import Inputs
@@ -16,16 +15,6 @@ pytestmark = pytest.mark.slow
 MARKUP = "\"><script>document.title='ran'</script><img src=missing.png>"
 CHARGED = "Why was my card charged? I need an invoice for the payment"
 expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        flags = ["--disable-background-networking"]
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
 
 
 @pytest.fixture
@@ -151,6 +140,31 @@ def test_a_threshold_is_shown_with_the_label_that_it_gives(page, serving, fit):
         expect(page.locator("#predicted")).to_have_text("yes")
         assert numbers(page, "#labels")["yes threshold\xa00.1%"] < 50
         expect(page.locator("#rule")).to_have_text(re.compile("yes.*threshold"))
+        note = page.inner_text("#note")
+        assert re.search("answers yes because .* threshold of 0.1%.* likeliest label is no", note)
+        assert "Confidence" not in note
+
+
+def test_a_high_threshold_says_why_the_likeliest_label_is_not_given(page, serving, fit):
+    model = fit("binary")
+    model.decision = replace(model.decision, thresholds=np.array([0.9999]), positive=1)
+    with serving(model) as client:
+        page.goto(str(client.base_url))
+        ask(page, CHARGED)
+        expect(page.locator("#predicted")).to_have_text("no")
+        expect(page.locator("#note")).to_have_text(re.compile("likeliest label is yes.* below"))
+
+
+def test_a_blank_number_is_named_above_the_answer_though_training_saw_none(
+    page, serving, with_columns
+):
+    with serving(with_columns) as client:
+        page.goto(str(client.base_url))
+        page.get_by_label("channel").fill("mail")
+        ask(page, "a note")
+        missing = page.locator("#missing")
+        expect(missing).to_have_text(re.compile("Missing: age.* average"))
+        assert missing.bounding_box()["y"] < page.locator("#predicted").bounding_box()["y"]
 
 
 def test_character_ngrams_and_an_encoder_are_shown_as_whole_words(page, serving, fit, with_encoder):

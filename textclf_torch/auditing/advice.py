@@ -180,13 +180,13 @@ def _more_labels(audit: Findings) -> Iterator[_Action]:
 
 
 def _places(rows: list[dict[str, Any]]) -> str:
-    """Return where some rows are, as in "lines 310, 12 of a.csv and line 4 of b.csv"."""
+    """Return where some rows are, as in "rows 310, 12 of a.csv and row 4 of b.csv"."""
     by_file: dict[str | None, list[str]] = {}
     for row in rows:
         by_file.setdefault(row["file"], []).append(str(row["line"]))
     places = []
     for file, lines in by_file.items():
-        place = f"{'lines' if len(lines) > 1 else 'line'} {', '.join(lines)}"
+        place = f"{'rows' if len(lines) > 1 else 'row'} {', '.join(lines)}"
         if file:
             place += f" of {shorten('/'.join(Path(file).parts[-2:]), 60)}"
         places.append(place)

@@ -61,6 +61,9 @@ def main_config(command: str, file: Path | None) -> Config:
             entries.append({group: own.pop(group)})
         elif group == "encoder" and isinstance(value, str):
             own[group] = {"model": value}
+        elif group in NAMES and isinstance(value, dict) and value.get("name") == "custom":
+            # This choice removes our defaults, which would be passed to the user's own class.
+            entries.append({group: "custom"})
     for entry in entries:
         key = next(iter(entry)) if isinstance(entry, dict) else entry
         if (group := key.removeprefix("override ").lstrip("/")) in unchosen:

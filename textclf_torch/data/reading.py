@@ -74,7 +74,7 @@ def read_corpus(
     --------
     >>> from textclf_torch.data import SAMPLE_PATH
     >>> len(read_corpus(SAMPLE_PATH, ReadOptions(), training=True))
-    300
+    1100
     """
     table = Table.of(path, options)
     try:
@@ -111,8 +111,8 @@ def iter_corpus(
     Examples
     --------
     >>> from textclf_torch.data import SAMPLE_PATH
-    >>> list(map(len, iter_corpus(SAMPLE_PATH, ReadOptions(), training=True, batch_size=200)))
-    [200, 100]
+    >>> list(map(len, iter_corpus(SAMPLE_PATH, ReadOptions(), training=True, batch_size=1000)))
+    [1000, 100]
     """
     table = Table.of(path, options)
     yield from _rebatch(_usable_rows(table, training, labels, like, other or {}), batch_size)
@@ -137,8 +137,8 @@ def iter_texts(
     Examples
     --------
     >>> from textclf_torch.data import SAMPLE_PATH
-    >>> [len(batch.texts) for batch in iter_texts(SAMPLE_PATH, ReadOptions(), batch_size=200)]
-    [200, 100]
+    >>> [len(batch.texts) for batch in iter_texts(SAMPLE_PATH, ReadOptions(), batch_size=1000)]
+    [1000, 100]
     """
     other = {} if id_column is None else {str(id_column): "id_column"}
     for rows in iter_unlabelled(path, options, other, batch_size):

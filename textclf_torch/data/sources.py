@@ -34,7 +34,7 @@ from textclf_torch.settings.declaration import is_in_memory
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
 
-#: A CSV of 300 support messages in six classes, model-written and model-labelled.
+#: A CSV of 1,100 support messages in six classes, model-written and model-labelled.
 SAMPLE_PATH = Path(__file__).parent / "sample" / "support_messages.csv"
 
 # Spark and Hadoop write part-00000, and Hive writes 000000_0, often with no suffix.

@@ -32,6 +32,12 @@ def interval_text(interval: Interval | None) -> str:
     return "" if interval is None else f"[{interval.low:.3f}, {interval.high:.3f}]"
 
 
+def points_text(difference: float) -> str:
+    """Write a difference of scores in hundredths, as "+3.1". One that is not 0 never shows as 0."""
+    points = 100 * difference
+    return f"{points:+.1g}" if 0 < abs(points) < 0.05 else f"{points:+.1f}"
+
+
 def p_number(p: float) -> str:
     """Write a p-value with three significant digits, or as "< 1e-300" if it is that small."""
     return "< 1e-300" if p < 1e-300 else f"{p:.3g}"

@@ -263,7 +263,7 @@ class Evaluation(ResultTable):
 
 def table_row(record: Any, intervals: Mapping[str, Interval | None]) -> dict[str, Any]:
     """Return a dataclass's fields as a flat dict, with each interval as KEY_low and KEY_high."""
-    nested = ("interval", "intervals", "differences")
+    nested = ("interval", "interval_adjusted", "intervals", "differences")
     row = {key: value for key, value in vars(record).items() if key not in nested}
     for key, interval in intervals.items():
         if interval is not None:

@@ -15,7 +15,7 @@ from textclf_torch._core.formatting import display_width, printable, shorten
 from textclf_torch.evaluation.formatting import interval_text
 from textclf_torch.evaluation.intervals import Interval
 
-_FACT_NAME_WIDTH = 18
+_FACT_NAME_WIDTH = 19
 
 
 class Medium(Enum):
@@ -94,6 +94,28 @@ class Sentences:
     sentences: Sequence[str]
 
 
+@dataclass(frozen=True)
+class Definitions:
+    """Sentences that explain the terms in the table before them. The report shows them smaller."""
+
+    sentences: Sequence[str]
+
+
+class Step(NamedTuple):
+    """Something for the user to do, and the command line that does it, if there is one."""
+
+    text: str
+    command: str = ""
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A numbered list of things to do. The terminal shows `heading` above it."""
+
+    steps: Sequence[Step]
+    heading: str = ""
+
+
 class Tile(NamedTuple):
     """A number that the report shows in large type, between its `title` and a line of `detail`.
 
@@ -159,7 +181,7 @@ class TextTable:
         return replace(self, caption=" ".join([self.caption, *sentences]).strip())
 
 
-Part = Facts | Paragraph | Sentences | Tiles | TextTable
+Part = Facts | Paragraph | Sentences | Definitions | Steps | Tiles | TextTable
 
 
 class Section(NamedTuple):
@@ -203,8 +225,15 @@ def _text_lines(part: Part) -> list[str]:
             return [fact_line(fact) for fact in facts]
         case Paragraph(text):
             return [printable(text)]
-        case Sentences(sentences):
+        case Sentences(sentences) | Definitions(sentences):
             return [printable(sentence) for sentence in sentences]
+        case Steps(steps, heading):
+            lines = [heading] if steps and heading else []
+            for number, step in enumerate(steps, start=1):
+                lines.append(f"  {number}. {printable(step.text)}")
+                if step.command:
+                    lines.append(f"       {printable(step.command)}")
+            return lines
         case TextTable():
             return _text_table(part)
         case Tiles():
@@ -239,9 +268,11 @@ def _markdown_block(part: Part) -> str:
             return text
         case Sentences(sentences):
             return "\n".join(f"- {sentence}" for sentence in sentences)
+        case Definitions(sentences):
+            return " ".join(sentences)
         case TextTable():
             return _markdown_table(part)
-        case Tiles():
+        case Tiles() | Steps():  # A model card has neither.
             return ""
 
 

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from textclf_torch.evaluation.bootstrap import draw_chunks
-from textclf_torch.evaluation.intervals import Bootstrap
+from textclf_torch.evaluation.intervals import Bootstrap, Interval
 from textclf_torch.evaluation.ordinal import ORDINAL_METRICS
 from textclf_torch.evaluation.outcomes import OutcomeCounts, differing_rows, mean_scores
 
@@ -140,3 +141,21 @@ def adjust_p_values(p_values: Sequence[float], correction: str) -> list[float]:
         order = np.argsort(p)
         p[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
     return np.minimum(p, 1).tolist()
+
+
+def agreeing_with_test(interval: Interval, difference: float, p: float, alpha: float) -> Interval:
+    """Return a difference's interval, moved if need be so that it excludes 0 only if p < alpha.
+
+    A bootstrap interval and an exact test can disagree when the difference is borderline. The test
+    is the more reliable, so the end nearer to 0 is then taken from the normal distribution that has
+    the test's p-value (Miettinen's test-based interval).
+    """
+    if (interval.low > 0 or interval.high < 0) == (p < alpha) or not difference:
+        return interval
+    # A p-value of 0 or 1 has no finite ratio, so p is kept between them and the end is limited.
+    z_alpha, z_p = (NormalDist().inv_cdf(tail / 2) for tail in (alpha, min(max(p, 1e-300), 0.99)))
+    end = difference * (1 - z_alpha / z_p)
+    width = interval.high - interval.low
+    if difference > 0:
+        return Interval(max(end, -width), interval.high)
+    return Interval(interval.low, min(end, width))

@@ -14,12 +14,21 @@ from textclf_torch.evaluation.comparing.results import (
     Regression,
     SystemScores,
 )
-from textclf_torch.evaluation.formatting import interval_text, p_number, p_text, score_title
+from textclf_torch.evaluation.formatting import (
+    interval_text,
+    p_number,
+    p_text,
+    points_text,
+    score_title,
+)
 from textclf_torch.evaluation.results import ClassScores, Evaluation, SliceScores
 from textclf_torch.evaluation.scores import METRICS
 from textclf_torch.evaluation.sections import (
     Bars,
     Column,
+    Definitions,
+    Fact,
+    Facts,
     Medium,
     Paragraph,
     Part,
@@ -41,6 +50,22 @@ _N_WEAKEST = 10
 _FIRST_SCORES = "accuracy", "macro_f1", "macro_precision", "macro_recall"
 # These scores do not lie between 0 and 1, so they get no bar.
 _NOT_SHARES = "vote_log_loss", "mean_absolute_error"
+_MEANINGS = {
+    "precision_at_1": "Precision at k is the share of a row's k likeliest labels that are true.",
+    "mean_absolute_error": "The mean absolute error counts the steps between an answer and the "
+    "true label, so lower is better.",
+    "quadratic_kappa": "Quadratic kappa is 1 for perfect answers and 0 for guessing, and a far "
+    "miss costs more than a near one.",
+    "vote_log_loss": "The vote log loss is the gap between the probabilities and the shares of the "
+    "votes, so lower is better.",
+}
+_PROBABILITY_MEANINGS = {
+    "PR area": "the mean precision over all thresholds, where 1 is perfect",
+    "ROC area": "how often a label's own rows get a higher probability than other rows, where 0.5 "
+    "is guessing",
+    "log loss": "lower is better, and a confident mistake costs most",
+    "calibration error": "the mean gap between a probability and how often it comes true",
+}
 _FIRST_MULTILABEL_SCORES = "micro_f1", "micro_precision", "micro_recall", *_FIRST_SCORES[1:]
 
 
@@ -70,8 +95,10 @@ def evaluation_sections(evaluation: Evaluation, medium: Medium) -> dict[str, Sec
     return {
         "test_set": Section("Test set", [_test_set(evaluation, medium)]),
         "out_of_scope": Section("Out of scope", _out_of_scope(evaluation, medium)),
-        "scores": Section("Scores", [score_table(evaluation, medium)]),
-        "labels": Section("Each label", [labels]),
+        "scores": Section(
+            "Scores", [score_table(evaluation, medium), score_meanings(evaluation, medium)]
+        ),
+        "labels": Section("Each label", [labels, *_commonest_mistakes(evaluation, medium)]),
         "slices": Section("Slices", _slices(evaluation, medium)),
         "abstaining": Section("Abstaining when unsure", _abstaining(evaluation, medium)),
         "probabilities": Section("Probabilities", _probabilities(evaluation, medium)),
@@ -122,8 +149,8 @@ def _test_set(evaluation: Evaluation, medium: Medium) -> Part:
     ]
     if not evaluation.multilabel:
         baseline = Score(evaluation.baseline.accuracy).number
-        tiles.append(Tile("majority baseline", baseline, "accuracy", is_result=False))
-    detail = f"{labels}, {evaluation.task}"
+        tiles.append(Tile("baseline", baseline, "accuracy", is_result=False))
+    detail = f"{labels}, {'any number' if evaluation.multilabel else 'one'} per row"
     return Tiles([*tiles, Tile("test rows", f"{evaluation.rows:,}", detail, is_result=False)])
 
 
@@ -209,6 +236,28 @@ def _score_keys(evaluation: Evaluation) -> list[str]:
     return keys
 
 
+def score_meanings(evaluation: Evaluation, medium: Medium) -> Definitions:
+    """Explain the scores of `score_table` for a reader who has not met them."""
+    f_scores = "F1 combines the two"
+    if evaluation.beta != 1 and medium is not Medium.CARD:
+        f_beta = score_title("fbeta", evaluation.beta)
+        f_scores += f", and {f_beta} counts recall {evaluation.beta:g} times as much as precision"
+    sentences = [
+        "A label's precision is the share of its predictions that are right, and its recall is the "
+        f"share of its rows that the model finds. {f_scores}.",
+        "A macro score is the mean over the labels, so a rare label counts as much as a common "
+        "one.",
+    ]
+    if evaluation.multilabel:
+        sentences.append(
+            "A micro score pools the predictions of all labels. Exact match is the share of rows "
+            "whose labels are all right."
+        )
+    if medium is not Medium.CARD:
+        sentences += (text for key, text in _MEANINGS.items() if key in evaluation.scores)
+    return Definitions(sentences)
+
+
 def _about_the_scores(evaluation: Evaluation, medium: Medium) -> list[str]:
     most_frequent = "set of test labels" if evaluation.multilabel else "test label"
     if medium is Medium.CARD:
@@ -223,11 +272,13 @@ def _about_the_scores(evaluation: Evaluation, medium: Medium) -> list[str]:
         return sentences
     if evaluation.intervals:
         level, resamples = evaluation.bootstrap.level, evaluation.bootstrap.resamples
-        sentences.insert(0, f"The {level} intervals come from {resamples:,} bootstrap resamples.")
+        sentences.append(
+            f"The {level} intervals come from the bootstrap, which scores {resamples:,} random "
+            "redraws of the test rows."
+        )
     if evaluation.positive is not None:
-        sentences.append(f"The positive class is {medium.quote(evaluation.positive)}.")
-    if not evaluation.multilabel:
-        sentences.append("With one label per row, every micro average equals accuracy.")
+        positive = medium.quote(evaluation.positive)
+        sentences.append(f"The positive class, which the model looks for, is {positive}.")
     return sentences
 
 
@@ -264,18 +315,25 @@ def _label_table_for(evaluation: Evaluation, medium: Medium) -> TextTable:
         columns.append(Column(title, [Score(label.fbeta) for label in labels]))
     if evaluation.probabilities:
         columns.append(Column("PR area", [Score(label.pr_auc) for label in labels]))
-    method = "the Clopper-Pearson" if evaluation.groups else "Wilson's"
-    intervals = (
-        f"Precision and recall have {evaluation.bootstrap.level} intervals by {method} method"
+    caption = (
+        "The labels with the lowest F1 come first. A wide screen draws each score and its "
+        f"{evaluation.bootstrap.level} interval as a bar, on a scale from 0 to 1."
     )
-    if evaluation.intervals:
-        intervals += ", and F1 has bootstrap intervals"
-    if evaluation.groups:
-        intervals += ", all allowing for groups of related rows"
-    return TextTable(columns).with_caption(
-        "The labels with the lowest F1 come first.",
-        f"{intervals}. A wide screen draws them as bars on a scale from 0 to 1.",
+    if evaluation.probabilities:
+        caption += f" The PR area is {_PROBABILITY_MEANINGS['PR area']}."
+    return TextTable(columns, caption)
+
+
+def _commonest_mistakes(evaluation: Evaluation, medium: Medium) -> list[Part]:
+    """Name the most confused labels in the terminal. The report has a section on them."""
+    pairs = [pair for pair in evaluation.most_confused(3) if pair.rows > 1]
+    if medium is not Medium.TERMINAL or len(evaluation.per_class) <= 2 or not pairs:
+        return []
+    mistakes = (
+        f"{medium.quote(pair.label)} for {medium.quote(pair.predicted)} ({pair.rows:,} rows)"
+        for pair in pairs
     )
+    return [Paragraph(f"The model most often mistakes {'; '.join(mistakes)}.")]
 
 
 def _slices(evaluation: Evaluation, medium: Medium) -> list[Part]:
@@ -362,7 +420,8 @@ def _abstaining(evaluation: Evaluation, medium: Medium) -> list[Part]:
     if medium is Medium.REPORT:
         columns.insert(1, Column("rows", [f"{level.rows:,}" for level in levels]))
     explanation = (
-        "With min_confidence, predict answers only the rows whose confidence reaches that value. "
+        "A row's confidence is the probability of its answer. With min_confidence, predict answers "
+        "only the rows whose confidence reaches that value, and leaves the others empty. "
         f"Coverage is the share of rows answered, and {accuracy_title} counts only those rows."
     )
     return [Paragraph(explanation), TextTable(columns)]
@@ -373,16 +432,17 @@ def _probabilities(evaluation: Evaluation, medium: Medium) -> list[Part]:
     scores = evaluation.probabilities
     if scores is None:
         return []
-    values = {"PR area": scores.pr_auc, "ROC area": scores.roc_auc}
-    if medium is Medium.REPORT and evaluation.positive is None:
-        values = {f"{title}, macro": value for title, value in values.items()}
-        values |= {"PR area, pooled": scores.micro_pr_auc, "ROC area, pooled": scores.micro_roc_auc}
-    values |= {"log loss": scores.log_loss, "calibration error": scores.calibration_error}
-    if medium is Medium.TERMINAL:
-        defined = (f"{title} {value:.3f}" for title, value in values.items() if value is not None)
-        return [Paragraph(", ".join(defined))]
-    cells = [Score(value) for value in values.values()]
-    return [TextTable([Column("", list(values), "name"), Column("score", cells)])]
+    values = [scores.pr_auc, scores.roc_auc, scores.log_loss, scores.calibration_error]
+    facts = [
+        Fact(title[0].upper() + title[1:], f"{value:.3f} ({meaning})")
+        for (title, meaning), value in zip(_PROBABILITY_MEANINGS.items(), values, strict=True)
+        if value is not None
+    ]
+    pooled = scores.micro_pr_auc, scores.micro_roc_auc
+    if medium is Medium.REPORT and evaluation.positive is None and None not in pooled:
+        text = "PR area {:.3f} and ROC area {:.3f}. The areas above are means over the labels."
+        facts.append(Fact("All labels pooled", text.format(*pooled)))
+    return [Facts(facts)]
 
 
 def comparison_summary(comparison: Comparison) -> str:
@@ -409,7 +469,7 @@ def comparison_summary(comparison: Comparison) -> str:
 
 
 def _test_set_lines(comparison: Comparison, systems: list[SystemScores]) -> list[str]:
-    """Give the scores of the systems that share a test set, and then the verdict on each pair."""
+    """Give the verdict on each pair of systems that share a test set, and then their scores."""
     number, title = systems[0].test_set, "Test set"
     if comparison.data_sets:
         title += f" {number}"
@@ -417,14 +477,14 @@ def _test_set_lines(comparison: Comparison, systems: list[SystemScores]) -> list
         if name != title.lower():
             title += f" ({shorten(name)})"
     lines = [f"{title}: {count_of(systems[0].rows, 'row')}", ""]
-    lines += [*_system_table(comparison, systems), ""]
     for pair in comparison.pairs:
         if pair.test_set == number:
-            difference = f"  {pair.a} minus {pair.b}: {pair.difference:+.4f}"
-            if pair.interval:
-                level = comparison.bootstrap.level
-                difference += f", {level} interval {interval_text(pair.interval)}"
-            lines += [printable(pair.verdict), printable(difference)]
+            ahead, behind, gain, interval = pair.lead
+            text = f"  {ahead} gains {points_text(gain)} points over {behind}"
+            if interval:
+                text += f" (interval {points_text(interval.low)} to {points_text(interval.high)})"
+            lines += [printable(pair.verdict), printable(f"{text}.")]
+    lines += ["", comparison.lead_statement, "", *_system_table(comparison, systems)]
     for changes in comparison.changes:
         if changes.test_set == number:
             lines += _change_lines(changes)

@@ -69,36 +69,6 @@ class RunFacts:
         ]
         return [Fact("Target", " ".join(sentences))] if sentences else []
 
-    def advice(self) -> list[Fact]:
-        """Tell a user who has few labels, or none, how to score and improve the model."""
-        result, rows = self.result, self.result.rows
-        facts, steps = [], []
-        if result.sample_file:
-            steps.append(
-                f"For a first score, label all {count_of(result.sample_rows, 'text')} in "
-                f"{result.sample_file}, and give that file to the update command as `add=FILE`."
-            )
-        if result.to_label_file:
-            steps.append(
-                f"To improve the model, label the texts in {result.to_label_file}, which would "
-                "teach it most, and give that file to the update command as `add=FILE`."
-            )
-        if result.sample_file:
-            steps.append(
-                'If a text fits no category, label it other, and set `out_of_scope="other"`.'
-            )
-        if rows and rows.train == 0 and not (rows.test or rows.validation):
-            text = "There were no labelled rows to test this model on, so it may be poor."
-            facts.append(Fact("No score", text))
-            if not steps:
-                steps.append(
-                    "Add your own texts with `unlabelled=FILE`. The model will learn from them, "
-                    "and the run will show how the model labels them."
-                )
-        if steps:
-            facts.append(Fact("Next", self.respell(" ".join(steps))))
-        return facts
-
     def rounds(self) -> list[Fact]:
         """Say what an update changed, what that gained, and whether to label more."""
         if not self.result.rounds:
@@ -163,13 +133,19 @@ class RunFacts:
         return [Fact("Model", text)]
 
     def not_tested(self) -> list[Fact]:
-        """Explain why a run that was asked for test rows or folds held out no rows."""
+        """Explain why a training run has no test score, or no folds although it asked for them."""
         config, rows = self.result.config, self.result.rows
-        if not (config and rows and rows.train and rows.too_few_to_test):
+        if not (config and rows):
             return []
-        if config.cv.n_folds or (config.data.test_size and not rows.test):
+        if rows.train == 0 and not (rows.test or rows.validation):
+            text = "There were no labelled rows to test this model on, so it may be poor."
+            return [Fact("No score", text)]
+        wanted_rows = config.cv.n_folds or (config.data.test_size and not rows.test)
+        if rows.train and rows.too_few_to_test and wanted_rows:
             text = f"No rows were held out. {rows.too_few_to_test}"
             return [Fact("Not tested", self.respell(text))]
+        if not rows.test and not self.result.model.details.weak_labels:
+            return [Fact("No test score", "No rows were held out as test rows.")]
         return []
 
     def splits_and_weights(self) -> list[Fact]:
@@ -202,34 +178,39 @@ class RunFacts:
             details.append(f"objective {model.result.objective:.5f}")
         seconds = result.seconds["features"] + result.seconds["fit"]
         details.append(f"{seconds:.1f} s on {model.details.device}")
-        facts = [Fact("Fit", f"{', '.join(details)}; {model.result.stop_reason}")]
+        facts = [Fact("Solver", f"{', '.join(details)}; {model.result.stop_reason}")]
         if search := result.search:
             text = f"tried {count_of(len(search.tried), 'candidate')}, and chose {search.chosen}"
             facts.append(Fact("Search", text))
         return facts
 
     def other_scores(self) -> list[Fact]:
-        """Give scores on folds, on validation rows, and on test rows that copy no training row."""
+        """Give the scores on folds of the training rows, and on validation rows."""
         result, search, cv = self.result, self.result.search, self.result.cv
         facts = []
         if search and search.out_of_fold:
-            text = f"{self._scores(search.out_of_fold)}, in the folds that chose the model"
-            facts.append(Fact("Out of fold", text))
+            text = f"{self._scores(search.out_of_fold)}, on training rows that were held out in "
+            facts.append(Fact("In the search", f"{text}turn to choose the model"))
         if cv:
             means = {metric: cv.mean(metric) for metric in METRICS}
             text = self._scores(means, {metric: cv.std(metric) for metric in METRICS})
-            text += f" (mean ± standard deviation of {len(cv.folds)} folds)"
+            text += f" (mean ± standard deviation of {len(cv.folds)} folds, which are parts of the "
+            text += "training rows that were held out in turn)"
             facts.append(Fact("Cross-validation", text))
         if result.validation:
             text = f"{self._scores(result.validation)}, on rows that may have tuned the model"
             facts.append(Fact("Validation", text))
-        if result.rows and result.rows.test_copies:
-            text = "no score, since every test row is a copy of a training row"
-            if unseen := result.test_without_copies:
-                text = f"{self._scores(unseen.scores)}, on the {count_of(unseen.rows, 'test row')} "
-                text += "with no copy among the training rows"
-            facts.append(Fact("Unseen test rows", text))
         return facts
+
+    def unseen_rows(self) -> list[Fact]:
+        """If some test rows are copies of training rows, give the scores of the others."""
+        if not (self.result.rows and self.result.rows.test_copies):
+            return []
+        text = "no score, since every test row is a copy of a training row"
+        if unseen := self.result.test_without_copies:
+            text = f"{self._scores(unseen.scores)}, on the {count_of(unseen.rows, 'test row')} "
+            text += "with no copy among the training rows"
+        return [Fact("Unseen test rows", text)]
 
     def _scores(self, scores: Mapping[str, float], std: Mapping[str, float] | None = None) -> str:
         """Format the main scores, as in "accuracy 0.900 ± 0.010". The ± part needs `std`."""

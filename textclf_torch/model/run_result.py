@@ -180,7 +180,7 @@ class Mistake(NamedTuple):
     favours the wrong prediction, and a negative one opposes it. For a multilabel row, `about` names
     the label that the confidence and the spans refer to. `causes` has (source, contribution) pairs,
     with the main cause first. A source is the words, a column, the encoder, the bias or the
-    threshold. `place` tells the user where to find the row, as in "test.csv, line 12".
+    threshold. `place` tells the user where to find the row, as in "test.csv, row 12".
     """
 
     text: str
@@ -198,6 +198,13 @@ class Mistake(NamedTuple):
         return not self.causes or self.causes[0][0] == WORDS
 
 
+class Example(NamedTuple):
+    """The start of a test row's text, and where to find the row, as in "test.csv, row 12"."""
+
+    text: str
+    place: str
+
+
 class OperatingPoint(NamedTuple):
     """The test precision and recall at one probability threshold.
 
@@ -211,13 +218,21 @@ class OperatingPoint(NamedTuple):
     flagged: float
 
 
+class ThresholdAdvice(NamedTuple):
+    """The threshold at which the test "precision" or "recall" reaches `target`, with a margin."""
+
+    metric: str
+    target: float
+    point: OperatingPoint
+
+
 class Thresholds(NamedTuple):
     """How a label's test precision and recall change with its probability threshold.
 
     `in_use` is the point at the model's own threshold, and `others` are the points at round-number
     thresholds. `curve` has (recall, precision) points to plot. If `label` is None, the scores are
     micro-averaged over all labels. `abstains` is true if the model also abstains on unsure rows.
-    These scores ignore abstention.
+    These scores ignore abstention. `advice` has the thresholds to recommend.
     """
 
     label: str | None
@@ -225,6 +240,7 @@ class Thresholds(NamedTuple):
     others: Sequence[OperatingPoint]
     curve: Sequence[tuple[float, float]]
     abstains: bool = False
+    advice: Sequence[ThresholdAdvice] = ()
 
     @property
     def rows(self) -> list[OperatingPoint]:
@@ -240,6 +256,8 @@ class RunResult:
     model: "Model"
     config: "RunConfig | None" = None
     rows: RowCounts | None = None
+    # The folder that later commands can load the model from, as the user would type it.
+    folder: str = ""
     # The name of the data set for the report's title, and the names of its files by their role:
     # "train", "validation" or "test". The file names have no folders, since the card shows them.
     data_name: str = ""
@@ -272,9 +290,11 @@ class RunResult:
     sample_rows: int = 0
     shares: Sequence[ClassShare] = ()
 
-    # Only the report shows the remaining fields.
+    # The remaining fields are mainly for the report.
     top_terms: Mapping[str, Sequence[tuple[str, float]]] = field(default_factory=dict)
     mistakes: Sequence[Mistake] = ()
+    # A few rows for each pair of a true label and a wrong prediction.
+    confused_rows: Mapping[tuple[str, str], Sequence[Example]] = field(default_factory=dict)
     thresholds: Thresholds | None = None
 
     @property

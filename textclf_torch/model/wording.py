@@ -1,7 +1,8 @@
 """Put a `RunResult` into words, for the terminal's summary, the report and the model card.
 
 `describe` lists the sections of each output in order. The outputs share their sentences, which come
-from run_facts.py, and their tables of test scores, which come from evaluation/summary.py.
+from headline.py and run_facts.py, and their tables of test scores, which come from
+evaluation/summary.py.
 
 A model card is meant to be shared. So it must not show any training text, any value from a data
 column (such as the value that defines a slice of the test rows), or any local folder.
@@ -26,6 +27,7 @@ from textclf_torch.evaluation.sections import (
     Part,
     Section,
     Sentences,
+    Steps,
     TextTable,
     code_span,
     table_lines,
@@ -36,10 +38,12 @@ from textclf_torch.evaluation.summary import (
     evaluation_sections,
     label_table,
     out_of_scope_rule,
+    score_meanings,
     score_table,
     slices_by_column,
     weakest_first,
 )
+from textclf_torch.model.headline import answer, next_steps, threshold_step
 from textclf_torch.model.run_facts import RunFacts
 from textclf_torch.model.run_result import ClassShare, RunResult
 from textclf_torch.settings.declaration import settings_of
@@ -71,36 +75,49 @@ def describe(
     if medium is Medium.CARD:
         return _CardSections(facts).all()
 
-    overview = facts.unsupported_targets()
+    results = facts.unsupported_targets()
     if medium is Medium.TERMINAL:  # The report shows the targets above its facts, in large type.
-        overview += facts.targets()
-    overview += [
-        *facts.rounds(),
-        *facts.advice(),
-        *facts.rows(),
-        *facts.model(),
+        results += facts.targets()
+    results += [
         *facts.not_tested(),
-        *facts.splits_and_weights(),
-        *facts.fit(),
-        *facts.other_scores(),
-        *facts.levels(),
-        *facts.weak_labels(),
-        *facts.few_labels(),
-        *facts.distillation(),
-        *facts.decision(),
+        *facts.rounds(),
+        *facts.answered_rows(),
         *facts.threshold_label_scores(),
         *facts.out_of_scope_scores(),
-        *facts.size(),
-        *facts.calibration(),
-        *facts.abstaining(),
-        *facts.answered_rows(),
+        *facts.levels(),
+        *facts.weak_labels(),
+        *facts.other_scores(),
+        *facts.distillation(),
     ]
-    sections = {"overview": Section("Overview", [Facts(overview)])}
+    steps = Steps(next_steps(result, medium, respell), "What to do next:")
+    sections = {
+        "answer": Section("Result", [Sentences(answer(result, medium)), Facts(results)]),
+        "next": Section("What to do next", [steps] if steps.steps else []),
+    }
     if result.test:
         # The user has already seen the run's warnings, and some of them are notes too.
         notes = [note for note in result.test.notes if note not in result.warnings]
         sections |= evaluation_sections(replace(result.test, notes=notes), medium)
-    return sections | {"shares": share_section(result.shares, medium)}
+    if medium is Medium.TERMINAL:
+        sections.pop("test_set", None)  # The answer has the number of test rows.
+    elif result.thresholds:
+        advice = [threshold_step(result, goal, medium) for goal in result.thresholds.advice]
+        sections["thresholds"] = Section("Thresholds", [Steps(advice)])
+    details = [
+        *facts.rows(),
+        *facts.splits_and_weights(),
+        *facts.model(),
+        *facts.few_labels(),
+        *facts.decision(),
+        *facts.abstaining(),
+        *facts.calibration(),
+        *facts.size(),
+        *facts.fit(),
+    ]
+    return sections | {
+        "shares": share_section(result.shares, medium),
+        "details": Section("How the model was made", [Facts(details)]),
+    }
 
 
 def share_section(shares: Sequence[ClassShare], medium: Medium) -> Section:
@@ -184,11 +201,12 @@ class _CardSections:
     def _scores(self) -> list[Part]:
         facts, test = self.facts, self.result.test
         others = [*facts.out_of_scope_scores(), *facts.answered_rows(), *facts.other_scores()]
-        others += facts.levels() + facts.weak_labels()
+        others += facts.unseen_rows() + facts.levels() + facts.weak_labels()
         if test:
             rows = f"These scores are on {count_of(test.rows, 'test row')}."
             table = score_table(test, Medium.CARD)
-            return [replace(table, caption=f"{rows} {table.caption}"), Facts(others)]
+            table = replace(table, caption=f"{rows} {table.caption}")
+            return [table, score_meanings(test, Medium.CARD), Facts(others)]
         if others:
             return [Paragraph("This model has no test score."), Facts(others)]
         advice = "Run `evaluate` on labelled rows before you use the model."
@@ -229,7 +247,7 @@ class _CardSections:
         columns = [
             Column("column", [code_span(name) for name in names]),
             Column("slices", [f"{len(of_column):,}" for of_column in slices]),
-            Column("significantly worse", [f"{count:,}" for count in n_worse]),
+            Column("slices that score significantly worse", [f"{count:,}" for count in n_worse]),
         ]
         keys = [test.slice_metric]
         if self.model.positive and self.model.target_metric:

@@ -38,9 +38,9 @@ def write_comparison_report(path: str | PathLike[str], comparison: Comparison) -
         scores = []
         for system in systems:
             scores += [system.scores[metric], *system.intervals.get(metric, ())]
-        differences = [-1e-3, 1e-3]  # These keep zero on the axis.
+        differences = [-0.1, 0.1]  # These keep zero on the axis.
         for pair in pairs:
-            differences += [pair.difference, *(pair.interval or ())]
+            differences += [100 * gain for gain in (pair.lead.gain, *(pair.lead.interval or ()))]
         test_sets.append((systems, charts.axis(scores), pairs, charts.axis(differences)))
     title = f"Comparison of {len(comparison.systems)} systems"
     if table := comparison.data_sets:

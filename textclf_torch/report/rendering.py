@@ -21,6 +21,10 @@ from textclf_torch.report import charts
 if TYPE_CHECKING:
     import jinja2
 
+_ROW_NUMBERS = (
+    "Rows are numbered as a spreadsheet shows them, so the header is row 1. In JSON Lines or plain "
+    "text, a row is a line."
+)
 _EMPTY_NAV = "<nav></nav>"
 _HEADING = re.compile(r"<h2[^>]*>(.*?)</h2>", re.DOTALL)
 _TAG = re.compile(r"<[^>]*>")
@@ -119,6 +123,7 @@ def _environment() -> "jinja2.Environment":
         score_title=formatting.score_title,
         interval=formatting.interval_text,
         p=formatting.p_number,
+        points=formatting.points_text,
         shorten=shorten,
         file_name=lambda file: printable("/".join(Path(file).parts[-2:])),
         columns=display_width,
@@ -126,6 +131,11 @@ def _environment() -> "jinja2.Environment":
         kind=lambda part: type(part).__name__,
     )
     environment.globals.update(
-        UNIT=charts.UNIT, Line=charts.Line, axis=charts.axis, axis_for=_axis_for, metrics=METRICS
+        UNIT=charts.UNIT,
+        Line=charts.Line,
+        axis=charts.axis,
+        axis_for=_axis_for,
+        metrics=METRICS,
+        ROW_NUMBERS=_ROW_NUMBERS,
     )
     return environment

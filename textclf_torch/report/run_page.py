@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 
 from textclf_torch.evaluation import Evaluation
 from textclf_torch.evaluation.intervals import Interval
+from textclf_torch.evaluation.results import Confusion
 from textclf_torch.evaluation.sections import Fact, Facts, Medium, Section
 from textclf_torch.evaluation.summary import evaluation_sections
 from textclf_torch.model.run_facts import target_scores
 from textclf_torch.model.run_result import (
     ClassShare,
+    Example,
     Mistake,
     Round,
     RunResult,
@@ -29,6 +31,7 @@ from textclf_torch.report.rendering import cell_text, is_fractional, write_page
 
 # Up to this many labels, the whole confusion matrix is offered in small type below its excerpt.
 _MAX_WHOLE_MATRIX = 100
+_N_CONFUSIONS = 10
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,7 @@ def write_run_report(path: str | PathLike[str], report: RunReport) -> None:
     """
     facts = [Fact(name, cell_text(value)) for name, value in report.facts.items()]
     sections = {
-        "overview": Section("Overview", [Facts(facts)]),
+        "answer": Section("Result", [Facts(facts)]),
         "shares": share_section(report.shares, Medium.REPORT),
     }
     if report.evaluation:
@@ -128,7 +131,7 @@ def write_result_report(
         targets=target_scores(result),
         thresholds=result.thresholds,
     )
-    _write(path, report, sections, result.rounds)
+    _write(path, report, sections, result.rounds, result.confused_rows)
 
 
 def _write(
@@ -136,6 +139,7 @@ def _write(
     report: RunReport,
     sections: Mapping[str, Section],
     rounds: Sequence[Round] = (),
+    confused_rows: Mapping[tuple[str, str], Sequence[Example]] | None = None,
 ) -> None:
     evaluation, notes = report.evaluation, list(report.notes)
     heatmap = whole_heatmap = None
@@ -158,6 +162,7 @@ def _write(
         sections=sections,
         evaluation=evaluation,
         notes=list(dict.fromkeys(notes)),
+        confusions=_confusions(evaluation, confused_rows or {}) if evaluation else [],
         heatmap=heatmap,
         whole_heatmap=whole_heatmap,
         sizes=sizes,
@@ -174,6 +179,19 @@ def _write(
             for mistake in report.mistakes
         ],
     )
+
+
+def _confusions(
+    evaluation: Evaluation, examples: Mapping[tuple[str, str], Sequence[Example]]
+) -> list[tuple[Confusion, int, Sequence[Example]]]:
+    """Return the commonest confusions, each with its true label's number of rows and examples."""
+    if len(evaluation.per_class) <= 2:  # Two classes can only be confused with each other.
+        return []
+    support = {label.name: label.support for label in evaluation.per_class}
+    return [
+        (pair, support[pair.label], examples.get((pair.label, pair.predicted), ()))
+        for pair in evaluation.most_confused(_N_CONFUSIONS)
+    ]
 
 
 def _round_charts(rounds: Sequence[Round]) -> dict[str, tuple[charts.Line, list[Interval]]]:

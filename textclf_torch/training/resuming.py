@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from textclf_torch._core.labels import LabelSet, infer_positive_class
+from textclf_torch.data.sources import SAMPLE_PATH
 from textclf_torch.settings.fit import FitSettings, TextSettings
 from textclf_torch.settings.instantiate import describe, is_custom
 from textclf_torch.settings.ngrams import OLD_FORMAT_VALUES, NgramSettings
@@ -18,6 +19,8 @@ from textclf_torch.settings.run_config import RunConfig
 
 # Before these settings existed, copies of a text were split like any other rows.
 _OLD_FIT_DEFAULTS: dict[str, Any] = {"group_duplicates": False, "group_near_duplicates": False}
+# The whole of the bundled sample up to 0.3.0.
+_OLD_SAMPLE = SAMPLE_PATH.with_name("first_300_messages.csv")
 
 
 def with_old_defaults(saved: dict[str, Any]) -> dict[str, Any]:
@@ -29,6 +32,11 @@ def with_old_defaults(saved: dict[str, Any]) -> dict[str, Any]:
     if saved.get("train") and "merge_labels" not in saved:
         settings["merge_labels"] = False
         settings["skip_unlabelled"] = bool(saved.get("skip_unlabelled"))
+    has_own_rows = (
+        saved.get("train") or saved.get("label_names") or saved.get("data") == "newsgroups"
+    )
+    if not has_own_rows and "merge_labels" not in saved:
+        settings["train"] = str(_OLD_SAMPLE)
     return settings
 
 

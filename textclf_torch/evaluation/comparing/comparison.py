@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
+from math import comb
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ from textclf_torch.evaluation.formatting import metric_title, p_text
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
 from textclf_torch.evaluation.outcomes import as_counts, differing_rows
 from textclf_torch.evaluation.scores import f_score
-from textclf_torch.evaluation.significance import adjust_p_values
+from textclf_torch.evaluation.significance import adjust_p_values, agreeing_with_test
 from textclf_torch.evaluation.units import Units
 from textclf_torch.settings.command_settings import CompareSettings, ScoringSettings
 
@@ -106,7 +107,13 @@ def compare(
             "Set `resamples` above 0."
         )
 
-    pairs = [pair for number, rows in test_sets.items() for pair in _pairs(rows, number)]
+    n_pairs = sum(comb(len(seeds[0]), 2) for seeds in matched)
+    n_tests = 1 if correction == "none" else n_pairs
+    pairs = [
+        pair
+        for number, rows in test_sets.items()
+        for pair in _pairs(rows, number, 1 - alpha / n_tests)
+    ]
     label_name = _label_name(test_sets[1])
     title = metric_title(metric, label_name)
     pairs = [
@@ -120,7 +127,6 @@ def compare(
             "row's predictions under all seeds form one group. The intervals do not include the "
             "variation between seeds."
         )
-    n_tests = 1 if correction == "none" else len(pairs)
     if not all_exact and n_tests / (resamples + 1) >= alpha:
         notes.append(
             "With so few resamples, no p-value can reach the significance level. Raise `resamples`."
@@ -208,14 +214,17 @@ def _scores(rows: SharedRows, test_set: int) -> Iterator[SystemScores]:
         )
 
 
-def _pairs(rows: SharedRows, test_set: int) -> Iterator[Pair]:
-    """Yield the counts, differences and uncorrected p-values of each pair of systems."""
+def _pairs(rows: SharedRows, test_set: int, corrected_confidence: float) -> Iterator[Pair]:
+    """Yield the counts, differences and uncorrected p-values of each pair of systems.
+
+    `corrected_confidence` is the level of each pair's `interval_adjusted`.
+    """
     metric = rows.score.metric
     names = [system.name for system, _ in rows.seeds[0]]
     for a, b in combinations(range(len(names)), 2):
         cells = 2 * rows.right[a] + rows.right[b]
         neither, only_b, only_a, both = np.bincount(cells, minlength=4).tolist()
-        differences = rows.differences(a, b)
+        differences = rows.differences(a, b, rows.bootstrap.confidence)
         mcnemar = rows.units.mcnemar(only_a, only_b)
         yield Pair(
             a=names[a],
@@ -237,6 +246,7 @@ def _pairs(rows: SharedRows, test_set: int) -> Iterator[Pair]:
             mcnemar_chi2_p=mcnemar.chi2_p if mcnemar else None,
             bootstrap_p=differences[metric].p,
             permutation_p=rows.p_value(a, b),
+            interval_adjusted=rows.differences(a, b, corrected_confidence)[metric].interval,
         )
 
 
@@ -272,7 +282,10 @@ def _with_verdict(
         pair = replace(pair, significant=True, better=better)
         verdict = f"{better} is better than {worse}: "
         verdict += f"{title} {high:.3f} against {low:.3f}, a significant difference"
-    return replace(pair, verdict=f"{verdict} ({evidence}).")
+    interval = pair.interval_adjusted
+    if interval:
+        interval = agreeing_with_test(interval, pair.difference, p, request.alpha)
+    return replace(pair, verdict=f"{verdict} ({evidence}).", interval_adjusted=interval)
 
 
 def _checks(rows: SharedRows, test_set: int) -> Iterator[gate.Check]:

@@ -13,6 +13,9 @@ from textclf_torch.evaluation.formatting import (
 from textclf_torch.evaluation.intervals import Bootstrap, Interval
 from textclf_torch.evaluation.results import table_row
 
+# A notebook shows this many verdicts above a comparison's table.
+_MAX_HEADLINES = 10
+
 
 @dataclass(frozen=True)
 class SystemScores:
@@ -47,8 +50,9 @@ class Pair:
 
     `difference` is a's score minus b's in the chosen metric, and `differences` has every metric.
     The `_adjusted` p-values are corrected for the number of pairs, and `permutation_p_adjusted`
-    decides `significant`. McNemar's test needs independent rows, so its fields are None for grouped
-    rows and for means over seeds.
+    decides `significant`. `interval_adjusted` is corrected too, and excludes 0 exactly if the
+    difference is significant. McNemar's test needs independent rows, so its fields are None for
+    grouped rows and for means over seeds.
     """
 
     a: str
@@ -70,6 +74,7 @@ class Pair:
     mcnemar_chi2_p: float | None
     bootstrap_p: float | None
     permutation_p: float
+    interval_adjusted: Interval | None = None
     mcnemar_p_adjusted: float | None = None
     mcnemar_chi2_p_adjusted: float | None = None
     bootstrap_p_adjusted: float | None = None
@@ -77,6 +82,24 @@ class Pair:
     significant: bool = False
     better: str | None = None
     verdict: str = ""
+
+    @property
+    def lead(self) -> "Lead":
+        """The same difference from the side of the system with the higher score."""
+        interval = self.interval_adjusted
+        if self.difference > 0:
+            return Lead(self.a, self.b, self.difference, interval)
+        flipped = Interval(0 - interval.high, 0 - interval.low) if interval else None
+        return Lead(self.b, self.a, abs(self.difference), flipped)
+
+
+class Lead(NamedTuple):
+    """How far the system `ahead` scores above the one `behind`, with the corrected interval."""
+
+    ahead: str
+    behind: str
+    gain: float
+    interval: Interval | None
 
 
 class LabelChange(NamedTuple):
@@ -199,7 +222,7 @@ class DataSetTable:
 
     @property
     def header(self) -> list[str]:
-        return ["system", *self.data_sets, "mean", "worse on"]
+        return ["system", *self.data_sets, "mean", "sets with ↓"]
 
     @property
     def rows(self) -> list[list[str]]:
@@ -244,6 +267,22 @@ class Comparison(ResultTable):
         return metric_title(self.metric, self.label)
 
     @property
+    def lead_statement(self) -> str:
+        """Explain how to read the gains and their intervals."""
+        text = "A point is 0.01 of the score."
+        if self.bootstrap.resamples:
+            text += (
+                f" A gain is significant, meaning unlikely to be chance, if its "
+                f"{100 * (1 - self.alpha):g}% interval is wholly above 0."
+            )
+            if self.correction != "none" and len(self.pairs) > 1:
+                text += (
+                    f" The intervals and p-values allow for testing {len(self.pairs):,} pairs at "
+                    "once, which gives chance more opportunities."
+                )
+        return text
+
+    @property
     def gate_statement(self) -> str:
         if self.gate is None:
             return ""
@@ -276,6 +315,9 @@ class Comparison(ResultTable):
     def records(self) -> list[dict[str, Any]]:
         """Return each pair's counts and tests, with `difference_low` and `difference_high`."""
         return [table_row(pair, {"difference": pair.interval}) for pair in self.pairs]
+
+    def _headlines(self) -> list[str]:
+        return [pair.verdict for pair in self.pairs[:_MAX_HEADLINES]]
 
     def _footnotes(self) -> list[str]:
         return [*filter(None, [self.gate_statement]), *self.notes]

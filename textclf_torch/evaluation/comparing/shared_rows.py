@@ -134,7 +134,7 @@ class SharedRows:
             for metric in self.metrics
         }
 
-    def differences(self, a: int, b: int) -> dict[str, Difference]:
+    def differences(self, a: int, b: int, confidence: float) -> dict[str, Difference]:
         """Return system a's score minus system b's in each metric, with its paired interval."""
         gaps = dict(
             zip(self.metrics, (self._observed[a] - self._observed[b]).tolist(), strict=True)
@@ -142,7 +142,7 @@ class SharedRows:
         if not self.bootstrap.resamples:
             return {metric: Difference(gap, None, None) for metric, gap in gaps.items()}
         n_differing = len(differing_rows(self.by_unit[a], self.by_unit[b]))
-        level = self.units.percentile_level(self.bootstrap.confidence)
+        level = self.units.percentile_level(confidence)
         counts_a, counts_b = self._independent_counts[a], self._independent_counts[b]
         differences = {}
         for metric, resampled in zip(gaps, self._resampled[a] - self._resampled[b], strict=True):
@@ -155,7 +155,7 @@ class SharedRows:
                     gap, over_all_labels, resampled, missing, level, floor=-1.0
                 )
             elif (resampled == gap).all():
-                interval = self._interval_of_constant_gap(metric, gap, counts_a)
+                interval = self._interval_of_constant_gap(metric, gap, counts_a, confidence)
             else:
                 interval = percentile_interval(resampled, level)
             differences[metric] = Difference(
@@ -261,7 +261,7 @@ class SharedRows:
         return self.units.proportion_interval(hits, trials, confidence)
 
     def _interval_of_constant_gap(
-        self, metric: str, gap: float, counts: ConfusionCounts
+        self, metric: str, gap: float, counts: ConfusionCounts, confidence: float
     ) -> Interval:
         """Return an interval for a difference that is the same in every resample.
 
@@ -273,7 +273,7 @@ class SharedRows:
         if metric not in METRICS:
             trials = counts.predicted if metric == "precision" else counts.support
             n_trials = float(trials[0, self.score.label])
-        most = wilson(0, n_trials, self.bootstrap.confidence).high
+        most = wilson(0, n_trials, confidence).high
         return Interval(max(gap - most, -1.0), min(gap + most, 1.0))
 
 
@@ -295,7 +295,7 @@ class _SharedSteps(SharedRows):
         level = self.units.percentile_level(self.bootstrap.confidence)
         return percentile_interval(resampled, level)
 
-    def differences(self, a: int, b: int) -> dict[str, Difference]:
+    def differences(self, a: int, b: int, confidence: float) -> dict[str, Difference]:
         n_differing = len(differing_rows(self.by_unit[a], self.by_unit[b]))
         differences = {}
         for index, metric in enumerate(self.metrics):
@@ -303,7 +303,7 @@ class _SharedSteps(SharedRows):
             differences[metric] = Difference(gap, None, None)
             if self.bootstrap.resamples:
                 gaps = self._resampled[a, index] - self._resampled[b, index]
-                interval = self._interval(a, metric, gap, gaps)
+                interval = percentile_interval(gaps, self.units.percentile_level(confidence))
                 differences[metric] = Difference(gap, interval, bootstrap_p(gap, gaps, n_differing))
         return differences
 
@@ -322,8 +322,8 @@ class _OrderedRows(SharedRows):
     def intervals(self, system: int) -> dict[str, Interval]:
         return super().intervals(system) | self._steps.intervals(system)
 
-    def differences(self, a: int, b: int) -> dict[str, Difference]:
-        return super().differences(a, b) | self._steps.differences(a, b)
+    def differences(self, a: int, b: int, confidence: float) -> dict[str, Difference]:
+        return super().differences(a, b, confidence) | self._steps.differences(a, b, confidence)
 
     def p_value(self, a: int, b: int) -> float:
         is_ordinal = self.score.metric in ORDINAL_METRICS

@@ -1,4 +1,4 @@
-"""Find a model's most confident mistakes among the test rows, and explain each for the report."""
+"""Collect wrong test rows for the report: the most confident ones, and those of each confusion."""
 
 import heapq
 from typing import NamedTuple
@@ -10,12 +10,48 @@ from textclf_torch.explanations.terms import Explanation, explain
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.decision import Predictions
 from textclf_torch.model.model import Model
-from textclf_torch.model.run_result import WORDS, Mistake
+from textclf_torch.model.run_result import WORDS, Example, Mistake
 from textclf_torch.runs.results.source_names import row_place
 
 _MAX_CAUSES = 5
 # A cause is not listed if it contributed less than this share of what the main cause did.
 _NEGLIGIBLE = 0.05
+_EXAMPLES_PER_PAIR = 2
+_EXAMPLE_CHARACTERS = 300
+# This bounds the memory of a stream. Frequent confusions are nearly always among the first seen.
+_MAX_PAIRS = 5000
+
+
+class ConfusedRows:
+    """Keeps the first few test rows of each pair of a true label and a wrong prediction."""
+
+    def __init__(self, model: Model) -> None:
+        self._names = model.labels.names
+        self._n_rows = 0
+        self.by_pair: dict[tuple[str, str], list[Example]] = {}
+
+    def update(self, corpus: Corpus, start: int, gold: np.ndarray, answers: Predictions) -> None:
+        """Add a batch, as in `WorstMistakes.update`."""
+        n_labels, given = len(self._names), answers.decided
+        if given.ndim == 1:
+            wrong = (gold != given) & (gold < n_labels)
+        else:
+            # A multilabel row is filed under its first missed label and its first wrong one.
+            true = gold[:, :n_labels].astype(bool)
+            missed, extra = true & ~given.astype(bool), given.astype(bool) & ~true
+            wrong, gold, given = missed.any(1) & extra.any(1), missed.argmax(1), extra.argmax(1)
+        rows = np.flatnonzero(wrong & answers.answered)
+        pairs = zip(rows.tolist(), gold[rows].tolist(), given[rows].tolist(), strict=True)
+        for row, label, predicted in pairs:
+            pair = self._names[label], self._names[predicted]
+            examples = self.by_pair.get(pair, [])
+            if len(examples) < _EXAMPLES_PER_PAIR and (examples or len(self.by_pair) < _MAX_PAIRS):
+                text = corpus.texts[start + row]
+                if len(text) > _EXAMPLE_CHARACTERS:
+                    text = f"{text[:_EXAMPLE_CHARACTERS]}…"
+                place = row_place(corpus, start + row, self._n_rows + row)
+                self.by_pair[pair] = [*examples, Example(text, place)]
+        self._n_rows += len(given)
 
 
 class _WrongRow(NamedTuple):

@@ -26,7 +26,11 @@ from textclf_torch.runs import run_folder
 from textclf_torch.runs.messages import respell_settings
 from textclf_torch.runs.results.larger_model import LargerModel
 from textclf_torch.runs.results.scoring import Scorer
-from textclf_torch.runs.results.source_names import data_set_name, file_names_by_role
+from textclf_torch.runs.results.source_names import (
+    data_set_name,
+    file_names_by_role,
+    folder_as_typed,
+)
 from textclf_torch.runs.results.tensorboard import log_results
 from textclf_torch.runs.results.texts_to_label import Pool, write_from_pool
 from textclf_torch.runs.rows.dataset import weights_of
@@ -99,8 +103,11 @@ class Run(ResultTable):
         """Return each label's test scores, or [] if the run had no test rows."""
         return self.evaluation.records() if self.evaluation else []
 
+    def _headlines(self) -> list[str]:
+        return as_text([self.sections["answer"]]).splitlines()
+
     def _footnotes(self) -> list[str]:
-        return as_text([self.sections["overview"]]).splitlines()
+        return as_text([self.sections["next"], self.sections["details"]]).splitlines()
 
 
 def write_results(
@@ -187,6 +194,7 @@ def _test_and_gather(
             left_out=trained.left_out,
             too_few_to_test=trained.too_few,
         ),
+        folder=folder_as_typed(folder if config.command == "train" else config.saved.folder),
         data_name=data_set_name(config.data),
         file_names=file_names_by_role(config.data),
         test_source=test_source,
@@ -208,6 +216,7 @@ def _test_and_gather(
         shares=shares,
         top_terms=top_terms(model, config.scoring.top_terms) if config.scoring.top_terms else {},
         mistakes=scorer.mistakes.explained(),
+        confused_rows=scorer.confused_rows.by_pair,
         thresholds=scorer.thresholds.result(test) if test else None,
     )
 

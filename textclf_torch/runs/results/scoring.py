@@ -1,7 +1,7 @@
 """Score a model on batches of test rows, in one pass that also writes predictions.csv.
 
-`Scorer` makes that pass. It gives each batch to three helpers: one keeps the rows for scoring the
-slices, one counts the effect of other thresholds, and one keeps the worst mistakes (mistakes.py).
+`Scorer` makes that pass. It keeps the rows for scoring the slices, and gives each batch to the
+helpers in threshold_counts.py and mistakes.py, which collect what the report shows.
 """
 
 import json
@@ -14,18 +14,16 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from textclf_torch._core.copies import text_hash
 from textclf_torch._core.formatting import warn
-from textclf_torch._core.labels import indicator
 from textclf_torch.data import Corpus
 from textclf_torch.data.copies import copy_keys, split_by_cells, stream_keys
 from textclf_torch.data.corpus import concatenate
 from textclf_torch.data.predictions import write_predictions
 from textclf_torch.data.vote_counts import shares_in
 from textclf_torch.evaluation import Accumulator, Evaluation, encode, evaluate
-from textclf_torch.evaluation.coverage import NEVER, apply_min_confidence
+from textclf_torch.evaluation.coverage import apply_min_confidence
 from textclf_torch.evaluation.formatting import unseen_note
 from textclf_torch.evaluation.intervals import Bootstrap
 from textclf_torch.evaluation.slices import text_lengths
@@ -38,8 +36,8 @@ from textclf_torch.evaluation.units import StreamedCopies, Units
 from textclf_torch.features.base import Inputs
 from textclf_torch.model.decision import Predictions
 from textclf_torch.model.model import Model
-from textclf_torch.model.run_result import OperatingPoint, Thresholds
-from textclf_torch.runs.results.mistakes import WorstMistakes
+from textclf_torch.runs.results.mistakes import ConfusedRows, WorstMistakes
+from textclf_torch.runs.results.threshold_counts import ThresholdCounts
 from textclf_torch.runs.rows.dataset import require_task
 from textclf_torch.runs.rows.history import columns_hashes
 from textclf_torch.settings.command_settings import TEXT_LENGTH, ScoringSettings, slice_columns
@@ -47,11 +45,6 @@ from textclf_torch.settings.data import DataSettings
 
 # The rows that are kept for scoring slices move from memory to a temporary file beyond this size.
 _SLICE_BYTES = 2**24
-# The thresholds that the report's table lists.
-_ROUND_THRESHOLDS = 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
-# The thresholds of the precision-recall curve. They are densest near 0.5, and reach log-odds of
-# ±30, because Naive Bayes gives such extreme probabilities.
-_GRID = np.unique([0, *_ROUND_THRESHOLDS, *expit(np.sinh(np.linspace(-4.1, 4.1, 800)))])
 
 
 class Scorer:
@@ -60,13 +53,15 @@ class Scorer:
     With `data.streaming`, only running totals are kept, so memory does not grow with the rows, and
     scores such as ROC AUC are estimated from histograms. Otherwise all predictions are kept.
 
-    After `run`, `mistakes` and `thresholds` hold what the report needs, and `positions_checksum` is
-    a checksum of the test rows' positions in their files.
+    After `run`, `mistakes`, `confused_rows` and `thresholds` hold what the report needs, and
+    `positions_checksum` is a checksum of the test rows' positions in their files.
     """
 
     def __init__(self, model: Model, scoring: ScoringSettings, data: DataSettings) -> None:
         self.model, self.names = model, model.labels.names
         self.mistakes = WorstMistakes(model, scoring.mistakes)
+        self.confused_rows = ConfusedRows(model)
+        self._quotes_texts = scoring.mistakes > 0
         self.thresholds = ThresholdCounts(model)
         self.positions_checksum = 0
         self.without_copies: Evaluation | None = None
@@ -212,6 +207,8 @@ class Scorer:
                 gold = encode(labels, answers.names, self.names).gold
                 self.thresholds.update(gold, answers)
                 self.mistakes.update(corpus, start, inputs, gold, answers)
+                if self._quotes_texts:
+                    self.confused_rows.update(corpus, start, gold, answers)
 
                 confidence = answers.confidence.round(6).tolist()
                 columns = [inputs.texts, labels, answers.served, confidence]
@@ -300,84 +297,3 @@ class _SliceRows:
             },
             buckets=[],
         )
-
-
-class ThresholdCounts:
-    """Counts what precision and recall other thresholds would give, in constant memory.
-
-    The counts are for `model.threshold_label`, the one label that the threshold applies to. If
-    there is no such label, a multilabel model pools the counts of all its labels. A binary model
-    then counts both classes, because its positive class is chosen only when the rows are scored.
-    """
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        # Each entry is the position of a label, or None for all labels pooled.
-        labels: list[int | None] = []
-        if model.threshold_label is not None or model.labels.multilabel:
-            labels = [model.threshold_label]
-        elif model.labels.binary:
-            labels = [0, 1]
-        # The three rows count true positives, predicted labels, and test rows with any prediction.
-        # There is a column for each threshold of the grid, and a last one for the model's own rule.
-        self._counts = {label: np.zeros((3, len(_GRID) + 1), np.int64) for label in labels}
-
-    def update(self, gold: np.ndarray, answers: Predictions) -> None:
-        """Add a batch. `gold` has its true labels, as class indices or an indicator matrix."""
-        n_labels = len(self._model.labels)
-        for label, counts in self._counts.items():
-            columns = slice(n_labels) if label is None else [label]
-            truth = indicator(gold, n_labels)[:, columns].astype(bool)
-            given = indicator(answers.decided, n_labels)[:, columns].astype(bool)
-            scores = answers.probabilities[:, columns]
-            counts[:, :-1] += _reaching(scores[truth]), _reaching(scores), _reaching(scores.max(1))
-            counts[:, -1] += (truth & given).sum(), given.sum(), given.any(1).sum()
-
-    def result(self, evaluation: Evaluation) -> Thresholds | None:
-        """Return the scores at each threshold, for the report.
-
-        Return None if the model has no threshold to move, or if no test row has the counted label.
-        """
-        if not self._counts:
-            return None
-        names = self._model.labels.names
-        label = next(iter(self._counts))
-        if len(self._counts) > 1 and evaluation.positive is not None:
-            label = names.index(evaluation.positive)
-        classes = evaluation.per_class if label is None else [evaluation.per_class[label]]
-        support = sum(scores.support for scores in classes)
-        if not support:
-            return None
-
-        def point_at(threshold: float | None, counts: list[int]) -> OperatingPoint:
-            hits, predicted, flagged = counts
-            precision = hits / predicted if predicted else None
-            return OperatingPoint(threshold, precision, hits / support, flagged / evaluation.rows)
-
-        *grid_counts, model_counts = self._counts[label].T.tolist()
-        grid = map(point_at, _GRID.tolist(), grid_counts)
-        points = [point for point in grid if point.precision is not None]
-        curve = [(round(point.recall, 3), round(point.precision or 0, 3)) for point in points]
-        listed = [point for point in points if point.threshold in _ROUND_THRESHOLDS]
-        threshold = self._threshold_in_use(label)
-        return Thresholds(
-            label=None if label is None else names[label],
-            in_use=None if threshold == NEVER else point_at(threshold, model_counts),
-            others=[point for point in listed if point.threshold != threshold],
-            curve=[pair for pair in dict.fromkeys(reversed(curve)) if pair != (0, 0)],
-            abstains=self._model.decision.min_confidence is not None,
-        )
-
-    def _threshold_in_use(self, label: int | None) -> float | None:
-        """Return the model's threshold for a label, or None if the pooled labels have several."""
-        names = self._model.labels.names
-        thresholds = self._model.thresholds or dict.fromkeys(names, 0.5)
-        if label is not None:
-            return thresholds[names[label]]
-        distinct = set(thresholds.values())
-        return distinct.pop() if len(distinct) == 1 else None
-
-
-def _reaching(probabilities: np.ndarray) -> np.ndarray:
-    """Return how many of the probabilities are at or above each threshold of the grid."""
-    return probabilities.size - np.searchsorted(np.sort(probabilities, axis=None), _GRID)

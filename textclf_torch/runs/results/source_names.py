@@ -50,11 +50,18 @@ def file_names_by_role(data: DataSettings) -> dict[str, str]:
 
 
 def row_place(corpus: Corpus, row: int, test_index: int) -> str:
-    """Tell the user where to find a row of `corpus`, as in "test.csv, line 12".
+    """Tell the user where to find a row of `corpus`, as in "test.csv, row 12".
 
+    The number is a spreadsheet's, which is not the line in an editor if some cell has line breaks.
     `test_index` is the row's index among all test rows, for data that has no line numbers.
     """
     if not corpus.lines:
         return f"test row {test_index + 1}"
     name, line = file_name(corpus.files[row]), corpus.lines[row]
-    return f"row {line}" if is_in_memory(name) else f"{name}, line {line}"
+    return f"row {line}" if is_in_memory(name) else f"{name}, row {line}"
+
+
+def folder_as_typed(folder: str | Path) -> str:
+    """Return a folder's path for a suggested command, relative to the current folder if inside."""
+    path = Path(folder).absolute()
+    return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()
