@@ -71,8 +71,8 @@ def test_the_page_the_text_and_the_file_give_the_spreadsheets_number(audit, topi
     audited = audit(rows)
     shown = 1 + Path("train.csv").read_text().splitlines().index(",".join(rows[47]))
     assert table(audited.folder / "suspects.csv")[0]["line"] == str(shown) == "49"
-    assert "line 49" in audited.summary()
-    assert "line 49" in (audited.folder / "report.html").read_text("utf-8")
+    assert "row 49" in audited.summary()
+    assert "row 49" in (audited.folder / "report.html").read_text("utf-8")
 
 
 def test_the_random_sample_is_apart_from_the_hard_cases_and_serves_as_a_test_set(

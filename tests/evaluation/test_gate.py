@@ -116,7 +116,7 @@ def test_systems_are_matched_across_data_sets_by_their_names():
     table = table_of(
         ("x/sms_nb", 40, 20), ("x/sms_svm", 40, 0), ("x/c_svm", 50, 1), ("x/c_nb", 50, 0)
     )
-    assert table.header == ["system", "sms", "c", "mean", "worse on"]
+    assert table.header == ["system", "sms", "c", "mean", "sets with ↓"]
     assert table.rows == [
         ["svm", "1.000", "0.980", "0.990", "0 of 2"],
         ["nb", "↓ 0.500", "1.000", "0.750", "1 of 2"],

@@ -156,7 +156,7 @@ def test_bad_input_is_refused_by_name(change, message):
 def test_summary_aligns_chinese_and_spells_out_control_characters():
     labels = ["好评", "\x1b[2J\n", "x" * 200]
     summary = evaluation_summary(evaluate(*encode(labels, labels)))
-    table = summary.split("\n\n")[2].splitlines()
+    table = summary.split("\n\n")[3].splitlines()
     # In GBK a Chinese character takes two bytes, as it takes two columns.
     assert len(table) == 4
     assert len({len(line.encode("gbk")) for line in table}) == 1
@@ -166,7 +166,7 @@ def test_summary_aligns_chinese_and_spells_out_control_characters():
 
 def test_summary_stays_short_with_736_labels(predictions):
     result = evaluate(*predictions(300, 736, multilabel=True), resamples=20)
-    assert len(evaluation_summary(result).splitlines()) < 35
+    assert len(evaluation_summary(result).splitlines()) < 45
 
 
 @pytest.mark.parametrize(("n_labels", "multilabel"), TASKS)

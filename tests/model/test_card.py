@@ -63,8 +63,7 @@ def test_the_card_counts_weak_slices_and_names_no_value_or_unknown_test_label(co
 def test_the_summary_the_report_and_the_card_state_the_same_facts(corpus, write_csv):
     file = write_csv("rows.csv", zip(*corpus(lean=0.1), strict=True))
     run = runs.train(file, "run", positive="food", threshold=0.3, n_folds=2, **QUICK)
-    (overview,) = run.sections["overview"].parts
-    facts = dict(overview.facts)
+    facts = dict([*run.sections["answer"].parts[-1].facts, *run.sections["details"].parts[0].facts])
     page = html.unescape(Path("run/report.html").read_text("utf-8"))
     card = Path("run/model/README.md").read_text("utf-8").replace("`", '"')
     for name in "Rows", "Cross-validation", "Decision":

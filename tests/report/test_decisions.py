@@ -132,7 +132,7 @@ def test_many_labels_come_weakest_first_and_the_excerpt_keeps_every_error():
     assert section("Confusion matrix", ".").split("<details>")[0].count('class="hit"') == 20
 
 
-def test_a_mistake_names_its_line_and_what_decided_it(write_csv):
+def test_a_mistake_names_its_row_and_what_decided_it(write_csv):
     rows = [(f"note{n}", "low" if n % 2 else "high", 1 if n % 2 else 5) for n in range(60)]
     rows += [("awful " * (n + 1), "low", 3) for n in range(20)]
     rows += [("superb " * (n + 1), "high", 3) for n in range(20)]
@@ -141,7 +141,7 @@ def test_a_mistake_names_its_line_and_what_decided_it(write_csv):
     files = write_csv("train.csv", rows, header), write_csv("test.csv", test, header)
     runs.train(files[0], "run", test=files[1], numeric="stars", **QUICK)
     articles = section("Most confident mistakes").split("<article>")[1:]
-    by_line = {re.search(r"test.csv, line (\d+)", html)[1]: html for html in articles}
+    by_line = {re.search(r"test.csv, row (\d+)", html)[1]: html for html in articles}
     assert by_line.keys() == {"4", "5"}
     assert main_cause(by_line["4"]) == "the column [stars = 1]"
     assert 'dir="auto">note2</p>' in by_line["4"]

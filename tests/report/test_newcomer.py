@@ -129,7 +129,7 @@ def test_gains_are_positive_and_their_intervals_agree_with_the_verdicts(
     run, write_csv, open_report
 ):
     # The last system's lead over the first is significant alone, but not after the correction.
-    n_wrong = {"old": 30, "poor": 70, "same": 29, "new": 23}
+    n_wrong = {"old": 30, "poor": 70, "same": 29, "new": 24}
     for name, count in n_wrong.items():
         rows = [("ab"[row % 2], "ab"[(row + (row < count)) % 2]) for row in range(200)]
         write_csv(f"{name}.csv", rows, ["label", "predicted"])

@@ -78,7 +78,7 @@ def test_jobs_read_and_count_once_and_equal_single_runs(train, monkeypatch):
     monkeypatch.setattr(dataset, "read_corpus", reading)
     monkeypatch.setattr(featurizer, "count", lambda m, t: counts.append(len(t)) or count(m, t))
     result = train("-m", "penalty.C=1,5", "features.min_df=1,2", "sweep.refit=false")
-    assert len(reads) == 1 and sorted(counts) == [48, 60, 192]
+    assert len(reads) == 1 and sorted(counts) == [176, 220, 704]
     alone = train("penalty.C=5", "features.min_df=2", "data.validation_size=0.2")
     # A sweep scores its cached counts, which rounds differently in the last digit.
     for row, other in zip(

@@ -55,7 +55,7 @@ def test_the_command_fits_the_model_that_python_does(trained, sample):
 
 def test_bare_runs_use_the_sample_and_never_share_a_folder(run):
     for _ in range(2):
-        assert "240 train, 60 test" in run("train", "report.tensorboard=false").out
+        assert "880 train, 220 test" in run("train", "report.tensorboard=false").out
     assert len(list(Path("outputs").glob("*/metrics.json"))) == 2
 
 
@@ -89,7 +89,7 @@ def test_only_the_split_seed_moves_the_test_rows(train):
 
 def test_with_no_test_rows_the_model_sees_them_all(train):
     result = train("data.test_size=0")
-    assert result.metrics["data"]["train_rows"] == 300 and "test" not in result.metrics
+    assert result.metrics["data"]["train_rows"] == 1100 and "test" not in result.metrics
     assert (result.folder / "report.html").is_file()
 
 

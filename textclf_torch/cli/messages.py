@@ -64,6 +64,8 @@ def as_overrides(message: str, command: str) -> str:
         if name not in key_of:
             return match[0]
         key = shown_key(key_of[name], command)
+        if name == "encoder" and assigned and value.strip('"').isalpha():
+            key = name  # One of our own encoders is chosen as in encoder=small.
         if assigned and (target := _TARGET.match(value)):
             return f"{key}=custom {key}._target_={target[1]}"
         return f"{key}={_for_shell(value)}" if assigned else key

@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
+from textclf_torch._core.formatting import warn
 from textclf_torch._core.labels import LabelSet, label_rows
 from textclf_torch.data.label_names import as_descriptions
 from textclf_torch.errors import InputError
@@ -183,6 +184,12 @@ class BaseClassifier(FitSettings, ClassifierMixin, BaseEstimator, ABC):
         held_out = self._validation(validation, labels, inputs)
         model = fit(self._settings(), rows, held_out, Callbacks(tracker, checkpoints))
         choose_encoder_precision(model, rows)
+        if not len(rows) and not held_out:
+            warn(
+                "There are no labelled rows, so this model's accuracy has not been measured. It "
+                "may be poor, and even worse than always predicting the commonest label. Label "
+                "some texts to test it."
+            )
         return self._set_model(model)
 
     def _given_labels(self, X: Any, y: Any) -> GivenLabels:

@@ -150,9 +150,12 @@ def _improving_steps(result: RunResult, medium: Medium) -> Iterator[Step]:
         for advice in thresholds.advice:
             is_rare = advice.point.flagged < 0.4
             if advice.metric == "recall" and is_rare and thresholds.in_use.recall < advice.target:
-                step = threshold_step(result, advice, medium)
-                now = f"The model now finds {thresholds.in_use.recall:.1%}."
-                yield step._replace(text=f"{step.text} {now}")
+                label = medium.quote(thresholds.label or "")
+                now = f"The model finds only {thresholds.in_use.recall:.1%} of the {label} rows."
+                step = Step(f"The section on thresholds says how to catch {advice.target:.0%}.")
+                if medium is Medium.TERMINAL:
+                    step = threshold_step(result, advice, medium)
+                yield step._replace(text=f"{now} {step.text}")
 
     if not trained or (score or 0) >= _NEARLY_PERFECT:
         return

@@ -138,7 +138,8 @@ class RunFacts:
         if not (config and rows):
             return []
         if rows.train == 0 and not (rows.test or rows.validation):
-            text = "There were no labelled rows to test this model on, so it may be poor."
+            text = "There were no labelled rows to test this model on, so it may be poor, and "
+            text += "even worse than always giving the most frequent label."
             return [Fact("No score", text)]
         wanted_rows = config.cv.n_folds or (config.data.test_size and not rows.test)
         if rows.train and rows.too_few_to_test and wanted_rows:

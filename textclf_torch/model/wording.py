@@ -75,10 +75,11 @@ def describe(
     if medium is Medium.CARD:
         return _CardSections(facts).all()
 
-    results = facts.unsupported_targets()
-    if medium is Medium.TERMINAL:  # The report shows the targets above its facts, in large type.
-        results += facts.targets()
-    results += [
+    # A target is what the user asked for, so it comes even before the main score.
+    targets = facts.unsupported_targets()
+    if medium is Medium.TERMINAL:  # The report shows the targets' scores in large type.
+        targets += facts.targets()
+    results = [
         *facts.not_tested(),
         *facts.rounds(),
         *facts.answered_rows(),
@@ -91,7 +92,9 @@ def describe(
     ]
     steps = Steps(next_steps(result, medium, respell), "What to do next:")
     sections = {
-        "answer": Section("Result", [Sentences(answer(result, medium)), Facts(results)]),
+        "answer": Section(
+            "Result", [Facts(targets), Sentences(answer(result, medium)), Facts(results)]
+        ),
         "next": Section("What to do next", [steps] if steps.steps else []),
     }
     if result.test:

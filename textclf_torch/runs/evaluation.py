@@ -49,7 +49,7 @@ def evaluate(model: Any = None, test: Any = None, folder: Any = None, **settings
     Examples
     --------
     >>> evaluate("outputs/tickets", "tickets.csv").evaluation.rows
-    300
+    1100
     """
     config = RunConfig.of("evaluate", settings | {"model": model, "test": test})
     folder = run_folder.choose(folder, "evaluate")

@@ -101,7 +101,7 @@ def audit(
     --------
     >>> result = audit("tickets.csv", "outputs/audit", n_folds=3)
     >>> result.findings["rows"], result.findings["suspects"]["likely_wrong"]
-    (300, 0)
+    (1100, 0)
     """
     settings |= {"train": train, "input": input}
     _refuse_unused_settings(RunConfig.of("audit", settings))

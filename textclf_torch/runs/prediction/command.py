@@ -78,7 +78,7 @@ def predict(
     Examples
     --------
     >>> predict("outputs/tickets", "tickets.csv", "labelled.csv").rows
-    300
+    1100
     >>> predict("outputs/tickets", "tick*.csv", "billing/", keep="billing").shards
     1
     """

@@ -16,7 +16,7 @@ def data_set_name(data: DataSettings) -> str:
     """Name a run's data for the title of its report, as in "tickets.csv" or "trec/train.csv"."""
     if data.newsgroups:
         return "20 Newsgroups"
-    source = next(filter(None, [data.train, data.test, data.unlabelled, data.label_names]), None)
+    source = next(filter(None, [data.train, data.unlabelled, data.label_names, data.test]), None)
     if source is None:
         return "the bundled sample"
     first, *others = source if isinstance(source, list) else [source]

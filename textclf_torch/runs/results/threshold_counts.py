@@ -120,9 +120,10 @@ def _advice(points: list[OperatingPoint], support: int, n_rows: int) -> list[Thr
     if catching := [point for point in points if supports(point.recall, support, _RECALL_TARGET)]:
         advice.append(ThresholdAdvice("recall", _RECALL_TARGET, catching[-1]))
     for target in _PRECISION_TARGETS:
-        for point in points:
-            if supports(point.precision, point.flagged * n_rows, target):
-                return [*advice, ThresholdAdvice("precision", target, point)]
+        precise = [p for p in points if supports(p.precision, p.flagged * n_rows, target)]
+        if precise:
+            best = max(precise, key=lambda point: (point.recall, point.precision))
+            return [*advice, ThresholdAdvice("precision", target, best)]
     return advice
 
 

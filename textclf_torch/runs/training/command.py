@@ -70,7 +70,7 @@ def train(
     Examples
     --------
     >>> train("tickets.csv", "outputs/first", C=10).metrics["data"]["test_rows"]
-    60
+    220
     """
     if train is not None:
         settings["train"] = train

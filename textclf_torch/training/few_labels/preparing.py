@@ -177,19 +177,13 @@ def _labels_without_rows(settings: TextSettings, rows: LabelledRows) -> list[int
 
 
 def _check_row_count(settings: TextSettings, n_rows: int) -> None:
-    """For a fit without validation rows: refuse tuning on 0 or 1 rows, and warn about 0 rows."""
+    """For a fit without validation rows: refuse to tune a threshold or the like on 0 or 1 rows."""
     tuned = needing_held_out_rows(settings, sized=False)
     if n_rows < 2 and tuned:
         raise InputError(
             f"There are too few labelled rows to tune {' and '.join(tuned)} on, and the model's "
             "own predictions cannot replace them. First train without tuning. Then label the "
             "random_sample.csv that the run writes, and give that file as `train`."
-        )
-    if n_rows == 0:
-        warn(
-            "There are no labelled rows, so this model's accuracy has not been measured. It may be "
-            "poor, and even worse than always predicting the commonest label. Label some texts to "
-            "test it."
         )
 
 
