@@ -3,7 +3,7 @@
     pip install -e '.[bench]'
     python scripts/benchmark.py DATA_FOLDER [NAME ...] [--device cuda] [--megabytes 500]
 
-docs/performance.md describes the data folder and the method.
+docs/methods/performance.md describes the data folder and the method.
 """
 
 import argparse
@@ -84,7 +84,9 @@ def main() -> None:
     if unknown := [name for name in arguments.names if name not in PARTS]:
         parser.error(f"there is no part named {unknown[0]}. Choose from {', '.join(PARTS)}.")
     if not arguments.data.is_dir():
-        parser.error(f"{arguments.data} is not a folder. docs/performance.md says what it holds.")
+        parser.error(
+            f"{arguments.data} is not a folder. docs/methods/performance.md says what it holds."
+        )
     # Both sides are stopped early on purpose, and then judged by objective or accuracy.
     warnings.filterwarnings("ignore", ".*converge")
     warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")

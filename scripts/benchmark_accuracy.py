@@ -1,4 +1,4 @@
-"""Test the default model and model=auto on public sets, and print docs/accuracy.md's tables.
+"""Test the default model and model=auto on public sets, for docs/methods/accuracy.md.
 
     python scripts/benchmark_accuracy.py DATA_FOLDER [SET ...] [--stop-peer-at 4]
 

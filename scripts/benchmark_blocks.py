@@ -1,4 +1,4 @@
-"""Test model=auto with an encoder or with other columns, and print docs/encoders.md's table.
+"""Test model=auto with an encoder or with other columns, for docs/methods/accuracy.md.
 
     python scripts/benchmark_blocks.py DATA_FOLDER [SET ...] [--encoder base] [--max-tokens 128]
 

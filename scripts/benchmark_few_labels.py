@@ -1,4 +1,4 @@
-"""Measure learning from few labels, and print the tables of docs/few-labels.md.
+"""Measure learning from few labels, and print the tables of docs/methods/labels.md.
 
     python scripts/benchmark_few_labels.py DATA_FOLDER [PART ...] [--encoder base]
 

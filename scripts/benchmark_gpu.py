@@ -1,4 +1,4 @@
-"""Run the CUDA tests and NCCL with one rank, and print the GPU's table for docs/performance.md.
+"""Run the CUDA tests and NCCL with one rank, and print a table of the GPU's speeds.
 
     scripts/check_gpu [STEP ...] [--data FOLDER]
     scripts/check_gpu --device cpu --scale 0.001      # a rehearsal, with no GPU

@@ -1,4 +1,4 @@
-"""The figures of docs/scaling.md, from the real commands. Run it on an idle machine.
+"""The figures of docs/methods/performance.md, from the real commands. Run it on an idle machine.
 
     python scripts/benchmark_scale.py [PART ...] [--scale 0.01]
 

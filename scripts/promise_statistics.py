@@ -1,9 +1,9 @@
-"""Simulate whether held-out scores, targets and intervals come true, for docs/statistics.md.
+"""Simulate whether scores, targets and intervals come true, for docs/methods/statistics.md.
 
     python scripts/promise_statistics.py DATA_FOLDER [PART ...]
 
 Only `tags` reads a test set. The others draw their training rows and their fresh rows from the
-training files. docs/accuracy.md describes the data folder.
+training files. docs/methods/accuracy.md describes the data folder.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Write the tables of docs/configuration.md from the settings' declarations.
+"""Write the tables of docs/reference/configuration.md from the settings' declarations.
 
     python scripts/settings_tables.py
 
@@ -16,7 +16,7 @@ sys.path.insert(0, str(ROOT))
 from textclf_torch.cli.help import help_sections  # noqa: E402
 from textclf_torch.cli.messages import as_overrides  # noqa: E402
 
-PAGE = ROOT / "docs" / "configuration.md"
+PAGE = ROOT / "docs" / "reference" / "configuration.md"
 _TABLE = re.compile(r"^(<!-- settings: (.+) -->\n)(?:\n?\|.*\n)*", re.MULTILINE)
 
 

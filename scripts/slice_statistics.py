@@ -1,4 +1,4 @@
-"""Simulate how often slices are flagged and the gate fails, for docs/statistics.md.
+"""Simulate how often slices are flagged and the gate fails, for docs/methods/statistics.md.
 
     python scripts/slice_statistics.py [TEST_SETS]
 

@@ -1,4 +1,4 @@
-"""The hidden layer of docs/extending.md, on our layer and on `nn.Linear` with CSR batches."""
+"""The hidden layer of docs/guides/extending.md, on our layer and on `nn.Linear` with CSR input."""
 
 import copy
 from collections.abc import Iterable, Iterator

@@ -19,7 +19,9 @@ NODES = [node for file in MODULES for node in ast.walk(ast.parse(file.read_text(
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
 MANUAL = "\n".join(
-    page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    page.read_text("utf-8")
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+    if page.name != "CHANGELOG.md"
 )
 
 

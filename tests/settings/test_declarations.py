@@ -104,7 +104,7 @@ def test_the_manual_has_the_tables_that_the_declarations_give():
     page = script["PAGE"].read_text("utf-8")
     assert page == script["with_tables"](page), "Run python scripts/settings_tables.py."
     listed = set(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE))
-    manual = "".join(file.read_text("utf-8") for file in (ROOT / "docs").glob("*.md"))
+    manual = "".join(file.read_text("utf-8") for file in (ROOT / "docs").rglob("*.md"))
     for command in COMMANDS:
         keys = {setting.key for part in help_sections(command).values() for setting in part}
         assert command != "train" or keys <= listed

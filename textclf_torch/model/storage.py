@@ -1,4 +1,4 @@
-"""Save and load a model as JSON and safetensors. docs/model-format.md describes the format.
+"""Save and load a model as JSON and safetensors, as docs/reference/model-format.md describes.
 
 In this module, a model's "description" is the parsed content of its model.json. Models that earlier
 releases saved are converted by `_upgrade`, so no other code needs to know their formats.

@@ -5,9 +5,9 @@ A setting is a dataclass field that `setting` makes, with its help as a docstrin
     alpha: Positive = setting("model.alpha", 1.0, ignored=[WITHOUT_SMOOTHING])
     '''The add-alpha smoothing of Naive Bayes.'''
 
-The config, `--help`, the estimators' docstrings and docs/configuration.md are all built from that.
-To mention another setting in help, write its Python name in backticks, such as `min_df`. The
-commands replace that with its key, features.min_df.
+The config, `--help`, the estimators' docstrings and docs/reference/configuration.md are all built
+from that. To mention another setting in help, write its Python name in backticks, such as `min_df`.
+The commands replace that with its key, features.min_df.
 """
 
 import ast

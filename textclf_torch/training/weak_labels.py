@@ -189,7 +189,7 @@ class WeakSupervision:
         return model
 
     def _report(self, evaluator: BlendEvaluator | None) -> dict[str, Any]:
-        """Return the "weak_labels" entry of metrics.json. docs/labels.md describes it."""
+        """Return the "weak_labels" entry of metrics.json. See docs/guides/kinds-of-label.md."""
         rows = self.trusted
         model_right = None
         if evaluator is not None:

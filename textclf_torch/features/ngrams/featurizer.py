@@ -158,7 +158,7 @@ class NgramFeaturizer:
         return self.terms.names(terms.astype(np.int64)).tolist()
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Return the JSON values and the arrays to save, as docs/model-format.md describes."""
+        """Return the JSON values and the arrays to save. See docs/reference/model-format.md."""
         settings = {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in asdict(self.settings).items()
