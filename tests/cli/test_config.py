@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -88,12 +89,14 @@ def test_cfg_shows_the_config_and_runs_nothing(run):
     "name", ["données (1), [old].csv", "a=b ${x}.csv", "it's 数据.CSV", "007", "a\\b#c*.csv"]
 )
 def test_paths_work_as_typed(config_of, name):
+    if os.name == "nt" and "*" in name:
+        pytest.skip("Windows allows no * in a file's name")
     Path(name).touch()
     assert config_of(f"data.train={name}").data.train == name
 
 
 def test_odd_paths_through_a_whole_run(run, sample, write_csv, monkeypatch, tmp_path):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE" if os.name == "nt" else "HOME", str(tmp_path))
     source, folder = write_csv("données (1), ${x}.csv", sample), "~/résultats [2], vieux"
     run("train", f"data.train=~/{source}", f"hydra.run.dir={folder}", "report.tensorboard=false")
     run("predict", f"model={folder}", f"input={source}", "output=~/sortie (1).csv")

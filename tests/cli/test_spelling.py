@@ -1,3 +1,6 @@
+import os
+import re
+
 import pytest
 
 from textclf_torch.cli.messages import as_overrides, command_messages
@@ -31,6 +34,8 @@ from textclf_torch.runs.messages import respell_settings
     ],
 )
 def test_python_arguments_become_the_commands_overrides(command, python, override):
+    if os.name == "nt":  # Its shells take double quotes.
+        override = re.sub(r"='([^'\"]+)'", r'="\1"', override)
     assert as_overrides(python, command) == override
 
 

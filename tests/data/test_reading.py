@@ -1,4 +1,5 @@
 import io
+import os
 import tracemalloc
 from collections import Counter
 
@@ -56,7 +57,7 @@ def test_text_columns_are_joined(save, rows_of):
 
 
 def test_globs_literal_paths_and_home(save, tmp_path, rows_of, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE" if os.name == "nt" else "HOME", str(tmp_path))
     for name in ["2", "1", "[1]"]:
         save(f"text,label\n{name},x\n", f"old [a]/{name}.csv")
     assert rows_of("~/old [a]/?.csv") == [("1", "x"), ("2", "x")]

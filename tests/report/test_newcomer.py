@@ -146,7 +146,7 @@ def test_gains_are_positive_and_their_intervals_agree_with_the_verdicts(
         assert float(gain) == (n_wrong[behind[:-4]] - n_wrong[ahead[:-4]]) / 2 > 0
         low, high = map(float, interval.split(" to "))
         assert (low > 0) == is_significant and low <= float(gain) <= high
-        assert f"{ahead} gains {gain} points over {behind} (interval {interval})" in result.out
+        assert f"{ahead} scores {gain} points over {behind} (interval {interval})" in result.out
     numbers = page.locator("details .answer bdi:first-child").all_text_contents()
     assert numbers[0] == "31"  # The first system gets rows 1 to 30 wrong, and the second 1 to 70.
 

@@ -133,3 +133,9 @@ def test_a_threshold_that_cannot_apply_is_refused(run, trained, files, override,
 def test_the_scorer_refuses_a_wrong_threshold_before_it_is_sent_to_workers(trained):
     with pytest.raises(InputError, match="threshold"):
         BatchScorer(trained.folder, threshold=30)
+
+
+def test_explain_says_when_a_threshold_kept_the_likeliest_label_back(train, run):
+    model = train("decision.positive=billing", "decision.threshold=0.999").folder
+    explained = run("explain", f"model={model}", "text=I was charged twice").out.splitlines()[0]
+    assert "billing is likelier" in explained and "threshold of 0.999" in explained

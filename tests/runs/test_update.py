@@ -280,3 +280,23 @@ def test_the_texts_to_label_are_among_those_that_the_model_is_least_sure_of(corp
     second, best = np.sort(load("first").predict_proba(texts))[:, -2:].T
     margins = [float(row["margin"]) for row in read("second/to_label.csv")]
     assert len(margins) == 200 and max(margins) < np.median(best - second)
+
+
+def test_a_later_audit_of_the_original_file_undoes_no_correction(rows, first):
+    def suspects(*labels):
+        return [
+            {"text": row["body"], "label": label or row["team"], "likelier_label": "art"}
+            for row, label in zip(rows, labels, strict=False)
+        ]
+
+    runs.update("first", write("one.csv", suspects("music", None)), "second")
+    with pytest.warns(DataWarning, match="old label of 1 row"):
+        third = runs.update("second", write("two.csv", suspects(None, "film")), "third")
+    assert last(third)["corrected"] == 1 and {"music", "film"} <= set(load("third").classes_)
+    undone = runs.update("third", write("plain.csv", rows[:1]), "undone")
+    assert last(undone)["corrected"] == 1 and "music" not in load("undone").classes_
+
+
+def test_the_suggested_command_goes_on_to_choose_more_texts(rows, first):
+    second = runs.update("first", folder="second", input=write("pool.csv", rows[150:]))
+    assert "textclf update model=second add=second/to_label.csv input=pool.csv" in second.summary()

@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 # So only an error's message shows whether memory ran out, and whether a GPU was involved.
 _OUT_OF_MEMORY_WORDS = (
     r"(?i)allocate memory|out of memory|bad_alloc|start new thread|failed to map segment"
-    r"|STATUS_ALLOC_FAILED"
+    r"|not enough memory|STATUS_ALLOC_FAILED"
 )
 _GPU_LIBRARIES = r"CUDA|\bcuda\b|CUBLAS|CUSPARSE|cuDNN|CUDNN|\bHIP"
 

@@ -12,7 +12,7 @@ import shutil
 import sys
 import zlib
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -69,7 +69,10 @@ def replacing(path: Path, scratch_in: Path | None = None) -> Iterator[Path]:
         backup = scratch / "earlier"
         try:
             yield draft
-            _move_into_place(draft, path, backup)
+            # Windows cannot replace the current folder, and elsewhere we would stay in the old one.
+            is_current = path.is_dir() and path.samefile(os.curdir)
+            with chdir(path.parent) if is_current else nullcontext():
+                _move_into_place(draft, path, backup)
         finally:
             if backup.exists() and not path.exists():
                 backup.rename(path)

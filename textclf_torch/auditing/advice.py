@@ -48,14 +48,17 @@ def first_steps(to_label: Findings) -> list[dict[str, str]]:
     steps = [
         _Action(
             "to_label",
-            f"Label the first {min(to_label['rows'], 200):,} texts of to_label.csv.",
-            "Each is typical of a different cluster of your texts, so they teach more than random "
-            "ones would. Then give that file to the train command as `train=FILE`.",
+            f"Label {min(to_label['rows'], 200):,} texts from the top of to_label.csv.",
+            "Each stands for a group of similar texts, so they teach more than random ones would. "
+            "Then give that file to the train command as `train=FILE`.",
         )
     ]
     if n_sampled := to_label["sample_rows"]:
         do = f"Label all {n_sampled:,} texts of random_sample.csv."
-        why = "They show how good a model is. Give that file as `test=FILE`."
+        why = (
+            "They show how good a model is. Add that file to your run with the update command, "
+            "which can also choose the next texts to label."
+        )
         steps.append(_Action("to_label", do, why))
     return [step._asdict() for step in steps]
 

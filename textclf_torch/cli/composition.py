@@ -85,6 +85,7 @@ _ADVICE_ON_FOREIGN_KEYS = {
     ("predict", "text"): (
         "Use input=FILE, or input=- for standard input. The explain command takes a single text."
     ),
+    ("compare", "data.label"): 'In a table of predictions, name the true labels\' column "label".',
     ("predict", "data.test"): "Did you mean input?",
     ("evaluate", "input"): "Did you mean data.test?",
     ("train", "input"): "Did you mean data.train?",

@@ -68,6 +68,8 @@ def as_overrides(message: str, command: str) -> str:
             key = name  # One of our own encoders is chosen as in encoder=small.
         if assigned and (target := _TARGET.match(value)):
             return f"{key}=custom {key}._target_={target[1]}"
+        if assigned and not value and message.startswith(".", match.end()):
+            return key  # With the sentence's period, "key=." would read as a value.
         return f"{key}={_for_shell(value)}" if assigned else key
 
     return _ARGUMENT.sub(respell, message)

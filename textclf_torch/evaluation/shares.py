@@ -17,8 +17,9 @@ import numpy as np
 
 # Every output that shows a share with no labelled sample behind it also says this.
 CAUTION = (
-    "These shares only count the model's answers, and can be far off: a class that is 5% of the "
-    "texts may read as 25%. They have no interval, because an honest one needs a labelled sample."
+    "These shares only count the model's answers, and can be far off. For example, a class that "
+    "is 5% of the texts may be counted as 25%. They have no interval, because an honest one needs "
+    "a labelled sample."
 )
 # A slope above 1 stretches probabilities that are too timid. The limit stops a few rows of a rare
 # class from stretching them wildly.

@@ -480,10 +480,12 @@ def _test_set_lines(comparison: Comparison, systems: list[SystemScores]) -> list
     for pair in comparison.pairs:
         if pair.test_set == number:
             ahead, behind, gain, interval = pair.lead
-            text = f"  {ahead} gains {points_text(gain)} points over {behind}"
+            text = f"  {ahead} scores {points_text(gain)} points over {behind}"
             if interval:
                 text += f" (interval {points_text(interval.low)} to {points_text(interval.high)})"
-            lines += [printable(pair.verdict), printable(f"{text}.")]
+            lines.append(printable(pair.verdict))
+            if pair.differing_rows:
+                lines.append(printable(f"{text}."))
     lines += ["", comparison.lead_statement, "", *_system_table(comparison, systems)]
     for changes in comparison.changes:
         if changes.test_set == number:

@@ -19,7 +19,7 @@ _NEARLY_PERFECT = 0.98
 _CHOSEN_BY_AUTO = "model", "loss", "optimizer", "penalty", "C", "strength", "epochs", "resample"
 
 
-def answer(result: RunResult, medium: Medium) -> list[str]:
+def answer(result: RunResult) -> list[str]:
     """Return sentences that give the main test score, its interval and the baseline's score."""
     test = result.test
     if test is None:
@@ -42,8 +42,8 @@ def answer(result: RunResult, medium: Medium) -> list[str]:
 
     commonest = "set of labels" if test.multilabel else "label"
     text = (
-        f"The baseline, which always gives the most frequent {commonest} "
-        f"({medium.quote(test.baseline.label)}), scores {_baseline(test):.3f}."
+        f"The baseline, which always gives the most frequent {commonest} of the test rows, scores "
+        f"{_baseline(test):.3f}."
     )
     if score.interval and result.model.decision.min_confidence is None:
         text += f" The model is {'' if _beats_baseline(test) else 'not '}clearly better."
@@ -81,7 +81,7 @@ def next_steps(result: RunResult, medium: Medium, respell: Callable[[str], str])
         return []
     # The steps for a user who has few labels belong together, so none of them is cut.
     steps = list(_labelling_steps(result))
-    if not steps and not result.rounds:  # An update has its own advice, on whether to go on.
+    if not steps and not result.rounds:
         steps = list(islice(_improving_steps(result, medium), _MAX_STEPS))
     return [step._replace(text=respell(step.text)) for step in steps]
 
@@ -90,7 +90,8 @@ def _labelling_steps(result: RunResult) -> Iterator[Step]:
     """Tell a user who has few labels, or none, how to score and improve the model."""
 
     def update_with(file: str) -> str:
-        return _command("update", model=result.folder, add=f"{result.folder}/{file}")
+        pool = {"input": result.pool_path} if result.pool_path else {}
+        return _command("update", model=result.folder, add=f"{result.folder}/{file}", **pool)
 
     if result.sample_file:
         yield Step(
@@ -104,6 +105,11 @@ def _labelling_steps(result: RunResult) -> Iterator[Step]:
             f"To improve the model, label the texts in {result.to_label_file} from the top, since "
             "they would teach it most, and add them to the run.",
             update_with(result.to_label_file),
+        )
+    elif result.forecast and result.forecast.verdict != "unlikely":
+        yield Step(
+            "To choose the next texts to label, give the file of your unlabelled texts.",
+            _command("update", model=result.folder, input="FILE"),
         )
     elif (
         result.rows
@@ -187,12 +193,13 @@ def threshold_step(result: RunResult, advice: ThresholdAdvice, medium: Medium) -
     point, label = advice.point, result.thresholds.label
     goal = f"To catch {advice.target:.0%} of the {medium.quote(label)} rows"
     if advice.metric == "precision":
-        goal = f"To be right in {advice.target:.0%} of the answers {medium.quote(label)}"
+        goal = f"For {advice.target:.0%} of the flagged rows to really be {medium.quote(label)}"
     settings = {"decision.positive": label, "decision.threshold": f"{point.threshold:g}"}
     return Step(
         f"{goal}, give that label whenever its probability reaches {point.threshold:g}. On the "
-        f"test rows, this threshold finds {point.recall:.1%} of them, and {point.precision:.1%} of "
-        "the rows that it flags are right.",
+        f"test rows, this threshold finds {point.recall:.1%} of them, with "
+        f"{count_of(point.false_alarms, 'false alarm')}, so {point.precision:.1%} of the rows that "
+        "it flags are right.",
         _command("predict", model=result.folder, input="FILE", **settings),
     )
 

@@ -79,7 +79,7 @@ class RunFacts:
             text += f" ({last.added_to_test:,} from a random sample, as test rows)"
         text += f" and corrected {count_of(last.corrected, 'label')}"
         if last.unchanged:
-            text += f"; {count_of(last.unchanged, 'row')} only repeated an old label"
+            text += f"; {count_of(last.unchanged, 'row')} had no change"
         if last.new_labels:
             text += f". These labels are new: {self.quoted(last.new_labels)}"
         facts = [Fact(f"Round {last.round}", text)]
@@ -95,6 +95,8 @@ class RunFacts:
         if last.gain_interval.low <= 0 <= last.gain_interval.high:
             text += ". A change of this size could be chance"
         facts.append(Fact("Gain", text))
+        if forecast is None and not last.added:
+            return facts
         if forecast is None:
             text = "It is too early to say, since no round of new training rows has been measured."
             return [*facts, Fact("Another round", text)]
@@ -118,7 +120,9 @@ class RunFacts:
             counts["unlabelled"] = few_labels.n_unlabelled
         text = ", ".join(f"{count:,} {use}" for use, count in counts.items() if count) or "none"
         if rows.left_out:
-            text += f"; {rows.left_out:,} left out, to keep held-out rows free of leaks and copies"
+            text += (
+                f"; {rows.left_out:,} left out, since they would repeat or give away held-out rows"
+            )
         return [Fact("Rows", text)]
 
     def model(self) -> list[Fact]:
@@ -190,8 +194,8 @@ class RunFacts:
         result, search, cv = self.result, self.result.search, self.result.cv
         facts = []
         if search and search.out_of_fold:
-            text = f"{self._scores(search.out_of_fold)}, on training rows that were held out in "
-            facts.append(Fact("In the search", f"{text}turn to choose the model"))
+            text = f"{self._scores(search.out_of_fold)}. These cross-validated scores on the "
+            facts.append(Fact("In the search", f"{text}training rows chose the model"))
         if cv:
             means = {metric: cv.mean(metric) for metric in METRICS}
             text = self._scores(means, {metric: cv.std(metric) for metric in METRICS})
@@ -320,13 +324,23 @@ class RunFacts:
         return [Fact("Decision", text)]
 
     def threshold_label_scores(self) -> list[Fact]:
-        """Give the test precision and recall of `model.threshold_label`, if it has a threshold."""
+        """Count the hits and false alarms of the positive class, or of a label with a threshold."""
         model, test = self.result.model, self.result.test
-        if test is None or model.threshold_label is None or not self.decision():
+        if test is None:
             return []
-        label = test.per_class[model.threshold_label]
-        text = f"precision {score_of(label, 'precision')}, recall {score_of(label, 'recall')}"
-        return [Fact("On the test rows", f"{text}, for {self.medium.quote(label.name)}")]
+        if model.threshold_label is not None and self.decision():
+            label = test.per_class[model.threshold_label]
+        elif test.positive is not None and not test.multilabel:
+            label = test.per_class[test.names.index(test.positive)]
+        else:
+            return []
+        text = (
+            f"finds {label.hits:,} of the {label.support:,} {self.medium.quote(label.name)} rows, "
+            f"so recall is {score_of(label, 'recall')}. It wrongly flags "
+            f"{label.predicted - label.hits:,} of the {test.rows - label.support:,} other rows, so "
+            f"precision is {score_of(label, 'precision')}"
+        )
+        return [Fact("On the test rows", f"the model {text}")]
 
     def levels(self) -> list[Fact]:
         """Give the test accuracy of each level of the labels, from the top down."""
@@ -438,7 +452,8 @@ def _judge(title: str, score: Score, target: float) -> TargetScore:
     met = score.value >= target
     verdict = "met" if met else "missed"
     if met and score.interval.low < target:
-        verdict += ", though the true score may be below it: the interval includes lower values"
+        verdict += ", but new texts may score lower, as the interval shows. For more certainty, "
+        verdict += "raise the target"
     elif not met and score.interval.high >= target:
         verdict += ", though the true score may reach it: the interval includes the target"
     return TargetScore(title, score.value, score.interval, target, met, verdict)

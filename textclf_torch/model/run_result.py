@@ -210,12 +210,14 @@ class OperatingPoint(NamedTuple):
 
     `threshold` is None for a multilabel model whose labels have different thresholds. `flagged` is
     the share of test rows that get the label. If no row gets the label, `precision` is None.
+    `false_alarms` counts the wrong predictions of the label.
     """
 
     threshold: float | None
     precision: float | None
     recall: float
     flagged: float
+    false_alarms: int = 0
 
 
 class ThresholdAdvice(NamedTuple):
@@ -258,6 +260,8 @@ class RunResult:
     rows: RowCounts | None = None
     # The folder that later commands can load the model from, as the user would type it.
     folder: str = ""
+    # The file of unlabelled texts that an update chose from, as the user would type it.
+    pool_path: str = ""
     # The name of the data set for the report's title, and the names of its files by their role:
     # "train", "validation" or "test". The file names have no folders, since the card shows them.
     data_name: str = ""

@@ -92,9 +92,7 @@ def describe(
     ]
     steps = Steps(next_steps(result, medium, respell), "What to do next:")
     sections = {
-        "answer": Section(
-            "Result", [Facts(targets), Sentences(answer(result, medium)), Facts(results)]
-        ),
+        "answer": Section("Result", [Facts(targets), Sentences(answer(result)), Facts(results)]),
         "next": Section("What to do next", [steps] if steps.steps else []),
     }
     if result.test:
@@ -104,8 +102,14 @@ def describe(
     if medium is Medium.TERMINAL:
         sections.pop("test_set", None)  # The answer has the number of test rows.
     elif result.thresholds:
-        advice = [threshold_step(result, goal, medium) for goal in result.thresholds.advice]
-        sections["thresholds"] = Section("Thresholds", [Steps(advice)])
+        advice: Part = Steps(
+            [threshold_step(result, goal, medium) for goal in result.thresholds.advice]
+        )
+        if result.model.settings.targets.for_label and not result.model.details.unsupported_targets:
+            advice = Paragraph(
+                "The model's own threshold was tuned for your target, so you need not change it."
+            )
+        sections["thresholds"] = Section("Thresholds", [advice])
     details = [
         *facts.rows(),
         *facts.splits_and_weights(),

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     import jinja2
 
 _ROW_NUMBERS = (
-    "Rows are numbered as a spreadsheet shows them, so the header is row 1. In JSON Lines or plain "
-    "text, a row is a line."
+    "Rows are numbered as a spreadsheet shows them: the header is row 1, and a text of several "
+    "lines is one row. In JSON Lines or plain text, a row is a line."
 )
 _EMPTY_NAV = "<nav></nav>"
 _HEADING = re.compile(r"<h2[^>]*>(.*?)</h2>", re.DOTALL)

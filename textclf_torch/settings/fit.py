@@ -319,7 +319,8 @@ class TextSettings(FitSettings):
     compares the two texts."""
     weak_labels: Names = setting("data.weak_labels", None)
     """Columns of cheaper labels, such as a language model's. All rows train the model. Only the
-    trusted rows, which have a real label too, correct it, tune it and score it."""
+    trusted rows, which have a real label too, are used to correct the weak labels' bias, to tune
+    the model and to score it."""
     votes: bool = setting("data.votes", False)
     """Whether the labels are counts of votes, with a column for each class. The model then learns
     each class's share of a text's votes."""

@@ -158,6 +158,7 @@ def read_arrow(
         source = open_local(str(path)) if isinstance(path, Path) else path.open("rb", 0)
         with source:
             is_stream = source.read_at(6, 0) != b"ARROW1"
+            source.seek(0)  # On Windows, `read_at` leaves the file with no position.
             open_ipc = pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file
             table = open_ipc(source).read_all()
             if info:

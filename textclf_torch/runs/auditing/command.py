@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from textclf_torch._core.files import replacing
-from textclf_torch._core.formatting import ResultTable, printable
+from textclf_torch._core.formatting import ResultTable, count_of, printable
 from textclf_torch._core.validation import refuse_non_default
 from textclf_torch.data.cells import decimal_marks
 from textclf_torch.data.sources import find_files
@@ -65,6 +65,12 @@ class Audit(ResultTable):
         paragraphs = [self.findings["headline"]]
         if steps:
             paragraphs.append("\n".join(steps))
+        if self.suspects and not self.findings["suspects"]["likely_wrong"]:
+            paragraphs.append(
+                f"The model disagrees with {count_of(len(self.suspects), 'label')}, which "
+                f"{self.folder / run_folder.SUSPECTS} lists with the most suspect first. Most are "
+                "probably the model's own mistakes, but the first few dozen are worth reading."
+            )
         paragraphs.append(f"Report: {self.folder / run_folder.REPORT}")
         return "\n\n".join(paragraphs)
 

@@ -110,7 +110,8 @@ class Shares(ResultTable):
             f"{corpus} Your {count_of(findings['labelled_rows'], 'labelled row')} correct the "
             "model's figures. Each interval holds the true share with "
             f"{findings['confidence']:.0%} "
-            'confidence, however poor the model is. "Counted" is the share of the model\'s answers.'
+            'confidence, however poor the model is. Report the column "share". "Counted" is the '
+            "uncorrected share of the model's answers."
         )
 
     def _next_step(self) -> str:
@@ -122,12 +123,14 @@ class Shares(ResultTable):
             step = respell_settings("`labelled=FILE`")
             return (
                 f'To get shares that you can trust, fill in the column "label" for the {rows} in '
-                f"{sample}. Then run this command again, and give that file as {step}."
+                f"{sample}. Then run this command again into a new folder, with that file as "
+                f"{step}."
             )
-        step = respell_settings("`labelled=[OLD,NEW]`")
+        step = respell_settings("`labelled=[FILE,FILE,...]`")
         return (
             f"About {count_of(findings['labels_to_halve'], 'more label')} would halve the "
-            f"intervals. {sample} has {rows} to label next. Give both files, as {step}."
+            f"intervals. {sample} has {rows} to label next. Then list it after all the files that "
+            f"you have labelled so far, as in {step}."
         )
 
     def _table(
@@ -179,8 +182,10 @@ class Shares(ResultTable):
             f"{'is' if len(clear) == 1 else 'are'} larger than chance would explain."
         )
         if len(tests) > 1:
-            summary += " The p-values and intervals allow for the number of tests."
-        if not (clear or only_one_pair):
+            summary += " The p-values and intervals allow for that many tests (Bonferroni)."
+        if len(shown) > _MOST_DIFFERENCES:
+            summary += f" These are the clearest {_MOST_DIFFERENCES}, and shares.json has them all."
+        if not only_one_pair:
             summary += respell_settings(
                 " A test of one pair, with `between=[A,B]`, is more sensitive."
             )

@@ -29,7 +29,7 @@ from textclf_torch.runs.results.scoring import Scorer
 from textclf_torch.runs.results.source_names import (
     data_set_name,
     file_names_by_role,
-    folder_as_typed,
+    path_as_typed,
 )
 from textclf_torch.runs.results.tensorboard import log_results
 from textclf_torch.runs.results.texts_to_label import Pool, write_from_pool
@@ -194,7 +194,8 @@ def _test_and_gather(
             left_out=trained.left_out,
             too_few_to_test=trained.too_few,
         ),
-        folder=folder_as_typed(folder if config.command == "train" else config.saved.folder),
+        folder=path_as_typed(folder if config.command == "train" else config.saved.folder),
+        pool_path=_pool_path(config),
         data_name=data_set_name(config.data),
         file_names=file_names_by_role(config.data),
         test_source=test_source,
@@ -219,6 +220,12 @@ def _test_and_gather(
         confused_rows=scorer.confused_rows.by_pair,
         thresholds=scorer.thresholds.result(test) if test else None,
     )
+
+
+def _pool_path(config: RunConfig) -> str:
+    """Return the one local path that the texts to label came from, or "" if there is none."""
+    source = config.update.input or config.data.unlabelled
+    return path_as_typed(source) if isinstance(source, str) and Path(source).exists() else ""
 
 
 def _class_shares(model: Model, texts: Inputs, seed: int) -> list[ClassShare]:

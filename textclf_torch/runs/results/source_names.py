@@ -61,7 +61,7 @@ def row_place(corpus: Corpus, row: int, test_index: int) -> str:
     return f"row {line}" if is_in_memory(name) else f"{name}, row {line}"
 
 
-def folder_as_typed(folder: str | Path) -> str:
-    """Return a folder's path for a suggested command, relative to the current folder if inside."""
-    path = Path(folder).absolute()
+def path_as_typed(given: str | Path) -> str:
+    """Return a path for a suggested command, relative to the current folder if it is inside."""
+    path = Path(given).absolute()
     return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()

@@ -74,7 +74,9 @@ class ThresholdCounts:
         def point_at(threshold: float | None, counts: list[int]) -> OperatingPoint:
             hits, predicted, flagged = counts
             precision = hits / predicted if predicted else None
-            return OperatingPoint(threshold, precision, hits / support, flagged / evaluation.rows)
+            return OperatingPoint(
+                threshold, precision, hits / support, flagged / evaluation.rows, predicted - hits
+            )
 
         *grid_counts, model_counts = self._counts[label].T.tolist()
         grid = map(point_at, _GRID.tolist(), grid_counts)
@@ -123,7 +125,9 @@ def _advice(points: list[OperatingPoint], support: int, n_rows: int) -> list[Thr
         precise = [p for p in points if supports(p.precision, p.flagged * n_rows, target)]
         if precise:
             best = max(precise, key=lambda point: (point.recall, point.precision))
-            return [*advice, ThresholdAdvice("precision", target, best)]
+            if not advice or advice[0].point[1:] != best[1:]:  # The same outcome is shown once.
+                advice.append(ThresholdAdvice("precision", target, best))
+            break
     return advice
 
 

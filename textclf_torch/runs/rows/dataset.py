@@ -471,8 +471,9 @@ def _split(data: DataSettings, other: OtherColumns, files: _Files, started: floa
         )
     if all_hard:
         too_few = (
-            "The training rows were chosen for being hard for an earlier model, so a score on some "
-            "of them would be far below the score on typical texts."
+            "The training rows were chosen to teach the model, and not at random, so a score on "
+            "some of them would mislead. For a score, label random_sample.csv, and add it with the "
+            "update command."
         )
     needs_sample = bool(too_few) and not (test or validation or train.multilabel)
     unlabelled, sample = _unlabelled_and_sample(files, needs_sample, data)

@@ -247,11 +247,11 @@ def _refit(winner: Configuration) -> str:
     job = winner.jobs[0]
     if job.refit_folder is None:
         return ""
-    text = f"Use the model in {job.refit_folder}. It has the winner's settings, and was trained "
-    text += "again with the validation rows."
+    text = f"Of this sweep's models, use the one in {job.refit_folder}. It has the winner's "
+    text += "settings, and was trained again on the training and validation rows together."
     if job.refit_score is not None:
-        text += f" Its {title_of(winner.tested)} is {job.refit_score:.3f}, against "
-        text += f"{job.scores[winner.tested]:.3f} without those rows."
+        text += f" That took its {title_of(winner.tested)} from "
+        text += f"{job.scores[winner.tested]:.3f} to {job.refit_score:.3f}."
     return text
 
 

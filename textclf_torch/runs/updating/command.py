@@ -32,6 +32,7 @@ from textclf_torch.runs.rows.dataset import Workspace, inputs_of, labelled_rows
 from textclf_torch.runs.rows.given_labels import (
     CONFIDENCE,
     PREDICTED,
+    SUSPECT_MARK,
     TEXT_HASH,
     fitting_table,
     read_given_labels,
@@ -305,7 +306,7 @@ def _read_added(
     trained = replace(config.reading, trained_decimals=decimal_marks(old.columns))
     table = fitting_table(file, trained, id_column, request.add_encoding)
     like = old.form or LabelForm(False)
-    wanted = dict.fromkeys(("file", "row", TEXT_HASH, CONFIDENCE), "add") | roles
+    wanted = dict.fromkeys(("file", "row", TEXT_HASH, CONFIDENCE, SUSPECT_MARK), "add") | roles
 
     def read(table: Table) -> Corpus:
         try:

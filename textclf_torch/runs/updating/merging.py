@@ -12,7 +12,7 @@ from textclf_torch.data.row_filter import CHOSEN, HARD, RANDOM
 from textclf_torch.data.vote_counts import SHARE_OF
 from textclf_torch.data.weak_labels import IS_WEAK
 from textclf_torch.errors import InputError
-from textclf_torch.runs.rows.given_labels import TEXT_HASH
+from textclf_torch.runs.rows.given_labels import SUSPECT_MARK, TEXT_HASH
 from textclf_torch.runs.rows.history import AddedRow, Correction, History, Label, same_label
 
 # Two texts under one id are versions of one text if they share over this part of their words.
@@ -44,6 +44,10 @@ class Merger:
         self.roles = roles
         self.trusts_ids = trusts_ids
         self.is_weak = old.columns.get(IS_WEAK) or [""] * len(old)
+        self.replaced = {
+            (correction.row.text_hash, _hashable(correction.row.label))
+            for correction in history.corrections
+        }
         self.rows_with: defaultdict[Hashable, list[int]] = defaultdict(list)
         for row, key in enumerate(self.keys):
             self.rows_with["id", key.id].append(row)
@@ -71,10 +75,21 @@ class Merger:
                 n_clashes += bool(same_id)
             else:
                 unknown.append(row)
+        n_stale = 0
         for old_rows, rows in labels_for.items():
             corrections = self._corrections(old_rows, given, rows, name)
+            if SUSPECT_MARK in given.columns:
+                fresh = [change for change in corrections if not self._undoes_earlier(change)]
+                n_stale += len(corrections) - len(fresh)
+                corrections = fresh
             changes.corrections += corrections
             changes.unchanged += 0 if corrections else len(rows)
+        if n_stale:
+            warn(
+                f"{name} still has the old label of {count_of(n_stale, 'row')} that an earlier "
+                "round corrected, so those corrections are kept. To undo one, give the row in a "
+                "file that has only the text and the label."
+            )
         self._report_unknown(given, unknown, name)
         if n_clashes:
             warn(
@@ -86,6 +101,13 @@ class Merger:
             self._require_columns(given, name)
         changes.rows = [self._added_row(given, row) for row in new]
         return changes
+
+    def _undoes_earlier(self, correction: Correction) -> bool:
+        """Tell whether a correction only brings back a label that an earlier round replaced.
+
+        An audit of the original file lists such labels, although the user has not typed them.
+        """
+        return (correction.row.text_hash, _hashable(correction.label)) in self.replaced
 
     def _matches(self, given: Corpus, row: int, same_id: list[int], trusts_ids: bool) -> list[int]:
         """Return the old rows that a given row stands for: by its id, or else by its text."""
