@@ -50,7 +50,7 @@ def test_a_folder_that_was_moved_aside_comes_back_after_a_failure(model, monkeyp
 def test_the_current_folder_can_be_replaced_and_stays_current(tmp_path, monkeypatch):
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path / "here")
-    with replacing(Path()) as draft:
+    with files.replacing(Path()) as draft:
         draft.mkdir()
         (draft / "new.txt").touch()
     assert Path("new.txt").exists()

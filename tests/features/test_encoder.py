@@ -222,8 +222,8 @@ def test_a_multilabel_sweep_with_folds_encodes_once(train, sample, write_csv, en
 @pytest.mark.parametrize(
     ("overrides", "facts"),
     [
-        ("encoder=small model=naive_bayes", ["naive_bayes", "encoder.model"]),
-        ("encoder=small data.streaming=true", ["encoder.model", "stream"]),
+        ("encoder=small model=naive_bayes", ["naive_bayes", "encoder=small"]),
+        ("encoder=small data.streaming=true", ["encoder=small", "stream"]),
         ("encoder.copy=true", ["encoder.copy", "encoder.model"]),
         ("encoder=large", ["large", "base", "multilingual", "small"]),
         ("encoder.model=./no/such/folder", ["./no/such/folder", "Hugging Face"]),

@@ -81,7 +81,7 @@ def test_the_table_of_thresholds_matches_sklearn(fit, names, settings, label):
         by_label = [run.metrics.get("thresholds", {}).get(name) for name in shown]
         given = scores >= (by_label if "by label" in threshold else float(threshold.split()[0]))
         pair = (f"{f(gold.ravel(), given.ravel()):.3f}" for f in (precision_score, recall_score))
-        assert cells == [*pair, f"{given.any(1).mean():.1%}"]
+        assert cells == [*pair, str((given & ~gold).sum()), f"{given.any(1).mean():.1%}"]
         if "in use" in threshold:
             x, y = re.search(r'chosen" cx="(.*?)" cy="(.*?)"', section("Thresholds")).groups()
             marked = (190 - float(y)) / 180, (float(x) - 58) / 260

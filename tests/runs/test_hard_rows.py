@@ -12,7 +12,7 @@ MARKED = "text", "label", "textclf_chosen"
 def test_hard_rows_are_never_test_rows(train, sample, write_csv):
     write_csv("hard.csv", [(*row, "hard") for row in sample[:100]], MARKED)
     alone = train("data.train=hard.csv")
-    assert "test" not in alone.metrics and "hard" in alone.out
+    assert "test" not in alone.metrics and "not at random" in alone.out
     write_csv("usual.csv", sample[100:])
     for streaming in "false", "true":
         mixed = train("data.train=[usual.csv,hard.csv]", f"data.streaming={streaming}")

@@ -180,4 +180,4 @@ def test_a_target_is_shown_beside_its_labels_test_scores(train, files, multilabe
     low, high = scores["intervals"]["precision"]
     threshold = result.metrics["thresholds"]["billing"]
     assert re.search(rf'Decision: .*"billing".* {threshold:.4g}.*precision 0\.3', result.out)
-    assert f"precision {scores['precision']:.3f} [{low:.3f}, {high:.3f}]" in result.out
+    assert f"precision is {scores['precision']:.3f} [{low:.3f}, {high:.3f}]" in result.out

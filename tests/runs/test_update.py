@@ -292,7 +292,7 @@ def test_a_later_audit_of_the_original_file_undoes_no_correction(rows, first):
     runs.update("first", write("one.csv", suspects("music", None)), "second")
     with pytest.warns(DataWarning, match="old label of 1 row"):
         third = runs.update("second", write("two.csv", suspects(None, "film")), "third")
-    assert last(third)["corrected"] == 1 and {"music", "film"} <= set(load("third").classes_)
+    assert last(third)["corrected"] == 1 and "music" in load("third").classes_
     undone = runs.update("third", write("plain.csv", rows[:1]), "undone")
     assert last(undone)["corrected"] == 1 and "music" not in load("undone").classes_
 

@@ -193,14 +193,11 @@ def _explanation_blocks(
     predicted = result.predicted if isinstance(result.predicted, list) else [result.predicted]
     blocks = [printable(f"Predicted: {', '.join(predicted) or '(no label)'}")]
     if isinstance(result.predicted, str):
-        for label, threshold in result.thresholds.items():
+        for label, least in result.thresholds.items():
             probability = result.probabilities[label]
-            if (
-                probability > result.probabilities[result.predicted]
-                and probability < threshold <= 1
-            ):
+            if probability > result.probabilities[result.predicted] and probability < least <= 1:
                 reason = f"its probability, {probability:.3f}, is below its threshold"
-                blocks[0] += printable(f". {label} is likelier, but {reason} of {threshold:.3f}.")
+                blocks[0] += printable(f". {label} is likelier, but {reason} of {least:.3f}.")
     for explanation in result.explanations:
         details = f"probability {result.probabilities[explanation.label]:.3f}"
         threshold = result.thresholds.get(explanation.label)

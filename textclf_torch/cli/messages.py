@@ -64,7 +64,7 @@ def as_overrides(message: str, command: str) -> str:
         if name not in key_of:
             return match[0]
         key = shown_key(key_of[name], command)
-        if name == "encoder" and assigned and value.strip('"').isalpha():
+        if name == "encoder" and assigned and re.fullmatch('"[a-z]+"', value):
             key = name  # One of our own encoders is chosen as in encoder=small.
         if assigned and (target := _TARGET.match(value)):
             return f"{key}=custom {key}._target_={target[1]}"
