@@ -135,7 +135,7 @@ def test_the_command_only_reads_and_its_list_joins_the_training_file(run, sample
     again = run("audit", "data.train=[train.csv,more.csv]", *columns, folder="again")
     assert again.out.startswith("220 rows") and "input=FILE" in again.out
     repeated = run("audit", "--config-path", "out", folder="repeated")
-    assert repeated.out.replace("repeated/", "out/") == done.out
+    assert repeated.out.replace(str(repeated.folder), str(done.folder)) == done.out
 
 
 @pytest.mark.parametrize("name", ["suspects.csv", "to_label.csv", "random_sample.csv"])

@@ -15,6 +15,7 @@ from textclf_torch import train
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows lacks POSIX signals")
 def test_ctrl_c_under_torchrun_leaves_a_checkpoint_that_resumes_exactly(shards, tmp_path):
     arguments = [*shards, "optimizer=sgd", "trainer.epochs=80"]
     with socket.create_server(("127.0.0.1", 0)) as free:

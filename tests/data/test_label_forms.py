@@ -73,7 +73,9 @@ def test_random_rows_read_back_equal_in_every_format(form, rows, tmp_path_factor
     frame = pd.DataFrame([(text, cell(row)) for text, row in rows], columns=["text", "label"])
     for name, write in FORMATS.items():
         write(frame, path := tmp_path_factory.getbasetemp() / name)
-        assert rows_of(path) == [(text, [names[i] for i in row]) for text, row in rows], name
+        # Some versions of Arrow sort an object's keys, so the order of a row's labels may differ.
+        found = [(text, sorted(labels)) for text, labels in rows_of(path)]
+        assert found == [(text, sorted(names[i] for i in row)) for text, row in rows], name
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from textclf_torch import load, train
+from textclf_torch import load, runs, train
 
 pytestmark = pytest.mark.slow
 
@@ -52,3 +52,14 @@ def test_a_released_checkpoint_resumes_on_the_columns_that_it_began_with(
     found = json.loads((run / "metrics.json").read_text("utf-8"))
     assert found["data"]["features"] == expected["features"]
     assert found["fit"]["objective"] == pytest.approx(expected["objective"], rel=1e-4)
+
+
+@each("*/runs/*")
+def test_a_released_run_can_be_updated_and_keeps_its_rounds(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(run := shutil.copytree(folder, tmp_path / "run"))
+    Path("new.csv").write_text("text,label\nThe van drove past my house,delivery\n")
+    old = json.loads((run / "metrics.json").read_text("utf-8"))
+    new = runs.update(run, "new.csv", tmp_path / "new").metrics
+    assert new["rounds"][:-1] == old["rounds"]
+    assert new["data"]["train_rows"] == old["data"]["train_rows"] + 1
+    assert new["rounds"][-1]["previous_score"] == pytest.approx(old["test"]["accuracy"])

@@ -13,12 +13,12 @@ from textclf_torch.errors import InputError
 # The packages of each optional extra, copied from pyproject.toml. Messages name the packages
 # themselves, because `pip install textclf_torch[extra]` fails if no index has this package.
 EXTRAS = {
-    "encoders": ["transformers>=5.0", "huggingface_hub>=1.3", "tokenizers>=0.22.1"],
+    "encoders": ["transformers>=5.2", "huggingface_hub>=1.3", "tokenizers>=0.22.1"],
     "pandas": ["pandas>=2.2.2"],
     "remote": ["fsspec>=2024.6", "aiohttp>=3.12"],
     "launchers": ["hydra-joblib-launcher>=1.2", "hydra-submitit-launcher>=1.2"],
     "excel": ["xlsxwriter>=3.3.7"],
-    "export": ["onnx>=1.17", "onnxscript>=0.5", "onnxruntime>=1.20", "tokenizers>=0.21"],
+    "export": ["onnx>=1.17", "onnxscript>=0.6", "onnxruntime>=1.22", "tokenizers>=0.21"],
     "serve": ["fastapi>=0.115.3", "fastapi-offline>=1.7.3", "starlette>=0.40", "uvicorn>=0.30"],
 }
 
