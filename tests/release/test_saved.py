@@ -59,7 +59,8 @@ def test_a_released_run_can_be_updated_and_keeps_its_rounds(folder, tmp_path, mo
     monkeypatch.chdir(run := shutil.copytree(folder, tmp_path / "run"))
     Path("new.csv").write_text("text,label\nThe van drove past my house,delivery\n")
     old = json.loads((run / "metrics.json").read_text("utf-8"))
-    new = runs.update(run, "new.csv", tmp_path / "new").metrics
+    folder = runs.update(run, "new.csv", tmp_path / "new").folder
+    new = json.loads((folder / "metrics.json").read_text("utf-8"))
     assert new["rounds"][:-1] == old["rounds"]
     assert new["data"]["train_rows"] == old["data"]["train_rows"] + 1
     assert new["rounds"][-1]["previous_score"] == pytest.approx(old["test"]["accuracy"])
