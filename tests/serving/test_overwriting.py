@@ -1,5 +1,6 @@
 """`predict` and `export` replace only what they wrote."""
 
+import os
 import signal
 import warnings
 
@@ -78,14 +79,16 @@ def test_an_edited_export_is_kept_unless_asked(model, save, tmp_path, name):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(os.name == "nt", reason="Windows lacks POSIX signals")
 def test_sigterm_leaves_no_draft(python, tmp_path):
     program = f"""
-import pathlib, sys
+import pathlib, time
 from textclf_torch._core.files import replacing
 with replacing(pathlib.Path({str(tmp_path / "out.csv")!r})) as draft:
     draft.write_text("half")
     print(flush=True)
-    sys.stdin.read()
+    while True:
+        time.sleep(0.05)
 """
     with python("-c", program) as child:
         child.stdout.readline()

@@ -48,9 +48,10 @@ def test_l1_coefficients_and_zeros_match_saga(problem, optimizer, ratio):
     X, y = problem(2)
     options = {"penalty": "l1"} if ratio == 1 else {"penalty": "elastic_net", "l1_ratio": ratio}
     ours = tight(C=0.5, optimizer=optimizer, **options).fit(X, y)
-    peer = LogisticRegression(
-        C=0.5, penalty="elasticnet", l1_ratio=ratio, solver="saga", tol=1e-9, max_iter=20_000
-    ).fit(X.toarray(), y)
+    peer = LogisticRegression(C=0.5, l1_ratio=ratio, solver="saga", tol=1e-9, max_iter=20_000)
+    if "penalty" in peer.get_params():  # From scikit-learn 1.10, `l1_ratio` alone decides.
+        peer.set_params(penalty="elasticnet")
+    peer.fit(X.toarray(), y)
     np.testing.assert_allclose(ours.coef_, peer.coef_, atol=5e-3)
     assert ((ours.coef_ == 0) == (peer.coef_ == 0)).all()
 

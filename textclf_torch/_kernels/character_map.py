@@ -83,8 +83,8 @@ def joins_previous(character: str) -> bool:
     """Tell whether normalisation might merge or reorder a character with the previous one."""
     first = unicodedata.normalize("NFKD", character)[0]
     is_mark = unicodedata.category(first)[0] == "M" and not "\ufe00" <= first <= "\ufe0f"
-    # These are the vowels and final consonants of Korean syllables.
-    return is_mark or "\u1160" <= first <= "\u11ff"
+    # The other letters that merge are Korean's vowels and final consonants, and a Kirat Rai vowel.
+    return is_mark or "\u1160" <= first <= "\u11ff" or first == "\U00016d67"
 
 
 @kernel

@@ -332,7 +332,7 @@ class VectorCache:
 
     def _connect(self) -> sqlite3.Connection:
         self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        database = sqlite3.connect(self.file, _WAIT_SECONDS)
+        database = sqlite3.connect(self.file, timeout=_WAIT_SECONDS)
         # A large page holds several vectors, and vacuuming shrinks the file after evictions.
         database.executescript("""
             PRAGMA page_size = 32768;
