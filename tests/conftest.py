@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,11 @@ def shared_data():
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out the tests marked slow")
+
+
+def pytest_runtest_setup(item):
+    if os.name == "nt" and (mark := item.get_closest_marker("windows_lacks")):
+        pytest.skip(f"Windows lacks {mark.args[0]}")
 
 
 def pytest_collection_modifyitems(config, items):

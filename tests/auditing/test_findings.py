@@ -157,7 +157,7 @@ def test_columns_are_features_and_tell_copies_apart(audit, topics, write_csv):
     audited = audit(rows, header=header, input=new, numeric="margin", categorical="shop")
     assert [(row["row"], row["words"][0]) for row in audited.suspects] == [(0, "[shop = a]")]
     assert audited.duplicates == [] and audited.findings["leaks"]["rows"] == 0
-    names, row = (audited.folder / "to_label.csv").read_text().splitlines()
+    names, row = (audited.folder / "to_label.csv").read_text("utf-8").splitlines()
     assert names.endswith(",audit_margin,file,row,margin,shop,textclf_chosen")
     assert row.endswith(",0,c,hard")
 

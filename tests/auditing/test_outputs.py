@@ -69,7 +69,7 @@ def test_the_page_the_text_and_the_file_give_the_spreadsheets_number(audit, topi
     rows[44] = rows[44][0], "dog"
     rows[10:10] = [()] * 3
     audited = audit(rows)
-    shown = 1 + Path("train.csv").read_text().splitlines().index(",".join(rows[47]))
+    shown = 1 + Path("train.csv").read_text("utf-8").splitlines().index(",".join(rows[47]))
     assert table(audited.folder / "suspects.csv")[0]["line"] == str(shown) == "49"
     assert "row 49" in audited.summary()
     assert "row 49" in (audited.folder / "report.html").read_text("utf-8")

@@ -100,7 +100,7 @@ def test_odd_paths_through_a_whole_run(run, sample, write_csv, monkeypatch, tmp_
     source, folder = write_csv("données (1), ${x}.csv", sample), "~/résultats [2], vieux"
     run("train", f"data.train=~/{source}", f"hydra.run.dir={folder}", "report.tensorboard=false")
     run("predict", f"model={folder}", f"input={source}", "output=~/sortie (1).csv")
-    assert len(Path("sortie (1).csv").read_text().splitlines()) == 301
+    assert len(Path("sortie (1).csv").read_text("utf-8").splitlines()) == 301
     assert "identical" in run("compare", f"runs=['{folder}','{folder}']").out
     assert not Path("~").exists()
 

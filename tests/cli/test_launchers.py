@@ -15,7 +15,7 @@ from textclf_torch import train
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows lacks POSIX signals")
+@pytest.mark.windows_lacks("POSIX signals")
 def test_ctrl_c_under_torchrun_leaves_a_checkpoint_that_resumes_exactly(shards, tmp_path):
     arguments = [*shards, "optimizer=sgd", "trainer.epochs=80"]
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -29,13 +29,13 @@ def test_ctrl_c_under_torchrun_leaves_a_checkpoint_that_resumes_exactly(shards, 
     try:
         deadline = time.monotonic() + PATIENCE
         while not (tmp_path / "run" / "checkpoint.safetensors").exists():
-            assert job.poll() is None and time.monotonic() < deadline, log.read_text()
+            assert job.poll() is None and time.monotonic() < deadline, log.read_text("utf-8")
             time.sleep(0.01)
     finally:
         job.send_signal(signal.SIGINT)
         job.wait(PATIENCE)
     assert job.returncode != 0
-    assert f"-m textclf_torch.train trainer.resume={tmp_path}/run" in log.read_text()
+    assert f"-m textclf_torch.train trainer.resume={tmp_path}/run" in log.read_text("utf-8")
 
     run(tmp_path, *[(["trainer.resume=run", "trainer.checkpoint_seconds=60"], None)] * 2)
     run(tmp_path, *[([*arguments, "hydra.run.dir=unbroken"], None)] * 2)

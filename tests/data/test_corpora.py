@@ -80,6 +80,7 @@ def test_a_pattern_names_the_folders_that_it_skips(save, rows_of, tmp_path):
         assert rows_of(f"{tmp_path}/*") == ROWS
 
 
+@pytest.mark.windows_lacks("symbolic links without special rights")
 def test_links_in_a_circle_repeat_no_row(save, rows_of, tmp_path):
     folder = save(tsv(ROWS), "2024/a.tsv").parent
     (folder / "up").symlink_to(tmp_path)
@@ -128,7 +129,7 @@ def test_a_line_that_is_cut_short_can_be_skipped(save, rows_of, trained, name, p
     assert kept == [row for number, row in enumerate(ROWS * 2) if number != position]
     with pytest.warns(DataWarning, match=line):
         assert runs.predict(trained.folder, file, "out/", skip_bad_lines=True).rows == 3
-    assert len(Path("out", name).read_text().splitlines()) == 3
+    assert len(Path("out", name).read_text("utf-8").splitlines()) == 3
 
 
 def test_zstd_with_a_long_window(save, rows_of):

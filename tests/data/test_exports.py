@@ -41,7 +41,7 @@ def test_where_keeps_some_rows_and_counts_the_others(save, rows_of, tmp_path):
     assert not train.main(
         [f"data.train={path}", "data.where={state:[done,3]}", f"hydra.run.dir={run}"]
     )
-    assert json.loads((run / "metrics.json").read_text())["data"]["labels"] == [
+    assert json.loads((run / "metrics.json").read_text("utf-8"))["data"]["labels"] == [
         "billing",
         "delivery",
     ]

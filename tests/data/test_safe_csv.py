@@ -67,7 +67,7 @@ def test_failed_write_leaves_the_earlier_file(save):
     path = save("earlier")
     with pytest.raises(KeyboardInterrupt), open_csv(path, ["a"]):
         raise KeyboardInterrupt
-    assert [file.read_text() for file in path.parent.iterdir()] == ["earlier"]
+    assert [file.read_text("utf-8") for file in path.parent.iterdir()] == ["earlier"]
     with pytest.raises(InputError, match="Cannot write"), open_csv(path / "below.csv", ["a"]):
         pass
 

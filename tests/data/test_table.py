@@ -40,7 +40,7 @@ def test_other_format_options_are_probed_afresh(save):
 
 def test_one_line_in_the_table_of_readers_adds_a_format(save, rows_of, tmp_path, monkeypatch):
     def read_pairs(path, options, request):
-        label, text = path.read_text().split(": ")
+        label, text = path.read_text("utf-8").split(": ")
         yield request.from_unnamed(path, {"text": [text], "label": [label]})
 
     monkeypatch.setitem(formats.READERS, "yml", read_pairs)
@@ -73,13 +73,13 @@ def test_every_command_takes_a_table_in_memory(frame):
     assert [job.error for job in swept.jobs] == [None, None]
     runs.predict("file", SMALL_SAMPLE, "a.csv", keep_columns=True)
     runs.predict("file", frame.drop(columns="mixed"), "b.csv", keep_columns=True)
-    assert Path("a.csv").read_text() == Path("b.csv").read_text()
+    assert Path("a.csv").read_text("utf-8") == Path("b.csv").read_text("utf-8")
 
 
 def test_a_run_says_that_its_rows_were_in_memory(frame):
     table = pa.table(frame)
     runs.train(table[::2], "run", test=table[1::2], streaming=True, n_buckets=1024, **QUICK)
-    saved = yaml.safe_load(Path("run/config.yaml").read_text())["data"]["train"]
+    saved = yaml.safe_load(Path("run/config.yaml").read_text("utf-8"))["data"]["train"]
     assert saved == "<train table in memory>"
     for page in "run/report.html", "run/model/README.md":
         assert "a table in memory" in Path(page).read_text("utf-8")

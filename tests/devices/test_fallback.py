@@ -171,7 +171,7 @@ def test_a_command_finishes_whenever_the_card_is_filled(
         if command == "sweep":
             # The jobs of a sweep share the counts of the test texts, which reports explain.
             run("train", "-m", "penalty.C=1,2", "data.validation_size=0.2", folder=tmp_path / name)
-            metrics = json.loads((tmp_path / name / "1/metrics.json").read_text())
+            metrics = json.loads((tmp_path / name / "1/metrics.json").read_text("utf-8"))
             return metrics["test"]["accuracy"]
         settings = {
             "train": {"validation_size": 0.2, "calibrate": True},

@@ -138,7 +138,7 @@ def test_cls_pooling_is_explained_as_one_term():
 
 def test_a_saved_model_pins_the_revision_and_is_a_plain_layer(model):
     model.save("saved")
-    pinned = json.loads(Path("saved/model.json").read_text())["blocks"]["encoder"]
+    pinned = json.loads(Path("saved/model.json").read_text("utf-8"))["blocks"]["encoder"]
     assert len(pinned["revision"]) == 40 and pinned["revision"] == encoder().folder.name
     torch.nn.Linear(model.coef_.shape[1], 1).load_state_dict(load_file("saved/weights.safetensors"))
     for again in load("saved"), pickle.loads(pickle.dumps(model)):

@@ -67,7 +67,7 @@ def test_an_export_holds_no_long_number_and_says_what_it_holds(run):
     TextClassifier(features=TextVectorizer(char_ngrams=(2, 5))).fit(TEXTS, LABELS).save("model")
     said = run("export", "model=model", "output=exported").out
     assert "training text" in said and "features.min_df" in said
-    assert "min_df" in Path("exported/README.md").read_text()
+    assert "min_df" in Path("exported/README.md").read_text("utf-8")
     assert not any(b"07700900123" in file.read_bytes() for file in Path().rglob("*.*"))
 
 

@@ -32,7 +32,7 @@ def test_a_run_writes_its_scores_and_nothing_of_its_texts_or_folders(corpus, wri
     file = write_csv(tmp_path / "tickets.csv", rows, ("text", "label", "channel"))
     settings = {"categorical": "channel", "stop_words": ["food3"], "C": 7}
     runs.train(file, "run", **settings, **QUICK)
-    text = Path("run/model/README.md").read_text()
+    text = Path("run/model/README.md").read_text("utf-8")
     answers = np.loadtxt("run/predictions.csv", str, delimiter=",")
     gold, predicted = (answers[1:, list(answers[0]).index(key)] for key in ("label", "predicted"))
     assert f"| accuracy | {accuracy_score(gold, predicted):.3f} | [" in text
@@ -41,7 +41,7 @@ def test_a_run_writes_its_scores_and_nothing_of_its_texts_or_folders(corpus, wri
     private = {*" ".join(texts).split(), "secret", str(tmp_path)}
     assert [word for word in private if word in text] == []
     runs.evaluate("run", file, **QUICK)
-    assert Path("run/model/README.md").read_text() == text
+    assert Path("run/model/README.md").read_text("utf-8") == text
 
 
 def test_the_card_counts_weak_slices_and_names_no_value_or_unknown_test_label(corpus, write_csv):
@@ -53,7 +53,7 @@ def test_the_card_counts_weak_slices_and_names_no_value_or_unknown_test_label(co
     with pytest.warns(DataWarning, match="confidential"):
         run = runs.train(files[0], "run", test=files[1], slices="channel", **QUICK)
     (mail,) = [scores for scores in run.evaluation.slices if scores.value == "mail"]
-    text = Path("run/model/README.md").read_text()
+    text = Path("run/model/README.md").read_text("utf-8")
     assert f"| `channel` | 2 | 1 | 0.000 to {mail.accuracy:.3f} |" in text
     assert f"{len(run.evaluation.weak_slices)} slice" in text.split("## Limits")[1]
     for private in "chat", "confidential":
@@ -79,7 +79,7 @@ def test_labels_stay_text(corpus, write_csv):
     runs.train(file, "rejecting", out_of_scope=MARKUP[1], **QUICK)
     load("run").save("again")
     for folder in "run/model", "rejecting/model", "again":
-        tokens = parsed(Path(folder, "README.md").read_text())
+        tokens = parsed(Path(folder, "README.md").read_text("utf-8"))
         assert {token.type for token in tokens} == {"text", "code_inline"}
         assert set(MARKUP) <= {token.content for token in tokens if token.type == "code_inline"}
 
@@ -94,12 +94,12 @@ def test_an_estimator_says_what_it_knows(corpus, problem):
     }
     model.model_.settings.encoder = "/home/someone/encoders/mine"
     model.save("text")
-    text = Path("text/README.md").read_text()
+    text = Path("text/README.md").read_text("utf-8")
     assert "no score" in text and re.search(r"`food`.* 0\.25", text) and "food1" not in text
     assert "names or descriptions" in text and "1,200 unlabelled texts" in text
     assert "`mine`" in text and "someone" not in text
     LinearClassifier().fit(*problem()).save("matrix")
-    assert "40 from a matrix" in Path("matrix/README.md").read_text()
+    assert "40 from a matrix" in Path("matrix/README.md").read_text("utf-8")
 
 
 def test_an_edited_card_loads_and_is_never_lost(corpus):
@@ -107,12 +107,12 @@ def test_an_edited_card_loads_and_is_never_lost(corpus):
     model.save("saved")
     file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
     model.save("saved")
-    for edited in file.read_text().replace("Limits", "Our limits"), "My own notes":
+    for edited in file.read_text("utf-8").replace("Limits", "Our limits"), "My own notes":
         file.write_text(edited)
         assert load("saved").predict(["food1"]) == model.predict(["food1"])
         with pytest.raises(InputError, match=r"README\.md"):
             model.save("saved")
-        assert file.read_text() == edited
+        assert file.read_text("utf-8") == edited
     file.unlink()
     load("saved").save("saved")
     assert file.is_file()
@@ -125,7 +125,9 @@ def test_the_pinned_models_get_a_card_when_they_are_saved_again():
     for number, source in enumerate(pinned):
         folder = shutil.copytree(source, Path(str(number)), ignore=lambda *_: ["expected.json"])
         storage.save(storage.load(folder), folder)
-        assert "## Labels" in (folder / "README.md").read_text() or source.name.startswith("small")
+        assert "## Labels" in (folder / "README.md").read_text("utf-8") or source.name.startswith(
+            "small"
+        )
 
 
 def test_a_card_with_many_labels_is_cut_to_fit_a_size_limit(corpus, write_csv):
@@ -134,7 +136,7 @@ def test_a_card_with_many_labels_is_cut_to_fit_a_size_limit(corpus, write_csv):
     run = runs.train(file, "run", max_megabytes=0.03, **QUICK)
     size = sum(file.stat().st_size for file in Path("run/model").iterdir())
     assert size == round(run.metrics["size"]["megabytes"] * 1e6) <= 30_000
-    text = Path("run/model/README.md").read_text()
+    text = Path("run/model/README.md").read_text("utf-8")
     assert "| accuracy |" in text and "of 26." in text
     load("run").save("run/model")
 

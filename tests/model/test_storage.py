@@ -113,7 +113,7 @@ def test_an_unknown_device_is_refused(saved):
 
 def test_other_line_ends_and_indents_are_no_damage(saved):
     file = saved[1] / "model.json"
-    file.write_text(json.dumps(json.loads(file.read_text()), indent=4), newline="\r\n")
+    file.write_text(json.dumps(json.loads(file.read_text("utf-8")), indent=4), newline="\r\n")
     np.testing.assert_array_equal(load(saved[1]).coef_, saved[0].coef_)
 
 
@@ -130,7 +130,7 @@ def test_another_programs_model_is_not_replaced(saved, tmp_path, name, content):
     (tmp_path / "theirs" / name).write_text(content)
     with pytest.raises(InputError, match="theirs"):
         saved[0].save(tmp_path / "theirs")
-    assert (tmp_path / "theirs" / name).read_text() == content
+    assert (tmp_path / "theirs" / name).read_text("utf-8") == content
 
 
 @pytest.mark.slow

@@ -47,7 +47,7 @@ def test_a_new_weighting(monkeypatch):
 def test_a_new_reader(monkeypatch, tmp_path):
     def read_arrows(path, options, request):
         labels, texts = zip(
-            *(line.split(" -> ") for line in path.read_text().splitlines()), strict=True
+            *(line.split(" -> ") for line in path.read_text("utf-8").splitlines()), strict=True
         )
         yield {"text": list(texts), "label": list(labels)}
 

@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = ROOT / "textclf_torch"
 MODULES = sorted(PACKAGE.rglob("*.py"))
 NODES = [node for file in MODULES for node in ast.walk(ast.parse(file.read_text("utf-8")))]
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 EXTRAS = PROJECT["optional-dependencies"]
 MANUAL = "\n".join(
     page.read_text("utf-8")

@@ -51,7 +51,7 @@ def files(folder):
 
 
 def test_the_lines_that_install_an_extra_are_those_of_the_project():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"][
         "optional-dependencies"
     ]
     assert {name: listed[name] for name in listed.keys() - {"bench", "test"}} == EXTRAS

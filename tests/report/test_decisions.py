@@ -97,7 +97,7 @@ def test_the_page_and_the_summary_lead_with_the_target(fit):
     low, high = proportion_confint(caught.sum(), len(caught), method="wilson")
     verdict = "met" if caught.mean() >= 0.8 else "missed"
     facts = "recall", '"spam"', f"{caught.mean():.3f} [{low:.3f}, {high:.3f}]", "0.8 ", verdict
-    lead = Path("run/report.html").read_text().split("</nav>")[1].split("</p>")[0]
+    lead = Path("run/report.html").read_text("utf-8").split("</nav>")[1].split("</p>")[0]
     for text in first_line(run), words(lead):
         assert [fact for fact in facts if fact not in text] == []
 

@@ -30,17 +30,20 @@ def test_the_script_gives_the_table_and_a_beats_b(archive, workspace, capsys):
     script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "case_study.py"))
     script["case_study"](str(archive), Path("study"), workspace)
     metrics = {
-        name: json.loads(Path(f"study/{name.upper()}/metrics.json").read_text()) for name in "ab"
+        name: json.loads(Path(f"study/{name.upper()}/metrics.json").read_text("utf-8"))
+        for name in "ab"
     }
     for name, found in metrics.items():
         assert [found["test"][key] for key in SCORES] == pytest.approx(PUBLISHED[name], abs=0.004)
         assert found["fit"]["objective"] == pytest.approx(OBJECTIVE[name], rel=1e-3)
     assert metrics["a"]["test"]["intervals"]["macro_f1"] == pytest.approx([0.626, 0.647], abs=0.003)
     assert metrics["b"]["fit"]["nonzero_weights"] == pytest.approx(733, abs=15)
-    (pair,) = json.loads(Path("study/comparison.json").read_text())["pairs"]
+    (pair,) = json.loads(Path("study/comparison.json").read_text("utf-8"))["pairs"]
     assert pair["mcnemar_p"] < 1e-10
     out, err = capsys.readouterr()
-    assert "study/A is better than study/B" in out and "talk.religion.misc" in out
+    assert (
+        "study/A is better than study/B" in out.replace("\\", "/") and "talk.religion.misc" in out
+    )
     assert err.count("also training texts") == 1
 
 

@@ -187,7 +187,7 @@ def test_json_rows_may_bring_new_keys_and_types_late(keep):
     ]
     write_jsonl("in.jsonl", records)
     keep("in.jsonl", "out.jsonl")
-    rows = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    rows = map(json.loads, Path("out.jsonl").read_text("utf-8").splitlines())
     assert repr([dict(list(row.items())[: -len(OURS)]) for row in rows]) == repr(records)
     keep("in.jsonl", "out.parquet")
     written = pq.read_table("out.parquet").to_pydict()
@@ -203,7 +203,7 @@ def test_a_new_key_on_each_row_makes_no_square_table(keep, monkeypatch, batch_ro
     monkeypatch.setattr("textclf_torch.model.model._BATCH_ROWS", batch_rows)
     write_jsonl("in.jsonl", [{"text": PARCEL, f"key {n}": n} for n in range(1100)])
     keep("in.jsonl", "out.jsonl")
-    rows = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    rows = map(json.loads, Path("out.jsonl").read_text("utf-8").splitlines())
     assert [list(row) for row in rows] == [["text", f"key {n}", *OURS] for n in range(1100)]
     for suffix in "csv", "parquet":
         error = keep("in.jsonl", f"out.{suffix}", status=1).err
@@ -290,7 +290,7 @@ def test_what_cannot_be_written_is_refused_and_leaves_the_earlier_file(
     assert "2 rows" in keep("in.csv", "out.xlsx", "overwrite=true", status=1).err
     monkeypatch.setitem(sys.modules, "xlsxwriter", None)
     assert "pip install '.[excel]'" in keep("in.csv", "out.xlsx", status=1).err
-    assert Path("out.xlsx").read_text() == "earlier"
+    assert Path("out.xlsx").read_text("utf-8") == "earlier"
     assert ".jsonl" in keep("in.csv", "out.json", status=1).err
     assert "id_column" in keep("in.csv", "out.csv", "id_column=text", status=1).err
     monkeypatch.setattr(sys, "stdin", io.StringIO())

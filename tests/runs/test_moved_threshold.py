@@ -36,7 +36,7 @@ def fit(sample, write_csv):
 
 def labelled(model, **settings):
     runs.predict(model, "test.csv", "out.csv", overwrite=True, **settings)
-    return Path("out.csv").read_text()
+    return Path("out.csv").read_text("utf-8")
 
 
 @pytest.mark.slow
@@ -62,7 +62,7 @@ def test_predict_and_evaluate_equal_a_model_trained_so(fit, task, saved, moved):
     evaluated = runs.evaluate("saved", "test.csv", "again", **QUICK, **separator, **moved)
     assert evaluated.metrics["test"] == expected.metrics["test"]
     assert evaluated.metrics["thresholds"] == expected.metrics["thresholds"]
-    for text in evaluated.summary(), Path("again/report.html").read_text():
+    for text in evaluated.summary(), Path("again/report.html").read_text("utf-8"):
         assert "aiming at" not in text and "Target" not in text
     assert before == {file: file.read_bytes() for file in Path("saved/model").iterdir()}
 

@@ -121,7 +121,7 @@ def test_a_failure_keeps_an_earlier_output(predict):
     Path("out.csv").write_text("earlier")
     Path("new.csv").write_bytes(b"text\n" + b"fine\n" * 20_000 + b"caf\xe9\n")
     assert "data.encoding" in predict("output=out.csv", "overwrite=true", status=1).err
-    assert Path("out.csv").read_text() == "earlier"
+    assert Path("out.csv").read_text("utf-8") == "earlier"
 
 
 def test_a_damaged_model_is_refused(run, trained, files):
@@ -168,27 +168,37 @@ def test_output_never_replaces_the_file_behind_standard_input(predict, monkeypat
     with open("lines.txt") as stdin:
         monkeypatch.setattr(sys, "stdin", stdin)
         assert "overwrite the input" in predict("input=-", "output=lines.txt", status=1).err
-    assert Path("lines.txt").read_text() == "Where is my parcel?\n"
+    assert Path("lines.txt").read_text("utf-8") == "Where is my parcel?\n"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["model/weights.safetensors", "model/new.csv", "config.yaml", "report.html"]
 )
-@pytest.mark.parametrize("linked", [False, True])
+@pytest.mark.parametrize(
+    "linked",
+    [
+        False,
+        pytest.param(
+            True, marks=pytest.mark.windows_lacks("symbolic links without special rights")
+        ),
+    ],
+)
 def test_output_never_lands_on_a_model_or_a_runs_files(predict, trained, name, linked):
-    Path("link.csv").symlink_to(trained.folder / name)
+    if linked:
+        Path("link.csv").symlink_to(trained.folder / name)
     output = "link.csv" if linked else trained.folder / name
     assert f"output={output}" in predict(f"output={output}", "overwrite=true", status=1).err
 
 
+@pytest.mark.windows_lacks("symbolic links without special rights")
 def test_output_keeps_a_link_and_its_targets_permissions(predict):
     Path("target.csv").write_text("earlier")
     Path("target.csv").chmod(0o600)
     Path("link.csv").symlink_to("target.csv")
     predict("output=link.csv", "overwrite=true")
-    assert Path("link.csv").is_symlink() and Path("target.csv").read_text() == predict().out
+    assert Path("link.csv").is_symlink() and Path("target.csv").read_text("utf-8") == predict().out
     assert Path("target.csv").stat().st_mode & 0o777 == 0o600
     Path("new.csv").write_bytes(b"text\n" + b"fine\n" * 20_000 + b"caf\xe9\n")
     predict("output=link.csv", status=1)
-    assert len(Path("target.csv").read_text().splitlines()) == 6
+    assert len(Path("target.csv").read_text("utf-8").splitlines()) == 6

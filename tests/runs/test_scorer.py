@@ -116,5 +116,5 @@ def test_it_runs_on_ray_data(trained, table, tmp_path):
         command = [sys.executable, "-c", ON_RAY, trained.folder, short]
         done = subprocess.run(command, env=environment, capture_output=True, timeout=240)
     assert done.returncode == 0, done.stderr.decode()
-    rows = sorted(json.loads(Path("rows.json").read_text()), key=lambda row: row["id"])
+    rows = sorted(json.loads(Path("rows.json").read_text("utf-8")), key=lambda row: row["id"])
     assert rows and rows == BatchScorer(trained.folder, keep="billing")(table).to_pylist()

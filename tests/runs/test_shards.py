@@ -78,7 +78,9 @@ def test_a_second_run_does_only_what_changed(predict, tagged):
     assert "2 rows from 1 shard" in predict()
     assert "from 3 shards" in predict("top_k=2")
     assert "from 3 shards" in predict("top_k=2", f"model={tagged.folder}")
-    assert json.loads(Path("out/x/a.jsonl").read_text().splitlines()[1])["predicted"] == ["billing"]
+    assert json.loads(Path("out/x/a.jsonl").read_text("utf-8").splitlines()[1])["predicted"] == [
+        "billing"
+    ]
     Path("in").rename("moved")
     assert "Skipped 3" in predict("top_k=2", f"model={tagged.folder}", "input=moved")
     write("moved/x/a.jsonl", [PARCEL])
@@ -114,11 +116,12 @@ def test_earlier_outputs_that_match_the_input_are_not_shards(predict):
 def test_a_users_files_are_never_replaced(predict):
     write("out/x/a.jsonl", ["mine"])
     assert re.search(r"out/x/a\.jsonl.*no checksum.*overwrite=true", predict(status=1))
-    edited = Path("out/y/a.jsonl").read_text().replace("billing", "account")
+    edited = Path("out/y/a.jsonl").read_text("utf-8").replace("billing", "account")
     Path("out/y/a.jsonl").write_text(edited)
     assert "2 of 2 shards failed" in predict("top_k=1", status=1)
     assert (
-        "mine" in Path("out/x/a.jsonl").read_text() and Path("out/y/a.jsonl").read_text() == edited
+        "mine" in Path("out/x/a.jsonl").read_text("utf-8")
+        and Path("out/y/a.jsonl").read_text("utf-8") == edited
     )
     assert "from 2 shards" in predict("top_k=1", "overwrite=true")
 
@@ -263,6 +266,7 @@ def test_json_lines_under_any_name_keep_it_through_a_filter(trained, name):
 
 
 @pytest.mark.parametrize("source", ["in", "in/**"])
+@pytest.mark.windows_lacks("symbolic links without special rights")
 def test_every_subfolder_is_labelled_and_no_side_file(predict, source):
     write("in/_2023/a.jsonl")
     write("in/_temporary/0/a.jsonl")
@@ -308,8 +312,8 @@ def test_partitions_are_columns_of_one_table_and_folders_of_many(trained):
     write("in/year=2024/a.jsonl", [FEE])
     runs.predict(trained.folder, "in", "out.jsonl", keep_columns=True)
     runs.predict(trained.folder, "in", "out/", keep_columns=True)
-    assert json.loads(Path("out.jsonl").read_text())["year"] == "2024"
-    assert list(json.loads(Path("out/year=2024/a.jsonl").read_text())) == ["text", *OURS]
+    assert json.loads(Path("out.jsonl").read_text("utf-8"))["year"] == "2024"
+    assert list(json.loads(Path("out/year=2024/a.jsonl").read_text("utf-8"))) == ["text", *OURS]
 
 
 def test_ranks_share_the_shards(predict, monkeypatch):
@@ -366,7 +370,7 @@ def test_a_filter_of_tags_of_ids_and_of_a_pipe(run, trained, tagged, monkeypatch
     Path("in.csv").write_text(f"id,text\n1,{PARCEL}\n2,{FEE}\n")
     request = f"model={trained.folder}", "keep=billing"
     result = run("predict", *request, "input=in.csv", "id_column=id", "output=out.csv")
-    (row,) = parse_csv(Path("out.csv").read_text())
+    (row,) = parse_csv(Path("out.csv").read_text("utf-8"))
     assert list(row) == ["id", *OURS] and row["id"] == "2" and "Wrote 1 of 2 rows" in result.err
     Path("lines.txt").write_text(f"{PARCEL}\n{FEE}\n")
     with open("lines.txt") as stdin:
@@ -384,7 +388,7 @@ def test_filtered_json_lines_are_copied_as_they_were(trained, end):
         end.join([*lines, f'{{"confidence":7,"text":"{FEE}"}}']), newline=""
     )
     runs.predict(trained.folder, "in.jsonl", "out.jsonl", keep="billing")
-    copied, renamed = Path("out.jsonl").read_text().splitlines()
+    copied, renamed = Path("out.jsonl").read_text("utf-8").splitlines()
     assert copied.startswith(lines[0][:-1] + ', "predicted": "billing"')
     assert list(json.loads(copied)) == ["text", "n", "m", *OURS]
     assert list(json.loads(renamed).items())[:2] == [("input_confidence", 7), ("text", FEE)]
@@ -394,14 +398,16 @@ def test_filters_can_follow_each_other_through_empty_shards(predict):
     predict("keep=delivery")
     assert Path("out/y/a.jsonl").read_bytes() == b""
     assert "1 of 1 row from 2 shards" in predict("keep=delivery", "input=out", "output=again/")
-    assert json.loads(Path("again/x/a.jsonl").read_text())["input_predicted"] == "delivery"
+    assert json.loads(Path("again/x/a.jsonl").read_text("utf-8"))["input_predicted"] == "delivery"
     assert "1 row from 2 shards" in predict("input=out", "output=plain/")
 
 
 def test_a_filter_keeps_labels_that_were_typed_into_its_output(trained):
     Path("in.csv").write_text(f"text,label\n{PARCEL},delivery\n{FEE},\n")
     runs.predict(trained.folder, "in.csv", "out.csv", keep="billing")
-    Path("out.csv").write_text(Path("out.csv").read_text().replace("twice,,", "twice,billing,"))
+    Path("out.csv").write_text(
+        Path("out.csv").read_text("utf-8").replace("twice,,", "twice,billing,")
+    )
     with pytest.raises(InputError, match="would be lost"):
         runs.predict(trained.folder, "in.csv", "out.csv", keep="billing")
 

@@ -102,7 +102,7 @@ def test_the_reports_section_keeps_a_value_as_text(sliced, table, tmp_path):
     options = {"slices": "channel", "resamples": 20, "tensorboard": False}
     evaluation = runs.evaluate(sliced.folder, table, **options).evaluation
     write_run_report(tmp_path / "page.html", RunReport(evaluation=evaluation))
-    page = (tmp_path / "page.html").read_text()
+    page = (tmp_path / "page.html").read_text("utf-8")
     assert "channel==&lt;b&gt;chat" in page and CHAT not in page
 
 

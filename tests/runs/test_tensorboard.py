@@ -30,7 +30,7 @@ def sweep(run, tmp_path_factory):
 @pytest.mark.parametrize("job", "01")
 def test_tensorboards_reader_finds_the_curves(sweep, job):
     events = events_of(sweep / job)
-    metrics, tags = json.loads((sweep / job / "metrics.json").read_text()), events.Tags()
+    metrics, tags = json.loads((sweep / job / "metrics.json").read_text("utf-8")), events.Tags()
     curves = {f"train/{name}" for name in ("loss", "learning_rate", "gradient_norm", "sparsity")}
     curves |= {f"validation/{name}" for name in ("loss", "accuracy", "macro_f1")}
     assert curves < set(tags["scalars"])
@@ -89,14 +89,14 @@ def test_hparams_open_on_what_separate_runs_differ_in(separate):
 
 
 def test_each_fold_of_cross_validation_is_a_step(separate):
-    folds = json.loads((separate / "folds/metrics.json").read_text())["cv"]["folds"]
+    folds = json.loads((separate / "folds/metrics.json").read_text("utf-8"))["cv"]["folds"]
     points = events_of(separate / "folds").Scalars("score_by_fold/macro_f1")
     assert [point.step for point in points] == [1, 2, 3]
     assert [point.value for point in points] == pytest.approx([fold["macro_f1"] for fold in folds])
 
 
 def test_the_blend_and_each_member_have_folds_that_average_to_their_scores(separate):
-    search = json.loads((separate / "auto/metrics.json").read_text())["search"]
+    search = json.loads((separate / "auto/metrics.json").read_text("utf-8"))["search"]
     logs = separate / "auto/tensorboard"
     members = [tried for tried in search["tried"] if tried["stage"] == "blend"]
     folders = sorted(filter(lambda path: path.is_dir(), logs.iterdir()))

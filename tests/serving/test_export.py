@@ -249,7 +249,7 @@ def test_the_command_replaces_an_export_and_nothing_else(model, abstaining, save
         assert export.main([f"model={saved}", f"output={output}"]) == 1
         assert str(output) in capsys.readouterr().err
     assert export.main([f"model={saved}", f"output={folder}", "overwrite=true"]) == 1
-    assert (folder / "notes.txt").read_text() == "mine"
+    assert (folder / "notes.txt").read_text("utf-8") == "mine"
     assert export.main([f"model={saved}"]) == 1
     assert "output=DIR" in capsys.readouterr().err
 

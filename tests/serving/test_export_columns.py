@@ -127,7 +127,7 @@ def test_the_script_reads_json_lines_as_the_predict_command_does(exported, save,
     with python(folder / "predict.py") as child:
         out, err = child.communicate(source.read_bytes())
     assert (child.returncode, err) == (0, b"")
-    expected = [json.loads(line) for line in output.read_text().splitlines()]
+    expected = [json.loads(line) for line in output.read_text("utf-8").splitlines()]
     assert list(map(json.loads, out.splitlines())) == [pytest.approx(x, abs=1e-5) for x in expected]
 
 

@@ -1,6 +1,5 @@
 """`predict` and `export` replace only what they wrote."""
 
-import os
 import signal
 import warnings
 
@@ -44,7 +43,7 @@ def test_another_file_is_kept_unless_asked(predict, tmp_path, content):
         predict(output)
     assert output.read_bytes() == content
     predict(output, overwrite=True)
-    assert "delivery" in output.read_text()
+    assert "delivery" in output.read_text("utf-8")
 
 
 def test_labels_typed_into_a_kept_column_are_kept(model, save, tmp_path):
@@ -52,7 +51,7 @@ def test_labels_typed_into_a_kept_column_are_kept(model, save, tmp_path):
     request = save(model), new, (output := tmp_path / "out.csv")
     for _ in range(2):
         runs.predict(*request, keep_columns=True)
-    output.write_text(output.read_text().replace("parcel,,", "parcel,delivery,"))
+    output.write_text(output.read_text("utf-8").replace("parcel,,", "parcel,delivery,"))
     with pytest.raises(InputError, match="overwrite=True"):
         runs.predict(*request, keep_columns=True)
 
@@ -70,16 +69,18 @@ def test_an_edited_export_is_kept_unless_asked(model, save, tmp_path, name):
     saved, file = save(model), tmp_path / "exported" / name
     for _ in range(2):
         runs.export(saved, file.parent)
-    file.write_text(edited := file.read_text().replace("billing", "money").replace("def ", "def  "))
+    file.write_text(
+        edited := file.read_text("utf-8").replace("billing", "money").replace("def ", "def  ")
+    )
     with pytest.raises(InputError, match="overwrite=True"):
         runs.export(saved, file.parent)
-    assert file.read_text() == edited
+    assert file.read_text("utf-8") == edited
     runs.export(saved, file.parent, overwrite=True)
-    assert file.read_text() != edited
+    assert file.read_text("utf-8") != edited
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(os.name == "nt", reason="Windows lacks POSIX signals")
+@pytest.mark.windows_lacks("POSIX signals")
 def test_sigterm_leaves_no_draft(python, tmp_path):
     program = f"""
 import pathlib, time
@@ -100,15 +101,15 @@ with replacing(pathlib.Path({str(tmp_path / "out.csv")!r})) as draft:
 @pytest.mark.parametrize("suffix", ["csv", "jsonl"])
 def test_a_corrected_label_is_kept_unless_asked(predict, model, tmp_path, suffix):
     predict(output := tmp_path / f"out.{suffix}")
-    written = output.read_text()
+    written = output.read_text("utf-8")
     given = next(name for name in model.labels.names if name in written)
     output.write_text(corrected := written.replace(given, given[::-1]))
     with pytest.raises(InputError, match="edited"):
         predict(output)
-    assert output.read_text() == corrected
+    assert output.read_text("utf-8") == corrected
     predict(output, overwrite=True)
     predict(output)
-    assert output.read_text() == written
+    assert output.read_text("utf-8") == written
 
 
 @pytest.mark.parametrize("output", ["out.csv", ""])
@@ -120,20 +121,20 @@ def test_corrections_are_recognised_in_a_renamed_folder_without_the_cache(
     monkeypatch.setenv("TEXTCLF_CACHE", str(tmp_path / "new cache"))
     assert predict(f"{folder}/{output}", top_k=1).rows == 1
     (file,) = folder.glob("*.csv")
-    file.write_text(corrected := file.read_text().replace("delivery", "accounts"))
+    file.write_text(corrected := file.read_text("utf-8").replace("delivery", "accounts"))
     folder = folder.rename(tmp_path / "third")
     with pytest.raises(InputError), warnings.catch_warnings(action="ignore"):
         predict(f"{folder}/{output}", top_k=1)
-    assert (folder / file.name).read_text() == corrected
+    assert (folder / file.name).read_text("utf-8") == corrected
 
 
 def test_corrections_that_are_saved_during_a_run_are_kept(predict, tmp_path, interrupt):
     predict(output := tmp_path / "out.csv")
-    corrected = output.read_text().replace("delivery", "billing")
+    corrected = output.read_text("utf-8").replace("delivery", "billing")
     interrupt(lambda: output.write_text(corrected))
     with pytest.raises(InputError, match="edited"):
         predict(output)
-    assert output.read_text() == corrected
+    assert output.read_text("utf-8") == corrected
 
 
 def test_predict_needs_no_cache_that_it_can_write(predict, tmp_path, monkeypatch):

@@ -239,6 +239,7 @@ def test_the_openapi_schema_describes_the_bodies(client):
 
 
 @pytest.mark.slow
+@pytest.mark.windows_lacks("POSIX signals")
 def test_the_command_takes_its_token_and_finishes_a_request_on_sigterm(model, save, python):
     script = (
         "import sys; sys.modules.update(torch=None, sklearn=None); "
@@ -262,6 +263,7 @@ def test_the_command_takes_its_token_and_finishes_a_request_on_sigterm(model, sa
         assert child.communicate(timeout=60) == (b"", b"") and child.returncode == 0
 
 
+@pytest.mark.windows_lacks("POSIX signals")
 def test_a_public_address_without_a_token_gets_a_warning(model, monkeypatch, recwarn):
     # The socket stays on loopback, but the server takes it for a public address.
     monkeypatch.setattr(process, "is_loopback", lambda _: False)

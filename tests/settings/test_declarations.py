@@ -37,7 +37,7 @@ def test_a_setting_that_is_added_in_one_place_reaches_the_command_help_and_estim
     for name in "textclf_torch", "conf":
         shutil.copytree(ROOT / name, tmp_path / name)
     file = tmp_path / "textclf_torch" / "settings" / "fit.py"
-    file.write_text(file.read_text().replace(NEXT_SETTING, NEW_SETTING + NEXT_SETTING))
+    file.write_text(file.read_text("utf-8").replace(NEXT_SETTING, NEW_SETTING + NEXT_SETTING))
 
     def python(*arguments):
         environment = os.environ | {"PYTHONPATH": str(tmp_path)}
@@ -55,7 +55,7 @@ def test_a_setting_that_is_added_in_one_place_reaches_the_command_help_and_estim
     conflict = train("penalty.shrink=0.5", "penalty.strength=0.1").stderr
     assert "penalty.shrink=0.5" in conflict and "penalty.strength=0.1" in conflict
     assert train("penalty.shrink=0.5", "hydra.run.dir=run").returncode == 0
-    assert yaml.safe_load(Path("run/config.yaml").read_text())["penalty"]["shrink"] == 0.5
+    assert yaml.safe_load(Path("run/config.yaml").read_text("utf-8"))["penalty"]["shrink"] == 0.5
     default, trained, docstring = json.loads(python("-c", SHOW_ESTIMATOR).stdout)
     assert (default, trained) == (0.25, 0.5)
     assert "shrink : float, default=0.25\n    A made-up setting" in docstring
@@ -92,7 +92,7 @@ def test_conf_restates_no_default():
     config = to_config("train", defaults("train"))
     assert not list(CONF.glob("*.yaml"))
     for file in CONF.glob("*/*.yaml"):
-        values = yaml.safe_load(file.read_text()) or {}
+        values = yaml.safe_load(file.read_text("utf-8")) or {}
         sections = values if file.parent.name == "experiment" else {file.parent.name: values}
         for section in sections.keys() - {"defaults"}:
             for key in (sections[section].keys() & config[section].keys()) - {"name"}:

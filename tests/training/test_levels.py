@@ -106,7 +106,7 @@ def test_the_export_gives_the_same_parents(cautious, folder, tmp_path):
     answers = exported.predict_batch(texts)
     assert [answer["predicted"] for answer in answers] == expected["predicted"]
     assert [x["confidence"] for x in answers] == pytest.approx(expected["confidence"], abs=1e-5)
-    assert json.loads((tmp_path / "export" / "export.json").read_text())["parents"]
+    assert json.loads((tmp_path / "export" / "export.json").read_text("utf-8"))["parents"]
 
 
 def test_columns_of_tags_stay_tags(folder, write_csv, tmp_path):

@@ -148,7 +148,9 @@ def test_what_ranks_cannot_share_is_refused_before_they_meet(
 def test_ranks_agree_on_the_spelling_of_each_label(
     data, tmp_path, train_here, write_csv, overrides
 ):
-    rows = [tuple(line.split(",")) for line in (data / "whole.csv").read_text().splitlines()[1:]]
+    rows = [
+        tuple(line.split(",")) for line in (data / "whole.csv").read_text("utf-8").splitlines()[1:]
+    ]
     # The second shard is larger, so rank 0 reads it and sees the other spellings first.
     write_csv(tmp_path / "a.csv", rows[::3])
     others = [row for number, row in enumerate(rows) if number % 3]
@@ -210,6 +212,7 @@ def one_rank(monkeypatch):
 
 
 @pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.windows_lacks("a PyTorch build with libuv")
 def test_a_group_leaves_the_signals_and_threads_as_they_were(one_rank, monkeypatch, fails):
     monkeypatch.setattr(Ranks, "gather", lambda self, value: [value, 1])
     before = signal.getsignal(signal.SIGTERM), torch.get_num_threads()
@@ -221,6 +224,7 @@ def test_a_group_leaves_the_signals_and_threads_as_they_were(one_rank, monkeypat
     assert (signal.getsignal(signal.SIGTERM), torch.get_num_threads()) == before
 
 
+@pytest.mark.windows_lacks("a PyTorch build with libuv")
 def test_a_failed_command_ignores_sigterm_only_until_it_has_said_why(
     one_rank, tmp_path, monkeypatch
 ):
@@ -234,6 +238,7 @@ def test_a_failed_command_ignores_sigterm_only_until_it_has_said_why(
     assert while_saying == [signal.SIG_IGN] and signal.getsignal(signal.SIGTERM) == before
 
 
+@pytest.mark.windows_lacks("a PyTorch build with libuv")
 def test_a_rank_trains_outside_the_main_thread(one_rank, tmp_path):
     with ThreadPoolExecutor(1) as thread:
         job = thread.submit(runs.train, folder=tmp_path / "run", n_buckets=1024, device="cpu")

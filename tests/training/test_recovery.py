@@ -54,6 +54,7 @@ def resumes_exactly(tmp_path, unbroken):
     ],
     ids=str,
 )
+@pytest.mark.windows_lacks("POSIX signals")
 def test_a_killed_run_resumes_to_the_same_weights(shards, tmp_path, resumes_exactly, overrides):
     arguments = [*shards, *overrides]
     job = [*arguments, EVERY_STEP, "hydra.run.dir=run"], Signal(signal.SIGKILL)
@@ -75,6 +76,7 @@ def test_an_interrupt_leaves_a_checkpoint_and_says_how_to_resume(
 @pytest.mark.parametrize(
     "fault", [KillWhileWriting("checkpoint", 3), KillWhileWriting("model")], ids=str
 )
+@pytest.mark.windows_lacks("POSIX signals")
 def test_a_kill_while_writing_leaves_no_model_and_a_sound_checkpoint(
     streamed, tmp_path, resumes_exactly, fault
 ):
@@ -105,6 +107,7 @@ def test_a_full_disk_with_nothing_to_keep_leaves_no_folder(streamed, tmp_path, f
 
 
 @pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.windows_lacks("POSIX signals")
 def test_a_killed_rank_stops_the_other_and_both_resume(streamed, tmp_path, resumes_exactly, victim):
     arguments = [*streamed, EVERY_STEP, "hydra.run.dir=run"]
     faults = [Signal(signal.SIGKILL) if rank == victim else None for rank in (0, 1)]
@@ -115,6 +118,7 @@ def test_a_killed_rank_stops_the_other_and_both_resume(streamed, tmp_path, resum
     resumes_exactly(streamed, 2)
 
 
+@pytest.mark.windows_lacks("POSIX signals")
 def test_a_frozen_rank_stops_the_other_at_the_timeout(streamed, tmp_path):
     arguments = [*streamed, "trainer.timeout_seconds=3", "hydra.run.dir=run"]
     survivor, _ = run(tmp_path, (arguments, None), (arguments, Signal(signal.SIGSTOP)))
@@ -148,6 +152,7 @@ def test_ranks_refuse_checkpoints_from_different_steps(streamed, tmp_path):
 
 
 @pytest.mark.parametrize("fault", [KillWhileWriting("model"), FullDisk()], ids=str)
+@pytest.mark.windows_lacks("POSIX signals")
 def test_a_failed_save_spares_the_model_that_it_would_replace(shards, tmp_path, unbroken, fault):
     run(tmp_path, ([*shards, "hydra.run.dir=run"], Signal(signal.SIGINT)))
     earlier = unbroken([*shards, "penalty.C=0.1"], 1)
@@ -157,6 +162,7 @@ def test_a_failed_save_spares_the_model_that_it_would_replace(shards, tmp_path, 
     np.testing.assert_array_equal(weights(tmp_path / "run"), weights(earlier))
 
 
+@pytest.mark.windows_lacks("POSIX signals")
 def test_a_resumed_run_keeps_its_threshold_on_the_same_label(noisy, write_csv, tmp_path):
     rows = write_csv(tmp_path / "rows.csv", zip(*noisy(300, labels=("Yes", "no")), strict=True))
     arguments = [f"data.train={rows}", "decision.threshold=0.2", EVERY_STEP, "hydra.run.dir=run"]

@@ -30,12 +30,12 @@ def test_a_sweep_ranks_each_data_set_apart(noisy, write_csv):
     quick = {"resamples": 50, "tensorboard": False}
     alone = runs.sweep({"train": ["hard.csv", "easy.csv"]}, **quick)
     assert "Best" not in alone.summary() and [row["rank"] for row in alone.records()] == [1, 1]
-    assert "**" not in (alone.folder / "table.md").read_text()
+    assert "**" not in (alone.folder / "table.md").read_text("utf-8")
     both = runs.sweep({"C": [1e-4, 10], "train": ["hard.csv", "easy.csv"]}, **quick)
     ranks = [(row["train"], row["rank"]) for row in both.records()]
     assert ranks == [("hard.csv", 1), ("hard.csv", 2), ("easy.csv", 1), ("easy.csv", 2)]
     assert "train=hard.csv" in both.summary() and "train=easy.csv" in both.summary()
-    lines = (both.folder / "table.md").read_text().splitlines()[2:6]
+    lines = (both.folder / "table.md").read_text("utf-8").splitlines()[2:6]
     assert ["**" in line for line in lines] == [True, False] * 2 and "‡" not in "".join(lines)
 
 

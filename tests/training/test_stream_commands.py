@@ -32,7 +32,7 @@ def test_streaming_train_evaluate_and_predict_equal_those_in_memory(
     a, b = (metrics(tmp_path / name)["test"] for name in "ab")
     for key in "accuracy", "macro_f1", "rows":
         assert a[key] == pytest.approx(b[key])
-    assert len({(tmp_path / name / "predictions.csv").read_text() for name in "ab"}) == 1
+    assert len({(tmp_path / name / "predictions.csv").read_text("utf-8") for name in "ab"}) == 1
 
     capsys.readouterr()
     assert predict.main([model, f"input={whole}"]) == 0

@@ -70,7 +70,8 @@ def save(model: Model, folder: Path) -> None:
     description, files = serialize(model)
     with replacing(folder) as draft:
         draft.mkdir()
-        (draft / DESCRIPTION).write_text(description, encoding="utf-8")
+        # Windows' line ends would make the file larger than `max_megabytes` allowed for.
+        (draft / DESCRIPTION).write_text(description, encoding="utf-8", newline="\n")
         (draft / CARD).write_bytes(card(model))
         for name, arrays in files.items():
             if name.endswith((GZIP, ZSTD)):
