@@ -114,9 +114,10 @@ def test_a_model_of_images_and_texts_gives_its_text_tower(tiny):
 
 
 def test_a_folder_that_lacks_its_tokenizer_or_a_weight_is_refused(tiny):
-    weights = load_file(file := tiny() / "model.safetensors")
+    file = tiny() / "model.safetensors"
+    weights = {key: weight.clone() for key, weight in load_file(file).items()}
     del weights["encoder.layer.1.output.dense.weight"]
-    save_file({key: weight.clone() for key, weight in weights.items()}, file)
+    save_file(weights, file)
     with pytest.raises(InputError, match=r"encoder\.layer\.1\.output\.dense\.weight"):
         encoder(file.parent).vectors(TEXTS)
     for tokenizer_file in [*tiny().glob("token*"), *file.parent.glob("vocab*")]:

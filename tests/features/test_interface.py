@@ -156,6 +156,7 @@ def test_checking_settings_imports_nothing_heavy():
 
 
 @pytest.mark.slow
+@pytest.mark.windows_lacks("an environment variable that moves the user's cache folder")
 def test_the_kernels_import_and_run_where_no_cache_can_be_written(tmp_path):
     # Files stand where the cache folders would go: unlike permissions, that stops root too.
     copy = tmp_path / "textclf_torch"

@@ -65,7 +65,7 @@ def test_the_examples_run_and_print_what_the_page_shows(page, capfd):
         else:
             for line in code.splitlines():
                 run(line)
-        printed = wording(capfd.readouterr().out)
+        printed = wording(capfd.readouterr().out.replace(os.sep, "/"))
 
 
 @pytest.mark.slow

@@ -45,7 +45,7 @@ def predict(run, trained):
 
     def predict(*overrides, status=0):
         request = f"model={trained.folder}", "input=in/*/*.jsonl", "output=out/"
-        return run("predict", *request, *overrides, status=status).err
+        return run("predict", *request, *overrides, status=status).err.replace(os.sep, "/")
 
     return predict
 
@@ -190,6 +190,7 @@ for last in count():
 
 
 @pytest.mark.slow
+@pytest.mark.windows_lacks("fork and POSIX signals")
 def test_killed_at_any_step_and_run_again_gives_the_same_files(predict, trained):
     subprocess.run([sys.executable, "-c", KILLED, trained.folder], check=True, timeout=PATIENCE)
     earlier, unbroken = contents("earlier"), contents("unbroken")
@@ -326,6 +327,7 @@ def test_ranks_share_the_shards(predict, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.windows_lacks("a PyTorch build with libuv")
 def test_under_torchrun_a_bad_shard_stops_no_other_rank(trained):
     Path("in").mkdir()
     Path("in/a.jsonl").write_text("{")

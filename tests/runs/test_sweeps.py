@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 from pathlib import Path
 
@@ -39,12 +40,13 @@ def test_jobs_are_ranked_by_validation_never_by_test_score(swept):
 
 
 def test_the_best_overrides_can_be_pasted(run, swept):
-    overrides = shlex.split(swept.out.partition("Its overrides: ")[2].splitlines()[0])
+    printed = swept.out.partition("Its overrides: ")[2].splitlines()[0]
+    overrides = shlex.split(printed.replace(os.sep, "/"))
     assert run("train", *overrides, folder="best").metrics["data"]["features"] > 1000
 
 
 def test_a_sweep_stands_for_its_jobs_in_compare_but_not_in_predict(run, swept):
-    assert f"{swept.folder}/0 is better" in run("compare", f"runs={swept.folder}").out
+    assert f"{swept.folder / '0'} is better" in run("compare", f"runs={swept.folder}").out
     assert "sweep" in run("predict", f"model={swept.folder}", status=1).err
 
 

@@ -172,7 +172,7 @@ def test_exporting_without_an_encoder_needs_no_torch(with_columns, save, python,
         "import sys; sys.modules.update(torch=None, onnxscript=None); "
         "from textclf_torch import export; sys.exit(export.main(sys.argv[1:]))"
     )
-    with python("-c", script, f"model={save(with_columns)}", f"output={tmp_path}") as child:
+    with python("-c", script, f"model={save(with_columns)}", f"output={tmp_path}/out") as child:
         out, err = child.communicate()
     assert (child.returncode, err) == (0, b"") and b"rows.jsonl" in out
 

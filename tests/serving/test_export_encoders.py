@@ -146,6 +146,7 @@ def test_other_poolings_and_architectures(kind, pooling, dense, fit, new_texts, 
 
 
 @pytest.mark.slow
+@pytest.mark.windows_lacks("a way to delete a file that is mapped into memory")
 def test_static_embeddings_from_a_folder_that_has_moved(static, fit, save, new_texts, tmp_path):
     first = shutil.copytree(static, tmp_path / "first")
     model = fit("multilabel", encoder=str(first), encoder_precision="float32")

@@ -43,8 +43,8 @@ def test_value_gradient_and_curvature_match_finite_differences(problem, model):
         step = np.zeros_like(theta)
         step[index] = 1e-4
         up, down = (reference(model, X, y, weights, theta + s, scale) for s in (step, -step))
-        assert point.gradient[index] == pytest.approx((up - down) / 2e-4, abs=1e-5)
-        assert curvature[index] == pytest.approx((up + down - 2 * middle) / 1e-8, rel=0.02)
+        assert point.gradient[index].item() == pytest.approx((up - down) / 2e-4, abs=1e-5)
+        assert curvature[index].item() == pytest.approx((up + down - 2 * middle) / 1e-8, rel=0.02)
 
 
 @pytest.mark.parametrize("model", ["logistic", "ovr", "svm"])

@@ -1,4 +1,3 @@
-import os
 import signal
 
 import numpy as np
@@ -21,7 +20,7 @@ class InterruptAt:
 
     def scalars(self, step, values):
         if step == self.step:
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
     def weights(self, step, weights):
         pass

@@ -235,7 +235,7 @@ def test_neighbours_share_a_class_and_not_just_a_phrasing():
 def test_whitening_keeps_the_angles_of_texts_that_are_each_a_class():
     vectors = torch.tensor(np.random.default_rng(0).normal(0, 0.25, (3, 16)), dtype=torch.float32)
     whitened = neighbours.whitened_within_classes(vectors, torch.arange(3))
-    assert whitened @ whitened.T * 5 == pytest.approx((vectors @ vectors.T).numpy(), abs=0.01)
+    torch.testing.assert_close(whitened @ whitened.T * 5, vectors @ vectors.T, atol=0.01, rtol=0)
 
 
 @pytest.mark.slow
