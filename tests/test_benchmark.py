@@ -48,6 +48,7 @@ def test_peers_solve_the_problem_that_we_solve(speed, model):
 
 
 @pytest.mark.slow
+@pytest.mark.windows_lacks("bash")
 def test_the_gpu_check_runs_every_step_without_a_gpu_or_a_network(tmp_path):
     script = Path(__file__).parents[1] / "scripts" / "check_gpu"
     # With an empty cache of models, the encoder is the stand-in that a bare machine gets.

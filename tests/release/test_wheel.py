@@ -93,6 +93,7 @@ def test_a_git_url_installs_the_textclf_command(source, tmp_path):
     train_and_predict(site, empty, install(f"git+{source.as_uri()}", site))
 
 
+@pytest.mark.windows_lacks("POSIX signals")
 def test_the_wheel_is_whole_and_its_commands_run_from_an_empty_folder(source, tmp_path):
     site, empty = tmp_path / "site", tmp_path / "empty"
     # By way of the source archive, so that what it lacks shows too.

@@ -102,7 +102,9 @@ def test_conf_restates_no_default():
 def test_the_manual_has_the_tables_that_the_declarations_give():
     script = runpy.run_path(str(ROOT / "scripts" / "settings_tables.py"))
     page = script["PAGE"].read_text("utf-8")
-    assert page == script["with_tables"](page), "Run python scripts/settings_tables.py."
+    # On Windows, the tables would quote values for another shell.
+    written, expected = (text.replace('"', "'") for text in (page, script["with_tables"](page)))
+    assert written == expected, "Run python scripts/settings_tables.py."
     listed = set(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE))
     manual = "".join(file.read_text("utf-8") for file in (ROOT / "docs").rglob("*.md"))
     for command in COMMANDS:
