@@ -13,7 +13,7 @@ from textclf_torch.errors import InputError
 # The packages of each optional extra, copied from pyproject.toml. Messages name the packages
 # themselves, because `pip install textclf_torch[extra]` fails if no index has this package.
 EXTRAS = {
-    "encoders": ["transformers>=5.2", "huggingface_hub>=1.3", "tokenizers>=0.22.1"],
+    "encoders": ["transformers>=5.6", "huggingface_hub>=1.5", "tokenizers>=0.22.1"],
     "pandas": ["pandas>=2.2.2"],
     "remote": ["fsspec>=2024.6", "aiohttp>=3.12"],
     "launchers": ["hydra-joblib-launcher>=1.2", "hydra-submitit-launcher>=1.2"],
