@@ -69,7 +69,8 @@ def replacing(path: Path, scratch_in: Path | None = None) -> Iterator[Path]:
         backup = scratch / "earlier"
         try:
             yield draft
-            # Windows cannot replace the current folder, and elsewhere we would stay in the old one.
+            # Step out of the current folder while it is replaced. Windows would refuse to replace
+            # it, and other systems would leave this process inside the deleted folder.
             is_current = path.is_dir() and path.samefile(os.curdir)
             with chdir(path.parent) if is_current else nullcontext():
                 _move_into_place(draft, path, backup)

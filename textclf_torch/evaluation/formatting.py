@@ -33,7 +33,7 @@ def interval_text(interval: Interval | None) -> str:
 
 
 def points_text(difference: float) -> str:
-    """Write a difference of scores in hundredths, as "+3.1". One that is not 0 never shows as 0."""
+    """Write a difference of scores in hundredths, as "+3.1". A tiny one gets more decimals."""
     points = 100 * difference
     return f"{points:+.1g}" if 0 < abs(points) < 0.05 else f"{points:+.1f}"
 

@@ -152,7 +152,8 @@ def agreeing_with_test(interval: Interval, difference: float, p: float, alpha: f
     """
     if (interval.low > 0 or interval.high < 0) == (p < alpha) or not difference:
         return interval
-    # A p-value of 0 or 1 has no finite ratio, so p is kept between them and the end is limited.
+    # z_p would be infinite for p = 0, and 0 for p = 1, so p is clipped. A large p could still put
+    # the new end far past 0, so the end goes at most one width of the old interval past 0.
     z_alpha, z_p = (NormalDist().inv_cdf(tail / 2) for tail in (alpha, min(max(p, 1e-300), 0.99)))
     end = difference * (1 - z_alpha / z_p)
     width = interval.high - interval.low

@@ -116,7 +116,8 @@ def task_score_title(key: str, multilabel: bool, beta: float = 1.0) -> str:
     return "exact match" if key == "accuracy" and multilabel else score_title(key, beta)
 
 
-def _overall_score(evaluation: Evaluation, key: str) -> Score:
+def overall_score(evaluation: Evaluation, key: str) -> Score:
+    """Return one score of all the test rows, such as "accuracy", with the score's interval."""
     return Score(evaluation.scores[key], evaluation.intervals.get(key))
 
 
@@ -144,7 +145,7 @@ def _test_set(evaluation: Evaluation, medium: Medium) -> Part:
             text += f", positive class {medium.quote(evaluation.positive)}"
         return Paragraph(text)
     tiles = [
-        _tile(task_score_title(key, evaluation.multilabel), _overall_score(evaluation, key))
+        _tile(task_score_title(key, evaluation.multilabel), overall_score(evaluation, key))
         for key in main_metrics(evaluation.multilabel)
     ]
     if not evaluation.multilabel:
@@ -204,17 +205,14 @@ def score_table(evaluation: Evaluation, medium: Medium) -> TextTable:
     """Tabulate the overall test scores, beside those of always giving the most frequent label."""
     keys = main_metrics(evaluation.multilabel) if medium is Medium.CARD else _score_keys(evaluation)
     titles = [task_score_title(key, evaluation.multilabel, evaluation.beta) for key in keys]
-    scores = [_overall_score(evaluation, key) for key in keys]
+    scores = [overall_score(evaluation, key) for key in keys]
     baseline = evaluation.baseline._asdict()
     baseline_cells = [Score(baseline[key]).number if key in baseline else "" for key in keys]
     columns: list[Column | Bars] = [
         Column("", titles, "name"),
         *_score_and_interval("score", scores, evaluation),
         Bars(
-            [
-                Score(None) if key in _NOT_SHARES else _overall_score(evaluation, key)
-                for key in keys
-            ],
+            [Score(None) if key in _NOT_SHARES else overall_score(evaluation, key) for key in keys],
             "plot",
         ),
         Column("baseline", baseline_cells, "soft"),
@@ -326,8 +324,10 @@ def _label_table_for(evaluation: Evaluation, medium: Medium) -> TextTable:
 
 def _commonest_mistakes(evaluation: Evaluation, medium: Medium) -> list[Part]:
     """Name the most confused labels in the terminal. The report has a section on them."""
+    if medium is not Medium.TERMINAL or len(evaluation.per_class) <= 2:
+        return []
     pairs = [pair for pair in evaluation.most_confused(3) if pair.rows > 1]
-    if medium is not Medium.TERMINAL or len(evaluation.per_class) <= 2 or not pairs:
+    if not pairs:
         return []
     mistakes = (
         f"{medium.quote(pair.label)} for {medium.quote(pair.predicted)} ({pair.rows:,} rows)"

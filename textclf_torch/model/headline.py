@@ -6,7 +6,7 @@ from itertools import islice
 from textclf_torch._core.formatting import count_of, shell_join
 from textclf_torch.evaluation import Evaluation
 from textclf_torch.evaluation.sections import Medium, Score, Step
-from textclf_torch.evaluation.summary import main_metrics, task_score_title
+from textclf_torch.evaluation.summary import main_metrics, overall_score, task_score_title
 from textclf_torch.model.run_result import RunResult, ThresholdAdvice
 from textclf_torch.settings.fit import TextSettings
 
@@ -15,7 +15,9 @@ _MAX_STEPS = 2
 _WIDE_INTERVAL = 0.2
 # A model is not told to improve once its score has reached this.
 _NEARLY_PERFECT = 0.98
-# `model="auto"` chooses these itself, so it is suggested only to users who have not set them.
+# A lower threshold is suggested only if it would flag less than this share of the rows.
+_RARE_SHARE = 0.4
+# `model="auto"` chooses these settings itself, so it is suggested only if none of them is set.
 _CHOSEN_BY_AUTO = "model", "loss", "optimizer", "penalty", "C", "strength", "epochs", "resample"
 
 
@@ -46,7 +48,7 @@ def answer(result: RunResult) -> list[str]:
         f"{_baseline(test):.3f}."
     )
     if score.interval and result.model.decision.min_confidence is None:
-        text += f" The model is {'' if _beats_baseline(test) else 'not '}clearly better."
+        text += f" The model is {'' if _beats_baseline(test) else 'not '}clearly better than that."
     sentences.append(text)
 
     if result.rows and result.rows.test_copies:
@@ -63,7 +65,7 @@ def answer(result: RunResult) -> list[str]:
 
 def _main_score(test: Evaluation) -> tuple[str, Score]:
     key = main_metrics(test.multilabel)[0]
-    return task_score_title(key, test.multilabel), Score(test.scores[key], test.intervals.get(key))
+    return task_score_title(key, test.multilabel), overall_score(test, key)
 
 
 def _baseline(test: Evaluation) -> float:
@@ -102,8 +104,8 @@ def _labelling_steps(result: RunResult) -> Iterator[Step]:
         )
     if result.to_label_file:
         yield Step(
-            f"To improve the model, label the texts in {result.to_label_file} from the top, since "
-            "they would teach it most, and add them to the run.",
+            f"To improve the model, label the texts in {result.to_label_file} from the top, and "
+            "add them to the run. The first texts in that file would teach the model most.",
             update_with(result.to_label_file),
         )
     elif result.forecast and result.forecast.verdict != "unlikely":
@@ -154,7 +156,7 @@ def _improving_steps(result: RunResult, medium: Medium) -> Iterator[Step]:
     thresholds = result.thresholds
     if thresholds and thresholds.in_use and not has_own_rule:
         for advice in thresholds.advice:
-            is_rare = advice.point.flagged < 0.4
+            is_rare = advice.point.flagged < _RARE_SHARE
             if advice.metric == "recall" and is_rare and thresholds.in_use.recall < advice.target:
                 label = medium.quote(thresholds.label or "")
                 now = f"The model finds only {thresholds.in_use.recall:.1%} of the {label} rows."
@@ -177,7 +179,8 @@ def _improving_steps(result: RunResult, medium: Medium) -> Iterator[Step]:
         yield Step(
             'Add `encoder="small"` to the same command, or `encoder="multilingual"` if the texts '
             "are not in English. An encoder is a pretrained network that knows words which your "
-            "rows lack. It helps most with few rows or short texts, and needs the encoders extra."
+            "rows lack. It helps most with few rows or short texts. To install what it needs, run "
+            "pip install '.[encoders]' in a clone."
         )
     if test.most_confused(1) and len(test.per_class) > 2:
         where = "in the report" if medium is Medium.TERMINAL else "below"
@@ -197,9 +200,10 @@ def threshold_step(result: RunResult, advice: ThresholdAdvice, medium: Medium) -
     settings = {"decision.positive": label, "decision.threshold": f"{point.threshold:g}"}
     return Step(
         f"{goal}, give that label whenever its probability reaches {point.threshold:g}. On the "
-        f"test rows, this threshold finds {point.recall:.1%} of them, with "
-        f"{count_of(point.false_alarms, 'false alarm')}, so {point.precision:.1%} of the rows that "
-        "it flags are right.",
+        f"test rows, this threshold finds {point.recall:.1%} of the {medium.quote(label)} rows, "
+        "with "
+        f"{count_of(point.false_alarms, 'false alarm')}, so {point.precision:.1%} of the flagged "
+        "rows are right.",
         _command("predict", model=result.folder, input="FILE", **settings),
     )
 

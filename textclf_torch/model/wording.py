@@ -107,7 +107,7 @@ def describe(
         )
         if result.model.settings.targets.for_label and not result.model.details.unsupported_targets:
             advice = Paragraph(
-                "The model's own threshold was tuned for your target, so you need not change it."
+                "The model's own threshold was tuned for your target, so no other is recommended."
             )
         sections["thresholds"] = Section("Thresholds", [advice])
     details = [

@@ -85,7 +85,7 @@ class Pair:
 
     @property
     def lead(self) -> "Lead":
-        """The same difference from the side of the system with the higher score."""
+        """The difference as the higher score minus the lower, so that it is never negative."""
         interval = self.interval_adjusted
         if self.difference > 0:
             return Lead(self.a, self.b, self.difference, interval)
@@ -277,8 +277,8 @@ class Comparison(ResultTable):
             )
             if self.correction != "none" and len(self.pairs) > 1:
                 text += (
-                    f" The intervals and p-values allow for testing {len(self.pairs):,} pairs at "
-                    "once, which gives chance more opportunities."
+                    f" Testing {len(self.pairs):,} pairs makes a chance result more likely, so the "
+                    "intervals and p-values are corrected for the number of pairs."
                 )
         return text
 

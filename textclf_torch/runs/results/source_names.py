@@ -52,7 +52,7 @@ def file_names_by_role(data: DataSettings) -> dict[str, str]:
 def row_place(corpus: Corpus, row: int, test_index: int) -> str:
     """Tell the user where to find a row of `corpus`, as in "test.csv, row 12".
 
-    The number is a spreadsheet's, which is not the line in an editor if some cell has line breaks.
+    The number is the one that a spreadsheet shows. An editor's differs if a cell has line breaks.
     `test_index` is the row's index among all test rows, for data that has no line numbers.
     """
     if not corpus.lines:

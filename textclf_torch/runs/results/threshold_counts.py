@@ -18,7 +18,7 @@ _SHORT_THRESHOLDS = {n / 1000 for n in (*range(1, 100), *range(100, 990, 10), *r
 # The thresholds of the precision-recall curve. They are densest near 0.5, and reach log-odds of
 # ±30, because Naive Bayes gives such extreme probabilities.
 _GRID = np.unique([0, *_SHORT_THRESHOLDS, *expit(np.sinh(np.linspace(-4.1, 4.1, 800)))])
-# A recommended threshold meets its target by one standard error, as one tuned in training does.
+# This confidence level gives Wilson's interval a margin of one standard error, as in training.
 _ONE_STANDARD_ERROR = 0.6827
 _RECALL_TARGET = 0.9
 _PRECISION_TARGETS = 0.99, 0.95, 0.9
@@ -125,7 +125,8 @@ def _advice(points: list[OperatingPoint], support: int, n_rows: int) -> list[Thr
         precise = [p for p in points if supports(p.precision, p.flagged * n_rows, target)]
         if precise:
             best = max(precise, key=lambda point: (point.recall, point.precision))
-            if not advice or advice[0].point[1:] != best[1:]:  # The same outcome is shown once.
+            # A second threshold that flags the same rows as the first is not worth showing.
+            if all(earlier.point.flagged != best.flagged for earlier in advice):
                 advice.append(ThresholdAdvice("precision", target, best))
             break
     return advice

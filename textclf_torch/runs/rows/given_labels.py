@@ -16,9 +16,9 @@ from textclf_torch.data.row_filter import CHOSEN, NoRowsError
 from textclf_torch.data.table import Table, TableFile
 
 TEXT_HASH, PREDICTED, CONFIDENCE = "text_hash", "predicted", "confidence"
-# A file that has one of these columns is a table that we wrote.
 # Only the audit's suspects.csv has this column.
 SUSPECT_MARK = "likelier_label"
+# A file that has one of these columns is a table that we wrote.
 _OUR_COLUMNS = CHOSEN, SUSPECT_MARK, "no_known_feature", TEXT_HASH
 # These options say how one particular file is laid out.
 _LAYOUT = "columns", "format", "delimiter", "quoting", "sheet", "quote", "decimal"

@@ -44,6 +44,7 @@ class Merger:
         self.roles = roles
         self.trusts_ids = trusts_ids
         self.is_weak = old.columns.get(IS_WEAK) or [""] * len(old)
+        # Each pair is a text's hash, and a label that an earlier round took away from that text.
         self.replaced = {
             (correction.row.text_hash, _hashable(correction.row.label))
             for correction in history.corrections
